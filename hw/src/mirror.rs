@@ -1,0 +1,47 @@
+//! The deformable mirror, as the guard sees it.
+
+use crate::{Device, DeviceError};
+
+/// Something that takes commands. Dropping it releases the device, and must not move it.
+pub trait Mirror: Send {
+    /// Names the mirror.
+    fn device(&self) -> Device;
+
+    /// The length of a command.
+    fn actuators(&self) -> usize;
+
+    /// Writes the shape that the mirror has now into `command`. Returns false if it cannot tell.
+    fn read_back(&mut self, _command: &mut [f32]) -> Result<bool, DeviceError> {
+        Ok(false)
+    }
+
+    /// Hands a command to the device. Called on the loop thread: it should not allocate or lock.
+    fn send(&mut self, command: &[f32]) -> Result<(), DeviceError>;
+}
+
+/// A mirror that takes every command and does nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct NullMirror {
+    actuators: usize,
+}
+
+impl NullMirror {
+    /// One with this many actuators.
+    pub fn new(actuators: usize) -> Self {
+        Self { actuators }
+    }
+}
+
+impl Mirror for NullMirror {
+    fn device(&self) -> Device {
+        Device::simulated("none")
+    }
+
+    fn actuators(&self) -> usize {
+        self.actuators
+    }
+
+    fn send(&mut self, _command: &[f32]) -> Result<(), DeviceError> {
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! A camera that computes its frames on a thread of its own, on a schedule that never waits for the
+//! reader.
+//!
+//! A frame whose time has passed is published late. Periods that have gone by altogether are
+//! forfeited rather than made up in a burst, which no camera would do; the stamps show both.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crate::feed::{FeedReader, FeedWriter, feed};
+use crate::source::Latent;
+use crate::{
+    Arrival, Camera, Delivery, Device, DeviceError, Exposure, Frame, FrameRing, FrameSource, Progress, clock,
+};
+
+/// The schedule of a [`PacedCamera`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Pacing {
+    /// From one frame to the next.
+    pub period: Duration,
+    /// How the rows are grouped and ordered.
+    pub delivery: Delivery,
+    /// The time over which the blocks land, evenly; the last lands when the frame is due.
+    pub readout_time: Duration,
+    /// Frames in the ring.
+    pub slots: usize,
+    /// The core that publishes.
+    pub core: Option<usize>,
+    /// Exposes the next frame on a second thread while this one is read out, at one more frame of delay.
+    pub expose_ahead: bool,
+}
+
+impl Pacing {
+    /// Whole frames, one every `period`, from any core.
+    pub fn every(period: Duration) -> Self {
+        let delivery = Delivery::default();
+        Self { period, delivery, readout_time: Duration::ZERO, slots: 4, core: None, expose_ahead: false }
+    }
+}
+
+#[derive(Default)]
+struct Signals {
+    started: AtomicBool,
+    stopped: AtomicBool,
+    outcome: OnceLock<Result<(), DeviceError>>,
+}
+
+/// Plays a [`FrameSource`] by the clock.
+pub struct PacedCamera {
+    device: Device,
+    reader: FeedReader,
+    signals: Arc<Signals>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl PacedCamera {
+    /// Starts the thread, which waits for [`Camera::start`].
+    pub fn new(source: impl FrameSource + 'static, mut pacing: Pacing) -> Result<Self, DeviceError> {
+        let (device, format) = (source.device(), source.format());
+        pacing.delivery.blocks = pacing.delivery.blocks.clamp(1, format.height.max(1));
+        let (writer, reader) = feed(format, pacing.slots)?;
+        let signals = Arc::new(Signals::default());
+        let theirs = signals.clone();
+        let thread = spawn("strehl-camera", move || {
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                let exposer = Exposer::new(Box::new(source), pacing.expose_ahead)?;
+                play(exposer, Latent::new(format), writer, pacing, &theirs)
+            }));
+            theirs
+                .outcome
+                .get_or_init(|| outcome.unwrap_or(Err(DeviceError::new("the frame source panicked"))));
+        })?;
+        Ok(Self { device, reader, signals, thread: Some(thread) })
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, DeviceError> {
+    let spawned = thread::Builder::new().name(name.into()).spawn(work);
+    spawned.map_err(|cause| DeviceError::new(format!("cannot start the thread {name}: {cause}")))
+}
+
+type Exposed = (Latent, Result<Exposure, DeviceError>);
+
+enum Exposer {
+    Here(Box<dyn FrameSource>),
+    Ahead { requests: SyncSender<(u64, Latent)>, answers: Receiver<Exposed> },
+}
+
+impl Exposer {
+    fn new(mut source: Box<dyn FrameSource>, ahead: bool) -> Result<Self, DeviceError> {
+        if !ahead {
+            return Ok(Self::Here(source));
+        }
+        let (requests, inbox) = sync_channel(1);
+        let (outbox, answers) = sync_channel(1);
+        let first = (0, Latent::new(source.format()));
+        spawn("strehl-expose", move || {
+            for (period, mut latent) in std::iter::once(first).chain(inbox) {
+                let exposure = source.expose(period, latent.pixels());
+                if outbox.send((latent, exposure)).is_err() {
+                    return;
+                }
+            }
+        })?;
+        Ok(Self::Ahead { requests, answers })
+    }
+
+    fn expose(&mut self, period: u64, mut latent: Latent) -> Exposed {
+        match self {
+            Self::Here(source) => {
+                let exposure = source.expose(period, latent.pixels());
+                (latent, exposure)
+            }
+            Self::Ahead { requests, answers } => loop {
+                match answers.try_recv() {
+                    Ok(exposed) => {
+                        // If that thread has just died, the next call finds out.
+                        _ = requests.try_send((period + 1, latent));
+                        return exposed;
+                    }
+                    Err(TryRecvError::Empty) => thread::yield_now(),
+                    Err(TryRecvError::Disconnected) => {
+                        return (latent, Err(DeviceError::new("the frame source panicked")));
+                    }
+                }
+            },
+        }
+    }
+}
+
+fn play(
+    mut exposer: Exposer,
+    mut latent: Latent,
+    mut writer: FeedWriter,
+    pacing: Pacing,
+    signals: &Signals,
+) -> Result<(), DeviceError> {
+    const NAP_NS: u64 = 20_000_000;
+    if let Some(id) = pacing.core {
+        core_affinity::set_for_current(core_affinity::CoreId { id });
+    }
+    let stopped = || signals.stopped.load(Ordering::Relaxed);
+    while !signals.started.load(Ordering::Relaxed) && !stopped() {
+        thread::sleep(Duration::from_millis(1));
+    }
+    let (period_ns, blocks) = ((pacing.period.as_nanos() as u64).max(1), pacing.delivery.blocks);
+    let block_ns = pacing.readout_time.min(pacing.period).as_nanos() as u64 / blocks as u64;
+    let (origin_ns, mut period) = (clock::now_ns() + period_ns, 0);
+    while !stopped() {
+        let exposure;
+        (latent, exposure) = exposer.expose(period, latent);
+        let due_ns = origin_ns + period * period_ns;
+        // At a very low rate, stay able to stop.
+        while due_ns - block_ns * blocks as u64 > clock::now_ns() + 2 * NAP_NS && !stopped() {
+            thread::sleep(Duration::from_nanos(NAP_NS));
+        }
+        match exposure? {
+            _ if stopped() => break,
+            Exposure::Ended => break,
+            Exposure::Withheld => _ = clock::wait_until(due_ns),
+            Exposure::Taken => {
+                let frame = writer.begin();
+                for block in 0..blocks {
+                    let rows = latent.read_out(pacing.delivery, block, writer.ring(), frame.slot);
+                    let now_ns = clock::wait_until(due_ns - (blocks - 1 - block) as u64 * block_ns);
+                    writer.publish(frame, rows, now_ns, due_ns);
+                }
+            }
+        }
+        period = (period + 1).max((clock::now_ns() - origin_ns).div_ceil(period_ns));
+    }
+    Ok(())
+}
+
+impl Camera for PacedCamera {
+    fn device(&self) -> Device {
+        self.device.clone()
+    }
+
+    fn ring(&self) -> &FrameRing {
+        self.reader.ring()
+    }
+
+    fn start(&mut self) -> Result<(), DeviceError> {
+        self.signals.started.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn newest(&mut self) -> Result<Arrival, DeviceError> {
+        // Read first, so that a source's last frame is not missed.
+        let outcome = self.signals.outcome.get();
+        match (self.reader.newest(), outcome) {
+            (Some(frame), _) => Ok(Arrival::Frame(frame)),
+            (None, None) => Ok(Arrival::Nothing),
+            (None, Some(outcome)) => outcome.clone().map(|()| Arrival::Ended),
+        }
+    }
+
+    fn progress(&mut self, frame: Frame) -> Progress {
+        self.reader.progress(frame)
+    }
+}
+
+impl Drop for PacedCamera {
+    fn drop(&mut self) {
+        self.signals.stopped.store(true, Ordering::Relaxed);
+        if let Some(thread) = self.thread.take() {
+            _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Frames that are computed rather than captured.
+
+use crate::ring::RingWriter;
+use crate::{Device, DeviceError, FrameFormat, Readout};
+
+/// The answer to [`FrameSource::expose`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exposure {
+    /// The pixels hold a new frame.
+    Taken,
+    /// There is no frame this time, though there may be later.
+    Withheld,
+    /// There will be no more frames.
+    Ended,
+}
+
+/// Makes frames on demand.
+pub trait FrameSource: Send {
+    /// Names the source.
+    fn device(&self) -> Device;
+
+    /// The format of every frame.
+    fn format(&self) -> FrameFormat;
+
+    /// Fills `pixels`, which is aligned for any pixel type, with the frame of period number `period`.
+    /// Periods count from zero and rise; a paced source that falls behind is spared some.
+    fn expose(&mut self, period: u64, pixels: &mut [u8]) -> Result<Exposure, DeviceError>;
+}
+
+/// How a computed frame is handed over: in `blocks` equal groups of rows, in the `readout` order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    /// The order of the rows.
+    pub readout: Readout,
+    /// 1 for whole frames.
+    pub blocks: usize,
+}
+
+impl Default for Delivery {
+    fn default() -> Self {
+        Self { readout: Readout::TopDown, blocks: 1 }
+    }
+}
+
+/// A frame that has been exposed and waits to be read out.
+pub(crate) struct Latent {
+    words: Vec<u32>,
+    format: FrameFormat,
+}
+
+impl Latent {
+    pub(crate) fn new(format: FrameFormat) -> Self {
+        Self { words: vec![0; format.bytes().div_ceil(4)], format }
+    }
+
+    pub(crate) fn pixels(&mut self) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.format.bytes()]
+    }
+
+    /// Copies the rows of `block` into `slot`, and returns how many rows have then landed.
+    pub(crate) fn read_out(
+        &mut self,
+        delivery: Delivery,
+        block: usize,
+        to: &mut RingWriter,
+        slot: usize,
+    ) -> usize {
+        let (height, row_bytes) = (self.format.height, self.format.row_bytes());
+        let landed = |blocks: usize| blocks * height / delivery.blocks;
+        for turn in landed(block)..landed(block + 1) {
+            let offset = delivery.readout.row(turn, height) * row_bytes;
+            to.write(slot, offset, &self.pixels()[offset..offset + row_bytes]);
+        }
+        landed(block + 1)
+    }
+}

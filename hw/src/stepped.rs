@@ -1,0 +1,81 @@
+//! A camera in lockstep with its reader: no thread, no schedule, and no frame is ever skipped.
+
+use crate::ring::RingWriter;
+use crate::source::Latent;
+use crate::{
+    Arrival, Camera, Delivery, Device, DeviceError, Exposure, Frame, FrameRing, FrameSource, Progress,
+    Stamps, clock,
+};
+
+const SLOTS: usize = 2;
+
+/// Exposes a frame each time it is asked for one, and lands a block of rows each time it is asked
+/// how far the frame has come.
+pub struct SteppedCamera<S> {
+    source: S,
+    delivery: Delivery,
+    latent: Latent,
+    writer: RingWriter,
+    frames: u64,
+    blocks_landed: usize,
+    stamps: Stamps,
+}
+
+impl<S: FrameSource> SteppedCamera<S> {
+    /// Wraps `source`.
+    pub fn new(source: S, delivery: Delivery) -> Result<Self, DeviceError> {
+        let format = source.format();
+        Ok(Self {
+            source,
+            delivery: Delivery { blocks: delivery.blocks.clamp(1, format.height.max(1)), ..delivery },
+            writer: RingWriter::new(format, SLOTS)?,
+            latent: Latent::new(format),
+            frames: 0,
+            blocks_landed: 0,
+            stamps: Stamps::default(),
+        })
+    }
+
+    /// The source, for a caller that feeds it between frames.
+    pub fn source(&mut self) -> &mut S {
+        &mut self.source
+    }
+}
+
+impl<S: FrameSource> Camera for SteppedCamera<S> {
+    fn device(&self) -> Device {
+        self.source.device()
+    }
+
+    fn ring(&self) -> &FrameRing {
+        self.writer.ring()
+    }
+
+    fn newest(&mut self) -> Result<Arrival, DeviceError> {
+        let id = self.frames;
+        Ok(match self.source.expose(id, self.latent.pixels())? {
+            Exposure::Taken => {
+                self.frames += 1;
+                self.blocks_landed = 0;
+                Arrival::Frame(Frame { id, slot: id as usize % SLOTS })
+            }
+            Exposure::Withheld => Arrival::Nothing,
+            Exposure::Ended => Arrival::Ended,
+        })
+    }
+
+    fn progress(&mut self, frame: Frame) -> Progress {
+        if frame.id + 1 != self.frames {
+            return Progress::Lost;
+        }
+        if self.blocks_landed < self.delivery.blocks {
+            let rows = self.latent.read_out(self.delivery, self.blocks_landed, &mut self.writer, frame.slot);
+            self.blocks_landed += 1;
+            if self.blocks_landed < self.delivery.blocks {
+                return Progress::Rows(rows);
+            }
+            self.stamps.published_ns = Some(clock::now_ns());
+        }
+        Progress::Whole(self.stamps)
+    }
+}

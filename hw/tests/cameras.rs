@@ -1,0 +1,66 @@
+//! The two ways to play a frame source.
+
+use std::time::Duration;
+
+use strehl_hw::*;
+
+/// Ten frames, each filled with its number plus one, and then `end`.
+struct Counter {
+    taken: u8,
+    end: Result<Exposure, DeviceError>,
+}
+
+impl FrameSource for Counter {
+    fn device(&self) -> Device {
+        Device::simulated("counter")
+    }
+
+    fn format(&self) -> FrameFormat {
+        FrameFormat { width: 1, height: 5, pixel: PixelType::U8 }
+    }
+
+    fn expose(&mut self, _: u64, pixels: &mut [u8]) -> Result<Exposure, DeviceError> {
+        if self.taken == 10 {
+            return self.end.clone();
+        }
+        self.taken += 1;
+        pixels.fill(self.taken);
+        Ok(Exposure::Taken)
+    }
+}
+
+#[test]
+fn stepped_rows_land_in_the_readout_order() {
+    let delivery = Delivery { readout: Readout::BothEdges, blocks: 2 };
+    let mut camera = SteppedCamera::new(Counter { taken: 0, end: Ok(Exposure::Ended) }, delivery).unwrap();
+    let Ok(Arrival::Frame(frame)) = camera.newest() else { panic!("no frame") };
+    assert_eq!(camera.progress(frame), Progress::Rows(2));
+    assert_eq!(camera.ring().pixels(frame.slot), [1, 0, 0, 0, 1]);
+    assert!(matches!(camera.progress(frame), Progress::Whole(_)));
+    assert_eq!(camera.ring().pixels(frame.slot), [1; 5]);
+}
+
+#[test]
+fn paced_frames_keep_to_the_grid_and_the_source_has_the_last_word() {
+    for (expose_ahead, end) in [(false, Ok(Exposure::Ended)), (true, Err(DeviceError::new("unplugged")))] {
+        let mut pacing = Pacing::every(Duration::from_millis(1));
+        (pacing.slots, pacing.expose_ahead) = (16, expose_ahead);
+        let mut camera = PacedCamera::new(Counter { taken: 0, end: end.clone() }, pacing).unwrap();
+        camera.start().unwrap();
+        let mut seen = Vec::new();
+        let last_word = loop {
+            match camera.newest() {
+                Ok(Arrival::Frame(frame)) => {
+                    let Progress::Whole(stamps) = camera.progress(frame) else { panic!("not whole") };
+                    assert_eq!(camera.ring().pixels(frame.slot), [frame.id as u8 + 1; 5]);
+                    assert!(stamps.published_ns >= stamps.due_ns);
+                    seen.push((frame.id, stamps.due_ns.unwrap() % 1_000_000));
+                }
+                Ok(Arrival::Nothing) => {}
+                other => break other,
+            }
+        };
+        assert_eq!(seen.last(), Some(&(9, seen[0].1)));
+        assert_eq!(last_word, end.map(|_| Arrival::Ended));
+    }
+}
