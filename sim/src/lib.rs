@@ -1,1 +1,54 @@
-//! The simulated bench.
+//! A simulated adaptive-optics bench: atmosphere, deformable mirror, wavefront sensor and detector.
+//!
+//! A [`Design`] becomes a [`Bench`], which a controller sees as a frame source and a mirror and nothing
+//! more. The [`Panel`] beside them switches the light and reports a [`Score`] from the true wavefront.
+//! A [`Movie`] stands in for the bench where only the timing matters.
+//!
+//! ```
+//! use std::time::Duration;
+//! use strehl_hw::{FrameSource, Mirror};
+//! use strehl_sim::{Bench, Design, Timing};
+//!
+//! let mut bench = Bench::new(&Design::default(), Duration::from_micros(500), Timing::Lockstep)?;
+//! let mut pixels = vec![0; bench.sensor.format().bytes()];
+//! bench.sensor.expose(0, &mut pixels)?;
+//! bench.mirror.send(&[0.0; 228])?;
+//! let score = bench.panel.score().unwrap();
+//! assert_eq!(score.closed, score.open);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Inside, a wavefront is a row-major square of optical path differences in micrometres.
+#![forbid(unsafe_code)]
+
+mod aberration;
+mod atmosphere;
+mod bench;
+mod check;
+mod delay;
+mod design;
+mod detector;
+mod geometry;
+mod layout;
+mod mailbox;
+mod mirror;
+mod movie;
+mod optics;
+mod panel;
+mod phasor;
+mod pixels;
+mod random;
+mod score;
+mod screen;
+mod sensor;
+mod surface;
+
+pub use bench::{Bench, Timing};
+pub use check::DesignError;
+pub use design::{Design, Fault, SensorKind, Spots};
+pub use layout::{Layout, Sites};
+pub use mirror::SimMirror;
+pub use movie::Movie;
+pub use panel::{Light, Panel};
+pub use score::Score;
+pub use sensor::Sensor;

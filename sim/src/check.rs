@@ -1,0 +1,174 @@
+//! Refuses a design that cannot be built, before anything is allocated for it.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use crate::geometry::Geometry;
+use crate::{Design, SensorKind};
+
+const MAX_SITES: usize = 65_536;
+const MAX_ACROSS: usize = 512;
+const MAX_LAYERS: usize = 16;
+const WINDOW_PX: RangeInclusive<usize> = 2..=Geometry::MAX_WINDOW_PX;
+const PUPIL_SAMPLES: RangeInclusive<usize> = 8..=1280;
+const MAX_PYRAMID_SAMPLES: usize = 2048;
+const MAX_SCREEN_SAMPLES: usize = 4096;
+const MAX_SCREENS_MIB: usize = 256;
+
+/// A value of a [`Design`] that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("sim.{key} {cause}")]
+pub struct DesignError {
+    /// The key at fault, such as `r0_m`.
+    pub key: &'static str,
+    /// What is wrong with it, worded to follow the key.
+    pub cause: String,
+}
+
+type Checked = Result<(), DesignError>;
+
+fn require(key: &'static str, holds: bool, cause: impl FnOnce() -> String) -> Checked {
+    if holds { Ok(()) } else { Err(DesignError { key, cause: cause() }) }
+}
+
+fn within<T: PartialOrd + Display>(key: &'static str, value: T, range: RangeInclusive<T>) -> Checked {
+    require(key, range.contains(&value), || {
+        format!("is {value}, but must be from {} to {}", range.start(), range.end())
+    })
+}
+
+impl Design {
+    /// The sizes that follow from this design, if all of it is sound.
+    pub(crate) fn check(&self) -> Result<Geometry, DesignError> {
+        self.check_quantities()?;
+        self.check_layers()?;
+        self.check_grids()?;
+        let geometry = Geometry::of(self);
+        self.check_sampling(&geometry)?;
+        Ok(geometry)
+    }
+
+    fn check_quantities(&self) -> Checked {
+        within("delay_frames", self.delay_frames, 1..=64)?;
+        [
+            ("diameter_m", self.diameter_m, 0.001..=100.0),
+            ("obscuration", self.obscuration, 0.0..=0.8),
+            ("science_wavelength_nm", self.science_wavelength_nm, 200.0..=30_000.0),
+            ("sensor_wavelength_nm", self.sensor_wavelength_nm, 200.0..=30_000.0),
+            ("pixel_lambda_over_d", self.pixel_lambda_over_d, 0.1..=2.0),
+            ("modulation_lambda_over_d", self.modulation_lambda_over_d, 0.0..=50.0),
+            ("sensor_aberration_nm", self.sensor_aberration_nm, 0.0..=10_000.0),
+            ("stroke_um", self.stroke_um, 0.001..=100.0),
+            ("coupling", self.coupling, 0.01..=0.8),
+            ("r0_m", self.r0_m, 0.001..=1e6),
+            ("outer_scale_m", self.outer_scale_m, 0.001..=1000.0),
+            ("photons_per_window", self.photons_per_window, 0.001..=1e9),
+            ("read_noise_e", self.read_noise_e, 0.0..=10_000.0),
+            ("counts_per_electron", self.counts_per_electron, 0.001..=1000.0),
+            ("dark_counts", self.dark_counts, 0.0..=30_000.0),
+            ("dark_rms_counts", self.dark_rms_counts, 0.0..=10_000.0),
+            ("flat_rms", self.flat_rms, 0.0..=0.25),
+        ]
+        .into_iter()
+        .try_for_each(|(key, value, range)| within(key, value, range))
+    }
+
+    fn check_layers(&self) -> Checked {
+        let layers = self.layer_weights.len();
+        require("layer_weights", (1..=MAX_LAYERS).contains(&layers), || {
+            format!("has {layers} entries, but must have from 1 to {MAX_LAYERS}")
+        })?;
+        for (key, values, range) in [
+            ("layer_weights", &self.layer_weights, 1e-6..=1e6),
+            ("wind_m_per_s", &self.wind_m_per_s, 0.0..=1000.0),
+            ("wind_deg", &self.wind_deg, -360.0..=360.0),
+        ] {
+            require(key, values.len() == layers, || {
+                format!("has {} entries, but needs one for each of the {layers} layer_weights", values.len())
+            })?;
+            for value in values {
+                require(key, range.contains(value), || {
+                    format!("holds {value}, but each entry must be from {} to {}", range.start(), range.end())
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_grids(&self) -> Checked {
+        let (frame_px, across) = (self.frame_px, self.windows_across);
+        within("frame_px", frame_px, 2..=4096)?;
+        within("windows_across", across, 1..=MAX_ACROSS)?;
+        within("actuators_across", self.actuators_across, 2..=MAX_ACROSS)?;
+        for (key, count, across) in
+            [("windows", self.windows, across), ("actuators", self.actuators, self.actuators_across)]
+        {
+            within(key, count, 1..=MAX_SITES)?;
+            require(key, count <= across * across, || {
+                format!("is {count}, but {key}_across = {across} makes a grid of only {}", across * across)
+            })?;
+        }
+        if let Some(samples) = self.samples_per_window {
+            within("samples_per_window", samples, 2..=256)?;
+        }
+        match self.sensor {
+            SensorKind::ShackHartmann => {
+                require("frame_px", WINDOW_PX.contains(&(frame_px / across)), || {
+                    let (least, most) = WINDOW_PX.into_inner();
+                    format!(
+                        "is {frame_px}, but each of the {across} windows_across needs {least} to {most} pixels"
+                    )
+                })
+            }
+            SensorKind::Pyramid => require("frame_px", frame_px >= 2 * across, || {
+                format!("is {frame_px}, too few for two pupils of windows_across = {across} side by side")
+            }),
+        }
+    }
+
+    fn check_sampling(&self, geometry: &Geometry) -> Checked {
+        let (per_window, samples) = (geometry.samples_per_window, geometry.samples);
+        require("samples_per_window", PUPIL_SAMPLES.contains(&samples), || {
+            let (least, most) = PUPIL_SAMPLES.into_inner();
+            format!(
+                "is {per_window}, which puts {samples} samples across the pupil; {least} to {most} can be used"
+            )
+        })?;
+        match self.sensor {
+            SensorKind::ShackHartmann => {
+                let field = geometry.window_px as f64 * self.pixel_lambda_over_d;
+                require("samples_per_window", per_window as f64 >= field, || {
+                    format!("is {per_window}, but a window {field:.2} lambda/d wide needs {}", field.ceil())
+                })?;
+            }
+            SensorKind::Pyramid => {
+                require("frame_px", self.frame_px * per_window <= MAX_PYRAMID_SAMPLES, || {
+                    let most = MAX_PYRAMID_SAMPLES / per_window;
+                    format!(
+                        "is {}, but a pyramid with {per_window} samples a pixel allows {most}",
+                        self.frame_px
+                    )
+                })?;
+                // Further out, the light would wrap round the focal plane onto the opposite face.
+                within(
+                    "modulation_lambda_over_d",
+                    self.modulation_lambda_over_d,
+                    0.0..=samples as f64 / 4.0,
+                )?;
+            }
+        }
+        let side = geometry.screen_samples;
+        require("outer_scale_m", side <= MAX_SCREEN_SAMPLES, || {
+            format!(
+                "is {}, which needs screens of {side} samples a side, over the limit of {MAX_SCREEN_SAMPLES}; \
+                 lower it or samples_per_window",
+                self.outer_scale_m
+            )
+        })?;
+        let layers = self.layer_weights.len();
+        let mib = (layers * side * (side + samples) * size_of::<f32>()) >> 20;
+        require("layer_weights", mib <= MAX_SCREENS_MIB, || {
+            format!("has {layers} layers, which need {mib} MiB, over the limit of {MAX_SCREENS_MIB} MiB")
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! The parameters of a bench.
+
+use serde::{Deserialize, Serialize};
+use strehl_hw::PixelType;
+
+/// The kind of wavefront sensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SensorKind {
+    /// A square grid of lenslets, each with a window of pixels.
+    ShackHartmann,
+    /// A four-sided pyramid with circular modulation.
+    Pyramid,
+}
+
+/// How Shack-Hartmann spots are computed. A pyramid is diffractive whatever this says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Spots {
+    /// Diffractive in lockstep, Gaussian when paced.
+    Auto,
+    /// The far field of each lenslet, with Poisson photon noise.
+    Diffractive,
+    /// A Gaussian at each lenslet's mean slope, with noise from a table.
+    Gaussian,
+}
+
+/// Something that goes wrong from star frame [`Design::fault_frame`] on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fault {
+    /// The star goes out.
+    LostLight,
+    /// An aberration grows until about half of the actuators cannot reach it.
+    Saturation,
+    /// The mirror's response changes sign.
+    WrongSign,
+    /// The camera withholds its frames.
+    CameraSilence,
+    /// The mirror refuses its commands.
+    MirrorError,
+    /// The mirror takes one and a half periods to accept a command.
+    SlowMirror,
+    /// For the controller to act on. The bench carries on as usual.
+    EngineHang,
+}
+
+/// The `[sim]` table of `rig.toml`. The default is the `lab` bench.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Design {
+    /// Decides the turbulence, the noise, the detector's patterns and the sensor's aberration.
+    pub seed: u64,
+    /// The kind of wavefront sensor.
+    pub sensor: SensorKind,
+    /// How Shack-Hartmann spots are computed.
+    pub spots: Spots,
+    /// Frame `t` is exposed with the command computed from frame `t - delay_frames`.
+    pub delay_frames: usize,
+
+    /// The diameter of the pupil.
+    pub diameter_m: f64,
+    /// The diameter of the central obscuration, as a share of the pupil's.
+    pub obscuration: f64,
+    /// The wavelength of the Strehl ratios.
+    pub science_wavelength_nm: f64,
+
+    /// The width and height of a frame.
+    pub frame_px: usize,
+    /// Lenslets across the pupil or, for a pyramid, pixels across one image of it.
+    pub windows_across: usize,
+    /// How many of that grid are used: those that lie deepest within the pupil.
+    pub windows: usize,
+    /// Wavefront samples across one of them. Left out, it follows from the sensor.
+    pub samples_per_window: Option<usize>,
+    /// The wavelength that the sensor sees.
+    pub sensor_wavelength_nm: f64,
+    /// The angle of one Shack-Hartmann pixel, in wavelengths over the width of a lenslet.
+    pub pixel_lambda_over_d: f64,
+    /// The radius of a pyramid's modulation, in wavelengths over the diameter of the pupil.
+    pub modulation_lambda_over_d: f64,
+    /// The rms of a static aberration that only the sensor sees.
+    pub sensor_aberration_nm: f64,
+
+    /// Actuators across the pupil. The first and the last lie on its rim.
+    pub actuators_across: usize,
+    /// How many of that grid exist: those that lie deepest within the pupil.
+    pub actuators: usize,
+    /// The optical path that a command of 1 adds at its actuator.
+    pub stroke_um: f64,
+    /// The share of that which is left one pitch away.
+    pub coupling: f64,
+
+    /// The Fried parameter of all the layers together, at 500 nm.
+    pub r0_m: f64,
+    /// The outer scale of the turbulence.
+    pub outer_scale_m: f64,
+    /// The relative strength of each layer.
+    pub layer_weights: Vec<f64>,
+    /// The speed of each layer.
+    pub wind_m_per_s: Vec<f64>,
+    /// Where each layer moves to, from +x towards +y.
+    pub wind_deg: Vec<f64>,
+
+    /// The type of a pixel. `u8` holds a sixteenth of the counts.
+    pub pixel: PixelType,
+    /// Photons from the star in one frame, through one fully lit window.
+    pub photons_per_window: f64,
+    /// The rms read noise of a pixel, in electrons.
+    pub read_noise_e: f64,
+    /// The gain of the detector.
+    pub counts_per_electron: f64,
+    /// The mean level without light.
+    pub dark_counts: f64,
+    /// The rms of that level from pixel to pixel.
+    pub dark_rms_counts: f64,
+    /// The relative rms of the response from pixel to pixel.
+    pub flat_rms: f64,
+
+    /// What goes wrong, if anything.
+    pub fault: Option<Fault>,
+    /// The first faulty frame. Only star frames count, from zero.
+    pub fault_frame: u64,
+}
+
+impl Default for Design {
+    fn default() -> Self {
+        Self {
+            seed: 1,
+            sensor: SensorKind::ShackHartmann,
+            spots: Spots::Auto,
+            delay_frames: 2,
+            diameter_m: 4.0,
+            obscuration: 0.2,
+            science_wavelength_nm: 1650.0,
+            frame_px: 128,
+            windows_across: 16,
+            windows: 204,
+            samples_per_window: None,
+            sensor_wavelength_nm: 700.0,
+            pixel_lambda_over_d: 0.75,
+            modulation_lambda_over_d: 3.0,
+            sensor_aberration_nm: 20.0,
+            actuators_across: 17,
+            actuators: 228,
+            stroke_um: 5.0,
+            coupling: 0.2,
+            r0_m: 0.12,
+            outer_scale_m: 25.0,
+            layer_weights: vec![0.6, 0.25, 0.15],
+            wind_m_per_s: vec![8.0, 12.0, 20.0],
+            wind_deg: vec![17.0, 101.0, 222.0],
+            pixel: PixelType::U16,
+            photons_per_window: 2000.0,
+            read_noise_e: 1.5,
+            counts_per_electron: 4.0,
+            dark_counts: 100.0,
+            dark_rms_counts: 5.0,
+            flat_rms: 0.03,
+            fault: None,
+            fault_frame: 1000,
+        }
+    }
+}

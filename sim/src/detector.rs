@@ -1,0 +1,111 @@
+//! From light to raw pixels: `counts = gain * (photons(light * flat) + read noise) + dark`.
+
+use rand::Rng;
+use rand_distr::Poisson;
+use strehl_hw::{FrameFormat, PixelType};
+
+use crate::random::{Random, Stream, normal};
+use crate::{Design, pixels};
+
+/// The places in the table at which a row's noise can start.
+const TABLE_STARTS: usize = 1 << 15;
+
+/// How noise is drawn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Noise {
+    /// Not at all: an ideal long exposure.
+    None,
+    /// Poisson photons and normal read noise, afresh for each pixel.
+    Exact,
+    /// One normal draw with the variance of both, from a random stretch of a table for each row.
+    Tabulated,
+}
+
+/// What falls on the detector, in photons.
+#[derive(Clone, Copy)]
+pub(crate) enum Flux<'a> {
+    Uniform(f32),
+    Image { shares: &'a [f32], photons: f32 },
+}
+
+pub(crate) struct Detector {
+    pixel: PixelType,
+    dark: Vec<f32>,
+    flat: Vec<f32>,
+    counts_per_electron: f32,
+    read_noise_e: f32,
+    random: Random,
+    table: Vec<f32>,
+    /// One row, in electrons and then in counts.
+    row: Vec<f32>,
+}
+
+impl Detector {
+    pub(crate) fn new(design: &Design) -> Self {
+        let format = design.format();
+        let mut random = Stream::Patterns.seeded(design.seed);
+        let mut pattern = |mean: f64, rms: f64| -> Vec<f32> {
+            (0..format.pixels()).map(|_| (mean as f32 + rms as f32 * normal(&mut random)).max(0.0)).collect()
+        };
+        let (dark, flat) =
+            (pattern(design.dark_counts, design.dark_rms_counts), pattern(1.0, design.flat_rms));
+        let mut random = Stream::Noise.seeded(design.seed);
+        Self {
+            pixel: format.pixel,
+            dark,
+            flat,
+            counts_per_electron: design.counts_per_electron as f32,
+            read_noise_e: design.read_noise_e as f32,
+            table: (0..TABLE_STARTS + format.width).map(|_| normal(&mut random)).collect(),
+            random,
+            row: vec![0.0; format.width],
+        }
+    }
+
+    pub(crate) fn format(&self) -> FrameFormat {
+        FrameFormat { width: self.row.len(), height: self.row.len(), pixel: self.pixel }
+    }
+
+    /// The photons that give `counts` above the dark.
+    pub(crate) fn photons_for(&self, counts: f32) -> f32 {
+        counts / self.counts_per_electron
+    }
+
+    pub(crate) fn read(&mut self, flux: Flux, noise: Noise, frame: &mut [u8]) {
+        let (width, gain) = (self.row.len(), self.counts_per_electron);
+        for (y, bytes) in frame.chunks_exact_mut(self.format().row_bytes()).enumerate() {
+            let responses = self.row.iter_mut().zip(&self.flat[y * width..]);
+            match flux {
+                Flux::Uniform(photons) => responses.for_each(|(electrons, flat)| *electrons = flat * photons),
+                Flux::Image { shares, photons } => (responses.zip(&shares[y * width..]))
+                    .for_each(|((electrons, flat), share)| *electrons = flat * share * photons),
+            }
+            match noise {
+                Noise::None => {}
+                Noise::Exact => self.add_exact_noise(),
+                Noise::Tabulated => self.add_tabulated_noise(),
+            }
+            self.row
+                .iter_mut()
+                .zip(&self.dark[y * width..])
+                .for_each(|(value, dark)| *value = *value * gain + dark);
+            pixels::encode(&self.row, self.pixel, bytes);
+        }
+    }
+
+    fn add_exact_noise(&mut self) {
+        for electrons in &mut self.row {
+            // A mean of zero has no Poisson distribution, and no photons.
+            let caught = Poisson::new(f64::from(*electrons)).map_or(0.0, |law| self.random.sample(law));
+            *electrons = caught as f32 + self.read_noise_e * normal(&mut self.random);
+        }
+    }
+
+    fn add_tabulated_noise(&mut self) {
+        let draws = &self.table[self.random.random_range(0..TABLE_STARTS)..];
+        let read_variance = self.read_noise_e * self.read_noise_e;
+        for (electrons, draw) in self.row.iter_mut().zip(draws) {
+            *electrons += (*electrons + read_variance).sqrt() * draw;
+        }
+    }
+}

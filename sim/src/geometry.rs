@@ -1,0 +1,107 @@
+//! The grids of a bench: wavefront samples, windows and actuators.
+
+use crate::{Design, SensorKind};
+
+/// A column and a row of a square grid.
+pub(crate) type Cell = [usize; 2];
+
+/// The sizes that follow from a design.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Geometry {
+    pub(crate) frame_px: usize,
+    /// Pixels across a window; 1 for a pyramid.
+    pub(crate) window_px: usize,
+    /// Pixels before the first window, or before the first pupil of a pyramid.
+    pub(crate) margin_px: usize,
+    pub(crate) samples_per_window: usize,
+    /// Samples across the pupil.
+    pub(crate) samples: usize,
+    pub(crate) sample_m: f64,
+    /// Samples across a layer's screen.
+    pub(crate) screen_samples: usize,
+    obscuration: f64,
+}
+
+impl Geometry {
+    pub(crate) const MAX_WINDOW_PX: usize = 64;
+
+    /// Each value of `design` must be within its range.
+    pub(crate) fn of(design: &Design) -> Self {
+        let (frame_px, across) = (design.frame_px, design.windows_across);
+        let (window_px, margin_px, wanted_samples) = match design.sensor {
+            SensorKind::ShackHartmann => {
+                // n samples repeat a spot every n lambda/d: keep the copies well outside the window.
+                let field = (frame_px / across) as f64 * design.pixel_lambda_over_d;
+                (frame_px / across, frame_px % across / 2, ((field / 0.75).ceil() as usize).max(4))
+            }
+            SensorKind::Pyramid => (1, (frame_px / 2 - across) / 2, 2),
+        };
+        let samples_per_window = design.samples_per_window.unwrap_or(wanted_samples.max(16 / across));
+        let samples = across * samples_per_window;
+        let sample_m = design.diameter_m / samples as f64;
+        // A screen is periodic. An outer scale away, the pupil's copies no longer correlate with it.
+        let screen_samples = samples + ((design.outer_scale_m / sample_m).ceil() as usize).max(2 * samples);
+        Self {
+            frame_px,
+            window_px,
+            margin_px,
+            samples_per_window,
+            samples,
+            sample_m,
+            screen_samples: screen_samples.next_multiple_of(128),
+            obscuration: design.obscuration,
+        }
+    }
+
+    /// The first pixel of the window in `cell`, as x and y.
+    pub(crate) fn corner_px(&self, cell: Cell) -> [usize; 2] {
+        cell.map(|index| self.margin_px + index * self.window_px)
+    }
+
+    /// The x and y of every sample, in pupil radii from the centre.
+    pub(crate) fn points(&self) -> impl Iterator<Item = [f64; 2]> + use<> {
+        let side = self.samples;
+        let radii = move |index: usize| (2 * index + 1) as f64 / side as f64 - 1.0;
+        (0..side * side).map(move |index| [radii(index % side), radii(index / side)])
+    }
+
+    /// 1 for each sample that light passes through, and 0 for the others.
+    pub(crate) fn pupil(&self) -> Vec<f32> {
+        self.points().map(|[x, y]| f32::from(depth(x.hypot(y), self.obscuration) >= 0.0)).collect()
+    }
+
+    /// A wavefront with no aberration.
+    pub(crate) fn plane(&self) -> Vec<f32> {
+        vec![0.0; self.samples * self.samples]
+    }
+}
+
+/// How far inside the pupil a point is, in radii. Negative outside.
+fn depth(radius: f64, obscuration: f64) -> f64 {
+    let from_hole = if obscuration > 0.0 { radius - obscuration } else { 1.0 };
+    from_hole.min(1.0 - radius)
+}
+
+/// The `count` cells that lie deepest within a pupil `diameter` cells wide, in row-major order.
+fn deepest(count: usize, across: usize, diameter: usize, obscuration: f64) -> Vec<Cell> {
+    // Whole numbers of half cells, so that cells at one radius tie exactly.
+    let square = |index: usize| (2 * index + 1).abs_diff(across).pow(2);
+    let radius = |index: usize| ((square(index % across) + square(index / across)) as f64).sqrt();
+    let mut ranked: Vec<_> = (0..across * across)
+        .map(|index| (depth(radius(index) / diameter as f64, obscuration), index))
+        .collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    ranked.truncate(count);
+    ranked.sort_by_key(|&(_, index)| index);
+    ranked.into_iter().map(|(_, index)| [index % across, index / across]).collect()
+}
+
+impl Design {
+    pub(crate) fn window_cells(&self) -> Vec<Cell> {
+        deepest(self.windows, self.windows_across, self.windows_across, self.obscuration)
+    }
+
+    pub(crate) fn actuator_cells(&self) -> Vec<Cell> {
+        deepest(self.actuators, self.actuators_across, self.actuators_across - 1, self.obscuration)
+    }
+}

@@ -1,0 +1,139 @@
+//! Shack-Hartmann spots as the far field of each lenslet.
+//!
+//! The Fourier transform is two small matrix products, which allows any pixel scale. It is sampled at
+//! Nyquist or finer, and summed into pixels. Light that misses its own window is lost.
+
+use std::f64::consts::TAU;
+use std::ops::Range;
+
+use super::Optics;
+use crate::Design;
+use crate::geometry::{Cell, Geometry};
+use crate::phasor::phasor;
+
+const LANES: usize = 8;
+
+/// Complex amplitudes at neighbouring angles.
+#[derive(Clone, Copy, Default)]
+struct Strip {
+    re: [f32; LANES],
+    im: [f32; LANES],
+}
+
+impl Strip {
+    /// The sum of `strips`, each times its complex weight.
+    #[inline(always)]
+    fn combine(strips: &[Self], weights: &[(f32, f32)]) -> Self {
+        strips.iter().zip(weights).fold(Self::default(), |sum, (strip, (re, im))| Self {
+            re: std::array::from_fn(|at| sum.re[at] + (re * strip.re[at] - im * strip.im[at])),
+            im: std::array::from_fn(|at| sum.im[at] + (re * strip.im[at] + im * strip.re[at])),
+        })
+    }
+}
+
+pub(super) struct DiffractiveSpots {
+    geometry: Geometry,
+    cells: Vec<Cell>,
+    pupil: Vec<f32>,
+    turns_per_um: f32,
+    /// The pixel of a window that each sampled angle falls in.
+    pixel_of_angle: Vec<usize>,
+    /// The transform's matrix, `[angle][sample]`.
+    kernel: Vec<(f32, f32)>,
+    /// The same as `[strip of angles][sample]`.
+    kernel_strips: Vec<Strip>,
+    /// One lenslet's field, `[y][x]`, and its transform along x for one strip of angles, `[y]`.
+    field: Vec<(f32, f32)>,
+    halfway: Vec<Strip>,
+    /// The wavefront that `image` shows. A window in which it has not changed is left alone.
+    shown: Vec<f32>,
+    image: Vec<f32>,
+}
+
+impl DiffractiveSpots {
+    pub(super) fn new(design: &Design, geometry: &Geometry) -> Self {
+        let side = geometry.samples_per_window;
+        let angles_per_px = (2.0 * design.pixel_lambda_over_d).ceil() as usize;
+        let angles = geometry.window_px * angles_per_px;
+        let step = design.pixel_lambda_over_d / angles_per_px as f64;
+        // Scaled so that a whole spot from a fully lit lenslet sums to 1.
+        let scale = step.sqrt() / side as f64;
+        let mut kernel = Vec::with_capacity(angles * side);
+        let mut kernel_strips = vec![Strip::default(); angles.div_ceil(LANES) * side];
+        for angle in 0..angles {
+            let lambda_over_d = (angle as f64 + 0.5 - angles as f64 / 2.0) * step;
+            for sample in 0..side {
+                let (sin, cos) = (-TAU * lambda_over_d * sample as f64 / side as f64).sin_cos();
+                let weight = ((scale * cos) as f32, (scale * sin) as f32);
+                let strip = &mut kernel_strips[angle / LANES * side + sample];
+                (strip.re[angle % LANES], strip.im[angle % LANES]) = weight;
+                kernel.push(weight);
+            }
+        }
+        Self {
+            geometry: *geometry,
+            cells: design.window_cells(),
+            pupil: geometry.pupil(),
+            turns_per_um: (1000.0 / design.sensor_wavelength_nm) as f32,
+            pixel_of_angle: (0..angles).map(|angle| angle / angles_per_px).collect(),
+            kernel,
+            kernel_strips,
+            field: vec![(0.0, 0.0); side * side],
+            halfway: vec![Strip::default(); side],
+            shown: vec![f32::NAN; geometry.samples.pow(2)],
+            image: vec![0.0; geometry.frame_px.pow(2)],
+        }
+    }
+
+    /// The samples of the lenslet in `cell`, row by row.
+    fn rows(&self, [column, row]: Cell) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (side, stride) = (self.geometry.samples_per_window, self.geometry.samples);
+        (row * side..(row + 1) * side).map(move |y| y * stride + column * side).map(move |at| at..at + side)
+    }
+
+    fn illuminate(&mut self, cell: Cell, wavefront: &[f32]) {
+        for (row, field) in self.rows(cell).zip(self.field.chunks_exact_mut(self.halfway.len())) {
+            let samples = wavefront[row.clone()].iter().zip(&self.pupil[row]);
+            for (amplitude, (path, open)) in field.iter_mut().zip(samples) {
+                let (re, im) = phasor(path * self.turns_per_um);
+                *amplitude = (open * re, open * im);
+            }
+        }
+    }
+
+    fn focus(&mut self, cell: Cell) {
+        let Geometry { frame_px, window_px, samples_per_window: side, .. } = self.geometry;
+        let [x0, y0] = self.geometry.corner_px(cell);
+        let window = &mut self.image[y0 * frame_px + x0..];
+        window.chunks_mut(frame_px).take(window_px).for_each(|row| row[..window_px].fill(0.0));
+        for (strips, columns) in self.kernel_strips.chunks_exact(side).zip(self.pixel_of_angle.chunks(LANES))
+        {
+            for (halfway, field) in self.halfway.iter_mut().zip(self.field.chunks_exact(side)) {
+                *halfway = Strip::combine(strips, field);
+            }
+            for (weights, y) in self.kernel.chunks_exact(side).zip(&self.pixel_of_angle) {
+                let Strip { re, im } = Strip::combine(&self.halfway, weights);
+                let intensity: [f32; LANES] = std::array::from_fn(|at| re[at] * re[at] + im[at] * im[at]);
+                let row = &mut window[y * frame_px..];
+                columns.iter().zip(intensity).for_each(|(&x, light)| row[x] += light);
+            }
+        }
+    }
+}
+
+impl Optics for DiffractiveSpots {
+    fn form(&mut self, wavefront: &[f32]) {
+        for window in 0..self.cells.len() {
+            let cell = self.cells[window];
+            if self.rows(cell).any(|row| wavefront[row.clone()] != self.shown[row]) {
+                self.illuminate(cell, wavefront);
+                self.focus(cell);
+            }
+        }
+        self.shown.copy_from_slice(wavefront);
+    }
+
+    fn image(&self) -> &[f32] {
+        &self.image
+    }
+}

@@ -1,0 +1,147 @@
+//! Shack-Hartmann spots as Gaussians at each lenslet's mean slope: fast, but without speckle or wings.
+
+use std::f64::consts::TAU;
+
+use super::Optics;
+use crate::Design;
+use crate::geometry::{Cell, Geometry};
+
+/// The standard deviation of a spot, in lambda/d: a little wider than the diffraction core.
+const SIGMA_LAMBDA_OVER_D: f64 = 0.45;
+/// The narrowest spot whose centre of gravity follows it smoothly from pixel to pixel.
+const LEAST_SIGMA_PX: f64 = 0.65;
+const STEPS_PER_PX: usize = 32;
+
+/// A spot's cross-section in one window, tabulated against its displacement.
+struct Profiles {
+    /// `[step][pixel]`, from one side of the window to the other. Both ends are dark.
+    table: Vec<f32>,
+    centre_step: f32,
+}
+
+impl Profiles {
+    fn new(window_px: usize, sigma_px: f64) -> Self {
+        const TAIL_SIGMAS: f64 = 5.0;
+        let half_steps = (window_px.div_ceil(2) + (TAIL_SIGMAS * sigma_px).ceil() as usize) * STEPS_PER_PX;
+        let light = |step: usize, pixel: usize| {
+            let shift_px = (step as f64 - half_steps as f64) / STEPS_PER_PX as f64;
+            let sigmas = (pixel as f64 + 0.5 - window_px as f64 / 2.0 - shift_px) / sigma_px;
+            // Cut off, since products of the far tails would be subnormal and slow.
+            let height = if sigmas.abs() < TAIL_SIGMAS { (-0.5 * sigmas * sigmas).exp() } else { 0.0 };
+            (height / (sigma_px * TAU.sqrt())) as f32
+        };
+        let steps = 0..2 * half_steps + 2;
+        let table = steps.flat_map(|step| (0..window_px).map(move |pixel| light(step, pixel))).collect();
+        Self { table, centre_step: half_steps as f32 }
+    }
+
+    #[inline(always)]
+    fn write(&self, shift_px: f32, profile: &mut [f32]) {
+        let place = (self.centre_step + shift_px * STEPS_PER_PX as f32).clamp(0.0, 2.0 * self.centre_step);
+        let step = place as u32;
+        let (before, after) = self.table[step as usize * profile.len()..].split_at(profile.len());
+        for (light, (before, after)) in profile.iter_mut().zip(before.iter().zip(after)) {
+            *light = before + (place - step as f32) * (after - before);
+        }
+    }
+}
+
+struct Lenslet {
+    /// The index of its window's first pixel.
+    corner: usize,
+    /// The share of it that is lit.
+    light: f32,
+    /// The end of its runs along x, and of those along y, which follow them.
+    runs_end: [usize; 2],
+    /// From the summed rise of those runs to the spot's displacement.
+    px_per_um: [f32; 2],
+}
+
+pub(super) struct GaussianSpots {
+    frame_px: usize,
+    window_px: usize,
+    lenslets: Vec<Lenslet>,
+    /// The first and last sample of each unbroken line of light in a lenslet. The slopes along such a
+    /// run add up to the difference between its ends.
+    runs: Vec<[u32; 2]>,
+    profiles: Profiles,
+    image: Vec<f32>,
+}
+
+impl GaussianSpots {
+    pub(super) fn new(design: &Design, geometry: &Geometry) -> Self {
+        let (side, stride, pupil) = (geometry.samples_per_window, geometry.samples, geometry.pupil());
+        // A rise of one wavelength across a lenslet moves its spot by lambda/d.
+        let px_per_um = side as f64 * 1000.0 / design.sensor_wavelength_nm / design.pixel_lambda_over_d;
+        let mut runs = Vec::new();
+        let lenslet = |cell: Cell| {
+            let first = (cell[1] * stride + cell[0]) * side;
+            let axes = [(1, stride), (stride, 1)].map(|(along, aside)| {
+                let mut steps = 0;
+                for line in 0..side {
+                    let samples: Vec<_> = (0..side).map(|step| first + line * aside + step * along).collect();
+                    for run in samples.split(|&sample| pupil[sample] == 0.0).filter(|run| run.len() > 1) {
+                        runs.push([run[0] as u32, run[run.len() - 1] as u32]);
+                        steps += run.len() - 1;
+                    }
+                }
+                (runs.len(), (px_per_um / steps.max(1) as f64) as f32)
+            });
+            let lit: f32 = (0..side).flat_map(|y| &pupil[first + y * stride..][..side]).sum();
+            let [x0, y0] = geometry.corner_px(cell);
+            Lenslet {
+                corner: y0 * geometry.frame_px + x0,
+                light: lit / (side * side) as f32,
+                runs_end: axes.map(|axis| axis.0),
+                px_per_um: axes.map(|axis| axis.1),
+            }
+        };
+        let lenslets = design.window_cells().into_iter().map(lenslet).collect();
+        // A pixel's own width adds a variance of 1/12.
+        let sigma_px = ((SIGMA_LAMBDA_OVER_D / design.pixel_lambda_over_d).powi(2) + 1.0 / 12.0).sqrt();
+        Self {
+            frame_px: geometry.frame_px,
+            window_px: geometry.window_px,
+            lenslets,
+            runs,
+            profiles: Profiles::new(geometry.window_px, sigma_px.max(LEAST_SIGMA_PX)),
+            image: vec![0.0; geometry.frame_px.pow(2)],
+        }
+    }
+
+    #[inline(always)]
+    fn draw(&mut self, wavefront: &[f32], window_px: usize) {
+        let mut profiles = [[0.0; Geometry::MAX_WINDOW_PX]; 2];
+        let mut next_run = 0;
+        for lenslet in &self.lenslets {
+            for (axis, profile) in profiles.iter_mut().enumerate() {
+                let runs = &self.runs[next_run..lenslet.runs_end[axis]];
+                next_run = lenslet.runs_end[axis];
+                let rise_um: f32 =
+                    runs.iter().map(|&[from, to]| wavefront[to as usize] - wavefront[from as usize]).sum();
+                self.profiles.write(rise_um * lenslet.px_per_um[axis], &mut profile[..window_px]);
+            }
+            let [across, down] = &profiles;
+            for (y, down) in down[..window_px].iter().enumerate() {
+                let row = &mut self.image[lenslet.corner + y * self.frame_px..][..window_px];
+                row.iter_mut().zip(across).for_each(|(pixel, across)| *pixel = lenslet.light * down * across);
+            }
+        }
+    }
+}
+
+impl Optics for GaussianSpots {
+    fn form(&mut self, wavefront: &[f32]) {
+        // The usual sizes get their own copies, with the short loops unrolled.
+        match self.window_px {
+            4 => self.draw(wavefront, 4),
+            6 => self.draw(wavefront, 6),
+            8 => self.draw(wavefront, 8),
+            other => self.draw(wavefront, other),
+        }
+    }
+
+    fn image(&self) -> &[f32] {
+        &self.image
+    }
+}

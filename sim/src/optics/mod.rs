@@ -1,0 +1,36 @@
+//! From a wavefront to the light on the detector.
+//!
+//! An optical path that rises with x moves a spot towards high x, and brightens a pyramid's pupils at
+//! high x. The same goes for y.
+
+mod diffractive;
+mod gaussian;
+mod pyramid;
+
+use crate::Design;
+use crate::geometry::Geometry;
+
+pub(crate) trait Optics: Send {
+    /// Forms the image of `wavefront`, without allocating.
+    fn form(&mut self, wavefront: &[f32]);
+
+    /// The light in each pixel, as a share of what passes through one fully lit window.
+    fn image(&self) -> &[f32];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Model {
+    Diffractive,
+    Gaussian,
+    Pyramid,
+}
+
+impl Model {
+    pub(crate) fn build(self, design: &Design, geometry: &Geometry) -> Box<dyn Optics> {
+        match self {
+            Self::Diffractive => Box::new(diffractive::DiffractiveSpots::new(design, geometry)),
+            Self::Gaussian => Box::new(gaussian::GaussianSpots::new(design, geometry)),
+            Self::Pyramid => Box::new(pyramid::Pyramid::new(design, geometry)),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! One exposure, from the source to the pixels.
+//!
+//! Real-time contract: `expose` never allocates, locks or waits.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use strehl_hw::{Device, DeviceError, Exposure, FrameFormat, FrameSource};
+
+use crate::aberration::{self, Overload};
+use crate::atmosphere::Atmosphere;
+use crate::delay::DelayLine;
+use crate::detector::{Detector, Flux, Noise};
+use crate::geometry::Geometry;
+use crate::optics::{Model, Optics};
+use crate::score::Scorer;
+use crate::surface::Surface;
+use crate::{Design, Fault, Light, Panel};
+
+/// Counts in each pixel under [`Light::Flat`].
+const FLAT_COUNTS: f32 = 3000.0;
+/// Counts through a fully lit window under [`Light::Lamp`].
+const LAMP_COUNTS: f32 = 8000.0;
+
+/// The wavefront sensor of a [`Bench`](crate::Bench), with everything in front of it.
+pub struct Sensor {
+    panel: Panel,
+    period_s: f64,
+    star_photons: f32,
+    star_frames: u64,
+    fault: Option<Fault>,
+    fault_frame: u64,
+    faulty: Arc<AtomicBool>,
+
+    atmosphere: Atmosphere,
+    overload: Option<Overload>,
+    delay: DelayLine,
+    surface: Surface,
+    scorer: Scorer,
+    aberration: Vec<f32>,
+    model: Model,
+    optics: Box<dyn Optics>,
+    detector: Detector,
+
+    incoming: Vec<f32>,
+    residual: Vec<f32>,
+    last_light: Light,
+}
+
+impl Sensor {
+    pub(crate) fn new(
+        design: &Design,
+        geometry: &Geometry,
+        period: Duration,
+        model: Model,
+        delay: DelayLine,
+        scorer: Scorer,
+        panel: Panel,
+    ) -> Self {
+        Self {
+            panel,
+            period_s: period.as_secs_f64(),
+            star_photons: design.photons_per_window as f32,
+            star_frames: 0,
+            fault: design.fault,
+            fault_frame: design.fault_frame,
+            faulty: Arc::default(),
+            atmosphere: Atmosphere::new(design, geometry),
+            overload: (design.fault == Some(Fault::Saturation)).then(|| Overload::new(design, geometry)),
+            delay,
+            surface: Surface::new(design, geometry),
+            scorer,
+            aberration: aberration::of_sensor(design, geometry),
+            model,
+            optics: model.build(design, geometry),
+            detector: Detector::new(design),
+            incoming: geometry.plane(),
+            residual: geometry.plane(),
+            last_light: Light::Off,
+        }
+    }
+
+    /// The value of [`Design::spots`] in effect: "gaussian", or "diffractive", as a pyramid always is.
+    pub fn spot_model(&self) -> &'static str {
+        if self.model == Model::Gaussian { "gaussian" } else { "diffractive" }
+    }
+
+    /// True while the newest frame is one that the fault applies to.
+    pub(crate) fn faulty(&self) -> Arc<AtomicBool> {
+        self.faulty.clone()
+    }
+
+    fn noise(&self) -> Noise {
+        if self.model == Model::Gaussian { Noise::Tabulated } else { Noise::Exact }
+    }
+
+    fn expose_uniform(&mut self, counts: f32, pixels: &mut [u8]) -> Exposure {
+        self.detector.read(Flux::Uniform(self.detector.photons_for(counts)), self.noise(), pixels);
+        Exposure::Taken
+    }
+
+    fn expose_lamp(&mut self, pixels: &mut [u8]) -> Exposure {
+        if self.last_light != Light::Lamp || self.delay.moved() {
+            self.residual.copy_from_slice(&self.aberration);
+            self.surface.add_to(&mut self.residual, self.delay.command(), 1.0);
+            self.optics.form(&self.residual);
+        }
+        let photons = self.detector.photons_for(LAMP_COUNTS);
+        self.detector.read(Flux::Image { shares: self.optics.image(), photons }, Noise::None, pixels);
+        Exposure::Taken
+    }
+
+    fn expose_star(&mut self, period: u64, fault: Option<Fault>, pixels: &mut [u8]) -> Exposure {
+        self.atmosphere.sample(period as f64 * self.period_s, &mut self.incoming);
+        if let (Some(Fault::Saturation), Some(overload)) = (fault, &self.overload) {
+            overload.add_to(&mut self.incoming, self.star_frames - self.fault_frame);
+        }
+        self.residual.copy_from_slice(&self.incoming);
+        let sign = if fault == Some(Fault::WrongSign) { -1.0 } else { 1.0 };
+        self.surface.add_to(&mut self.residual, self.delay.command(), sign);
+        self.scorer.offer(self.star_frames, &self.incoming, &self.residual);
+        self.star_frames += 1;
+        match fault {
+            Some(Fault::CameraSilence) => Exposure::Withheld,
+            Some(Fault::LostLight) => self.expose_uniform(0.0, pixels),
+            _ => {
+                self.residual.iter_mut().zip(&self.aberration).for_each(|(path, own)| *path += own);
+                self.optics.form(&self.residual);
+                let flux = Flux::Image { shares: self.optics.image(), photons: self.star_photons };
+                self.detector.read(flux, self.noise(), pixels);
+                Exposure::Taken
+            }
+        }
+    }
+}
+
+impl FrameSource for Sensor {
+    fn device(&self) -> Device {
+        Device::simulated(match self.model {
+            Model::Diffractive => "sim (diffractive spots)",
+            Model::Gaussian => "sim (gaussian spots)",
+            Model::Pyramid => "sim (pyramid)",
+        })
+    }
+
+    fn format(&self) -> FrameFormat {
+        self.detector.format()
+    }
+
+    fn expose(&mut self, period: u64, pixels: &mut [u8]) -> Result<Exposure, DeviceError> {
+        if pixels.len() != self.format().bytes() {
+            return Err(DeviceError::new("the buffer is not the size of a simulated frame"));
+        }
+        // Before any work: when paced, the command from the frame just published is on its way.
+        self.delay.advance();
+        let light = self.panel.light();
+        let fault = self.fault.filter(|_| light == Light::Star && self.star_frames >= self.fault_frame);
+        self.faulty.store(fault.is_some(), Ordering::Relaxed);
+        let exposure = match light {
+            Light::Off => self.expose_uniform(0.0, pixels),
+            Light::Flat => self.expose_uniform(FLAT_COUNTS, pixels),
+            Light::Lamp => self.expose_lamp(pixels),
+            Light::Star => self.expose_star(period, fault, pixels),
+        };
+        self.last_light = light;
+        Ok(exposure)
+    }
+}
