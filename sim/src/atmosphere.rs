@@ -54,3 +54,97 @@ impl Atmosphere {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::f64::consts::{PI, TAU};
+
+    use super::*;
+
+    /// 32 samples of 1/8 m across the pupil, and screens of 128.
+    fn coarse() -> Design {
+        Design {
+            windows_across: 4,
+            windows: 12,
+            frame_px: 32,
+            samples_per_window: Some(8),
+            outer_scale_m: 10.0,
+            ..Design::default()
+        }
+    }
+
+    /// The wavefronts at `times_s` of one layer.
+    fn blown<const N: usize>(m_per_s: f64, deg: f64, times_s: [f64; N]) -> [Vec<f32>; N] {
+        let design =
+            Design { layer_weights: vec![1.0], wind_m_per_s: vec![m_per_s], wind_deg: vec![deg], ..coarse() };
+        let geometry = design.check().unwrap();
+        let atmosphere = Atmosphere::new(&design, &geometry);
+        times_s.map(|time_s| {
+            let mut wavefront = geometry.plane();
+            atmosphere.sample(time_s, &mut wavefront);
+            wavefront
+        })
+    }
+
+    /// The mean squared difference between `a` and the point of `b` that is `dx` and `dy` further on.
+    fn mean_square(a: &[f32], b: &[f32], [dx, dy]: [usize; 2]) -> f64 {
+        let pairs =
+            (0..32 - dy).flat_map(|y| (0..32 - dx).map(move |x| (y * 32 + x, (y + dy) * 32 + x + dx)));
+        pairs.map(|(from, to)| f64::from(a[from] - b[to]).powi(2)).sum::<f64>()
+            / ((32 - dx) * (32 - dy)) as f64
+    }
+
+    /// `0.17253 (L0/r0)^(5/3) (1 - 2^(1/6) / Gamma(5/6) x^(5/6) K_5/6(x))` with `x = 2 pi r / L0`.
+    fn von_karman_rad2(r_m: f64, design: &Design) -> f64 {
+        const GAMMA_5_6: f64 = 1.128_787;
+        let x = 2.0 * PI * r_m / design.outer_scale_m;
+        let integrand = |t: f64| (-x * t.cosh()).exp() * (t * 5.0 / 6.0).cosh();
+        let bessel_k: f64 = (0..2000).map(|step| 0.01 * integrand((f64::from(step) + 0.5) * 0.01)).sum();
+        let correlation = 2f64.powf(1.0 / 6.0) / GAMMA_5_6 * x.powf(5.0 / 6.0) * bessel_k;
+        0.17253 * (design.outer_scale_m / design.r0_m).powf(5.0 / 3.0) * (1.0 - correlation)
+    }
+
+    #[test]
+    fn the_layers_together_have_the_von_karman_structure_function() {
+        const SEEDS: u64 = 400;
+        let steps = [[2, 0], [0, 2], [4, 4], [10, 0], [0, 24]];
+        let mut measured = [0.0; 5];
+        for seed in 0..SEEDS {
+            let design = Design { seed, ..coarse() };
+            let geometry = design.check().unwrap();
+            let mut wavefront = geometry.plane();
+            Atmosphere::new(&design, &geometry).sample(0.0, &mut wavefront);
+            for (sum, step) in measured.iter_mut().zip(steps) {
+                *sum += mean_square(&wavefront, &wavefront, step) * (TAU / 0.5).powi(2) / SEEDS as f64;
+            }
+        }
+        for (measured, [dx, dy]) in measured.into_iter().zip(steps) {
+            let ratio = measured / von_karman_rad2((dx as f64).hypot(dy as f64) / 8.0, &coarse());
+            assert!((ratio - 1.0).abs() < 0.07, "{ratio} of the theory at {dx}, {dy}");
+        }
+    }
+
+    #[test]
+    fn the_wind_carries_a_layer_along_unchanged() {
+        // 3/8 m along x and 4/8 m along y in a tenth of a second.
+        let [before, after] = blown(6.25, 4f64.atan2(3.0).to_degrees(), [0.013, 0.113]);
+        assert!(mean_square(&before, &after, [3, 4]) < 1e-10);
+        assert!(mean_square(&before, &after, [0, 0]) > 0.01);
+    }
+
+    #[test]
+    fn a_shift_of_half_a_sample_lies_halfway() {
+        let [start, half, whole] = blown(1.0, 0.0, [0.0, 0.0625, 0.125]);
+        let between: Vec<_> = start.iter().zip(&whole).map(|(start, whole)| (start + whole) / 2.0).collect();
+        assert!(mean_square(&half, &between, [0, 0]) < 1e-10);
+    }
+
+    #[test]
+    fn a_layer_never_jumps_even_after_a_year() {
+        // Steps of 0.4 samples, twice round the screen.
+        let frames = blown::<700>(10.0, 30.0, std::array::from_fn(|frame| 3.2e7 + frame as f64 * 0.005));
+        let changes: Vec<_> = frames.windows(2).map(|pair| mean_square(&pair[0], &pair[1], [0, 0])).collect();
+        let mean = changes.iter().sum::<f64>() / changes.len() as f64;
+        assert!(changes.iter().all(|change| (0.4..2.5).contains(&(change / mean))));
+    }
+}

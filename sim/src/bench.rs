@@ -5,11 +5,8 @@ use std::time::Duration;
 use crate::delay::DelayLine;
 use crate::mailbox::mailbox;
 use crate::optics::Model;
-use crate::score::scoring;
+use crate::score::{Coverage, scoring};
 use crate::{Design, DesignError, Panel, Sensor, SensorKind, SimMirror, Spots};
-
-/// A paced bench scores one frame in this many, to save time.
-const PACED_SCORE_EVERY: usize = 4;
 
 /// How the sensor will be driven.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +54,8 @@ impl Bench {
         let (sender, receiver) = mailbox(design.actuators);
         let extra_frames = design.delay_frames.saturating_sub(timing.least_delay_frames());
         let delay = DelayLine::new(receiver, design.actuators, extra_frames);
-        let (scorer, scoreboard) = scoring(design, &geometry, if paced { PACED_SCORE_EVERY } else { 1 });
+        let (scorer, scoreboard) =
+            scoring(design, &geometry, if paced { Coverage::SPARSE } else { Coverage::FULL });
         let panel = Panel::new(scoreboard);
         let sensor = Sensor::new(design, &geometry, period, model, delay, scorer, panel.clone());
         let mirror = SimMirror::new(design, period, sender, sensor.faulty());

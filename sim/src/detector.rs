@@ -1,10 +1,11 @@
 //! From light to raw pixels: `counts = gain * (photons(light * flat) + read noise) + dark`.
 
 use rand::Rng;
-use rand_distr::Poisson;
-use strehl_hw::{FrameFormat, PixelType};
+use strehl_hw::FrameFormat;
+use wide::f32x4;
 
-use crate::random::{Random, Stream, normal};
+use crate::lanes::four;
+use crate::random::{Random, Stream, normal, poisson};
 use crate::{Design, pixels};
 
 /// The places in the table at which a row's noise can start.
@@ -29,14 +30,14 @@ pub(crate) enum Flux<'a> {
 }
 
 pub(crate) struct Detector {
-    pixel: PixelType,
+    format: FrameFormat,
     dark: Vec<f32>,
     flat: Vec<f32>,
     counts_per_electron: f32,
     read_noise_e: f32,
     random: Random,
     table: Vec<f32>,
-    /// One row, in electrons and then in counts.
+    /// One row, in electrons and then in counts, padded to whole vectors.
     row: Vec<f32>,
 }
 
@@ -49,21 +50,22 @@ impl Detector {
         };
         let (dark, flat) =
             (pattern(design.dark_counts, design.dark_rms_counts), pattern(1.0, design.flat_rms));
+        let padded = format.width.next_multiple_of(4);
         let mut random = Stream::Noise.seeded(design.seed);
         Self {
-            pixel: format.pixel,
+            format,
             dark,
             flat,
             counts_per_electron: design.counts_per_electron as f32,
             read_noise_e: design.read_noise_e as f32,
-            table: (0..TABLE_STARTS + format.width).map(|_| normal(&mut random)).collect(),
+            table: (0..TABLE_STARTS + padded).map(|_| normal(&mut random)).collect(),
             random,
-            row: vec![0.0; format.width],
+            row: vec![0.0; padded],
         }
     }
 
     pub(crate) fn format(&self) -> FrameFormat {
-        FrameFormat { width: self.row.len(), height: self.row.len(), pixel: self.pixel }
+        self.format
     }
 
     /// The photons that give `counts` above the dark.
@@ -72,9 +74,10 @@ impl Detector {
     }
 
     pub(crate) fn read(&mut self, flux: Flux, noise: Noise, frame: &mut [u8]) {
-        let (width, gain) = (self.row.len(), self.counts_per_electron);
-        for (y, bytes) in frame.chunks_exact_mut(self.format().row_bytes()).enumerate() {
-            let responses = self.row.iter_mut().zip(&self.flat[y * width..]);
+        let (width, gain) = (self.format.width, self.counts_per_electron);
+        for (y, bytes) in frame.chunks_exact_mut(self.format.row_bytes()).enumerate() {
+            self.row[width..].fill(0.0);
+            let responses = self.row[..width].iter_mut().zip(&self.flat[y * width..]);
             match flux {
                 Flux::Uniform(photons) => responses.for_each(|(electrons, flat)| *electrons = flat * photons),
                 Flux::Image { shares, photons } => (responses.zip(&shares[y * width..]))
@@ -89,23 +92,22 @@ impl Detector {
                 .iter_mut()
                 .zip(&self.dark[y * width..])
                 .for_each(|(value, dark)| *value = *value * gain + dark);
-            pixels::encode(&self.row, self.pixel, bytes);
+            pixels::encode(&self.row, self.format.pixel, bytes);
         }
     }
 
     fn add_exact_noise(&mut self) {
         for electrons in &mut self.row {
-            // A mean of zero has no Poisson distribution, and no photons.
-            let caught = Poisson::new(f64::from(*electrons)).map_or(0.0, |law| self.random.sample(law));
-            *electrons = caught as f32 + self.read_noise_e * normal(&mut self.random);
+            *electrons = poisson(*electrons, &mut self.random) + self.read_noise_e * normal(&mut self.random);
         }
     }
 
     fn add_tabulated_noise(&mut self) {
         let draws = &self.table[self.random.random_range(0..TABLE_STARTS)..];
-        let read_variance = self.read_noise_e * self.read_noise_e;
-        for (electrons, draw) in self.row.iter_mut().zip(draws) {
-            *electrons += (*electrons + read_variance).sqrt() * draw;
+        let read_variance = four(self.read_noise_e * self.read_noise_e);
+        for (electrons, &draws) in self.row.as_chunks_mut().0.iter_mut().zip(draws.as_chunks().0) {
+            let mean = f32x4::new(*electrons);
+            *electrons = (mean + (mean + read_variance).sqrt() * f32x4::new(draws)).to_array();
         }
     }
 }

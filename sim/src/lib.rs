@@ -29,6 +29,7 @@ mod delay;
 mod design;
 mod detector;
 mod geometry;
+mod lanes;
 mod layout;
 mod mailbox;
 mod mirror;

@@ -1,6 +1,7 @@
 //! Judges the correction from the true wavefront.
 
 use bytemuck::{Pod, Zeroable};
+use wide::f32x8;
 
 use crate::Design;
 use crate::geometry::Geometry;
@@ -55,6 +56,19 @@ struct Report {
     latest: f64,
 }
 
+/// How much is looked at: one in so many star frames, and one in so many rows of the wavefront.
+#[derive(Clone, Copy)]
+pub(crate) struct Coverage {
+    frames: usize,
+    rows: usize,
+}
+
+impl Coverage {
+    pub(crate) const FULL: Self = Self { frames: 1, rows: 1 };
+    /// For a paced bench, which has little time.
+    pub(crate) const SPARSE: Self = Self { frames: 4, rows: 3 };
+}
+
 /// The sensor's end of the score.
 pub(crate) struct Scorer {
     pupil: Vec<f32>,
@@ -62,7 +76,9 @@ pub(crate) struct Scorer {
     lit: usize,
     area: f64,
     turns_per_um: f32,
-    every: usize,
+    coverage: Coverage,
+    /// For one row: the field's two parts, the path and its square.
+    terms: [Vec<f32>; 4],
     /// The totals after 0, 1, 2... scored frames, until the start-up is over.
     history: Vec<Totals>,
     report: Report,
@@ -72,17 +88,18 @@ pub(crate) struct Scorer {
 /// The panel's end of the score.
 pub(crate) struct Scoreboard(Receiver);
 
-/// Both ends of a score that samples one in `every` star frames.
-pub(crate) fn scoring(design: &Design, geometry: &Geometry, every: usize) -> (Scorer, Scoreboard) {
+/// Both ends of a score.
+pub(crate) fn scoring(design: &Design, geometry: &Geometry, coverage: Coverage) -> (Scorer, Scoreboard) {
     let (sender, receiver) = mailbox(size_of::<Report>() / size_of::<u32>());
     let pupil = geometry.pupil();
     let scorer = Scorer {
         lit: pupil.iter().position(|&open| open > 0.0).unwrap_or(0),
-        area: pupil.iter().copied().map(f64::from).sum(),
+        area: pupil.chunks(geometry.samples).step_by(coverage.rows).map(total).sum(),
         pupil,
         turns_per_um: (1000.0 / design.science_wavelength_nm) as f32,
-        every,
-        history: vec![Totals::default(); START_UP_FRAMES.div_ceil(every) + 1],
+        coverage,
+        terms: [(); 4].map(|()| vec![0.0; geometry.samples]),
+        history: vec![Totals::default(); START_UP_FRAMES.div_ceil(coverage.frames) + 1],
         report: Report::default(),
         sender,
     };
@@ -92,7 +109,7 @@ pub(crate) fn scoring(design: &Design, geometry: &Geometry, every: usize) -> (Sc
 impl Scorer {
     /// Takes the wavefronts of star frame `frame`, before and after the mirror.
     pub(crate) fn offer(&mut self, frame: u64, incoming: &[f32], residual: &[f32]) {
-        if !frame.is_multiple_of(self.every as u64) {
+        if !frame.is_multiple_of(self.coverage.frames as u64) {
             return;
         }
         let (open, closed) = (self.quality(incoming), self.quality(residual));
@@ -107,27 +124,26 @@ impl Scorer {
             *entry = *all;
         }
         *start_up = self.history[(scored / 2).min(self.history.len() - 1)];
-        *latest += (closed.strehl - *latest) / scored.min(LATEST_FRAMES / self.every) as f64;
+        *latest += (closed.strehl - *latest) / scored.min(LATEST_FRAMES / self.coverage.frames) as f64;
         self.sender.post(bytemuck::cast_slice(&[self.report]));
     }
 
-    fn quality(&self, wavefront: &[f32]) -> Quality {
-        const BLOCK: usize = 512;
-        // Taking most of the piston out first, and summing in blocks, keeps single precision enough.
-        let piston_um = wavefront[self.lit];
-        let mut terms = [[0.0; BLOCK]; 4];
+    fn quality(&mut self, wavefront: &[f32]) -> Quality {
+        // Taking most of the piston out first, and summing row by row, keeps single precision enough.
+        let (piston_um, turns_per_um, width) = (wavefront[self.lit], self.turns_per_um, self.terms[0].len());
         let mut sums = [0.0; 4];
-        for (paths, pupil) in wavefront.chunks(BLOCK).zip(self.pupil.chunks(BLOCK)) {
-            let count = paths.len().min(pupil.len()).min(BLOCK);
-            for index in 0..count {
-                let (path, open) = (paths[index] - piston_um, pupil[index]);
-                let (re, im) = phasor(path * self.turns_per_um);
-                terms[0][index] = open * re;
-                terms[1][index] = open * im;
-                terms[2][index] = open * path;
-                terms[3][index] = open * path * path;
+        for first in (0..wavefront.len()).step_by(width * self.coverage.rows) {
+            let (row, pupil) = (&wavefront[first..][..width], &self.pupil[first..][..width]);
+            let [res, ims, paths, squares] = &mut self.terms;
+            for ((path, open), (re, im)) in row.iter().zip(pupil).zip(res.iter_mut().zip(ims)) {
+                let (cos, sin) = phasor((path - piston_um) * turns_per_um);
+                (*re, *im) = (open * cos, open * sin);
             }
-            sums.iter_mut().zip(&terms).for_each(|(sum, terms)| *sum += total(&terms[..count]));
+            for ((path, open), (lit, square)) in row.iter().zip(pupil).zip(paths.iter_mut().zip(squares)) {
+                *lit = open * (path - piston_um);
+                *square = *lit * *lit;
+            }
+            sums.iter_mut().zip(&self.terms).for_each(|(sum, terms)| *sum += total(terms));
         }
         let [re, im, mean, square] = sums.map(|sum| sum / self.area);
         Quality { strehl: (re * re + im * im).min(1.0), variance_um2: (square - mean * mean).max(0.0) }
@@ -135,8 +151,8 @@ impl Scorer {
 }
 
 fn total(terms: &[f32]) -> f64 {
-    let (groups, rest) = terms.as_chunks::<16>();
-    let lanes = groups.iter().fold([0.0; 16], |lanes, group| std::array::from_fn(|at| lanes[at] + group[at]));
+    let (groups, rest) = terms.as_chunks::<8>();
+    let lanes = groups.iter().fold(f32x8::ZERO, |lanes, &group| lanes + f32x8::new(group)).to_array();
     f64::from(lanes.iter().chain(rest).sum::<f32>())
 }
 
@@ -157,5 +173,43 @@ impl Scoreboard {
             closed_rms_nm: rms_nm(all.closed, start_up.closed),
             latest,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::f64::consts::TAU;
+
+    use super::*;
+
+    #[test]
+    fn a_ripple_has_the_strehl_ratio_of_a_bessel_function_whatever_its_piston() {
+        const J0_OF_1: f64 = 0.765_198;
+        let design = Design::default();
+        let geometry = design.check().unwrap();
+        let one_radian_um = 1.65 / TAU;
+        let ripple: Vec<_> =
+            geometry.points().map(|[x, _]| (40.0 + one_radian_um * (10.0 * TAU * x).sin()) as f32).collect();
+        let (mut scorer, mut board) = scoring(&design, &geometry, Coverage::FULL);
+        assert_eq!(board.read(), None);
+        scorer.offer(0, &ripple, &geometry.plane());
+        let score = board.read().unwrap();
+        assert!((score.open - J0_OF_1 * J0_OF_1).abs() < 0.005, "{score:?}");
+        assert!((score.open_rms_nm - 1000.0 * one_radian_um / 2f64.sqrt()).abs() < 1.0, "{score:?}");
+        assert_eq!([score.closed, score.closed_rms_nm, score.latest], [1.0, 0.0, 1.0]);
+    }
+
+    #[test]
+    fn the_start_up_is_fifty_frames_or_half_of_a_shorter_run() {
+        let design = Design::default();
+        let geometry = design.check().unwrap();
+        let (good, bad) =
+            (geometry.plane(), geometry.points().map(|[x, _]| 20.0 * x as f32).collect::<Vec<_>>());
+        for (frames, bad_frames, expected) in [(20, 10, 1.0), (20, 15, 0.5), (150, 50, 1.0), (150, 60, 0.9)] {
+            let (mut scorer, mut board) = scoring(&design, &geometry, Coverage::FULL);
+            (0..frames)
+                .for_each(|frame| scorer.offer(frame, &bad, if frame < bad_frames { &bad } else { &good }));
+            assert!((board.read().unwrap().closed - expected).abs() < 1e-3);
+        }
     }
 }

@@ -71,3 +71,86 @@ impl Surface {
 fn add_scaled(sums: &mut [f32], values: &[f32], scale: f32) {
     sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += scale * value);
 }
+
+#[cfg(test)]
+mod tests {
+    use std::f64::consts::TAU;
+
+    use super::*;
+    use crate::atmosphere::Atmosphere;
+
+    /// Pitches of 0.5 m and 9 samples, with actuators in the corners too.
+    fn square() -> Design {
+        Design {
+            obscuration: 0.0,
+            frame_px: 64,
+            windows_across: 8,
+            windows: 52,
+            samples_per_window: Some(9),
+            actuators_across: 9,
+            actuators: 81,
+            outer_scale_m: 10.0,
+            ..Design::default()
+        }
+    }
+
+    fn shape(design: &Design, actuator: usize, value: f32) -> Vec<f32> {
+        let geometry = design.check().unwrap();
+        let (mut wavefront, mut command) = (geometry.plane(), vec![0.0; design.actuators]);
+        command[actuator] = value;
+        Surface::new(design, &geometry).add_to(&mut wavefront, &command, 1.0);
+        wavefront
+    }
+
+    #[test]
+    fn an_actuator_adds_a_gaussian_at_its_position_and_stops_at_one() {
+        let design = square();
+        for (at, path) in shape(&design, 2 * 9 + 5, -3.0).into_iter().enumerate() {
+            let [x, y] = [at % 72, at / 72].map(|sample| (sample as f64 + 0.5) / 9.0);
+            let expected = -design.stroke_um * design.coupling.powf((x - 5.0).powi(2) + (y - 2.0).powi(2));
+            assert!((f64::from(path) - expected).abs() < 1.1 * FAINTEST * design.stroke_um);
+        }
+    }
+
+    /// A mirror that removed exactly the frequencies below its Nyquist would leave `0.23 (pitch/r0)^(5/3)`
+    /// square radians. Gaussian influence functions come close to that. The rim is left out: it has
+    /// more than its share of actuators.
+    #[test]
+    fn the_best_fit_to_turbulence_leaves_the_fitting_error() {
+        const SEEDS: u64 = 24;
+        let design = square();
+        let geometry = design.check().unwrap();
+        let pupil = geometry.pupil();
+        let lit = |all: &[f32]| -> Vec<f64> {
+            all.iter()
+                .zip(&pupil)
+                .filter(|(_, open)| **open > 0.0)
+                .map(|(path, _)| f64::from(*path))
+                .collect()
+        };
+        let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
+        let left_by = |basis: &[Vec<f64>], mut rest: Vec<f64>| {
+            for mode in basis {
+                let share = dot(&rest, mode) / dot(mode, mode);
+                rest.iter_mut().zip(mode).for_each(|(rest, mode)| *rest -= share * mode);
+            }
+            rest
+        };
+        let mut basis = vec![lit(&pupil)];
+        for actuator in 0..design.actuators {
+            basis.push(left_by(&basis, lit(&shape(&design, actuator, 1.0))));
+        }
+        let radii = lit(&geometry.points().map(|[x, y]| x.hypot(y) as f32).collect::<Vec<_>>());
+        let variance_rad2 = |seed: u64| {
+            let mut wavefront = geometry.plane();
+            Atmosphere::new(&Design { seed, ..square() }, &geometry).sample(0.0, &mut wavefront);
+            let rest = left_by(&basis, lit(&wavefront));
+            let rest: Vec<_> =
+                rest.iter().zip(&radii).filter(|(_, r)| **r < 0.7).map(|(path, _)| *path).collect();
+            dot(&rest, &rest) / rest.len() as f64 * (TAU / 0.5).powi(2)
+        };
+        let mean = (0..SEEDS).map(variance_rad2).sum::<f64>() / SEEDS as f64;
+        let coefficient = mean / (0.5 / design.r0_m).powf(5.0 / 3.0);
+        assert!((0.20..0.26).contains(&coefficient), "{coefficient}");
+    }
+}

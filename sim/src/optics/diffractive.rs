@@ -6,9 +6,12 @@
 use std::f64::consts::TAU;
 use std::ops::Range;
 
+use wide::f32x8;
+
 use super::Optics;
 use crate::Design;
 use crate::geometry::{Cell, Geometry};
+use crate::lanes::eight;
 use crate::phasor::phasor;
 
 const LANES: usize = 8;
@@ -16,18 +19,21 @@ const LANES: usize = 8;
 /// Complex amplitudes at neighbouring angles.
 #[derive(Clone, Copy, Default)]
 struct Strip {
-    re: [f32; LANES],
-    im: [f32; LANES],
+    re: f32x8,
+    im: f32x8,
 }
 
 impl Strip {
     /// The sum of `strips`, each times its complex weight.
     #[inline(always)]
     fn combine(strips: &[Self], weights: &[(f32, f32)]) -> Self {
-        strips.iter().zip(weights).fold(Self::default(), |sum, (strip, (re, im))| Self {
-            re: std::array::from_fn(|at| sum.re[at] + (re * strip.re[at] - im * strip.im[at])),
-            im: std::array::from_fn(|at| sum.im[at] + (re * strip.im[at] + im * strip.re[at])),
-        })
+        let mut sum = Self { re: f32x8::ZERO, im: f32x8::ZERO };
+        for (strip, &(re, im)) in strips.iter().zip(weights) {
+            let (re, im) = (eight(re), eight(im));
+            sum.re += re * strip.re - im * strip.im;
+            sum.im += re * strip.im + im * strip.re;
+        }
+        sum
     }
 }
 
@@ -66,7 +72,8 @@ impl DiffractiveSpots {
                 let (sin, cos) = (-TAU * lambda_over_d * sample as f64 / side as f64).sin_cos();
                 let weight = ((scale * cos) as f32, (scale * sin) as f32);
                 let strip = &mut kernel_strips[angle / LANES * side + sample];
-                (strip.re[angle % LANES], strip.im[angle % LANES]) = weight;
+                strip.re.as_array_mut()[angle % LANES] = weight.0;
+                strip.im.as_array_mut()[angle % LANES] = weight.1;
                 kernel.push(weight);
             }
         }
@@ -113,9 +120,11 @@ impl DiffractiveSpots {
             }
             for (weights, y) in self.kernel.chunks_exact(side).zip(&self.pixel_of_angle) {
                 let Strip { re, im } = Strip::combine(&self.halfway, weights);
-                let intensity: [f32; LANES] = std::array::from_fn(|at| re[at] * re[at] + im[at] * im[at]);
+                let intensity = (re * re + im * im).to_array();
                 let row = &mut window[y * frame_px..];
-                columns.iter().zip(intensity).for_each(|(&x, light)| row[x] += light);
+                for (&x, light) in columns.iter().zip(&intensity) {
+                    row[x] += light;
+                }
             }
         }
     }

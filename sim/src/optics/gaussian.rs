@@ -2,20 +2,24 @@
 
 use std::f64::consts::TAU;
 
+use wide::f32x4;
+
 use super::Optics;
 use crate::Design;
 use crate::geometry::{Cell, Geometry};
+use crate::lanes::four;
 
 /// The standard deviation of a spot, in lambda/d: a little wider than the diffraction core.
 const SIGMA_LAMBDA_OVER_D: f64 = 0.45;
 /// The narrowest spot whose centre of gravity follows it smoothly from pixel to pixel.
 const LEAST_SIGMA_PX: f64 = 0.65;
 const STEPS_PER_PX: usize = 32;
+const LANES: usize = 4;
 
 /// A spot's cross-section in one window, tabulated against its displacement.
 struct Profiles {
-    /// `[step][pixel]`, from one side of the window to the other. Both ends are dark.
-    table: Vec<f32>,
+    /// `[step][group of pixels]`, from one side of the window to the other. Both ends are dark.
+    table: Vec<f32x4>,
     centre_step: f32,
 }
 
@@ -30,18 +34,19 @@ impl Profiles {
             let height = if sigmas.abs() < TAIL_SIGMAS { (-0.5 * sigmas * sigmas).exp() } else { 0.0 };
             (height / (sigma_px * TAU.sqrt())) as f32
         };
-        let steps = 0..2 * half_steps + 2;
-        let table = steps.flat_map(|step| (0..window_px).map(move |pixel| light(step, pixel))).collect();
+        let group = |step, first| f32x4::new(std::array::from_fn(|lane| light(step, first + lane)));
+        let row = |step| (0..window_px).step_by(LANES).map(move |first| group(step, first));
+        let table = (0..2 * half_steps + 2).flat_map(row).collect();
         Self { table, centre_step: half_steps as f32 }
     }
 
     #[inline(always)]
-    fn write(&self, shift_px: f32, profile: &mut [f32]) {
-        let place = (self.centre_step + shift_px * STEPS_PER_PX as f32).clamp(0.0, 2.0 * self.centre_step);
-        let step = place as u32;
-        let (before, after) = self.table[step as usize * profile.len()..].split_at(profile.len());
-        for (light, (before, after)) in profile.iter_mut().zip(before.iter().zip(after)) {
-            *light = before + (place - step as f32) * (after - before);
+    fn write(&self, shift_px: f32, profile: &mut [f32x4]) {
+        let place = (self.centre_step + shift_px * STEPS_PER_PX as f32).max(0.0).min(2.0 * self.centre_step);
+        let (step, groups) = (place as i32, profile.len());
+        let (before, after) = self.table[step as usize * groups..][..2 * groups].split_at(groups);
+        for group in 0..groups {
+            profile[group] = before[group] + four(place - step as f32) * (after[group] - before[group]);
         }
     }
 }
@@ -111,20 +116,30 @@ impl GaussianSpots {
 
     #[inline(always)]
     fn draw(&mut self, wavefront: &[f32], window_px: usize) {
-        let mut profiles = [[0.0; Geometry::MAX_WINDOW_PX]; 2];
+        let mut profiles = [[f32x4::ZERO; Geometry::MAX_WINDOW_PX / LANES]; 2];
         let mut next_run = 0;
         for lenslet in &self.lenslets {
             for (axis, profile) in profiles.iter_mut().enumerate() {
                 let runs = &self.runs[next_run..lenslet.runs_end[axis]];
                 next_run = lenslet.runs_end[axis];
-                let rise_um: f32 =
-                    runs.iter().map(|&[from, to]| wavefront[to as usize] - wavefront[from as usize]).sum();
-                self.profiles.write(rise_um * lenslet.px_per_um[axis], &mut profile[..window_px]);
+                let mut rise_um = 0.0;
+                for &[from, to] in runs {
+                    rise_um += wavefront[to as usize] - wavefront[from as usize];
+                }
+                self.profiles
+                    .write(rise_um * lenslet.px_per_um[axis], &mut profile[..window_px.div_ceil(LANES)]);
             }
             let [across, down] = &profiles;
-            for (y, down) in down[..window_px].iter().enumerate() {
+            for (y, down) in bytemuck::cast_slice::<_, f32>(down)[..window_px].iter().enumerate() {
                 let row = &mut self.image[lenslet.corner + y * self.frame_px..][..window_px];
-                row.iter_mut().zip(across).for_each(|(pixel, across)| *pixel = lenslet.light * down * across);
+                let light = four(lenslet.light * down);
+                let (groups, rest) = row.as_chunks_mut::<LANES>();
+                for (pixels, across) in groups.iter_mut().zip(across) {
+                    *pixels = (light * across).to_array();
+                }
+                if !rest.is_empty() {
+                    rest.copy_from_slice(&(light * across[groups.len()]).to_array()[..rest.len()]);
+                }
             }
         }
     }
