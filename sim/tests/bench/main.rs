@@ -1,0 +1,11 @@
+//! The bench from outside, against theory.
+
+mod closed_loop;
+mod controller;
+mod designs;
+mod detector;
+mod faults;
+mod movie;
+mod optics;
+mod rig;
+mod timing;
