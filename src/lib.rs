@@ -1,1 +1,6 @@
 //! A real-time controller for adaptive optics.
+
+mod config;
+mod error;
+mod formats;
+mod pipeline;

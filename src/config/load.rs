@@ -1,0 +1,149 @@
+//! From text to a checked [`Config`].
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use toml::{Table, Value};
+
+use super::{CONFIG_VERSION, Config, Preset};
+use crate::error::{About, Error, Result, ensure};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// Where a rig's description comes from.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    File(PathBuf),
+    Preset(Preset),
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Preset(preset) => f.write_str(preset.name()),
+        }
+    }
+}
+
+impl Config {
+    /// Reads a rig, then applies each `key=value` of `settings`.
+    pub fn load(origin: &Origin, settings: &[String]) -> Result<Self> {
+        let config = match origin {
+            Origin::Preset(preset) => Self::parse(preset.text(), Path::new(""))?,
+            Origin::File(path) => {
+                let folder = path.parent().unwrap_or(Path::new(""));
+                read_text(path).and_then(|text| Self::parse(&text, folder)).about(path.display())?
+            }
+        };
+        config.with(settings)
+    }
+
+    /// Parses `rig.toml`, whose paths are relative to `folder`.
+    pub fn parse(text: &str, folder: &Path) -> Result<Self> {
+        let table: Table =
+            text.parse().map_err(|error: toml::de::Error| Error::new(error.to_string().trim_end()))?;
+        if let Some(version) = table.get("version").and_then(Value::as_integer) {
+            ensure!(
+                (1..=CONFIG_VERSION.into()).contains(&version),
+                "version is {version}, and this strehl reads version {CONFIG_VERSION}"; "use a newer strehl"
+            );
+        }
+        let mut config = Self::from_table(table)?;
+        config.files_mut().for_each(|(_, path)| *path = folder.join(&*path));
+        Ok(config)
+    }
+
+    /// This rig with each `key=value` applied. Their paths are relative to the working folder.
+    pub fn with(&self, settings: &[String]) -> Result<Self> {
+        let pairs =
+            settings.iter().map(|setting| split_setting(setting).map(|(key, text)| (key, parse_value(text))));
+        self.with_values(pairs.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// This rig with other values for some keys. An empty string restores a key's default.
+    pub fn with_values<'a>(&self, values: impl IntoIterator<Item = (&'a str, Value)>) -> Result<Self> {
+        let mut table = Table::try_from(self).map_err(Error::new)?;
+        for (key, value) in values {
+            let known = known_keys();
+            let Some((section, name)) = key.split_once('.').filter(|_| known.iter().any(|k| k == key)) else {
+                return Err(unknown_key(key, &known));
+            };
+            if let Some(Value::Table(section)) = table.get_mut(section) {
+                _ = if value.as_str() == Some("") {
+                    section.remove(name)
+                } else {
+                    section.insert(name.into(), value)
+                };
+            }
+        }
+        Self::from_table(table)
+    }
+
+    /// The rig as `rig.toml`.
+    pub fn to_text(&self) -> Result<String> {
+        toml::to_string(self).map_err(Error::new)
+    }
+
+    fn from_table(table: Table) -> Result<Self> {
+        let known = known_keys();
+        for (section, value) in &table {
+            let is_section = known.iter().any(|key| key.split('.').next() == Some(section));
+            let inner =
+                value.as_table().into_iter().flat_map(Table::keys).map(|name| format!("{section}.{name}"));
+            let mut unknown = inner.filter(|key| !known.contains(key));
+            if let Some(key) =
+                unknown.next().or_else(|| (!is_section && section != "version").then(|| section.clone()))
+            {
+                return Err(unknown_key(&key, &known));
+            }
+        }
+        let config: Self = serde_path_to_error::deserialize(Value::Table(table))
+            .map_err(|error| Error::new(error.inner().message()).about(error.path()))?;
+        config.check()?;
+        Ok(config)
+    }
+}
+
+/// The two sides of `key=value`.
+pub fn split_setting(setting: &str) -> Result<(&str, &str)> {
+    let sides = setting.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
+    sides.ok_or_else(|| {
+        Error::new(format!("{setting:?} sets nothing")).help("write key=value, as in control.gain=0.3")
+    })
+}
+
+/// A value as typed: TOML, a number such as `.5`, or else a word or a file name.
+pub fn parse_value(text: &str) -> Value {
+    text.parse().or_else(|_| text.parse().map(Value::Float)).unwrap_or_else(|_| text.into())
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "a configuration may be 1 MiB at most");
+    let text =
+        String::from_utf8(bytes).map_err(|_| Error::new("it is not UTF-8 text").help("save it as UTF-8"))?;
+    ensure!(!text.trim().is_empty(), "the file is empty"; "`strehl init` writes one to start from");
+    Ok(text)
+}
+
+/// Every `section.key`.
+pub(super) fn known_keys() -> Vec<String> {
+    let tree = serde_json::to_value(Config::default()).unwrap_or_default();
+    let sections = tree.as_object().into_iter().flatten();
+    sections
+        .flat_map(|(section, keys)| {
+            keys.as_object().into_iter().flatten().map(move |(key, _)| format!("{section}.{key}"))
+        })
+        .collect()
+}
+
+fn unknown_key(key: &str, known: &[String]) -> Error {
+    // A key that is spelt right and stands in the wrong table is nearer than any misspelling.
+    let name = |key: &str| key.rsplit('.').next().map(str::to_lowercase);
+    let nearness = |other: &str| strsim::jaro_winkler(key, other) + f64::from(name(key) == name(other));
+    let nearest = known.iter().max_by(|a, b| nearness(a).total_cmp(&nearness(b))).map_or("", String::as_str);
+    Error::new(format!("unknown key {key}")).help(format!("the nearest known key is {nearest}"))
+}

@@ -1,0 +1,37 @@
+//! The rigs that are built in.
+
+/// A simulated rig, by name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Preset {
+    /// A bench: 408 slopes x 228 actuators
+    Lab,
+    /// Extreme AO on an 8 m telescope: 2,480 x 1,377
+    Xao,
+    /// A 39 m telescope: 9,600 x 5,316, with seeded frames and matrix
+    Elt,
+    /// 128 KB in, 64 KB out: 8,192 x 16,384, with seeded frames and matrix
+    Max,
+    /// A small modulated pyramid
+    Pyramid,
+}
+
+impl Preset {
+    pub fn name(self) -> &'static str {
+        self.entry().0
+    }
+
+    /// Its `rig.toml`.
+    pub fn text(self) -> &'static str {
+        self.entry().1
+    }
+
+    fn entry(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Lab => ("lab", include_str!("presets/lab.toml")),
+            Self::Xao => ("xao", include_str!("presets/xao.toml")),
+            Self::Elt => ("elt", include_str!("presets/elt.toml")),
+            Self::Max => ("max", include_str!("presets/max.toml")),
+            Self::Pyramid => ("pyramid", include_str!("presets/pyramid.toml")),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Every key of `rig.toml`, with its default. docs/configuration.md says what each one means.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use strehl_hw::{PixelType, Readout};
+use strehl_sim::Design;
+
+use super::Values;
+
+/// The newest format that this program reads, and the one that it writes.
+pub const CONFIG_VERSION: u32 = 1;
+
+/// Declares a table: each key with its type and its default.
+macro_rules! table {
+    ($name:ident { $($key:ident: $kind:ty = $default:expr,)* }) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields, expecting = "a table")]
+        pub struct $name {
+            $(pub $key: $kind,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)* }
+            }
+        }
+    };
+}
+
+/// Declares a key's choice of words.
+macro_rules! choice {
+    ($($name:ident { $($word:ident),* })*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name {
+            $($word,)*
+        }
+    )*};
+}
+
+choice! {
+    EngineChoice { Auto, Cpu, Gpu }
+    CameraDriver { Sim, Movie }
+    MirrorDriver { Sim, None }
+    SensorKind { ShackHartmann, Pyramid }
+    Precision { F32, F16 }
+    TripAction { Hold, Park }
+}
+
+table! { Config {
+    version: u32 = CONFIG_VERSION,
+    r#loop: LoopConfig = LoopConfig::default(),
+    camera: CameraConfig = CameraConfig::default(),
+    pixels: PixelsConfig = PixelsConfig::default(),
+    sensor: SensorConfig = SensorConfig::default(),
+    control: ControlConfig = ControlConfig::default(),
+    mirror: MirrorConfig = MirrorConfig::default(),
+    trip: TripConfig = TripConfig::default(),
+    calibration: CalibrationConfig = CalibrationConfig::default(),
+    accept: AcceptConfig = AcceptConfig::default(),
+    record: RecordConfig = RecordConfig::default(),
+    sim: Design = Design::default(),
+}}
+
+table! { LoopConfig {
+    rate_hz: f64 = 2000.0,
+    deadline_us: f64 = 500.0,
+    engine: EngineChoice = EngineChoice::Auto,
+    core: Option<usize> = None,
+    realtime: bool = true,
+    workers: usize = 0,
+    worker_cores: Option<Vec<usize>> = None,
+    gpu: usize = 0,
+}}
+
+table! { CameraConfig {
+    driver: Option<CameraDriver> = None,
+    file: Option<PathBuf> = None,
+    width: Option<usize> = None,
+    height: Option<usize> = None,
+    pixel: Option<PixelType> = None,
+    readout: Readout = Readout::TopDown,
+    readout_us: f64 = 0.0,
+    readout_blocks: usize = 16,
+    slots: usize = 4,
+    core: Option<usize> = None,
+}}
+
+table! { PixelsConfig {
+    dark: Option<Values> = None,
+    flat_field: Option<Values> = None,
+    threshold: f64 = 0.0,
+}}
+
+table! { SensorConfig {
+    kind: Option<SensorKind> = None,
+    subapertures: Option<PathBuf> = None,
+    pupils: Option<PathBuf> = None,
+    reference: Option<Values> = None,
+    offset: Option<Values> = None,
+}}
+
+table! { ControlConfig {
+    matrix: Option<PathBuf> = None,
+    transpose: bool = false,
+    precision: Precision = Precision::F32,
+    gain: f64 = 0.4,
+    leak: f64 = 0.99,
+}}
+
+table! { MirrorConfig {
+    driver: Option<MirrorDriver> = None,
+    flat: Option<Values> = None,
+    safe: Option<Values> = None,
+    min: Option<Values> = None,
+    max: Option<Values> = None,
+    slew: Option<f64> = None,
+    ramp: Option<f64> = None,
+    neighbour: Option<f64> = None,
+    neighbour_radius: Option<f64> = None,
+    positions: Option<PathBuf> = None,
+    stroke: Option<f64> = None,
+    dead: Vec<usize> = Vec::new(),
+    slaves: Vec<Slave> = Vec::new(),
+}}
+
+/// An actuator that follows the mean of others.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { actuator = 3, masters = [4, 5] }")]
+pub struct Slave {
+    pub actuator: usize,
+    pub masters: Vec<usize>,
+}
+
+// A count of frames that is unset takes its default in a live loop, and is off in a replay.
+table! { TripConfig {
+    action: TripAction = TripAction::Park,
+    dark_fraction: f64 = 0.5,
+    min_flux: f64 = 0.0,
+    dark_frames: Option<u32> = None,
+    saturated_fraction: f64 = 0.1,
+    saturated_frames: Option<u32> = None,
+    divergence_ratio: f64 = 1.5,
+    divergence_frames: Option<u32> = None,
+    missed_frames: Option<u32> = None,
+    silence_frames: Option<u32> = None,
+    engine_frames: Option<u32> = None,
+}}
+
+table! { CalibrationConfig {
+    poke: f64 = 0.005,
+    cutoff: f64 = 0.03,
+}}
+
+table! { AcceptConfig {
+    warm_up_frames: u64 = 200,
+    min_frames: u64 = 1000,
+    allowed_misses: u64 = 0,
+    source_slack: f64 = 0.01,
+    p50_us: Option<f64> = None,
+    p99_us: Option<f64> = None,
+    p999_us: Option<f64> = None,
+    p9999_us: Option<f64> = None,
+    jitter_us: Option<f64> = None,
+}}
+
+table! { RecordConfig {
+    pixels: bool = true,
+    last_seconds: Option<f64> = None,
+    segment_frames: u64 = 10_000,
+    buffer_mb: usize = 256,
+}}
+
+impl LoopConfig {
+    pub fn period(&self) -> Duration {
+        Duration::from_secs_f64(1.0 / self.rate_hz)
+    }
+
+    pub fn deadline_ns(&self) -> u64 {
+        (self.deadline_us * 1e3).round() as u64
+    }
+}
+
+impl Config {
+    /// Every key that names a file, with the file.
+    pub fn files_mut(&mut self) -> impl Iterator<Item = (&'static str, &mut PathBuf)> {
+        fn file(values: &mut Option<Values>) -> Option<&mut PathBuf> {
+            match values {
+                Some(Values::File(path)) => Some(path),
+                _ => None,
+            }
+        }
+        let files = [
+            ("camera.file", self.camera.file.as_mut()),
+            ("pixels.dark", file(&mut self.pixels.dark)),
+            ("pixels.flat_field", file(&mut self.pixels.flat_field)),
+            ("sensor.subapertures", self.sensor.subapertures.as_mut()),
+            ("sensor.pupils", self.sensor.pupils.as_mut()),
+            ("sensor.reference", file(&mut self.sensor.reference)),
+            ("sensor.offset", file(&mut self.sensor.offset)),
+            ("control.matrix", self.control.matrix.as_mut()),
+            ("mirror.flat", file(&mut self.mirror.flat)),
+            ("mirror.safe", file(&mut self.mirror.safe)),
+            ("mirror.min", file(&mut self.mirror.min)),
+            ("mirror.max", file(&mut self.mirror.max)),
+            ("mirror.positions", self.mirror.positions.as_mut()),
+        ];
+        files.into_iter().filter_map(|(key, path)| Some((key, path?)))
+    }
+}

@@ -1,0 +1,67 @@
+use std::path::{Path, PathBuf};
+
+use super::*;
+
+fn parse(text: &str) -> crate::error::Result<Config> {
+    Config::parse(text, Path::new("rigs"))
+}
+
+#[test]
+fn an_unknown_key_names_the_nearest_known_one() {
+    for (text, nearest) in [
+        ("[control]\ngian = 1", "control.gain"),
+        ("[contrl]\nleak = 1", "control.leak"),
+        ("[loop]\ngain = 1", "control.gain"),
+        ("rate_hz = 1", "loop.rate_hz"),
+    ] {
+        assert_eq!(parse(text).unwrap_err().help.unwrap(), format!("the nearest known key is {nearest}"));
+    }
+}
+
+#[test]
+fn a_bad_value_names_its_key() {
+    for (text, key) in [
+        ("[control]\ngain = \"high\"", "control.gain"),
+        ("[control]\ngain = nan", "control.gain"),
+        ("[control]\nleak = 1.5", "control.leak"),
+        ("[loop]\nrate_hz = 0", "loop.rate_hz"),
+        ("[loop]\nengine = \"fpga\"", "loop.engine"),
+        ("[mirror]\nmin = true", "mirror.min"),
+        ("version = 2", "version"),
+    ] {
+        let message = parse(text).unwrap_err().message;
+        assert!(message.starts_with(key), "{message}");
+    }
+}
+
+#[test]
+fn paths_are_relative_to_the_file_but_settings_to_the_working_folder() {
+    let config =
+        parse("[pixels]\ndark = \"d.fits\"").unwrap().with(&["control.matrix=cm.fits".into()]).unwrap();
+    assert_eq!(config.pixels.dark, Some(Values::File("rigs/d.fits".into())));
+    assert_eq!(config.control.matrix, Some(PathBuf::from("cm.fits")));
+}
+
+#[test]
+fn a_setting_replaces_a_key_and_an_empty_one_restores_the_default() {
+    let config = parse("[mirror]\nslew = 0.1").unwrap();
+    let config =
+        config.with(&["control.gain=0".into(), "mirror.slew=".into(), "mirror.dead=[1, 2]".into()]).unwrap();
+    assert_eq!((config.control.gain, config.mirror.slew, config.mirror.dead), (0.0, None, vec![1, 2]));
+}
+
+#[test]
+fn a_file_saved_on_windows_is_read() {
+    assert_eq!(parse("\u{feff}[control]\r\ngain = 0.25\r\n").unwrap().control.gain, 0.25);
+}
+
+#[test]
+fn every_key_is_in_the_manual() {
+    let manual =
+        [include_str!("../../docs/configuration.md"), include_str!("../../docs/simulator.md")].concat();
+    let missing: Vec<_> = load::known_keys()
+        .into_iter()
+        .filter(|key| !manual.contains(&format!("`{}`", key.strip_prefix("sim.").unwrap_or(key))))
+        .collect();
+    assert_eq!(missing, [""; 0]);
+}

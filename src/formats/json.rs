@@ -1,0 +1,18 @@
+//! JSON files that say which format they are.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use crate::error::{Result, ensure};
+
+/// Reads a document whose `format` and `version` must be these.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, format: &str, version: u32) -> Result<T> {
+    let document: serde_json::Value = serde_json::from_reader(BufReader::new(File::open(path)?))?;
+    ensure!(document["format"] == format, "its format is not {format}");
+    let found = &document["version"];
+    ensure!(*found == version, "its version is {found}, and this strehl reads version {version}"; "use a newer strehl");
+    Ok(serde_json::from_value(document)?)
+}

@@ -1,0 +1,17 @@
+//! Array files, and output that never overwrites.
+
+mod header;
+mod json;
+mod memory;
+mod output;
+mod reader;
+mod writer;
+
+pub use json::read_versioned;
+pub use memory::{reserve, shape_text};
+pub use output::{Draft, refuse_existing, write_new};
+pub use reader::ImageReader;
+pub use writer::{ImageWriter, Sample, write_image};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,58 @@
+//! Results appear whole or not at all, and never in place of a file that is already there.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use crate::error::{About, Result, ensure};
+
+/// Fails if something is at `path`.
+pub fn refuse_existing(path: &Path) -> Result<()> {
+    ensure!(
+        path.symlink_metadata().is_err(),
+        "{} already exists", path.display(); "nothing is overwritten: choose another name, or move it away"
+    );
+    Ok(())
+}
+
+/// A file being written under a temporary name, and removed unless it is published.
+pub struct Draft {
+    temporary: PathBuf,
+    path: PathBuf,
+}
+
+impl Draft {
+    /// Starts the file that will be `path`, making its folder if need be.
+    pub fn create(path: &Path) -> Result<(Self, File)> {
+        refuse_existing(path)?;
+        if let Some(folder) = path.parent() {
+            fs::create_dir_all(folder).about(folder.display())?;
+        }
+        let mut temporary = path.as_os_str().to_owned();
+        temporary.push(format!(".{}.partial", std::process::id()));
+        let file = File::create(&temporary).about(path.display())?;
+        Ok((Self { temporary: temporary.into(), path: path.to_owned() }, file))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn publish(self) -> Result<()> {
+        refuse_existing(&self.path)?;
+        fs::rename(&self.temporary, &self.path).about(self.path.display())
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.temporary);
+    }
+}
+
+/// Writes a small new file.
+pub fn write_new(path: &Path, content: &[u8]) -> Result<()> {
+    let (draft, mut file) = Draft::create(path)?;
+    file.write_all(content).about(path.display())?;
+    draft.publish()
+}

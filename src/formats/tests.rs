@@ -1,0 +1,104 @@
+use std::fs::{self, File};
+use std::path::Path;
+
+use proptest::prelude::*;
+use strehl_hw::PixelType;
+
+use super::header::encode;
+use super::*;
+use crate::testing::seeded;
+
+fn file_with(folder: &Path, cards: &[(&str, &str)], data: &[u8]) -> std::path::PathBuf {
+    let cards: Vec<_> = [("SIMPLE", "T")].iter().chain(cards).map(|&(k, v)| (k.into(), v.into())).collect();
+    let path = folder.join("image.fits");
+    fs::write(&path, [&encode(&cards), data].concat()).unwrap();
+    path
+}
+
+fn refusal(path: &Path) -> String {
+    ImageReader::open(path).err().expect("it should be refused").message
+}
+
+#[test]
+fn unsigned_pixels_are_stored_with_an_offset_and_come_back() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("u16.fits");
+    write_image(&path, Sample::U16, &[1, 3], &[0u16, 32768, 65535]).unwrap();
+    let bytes = fs::read(&path).unwrap();
+    assert_eq!((bytes.len(), &bytes[2880..2886]), (5760, &[0x80, 0, 0, 0, 0x7f, 0xff][..]));
+    let reader = ImageReader::open(&path).unwrap();
+    assert_eq!((reader.shape(), reader.pixel_type()), (&[1, 3][..], PixelType::U16));
+    assert_eq!(reader.read_all(|value| value).unwrap(), [0.0, 32768.0, 65535.0]);
+}
+
+#[test]
+fn scaled_integers_are_scaled_and_blanks_are_nan() {
+    let folder = tempfile::tempdir().unwrap();
+    let cards = [
+        ("BITPIX", "16"),
+        ("NAXIS", "1"),
+        ("NAXIS1", "2"),
+        ("BSCALE", "5.0D-1"),
+        ("BZERO", "10"),
+        ("BLANK", "-1"),
+    ];
+    let path = file_with(folder.path(), &cards, &[0, 3, 255, 255]);
+    let values = ImageReader::open(&path).unwrap().read_all(|value| value).unwrap();
+    assert!(values[0] == 11.5 && values[1].is_nan(), "{values:?}");
+}
+
+#[test]
+fn a_growing_image_counts_only_what_was_checkpointed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("grows.fits");
+    let mut writer = ImageWriter::new(File::create(&path).unwrap(), Sample::F32, &[2]).unwrap();
+    writer.append(&[1f32, 2.0]).unwrap();
+    writer.checkpoint().unwrap();
+    writer.append(&vec![3f32; 1 << 20]).unwrap();
+    assert_eq!(ImageReader::open(&path).unwrap().read_all(|value| value).unwrap(), [1.0, 2.0]);
+}
+
+#[test]
+fn files_without_a_whole_image_are_refused_with_the_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let huge = [("BITPIX", "-64"), ("NAXIS", "2"), ("NAXIS1", "4000000000000"), ("NAXIS2", "4000000000000")];
+    assert!(refusal(&file_with(folder.path(), &huge, &[0; 64])).contains("truncated"));
+    assert!(refusal(&file_with(folder.path(), &[("BITPIX", "8"), ("NAXIS", "0")], &[])).contains("no image"));
+    assert!(refusal(folder.path()).contains("not a regular file"));
+    let path = folder.path().join("other");
+    for (content, cause) in
+        [("", "empty"), ("x,y\n1,2\n", "not a FITS file"), ("SIMPLE  =", "inside a header")]
+    {
+        fs::write(&path, content).unwrap();
+        assert!(refusal(&path).contains(cause), "{content:?}");
+    }
+}
+
+#[test]
+fn an_abandoned_draft_leaves_nothing_and_an_existing_file_is_kept() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("result");
+    drop(Draft::create(&path).unwrap());
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    write_new(&path, b"first").unwrap();
+    assert!(write_new(&path, b"second").unwrap_err().message.contains("already exists"));
+    assert_eq!(fs::read(&path).unwrap(), b"first");
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn a_damaged_header_is_refused_or_read_in_full(damage in prop::collection::vec((0..480usize, b' '..=b'9'), 1..4)) {
+        let folder = tempfile::tempdir().unwrap();
+        let cards = [("BITPIX", "16"), ("NAXIS", "2"), ("NAXIS1", "3"), ("NAXIS2", "2")];
+        let path = file_with(folder.path(), &cards, &[1; 12]);
+        let mut bytes = fs::read(&path).unwrap();
+        damage.iter().for_each(|&(at, byte)| bytes[at] = byte);
+        fs::write(&path, bytes).unwrap();
+        if let Ok(reader) = ImageReader::open(&path) {
+            let promised: usize = reader.shape().iter().product();
+            prop_assert_eq!(reader.read_all(|value| value).unwrap().len(), promised);
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! What the mirror may be asked to do.
+
+use std::collections::HashMap;
+
+use super::arrays::{load_rows, load_values};
+use crate::config::{MirrorConfig, Slave, Values};
+use crate::error::{About, Error, Result, ensure};
+
+/// Stands for a limit that is not set. Sums of a few such values are still finite.
+pub const UNLIMITED: f32 = 1e30;
+
+/// The limits on the summed command, with the two shapes that are known to meet them.
+///
+/// Together they allow a convex set of shapes: the straight way between two allowed shapes is allowed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limits {
+    pub flat: Vec<f32>,
+    /// Where the mirror is parked.
+    pub safe: Vec<f32>,
+    pub min: Vec<f32>,
+    pub max: Vec<f32>,
+    /// The largest change of one actuator from one command to the next.
+    pub slew: f32,
+    /// The largest change of one actuator in one frame of a ramp.
+    pub ramp: f32,
+    /// The largest difference within any of `pairs`.
+    pub neighbour: f64,
+    /// Empty without a neighbour limit.
+    pub pairs: Vec<[u32; 2]>,
+    /// The largest sum of magnitudes over all actuators.
+    pub stroke: Option<f64>,
+    pub dead: Vec<usize>,
+    pub slaves: Vec<Slave>,
+    pub positions: Option<Vec<[f32; 2]>>,
+}
+
+/// The nearest f32 that is not above `value`, so that rounding never widens a limit.
+fn at_most(value: f64) -> f32 {
+    let nearest = value as f32;
+    if f64::from(nearest) > value { nearest.next_down() } else { nearest }
+}
+
+impl Limits {
+    /// `positions` is used unless `mirror.positions` names a file.
+    pub fn load(mirror: &MirrorConfig, actuators: usize, positions: Option<Vec<[f32; 2]>>) -> Result<Self> {
+        let values = |key, values: &Option<Values>, default: f32| match values {
+            Some(values) => load_values(key, values, &[actuators]),
+            None => Ok(vec![default; actuators]),
+        };
+        let positions = match &mirror.positions {
+            Some(path) => {
+                let rows = load_rows::<2>("mirror.positions", path, usize::from(u16::MAX) + 1)?;
+                ensure!(
+                    rows.len() == actuators,
+                    "mirror.positions has {} rows, but there are {actuators} actuators",
+                    rows.len()
+                );
+                Some(rows.iter().map(|row| row.map(|value| value as f32)).collect())
+            }
+            None => positions.filter(|positions| positions.len() == actuators),
+        };
+        let pairs = match (mirror.neighbour, &positions) {
+            (None, _) => Vec::new(),
+            (Some(_), Some(positions)) => neighbours(positions, mirror.neighbour_radius)?,
+            (Some(_), None) => {
+                return Err(Error::new(
+                    "mirror.neighbour is set, but the rig does not say where the actuators are",
+                )
+                .help("set mirror.positions to a file of [actuators, 2]"));
+            }
+        };
+        let flat = values("mirror.flat", &mirror.flat, 0.0)?;
+        let slew = mirror.slew.map_or(UNLIMITED, at_most);
+        let limits = Self {
+            safe: if mirror.safe.is_some() {
+                values("mirror.safe", &mirror.safe, 0.0)?
+            } else {
+                flat.clone()
+            },
+            flat,
+            min: values("mirror.min", &mirror.min, -UNLIMITED)?,
+            max: values("mirror.max", &mirror.max, UNLIMITED)?,
+            slew,
+            ramp: mirror.ramp.map_or(slew, at_most).min(slew),
+            neighbour: mirror.neighbour.unwrap_or(f64::INFINITY),
+            pairs,
+            stroke: mirror.stroke,
+            dead: mirror.dead.clone(),
+            slaves: mirror.slaves.clone(),
+            positions,
+        };
+        limits.check()?;
+        Ok(limits)
+    }
+
+    fn check(&self) -> Result<()> {
+        let actuators = self.flat.len();
+        for (actuator, (min, max)) in self.min.iter().zip(&self.max).enumerate() {
+            ensure!(min <= max, "mirror.min ({min}) is above mirror.max ({max}) for actuator {actuator}");
+        }
+        let mut taken = vec![false; actuators];
+        let followers = self.slaves.iter().map(|slave| ("mirror.slaves", slave.actuator));
+        for (key, actuator) in self.dead.iter().map(|&dead| ("mirror.dead", dead)).chain(followers) {
+            ensure!(
+                actuator < actuators,
+                "{key} names actuator {actuator}, but they run from 0 to {}",
+                actuators - 1
+            );
+            ensure!(!taken[actuator], "{key} names actuator {actuator}, which is already dead or slaved");
+            taken[actuator] = true;
+        }
+        for Slave { actuator, masters } in &self.slaves {
+            ensure!(
+                !masters.is_empty() && masters.iter().all(|&master| taken.get(master) == Some(&false)),
+                "mirror.slaves gives actuator {actuator} the masters {masters:?}";
+                "list one or more of the {actuators} actuators, none of them dead or slaved"
+            );
+        }
+        self.admit(&self.flat).about("mirror.flat breaks the limits")?;
+        self.admit(&self.safe).about("mirror.safe breaks the limits")?;
+        // A step that single precision cannot take would leave a ramp standing for ever.
+        let bounds = self.min.iter().chain(&self.max).filter(|bound| bound.abs() < UNLIMITED);
+        let largest =
+            bounds.chain(&self.flat).chain(&self.safe).fold(0.0, |largest, value| value.abs().max(largest));
+        ensure!(
+            self.ramp >= 1e-6 * largest,
+            "mirror.slew and mirror.ramp must be at least a millionth of the largest command, {largest}"
+        );
+        Ok(())
+    }
+
+    /// Whether the loop moves each actuator by itself: it is neither dead nor slaved.
+    pub fn driven(&self) -> Vec<bool> {
+        let mut driven = vec![true; self.flat.len()];
+        self.followers().for_each(|actuator| driven[actuator] = false);
+        driven
+    }
+
+    /// The dead and the slaved actuators.
+    pub fn followers(&self) -> impl Iterator<Item = usize> {
+        self.dead.iter().copied().chain(self.slaves.iter().map(|slave| slave.actuator))
+    }
+
+    /// Puts dead actuators at `flat`, and moves each slave from `flat` by the mean of its masters' moves.
+    pub fn enslave(&self, command: &mut [f32], flat: &[f32]) {
+        self.dead.iter().for_each(|&dead| command[dead] = flat[dead]);
+        for Slave { actuator, masters } in &self.slaves {
+            let moved: f32 = masters.iter().map(|&master| command[master] - flat[master]).sum();
+            command[*actuator] = flat[*actuator] + moved / masters.len() as f32;
+        }
+    }
+
+    fn out_of_range(&self, shape: &[f32]) -> Option<usize> {
+        (0..shape.len()).find(|&i| !(self.min[i]..=self.max[i]).contains(&shape[i]))
+    }
+
+    fn too_steep(&self, shape: &[f32]) -> Option<[u32; 2]> {
+        self.pairs.iter().copied().find(|&pair| difference(shape, pair).abs() > self.neighbour)
+    }
+
+    /// Whether `shape` meets the neighbour and stroke limits. Allocates nothing.
+    pub fn allows_as_a_whole(&self, shape: &[f32]) -> bool {
+        self.too_steep(shape).is_none() && self.stroke.is_none_or(|limit| stroke(shape) <= limit)
+    }
+
+    /// Whether the mirror may stand in `shape`. Allocates nothing.
+    pub fn allows(&self, shape: &[f32]) -> bool {
+        self.out_of_range(shape).is_none() && self.allows_as_a_whole(shape)
+    }
+
+    /// [`allows`](Self::allows), with the reason.
+    pub fn admit(&self, shape: &[f32]) -> Result<()> {
+        if let Some(i) = self.out_of_range(shape) {
+            let (value, min, max) = (shape[i], self.min[i], self.max[i]);
+            return Err(Error::new(format!(
+                "actuator {i} is at {value:?}, outside mirror.min to mirror.max ({min:?} to {max:?})"
+            )));
+        }
+        if let Some(pair @ [a, b]) = self.too_steep(shape) {
+            let (apart, limit) = (difference(shape, pair).abs() as f32, self.neighbour);
+            return Err(Error::new(format!(
+                "actuators {a} and {b} differ by {apart}, over mirror.neighbour ({limit})"
+            )));
+        }
+        let (total, limit) = (stroke(shape), self.stroke.unwrap_or(f64::INFINITY));
+        ensure!(total <= limit, "the total stroke is {}, over mirror.stroke ({limit})", total as f32);
+        Ok(())
+    }
+
+    /// The largest fraction of the step `from` an allowed shape `to` another that keeps the neighbour
+    /// and stroke limits, but for rounding.
+    pub fn fraction_allowed(&self, from: &[f32], to: &[f32]) -> f64 {
+        let mut fraction = 1f64;
+        for &pair in &self.pairs {
+            let (start, end) = (difference(from, pair), difference(to, pair));
+            if end.abs() > self.neighbour {
+                fraction = fraction.min((self.neighbour.copysign(end) - start) / (end - start));
+            }
+        }
+        let Some(limit) = self.stroke else { return fraction };
+        // The stroke is convex and piecewise linear in the fraction, so Newton's steps from above
+        // never pass the answer, and end on it.
+        for _ in 0..16 {
+            let (total, slope) = from.iter().zip(to).fold((0.0, 0.0), |(total, slope), (&from, &to)| {
+                let step = f64::from(to) - f64::from(from);
+                let value = f64::from(from) + fraction * step;
+                (total + value.abs(), slope + step * value.signum())
+            });
+            if total <= limit * (1.0 + 1e-12) || slope <= 0.0 {
+                break;
+            }
+            fraction = (fraction - (total - limit) / slope).max(0.0);
+        }
+        fraction
+    }
+}
+
+fn difference(shape: &[f32], [a, b]: [u32; 2]) -> f64 {
+    f64::from(shape[a as usize]) - f64::from(shape[b as usize])
+}
+
+fn stroke(shape: &[f32]) -> f64 {
+    shape.iter().map(|value| f64::from(value.abs())).sum()
+}
+
+/// The pairs within `radius`, which defaults to 1.2 times the usual distance to the nearest actuator.
+fn neighbours(positions: &[[f32; 2]], radius: Option<f64>) -> Result<Vec<[u32; 2]>> {
+    const SAMPLES: usize = 101;
+    const MOST_EACH: usize = 32;
+    let distance = |a: usize, b: usize| {
+        let ([ax, ay], [bx, by]) = (positions[a].map(f64::from), positions[b].map(f64::from));
+        (ax - bx).hypot(ay - by)
+    };
+    let all = 0..positions.len();
+    let radius = radius.unwrap_or_else(|| {
+        let nearest =
+            |a| all.clone().filter(|&b| b != a).map(|b| distance(a, b)).fold(f64::MAX / 2.0, f64::min);
+        let mut pitches: Vec<_> = all.clone().step_by(all.len().div_ceil(SAMPLES)).map(nearest).collect();
+        pitches.sort_by(f64::total_cmp);
+        1.2 * pitches[pitches.len() / 2]
+    });
+    ensure!(radius > 0.0, "mirror.positions puts most actuators in the same place as another");
+    let mut cells: HashMap<[i64; 2], Vec<usize>> = HashMap::new();
+    let mut pairs = Vec::new();
+    for a in all.clone() {
+        let [x, y] = positions[a].map(|value| (f64::from(value) / radius).floor().clamp(-1e18, 1e18) as i64);
+        let around = (x - 1..=x + 1).flat_map(|x| (y - 1..=y + 1).map(move |y| [x, y]));
+        let near =
+            around.filter_map(|cell| cells.get(&cell)).flatten().filter(|&&b| distance(a, b) <= radius);
+        pairs.extend(near.map(|&b| [b as u32, a as u32]));
+        ensure!(
+            pairs.len() <= MOST_EACH * all.len(),
+            "mirror.neighbour_radius ({radius}) takes in far more than neighbours"
+        );
+        cells.entry([x, y]).or_default().push(a);
+    }
+    ensure!(
+        !pairs.is_empty() || all.len() == 1,
+        "no two actuators are within mirror.neighbour_radius ({radius}), so mirror.neighbour would limit nothing"
+    );
+    Ok(pairs)
+}

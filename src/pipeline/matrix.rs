@@ -1,0 +1,140 @@
+//! The control matrix, and how it is rounded for storage.
+
+use std::path::Path;
+
+use half::f16;
+use rand::{Rng, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+
+use super::arrays::{check_finite, same_shape, subject};
+use crate::config::Precision;
+use crate::error::{About, Error, Result, ensure};
+use crate::formats::{ImageReader, reserve, shape_text};
+
+const MAX_ACTUATORS: usize = 65_536;
+
+/// `[actuators, slopes]`, finite.
+#[derive(Debug)]
+pub struct Matrix {
+    values: Vec<f32>,
+    slopes: usize,
+    precision: Precision,
+    /// A stored row times its scale is the row. In f16 it is the power of two that puts the row's
+    /// largest value near the top of the format, so that no row underflows; in f32 it is 1.
+    scales: Vec<f32>,
+}
+
+impl Matrix {
+    pub fn new(mut values: Vec<f32>, slopes: usize, precision: Precision) -> Result<Self> {
+        let shape = [values.len() / slopes, slopes];
+        check_finite(&mut values, &shape)?;
+        let scale = |row: &[f32]| match precision {
+            Precision::F32 => 1.0,
+            Precision::F16 => {
+                let largest = row.iter().fold(super::TINY, |largest, value| value.abs().max(largest));
+                f32::from_bits(largest.to_bits() & 0x7f80_0000) / 16384.0
+            }
+        };
+        let scales = values.chunks_exact(slopes).map(scale).collect();
+        Ok(Self { values, slopes, precision, scales })
+    }
+
+    /// Reads `control.matrix`. `actuators` is the mirror's count, if that is known.
+    pub fn load(
+        path: &Path,
+        transpose: bool,
+        precision: Precision,
+        slopes: usize,
+        actuators: Option<usize>,
+    ) -> Result<Self> {
+        let subject = subject("control.matrix", path);
+        let reader = ImageReader::open(path).about(&subject)?;
+        let rows = actuators.unwrap_or(reader.shape().iter().product::<usize>() / slopes);
+        let fits =
+            |transpose| same_shape(reader.shape(), &if transpose { [slopes, rows] } else { [rows, slopes] });
+        if !fits(transpose) {
+            let rows =
+                if actuators.is_some() || fits(!transpose) { format!("{rows} ") } else { String::new() };
+            let shape = shape_text(reader.shape());
+            let error = Error::new(format!(
+                "{subject} is {shape}, but this rig needs {rows}actuators x {slopes} slopes"
+            ));
+            let help = format!("it looks transposed; set control.transpose = {}", !transpose);
+            return Err(if fits(!transpose) { error.help(help) } else { error });
+        }
+        ensure!(rows <= MAX_ACTUATORS, "{subject} has {rows} actuators, and the limit is {MAX_ACTUATORS}");
+        let mut values = reader.read_all(|value| value as f32).about(&subject)?;
+        if transpose {
+            let mut turned = reserve(values.len()).about(&subject)?;
+            (0..rows).for_each(|row| turned.extend(values[row..].iter().step_by(rows)));
+            values = turned;
+        }
+        Self::new(values, slopes, precision).about(subject)
+    }
+
+    /// Random values that correct nothing, small enough that slopes of a pixel saturate nothing.
+    pub fn seeded(actuators: usize, slopes: usize, precision: Precision, seed: u64) -> Result<Self> {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let size = 0.02 / (slopes as f32).sqrt();
+        let mut values = reserve(actuators * slopes).about("the seeded matrix")?;
+        values.extend((0..actuators * slopes).map(|_| size * (random.random::<f32>() - 0.5)));
+        Self::new(values, slopes, precision)
+    }
+
+    /// The same values, to be stored in another precision.
+    pub fn with_precision(&self, precision: Precision) -> Result<Self> {
+        let mut values = reserve(self.values.len()).about("the control matrix")?;
+        values.extend_from_slice(&self.values);
+        Self::new(values, self.slopes, precision)
+    }
+
+    pub fn actuators(&self) -> usize {
+        self.scales.len()
+    }
+
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    /// As given, before any rounding.
+    pub fn values(&self) -> &[f32] {
+        &self.values
+    }
+
+    pub fn row(&self, actuator: usize) -> &[f32] {
+        &self.values[actuator * self.slopes..][..self.slopes]
+    }
+
+    pub fn scale(&self, actuator: usize) -> f32 {
+        self.scales[actuator]
+    }
+
+    /// The size of one stored value.
+    pub fn value_bytes(&self) -> usize {
+        match self.precision {
+            Precision::F32 => 4,
+            Precision::F16 => 2,
+        }
+    }
+
+    /// The row that the engines really apply.
+    pub fn rounded_row(&self, actuator: usize) -> impl Iterator<Item = f32> {
+        let scale = self.scale(actuator);
+        self.row(actuator).iter().map(move |&value| match self.precision {
+            Precision::F32 => value,
+            Precision::F16 => f16::from_f32(value / scale).to_f32() * scale,
+        })
+    }
+
+    /// The norm of the rounding error over the norm of the row, for the worst row.
+    pub fn rounding_error(&self) -> f64 {
+        let error = |actuator| {
+            let pairs = self.row(actuator).iter().zip(self.rounded_row(actuator));
+            let (lost, all) = pairs.fold((0.0, f64::MIN_POSITIVE), |(lost, all), (&given, rounded)| {
+                (lost + f64::from(given - rounded).powi(2), all + f64::from(given).powi(2))
+            });
+            (lost / all).sqrt()
+        };
+        (0..self.actuators()).map(error).fold(0.0, f64::max)
+    }
+}

@@ -1,0 +1,29 @@
+//! What to compute: a [`Plan`], checked once when it is built and immutable afterwards.
+
+mod arrays;
+mod geometry;
+mod limits;
+mod matrix;
+mod plan;
+
+pub use arrays::load_values;
+pub use geometry::{Geometry, Sites};
+pub use limits::{Limits, UNLIMITED};
+pub use matrix::Matrix;
+pub use plan::{Plan, Supplied};
+
+/// Names the order and the rounding of every sum. Two runs with the same number, on any engines,
+/// give the same bits; whatever changes a bit of any result must raise it.
+pub const ARITHMETIC_VERSION: u32 = 1;
+
+/// Smaller magnitudes are stored as zero, so that a decaying state never turns subnormal.
+pub const TINY: f32 = 1e-30;
+
+/// `value`, or zero if it is smaller than [`TINY`].
+#[inline(always)]
+pub fn flush(value: f32) -> f32 {
+    if value.abs() < TINY { 0.0 } else { value }
+}
+
+#[cfg(test)]
+mod tests;
