@@ -1,6 +1,7 @@
 //! A real-time controller for adaptive optics.
 
 mod config;
+mod engine;
 mod error;
 mod formats;
 mod pipeline;

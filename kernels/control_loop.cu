@@ -1,0 +1,66 @@
+// The resident kernel. Block WORKERS is the herald; every other block senses some of the sites and
+// drives ROWS actuators. The sizes in capitals come from the host (src/engine/gpu/layout.rs).
+#include "signals.cuh"
+#include "links.cuh"
+#include "exchange.cuh"
+#include "sense.cuh"
+#include "reconstruct.cuh"
+#include "filter.cuh"
+#include "limit.cuh"
+#include "actuators.cuh"
+#include "report.cuh"
+
+struct Shared {
+  uint4 held[HELD_CHUNKS * ROWS * 32 + 1];
+  float4 signal[BATCH_CHUNKS * CHUNK / 4];
+  u32 stage[STAGE_IS_SHARED ? STAGE_WORDS : 4];
+  float sums[ROWS];
+  Settings settings;
+  Stamps stamps;
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES, "the host has not asked for enough shared memory");
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links links) {
+  if (blockIdx.x == WORKERS) return herald(links.host, links.device);
+
+  extern __shared__ uint4 memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  const Settings& settings = shared.settings;
+  Sensor sensor(STAGE_IS_SHARED ? shared.stage : links.stages + u64(blockIdx.x) * STAGE_WORDS);
+  Reconstructor reconstructor(shared.held, shared.signal);
+  Actuators actuators;
+  u32 tables_loaded = NONE, matrix_loaded = NONE, frames = 0;
+
+  for (Bell last = {0}, bell; !(bell = await_bell(links.device, last)).stop(); last = bell) {
+    if (bell.step() != last.step()) {  // Between two frames.
+      if (bell.replaces()) {
+        load_settings(links, shared.settings);
+        actuators.replace(links);
+      } else {
+        actuators.commit();
+      }
+      if (settings.tables != tables_loaded) {
+        sensor.forget_task();
+        actuators.load(links.tables(tables_loaded = settings.tables));
+      }
+      if (settings.matrix != matrix_loaded) reconstructor.hold(links.matrix(matrix_loaded = settings.matrix));
+      sensor.begin(links, settings);
+      reconstructor.begin();
+      if (bell.rows() == 0) reconstructor.warm(links.matrix(settings.matrix));
+    }
+
+    stamp(shared.stamps.rung);
+    u32 chunks = bell.rows() == HEIGHT ? CHUNKS : links.chunks_ready[bell.rows()];
+    sensor.advance(links, settings, bell);
+    if (!reconstructor.advance(links, links.matrix(settings.matrix), chunks, shared.stamps)) return;
+    if (bell.rows() < HEIGHT) continue;
+
+    float mean_flux = 1;
+    if (PYRAMID && !pyramid_mean_flux(links, shared.signal, mean_flux)) return;
+    reconstructor.finish(shared.sums);
+    stamp(shared.stamps.summed);
+    actuators.drive(links, settings, shared.sums, mean_flux);
+    if (!announce_command(links, bell, ++frames)) return;
+    report(links, settings, actuators, mean_flux, shared.stamps, bell, frames);
+  }
+}

@@ -1,0 +1,35 @@
+// What `strehl bench --transport` runs: every input word is read, and every output word is written.
+#include "signals.cuh"
+
+// Each end is in mapped host memory [0] and in device memory [1].
+struct Ferry {
+  HostSignals* host;
+  DeviceSignals* device;
+  const uint4* in[2];
+  uint4* out[2];
+};
+
+// Output word i is the sum of input words i, i + WORDS_OUT, and so on. The input wraps if it is shorter.
+__device__ inline void fold(const uint4* in, uint4* out) {
+  for (u32 i = blockIdx.x * THREADS + threadIdx.x; i < WORDS_OUT; i += WORKERS * THREADS) {
+    uint4 sum = {};
+#pragma unroll 4
+    for (u32 k = i % WORDS_IN; k < WORDS_IN; k += WORDS_OUT > WORDS_IN ? WORDS_IN : WORDS_OUT) {
+      uint4 v = __ldcv(in + k);
+      sum = {sum.x + v.x, sum.y + v.y, sum.z + v.z, sum.w + v.w};
+    }
+    out[i] = sum;
+  }
+}
+
+extern "C" __global__ void fold_once(Ferry ferry) { fold(ferry.in[0], ferry.out[0]); }
+
+// Bit 0 of the doorbell's slot takes the input from device memory, and bit 1 leaves the output there.
+extern "C" __global__ void fold_resident(Ferry ferry) {
+  if (blockIdx.x == WORKERS) return herald(ferry.host, ferry.device);
+  u32 rounds = 0;
+  for (Bell bell = {0}; !(bell = await_bell(ferry.device, bell)).stop();) {
+    fold(bell.slot() & 1 ? ferry.in[1] : ferry.in[0], bell.slot() & 2 ? ferry.out[1] : ferry.out[0]);
+    if (arrive_last(ferry.device->finished, ++rounds)) release_to_host(ferry.host->done, bell.step());
+  }
+}

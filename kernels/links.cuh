@@ -1,0 +1,56 @@
+// The kernel's argument, and the records that it shares with src/engine/gpu/.
+#pragma once
+
+constexpr u32 NONE = ~0u;
+constexpr u32 PER_PIECE = 16 / sizeof(Pixel);  // frames are read in pieces of 16 bytes
+constexpr u32 MAP_PIXELS = (PIXELS + 15) / 16 * 16;
+
+// What the host sets between two frames. `tables` and `matrix` count swaps; the low bit is the bank.
+struct Settings {
+  float threshold, gain, leak;
+  u32 tables, matrix;
+};
+
+// On the GPU's clock: the doorbell seen, the first slopes in hand, the sums made, the command out.
+struct Stamps {
+  u64 rung, sensed, summed, done;
+};
+
+struct alignas(16) Tables {
+  float dark[MAP_PIXELS], flat_field[MAP_PIXELS];
+  float zero[2 * SITES];  // reference + offset, by column
+  float weight[ACTUATORS], bias[ACTUATORS], min[ACTUATORS], max[ACTUATORS], slew[ACTUATORS];
+};
+
+struct Links {
+  // Mapped host memory.
+  HostSignals* host;
+  const char* frames;
+  const Settings* settings;
+  const float* state;  // integrator, base and last command: ACTUATORS each
+  float* command;
+  float* outcome;  // integrator, slopes and flux
+  Stamps* stamps;
+  // Device memory.
+  DeviceSignals* device;
+  u32* exchange;
+  u32* stages;
+  const u32* tasks;  // TASKS + 1 offsets, then the tasks
+  const u32* chunks_ready;
+  const u32* ranks;
+  const Tables* table_banks[2];
+  const uint4* matrix_banks[2];
+
+  __device__ const Tables& tables(u32 swaps) const { return *(swaps & 1 ? table_banks[1] : table_banks[0]); }
+  __device__ const uint4* matrix(u32 swaps) const { return swaps & 1 ? matrix_banks[1] : matrix_banks[0]; }
+};
+
+__device__ inline void load_settings(const Links& links, Settings& settings) {
+  if (threadIdx.x < sizeof(Settings) / 4)
+    reinterpret_cast<u32*>(&settings)[threadIdx.x] = __ldcv(reinterpret_cast<const u32*>(links.settings) + threadIdx.x);
+  __syncthreads();
+}
+
+__device__ inline void stamp(u64& time) {
+  if (blockIdx.x == 0 && threadIdx.x == 0) time = now_ns();
+}

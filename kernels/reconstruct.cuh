@@ -1,0 +1,137 @@
+// The matrix product. Column j of a row is added into lane j % 32, in rising order, and the lanes are
+// summed once, at the end: the result does not depend on when the columns became ready.
+//
+// The matrix is stored in chunks of CHUNK columns, as [chunk][row][lane] of 16 bytes. The last chunks,
+// which a command must wait for, never leave the chip: they sit in registers, and those before them
+// in shared memory. The rest stream from device memory, and idle time brings some into L2.
+#pragma once
+
+constexpr u32 FAR_CHUNKS = CHUNKS - HELD_CHUNKS - REGISTER_CHUNKS;
+constexpr u32 WARPS = ROWS / ROWS_PER_WARP;  // the others have no rows
+constexpr u64 CHUNK_WORDS = u64(WORKERS) * ROWS * 32;
+// Chunks loaded at once: device memory needs this many loads in flight to reach its bandwidth.
+constexpr u32 TILE = (IN_FLIGHT + ROWS_PER_WARP - 1) / ROWS_PER_WARP;
+
+__device__ inline float2 widen(u32 halves) {
+  float2 v;
+  asm("{ .reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+      : "=f"(v.x), "=f"(v.y)
+      : "r"(halves));
+  return v;
+}
+
+__device__ inline float add_products(float sum, float4 m, float4 s) {
+  return fmaf(m.w, s.w, fmaf(m.z, s.z, fmaf(m.y, s.y, fmaf(m.x, s.x, sum))));
+}
+
+class Reconstructor {
+ public:
+  __device__ Reconstructor(uint4* held, float4* signal) : held(held + own()), signal(signal) {}
+
+  // Fills the chip from a new matrix. Each thread reads back only what it wrote.
+  __device__ void hold(const uint4* matrix) {
+    if (!has_rows()) return;
+#pragma unroll 4
+    for (u32 i = 0; i != HELD_CHUNKS * ROWS_PER_WARP; i++) {
+      u32 chunk = i / ROWS_PER_WARP, row = i % ROWS_PER_WARP;
+      held[(chunk * ROWS + row) * 32] = __ldcs(far(matrix, FAR_CHUNKS + chunk, row));
+    }
+#pragma unroll
+    for (u32 i = 0; i != REGISTER_CHUNKS * ROWS_PER_WARP; i++)
+      registers[i] = __ldcs(far(matrix, CHUNKS - REGISTER_CHUNKS + i / ROWS_PER_WARP, i % ROWS_PER_WARP));
+  }
+
+  __device__ void warm(const uint4* matrix) const {
+    for (u32 i = threadIdx.x; i < u32(WARM_CHUNKS) * ROWS * 4 * X_WARM_SPLIT; i += THREADS) {
+      const uint4* line = matrix + i / (ROWS * 4 * X_WARM_SPLIT) * WARM_STRIDE * CHUNK_WORDS + blockIdx.x * ROWS * 32 + i % (ROWS * 4 * X_WARM_SPLIT) * (8 / X_WARM_SPLIT);
+#if X_WARM_LAST
+      asm volatile("prefetch.global.L2::evict_last [%0];" ::"l"(line));
+#else
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+#endif
+    }
+  }
+
+  __device__ void begin() {
+    applied = 0;
+#pragma unroll
+    for (u32 row = 0; row < ROWS_PER_WARP; row++) sums[row] = 0;
+  }
+
+  // Applies the chunks before `ready`. False on a stop.
+  __device__ bool advance(const Links& links, const uint4* matrix, u32 ready, Stamps& stamps) {
+    for (bool first = true; applied < ready; first = false) {
+      u32 to = min(applied + BATCH_CHUNKS, ready);
+      if (!first) __syncthreads();
+      if (!collect(links, applied, to, signal)) return false;
+      if (first) stamp(stamps.sensed);
+      if (has_rows()) apply_batch(matrix, to);
+      applied = to;
+    }
+    return true;
+  }
+
+  // Leaves each row's sum in `totals`, for the whole block to read.
+  __device__ void finish(float* totals) const {
+    if (has_rows()) {
+#pragma unroll
+      for (u32 row = 0; row < ROWS_PER_WARP; row++) {
+        float total = sum_lanes(sums[row]);
+        if (threadIdx.x % 32 == 0) totals[threadIdx.x / 32 * ROWS_PER_WARP + row] = total;
+      }
+    }
+    __syncthreads();
+  }
+
+ private:
+  uint4* held;
+  float4* signal;
+  uint4 registers[REGISTER_CHUNKS * ROWS_PER_WARP + 1];
+  float sums[ROWS_PER_WARP];
+  u32 applied;
+
+  __device__ static bool has_rows() { return threadIdx.x < WARPS * 32; }
+  __device__ static u32 own() { return threadIdx.x / 32 * ROWS_PER_WARP * 32 + threadIdx.x % 32; }
+  __device__ static const uint4* far(const uint4* matrix, u32 chunk, u32 row) {
+    return matrix + chunk * CHUNK_WORDS + (blockIdx.x * ROWS + row) * 32 + own();
+  }
+
+  template <typename Load>
+  __device__ void apply(u32 chunk, Load load) {
+    const float4* s = signal + (chunk - applied) * (CHUNK / 4) + threadIdx.x % 32;
+#pragma unroll
+    for (u32 row = 0; row < ROWS_PER_WARP; row++) {
+      uint4 m = load(row);
+      if (PER_LANE == 4) {
+        float4 values = {__uint_as_float(m.x), __uint_as_float(m.y), __uint_as_float(m.z), __uint_as_float(m.w)};
+        sums[row] = add_products(sums[row], values, s[0]);
+      } else {
+        float2 a = widen(m.x), b = widen(m.y), c = widen(m.z), d = widen(m.w);
+        sums[row] = add_products(add_products(sums[row], {a.x, a.y, b.x, b.y}, s[0]), {c.x, c.y, d.x, d.y}, s[32]);
+      }
+    }
+  }
+
+  __device__ void apply_batch(const uint4* matrix, u32 to) {
+    u32 chunk = applied, far_end = min(to, FAR_CHUNKS), held_end = min(to, FAR_CHUNKS + HELD_CHUNKS);
+    for (; chunk < far_end; chunk = min(chunk + TILE, far_end)) {
+      uint4 tile[TILE][ROWS_PER_WARP];
+#pragma unroll
+      for (u32 i = 0; i < TILE * ROWS_PER_WARP; i++) {
+        u32 k = i / ROWS_PER_WARP, row = i % ROWS_PER_WARP;
+        tile[k][row] = __ldcs(far(matrix, min(chunk + k, far_end - 1), row));
+      }
+#pragma unroll
+      for (u32 k = 0; k < TILE; k++)
+        if (chunk + k < far_end) apply(chunk + k, [&](u32 row) { return tile[k][row]; });
+    }
+#pragma unroll 4
+    for (; chunk < held_end; chunk++)
+      apply(chunk, [&](u32 row) { return held[((chunk - FAR_CHUNKS) * ROWS + row) * 32]; });
+#pragma unroll
+    for (u32 k = 0; k != REGISTER_CHUNKS; k++) {
+      u32 number = CHUNKS - REGISTER_CHUNKS + k;
+      if (applied <= number && number < to) apply(number, [&](u32 row) { return registers[k * ROWS_PER_WARP + row]; });
+    }
+  }
+};

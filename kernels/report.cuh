@@ -1,0 +1,34 @@
+// The end of a step: first the flag that the command waits for, then everything that can wait.
+#pragma once
+
+// Tells the host that the command is whole, and waits, as a block, until it is. False on a stop.
+__device__ inline bool announce_command(const Links& links, Bell bell, u32 frames) {
+  DeviceSignals& device = *links.device;
+  if (arrive_last(device.finished, frames)) {
+    release_to_host(links.host->done, bell.step());
+    device.done_ns.word = now_ns();
+    raise(device.gate, bell.step());
+  }
+  bool stop = false;
+  if (threadIdx.x == 0)
+    for (u32 spin = 1; !stop && acquire(device.gate) != bell.step(); spin++) stop = spin % 1024 == 0 && stopping(&device);
+  return !__syncthreads_or(stop);
+}
+
+// Sends the integrator, the slopes, the flux and the stamps, and empties the exchange for the next frame.
+__device__ inline void report(const Links& links, const Settings& settings, Actuators& actuators, float mean_flux,
+                              const Stamps& stamps, Bell bell, u32 frames) {
+  actuators.report(links.outcome);
+  for (u32 i = blockIdx.x * THREADS + threadIdx.x; i < 3 * SITES; i += WORKERS * THREADS) {
+    u32 rank = links.ranks[i % SITES], part = i / SITES;  // x, y, flux
+    u32* word = place(links, part < 2 ? 2 * rank + part : FLUX_START + rank);
+    float value = __uint_as_float(__ldcg(word));
+    if (PYRAMID && part < 2)
+      value = mean_flux > 0 ? value / mean_flux - __ldcg(links.tables(settings.tables).zero + 2 * rank + part) : 0.f;
+    links.outcome[ACTUATORS + i] = value;
+    *word = EMPTY;
+  }
+  if (blockIdx.x == 0 && threadIdx.x == 0)
+    *links.stamps = {stamps.rung, stamps.sensed, stamps.summed, __ldcg(&links.device->done_ns.word)};
+  if (arrive_last(links.device->reported, frames)) release_to_host(links.host->reported, bell.step());
+}

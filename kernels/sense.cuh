@@ -1,0 +1,145 @@
+// Pixels to slopes. The host divides the sites into tasks (src/engine/gpu/tasks.rs), and block b takes
+// tasks b, b + WORKERS, and so on. A task reads just the 16-byte pieces of the frame that it uses.
+#pragma once
+
+struct Task {
+  u32 rows_needed, first_rank, sites, pieces, columns;
+  // There follow: each piece's number in the frame, each Site, each window column's site, and the runs.
+  // A run says where, among the pixels of the pieces, a window's row or a pupil's pixel is.
+  struct Site {
+    u32 width, height, first_column, first_run;
+  };
+  __device__ const u32* piece() const { return &columns + 1; }
+  __device__ const Site* site() const { return reinterpret_cast<const Site*>(piece() + pieces); }
+  __device__ const u32* column_site() const { return reinterpret_cast<const u32*>(site() + sites); }
+  __device__ const u32* run() const { return column_site() + columns; }
+};
+
+struct Stage {
+  float4 pixel[MOST_PIECES * PER_PIECE / 4];
+  float2 column[MOST_COLUMNS];  // the sum of a window's column, and its moment in y
+  float2 zero[MOST_SITES];
+  u32 task[MOST_TASK_WORDS];
+};
+static_assert(sizeof(Stage) <= 4 * STAGE_WORDS, "the host has not made room for the stage");
+
+class Sensor {
+ public:
+  __device__ explicit Sensor(u32* memory) : stage(*reinterpret_cast<Stage*>(memory)) {}
+
+  __device__ void forget_task() { loaded = NONE; }
+
+  __device__ void begin(const Links& links, const Settings& settings) { load(links, settings, blockIdx.x); }
+
+  // Does each of this block's tasks whose rows have landed.
+  __device__ void advance(const Links& links, const Settings& settings, Bell bell) {
+    while (next < TASKS && task().rows_needed <= bell.rows()) {
+      calibrate(links.frames + u64(bell.slot()) * SLOT_BYTES, links.tables(settings.tables), settings.threshold);
+      PYRAMID ? compare_pupils(links) : find_centroids(links);
+      load(links, settings, next + WORKERS);
+    }
+  }
+
+ private:
+  Stage& stage;
+  u32 next = 0, loaded = NONE;
+
+  __device__ const Task& task() const { return *reinterpret_cast<const Task*>(stage.task); }
+  __device__ const float* pixels() const { return reinterpret_cast<const float*>(stage.pixel); }
+
+  // Fetches a task's description before its pixels are due. A block with one task keeps it.
+  __device__ void load(const Links& links, const Settings& settings, u32 number) {
+    next = number;
+    if (number >= TASKS || number == loaded) return;
+    loaded = number;
+    __syncthreads();
+    u32 start = links.tasks[number], words = links.tasks[number + 1] - start;
+    for (u32 i = threadIdx.x; i < words; i += THREADS) stage.task[i] = links.tasks[start + i];
+    __syncthreads();
+    const float2* zero = reinterpret_cast<const float2*>(links.tables(settings.tables).zero) + task().first_rank;
+    for (u32 i = threadIdx.x; i < task().sites; i += THREADS) stage.zero[i] = __ldcg(zero + i);
+  }
+
+  __device__ void calibrate(const char* frame, const Tables& tables, float threshold) {
+    for (u32 i = threadIdx.x; i < task().pieces; i += THREADS) {
+      u32 piece = task().piece()[i];
+      union {
+        uint4 bytes;
+        Pixel raw[PER_PIECE];
+      } in = {__ldcv(reinterpret_cast<const uint4*>(frame) + piece)};
+      float4 dark[PER_PIECE / 4], flat[PER_PIECE / 4];
+#pragma unroll
+      for (u32 k = 0; k < PER_PIECE / 4; k++) {
+        dark[k] = __ldcg(reinterpret_cast<const float4*>(tables.dark + piece * PER_PIECE) + k);
+        flat[k] = __ldcg(reinterpret_cast<const float4*>(tables.flat_field + piece * PER_PIECE) + k);
+      }
+      auto pixel = [&](u32 k, float dark, float flat) { return fmaxf((float(in.raw[k]) - dark) * flat - threshold, 0.f); };
+#pragma unroll
+      for (u32 k = 0; k < PER_PIECE / 4; k++)
+        stage.pixel[i * (PER_PIECE / 4) + k] = {pixel(4 * k, dark[k].x, flat[k].x), pixel(4 * k + 1, dark[k].y, flat[k].y),
+                                                pixel(4 * k + 2, dark[k].z, flat[k].z), pixel(4 * k + 3, dark[k].w, flat[k].w)};
+    }
+    __syncthreads();
+  }
+
+  __device__ void publish_site(const Links& links, u32 site, bool lit, float x, float y, float flux) {
+    u32 rank = task().first_rank + site;
+    publish(links, 2 * rank, lit ? x : 0.f);
+    publish(links, 2 * rank + 1, lit ? y : 0.f);
+    publish(links, FLUX_START + rank, lit ? flux : 0.f);
+  }
+
+  // Down each column of a window, then across the columns. Where every window has the same size, the
+  // host makes it a constant, and these loops unroll.
+  __device__ void find_centroids(const Links& links) {
+    for (u32 i = threadIdx.x; i < task().columns; i += THREADS) {
+      Task::Site site = task().site()[task().column_site()[i]];
+      u32 height = WINDOW_HEIGHT ? WINDOW_HEIGHT : site.height;
+      float sum = 0, moment = 0, dy = -0.5f * float(height - 1);
+#pragma unroll 8
+      for (u32 y = 0; y < height; y++, dy += 1) {
+        float p = pixels()[task().run()[site.first_run + y] + i - site.first_column];
+        sum += p, moment = fmaf(p, dy, moment);
+      }
+      stage.column[i] = {sum, moment};
+    }
+    __syncthreads();
+    for (u32 i = threadIdx.x; i < task().sites; i += THREADS) {
+      Task::Site site = task().site()[i];
+      u32 width = WINDOW_WIDTH ? WINDOW_WIDTH : site.width;
+      float flux = 0, x = 0, y = 0, dx = -0.5f * float(width - 1);
+#pragma unroll 8
+      for (u32 k = 0; k < width; k++, dx += 1) {
+        float2 column = stage.column[site.first_column + k];
+        flux += column.x, x = fmaf(column.x, dx, x), y += column.y;
+      }
+      x /= flux, y /= flux;
+      publish_site(links, i, isfinite(flux) && isfinite(x) && isfinite(y), x - stage.zero[i].x, y - stage.zero[i].y, flux);
+    }
+  }
+
+  // The mean flux is not known until the last row, so the differences go out undivided.
+  __device__ void compare_pupils(const Links& links) {
+    for (u32 i = threadIdx.x; i < task().sites; i += THREADS) {
+      const u32* run = task().run() + 4 * i;
+      float a = pixels()[run[0]], b = pixels()[run[1]], c = pixels()[run[2]], d = pixels()[run[3]];
+      float flux = (a + b) + (c + d);
+      publish_site(links, i, isfinite(flux), (b - a) + (d - c), (c - a) + (d - b), flux);
+    }
+  }
+};
+
+// The pyramid's m, or zero if there is no light. False on a stop.
+__device__ inline bool pyramid_mean_flux(const Links& links, float4* signal, float& mean) {
+  float sum = 0;
+  for (u32 from = 0; from < FLUX_CHUNKS; from += BATCH_CHUNKS) {
+    u32 to = min(from + BATCH_CHUNKS, FLUX_CHUNKS);
+    __syncthreads();
+    if (!collect(links, CHUNKS + from, CHUNKS + to, signal)) return false;
+    for (u32 i = threadIdx.x % 32; i < (to - from) * (CHUNK / 4); i += 32)
+      sum += signal[i].x, sum += signal[i].y, sum += signal[i].z, sum += signal[i].w;
+  }
+  mean = sum_lanes(sum) / float(SITES);
+  if (!isfinite(mean)) mean = 0;
+  return true;
+}

@@ -1,0 +1,331 @@
+//! One suite for every engine. Each step is held to the f64 reference, and to the bits of the portable
+//! CPU engine fed with whole frames.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::Rng;
+use strehl_hw::{Camera, FrameRing, PixelType, Progress, SteppedCamera};
+
+use super::reference::{self, first_mismatch};
+use super::{Built, Engine, Failure, State, Wait, cpu, gpu};
+use crate::config::Precision;
+use crate::pipeline::{Geometry, Plan, Sites};
+use crate::testing::{RandomRig, Slide, projector, random, show, sole_use_of_gpu};
+
+type Make = dyn Fn(&Plan, &FrameRing) -> Built;
+
+fn patience() -> Wait {
+    Wait::at_most(Duration::from_secs(60))
+}
+
+/// Command, integrator, slopes and flux.
+fn finish(engine: &mut dyn Engine) -> [Vec<f32>; 4] {
+    let command = engine.command(&mut patience()).unwrap().to_vec();
+    let outcome = engine.outcome(&mut patience()).unwrap();
+    [command, outcome.integrator.to_vec(), outcome.slopes.to_vec(), outcome.flux.to_vec()]
+}
+
+struct Trial {
+    rig: RandomRig,
+    plan: Plan,
+    state: State,
+    /// The engine on trial, then its portable twin.
+    engines: [Built; 2],
+    camera: SteppedCamera<Slide>,
+    random: rand_xoshiro::Xoshiro256PlusPlus,
+}
+
+impl Trial {
+    fn new(make: &Make, rig: RandomRig, blocks: usize) -> Self {
+        Self::of(make, rig, rig.plan(), blocks)
+    }
+
+    fn of(make: &Make, rig: RandomRig, plan: Plan, blocks: usize) -> Self {
+        let camera = projector(&rig, blocks);
+        let twin = cpu::build(&plan, camera.ring(), cpu::Simd::available()[0], &[]).unwrap();
+        let (engines, state) = ([make(&plan, camera.ring()), twin], State::at(&plan.limits.flat, true));
+        let mut trial = Self { rig, plan, state, engines, camera, random: random(rig.seed) };
+        trial.replace();
+        trial
+    }
+
+    fn replace(&mut self) {
+        self.engines.iter_mut().for_each(|(engine, _)| engine.replace(&self.state));
+    }
+
+    fn adopt(&mut self, plan: Plan) {
+        for (engine, stager) in &mut self.engines {
+            engine.adopt(&mut stager.stage(&plan).unwrap());
+            stager.adopted();
+        }
+        self.plan = plan;
+    }
+
+    /// Rings each block as it lands, and leaves the engine time to work on some of them.
+    fn feed(&mut self, pixels: &[u8]) -> usize {
+        let frame = show(&mut self.camera, pixels);
+        while let Progress::Rows(rows) = self.camera.progress(frame) {
+            self.engines[0].0.ring(frame.slot, rows);
+            _ = Wait::at_most(Duration::from_micros(self.random.random_range(0..30))).until(|| false);
+        }
+        self.engines[0].0.ring(frame.slot, self.rig.height);
+        frame.slot
+    }
+
+    /// Checks and commits a step, and returns its slopes.
+    fn step_on(&mut self, pixels: &[u8]) -> Vec<f32> {
+        let slot = self.feed(pixels);
+        self.engines[1].0.ring(slot, self.rig.height);
+        let [ours, twins] = [0, 1].map(|which| finish(&mut *self.engines[which].0));
+        let expected = reference::step(&self.plan, pixels, &self.state);
+        let checks = [
+            ("slope", &expected.slopes, 2),
+            ("command", &expected.command, 0),
+            ("state", &expected.integrator, 1),
+        ];
+        for (name, expected, part) in checks {
+            let mismatch = first_mismatch(expected, &ours[part]);
+            assert!(mismatch.is_none(), "{name} {mismatch:?} in {:?}", self.rig);
+        }
+        let bits = |results: &[Vec<f32>; 4]| {
+            results.iter().flatten().map(|value| value.to_bits()).collect::<Vec<_>>()
+        };
+        let differing = bits(&ours).iter().zip(bits(&twins)).position(|(&ours, twins)| ours != twins);
+        assert_eq!(differing, None, "the bits are not the portable engine's, in {:?}", self.rig);
+        self.engines.iter_mut().for_each(|(engine, _)| engine.commit());
+        let [command, integrator, slopes, _] = ours;
+        (self.state.sent, self.state.integrator) = (command, integrator);
+        slopes
+    }
+
+    fn steps(&mut self, count: usize) {
+        for _ in 0..count {
+            let pixels = self.rig.frame(&mut self.random);
+            self.step_on(&pixels);
+        }
+    }
+}
+
+fn random_rigs_match_the_reference(make: &Make) {
+    (0..32).for_each(|seed| Trial::new(make, RandomRig::new(seed), 1).steps(4));
+}
+
+fn the_result_does_not_depend_on_when_rows_arrive(make: &Make) {
+    (32..48).for_each(|seed| {
+        Trial::new(make, RandomRig::new(seed), [2, 3, 7, 16, 4096][seed as usize % 5]).steps(6)
+    });
+}
+
+fn the_smallest_and_the_most_lopsided_rigs_work(make: &Make) {
+    let rig = RandomRig::new(0);
+    for rig in [
+        RandomRig { width: 1, height: 1, sites: 1, actuators: 1, ..rig },
+        RandomRig { width: 301, height: 203, sites: 3, largest_window: 300, ..rig },
+        RandomRig { sites: 1, actuators: 65_536, ..rig },
+        RandomRig { width: 509, height: 511, sites: 65_536, largest_window: 3, actuators: 3, ..rig },
+        RandomRig { width: 509, height: 511, sites: 9_001, actuators: 5, pyramid: true, ..rig },
+    ] {
+        Trial::new(make, rig, 3).steps(2);
+    }
+}
+
+fn a_matrix_too_large_for_any_cache_works(make: &Make) {
+    for precision in [Precision::F32, Precision::F16] {
+        let rig = RandomRig {
+            width: 250,
+            height: 199,
+            sites: 3_001,
+            largest_window: 5,
+            actuators: 4_099,
+            precision,
+            ..RandomRig::new(0)
+        };
+        Trial::new(make, rig, 5).steps(2);
+    }
+}
+
+fn a_centroid_is_counted_from_the_windows_centre(make: &Make) {
+    let rig = RandomRig { width: 7, height: 5, pixel: PixelType::U8, sites: 2, ..RandomRig::new(0) };
+    let windows = Sites::Windows(vec![[1, 1, 4, 3], [3, 0, 4, 3]]);
+    let geometry = Arc::new(Geometry::new(rig.format(), rig.readout, windows).unwrap());
+    let plan = Plan { geometry, reference: [0.25; 4].into(), offset: [0.0; 4].into(), ..rig.plan() };
+    let mut pixels = [0; 35];
+    pixels[3 * 7 + 1] = 200;
+    // The second window has no light, so its slopes are zero whatever the reference.
+    assert_eq!(Trial::of(make, rig, plan, 1).step_on(&pixels), [-1.5 - 0.25, 0.0, 1.0 - 0.25, 0.0]);
+}
+
+fn a_frame_without_usable_light_gives_zero_slopes(make: &Make) {
+    for rig in [RandomRig::new(3), RandomRig::new(7)] {
+        let mut trial = Trial::new(make, rig, 2);
+        for value in [0.0, -1.0, f32::NAN, f32::INFINITY] {
+            let slopes = trial.step_on(bytemuck::cast_slice(&vec![value; rig.format().pixels()]));
+            assert!(slopes.iter().all(|&slope| slope == 0.0), "{value} in {rig:?}");
+        }
+    }
+}
+
+fn a_saturated_actuator_recovers_in_one_frame(make: &Make) {
+    let rig = RandomRig::new(0);
+    let mut trial = Trial::of(make, rig, Plan { gain: 1e3, leak: 1.0, ..rig.plan() }, 1);
+    let (pixels, limits) = (rig.frame(&mut random(1)), trial.plan.limits.clone());
+    let saturated = |sent: &[f32]| {
+        (0..sent.len()).filter(|&i| sent[i] == limits.min[i] || sent[i] == limits.max[i]).count()
+    };
+    (0..50).for_each(|_| _ = trial.step_on(&pixels));
+    assert_eq!(saturated(&trial.state.sent), rig.actuators);
+    trial.adopt(Plan { gain: -1.0, ..trial.plan.clone() });
+    trial.step_on(&pixels);
+    assert_eq!(saturated(&trial.state.sent), 0);
+}
+
+fn a_discarded_frame_leaves_no_trace(make: &Make) {
+    for seed in [0, 5] {
+        let mut trial = Trial::new(make, RandomRig::new(seed), 4);
+        for _ in 0..5 {
+            // Only the engine on trial sees this frame.
+            trial.feed(&trial.rig.frame(&mut random(99)));
+            finish(&mut *trial.engines[0].0);
+            trial.engines[0].0.discard();
+            trial.steps(2);
+        }
+    }
+}
+
+fn a_replaced_state_is_carried_on_and_an_open_loop_is_frozen(make: &Make) {
+    let mut trial = Trial::new(make, RandomRig::new(1), 1);
+    trial.steps(3);
+    // A poke far into the limit.
+    trial.state.base[0] += 5.0;
+    trial.state.closed = false;
+    let integrator = trial.state.integrator.clone();
+    trial.replace();
+    trial.steps(8);
+    assert_eq!((&trial.state.integrator, trial.state.sent[0]), (&integrator, trial.plan.limits.max[0]));
+}
+
+fn a_new_plan_is_used_whole_from_the_next_frame(make: &Make) {
+    for rig in [RandomRig::new(2), RandomRig::new(12)] {
+        let mut trial = Trial::new(make, rig, 2);
+        for seed in 1..7 {
+            let other = RandomRig { seed: rig.seed + 100 * seed, ..rig }.plan();
+            // A plan that is staged and never adopted changes nothing.
+            drop(trial.engines[0].1.stage(&Plan { matrix: rig.matrix(0), ..trial.plan.clone() }));
+            trial.steps(1);
+            trial.adopt(match seed % 3 {
+                0 => Plan { gain: 0.1 * seed as f32, threshold: seed as f32, ..trial.plan.clone() },
+                1 => Plan { dark: other.dark, reference: other.reference, ..trial.plan.clone() },
+                _ => Plan { matrix: other.matrix, ..trial.plan.clone() },
+            });
+            trial.steps(2);
+        }
+    }
+}
+
+fn a_hung_engine_times_out_and_is_revived_with_its_state(make: &Make) {
+    let mut trial = Trial::new(make, RandomRig::new(0), 2);
+    trial.steps(2);
+    trial.engines[0].0.hang();
+    trial.feed(&trial.rig.frame(&mut random(99)));
+    let engine = &mut trial.engines[0].0;
+    assert_eq!(engine.command(&mut Wait::at_most(Duration::from_millis(20))).err(), Some(Failure::Silent));
+    engine.revive(&mut patience()).unwrap();
+    trial.steps(2);
+}
+
+fn a_hundred_thousand_frames_through_reused_buffers_are_all_right(make: &Make) {
+    let rig =
+        RandomRig { width: 23, height: 11, sites: 9, largest_window: 6, actuators: 21, ..RandomRig::new(0) };
+    Trial::new(make, rig, 1).steps(100_000);
+}
+
+macro_rules! suite {
+    ($($(#[$attribute:meta])? $engine:ident => $run:expr;)*) => {$(
+        mod $engine {
+            use super::*;
+            suite!(@each [$(#[$attribute])?] $run;
+                random_rigs_match_the_reference
+                the_result_does_not_depend_on_when_rows_arrive
+                the_smallest_and_the_most_lopsided_rigs_work
+                a_matrix_too_large_for_any_cache_works
+                a_centroid_is_counted_from_the_windows_centre
+                a_frame_without_usable_light_gives_zero_slopes
+                a_saturated_actuator_recovers_in_one_frame
+                a_discarded_frame_leaves_no_trace
+                a_replaced_state_is_carried_on_and_an_open_loop_is_frozen
+                a_new_plan_is_used_whole_from_the_next_frame
+                a_hung_engine_times_out_and_is_revived_with_its_state
+                a_hundred_thousand_frames_through_reused_buffers_are_all_right
+            );
+        }
+    )*};
+    (@each $attributes:tt $run:expr; $($fact:ident)*) => { $(suite!(@one $attributes $run; $fact);)* };
+    (@one [$($attribute:tt)*] $run:expr; $fact:ident) => {
+        #[test]
+        $($attribute)*
+        fn $fact() {
+            $run(super::$fact)
+        }
+    };
+}
+
+fn on_every_instruction_set(fact: fn(&Make)) {
+    for simd in cpu::Simd::available() {
+        fact(&move |plan, ring| cpu::build(plan, ring, simd, &[]).unwrap());
+    }
+}
+
+fn with_workers(fact: fn(&Make)) {
+    fact(&|plan, ring| {
+        // Workers without cores take turns, which would make the longest test very long.
+        let workers = if plan.actuators() == 21 { 1 } else { 3 };
+        cpu::build(plan, ring, cpu::Simd::best(), &vec![None; workers]).unwrap()
+    });
+}
+
+fn on_gpu(multiprocessors: usize) -> impl Fn(fn(&Make)) {
+    move |fact| {
+        let _gpu = sole_use_of_gpu();
+        fact(&move |plan, ring| {
+            gpu::build(plan, ring, gpu::Options { multiprocessors, ..gpu::Options::on(0) }).unwrap()
+        });
+    }
+}
+
+suite! {
+    on_cpu => on_every_instruction_set;
+    on_cpu_workers => with_workers;
+    #[ignore = "needs a GPU"] on_a_gpu => on_gpu(usize::MAX);
+    #[ignore = "needs a GPU"] on_a_quarter_of_a_gpu => on_gpu(31);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn on_a_gpu_the_kernel_exits_without_a_heartbeat_and_is_relaunched_with_its_state() {
+    let _gpu = sole_use_of_gpu();
+    let heartbeat = Duration::from_millis(20);
+    let make = move |plan: &Plan, ring: &FrameRing| {
+        gpu::build(plan, ring, gpu::Options { heartbeat, ..gpu::Options::on(0) }).unwrap()
+    };
+    let mut trial = Trial::new(&make, RandomRig::new(0), 2);
+    for _ in 0..3 {
+        trial.steps(3);
+        // This returns only when no kernel is running.
+        gpu::wait_until_idle(0);
+    }
+    trial.steps(3);
+}
+
+#[test]
+fn the_reference_is_strict_enough_to_see_one_wrong_column() {
+    let (rig, plan) = (RandomRig::new(0), RandomRig::new(0).plan());
+    let (pixels, state) = (rig.frame(&mut random(1)), State::at(&plan.limits.flat, true));
+    let right = reference::step(&plan, &pixels, &state);
+    let lit = right.slopes.iter().position(|slope| slope.value != 0.0).unwrap();
+    let mut offset = plan.offset.to_vec();
+    offset[lit] += 0.1;
+    let wrong = reference::step(&Plan { offset: offset.into(), ..plan }, &pixels, &state);
+    let wrong: Vec<f32> = wrong.command.iter().map(|command| command.value as f32).collect();
+    assert!(first_mismatch(&right.command, &wrong).is_some());
+}

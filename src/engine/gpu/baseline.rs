@@ -1,0 +1,101 @@
+//! The conventional way to use a GPU, done well, to compare with: a copy from pinned memory, a slopes
+//! kernel, cuBLAS and a copy back, with one wait. It applies no limits.
+
+use strehl_hw::FrameRing;
+
+use super::card::Card;
+use super::compile::compile;
+use super::cublas::{Blas, Graph};
+use super::cuda::{Buffer, Gpu, Grid, Kernel, Mapped, Registered, Stream};
+use super::layout::pixel_type;
+use crate::config::SensorKind;
+use crate::error::Result;
+use crate::pipeline::Plan;
+
+pub struct Baseline {
+    /// One for each slot, or none.
+    graphs: Vec<Graph>,
+    blas: Blas,
+    stream: Stream,
+    kernel: Kernel,
+    grid: Grid,
+    frames: Registered,
+    /// `Sensing` of kernels/baseline.cu: frame, dark, flat field, zero, sites, slopes.
+    sensing: [Buffer; 6],
+    matrix: Buffer,
+    integrator: Buffer,
+    command: Mapped<f32>,
+    gain: f32,
+    leak: f32,
+}
+
+pub(super) fn code(plan: &Plan, capability: usize) -> Result<Vec<u8>> {
+    let constants = [
+        ("Pixel", pixel_type(plan.geometry.format.pixel).into()),
+        ("WIDTH", plan.geometry.format.width.to_string()),
+        ("SITES", plan.geometry.site_count().to_string()),
+        ("THRESHOLD", format!("{:e}f", plan.threshold)),
+    ];
+    compile("baseline.cu", &constants, capability)
+}
+
+impl Baseline {
+    /// Starts with the integrator at zero.
+    pub fn new(plan: &Plan, ring: &FrameRing, ordinal: usize, as_graph: bool) -> Result<Self> {
+        let gpu = Gpu::open(ordinal)?;
+        let stream = gpu.stream()?;
+        let blas = Blas::new(&stream)?;
+        let (name, blocks, threads) = match plan.geometry.kind() {
+            SensorKind::ShackHartmann => ("centroids", plan.geometry.site_count().div_ceil(8), 256),
+            SensorKind::Pyramid => ("pupils", 1, 1024),
+        };
+        let [kernel] = gpu.load(code(plan, Card::of(&gpu)?.capability)?, [name])?;
+        let zero: Vec<f32> = plan.reference.iter().zip(&*plan.offset).map(|(a, b)| a + b).collect();
+        let mut baseline = Self {
+            graphs: Vec::new(),
+            frames: gpu.register(ring)?,
+            sensing: [
+                gpu.allocate(ring.format().bytes())?,
+                stream.filled(&plan.dark)?,
+                stream.filled(&plan.flat_field)?,
+                stream.filled(&zero)?,
+                stream.filled(plan.geometry.table())?,
+                gpu.allocate(4 * plan.slopes())?,
+            ],
+            matrix: stream.filled(plan.matrix.values())?,
+            integrator: stream.filled(&vec![0f32; plan.actuators()])?,
+            command: gpu.map(plan.actuators())?,
+            grid: Grid { blocks, threads, shared_bytes: 0, cooperative: false },
+            gain: plan.gain,
+            leak: plan.leak,
+            blas,
+            stream,
+            kernel,
+        };
+        if as_graph {
+            let stream = baseline.stream.clone();
+            baseline.graphs = (0..ring.slots())
+                .map(|slot| Graph::capture(&stream, || baseline.enqueue(slot)))
+                .collect::<Result<_>>()?;
+        }
+        Ok(baseline)
+    }
+
+    fn enqueue(&mut self, slot: usize) -> Result<()> {
+        let [frame, .., slopes] = &self.sensing;
+        self.stream.start_frame_upload(frame, &self.frames, slot)?;
+        self.stream.launch(&self.kernel, self.grid, &self.sensing.each_ref().map(|buffer| buffer.address))?;
+        self.blas.gemv(-self.gain, &self.matrix, slopes, self.leak, &self.integrator)?;
+        self.stream.start_download(&self.integrator, &mut self.command)
+    }
+
+    /// The command for the frame in `slot`.
+    pub fn step(&mut self, slot: usize) -> Result<&[f32]> {
+        match self.graphs.get(slot) {
+            Some(graph) => graph.launch()?,
+            None => self.enqueue(slot)?,
+        }
+        self.stream.synchronize()?;
+        Ok(self.command.get())
+    }
+}

@@ -1,0 +1,156 @@
+//! The host's half of kernels/signals.cuh, and the life of a resident kernel.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use super::cuda::{Buffer, Flags, Gpu, Grid, Kernel, Stream};
+use super::layout::knob;
+use crate::engine::Wait;
+use crate::error::{Result, ensure};
+
+/// Words in a `Line`.
+const LINE: usize = 16;
+const DEVICE_LINES: usize = 5;
+/// How long a kernel is given to exit. After that, it is left to the end of the process.
+const EXIT_PATIENCE: Duration = Duration::from_millis(400);
+
+/// A second resident kernel would wait for ever for the first one's multiprocessors.
+static OCCUPIED: AtomicBool = AtomicBool::new(false);
+
+/// Where the host has got to. Steps count from 1.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bell {
+    pub step: u64,
+    pub rows: usize,
+    pub slot: usize,
+    pub replaces: bool,
+    pub mutes: bool,
+}
+
+/// The words that the kernel answers in.
+#[derive(Clone, Copy)]
+pub enum Answer {
+    Done = 1,
+    Reported,
+    Exited,
+}
+
+/// This process's right to a resident kernel. Take it before loading or freeing anything on the GPU,
+/// which would block while another is resident.
+pub struct Tenancy(());
+
+impl Tenancy {
+    pub fn take() -> Result<Self> {
+        ensure!(!OCCUPIED.swap(true, Acquire), "this process already has a resident kernel");
+        Ok(Self(()))
+    }
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        OCCUPIED.store(false, Release);
+    }
+}
+
+pub struct Resident {
+    kernel: Kernel,
+    grid: Grid,
+    pub stream: Stream,
+    host: Flags,
+    device: Buffer,
+    bells: usize,
+    _tenancy: Tenancy,
+}
+
+impl Resident {
+    /// What kernels/signals.cuh is compiled with.
+    pub fn constants(heartbeat: Duration) -> [(&'static str, String); 2] {
+        [("BELLS", knob("BELLS", 1).to_string()), ("HEARTBEAT_NS", format!("{}ull", heartbeat.as_nanos()))]
+    }
+
+    pub fn new(gpu: &Gpu, tenancy: Tenancy, kernel: Kernel, grid: Grid) -> Result<Self> {
+        let bells = knob("BELLS", 1);
+        let (host, device) = (Flags::new(gpu, (bells + 4) * LINE)?, gpu.allocate(8 * DEVICE_LINES * LINE)?);
+        Ok(Self { kernel, grid, stream: gpu.stream()?, host, device, bells, _tenancy: tenancy })
+    }
+
+    /// The addresses of `HostSignals` and `DeviceSignals`.
+    pub fn addresses(&self) -> (u64, u64) {
+        (self.host.address(), self.device.address)
+    }
+
+    fn line(&self, number: usize) -> &AtomicU64 {
+        &self.host.words()[number * LINE]
+    }
+
+    /// Starts the kernel. No earlier one may be running.
+    pub fn launch(&self, argument: &[u64]) -> Result<()> {
+        self.host.words().iter().for_each(|word| word.store(0, Relaxed));
+        self.stream.upload(&self.device, 0, &[0u64; DEVICE_LINES * LINE])?;
+        self.stream.launch(&self.kernel, self.grid, argument)
+    }
+
+    fn store(&self, word: u64) {
+        // Pairs with the herald's acquiring load, for the pixels and the state written before.
+        (0..self.bells).for_each(|bell| self.line(bell).store(word, Release));
+    }
+
+    pub fn ring(&self, Bell { step, rows, slot, replaces, mutes }: Bell) {
+        self.store(
+            step << 26
+                | (rows as u64) << 10
+                | (slot as u64) << 2
+                | u64::from(mutes) << 1
+                | u64::from(replaces),
+        );
+    }
+
+    pub fn beat(&self) {
+        self.line(self.bells).fetch_add(1, Relaxed);
+    }
+
+    pub fn read(&self, answer: Answer) -> u64 {
+        // Pairs with `release_to_host`.
+        self.line(self.bells + answer as usize).load(Acquire)
+    }
+
+    /// Tells the kernel to exit, and waits for a while. False if it is still running.
+    pub fn stop(&self) -> bool {
+        self.store(u64::MAX);
+        Wait::at_most(EXIT_PATIENCE).until(|| !self.stream.is_busy()).is_ok()
+    }
+}
+
+/// A [`Resident`] with the memory that its kernel uses. Dropping it, on a panic too, stops the kernel
+/// and then frees the memory; if the kernel will not stop, the memory is leaked, as freeing would hang.
+pub struct Running<T: AsRef<Resident>>(Option<T>);
+
+impl<T: AsRef<Resident>> Running<T> {
+    pub fn new(memory: T) -> Self {
+        Self(Some(memory))
+    }
+}
+
+impl<T: AsRef<Resident>> Deref for Running<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("it is there until the drop")
+    }
+}
+
+impl<T: AsRef<Resident>> DerefMut for Running<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.as_mut().expect("it is there until the drop")
+    }
+}
+
+impl<T: AsRef<Resident>> Drop for Running<T> {
+    fn drop(&mut self) {
+        if !T::as_ref(self).stop() {
+            std::mem::forget(self.0.take());
+        }
+    }
+}

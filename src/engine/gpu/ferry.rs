@@ -1,0 +1,187 @@
+//! Four ways to get data to a kernel and its result back, for `strehl bench --transport`.
+
+use std::time::Duration;
+
+use strehl_hw::clock;
+
+use super::card::Card;
+use super::compile::compile;
+use super::cuda::{Buffer, Gpu, Grid, Kernel, Mapped};
+use super::doorbell::{Answer, Bell, Resident, Running, Tenancy};
+use crate::engine::Wait;
+use crate::error::Result;
+
+const THREADS: usize = 128;
+/// Which ends of a trip stay in device memory, as kernels/ferry.cu counts them.
+const NEAR_IN: usize = 1;
+const NEAR_OUT: usize = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// Copies from and to ordinary memory, and a launch.
+    Pageable,
+    /// Copies from and to page-locked memory, and a launch.
+    Pinned,
+    /// A launch that works in mapped host memory.
+    Mapped,
+    /// The same with no launch.
+    Resident,
+}
+
+struct Memory {
+    resident: Resident,
+    once: Kernel,
+    /// In, then out.
+    pinned: [Mapped<u32>; 2],
+    pageable: [Vec<u32>; 2],
+    device: [Buffer; 2],
+}
+
+impl AsRef<Resident> for Memory {
+    fn as_ref(&self) -> &Resident {
+        &self.resident
+    }
+}
+
+pub struct Ferry {
+    memory: Running<Memory>,
+    route: Route,
+    grid: Grid,
+    cargo: u32,
+    step: u64,
+}
+
+pub(super) fn code(workers: usize, bytes: [usize; 2], capability: usize) -> Result<Vec<u8>> {
+    let sizes = [
+        ("THREADS", THREADS),
+        ("WORKERS", workers),
+        ("WORDS_IN", bytes[0] / 16),
+        ("WORDS_OUT", bytes[1] / 16),
+    ];
+    let mut constants = Vec::from(sizes.map(|(name, size)| (name, format!("{size}u"))));
+    constants.extend(Resident::constants(Duration::from_secs(30)));
+    compile("ferry.cu", &constants, capability)
+}
+
+impl Ferry {
+    /// The sizes are multiples of 16.
+    pub fn new(ordinal: usize, route: Route, bytes_in: usize, bytes_out: usize) -> Result<Self> {
+        let (gpu, bytes) = (Gpu::open(ordinal)?, [bytes_in, bytes_out]);
+        let card = Card::of(&gpu)?;
+        card.check(bytes_in + bytes_out)?;
+        let (tenancy, workers) =
+            (Tenancy::take()?, (bytes_out / 16).div_ceil(THREADS).min(4 * card.multiprocessors));
+        let [once, forever] =
+            gpu.load(code(workers, bytes, card.capability)?, ["fold_once", "fold_resident"])?;
+        let grid = Grid { blocks: workers, threads: THREADS, shared_bytes: 0, cooperative: false };
+        let memory = Running::new(Memory {
+            resident: Resident::new(
+                &gpu,
+                tenancy,
+                forever,
+                Grid { blocks: workers + 1, cooperative: true, ..grid },
+            )?,
+            once,
+            pinned: [gpu.map(bytes_in / 4)?, gpu.map(bytes_out / 4)?],
+            pageable: bytes.map(|bytes| vec![1; bytes / 4]),
+            device: [gpu.allocate(bytes_in)?, gpu.allocate(bytes_out)?],
+        });
+        let ferry = Self { memory, route, grid, cargo: 0, step: 0 };
+        if route == Route::Resident {
+            ferry.memory.resident.launch(&ferry.argument(0))?;
+        }
+        Ok(ferry)
+    }
+
+    /// `Ferry` of kernels/ferry.cu, with the `near` ends in the places that a single launch uses.
+    fn argument(&self, near: usize) -> [u64; 6] {
+        let (Memory { resident, pinned, device, .. }, pick) =
+            (&*self.memory, |end: usize| near & (1 << end) != 0);
+        let [inward, outward] =
+            [0, 1].map(|end| if pick(end) { device[end].address } else { pinned[end].address() });
+        let (host, signals) = resident.addresses();
+        [host, signals, inward, device[0].address, outward, device[1].address]
+    }
+
+    fn host_ends(&mut self) -> [&mut [u32]; 2] {
+        let Memory { pinned, pageable, .. } = &mut *self.memory;
+        if self.route == Route::Pageable {
+            pageable.each_mut().map(Vec::as_mut_slice)
+        } else {
+            pinned.each_mut().map(Mapped::get_mut)
+        }
+    }
+
+    /// Puts new data at the start of the trip.
+    pub fn load(&mut self) {
+        self.cargo += 1;
+        let cargo = self.cargo;
+        self.host_ends()[0].fill(cargo);
+    }
+
+    /// Whether the end of the trip holds what the last load should have become.
+    pub fn arrived(&mut self) -> bool {
+        let (cargo, [inward, outward]) = (self.cargo, self.host_ends());
+        let summed = |index: usize| {
+            (inward.len() - index % inward.len()).div_ceil(outward.len().min(inward.len())) as u32
+        };
+        outward.iter().enumerate().all(|(index, &word)| word == cargo.wrapping_mul(summed(index)))
+    }
+
+    /// Starts the copy of one end: 0 in, 1 out.
+    fn copy(&mut self, end: usize) -> Result<()> {
+        let (route, Memory { resident, pinned, pageable, device, .. }) = (self.route, &mut *self.memory);
+        match (route, end) {
+            (Route::Pageable, 0) => resident.stream.upload(&device[0], 0, &pageable[0]),
+            (Route::Pageable, _) => resident.stream.download(&device[1], &mut pageable[1]),
+            (_, 0) => resident.stream.start_upload(&device[0], &pinned[0]),
+            _ => resident.stream.start_download(&device[1], &mut pinned[1]),
+        }
+    }
+
+    fn compute(&mut self, near: usize) -> Result<()> {
+        let resident = &self.memory.resident;
+        if self.route != Route::Resident {
+            return resident.stream.launch(&self.memory.once, self.grid, &self.argument(near));
+        }
+        self.step += 1;
+        resident.ring(Bell { step: self.step, slot: near, ..Bell::default() });
+        Ok(Wait::at_most(Duration::from_secs(5)).until(|| resident.read(Answer::Done) == self.step)?)
+    }
+
+    /// Does some work, waits for it, and says how long that took.
+    fn timed(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<u64> {
+        let start_ns = clock::now_ns();
+        work(self)?;
+        if self.route != Route::Resident {
+            self.memory.resident.stream.synchronize()?;
+        }
+        Ok(clock::now_ns() - start_ns)
+    }
+
+    /// The whole trip, with one wait at its end.
+    pub fn cross(&mut self) -> Result<()> {
+        let trip = |ferry: &mut Self| match ferry.route {
+            Route::Pageable | Route::Pinned => {
+                ferry.copy(0).and_then(|()| ferry.compute(NEAR_IN | NEAR_OUT)).and_then(|()| ferry.copy(1))
+            }
+            Route::Mapped | Route::Resident => ferry.compute(0),
+        };
+        self.timed(trip).map(drop)
+    }
+
+    /// Nanoseconds for the way in, the launch or doorbell with its work, and the way out. Where the
+    /// kernel itself crosses the bus, an end's time is what moving it to host memory adds.
+    pub fn cross_in_parts(&mut self) -> Result<[u64; 3]> {
+        if matches!(self.route, Route::Pageable | Route::Pinned) {
+            return Ok([
+                self.timed(|ferry| ferry.copy(0))?,
+                self.timed(|ferry| ferry.compute(NEAR_IN | NEAR_OUT))?,
+                self.timed(|ferry| ferry.copy(1))?,
+            ]);
+        }
+        let mut time = |near| self.timed(|ferry| ferry.compute(near));
+        let (alone, with_in, with_both) = (time(NEAR_IN | NEAR_OUT)?, time(NEAR_OUT)?, time(0)?);
+        Ok([with_in.saturating_sub(alone), alone, with_both.saturating_sub(with_in)])
+    }
+}

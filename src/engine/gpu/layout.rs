@@ -1,0 +1,182 @@
+//! Fits a plan to a card: who does which rows, and which columns stay on the chip.
+
+use strehl_hw::PixelType;
+
+use super::card::Card;
+use super::cuda::Grid;
+use super::tasks::Tasks;
+use crate::pipeline::{Plan, Sites};
+
+pub fn knob(name: &str, default: usize) -> usize {
+    std::env::var(format!("X_{name}")).map_or(default, |value| value.parse().unwrap())
+}
+
+/// At this many threads each can have 128 registers.
+const THREADS: usize = 512;
+/// One row of one chunk: 16 bytes for each lane.
+pub const CHUNK_ROW_BYTES: usize = 512;
+/// A larger stage is kept in device memory.
+const MOST_STAGE_BYTES: usize = 24 << 10;
+/// For the kernel's static variables, and the small members of `Shared`.
+const SPARE_SHARED_BYTES: usize = 256;
+
+pub struct Layout {
+    pub tasks: Tasks,
+    /// Blocks that compute. One more is the herald.
+    pub workers: usize,
+    /// Actuators for each worker.
+    pub rows: usize,
+    rows_per_warp: usize,
+    /// Columns in a chunk.
+    pub chunk: usize,
+    pub chunks: usize,
+    batch_chunks: usize,
+    register_chunks: usize,
+    held_chunks: usize,
+    warm_chunks: usize,
+    pub stage_words: usize,
+    pub stage_is_shared: bool,
+    shared_bytes: usize,
+}
+
+impl Layout {
+    pub fn new(plan: &Plan, card: &Card) -> Self {
+        let (tasks, actuators) = (Tasks::new(&plan.geometry), plan.actuators());
+        let blocks =
+            tasks.ends.len().max(actuators.div_ceil(knob("MIN_ROWS", 8))).min(card.multiprocessors - 1);
+        let rows_per_warp = actuators.div_ceil(blocks).div_ceil(THREADS / 32).max(knob("MIN_RW", 1));
+        let rows = actuators.div_ceil(blocks).next_multiple_of(rows_per_warp).max(knob("ROWS", 1));
+        let workers = actuators.div_ceil(rows).max(tasks.ends.len().min(blocks));
+
+        let chunk = CHUNK_ROW_BYTES / plan.matrix.value_bytes();
+        let chunks = plan.slopes().div_ceil(chunk);
+        let batch_chunks = chunks.min(knob("BATCH", 4096) / chunk);
+        let stage_words = tasks.stage_words(plan.geometry.format.pixel.bytes());
+        let stage_is_shared = 4 * stage_words <= MOST_STAGE_BYTES;
+        let stage_bytes = if stage_is_shared { 4 * stage_words } else { 0 };
+        let working_bytes = 4 * batch_chunks * chunk + stage_bytes + 4 * rows + SPARE_SHARED_BYTES;
+
+        let register_chunks = chunks.min(knob("REGS", 8) / rows_per_warp);
+        let room = card.shared_bytes.saturating_sub(working_bytes + knob("L1", 0));
+        let held_chunks = (chunks - register_chunks).min(room / (rows * CHUNK_ROW_BYTES));
+        let far_chunks = chunks - register_chunks - held_chunks;
+        let warm_chunks =
+            far_chunks.min(card.l2_bytes * knob("L2", 50) / 100 / (workers * rows * CHUNK_ROW_BYTES));
+        Self {
+            shared_bytes: working_bytes + held_chunks * rows * CHUNK_ROW_BYTES - SPARE_SHARED_BYTES / 2,
+            tasks,
+            workers,
+            rows,
+            rows_per_warp,
+            chunk,
+            chunks,
+            batch_chunks,
+            register_chunks,
+            held_chunks,
+            warm_chunks,
+            stage_words,
+            stage_is_shared,
+        }
+    }
+
+    pub fn grid(&self) -> Grid {
+        Grid {
+            blocks: self.workers + 1,
+            threads: THREADS,
+            shared_bytes: self.shared_bytes,
+            cooperative: true,
+        }
+    }
+
+    /// Rows in the stored matrix: those past the last actuator are zero.
+    pub fn stored_rows(&self) -> usize {
+        self.workers * self.rows
+    }
+
+    pub fn matrix_bytes(&self) -> usize {
+        self.chunks * self.stored_rows() * CHUNK_ROW_BYTES
+    }
+
+    /// The share of the matrix that stays in registers and shared memory.
+    pub fn on_chip(&self) -> f64 {
+        (self.register_chunks + self.held_chunks) as f64 / self.chunks as f64
+    }
+
+    /// For each count of rows landed, how many chunks of columns can be applied.
+    pub fn chunks_ready(&self, plan: &Plan) -> Vec<u32> {
+        let chunks =
+            |sites| if sites == plan.geometry.site_count() { self.chunks } else { 2 * sites / self.chunk };
+        (0..=plan.geometry.format.height).map(|rows| chunks(self.tasks.sites_ready(rows)) as u32).collect()
+    }
+
+    /// The exchange before any frame: all bits set where a value will come, and zero in the padding.
+    pub fn empty_exchange(&self, plan: &Plan) -> Vec<u32> {
+        let (flux_start, sites) = (self.chunks * self.chunk, plan.geometry.site_count());
+        let mut words = vec![0; flux_start + sites.next_multiple_of(self.chunk)];
+        for item in (0..plan.slopes()).chain(flux_start..flux_start + sites) {
+            words[item / 128 * 128 + item % 32 * 4 + item % 128 / 32] = u32::MAX;
+        }
+        words
+    }
+
+    /// What the kernel is compiled with.
+    pub fn constants(&self, plan: &Plan, slot_bytes: usize) -> Vec<(&'static str, String)> {
+        let (geometry, tasks) = (&plan.geometry, &self.tasks);
+        let pyramid = matches!(geometry.sites, Sites::Pupils(_));
+        // The windows' width or height, or zero if they differ.
+        let common = |field: usize| {
+            let first = geometry.table()[0][field];
+            if !pyramid && geometry.table().iter().all(|window| window[field] == first) {
+                first as usize
+            } else {
+                0
+            }
+        };
+        let far_chunks = self.chunks - self.register_chunks - self.held_chunks;
+        let sizes = [
+            ("PIXELS", geometry.format.pixels()),
+            ("HEIGHT", geometry.format.height),
+            ("SLOT_BYTES", slot_bytes),
+            ("PYRAMID", pyramid.into()),
+            ("SITES", geometry.site_count()),
+            ("WINDOW_WIDTH", common(2)),
+            ("WINDOW_HEIGHT", common(3)),
+            ("ACTUATORS", plan.actuators()),
+            ("THREADS", THREADS),
+            ("WORKERS", self.workers),
+            ("SHARED_BYTES", self.shared_bytes),
+            ("TASKS", tasks.ends.len()),
+            ("MOST_PIECES", tasks.most_pieces),
+            ("MOST_COLUMNS", tasks.most_columns),
+            ("MOST_SITES", tasks.most_sites),
+            ("MOST_TASK_WORDS", tasks.most_words),
+            ("STAGE_WORDS", self.stage_words),
+            ("STAGE_IS_SHARED", self.stage_is_shared.into()),
+            ("ROWS", self.rows),
+            ("ROWS_PER_WARP", self.rows_per_warp),
+            ("CHUNK", self.chunk),
+            ("CHUNKS", self.chunks),
+            ("BATCH_CHUNKS", self.batch_chunks),
+            ("REGISTER_CHUNKS", self.register_chunks),
+            ("HELD_CHUNKS", self.held_chunks),
+            ("WARM_CHUNKS", self.warm_chunks),
+            ("WARM_STRIDE", knob("STRIDE", 1).min(far_chunks / self.warm_chunks.max(1)).max(1)),
+            ("IN_FLIGHT", knob("IN_FLIGHT", 8)),
+            ("X_WARM_SPLIT", knob("WARM_SPLIT", 1)),
+            ("X_WARM_LAST", knob("WARM_LAST", 0)),
+        ];
+        let mut constants: Vec<_> = sizes.map(|(name, size)| (name, format!("{size}u"))).into();
+        constants.push(("Pixel", pixel_type(geometry.format.pixel).into()));
+        constants
+    }
+}
+
+/// A pixel's type in C++.
+pub fn pixel_type(pixel: PixelType) -> &'static str {
+    match pixel {
+        PixelType::U8 => "unsigned char",
+        PixelType::U16 => "unsigned short",
+        PixelType::I16 => "short",
+        PixelType::F32 => "float",
+    }
+}

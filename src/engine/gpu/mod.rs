@@ -1,0 +1,331 @@
+//! The engine that keeps a kernel resident: it reads each frame where the camera put it, and writes
+//! the command into mapped host memory. A frame costs no CUDA call.
+
+mod banks;
+mod baseline;
+mod card;
+mod compile;
+mod cublas;
+mod cuda;
+mod doorbell;
+mod ferry;
+mod layout;
+mod tasks;
+
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
+
+use banks::{Banks, Selection, Uploader};
+pub use baseline::Baseline;
+pub use card::Card;
+pub use compile::version as nvrtc_version;
+use cuda::{Buffer, Gpu, Mapped, Registered};
+use doorbell::{Answer, Bell, Resident, Running, Tenancy};
+pub use ferry::{Ferry, Route};
+use layout::Layout;
+use strehl_hw::FrameRing;
+
+use super::{Built, Description, Engine, Failure, Outcome, Staged, Stager, State, Wait};
+use crate::error::{Error, Result};
+use crate::pipeline::Plan;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub ordinal: usize,
+    /// The kernel exits by itself after one or two of these without a sign of the host.
+    pub heartbeat: Duration,
+    /// Uses no more multiprocessors than this.
+    pub multiprocessors: usize,
+}
+
+impl Options {
+    pub fn on(ordinal: usize) -> Self {
+        Self { ordinal, heartbeat: Duration::from_secs(1), multiprocessors: usize::MAX }
+    }
+}
+
+/// Everything that the kernel can touch.
+struct Memory {
+    resident: Resident,
+    frames: Registered,
+    settings: Mapped<u32>,
+    /// Integrator, base and last command. It is always the committed state, so a kernel can start from it.
+    state: Mapped<f32>,
+    command: Mapped<f32>,
+    outcome: Mapped<f32>,
+    stamps: Mapped<u64>,
+    exchange: Buffer,
+    stages: Buffer,
+    /// The tasks, the chunks ready for each count of rows, and each site's rank.
+    maps: [Buffer; 3],
+    banks: Arc<Banks>,
+    /// The engine owns it, so that its memory is freed only after the kernel has stopped.
+    uploader: Arc<Mutex<Uploader>>,
+}
+
+impl AsRef<Resident> for Memory {
+    fn as_ref(&self) -> &Resident {
+        &self.resident
+    }
+}
+
+impl Memory {
+    fn new(
+        gpu: &Gpu,
+        card: &Card,
+        plan: &Plan,
+        ring: &FrameRing,
+        layout: Arc<Layout>,
+        resident: Resident,
+    ) -> Result<Self> {
+        let (actuators, sites) = (plan.actuators(), plan.geometry.site_count());
+        let tables = banks::table_words(plan);
+        let stages_bytes = if layout.stage_is_shared { 0 } else { 4 * layout.stage_words * layout.workers };
+        let needed = layout.matrix_bytes() + 8 * tables.len() + stages_bytes + 4 * layout.tasks.words.len();
+        card.check(needed)?;
+
+        let mut ranks = vec![0; sites];
+        plan.geometry.order.iter().zip(0u32..).for_each(|(&site, rank)| ranks[site as usize] = rank);
+        let filled = |words: &[u32]| resident.stream.filled(words);
+        let maps = [filled(&layout.tasks.words)?, filled(&layout.chunks_ready(plan))?, filled(&ranks)?];
+        let (exchange, stages) = (filled(&layout.empty_exchange(plan))?, gpu.allocate(stages_bytes)?);
+        let banks = Arc::new(Banks {
+            tables: [gpu.allocate(4 * tables.len())?, gpu.allocate(4 * tables.len())?],
+            matrices: [gpu.allocate(layout.matrix_bytes())?]
+                .into_iter()
+                .chain(gpu.allocate(layout.matrix_bytes()))
+                .collect(),
+        });
+        Ok(Self {
+            frames: gpu.register(ring)?,
+            settings: gpu.map(5)?,
+            state: gpu.map(3 * actuators)?,
+            command: gpu.map(actuators)?,
+            outcome: gpu.map(actuators + 3 * sites)?,
+            stamps: gpu.map(4)?,
+            uploader: Arc::new(Mutex::new(Uploader::new(gpu, banks.clone(), layout, plan, &tables)?)),
+            resident,
+            exchange,
+            stages,
+            maps,
+            banks,
+        })
+    }
+
+    /// `Links` of kernels/links.cuh.
+    fn links(&self) -> [u64; 17] {
+        let (host, device) = self.resident.addresses();
+        let Banks { tables, matrices } = &*self.banks;
+        [
+            host,
+            self.frames.address,
+            self.settings.address(),
+            self.state.address(),
+            self.command.address(),
+            self.outcome.address(),
+            self.stamps.address(),
+            device,
+            self.exchange.address,
+            self.stages.address,
+            self.maps[0].address,
+            self.maps[1].address,
+            self.maps[2].address,
+            tables[0].address,
+            tables[1].address,
+            matrices[0].address,
+            matrices[matrices.len() - 1].address,
+        ]
+    }
+}
+
+struct GpuEngine {
+    memory: Running<Memory>,
+    detail: String,
+    empty_exchange: Vec<u32>,
+    selection: Selection,
+    closed: bool,
+    bell: Bell,
+}
+
+pub fn build(plan: &Plan, ring: &FrameRing, options: Options) -> Result<Built> {
+    let gpu = Gpu::open(options.ordinal)?;
+    let mut card = Card::of(&gpu)?;
+    card.multiprocessors = card.multiprocessors.min(options.multiprocessors);
+    card.check(0)?;
+    let tenancy = Tenancy::take()?;
+    let layout = Arc::new(Layout::new(plan, &card));
+    let [kernel] =
+        gpu.load(compile_for(plan, &layout, ring.stride(), &card, options.heartbeat)?, ["control_loop"])?;
+    let resident = Resident::new(&gpu, tenancy, kernel, layout.grid())?;
+    let memory = Memory::new(&gpu, &card, plan, ring, layout.clone(), resident)?;
+    let stager = GpuStager(Arc::downgrade(&memory.uploader));
+    let mut engine = GpuEngine {
+        selection: stager.with(|uploader| Ok(uploader.selection()))?,
+        detail: format!("{}, {:.0}% of the matrix on chip", card.name, 100.0 * layout.on_chip()),
+        empty_exchange: layout.empty_exchange(plan),
+        memory: Running::new(memory),
+        closed: false,
+        bell: Bell::default(),
+    };
+    engine.replace(&State::at(&plan.limits.flat, false));
+    engine.launch()?;
+    // One frame for nothing: the first real one then finds the kernel started and its caches warm.
+    let mut wait = Wait::at_most(Duration::from_secs(30));
+    engine.ring(0, ring.format().height);
+    engine.command(&mut wait)?;
+    engine.outcome(&mut wait)?;
+    engine.discard();
+    Ok((Box::new(engine), Box::new(stager)))
+}
+
+fn compile_for(
+    plan: &Plan,
+    layout: &Layout,
+    slot_bytes: usize,
+    card: &Card,
+    heartbeat: Duration,
+) -> Result<Vec<u8>> {
+    let constants = [layout.constants(plan, slot_bytes), Resident::constants(heartbeat).into()].concat();
+    compile::compile("control_loop.cu", &constants, card.capability)
+}
+
+impl GpuEngine {
+    /// Starts a kernel on the committed state, and on the step in hand.
+    fn launch(&mut self) -> Result<()> {
+        let Memory { resident, exchange, .. } = &*self.memory;
+        resident.stream.upload(exchange, 0, &self.empty_exchange)?;
+        resident.launch(&self.memory.links())?;
+        self.bell.replaces = true;
+        resident.ring(self.bell);
+        Ok(())
+    }
+
+    fn relaunch(&mut self) -> Result<(), Failure> {
+        if self.memory.resident.stop() {
+            self.launch().map_err(|_| Failure::Dead)
+        } else {
+            Err(Failure::Dead)
+        }
+    }
+
+    /// Waits for an answer to this step. A kernel that has given the host up is started again.
+    fn await_answer(&mut self, answer: Answer, wait: &mut Wait) -> Result<(), Failure> {
+        loop {
+            let (resident, step) = (&self.memory.resident, self.bell.step);
+            wait.until(|| resident.read(answer) == step || resident.read(Answer::Exited) != 0)?;
+            if resident.read(answer) == step {
+                return Ok(());
+            }
+            self.relaunch()?;
+        }
+    }
+
+    /// Gives the verdict at once, so that the kernel settles it while it has nothing else to do.
+    fn next_step(&mut self, replaces: bool) {
+        if replaces {
+            let (Selection { law, tables, matrix }, closed) = (self.selection, self.closed);
+            let law = law.when(closed);
+            let words = [law.threshold.to_bits(), law.gain.to_bits(), law.leak.to_bits(), tables, matrix];
+            self.memory.settings.get_mut().copy_from_slice(&words);
+        }
+        self.bell = Bell { step: self.bell.step + 1, rows: 0, slot: 0, replaces, ..self.bell };
+        self.memory.resident.ring(self.bell);
+    }
+}
+
+impl Engine for GpuEngine {
+    fn describe(&self) -> Description {
+        Description { kind: "gpu".into(), detail: self.detail.clone(), on_host_thread: false }
+    }
+
+    fn ring(&mut self, slot: usize, rows: usize) {
+        self.bell = Bell { slot, rows, ..self.bell };
+        self.memory.resident.ring(self.bell);
+    }
+
+    fn command(&mut self, wait: &mut Wait) -> Result<&[f32], Failure> {
+        self.await_answer(Answer::Done, wait)?;
+        Ok(self.memory.command.get())
+    }
+
+    fn outcome(&mut self, wait: &mut Wait) -> Result<Outcome<'_>, Failure> {
+        self.await_answer(Answer::Reported, wait)?;
+        let Memory { command, outcome, stamps, .. } = &*self.memory;
+        let (integrator, sensed) = outcome.get().split_at(command.get().len());
+        let (slopes, flux) = sensed.split_at(sensed.len() / 3 * 2);
+        // A last block of rows that completes no site leaves an earlier stamp for the slopes.
+        let (stamps, rung) = (stamps.get(), stamps.get()[0]);
+        let stages_ns =
+            std::array::from_fn(|stage| stamps[stage + 1].saturating_sub(stamps[stage].max(rung)) as u32);
+        Ok(Outcome { integrator, slopes, flux, stages_ns })
+    }
+
+    fn commit(&mut self) {
+        let Memory { state, command, outcome, .. } = &mut *self.memory;
+        let (state, actuators) = (state.get_mut(), command.get().len());
+        state[..actuators].copy_from_slice(&outcome.get()[..actuators]);
+        state[2 * actuators..].copy_from_slice(command.get());
+        self.next_step(false);
+    }
+
+    fn discard(&mut self) {
+        self.next_step(true);
+    }
+
+    fn replace(&mut self, state: &State) {
+        let parts = self.memory.state.get_mut().chunks_mut(state.sent.len());
+        parts
+            .zip([&state.integrator, &state.base, &state.sent])
+            .for_each(|(to, from)| to.copy_from_slice(from));
+        self.closed = state.closed;
+        self.next_step(true);
+    }
+
+    fn adopt(&mut self, staged: &mut Staged) {
+        self.selection = *staged.downcast_ref().expect("staged for this engine");
+        self.next_step(true);
+    }
+
+    fn keep_alive(&mut self) {
+        self.memory.resident.beat();
+    }
+
+    fn hang(&mut self) {
+        self.bell.mutes = true;
+    }
+
+    fn revive(&mut self, _: &mut Wait) -> Result<(), Failure> {
+        self.bell = Bell { step: self.bell.step + 1, ..Bell::default() };
+        self.relaunch()
+    }
+}
+
+struct GpuStager(Weak<Mutex<Uploader>>);
+
+impl GpuStager {
+    fn with<R>(&self, work: impl FnOnce(&mut Uploader) -> Result<R>) -> Result<R> {
+        let uploader = self.0.upgrade().ok_or_else(|| Error::new("the engine has stopped"))?;
+        work(&mut uploader.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Stager for GpuStager {
+    fn stage(&mut self, plan: &Plan) -> Result<Staged> {
+        self.with(|uploader| uploader.stage(plan))
+    }
+
+    fn adopted(&mut self) {
+        _ = self.with(|uploader| {
+            uploader.adopted();
+            Ok(())
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests;
+
+#[cfg(test)]
+pub fn wait_until_idle(ordinal: usize) {
+    cudarc::driver::CudaContext::new(ordinal).and_then(|context| context.synchronize()).unwrap();
+}

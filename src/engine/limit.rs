@@ -1,0 +1,33 @@
+//! The limits that one actuator can keep by itself. kernels/limit.cuh is its twin.
+
+use crate::pipeline::flush;
+
+/// Unlike `f32::clamp` it cannot panic, and it compiles to two instructions. NaN gives `low`.
+#[inline(always)]
+pub fn clamp(value: f32, low: f32, high: f32) -> f32 {
+    let value = if value > low { value } else { low };
+    if value < high { value } else { high }
+}
+
+/// How far from `last` a command may be: `slew`, less what rounding the sum could add.
+#[inline(always)]
+pub fn reach(last: f32, slew: f32) -> f32 {
+    let reach = slew - (last.abs() + slew) * f32::EPSILON;
+    if reach > 0.0 { reach } else { 0.0 }
+}
+
+/// Clamps to the range, then to the slew.
+#[inline(always)]
+pub fn limit(wanted: f32, last: f32, min: f32, max: f32, slew: f32) -> f32 {
+    let reach = reach(last, slew);
+    flush(clamp(clamp(wanted, min, max), last - reach, last + reach))
+}
+
+/// The integrator after `base + free` was wanted and `sent` went out. It gives back as much of its
+/// own step from `before` as was refused, and no more: it cannot wind up, and what a poke runs into
+/// leaves no trace in it.
+#[inline(always)]
+pub fn absorb(before: f32, free: f32, base: f32, sent: f32) -> f32 {
+    let (low, high) = if before < free { (before, free) } else { (free, before) };
+    if sent == base + free { free } else { flush(clamp(sent - base, low, high)) }
+}

@@ -1,0 +1,154 @@
+//! The arithmetic as docs/conventions.md states it, in f64, with no thought for speed.
+//!
+//! It is a function of the state rather than an [`Engine`](super::Engine), so that any one step of a
+//! running loop can be checked alone. With each value it gives how far single precision may stray.
+
+use strehl_hw::PixelType;
+
+use super::State;
+use crate::pipeline::{Plan, Sites};
+
+const EPSILON: f64 = f32::EPSILON as f64;
+
+/// An exact value, and the rounding error that an engine is allowed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Expected {
+    pub value: f64,
+    pub tolerance: f64,
+}
+
+/// The first of `actual` that is not within its tolerance, with its index.
+pub fn first_mismatch(expected: &[Expected], actual: &[f32]) -> Option<(usize, Expected, f32)> {
+    let agrees = |i: usize| (f64::from(actual[i]) - expected[i].value).abs() <= expected[i].tolerance;
+    (0..expected.len()).find(|&i| !agrees(i)).map(|i| (i, expected[i], actual[i]))
+}
+
+pub struct Step {
+    pub slopes: Vec<Expected>,
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the conformance suite looks inside an engine"))]
+    pub integrator: Vec<Expected>,
+    /// Before the guard: not yet slaved or shortened, and with masters not yet clamped.
+    pub command: Vec<Expected>,
+}
+
+pub fn step(plan: &Plan, frame: &[u8], state: &State) -> Step {
+    let slopes = slopes(plan, frame);
+    let (limits, driven) = (&plan.limits, plan.limits.driven());
+    let (gain, leak) = if state.closed { (f64::from(plan.gain), f64::from(plan.leak)) } else { (0.0, 1.0) };
+    // The longest chain of roundings in a row's sum grows with its length.
+    let summing = EPSILON * (8.0 + slopes.len() as f64 / 64.0);
+    let zero = |j: usize| f64::from(plan.reference[j].abs() + plan.offset[j].abs());
+    let doubts: Vec<f64> = (slopes.iter().enumerate())
+        .map(|(j, slope)| slope.tolerance + summing * (slope.value.abs() + 2.0 * zero(j)))
+        .collect();
+    let mut master = vec![false; plan.actuators()];
+    limits.slaves.iter().flat_map(|slave| &slave.masters).for_each(|&i| master[i] = true);
+
+    let (integrator, command) = (0..plan.actuators())
+        .map(|i| {
+            let (mut error, mut doubt) = (0.0, 0.0);
+            for (j, m) in plan.matrix.rounded_row(i).map(f64::from).enumerate().filter(|_| driven[i]) {
+                error += m * slopes[j].value;
+                doubt += m.abs() * doubts[j];
+            }
+            let [before, base, last] = [state.integrator[i], state.base[i], state.sent[i]].map(f64::from);
+            let free = leak * before - gain * error;
+            let mut sent = base + free;
+            if !master[i] {
+                let slew = f64::from(limits.slew);
+                sent = sent.clamp(limits.min[i].into(), limits.max[i].into()).clamp(last - slew, last + slew);
+            }
+            let kept = (sent - base).clamp(before.min(free), before.max(free));
+            let tolerance =
+                gain.abs() * doubt + 4.0 * EPSILON * (before.abs() + base.abs() + free.abs() + last.abs());
+            (Expected { value: kept, tolerance }, Expected { value: sent, tolerance })
+        })
+        .unzip();
+    Step { slopes, integrator, command }
+}
+
+/// One pixel of a frame, as the camera gave it.
+pub fn raw(pixel: PixelType, frame: &[u8], index: usize) -> f64 {
+    let bytes = &frame[index * pixel.bytes()..][..pixel.bytes()];
+    match pixel {
+        PixelType::U8 => bytes[0].into(),
+        PixelType::U16 => bytemuck::pod_read_unaligned::<u16>(bytes).into(),
+        PixelType::I16 => bytemuck::pod_read_unaligned::<i16>(bytes).into(),
+        PixelType::F32 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
+    }
+}
+
+fn pixel(plan: &Plan, frame: &[u8], index: usize) -> Expected {
+    let raw = raw(plan.geometry.format.pixel, frame, index);
+    let light = (raw - f64::from(plan.dark[index])) * f64::from(plan.flat_field[index]);
+    let (value, doubt) = (light - f64::from(plan.threshold), 2.0 * EPSILON * light.abs());
+    Expected {
+        value: value.max(0.0),
+        tolerance: if value > -doubt { doubt + EPSILON * value.abs() } else { 0.0 },
+    }
+}
+
+fn slopes(plan: &Plan, frame: &[u8]) -> Vec<Expected> {
+    let sites = plan.geometry.site_count();
+    let mut slopes = vec![Expected::default(); 2 * sites];
+    // Sets a slope from a ratio, given how far off each of its parts may be.
+    let mut set = |j: usize, above: Expected, below: Expected| {
+        let zero = f64::from(plan.reference[j]) + f64::from(plan.offset[j]);
+        let lit = below.value > 0.0 && below.value <= f32::MAX.into();
+        let measure = if lit { above.value / below.value } else { zero };
+        let tolerance = match below.value > 2.0 * below.tolerance {
+            true => 2.0 * (above.tolerance + measure.abs() * below.tolerance) / below.value,
+            // Rounding alone decides whether there is any light.
+            false if below.tolerance > 0.0 && below.value.is_finite() => f64::from(f32::MAX),
+            false => 0.0,
+        };
+        slopes[j] = Expected {
+            value: measure - zero,
+            tolerance: tolerance + 2.0 * EPSILON * (measure.abs() + zero.abs()),
+        };
+    };
+    let add = |sum: &mut Expected, p: Expected, weight: f64, roundings: f64| {
+        sum.value += weight * p.value;
+        sum.tolerance += weight.abs() * (p.tolerance + 0.5 * roundings * EPSILON * p.value);
+    };
+    match &plan.geometry.sites {
+        Sites::Windows(windows) => {
+            for (site, &[x0, y0, width, height]) in windows.iter().enumerate() {
+                let ([mut x, mut y, mut flux], roundings) =
+                    ([Expected::default(); 3], f64::from(width + height));
+                for (row, column) in (0..height).flat_map(|row| (0..width).map(move |column| (row, column))) {
+                    let p = pixel(
+                        plan,
+                        frame,
+                        (y0 + row) as usize * plan.geometry.format.width + (x0 + column) as usize,
+                    );
+                    add(&mut flux, p, 1.0, roundings);
+                    add(&mut x, p, f64::from(column) - f64::from(width - 1) / 2.0, roundings);
+                    add(&mut y, p, f64::from(row) - f64::from(height - 1) / 2.0, roundings);
+                }
+                set(site, x, flux);
+                set(sites + site, y, flux);
+            }
+        }
+        Sites::Pupils(points) => {
+            let mut pupils: Vec<_> =
+                points.iter().map(|point| point.map(|i| pixel(plan, frame, i as usize))).collect();
+            let unusable =
+                |point: &&mut [Expected; 4]| point.iter().map(|p| p.value).sum::<f64>() > f32::MAX.into();
+            pupils.iter_mut().filter(unusable).for_each(|point| *point = Default::default());
+            let mut mean = Expected::default();
+            pupils
+                .iter()
+                .flatten()
+                .for_each(|&p| add(&mut mean, p, 1.0 / sites as f64, 8.0 + sites as f64 / 32.0));
+            for (site, point) in pupils.iter().enumerate() {
+                for (j, signs) in [(site, [-1.0, 1.0, -1.0, 1.0]), (sites + site, [-1.0, -1.0, 1.0, 1.0])] {
+                    let mut difference = Expected::default();
+                    point.iter().zip(signs).for_each(|(&p, sign)| add(&mut difference, p, sign, 2.0));
+                    set(j, difference, mean);
+                }
+            }
+        }
+    }
+    slopes
+}

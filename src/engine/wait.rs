@@ -1,0 +1,67 @@
+//! Spinning with a time limit.
+
+use std::time::Duration;
+
+use strehl_hw::clock;
+
+use crate::error::Error;
+
+/// Why an engine gave no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("the engine did not answer in time")]
+    Silent,
+    #[error("the kernel has stopped, and could not be started again")]
+    Dead,
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure)
+    }
+}
+
+/// A time limit that also notices when the waiting thread itself did not run.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    limit_ns: u64,
+    /// The clock's last reading.
+    pub now_ns: u64,
+    /// The time lost in gaps between readings that no spin could take.
+    pub stalled_ns: u64,
+}
+
+impl Wait {
+    const STALL_NS: u64 = 5_000;
+
+    pub fn at_most(patience: Duration) -> Self {
+        Self::since(clock::now_ns(), patience)
+    }
+
+    pub fn since(now_ns: u64, patience: Duration) -> Self {
+        let patience_ns = patience.as_nanos().try_into().unwrap_or(u64::MAX);
+        Self { limit_ns: now_ns.saturating_add(patience_ns), now_ns, stalled_ns: 0 }
+    }
+
+    /// Reads the clock. False once the limit had passed at the reading before, so that a thread that
+    /// was stalled past it always gets one more look.
+    #[inline]
+    pub fn spin(&mut self) -> bool {
+        let before = std::mem::replace(&mut self.now_ns, clock::now_ns());
+        if self.now_ns - before > Self::STALL_NS {
+            self.stalled_ns += self.now_ns - before;
+        }
+        before < self.limit_ns
+    }
+
+    #[inline]
+    pub fn until(&mut self, mut ready: impl FnMut() -> bool) -> Result<(), Failure> {
+        while !ready() {
+            if !self.spin() {
+                return Err(Failure::Silent);
+            }
+        }
+        self.spin();
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+//! What the unit tests share: seeded rigs, a camera that is fed by hand, and a counting allocator.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use proptest::test_runner::{Config as Cases, RngSeed};
+use rand::{Rng, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus as Random;
+use strehl_hw::*;
+
+use crate::config::{MirrorConfig, Precision, Values};
+use crate::pipeline::{Geometry, Limits, Matrix, Plan, Sites};
+
+/// The same cases on every run.
+pub fn seeded(cases: u32) -> Cases {
+    Cases { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Cases::default() }
+}
+
+pub fn random(seed: u64) -> Random {
+    Random::seed_from_u64(seed)
+}
+
+/// Held by a test that uses the GPU, since a process has one resident kernel at most.
+pub fn sole_use_of_gpu() -> MutexGuard<'static, ()> {
+    static GPU: Mutex<()> = Mutex::new(());
+    GPU.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A rig whose sizes divide by nothing in particular. Sixteen seeds in a row cover every pixel type
+/// with both sensors and both precisions.
+#[derive(Clone, Copy, Debug)]
+pub struct RandomRig {
+    pub seed: u64,
+    pub width: usize,
+    pub height: usize,
+    pub pixel: PixelType,
+    pub pyramid: bool,
+    pub precision: Precision,
+    pub readout: Readout,
+    pub sites: usize,
+    pub largest_window: usize,
+    pub actuators: usize,
+}
+
+impl RandomRig {
+    pub fn new(seed: u64) -> Self {
+        let mut random = random(seed);
+        Self {
+            seed,
+            width: random.random_range(1..90),
+            height: random.random_range(1..90),
+            pixel: [PixelType::U16, PixelType::U8, PixelType::I16, PixelType::F32][seed as usize % 4],
+            pyramid: seed / 4 % 2 == 1,
+            precision: if seed / 8 % 2 == 1 { Precision::F16 } else { Precision::F32 },
+            readout: [Readout::TopDown, Readout::BottomUp, Readout::BothEdges][seed as usize % 3],
+            sites: random.random_range(1..700),
+            largest_window: random.random_range(1..20),
+            actuators: random.random_range(1..300),
+        }
+    }
+
+    pub fn format(&self) -> FrameFormat {
+        FrameFormat { width: self.width, height: self.height, pixel: self.pixel }
+    }
+
+    pub fn mirror(&self) -> MirrorConfig {
+        let mut random = random(self.seed);
+        let mut list = |low, high| {
+            Some(Values::List((0..self.actuators).map(|_| random.random_range(low..high)).collect()))
+        };
+        MirrorConfig {
+            flat: list(0.4, 0.6),
+            min: list(0.0, 0.3),
+            max: list(0.7, 1.0),
+            slew: Some(0.2),
+            ..Default::default()
+        }
+    }
+
+    pub fn matrix(&self, seed: u64) -> Arc<Matrix> {
+        let (mut random, slopes) = (random(seed), 2 * self.sites);
+        let values =
+            (0..slopes * self.actuators).map(|_| random.random_range(-0.3..0.3) / (slopes as f32).sqrt());
+        Arc::new(Matrix::new(values.collect(), slopes, self.precision).unwrap())
+    }
+
+    pub fn plan(&self) -> Plan {
+        let (mut random, format) = (random(self.seed), self.format());
+        let site = |_| {
+            let mut span = |side: usize| {
+                let length = random.random_range(1..=side.min(self.largest_window));
+                (random.random_range(0..=side - length) as u32, length as u32)
+            };
+            let ((x, width), (y, height)) = (span(self.width), span(self.height));
+            if self.pyramid {
+                [(); 4].map(|()| random.random_range(0..format.pixels() as u32))
+            } else {
+                [x, y, width, height]
+            }
+        };
+        let table = (0..self.sites).map(site).collect();
+        let sites = if self.pyramid { Sites::Pupils(table) } else { Sites::Windows(table) };
+        let mut values =
+            |len, low, high| (0..len).map(|_| random.random_range(low..high)).collect::<Arc<[f32]>>();
+        Plan {
+            geometry: Arc::new(Geometry::new(format, self.readout, sites).unwrap()),
+            dark: values(format.pixels(), 5.0, 15.0),
+            flat_field: values(format.pixels(), 0.8, 1.2),
+            threshold: 7.5,
+            reference: values(2 * self.sites, -0.2, 0.2),
+            offset: values(2 * self.sites, -0.1, 0.1),
+            matrix: self.matrix(self.seed),
+            gain: 0.5,
+            leak: 0.9,
+            limits: Arc::new(Limits::load(&self.mirror(), self.actuators, None).unwrap()),
+        }
+    }
+
+    /// Noise over the pixel type's range, with a band of rows that has no light.
+    pub fn frame(&self, random: &mut impl Rng) -> Vec<u8> {
+        let dark_rows = random.random_range(0..self.height)..random.random_range(0..self.height);
+        let mut bytes = Vec::with_capacity(self.format().bytes());
+        for index in 0..self.format().pixels() {
+            let bits = if dark_rows.contains(&(index / self.width)) { 0 } else { random.random::<u16>() };
+            match self.pixel {
+                PixelType::U8 => bytes.push(bits as u8),
+                PixelType::U16 | PixelType::I16 => bytes.extend(bits.to_ne_bytes()),
+                PixelType::F32 => bytes.extend((f32::from(bits as i16) / 7.0).to_ne_bytes()),
+            }
+        }
+        bytes
+    }
+}
+
+/// A frame source that shows whatever it was last given.
+pub struct Slide(pub FrameFormat, pub Vec<u8>);
+
+impl FrameSource for Slide {
+    fn device(&self) -> Device {
+        Device::simulated("slide")
+    }
+
+    fn format(&self) -> FrameFormat {
+        self.0
+    }
+
+    fn expose(&mut self, _: u64, pixels: &mut [u8]) -> Result<Exposure, DeviceError> {
+        pixels.copy_from_slice(&self.1);
+        Ok(Exposure::Taken)
+    }
+}
+
+pub fn projector(rig: &RandomRig, blocks: usize) -> SteppedCamera<Slide> {
+    let slide = Slide(rig.format(), rig.frame(&mut random(0)));
+    SteppedCamera::new(slide, Delivery { readout: rig.readout, blocks }).unwrap()
+}
+
+pub fn show(camera: &mut SteppedCamera<Slide>, pixels: &[u8]) -> Frame {
+    camera.source().1.copy_from_slice(pixels);
+    let Ok(Arrival::Frame(frame)) = camera.newest() else { unreachable!("a slide is always there") };
+    frame
+}
+
+thread_local! {
+    static HEAP_CALLS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// How often this thread has allocated or freed.
+pub fn heap_calls() -> u64 {
+    HEAP_CALLS.get()
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[allow(unsafe_code)]
+// SAFETY: it hands every call on to the system's allocator, and its counter allocates nothing.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        HEAP_CALLS.set(HEAP_CALLS.get() + 1);
+        // SAFETY: the caller's promises are the ones that this needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        HEAP_CALLS.set(HEAP_CALLS.get() + 1);
+        // SAFETY: likewise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
