@@ -1,0 +1,104 @@
+//! Changes to a running loop, and the line that carries them.
+//!
+//! A change travels to the loop in a box, and comes back in the same box with whatever it displaced,
+//! so the loop neither allocates nor frees.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringbuf::traits::{Consumer, Observer, Producer, Split};
+use ringbuf::{HeapCons, HeapProd, HeapRb};
+use serde::{Deserialize, Serialize};
+
+use super::{Disturbance, Mode, Tap, Trip};
+use crate::engine::Staged;
+use crate::error::{Error, Result};
+use crate::pipeline::Plan;
+
+/// A change of state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Switch {
+    Open,
+    Close,
+    Hold,
+    Flatten,
+    Reset,
+    Park,
+}
+
+/// Something that changes what is sent.
+pub enum Change {
+    Switch(Switch),
+    Plan(Plan, Staged),
+    /// Plays a disturbance from its start, or ramps the present one away.
+    Disturb(Option<Arc<Disturbance>>),
+}
+
+pub enum Order {
+    Change(Change),
+    /// Puts a tap, or nothing, in one of the loop's sockets.
+    Tap(usize, Option<Tap>),
+}
+
+/// When an order took effect: just before this turn, and this frame.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Applied {
+    pub tick: u64,
+    pub frame: u64,
+    /// How many changes there have been, this one included.
+    pub changes: u64,
+    /// The state that it left the loop in.
+    pub mode: Mode,
+    pub trip: Option<Trip>,
+}
+
+pub(super) struct Parcel {
+    pub order: Order,
+    pub answer: Result<Applied, &'static str>,
+}
+
+/// The far end of a line to the loop. It carries one order at a time.
+pub struct Line {
+    out: HeapProd<Box<Parcel>>,
+    back: HeapCons<Box<Parcel>>,
+}
+
+/// The loop's end.
+pub(super) struct Inbox {
+    orders: HeapCons<Box<Parcel>>,
+    answers: HeapProd<Box<Parcel>>,
+}
+
+pub(super) fn line() -> (Line, Inbox) {
+    let ((out, orders), (answers, back)) = (HeapRb::new(1).split(), HeapRb::new(1).split());
+    (Line { out, back }, Inbox { orders, answers })
+}
+
+impl Line {
+    /// Waits until the loop has taken or refused the order. Its own time limits bound the wait.
+    pub fn send(&mut self, order: Order) -> Result<Applied> {
+        let stopped = || Error::new("the loop has stopped");
+        self.out
+            .try_push(Box::new(Parcel { order, answer: Ok(Applied::default()) }))
+            .map_err(|_| stopped())?;
+        loop {
+            let running = self.back.write_is_held();
+            match self.back.try_pop() {
+                Some(parcel) => return parcel.answer.map_err(Error::new),
+                None if running => std::thread::sleep(Duration::from_micros(200)),
+                None => return Err(stopped()),
+            }
+        }
+    }
+}
+
+impl Inbox {
+    pub fn serve(&mut self, carry_out: impl FnOnce(&mut Order) -> Result<Applied, &'static str>) {
+        if let Some(mut parcel) = self.orders.try_pop() {
+            parcel.answer = carry_out(&mut parcel.order);
+            // There is room: the line sends no order before it has the last one back.
+            _ = self.answers.try_push(parcel);
+        }
+    }
+}

@@ -1,0 +1,399 @@
+//! One frame's way from the camera to the mirror, and the states that it can be taken in.
+//!
+//! The controller has no thread and reads no clock to decide anything but a time-out. The same frames
+//! and changes therefore give the same commands, which is what a replay relies on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use strehl_hw::{Camera, Frame, Progress, clock};
+
+use super::shape::ramp;
+use super::{Change, Disturbance, Fate, Guard, Health, Reason, Switch, Tick, Trip};
+use crate::config::{TripAction, TripConfig};
+use crate::engine::limit::absorb;
+use crate::engine::{Engine, Failure, State, Wait};
+use crate::pipeline::Plan;
+
+/// The numbers are stored in recordings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Measuring only: the integrator is frozen, while the flat and disturbances still act.
+    #[default]
+    Open = 0,
+    Closed = 1,
+    /// The mirror keeps its last command.
+    Held = 2,
+    /// Held, or on the way to the safe shape, until a reset.
+    Tripped = 3,
+    /// At the safe shape, or sent there on request.
+    Parked = 4,
+}
+
+impl Mode {
+    /// Whether the engine's commands go to the mirror.
+    pub fn is_driving(self) -> bool {
+        matches!(self, Self::Open | Self::Closed)
+    }
+}
+
+impl std::fmt::Display for Mode {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(["open", "closed", "held", "tripped", "parked"][*self as usize])
+    }
+}
+
+/// The controller's whole state.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Memory {
+    pub state: State,
+    /// How far each ramp has come. The state's base is their sum.
+    pub flat: Vec<f32>,
+    pub disturbance: Vec<f32>,
+    /// The next shape of the disturbance, while one is playing.
+    pub cursor: Option<usize>,
+    pub mode: Mode,
+    pub trip: Option<Trip>,
+    /// The mirror was found outside the limits, and the guard is still bringing it in.
+    pub entering: bool,
+    /// The ramps have not moved since the last command.
+    pub ramps_due: bool,
+}
+
+impl Memory {
+    pub fn at(shape: &[f32]) -> Self {
+        let (state, flat, disturbance) = (State::at(shape, false), shape.to_vec(), vec![0.0; shape.len()]);
+        Self {
+            state,
+            flat,
+            disturbance,
+            cursor: None,
+            mode: Mode::Open,
+            trip: None,
+            entering: false,
+            ramps_due: true,
+        }
+    }
+
+    /// `clone_from`, which is sure not to allocate.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.state.copy_from(&other.state);
+        self.flat.copy_from_slice(&other.flat);
+        self.disturbance.copy_from_slice(&other.disturbance);
+        (self.cursor, self.mode, self.trip) = (other.cursor, other.mode, other.trip);
+        (self.entering, self.ramps_due) = (other.entering, other.ramps_due);
+    }
+}
+
+pub struct Controller {
+    /// It drops before the engine: park first, then stop the kernel.
+    guard: Guard,
+    engine: Box<dyn Engine>,
+    plan: Plan,
+    disturbance: Option<Arc<Disturbance>>,
+    memory: Memory,
+    on_trip: TripAction,
+    min_flux: f32,
+    engine_patience: Duration,
+    engine_is_down: bool,
+    /// The engine's state is not `memory.state`.
+    stale: bool,
+    slopes: Vec<f32>,
+    flux: Vec<f32>,
+    zeros: Vec<f32>,
+}
+
+impl Controller {
+    /// Starts open, from the shape that the guard found.
+    pub fn new(
+        guard: Guard,
+        engine: Box<dyn Engine>,
+        plan: Plan,
+        trip: &TripConfig,
+        engine_patience: Duration,
+    ) -> Self {
+        Self {
+            memory: Memory { entering: !plan.limits.allows(guard.sent()), ..Memory::at(guard.sent()) },
+            slopes: vec![0.0; plan.slopes()],
+            flux: vec![0.0; plan.geometry.site_count()],
+            zeros: vec![0.0; plan.actuators()],
+            on_trip: trip.action,
+            min_flux: trip.min_flux as f32,
+            guard,
+            engine,
+            plan,
+            disturbance: None,
+            engine_patience,
+            engine_is_down: false,
+            stale: true,
+        }
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// The slopes and the flux of the last frame measured.
+    pub fn measured(&self) -> (&[f32], &[f32]) {
+        (&self.slopes, &self.flux)
+    }
+
+    pub fn guard(&mut self) -> &mut Guard {
+        &mut self.guard
+    }
+
+    /// The engine, unless it has failed.
+    pub fn engine(&mut self) -> Option<&mut dyn Engine> {
+        if self.engine_is_down { None } else { Some(&mut *self.engine) }
+    }
+
+    /// Carries on from a recorded state, in place of [`prepare`](Self::prepare).
+    pub fn restore(&mut self, memory: &Memory) {
+        self.memory.copy_from(memory);
+        self.guard.assume(&memory.state.sent);
+        self.stale = true;
+        self.synchronise();
+    }
+
+    fn is_driving(&self) -> bool {
+        self.memory.mode.is_driving() && !self.memory.entering
+    }
+
+    /// Moves the ramps on, and gets the engine ready for a frame.
+    pub fn prepare(&mut self) {
+        if self.is_driving() && std::mem::take(&mut self.memory.ramps_due) {
+            let Memory { state, flat, disturbance, cursor, .. } = &mut self.memory;
+            let playing =
+                self.disturbance.as_ref().zip(*cursor).and_then(|(playing, cursor)| playing.play(cursor));
+            *cursor = playing.map(|(_, next)| next);
+            let limits = &self.plan.limits;
+            let target = playing.map_or(&self.zeros[..], |(shape, _)| shape);
+            if ramp(flat, &limits.flat, limits.ramp) | ramp(disturbance, target, limits.ramp) {
+                state
+                    .base
+                    .iter_mut()
+                    .zip(flat.iter().zip(disturbance))
+                    .for_each(|(base, (flat, added))| *base = flat + *added);
+                self.stale = true;
+            }
+        }
+        self.synchronise();
+    }
+
+    fn synchronise(&mut self) {
+        let closed = self.memory.mode == Mode::Closed && !self.memory.entering;
+        self.stale |= std::mem::replace(&mut self.memory.state.closed, closed) != closed;
+        if !self.engine_is_down && std::mem::take(&mut self.stale) {
+            self.engine.replace(&self.memory.state);
+        }
+    }
+
+    /// Takes a frame to the mirror, working on its rows as they land. `rows_wait` bounds the readout.
+    pub fn step(&mut self, camera: &mut dyn Camera, frame: Frame, mut rows_wait: Wait) -> Tick {
+        let mut tick = Tick { frame: frame.id, mode: self.memory.mode, ..Tick::default() };
+        let mut rung = 0;
+        tick.fate = loop {
+            match camera.progress(frame) {
+                Progress::Whole(stamps) => {
+                    (tick.times.published_ns, tick.times.due_ns) = (stamps.published_ns, stamps.due_ns);
+                    break Fate::Measured;
+                }
+                Progress::Lost => break Fate::Torn,
+                Progress::Rows(rows) if rows > rung && rows < self.plan.geometry.format.height => {
+                    rung = rows;
+                    self.engine.ring(frame.slot, rows);
+                }
+                Progress::Rows(_) if rows_wait.spin() => self.engine.keep_alive(),
+                Progress::Rows(_) => break Fate::Silent,
+            }
+        };
+        // A frame that will not do is finished like any other, and then discarded.
+        tick.times.noticed_ns = clock::now_ns();
+        self.engine.ring(frame.slot, self.plan.geometry.format.height);
+        self.conclude(tick, || matches!(camera.progress(frame), Progress::Whole(_)))
+    }
+
+    /// [`step`](Self::step) from slopes and flux. `None` if the engine needs pixels.
+    pub fn step_from_slopes(&mut self, slopes: &[f32], flux: &[f32]) -> Option<Tick> {
+        let mut tick = Tick { mode: self.memory.mode, ..Tick::default() };
+        tick.times.noticed_ns = clock::now_ns();
+        self.engine.ring_slopes(slopes, flux).then(|| self.conclude(tick, || true))
+    }
+
+    fn conclude(&mut self, mut tick: Tick, intact: impl FnOnce() -> bool) -> Tick {
+        if self.send_and_settle(&mut tick, intact).is_err() {
+            (tick.fate, self.engine_is_down) = (Fate::Unanswered, true);
+            self.memory.state.sent.copy_from_slice(self.guard.sent());
+        }
+        tick
+    }
+
+    fn send_and_settle(&mut self, tick: &mut Tick, intact: impl FnOnce() -> bool) -> Result<(), Failure> {
+        let driving = self.is_driving();
+        let mut wait = Wait::since(tick.times.noticed_ns, self.engine_patience);
+        let command = self.engine.command(&mut wait)?;
+        if tick.fate == Fate::Measured && !intact() {
+            tick.fate = Fate::Torn;
+        }
+        (tick.times.answered_ns, tick.times.stalled_ns) = (clock::now_ns(), wait.stalled_ns);
+        let mut admitted = None;
+        if tick.fate == Fate::Measured {
+            admitted = if driving { self.guard.send(command, &self.memory.flat) } else { None };
+            tick.sent = admitted.is_some() || !driving && self.guide();
+            [tick.times.guarded_ns, tick.times.sent_ns] = self.guard.send_ns();
+        }
+
+        let outcome = self.engine.outcome(&mut wait)?;
+        tick.times.stages_ns = outcome.stages_ns;
+        if tick.fate == Fate::Measured {
+            self.slopes.copy_from_slice(outcome.slopes);
+            self.flux.copy_from_slice(outcome.flux);
+            tick.health = Health::of(&self.slopes, &self.flux, self.min_flux);
+        }
+        let Some(admitted) = admitted else {
+            self.engine.discard();
+            return Ok(());
+        };
+        let (state, sent) = (&mut self.memory.state, self.guard.sent());
+        tick.health.saturated = if admitted.shortened { sent.len() as u32 } else { self.guard.saturated() };
+        tick.health.outward = Health::outward(&state.integrator, outcome.integrator);
+        state.sent.copy_from_slice(sent);
+        self.memory.ramps_due = true;
+        if admitted.altered || !tick.health.outward.is_finite() {
+            for (((kept, &free), &base), &sent) in
+                state.integrator.iter_mut().zip(outcome.integrator).zip(&state.base).zip(sent)
+            {
+                *kept = absorb(*kept, if free.is_finite() { free } else { *kept }, base, sent);
+            }
+            self.stale = true;
+        } else {
+            state.integrator.copy_from_slice(outcome.integrator);
+            self.engine.commit();
+        }
+        Ok(())
+    }
+
+    fn is_parking(&self) -> bool {
+        self.memory.mode == Mode::Parked
+            || self.memory.mode == Mode::Tripped && self.on_trip == TripAction::Park
+    }
+
+    /// Whether the guard has a step of its own to take, frame or no frame.
+    pub fn is_on_its_way(&self) -> bool {
+        self.is_parking() && (self.memory.mode == Mode::Tripped || !self.guard.is_parked())
+    }
+
+    /// Sends the guard's own command, which needs no engine.
+    fn guide(&mut self) -> bool {
+        let (parking, entering) = (self.is_parking(), self.memory.mode.is_driving());
+        let sent = if parking || entering { self.guard.approach(parking) } else { self.guard.hold() };
+        self.memory.state.sent.copy_from_slice(self.guard.sent());
+        self.memory.ramps_due = true;
+        if parking && self.guard.is_parked() {
+            self.memory.mode = Mode::Parked;
+        }
+        if self.memory.entering {
+            self.memory.entering = !self.plan.limits.allows(self.guard.sent());
+            self.rest();
+        }
+        sent
+    }
+
+    /// A turn without a frame.
+    pub fn step_blind(&mut self) -> Tick {
+        let mut tick = Tick { fate: Fate::Blind, mode: self.memory.mode, ..Tick::default() };
+        tick.sent = self.guide();
+        [tick.times.guarded_ns, tick.times.sent_ns] = self.guard.send_ns();
+        tick
+    }
+
+    /// Forgets the integrator and the disturbance without a jump: the flat ramps home from here.
+    fn rest(&mut self) {
+        let Memory { state, flat, disturbance, cursor, .. } = &mut self.memory;
+        flat.copy_from_slice(&state.sent);
+        state.base.copy_from_slice(&state.sent);
+        state.integrator.fill(0.0);
+        disturbance.fill(0.0);
+        (*cursor, self.stale) = (None, true);
+    }
+
+    /// Trips the loop, unless it has tripped already. Returns the trip if it is new.
+    pub fn trip(&mut self, reason: Reason, frame: u64) -> Option<Trip> {
+        if self.memory.trip.is_some() {
+            return None;
+        }
+        if self.memory.mode != Mode::Parked {
+            self.memory.mode = Mode::Tripped;
+        }
+        Some(*self.memory.trip.insert(Trip { reason, frame }))
+    }
+
+    /// Whether a change can be made now.
+    pub fn permits(&self, change: &Change) -> Result<(), &'static str> {
+        let Memory { trip, mode, entering, .. } = self.memory;
+        match change {
+            Change::Switch(Switch::Open | Switch::Close | Switch::Hold | Switch::Flatten)
+            | Change::Disturb(Some(_))
+                if trip.is_some() =>
+            {
+                Err("the loop has tripped: reset it first")
+            }
+            Change::Switch(Switch::Close | Switch::Hold) | Change::Disturb(Some(_))
+                if mode == Mode::Parked =>
+            {
+                Err("the mirror is parked: open the loop first")
+            }
+            Change::Disturb(Some(_)) if entering => Err("the mirror is still on its way into the limits"),
+            Change::Plan(plan, _)
+                if !Arc::ptr_eq(&plan.limits, &self.plan.limits)
+                    && !plan.limits.allows(self.guard.sent()) =>
+            {
+                Err("the mirror's present shape breaks the new limits: flatten it first")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes a change whole, between two frames. It is left holding whatever it displaced.
+    pub fn apply(&mut self, change: &mut Change) -> Result<(), &'static str> {
+        match change {
+            Change::Switch(switch) => self.switch(*switch)?,
+            Change::Plan(plan, staged) => {
+                self.engine.adopt(staged);
+                self.guard.set_limits(plan.limits.clone());
+                std::mem::swap(&mut self.plan, plan);
+                self.stale = true;
+            }
+            Change::Disturb(disturbance) => {
+                std::mem::swap(&mut self.disturbance, disturbance);
+                self.memory.cursor = Some(0);
+            }
+        }
+        Ok(())
+    }
+
+    fn switch(&mut self, switch: Switch) -> Result<(), &'static str> {
+        let before = self.memory.mode;
+        if switch == Switch::Reset {
+            if self.engine_is_down {
+                self.engine
+                    .revive(&mut Wait::at_most(self.engine_patience))
+                    .map_err(|_| "the engine cannot be revived")?;
+            }
+            (self.engine_is_down, self.memory.trip) = (false, None);
+        }
+        if matches!((switch, before), (Switch::Flatten | Switch::Reset, _) | (Switch::Open, Mode::Parked)) {
+            self.rest();
+        }
+        self.memory.mode = match switch {
+            Switch::Close => Mode::Closed,
+            Switch::Reset if before == Mode::Closed => Mode::Closed,
+            Switch::Open | Switch::Flatten | Switch::Reset => Mode::Open,
+            Switch::Hold => Mode::Held,
+            Switch::Park => Mode::Parked,
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Which thread runs where, and with what rights.
+
+use std::fs;
+
+use serde::{Deserialize, Serialize};
+
+use super::os;
+use crate::config::Config;
+use crate::error::{Result, ensure};
+
+const PRIORITY: i32 = 80;
+
+/// The numbers in a list such as `0-3,8`.
+pub fn cpu_list(text: &str) -> Vec<usize> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse::<usize>().ok()?..=last.parse().ok()?)
+    };
+    text.trim().split(',').filter_map(range).flatten().collect()
+}
+
+/// The hardware threads that share a physical core with `core`, itself included.
+pub fn siblings(core: usize) -> Vec<usize> {
+    let list = fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"));
+    list.map_or(vec![core], |list| cpu_list(&list))
+}
+
+/// A core for each thread that spins, as far as there are cores.
+#[derive(Debug, Default)]
+pub struct Cores {
+    pub r#loop: Option<usize>,
+    /// For a camera that is simulated.
+    pub camera: Option<usize>,
+    pub workers: Vec<Option<usize>>,
+    /// What the calling thread was allowed before [`Cores::reserve`].
+    restore: Vec<usize>,
+}
+
+impl Cores {
+    /// Nothing is pinned: for runs that are not paced.
+    pub fn floating(config: &Config) -> Self {
+        Self { r#loop: None, camera: None, workers: vec![None; config.r#loop.workers], restore: Vec::new() }
+    }
+
+    /// The cores that the rig names. For the rest: the highest allowed ones, since the system favours
+    /// the low ones, and whole physical cores before their siblings.
+    pub fn choose(config: &Config) -> Result<Self> {
+        let named_workers = config.r#loop.worker_cores.clone().unwrap_or_default();
+        let named = [("loop.core", config.r#loop.core), ("camera.core", config.camera.core)];
+        let mut taken = Vec::new();
+        for (key, core) in
+            named.into_iter().chain(named_workers.iter().map(|&core| ("loop.worker_cores", Some(core))))
+        {
+            let Some(core) = core else { continue };
+            ensure!(
+                core < os::core_count(),
+                "{key} is {core}, but this machine has cores 0 to {}",
+                os::core_count() - 1
+            );
+            ensure!(!taken.contains(&core), "{key} names core {core}, which another spinning thread has");
+            taken.push(core);
+        }
+        let allowed = os::allowed_cores();
+        let mut pick = |named: Option<usize>| {
+            named.or_else(|| {
+                let free = allowed.iter().copied().filter(|core| !taken.contains(core));
+                // Where the loop's own sibling has to be used, it is used last.
+                let shares = |core| taken.iter().position(|other| siblings(core).contains(other));
+                let core = free.max_by_key(|&core| (shares(core).unwrap_or(usize::MAX), core))?;
+                taken.push(core);
+                Some(core)
+            })
+        };
+        let r#loop = pick(config.r#loop.core);
+        let workers =
+            (0..config.r#loop.workers).map(|worker| pick(named_workers.get(worker).copied())).collect();
+        Ok(Self { r#loop, workers, camera: pick(config.camera.core), restore: Vec::new() })
+    }
+
+    /// [`choose`](Self::choose), and keep this thread and those it starts off the cores until the drop.
+    pub fn reserve(config: &Config) -> Result<Self> {
+        let mut cores = Self::choose(config)?;
+        cores.restore = os::allowed_cores();
+        let mut others = cores.restore.clone();
+        let beside_loop = cores.r#loop.map(siblings).unwrap_or_default();
+        let spinning =
+            [cores.r#loop].into_iter().chain(cores.workers.iter().copied()).chain([cores.camera]).flatten();
+        for core in spinning.chain(beside_loop) {
+            if others.len() > 1 {
+                others.retain(|&other| other != core);
+            }
+        }
+        os::confine(&others);
+        Ok(cores)
+    }
+}
+
+impl Drop for Cores {
+    fn drop(&mut self) {
+        if !self.restore.is_empty() {
+            os::confine(&self.restore);
+        }
+    }
+}
+
+/// What the loop thread really got.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scheduling {
+    pub core: Option<usize>,
+    /// Its `SCHED_FIFO` priority.
+    pub priority: Option<i32>,
+    pub memory_locked: bool,
+    /// Why it did not get the rest.
+    pub notes: Vec<String>,
+}
+
+impl std::fmt::Display for Scheduling {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let core = self.core.map_or("not pinned".into(), |core| format!("core {core}"));
+        let policy =
+            self.priority.map_or("normal priority".into(), |priority| format!("SCHED_FIFO {priority}"));
+        write!(f, "{core}, {policy}, memory {}locked", if self.memory_locked { "" } else { "not " })
+    }
+}
+
+/// Pins this thread and, if `realtime`, takes whatever else is allowed and harmless.
+pub fn schedule(core: Option<usize>, realtime: bool) -> Scheduling {
+    let shares_core = os::allowed_cores().len() == 1 && core == os::allowed_cores().first().copied();
+    let mut got = Scheduling { core: core.filter(|&core| os::pin(core)), ..Default::default() };
+    if let Some(core) = core.filter(|_| got.core.is_none()) {
+        got.notes.push(format!("not pinned: this process may not use core {core}"));
+    }
+    if !realtime {
+        return got;
+    }
+    let runtime = fs::read_to_string("/proc/sys/kernel/sched_rt_runtime_us").unwrap_or_default();
+    let refusal = if runtime.trim() != "-1" {
+        Some("real-time throttling is on, and would stop a spinning thread every second".into())
+    } else if got.core.is_none() || shares_core {
+        Some("the loop has no core to itself, and would starve the other threads".into())
+    } else {
+        os::take_priority(PRIORITY).err().map(|cause| cause.to_string())
+    };
+    match refusal {
+        Some(why) => got.notes.push(format!("normal priority: {why}")),
+        None => got.priority = Some(PRIORITY),
+    }
+    match (os::lock_memory(), os::memlock_limit()) {
+        (Ok(()), _) => got.memory_locked = true,
+        (Err(_), Some(bytes)) => {
+            got.notes.push(format!("memory not locked: the limit is {} KB", bytes >> 10))
+        }
+        (Err(cause), None) => got.notes.push(format!("memory not locked: {cause}")),
+    }
+    got
+}

@@ -1,0 +1,43 @@
+//! The few numbers that the trips and the status line need from each frame.
+
+/// How a measured frame looked.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Health {
+    /// The root mean square of the slopes.
+    pub residual: f32,
+    pub mean_flux: f32,
+    pub dark_sites: u32,
+    /// Actuators at a limit; all of them if the step was shortened.
+    pub saturated: u32,
+    /// The cosine between the integrator and its step: near 1 when it runs away.
+    pub outward: f32,
+}
+
+/// The sum of `term` over two slices, in lanes so that it vectorises.
+fn sum(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    let mut lanes = [0.0; 16];
+    for (a, b) in a.iter().zip(b) {
+        lanes = std::array::from_fn(|lane| lanes[lane] + term(a[lane], b[lane]));
+    }
+    lanes.into_iter().chain(a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b))).sum()
+}
+
+impl Health {
+    pub fn of(slopes: &[f32], flux: &[f32], min_flux: f32) -> Self {
+        Self {
+            residual: (sum(slopes, slopes, |a, b| a * b) / slopes.len() as f32).sqrt(),
+            mean_flux: sum(flux, flux, |flux, _| flux) / flux.len() as f32,
+            dark_sites: flux.iter().map(|&flux| u32::from(flux <= min_flux)).sum(),
+            ..Self::default()
+        }
+    }
+
+    /// The cosine between `after` and the step to it. It is not finite if any value is not.
+    pub fn outward(before: &[f32], after: &[f32]) -> f32 {
+        let along = sum(before, after, |before, after| (after - before) * after);
+        let lengths = sum(before, after, |before, after| (after - before).powi(2)).sqrt()
+            * sum(after, after, |a, b| a * b).sqrt();
+        if lengths == 0.0 { 0.0 } else { along / lengths }
+    }
+}

@@ -1,0 +1,34 @@
+//! The pinned loop, its states, and the guard that stands before the mirror.
+//!
+//! Real-time contract: between its first frame and its last, the loop thread allocates nothing, takes
+//! no lock, logs nothing and makes no system call of its own, and every wait has a time limit.
+//! Whatever it is given or gives back passes through a ring, made and touched beforehand.
+
+mod change;
+mod claim;
+mod controller;
+mod cores;
+mod guard;
+mod health;
+mod os;
+mod run;
+mod shape;
+mod tap;
+mod tick;
+mod watch;
+
+pub use change::{Applied, Change, Line, Order, Switch};
+pub use claim::runtime_folder;
+pub use controller::{Controller, Memory, Mode};
+pub use cores::{Cores, Scheduling, schedule};
+pub use guard::Guard;
+pub use health::Health;
+pub use os::{Usage, allowed_cores, confine, pin};
+pub use run::{Loop, LoopOptions};
+pub use shape::Disturbance;
+pub use tap::{Dropped, Record, Sampling, Tap, TapReader, tap};
+pub use tick::{Fate, Reason, Tick, Times, Trip};
+pub use watch::{Rules, Watch};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,272 @@
+//! The loop thread.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use ringbuf::traits::{Consumer, Producer, Split};
+use ringbuf::{HeapCons, HeapProd, HeapRb};
+use strehl_hw::{Arrival, Camera, DeviceError, Frame, Progress, clock};
+
+use super::change::{Inbox, line};
+use super::{Applied, Controller, Fate, Line, Order, Rules, Scheduling, Tap, Tick, Usage, Watch, schedule};
+use crate::engine::Wait;
+use crate::error::{About, Error, Result};
+
+/// Turns that the reader of ticks can fall behind by: half a minute at 2 kHz.
+const TICKS: usize = 1 << 16;
+/// A camera gets at least this long for its first frame.
+const FIRST_FRAME: Duration = Duration::from_secs(2);
+
+pub struct LoopOptions {
+    pub period: Duration,
+    /// How long the camera may give nothing.
+    pub silence: Duration,
+    pub rules: Rules,
+    pub core: Option<usize>,
+    pub realtime: bool,
+    /// The loop ends after this many frames, this long after its first, or at a trip.
+    pub frames: Option<u64>,
+    pub duration: Option<Duration>,
+    pub ends_on_trip: bool,
+    /// A drill: the engine is made to hang at this frame.
+    pub hang_at: Option<u64>,
+    /// Ends the loop when it is set.
+    pub stop: Arc<AtomicBool>,
+    pub taps: [Option<Tap>; Loop::SOCKETS],
+}
+
+/// How a loop ended. By then the mirror is parked and the engine is gone.
+pub struct Ending {
+    /// It was stopped before it had done what it was asked.
+    pub stopped: bool,
+    /// Why the mirror is not parked, if it is not.
+    pub parking: Result<()>,
+    /// The first thing that a device complained of.
+    pub complaint: Option<DeviceError>,
+    /// Between the first frame and the last.
+    pub usage: Usage,
+}
+
+/// A running loop. Dropping it stops the loop, and waits for it to park.
+pub struct Loop {
+    thread: Option<JoinHandle<Result<Ending>>>,
+    stop: Arc<AtomicBool>,
+    ticks: HeapCons<Tick>,
+    ticks_lost: Arc<AtomicU64>,
+    pub scheduling: Scheduling,
+}
+
+impl Loop {
+    /// How many taps a loop can have.
+    pub const SOCKETS: usize = 3;
+
+    pub fn start(
+        controller: Controller,
+        camera: Box<dyn Camera>,
+        options: LoopOptions,
+    ) -> Result<(Self, Line)> {
+        let (mut ticks_in, mut ticks) = HeapRb::new(TICKS).split();
+        ticks_in.push_iter(std::iter::repeat(Tick::default()));
+        ticks.clear();
+        let ((line, inbox), (tell, told)) = (line(), mpsc::channel());
+        let (stop, ticks_lost) = (options.stop.clone(), Arc::<AtomicU64>::default());
+        let turning = Turning {
+            controller,
+            camera,
+            watch: Watch::new(options.rules),
+            options,
+            inbox,
+            ticks: ticks_in,
+            ticks_lost: ticks_lost.clone(),
+            next: Applied::default(),
+            following: false,
+            frames: 0,
+            first_ns: None,
+            complaint: None,
+        };
+        let body = move || {
+            _ = tell.send(schedule(turning.options.core, turning.options.realtime));
+            turning.run()
+        };
+        let thread =
+            thread::Builder::new().name("strehl-loop".into()).spawn(body).about("cannot start the loop")?;
+        let scheduling = told.recv().unwrap_or_default();
+        Ok((Self { thread: Some(thread), stop, ticks, ticks_lost, scheduling }, line))
+    }
+
+    /// The turns since this was last called.
+    pub fn ticks(&mut self) -> impl Iterator<Item = Tick> {
+        self.ticks.pop_iter()
+    }
+
+    /// Turns that were not reported, because nobody took the earlier ones.
+    pub fn ticks_lost(&self) -> u64 {
+        self.ticks_lost.load(Relaxed)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.thread.as_ref().is_some_and(|thread| !thread.is_finished())
+    }
+
+    /// Waits for the loop to end by itself.
+    pub fn join(&mut self) -> Result<Ending> {
+        let ending = self.thread.take().and_then(|thread| thread.join().ok());
+        ending.unwrap_or_else(|| {
+            Err(Error::new("the loop panicked; the guard parked the mirror if its driver let it"))
+        })
+    }
+}
+
+impl Drop for Loop {
+    fn drop(&mut self) {
+        if self.thread.is_some() {
+            self.stop.store(true, Relaxed);
+            _ = self.join();
+        }
+    }
+}
+
+struct Turning {
+    /// It drops before the camera, whose frames the kernel can read.
+    controller: Controller,
+    camera: Box<dyn Camera>,
+    watch: Watch,
+    options: LoopOptions,
+    inbox: Inbox,
+    ticks: HeapProd<Tick>,
+    ticks_lost: Arc<AtomicU64>,
+    /// The turn and the frame to come.
+    next: Applied,
+    /// The last turn had a frame, so a jump in the ids is a skip.
+    following: bool,
+    frames: u64,
+    first_ns: Option<u64>,
+    complaint: Option<DeviceError>,
+}
+
+impl Turning {
+    fn run(mut self) -> Result<Ending> {
+        self.camera.start().about("the camera did not start")?;
+        let (usage, started_ns) = (Usage::since(Usage::default()), clock::now_ns());
+        let stopped = loop {
+            self.controller.prepare();
+            self.options.taps.iter_mut().flatten().for_each(|tap| tap.before(self.controller.memory()));
+            let ready_ns = clock::now_ns();
+            if self.is_over(ready_ns - self.first_ns.unwrap_or(started_ns)) {
+                break false;
+            }
+            match self.newest(ready_ns) {
+                Arrival::Frame(frame) => self.take(frame, ready_ns),
+                Arrival::Ended => break false,
+                Arrival::Nothing if self.options.stop.load(Relaxed) => break true,
+                Arrival::Nothing => self.do_without(),
+            }
+            self.obey();
+        };
+        let usage = Usage::since(usage);
+        let parking = self.controller.guard().park();
+        let complaint = self.complaint.take().or_else(|| self.controller.guard().take_refusal());
+        Ok(Ending { stopped, parking, complaint, usage })
+    }
+
+    fn is_over(&self, elapsed_ns: u64) -> bool {
+        let LoopOptions { frames, duration, ends_on_trip, .. } = self.options;
+        frames.is_some_and(|frames| self.frames >= frames)
+            || duration
+                .is_some_and(|duration| u128::from(elapsed_ns) >= duration.as_nanos() && self.next.tick > 0)
+            || ends_on_trip && self.controller.memory().trip.is_some()
+    }
+
+    /// Waits for a frame. After a trip it waits only a little over a period, so that the guard's ramp
+    /// goes on without the camera.
+    fn newest(&mut self, now_ns: u64) -> Arrival {
+        let patience = match self.controller.memory().trip {
+            Some(_) => self.options.period * 3 / 2,
+            None if self.next.tick == 0 => self.options.silence.max(FIRST_FRAME),
+            None => self.options.silence,
+        };
+        let mut wait = Wait::since(now_ns, patience);
+        let mut beat_ns = now_ns;
+        while !self.options.stop.load(Relaxed) {
+            if let Some(engine) = self.controller.engine() {
+                match self.camera.newest() {
+                    Ok(Arrival::Nothing) => {}
+                    Ok(arrival) => return arrival,
+                    Err(complaint) => _ = self.complaint.get_or_insert(complaint),
+                }
+                if wait.now_ns >= beat_ns {
+                    engine.keep_alive();
+                    beat_ns = wait.now_ns + 10_000_000;
+                }
+            }
+            if !wait.spin() {
+                break;
+            }
+        }
+        Arrival::Nothing
+    }
+
+    fn take(&mut self, frame: Frame, ready_ns: u64) {
+        if self.options.hang_at.take_if(|at| frame.id >= *at).is_some() {
+            self.controller.engine().into_iter().for_each(|engine| engine.hang());
+        }
+        let mut tick = self.controller.step(&mut *self.camera, frame, Wait::at_most(self.options.silence));
+        tick.times.ready_ns = ready_ns;
+        tick.skipped = if self.following { frame.id.saturating_sub(self.next.frame) } else { 0 };
+        self.first_ns.get_or_insert(tick.times.noticed_ns);
+        (self.next.frame, self.frames) = (frame.id + 1, self.frames + 1);
+        self.report(tick, Some(frame));
+    }
+
+    fn do_without(&mut self) {
+        let (memory, frame) = (self.controller.memory(), self.next.frame.saturating_sub(1));
+        if memory.trip.is_none() {
+            self.report(Tick { fate: Fate::Silent, mode: memory.mode, frame, ..Tick::default() }, None);
+        } else if self.controller.is_on_its_way() {
+            let tick = self.controller.step_blind();
+            self.report(Tick { frame, ..tick }, None);
+        }
+        self.following = false;
+    }
+
+    /// Judges a turn, and tells everyone of it.
+    fn report(&mut self, mut tick: Tick, frame: Option<Frame>) {
+        (tick.number, tick.changes) = (self.next.tick, self.next.changes);
+        tick.trip = self.watch.judge(&tick).and_then(|reason| self.controller.trip(reason, tick.frame));
+        tick.after = (self.controller.memory().mode, self.controller.memory().trip);
+        (self.next.tick, self.following) = (tick.number + 1, true);
+        for tap in self.options.taps.iter_mut().flatten() {
+            let ring = self.camera.ring().clone();
+            let intact =
+                || frame.is_some_and(|frame| matches!(self.camera.progress(frame), Progress::Whole(_)));
+            tap.after(&tick, &self.controller, ring.pixels(frame.map_or(0, |frame| frame.slot)), intact);
+        }
+        if self.ticks.try_push(tick).is_err() {
+            self.ticks_lost.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn obey(&mut self) {
+        self.inbox.serve(|order| {
+            match order {
+                Order::Change(change) => {
+                    self.controller.permits(change)?;
+                    self.controller.apply(change)?;
+                    self.next.changes += 1;
+                }
+                Order::Tap(socket, tap) => {
+                    tap.iter_mut().for_each(|tap| tap.begin_after(self.next.changes));
+                    std::mem::swap(&mut self.options.taps[*socket], tap);
+                }
+            }
+            Ok(Applied {
+                mode: self.controller.memory().mode,
+                trip: self.controller.memory().trip,
+                ..self.next
+            })
+        });
+    }
+}

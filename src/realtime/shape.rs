@@ -1,0 +1,96 @@
+//! The part of the command that is not the loop's: the flat and the disturbance, each on its ramp.
+
+use std::path::Path;
+
+use crate::config::Values;
+use crate::engine::limit::clamp;
+use crate::error::{About, Result, ensure};
+use crate::formats::ImageReader;
+use crate::pipeline::{Limits, flush, load_values};
+
+/// Moves `now` straight towards `target`, no element by more than `step`. False if it was there.
+pub fn ramp(now: &mut [f32], target: &[f32], step: f32) -> bool {
+    if now == target {
+        return false;
+    }
+    let distance = now.iter().zip(target).fold(0f32, |most, (now, target)| most.max((target - now).abs()));
+    if distance <= step {
+        now.copy_from_slice(target);
+    } else {
+        let fraction = step / distance;
+        for (now, &target) in now.iter_mut().zip(target) {
+            *now = flush(clamp(*now + fraction * (target - *now), now.min(target), now.max(target)));
+        }
+    }
+    true
+}
+
+/// Shapes to add to the command, one for each frame. A poke is one shape, repeated.
+#[derive(Debug, PartialEq)]
+pub struct Disturbance {
+    shapes: Vec<f32>,
+    actuators: usize,
+    pub repeat: bool,
+}
+
+impl Disturbance {
+    /// `shapes` is `[frames, actuators]`, and finite.
+    pub fn new(shapes: Vec<f32>, actuators: usize, repeat: bool) -> Self {
+        Self { shapes, actuators, repeat }
+    }
+
+    /// From a file of `[frames, actuators]`.
+    pub fn load(path: &Path, actuators: usize, repeat: bool) -> Result<Self> {
+        let reader = ImageReader::open(path).about(path.display())?;
+        let frames = (reader.shape().iter().product::<usize>() / actuators).max(1);
+        Ok(Self::new(
+            load_values("the disturbance", &Values::File(path.into()), &[frames, actuators])?,
+            actuators,
+            repeat,
+        ))
+    }
+
+    /// One actuator pushed by `amplitude`.
+    pub fn poke(actuator: usize, amplitude: f32, limits: &Limits) -> Result<Self> {
+        let actuators = limits.flat.len();
+        ensure!(
+            actuator < actuators,
+            "there is no actuator {actuator}: they run from 0 to {}",
+            actuators - 1
+        );
+        ensure!(
+            limits.followers().all(|follower| follower != actuator),
+            "actuator {actuator} is dead or slaved"
+        );
+        let mut shape = vec![0.0; actuators];
+        shape[actuator] = flush(amplitude);
+        Ok(Self::new(shape, actuators, true))
+    }
+
+    /// Refuses shapes that break the limits even with the loop at rest.
+    pub fn check(&self, limits: &Limits) -> Result<()> {
+        for (frame, shape) in self.shapes.chunks(self.actuators).enumerate() {
+            let mut command: Vec<f32> =
+                shape.iter().zip(&limits.flat).map(|(shape, flat)| flat + shape).collect();
+            limits.enslave(&mut command, &limits.flat);
+            limits
+                .admit(&command)
+                .about(format_args!("added to the flat, shape {frame} breaks the limits"))?;
+        }
+        Ok(())
+    }
+
+    pub fn frames(&self) -> usize {
+        self.shapes.len() / self.actuators
+    }
+
+    pub fn shapes(&self) -> &[f32] {
+        &self.shapes
+    }
+
+    /// The shape at `cursor`, and the cursor after it. `None` once it has played out.
+    pub fn play(&self, cursor: usize) -> Option<(&[f32], usize)> {
+        let cursor = if self.repeat { cursor % self.frames() } else { cursor };
+        Some((self.shapes.chunks(self.actuators).nth(cursor)?, cursor + 1))
+    }
+}

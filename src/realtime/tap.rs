@@ -1,0 +1,242 @@
+//! Copies of whole turns, for a recorder or a checker.
+//!
+//! Real-time contract: every record is allocated and touched when the tap is made, and goes round
+//! between two rings. The loop copies after the send. If no record is free it drops the turn, says so
+//! in the next record, and gives the controller's whole state with that one.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use ringbuf::traits::{Consumer, Observer, Producer, Split};
+use ringbuf::{HeapCons, HeapProd, HeapRb};
+use serde::{Deserialize, Serialize};
+
+use super::{Controller, Fate, Memory, Tick, Trip};
+use crate::engine::Wait;
+use crate::error::{About, Result};
+use crate::formats::reserve;
+use crate::pipeline::Plan;
+
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Turns in a row that a tap had no room for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dropped {
+    pub first_tick: u64,
+    pub ticks: u64,
+    pub first_frame: u64,
+    pub last_frame: u64,
+    /// A trip among them, and its turn.
+    #[serde(skip)]
+    pub trip: Option<(u64, Trip)>,
+}
+
+pub struct Record {
+    /// Its `changes` count from when the tap was put in.
+    pub tick: Tick,
+    /// The controller's state when the turn began.
+    pub before: Option<Box<Memory>>,
+    /// What was dropped just before.
+    pub dropped: Option<Dropped>,
+    /// Zeros in a turn that measured nothing, and empty if the tap takes no pixels.
+    pub pixels: Vec<u8>,
+    pub slopes: Vec<f32>,
+    pub flux: Vec<f32>,
+    /// The mirror's shape after the turn.
+    pub sent: Vec<f32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sampling {
+    pub pixels: bool,
+    /// Takes one turn in this many.
+    pub every: u64,
+    /// Gives the state with one record in this many.
+    pub state_every: u64,
+    pub records: usize,
+    /// Holds the loop up for a while rather than drop a turn: for a loop that has no clock to keep.
+    pub patient: bool,
+}
+
+impl Sampling {
+    pub fn record_bytes(plan: &Plan, pixels: bool) -> usize {
+        let pixels = if pixels { plan.geometry.format.bytes() } else { 0 };
+        size_of::<Record>() + pixels + 4 * (plan.slopes() + plan.geometry.site_count() + plan.actuators())
+    }
+}
+
+/// The loop's end.
+pub struct Tap {
+    sampling: Sampling,
+    free: HeapCons<Box<Record>>,
+    free_states: HeapCons<Box<Memory>>,
+    full: HeapProd<Box<Record>>,
+    record: Option<Box<Record>>,
+    state: Option<Box<Memory>>,
+    /// Turns until the next record, and records until the next state.
+    wait: u64,
+    state_wait: u64,
+    /// Changes made before the tap was put in.
+    earlier_changes: u64,
+    dropped: Option<Dropped>,
+    dropped_last: Arc<OnceLock<Dropped>>,
+}
+
+/// The other end.
+pub struct TapReader {
+    free: HeapProd<Box<Record>>,
+    free_states: HeapProd<Box<Memory>>,
+    full: HeapCons<Box<Record>>,
+    dropped_last: Arc<OnceLock<Dropped>>,
+}
+
+pub fn tap(plan: &Plan, sampling: Sampling) -> Result<(Tap, TapReader)> {
+    let Sampling { records, pixels, .. } = sampling;
+    drop(
+        reserve::<u8>(records.saturating_mul(Sampling::record_bytes(plan, pixels)))
+            .about("the buffer for frames")?,
+    );
+    let states = records.min(records / sampling.state_every as usize + 32);
+    let ((mut free_in, free), (mut states_in, free_states)) =
+        (HeapRb::new(records).split(), HeapRb::new(states).split());
+    let (full, full_out) = HeapRb::new(records).split();
+    // Filling with ones touches every page, which zeros would not.
+    let record = || Record {
+        tick: Tick::default(),
+        before: None,
+        dropped: None,
+        pixels: vec![1; if pixels { plan.geometry.format.bytes() } else { 0 }],
+        slopes: vec![1.0; plan.slopes()],
+        flux: vec![1.0; plan.geometry.site_count()],
+        sent: vec![1.0; plan.actuators()],
+    };
+    free_in.push_iter((0..records).map(|_| Box::new(record())));
+    let state = Memory::at(&plan.limits.flat);
+    states_in.push_iter((0..states).map(|_| Box::new(state.clone())));
+    let dropped_last = Arc::new(OnceLock::new());
+    let reader = TapReader {
+        free: free_in,
+        free_states: states_in,
+        full: full_out,
+        dropped_last: dropped_last.clone(),
+    };
+    let tap = Tap {
+        sampling,
+        free,
+        free_states,
+        full,
+        record: None,
+        state: None,
+        wait: 0,
+        state_wait: 0,
+        earlier_changes: 0,
+        dropped: None,
+        dropped_last,
+    };
+    Ok((tap, reader))
+}
+
+impl Tap {
+    pub(super) fn begin_after(&mut self, changes: u64) {
+        self.earlier_changes = changes;
+    }
+
+    /// Before a turn: takes a record, and the state if one is due.
+    pub(super) fn before(&mut self, memory: &Memory) {
+        if self.wait > 0 {
+            return;
+        }
+        if self.sampling.patient && self.record.is_none() && self.dropped.is_none() {
+            _ = Wait::at_most(PATIENCE).until(|| !self.free.is_empty() && !self.free_states.is_empty());
+        }
+        self.record = self.record.take().or_else(|| self.free.try_pop());
+        if self.state_wait == 0 && self.record.is_some() {
+            self.state = self.state.take().or_else(|| self.free_states.try_pop());
+            self.state.iter_mut().for_each(|state| state.copy_from(memory));
+        }
+    }
+
+    /// After it. `intact` says whether `pixels` are still the frame's, once they have been copied.
+    pub(super) fn after(
+        &mut self,
+        tick: &Tick,
+        controller: &Controller,
+        pixels: &[u8],
+        intact: impl FnOnce() -> bool,
+    ) {
+        if self.wait > 0 {
+            self.wait -= 1;
+            return;
+        }
+        let lacks_state = self.state_wait == 0 && self.state.is_none();
+        let Some(record) = self.record.as_mut().filter(|_| !lacks_state) else { return self.drop_turn(tick) };
+        if tick.fate == Fate::Measured {
+            let (slopes, flux) = controller.measured();
+            record.slopes.copy_from_slice(slopes);
+            record.flux.copy_from_slice(flux);
+            if self.sampling.pixels {
+                record.pixels.copy_from_slice(pixels);
+                if !intact() {
+                    return self.drop_turn(tick);
+                }
+            }
+        } else {
+            record.pixels.fill(0);
+            record.slopes.fill(0.0);
+            record.flux.fill(0.0);
+        }
+        record.sent.copy_from_slice(&controller.memory().state.sent);
+        (record.tick, record.dropped, record.before) = (*tick, self.dropped.take(), self.state.take());
+        record.tick.changes -= self.earlier_changes;
+        self.state_wait = self.state_wait.checked_sub(1).unwrap_or(self.sampling.state_every - 1);
+        self.wait = self.sampling.every - 1;
+        // There is room: the ring can hold every record that there is.
+        self.full.push_iter(self.record.take().into_iter());
+    }
+
+    fn drop_turn(&mut self, tick: &Tick) {
+        let first =
+            Dropped { first_tick: tick.number, ticks: 0, first_frame: tick.frame, last_frame: 0, trip: None };
+        let dropped = self.dropped.get_or_insert(first);
+        (dropped.ticks, dropped.last_frame) = (dropped.ticks + 1, tick.frame);
+        dropped.trip = dropped.trip.or(tick.trip.map(|trip| (tick.number, trip)));
+        self.state_wait = 0;
+    }
+}
+
+impl Drop for Tap {
+    fn drop(&mut self) {
+        self.dropped.iter().for_each(|&dropped| _ = self.dropped_last.set(dropped));
+    }
+}
+
+impl TapReader {
+    /// Waits for the next record, calling `idle` meanwhile. `None` once the tap is gone and every record has been taken.
+    pub fn next(&mut self, mut idle: impl FnMut()) -> Option<Box<Record>> {
+        loop {
+            let attached = self.full.write_is_held();
+            match self.full.try_pop() {
+                None if attached => {
+                    idle();
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                next => return next,
+            }
+        }
+    }
+
+    pub fn try_next(&mut self) -> Option<Box<Record>> {
+        self.full.try_pop()
+    }
+
+    /// What was dropped after the last record, once the tap is gone.
+    pub fn dropped_last(&self) -> Option<Dropped> {
+        self.dropped_last.get().copied()
+    }
+
+    /// Gives a record back to the loop.
+    pub fn recycle(&mut self, mut record: Box<Record>) {
+        self.free_states.push_iter(record.before.take().into_iter());
+        _ = self.free.try_push(record);
+    }
+}

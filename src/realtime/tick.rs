@@ -1,0 +1,120 @@
+//! What the loop says of each of its turns.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Health, Mode};
+
+/// What became of a turn. The numbers are stored in recordings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fate {
+    /// A frame was measured.
+    #[default]
+    Measured = 0,
+    /// The frame was overwritten or abandoned. Nothing was sent.
+    Torn = 1,
+    /// The engine gave no answer. Nothing was sent.
+    Unanswered = 2,
+    /// No frame came in time. Nothing was sent.
+    Silent = 3,
+    /// The guard took a step of its own, with no frame.
+    Blind = 4,
+}
+
+/// Why a loop tripped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    #[error("the light was lost")]
+    LostLight,
+    #[error("the mirror stayed saturated")]
+    Saturation,
+    #[error("the loop diverged: the matrix may have the wrong sign")]
+    Divergence,
+    #[error("the camera fell silent")]
+    CameraSilence,
+    #[error("the mirror refused a command")]
+    MirrorError,
+    #[error("too many deadlines were missed")]
+    MissedDeadlines,
+    #[error("the engine stopped answering")]
+    EngineFailure,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trip {
+    pub reason: Reason,
+    pub frame: u64,
+}
+
+impl std::fmt::Display for Trip {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "tripped at frame {}: {}", self.frame, self.reason)
+    }
+}
+
+/// A frame's way through the loop, in nanoseconds of the monotonic clock.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Times {
+    /// When the source meant to publish.
+    pub due_ns: Option<u64>,
+    pub published_ns: Option<u64>,
+    /// The loop had done with the frame before.
+    pub ready_ns: u64,
+    /// The loop saw the last row.
+    pub noticed_ns: u64,
+    /// The engine had the command.
+    pub answered_ns: u64,
+    /// The guard had passed it.
+    pub guarded_ns: u64,
+    /// The mirror's driver had it.
+    pub sent_ns: u64,
+    /// How long the loop thread did not run while it waited for the engine.
+    pub stalled_ns: u64,
+    /// By the engine's own clock.
+    pub stages_ns: [u32; 3],
+}
+
+impl Times {
+    /// Where latency is counted from: the publish time or, if the camera gives none, when it was seen.
+    pub fn start_ns(&self) -> u64 {
+        self.published_ns.map_or(self.noticed_ns, |published_ns| published_ns.min(self.noticed_ns))
+    }
+
+    pub fn latency_ns(&self) -> u64 {
+        self.sent_ns.saturating_sub(self.start_ns())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tick {
+    /// Counts the turns.
+    pub number: u64,
+    /// The source's id of this frame or, in a turn without one, of the last.
+    pub frame: u64,
+    /// Frames that were offered since the last one taken.
+    pub skipped: u64,
+    pub fate: Fate,
+    /// The state that the turn began in.
+    pub mode: Mode,
+    /// The state that it ended in, and the trip that then stood.
+    pub after: (Mode, Option<Trip>),
+    /// Whether the mirror took a command.
+    pub sent: bool,
+    /// How many changes had been applied before it.
+    pub changes: u64,
+    /// Set if the loop tripped on this turn.
+    pub trip: Option<Trip>,
+    pub times: Times,
+    pub health: Health,
+}
+
+impl Tick {
+    pub fn has_frame(&self) -> bool {
+        matches!(self.fate, Fate::Measured | Fate::Torn | Fate::Unanswered)
+    }
+
+    /// From the frame to its command, if there was one.
+    pub fn latency_ns(&self) -> Option<u64> {
+        (self.fate == Fate::Measured && self.sent).then(|| self.times.latency_ns())
+    }
+}

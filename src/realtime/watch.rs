@@ -1,0 +1,127 @@
+//! Decides when the loop must trip, from what the host sees of each turn.
+
+use super::{Fate, Mode, Reason, Tick};
+use crate::config::TripConfig;
+use crate::pipeline::{Plan, flush};
+
+/// The trip thresholds in force. A count of zero turns its rule off.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub dark_sites: f64,
+    pub dark_frames: u32,
+    pub saturated_actuators: f64,
+    pub saturated_frames: u32,
+    pub divergence_ratio: f32,
+    pub divergence_frames: u32,
+    pub deadline_ns: u64,
+    pub missed_frames: u32,
+}
+
+impl Rules {
+    /// With `defaults`, a rule that the rig does not mention is on.
+    pub fn new(trip: &TripConfig, plan: &Plan, deadline_ns: u64, defaults: bool) -> Self {
+        let frames = |set: Option<u32>, default| set.unwrap_or(if defaults { default } else { 0 });
+        Self {
+            dark_sites: trip.dark_fraction * plan.geometry.site_count() as f64,
+            dark_frames: frames(trip.dark_frames, 20),
+            saturated_actuators: trip.saturated_fraction * plan.actuators() as f64,
+            saturated_frames: frames(trip.saturated_frames, 100),
+            divergence_ratio: trip.divergence_ratio as f32,
+            divergence_frames: frames(trip.divergence_frames, 8),
+            deadline_ns,
+            missed_frames: frames(trip.missed_frames, 200),
+        }
+    }
+
+    /// These rules for a loop whose misses are counted, or mean nothing.
+    pub fn without_deadline(self) -> Self {
+        Self { missed_frames: 0, ..self }
+    }
+}
+
+/// Frames in a row on which something was so.
+#[derive(Default)]
+struct Streak(u32);
+
+impl Streak {
+    fn reaches(&mut self, frames: u32, now: bool) -> bool {
+        self.0 = if now { self.0.saturating_add(1) } else { 0 };
+        frames > 0 && self.0 >= frames
+    }
+}
+
+/// A running mean that starts at its first value.
+#[derive(Default)]
+struct Usual(Option<f32>);
+
+impl Usual {
+    fn update(&mut self, value: f32, frames: f32) -> f32 {
+        let usual = self.0.filter(|usual| usual.is_finite()).unwrap_or(value);
+        self.0 = Some(flush(usual + (value - usual) / frames));
+        usual
+    }
+}
+
+pub struct Watch {
+    rules: Rules,
+    dark: Streak,
+    saturated: Streak,
+    diverging: Streak,
+    /// The residual when the diverging streak began.
+    onset: f32,
+    residual: Usual,
+    flux: Usual,
+    /// Rises with each miss, and falls with each frame on time.
+    misses: u32,
+}
+
+impl Watch {
+    pub fn new(rules: Rules) -> Self {
+        let (dark, saturated, diverging, residual, flux) = Default::default();
+        Self { rules, dark, saturated, diverging, onset: 0.0, residual, flux, misses: 0 }
+    }
+
+    pub fn judge(&mut self, tick: &Tick) -> Option<Reason> {
+        match tick.fate {
+            Fate::Unanswered => return Some(Reason::EngineFailure),
+            Fate::Silent => return Some(Reason::CameraSilence),
+            Fate::Measured | Fate::Blind if !tick.sent => return Some(Reason::MirrorError),
+            _ => {}
+        }
+        let (rules, health, closed) = (self.rules, tick.health, tick.mode == Mode::Closed);
+        let missed =
+            tick.skipped > 0 || tick.latency_ns().is_none_or(|latency_ns| latency_ns > rules.deadline_ns);
+        self.misses = if closed && missed {
+            self.misses.saturating_add(1)
+        } else {
+            self.misses.saturating_sub(1) * u32::from(closed)
+        };
+        if rules.missed_frames > 0 && self.misses >= rules.missed_frames {
+            return Some(Reason::MissedDeadlines);
+        }
+        if tick.fate != Fate::Measured {
+            return None;
+        }
+
+        // An open loop forgets quickly, so that closing it compares with the light as it then was.
+        let memory = if closed { 1000.0 } else { 10.0 };
+        let dimmed = health.mean_flux < 0.1 * self.flux.update(health.mean_flux, memory);
+        let dark = dimmed || f64::from(health.dark_sites) > rules.dark_sites;
+        // A loop that answers a new disturbance also moves outward, but its residual falls as it does.
+        let raised = health.residual > rules.divergence_ratio * self.residual.update(health.residual, memory);
+        if self.diverging.0 == 0 {
+            self.onset = health.residual;
+        }
+        let diverging = raised && health.outward > 0.5 && health.residual >= self.onset;
+        let saturated = f64::from(health.saturated) > rules.saturated_actuators;
+        let verdicts = [
+            (self.dark.reaches(rules.dark_frames, closed && dark), Reason::LostLight),
+            (
+                self.diverging.reaches(rules.divergence_frames, closed && diverging && !dark),
+                Reason::Divergence,
+            ),
+            (self.saturated.reaches(rules.saturated_frames, closed && saturated), Reason::Saturation),
+        ];
+        verdicts.into_iter().find_map(|(tripped, reason)| tripped.then_some(reason))
+    }
+}

@@ -1,0 +1,10 @@
+//! A configuration brought to life: its devices, its plan, and the session that runs them.
+
+mod desk;
+mod devices;
+mod session;
+mod simulated;
+
+pub use desk::{Desk, Status};
+pub use devices::{Pace, Rig, movie, nominal_format, plan_for, seeded_plan};
+pub use session::{Session, SessionOptions, Summary};

@@ -1,0 +1,180 @@
+//! A rig's loop, from its start to its summary.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use serde::Serialize;
+use strehl_hw::Device;
+use strehl_sim::Fault;
+
+use super::{Desk, Rig, Status};
+use crate::engine::{self, Description};
+use crate::error::{Error, Result, ensure};
+use crate::realtime::{
+    Change, Controller, Cores, Guard, Loop, LoopOptions, Rules, Scheduling, Switch, Tap, Tick, Trip, Usage,
+};
+use crate::telemetry::{Provenance, Recorder, Setup};
+
+/// How often the turns are collected.
+const POLL: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub struct SessionOptions {
+    pub frames: Option<u64>,
+    pub duration: Option<Duration>,
+    /// Closes a real loop at its first frame. A simulated one starts closed anyway.
+    pub closed: bool,
+    pub record: Option<PathBuf>,
+    /// Missed deadlines are only counted.
+    pub counts_misses: bool,
+    /// One more tap, for the caller.
+    pub tap: Option<Tap>,
+    /// Ends the loop when it is set.
+    pub stop: Arc<AtomicBool>,
+}
+
+/// A running loop. Dropping it parks the mirror, stops the engine and ends the recording, in that order.
+pub struct Session {
+    running: Loop,
+    pub desk: Arc<Desk>,
+    pub engine: Description,
+    pub camera: Device,
+    pub mirror: Device,
+    _cores: Cores,
+}
+
+/// How a session ended.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    pub status: Status,
+    /// The run's first trip, even if it was reset.
+    pub first_trip: Option<Trip>,
+    /// What a device said was wrong.
+    pub device_error: Option<String>,
+    /// Whether the mirror ended at its safe shape.
+    pub parked: bool,
+    /// A signal or a request ended it early.
+    pub stopped: bool,
+    pub scheduling: Scheduling,
+    pub usage: Usage,
+    /// Turns missing from the counts, because they were not collected in time.
+    pub unreported: u64,
+}
+
+impl Session {
+    pub fn start(rig: Rig, options: SessionOptions) -> Result<Self> {
+        let Rig { config, plan, camera, mirror, panel, cores, paced, seeded_matrix } = rig;
+        let (camera_device, mirror_device) = (camera.device(), mirror.device());
+        ensure!(
+            mirror_device.simulated || !(seeded_matrix || camera_device.simulated),
+            "{} is a real mirror, and is never driven from a seeded matrix or from frames that cannot respond",
+            mirror_device.name
+        );
+        let guard = Guard::new(mirror, plan.limits.clone(), config.r#loop.period())?;
+        let (engine, stager) = engine::build(&config.r#loop, &cores.workers, &plan, camera.ring())?;
+        let (description, period, trip) = (engine.describe(), config.r#loop.period(), &config.trip);
+        // Without a clock to keep, threads may share cores, and a slow answer means nothing.
+        let periods = |set: Option<u32>, default| {
+            set.map_or((period * default).max(Duration::from_millis(if paced { 100 } else { 800 })), |set| {
+                period * set
+            })
+        };
+        let mut controller =
+            Controller::new(guard, engine, plan.clone(), trip, periods(trip.engine_frames, 200));
+        if options.closed || mirror_device.simulated {
+            controller.apply(&mut Change::Switch(Switch::Close)).map_err(Error::new)?;
+        }
+
+        let rules = Rules::new(trip, &plan, config.r#loop.deadline_ns(), true);
+        let mut loop_options = LoopOptions {
+            period,
+            silence: periods(trip.silence_frames, 1000),
+            rules: if paced && !options.counts_misses { rules } else { rules.without_deadline() },
+            core: cores.r#loop,
+            realtime: paced && config.r#loop.realtime,
+            frames: options.frames,
+            duration: options.duration,
+            ends_on_trip: options.frames.is_some() || options.duration.is_some(),
+            hang_at: (config.sim.fault == Some(Fault::EngineHang)).then_some(config.sim.fault_frame),
+            stop: options.stop.clone(),
+            taps: [None, None, options.tap],
+        };
+        let provenance = Provenance {
+            engine: description.clone(),
+            camera: camera_device.name.clone(),
+            mirror: mirror_device.name.clone(),
+            mirror_is_real: !mirror_device.simulated,
+        };
+        let setup = Arc::new(Setup { config, plan, disturbance: None });
+        let mut recorder = None;
+        if let Some(folder) = &options.record {
+            let (started, tap) = Recorder::start(folder, setup.clone(), provenance.clone(), !paced)?;
+            (recorder, loop_options.taps[Desk::RECORDER]) = (Some(started), Some(tap));
+        }
+        let mode = controller.memory().mode;
+        let (running, line) = Loop::start(controller, camera, loop_options)?;
+        let desk = Arc::new(Desk::new(super::desk::Parts {
+            line,
+            stager,
+            setup,
+            recorder,
+            provenance,
+            panel,
+            paced,
+            mode,
+            stop: options.stop,
+        }));
+        Ok(Self {
+            running,
+            desk,
+            engine: description,
+            camera: camera_device,
+            mirror: mirror_device,
+            _cores: cores,
+        })
+    }
+
+    pub fn scheduling(&self) -> &Scheduling {
+        &self.running.scheduling
+    }
+
+    /// Waits for the loop to end. `each` sees every turn, and `meanwhile` is called between batches.
+    pub fn run(mut self, mut each: impl FnMut(&Tick), mut meanwhile: impl FnMut(&Desk)) -> Result<Summary> {
+        loop {
+            let running = self.running.is_running();
+            self.desk.collect(self.running.ticks().inspect(&mut each));
+            if !running {
+                break;
+            }
+            meanwhile(&self.desk);
+            std::thread::sleep(POLL);
+        }
+        let ending = self.running.join();
+        self.desk.end_recording();
+        let ending = ending?;
+        if let Err(error) = &ending.parking {
+            tracing::error!("{error}");
+        }
+        Ok(Summary {
+            status: self.desk.status(),
+            first_trip: self.desk.first_trip(),
+            device_error: ending.complaint.map(|complaint| complaint.to_string()),
+            parked: ending.parking.is_ok(),
+            stopped: ending.stopped,
+            scheduling: self.running.scheduling.clone(),
+            usage: ending.usage,
+            unreported: self.running.ticks_lost(),
+        })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.desk.stop();
+        _ = self.running.join();
+        self.desk.end_recording();
+    }
+}

@@ -1,0 +1,112 @@
+//! Frames from a FITS file, and their replay.
+
+use std::path::Path;
+
+use strehl_hw::{
+    Arrival, Camera, Delivery, Device, DeviceError, Exposure, FrameFormat, FrameSource, NullMirror,
+    SteppedCamera,
+};
+
+use super::results::{Offline, Replayed, Results, controller};
+use crate::config::Config;
+use crate::engine::{Failure, Wait};
+use crate::error::{About, Error, Result, ensure};
+use crate::formats::{ImageReader, shape_text};
+use crate::pipeline::{Geometry, Plan};
+use crate::realtime::{Change, Controller, Fate, Rules, Switch, Tick, Watch};
+
+/// A streamed `[frames, height, width]`, or one frame.
+pub struct Cube {
+    name: String,
+    reader: Option<ImageReader>,
+    format: FrameFormat,
+    pub frames: u64,
+}
+
+impl Cube {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::of(ImageReader::open(path).about(path.display())?, path.display().to_string())
+    }
+
+    pub(super) fn of(reader: ImageReader, name: String) -> Result<Self> {
+        let (frames, height, width) = match *reader.shape() {
+            [height, width] => (1, height, width),
+            [frames, height, width] | [1, frames, height, width] => (frames as u64, height, width),
+            _ => {
+                return Err(Error::new(format!(
+                    "{name} is {}, but must be frames x height x width",
+                    shape_text(reader.shape())
+                )));
+            }
+        };
+        let format = FrameFormat { width, height, pixel: reader.pixel_type() };
+        Geometry::check_format(format).about(&name)?;
+        Ok(Self { name, reader: Some(reader), format, frames })
+    }
+
+    /// No frames yet, of this format.
+    pub(super) fn empty(format: FrameFormat) -> Self {
+        Self { name: String::new(), reader: None, format, frames: 0 }
+    }
+
+    pub(super) fn seek(&mut self, frame: u64) -> Result<()> {
+        self.reader
+            .iter_mut()
+            .try_for_each(|reader| reader.seek(frame * self.format.pixels() as u64))
+            .about(&self.name)
+    }
+}
+
+impl FrameSource for Cube {
+    fn device(&self) -> Device {
+        Device::simulated(&self.name)
+    }
+
+    fn format(&self) -> FrameFormat {
+        self.format
+    }
+
+    fn expose(&mut self, _: u64, pixels: &mut [u8]) -> Result<Exposure, DeviceError> {
+        let Some(reader) = &mut self.reader else { return Ok(Exposure::Ended) };
+        reader
+            .read_pixels(pixels)
+            .map_err(|error| DeviceError::new(format!("{}: {}", self.name, error.message)))?;
+        Ok(Exposure::Taken)
+    }
+}
+
+/// Takes the camera's next frame through the controller.
+pub(super) fn step(controller: &mut Controller, camera: &mut SteppedCamera<Cube>) -> Result<Tick> {
+    let Arrival::Frame(frame) = camera.newest()? else { return Err(Error::new("there are no frames")) };
+    let tick = controller.step(camera, frame, Wait::at_most(std::time::Duration::MAX));
+    ensure!(tick.fate == Fate::Measured, "{}", Failure::Silent);
+    Ok(tick)
+}
+
+/// Closes the loop on a cube's frames, from rest. Limits apply; trips only if the rig sets them.
+pub fn replay_cube(mut cube: Cube, config: &Config, plan: &Plan, offline: Offline) -> Result<Replayed> {
+    let (first, last) = (*offline.range.start(), (*offline.range.end()).min(cube.frames - 1));
+    ensure!(
+        first <= last,
+        "{} has no frame in the range: its frames run from 0 to {}",
+        cube.name,
+        cube.frames - 1
+    );
+    cube.seek(first)?;
+    let mut camera = SteppedCamera::new(cube, Delivery::default())?;
+    let (mut controller, _, mut replayed) =
+        controller(config, plan, camera.ring(), NullMirror::new(plan.actuators()))?;
+    let mut watch = Watch::new(Rules::new(&config.trip, plan, 0, false).without_deadline());
+    let mut results = Results::new(offline, config, plan)?;
+    controller.apply(&mut Change::Switch(Switch::Close)).map_err(Error::new)?;
+    for frame in first..=last {
+        results.carry_on(frame - first, last + 1 - first)?;
+        controller.prepare();
+        let tick = step(&mut controller, &mut camera)?;
+        replayed.trip =
+            replayed.trip.or(watch.judge(&tick).and_then(|reason| controller.trip(reason, frame)));
+        replayed.frames += 1;
+        results.add(&controller)?;
+    }
+    results.publish().map(|()| replayed)
+}

@@ -1,0 +1,56 @@
+//! What happened to a loop besides its frames, as it is told to a recorder and as it is logged.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+use crate::pipeline::Plan;
+use crate::realtime::{Applied, Disturbance, Reason, Switch};
+
+/// Everything that is in force in a loop, but for its state.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub config: Config,
+    pub plan: Plan,
+    pub disturbance: Option<Arc<Disturbance>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    Switch(Switch),
+    /// These keys took new values.
+    Set(Vec<String>),
+    Disturb,
+}
+
+/// A change that the loop has made, and the setup after it.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    pub applied: Applied,
+    pub action: Action,
+    pub setup: Arc<Setup>,
+}
+
+/// One line of `events.jsonl`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub tick: u64,
+    pub frame: u64,
+    #[serde(flatten)]
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Kind {
+    // These three take effect before their turn.
+    Switch { to: Switch },
+    Set { values: BTreeMap<String, toml::Value> },
+    Disturb { file: Option<String>, repeat: bool },
+    // These happened in it.
+    Trip { reason: Reason },
+    Discarded,
+    Gap { ticks: u64, last_frame: u64 },
+}

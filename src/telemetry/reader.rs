@@ -1,0 +1,218 @@
+//! Opens a recording, and streams its segments.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use super::event::Event;
+use super::manifest::{EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, VERSION, segment_file};
+use super::row::Row;
+use crate::config::{Config, Origin};
+use crate::engine::State;
+use crate::error::{About, Error, Result, ensure};
+use crate::formats::{ImageReader, read_versioned, shape_text};
+use crate::pipeline::Geometry;
+use crate::realtime::Memory;
+
+pub struct Recording {
+    pub folder: PathBuf,
+    pub manifest: Manifest,
+}
+
+/// One turn of a segment.
+pub struct Turn<'a> {
+    pub row: Row,
+    pub slopes: &'a [f32],
+    pub flux: &'a [f32],
+    /// The mirror's shape after it.
+    pub command: &'a [f32],
+}
+
+struct Stream {
+    name: PathBuf,
+    reader: ImageReader,
+}
+
+/// The turns of one segment, in order.
+pub struct Turns {
+    /// Times, slopes, flux and commands.
+    streams: Vec<Stream>,
+    values: [Vec<f32>; 3],
+    next_tick: u64,
+    pub left: u64,
+}
+
+impl Recording {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let path = folder.join(MANIFEST);
+        ensure!(path.exists(), "{} is not a recording: it has no {MANIFEST}", folder.display());
+        let read = || {
+            let manifest: Manifest = read_versioned(&path, FORMAT, VERSION)?;
+            Geometry::check_format(manifest.frame)?;
+            let Manifest { slopes, actuators, rate_hz, .. } = manifest;
+            ensure!(
+                (2..=131_072).contains(&slopes) && (1..=65_536).contains(&actuators) && rate_hz > 0.0,
+                "no loop has {slopes} slopes and {actuators} actuators at {rate_hz} Hz"
+            );
+            Ok::<_, Error>(manifest)
+        };
+        Ok(Self { folder: folder.into(), manifest: read().about(path.display())? })
+    }
+
+    /// The files whose names start with `prefix`, and that fail their checksums. Unfinished ones have none.
+    pub fn first_damaged(&self, prefix: &str) -> Option<String> {
+        let checksum = |name: &str| {
+            let (mut file, mut hasher) = (
+                BufReader::with_capacity(1 << 20, File::open(self.folder.join(name))?),
+                crc32fast::Hasher::new(),
+            );
+            while let length @ 1.. = file.fill_buf()?.len() {
+                hasher.update(file.buffer());
+                file.consume(length);
+            }
+            std::io::Result::Ok(format!("{:08x}", hasher.finalize()))
+        };
+        let files = self
+            .manifest
+            .checksums
+            .range(prefix.to_owned()..)
+            .take_while(|(name, _)| name.starts_with(prefix));
+        files.into_iter().find_map(|(name, recorded)| {
+            let cause = match checksum(name) {
+                Ok(found) if found == *recorded => return None,
+                Ok(found) => format!("its checksum is {found}, and the manifest says {recorded}"),
+                Err(cause) => cause.to_string(),
+            };
+            Some(format!("{} is damaged: {cause}", self.folder.join(name).display()))
+        })
+    }
+
+    /// The rig as it was before the first turn.
+    pub fn config(&self) -> Result<Config> {
+        Config::load(&Origin::File(self.folder.join(RIG)), &[])
+    }
+
+    /// The log, in the order in which it was written. A last line that was cut short is left out.
+    pub fn events(&self) -> Result<impl Iterator<Item = Result<Event>> + use<>> {
+        let path = self.folder.join(EVENTS);
+        let mut lines =
+            BufReader::new(fs::File::open(&path).about(path.display())?).lines().zip(1..).peekable();
+        let complete = self.manifest.complete;
+        Ok(std::iter::from_fn(move || {
+            let (line, number) = lines.next()?;
+            let event = line.map_err(Error::from).and_then(|line| Ok(serde_json::from_str(&line)?));
+            (event.is_ok() || complete || lines.peek().is_some())
+                .then(|| event.about(format_args!("{}, line {number}", path.display())))
+        }))
+    }
+
+    /// One of a segment's files, whose shape after its first axis must be `item`.
+    fn stream(&self, segment: usize, name: &str, item: &[usize]) -> Result<Stream> {
+        let name = self.folder.join(segment_file(segment, name));
+        let reader = ImageReader::open(&name).about(name.display())?;
+        let (shape, rows) = (reader.shape(), self.manifest.segments[segment].rows);
+        ensure!(
+            shape[1..] == *item,
+            "{} is {}, but should be n x {}",
+            name.display(),
+            shape_text(shape),
+            shape_text(item)
+        );
+        ensure!(
+            name.ends_with("state.fits") || rows.is_none_or(|rows| rows == shape[0] as u64),
+            "{} has {} rows, and the manifest says {}",
+            name.display(),
+            shape[0],
+            rows.unwrap_or(0)
+        );
+        Ok(Stream { name, reader })
+    }
+
+    /// A segment's `frames.fits`.
+    pub fn frames(&self, segment: usize) -> Result<ImageReader> {
+        let format = self.manifest.frame;
+        let Stream { name, reader } = self.stream(segment, "frames", &[format.height, format.width])?;
+        ensure!(
+            reader.pixel_type() == format.pixel,
+            "{} does not hold {:?} pixels",
+            name.display(),
+            format.pixel
+        );
+        Ok(reader)
+    }
+
+    /// `None` for an unfinished segment that has no turn yet.
+    pub fn turns(&self, segment: usize) -> Result<Option<Turns>> {
+        let Manifest { slopes, actuators, pixels, .. } = self.manifest;
+        let open = || {
+            let sizes =
+                [("times", Row::COLUMNS), ("slopes", slopes), ("flux", slopes / 2), ("commands", actuators)];
+            let streams = sizes
+                .iter()
+                .map(|&(name, size)| self.stream(segment, name, &[size]))
+                .collect::<Result<Vec<_>>>()?;
+            let frames = pixels.then(|| self.frames(segment)).transpose()?;
+            // The files of an unfinished segment can be a checkpoint apart.
+            let left = streams
+                .iter()
+                .map(|stream| &stream.reader)
+                .chain(&frames)
+                .map(|reader| reader.shape()[0] as u64)
+                .min();
+            let (values, next_tick) = (
+                [slopes, slopes / 2, actuators].map(|size| vec![0.0; size]),
+                self.manifest.segments[segment].first_tick,
+            );
+            Ok::<_, Error>(Turns { streams, values, next_tick, left: left.unwrap_or(0) })
+        };
+        match open() {
+            Err(error)
+                if self.manifest.segments[segment].rows.is_none()
+                    && error.message.ends_with(ImageReader::EMPTY) =>
+            {
+                Ok(None)
+            }
+            turns => turns.map(Some),
+        }
+    }
+
+    /// The controller's state before a segment's first turn.
+    pub fn memory(&self, segment: usize) -> Result<Memory> {
+        let Stream { name, mut reader } = self.stream(segment, "state", &[self.manifest.actuators])?;
+        let mut arrays = [(); 5].map(|()| vec![0.0; self.manifest.actuators]);
+        ensure!(reader.shape()[0] == arrays.len(), "{} does not have {} rows", name.display(), arrays.len());
+        arrays
+            .iter_mut()
+            .try_for_each(|array| reader.read(array, |value| value as f32))
+            .about(name.display())?;
+        let [integrator, base, sent, flat, disturbance] = arrays;
+        let Scalars { mode, trip, cursor, entering, ramps_due } = self.manifest.segments[segment].state;
+        Ok(Memory {
+            state: State { integrator, base, sent, closed: false },
+            flat,
+            disturbance,
+            cursor,
+            mode,
+            trip,
+            entering,
+            ramps_due,
+        })
+    }
+}
+
+impl Turns {
+    pub fn next(&mut self) -> Result<Option<Turn<'_>>> {
+        let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
+        let (mut columns, Stream { name, reader }) = ([0; Row::COLUMNS], &mut self.streams[0]);
+        reader.read(&mut columns, |value| value as i64).about(name.display())?;
+        let row = Row::decode(columns).filter(|row| row.tick == self.next_tick);
+        let row = row
+            .ok_or_else(|| Error::new(format!("{} is damaged at turn {}", name.display(), self.next_tick)))?;
+        for (Stream { name, reader }, values) in self.streams[1..].iter_mut().zip(&mut self.values) {
+            reader.read(values, |value| value as f32).about(name.display())?;
+        }
+        (self.left, self.next_tick) = (left, row.tick + 1);
+        let [slopes, flux, command] = &self.values;
+        Ok(Some(Turn { row, slopes, flux, command }))
+    }
+}

@@ -1,0 +1,199 @@
+//! The thread that takes turns from a tap to the disk. The loop never waits for it.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use serde::{Deserialize, Serialize};
+use strehl_hw::clock;
+
+use super::writer::Writer;
+use super::{Notice, Provenance, Setup};
+use crate::error::{About, Result, ensure};
+use crate::realtime::{Record, Sampling, Tap, TapReader, tap};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordingStatus {
+    pub folder: PathBuf,
+    pub running: bool,
+    /// Turns written, and turns that there was no room for.
+    pub written: u64,
+    pub dropped: u64,
+    /// Why it stopped before it was asked to.
+    pub error: Option<String>,
+}
+
+pub struct Recorder {
+    notices: Sender<Notice>,
+    status: Arc<Mutex<RecordingStatus>>,
+    thread: JoinHandle<()>,
+}
+
+fn lock(status: &Mutex<RecordingStatus>) -> MutexGuard<'_, RecordingStatus> {
+    status.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Recorder {
+    /// Fails unless `folder` is new or empty.
+    pub fn check_folder(folder: &Path) -> Result<()> {
+        let free = folder.symlink_metadata().is_err()
+            || fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none());
+        ensure!(free, "{} already exists, and is not an empty folder", folder.display(); "a recording is never overwritten: choose another name");
+        Ok(())
+    }
+
+    /// Starts recording as `setup.config.record` says, once the tap is in a loop.
+    /// A `patient` tap holds up its loop rather than drop a turn.
+    pub fn start(
+        folder: &Path,
+        setup: Arc<Setup>,
+        provenance: Provenance,
+        patient: bool,
+    ) -> Result<(Self, Tap)> {
+        Self::check_folder(folder)?;
+        let (config, rate_hz) = (&setup.config.record, setup.config.r#loop.rate_hz);
+        let window = config.last_seconds.map(|seconds| (seconds * rate_hz).ceil() as usize);
+        // A window can begin only at a turn that has the state.
+        let state_every = window.map_or(config.segment_frames, |window| (window as u64).div_ceil(16));
+        let spare =
+            ((config.buffer_mb << 20) / Sampling::record_bytes(&setup.plan, config.pixels)).clamp(2, 4096);
+        let records = spare + window.map_or(0, |window| window + state_every as usize);
+        let (tap, reader) =
+            tap(&setup.plan, Sampling { pixels: config.pixels, every: 1, state_every, records, patient })?;
+
+        fs::create_dir_all(folder).about(folder.display())?;
+        let origin_ns = clock::now_ns();
+        let writer = window.is_none().then(|| Writer::create(folder, &setup, provenance.clone(), origin_ns));
+        let writer = writer.transpose().about(folder.display())?;
+        let status = Arc::new(Mutex::new(RecordingStatus {
+            folder: folder.into(),
+            running: true,
+            ..Default::default()
+        }));
+        let (notices, inbox) = channel();
+        let mut feed = Feed { reader, inbox, changes: 0, waiting: VecDeque::new(), status: status.clone() };
+        let folder = folder.to_owned();
+        let work = move || {
+            let outcome = match writer {
+                Some(writer) => feed.write_all(writer),
+                None => feed.write_window(window.unwrap_or(0), setup, |setup| {
+                    Writer::create(&folder, setup, provenance, origin_ns)
+                }),
+            };
+            let error = outcome.about(folder.display()).err().map(|error| error.message);
+            error.iter().for_each(|error| {
+                tracing::error!("the recording has stopped, and the loop carries on: {error}")
+            });
+            let mut status = lock(&feed.status);
+            (status.running, status.error) = (false, error);
+        };
+        let thread = thread::Builder::new()
+            .name("strehl-recorder".into())
+            .spawn(work)
+            .about("cannot start the recorder")?;
+        Ok((Self { notices, status, thread }, tap))
+    }
+
+    /// Every change made while the tap is in must be told, in order.
+    pub fn tell(&self, notice: Notice) {
+        _ = self.notices.send(notice);
+    }
+
+    pub fn status(&self) -> RecordingStatus {
+        lock(&self.status).clone()
+    }
+
+    /// Waits for the last turn to be written. The tap must be gone.
+    pub fn finish(self) -> RecordingStatus {
+        drop(self.notices);
+        let panicked = self.thread.join().is_err();
+        let status = lock(&self.status).clone();
+        RecordingStatus {
+            running: false,
+            error: status.error.or(panicked.then(|| "the recorder panicked".into())),
+            ..status
+        }
+    }
+}
+
+struct Feed {
+    reader: TapReader,
+    inbox: Receiver<Notice>,
+    /// How many changes have been received.
+    changes: u64,
+    /// Those not yet written.
+    waiting: VecDeque<Notice>,
+    status: Arc<Mutex<RecordingStatus>>,
+}
+
+impl Feed {
+    /// The next record. Every change made before it is then waiting.
+    fn next(&mut self, idle: impl FnMut()) -> Option<Box<Record>> {
+        let record = self.reader.next(idle)?;
+        while self.changes < record.tick.changes {
+            self.waiting.push_back(self.inbox.recv().ok()?);
+            self.changes += 1;
+        }
+        Some(record)
+    }
+
+    fn write(&mut self, writer: &mut Writer, record: Box<Record>) -> Result<()> {
+        while self.waiting.front().is_some_and(|notice| notice.applied.tick <= record.tick.number) {
+            self.waiting.pop_front().map_or(Ok(()), |notice| writer.notice(&notice))?;
+        }
+        writer.record(&record)?;
+        let mut status = lock(&self.status);
+        (status.written, status.dropped) =
+            (status.written + 1, status.dropped + record.dropped.map_or(0, |gap| gap.ticks));
+        self.reader.recycle(record);
+        Ok(())
+    }
+
+    fn write_all(&mut self, mut writer: Writer) -> Result<()> {
+        // A failure while idle comes up again at the next write.
+        while let Some(record) = self.next(|| _ = writer.keep_current()) {
+            self.write(&mut writer, record)?;
+        }
+        if let Some(dropped) = self.reader.dropped_last() {
+            lock(&self.status).dropped += dropped.ticks;
+            writer.gap(dropped)?;
+        }
+        self.inbox.try_iter().try_for_each(|notice| writer.notice(&notice))?;
+        writer.finish()
+    }
+
+    /// Keeps at least the last `window` turns in memory, and writes them at a trip or at the end.
+    fn write_window(
+        &mut self,
+        window: usize,
+        mut setup: Arc<Setup>,
+        create: impl FnOnce(&Setup) -> Result<Writer>,
+    ) -> Result<()> {
+        let mut kept: VecDeque<Box<Record>> = VecDeque::new();
+        while let Some(record) = self.next(|| ()) {
+            let tripped = record.tick.trip.is_some() || record.dropped.is_some_and(|gap| gap.trip.is_some());
+            kept.push_back(record);
+            if let Some(start) =
+                (1..=kept.len().saturating_sub(window)).rfind(|&start| kept[start].before.is_some())
+            {
+                kept.drain(..start).for_each(|record| self.reader.recycle(record));
+                kept[0].dropped = None;
+                let past = self
+                    .waiting
+                    .iter()
+                    .take_while(|notice| notice.applied.tick <= kept[0].tick.number)
+                    .count();
+                setup = self.waiting.drain(..past).next_back().map_or(setup, |notice| notice.setup);
+            }
+            if tripped {
+                break;
+            }
+        }
+        let mut writer = create(&setup)?;
+        kept.into_iter().try_for_each(|record| self.write(&mut writer, record))?;
+        writer.finish()
+    }
+}

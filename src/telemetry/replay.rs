@@ -1,0 +1,317 @@
+//! Runs a recording again, with its changes and trips at their frames.
+
+use std::iter::Peekable;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde::Serialize;
+use strehl_hw::{Camera, Delivery, Device, DeviceError, Mirror, SteppedCamera};
+
+use super::cube::{Cube, step};
+use super::event::{Event, Kind};
+use super::manifest::{ARRAYS, EVENTS, RIG, segment_file};
+use super::reader::{Recording, Turn};
+use super::results::{Offline, Replayed, Results, controller};
+use crate::config::{Config, EngineChoice, SensorKind};
+use crate::engine::Stager;
+use crate::error::{About, Error, Result, ensure};
+use crate::pipeline::{ARITHMETIC_VERSION, Plan, Supplied};
+use crate::realtime::{Change, Controller, Disturbance, Fate, Trip};
+
+/// How far a command may be off when it cannot be exact, times its size if that is over 1.
+const TOLERANCE: f32 = 1e-5;
+
+pub struct ReplayOptions<'a> {
+    /// `key=value` for what is to differ from the recording. Recorded changes to these keys are ignored.
+    pub settings: &'a [String],
+    /// Stops at the first command that is not reproduced.
+    pub verify: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Comparison {
+    #[serde(flatten)]
+    pub replayed: Replayed,
+    /// Every recorded command was reproduced.
+    pub verified: bool,
+    /// Zero is bit for bit.
+    pub tolerance: f32,
+    pub largest_difference: f32,
+    pub first_difference: Option<Difference>,
+    pub damage: Option<String>,
+    /// Gaps that the replay picked up after, and whether the recording was properly ended.
+    pub gaps: usize,
+    pub complete: bool,
+    /// The settings were not the recorded ones, and the frames could not respond to that.
+    pub altered: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Difference {
+    pub frame: u64,
+    pub actuator: usize,
+    pub recorded: f32,
+    pub replayed: f32,
+}
+
+/// Refuses the commands that the recorded mirror refused.
+struct Understudy {
+    actuators: usize,
+    refuses: Arc<AtomicBool>,
+}
+
+impl Mirror for Understudy {
+    fn device(&self) -> Device {
+        Device::simulated("replay")
+    }
+
+    fn actuators(&self) -> usize {
+        self.actuators
+    }
+
+    fn send(&mut self, _: &[f32]) -> Result<(), DeviceError> {
+        if self.refuses.load(Ordering::Relaxed) { Err(DeviceError::new("as recorded")) } else { Ok(()) }
+    }
+}
+
+struct Rerun<'a, E: Iterator> {
+    recording: &'a Recording,
+    config: Config,
+    plan: Plan,
+    pinned: Vec<&'a str>,
+    events: Peekable<E>,
+    /// A trip that has been read from the log, and its turn.
+    trip: Option<(u64, Trip)>,
+    controller: Controller,
+    stager: Box<dyn Stager>,
+    camera: SteppedCamera<Cube>,
+    refuses: Arc<AtomicBool>,
+    comparison: Comparison,
+}
+
+/// Damage that a checksum shows is a finding, not an error.
+pub fn replay_recording(
+    recording: &Recording,
+    options: &ReplayOptions,
+    offline: Offline,
+) -> Result<Comparison> {
+    let manifest = &recording.manifest;
+    let damaged = |damage| Comparison { damage, complete: manifest.complete, ..Default::default() };
+    if let damage @ Some(_) = [RIG, EVENTS, ARRAYS].iter().find_map(|prefix| recording.first_damaged(prefix))
+    {
+        return Ok(damaged(damage));
+    }
+    let segments = &manifest.segments;
+    let first =
+        segments.partition_point(|segment| segment.first_frame <= *offline.range.start()).saturating_sub(1);
+    let wanted = first..segments.partition_point(|segment| segment.first_frame <= *offline.range.end());
+    let total =
+        segments.get(wanted.clone()).into_iter().flatten().map(|segment| segment.rows.unwrap_or(0)).sum();
+
+    let mut rerun = Rerun::new(recording, options, recording.events()?)?;
+    let mut results = Results::new(offline, &rerun.config, &rerun.plan)?;
+    let (mut done, mut next_tick) = (0, None);
+    'segments: for segment in wanted {
+        rerun.comparison.damage =
+            recording.first_damaged(segment_file(segment, "").trim_end_matches(".fits"));
+        if rerun.comparison.damage.is_some() {
+            return Ok(rerun.comparison);
+        }
+        let Some(mut turns) = recording.turns(segment)? else { continue };
+        let (first_tick, total) = (segments[segment].first_tick, u64::max(total, done + turns.left));
+        if manifest.pixels {
+            let name = recording.folder.join(segment_file(segment, "frames")).display().to_string();
+            *rerun.camera.source() = Cube::of(recording.frames(segment)?, name)?;
+        }
+        rerun.comparison.gaps += usize::from(next_tick.is_some_and(|tick| tick != first_tick));
+        // With other settings the state is the replay's own, for as long as the frames are unbroken.
+        let mut memory = (!rerun.comparison.altered || next_tick != Some(first_tick))
+            .then(|| recording.memory(segment))
+            .transpose()?;
+        while let Some(turn) = turns.next()? {
+            if turn.row.frame > *results.offline.range.end() {
+                break 'segments;
+            }
+            results.carry_on(done, total)?;
+            rerun.catch_up(turn.row.tick)?;
+            match memory.take() {
+                Some(memory) => rerun.controller.restore(&memory),
+                None => rerun.controller.prepare(),
+            }
+            rerun.turn(&turn, turn.row.tick - first_tick)?;
+            (done, next_tick) = (done + 1, Some(turn.row.tick + 1));
+            if results.offline.range.contains(&turn.row.frame) {
+                rerun.compare(&turn);
+                if turn.row.fate == Fate::Measured {
+                    rerun.comparison.replayed.frames += 1;
+                    results.add(&rerun.controller)?;
+                }
+            }
+            if options.verify && rerun.comparison.first_difference.is_some() {
+                return Ok(rerun.comparison);
+            }
+        }
+    }
+    ensure!(
+        rerun.comparison.replayed.frames > 0,
+        "{} has no frame to replay in that range",
+        recording.folder.display()
+    );
+    results.publish()?;
+    Ok(Comparison { verified: rerun.comparison.first_difference.is_none(), ..rerun.comparison })
+}
+
+impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
+    fn new(recording: &'a Recording, options: &ReplayOptions<'a>, events: E) -> Result<Self> {
+        let manifest = &recording.manifest;
+        let mut config = recording.config()?;
+        // How the loop was run is the recording machine's business.
+        config.r#loop = crate::config::LoopConfig { rate_hz: config.r#loop.rate_hz, ..Default::default() };
+        let mut config = config.with(options.settings)?;
+        let keys = options.settings.iter().filter_map(|setting| Some(setting.split_once('=')?.0.trim()));
+        let pinned: Vec<_> = keys.filter(|key| !key.starts_with("loop.")).collect();
+        if !manifest.pixels {
+            let sensing = pinned.iter().find(|key| key.starts_with("pixels.") || key.starts_with("sensor."));
+            ensure!(
+                sensing.is_none(),
+                "this recording has no pixels, so {} cannot act",
+                sensing.unwrap_or(&"")
+            );
+            ensure!(
+                config.r#loop.engine != EngineChoice::Gpu,
+                "this recording has no pixels, and the GPU engine starts from pixels"; "use --engine cpu: it gives the same bits"
+            );
+            config.r#loop.engine = EngineChoice::Cpu;
+        }
+        let plan = Plan::load(
+            &config,
+            manifest.frame,
+            Supplied { actuators: Some(manifest.actuators), ..Default::default() },
+        )?;
+        ensure!(
+            plan.slopes() == manifest.slopes,
+            "the rig has {} slopes, but {} were recorded",
+            plan.slopes(),
+            manifest.slopes
+        );
+        let camera = SteppedCamera::new(Cube::empty(manifest.frame), Delivery::default())?;
+        let refuses = Arc::new(AtomicBool::new(false));
+        let mirror = Understudy { actuators: plan.actuators(), refuses: refuses.clone() };
+        let (controller, stager, replayed) = controller(&config, &plan, camera.ring(), mirror)?;
+        // A pyramid's slopes are rounded after the division that its sums come before.
+        let exact = manifest.arithmetic == ARITHMETIC_VERSION
+            && (manifest.pixels || plan.geometry.kind() != SensorKind::Pyramid);
+        let comparison = Comparison {
+            replayed,
+            tolerance: if exact { 0.0 } else { TOLERANCE },
+            complete: manifest.complete,
+            altered: !pinned.is_empty(),
+            ..Default::default()
+        };
+        Ok(Self {
+            recording,
+            config,
+            plan,
+            pinned,
+            events: events.peekable(),
+            trip: None,
+            controller,
+            stager,
+            camera,
+            refuses,
+            comparison,
+        })
+    }
+
+    /// Makes the changes that came before turn `tick`.
+    fn catch_up(&mut self, tick: u64) -> Result<()> {
+        while let Some(event) = self
+            .events
+            .next_if(|event| event.as_ref().is_ok_and(|event| event.tick <= tick) || event.is_err())
+        {
+            let Event { tick, frame, kind } = event?;
+            let mut change = match kind {
+                Kind::Switch { to } => Change::Switch(to),
+                Kind::Set { values } => self
+                    .revise(values.into_iter().collect())
+                    .about(format_args!("the change at frame {frame}"))?,
+                Kind::Disturb { file, repeat } => {
+                    let load = |file| {
+                        Disturbance::load(&self.recording.folder.join(file), self.plan.actuators(), repeat)
+                    };
+                    Change::Disturb(file.map(load).transpose()?.map(Arc::new))
+                }
+                Kind::Trip { reason } => {
+                    self.trip = Some((tick, Trip { reason, frame }));
+                    continue;
+                }
+                Kind::Discarded | Kind::Gap { .. } => continue,
+            };
+            self.controller.apply(&mut change).map_err(Error::new)?;
+            if let Change::Plan(..) = change {
+                self.stager.adopted();
+            }
+        }
+        Ok(())
+    }
+
+    fn revise(&mut self, mut values: Vec<(String, toml::Value)>) -> Result<Change> {
+        values.retain(|(key, _)| !self.pinned.contains(&key.as_str()));
+        let located = |value: &toml::Value| match value.as_str().filter(|name| name.starts_with(ARRAYS)) {
+            Some(name) => self.recording.folder.join(name).to_string_lossy().as_ref().into(),
+            None => value.clone(),
+        };
+        self.config =
+            self.config.with_values(values.iter().map(|(key, value)| (key.as_str(), located(value))))?;
+        self.plan = self
+            .plan
+            .revised(&self.config, &values.iter().map(|(key, _)| key.as_str()).collect::<Vec<_>>())?;
+        Ok(Change::Plan(self.plan.clone(), self.stager.stage(&self.plan)?))
+    }
+
+    /// Does what the loop did in the turn at `row` of its segment.
+    fn turn(&mut self, turn: &Turn, row: u64) -> Result<()> {
+        self.refuses.store(turn.row.sent_ns.is_none(), Ordering::Relaxed);
+        match turn.row.fate {
+            Fate::Measured if self.recording.manifest.pixels => {
+                self.camera.source().seek(row)?;
+                step(&mut self.controller, &mut self.camera)?;
+            }
+            Fate::Measured => _ = self.controller.step_from_slopes(turn.slopes, turn.flux),
+            Fate::Blind => _ = self.controller.step_blind(),
+            // The engine gave a command and then failed, before the slopes that made it were in.
+            Fate::Unanswered if turn.row.sent_ns.is_some() => {
+                let mut memory = self.controller.memory().clone();
+                memory.state.sent.copy_from_slice(turn.command);
+                self.controller.restore(&memory);
+            }
+            Fate::Torn | Fate::Unanswered | Fate::Silent => {}
+        }
+        if let Some((_, trip)) = self.trip.take().filter(|&(tick, _)| tick == turn.row.tick) {
+            self.controller.trip(trip.reason, trip.frame);
+            self.comparison.replayed.trip.get_or_insert(trip);
+        }
+        Ok(())
+    }
+
+    fn compare(&mut self, turn: &Turn) {
+        let Comparison { tolerance, largest_difference, first_difference, .. } = &mut self.comparison;
+        for (actuator, (&recorded, &replayed)) in
+            turn.command.iter().zip(&self.controller.memory().state.sent).enumerate()
+        {
+            let difference = (recorded - replayed).abs();
+            *largest_difference = largest_difference.max(difference);
+            if recorded.to_bits() != replayed.to_bits()
+                && difference.partial_cmp(&(*tolerance * recorded.abs().max(1.0)))
+                    != Some(std::cmp::Ordering::Less)
+            {
+                first_difference.get_or_insert(Difference {
+                    frame: turn.row.frame,
+                    actuator,
+                    recorded,
+                    replayed,
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What the two kinds of replay share: a controller with no device, and the files that they write.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde::Serialize;
+use strehl_hw::{FrameRing, Mirror, clock};
+
+use crate::config::Config;
+use crate::engine::{self, Stager};
+use crate::error::{About, Result, ensure};
+use crate::formats::{Draft, ImageWriter, Sample, refuse_existing};
+use crate::pipeline::Plan;
+use crate::realtime::{Controller, Guard, Trip};
+
+const FILES: [&str; 2] = ["slopes.fits", "commands.fits"];
+
+/// How to replay.
+pub struct Offline<'a> {
+    /// The frames wanted.
+    pub range: RangeInclusive<u64>,
+    /// At the rig's rate, or else flat out.
+    pub paced: bool,
+    pub out: Option<&'a Path>,
+    pub interrupted: Arc<AtomicBool>,
+    /// Told how many turns are done, of how many.
+    pub progress: &'a mut dyn FnMut(u64, u64),
+}
+
+/// What a replay found.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Replayed {
+    pub engine: String,
+    /// Frames measured.
+    pub frames: u64,
+    pub slopes: usize,
+    pub actuators: usize,
+    /// The first trip.
+    pub trip: Option<Trip>,
+}
+
+impl Offline<'_> {
+    /// Fails before any work is done if the results could not be written.
+    pub fn check_out(&self) -> Result<()> {
+        self.out
+            .iter()
+            .flat_map(|out| FILES.map(|name| out.join(name)))
+            .try_for_each(|path| refuse_existing(&path))
+    }
+}
+
+pub(super) fn controller(
+    config: &Config,
+    plan: &Plan,
+    ring: &FrameRing,
+    mirror: impl Mirror + 'static,
+) -> Result<(Controller, Box<dyn Stager>, Replayed)> {
+    let (engine, stager) = engine::build(&config.r#loop, &vec![None; config.r#loop.workers], plan, ring)?;
+    let replayed = Replayed {
+        engine: engine.describe().kind,
+        slopes: plan.slopes(),
+        actuators: plan.actuators(),
+        ..Default::default()
+    };
+    let guard = Guard::new(Box::new(mirror), plan.limits.clone(), Duration::ZERO)?;
+    Ok((
+        Controller::new(guard, engine, plan.clone(), &config.trip, Duration::from_secs(30)),
+        stager,
+        replayed,
+    ))
+}
+
+pub(super) struct Results<'a> {
+    pub offline: Offline<'a>,
+    files: Vec<(Draft, ImageWriter)>,
+    period_ns: u64,
+    due_ns: u64,
+}
+
+impl<'a> Results<'a> {
+    pub fn new(offline: Offline<'a>, config: &Config, plan: &Plan) -> Result<Self> {
+        let mut files = Vec::new();
+        for (name, size) in FILES.into_iter().zip([plan.slopes(), plan.actuators()]) {
+            if let Some(path) = offline.out.map(|out| out.join(name)) {
+                let (draft, file) = Draft::create(&path)?;
+                files.push((draft, ImageWriter::new(file, Sample::F32, &[size]).about(path.display())?));
+            }
+        }
+        let period_ns = if offline.paced { config.r#loop.period().as_nanos() as u64 } else { 0 };
+        Ok(Self { offline, files, period_ns, due_ns: clock::now_ns() })
+    }
+
+    /// Reports progress, and fails if the user has had enough.
+    pub fn carry_on(&mut self, done: u64, total: u64) -> Result<()> {
+        (self.offline.progress)(done, total);
+        ensure!(!self.offline.interrupted.load(Ordering::Relaxed), "interrupted: nothing was written");
+        Ok(())
+    }
+
+    pub fn add(&mut self, controller: &Controller) -> Result<()> {
+        for ((draft, writer), values) in
+            self.files.iter_mut().zip([controller.measured().0, &controller.memory().state.sent])
+        {
+            writer.append(values).about(draft.path().display())?;
+        }
+        self.due_ns += self.period_ns;
+        clock::wait_until(self.due_ns);
+        Ok(())
+    }
+
+    pub fn publish(mut self) -> Result<()> {
+        self.files
+            .iter_mut()
+            .try_for_each(|(draft, writer)| writer.checkpoint().map(drop).about(draft.path().display()))?;
+        self.files.into_iter().try_for_each(|(draft, _)| draft.publish())
+    }
+}

@@ -1,0 +1,130 @@
+//! Saves the arrays that are in force, and rewrites the rig to name them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use toml::{Table, Value};
+
+use super::Setup;
+use super::event::Kind;
+use super::manifest::ARRAYS;
+use crate::config::SensorKind;
+use crate::error::{Error, Result};
+use crate::formats::{Sample, write_image};
+
+pub struct Store {
+    pub folder: PathBuf,
+    pub checksums: BTreeMap<String, String>,
+    /// Numbers the files, so that each version of an array has its own.
+    version: usize,
+}
+
+impl Store {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, checksums: BTreeMap::new(), version: 0 }
+    }
+
+    pub fn note(&mut self, name: &str, checksum: u32) {
+        self.checksums.insert(name.into(), format!("{checksum:08x}"));
+    }
+
+    pub fn save<T: bytemuck::Pod>(
+        &mut self,
+        name: &str,
+        sample: Sample,
+        shape: &[usize],
+        values: &[T],
+    ) -> Result<()> {
+        let checksum = write_image(&self.folder.join(name), sample, shape, values)?;
+        self.note(name, checksum);
+        Ok(())
+    }
+
+    fn save_array<T: bytemuck::Pod>(
+        &mut self,
+        key: &str,
+        sample: Sample,
+        shape: &[usize],
+        values: &[T],
+    ) -> Result<String> {
+        let name = format!("{ARRAYS}{:04}-{key}.fits", self.version);
+        self.save(&name, sample, shape, values).map(|()| name)
+    }
+
+    /// What `key` must be for a replay to find the value in force. An empty string is "not set".
+    fn value(&mut self, setup: &Setup, key: &str) -> Result<Value> {
+        let (plan, limits, mirror) = (&setup.plan, &setup.plan.limits, &setup.config.mirror);
+        let frame = [plan.geometry.format.height, plan.geometry.format.width];
+        let (slopes, actuators) = ([plan.slopes()], [plan.actuators()]);
+        let (shape, values): (&[usize], &[f32]) = match key {
+            "pixels.dark" => (&frame, &plan.dark),
+            "pixels.flat_field" => (&frame, &plan.flat_field),
+            "sensor.reference" => (&slopes, &plan.reference),
+            "sensor.offset" => (&slopes, &plan.offset),
+            "control.matrix" => (&[plan.actuators(), plan.slopes()], plan.matrix.values()),
+            "mirror.flat" => (&actuators, &limits.flat),
+            "mirror.safe" if mirror.safe.is_some() => (&actuators, &limits.safe),
+            "mirror.min" if mirror.min.is_some() => (&actuators, &limits.min),
+            "mirror.max" if mirror.max.is_some() => (&actuators, &limits.max),
+            "mirror.positions" if limits.positions.is_some() => {
+                (&[plan.actuators(), 2], limits.positions.as_deref().unwrap_or_default().as_flattened())
+            }
+            "control.transpose" => return Ok(false.into()),
+            _ => {
+                let table = Table::try_from(&setup.config).map_err(Error::new)?;
+                let value = key.split_once('.').and_then(|(section, name)| table.get(section)?.get(name));
+                return Ok(value.cloned().unwrap_or("".into()));
+            }
+        };
+        Ok(self.save_array(key, Sample::F32, shape, values)?.into())
+    }
+
+    /// A `rig.toml` that needs nothing outside the folder.
+    pub fn rig(&mut self, setup: &Setup) -> Result<String> {
+        const KEYS: [&str; 11] = [
+            "pixels.dark",
+            "pixels.flat_field",
+            "sensor.reference",
+            "sensor.offset",
+            "control.matrix",
+            "control.transpose",
+            "mirror.flat",
+            "mirror.safe",
+            "mirror.min",
+            "mirror.max",
+            "mirror.positions",
+        ];
+        let values =
+            KEYS.iter().map(|&key| Ok((key, self.value(setup, key)?))).collect::<Result<Vec<_>>>()?;
+        let (mut config, geometry) = (setup.config.with_values(values)?, &setup.plan.geometry);
+        let (key, file) = match geometry.kind() {
+            SensorKind::ShackHartmann => ("sensor.subapertures", &mut config.sensor.subapertures),
+            SensorKind::Pyramid => ("sensor.pupils", &mut config.sensor.pupils),
+        };
+        *file =
+            Some(self.save_array(key, Sample::I32, &[geometry.site_count(), 4], geometry.table())?.into());
+        (config.sensor.kind, config.camera.file) = (Some(geometry.kind()), None);
+        let (camera, format) = (&mut config.camera, geometry.format);
+        (camera.width, camera.height, camera.pixel) =
+            (Some(format.width), Some(format.height), Some(format.pixel));
+        config.to_text()
+    }
+
+    /// The event that sets `keys` to what they are in `setup`.
+    pub fn set(&mut self, setup: &Setup, keys: &[String]) -> Result<Kind> {
+        self.version += 1;
+        let values = keys.iter().map(|key| Ok((key.clone(), self.value(setup, key)?)));
+        Ok(Kind::Set { values: values.collect::<Result<_>>()? })
+    }
+
+    /// The event that starts the disturbance of `setup`.
+    pub fn disturb(&mut self, setup: &Setup) -> Result<Kind> {
+        let Some(disturbance) = &setup.disturbance else {
+            return Ok(Kind::Disturb { file: None, repeat: false });
+        };
+        self.version += 1;
+        let shape = [disturbance.frames(), setup.plan.actuators()];
+        let file = self.save_array("disturbance", Sample::F32, &shape, disturbance.shapes())?;
+        Ok(Kind::Disturb { file: Some(file), repeat: disturbance.repeat })
+    }
+}

@@ -1,0 +1,132 @@
+//! Counts and latencies, in constant memory.
+
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+use crate::realtime::{Fate, Tick, Trip};
+
+/// Offered frames, each in exactly one of the other four counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub offered: u64,
+    pub on_time: u64,
+    /// Its command came after the deadline, or never.
+    pub late: u64,
+    /// A newer frame was there before the loop got to it.
+    pub skipped: u64,
+    /// It was overwritten or abandoned while it was being read.
+    pub torn: u64,
+}
+
+impl Counts {
+    pub fn add(&mut self, tick: &Tick, deadline_ns: u64) {
+        self.offered += tick.skipped + u64::from(tick.has_frame());
+        self.skipped += tick.skipped;
+        match tick.latency_ns() {
+            Some(latency_ns) if latency_ns <= deadline_ns => self.on_time += 1,
+            _ if tick.fate == Fate::Torn => self.torn += 1,
+            _ => self.late += u64::from(tick.has_frame()),
+        }
+    }
+
+    pub fn misses(&self) -> u64 {
+        self.offered - self.on_time
+    }
+
+    /// Frames that the loop took.
+    pub fn taken(&self) -> u64 {
+        self.offered - self.skipped
+    }
+}
+
+/// In microseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Percentiles {
+    pub p50: f64,
+    pub p99: f64,
+    pub p999: f64,
+    pub max: f64,
+}
+
+impl std::fmt::Display for Percentiles {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "p50 {:.1}  p99 {:.1}  p99.9 {:.1}  max {:.1} µs", self.p50, self.p99, self.p999, self.max)
+    }
+}
+
+/// A distribution of times. A quantile is rounded up, by at most a thousandth; the extremes are exact.
+#[derive(Clone, Debug)]
+pub struct Durations {
+    histogram: Histogram<u64>,
+    min_ns: u64,
+    max_ns: u64,
+}
+
+impl Default for Durations {
+    fn default() -> Self {
+        const HOUR_NS: u64 = 3_600_000_000_000;
+        Self {
+            histogram: Histogram::new_with_max(HOUR_NS, 3).expect("the bounds are valid"),
+            min_ns: u64::MAX,
+            max_ns: 0,
+        }
+    }
+}
+
+impl Durations {
+    pub fn add(&mut self, ns: u64) {
+        self.histogram.saturating_record(ns);
+        (self.min_ns, self.max_ns) = (self.min_ns.min(ns), self.max_ns.max(ns));
+    }
+
+    pub fn count(&self) -> u64 {
+        self.histogram.len()
+    }
+
+    /// Zero if there are no times.
+    pub fn quantile_us(&self, quantile: f64) -> f64 {
+        let ns = if quantile == 0.0 { self.min_ns } else { self.histogram.value_at_quantile(quantile) };
+        ns.min(self.max_ns) as f64 / 1e3
+    }
+
+    /// The mean and the standard deviation.
+    pub fn moments_us(&self) -> (f64, f64) {
+        (self.histogram.mean() / 1e3, self.histogram.stdev() / 1e3)
+    }
+
+    pub fn percentiles(&self) -> Percentiles {
+        let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0].map(|quantile| self.quantile_us(quantile));
+        Percentiles { p50, p99, p999, max }
+    }
+}
+
+/// A run so far.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub counts: Counts,
+    pub latency: Durations,
+    pub last: Option<Tick>,
+    /// The run's first trip, even if it has been reset.
+    pub first_trip: Option<Trip>,
+    /// When the first frame and the last were seen.
+    span_ns: Option<(u64, u64)>,
+}
+
+impl Tally {
+    pub fn add(&mut self, tick: &Tick, deadline_ns: u64) {
+        self.counts.add(tick, deadline_ns);
+        if let Some(latency_ns) = tick.latency_ns() {
+            self.latency.add(latency_ns);
+        }
+        if tick.has_frame() {
+            self.span_ns.get_or_insert((tick.times.start_ns(), 0)).1 = tick.times.start_ns();
+        }
+        (self.last, self.first_trip) = (Some(*tick), self.first_trip.or(tick.trip));
+    }
+
+    /// The rate at which frames were really offered.
+    pub fn rate_hz(&self) -> Option<f64> {
+        let (first_ns, last_ns) = self.span_ns.filter(|(first_ns, last_ns)| last_ns > first_ns)?;
+        Some((self.counts.offered - 1) as f64 * 1e9 / (last_ns - first_ns) as f64)
+    }
+}

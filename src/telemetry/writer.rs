@@ -1,0 +1,225 @@
+//! Writes a recording so that it can be opened at any moment.
+//!
+//! A segment's files count only what has been checkpointed, an event is one write, and the manifest is
+//! replaced by renaming. A killed process or a full disk therefore loses the last moments and no more.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use strehl_hw::clock;
+
+use super::event::{Action, Event, Kind, Notice};
+use super::manifest::{
+    ARRAYS, EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, Segment, VERSION, segment_file,
+};
+use super::row::Row;
+use super::store::Store;
+use super::{Provenance, Setup};
+use crate::error::{About, Error, Result};
+use crate::formats::{ImageWriter, Sample};
+use crate::pipeline::ARITHMETIC_VERSION;
+use crate::realtime::{Dropped, Fate, Memory, Record};
+
+const CHECKPOINT: Duration = Duration::from_millis(250);
+const STREAMS: [&str; 5] = ["times", "slopes", "flux", "commands", "frames"];
+
+pub struct Writer {
+    store: Store,
+    manifest: Manifest,
+    origin_ns: u64,
+    segment_frames: u64,
+    /// What must be logged before the first turn, once that is known.
+    opening: Option<Kind>,
+    events: File,
+    events_checksum: crc32fast::Hasher,
+    /// The open segment's files, in the order of [`STREAMS`].
+    streams: Vec<ImageWriter>,
+    rows: u64,
+    checkpointed: Instant,
+}
+
+impl Writer {
+    /// Writes the rig into an empty folder. Times will count from `origin_ns`.
+    pub fn create(folder: &Path, setup: &Setup, provenance: Provenance, origin_ns: u64) -> Result<Self> {
+        fs::create_dir(folder.join(ARRAYS))?;
+        let (plan, mut store) = (&setup.plan, Store::new(folder.into()));
+        let rig = store.rig(setup)?;
+        fs::write(folder.join(RIG), &rig).about(RIG)?;
+        store.note(RIG, crc32fast::hash(rig.as_bytes()));
+        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let manifest = Manifest {
+            format: FORMAT.into(),
+            version: VERSION,
+            strehl: env!("CARGO_PKG_VERSION").into(),
+            arithmetic: ARITHMETIC_VERSION,
+            provenance,
+            origin_unix_s: unix.as_secs_f64() - (clock::now_ns() - origin_ns) as f64 / 1e9,
+            rate_hz: setup.config.r#loop.rate_hz,
+            frame: plan.geometry.format,
+            slopes: plan.slopes(),
+            actuators: plan.actuators(),
+            pixels: setup.config.record.pixels,
+            complete: false,
+            segments: Vec::new(),
+            gaps: Vec::new(),
+            checksums: Default::default(),
+        };
+        let mut writer = Self {
+            opening: setup.disturbance.is_some().then(|| store.disturb(setup)).transpose()?,
+            events: File::create_new(folder.join(EVENTS)).about(EVENTS)?,
+            segment_frames: setup.config.record.segment_frames,
+            store,
+            manifest,
+            origin_ns,
+            events_checksum: crc32fast::Hasher::new(),
+            streams: Vec::new(),
+            rows: 0,
+            checkpointed: Instant::now(),
+        };
+        writer.save_manifest()?;
+        Ok(writer)
+    }
+
+    fn save_manifest(&mut self) -> Result<()> {
+        self.manifest.checksums.append(&mut self.store.checksums);
+        let temporary = self.store.folder.join("manifest.partial");
+        fs::write(&temporary, serde_json::to_vec_pretty(&self.manifest)?).about(MANIFEST)?;
+        fs::rename(temporary, self.store.folder.join(MANIFEST)).about(MANIFEST)
+    }
+
+    fn log(&mut self, tick: u64, frame: u64, kinds: impl IntoIterator<Item = Kind>) -> Result<()> {
+        for kind in self.opening.take().into_iter().chain(kinds) {
+            let line = serde_json::to_string(&Event { tick, frame, kind })? + "\n";
+            self.events.write_all(line.as_bytes()).about(EVENTS)?;
+            self.events_checksum.update(line.as_bytes());
+        }
+        Ok(())
+    }
+
+    pub fn notice(&mut self, Notice { applied, action, setup }: &Notice) -> Result<()> {
+        let kind = match action {
+            Action::Switch(to) => Kind::Switch { to: *to },
+            Action::Set(keys) => self.store.set(setup, keys)?,
+            Action::Disturb => self.store.disturb(setup)?,
+        };
+        self.log(applied.tick, applied.frame, [kind])
+    }
+
+    pub fn gap(&mut self, dropped: Dropped) -> Result<()> {
+        self.manifest.gaps.push(dropped);
+        self.log(
+            dropped.first_tick,
+            dropped.first_frame,
+            [Kind::Gap { ticks: dropped.ticks, last_frame: dropped.last_frame }],
+        )?;
+        dropped
+            .trip
+            .map_or(Ok(()), |(tick, trip)| self.log(tick, trip.frame, [Kind::Trip { reason: trip.reason }]))
+    }
+
+    /// Adds a turn. The first, and each one after a gap, must come with the state.
+    pub fn record(&mut self, record: &Record) -> Result<()> {
+        let tick = &record.tick;
+        record.dropped.map_or(Ok(()), |dropped| self.gap(dropped))?;
+        if let Some(memory) = &record.before
+            && (self.streams.is_empty() || record.dropped.is_some() || self.rows >= self.segment_frames)
+        {
+            self.close_segment()?;
+            self.open_segment(tick.number, tick.frame, memory)?;
+        }
+        let discarded = matches!(tick.fate, Fate::Torn | Fate::Unanswered).then_some(Kind::Discarded);
+        self.log(
+            tick.number,
+            tick.frame,
+            discarded.into_iter().chain(tick.trip.map(|trip| Kind::Trip { reason: trip.reason })),
+        )?;
+        let times = Row::of(tick, self.origin_ns).encode();
+        let [slopes, flux, sent] =
+            [&record.slopes, &record.flux, &record.sent].map(|values| bytemuck::cast_slice(values));
+        let parts: [&[u8]; 5] = [bytemuck::cast_slice(&times), slopes, flux, sent, &record.pixels];
+        self.each_stream(|number, stream| stream.append(parts[number]))?;
+        self.rows += 1;
+        self.keep_current()
+    }
+
+    /// Makes what has been added readable, if it has waited long enough.
+    pub fn keep_current(&mut self) -> Result<()> {
+        if self.checkpointed.elapsed() >= CHECKPOINT {
+            self.checkpointed = Instant::now();
+            self.each_stream(|_, stream| stream.checkpoint())?;
+        }
+        Ok(())
+    }
+
+    fn each_stream<T>(
+        &mut self,
+        mut work: impl FnMut(usize, &mut ImageWriter) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let segment = self.manifest.segments.len().saturating_sub(1);
+        let named = |number: usize, error: Error| error.about(segment_file(segment, STREAMS[number]));
+        self.streams
+            .iter_mut()
+            .enumerate()
+            .map(|(number, stream)| work(number, stream).map_err(|error| named(number, error)))
+            .collect()
+    }
+
+    fn open_segment(&mut self, first_tick: u64, first_frame: u64, memory: &Memory) -> Result<()> {
+        let Manifest { frame, slopes, actuators, pixels, .. } = self.manifest;
+        let number = self.manifest.segments.len();
+        let state_file = segment_file(number, "state");
+        fs::create_dir(self.store.folder.join(&state_file).with_file_name("")).about(&state_file)?;
+        let arrays = [
+            &memory.state.integrator,
+            &memory.state.base,
+            &memory.state.sent,
+            &memory.flat,
+            &memory.disturbance,
+        ];
+        self.store.save(
+            &state_file,
+            Sample::F32,
+            &[arrays.len(), actuators],
+            &arrays.map(Vec::as_slice).concat(),
+        )?;
+        let shapes: [(Sample, &[usize]); 5] = [
+            (Sample::I64, &[Row::COLUMNS]),
+            (Sample::F32, &[slopes]),
+            (Sample::F32, &[slopes / 2]),
+            (Sample::F32, &[actuators]),
+            (frame.pixel.into(), &[frame.height, frame.width]),
+        ];
+        for (name, (sample, shape)) in
+            STREAMS.into_iter().zip(shapes).filter(|(name, _)| pixels || *name != "frames")
+        {
+            let name = segment_file(number, name);
+            let file = File::create_new(self.store.folder.join(&name)).about(&name)?;
+            self.streams.push(ImageWriter::new(file, sample, shape).about(&name)?);
+        }
+        let Memory { mode, trip, cursor, entering, ramps_due, .. } = *memory;
+        let state = Scalars { mode, trip, cursor, entering, ramps_due };
+        self.manifest.segments.push(Segment { first_tick, first_frame, rows: None, state });
+        self.save_manifest()
+    }
+
+    fn close_segment(&mut self) -> Result<()> {
+        let checksums = self.each_stream(|_, stream| stream.checkpoint())?;
+        let Some(number) = self.manifest.segments.len().checked_sub(1) else { return Ok(()) };
+        STREAMS
+            .iter()
+            .zip(checksums)
+            .for_each(|(name, checksum)| self.store.note(&segment_file(number, name), checksum));
+        self.manifest.segments[number].rows = Some(std::mem::take(&mut self.rows));
+        self.streams.clear();
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.close_segment()?;
+        self.store.note(EVENTS, self.events_checksum.clone().finalize());
+        self.manifest.complete = true;
+        self.save_manifest()
+    }
+}
