@@ -1,0 +1,305 @@
+//! Times the engines alone, from a frame in host memory to its command in host memory.
+//!
+//! One pinned thread plays both camera and loop, at the rig's rate: it lands a frame, waits until that
+//! is due, and times the step. Some steps of each row are then held to the f64 reference.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::Serialize;
+use strehl_hw::{Arrival, Camera, Delivery, Progress, SteppedCamera, clock};
+use strehl_sim::Movie;
+
+use super::host::Host;
+use crate::config::{Config, EngineChoice, Precision};
+use crate::engine::reference::{self, first_mismatch};
+use crate::engine::{Built, Engine, State, Wait, cpu, gpu};
+use crate::error::{Error, Result, ensure};
+use crate::pipeline::{Limits, Plan};
+use crate::realtime::{Cores, allowed_cores, confine, pin};
+use crate::rig::{movie, nominal_format, seeded_plan};
+use crate::telemetry::{Durations, Percentiles};
+
+/// A streamed row's readout, as a share of the period, unless the rig gives its own.
+const READOUT_SHARE: f64 = 0.8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    Cpu,
+    CpuF16,
+    /// Working during the readout; timed from the last row
+    CpuStreamed,
+    Gpu,
+    GpuF16,
+    /// Working during the readout; timed from the last row
+    GpuStreamed,
+    /// Pinned copy, slopes kernel, cuBLAS, copy back
+    Cublas,
+    /// The same as a CUDA graph
+    CublasGraph,
+}
+
+impl Method {
+    fn needs_gpu(self) -> bool {
+        !matches!(self, Self::Cpu | Self::CpuF16 | Self::CpuStreamed)
+    }
+}
+
+impl Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_possible_value().iter().try_for_each(|value| f.write_str(value.get_name()))
+    }
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    /// Or the rig's file.
+    pub preset: String,
+    pub method: Method,
+    pub detail: String,
+    pub frames: u64,
+    pub latency_us: Percentiles,
+    /// The medians of slopes, product and output, by the engine's own clock.
+    pub stages_us: Option<[f64; 3]>,
+    pub verified: bool,
+}
+
+#[derive(Serialize)]
+pub struct Advice {
+    pub preset: String,
+    pub engine: Method,
+    pub meets_deadline: bool,
+}
+
+impl Display for Advice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let but = if self.meets_deadline { "" } else { ", though even its p99 misses the deadline" };
+        write!(f, "for {}, use --engine {}{but}", self.preset, self.engine)
+    }
+}
+
+#[derive(Serialize)]
+pub struct Benchmark {
+    pub rows: Vec<Row>,
+    pub recommended: Vec<Advice>,
+    /// What could not be timed, and why.
+    pub skipped: Vec<String>,
+    pub host: Host,
+}
+
+/// Paces a series of timed steps on this thread, which it pins until it is dropped.
+pub(super) struct Metronome {
+    period_ns: u64,
+    /// `None` is 4,000 frames, or what fits in three seconds.
+    frames: Option<u64>,
+    unpinned: Vec<usize>,
+}
+
+impl Metronome {
+    pub fn new(config: &Config, core: Option<usize>, frames: Option<u64>) -> Self {
+        let unpinned = allowed_cores();
+        core.iter().for_each(|&core| _ = pin(core));
+        Self { period_ns: config.r#loop.period().as_nanos() as u64, frames, unpinned }
+    }
+
+    /// Calls `step` with when it is due, and with its number once the warm-up is over.
+    pub fn run(&self, mut step: impl FnMut(u64, Option<u64>) -> Result<()>) -> Result<()> {
+        let mut due_ns = clock::now_ns();
+        let mut beat = |number| {
+            due_ns = (due_ns + self.period_ns).max(clock::now_ns());
+            step(due_ns, number)
+        };
+        let within = |start_ns: u64, seconds: f64| (clock::now_ns() - start_ns) as f64 / 1e9 < seconds;
+        let start_ns = clock::now_ns();
+        (0..200).take_while(|_| within(start_ns, 0.3)).try_for_each(|_| beat(None))?;
+        let start_ns = clock::now_ns();
+        let goes_on = |&number: &u64| self.frames.is_some() || number < 10 || within(start_ns, 3.0);
+        (0..self.frames.unwrap_or(4000)).take_while(goes_on).try_for_each(|number| beat(Some(number)))
+    }
+}
+
+impl Drop for Metronome {
+    fn drop(&mut self) {
+        confine(&self.unpinned);
+    }
+}
+
+impl Benchmark {
+    /// With no `methods`, times whichever of the usual ones each rig's `loop.engine` and this machine allow.
+    pub fn run(
+        rigs: &[(String, Config)],
+        methods: &[Method],
+        frames: Option<u64>,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<Self> {
+        let usual = [
+            Method::Cpu,
+            Method::Gpu,
+            Method::GpuF16,
+            Method::GpuStreamed,
+            Method::Cublas,
+            Method::CublasGraph,
+        ];
+        let (asked, methods) = (!methods.is_empty(), if methods.is_empty() { &usual } else { methods });
+        let host = Host::find(rigs.first().map(|(_, config)| config.r#loop.gpu));
+        let mut benchmark = Self { rows: Vec::new(), recommended: Vec::new(), skipped: Vec::new(), host };
+        for (number, (name, config)) in rigs.iter().enumerate() {
+            let plan = seeded_plan(config, nominal_format(config)?)?;
+            let (frames_shown, engine) = (movie(config, &plan)?, config.r#loop.engine);
+            for (done, &method) in (number * methods.len()..).zip(methods) {
+                progress(done as u64, (rigs.len() * methods.len()) as u64);
+                if !asked && engine == if method.needs_gpu() { EngineChoice::Cpu } else { EngineChoice::Gpu }
+                {
+                    continue;
+                }
+                let optional = !asked
+                    && method.needs_gpu()
+                    && (engine == EngineChoice::Auto
+                        || matches!(method, Method::Cublas | Method::CublasGraph));
+                match time(name, config, &plan, &frames_shown, method, frames) {
+                    Ok(row) => benchmark.rows.push(row),
+                    Err(error) if optional && benchmark.skipped.contains(&error.message) => {}
+                    Err(error) if optional => benchmark.skipped.push(error.message),
+                    Err(error) => return Err(error.about(method)),
+                }
+            }
+            let engines = benchmark.rows.iter().filter(|row| {
+                row.preset == *name && row.verified && matches!(row.method, Method::Cpu | Method::Gpu)
+            });
+            let best = engines.min_by(|a, b| a.latency_us.p50.total_cmp(&b.latency_us.p50));
+            let meets_deadline = best.is_some_and(|row| row.latency_us.p99 <= config.r#loop.deadline_us);
+            benchmark.recommended.extend(best.map(|row| Advice {
+                preset: name.clone(),
+                engine: row.method,
+                meets_deadline,
+            }));
+        }
+        progress(1, 1);
+        Ok(benchmark)
+    }
+}
+
+enum Contender {
+    Engine(Box<dyn Engine>),
+    Baseline(Box<gpu::Baseline>),
+}
+
+fn time(
+    name: &str,
+    config: &Config,
+    plan: &Plan,
+    movie: &Movie,
+    method: Method,
+    frames: Option<u64>,
+) -> Result<Row> {
+    if method.needs_gpu() {
+        gpu::Card::find(config.r#loop.gpu)?;
+    }
+    let mut plan = plan.clone();
+    let precision =
+        if matches!(method, Method::CpuF16 | Method::GpuF16) { Precision::F16 } else { Precision::F32 };
+    if plan.matrix.precision() != precision {
+        plan.matrix = Arc::new(plan.matrix.with_precision(precision)?);
+    }
+    let (camera, period_us) = (&config.camera, 1e6 / config.r#loop.rate_hz);
+    let blocks = if matches!(method, Method::CpuStreamed | Method::GpuStreamed) {
+        camera.readout_blocks.min(plan.geometry.format.height)
+    } else {
+        1
+    };
+    let block_ns = (1e3 * if camera.readout_us > 0.0 { camera.readout_us } else { READOUT_SHARE * period_us })
+        as u64
+        / blocks as u64;
+    let mut camera = SteppedCamera::new(movie.clone(), Delivery { readout: camera.readout, blocks })?;
+    let cores = Cores::choose(config)?;
+    let mut state = State::at(&plan.limits.flat, true);
+    let own = |(mut engine, _): Built| {
+        engine.replace(&state);
+        Contender::Engine(engine)
+    };
+    let mut contender = match method {
+        Method::Cpu | Method::CpuF16 | Method::CpuStreamed => {
+            own(cpu::build(&plan, camera.ring(), cpu::Simd::best(), &cores.workers)?)
+        }
+        Method::Gpu | Method::GpuF16 | Method::GpuStreamed => {
+            own(gpu::build(&plan, camera.ring(), gpu::Options::on(config.r#loop.gpu))?)
+        }
+        Method::Cublas | Method::CublasGraph => {
+            // The baselines are spared the limits.
+            plan.limits = Arc::new(Limits::load(&Default::default(), plan.actuators(), None)?);
+            state = State::at(&plan.limits.flat, true);
+            Contender::Baseline(Box::new(gpu::Baseline::new(
+                &plan,
+                camera.ring(),
+                config.r#loop.gpu,
+                method == Method::CublasGraph,
+            )?))
+        }
+    };
+
+    let (mut latency, mut stages, mut samples) =
+        (Durations::default(), <[Durations; 3]>::default(), Vec::new());
+    Metronome::new(config, cores.r#loop, frames).run(|due_ns, number| {
+        let Arrival::Frame(frame) = camera.newest()? else { return Err(Error::new("the movie has ended")) };
+        let mut rows_due_ns = due_ns.saturating_sub((blocks as u64 - 1) * block_ns).max(clock::now_ns());
+        while let Progress::Rows(rows) = camera.progress(frame) {
+            clock::spin_until(rows_due_ns);
+            if let Contender::Engine(engine) = &mut contender {
+                engine.ring(frame.slot, rows);
+            }
+            rows_due_ns += block_ns;
+        }
+        // An engine that is behind with the earlier rows is late for the last ones too.
+        let now_ns = clock::spin_until(rows_due_ns);
+        let start_ns = if blocks > 1 { rows_due_ns } else { now_ns };
+        let mut wait = Wait::since(now_ns, Duration::from_secs(10));
+        let command = match &mut contender {
+            Contender::Engine(engine) => {
+                engine.ring(frame.slot, plan.geometry.format.height);
+                engine.command(&mut wait)?
+            }
+            Contender::Baseline(baseline) => baseline.step(frame.slot)?,
+        };
+        let took_ns = clock::now_ns() - start_ns;
+        number.iter().for_each(|_| latency.add(took_ns));
+        if matches!(number, Some(0 | 9 | 999)) {
+            samples.push((frame.id, state.clone(), command.to_vec()));
+        }
+        state.sent.copy_from_slice(command);
+        state.integrator.copy_from_slice(command);
+        if let Contender::Engine(engine) = &mut contender {
+            let outcome = engine.outcome(&mut wait)?;
+            state.integrator.copy_from_slice(outcome.integrator);
+            stages
+                .iter_mut()
+                .zip(outcome.stages_ns)
+                .filter(|_| number.is_some())
+                .for_each(|(stage, ns)| stage.add(ns.into()));
+            engine.commit();
+        }
+        Ok(())
+    })?;
+    let detail = match contender {
+        Contender::Engine(engine) => engine.describe().detail,
+        Contender::Baseline(_) => "no limits".into(),
+    };
+
+    ensure!(!samples.is_empty(), "no frame was timed");
+    let is_right = |(frame, state, command): &(u64, State, Vec<f32>)| {
+        first_mismatch(&reference::step(&plan, movie.frame(*frame as usize), state).command, command)
+            .is_none()
+    };
+    let stages_us = Some(stages.map(|stage| stage.quantile_us(0.5))).filter(|stages| *stages != [0.0; 3]);
+    Ok(Row {
+        preset: name.into(),
+        method,
+        detail,
+        frames: latency.count(),
+        latency_us: latency.percentiles(),
+        stages_us,
+        verified: samples.iter().all(is_right),
+    })
+}

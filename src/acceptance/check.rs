@@ -1,0 +1,94 @@
+//! Holds sampled frames of a run to the f64 reference.
+//!
+//! The samples are spread evenly over the run and kept until it ends, so that the checking takes
+//! nothing from what is being timed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use strehl_hw::NullMirror;
+
+use super::report::Check;
+use crate::engine::reference::{self, Expected, first_mismatch};
+use crate::error::Result;
+use crate::pipeline::Plan;
+use crate::realtime::{Fate, Guard, Record, Sampling, Tap, TapReader, tap};
+use crate::rig::Desk;
+use crate::telemetry::Setup;
+
+pub struct Checker {
+    reader: TapReader,
+    samples: Vec<(Box<Record>, Arc<Setup>)>,
+}
+
+impl Checker {
+    /// For a run of about `frames` frames. A larger rig gets fewer samples: some seconds of work in all.
+    pub fn new(plan: &Plan, frames: u64) -> Result<(Self, Tap)> {
+        let work = plan.matrix.values().len() + 10 * plan.geometry.format.pixels();
+        let records = (500_000_000 / work).clamp(8, 256);
+        let every = frames.div_ceil(records as u64).max(64);
+        let (tap, reader) =
+            tap(plan, Sampling { pixels: true, every, state_every: 1, records, patient: false })?;
+        Ok((Self { reader, samples: Vec::new() }, tap))
+    }
+
+    /// Pairs new samples with the plan that they were made with. One that a change has overtaken is given back.
+    pub fn collect(&mut self, desk: &Desk) {
+        while let Some(record) = self.reader.try_next() {
+            match desk.setup_after(record.tick.changes).filter(|_| record.tick.latency_ns().is_some()) {
+                Some(setup) => self.samples.push((record, setup)),
+                None => self.reader.recycle(record),
+            }
+        }
+    }
+
+    pub fn finish(self) -> Result<Check> {
+        let mut check = Check::default();
+        for (record, setup) in &self.samples {
+            let (mismatch, error) = compare(record, &setup.plan)?;
+            check.frames += 1;
+            check.wrong_frames += u64::from(mismatch.is_some());
+            (check.largest_error, check.mismatch) =
+                (check.largest_error.max(error), check.mismatch.or(mismatch));
+        }
+        Ok(check)
+    }
+}
+
+/// What is wrong with a sample, if anything, and its command's largest error.
+fn compare(record: &Record, plan: &Plan) -> Result<(Option<String>, f64)> {
+    let Some(before) = record.before.as_ref().filter(|_| record.tick.fate == Fate::Measured) else {
+        return Ok((None, 0.0));
+    };
+    let mut expected = reference::step(plan, &record.pixels, &before.state);
+    let mut guard =
+        Guard::new(Box::new(NullMirror::new(plan.actuators())), plan.limits.clone(), Duration::ZERO)?;
+    guard.assume(&before.state.sent);
+    let wanted: Vec<f32> = expected.command.iter().map(|command| command.value as f32).collect();
+    let shortened = guard.send(&wanted, &before.flat).is_none_or(|admitted| admitted.shortened);
+    // A shortened step magnifies rounding without bound, and the guard's own steps owe nothing to the frame.
+    if shortened || !before.mode.is_driving() || before.entering {
+        expected.command.clear();
+    }
+    let loosest = expected.command.iter().map(|command| command.tolerance).fold(0.0, f64::max);
+    for ((command, &guarded), &wanted) in expected.command.iter_mut().zip(guard.sent()).zip(&wanted) {
+        if guarded != wanted {
+            *command = Expected { value: guarded.into(), tolerance: loosest };
+        }
+    }
+    let describe = |what, (index, expected, actual): (usize, Expected, f32)| {
+        format!(
+            "frame {}: {what} {index} is {actual}, and the reference has {:.7} ± {:.1e}",
+            record.tick.frame, expected.value, expected.tolerance
+        )
+    };
+    let slope = first_mismatch(&expected.slopes, &record.slopes).map(|mismatch| describe("slope", mismatch));
+    let command =
+        first_mismatch(&expected.command, &record.sent).map(|mismatch| describe("actuator", mismatch));
+    let errors = expected
+        .command
+        .iter()
+        .zip(&record.sent)
+        .map(|(expected, &sent)| (f64::from(sent) - expected.value).abs());
+    Ok((command.or(slope), errors.fold(0.0, f64::max)))
+}

@@ -1,0 +1,7 @@
+//! `report.html`
+
+use super::Report;
+
+pub fn render(report: &Report) -> String {
+    report.verdict.to_string()
+}

@@ -1,0 +1,232 @@
+//! Turns the loop's ticks into the figures of a report, in constant memory. It reads no clock.
+
+use super::blame::{Assessor, source_late_ns, stages};
+use super::periodic::{Stall, Stalls};
+use super::report::{BadFrame, Histogram, MissesBy, Party, Periodic, Source, Spread, Stages, Timeline};
+use crate::config::Config;
+use crate::realtime::Tick;
+use crate::telemetry::{Durations, Tally};
+
+const WORST: usize = 20;
+const BINS_PER_DECADE: usize = 40;
+/// From 10 ns to 1,000 s.
+const DECADES: usize = 11;
+const FIRST_EDGE_US: f64 = 0.01;
+const TIME_BINS: usize = 600;
+/// Less than this over the usual latency is no stall.
+const STALL_US: f64 = 5.0;
+
+#[derive(Clone, Copy, Default)]
+struct TimeBin {
+    commands: u64,
+    sum_us: f64,
+    max_us: f64,
+    misses: u64,
+}
+
+pub struct Meter {
+    deadline_ns: u64,
+    period_us: f64,
+    /// Offered frames still to be left out.
+    warming: u64,
+    assessor: Assessor,
+    origin_ns: Option<u64>,
+    pub tally: Tally,
+    pub misses_by: MissesBy,
+    pub longest_miss_run: u64,
+    miss_run: u64,
+    pub saturated_frames: u64,
+    pub duration_s: f64,
+    pub interval: Durations,
+    last_sent_ns: Option<u64>,
+    lateness: Durations,
+    has_publish_time: bool,
+    stages: [Durations; 9],
+    /// With how far each was over the usual.
+    worst: Vec<(f64, BadFrame)>,
+    stalls: Stalls,
+    histogram: Vec<u64>,
+    bin_s: f64,
+    timeline: Vec<TimeBin>,
+}
+
+impl Meter {
+    /// `expected_s` is how long the measurement is meant to last.
+    pub fn new(config: &Config, expected_s: f64, engine_on_host_thread: bool) -> Self {
+        let period_us = 1e6 / config.r#loop.rate_hz;
+        Self {
+            deadline_ns: config.r#loop.deadline_ns(),
+            period_us,
+            warming: config.accept.warm_up_frames,
+            assessor: Assessor::new(period_us, engine_on_host_thread),
+            origin_ns: None,
+            tally: Tally::default(),
+            misses_by: MissesBy::default(),
+            longest_miss_run: 0,
+            miss_run: 0,
+            saturated_frames: 0,
+            duration_s: 0.0,
+            interval: Durations::default(),
+            last_sent_ns: None,
+            lateness: Durations::default(),
+            has_publish_time: true,
+            stages: Default::default(),
+            worst: Vec::new(),
+            stalls: Stalls::default(),
+            histogram: vec![0; DECADES * BINS_PER_DECADE],
+            bin_s: (expected_s / TIME_BINS as f64).max(period_us / 1e6),
+            timeline: Vec::new(),
+        }
+    }
+
+    /// Returns the turn as it was counted, unless it had no frame or was part of the warm-up.
+    pub fn add(&mut self, tick: &Tick) -> Option<Tick> {
+        if !tick.has_frame() {
+            return None;
+        }
+        let finding = self.assessor.assess(tick);
+        let skipped = tick.skipped.checked_sub(self.warming);
+        self.warming = self.warming.saturating_sub(tick.skipped + 1);
+        let tick = Tick { skipped: skipped?, ..*tick };
+
+        let first_ns =
+            tick.times.start_ns().saturating_sub((tick.skipped as f64 * self.period_us * 1e3) as u64);
+        self.duration_s =
+            tick.times.start_ns().saturating_sub(*self.origin_ns.get_or_insert(first_ns)) as f64 / 1e9;
+        let misses_before = self.tally.counts.misses();
+        self.tally.add(&tick, self.deadline_ns);
+        let misses = self.tally.counts.misses() - misses_before;
+        self.count_misses(misses, misses == tick.skipped, finding.party);
+        self.saturated_frames += u64::from(tick.health.saturated > 0);
+        self.has_publish_time &= tick.latency_ns().is_none() || tick.times.published_ns.is_some();
+        let late_ns = source_late_ns(&tick.times);
+        late_ns.iter().for_each(|&late_ns| self.lateness.add(late_ns));
+
+        let (latency_us, stages_us) = (tick.latency_ns().map(|ns| ns as f64 / 1e3), stages(&tick.times));
+        self.add_to_timeline(latency_us, misses);
+        let sent_before_ns =
+            std::mem::replace(&mut self.last_sent_ns, latency_us.map(|_| tick.times.sent_ns));
+        if let Some(latency_us) = latency_us {
+            sent_before_ns
+                .iter()
+                .filter(|_| tick.skipped == 0)
+                .for_each(|before_ns| self.interval.add(tick.times.sent_ns - before_ns));
+            let bin = ((latency_us / FIRST_EDGE_US).log10() * BINS_PER_DECADE as f64).ceil() - 1.0;
+            self.histogram[(bin as usize).min(DECADES * BINS_PER_DECADE - 1)] += 1;
+            let Stages { pickup, engine, guard, mirror, slopes, product, output, stalled, transit } =
+                stages_us;
+            let parts = [pickup, engine, guard, mirror, slopes, product, output, stalled, transit];
+            self.stages.iter_mut().zip(parts).for_each(|(stage, us)| stage.add((us * 1e3) as u64));
+        }
+
+        if finding.excess_us > STALL_US.max(0.1 * finding.usual_us)
+            && !(finding.inherited && misses_before > 0 && self.miss_run > misses)
+        {
+            self.stalls.add(Stall {
+                time_us: self.duration_s * 1e6,
+                size_us: finding.excess_us,
+                party: finding.party,
+            });
+        }
+        let badness = latency_us.unwrap_or(self.deadline_ns as f64 / 1e3 + stages_us.engine)
+            + tick.skipped as f64 * self.period_us;
+        let place = self.worst.partition_point(|(other, _)| *other >= badness);
+        if place < WORST {
+            let (source_late_us, blame, inherited) =
+                (late_ns.unwrap_or(0) as f64 / 1e3, finding.party, finding.inherited);
+            let (frame, time_s, skipped) = (tick.frame, self.duration_s, tick.skipped);
+            self.worst.insert(
+                place,
+                (
+                    badness,
+                    BadFrame {
+                        frame,
+                        time_s,
+                        latency_us,
+                        skipped,
+                        misses,
+                        stages_us,
+                        source_late_us,
+                        blame,
+                        inherited,
+                    },
+                ),
+            );
+            self.worst.truncate(WORST);
+        }
+        Some(tick)
+    }
+
+    fn count_misses(&mut self, misses: u64, ends_on_time: bool, party: Party) {
+        let MissesBy { source, host, engine, mirror } = &mut self.misses_by;
+        *[source, host, engine, mirror][party as usize] += misses;
+        self.miss_run += misses;
+        self.longest_miss_run = self.longest_miss_run.max(self.miss_run);
+        if ends_on_time {
+            self.miss_run = 0;
+        }
+    }
+
+    fn add_to_timeline(&mut self, latency_us: Option<f64>, misses: u64) {
+        // A run that overruns its time ends in the last bin.
+        let index = ((self.duration_s / self.bin_s) as usize).min(TIME_BINS);
+        self.timeline.resize(self.timeline.len().max(index + 1), TimeBin::default());
+        let bin = &mut self.timeline[index];
+        bin.misses += misses;
+        if let Some(latency_us) = latency_us {
+            (bin.commands, bin.sum_us, bin.max_us) =
+                (bin.commands + 1, bin.sum_us + latency_us, bin.max_us.max(latency_us));
+        }
+    }
+
+    pub fn source(&self) -> Source {
+        let offered = self.tally.counts.offered;
+        let periods = (self.duration_s * 1e6 / self.period_us).round() as u64 + u64::from(offered > 0);
+        Source {
+            has_publish_time: self.has_publish_time,
+            rate_hz: (self.duration_s > 0.0).then(|| (offered - 1) as f64 / self.duration_s),
+            forfeited: periods.saturating_sub(offered),
+            lateness_us: Spread::of(&self.lateness),
+        }
+    }
+
+    pub fn stages(&self) -> Stages {
+        let [pickup, engine, guard, mirror, slopes, product, output, stalled, transit] =
+            self.stages.each_ref().map(|stage| stage.quantile_us(0.5));
+        Stages { pickup, engine, guard, mirror, slopes, product, output, stalled, transit }
+    }
+
+    pub fn worst(&self) -> Vec<BadFrame> {
+        self.worst.iter().map(|(_, frame)| frame.clone()).collect()
+    }
+
+    pub fn periodic(&self) -> Vec<Periodic> {
+        self.stalls.periodic(self.period_us)
+    }
+
+    pub fn histogram(&self) -> Histogram {
+        let used = |count: &u64| *count > 0;
+        let Some((first, last)) =
+            self.histogram.iter().position(used).zip(self.histogram.iter().rposition(used))
+        else {
+            return Histogram::default();
+        };
+        let edge = |bin| FIRST_EDGE_US * 10f64.powf(bin as f64 / BINS_PER_DECADE as f64);
+        Histogram {
+            edges_us: (first..=last + 1).map(edge).collect(),
+            counts: self.histogram[first..=last].to_vec(),
+        }
+    }
+
+    pub fn timeline(&self) -> Timeline {
+        let times = |value: fn(&TimeBin) -> f64| {
+            self.timeline.iter().map(|bin| (bin.commands > 0).then(|| value(bin))).collect()
+        };
+        Timeline {
+            bin_s: self.bin_s,
+            max_us: times(|bin| bin.max_us),
+            mean_us: times(|bin| bin.sum_us / bin.commands as f64),
+            misses: self.timeline.iter().map(|bin| bin.misses).collect(),
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Whether a machine holds the deadline, and why not. docs/acceptance.md has the method.
+
+mod baseline;
+pub mod bench;
+mod blame;
+mod check;
+mod host;
+mod html;
+mod meter;
+mod periodic;
+mod report;
+pub mod transport;
+mod trial;
+mod verdict;
+
+pub use report::{Report, Verdict};
+pub use trial::{Trial, TrialOptions};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,69 @@
+//! Where the time goes when data goes to a GPU and back, with next to nothing to compute.
+
+use serde::Serialize;
+use strehl_hw::clock;
+
+use super::bench::Metronome;
+use super::host::Host;
+use crate::config::Config;
+use crate::engine::gpu::{Ferry, Route};
+use crate::error::Result;
+use crate::realtime::Cores;
+use crate::telemetry::{Durations, Percentiles};
+
+#[derive(Serialize)]
+pub struct Row {
+    pub method: &'static str,
+    /// Medians, each part waited for before the next began.
+    pub in_us: f64,
+    pub compute_us: f64,
+    pub out_us: f64,
+    /// The whole trip, with one wait.
+    pub latency_us: Percentiles,
+    pub verified: bool,
+}
+
+#[derive(Serialize)]
+pub struct Transport {
+    pub bytes_in: usize,
+    pub bytes_out: usize,
+    pub rows: Vec<Row>,
+    pub host: Host,
+}
+
+pub fn measure(config: &Config, bytes_in: usize, bytes_out: usize, frames: Option<u64>) -> Result<Transport> {
+    let routes = [
+        ("pageable", Route::Pageable),
+        ("pinned", Route::Pinned),
+        ("mapped-launch", Route::Mapped),
+        ("resident", Route::Resident),
+    ];
+    let mut rows = Vec::new();
+    for (method, route) in routes {
+        let mut ferry = Ferry::new(config.r#loop.gpu, route, bytes_in, bytes_out)?;
+        let metronome = Metronome::new(config, Cores::choose(config)?.r#loop, frames.or(Some(1000)));
+        let (mut parts, mut whole, mut verified) = (<[Durations; 3]>::default(), Durations::default(), true);
+        for in_parts in [true, false] {
+            metronome.run(|due_ns, number| {
+                ferry.load();
+                let start_ns = clock::spin_until(due_ns);
+                if in_parts {
+                    let times_ns = ferry.cross_in_parts()?;
+                    parts
+                        .iter_mut()
+                        .zip(times_ns)
+                        .filter(|_| number.is_some())
+                        .for_each(|(part, ns)| part.add(ns));
+                } else {
+                    ferry.cross()?;
+                    number.iter().for_each(|_| whole.add(clock::now_ns() - start_ns));
+                }
+                verified &= number.is_none_or(|number| number % 100 != 0) || ferry.arrived();
+                Ok(())
+            })?;
+        }
+        let [in_us, compute_us, out_us] = parts.map(|part| part.quantile_us(0.5));
+        rows.push(Row { method, in_us, compute_us, out_us, latency_us: whole.percentiles(), verified });
+    }
+    Ok(Transport { bytes_in, bytes_out, rows, host: Host::find(Some(config.r#loop.gpu)) })
+}

@@ -1,0 +1,136 @@
+//! From the figures to the verdict.
+
+use super::report::{Criterion, Report, Verdict};
+use crate::config::AcceptConfig;
+use crate::realtime::Reason;
+
+pub fn criteria(report: &Report, config: &AcceptConfig) -> Vec<Criterion> {
+    let (latency, check) = (report.latency_us, &report.check);
+    let misses = format!("misses of the {} µs deadline", report.deadline_us);
+    let all = [
+        (misses.as_str(), "frames", Some(config.allowed_misses as f64), Some(report.frames.misses() as f64)),
+        (
+            "wrong commands, of those checked",
+            "frames",
+            Some(0.0),
+            (check.frames > 0).then_some(check.wrong_frames as f64),
+        ),
+        ("median latency", "µs", config.p50_us, latency.map(|latency| latency.p50)),
+        ("p99 latency", "µs", config.p99_us, latency.and_then(|latency| latency.p99)),
+        ("p99.9 latency", "µs", config.p999_us, latency.and_then(|latency| latency.p999)),
+        ("p99.99 latency", "µs", config.p9999_us, latency.and_then(|latency| latency.p9999)),
+        (
+            "jitter of the output interval",
+            "µs",
+            config.jitter_us,
+            report.interval_us.map(|interval| interval.std),
+        ),
+    ];
+    let asked =
+        all.into_iter().filter_map(|(name, unit, limit, measured)| Some((name, unit, limit?, measured)));
+    asked
+        .map(|(name, unit, limit, measured)| Criterion {
+            name: name.into(),
+            unit: unit.into(),
+            limit,
+            measured,
+        })
+        .collect()
+}
+
+/// The one-sided 95% Poisson limit on the miss rate: 3/N for no miss.
+pub fn miss_rate_bound(misses: u64, offered: u64) -> Option<f64> {
+    // Wilson and Hilferty's approximation, which is within 1% from one miss up.
+    let n = misses as f64 + 1.0;
+    let expected = if misses == 0 {
+        -f64::ln(0.05)
+    } else {
+        n * (1.0 - 1.0 / (9.0 * n) + 1.645 / (3.0 * n.sqrt())).powi(3)
+    };
+    (offered > 0).then(|| (expected / offered as f64).min(1.0))
+}
+
+/// In order: a wrong command or a trip fails; a run that was cut short, or far too slow, is invalid;
+/// a criterion that is not met fails; and only then is a run too weak to pass. A somewhat slow source
+/// makes the test easier, so it can stand in the way of a pass but cannot excuse a failure.
+pub fn judge(
+    report: &Report,
+    config: &AcceptConfig,
+    interrupted: bool,
+    unreported: u64,
+) -> (Verdict, Vec<String>) {
+    let (frames, source) = (report.frames, &report.source);
+    let shortfall = source.forfeited as f64 / (source.forfeited + frames.offered).max(1) as f64;
+    let slow_source = || {
+        format!(
+            "The source could not hold {} Hz: it offered no frame in {:.1}% of the periods.",
+            report.rate_hz,
+            100.0 * shortfall
+        )
+    };
+    let trip = |of_source: bool| {
+        let trip = report.run.trip.filter(|trip| (trip.reason == Reason::CameraSilence) == of_source);
+        trip.map(|trip| format!("The loop {trip}."))
+    };
+    let criteria =
+        |met: Option<bool>| report.criteria.iter().filter(move |criterion| criterion.is_met() == met);
+
+    let broken = [
+        report.check.mismatch.as_ref().map(|mismatch| format!("A result was wrong, in {mismatch}.")),
+        trip(false),
+    ];
+    let void = [
+        interrupted.then(|| "The run was interrupted.".into()),
+        trip(true),
+        (unreported > 0).then(|| {
+            format!(
+                "{unreported} frames went unmeasured, because their times were not collected soon enough."
+            )
+        }),
+        (frames.offered < config.min_frames).then(|| {
+            format!("There were too few frames: {} of the {} needed.", frames.offered, config.min_frames)
+        }),
+        (shortfall > config.source_slack.max(0.5)).then(slow_source),
+    ];
+    let unmet = criteria(Some(false)).map(|Criterion { name, unit, limit, measured }| {
+        format!(
+            "Over the limit: {name}, {} {unit} where {limit} may be.",
+            (measured.unwrap_or_default() * 100.0).round() / 100.0
+        )
+    });
+    let weak =
+        criteria(None).map(|criterion| format!("There were too few frames to judge: {}.", criterion.name));
+    let steps: [(Verdict, Vec<String>); 4] = [
+        (Verdict::Fail, broken.into_iter().flatten().collect()),
+        (Verdict::Invalid, void.into_iter().flatten().collect()),
+        (Verdict::Fail, unmet.collect()),
+        (Verdict::Invalid, weak.chain((shortfall > config.source_slack).then(slow_source)).collect()),
+    ];
+    let passed = format!(
+        "{} of {} frames at {} Hz met the {} µs deadline.",
+        frames.on_time, frames.offered, report.rate_hz, report.deadline_us
+    );
+    steps.into_iter().find(|(_, reasons)| !reasons.is_empty()).unwrap_or((Verdict::Pass, vec![passed]))
+}
+
+pub fn caveats(report: &Report) -> Vec<String> {
+    let run = &report.run;
+    let simulated = match (run.camera.simulated, run.mirror.simulated) {
+        (true, true) => Some(
+            "The camera and the mirror were simulated: this tests the controller and the machine, not a rig's drivers.",
+        ),
+        (true, false) => Some("The camera was simulated."),
+        (false, true) => Some("The mirror was simulated."),
+        (false, false) => None,
+    };
+    let blind = "The camera gives no publish time. Latency runs from when the loop noticed each frame, and leaves out any delay in noticing.";
+    let changes = (run.changes > 0)
+        .then(|| format!("{} changes were made through the control API during the run.", run.changes));
+    let unrecorded = run
+        .recording
+        .as_ref()
+        .and_then(|recording| recording.error.as_ref())
+        .map(|error| format!("The recording stopped early: {error}."));
+    let fixed = [(!report.source.has_publish_time).then_some(blind), simulated];
+    fixed.into_iter().flatten().map(String::from).chain(changes).chain(unrecorded).collect()
+}

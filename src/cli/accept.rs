@@ -1,0 +1,133 @@
+//! `strehl accept`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::options::{RigOptions, duration};
+use super::terminal::fields;
+use super::{Exit, Terminal, run, signals};
+use crate::acceptance::{Report, Trial, TrialOptions, Verdict};
+use crate::config::Config;
+use crate::error::Result;
+use crate::rig::{Pace, Rig};
+use crate::server::Listener;
+use crate::telemetry::Recorder;
+
+/// Say, with evidence, whether this machine holds the deadline
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  strehl accept --preset xao --duration 60s --out acceptance\n\nExit status: 0 pass, 1 fail, 2 invalid."
+)]
+pub struct Accept {
+    #[command(flatten)]
+    rig: RigOptions,
+    /// How long to measure, after the warm-up (60s, 5m, 24h)
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "60s")]
+    duration: Duration,
+    /// The folder for report.html and report.json
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// The deadline, in place of loop.deadline_us
+    #[arg(long, value_name = "µs")]
+    deadline_us: Option<f64>,
+    /// How many frames may miss, in place of accept.allowed_misses
+    #[arg(long, value_name = "N")]
+    allowed_misses: Option<u32>,
+    /// A limit on the 99th percentile. --set reaches the others, under [accept]
+    #[arg(long, value_name = "µs")]
+    p99_us: Option<f64>,
+    /// A limit on the standard deviation of the time between commands
+    #[arg(long, value_name = "µs")]
+    jitter_us: Option<f64>,
+    /// Keep every frame's times, in samples.fits
+    #[arg(long)]
+    samples: bool,
+    /// Compare with an earlier report.json
+    #[arg(long, value_name = "OLD.json")]
+    baseline: Option<PathBuf>,
+    /// Close a real loop at its first frame
+    #[arg(long)]
+    closed: bool,
+    /// Record into this new folder meanwhile
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
+    /// Serve the control API meanwhile, as `run` does
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    listen: Option<SocketAddr>,
+}
+
+impl Accept {
+    fn config(&self) -> Result<Config> {
+        let flags = [
+            ("loop.deadline_us", self.deadline_us.map(Into::into)),
+            ("accept.allowed_misses", self.allowed_misses.map(Into::into)),
+            ("accept.p99_us", self.p99_us.map(Into::into)),
+            ("accept.jitter_us", self.jitter_us.map(Into::into)),
+        ];
+        self.rig.load()?.with_values(flags.into_iter().filter_map(|(key, value)| Some((key, value?))))
+    }
+
+    pub fn run(self, terminal: &Terminal) -> Result<Exit> {
+        let (config, name) = (self.config()?, self.rig.origin()?.to_string());
+        let Self { duration, out, samples, baseline, closed, record, .. } = self;
+        record.iter().try_for_each(|folder| Recorder::check_folder(folder))?;
+        let options = TrialOptions { rig: name.clone(), duration, out: out.clone(), samples, closed, record };
+        let earlier = options.check(baseline.as_deref())?;
+        // A fault needs the live simulator.
+        let pace =
+            if self.rig.preset.is_some() && config.sim.fault.is_none() { Pace::Filmed } else { Pace::Clock };
+        let rig = Rig::open(config, pace, &mut terminal.progress("poking"))?;
+        let stop = signals::stop_flag()?;
+        signals::refuse_suspension()?;
+        let listener = self.listen.map(|address| Listener::bind(address, name)).transpose()?;
+        let trial = Trial::start(rig, options, earlier, stop)?;
+        let _server = listener.map(|listener| listener.serve(trial.desk())).transpose()?;
+
+        let mut line = terminal.status_line();
+        let report = trial.run(|desk, left| {
+            line.show(|| format!("{} s left  {}", left.as_secs(), run::status_line(&desk.status())))
+        })?;
+        drop(line);
+        terminal.result(
+            &report,
+            describe(&report) + &fields([("report", out.join("report.html").display().to_string())]),
+        )?;
+        Ok(match report.verdict {
+            Verdict::Pass => Exit::Success,
+            Verdict::Fail => Exit::Failed,
+            Verdict::Invalid => Exit::Invalid,
+        })
+    }
+}
+
+fn describe(report: &Report) -> String {
+    let (frames, blamed) = (report.frames, report.misses_by);
+    let mut lines = vec![("verdict", report.verdict.to_string().to_uppercase())];
+    lines.extend(report.reasons.iter().chain(&report.caveats).map(|reason| ("", reason.clone())));
+    lines.push(("engine", format!("{} ({})", report.run.engine.kind, report.run.engine.detail)));
+    lines.push((
+        "frames",
+        format!(
+            "{} offered = {} on time + {} late + {} skipped + {} torn",
+            frames.offered, frames.on_time, frames.late, frames.skipped, frames.torn
+        ),
+    ));
+    lines.extend(report.latency_us.map(|latency| ("latency", latency.to_string())));
+    if frames.misses() > 0 {
+        lines.push((
+            "misses",
+            format!(
+                "{} host thread, {} engine, {} mirror, {} source",
+                blamed.host, blamed.engine, blamed.mirror, blamed.source
+            ),
+        ));
+    }
+    lines.extend(report.periodic.iter().map(|stall| ("periodic", stall.to_string())));
+    let compared = report.baseline.iter().flat_map(|baseline| &baseline.rows);
+    lines.extend(
+        compared
+            .map(|row| ("baseline", format!("{}: {:.1} before, {:.1} now", row.name, row.before, row.now))),
+    );
+    fields(lines)
+}

@@ -1,0 +1,190 @@
+//! `strehl ctl`
+
+use std::path::{Path, PathBuf};
+
+use clap::{Subcommand, ValueEnum};
+use serde_json::{Map, Value, json};
+
+use super::{Exit, Terminal, run};
+use crate::error::{Error, Result, ensure};
+use crate::server::Client;
+
+/// Operate a running loop. A change is answered with the first frame that it applies to
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  strehl ctl status\n  strehl ctl set gain=0.3 leak=0.995\n  strehl ctl load matrix cm.fits"
+)]
+pub struct Ctl {
+    /// The loop's process, if several are running
+    #[arg(long, global = true, display_order = 99)]
+    pid: Option<u32>,
+    #[command(subcommand)]
+    request: Request,
+}
+
+#[derive(Subcommand)]
+enum Request {
+    /// Show the state, the counts and the latency
+    Status,
+    /// Freeze the integrator, and go on measuring
+    Open,
+    /// Close the loop
+    Close,
+    /// Keep the mirror exactly where it is
+    Hold,
+    /// Open the loop, and ramp to the flat
+    Flatten,
+    /// Clear a trip, the integrator and any disturbance. A closed loop stays closed
+    Reset,
+    /// Ramp to the safe shape, and stay there
+    Park,
+    /// Change keys of the rig, all in the same frame: gain=0.3, leak, threshold, min, max, slew, stroke...
+    Set {
+        /// A key is written in full (control.gain) or without its table (gain)
+        #[arg(value_name = "KEY=VALUE", required = true, allow_negative_numbers = true)]
+        settings: Vec<String>,
+    },
+    /// Load an array from a FITS file
+    Load { what: Array, file: PathBuf },
+    /// Push one actuator, in place of any other disturbance
+    Poke {
+        actuator: usize,
+        /// Zero ends the poke
+        #[arg(allow_negative_numbers = true)]
+        amplitude: f64,
+    },
+    /// Add the shapes of a FITS file of [frames, actuators] to the command, one in each frame
+    Play {
+        #[arg(required_unless_present = "stop")]
+        file: Option<PathBuf>,
+        /// Play it round and round
+        #[arg(long)]
+        repeat: bool,
+        /// Ramp the present disturbance away
+        #[arg(long, conflicts_with = "file")]
+        stop: bool,
+    },
+    /// Save the next frame, with its slopes, flux and command
+    Snapshot {
+        #[arg(value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Start a recording in a new folder, or stop one
+    Record {
+        #[arg(value_name = "DIR", required_unless_present = "stop")]
+        out: Option<PathBuf>,
+        /// Leave the pixels out
+        #[arg(long)]
+        no_pixels: bool,
+        /// Keep only this many seconds, in memory, and write them on a trip
+        #[arg(long, value_name = "SECONDS")]
+        last: Option<f64>,
+        /// End the recording
+        #[arg(long, conflicts_with_all = ["out", "no_pixels", "last"])]
+        stop: bool,
+    },
+    /// Park the mirror and end the loop
+    Stop,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Array {
+    Dark,
+    /// The pixels' gains
+    FlatField,
+    Reference,
+    Offset,
+    /// The mirror's flat shape
+    Flat,
+    Matrix,
+}
+
+/// The loop has its own working folder.
+fn absolute(path: &Path) -> Result<Value> {
+    Ok(serde_json::to_value(std::path::absolute(path)?)?)
+}
+
+fn full_key(key: &str) -> String {
+    let table = match key {
+        _ if key.contains('.') => return key.into(),
+        "dark" | "flat_field" | "threshold" => "pixels",
+        "reference" | "offset" => "sensor",
+        "matrix" | "transpose" | "gain" | "leak" => "control",
+        _ => "mirror",
+    };
+    format!("{table}.{key}")
+}
+
+fn settings(words: &[String]) -> Result<Value> {
+    let pairs = match words {
+        [key, value] if !key.contains('=') => vec![(key.as_str(), value.as_str())],
+        _ => words.iter().map(|word| crate::config::split_setting(word)).collect::<Result<_>>()?,
+    };
+    let mut values = Map::new();
+    for (key, text) in pairs {
+        let value = match crate::config::parse_value(text) {
+            toml::Value::String(file) if !file.is_empty() => absolute(file.as_ref())?,
+            value => serde_json::to_value(value)?,
+        };
+        // JSON has no NaN, and null would restore the default.
+        ensure!(!value.is_null(), "{key} is {text}, but must be finite");
+        values.insert(full_key(key), value);
+    }
+    Ok(values.into())
+}
+
+impl Ctl {
+    pub fn run(self, terminal: &Terminal) -> Result<Exit> {
+        let optional = |path: &Option<PathBuf>| path.as_deref().map(absolute).transpose();
+        let (route, body) = match &self.request {
+            Request::Status => {
+                let status = Client::find(self.pid)?.ask("status", None)?;
+                terminal.result(&status, run::describe(&serde_json::from_value(status.clone())?))?;
+                return Ok(Exit::Success);
+            }
+            Request::Open => ("open", json!({})),
+            Request::Close => ("close", json!({})),
+            Request::Hold => ("hold", json!({})),
+            Request::Flatten => ("flatten", json!({})),
+            Request::Reset => ("reset", json!({})),
+            Request::Park => ("park", json!({})),
+            Request::Stop => ("stop", json!({})),
+            Request::Set { settings: words } => ("set", settings(words)?),
+            Request::Load { what, file } => {
+                let name = what
+                    .to_possible_value()
+                    .ok_or_else(|| Error::new("no such array"))?
+                    .get_name()
+                    .replace('-', "_");
+                ("set", json!({ full_key(&name): absolute(file)? }))
+            }
+            Request::Poke { actuator, amplitude } => {
+                ensure!(amplitude.is_finite(), "the amplitude is {amplitude}, but must be finite");
+                ("poke", json!({ "actuator": actuator, "amplitude": amplitude }))
+            }
+            Request::Play { file, repeat, .. } => {
+                ("play", json!({ "file": optional(file)?, "repeat": repeat }))
+            }
+            Request::Snapshot { out } => ("snapshot", json!({ "out": absolute(out)? })),
+            Request::Record { stop: true, .. } => ("record/stop", json!({})),
+            Request::Record { out, no_pixels, last, .. } => {
+                ensure!(last.is_none_or(f64::is_finite), "--last must be finite");
+                (
+                    "record",
+                    json!({ "out": optional(out)?, "pixels": no_pixels.then_some(false), "last_seconds": last }),
+                )
+            }
+        };
+        let client = Client::find(self.pid)?;
+        let answer = client.ask(route, Some(body))?;
+        if route == "stop" {
+            client.await_end()?;
+        }
+        let state = answer["state"].as_str().map_or(String::new(), |state| format!("; the loop is {state}"));
+        terminal.result(&answer, format!("done at frame {}{state}", answer["frame"]))?;
+        match answer["recording"]["error"].as_str() {
+            Some(error) => Err(Error::new(format!("the recording had stopped early: {error}"))),
+            None => Ok(Exit::Success),
+        }
+    }
+}

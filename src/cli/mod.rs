@@ -1,0 +1,74 @@
+//! The command line: a file for each command, which parses, calls the library and prints.
+
+mod accept;
+mod bench;
+mod ctl;
+mod init;
+mod options;
+mod replay;
+mod run;
+mod signals;
+mod terminal;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use terminal::Terminal;
+
+/// A real-time controller for adaptive optics.
+#[derive(Parser)]
+#[command(name = "strehl", version, after_help = EXIT_STATUS)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the result as one JSON document. Logs and progress always go to standard error
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+}
+
+const EXIT_STATUS: &str =
+    "Exit status: 0 success, 1 a failed verdict or a tripped loop, 2 bad input or no valid result.";
+
+#[derive(Subcommand)]
+enum Command {
+    Init(init::Init),
+    Run(run::Run),
+    Ctl(ctl::Ctl),
+    Replay(replay::Replay),
+    Accept(accept::Accept),
+    Bench(bench::Bench),
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Success = 0,
+    Failed = 1,
+    Invalid = 2,
+}
+
+impl Exit {
+    fn failed_if(failed: bool) -> Self {
+        if failed { Self::Failed } else { Self::Success }
+    }
+}
+
+/// Runs the `strehl` command. The first argument is the program's name.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let cli = Cli::parse_from(arguments);
+    let terminal = Terminal::new(cli.json);
+    let run = || match cli.command {
+        Command::Init(command) => command.run(&terminal),
+        Command::Run(command) => command.run(&terminal),
+        Command::Ctl(command) => command.run(&terminal),
+        Command::Replay(command) => command.run(&terminal),
+        Command::Accept(command) => command.run(&terminal),
+        Command::Bench(command) => command.run(&terminal),
+    };
+    let exit = run().unwrap_or_else(|error| {
+        terminal.error(&error);
+        Exit::Invalid
+    });
+    ExitCode::from(exit as u8)
+}

@@ -1,0 +1,171 @@
+//! `strehl run`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::options::{RigOptions, duration};
+use super::terminal::fields;
+use super::{Exit, Terminal, signals};
+use crate::error::Result;
+use crate::rig::{Pace, Rig, Session, SessionOptions, Status, Summary};
+use crate::server::Listener;
+use crate::telemetry::Recorder;
+
+/// Run the loop until it is stopped, and then park the mirror
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  strehl run --preset lab --duration 5s\n  strehl run --config rig.toml --record night-1"
+)]
+pub struct Run {
+    #[command(flatten)]
+    rig: RigOptions,
+    /// Stop after this many frames, or at a trip
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    frames: Option<u64>,
+    /// Stop after this long (10s, 5m, 2h), or at a trip
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    duration: Option<Duration>,
+    /// Simulate each frame when the loop is ready for it, not by the clock: deterministic, at any size
+    #[arg(long)]
+    lockstep: bool,
+    /// Close a real loop at its first frame. A simulated loop starts closed anyway
+    #[arg(long)]
+    closed: bool,
+    /// Record into this new folder
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
+    /// Where the control API listens. Port 0 takes a free one
+    #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:0")]
+    listen: SocketAddr,
+    /// Serve no control API
+    #[arg(long, conflicts_with = "listen")]
+    no_api: bool,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    #[serde(flatten)]
+    summary: Summary,
+    lockstep: bool,
+    seeded_matrix: bool,
+}
+
+impl Run {
+    pub fn run(self, terminal: &Terminal) -> Result<Exit> {
+        let config = self.rig.load()?;
+        self.record.iter().try_for_each(|folder| Recorder::check_folder(folder))?;
+        let (rate_hz, pace) =
+            (config.r#loop.rate_hz, if self.lockstep { Pace::Lockstep } else { Pace::Clock });
+        let rig = Rig::open(config, pace, &mut terminal.progress("poking"))?;
+        let seeded_matrix = rig.seeded_matrix;
+        if seeded_matrix {
+            tracing::info!(
+                "the frames and the matrix are seeded: the timing is real, but nothing is corrected"
+            );
+        }
+        let stop = signals::stop_flag()?;
+        signals::refuse_suspension()?;
+        let listener = (!self.no_api)
+            .then(|| Listener::bind(self.listen, self.rig.origin()?.to_string()))
+            .transpose()?;
+        let options = SessionOptions {
+            frames: self.frames,
+            duration: self.duration,
+            closed: self.closed,
+            record: self.record,
+            stop,
+            ..Default::default()
+        };
+        let session = Session::start(rig, options)?;
+        session.scheduling().notes.iter().for_each(|note| tracing::info!("{note}"));
+        let server = listener.map(|listener| listener.serve(session.desk.clone())).transpose()?;
+        server.iter().for_each(|server| tracing::info!("running; `strehl ctl` reaches it at {}", server.url));
+
+        let mut line = terminal.status_line();
+        let summary = session.run(|_| (), |desk| line.show(|| status_line(&desk.status())))?;
+        drop(line);
+        if let Some(reached) =
+            summary.status.rate_hz.filter(|&reached| !self.lockstep && reached < 0.9 * rate_hz)
+        {
+            tracing::warn!(
+                "frames came at {reached:.0} Hz, not {rate_hz} Hz; a simulator that cannot keep up needs --lockstep"
+            );
+        }
+        let recording_failed =
+            summary.status.recording.as_ref().is_some_and(|recording| recording.error.is_some());
+        let tripped = summary.status.trip.is_some() || !summary.parked;
+        let text = describe(&summary.status) + &describe_ending(&summary, self.lockstep);
+        terminal.result(&Outcome { summary, lockstep: self.lockstep, seeded_matrix }, text)?;
+        Ok(if recording_failed && !tripped { Exit::Invalid } else { Exit::failed_if(tripped) })
+    }
+}
+
+pub fn status_line(status: &Status) -> String {
+    let strehl = status.strehl.map_or(String::new(), |strehl| format!("  Strehl {:.2}", strehl.latest));
+    let Status { state, frames, latency_us, counts, .. } = status;
+    format!(
+        "{state}  {frames} frames{strehl}  p50 {:.1} µs  max {:.0} µs  {} missed",
+        latency_us.p50,
+        latency_us.max,
+        counts.misses()
+    )
+}
+
+pub fn describe(status: &Status) -> String {
+    let Status { counts, gain, leak, threshold, .. } = status;
+    let rate = status.rate_hz.map_or(String::new(), |rate_hz| format!(" at {rate_hz:.0} Hz"));
+    let mut lines = vec![
+        ("state", status.trip.map_or(status.state.to_string(), |trip| format!("{}; {trip}", status.state))),
+        ("engine", format!("{} ({})", status.engine, status.engine_detail)),
+        ("devices", format!("camera: {}; mirror: {}", status.camera, status.mirror)),
+        ("control", format!("gain {gain}, leak {leak}, threshold {threshold}")),
+        (
+            "frames",
+            format!(
+                "{}{rate}: {} late, {} torn; {} more skipped",
+                status.frames, counts.late, counts.torn, counts.skipped
+            ),
+        ),
+        ("latency", status.latency_us.to_string()),
+    ];
+    lines.extend(status.residual.map(|residual| {
+        (
+            "last frame",
+            format!(
+                "slopes {residual:.3} rms, {} sites dark, {} actuators at a limit",
+                status.dark_sites, status.saturated
+            ),
+        )
+    }));
+    lines.extend(
+        status
+            .strehl
+            .map(|strehl| ("Strehl", format!("{:.3} open, {:.3} closed", strehl.open, strehl.closed))),
+    );
+    lines.extend(status.recording.iter().map(|recording| {
+        let ending = recording
+            .error
+            .as_ref()
+            .map_or(if recording.running { "running" } else { "ended" }, String::as_str);
+        (
+            "recording",
+            format!(
+                "{}: {} written, {} dropped; {ending}",
+                recording.folder.display(),
+                recording.written,
+                recording.dropped
+            ),
+        )
+    }));
+    fields(lines)
+}
+
+fn describe_ending(summary: &Summary, lockstep: bool) -> String {
+    let mirror = if summary.parked { "parked at its safe shape" } else { "NOT parked" };
+    let thread = if lockstep { "in lockstep, not pinned".into() } else { summary.scheduling.to_string() };
+    let complaint = summary.device_error.clone().map(|complaint| ("device", complaint));
+    fields([("thread", thread)].into_iter().chain(complaint).chain([("mirror", mirror.into())]))
+}

@@ -1,0 +1,26 @@
+//! Turns the signals that end a process into a request to stop.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+
+use crate::error::Result;
+
+/// Call it just before there is something to put in order: until then, a signal ends the process at
+/// once. A second signal does not cut the parking short.
+pub fn stop_flag() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
+        signal_hook::flag::register(signal, flag.clone())?;
+    }
+    // A file that outgrows its limit must fail like a full disk, not end the process.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    Ok(flag)
+}
+
+/// Keeps Ctrl-Z from freezing a loop with its mirror deformed.
+pub fn refuse_suspension() -> Result<()> {
+    signal_hook::flag::register(signal_hook::consts::SIGTSTP, Arc::default())?;
+    Ok(())
+}

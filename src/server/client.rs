@@ -1,0 +1,74 @@
+//! The other end of the API, for `strehl ctl`.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::registry::{self, Entry};
+use crate::error::{Error, Result};
+
+/// A large matrix takes a while to read and upload.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+pub struct Client(Entry);
+
+impl Client {
+    /// This user's one loop, or the one with this process id.
+    pub fn find(pid: Option<u32>) -> Result<Self> {
+        let mut entries = registry::running()?;
+        entries.retain(|entry| pid.is_none_or(|pid| pid == entry.pid));
+        if entries.len() > 1 {
+            let names: Vec<_> =
+                entries.iter().map(|entry| format!("{} ({})", entry.pid, entry.rig)).collect();
+            return Err(Error::new(format!("several loops are running: {}", names.join(", ")))
+                .help("choose one with --pid"));
+        }
+        let which = pid.map_or(String::new(), |pid| format!(" as process {pid}"));
+        entries.pop().map(Self).ok_or_else(|| {
+            Error::new(format!("no loop of yours is running{which}")).help("start one with `strehl run`")
+        })
+    }
+
+    /// A POST if there is a body, or else a GET.
+    pub fn ask(&self, route: &str, body: Option<Value>) -> Result<Value> {
+        let Entry { url, token, pid, .. } = &self.0;
+        // A proxy from the environment must never see the token.
+        let config = ureq::Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false)
+            .timeout_global(Some(PATIENCE));
+        let (agent, url, bearer) =
+            (config.build().new_agent(), format!("{url}/v1/{route}"), format!("Bearer {token}"));
+        let response = match body {
+            Some(body) => agent
+                .post(url)
+                .header("Authorization", bearer)
+                .content_type("application/json")
+                .send(body.to_string()),
+            None => agent.get(url).header("Authorization", bearer).call(),
+        };
+        let mut response = response
+            .map_err(|cause| Error::new(format!("the loop (process {pid}) does not answer: {cause}")))?;
+        let value: Value = serde_json::from_reader(std::io::BufReader::new(response.body_mut().as_reader()))?;
+        match value["error"].as_str() {
+            Some(message) => {
+                Err(Error { message: message.into(), help: value["help"].as_str().map(String::from) })
+            }
+            None => Ok(value),
+        }
+    }
+
+    /// Waits until the loop has parked its mirror and gone.
+    pub fn await_end(&self) -> Result<()> {
+        let limit = std::time::Instant::now() + PATIENCE;
+        while registry::running()?.iter().any(|entry| entry.pid == self.0.pid) {
+            crate::error::ensure!(
+                std::time::Instant::now() < limit,
+                "the loop (process {}) has not ended",
+                self.0.pid
+            );
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(())
+    }
+}

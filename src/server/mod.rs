@@ -1,0 +1,103 @@
+//! The control API: HTTP and JSON, on a thread of its own. docs/control.md lists the routes.
+
+mod access;
+mod client;
+mod registry;
+mod routes;
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+pub use client::Client;
+use registry::{Entry, Registration};
+use tokio::sync::oneshot;
+
+use crate::error::{About, Error, Result};
+use crate::rig::Desk;
+
+/// A bound address. It is taken before the loop starts, so that a bad one moves no mirror.
+pub struct Listener {
+    socket: TcpListener,
+    entry: Entry,
+    registration: Registration,
+}
+
+/// Serves until it is dropped.
+pub struct Server {
+    pub url: String,
+    shutdown: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    _registration: Registration,
+}
+
+impl Listener {
+    /// `rig` names the loop when there are several.
+    pub fn bind(address: SocketAddr, rig: String) -> Result<Self> {
+        let socket = TcpListener::bind(address).about(format_args!("cannot listen on {address}"))?;
+        socket.set_nonblocking(true)?;
+        let mut reachable = socket.local_addr()?;
+        if !address.ip().is_loopback() {
+            tracing::warn!(
+                "the API on {reachable} is not encrypted: whoever can see its token can move the mirror"
+            );
+        }
+        if address.ip().is_unspecified() {
+            reachable.set_ip(if address.is_ipv4() {
+                std::net::Ipv4Addr::LOCALHOST.into()
+            } else {
+                std::net::Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        let mut secret = [0u8; 32];
+        getrandom::fill(&mut secret).map_err(|cause| Error::new(format!("cannot make a token: {cause}")))?;
+        let token = secret.iter().map(|byte| format!("{byte:02x}")).collect();
+        let entry = Entry {
+            version: registry::VERSION,
+            pid: std::process::id(),
+            url: format!("http://{reachable}"),
+            token,
+            rig,
+        };
+        Ok(Self { socket, registration: Registration::new(&entry)?, entry })
+    }
+
+    pub fn serve(self, desk: Arc<Desk>) -> Result<Server> {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
+        let policy = access::Policy {
+            token: self.entry.token,
+            loopback: self.socket.local_addr()?.ip().is_loopback(),
+        };
+        let socket = {
+            let _runtime = runtime.enter();
+            tokio::net::TcpListener::from_std(self.socket)?
+        };
+        let (shutdown, asked) = oneshot::channel();
+        let work = move || {
+            runtime.spawn(axum::serve(socket, routes::router(desk, policy)).into_future());
+            // Answers on their way get a moment. No client is waited for.
+            runtime.block_on(async {
+                _ = asked.await;
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            });
+            runtime.shutdown_background();
+        };
+        let thread =
+            thread::Builder::new().name("strehl-api".into()).spawn(work).about("cannot start the API")?;
+        Ok(Server {
+            url: self.entry.url,
+            shutdown: Some((shutdown, thread)),
+            _registration: self.registration,
+        })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((shutdown, thread)) = self.shutdown.take() {
+            drop(shutdown);
+            _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! How `strehl ctl` finds a loop: a file for each, which only its owner can read.
+//!
+//! A loop keeps its file locked. A killed one leaves it unlocked, and the next search removes it.
+
+use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{About, Result};
+use crate::realtime::runtime_folder;
+
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub version: u32,
+    pub pid: u32,
+    pub url: String,
+    pub token: String,
+    pub rig: String,
+}
+
+pub struct Registration {
+    path: PathBuf,
+    _locked: File,
+}
+
+impl Registration {
+    pub fn new(entry: &Entry) -> Result<Self> {
+        running()?;
+        let path = runtime_folder()?.join(format!("loop-{}.json", entry.pid));
+        let temporary = path.with_extension("partial");
+        let write = || {
+            _ = fs::remove_file(&temporary);
+            let file = File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
+            file.lock()?;
+            serde_json::to_writer(&file, entry)?;
+            fs::rename(&temporary, &path).map(|()| file)
+        };
+        Ok(Self { _locked: write().about(path.display())?, path })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.path);
+    }
+}
+
+/// This user's loops, by process id.
+pub fn running() -> Result<Vec<Entry>> {
+    let folder = runtime_folder()?;
+    let mut entries: Vec<Entry> = Vec::new();
+    for file in fs::read_dir(&folder).about(folder.display())?.flatten() {
+        let is_entry = file
+            .file_name()
+            .to_str()
+            .is_some_and(|name| name.starts_with("loop-") && name.ends_with(".json"));
+        let Some(opened) = is_entry.then(|| File::open(file.path()).ok()).flatten() else { continue };
+        if opened.try_lock_shared().is_ok() {
+            _ = fs::remove_file(file.path());
+        } else {
+            entries.extend(serde_json::from_reader::<_, Entry>(std::io::BufReader::new(opened)));
+        }
+    }
+    entries.sort_by_key(|entry| entry.pid);
+    Ok(entries)
+}

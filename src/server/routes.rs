@@ -1,0 +1,173 @@
+//! Version 1 of the API.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::StatusCode;
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::access::Policy;
+use crate::error::{About, Error, Result, ensure};
+use crate::realtime::{Applied, Disturbance, Switch};
+use crate::rig::Desk;
+
+/// Enough for a list of the most slopes that a rig can have. Larger arrays come as files.
+const MAX_BODY_BYTES: usize = 4 << 20;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Nothing {}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Poke {
+    actuator: usize,
+    amplitude: f32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Play {
+    file: Option<PathBuf>,
+    #[serde(default)]
+    repeat: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Snapshot {
+    out: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Record {
+    out: PathBuf,
+    pixels: Option<bool>,
+    last_seconds: Option<f64>,
+}
+
+pub fn router(desk: Arc<Desk>, policy: Policy) -> Router {
+    let policy = Arc::new(policy);
+    let admit = move |request: Request, next: Next| {
+        let admitted = policy.admit(request.headers());
+        async move {
+            match admitted {
+                Ok(()) => next.run(request).await,
+                Err((status, why)) => refusal(status, Error::new(why)),
+            }
+        }
+    };
+    let switch = |switch| action(move |desk, Nothing {}| desk.switch(switch).map(answer));
+    Router::new()
+        .route("/v1/status", get(async |State(desk): State<Arc<Desk>>| Json(desk.status())))
+        .route("/v1/open", switch(Switch::Open))
+        .route("/v1/close", switch(Switch::Close))
+        .route("/v1/hold", switch(Switch::Hold))
+        .route("/v1/flatten", switch(Switch::Flatten))
+        .route("/v1/reset", switch(Switch::Reset))
+        .route("/v1/park", switch(Switch::Park))
+        .route("/v1/set", action(set))
+        .route("/v1/poke", action(poke))
+        .route("/v1/play", action(play))
+        .route("/v1/snapshot", action(snapshot))
+        .route("/v1/record", action(record))
+        .route(
+            "/v1/record/stop",
+            action(|desk, Nothing {}| desk.stop_recording().map(|applied| with_recording(desk, applied))),
+        )
+        .route("/v1/stop", post(stop))
+        .fallback(async || refusal(StatusCode::NOT_FOUND, Error::new("there is no such route")))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn(admit))
+        .with_state(desk)
+}
+
+fn refusal(status: StatusCode, error: Error) -> Response {
+    (status, Json(json!({ "error": error.message, "help": error.help }))).into_response()
+}
+
+/// A POST whose work may wait for the loop or a disk, and so is done away from the server's thread.
+fn action<T: DeserializeOwned + 'static>(
+    work: impl Fn(&Desk, T) -> Result<Value> + Copy + Send + Sync + 'static,
+) -> MethodRouter<Arc<Desk>> {
+    post(async move |State(desk): State<Arc<Desk>>, body: Result<Bytes, BytesRejection>| {
+        let body = match body {
+            Ok(body) if body.is_empty() => Bytes::from_static(b"{}"),
+            Ok(body) => body,
+            Err(rejection) => return refusal(rejection.status(), Error::new(rejection.body_text())),
+        };
+        let outcome = tokio::task::spawn_blocking(move || {
+            work(&desk, serde_json::from_slice(&body).about("the request")?)
+        });
+        match outcome.await {
+            Ok(Ok(value)) => Json(value).into_response(),
+            Ok(Err(error)) => refusal(StatusCode::BAD_REQUEST, error),
+            Err(cause) => refusal(StatusCode::INTERNAL_SERVER_ERROR, Error::new(cause)),
+        }
+    })
+}
+
+fn answer(applied: Applied) -> Value {
+    json!({ "frame": applied.frame, "state": applied.mode })
+}
+
+fn with_recording(desk: &Desk, applied: Applied) -> Value {
+    json!({ "frame": applied.frame, "state": applied.mode, "recording": desk.status().recording })
+}
+
+async fn stop(State(desk): State<Arc<Desk>>) -> Json<Value> {
+    desk.stop();
+    Json(json!({ "frame": desk.status().frame }))
+}
+
+fn set(desk: &Desk, values: BTreeMap<String, Value>) -> Result<Value> {
+    let convert = |(key, value): (String, Value)| match value {
+        Value::Null => Ok((key, "".into())),
+        value => Ok((key.clone(), toml::Value::deserialize(value).about(key)?)),
+    };
+    desk.set(&values.into_iter().map(convert).collect::<Result<Vec<_>>>()?).map(answer)
+}
+
+fn poke(desk: &Desk, Poke { actuator, amplitude }: Poke) -> Result<Value> {
+    ensure!(amplitude.is_finite(), "the amplitude is {amplitude}");
+    desk.disturb(|setup| Disturbance::poke(actuator, amplitude, &setup.plan.limits).map(Some)).map(answer)
+}
+
+fn play(desk: &Desk, Play { file, repeat }: Play) -> Result<Value> {
+    desk.disturb(|setup| {
+        file.map(|file| Disturbance::load(&file, setup.plan.actuators(), repeat)).transpose()
+    })
+    .map(answer)
+}
+
+fn snapshot(desk: &Desk, Snapshot { out }: Snapshot) -> Result<Value> {
+    let record = desk.snapshot()?;
+    let mut value = json!({ "frame": record.tick.frame, "state": record.tick.mode });
+    match out {
+        Some(out) => crate::telemetry::save_snapshot(&out, &record, desk.setup().plan.geometry.format)?,
+        None => {
+            [value["slopes"], value["flux"], value["command"]] =
+                [record.slopes, record.flux, record.sent].map(Value::from)
+        }
+    }
+    Ok(value)
+}
+
+fn record(desk: &Desk, Record { out, pixels, last_seconds }: Record) -> Result<Value> {
+    let values = [
+        pixels.map(|pixels| ("record.pixels", pixels.into())),
+        last_seconds.map(|seconds| ("record.last_seconds", seconds.into())),
+    ];
+    desk.record(&out, values.into_iter().flatten().collect()).map(|applied| with_recording(desk, applied))
+}
