@@ -4,7 +4,7 @@
 //! mirrors are defined in the `strehl-hw` crate.
 //!
 //! Each module uses only those that are listed after it: `cli`, `server`, `acceptance`, `rig`,
-//! `calibrate`, `telemetry`, `realtime`, `engine`, `pipeline`, `config`, `formats`.
+//! `calibrate`, `telemetry`, `realtime`, `engine`, `pipeline`, `config`, `page`, `formats`.
 
 mod acceptance;
 mod calibrate;
@@ -13,6 +13,7 @@ mod config;
 mod engine;
 mod error;
 mod formats;
+mod page;
 mod pipeline;
 mod realtime;
 mod rig;

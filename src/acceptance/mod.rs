@@ -4,6 +4,7 @@ mod baseline;
 pub mod bench;
 mod blame;
 mod check;
+pub mod doctor;
 mod host;
 mod html;
 mod meter;

@@ -1,8 +1,10 @@
 //! The command line: a file for each command, which parses, calls the library and prints.
 
 mod accept;
+mod analyze;
 mod bench;
 mod ctl;
+mod doctor;
 mod init;
 mod options;
 mod replay;
@@ -36,6 +38,8 @@ enum Command {
     Run(run::Run),
     Ctl(ctl::Ctl),
     Replay(replay::Replay),
+    Analyze(analyze::Analyze),
+    Doctor(doctor::Doctor),
     Accept(accept::Accept),
     Bench(bench::Bench),
 }
@@ -63,6 +67,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Run(command) => command.run(&terminal),
         Command::Ctl(command) => command.run(&terminal),
         Command::Replay(command) => command.run(&terminal),
+        Command::Analyze(command) => command.run(&terminal),
+        Command::Doctor(command) => command.run(&terminal),
         Command::Accept(command) => command.run(&terminal),
         Command::Bench(command) => command.run(&terminal),
     };

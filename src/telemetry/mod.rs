@@ -1,5 +1,6 @@
 //! What the loop leaves behind: counts, recordings, and their replay. docs/recording.md has the format.
 
+pub mod analysis;
 mod cube;
 mod event;
 mod manifest;

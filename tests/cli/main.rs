@@ -1,0 +1,10 @@
+//! The `strehl` command, used as a user would.
+
+mod accept;
+mod analyze;
+mod control;
+mod doctor;
+mod recording;
+mod replay;
+mod run;
+mod shell;
