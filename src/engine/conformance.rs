@@ -149,7 +149,15 @@ fn a_centroid_is_counted_from_the_windows_centre(make: &Make) {
     let rig = RandomRig { width: 7, height: 5, pixel: PixelType::U8, sites: 2, ..RandomRig::new(0) };
     let windows = Sites::Windows(vec![[1, 1, 4, 3], [3, 0, 4, 3]]);
     let geometry = Arc::new(Geometry::new(rig.format(), rig.readout, windows).unwrap());
-    let plan = Plan { geometry, reference: [0.25; 4].into(), offset: [0.0; 4].into(), ..rig.plan() };
+    let (dark, flat_field) = ([0.0; 35].into(), [1.0; 35].into());
+    let plan = Plan {
+        geometry,
+        dark,
+        flat_field,
+        reference: [0.25; 4].into(),
+        offset: [0.0; 4].into(),
+        ..rig.plan()
+    };
     let mut pixels = [0; 35];
     pixels[3 * 7 + 1] = 200;
     // The second window has no light, so its slopes are zero whatever the reference.

@@ -33,6 +33,14 @@ pub fn runtime_folder() -> Result<PathBuf> {
     Ok(folder)
 }
 
+fn short_name(mirror: &str) -> String {
+    format!("mirror-{:.32x}", Sha256::digest(mirror))
+}
+
+pub(super) fn saved_path(mirror: &str, actuators: usize) -> Result<PathBuf> {
+    Ok(runtime_folder()?.join(format!("{}-{actuators}.last", short_name(mirror))))
+}
+
 pub struct Claim {
     _lock: UnixDatagram,
     saved: MmapMut,
@@ -40,7 +48,7 @@ pub struct Claim {
 
 impl Claim {
     pub fn take(mirror: &str, actuators: usize) -> Result<Self> {
-        let name = format!("mirror-{:.32x}", Sha256::digest(mirror));
+        let name = short_name(mirror);
         // An abstract socket's name is the same for every user, and leaves no file behind.
         let lock = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("strehl/{name}"))?)
             .map_err(|cause| match cause.kind() {
@@ -50,7 +58,7 @@ impl Claim {
                 }
                 _ => Error::new(format!("cannot claim the mirror {mirror}: {cause}")),
             })?;
-        let path = runtime_folder()?.join(format!("{name}-{actuators}.last"));
+        let path = saved_path(mirror, actuators)?;
         let map = || {
             let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
             file.set_len((MAGIC.len() + 4 * actuators) as u64)?;

@@ -1,0 +1,119 @@
+use proptest::prelude::*;
+use proptest::test_runner::TestRunner;
+
+use super::*;
+use crate::config::Precision;
+use crate::pipeline::Matrix;
+use crate::testing::{seeded, sole_use_of_gpu};
+
+const LIMITS: [&str; 4] = [
+    "flat = 0.5\nsafe = 0.4\nmin = 0\nmax = 1\nslew = 0.07\nneighbour = 0.2\nstroke = 5",
+    "flat = 0.45\nmin = 0.3\nmax = [1, 1, 0.45, 1, 0.6, 1, 1, 1, 1]\nslew = 0.01\ndead = [3]",
+    "flat = 0.55\nsafe = 0.3\nmin = -1\nmax = 1\nslew = 0.5\nramp = 0.03\nneighbour = 0.05\nslaves = [{ actuator = 0, masters = [1, 3] }]",
+    "flat = 0.5\nmin = 0\nmax = 1\nslew = 1\nstroke = 4.5",
+];
+
+#[derive(Clone, Debug)]
+enum Blow {
+    /// These values, over and over, as the pixels.
+    Frame(Vec<f32>),
+    Matrix(Vec<f32>),
+    Law(f32, f32),
+    Limits(usize),
+    /// Not checked against the limits, as it would be at the desk.
+    Disturb(Vec<f32>),
+    Switch(Switch),
+    Trip,
+    Refuse(bool),
+}
+
+fn finite() -> impl Strategy<Value = f32> + Clone {
+    prop_oneof![4 => -1f32..1.0, 1 => -1e4f32..1e4, 1 => prop::sample::select(vec![0.0, 1e-29, 1e30, -1e30])]
+}
+
+fn blow() -> impl Strategy<Value = Blow> {
+    let pixel = prop_oneof![3 => 0f32..5e3, 1 => prop::num::f32::ANY, 1 => Just(f32::MAX)];
+    let switches = vec![
+        Switch::Open,
+        Switch::Close,
+        Switch::Close,
+        Switch::Close,
+        Switch::Hold,
+        Switch::Flatten,
+        Switch::Reset,
+        Switch::Reset,
+        Switch::Park,
+    ];
+    prop_oneof![
+        6 => prop::collection::vec(pixel, 1..12).prop_map(Blow::Frame),
+        2 => prop::collection::vec(finite(), 1..12).prop_map(Blow::Matrix),
+        2 => (-1e3f32..1e3, 0f32..=1.0).prop_map(|(gain, leak)| Blow::Law(gain, leak)),
+        2 => (0..LIMITS.len()).prop_map(Blow::Limits),
+        2 => prop::collection::vec(finite(), 18).prop_map(Blow::Disturb),
+        4 => prop::sample::select(switches).prop_map(Blow::Switch),
+        1 => Just(Blow::Trip),
+        1 => prop::bool::weighted(0.2).prop_map(Blow::Refuse),
+    ]
+}
+
+fn withstand(engine: fn(&Plan, &dyn Camera) -> Built, first: usize, blows: Vec<Blow>) {
+    let plan = plan_with(LIMITS[first]);
+    let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+    let mut bench = Bench::of(mirror.clone(), plan, &TripConfig::default(), engine);
+    bench.switch(Switch::Close);
+    for blow in blows {
+        let (plan, repeated) = (bench.plan.clone(), |values: Vec<f32>, len| {
+            values.into_iter().cycle().take(len).collect::<Vec<_>>()
+        });
+        match blow {
+            Blow::Frame(values) => {
+                bench.pixels = bytemuck::cast_slice(&repeated(values, plan.dark.len())).to_vec()
+            }
+            Blow::Matrix(values) => {
+                let matrix =
+                    Matrix::new(repeated(values, 9 * plan.slopes()), plan.slopes(), Precision::F32).unwrap();
+                bench.adopt(Plan { matrix: Arc::new(matrix), ..plan }).unwrap();
+            }
+            Blow::Law(gain, leak) => bench.adopt(Plan { gain, leak, ..plan }).unwrap(),
+            Blow::Limits(which) => _ = bench.adopt(Plan { limits: limits(LIMITS[which]), ..plan }),
+            Blow::Disturb(shapes) => {
+                _ = bench.change(Change::Disturb(Some(Arc::new(Disturbance::new(shapes, 9, true)))))
+            }
+            Blow::Switch(switch) => _ = bench.change(Change::Switch(switch)),
+            Blow::Trip => _ = bench.controller.trip(Reason::Saturation, 0),
+            Blow::Refuse(refuses) => mirror.glass().refuses = refuses,
+        }
+        let (shape, memory) = (bench.steps(3), bench.controller.memory());
+        let state = [&memory.state.integrator, &memory.state.base, &memory.flat, &memory.disturbance];
+        assert!(
+            state.iter().copied().flatten().all(|value| value.is_finite() && !value.is_subnormal()),
+            "{memory:?}"
+        );
+        assert_eq!(memory.state.sent, shape);
+    }
+    mirror.glass().refuses = false;
+    let safe = bench.plan.limits.safe.clone();
+    drop(bench);
+    assert_eq!(mirror.shape(), safe);
+}
+
+fn nothing_harmful_reaches_the_mirror(engine: fn(&Plan, &dyn Camera) -> Built, cases: u32, blows: usize) {
+    let case = (0..LIMITS.len(), prop::collection::vec(blow(), blows / 2..blows));
+    let test = |(first, blows)| {
+        withstand(engine, first, blows);
+        Ok(())
+    };
+    TestRunner::new(seeded(cases)).run(&case, test).unwrap();
+}
+
+#[test]
+fn nothing_harmful_reaches_the_mirror_on_the_cpu() {
+    nothing_harmful_reaches_the_mirror(on_cpu, 400, 80);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn nothing_harmful_reaches_the_mirror_on_a_gpu() {
+    let _gpu = sole_use_of_gpu();
+    nothing_harmful_reaches_the_mirror(on_gpu, 4, 2000);
+}

@@ -1,0 +1,150 @@
+use strehl_hw::{Arrival, Frame, FrameRing, Progress};
+
+use super::*;
+use crate::config::TripAction;
+
+const LIMITS: &str = "flat = 0.5\nsafe = 0.25\nmin = 0\nmax = 1\nslew = 0.1";
+
+#[test]
+fn an_open_loop_measures_and_keeps_its_integrator() {
+    let mut bench = Bench::new(LIMITS);
+    assert_eq!(bench.steps(3), [0.5; 9]);
+    let shape = bench.switch(Switch::Close).steps(3);
+    assert_ne!(shape, [0.5; 9]);
+    assert_eq!(bench.switch(Switch::Open).steps(3), shape);
+    assert!(bench.step().health.residual > 0.0);
+    assert_eq!(bench.switch(Switch::Flatten).steps(10), [0.5; 9]);
+}
+
+#[test]
+fn a_held_mirror_ignores_even_a_poke() {
+    let mut bench = Bench::new(LIMITS);
+    let shape = bench.switch(Switch::Close).steps(3);
+    assert_eq!(bench.switch(Switch::Hold).poke(4, 0.05).steps(3), shape);
+    assert!((bench.switch(Switch::Open).steps(1)[4] - shape[4] - 0.05).abs() < 1e-6);
+}
+
+#[test]
+fn a_poke_into_a_limit_leaves_no_trace() {
+    for keys in [LIMITS, "flat = 0.5\nslew = 0.1\nneighbour = 0.6"] {
+        let mut bench = Bench::new(keys);
+        let (shape, integrator) = (bench.switch(Switch::Close).steps(3), bench.integrator());
+        assert!(bench.switch(Switch::Open).poke(4, 3.0).steps(40)[4] < 2.0);
+        assert_eq!((bench.poke(4, 0.0).steps(40), bench.integrator()), (shape, integrator));
+    }
+}
+
+#[test]
+fn the_integrator_does_not_wind_up_against_the_guards_limits() {
+    for keys in [
+        "neighbour = 0.01",
+        "stroke = 0.02",
+        "min = -0.01\nmax = 0.01\nslaves = [{ actuator = 0, masters = [1] }]",
+    ] {
+        let mut bench = Bench::new(keys);
+        bench.adopt(Plan { leak: 1.0, ..bench.plan.clone() }).unwrap();
+        let shape = bench.switch(Switch::Close).steps(200);
+        assert_eq!(bench.integrator()[1..], shape[1..], "{keys}");
+        assert!(bench.step().health.saturated > 0);
+    }
+}
+
+#[test]
+fn a_decaying_state_reaches_zero_without_turning_subnormal() {
+    let mut bench = Bench::new("");
+    bench.switch(Switch::Close).steps(3);
+    bench.adopt(Plan { gain: 0.0, leak: 0.5, ..bench.plan.clone() }).unwrap();
+    for _ in 0..120 {
+        bench.step();
+        assert!(bench.integrator().iter().all(|value| !value.is_subnormal()));
+    }
+    assert_eq!(bench.steps(1), [0.0; 9]);
+}
+
+#[test]
+fn a_trip_holds_or_parks_and_only_a_reset_clears_it() {
+    for (action, end) in [(TripAction::Hold, Mode::Tripped), (TripAction::Park, Mode::Parked)] {
+        let plan = plan_with(LIMITS);
+        let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+        let mut bench = Bench::of(mirror, plan, &TripConfig { action, ..Default::default() }, on_cpu);
+        let shape = bench.switch(Switch::Close).steps(3);
+        bench.controller.trip(Reason::LostLight, 2);
+        assert_eq!(bench.steps(8), if action == TripAction::Hold { shape } else { vec![0.25; 9] });
+        assert_eq!(bench.controller.memory().mode, end);
+        assert!(bench.change(Change::Switch(Switch::Close)).unwrap_err().contains("reset"));
+        assert_eq!(
+            (bench.switch(Switch::Reset).steps(8), bench.controller.memory().mode),
+            (vec![0.5; 9], Mode::Open)
+        );
+    }
+}
+
+#[test]
+fn limits_that_the_mirror_now_breaks_are_refused() {
+    let mut bench = Bench::new(LIMITS);
+    bench.poke(0, 0.4).steps(6);
+    let tighter = Plan { limits: limits("flat = 0.5\nmin = 0\nmax = 0.6\nslew = 0.1"), ..bench.plan.clone() };
+    assert!(bench.adopt(tighter.clone()).unwrap_err().contains("flatten"));
+    bench.switch(Switch::Flatten).steps(6);
+    assert_eq!(bench.adopt(tighter), Ok(()));
+}
+
+/// Loses its frame once it has been asked how far that has come this many times.
+struct Fickle<'a>(&'a mut SteppedCamera<Slide>, usize);
+
+impl Camera for Fickle<'_> {
+    fn device(&self) -> Device {
+        self.0.device()
+    }
+
+    fn ring(&self) -> &FrameRing {
+        self.0.ring()
+    }
+
+    fn newest(&mut self) -> Result<Arrival, DeviceError> {
+        self.0.newest()
+    }
+
+    fn progress(&mut self, frame: Frame) -> Progress {
+        self.1
+            .checked_sub(1)
+            .inspect(|&left| self.1 = left)
+            .map_or(Progress::Lost, |_| self.0.progress(frame))
+    }
+}
+
+#[test]
+fn a_torn_or_abandoned_frame_reaches_no_mirror_and_leaves_no_trace() {
+    let undisturbed = Bench::new(LIMITS).switch(Switch::Close).poke(1, 0.3).steps(4);
+    let mut bench = Bench::new(LIMITS);
+    bench.switch(Switch::Close).poke(1, 0.3);
+    // Three blocks land, and the fourth question comes after the engine has read them.
+    for answers in 0..4 {
+        bench.controller.prepare();
+        let frame = show(&mut bench.camera, &small_rig().frame(&mut random(50)));
+        let tick = bench.controller.step(
+            &mut Fickle(&mut bench.camera, answers),
+            frame,
+            Wait::at_most(Duration::from_secs(5)),
+        );
+        assert_eq!((tick.fate, bench.mirror.glass().sends), (Fate::Torn, answers as u64));
+        bench.step();
+    }
+    assert_eq!(bench.mirror.shape(), undisturbed);
+}
+
+#[test]
+fn a_loop_that_answers_a_new_disturbance_is_not_diverging() {
+    let judge = |growth: f32| {
+        let mut watch = Watch::new(Rules::new(&TripConfig::default(), &plan_with(""), u64::MAX, true));
+        let residuals = std::iter::repeat_n(0.01, 100).chain((0..50).map(|frame| growth.powi(frame)));
+        let tick = |residual| Tick {
+            mode: Mode::Closed,
+            sent: true,
+            health: Health { residual, outward: 1.0, ..Default::default() },
+            ..Default::default()
+        };
+        residuals.enumerate().find_map(|(frame, residual)| Some((frame, watch.judge(&tick(residual))?)))
+    };
+    assert_eq!((judge(0.99), judge(1.01)), (None, Some((107, Reason::Divergence))));
+}

@@ -1,0 +1,134 @@
+use strehl_hw::{PacedCamera, Pacing};
+
+use super::*;
+use crate::testing::sole_use_of_gpu;
+
+const LIMITS: &str = "flat = 0.5\nsafe = 0.25\nmin = 0\nmax = 1\nslew = 0.05\nneighbour = 0.1\nslaves = [{ actuator = 0, masters = [1] }]";
+
+/// A closed loop that runs until it is stopped, and trips only on a failure.
+fn start(
+    plan: &Plan,
+    mirror: &StrictMirror,
+    engine: fn(&Plan, &dyn Camera) -> Built,
+    hang_at: Option<u64>,
+) -> (Loop, Line, Box<dyn Stager>) {
+    let (period, trip) = (Duration::from_micros(200), TripConfig::default());
+    let slide = Slide(small_rig().format(), small_rig().frame(&mut random(1)));
+    let camera = PacedCamera::new(slide, Pacing::every(period)).unwrap();
+    let (engine, stager) = engine(plan, &camera);
+    let guard = Guard::new(Box::new(mirror.clone()), plan.limits.clone(), period).unwrap();
+    let mut controller = Controller::new(guard, engine, plan.clone(), &trip, Duration::from_millis(200));
+    controller.apply(&mut Change::Switch(Switch::Close)).unwrap();
+    let options = LoopOptions {
+        period,
+        silence: Duration::from_secs(30),
+        rules: Rules::new(&trip, plan, u64::MAX, false),
+        core: None,
+        realtime: false,
+        frames: None,
+        duration: None,
+        ends_on_trip: false,
+        hang_at,
+        stop: Arc::default(),
+        taps: Default::default(),
+    };
+    let (running, line) = Loop::start(controller, Box::new(camera), options).unwrap();
+    (running, line, stager)
+}
+
+fn await_tick(running: &mut Loop, mut wanted: impl FnMut(&Tick) -> bool) -> Tick {
+    let mut wait = Wait::at_most(Duration::from_secs(60));
+    loop {
+        if let Some(tick) = running.ticks().find(&mut wanted) {
+            return tick;
+        }
+        assert!(wait.spin() && running.is_running());
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) {
+    let plan = plan_with(LIMITS);
+    let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+    let (mut running, mut line, mut stager) = start(&plan, &mirror, engine, None);
+    let mut order = |order| line.send(order).unwrap().tick;
+    // Too small a tap, so that it drops turns as well.
+    let (tap, mut reader) =
+        tap(&plan, Sampling { pixels: true, every: 1, state_every: 3, records: 8, patient: false }).unwrap();
+    order(Order::Tap(0, Some(tap)));
+    for (seed, switch) in
+        (0..).zip([Switch::Hold, Switch::Flatten, Switch::Park, Switch::Reset, Switch::Close])
+    {
+        let plan = Plan { matrix: small_rig().matrix(seed), limits: limits(LIMITS), ..plan.clone() };
+        order(Order::Change(Change::Plan(plan.clone(), stager.stage(&plan).unwrap())));
+        stager.adopted();
+        order(Order::Change(Change::Disturb(None)));
+        let at = order(Order::Change(Change::Switch(switch)));
+        await_tick(&mut running, |tick| tick.number > at + 100);
+        reader.try_next().into_iter().for_each(|record| reader.recycle(record));
+    }
+    order(Order::Change(Change::Disturb(Some(Arc::new(Disturbance::poke(4, 0.05, &plan.limits).unwrap())))));
+    let at = order(Order::Tap(0, None));
+    await_tick(&mut running, |tick| tick.number > at + 100);
+    drop(running);
+    let Glass { heap_calls: [first, last], sends, .. } = *mirror.glass();
+    assert!(sends > 300 && first > 0, "the counter must be counting");
+    assert_eq!((last, mirror.shape()), (first, vec![0.25; 9]));
+}
+
+fn an_engine_that_stops_answering_ends_with_the_mirror_parked(engine: fn(&Plan, &dyn Camera) -> Built) {
+    let plan = plan_with(LIMITS);
+    let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+    let (mut running, mut line, _stager) = start(&plan, &mirror, engine, Some(50));
+    let trip = await_tick(&mut running, |tick| tick.trip.is_some()).trip.unwrap();
+    assert!(trip.reason == Reason::EngineFailure && trip.frame >= 50);
+    assert_eq!(await_tick(&mut running, |tick| tick.after.0 == Mode::Parked).fate, Fate::Blind);
+    assert_eq!(mirror.shape(), [0.25; 9]);
+    let at = line.send(Order::Change(Change::Switch(Switch::Reset))).unwrap().tick;
+    await_tick(&mut running, |tick| tick.number > at + 20 && tick.fate == Fate::Measured);
+    assert_eq!(mirror.shape(), [0.5; 9]);
+}
+
+fn a_panic_parks_the_mirror(engine: fn(&Plan, &dyn Camera) -> Built) {
+    let plan = plan_with(LIMITS);
+    let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+    mirror.glass().panics_at = Some(20);
+    assert!(start(&plan, &mirror, engine, None).0.join().err().unwrap().message.contains("panicked"));
+    assert_eq!(mirror.shape(), [0.25; 9]);
+}
+
+#[test]
+fn the_loop_thread_never_uses_the_heap_on_the_cpu() {
+    the_loop_thread_never_uses_the_heap(on_cpu);
+    the_loop_thread_never_uses_the_heap(|plan, camera| {
+        cpu::build(plan, camera.ring(), cpu::Simd::best(), &[None]).unwrap()
+    });
+}
+
+#[test]
+fn an_engine_that_stops_answering_ends_with_the_mirror_parked_on_the_cpu() {
+    an_engine_that_stops_answering_ends_with_the_mirror_parked(on_cpu);
+}
+
+#[test]
+fn a_panic_parks_the_mirror_on_the_cpu() {
+    a_panic_parks_the_mirror(on_cpu);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_same_holds_on_a_gpu() {
+    let _gpu = sole_use_of_gpu();
+    // Each leaves the GPU free for the next, or that would find a kernel still resident.
+    a_panic_parks_the_mirror(on_gpu);
+    an_engine_that_stops_answering_ends_with_the_mirror_parked(on_gpu);
+    the_loop_thread_never_uses_the_heap(on_gpu);
+}
+
+#[test]
+fn a_thread_reports_the_core_that_it_got_and_no_other() {
+    let core = allowed_cores()[0];
+    let got = |core| std::thread::spawn(move || schedule(Some(core), false)).join().unwrap();
+    assert_eq!(got(core), Scheduling { core: Some(core), ..Default::default() });
+    assert!(got(1023).core.is_none() && got(1023).notes[0].contains("not pinned"));
+}
