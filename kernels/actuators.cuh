@@ -28,7 +28,8 @@ class Actuators {
       float error = sums[row] * a.weight;
       if (PYRAMID) error = mean_flux > 0 ? error / mean_flux - a.bias : 0.f;
       float free = integrate(a.integrator, error, settings.gain, settings.leak);
-      links.command[i] = a.command = limit(a.base + free, a.last, a.min, a.max, a.slew);
+      a.command = limit(a.base + free, a.last, a.min, a.max, a.slew);
+      asm volatile("st.relaxed.sys.global.f32 [%0], %1;" ::"l"(links.command + i), "f"(a.command) : "memory");
       a.next_integrator = absorb(a.integrator, free, a.base, a.command);
     });
   }

@@ -2,11 +2,18 @@
 #pragma once
 
 // Tells the host that the command is whole, and waits, as a block, until it is. False on a stop.
+//
+// A short command is SELF_EVIDENT: the host has emptied its words, as in exchange.cuh, and can see
+// that each has come sooner than two fences and a counter could say so. The flag then only tells the
+// host when to start looking, since watching lines that are being written slows the writes.
 __device__ inline bool announce_command(const Links& links, Bell bell, u32 frames) {
   DeviceSignals& device = *links.device;
-  if (arrive_last(device.finished, frames)) {
-    release_to_host(links.host->done, bell.step());
+  if (SELF_EVIDENT && blockIdx.x == 0 && threadIdx.x == 0) {
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(&links.host->done.word), "l"(bell.step()) : "memory");
     device.done_ns.word = now_ns();
+  }
+  if (arrive_last(device.finished, frames)) {
+    if (!SELF_EVIDENT) release_to_host(links.host->done, bell.step()), device.done_ns.word = now_ns();
     raise(device.gate, bell.step());
   }
   bool stop = false;

@@ -23,6 +23,17 @@ struct Stage {
 };
 static_assert(sizeof(Stage) <= 4 * STAGE_WORDS, "the host has not made room for the stage");
 
+// The doorbell was acquired, so an ordinary load will do, and is faster than a volatile one. It is
+// spelt out so that the compiler cannot take the frame for a constant.
+__device__ inline uint4 read_piece(const char* frame, u32 piece) {
+  uint4 v;
+  asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(frame + 16 * u64(piece))
+               : "memory");
+  return v;
+}
+
 class Sensor {
  public:
   __device__ explicit Sensor(u32* memory) : stage(*reinterpret_cast<Stage*>(memory)) {}
@@ -66,7 +77,7 @@ class Sensor {
       union {
         uint4 bytes;
         Pixel raw[PER_PIECE];
-      } in = {__ldcv(reinterpret_cast<const uint4*>(frame) + piece)};
+      } in = {read_piece(frame, piece)};
       float4 dark[PER_PIECE / 4], flat[PER_PIECE / 4];
 #pragma unroll
       for (u32 k = 0; k < PER_PIECE / 4; k++) {

@@ -181,7 +181,8 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
                 config.r#loop.engine != EngineChoice::Gpu,
                 "this recording has no pixels, and the GPU engine starts from pixels"; "use --engine cpu: it gives the same bits"
             );
-            config.r#loop.engine = EngineChoice::Cpu;
+            (config.r#loop.engine, config.r#loop.workers, config.r#loop.worker_cores) =
+                (EngineChoice::Cpu, 0, None);
         }
         let plan = Plan::load(
             &config,

@@ -15,34 +15,37 @@ use workers::{Board, Workers};
 
 use super::filter::Law;
 use super::limit::{absorb, limit};
-use super::tables::{LANES, Tables};
+use super::tables::Tables;
 use super::{Built, Description, Engine, Failure, Outcome, Staged, Stager, State, Wait};
 use crate::config::SensorKind;
 use crate::error::Result;
 use crate::pipeline::Plan;
 
-/// Sites sensed before the workers are told: a block of columns, so they can start on it.
-const SITES_AT_ONCE: usize = 256;
-
 #[derive(Clone)]
 struct Prepared {
     plan: Plan,
     tables: Arc<Tables>,
-    /// The whole matrix, unless the workers have it.
-    panel: Option<Arc<Panel>>,
+    /// One for each worker, or the whole matrix.
+    panels: Arc<[Panel]>,
 }
 
-pub struct CpuEngine {
+fn panels(plan: &Plan, workers: usize) -> Result<Arc<[Panel]>> {
+    workers::shares(plan, workers).into_iter().map(|rows| Panel::new(plan, rows)).collect()
+}
+
+struct CpuEngine {
     simd: Simd,
     ring: FrameRing,
     prepared: Prepared,
     product: Product,
     workers: Option<Workers>,
     state: State,
-    /// Ranks sensed in this step.
+    /// Groups sensed in this step.
     sensed: usize,
-    mean_flux: f32,
+    /// These two are by rank.
     signal: Vec<Lanes>,
+    ranked_flux: Vec<f32>,
+    mean_flux: f32,
     slopes: Vec<f32>,
     flux: Vec<f32>,
     totals: Vec<f32>,
@@ -52,64 +55,53 @@ pub struct CpuEngine {
     hung: bool,
 }
 
-/// `workers` has an entry for each thread that shares the product: its core, if it is to be pinned.
+/// `workers` has an entry for each thread that shares the work: its core, if it is to be pinned. With
+/// none, the caller's thread does it all.
 pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>]) -> Result<Built> {
-    let engine = CpuEngine::new(plan, ring, simd, workers)?;
-    let stager = CpuStager {
-        last: engine.prepared.clone(),
-        next: None,
-        board: engine.workers.as_ref().map(Workers::board),
+    let prepared = Prepared {
+        plan: plan.clone(),
+        tables: Arc::new(Tables::new(plan)),
+        panels: panels(plan, workers.len())?,
+    };
+    let workers =
+        (!workers.is_empty()).then(|| Workers::start(&prepared, ring, simd, workers)).transpose()?;
+    let stager =
+        CpuStager { last: prepared.clone(), next: None, board: workers.as_ref().map(Workers::board) };
+    let (per_actuator, per_site) = (vec![0.0; plan.actuators()], vec![0.0; plan.geometry.site_count()]);
+    let engine = CpuEngine {
+        simd,
+        ring: ring.clone(),
+        prepared,
+        product: Product::new(simd, if workers.is_none() { plan.actuators() } else { 0 }),
+        workers,
+        state: State::at(&plan.limits.flat, false),
+        sensed: 0,
+        signal: vec![Lanes::default(); reconstruct::groups(plan)],
+        ranked_flux: per_site.clone(),
+        mean_flux: 1.0,
+        slopes: vec![0.0; plan.slopes()],
+        flux: per_site,
+        totals: per_actuator.clone(),
+        command: per_actuator.clone(),
+        integrator: per_actuator,
+        stamps_ns: [0; 4],
+        hung: false,
     };
     Ok((Box::new(engine), Box::new(stager)))
 }
 
 impl CpuEngine {
-    fn new(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>]) -> Result<Self> {
-        let workers = (!workers.is_empty()).then(|| Workers::start(plan, simd, workers)).transpose()?;
-        let panel =
-            workers.is_none().then(|| Panel::new(plan, 0..plan.actuators()).map(Arc::new)).transpose()?;
-        let per_actuator = || vec![0.0; plan.actuators()];
-        Ok(Self {
-            simd,
-            ring: ring.clone(),
-            product: Product::new(simd, if panel.is_some() { plan.actuators() } else { 0 }),
-            prepared: Prepared { plan: plan.clone(), tables: Arc::new(Tables::new(plan)), panel },
-            workers,
-            state: State::at(&plan.limits.flat, false),
-            sensed: 0,
-            mean_flux: 1.0,
-            signal: vec![[0.0; LANES]; reconstruct::groups(plan)],
-            slopes: vec![0.0; plan.slopes()],
-            flux: vec![0.0; plan.geometry.site_count()],
-            totals: per_actuator(),
-            command: per_actuator(),
-            integrator: per_actuator(),
-            stamps_ns: [0; 4],
-            hung: false,
-        })
-    }
-
     fn is_pyramid(&self) -> bool {
         self.prepared.plan.geometry.kind() == SensorKind::Pyramid
     }
 
-    /// Groups of columns that are complete.
-    fn groups_ready(&self) -> usize {
-        if self.sensed == self.flux.len() { self.signal.len() } else { 2 * self.sensed / LANES }
-    }
-
-    fn post(&mut self) {
-        let ready = self.groups_ready();
-        if let Some(workers) = &mut self.workers {
-            workers.post(self.signal.as_flattened(), ready);
-        }
-    }
-
     fn multiply(&mut self) {
         self.stamps_ns[1] = clock::now_ns();
-        if let Some(panel) = &self.prepared.panel {
-            self.product.advance(panel, &self.signal, self.groups_ready());
-        }
+        self.product.advance(&self.prepared.panels[0], &self.signal, self.sensed);
+    }
+
+    fn gather(&mut self) {
+        self.workers.iter().for_each(|workers| workers.gather(&mut self.signal, &mut self.ranked_flux));
     }
 
     #[inline(always)]
@@ -148,22 +140,39 @@ impl Engine for CpuEngine {
 
     fn ring(&mut self, slot: usize, rows: usize) {
         self.stamps_ns[0] = clock::now_ns();
-        let ready = self.prepared.plan.geometry.sites_ready(rows);
-        while self.sensed < ready {
-            let ranks = self.sensed..ready.min((self.sensed + 1).next_multiple_of(SITES_AT_ONCE));
-            self.sensed = ranks.end;
-            let (Prepared { plan, tables, .. }, frame) = (&self.prepared, self.ring.pixels(slot));
-            let out = sense::Measurements { signal: self.signal.as_flattened_mut(), flux: &mut self.flux };
-            self.simd.run(
-                #[inline(always)]
-                || sense::measure(plan, &tables.zero, frame, ranks, out),
-            );
-            self.post();
+        let (Prepared { plan, tables, .. }, frame) = (&self.prepared, self.ring.pixels(slot));
+        let ready = sense::groups_ready(&plan.geometry, rows);
+        if let Some(workers) = &mut self.workers {
+            return workers.ring(slot, ready);
         }
-        if self.is_pyramid() && rows == self.ring.format().height {
-            self.mean_flux = sense::mean_flux(&self.prepared.plan.geometry.order, &self.flux);
+        let places = self.signal.iter_mut().zip(self.ranked_flux.chunks_mut(sense::GROUP_SITES)).enumerate();
+        for (number, (signal, flux)) in places.take(ready).skip(self.sensed) {
+            let group = sense::measure(self.simd, plan, &tables.zero, frame, number);
+            *signal = group.signal;
+            flux.copy_from_slice(&group.flux[..flux.len()]);
         }
+        self.sensed = ready;
         self.multiply();
+    }
+
+    fn ring_slopes(&mut self, slopes: &[f32], flux: &[f32]) -> bool {
+        if self.workers.is_some() {
+            return false;
+        }
+        self.stamps_ns[0] = clock::now_ns();
+        let (pyramid, Prepared { plan, tables, .. }) = (self.is_pyramid(), &self.prepared);
+        self.ranked_flux
+            .iter_mut()
+            .zip(&plan.geometry.order)
+            .for_each(|(ranked, &site)| *ranked = flux[site as usize]);
+        let (mean, signal) =
+            (sense::mean_flux(&self.ranked_flux), bytemuck::cast_slice_mut(&mut self.signal));
+        for ((slope, signal), zero) in plan.geometry.column_slopes().zip(signal).zip(&tables.zero) {
+            *signal = if pyramid { (slopes[slope] + zero) * mean } else { slopes[slope] };
+        }
+        self.sensed = self.signal.len();
+        self.multiply();
+        true
     }
 
     fn command(&mut self, wait: &mut Wait) -> Result<&[f32], Failure> {
@@ -171,12 +180,12 @@ impl Engine for CpuEngine {
             wait.until(|| false)?;
         }
         match &mut self.workers {
-            Some(workers) => {
-                // The sensing was work, not a stall.
-                wait.now_ns = self.stamps_ns[1];
-                workers.collect(&mut self.totals, wait)?;
-            }
-            None => self.product.finish(&mut self.totals),
+            Some(workers) => self.stamps_ns[1] = workers.collect(&mut self.totals, wait)?,
+            None => self.totals.copy_from_slice(&self.product.totals()[..self.command.len()]),
+        }
+        if self.is_pyramid() {
+            self.gather();
+            self.mean_flux = sense::mean_flux(&self.ranked_flux);
         }
         self.stamps_ns[2] = clock::now_ns();
         self.simd.run(
@@ -188,19 +197,25 @@ impl Engine for CpuEngine {
     }
 
     fn outcome(&mut self, _: &mut Wait) -> Result<Outcome<'_>, Failure> {
+        self.gather();
         let (pyramid, mean, Prepared { plan, tables, .. }) =
             (self.is_pyramid(), self.mean_flux, &self.prepared);
-        for ((slope, &signal), zero) in
-            plan.geometry.column_slopes().zip(self.signal.as_flattened()).zip(&tables.zero)
-        {
+        plan.geometry
+            .order
+            .iter()
+            .zip(&self.ranked_flux)
+            .for_each(|(&site, &flux)| self.flux[site as usize] = flux);
+        let signal: &[f32] = bytemuck::cast_slice(&self.signal);
+        for ((slope, &signal), zero) in plan.geometry.column_slopes().zip(signal).zip(&tables.zero) {
             self.slopes[slope] = match pyramid {
                 false => signal,
                 true if mean > 0.0 => signal / mean - zero,
                 true => 0.0,
             };
         }
-        let stages_ns =
-            std::array::from_fn(|stage| (self.stamps_ns[stage + 1] - self.stamps_ns[stage]) as u32);
+        let stages_ns = std::array::from_fn(|stage| {
+            self.stamps_ns[stage + 1].saturating_sub(self.stamps_ns[stage].max(self.stamps_ns[0])) as u32
+        });
         Ok(Outcome { integrator: &self.integrator, slopes: &self.slopes, flux: &self.flux, stages_ns })
     }
 
@@ -221,12 +236,8 @@ impl Engine for CpuEngine {
     }
 
     fn adopt(&mut self, staged: &mut Staged) {
-        let (prepared, restaged): &mut (Prepared, bool) =
-            staged.downcast_mut().expect("staged for this engine");
-        std::mem::swap(&mut self.prepared, prepared);
-        if let Some(workers) = self.workers.as_mut().filter(|_| *restaged) {
-            workers.swap();
-        }
+        std::mem::swap(&mut self.prepared, staged.downcast_mut().expect("staged for this engine"));
+        self.workers.iter_mut().for_each(Workers::swap);
     }
 
     fn hang(&mut self) {
@@ -235,28 +246,9 @@ impl Engine for CpuEngine {
 
     fn revive(&mut self, wait: &mut Wait) -> Result<(), Failure> {
         self.hung = false;
-        if let Some(workers) = self.workers.as_mut().filter(|workers| workers.are_busy()) {
-            workers.post(self.signal.as_flattened(), self.signal.len());
-            workers.collect(&mut self.totals, wait)?;
-        }
+        self.workers.iter_mut().try_for_each(|workers| workers.drain(&mut self.totals, wait))?;
         self.discard();
         Ok(())
-    }
-
-    fn ring_slopes(&mut self, slopes: &[f32], flux: &[f32]) -> bool {
-        self.stamps_ns[0] = clock::now_ns();
-        let (pyramid, Prepared { plan, tables, .. }) = (self.is_pyramid(), &self.prepared);
-        self.flux.copy_from_slice(flux);
-        self.mean_flux = sense::mean_flux(&plan.geometry.order, flux);
-        for ((slope, signal), zero) in
-            plan.geometry.column_slopes().zip(self.signal.as_flattened_mut()).zip(&tables.zero)
-        {
-            *signal = if pyramid { (slopes[slope] + zero) * self.mean_flux } else { slopes[slope] };
-        }
-        self.sensed = flux.len();
-        self.post();
-        self.multiply();
-        true
     }
 }
 
@@ -272,14 +264,12 @@ impl Stager for CpuStager {
         if !Tables::same(plan, &self.last.plan) {
             next.tables = Arc::new(Tables::new(plan));
         }
-        let restaged = !Arc::ptr_eq(&plan.matrix, &self.last.plan.matrix);
-        match &self.board {
-            Some(board) if restaged => board.stage(plan)?,
-            None if restaged => next.panel = Some(Arc::new(Panel::new(plan, 0..plan.actuators())?)),
-            _ => {}
+        if !Arc::ptr_eq(&plan.matrix, &self.last.plan.matrix) {
+            next.panels = panels(plan, next.panels.len())?;
         }
+        self.board.iter().for_each(|board| board.stage(next.clone()));
         self.next = Some(next.clone());
-        Ok(Box::new((next, restaged)))
+        Ok(Box::new(next))
     }
 
     fn adopted(&mut self) {

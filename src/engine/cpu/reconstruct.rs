@@ -1,38 +1,27 @@
-//! The matrix product for some of the rows, a block of columns at a time.
+//! The matrix product for some of the rows, as their columns become ready.
 
 use std::ops::Range;
 
 use half::f16;
 use memmap2::{Advice, MmapMut};
 
-use super::simd::{Lanes, Simd, Stored};
+use super::simd::{Lanes, Piece, Simd, Stored, TILE};
 use crate::config::Precision;
 use crate::engine::tables::LANES;
 use crate::error::{About, Result};
 use crate::formats::reserve;
 use crate::pipeline::Plan;
 
-/// Groups of [`LANES`] columns in a block. The size changes the speed, never the result.
-const BLOCK: usize = 16;
+/// Fewer groups of columns than this are not worth a pass over the sums, unless they are the last.
+const FEW_GROUPS: usize = 2;
 const HUGE_PAGE: usize = 2 << 20;
 
-/// How many groups of columns a plan has.
+/// How many groups of [`LANES`] columns a plan has.
 pub fn groups(plan: &Plan) -> usize {
     plan.slopes().div_ceil(LANES)
 }
 
-/// The sum of the lanes, by halves.
-#[inline(always)]
-pub fn sum_lanes(lanes: &Lanes) -> f32 {
-    #[inline(always)]
-    fn fold<const N: usize>(values: &[f32]) -> [f32; N] {
-        std::array::from_fn(|lane| values[lane] + values[lane + N])
-    }
-    let [sum] = fold(&fold::<2>(&fold::<4>(&fold::<8>(&fold::<16>(lanes)))));
-    sum
-}
-
-/// Some rows of the matrix, as `[block][row][column]`: one pass through memory in every frame.
+/// Some rows of the matrix, as `[tile][group][row][lane]`.
 pub struct Panel {
     memory: MmapMut,
     used: Range<usize>,
@@ -41,7 +30,7 @@ pub struct Panel {
 
 impl Panel {
     pub fn new(plan: &Plan, rows: Range<usize>) -> Result<Self> {
-        let bytes = rows.len() * groups(plan) * LANES * plan.matrix.value_bytes();
+        let bytes = rows.len().next_multiple_of(TILE) * groups(plan) * LANES * plan.matrix.value_bytes();
         drop(reserve::<u8>(bytes).about("the CPU engine's copy of the matrix")?);
         // Huge pages spread the rows evenly over the sets of a cache, so that all of it is used.
         let memory = MmapMut::map_anon(bytes + 2 * HUGE_PAGE)?;
@@ -57,12 +46,11 @@ impl Panel {
 
     fn fill<T: Stored>(&mut self, plan: &Plan, rows: Range<usize>, round: impl Fn(f32) -> T) {
         let slopes: Vec<usize> = plan.geometry.column_slopes().collect();
-        let stored: &mut [T] = bytemuck::cast_slice_mut(&mut self.memory[self.used.clone()]);
-        for (block, slopes) in stored.chunks_mut(rows.len() * BLOCK * LANES).zip(slopes.chunks(BLOCK * LANES))
-        {
-            for (stored, row) in block.chunks_mut(slopes.len().next_multiple_of(LANES)).zip(rows.clone()) {
-                let (values, scale) = (plan.matrix.row(row), plan.matrix.scale(row));
-                stored
+        let pieces: &mut [Piece<T>] = bytemuck::cast_slice_mut(&mut self.memory[self.used.clone()]);
+        for (k, row) in rows.enumerate() {
+            let (values, scale) = (plan.matrix.row(row), plan.matrix.scale(row));
+            for (piece, slopes) in pieces[k / TILE * groups(plan)..].iter_mut().zip(slopes.chunks(LANES)) {
+                piece[k % TILE]
                     .iter_mut()
                     .zip(slopes)
                     .for_each(|(stored, &slope)| *stored = round(values[slope] / scale));
@@ -74,50 +62,60 @@ impl Panel {
 /// The running sums of a [`Panel`]'s rows.
 pub struct Product {
     simd: Simd,
-    sums: Vec<Lanes>,
+    sums: Vec<[Lanes; TILE]>,
+    totals: Vec<[f32; TILE]>,
     /// Groups of columns applied so far.
     applied: usize,
+    /// Every other frame takes the rows backwards, so that it starts with those still in the cache.
+    backwards: bool,
 }
 
 impl Product {
     pub fn new(simd: Simd, rows: usize) -> Self {
-        Self { simd, sums: vec![[0.0; LANES]; rows], applied: 0 }
+        let tiles = rows.div_ceil(TILE);
+        Self {
+            simd,
+            sums: vec![Default::default(); tiles],
+            totals: vec![[0.0; TILE]; tiles],
+            applied: 0,
+            backwards: false,
+        }
     }
 
-    /// Applies every whole block among the first `ready` groups of `signal`.
+    /// Applies the first `ready` groups of `signal`.
     pub fn advance(&mut self, panel: &Panel, signal: &[Lanes], ready: usize) {
-        let rows = self.sums.len();
-        while self.applied < signal.len() && signal.len().min(self.applied + BLOCK) <= ready {
-            let groups = self.applied..signal.len().min(self.applied + BLOCK);
-            let (stored, block) = (&panel.memory[panel.used.clone()], groups.start * rows..groups.end * rows);
-            self.applied = groups.end;
+        if ready >= signal.len().min(self.applied + FEW_GROUPS) && ready > self.applied {
+            let stored = &panel.memory[panel.used.clone()];
             match panel.precision {
-                Precision::F32 => self.apply::<f32>(stored, block, &signal[groups]),
-                Precision::F16 => self.apply::<f16>(stored, block, &signal[groups]),
+                Precision::F32 => self.apply::<f32>(bytemuck::cast_slice(stored), signal, ready),
+                Precision::F16 => self.apply::<f16>(bytemuck::cast_slice(stored), signal, ready),
             }
         }
     }
 
-    fn apply<T: Stored>(&mut self, stored: &[u8], block: Range<usize>, signal: &[Lanes]) {
-        let stored: &[[T; LANES]] = bytemuck::cast_slice(stored);
-        self.simd.accumulate(&stored[block], signal, &mut self.sums);
+    fn apply<T: Stored>(&mut self, pieces: &[Piece<T>], signal: &[Lanes], ready: usize) {
+        let (groups, tiles) = (self.applied..ready, self.sums.len());
+        // A whole frame at once never needs its sums again, and they are kept out of the cache.
+        let at_once = groups.len() == signal.len();
+        for turn in 0..tiles {
+            let tile = if self.backwards { tiles - 1 - turn } else { turn };
+            let sums = if at_once { &mut Default::default() } else { &mut self.sums[tile] };
+            if groups.start == 0 {
+                *sums = Default::default();
+            }
+            let pieces = &pieces[tile * signal.len()..][groups.clone()];
+            self.totals[tile] = self.simd.accumulate(pieces, &signal[groups.clone()], sums);
+        }
+        self.applied = ready;
     }
 
-    /// Gives each row's sum.
-    pub fn finish(&self, totals: &mut [f32]) {
-        self.simd.run(
-            #[inline(always)]
-            || {
-                for (total, lanes) in totals.iter_mut().zip(&self.sums) {
-                    *total = sum_lanes(lanes);
-                }
-            },
-        );
+    /// Each row's sum over the columns applied, and perhaps one more.
+    pub fn totals(&self) -> &[f32] {
+        self.totals.as_flattened()
     }
 
     /// Gets ready for the next frame.
     pub fn clear(&mut self) {
-        self.sums.fill([0.0; LANES]);
-        self.applied = 0;
+        self.backwards ^= std::mem::take(&mut self.applied) > 0;
     }
 }

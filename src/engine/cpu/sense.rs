@@ -1,56 +1,61 @@
 //! Pixels to slopes, in the order of kernels/sense.cuh.
 
-use std::ops::Range;
-
 use bytemuck::Pod;
 use strehl_hw::PixelType;
 
-use super::reconstruct::sum_lanes;
+use super::simd::{Lanes, Simd};
 use crate::engine::tables::LANES;
-use crate::pipeline::{Plan, Sites};
+use crate::pipeline::{Geometry, Plan, Sites};
 
 /// Window columns that are summed side by side.
 const ABREAST: usize = 8;
 
-/// Where one frame's measurements go.
-pub struct Measurements<'a> {
-    /// By column: a slope or, from a pyramid, a difference that is not yet divided by the mean flux.
-    pub signal: &'a mut [f32],
-    /// By site.
-    pub flux: &'a mut [f32],
+/// Sites whose columns make one group.
+pub const GROUP_SITES: usize = LANES / 2;
+
+/// What a group of sites measured, by rank.
+#[derive(Default)]
+pub struct Group {
+    /// Slopes or, from a pyramid, differences that are not yet divided by the mean flux.
+    pub signal: Lanes,
+    pub flux: [f32; GROUP_SITES],
 }
 
-/// Measures the sites of these ranks. `zero` is reference plus offset, by column.
-#[inline(always)]
-pub fn measure(plan: &Plan, zero: &[f32], frame: &[u8], ranks: Range<usize>, out: Measurements) {
-    match plan.geometry.format.pixel {
-        PixelType::U8 => measure_as::<u8>(plan, zero, frame, ranks, out),
-        PixelType::U16 => measure_as::<u16>(plan, zero, frame, ranks, out),
-        PixelType::I16 => measure_as::<i16>(plan, zero, frame, ranks, out),
-        PixelType::F32 => measure_as::<f32>(plan, zero, frame, ranks, out),
-    }
+/// How many groups are complete once `rows` rows have landed.
+pub fn groups_ready(geometry: &Geometry, rows: usize) -> usize {
+    let sites = geometry.sites_ready(rows);
+    if sites == geometry.site_count() { sites.div_ceil(GROUP_SITES) } else { sites / GROUP_SITES }
+}
+
+/// Measures one group. `zero` is reference plus offset, by column.
+pub fn measure(simd: Simd, plan: &Plan, zero: &[f32], frame: &[u8], group: usize) -> Group {
+    simd.run(
+        #[inline(always)]
+        || match plan.geometry.format.pixel {
+            PixelType::U8 => measure_as::<u8>(plan, zero, frame, group),
+            PixelType::U16 => measure_as::<u16>(plan, zero, frame, group),
+            PixelType::I16 => measure_as::<i16>(plan, zero, frame, group),
+            PixelType::F32 => measure_as::<f32>(plan, zero, frame, group),
+        },
+    )
 }
 
 #[inline(always)]
-fn measure_as<P: Pod + Into<f32>>(
-    plan: &Plan,
-    zero: &[f32],
-    frame: &[u8],
-    ranks: Range<usize>,
-    out: Measurements,
-) {
+fn measure_as<P: Pod + Into<f32>>(plan: &Plan, zero: &[f32], frame: &[u8], group: usize) -> Group {
     let raw: &[P] = bytemuck::cast_slice(frame);
     let (dark, flat_field) = (&plan.dark[..raw.len()], &plan.flat_field[..raw.len()]);
     let pixels =
         Pixels { raw, dark, flat_field, threshold: plan.threshold, width: plan.geometry.format.width };
-    for rank in ranks {
-        let site = plan.geometry.order[rank] as usize;
+    let mut out = Group::default();
+    let ranks = plan.geometry.order[group * GROUP_SITES..].iter().zip(zero[group * LANES..].as_chunks().0);
+    for (k, (&site, &zero)) in (0..GROUP_SITES).zip(ranks) {
         let measured = match &plan.geometry.sites {
-            Sites::Windows(windows) => pixels.centroid(windows[site], [zero[2 * rank], zero[2 * rank + 1]]),
-            Sites::Pupils(points) => pixels.compare_pupils(points[site]),
+            Sites::Windows(windows) => pixels.centroid(windows[site as usize], zero),
+            Sites::Pupils(points) => pixels.compare_pupils(points[site as usize]),
         };
-        [out.signal[2 * rank], out.signal[2 * rank + 1], out.flux[site]] = measured.unwrap_or_default();
+        [out.signal.0[2 * k], out.signal.0[2 * k + 1], out.flux[k]] = measured.unwrap_or_default();
     }
+    out
 }
 
 struct Pixels<'a, P> {
@@ -124,10 +129,10 @@ impl<P: Pod + Into<f32>> Pixels<'_, P> {
     }
 }
 
-/// The pyramid's m, or zero if there is no light.
-pub fn mean_flux(order: &[u32], flux: &[f32]) -> f32 {
-    let mut lanes = [0.0; LANES];
-    order.iter().enumerate().for_each(|(rank, &site)| lanes[rank % LANES] += flux[site as usize]);
-    let mean = sum_lanes(&lanes) / order.len() as f32;
+/// The pyramid's m, or zero if there is no light. `flux` is by rank.
+pub fn mean_flux(flux: &[f32]) -> f32 {
+    let mut lanes = Lanes::default();
+    flux.iter().enumerate().for_each(|(rank, flux)| lanes.0[rank % LANES] += flux);
+    let mean = lanes.sum() / flux.len() as f32;
     if mean.is_finite() { mean } else { 0.0 }
 }

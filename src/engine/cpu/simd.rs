@@ -5,7 +5,26 @@ use half::f16;
 
 use crate::engine::tables::LANES;
 
-pub type Lanes = [f32; LANES];
+/// Rows that are multiplied side by side, so that no sum waits for its own last step.
+pub const TILE: usize = 2;
+
+/// A value for each lane, on cache lines of its own.
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+pub struct Lanes(pub [f32; LANES]);
+
+impl Lanes {
+    /// By halves, as a warp's shuffles do it.
+    pub fn sum(mut self) -> f32 {
+        for half in [16, 8, 4, 2, 1] {
+            (0..half).for_each(|lane| self.0[lane] += self.0[lane + half]);
+        }
+        self.0[0]
+    }
+}
+
+/// One group of columns of a tile's rows.
+pub type Piece<T> = [[T; LANES]; TILE];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Level {
@@ -76,23 +95,30 @@ impl Simd {
         }
     }
 
-    /// For each row of `block`, which is `[sums.len()][signal.len()]`, adds row times signal to its sums.
-    pub fn accumulate<T: Stored>(self, block: &[[T; LANES]], signal: &[Lanes], sums: &mut [Lanes]) {
+    /// Adds a tile's `pieces` times `signal` to its `sums`, and returns their totals.
+    #[inline]
+    pub fn accumulate<T: Stored>(
+        self,
+        pieces: &[Piece<T>],
+        signal: &[Lanes],
+        sums: &mut [Lanes; TILE],
+    ) -> [f32; TILE] {
         match self.0 {
             Level::Portable => {
-                for (row, sums) in block.chunks_exact(signal.len()).zip(sums) {
-                    for (values, signal) in row.iter().zip(signal) {
+                for (piece, Lanes(signal)) in pieces.iter().zip(signal) {
+                    for (values, Lanes(sums)) in piece.iter().zip(&mut *sums) {
                         *sums =
                             std::array::from_fn(|lane| values[lane].into().mul_add(signal[lane], sums[lane]));
                     }
                 }
+                sums.map(Lanes::sum)
             }
             // SAFETY: `available` saw these features before it made this value.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => unsafe { x86::accumulate_avx2(block, signal, sums) },
+            Level::Avx2 => unsafe { x86::accumulate_avx2(pieces, signal, sums) },
             // SAFETY: likewise.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => unsafe { x86::accumulate_avx512(block, signal, sums) },
+            Level::Avx512 => unsafe { x86::accumulate_avx512(pieces, signal, sums) },
         }
     }
 }
@@ -103,7 +129,17 @@ mod x86 {
 
     use bytemuck::{bytes_of, cast, pod_read_unaligned};
 
-    use super::{LANES, Lanes, Stored};
+    use super::{LANES, Lanes, Piece, Stored, TILE};
+
+    /// [`Lanes::sum`].
+    #[inline]
+    #[target_feature(enable = "avx")]
+    fn sum(lanes: Lanes) -> f32 {
+        let [a, b, c, d]: [__m256; 4] = cast(lanes);
+        let [low, high]: [__m128; 2] = cast(_mm256_add_ps(_mm256_add_ps(a, c), _mm256_add_ps(b, d)));
+        let [a, b, c, d]: [f32; 4] = cast(_mm_add_ps(low, high));
+        (a + c) + (b + d)
+    }
 
     macro_rules! instruction_set {
         ($features:literal, $run:ident, $accumulate:ident, $vector:ty, $fma:ident, $widen:ident) => {
@@ -113,25 +149,29 @@ mod x86 {
             }
 
             #[target_feature(enable = $features)]
-            pub fn $accumulate<T: Stored>(block: &[[T; LANES]], signal: &[Lanes], sums: &mut [Lanes]) {
+            pub fn $accumulate<T: Stored>(
+                pieces: &[Piece<T>],
+                signal: &[Lanes],
+                sums: &mut [Lanes; TILE],
+            ) -> [f32; TILE] {
                 const WIDTH: usize = size_of::<$vector>() / 4;
-                for (row, sums) in block.chunks_exact(signal.len()).zip(sums) {
-                    let mut vectors: [$vector; LANES / WIDTH] = cast(*sums);
-                    for (values, signal) in row.iter().zip(signal) {
-                        let signal: [$vector; LANES / WIDTH] = cast(*signal);
-                        for (k, vector) in vectors.iter_mut().enumerate() {
-                            let bytes =
-                                &bytes_of(values)[k * WIDTH * size_of::<T>()..][..WIDTH * size_of::<T>()];
-                            let values = if T::IS_HALF {
-                                $widen(pod_read_unaligned(bytes))
-                            } else {
-                                pod_read_unaligned(bytes)
+                let mut vectors: [[$vector; LANES / WIDTH]; TILE] = cast(*sums);
+                for (piece, signal) in pieces.iter().zip(signal) {
+                    let signal: [$vector; LANES / WIDTH] = cast(*signal);
+                    for row in 0..TILE {
+                        for k in 0..LANES / WIDTH {
+                            let bytes = &bytes_of(&piece[row])[k * WIDTH * size_of::<T>()..]
+                                [..WIDTH * size_of::<T>()];
+                            let values = match T::IS_HALF {
+                                true => $widen(pod_read_unaligned(bytes)),
+                                false => pod_read_unaligned(bytes),
                             };
-                            *vector = $fma(values, signal[k], *vector);
+                            vectors[row][k] = $fma(values, signal[k], vectors[row][k]);
                         }
                     }
-                    *sums = cast(vectors);
                 }
+                *sums = cast(vectors);
+                [sum(sums[0]), sum(sums[1])]
             }
         };
     }

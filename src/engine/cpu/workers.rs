@@ -1,93 +1,131 @@
-//! Spinning threads that each keep some rows of the matrix in their own cache.
+//! Spinning threads that each keep their own rows of the matrix, and their own part of the pixel maps,
+//! in their own cache.
 //!
-//! The loop thread senses, and posts the signal as it grows; the workers multiply behind it.
+//! Worker `w` of `n` senses groups `w`, `w + n` and so on, and multiplies whatever all of them have
+//! sensed. None waits for another, so it does not matter which of the doorbell's values each one sees.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use super::reconstruct::{Panel, Product, groups};
-use super::simd::Simd;
+use strehl_hw::{FrameRing, clock};
+
+use super::Prepared;
+use super::reconstruct::{Product, groups};
+use super::sense::{self, GROUP_SITES};
+use super::simd::{Lanes, Simd};
 use crate::engine::tables::LANES;
 use crate::engine::{Failure, Wait};
 use crate::error::{About, Result};
 use crate::pipeline::Plan;
 
-const GROUP_BITS: u32 = 16;
+/// A step, with a slot and a count of groups below it, so that the words of a later step are larger.
+fn mark(step: u64, slot: usize, groups: usize) -> u64 {
+    step << 24 | (slot as u64) << 16 | groups as u64
+}
 
 #[repr(align(128))]
 #[derive(Default)]
 struct Line<T>(T);
 
+#[derive(Default)]
+struct SharedGroup {
+    signal: [AtomicU32; LANES],
+    flux: [AtomicU32; GROUP_SITES],
+}
+
+fn store(to: &[AtomicU32], from: &[f32]) {
+    to.iter().zip(from).for_each(|(to, from)| to.store(from.to_bits(), Relaxed));
+}
+
+fn load(to: &mut [f32], from: &[AtomicU32]) {
+    to.iter_mut().zip(from).for_each(|(to, from)| *to = f32::from_bits(from.load(Relaxed)));
+}
+
 struct Post {
-    rows: Range<usize>,
-    /// The panel of the matrix in force and of the next one. Only the worker and the stager lock them.
-    banks: [Mutex<Option<Arc<Panel>>>; 2],
     totals: Box<[AtomicU32]>,
-    done: Line<AtomicU64>,
+    /// The doorbell up to which this worker has sensed.
+    sensed: Line<AtomicU64>,
+    /// The last step whose totals are in, and when that had all its slopes.
+    done: Line<[AtomicU64; 2]>,
 }
 
 pub struct Board {
-    /// The step, above how many groups of its columns are in `signal`.
-    progress: Line<AtomicU64>,
-    /// How often the matrix has been swapped. The low bit is the bank in force.
+    doorbell: Line<AtomicU64>,
+    /// How often the plan has been swapped. The low bit is the bank in force.
     swaps: Line<AtomicU64>,
-    stop: AtomicBool,
-    signal: Box<[AtomicU32]>,
+    stop: Line<AtomicBool>,
+    /// The plan in force and the next one. Only the workers and the stager lock them.
+    banks: [Mutex<Prepared>; 2],
+    groups: Box<[Line<SharedGroup>]>,
     posts: Vec<Post>,
+    shares: Vec<Range<usize>>,
 }
 
-fn zeros(len: usize) -> Box<[AtomicU32]> {
-    (0..len).map(|_| AtomicU32::new(0)).collect()
+/// The rows of each of so many workers. With none, the loop thread has them all.
+pub fn shares(plan: &Plan, workers: usize) -> Vec<Range<usize>> {
+    let (rows, count) = (plan.actuators(), workers.clamp(1, plan.actuators()));
+    (0..count).map(|worker| worker * rows / count..(worker + 1) * rows / count).collect()
 }
 
 impl Board {
-    /// Lays `plan`'s matrix in the bank that is not in force, for [`Workers::swap`].
-    pub fn stage(&self, plan: &Plan) -> Result<()> {
-        let idle = (self.swaps.0.load(Acquire) as usize + 1) % 2;
-        for post in &self.posts {
-            let panel = Arc::new(Panel::new(plan, post.rows.clone())?);
-            let _retired = post.banks[idle].lock().unwrap_or_else(PoisonError::into_inner).replace(panel);
-        }
-        Ok(())
+    fn bank(&self, swaps: u64) -> MutexGuard<'_, Prepared> {
+        self.banks[swaps as usize % 2].lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn work(&self, post: &Post, simd: Simd, patient: bool) {
-        let mut signal = vec![[0.0; LANES]; self.signal.len() / LANES];
-        let (mut product, mut totals) = (Product::new(simd, post.rows.len()), vec![0.0; post.rows.len()]);
-        let (mut panel, mut swaps, mut seen, mut copied) = (None, 0, 0, 0);
-        while !self.stop.load(Relaxed) {
-            // Pairs with `Workers::post`, for the signal and the swap before it.
-            let progress = self.progress.0.load(Acquire);
+    /// Lays a plan in the bank that is not in force, for [`Workers::swap`].
+    pub fn stage(&self, prepared: Prepared) {
+        let _retired = std::mem::replace(&mut *self.bank(self.swaps.0.load(Acquire) + 1), prepared);
+    }
+
+    fn work(&self, worker: usize, ring: &FrameRing, simd: Simd, pinned: bool) {
+        let (post, all) = (&self.posts[worker], self.groups.len());
+        let (mut signal, mut product) = (vec![Lanes::default(); all], Product::new(simd, post.totals.len()));
+        let (mut prepared, mut swaps) = (self.bank(0).clone(), 0);
+        let (mut finished, mut next, mut gathered) = (0, worker, 0);
+        while !self.stop.0.load(Relaxed) {
+            if pinned {
+                std::hint::spin_loop()
+            } else {
+                thread::yield_now()
+            }
+            // Pairs with `Workers::ring`, for the pixels and the swap before it.
+            let bell = self.doorbell.0.load(Acquire);
             if swaps != self.swaps.0.load(Acquire) {
                 swaps = self.swaps.0.load(Acquire);
-                panel.clone_from(
-                    &post.banks[swaps as usize % 2].lock().unwrap_or_else(PoisonError::into_inner),
-                );
+                prepared = self.bank(swaps).clone();
             }
-            let Some(panel) = panel.as_ref().filter(|_| progress != seen) else {
-                if patient {
-                    thread::yield_now()
-                } else {
-                    std::hint::spin_loop()
-                }
+            let (step, slot, ready) = (bell >> 24, (bell >> 16) as u8 as usize, bell as u16 as usize);
+            if step == finished {
                 continue;
-            };
-            seen = progress;
-            let ready = (progress % (1 << GROUP_BITS)) as usize;
-            let fresh =
-                signal[copied..ready].as_flattened_mut().iter_mut().zip(&self.signal[copied * LANES..]);
-            fresh.for_each(|(to, from)| *to = f32::from_bits(from.load(Relaxed)));
-            product.advance(panel, &signal, ready);
-            copied = ready % signal.len();
-            if ready == signal.len() {
-                product.finish(&mut totals);
-                post.totals.iter().zip(&totals).for_each(|(to, from)| to.store(from.to_bits(), Relaxed));
+            }
+            if post.sensed.0.load(Relaxed) != bell {
+                while next < ready {
+                    let group =
+                        sense::measure(simd, &prepared.plan, &prepared.tables.zero, ring.pixels(slot), next);
+                    store(&self.groups[next].0.signal, &group.signal.0);
+                    store(&self.groups[next].0.flux, &group.flux);
+                    next += self.posts.len();
+                }
+                // Pairs with the other workers' loads just below.
+                post.sensed.0.store(bell, Release);
+            }
+            let slowest =
+                self.posts.iter().fold(bell, |slowest, post| slowest.min(post.sensed.0.load(Acquire)));
+            let sensed = slowest.saturating_sub(mark(step, slot, 0)) as usize;
+            (gathered..sensed).for_each(|group| load(&mut signal[group].0, &self.groups[group].0.signal));
+            let sensed_ns = clock::now_ns();
+            product.advance(&prepared.panels[worker], &signal, sensed);
+            gathered = sensed;
+            if sensed == all {
+                store(&post.totals, product.totals());
+                post.done.0[1].store(sensed_ns, Relaxed);
                 // Pairs with `Workers::collect`.
-                post.done.0.store(progress >> GROUP_BITS, Release);
+                post.done.0[0].store(step, Release);
                 product.clear();
+                (finished, next, gathered) = (step, worker, 0);
             }
         }
     }
@@ -97,33 +135,35 @@ impl Board {
 pub struct Workers {
     board: Arc<Board>,
     step: u64,
-    posted: usize,
+    /// The slot of a step that has been rung and not yet collected.
+    busy: Option<usize>,
 }
 
 impl Workers {
     /// Starts a worker for each of `cores`. One without a core gives way to other threads as it spins.
-    pub fn start(plan: &Plan, simd: Simd, cores: &[Option<usize>]) -> Result<Self> {
-        let (rows, count) = (plan.actuators(), cores.len().min(plan.actuators()));
-        let post = |worker| {
-            let rows = worker * rows / count..(worker + 1) * rows / count;
-            Post { totals: zeros(rows.len()), rows, banks: Default::default(), done: Line::default() }
+    pub fn start(prepared: &Prepared, ring: &FrameRing, simd: Simd, cores: &[Option<usize>]) -> Result<Self> {
+        let shares = shares(&prepared.plan, cores.len());
+        let post = |rows: &Range<usize>| Post {
+            totals: rows.clone().map(|_| 0.into()).collect(),
+            sensed: Line::default(),
+            done: Line::default(),
         };
         let board = Arc::new(Board {
-            progress: Line::default(),
+            doorbell: Line::default(),
             swaps: Line::default(),
-            stop: AtomicBool::new(false),
-            signal: zeros(groups(plan) * LANES),
-            posts: (0..count).map(post).collect(),
+            stop: Line::default(),
+            banks: [(); 2].map(|()| Mutex::new(prepared.clone())),
+            groups: (0..groups(&prepared.plan)).map(|_| Line::default()).collect(),
+            posts: shares.iter().map(post).collect(),
+            shares,
         });
-        board.stage(plan)?;
-        let mut workers = Self { board, step: 1, posted: 0 };
-        workers.swap();
-        for (worker, &core) in cores.iter().enumerate().take(count) {
-            let board = workers.board.clone();
+        let workers = Self { board, step: 1, busy: None };
+        for (worker, &core) in cores.iter().enumerate().take(workers.count()) {
+            let (board, ring) = (workers.board(), ring.clone());
             let work = move || {
                 let pinned =
                     core.is_some_and(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
-                board.work(&board.posts[worker], simd, !pinned);
+                board.work(worker, &ring, simd, pinned);
             };
             thread::Builder::new()
                 .name(format!("strehl-worker{worker}"))
@@ -145,37 +185,43 @@ impl Workers {
         self.board.swaps.0.fetch_add(1, Release);
     }
 
-    /// Passes on the first `ready` groups of `signal`.
-    pub fn post(&mut self, signal: &[f32], ready: usize) {
-        let fresh = self.posted * LANES..ready * LANES;
-        self.board.signal[fresh.clone()]
-            .iter()
-            .zip(&signal[fresh])
-            .for_each(|(to, from)| to.store(from.to_bits(), Relaxed));
-        self.board.progress.0.store(self.step << GROUP_BITS | ready as u64, Release);
-        self.posted = ready;
+    /// Says that the pixels of `groups` groups are in `slot`.
+    pub fn ring(&mut self, slot: usize, groups: usize) {
+        self.busy = Some(slot);
+        self.board.doorbell.0.store(mark(self.step, slot, groups), Release);
     }
 
-    /// Whether the workers have been given a part of a step that has not been collected.
-    pub fn are_busy(&self) -> bool {
-        self.posted > 0
-    }
-
-    /// Waits for every row's sum.
-    pub fn collect(&mut self, totals: &mut [f32], wait: &mut Wait) -> Result<(), Failure> {
-        for post in &self.board.posts {
-            wait.until(|| post.done.0.load(Acquire) == self.step)?;
-            let sums = totals[post.rows.clone()].iter_mut().zip(&post.totals);
-            sums.for_each(|(to, from)| *to = f32::from_bits(from.load(Relaxed)));
+    /// Waits for every row's sum. Returns when the slopes were all there.
+    pub fn collect(&mut self, totals: &mut [f32], wait: &mut Wait) -> Result<u64, Failure> {
+        for (post, rows) in self.board.posts.iter().zip(&self.board.shares) {
+            wait.until(|| post.done.0[0].load(Acquire) == self.step)?;
+            load(&mut totals[rows.clone()], &post.totals);
         }
-        (self.step, self.posted) = (self.step + 1, 0);
-        Ok(())
+        (self.step, self.busy) = (self.step + 1, None);
+        Ok(self.board.posts[0].done.0[1].load(Relaxed))
+    }
+
+    /// What was sensed in the step last collected.
+    pub fn gather(&self, signal: &mut [Lanes], flux: &mut [f32]) {
+        for ((signal, flux), Line(shared)) in
+            signal.iter_mut().zip(flux.chunks_mut(GROUP_SITES)).zip(&self.board.groups)
+        {
+            load(&mut signal.0, &shared.signal);
+            load(flux, &shared.flux);
+        }
+    }
+
+    /// Sees a step that was given up through to its end.
+    pub fn drain(&mut self, totals: &mut [f32], wait: &mut Wait) -> Result<(), Failure> {
+        let Some(slot) = self.busy else { return Ok(()) };
+        self.ring(slot, self.board.groups.len());
+        self.collect(totals, wait).map(drop)
     }
 }
 
 impl Drop for Workers {
     fn drop(&mut self) {
         // They are not joined: one that hangs must not keep the process from ending.
-        self.board.stop.store(true, Relaxed);
+        self.board.stop.0.store(true, Relaxed);
     }
 }

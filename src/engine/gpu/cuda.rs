@@ -6,7 +6,7 @@
 
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bytemuck::Pod;
 pub use cudarc::driver::sys::CUdevice_attribute as Attribute;
@@ -152,6 +152,14 @@ impl<T: Pod> Mapped<T> {
     pub fn get_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `get`, and `&mut self` excludes the host's other references.
         unsafe { std::slice::from_raw_parts_mut(self.pointer as *mut T, self.len) }
+    }
+}
+
+impl Mapped<f32> {
+    /// The values' bits, for use while a kernel may be storing them.
+    pub fn atomics(&mut self) -> &[AtomicU32] {
+        // SAFETY: the memory is `len` aligned words, and `&mut self` excludes plain references to them.
+        unsafe { std::slice::from_raw_parts(self.pointer as *const AtomicU32, self.len) }
     }
 }
 

@@ -15,6 +15,8 @@ pub fn knob(name: &str, default: usize) -> usize {
 const THREADS: usize = 512;
 /// One row of one chunk: 16 bytes for each lane.
 pub const CHUNK_ROW_BYTES: usize = 512;
+/// A word whose value has not come yet. It is a NaN, and no slope or command is.
+pub const EMPTY: u32 = u32::MAX;
 /// A larger stage is kept in device memory.
 const MOST_STAGE_BYTES: usize = 24 << 10;
 /// For the kernel's static variables, and the small members of `Shared`.
@@ -37,6 +39,8 @@ pub struct Layout {
     pub stage_words: usize,
     pub stage_is_shared: bool,
     shared_bytes: usize,
+    /// The host checks that each word of a command has come, and the kernel needs no fence.
+    pub self_evident: bool,
 }
 
 impl Layout {
@@ -61,7 +65,7 @@ impl Layout {
         let held_chunks = (chunks - register_chunks).min(room / (rows * CHUNK_ROW_BYTES));
         let far_chunks = chunks - register_chunks - held_chunks;
         let warm_chunks =
-            far_chunks.min(card.l2_bytes * knob("L2", 50) / 100 / (workers * rows * CHUNK_ROW_BYTES));
+            far_chunks.min(card.l2_bytes * knob("L2", 70) / 100 / (workers * rows * CHUNK_ROW_BYTES));
         Self {
             shared_bytes: working_bytes + held_chunks * rows * CHUNK_ROW_BYTES - SPARE_SHARED_BYTES / 2,
             tasks,
@@ -76,6 +80,7 @@ impl Layout {
             warm_chunks,
             stage_words,
             stage_is_shared,
+            self_evident: actuators <= knob("EVIDENT", 2048),
         }
     }
 
@@ -109,12 +114,12 @@ impl Layout {
         (0..=plan.geometry.format.height).map(|rows| chunks(self.tasks.sites_ready(rows)) as u32).collect()
     }
 
-    /// The exchange before any frame: all bits set where a value will come, and zero in the padding.
+    /// The exchange before any frame: [`EMPTY`] where a value will come, and zero in the padding.
     pub fn empty_exchange(&self, plan: &Plan) -> Vec<u32> {
         let (flux_start, sites) = (self.chunks * self.chunk, plan.geometry.site_count());
         let mut words = vec![0; flux_start + sites.next_multiple_of(self.chunk)];
         for item in (0..plan.slopes()).chain(flux_start..flux_start + sites) {
-            words[item / 128 * 128 + item % 32 * 4 + item % 128 / 32] = u32::MAX;
+            words[item / 128 * 128 + item % 32 * 4 + item % 128 / 32] = EMPTY;
         }
         words
     }
@@ -142,6 +147,7 @@ impl Layout {
             ("WINDOW_WIDTH", common(2)),
             ("WINDOW_HEIGHT", common(3)),
             ("ACTUATORS", plan.actuators()),
+            ("SELF_EVIDENT", self.self_evident.into()),
             ("THREADS", THREADS),
             ("WORKERS", self.workers),
             ("SHARED_BYTES", self.shared_bytes),
@@ -160,7 +166,7 @@ impl Layout {
             ("REGISTER_CHUNKS", self.register_chunks),
             ("HELD_CHUNKS", self.held_chunks),
             ("WARM_CHUNKS", self.warm_chunks),
-            ("WARM_STRIDE", knob("STRIDE", 1).min(far_chunks / self.warm_chunks.max(1)).max(1)),
+            ("WARM_STRIDE", knob("STRIDE", 1000).min(far_chunks / self.warm_chunks.max(1)).max(1)),
             ("IN_FLIGHT", knob("IN_FLIGHT", 8)),
             ("X_WARM_SPLIT", knob("WARM_SPLIT", 1)),
             ("X_WARM_LAST", knob("WARM_LAST", 0)),

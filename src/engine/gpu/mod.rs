@@ -12,6 +12,7 @@ mod ferry;
 mod layout;
 mod tasks;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ pub use compile::version as nvrtc_version;
 use cuda::{Buffer, Gpu, Mapped, Registered};
 use doorbell::{Answer, Bell, Resident, Running, Tenancy};
 pub use ferry::{Ferry, Route};
-use layout::Layout;
+use layout::{EMPTY, Layout};
 use strehl_hw::FrameRing;
 
 use super::{Built, Description, Engine, Failure, Outcome, Staged, Stager, State, Wait};
@@ -143,6 +144,7 @@ struct GpuEngine {
     detail: String,
     empty_exchange: Vec<u32>,
     selection: Selection,
+    self_evident: bool,
     closed: bool,
     bell: Bell,
 }
@@ -164,6 +166,7 @@ pub fn build(plan: &Plan, ring: &FrameRing, options: Options) -> Result<Built> {
         detail: format!("{}, {:.0}% of the matrix on chip", card.name, 100.0 * layout.on_chip()),
         empty_exchange: layout.empty_exchange(plan),
         memory: Running::new(memory),
+        self_evident: layout.self_evident,
         closed: false,
         bell: Bell::default(),
     };
@@ -196,7 +199,8 @@ impl GpuEngine {
         resident.stream.upload(exchange, 0, &self.empty_exchange)?;
         resident.launch(&self.memory.links())?;
         self.bell.replaces = true;
-        resident.ring(self.bell);
+        self.empty_command();
+        self.memory.resident.ring(self.bell);
         Ok(())
     }
 
@@ -211,12 +215,25 @@ impl GpuEngine {
     /// Waits for an answer to this step. A kernel that has given the host up is started again.
     fn await_answer(&mut self, answer: Answer, wait: &mut Wait) -> Result<(), Failure> {
         loop {
-            let (resident, step) = (&self.memory.resident, self.bell.step);
-            wait.until(|| resident.read(answer) == step || resident.read(Answer::Exited) != 0)?;
-            if resident.read(answer) == step {
+            let (Memory { resident, command, .. }, step) = (&mut *self.memory, self.bell.step);
+            let unseen =
+                if self.self_evident && matches!(answer, Answer::Done) { command.atomics() } else { &[] };
+            let is_whole = || unseen.iter().fold(true, |whole, word| whole & (word.load(Relaxed) != EMPTY));
+            let mut answered = false;
+            wait.until(|| {
+                answered = resident.read(answer) == step && is_whole();
+                answered || resident.read(Answer::Exited) != 0
+            })?;
+            if answered {
                 return Ok(());
             }
             self.relaunch()?;
+        }
+    }
+
+    fn empty_command(&mut self) {
+        if self.self_evident {
+            self.memory.command.atomics().iter().for_each(|word| word.store(EMPTY, Relaxed));
         }
     }
 
@@ -228,6 +245,7 @@ impl GpuEngine {
             let words = [law.threshold.to_bits(), law.gain.to_bits(), law.leak.to_bits(), tables, matrix];
             self.memory.settings.get_mut().copy_from_slice(&words);
         }
+        self.empty_command();
         self.bell = Bell { step: self.bell.step + 1, rows: 0, slot: 0, replaces, ..self.bell };
         self.memory.resident.ring(self.bell);
     }
