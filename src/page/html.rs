@@ -1,0 +1,169 @@
+//! Markup, built so that text cannot become any.
+
+use std::fmt::{Display, Write};
+
+use super::{Chart, Map};
+
+const STYLE: &str = include_str!("style.css");
+
+/// Safe in an element and in a quoted attribute. Control characters show as `�`.
+pub(super) fn escape(text: impl Display) -> String {
+    let mut safe = String::new();
+    for c in text.to_string().chars() {
+        match c {
+            '&' => safe.push_str("&amp;"),
+            '<' => safe.push_str("&lt;"),
+            '>' => safe.push_str("&gt;"),
+            '"' => safe.push_str("&quot;"),
+            '\'' => safe.push_str("&#39;"),
+            _ if c.is_control() && c != '\n' && c != '\t' => safe.push('\u{fffd}'),
+            _ => safe.push(c),
+        }
+    }
+    safe
+}
+
+/// A part of a page. The classes are those of `style.css`.
+#[derive(Clone, Debug, Default)]
+pub struct Html(String);
+
+impl Html {
+    /// The whole document, with this as its body.
+    pub fn page(&self, title: impl Display) -> String {
+        format!(
+            "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
+             <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+             <title>{}</title>\n<style>\n{STYLE}</style>\n</head>\n<body>\n{}</body>\n</html>\n",
+            escape(title),
+            self.0
+        )
+    }
+
+    /// An element around whatever `fill` adds. The class may be empty.
+    pub fn within(
+        &mut self,
+        tag: &'static str,
+        class: &'static str,
+        fill: impl FnOnce(&mut Self),
+    ) -> &mut Self {
+        _ = if class.is_empty() {
+            write!(self.0, "<{tag}>")
+        } else {
+            write!(self.0, "<{tag} class=\"{class}\">")
+        };
+        fill(self);
+        _ = write!(self.0, "</{tag}>{}", if matches!(tag, "td" | "th" | "dt") { "" } else { "\n" });
+        self
+    }
+
+    pub fn element(&mut self, tag: &'static str, class: &'static str, text: impl Display) -> &mut Self {
+        self.within(tag, class, |html| html.0 += &escape(text))
+    }
+
+    pub fn title(&mut self, text: impl Display) -> &mut Self {
+        self.element("h1", "", text)
+    }
+
+    pub fn heading(&mut self, text: impl Display) -> &mut Self {
+        self.element("h2", "", text)
+    }
+
+    /// A heading and what follows it, kept on one sheet if they fit.
+    pub fn section(&mut self, heading: impl Display, fill: impl FnOnce(&mut Self)) -> &mut Self {
+        self.within("section", "", |html| fill(html.heading(heading)))
+    }
+
+    /// Puts the things that `fill` adds two abreast. Charts among them should be [`Chart::half`].
+    pub fn columns(&mut self, fill: impl FnOnce(&mut Self)) -> &mut Self {
+        self.within("div", "columns", fill)
+    }
+
+    pub fn paragraph(&mut self, text: impl Display) -> &mut Self {
+        self.element("p", "", text)
+    }
+
+    /// Small print.
+    pub fn note(&mut self, text: impl Display) -> &mut Self {
+        self.element("p", "note", text)
+    }
+
+    pub fn list(&mut self, items: impl IntoIterator<Item = impl Display>) -> &mut Self {
+        self.within("ul", "", |html| items.into_iter().for_each(|item| _ = html.element("li", "", item)))
+    }
+
+    /// Labelled values, one to a line.
+    pub fn fields(&mut self, lines: impl IntoIterator<Item = (impl Display, impl Display)>) -> &mut Self {
+        self.within("dl", "", |html| {
+            for (label, value) in lines {
+                html.element("dt", "", label).element("dd", "", value);
+            }
+        })
+    }
+
+    pub fn table(&mut self, table: &Table) -> &mut Self {
+        let line = |html: &mut Self, tag, class, cells: &[String]| {
+            html.within("tr", class, |html| {
+                for (column, cell) in cells.iter().enumerate() {
+                    html.element(tag, if table.words.contains(&column) { "words" } else { "" }, cell);
+                }
+            });
+        };
+        self.within("table", "", |html| {
+            html.within("thead", "", |html| line(html, "th", "", &table.header));
+            html.within("tbody", "", |html| {
+                table.rows.iter().for_each(|(class, cells)| line(html, "td", class, cells));
+            });
+        })
+    }
+
+    pub fn chart(&mut self, chart: &Chart) -> &mut Self {
+        self.figure(&chart.title, &chart.svg())
+    }
+
+    pub fn map(&mut self, map: &Map) -> &mut Self {
+        self.figure(&map.title, &map.svg())
+    }
+
+    fn figure(&mut self, title: &str, svg: &str) -> &mut Self {
+        self.within("figure", "", |html| html.element("figcaption", "", title).0 += svg)
+    }
+}
+
+/// The first column is words, set left. The others are numbers, set right.
+#[derive(Clone, Debug)]
+pub struct Table {
+    header: Vec<String>,
+    words: Vec<usize>,
+    rows: Vec<(&'static str, Vec<String>)>,
+}
+
+impl Table {
+    pub fn new(header: impl IntoIterator<Item = impl Display>) -> Self {
+        Self {
+            header: header.into_iter().map(|cell| cell.to_string()).collect(),
+            words: vec![0],
+            rows: Vec::new(),
+        }
+    }
+
+    /// Makes another column one of words.
+    pub fn words(mut self, column: usize) -> Self {
+        self.words.push(column);
+        self
+    }
+
+    pub fn row(&mut self, cells: impl IntoIterator<Item = impl Display>) -> &mut Self {
+        self.styled_row("", cells)
+    }
+
+    /// The class is `bad`, `faint`, `part` (of the row above) or `total`.
+    pub fn styled_row(
+        &mut self,
+        class: &'static str,
+        cells: impl IntoIterator<Item = impl Display>,
+    ) -> &mut Self {
+        self.rows.push((class, cells.into_iter().map(|cell| cell.to_string()).collect()));
+        self
+    }
+}
