@@ -88,8 +88,7 @@ impl Scale<'_> {
             round_values(10f64.powf(self.low), 10f64.powf(self.high), wanted)
         } else {
             let stride = (decades / wanted as f64).ceil() as i32;
-            let factors: &[f64] =
-                if 3.0 * decades <= wanted as f64 + 2.0 { &[1.0, 2.0, 5.0] } else { &[1.0] };
+            let factors: &[f64] = if 3.0 * decades <= wanted as f64 { &[1.0, 2.0, 5.0] } else { &[1.0] };
             let powers =
                 (self.low.floor() as i32..=self.high.ceil() as i32).filter(|power| power % stride == 0);
             powers.flat_map(|power| factors.iter().map(move |factor| factor * 10f64.powi(power))).collect()

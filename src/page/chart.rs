@@ -87,8 +87,8 @@ impl Series {
                 }
             }
         }
-        for (class, paint, path) in
-            [("bars", "fill", bars), ("line", "stroke", lines), ("points", "stroke", dots)]
+        let dot = if self.shape == Shape::Points { "points" } else { "lone" };
+        for (class, paint, path) in [("bars", "fill", bars), ("line", "stroke", lines), (dot, "stroke", dots)]
         {
             if !path.is_empty() {
                 _ = writeln!(svg, r#"<path class="{class}" {paint}="{colour}" d="{path}"/>"#);
@@ -206,9 +206,14 @@ impl Chart {
 
         let is_empty = !points().any(|point| self.y.level(point.1).is_some());
         let mut grid = String::new();
+        let mut free_from = 0.0;
         for (at, text) in x.ticks(if self.is_half { 6 } else { 10 }).iter().filter(|_| !is_empty) {
             _ = write!(grid, "M{at:.1} {top}V{foot}");
-            label(&mut svg, (*at, foot + 14.0), "middle", text);
+            let reach = text_width(text) / 2.0;
+            if at - reach >= free_from {
+                label(&mut svg, (at.min(width - reach), foot + 14.0), "middle", text);
+                free_from = at + reach + 4.0;
+            }
         }
         for (at, text) in y_ticks.iter().filter(|_| !is_empty) {
             _ = write!(grid, "M{left:.1} {at:.1}H{right}");
@@ -242,7 +247,7 @@ impl Chart {
         }
         for (value, text) in &self.horizontals {
             let Some(at) = y.place(*value) else { continue };
-            let line = if at < top + LINE_HEIGHT { at + 13.0 } else { at - 4.0 };
+            let line = if at < top + 12.0 { at + 13.0 } else { at - 4.0 };
             mark(format!("M{left:.1} {at:.1}H{right}"), (right - 5.0, line), "end", text);
         }
     }

@@ -45,7 +45,7 @@ fn line_breaks_at_what_cannot_be_drawn() {
     let points = ys.into_iter().enumerate().map(|(x, y)| (x as f64, y));
     let svg = Chart::new("", Axis::linear(""), Axis::log("")).with(Series::line("", points)).svg();
     assert_eq!(paths(&svg, "line")[0].replace(|c: char| !c.is_alphabetic(), ""), "MLMLL");
-    assert_eq!(paths(&svg, "points")[0].matches('M').count(), 1);
+    assert_eq!(paths(&svg, "lone")[0].matches('M').count(), 1);
 }
 
 #[test]
