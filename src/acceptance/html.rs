@@ -1,7 +1,0 @@
-//! `report.html`
-
-use super::Report;
-
-pub fn render(report: &Report) -> String {
-    report.verdict.to_string()
-}
