@@ -1,0 +1,157 @@
+//! Whether the GPU can hold a resident kernel, near the loop and undisturbed.
+
+use std::io::Read;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use super::system::list;
+use super::{Evidence, Observed};
+use crate::engine::gpu::{Card, nvrtc_version};
+use crate::error::{Error, Result, ensure};
+
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// What the driver and its tools say.
+pub struct Probe {
+    pub card: Result<Card>,
+    pub nvrtc: Result<String>,
+    /// A line of `pid, name` for each process that computes on the card.
+    pub users: Result<String>,
+}
+
+/// What a program prints, if it succeeds in time.
+pub fn output_of(program: &str, arguments: &[&str], patience: Duration) -> Result<String> {
+    let mut command = Command::new(program);
+    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child =
+        command.spawn().map_err(|cause| Error::new(format!("{program} cannot be run: {cause}")))?;
+    let (stdout, (sender, receiver)) = (child.stdout.take(), mpsc::channel());
+    thread::Builder::new().spawn(move || {
+        let mut bytes = Vec::new();
+        _ = stdout.map(|mut stdout| stdout.read_to_end(&mut bytes));
+        _ = sender.send(bytes);
+    })?;
+    let Ok(bytes) = receiver.recv_timeout(patience) else {
+        // It is not waited for: a process that is stuck in a driver may never end.
+        _ = child.kill();
+        return Err(Error::new(format!("{program} gave no answer in {} s", patience.as_secs_f64())));
+    };
+    let status = child.wait()?;
+    ensure!(status.success(), "{program} failed ({status})");
+    Ok(String::from_utf8_lossy(&bytes).into())
+}
+
+fn warning(error: &Error) -> Observed {
+    Observed::warning(
+        &error.message,
+        error.help.as_deref().unwrap_or("compare loop.gpu with nvidia-smi -L, or use --engine cpu"),
+    )
+}
+
+impl Probe {
+    pub fn of(ordinal: usize) -> Self {
+        // `find` lets go of the card, so this process is not among its users.
+        let card = Card::find(ordinal);
+        let users = card.clone().and_then(|card| {
+            let query =
+                ["--query-compute-apps=pid,process_name", "--format=csv,noheader", "-i", &card.pci_address];
+            output_of("nvidia-smi", &query, PATIENCE)
+        });
+        Self { card, nvrtc: nvrtc_version(), users }
+    }
+
+    /// Without a card there is only the one finding, which says why.
+    pub(super) fn observe(&self, evidence: &Evidence) -> Vec<(&'static str, Observed)> {
+        let card = match &self.card {
+            Ok(card) => card,
+            Err(error) => return vec![("gpu_driver", warning(error))],
+        };
+        let fit = format!("{}, whose driver runs CUDA {}", card.name, card.cuda_version);
+        // The card is checked twice, so that neither fault hides the other.
+        let able = Card { watchdog: false, ..card.clone() }.check(0);
+        let watched = Card { capability: 70, cooperative: true, multiprocessors: 2, ..card.clone() }.check(0);
+        let observed = |result: Result<String>| result.map_or_else(|error| warning(&error), Observed::ok);
+        vec![
+            ("gpu_driver", observed(able.map(|()| fit))),
+            ("nvrtc", observed(self.nvrtc.clone().map(|version| format!("version {version}")))),
+            ("gpu_watchdog", observed(watched.map(|()| "no display watchdog".into()))),
+            ("gpu_users", self.other_users()),
+            ("numa", numa(evidence, card)),
+            ("pcie_link", link(evidence, card)),
+        ]
+    }
+
+    fn other_users(&self) -> Observed {
+        let users = match &self.users {
+            Ok(users) => users,
+            Err(error) => {
+                return Observed::unknown(
+                    &error.message,
+                    "run nvidia-smi on the host, and end other work on this GPU",
+                );
+            }
+        };
+        let others = users.lines().filter_map(|line| line.split_once(','));
+        let others: Vec<_> = others
+            .map(|(pid, name)| format!("{} (pid {})", name.trim().escape_debug(), pid.trim()))
+            .collect();
+        if others.is_empty() {
+            return Observed::ok("nvidia-smi shows no other process computing on it");
+        }
+        Observed::warning(
+            format!("it is shared with {}", others.join(", ")),
+            "end them, or use another GPU (loop.gpu): processes take turns on a GPU, for milliseconds each",
+        )
+    }
+}
+
+fn numa(Evidence { system, loop_core, .. }: &Evidence, card: &Card) -> Observed {
+    let node = system
+        .number(&format!("sys/bus/pci/devices/{}/numa_node", card.pci_address))
+        .filter(|&node| node >= 0.0);
+    let local = node
+        .and_then(|node| Some((node, system.cores(&format!("sys/devices/system/node/node{node}/cpulist"))?)));
+    match local {
+        Some((node, cores)) if cores.contains(loop_core) => {
+            Observed::ok(format!("the GPU and core {loop_core} are both on node {node}"))
+        }
+        Some((node, cores)) => Observed::warning(
+            format!("the GPU is on node {node}, and core {loop_core} is not"),
+            format!("set loop.core to one of {}, and run under numactl --membind={node}", list(&cores)),
+        ),
+        None if !system.is_virtual()
+            && system.read("sys/devices/system/node/online").as_deref() == Some("0") =>
+        {
+            Observed::ok("this machine has one node")
+        }
+        None => Observed::unknown(
+            "the GPU's node cannot be read",
+            "find the GPU's cores with nvidia-smi topo -m on the host, and set loop.core to one",
+        ),
+    }
+}
+
+fn link(Evidence { system, .. }: &Evidence, card: &Card) -> Observed {
+    let address = &card.pci_address;
+    let number = |file: String| {
+        system.number(&format!("sys/bus/pci/devices/{address}/{file}")).filter(|&number| number > 0.0)
+    };
+    let state = |which| number(format!("{which}_link_speed")).zip(number(format!("{which}_link_width")));
+    let Some(((speed, width), (most_speed, most_width))) = state("current").zip(state("max")) else {
+        return Observed::unknown(
+            format!("the link of {address} cannot be read"),
+            "compare LnkSta with LnkCap in lspci -vv, on the host",
+        );
+    };
+    let remedy = if width < most_width {
+        format!("move the card to a slot with {most_width} lanes of its own, or reseat it")
+    } else {
+        "an idle GPU slows its link, so look with lspci -vv while the loop runs; \
+         if it stays slow, check the slot's generation in the firmware"
+            .into()
+    };
+    let found = format!("{speed} GT/s x{width}, of {most_speed} GT/s x{most_width}");
+    Observed::ok_if(speed >= most_speed && width >= most_width, found, remedy)
+}

@@ -1,0 +1,88 @@
+//! What the kernel and a container allow this process.
+
+use std::path::Path;
+
+use super::system::System;
+use super::{Evidence, Observed};
+
+/// The bit of `CAP_IPC_LOCK`, which lifts the memlock limit.
+const IPC_LOCK: u64 = 1 << 14;
+
+pub fn throttling(Evidence { system, .. }: &Evidence) -> Observed {
+    let remedy = "as root: sysctl kernel.sched_rt_runtime_us=-1";
+    let [runtime_us, period_us] =
+        ["runtime", "period"].map(|name| system.number(&format!("proc/sys/kernel/sched_rt_{name}_us")));
+    match runtime_us.zip(period_us) {
+        None => Observed::unknown("kernel.sched_rt_runtime_us cannot be read", remedy),
+        Some((-1.0, _)) => Observed::ok("off, so the loop can ask for SCHED_FIFO"),
+        Some((runtime_us, period_us)) => Observed::warning(
+            format!(
+                "set to {} ms in every {} ms and not to -1, so the loop stays at normal priority",
+                runtime_us / 1e3,
+                period_us / 1e3
+            ),
+            remedy,
+        ),
+    }
+}
+
+/// A capability that is held inside a user namespace lifts no limit.
+fn may_lock_anything(system: &System) -> Option<bool> {
+    let status = system.read("proc/self/status")?;
+    let held =
+        u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("CapEff:"))?.trim(), 16).ok()?;
+    let is_outermost = system.read("proc/self/uid_map").is_none_or(|map| map.ends_with("4294967295"));
+    Some(held & IPC_LOCK != 0 && is_outermost)
+}
+
+pub fn memlock(Evidence { system, memlock_bytes, .. }: &Evidence) -> Observed {
+    match memlock_bytes {
+        None => Observed::ok("no limit on locked memory"),
+        Some(_) if may_lock_anything(system) == Some(true) => {
+            Observed::ok("CAP_IPC_LOCK lifts the limit on locked memory")
+        }
+        Some(bytes) => Observed::warning(
+            format!("only {} KB may be locked", bytes >> 10),
+            "add `USER - memlock unlimited` to /etc/security/limits.conf; for a service, LimitMEMLOCK=infinity; \
+             for Docker, --ulimit memlock=-1",
+        ),
+    }
+}
+
+/// For each control group that holds this process, the cores' worth of time that it allows.
+fn quotas(system: &System) -> Option<Vec<f64>> {
+    let groups = system.read("proc/self/cgroup")?;
+    let mut quotas = Vec::new();
+    for (controllers, path) in groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')) {
+        for group in Path::new(path).ancestors().map(Path::display) {
+            let quota = if controllers.is_empty() {
+                let max = system.read(&format!("sys/fs/cgroup{group}/cpu.max"));
+                max.and_then(|max| {
+                    max.split_once(' ')
+                        .and_then(|(quota, period)| quota.parse().ok().zip(period.parse().ok()))
+                })
+            } else if controllers.split(',').any(|controller| controller == "cpu") {
+                let number = |name| system.number(&format!("sys/fs/cgroup/cpu{group}/cpu.cfs_{name}_us"));
+                number("quota").zip(number("period"))
+            } else {
+                None
+            };
+            quotas
+                .extend(quota.map(|(quota, period): (f64, f64)| quota / period).filter(|&cores| cores > 0.0));
+        }
+    }
+    Some(quotas)
+}
+
+pub fn quota(Evidence { system, .. }: &Evidence) -> Observed {
+    let remedy = "give the container cores and no quota: Docker's --cpuset-cpus in place of --cpus, or systemd's \
+                  AllowedCPUs in place of CPUQuota";
+    match quotas(system).map(|quotas| quotas.into_iter().reduce(f64::min)) {
+        None => Observed::unknown("/proc/self/cgroup cannot be read", remedy),
+        Some(None) => Observed::ok("no quota on CPU time"),
+        Some(Some(cores)) => Observed::warning(
+            format!("a quota of {cores:.2} cores stops every thread whenever it is used up"),
+            remedy,
+        ),
+    }
+}
