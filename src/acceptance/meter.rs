@@ -4,7 +4,7 @@ use super::blame::{Assessor, source_late_ns, stages};
 use super::periodic::{Stall, Stalls};
 use super::report::{BadFrame, Histogram, MissesBy, Party, Periodic, Source, Spread, Stages, Timeline};
 use crate::config::Config;
-use crate::realtime::Tick;
+use crate::realtime::{Tick, Times};
 use crate::telemetry::{Durations, Tally};
 
 const WORST: usize = 20;
@@ -38,12 +38,14 @@ pub struct Meter {
     pub saturated_frames: u64,
     pub duration_s: f64,
     pub interval: Durations,
-    last_sent_ns: Option<u64>,
+    /// The last frame's times, if it made a command.
+    last: Option<Times>,
     lateness: Durations,
     has_publish_time: bool,
     stages: [Durations; 9],
-    /// With how far each was over the usual.
+    /// With how long the oldest frame that each stood for had waited.
     worst: Vec<(f64, BadFrame)>,
+    slowest: Option<BadFrame>,
     stalls: Stalls,
     histogram: Vec<u64>,
     bin_s: f64,
@@ -67,14 +69,15 @@ impl Meter {
             saturated_frames: 0,
             duration_s: 0.0,
             interval: Durations::default(),
-            last_sent_ns: None,
+            last: None,
             lateness: Durations::default(),
             has_publish_time: true,
             stages: Default::default(),
             worst: Vec::new(),
+            slowest: None,
             stalls: Stalls::default(),
             histogram: vec![0; DECADES * BINS_PER_DECADE],
-            bin_s: (expected_s / TIME_BINS as f64).max(period_us / 1e6),
+            bin_s: (expected_s / TIME_BINS as f64).max(4.0 * period_us / 1e6),
             timeline: Vec::new(),
         }
     }
@@ -104,13 +107,14 @@ impl Meter {
 
         let (latency_us, stages_us) = (tick.latency_ns().map(|ns| ns as f64 / 1e3), stages(&tick.times));
         self.add_to_timeline(latency_us, misses);
-        let sent_before_ns =
-            std::mem::replace(&mut self.last_sent_ns, latency_us.map(|_| tick.times.sent_ns));
+        let before = std::mem::replace(&mut self.last, latency_us.map(|_| tick.times));
         if let Some(latency_us) = latency_us {
-            sent_before_ns
-                .iter()
-                .filter(|_| tick.skipped == 0)
-                .for_each(|before_ns| self.interval.add(tick.times.sent_ns - before_ns));
+            // A period that the source forfeited is not the loop's jitter.
+            let apart_us = |before: &Times| Some((tick.times.due_ns? - before.due_ns?) as f64 / 1e3);
+            let follows = |before: &Times| tick.skipped == 0 && apart_us(before).is_none_or(|us| us < 1.5 * self.period_us);
+            if let Some(before) = before.filter(follows) {
+                self.interval.add(tick.times.sent_ns - before.sent_ns);
+            }
             let bin = ((latency_us / FIRST_EDGE_US).log10() * BINS_PER_DECADE as f64).ceil() - 1.0;
             self.histogram[(bin as usize).min(DECADES * BINS_PER_DECADE - 1)] += 1;
             let Stages { pickup, engine, guard, mirror, slopes, product, output, stalled, transit } =
@@ -130,30 +134,14 @@ impl Meter {
         }
         let badness = latency_us.unwrap_or(self.deadline_ns as f64 / 1e3 + stages_us.engine)
             + tick.skipped as f64 * self.period_us;
-        let place = self.worst.partition_point(|(other, _)| *other >= badness);
-        if place < WORST {
-            let (source_late_us, blame, inherited) =
-                (late_ns.unwrap_or(0) as f64 / 1e3, finding.party, finding.inherited);
-            let (frame, time_s, skipped) = (tick.frame, self.duration_s, tick.skipped);
-            self.worst.insert(
-                place,
-                (
-                    badness,
-                    BadFrame {
-                        frame,
-                        time_s,
-                        latency_us,
-                        skipped,
-                        misses,
-                        stages_us,
-                        source_late_us,
-                        blame,
-                        inherited,
-                    },
-                ),
-            );
-            self.worst.truncate(WORST);
+        let (source_late_us, blame, inherited) = (late_ns.unwrap_or(0) as f64 / 1e3, finding.party, finding.inherited);
+        let (frame, time_s, skipped) = (tick.frame, self.duration_s, tick.skipped);
+        let bad = BadFrame { frame, time_s, latency_us, skipped, misses, stages_us, source_late_us, blame, inherited };
+        if latency_us > self.slowest.as_ref().and_then(|slowest| slowest.latency_us) {
+            self.slowest = Some(bad.clone());
         }
+        self.worst.insert(self.worst.partition_point(|(other, _)| *other >= badness), (badness, bad));
+        self.worst.truncate(WORST);
         Some(tick)
     }
 
@@ -197,7 +185,9 @@ impl Meter {
     }
 
     pub fn worst(&self) -> Vec<BadFrame> {
-        self.worst.iter().map(|(_, frame)| frame.clone()).collect()
+        // The longest latency is listed even if long runs of skips outrank it.
+        let slowest = self.slowest.iter().filter(|slowest| self.worst.iter().all(|(_, bad)| bad != *slowest));
+        self.worst.iter().map(|(_, bad)| bad).chain(slowest).cloned().collect()
     }
 
     pub fn periodic(&self) -> Vec<Periodic> {

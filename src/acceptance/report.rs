@@ -39,7 +39,7 @@ pub struct Report {
     pub criteria: Vec<Criterion>,
     pub rate_hz: f64,
     pub deadline_us: f64,
-    /// Offered before the measurement began, and counted nowhere.
+    /// Offered before the measurement began. Only the reference check may sample them.
     pub warm_up_frames: u64,
     /// From the first frame measured to the last.
     pub duration_s: f64,

@@ -8,7 +8,7 @@ pub fn criteria(report: &Report, config: &AcceptConfig) -> Vec<Criterion> {
     let (latency, check) = (report.latency_us, &report.check);
     let misses = format!("misses of the {} µs deadline", report.deadline_us);
     let all = [
-        (misses.as_str(), "frames", Some(config.allowed_misses as f64), Some(report.frames.misses() as f64)),
+        (misses.as_str(), "frames", Some(config.allowed_misses as f64), (report.frames.offered > 0).then_some(report.frames.misses() as f64)),
         (
             "wrong commands, of those checked",
             "frames",
@@ -94,7 +94,7 @@ pub fn judge(
     ];
     let unmet = criteria(Some(false)).map(|Criterion { name, unit, limit, measured }| {
         format!(
-            "Over the limit: {name}, {} {unit} where {limit} may be.",
+            "Not met: {name}: {} {unit}, against a limit of {limit}.",
             (measured.unwrap_or_default() * 100.0).round() / 100.0
         )
     });

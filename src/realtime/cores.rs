@@ -135,7 +135,7 @@ pub fn schedule(core: Option<usize>, realtime: bool) -> Scheduling {
     }
     let runtime = fs::read_to_string("/proc/sys/kernel/sched_rt_runtime_us").unwrap_or_default();
     let refusal = if runtime.trim() != "-1" {
-        Some("real-time throttling is on, and would stop a spinning thread every second".into())
+        Some("real-time throttling is not turned off, and would stop a spinning thread every second".into())
     } else if got.core.is_none() || shares_core {
         Some("the loop has no core to itself, and would starve the other threads".into())
     } else {

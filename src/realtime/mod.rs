@@ -20,7 +20,7 @@ mod watch;
 pub use change::{Applied, Change, Line, Order, Switch};
 pub use claim::runtime_folder;
 pub use controller::{Controller, Memory, Mode};
-pub use cores::{Cores, Scheduling, cpu_list, schedule, siblings};
+pub use cores::{Cores, Scheduling, cpu_list, schedule};
 pub use guard::Guard;
 pub use health::Health;
 pub use os::{Usage, allowed_cores, confine, memlock_limit, pin};
