@@ -1,0 +1,142 @@
+//! Sorts recordings into groups, shares them among threads, and adds up what they find.
+//!
+//! The longest go first, and the results are added in that same order whichever thread ends first. So
+//! the sums do not depend on the threads, and few results ever wait for their turn.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use super::findings::{Analysis, Census, Failure, Group, Member, Sums, notes};
+use super::pass::Pass;
+use super::source::{Rig, Source};
+use super::welch::Transform;
+use super::{FORMAT, VERSION, find};
+use crate::error::{About, Result, ensure};
+
+const PROGRESS: Duration = Duration::from_millis(100);
+
+/// How to analyse.
+pub struct Options<'a> {
+    /// The frames in one window of a spectrum. It must be even.
+    pub window: usize,
+    pub threads: usize,
+    pub interrupted: &'a AtomicBool,
+}
+
+struct Job<'a> {
+    number: usize,
+    folder: &'a Path,
+    /// Its place in the list of rigs.
+    rig: usize,
+    turns: u64,
+}
+
+impl Options<'_> {
+    /// Fails if the user has had enough.
+    pub(super) fn carry_on(&self) -> Result<()> {
+        ensure!(!self.interrupted.load(Relaxed), "interrupted: nothing was written");
+        Ok(())
+    }
+}
+
+/// Analyses the recordings at or in `paths`. One that fails is listed, and does not stop the rest.
+/// `progress` is told how many turns are done, of how many.
+pub fn analyze(paths: &[PathBuf], options: &Options, progress: &mut dyn FnMut(u64, u64)) -> Result<Analysis> {
+    let folders = find::folders(paths);
+    let (mut rigs, mut jobs, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+    let mut fail = |number, folder: &Path, error| {
+        failures.push(Failure { number, path: folder.display().to_string(), error })
+    };
+    for (folder, number) in folders.iter().zip(1..) {
+        options.carry_on()?;
+        match Source::open(folder).and_then(|source| Ok((source.length()?, source.rig))) {
+            Ok((turns, rig)) => {
+                let known = rigs.iter().position(|known| *known == rig);
+                jobs.push(Job { number, folder, rig: known.unwrap_or(rigs.len()), turns });
+                rigs.extend(known.is_none().then_some(rig));
+            }
+            Err(error) => fail(number, folder, error),
+        }
+    }
+    jobs.sort_by_key(|job| Reverse(job.turns));
+    let mut pools: Vec<_> = rigs.iter().map(|rig| (Vec::new(), Sums::new(rig))).collect();
+    share(&jobs, &rigs, options, progress, |job, result| match result {
+        Ok((member, sums)) => {
+            pools[job.rig].0.push(member);
+            pools[job.rig].1.merge(&sums);
+        }
+        Err(error) => fail(job.number, job.folder, error),
+    });
+    options.carry_on()?;
+    failures.sort_by_key(|failure| failure.number);
+    let mut groups = Vec::new();
+    for (rig, (mut members, sums)) in
+        rigs.into_iter().zip(pools).filter(|(_, (members, _))| !members.is_empty())
+    {
+        members.sort_by_key(|member| member.number);
+        groups.push(Group { figures: sums.figures(rig.rate_hz), rig, members, sums });
+    }
+    Ok(Analysis {
+        format: FORMAT,
+        version: VERSION,
+        recordings: groups.iter().map(|group| group.members.len()).sum(),
+        census: groups.iter().map(|group| group.sums.census).fold(Census::default(), Census::join),
+        window: options.window,
+        notes: notes(&groups, options.window),
+        failures,
+        groups,
+    })
+}
+
+/// Runs the jobs, and gives `take` their results in the jobs' order.
+fn share(
+    jobs: &[Job],
+    rigs: &[Rig],
+    options: &Options,
+    progress: &mut dyn FnMut(u64, u64),
+    mut take: impl FnMut(&Job, Result<(Member, Sums)>),
+) {
+    let total = jobs.iter().map(|job| job.turns).fold(0, u64::saturating_add);
+    let (transform, next, done) = (Transform::new(options.window), AtomicUsize::new(0), AtomicU64::new(0));
+    let run = |job: &Job| {
+        options.carry_on()?;
+        let source = Source::open(job.folder)?;
+        ensure!(source.rig == rigs[job.rig], "{} changed while it was being read", job.folder.display());
+        // A recording that is much of the work has as much of the threads, for its channels.
+        let threads = (options.threads as f64 * job.turns as f64 / total.max(1) as f64).round() as usize;
+        let pass = Pass::new(&source.rig, &transform, threads).about(job.folder.display())?;
+        pass.read(source, job.number, || {
+            done.fetch_add(1, Relaxed);
+            options.carry_on()
+        })
+    };
+    let (sender, results) = mpsc::sync_channel(options.threads);
+    std::thread::scope(|scope| {
+        for sender in vec![sender; options.threads.max(1).min(jobs.len())] {
+            let (run, next) = (&run, &next);
+            scope.spawn(move || {
+                let claim = || Some(next.fetch_add(1, Relaxed)).filter(|&at| at < jobs.len());
+                std::iter::from_fn(claim).for_each(|at| _ = sender.send((at, run(&jobs[at]))));
+            });
+        }
+        let (mut waiting, mut due) = (BTreeMap::new(), 0);
+        loop {
+            match results.recv_timeout(PROGRESS) {
+                Ok((at, result)) => _ = waiting.insert(at, result),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            while let Some(result) = waiting.remove(&due) {
+                take(&jobs[due], result);
+                due += 1;
+            }
+            progress(done.load(Relaxed).min(total), total);
+        }
+    });
+    progress(total, total);
+}

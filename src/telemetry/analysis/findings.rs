@@ -1,0 +1,221 @@
+//! What an analysis finds: of one recording, of a group of them, and in all.
+
+use serde::Serialize;
+
+use super::latency::Latencies;
+use super::lines::{self, Line};
+use super::source::Rig;
+use super::trace::Trace;
+use super::welch::Spectrum;
+use crate::error::Error;
+use crate::realtime::Trip;
+use crate::telemetry::Percentiles;
+
+/// The two things that have a spectrum, in the order of every pair here.
+pub const SIGNALS: [&str; 2] = ["slopes", "commands"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Census {
+    /// Frames that were measured and recorded. Everything but these counts is about them alone.
+    pub frames: u64,
+    /// Frames that the loop never took.
+    pub skipped: u64,
+    pub torn: u64,
+    /// Frames that the engine did not answer, or that left a value that is not finite.
+    pub unmeasured: u64,
+    /// Stretches that the recorder had no room for.
+    pub gaps: u64,
+    /// The turns in those gaps.
+    pub dropped: u64,
+    /// Places where a measured frame does not follow the one before, for any of those reasons.
+    pub breaks: u64,
+    pub trips: u64,
+}
+
+/// What adds up over recordings.
+#[derive(Clone, Debug)]
+pub struct Sums {
+    pub census: Census,
+    /// Of each frame's mean squared slope.
+    pub squares: f64,
+    pub spectra: [Spectrum; 2],
+    /// For each actuator, the frames at its minimum and those at its maximum.
+    pub at_limit: Vec<[u64; 2]>,
+    pub flux: Vec<f64>,
+    pub latencies: Latencies,
+}
+
+/// The figures of a recording or of a group.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Figures {
+    #[serde(flatten)]
+    pub census: Census,
+    pub windows: u64,
+    pub residual_rms: Option<f64>,
+    /// The part of all actuators' frames that was spent at a limit.
+    pub saturation: Option<f64>,
+    pub latency_us: Option<Percentiles>,
+    pub slope_lines: Vec<Line>,
+    pub command_lines: Vec<Line>,
+}
+
+/// One recording.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Member {
+    /// Its place among the folders that were given, from 1.
+    pub number: usize,
+    pub path: String,
+    pub complete: bool,
+    pub pixels: bool,
+    pub origin_unix_s: f64,
+    pub duration_s: f64,
+    pub first_trip: Option<Trip>,
+    #[serde(flatten)]
+    pub figures: Figures,
+    #[serde(skip)]
+    pub trace: Trace,
+}
+
+/// The recordings of one rig at one rate.
+#[derive(Debug, Serialize)]
+pub struct Group {
+    pub rig: Rig,
+    #[serde(flatten)]
+    pub figures: Figures,
+    pub members: Vec<Member>,
+    #[serde(skip)]
+    pub sums: Sums,
+}
+
+/// A folder that could not be analysed. Nothing of it is in the results.
+#[derive(Clone, Debug, Serialize)]
+pub struct Failure {
+    pub number: usize,
+    pub path: String,
+    #[serde(serialize_with = "as_text")]
+    pub error: Error,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Analysis {
+    pub format: &'static str,
+    pub version: u32,
+    /// How many were analysed.
+    pub recordings: usize,
+    #[serde(flatten)]
+    pub census: Census,
+    pub window: usize,
+    pub notes: Vec<String>,
+    pub failures: Vec<Failure>,
+    pub groups: Vec<Group>,
+}
+
+fn as_text<S: serde::Serializer>(error: &Error, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&error.message)
+}
+
+impl Census {
+    pub const NAMES: [&str; 8] =
+        ["FRAMES", "SKIPPED", "TORN", "UNMEASURED", "GAPS", "DROPPED", "BREAKS", "TRIPS"];
+
+    /// In the order of [`NAMES`](Self::NAMES).
+    pub fn counts(&self) -> [u64; 8] {
+        [
+            self.frames,
+            self.skipped,
+            self.torn,
+            self.unmeasured,
+            self.gaps,
+            self.dropped,
+            self.breaks,
+            self.trips,
+        ]
+    }
+
+    pub fn join(self, other: Self) -> Self {
+        let [frames, skipped, torn, unmeasured, gaps, dropped, breaks, trips] =
+            std::array::from_fn(|at| self.counts()[at].saturating_add(other.counts()[at]));
+        Self { frames, skipped, torn, unmeasured, gaps, dropped, breaks, trips }
+    }
+}
+
+impl std::fmt::Display for Census {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { frames, skipped, torn, unmeasured, gaps, dropped, trips, .. } = self;
+        write!(f, "{frames} measured, {skipped} skipped, {torn} torn, {unmeasured} unmeasured; ")?;
+        write!(f, "recorder gaps: {gaps} ({dropped} turns); trips: {trips}")
+    }
+}
+
+impl Sums {
+    pub fn new(rig: &Rig) -> Self {
+        let (census, squares, spectra, latencies) = Default::default();
+        let (at_limit, flux) = (vec![[0; 2]; rig.actuators], vec![0.0; rig.sites.len()]);
+        Self { census, squares, spectra, at_limit, flux, latencies }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.census = self.census.join(other.census);
+        self.squares += other.squares;
+        self.spectra.iter_mut().zip(&other.spectra).for_each(|(sum, other)| sum.merge(other));
+        let at_limit = self.at_limit.as_flattened_mut().iter_mut();
+        at_limit.zip(other.at_limit.as_flattened()).for_each(|(sum, other)| *sum += other);
+        self.flux.iter_mut().zip(&other.flux).for_each(|(sum, other)| *sum += other);
+        self.latencies.merge(&other.latencies);
+    }
+
+    /// For each actuator, the part of the frames at its minimum and the part at its maximum.
+    pub fn saturation(&self) -> impl Iterator<Item = [f64; 2]> {
+        self.at_limit.iter().map(|counts| counts.map(|count| count as f64 / self.census.frames as f64))
+    }
+
+    pub fn mean_flux(&self) -> impl Iterator<Item = f64> {
+        self.flux.iter().map(|sum| sum / self.census.frames as f64)
+    }
+
+    pub fn figures(&self, rate_hz: f64) -> Figures {
+        let [slope_lines, command_lines] =
+            self.spectra.each_ref().map(|spectrum| lines::find(spectrum, rate_hz));
+        let measured = self.census.frames > 0;
+        Figures {
+            census: self.census,
+            windows: self.spectra[0].windows,
+            residual_rms: measured.then(|| (self.squares / self.census.frames as f64).sqrt()),
+            saturation: measured
+                .then(|| self.saturation().flatten().sum::<f64>() / self.at_limit.len() as f64),
+            latency_us: self.latencies.percentiles(),
+            slope_lines,
+            command_lines,
+        }
+    }
+}
+
+impl Figures {
+    /// Each line, with the signal that it is in.
+    pub fn lines(&self) -> impl Iterator<Item = (&'static str, Line)> {
+        let both = SIGNALS.into_iter().zip([&self.slope_lines, &self.command_lines]);
+        both.flat_map(|(signal, lines)| lines.iter().map(move |&line| (signal, line)))
+    }
+}
+
+/// What the reader should know about the recordings.
+pub fn notes(groups: &[Group], window: usize) -> Vec<String> {
+    type Case = fn(&Member) -> bool;
+    const NAMED: usize = 3;
+    let short = format!("no spectrum, for want of {window} frames in a row (--window takes fewer)");
+    let cases: [(&str, Case); 3] = [
+        ("not ended, so the last moments may be missing", |member| !member.complete),
+        (&short, |member| member.figures.windows == 0),
+        ("without pixels, which the analysis does not need", |member| !member.pixels),
+    ];
+    let note = |(what, holds): (&str, Case)| {
+        let members = groups.iter().flat_map(|group| &group.members).filter(|member| holds(member));
+        let paths: Vec<_> = members.map(|member| member.path.as_str()).collect();
+        let (named, others) = paths.split_at(paths.len().min(NAMED));
+        let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        (!paths.is_empty()).then(|| format!("{what}: {}{more}", named.join(", ")))
+    };
+    let apart = (groups.len() > 1)
+        .then(|| format!("the rigs or rates differ, so {} groups are averaged apart", groups.len()));
+    apart.into_iter().chain(cases.into_iter().filter_map(note)).collect()
+}

@@ -1,0 +1,61 @@
+//! Finds vibration lines: narrow peaks that stand over the spectrum around them.
+
+use serde::Serialize;
+
+use super::welch::Spectrum;
+
+/// The bins on each side of a peak that hold its power. Hann's main lobe reaches 2.5 at most.
+const LOBE: usize = 3;
+/// The bins on each side of a peak whose median is its floor.
+const REACH: usize = 16;
+const LEAST_STRENGTH: f64 = 3.0;
+/// A peak below this part of the highest bin is the rounding of single precision.
+const ROUNDING: f64 = 1e-12;
+const MOST_LINES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Line {
+    pub frequency_hz: f64,
+    /// The peak's density over the floor's.
+    pub strength: f64,
+    /// Of the mean channel, without the floor.
+    pub rms: f64,
+}
+
+/// The strength that noise reaches at five sigma, by Wilson and Hilferty's cube root of chi-squared.
+/// The channels may all move together, so only the windows count as independent.
+fn threshold(windows: u64) -> f64 {
+    let variance = 1.0 / (9.0 * windows as f64);
+    (1.0 + 5.0 * variance.sqrt() / (1.0 - variance)).powi(3).max(LEAST_STRENGTH)
+}
+
+/// The lines of a spectrum, largest rms first.
+pub fn find(spectrum: &Spectrum, rate_hz: f64) -> Vec<Line> {
+    let bins = spectrum.density(rate_hz);
+    let around = |bin: usize, reach: usize| &bins[bin - reach..bins.len().min(bin + reach + 1)];
+    let faintest = ROUNDING * bins.iter().map(|&[_, density]| density).fold(0.0, f64::max);
+    let line = |bin: usize| {
+        let ([_, peak], lobe) = (bins[bin], around(bin, LOBE));
+        // Of two equal bins, the first is the peak.
+        let highest =
+            lobe[..LOBE].iter().all(|other| other[1] < peak) && lobe.iter().all(|other| other[1] <= peak);
+        if !highest || peak <= faintest {
+            return None;
+        }
+        // The same reach on both sides, or turbulence's steep slope would stand over its own median.
+        let mut near: Vec<_> = around(bin, REACH.min(bin - 1)).iter().map(|&[_, density]| density).collect();
+        near.sort_by(f64::total_cmp);
+        let floor = near[near.len() / 2].max(faintest);
+        let excess = || lobe.iter().map(|&[hz, density]| (hz, (density - floor).max(0.0)));
+        let power: f64 = excess().map(|(_, density)| density).sum();
+        (peak >= threshold(spectrum.windows) * floor).then(|| Line {
+            frequency_hz: excess().map(|(hz, density)| hz * density).sum::<f64>() / power,
+            strength: peak / floor,
+            rms: (power * bins[1][0]).sqrt(),
+        })
+    };
+    let mut lines: Vec<_> = (LOBE + 1..bins.len()).filter_map(line).collect();
+    lines.sort_by(|a, b| b.rms.total_cmp(&a.rms));
+    lines.truncate(MOST_LINES);
+    lines
+}

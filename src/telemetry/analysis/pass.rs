@@ -1,0 +1,133 @@
+//! The one pass over a recording's turns and its log.
+
+use super::findings::{Member, Sums};
+use super::source::{Rig, Source};
+use super::trace::Trace;
+use super::welch::{Transform, Welch};
+use crate::error::{About, Result};
+use crate::realtime::{Fate, Trip};
+use crate::telemetry::event::{Event, Kind};
+use crate::telemetry::manifest::EVENTS;
+use crate::telemetry::reader::Turn;
+use crate::telemetry::row::Row;
+
+pub struct Pass<'a> {
+    sums: Sums,
+    spectra: [Welch<'a>; 2],
+    trace: Trace,
+    /// The last measured turn, and the frame periods from the first one to it.
+    last: Option<(Row, u64)>,
+    first_trip: Option<Trip>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(rig: &Rig, transform: &'a Transform, threads: usize) -> Result<Self> {
+        let welch = |channels| {
+            Welch::new(transform, channels, threads).map_err(|error| error.help("choose a shorter --window"))
+        };
+        let spectra = [welch(rig.slopes)?, welch(rig.actuators)?];
+        Ok(Self { sums: Sums::new(rig), spectra, trace: Trace::default(), last: None, first_trip: None })
+    }
+
+    /// Reads all of a recording. `carry_on` is called at each turn, and can end the pass.
+    pub fn read(
+        mut self,
+        mut source: Source,
+        number: usize,
+        carry_on: impl Fn() -> Result<()>,
+    ) -> Result<(Member, Sums)> {
+        source.check_log()?;
+        let mut events = source.recording.events()?.peekable();
+        for segment in 0..source.recording.manifest.segments.len() {
+            let Some(mut turns) = source.turns(segment)? else { continue };
+            while let Some(turn) = turns.next()? {
+                let due =
+                    |event: &Result<Event>| !event.as_ref().is_ok_and(|event| event.tick > turn.row.tick);
+                while let Some(event) = events.next_if(due) {
+                    self.follow(event?, &mut source)?;
+                }
+                self.add(&turn, &source.min, &source.max);
+                carry_on()?;
+            }
+        }
+        events.try_for_each(|event| self.follow(event?, &mut source))?;
+        let (manifest, rate_hz) = (&source.recording.manifest, source.rig.rate_hz);
+        let duration_s = self.last.map_or(0.0, |(_, periods)| (periods as f64 + 1.0) / rate_hz);
+        let first_trip = self.first_trip;
+        let (trace, sums) = self.finish();
+        let member = Member {
+            number,
+            path: source.recording.folder.display().to_string(),
+            complete: manifest.complete,
+            pixels: source.pixels,
+            origin_unix_s: manifest.origin_unix_s,
+            duration_s,
+            first_trip,
+            figures: sums.figures(rate_hz),
+            trace,
+        };
+        Ok((member, sums))
+    }
+
+    fn follow(&mut self, Event { frame, kind, .. }: Event, source: &mut Source) -> Result<()> {
+        let census = &mut self.sums.census;
+        match kind {
+            Kind::Set { values } => {
+                let log = source.recording.folder.join(EVENTS);
+                let changed = values.into_iter().try_for_each(|(key, value)| source.set(&key, value));
+                changed.about(format_args!("{}, the change at frame {frame}", log.display()))?;
+            }
+            Kind::Trip { reason } => {
+                census.trips += 1;
+                self.first_trip.get_or_insert(Trip { reason, frame });
+            }
+            Kind::Gap { ticks, .. } => {
+                census.gaps += 1;
+                census.dropped = census.dropped.saturating_add(ticks);
+            }
+            Kind::Switch { .. } | Kind::Disturb { .. } | Kind::Discarded => {}
+        }
+        Ok(())
+    }
+
+    /// Takes a turn, with the mirror's range at the time.
+    pub fn add(&mut self, &Turn { row, slopes, flux, command }: &Turn, min: &[f32], max: &[f32]) {
+        let census = &mut self.sums.census;
+        census.skipped = census.skipped.saturating_add(row.skipped);
+        let finite = |values: &[f32]| values.iter().fold(true, |all, value| all & value.is_finite());
+        match row.fate {
+            Fate::Measured if [slopes, flux, command].into_iter().all(finite) => census.frames += 1,
+            Fate::Measured | Fate::Unanswered => return census.unmeasured += 1,
+            Fate::Torn => return census.torn += 1,
+            Fate::Silent | Fate::Blind => return,
+        }
+        let periods = self.last.map_or(0, |(last, periods)| {
+            if (row.tick, row.frame, row.skipped) != (last.tick + 1, last.frame + 1, 0) {
+                census.breaks += 1;
+                self.spectra.iter_mut().for_each(Welch::restart);
+            }
+            // Time goes on even if a camera starts its count again.
+            periods.saturating_add(row.frame.saturating_sub(last.frame).max(1))
+        });
+        self.last = Some((row, periods));
+        let mean_square =
+            slopes.iter().map(|&slope| f64::from(slope).powi(2)).sum::<f64>() / slopes.len() as f64;
+        self.sums.squares += mean_square;
+        self.trace.add(periods, mean_square);
+        self.spectra.iter_mut().zip([slopes, command]).for_each(|(welch, values)| welch.add(values));
+        self.sums.flux.iter_mut().zip(flux).for_each(|(sum, &flux)| *sum += f64::from(flux));
+        for (([low, high], sent), (min, max)) in
+            self.sums.at_limit.iter_mut().zip(command).zip(min.iter().zip(max))
+        {
+            *low += u64::from(sent <= min);
+            *high += u64::from((sent >= max) & (sent > min));
+        }
+        if let Some((start_ns, sent_ns)) = row.start_ns.zip(row.sent_ns) {
+            self.sums.latencies.add(sent_ns.saturating_sub(start_ns));
+        }
+    }
+
+    pub fn finish(self) -> (Trace, Sums) {
+        (self.trace, Sums { spectra: self.spectra.map(Welch::finish), ..self.sums })
+    }
+}

@@ -1,0 +1,169 @@
+//! Opens a recording for analysis: its rig, and the mirror's range as the log changes it.
+//!
+//! Every file that the results rest on is checked against its checksum. The pixels and the control
+//! matrix are never opened.
+
+use std::path::Path;
+
+use serde::Serialize;
+use strehl_hw::FrameFormat;
+
+use crate::config::{SensorKind, Values};
+use crate::error::{About, Error, Result, ensure};
+use crate::pipeline::{Geometry, Limits, Sites, UNLIMITED, load_values};
+use crate::telemetry::Recording;
+use crate::telemetry::manifest::{EVENTS, RIG, segment_file};
+use crate::telemetry::reader::Turns;
+
+/// What recordings must have in common to be averaged.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Rig {
+    pub rate_hz: f64,
+    pub camera: String,
+    pub mirror: String,
+    pub frame: FrameFormat,
+    pub sensor: SensorKind,
+    pub slopes: usize,
+    pub actuators: usize,
+    /// In pixels: the centre of each window, or each point of a pyramid's first pupil.
+    #[serde(skip)]
+    pub sites: Vec<[f64; 2]>,
+    #[serde(skip)]
+    pub positions: Option<Vec<[f32; 2]>>,
+}
+
+pub struct Source {
+    pub recording: Recording,
+    pub rig: Rig,
+    /// Whether it was recorded with its pixels.
+    pub pixels: bool,
+    pub min: Vec<f32>,
+    pub max: Vec<f32>,
+}
+
+impl Rig {
+    /// Where each actuator is. Without `mirror.positions`, they fill a square by index.
+    pub fn actuator_places(&self) -> Vec<[f64; 2]> {
+        let across = (self.actuators - 1).isqrt() + 1;
+        match &self.positions {
+            Some(positions) => positions.iter().map(|place| place.map(f64::from)).collect(),
+            None => {
+                (0..self.actuators).map(|index| [(index % across) as f64, (index / across) as f64]).collect()
+            }
+        }
+    }
+
+    pub fn slope_unit(&self) -> &'static str {
+        match self.sensor {
+            SensorKind::ShackHartmann => "px",
+            SensorKind::Pyramid => "slope units",
+        }
+    }
+}
+
+impl std::fmt::Display for Rig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { slopes, actuators, rate_hz, camera, mirror, .. } = self;
+        write!(
+            f,
+            "{slopes} slopes x {actuators} actuators at {rate_hz} Hz; camera: {camera}; mirror: {mirror}"
+        )
+    }
+}
+
+fn check(recording: &Recording, file: &Path) -> Result<()> {
+    let name = file.strip_prefix(&recording.folder).unwrap_or(file).to_string_lossy();
+    let listed = recording.manifest.checksums.contains_key(&*name);
+    listed.then(|| recording.first_damaged(&name)).flatten().map_or(Ok(()), |damage| Err(Error::new(damage)))
+}
+
+impl Source {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let metadata = folder.metadata().about(folder.display())?;
+        ensure!(metadata.is_dir(), "{} is not a folder", folder.display(); "name a recording's folder, or a folder of recordings");
+        let mut recording = Recording::open(folder)?;
+        // So that the reader does not ask for frames.fits.
+        let pixels = std::mem::take(&mut recording.manifest.pixels);
+        let rig_file = folder.join(RIG);
+        check(&recording, &rig_file)?;
+        let mut config = recording.config()?;
+        for (key, file) in config.files_mut() {
+            if key.starts_with("mirror.") || ["sensor.subapertures", "sensor.pupils"].contains(&key) {
+                check(&recording, file)?;
+            }
+        }
+        let manifest = &recording.manifest;
+        let geometry = Geometry::load(&config.sensor, manifest.frame, config.camera.readout, None)
+            .about(rig_file.display())?;
+        ensure!(
+            geometry.slopes() == manifest.slopes,
+            "{} has {} slopes, and the manifest says {}",
+            rig_file.display(),
+            geometry.slopes(),
+            manifest.slopes
+        );
+        let Limits { min, max, positions, .. } =
+            Limits::load(&config.mirror, manifest.actuators, None).about(rig_file.display())?;
+        let width = manifest.frame.width as u32;
+        let place = |&[a, b, c, d]: &[u32; 4]| match geometry.sites {
+            Sites::Windows(_) => {
+                [(a, c), (b, d)].map(|(from, side)| f64::from(from) + f64::from(side - 1) / 2.0)
+            }
+            Sites::Pupils(_) => [a % width, a / width].map(f64::from),
+        };
+        let rig = Rig {
+            rate_hz: manifest.rate_hz,
+            camera: manifest.provenance.camera.clone(),
+            mirror: manifest.provenance.mirror.clone(),
+            frame: manifest.frame,
+            sensor: geometry.kind(),
+            slopes: manifest.slopes,
+            actuators: manifest.actuators,
+            sites: geometry.table().iter().map(place).collect(),
+            positions,
+        };
+        Ok(Self { recording, rig, pixels, min, max })
+    }
+
+    /// How many turns it holds.
+    pub fn length(&self) -> Result<u64> {
+        self.recording.manifest.segments.iter().enumerate().try_fold(0u64, |length, (number, segment)| {
+            let rows = match segment.rows {
+                Some(rows) => rows,
+                None => self.recording.turns(number)?.map_or(0, |turns| turns.left),
+            };
+            Ok(length.saturating_add(rows))
+        })
+    }
+
+    pub fn check_log(&self) -> Result<()> {
+        check(&self.recording, &self.recording.folder.join(EVENTS))
+    }
+
+    pub fn turns(&self, segment: usize) -> Result<Option<Turns>> {
+        for name in ["times", "slopes", "flux", "commands"] {
+            check(&self.recording, &self.recording.folder.join(segment_file(segment, name)))?;
+        }
+        self.recording.turns(segment)
+    }
+
+    /// Follows a `set` event, if it changes the mirror's range.
+    pub fn set(&mut self, key: &str, value: toml::Value) -> Result<()> {
+        let (bound, unset) = match key {
+            "mirror.min" => (&mut self.min, -UNLIMITED),
+            "mirror.max" => (&mut self.max, UNLIMITED),
+            _ => return Ok(()),
+        };
+        let values = match value.try_into().map_err(Error::new).about(key)? {
+            Values::File(name) if name.as_os_str().is_empty() => Values::Uniform(unset.into()),
+            Values::File(name) => {
+                let file = self.recording.folder.join(name);
+                check(&self.recording, &file)?;
+                Values::File(file)
+            }
+            values => values,
+        };
+        *bound = load_values(key, &values, &[self.rig.actuators])?;
+        Ok(())
+    }
+}
