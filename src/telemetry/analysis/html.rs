@@ -1,6 +1,6 @@
 //! `analysis.html`. Its size hardly grows with the number of recordings: the tables have the rest.
 
-use super::findings::{Analysis, Census, Group, Member};
+use super::findings::{Analysis, Census, Group, Member, SIGNALS};
 use super::lines::Line;
 use super::trace;
 use crate::page::{Axis, Chart, Colour, Html, Map, Series, Table, grouped, significant};
@@ -79,15 +79,18 @@ fn by_member<V: IntoIterator<Item = f64>>(
 
 fn residual(html: &mut Html, group: &Group) {
     let rate_hz = group.rig.rate_hz;
-    let rms = || Axis::log(format!("rms slope ({})", group.rig.slope_unit()));
+    let label = format!("rms slope ({})", group.rig.slope_unit());
+    // Among many recordings, one that diverged would flatten the rest on a linear axis.
+    let rms =
+        || if group.members.len() > CURVES { Axis::log(&label) } else { Axis::linear(&label).including(0.0) };
     let chart = Chart::new("Residual against time", Axis::linear("time since the first frame (s)"), rms());
     let curve = |name: &str, member: &Member, value: fn(trace::Point) -> f64| {
         Series::line(name, member.trace.points(rate_hz).map(|point| (point.time_s, value(point))))
     };
     html.chart(&match &group.members[..] {
         [only] => chart
-            .with(curve("the worst frame of each bin", only, |point| point.peak).colour(Colour::Grey))
-            .with(curve("all its frames", only, |point| point.rms).colour(Colour::Blue)),
+            .with(curve("worst frame", only, |point| point.peak).colour(Colour::Grey))
+            .with(curve("rms over each bin of time", only, |point| point.rms).colour(Colour::Blue)),
         few if few.len() <= CURVES => {
             few.iter().fold(chart, |chart, member| chart.with(curve(&member.path, member, |point| point.rms)))
         }
@@ -126,7 +129,9 @@ fn spectra(html: &mut Html, group: &Group, window: usize) {
     ];
     let mut table = Table::new(["line in the", "frequency (Hz)", "times the floor", "rms"]);
     for ((signal, unit, lines), spectrum) in signals.into_iter().zip(&sums.spectra) {
-        let density = spectrum.density(rig.rate_hz).into_iter().skip(1).map(|[hz, density]| (hz, density));
+        // The two end bins are half as wide as the rest, and would look like a fall.
+        let bins = spectrum.density(rig.rate_hz).into_iter().take(window / 2).skip(1);
+        let density = bins.map(|[hz, density]| (hz, density));
         let (x, y) = (Axis::log("frequency (Hz)"), Axis::log(format!("power ({unit}²/Hz)")));
         let mut chart = Chart::new(format!("Spectrum of the {signal}"), x, y).with(Series::line("", density));
         for &Line { frequency_hz, strength, rms } in lines.iter().take(LINES) {
@@ -146,21 +151,22 @@ fn spectra(html: &mut Html, group: &Group, window: usize) {
         _ => html.table(&table),
     };
     if members.len() > CURVES && members.iter().any(|member| member.figures.lines().next().is_some()) {
-        let hz = |lines: &[Line]| lines.iter().take(LINES).map(|line| line.frequency_hz).collect::<Vec<_>>();
-        let ends = [&members[0], &members[members.len() - 1]].map(|member| member.number as f64);
-        let x = Axis::linear("recording").including(ends[0]).including(ends[1]);
-        html.chart(
-            &Chart::new("Lines of each recording", x, Axis::linear("frequency (Hz)").including(0.0))
-                .with(
-                    by_member("in the commands", group, |member| hz(&member.figures.command_lines))
-                        .colour(Colour::Orange),
-                )
-                .with(
-                    by_member("in the slopes", group, |member| hz(&member.figures.slope_lines))
-                        .colour(Colour::Blue),
-                ),
-        );
+        html.columns(|html| {
+            SIGNALS.iter().for_each(|signal| _ = html.chart(&lines_by_member(group, signal)))
+        });
     }
+}
+
+/// A vibration of a few recordings can be lost in the mean of them all.
+fn lines_by_member(group: &Group, signal: &str) -> Chart {
+    let points = by_member("", group, |member| {
+        let lines = member.figures.lines().filter(|&(found_in, _)| found_in == signal);
+        lines.take(LINES).map(|(_, line)| line.frequency_hz).collect::<Vec<_>>()
+    });
+    let x =
+        group.members.iter().fold(Axis::linear("recording"), |x, member| x.including(member.number as f64));
+    let y = Axis::linear("frequency (Hz)").including(0.0);
+    Chart::new(format!("Lines in each recording's {signal}"), x, y).with(points).half()
 }
 
 fn maps(html: &mut Html, Group { rig, sums, .. }: &Group) {
@@ -204,7 +210,9 @@ fn latency(html: &mut Html, group: &Group) {
             .vertical(percentiles.p99, "p99")
             .vertical(percentiles.p999, "p99.9"),
     );
-    html.note(percentiles);
+    let [p50, p99, p999, max] =
+        [percentiles.p50, percentiles.p99, percentiles.p999, percentiles.max].map(number);
+    html.note(format!("p50 is {p50} µs, p99 {p99} µs and p99.9 {p999} µs. The longest is {max} µs."));
     if group.members.len() > CURVES {
         html.chart(
             &Chart::new("Latency of each recording", Axis::linear("recording"), us())
