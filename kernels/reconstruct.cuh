@@ -128,10 +128,14 @@ class Reconstructor {
 #pragma unroll 4
     for (; chunk < held_end; chunk++)
       apply(chunk, [&](u32 row) { return held[((chunk - FAR_CHUNKS) * ROWS + row) * 32]; });
+    constexpr u32 FIRST = CHUNKS - REGISTER_CHUNKS;
+    auto apply_registers = [&](auto wanted) {
 #pragma unroll
-    for (u32 k = 0; k != REGISTER_CHUNKS; k++) {
-      u32 number = CHUNKS - REGISTER_CHUNKS + k;
-      if (applied <= number && number < to) apply(number, [&](u32 row) { return registers[k * ROWS_PER_WARP + row]; });
-    }
+      for (u32 k = 0; k != REGISTER_CHUNKS; k++)
+        if (wanted(FIRST + k)) apply(FIRST + k, [&](u32 row) { return registers[k * ROWS_PER_WARP + row]; });
+    };
+    // Without a branch between them, the chunks' loads of the signal overlap.
+    if (applied <= FIRST && to == CHUNKS) return apply_registers([](u32) { return true; });
+    apply_registers([&](u32 number) { return applied <= number && number < to; });
   }
 };

@@ -8,10 +8,7 @@ use crate::realtime::{Tick, Times};
 use crate::telemetry::{Durations, Tally};
 
 const WORST: usize = 20;
-const BINS_PER_DECADE: usize = 40;
-/// From 10 ns to 1,000 s.
-const DECADES: usize = 11;
-const FIRST_EDGE_US: f64 = 0.01;
+const BINS_PER_DECADE: u32 = 40;
 const TIME_BINS: usize = 600;
 /// Less than this over the usual latency is no stall.
 const STALL_US: f64 = 5.0;
@@ -47,7 +44,6 @@ pub struct Meter {
     worst: Vec<(f64, BadFrame)>,
     slowest: Option<BadFrame>,
     stalls: Stalls,
-    histogram: Vec<u64>,
     bin_s: f64,
     timeline: Vec<TimeBin>,
 }
@@ -76,7 +72,6 @@ impl Meter {
             worst: Vec::new(),
             slowest: None,
             stalls: Stalls::default(),
-            histogram: vec![0; DECADES * BINS_PER_DECADE],
             bin_s: (expected_s / TIME_BINS as f64).max(4.0 * period_us / 1e6),
             timeline: Vec::new(),
         }
@@ -108,15 +103,15 @@ impl Meter {
         let (latency_us, stages_us) = (tick.latency_ns().map(|ns| ns as f64 / 1e3), stages(&tick.times));
         self.add_to_timeline(latency_us, misses);
         let before = std::mem::replace(&mut self.last, latency_us.map(|_| tick.times));
-        if let Some(latency_us) = latency_us {
+        if latency_us.is_some() {
             // A period that the source forfeited is not the loop's jitter.
             let apart_us = |before: &Times| Some((tick.times.due_ns? - before.due_ns?) as f64 / 1e3);
-            let follows = |before: &Times| tick.skipped == 0 && apart_us(before).is_none_or(|us| us < 1.5 * self.period_us);
+            let follows = |before: &Times| {
+                tick.skipped == 0 && apart_us(before).is_none_or(|us| us < 1.5 * self.period_us)
+            };
             if let Some(before) = before.filter(follows) {
                 self.interval.add(tick.times.sent_ns - before.sent_ns);
             }
-            let bin = ((latency_us / FIRST_EDGE_US).log10() * BINS_PER_DECADE as f64).ceil() - 1.0;
-            self.histogram[(bin as usize).min(DECADES * BINS_PER_DECADE - 1)] += 1;
             let Stages { pickup, engine, guard, mirror, slopes, product, output, stalled, transit } =
                 stages_us;
             let parts = [pickup, engine, guard, mirror, slopes, product, output, stalled, transit];
@@ -134,9 +129,20 @@ impl Meter {
         }
         let badness = latency_us.unwrap_or(self.deadline_ns as f64 / 1e3 + stages_us.engine)
             + tick.skipped as f64 * self.period_us;
-        let (source_late_us, blame, inherited) = (late_ns.unwrap_or(0) as f64 / 1e3, finding.party, finding.inherited);
+        let (source_late_us, blame, inherited) =
+            (late_ns.unwrap_or(0) as f64 / 1e3, finding.party, finding.inherited);
         let (frame, time_s, skipped) = (tick.frame, self.duration_s, tick.skipped);
-        let bad = BadFrame { frame, time_s, latency_us, skipped, misses, stages_us, source_late_us, blame, inherited };
+        let bad = BadFrame {
+            frame,
+            time_s,
+            latency_us,
+            skipped,
+            misses,
+            stages_us,
+            source_late_us,
+            blame,
+            inherited,
+        };
         if latency_us > self.slowest.as_ref().and_then(|slowest| slowest.latency_us) {
             self.slowest = Some(bad.clone());
         }
@@ -195,17 +201,9 @@ impl Meter {
     }
 
     pub fn histogram(&self) -> Histogram {
-        let used = |count: &u64| *count > 0;
-        let Some((first, last)) =
-            self.histogram.iter().position(used).zip(self.histogram.iter().rposition(used))
-        else {
-            return Histogram::default();
-        };
-        let edge = |bin| FIRST_EDGE_US * 10f64.powf(bin as f64 / BINS_PER_DECADE as f64);
-        Histogram {
-            edges_us: (first..=last + 1).map(edge).collect(),
-            counts: self.histogram[first..=last].to_vec(),
-        }
+        let bars = self.tally.latency.bars(BINS_PER_DECADE);
+        let edges_us = bars.iter().map(|bar| bar.from_us).chain(bars.last().map(|bar| bar.to_us)).collect();
+        Histogram { edges_us, counts: bars.iter().map(|bar| bar.frames).collect() }
     }
 
     pub fn timeline(&self) -> Timeline {

@@ -247,7 +247,7 @@ pub struct Check {
     pub saturated_frames: u64,
 }
 
-/// Latencies in bins of equal ratio. `counts[i]` lie above `edges_us[i]`, up to `edges_us[i + 1]`.
+/// Latencies in bins of equal ratio. `counts[i]` lie between `edges_us[i]` and `edges_us[i + 1]`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Histogram {
     pub edges_us: Vec<f64>,

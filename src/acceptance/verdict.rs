@@ -8,7 +8,12 @@ pub fn criteria(report: &Report, config: &AcceptConfig) -> Vec<Criterion> {
     let (latency, check) = (report.latency_us, &report.check);
     let misses = format!("misses of the {} µs deadline", report.deadline_us);
     let all = [
-        (misses.as_str(), "frames", Some(config.allowed_misses as f64), (report.frames.offered > 0).then_some(report.frames.misses() as f64)),
+        (
+            misses.as_str(),
+            "frames",
+            Some(config.allowed_misses as f64),
+            (report.frames.offered > 0).then_some(report.frames.misses() as f64),
+        ),
         (
             "wrong commands, of those checked",
             "frames",

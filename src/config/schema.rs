@@ -142,7 +142,7 @@ table! { TripConfig {
     dark_frames: Option<u32> = None,
     saturated_fraction: f64 = 0.1,
     saturated_frames: Option<u32> = None,
-    divergence_ratio: f64 = 1.5,
+    divergence_ratio: f64 = 1.15,
     divergence_frames: Option<u32> = None,
     missed_frames: Option<u32> = None,
     silence_frames: Option<u32> = None,

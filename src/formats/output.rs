@@ -39,6 +39,10 @@ impl Draft {
     }
 
     pub fn publish(self) -> Result<()> {
+        // Unlike a rename, a link never replaces a file. Not every file system has links.
+        if fs::hard_link(&self.temporary, &self.path).is_ok() {
+            return Ok(());
+        }
         refuse_existing(&self.path)?;
         fs::rename(&self.temporary, &self.path).about(self.path.display())
     }

@@ -23,7 +23,6 @@ pub enum Sample {
     I32,
     I64,
     F32,
-    F64,
 }
 
 impl From<PixelType> for Sample {
@@ -45,7 +44,6 @@ impl Sample {
             Self::I32 => 32,
             Self::I64 => 64,
             Self::F32 => -32,
-            Self::F64 => -64,
         }
     }
 
@@ -63,7 +61,7 @@ impl Sample {
             Self::U16 => each(bytes, |value| (u16::from_ne_bytes(value) ^ 0x8000).to_be_bytes()),
             Self::I16 => each(bytes, |value| u16::from_ne_bytes(value).to_be_bytes()),
             Self::I32 | Self::F32 => each(bytes, |value| u32::from_ne_bytes(value).to_be_bytes()),
-            Self::I64 | Self::F64 => each(bytes, |value| u64::from_ne_bytes(value).to_be_bytes()),
+            Self::I64 => each(bytes, |value| u64::from_ne_bytes(value).to_be_bytes()),
         }
     }
 }
@@ -108,12 +106,24 @@ impl ImageWriter {
         Ok(())
     }
 
+    /// After a failed write: keeps the whole items that reached the disk, which needs no more room.
+    pub fn salvage(&mut self) -> Result<()> {
+        self.buffer.clear();
+        self.written -= self.written % self.item_bytes();
+        self.file.set_len(BLOCK as u64 + self.written)?;
+        self.checkpoint().map(drop)
+    }
+
+    fn item_bytes(&self) -> u64 {
+        (self.item_shape.iter().product::<usize>() * self.sample.bytes()) as u64
+    }
+
     /// Makes everything appended so far part of the image. Returns the file's CRC-32.
     pub fn checkpoint(&mut self) -> Result<u32> {
         self.flush()?;
         let padding = &[0; BLOCK][..(self.written.next_multiple_of(BLOCK as u64) - self.written) as usize];
         self.file.write_all_at(padding, BLOCK as u64 + self.written)?;
-        let items = self.written as usize / (self.item_shape.iter().product::<usize>() * self.sample.bytes());
+        let items = (self.written / self.item_bytes()) as usize;
         let mut cards = vec![
             ("SIMPLE".to_owned(), "T".to_owned()),
             ("BITPIX".into(), self.sample.bitpix().to_string()),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use strehl_hw::{Camera, Frame, Progress, clock};
 
 use super::shape::ramp;
-use super::{Change, Disturbance, Fate, Guard, Health, Reason, Switch, Tick, Trip};
+use super::{Change, Disturbance, Fate, Guard, Health, Motion, Reason, Switch, Tick, Trip};
 use crate::config::{TripAction, TripConfig};
 use crate::engine::limit::absorb;
 use crate::engine::{Engine, Failure, State, Wait};
@@ -258,10 +258,10 @@ impl Controller {
         };
         let (state, sent) = (&mut self.memory.state, self.guard.sent());
         tick.health.saturated = if admitted.shortened { sent.len() as u32 } else { self.guard.saturated() };
-        tick.health.outward = Health::outward(&state.integrator, outcome.integrator);
+        tick.health.motion = Motion::of(&state.integrator, outcome.integrator, self.plan.gain);
         state.sent.copy_from_slice(sent);
         self.memory.ramps_due = true;
-        if admitted.altered || !tick.health.outward.is_finite() {
+        if admitted.altered || !tick.health.motion.outward.is_finite() {
             for (((kept, &free), &base), &sent) in
                 state.integrator.iter_mut().zip(outcome.integrator).zip(&state.base).zip(sent)
             {

@@ -138,27 +138,12 @@ impl Guard {
             limits.enslave(&mut self.slaved, flat);
             source = &self.slaved;
         }
-        let n = self.sent.len();
-        let (next, last, min, max) =
-            (&mut self.other[..n], &self.sent[..n], &limits.min[..n], &limits.max[..n]);
-        let (wanted, source, slew) = (&wanted[..n], &source[..n], limits.slew);
+        let (next, last) = (&mut self.other[..], &self.sent[..]);
         let altered = self.simd.run(
             #[inline(always)]
-            || {
-                let mut differing = 0;
-                for i in 0..n {
-                    next[i] = limit(
-                        if source[i].is_finite() { source[i] } else { last[i] },
-                        last[i],
-                        min[i],
-                        max[i],
-                        slew,
-                    );
-                    differing |= next[i].to_bits() ^ wanted[i].to_bits();
-                }
-                differing != 0
-            },
+            || limit_each(next, source, last, limits),
         );
+        let altered = altered || limits.followers().next().is_some() && next != wanted;
         let shortened = !limits.allows_as_a_whole(next);
         if shortened {
             self.shorten();
@@ -215,19 +200,9 @@ impl Guard {
 
     /// How many actuators the last command left at a range or slew limit.
     pub fn saturated(&self) -> u32 {
-        let (limits, n) = (&*self.limits, self.sent.len());
-        let (sent, last, min, max) = (&self.sent[..n], &self.other[..n], &limits.min[..n], &limits.max[..n]);
         self.simd.run(
             #[inline(always)]
-            || {
-                let mut count = 0;
-                for i in 0..n {
-                    let reach = reach(last[i], limits.slew);
-                    let (low, high) = (min[i].max(last[i] - reach), max[i].min(last[i] + reach));
-                    count += u32::from((low < high) & ((sent[i] <= low) | (sent[i] >= high)));
-                }
-                count
-            },
+            || count_saturated(&self.sent, &self.other, &self.limits),
         )
     }
 
@@ -252,6 +227,30 @@ impl Guard {
             }
         }
     }
+}
+
+/// Keeps each actuator within its range and its slew. True if that changed any.
+#[inline(always)]
+fn limit_each(next: &mut [f32], wanted: &[f32], last: &[f32], limits: &Limits) -> bool {
+    assert_eq!(wanted.len(), next.len());
+    let (mut differing, slew) = (0, limits.slew);
+    for ((((next, &wanted), &last), &min), &max) in
+        next.iter_mut().zip(wanted).zip(last).zip(&limits.min).zip(&limits.max)
+    {
+        let limited = limit(if wanted.is_finite() { wanted } else { last }, last, min, max, slew);
+        (*next, differing) = (limited, differing | (limited.to_bits() ^ wanted.to_bits()));
+    }
+    differing != 0
+}
+
+#[inline(always)]
+fn count_saturated(sent: &[f32], last: &[f32], limits: &Limits) -> u32 {
+    let (mut count, slew) = (0u32, limits.slew);
+    for (((&sent, &last), &min), &max) in sent.iter().zip(last).zip(&limits.min).zip(&limits.max) {
+        let (low, high) = (limit(-UNLIMITED, last, min, max, slew), limit(UNLIMITED, last, min, max, slew));
+        count = count.wrapping_add(u32::from((low < high) & ((sent <= low) | (sent >= high))));
+    }
+    count
 }
 
 impl Drop for Guard {

@@ -9,8 +9,20 @@ pub struct Health {
     pub dark_sites: u32,
     /// Actuators at a limit; all of them if the step was shortened.
     pub saturated: u32,
-    /// The cosine between the integrator and its step: near 1 when it runs away.
+    pub motion: Motion,
+}
+
+/// How the integrator moved.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Motion {
+    /// The cosine between it and its step: near 1 when it runs away. Not finite if any value is not.
     pub outward: f32,
+    /// The length of the step over its own.
+    pub growth: f32,
+    /// Its largest magnitude.
+    pub largest: f32,
+    /// The size of the gain in force.
+    pub gain: f32,
 }
 
 /// The sum of `term` over two slices, in lanes so that it vectorises.
@@ -32,12 +44,18 @@ impl Health {
             ..Self::default()
         }
     }
+}
 
-    /// The cosine between `after` and the step to it. It is not finite if any value is not.
-    pub fn outward(before: &[f32], after: &[f32]) -> f32 {
+impl Motion {
+    pub fn of(before: &[f32], after: &[f32], gain: f32) -> Self {
         let along = sum(before, after, |before, after| (after - before) * after);
-        let lengths = sum(before, after, |before, after| (after - before).powi(2)).sqrt()
-            * sum(after, after, |a, b| a * b).sqrt();
-        if lengths == 0.0 { 0.0 } else { along / lengths }
+        let step = sum(before, after, |before, after| (after - before).powi(2)).sqrt();
+        let length = sum(after, after, |a, b| a * b).sqrt();
+        // Magnitudes are in the order of their bits, and integers vectorise.
+        let largest =
+            f32::from_bits(after.iter().fold(0, |largest, value| value.abs().to_bits().max(largest)));
+        let (outward, growth) =
+            if step * length == 0.0 { (0.0, 0.0) } else { (along / (step * length), step / length) };
+        Self { outward, growth, largest, gain: gain.abs() }
     }
 }

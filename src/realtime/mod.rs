@@ -22,7 +22,7 @@ pub use claim::runtime_folder;
 pub use controller::{Controller, Memory, Mode};
 pub use cores::{Cores, Scheduling, cpu_list, schedule};
 pub use guard::Guard;
-pub use health::Health;
+pub use health::{Health, Motion};
 pub use os::{Usage, allowed_cores, confine, memlock_limit, pin};
 pub use run::{Loop, LoopOptions};
 pub use shape::Disturbance;

@@ -1,8 +1,8 @@
 //! Decides when the loop must trip, from what the host sees of each turn.
 
-use super::{Fate, Mode, Reason, Tick};
+use super::{Fate, Health, Mode, Motion, Reason, Tick};
 use crate::config::TripConfig;
-use crate::pipeline::{Plan, flush};
+use crate::pipeline::{Plan, UNLIMITED, flush};
 
 /// The trip thresholds in force. A count of zero turns its rule off.
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +13,8 @@ pub struct Rules {
     pub saturated_frames: u32,
     pub divergence_ratio: f32,
     pub divergence_frames: u32,
+    /// A smaller integrator is not yet called diverging.
+    pub divergence_size: f32,
     pub deadline_ns: u64,
     pub missed_frames: u32,
 }
@@ -20,6 +22,12 @@ pub struct Rules {
 impl Rules {
     /// With `defaults`, a rule that the rig does not mention is on.
     pub fn new(trip: &TripConfig, plan: &Plan, deadline_ns: u64, defaults: bool) -> Self {
+        let range = plan
+            .limits
+            .min
+            .iter()
+            .zip(&plan.limits.max)
+            .fold(0.0, |widest, (min, max)| (max - min).max(widest));
         let frames = |set: Option<u32>, default| set.unwrap_or(if defaults { default } else { 0 });
         Self {
             dark_sites: trip.dark_fraction * plan.geometry.site_count() as f64,
@@ -27,7 +35,8 @@ impl Rules {
             saturated_actuators: trip.saturated_fraction * plan.actuators() as f64,
             saturated_frames: frames(trip.saturated_frames, 100),
             divergence_ratio: trip.divergence_ratio as f32,
-            divergence_frames: frames(trip.divergence_frames, 8),
+            divergence_frames: frames(trip.divergence_frames, 5),
+            divergence_size: if range < UNLIMITED { 0.1 * range } else { 0.0 },
             deadline_ns,
             missed_frames: frames(trip.missed_frames, 200),
         }
@@ -66,9 +75,9 @@ pub struct Watch {
     rules: Rules,
     dark: Streak,
     saturated: Streak,
-    diverging: Streak,
-    /// The residual when the diverging streak began.
-    onset: f32,
+    running: Streak,
+    /// The residual just before the integrator began to run, and as it did.
+    onset: [f32; 2],
     residual: Usual,
     flux: Usual,
     /// Rises with each miss, and falls with each frame on time.
@@ -77,8 +86,24 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(rules: Rules) -> Self {
-        let (dark, saturated, diverging, residual, flux) = Default::default();
-        Self { rules, dark, saturated, diverging, onset: 0.0, residual, flux, misses: 0 }
+        let (dark, saturated, running, residual, flux) = Default::default();
+        Self { rules, dark, saturated, running, onset: [0.0; 2], residual, flux, misses: 0 }
+    }
+
+    /// With the wrong sign the integrator runs outward, by steps that are not small beside it, and the
+    /// residual rises. A sound loop also runs after a new disturbance, but within two of its time
+    /// constants the residual has begun to fall; and one that follows a drift takes small steps.
+    fn is_diverging(&mut self, Health { residual, motion, .. }: Health, closed: bool) -> bool {
+        let (rules, Motion { outward, growth, largest, gain }) = (self.rules, motion);
+        if self.running.0 == 0 {
+            self.onset = [self.residual.update(residual, 10.0), residual];
+        }
+        let runs = closed && outward > 0.5 && growth > 0.3 * gain;
+        self.running.reaches(rules.divergence_frames, runs)
+            && self.running.0 as f32 * gain >= 1.99
+            && largest >= rules.divergence_size
+            && residual > rules.divergence_ratio * self.onset[0]
+            && residual > 0.95 * self.onset[1]
     }
 
     pub fn judge(&mut self, tick: &Tick) -> Option<Reason> {
@@ -107,19 +132,10 @@ impl Watch {
         let memory = if closed { 1000.0 } else { 10.0 };
         let dimmed = health.mean_flux < 0.1 * self.flux.update(health.mean_flux, memory);
         let dark = dimmed || f64::from(health.dark_sites) > rules.dark_sites;
-        // A loop that answers a new disturbance also moves outward, but its residual falls as it does.
-        let raised = health.residual > rules.divergence_ratio * self.residual.update(health.residual, memory);
-        if self.diverging.0 == 0 {
-            self.onset = health.residual;
-        }
-        let diverging = raised && health.outward > 0.5 && health.residual >= self.onset;
         let saturated = f64::from(health.saturated) > rules.saturated_actuators;
         let verdicts = [
             (self.dark.reaches(rules.dark_frames, closed && dark), Reason::LostLight),
-            (
-                self.diverging.reaches(rules.divergence_frames, closed && diverging && !dark),
-                Reason::Divergence,
-            ),
+            (self.is_diverging(health, closed && !dark), Reason::Divergence),
             (self.saturated.reaches(rules.saturated_frames, closed && saturated), Reason::Saturation),
         ];
         verdicts.into_iter().find_map(|(tripped, reason)| tripped.then_some(reason))

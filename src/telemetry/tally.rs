@@ -79,6 +79,23 @@ impl Durations {
         (self.min_ns, self.max_ns) = (self.min_ns.min(ns), self.max_ns.max(ns));
     }
 
+    pub fn merge(&mut self, other: &Self) {
+        self.histogram.add(&other.histogram).expect("the bounds are the same");
+        (self.min_ns, self.max_ns) = (self.min_ns.min(other.min_ns), self.max_ns.max(other.max_ns));
+    }
+
+    /// Logarithmic bins, from the first that has a time to the last.
+    pub fn bars(&self, per_decade: u32) -> Vec<Bar> {
+        let bin = |ns: u64| ((ns.max(1) as f64).log10() * f64::from(per_decade)) as usize;
+        let edge_us = |bin: usize| 10f64.powf(bin as f64 / f64::from(per_decade) - 3.0);
+        let mut counts = vec![0; bin(self.max_ns) + 1];
+        for step in self.histogram.iter_recorded() {
+            counts[bin(step.value_iterated_to().min(self.max_ns))] += step.count_at_value();
+        }
+        let used = counts.into_iter().enumerate().skip_while(|&(_, frames)| frames == 0);
+        used.map(|(bin, frames)| Bar { from_us: edge_us(bin), to_us: edge_us(bin + 1), frames }).collect()
+    }
+
     pub fn count(&self) -> u64 {
         self.histogram.len()
     }
@@ -98,6 +115,13 @@ impl Durations {
         let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0].map(|quantile| self.quantile_us(quantile));
         Percentiles { p50, p99, p999, max }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bar {
+    pub from_us: f64,
+    pub to_us: f64,
+    pub frames: u64,
 }
 
 /// A run so far.

@@ -223,3 +223,12 @@ impl Writer {
         self.save_manifest()
     }
 }
+
+impl Drop for Writer {
+    /// A segment is still open here only after a failure. Whatever can be kept of it, is.
+    fn drop(&mut self) {
+        self.streams
+            .iter_mut()
+            .for_each(|stream| _ = stream.checkpoint().map(drop).or_else(|_| stream.salvage()));
+    }
+}

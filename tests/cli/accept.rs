@@ -20,7 +20,11 @@ fn a_pass_comes_with_its_evidence_and_can_be_compared_with() {
     let count = |name| result["frames"][name].as_u64().unwrap();
     assert_eq!(count("offered"), count("on_time") + count("late") + count("skipped") + count("torn"));
     assert!(result["check"]["frames"].as_u64() > Some(0) && result["check"]["saturated_frames"] == 0);
-    assert!(fs::read_to_string(shell.path("first/report.html")).unwrap().contains(result["run"]["calibration_sha256"].as_str().unwrap()));
+    assert!(
+        fs::read_to_string(shell.path("first/report.html"))
+            .unwrap()
+            .contains(result["run"]["calibration_sha256"].as_str().unwrap())
+    );
 
     let (shape, samples) = shell.read_fits("first/samples.fits");
     assert_eq!(shape, [(count("offered") - count("skipped")) as usize, 13]);
@@ -44,7 +48,9 @@ fn a_report_of_format_version_1_is_still_a_baseline() {
 fn an_impossible_deadline_fails_without_a_trip() {
     let line = EASY.replace("--deadline-us 1e6 --allowed-misses 1000000", "--set loop.deadline_us=1");
     let result = Shell::new().run(&format!("{line} --out report --json")).json(1);
-    assert!(result["verdict"] == "fail" && result["frames"]["on_time"] == 0 && result["run"]["state"] == "closed");
+    assert!(
+        result["verdict"] == "fail" && result["frames"]["on_time"] == 0 && result["run"]["state"] == "closed"
+    );
 }
 
 #[test]
@@ -59,17 +65,24 @@ fn an_interrupted_run_is_invalid() {
 #[test]
 fn accept_never_falls_back_from_the_gpu() {
     let shell = Shell::new();
-    shell.refuses("accept --preset lab --out report --engine gpu --set loop.gpu=999", &["the GPU engine cannot run"]);
+    shell.refuses(
+        "accept --preset lab --out report --engine gpu --set loop.gpu=999",
+        &["the GPU engine cannot run"],
+    );
     assert!(!shell.path("report/report.json").exists());
 }
 
 #[test]
 fn bench_times_and_verifies_a_preset_or_a_rig() {
     let shell = Shell::new();
-    let result = shell.json("bench --config data/pyr/rig.toml --preset lab --method cpu,cpu-f16,cpu-streamed --frames 20");
+    let result = shell
+        .json("bench --config data/pyr/rig.toml --preset lab --method cpu,cpu-f16,cpu-streamed --frames 20");
     let rows = result["rows"].as_array().unwrap();
     assert!(rows.len() == 6 && rows.iter().all(|row| row["verified"] == true && row["frames"] == 20));
-    assert_eq!([&rows[4]["preset"], &rows[4]["method"], &result["recommended"][1]["engine"]], ["lab", "cpu-f16", "cpu"]);
+    assert_eq!(
+        [&rows[4]["preset"], &rows[4]["method"], &result["recommended"][1]["engine"]],
+        ["lab", "cpu-f16", "cpu"]
+    );
     let result = shell.json("bench --preset lab --frames 20 --set loop.gpu=999");
     assert!(result["rows"].as_array().unwrap().len() == 1 && result["skipped"][0].is_string());
     shell.refuses("bench --transport --set loop.gpu=999", &["help:"]);

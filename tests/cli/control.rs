@@ -24,7 +24,14 @@ fn ctl_finds_the_loop_and_each_change_is_answered_with_its_frame() {
     shell.refuses("ctl status", &["no loop"]);
     let job = start(&shell, "");
     let mut frames = Vec::new();
-    for (line, state) in [("hold", "held"), ("open", "open"), ("park", "parked"), ("reset", "open"), ("close", "closed"), ("flatten", "open")] {
+    for (line, state) in [
+        ("hold", "held"),
+        ("open", "open"),
+        ("park", "parked"),
+        ("reset", "open"),
+        ("close", "closed"),
+        ("flatten", "open"),
+    ] {
         let answer = shell.json(&format!("ctl {line}"));
         assert_eq!([&answer["state"], &shell.json("ctl status")["state"]], [state; 2]);
         frames.push(answer["frame"].as_u64().unwrap());
@@ -109,13 +116,21 @@ fn the_api_answers_only_its_owner() {
     stalled.write_all(b"POST /v1/open HTTP/1.1\r\nHo").unwrap();
     let post = |route: &str, headers: &str, body: &[u8]| {
         let mut stream = TcpStream::connect(address).unwrap();
-        write!(stream, "POST /v1/{route} HTTP/1.1\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+        write!(
+            stream,
+            "POST /v1/{route} HTTP/1.1\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n",
+            body.len()
+        )
+        .unwrap();
         _ = stream.write_all(body);
         let mut start = [0; 12];
         stream.read_exact(&mut start).unwrap();
         String::from_utf8_lossy(&start[9..]).into_owned()
     };
-    let (host, token) = (format!("Host: {address}\r\n"), format!("Authorization: Bearer {}\r\n", entry["token"].as_str().unwrap()));
+    let (host, token) = (
+        format!("Host: {address}\r\n"),
+        format!("Authorization: Bearer {}\r\n", entry["token"].as_str().unwrap()),
+    );
     let owner = format!("{host}{token}");
     assert_eq!(post("open", &host, b""), "401");
     assert_eq!(post("open", &format!("{host}Authorization: Bearer guess\r\n"), b""), "401");

@@ -12,12 +12,18 @@ fn manifest(shell: &Shell, folder: &str) -> Value {
 
 fn events(shell: &Shell, folder: &str, kind: &str) -> Vec<Value> {
     let log = fs::read_to_string(shell.path(folder).join("events.jsonl")).unwrap();
-    log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).filter(|event| event["kind"] == kind).collect()
+    log.lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap())
+        .filter(|event| event["kind"] == kind)
+        .collect()
 }
 
 fn verifies_exactly(shell: &Shell, line: &str) -> Value {
     let result = shell.json(&format!("replay {line} --verify"));
-    assert!(result["verified"] == true && result["tolerance"] == 0.0 && result["largest_difference"] == 0.0, "{result}");
+    assert!(
+        result["verified"] == true && result["tolerance"] == 0.0 && result["largest_difference"] == 0.0,
+        "{result}"
+    );
     result
 }
 
@@ -28,10 +34,30 @@ fn record_an_eventful_run(shell: &Shell, options: &str) {
     shell.write_fits("wave.fits", &[8, 228], (0..8 * 228).map(|index| 0.02 * f64::from(index / 228).sin()));
     shell.write_fits("offset.fits", &[408], [0.05; 408]);
     let ctl = |lines: &[&str]| lines.iter().for_each(|line| _ = shell.json(&format!("ctl {line}")));
-    ctl(&["set gain=0.3", "play wave.fits --repeat", "record --stop", "record late", "load offset offset.fits", "hold", "close"]);
-    ctl(&["load matrix whole/arrays/0000-control.matrix.fits", "set flat=0.1 slew=0.03", "poke 40 0.1", "set threshold=1e6"]);
+    ctl(&[
+        "set gain=0.3",
+        "play wave.fits --repeat",
+        "record --stop",
+        "record late",
+        "load offset offset.fits",
+        "hold",
+        "close",
+    ]);
+    ctl(&[
+        "load matrix whole/arrays/0000-control.matrix.fits",
+        "set flat=0.1 slew=0.03",
+        "poke 40 0.1",
+        "set threshold=1e6",
+    ]);
     shell.await_status(|status| status["state"] == "parked");
-    ctl(&["set threshold=20", "reset", "close", "load dark whole/arrays/0000-pixels.dark.fits", "flatten", "stop"]);
+    ctl(&[
+        "set threshold=20",
+        "reset",
+        "close",
+        "load dark whole/arrays/0000-pixels.dark.fits",
+        "flatten",
+        "stop",
+    ]);
     job.wait().json(0);
 }
 
@@ -41,7 +67,10 @@ fn changes_and_trips_replay_bit_for_bit_from_any_start() {
     record_an_eventful_run(&shell, "");
     verifies_exactly(&shell, "whole");
     let result = verifies_exactly(&shell, "late --set loop.workers=2");
-    assert!(result["trip"]["reason"] == "lost-light" && result["trip"]["frame"] == events(&shell, "late", "trip")[0]["frame"]);
+    assert!(
+        result["trip"]["reason"] == "lost-light"
+            && result["trip"]["frame"] == events(&shell, "late", "trip")[0]["frame"]
+    );
     let trip = result["trip"]["frame"].as_u64().unwrap();
     assert_eq!(verifies_exactly(&shell, &format!("late --range {}..{}", trip - 2, trip + 3))["frames"], 5);
     assert_eq!(events(&shell, "late", "set").len(), 6);
@@ -60,7 +89,10 @@ fn what_was_recorded_on_a_gpu_replays_bit_for_bit_on_both_engines() {
 fn without_pixels_a_recording_verifies_from_its_slopes() {
     let shell = Shell::new();
     shell.json(&format!("run {QUICK} --frames 100 --record spots --set record.pixels=false"));
-    assert!(verifies_exactly(&shell, "spots")["frames"] == 100 && !shell.path("spots/segment-000000/frames.fits").exists());
+    assert!(
+        verifies_exactly(&shell, "spots")["frames"] == 100
+            && !shell.path("spots/segment-000000/frames.fits").exists()
+    );
     shell.refuses("replay spots --out other --set pixels.threshold=5", &["no pixels"]);
     shell.json("run --preset pyramid --lockstep --frames 50 --record pyramid --set record.pixels=false");
     assert!(shell.json("replay pyramid --verify")["tolerance"].as_f64() > Some(0.0));
@@ -70,8 +102,15 @@ fn without_pixels_a_recording_verifies_from_its_slopes() {
 fn a_failed_camera_engine_or_mirror_replays_too() {
     let shell = Shell::new();
     for fault in ["camera-silence", "engine-hang", "mirror-error"] {
-        let job = start(&shell, &format!("--record {fault} --set sim.fault={fault} --set sim.fault_frame=50 --set mirror.slew=0.05"));
-        shell.await_status(|status| status["state"] == if fault == "mirror-error" { "tripped" } else { "parked" });
+        let job = start(
+            &shell,
+            &format!(
+                "--record {fault} --set sim.fault={fault} --set sim.fault_frame=50 --set mirror.slew=0.05"
+            ),
+        );
+        shell.await_status(|status| {
+            status["state"] == if fault == "mirror-error" { "tripped" } else { "parked" }
+        });
         shell.json("ctl stop");
         assert_eq!(job.wait().json(1)["trip"], verifies_exactly(&shell, fault)["trip"]);
     }
@@ -82,15 +121,30 @@ fn what_the_disk_cannot_take_is_listed_exactly_and_the_replay_picks_up_after_it(
     let shell = Shell::new();
     // Room for a few frames of these, while the recorder looks only every 2 ms.
     let line = "run --preset elt --set sim.actuators=100 --set sim.actuators_across=12 --set record.buffer_mb=1 --set loop.rate_hz=5000";
-    let recorded = shell.json(&format!("{line} --engine cpu --frames 400 --record gaps --set trip.silence_frames=1000000"))["recording"].clone();
+    let recorded =
+        shell.json(&format!(
+            "{line} --engine cpu --frames 400 --record gaps --set trip.silence_frames=1000000"
+        ))["recording"]
+            .clone();
     let manifest = manifest(&shell, "gaps");
     let spans = |list: &str, length: &str| -> Vec<_> {
-        manifest[list].as_array().unwrap().iter().map(|span| (span["first_tick"].as_u64().unwrap(), span[length].as_u64().unwrap())).collect()
+        manifest[list]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|span| (span["first_tick"].as_u64().unwrap(), span[length].as_u64().unwrap()))
+            .collect()
     };
     let mut turns = [spans("segments", "rows"), spans("gaps", "ticks")].concat();
     turns.sort_unstable();
-    assert_eq!(turns.iter().try_fold(0, |next, &(first, length)| (first == next).then_some(first + length)), Some(400));
-    assert!(recorded["dropped"].as_u64() > Some(0) && recorded["dropped"] == spans("gaps", "ticks").iter().map(|gap| gap.1).sum::<u64>());
+    assert_eq!(
+        turns.iter().try_fold(0, |next, &(first, length)| (first == next).then_some(first + length)),
+        Some(400)
+    );
+    assert!(
+        recorded["dropped"].as_u64() > Some(0)
+            && recorded["dropped"] == spans("gaps", "ticks").iter().map(|gap| gap.1).sum::<u64>()
+    );
     assert!(verifies_exactly(&shell, "gaps")["gaps"].as_u64() > Some(0));
 }
 
@@ -100,7 +154,10 @@ fn the_last_seconds_are_written_on_a_trip() {
     let fault = "--set sim.fault=lost-light --set sim.fault_frame=700 --set record.last_seconds=0.05";
     shell.run(&format!("run {QUICK} --frames 1000 --json --record last {fault}")).json(1);
     let result = verifies_exactly(&shell, "last");
-    assert!((100..=107).contains(&result["frames"].as_u64().unwrap()) && result["trip"]["frame"] == 719, "{result}");
+    assert!(
+        (100..=107).contains(&result["frames"].as_u64().unwrap()) && result["trip"]["frame"] == 719,
+        "{result}"
+    );
 }
 
 #[test]
@@ -118,7 +175,9 @@ fn a_killed_recording_opens() {
 #[test]
 fn a_full_disk_stops_the_recording_and_not_the_loop() {
     let (shell, binary) = (Shell::new(), binary());
-    let script = format!("ulimit -f 8000; exec \"$0\" run {QUICK} --frames 600 --json --record full --set record.buffer_mb=2");
+    let script = format!(
+        "ulimit -f 8000; exec \"$0\" run {QUICK} --frames 600 --json --record full --set record.buffer_mb=2"
+    );
     let result = shell.spawn("sh", ["-c", &script, binary.to_str().unwrap()]).wait().json(2);
     assert!(result["frames"] == 600 && result["state"] == "closed", "{result}");
     assert!(result["recording"]["error"].as_str().unwrap().contains("frames.fits"));
@@ -135,7 +194,9 @@ fn damage_is_named_by_its_file_and_a_difference_by_its_frame() {
         fs::write(shell.path(name), bytes).unwrap();
     };
     let commands = "segment-000001/commands.fits";
-    for (name, offset) in [("arrays/0000-control.matrix.fits", 5000), (commands, 2880 + 4 * (228 * 7 + 9) + 3)] {
+    for (name, offset) in
+        [("arrays/0000-control.matrix.fits", 5000), (commands, 2880 + 4 * (228 * 7 + 9) + 3)]
+    {
         tamper(&format!("kept/{name}"), offset);
         assert!(shell.run("replay kept --verify --json").json(2)["damage"].as_str().unwrap().contains(name));
         if name != commands {
@@ -158,8 +219,12 @@ fn other_settings_show_what_would_have_been_commanded() {
     shell.json(&format!("run {QUICK} --frames 30 --record kept --set record.segment_frames=10"));
     let ran = shell.run("replay kept --out halved --set control.gain=0.2");
     assert!(ran.code == Some(0) && ran.stdout.contains("cannot respond"), "{ran:?}");
-    let (halved, last) = (shell.read_fits("halved/commands.fits").1, shell.read_fits("kept/segment-000002/commands.fits").1);
-    assert!(halved.len() == 30 * 228 && halved[20 * 228..].iter().zip(last).all(|(halved, sent)| 2.0 * halved == sent));
+    let (halved, last) =
+        (shell.read_fits("halved/commands.fits").1, shell.read_fits("kept/segment-000002/commands.fits").1);
+    assert!(
+        halved.len() == 30 * 228
+            && halved[20 * 228..].iter().zip(last).all(|(halved, sent)| 2.0 * halved == sent)
+    );
 }
 
 #[test]

@@ -5,12 +5,20 @@ use crate::shell::Shell;
 fn gives_the_expected_results(engine: &str) {
     let shell = Shell::new();
     for case in ["sh16", "pyr"] {
-        let result = shell.json(&format!("replay data/{case}/frames.fits --config data/{case}/rig.toml --out {case} --engine {engine}"));
+        let result = shell.json(&format!(
+            "replay data/{case}/frames.fits --config data/{case}/rig.toml --out {case} --engine {engine}"
+        ));
         assert_eq!(result["engine"], engine);
         for (name, tolerance) in [("slopes", 2e-5), ("commands", 1e-5)] {
-            let (ours, expected) = (shell.read_fits(&format!("{case}/{name}.fits")), shell.read_fits(&format!("data/{case}/expected_{name}.fits")));
+            let (ours, expected) = (
+                shell.read_fits(&format!("{case}/{name}.fits")),
+                shell.read_fits(&format!("data/{case}/expected_{name}.fits")),
+            );
             assert_eq!(ours.0, expected.0);
-            assert!(ours.1.iter().zip(&expected.1).all(|(ours, expected)| (ours - expected).abs() <= tolerance), "{case} {name}");
+            assert!(
+                ours.1.iter().zip(&expected.1).all(|(ours, expected)| (ours - expected).abs() <= tolerance),
+                "{case} {name}"
+            );
         }
     }
 }
@@ -32,9 +40,11 @@ const SH16: &str = "replay data/sh16/frames.fits --config data/sh16/rig.toml";
 fn limits_apply_but_trips_only_if_they_are_configured() {
     let (shell, tight) = (Shell::new(), "--set mirror.min=-0.001 --set mirror.max=0.001");
     shell.json(&format!("{SH16} --out limited {tight}"));
-    let largest = shell.read_fits("limited/commands.fits").1.into_iter().fold(0.0, |most, value| value.abs().max(most));
+    let largest =
+        shell.read_fits("limited/commands.fits").1.into_iter().fold(0.0, |most, value| value.abs().max(most));
     assert_eq!(largest as f32, 0.001);
-    let result = shell.run(&format!("{SH16} --out tripped {tight} --set trip.saturated_frames=5 --json")).json(1);
+    let result =
+        shell.run(&format!("{SH16} --out tripped {tight} --set trip.saturated_frames=5 --json")).json(1);
     assert_eq!(result["trip"], serde_json::json!({ "reason": "saturation", "frame": 4 }));
     assert!(shell.read_fits("tripped/commands.fits").1[5 * 228..].iter().all(|&value| value == 0.0));
 }
@@ -43,8 +53,11 @@ fn limits_apply_but_trips_only_if_they_are_configured() {
 fn a_range_gives_just_its_frames() {
     let shell = Shell::new();
     shell.json(&format!("{SH16} --out part --range 10..13"));
-    let (part, expected) = (shell.read_fits("part/slopes.fits"), shell.read_fits("data/sh16/expected_slopes.fits").1);
-    assert!(part.0 == [3, 408] && part.1.iter().zip(&expected[10 * 408..]).all(|(a, b)| (a - b).abs() < 2e-5));
+    let (part, expected) =
+        (shell.read_fits("part/slopes.fits"), shell.read_fits("data/sh16/expected_slopes.fits").1);
+    assert!(
+        part.0 == [3, 408] && part.1.iter().zip(&expected[10 * 408..]).all(|(a, b)| (a - b).abs() < 2e-5)
+    );
 }
 
 #[test]
@@ -53,7 +66,11 @@ fn bad_files_are_refused_by_name_and_nothing_is_written() {
     let frames = fs::read(shell.path("data/sh16/frames.fits")).unwrap();
     fs::write(shell.path("cut.fits"), &frames[..frames.len() / 2]).unwrap();
     fs::write(shell.path("empty.fits"), "").unwrap();
-    shell.write_fits("nan.fits", &[128, 128], (0..128 * 128).map(|index| if index == 130 { f64::NAN } else { 0.0 }));
+    shell.write_fits(
+        "nan.fits",
+        &[128, 128],
+        (0..128 * 128).map(|index| if index == 130 { f64::NAN } else { 0.0 }),
+    );
     shell.write_fits("outside.fits", &[1, 4], [124.0, 0.0, 8.0, 8.0]);
     shell.write_fits("half.fits", &[1, 4], [0.5, 0.0, 8.0, 8.0]);
     for (setting, words) in [
@@ -69,7 +86,10 @@ fn bad_files_are_refused_by_name_and_nothing_is_written() {
         shell.refuses(&format!("{SH16} --out result --set {setting}"), words);
     }
     shell.refuses("replay cut.fits --config data/sh16/rig.toml --out result", &["cut.fits", "truncated"]);
-    shell.refuses("replay data/pyr/frames.fits --config data/sh16/rig.toml --out result", &["outside the frame"]);
+    shell.refuses(
+        "replay data/pyr/frames.fits --config data/sh16/rig.toml --out result",
+        &["outside the frame"],
+    );
     assert!(!shell.path("result").exists());
     shell.json(&format!("{SH16} --out result"));
     shell.refuses(&format!("{SH16} --out result"), &["result/slopes.fits already exists"]);

@@ -20,14 +20,17 @@ fn every_simulated_bench_calibrates_itself_and_closes() {
 
 #[test]
 fn with_no_gain_nothing_improves() {
-    let (open, closed) = strehl(&Shell::new().json(&format!("run {QUICK} --frames 200 --set control.gain=0")));
+    let (open, closed) =
+        strehl(&Shell::new().json(&format!("run {QUICK} --frames 200 --set control.gain=0")));
     assert!(open == closed && open < 0.25);
 }
 
 #[test]
 fn lockstep_gives_the_same_result_however_the_work_is_done() {
     let shell = Shell::new();
-    let run = |settings| strehl(&shell.json(&format!("run {QUICK} --frames 150 --set camera.readout=both-edges {settings}")));
+    let run = |settings| {
+        strehl(&shell.json(&format!("run {QUICK} --frames 150 --set camera.readout=both-edges {settings}")))
+    };
     let plain = run("");
     assert_eq!([run("--set camera.readout_us=400"), run("--set loop.workers=2")], [plain; 2]);
 }
@@ -35,16 +38,25 @@ fn lockstep_gives_the_same_result_however_the_work_is_done() {
 #[test]
 fn an_f16_matrix_reports_its_error_and_costs_no_strehl() {
     let shell = Shell::new();
-    let [single, half] = ["f32", "f16"].map(|precision| shell.run(&format!("run {QUICK} --frames 300 --json --set control.precision={precision}")));
+    let [single, half] = ["f32", "f16"].map(|precision| {
+        shell.run(&format!("run {QUICK} --frames 300 --json --set control.precision={precision}"))
+    });
     let difference = strehl(&single.json(0)).1 - strehl(&half.json(0)).1;
-    assert!(difference != 0.0 && difference.abs() < 1e-3 && half.stderr.contains("worst row is off by"), "{half:?}");
+    assert!(
+        difference != 0.0 && difference.abs() < 1e-3 && half.stderr.contains("worst row is off by"),
+        "{half:?}"
+    );
 }
 
 #[test]
 fn a_paced_loop_accounts_for_every_frame() {
-    let result = Shell::new().json("run --preset lab --frames 1000 --set trip.missed_frames=0 --set trip.silence_frames=100000");
+    let result = Shell::new()
+        .json("run --preset lab --frames 1000 --set trip.missed_frames=0 --set trip.silence_frames=100000");
     let count = |name| result["counts"][name].as_u64().unwrap();
-    assert_eq!((count("on_time") + count("late") + count("torn"), count("offered") - count("skipped")), (1000, 1000));
+    assert_eq!(
+        (count("on_time") + count("late") + count("torn"), count("offered") - count("skipped")),
+        (1000, 1000)
+    );
     let latencies = ["p50", "p99", "p999", "max"].map(|name| result["latency_us"][name].as_f64().unwrap());
     assert!(latencies.is_sorted() && latencies[0] > 0.0 && result["scheduling"]["core"].is_u64(), "{result}");
 }
@@ -52,7 +64,11 @@ fn a_paced_loop_accounts_for_every_frame() {
 #[test]
 fn a_seeded_preset_says_so() {
     let ran = Shell::new().run("run --preset elt --lockstep --frames 3 --engine cpu --json");
-    assert!(ran.json(0)["seeded_matrix"] == true && ran.json(0).get("strehl").is_none() && ran.stderr.contains("seeded"));
+    assert!(
+        ran.json(0)["seeded_matrix"] == true
+            && ran.json(0).get("strehl").is_none()
+            && ran.stderr.contains("seeded")
+    );
 }
 
 #[test]
@@ -61,13 +77,20 @@ fn each_fault_trips_the_loop_for_its_own_reason_and_in_time() {
     for (fault, reason, frames) in [
         ("lost-light", "lost-light", 119..=119),
         ("saturation", "saturation", 200..=400),
-        ("wrong-sign", "divergence", 107..=130),
+        ("wrong-sign", "divergence", 104..=104),
         ("camera-silence", "camera-silence", 99..=99),
         ("mirror-error", "mirror-error", 100..=100),
         ("engine-hang", "engine-failure", 100..=100),
     ] {
-        let result = shell.run(&format!("run {QUICK} --frames 1000 --json --set sim.fault={fault} --set sim.fault_frame=100")).json(1);
-        assert!(result["trip"]["reason"] == reason && frames.contains(&result["trip"]["frame"].as_u64().unwrap()), "{fault}: {result}");
+        let result = shell
+            .run(&format!(
+                "run {QUICK} --frames 1000 --json --set sim.fault={fault} --set sim.fault_frame=100"
+            ))
+            .json(1);
+        assert!(
+            result["trip"]["reason"] == reason && frames.contains(&result["trip"]["frame"].as_u64().unwrap()),
+            "{fault}: {result}"
+        );
         assert_eq!(result["parked"], fault != "mirror-error");
     }
     let slow = "run --preset lab --frames 5000 --json --set sim.fault=slow-mirror --set sim.fault_frame=0 --set trip.missed_frames=10";
@@ -78,8 +101,13 @@ fn each_fault_trips_the_loop_for_its_own_reason_and_in_time() {
 fn a_matrix_of_the_wrong_sign_trips_either_sensor_from_the_start() {
     let shell = Shell::new();
     for preset in ["lab", "pyramid"] {
-        let result = shell.run(&format!("run --preset {preset} --lockstep --frames 500 --json --set control.gain=-0.4")).json(1);
-        assert!(result["trip"]["reason"] == "divergence" && result["trip"]["frame"].as_u64() < Some(40), "{result}");
+        let result = shell
+            .run(&format!("run --preset {preset} --lockstep --frames 500 --json --set control.gain=-0.4"))
+            .json(1);
+        assert!(
+            result["trip"]["reason"] == "divergence" && result["trip"]["frame"].as_u64() < Some(40),
+            "{result}"
+        );
     }
 }
 

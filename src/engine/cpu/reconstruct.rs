@@ -5,7 +5,7 @@ use std::ops::Range;
 use half::f16;
 use memmap2::{Advice, MmapMut};
 
-use super::simd::{Lanes, Piece, Simd, Stored, TILE};
+use super::simd::{Lanes, Pass, Simd, Stored, TILE};
 use crate::config::Precision;
 use crate::engine::tables::LANES;
 use crate::error::{About, Result};
@@ -14,6 +14,8 @@ use crate::pipeline::Plan;
 
 /// Fewer groups of columns than this are not worth a pass over the sums, unless they are the last.
 const FEW_GROUPS: usize = 2;
+/// Up to this size, a panel may nearly fit in a core's own cache.
+const NEAR_BYTES: usize = 4 << 20;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// How many groups of [`LANES`] columns a plan has.
@@ -21,7 +23,7 @@ pub fn groups(plan: &Plan) -> usize {
     plan.slopes().div_ceil(LANES)
 }
 
-/// Some rows of the matrix, as `[tile][group][row][lane]`.
+/// Some rows of the matrix, as `[row][group][lane]`.
 pub struct Panel {
     memory: MmapMut,
     used: Range<usize>,
@@ -46,15 +48,13 @@ impl Panel {
 
     fn fill<T: Stored>(&mut self, plan: &Plan, rows: Range<usize>, round: impl Fn(f32) -> T) {
         let slopes: Vec<usize> = plan.geometry.column_slopes().collect();
-        let pieces: &mut [Piece<T>] = bytemuck::cast_slice_mut(&mut self.memory[self.used.clone()]);
-        for (k, row) in rows.enumerate() {
+        let stored: &mut [T] = bytemuck::cast_slice_mut(&mut self.memory[self.used.clone()]);
+        for (stored, row) in stored.chunks_mut(groups(plan) * LANES).zip(rows) {
             let (values, scale) = (plan.matrix.row(row), plan.matrix.scale(row));
-            for (piece, slopes) in pieces[k / TILE * groups(plan)..].iter_mut().zip(slopes.chunks(LANES)) {
-                piece[k % TILE]
-                    .iter_mut()
-                    .zip(slopes)
-                    .for_each(|(stored, &slope)| *stored = round(values[slope] / scale));
-            }
+            stored
+                .iter_mut()
+                .zip(&slopes)
+                .for_each(|(stored, &slope)| *stored = round(values[slope] / scale));
         }
     }
 }
@@ -62,21 +62,21 @@ impl Panel {
 /// The running sums of a [`Panel`]'s rows.
 pub struct Product {
     simd: Simd,
-    sums: Vec<[Lanes; TILE]>,
-    totals: Vec<[f32; TILE]>,
+    sums: Vec<Lanes>,
+    totals: Vec<f32>,
     /// Groups of columns applied so far.
     applied: usize,
-    /// Every other frame takes the rows backwards, so that it starts with those still in the cache.
+    /// Every other frame takes a small panel backwards, to start with the rows still in the cache.
     backwards: bool,
 }
 
 impl Product {
     pub fn new(simd: Simd, rows: usize) -> Self {
-        let tiles = rows.div_ceil(TILE);
+        let rows = rows.next_multiple_of(TILE);
         Self {
             simd,
-            sums: vec![Default::default(); tiles],
-            totals: vec![[0.0; TILE]; tiles],
+            sums: vec![Lanes::default(); rows],
+            totals: vec![0.0; rows],
             applied: 0,
             backwards: false,
         }
@@ -93,25 +93,22 @@ impl Product {
         }
     }
 
-    fn apply<T: Stored>(&mut self, pieces: &[Piece<T>], signal: &[Lanes], ready: usize) {
-        let (groups, tiles) = (self.applied..ready, self.sums.len());
-        // A whole frame at once never needs its sums again, and they are kept out of the cache.
-        let at_once = groups.len() == signal.len();
-        for turn in 0..tiles {
-            let tile = if self.backwards { tiles - 1 - turn } else { turn };
-            let sums = if at_once { &mut Default::default() } else { &mut self.sums[tile] };
-            if groups.start == 0 {
-                *sums = Default::default();
-            }
-            let pieces = &pieces[tile * signal.len()..][groups.clone()];
-            self.totals[tile] = self.simd.accumulate(pieces, &signal[groups.clone()], sums);
-        }
-        self.applied = ready;
+    fn apply<T: Stored>(&mut self, matrix: &[[T; LANES]], signal: &[Lanes], ready: usize) {
+        let groups = std::mem::replace(&mut self.applied, ready)..ready;
+        let backwards = self.backwards && size_of_val(matrix) <= NEAR_BYTES;
+        self.simd.multiply(Pass {
+            matrix,
+            signal,
+            groups,
+            backwards,
+            sums: &mut self.sums,
+            totals: &mut self.totals,
+        });
     }
 
-    /// Each row's sum over the columns applied, and perhaps one more.
+    /// Each row's sum, once every column has been applied. Padding may follow.
     pub fn totals(&self) -> &[f32] {
-        self.totals.as_flattened()
+        &self.totals
     }
 
     /// Gets ready for the next frame.

@@ -46,14 +46,22 @@ fn measure_as<P: Pod + Into<f32>>(plan: &Plan, zero: &[f32], frame: &[u8], group
     let (dark, flat_field) = (&plan.dark[..raw.len()], &plan.flat_field[..raw.len()]);
     let pixels =
         Pixels { raw, dark, flat_field, threshold: plan.threshold, width: plan.geometry.format.width };
+    let (mut sites, ranks) = ([[0; 4]; GROUP_SITES], &plan.geometry.order[group * GROUP_SITES..]);
+    sites.iter_mut().zip(ranks).for_each(|(entry, &site)| *entry = plan.geometry.table()[site as usize]);
     let mut out = Group::default();
-    let ranks = plan.geometry.order[group * GROUP_SITES..].iter().zip(zero[group * LANES..].as_chunks().0);
-    for (k, (&site, &zero)) in (0..GROUP_SITES).zip(ranks) {
-        let measured = match &plan.geometry.sites {
-            Sites::Windows(windows) => pixels.centroid(windows[site as usize], zero),
-            Sites::Pupils(points) => pixels.compare_pupils(points[site as usize]),
-        };
-        [out.signal.0[2 * k], out.signal.0[2 * k + 1], out.flux[k]] = measured.unwrap_or_default();
+    if let Sites::Pupils(_) = plan.geometry.sites {
+        for (k, &point) in sites.iter().enumerate().take(ranks.len()) {
+            [out.signal.0[2 * k], out.signal.0[2 * k + 1], out.flux[k]] =
+                pixels.compare_pupils(point).unwrap_or_default();
+        }
+        return out;
+    }
+    let [x, y, flux] = pixels.centroids(&sites);
+    for (k, zero) in (0..GROUP_SITES).zip(zero[group * LANES..].as_chunks::<2>().0) {
+        if flux[k].is_finite() & x[k].is_finite() & y[k].is_finite() {
+            [out.signal.0[2 * k], out.signal.0[2 * k + 1], out.flux[k]] =
+                [x[k] - zero[0], y[k] - zero[1], flux[k]];
+        }
     }
     out
 }
@@ -78,46 +86,64 @@ impl<P: Pod + Into<f32>> Pixels<'_, P> {
         self.calibrate(self.raw[i], self.dark[i], self.flat_field[i])
     }
 
-    /// Down some columns: each one's sum, and its moment in y. Those past the window's edge are
-    /// computed too, which costs nothing, and ignored.
+    /// Down some columns: each one's sum, and its moment in y.
     #[inline(always)]
     fn columns<const N: usize>(&self, first: usize, height: usize) -> ([f32; N], [f32; N]) {
-        let (mut sums, mut moments, mut dy) = ([0.0; N], [0.0; N], -0.5 * (height - 1) as f32);
-        for row in 0..height {
-            let span = first + row * self.width..first + row * self.width + N;
+        let (mut sums, mut moments, mut dy) = ([0.0; N], [0.0; N], [-0.5 * (height as i32 - 1) as f32; N]);
+        let mut start = first;
+        for _ in 0..height {
+            // Saying that the start is small lets one comparison serve for all the bounds checks.
+            let span = start as u32 as usize..start as u32 as usize + N;
             let (raw, dark, flat_field) =
                 (&self.raw[span.clone()], &self.dark[span.clone()], &self.flat_field[span]);
             for k in 0..N {
                 let p = self.calibrate(raw[k], dark[k], flat_field[k]);
-                sums[k] += p;
-                moments[k] = p.mul_add(dy, moments[k]);
+                (sums[k], moments[k], dy[k]) = (sums[k] + p, p.mul_add(dy[k], moments[k]), dy[k] + 1.0);
             }
-            dy += 1.0;
+            start += self.width;
         }
         (sums, moments)
     }
 
+    /// The x, y and flux of a group's windows. The columns of each are summed side by side, and then
+    /// the windows are: a column past a window's edge counts as zero, which changes no sum.
     #[inline(always)]
-    fn centroid(&self, window: [u32; 4], zero: [f32; 2]) -> Option<[f32; 3]> {
-        let [x0, y0, width, height] =
-            [window[0] as usize, window[1] as usize, window[2] as usize, window[3] as usize];
-        let (mut flux, mut x, mut y, mut dx) = (0f32, 0f32, 0f32, -0.5 * (width - 1) as f32);
-        let mut column = 0;
-        while column < width {
-            let first = y0 * self.width + x0 + column;
-            let (mut sums, mut moments, mut count) = ([0.0; ABREAST], [0.0; ABREAST], 1);
-            if first + (height - 1) * self.width + ABREAST <= self.raw.len() {
-                ((sums, moments), count) = (self.columns(first, height), ABREAST.min(width - column));
-            } else {
-                ([sums[0]], [moments[0]]) = self.columns(first, height);
-            }
-            for (sum, moment) in sums.iter().zip(&moments).take(count) {
-                (flux, x, y, dx) = (flux + sum, sum.mul_add(dx, x), y + moment, dx + 1.0);
-            }
-            column += count;
+    fn centroids(&self, windows: &[[u32; 4]; GROUP_SITES]) -> [[f32; GROUP_SITES]; 3] {
+        let ([mut x, mut y, mut flux, mut dx], mut widths) = ([[0f32; GROUP_SITES]; 4], [0; GROUP_SITES]);
+        for k in 0..GROUP_SITES {
+            (widths[k], dx[k]) = (windows[k][2], -0.5 * (windows[k][2] as i32 - 1) as f32);
         }
-        let (x, y) = (x / flux, y / flux);
-        (flux.is_finite() && x.is_finite() && y.is_finite()).then_some([x - zero[0], y - zero[1], flux])
+        let widest = widths.iter().fold(0, |widest, &width| width.max(widest));
+        for column in (0..widest).step_by(ABREAST) {
+            let [mut sums, mut moments] = [[[0.0; ABREAST]; GROUP_SITES]; 2];
+            for (k, &[x0, y0, width, height]) in
+                windows.iter().enumerate().filter(|(_, window)| window[2] > column)
+            {
+                let (first, height) = (y0 as usize * self.width + (x0 + column) as usize, height as usize);
+                if first + (height - 1) * self.width + ABREAST <= self.raw.len() {
+                    (sums[k], moments[k]) = self.columns(first, height);
+                    continue;
+                }
+                for j in 0..ABREAST.min((width - column) as usize) {
+                    ([sums[k][j]], [moments[k][j]]) = self.columns(first + j, height);
+                }
+            }
+            for j in 0..ABREAST.min((widest - column) as usize) {
+                for k in 0..GROUP_SITES {
+                    let keep = if column + (j as u32) < widths[k] { u32::MAX } else { 0 };
+                    let (sum, moment) = (
+                        f32::from_bits(sums[k][j].to_bits() & keep),
+                        f32::from_bits(moments[k][j].to_bits() & keep),
+                    );
+                    (flux[k], x[k], y[k], dx[k]) =
+                        (flux[k] + sum, sum.mul_add(dx[k], x[k]), y[k] + moment, dx[k] + 1.0);
+                }
+            }
+        }
+        for k in 0..GROUP_SITES {
+            (x[k], y[k]) = (x[k] / flux[k], y[k] / flux[k]);
+        }
+        [x, y, flux]
     }
 
     #[inline(always)]

@@ -1,12 +1,15 @@
 //! The instruction sets, chosen at run time. All of them give the same bits.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use half::f16;
 
 use crate::engine::tables::LANES;
 
-/// Rows that are multiplied side by side, so that no sum waits for its own last step.
-pub const TILE: usize = 2;
+/// Rows that are multiplied side by side. They lie far apart: no sum then waits for its own last step,
+/// and three streams of memory come faster than one.
+pub const TILE: usize = 3;
 
 /// A value for each lane, on cache lines of its own.
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -23,8 +26,42 @@ impl Lanes {
     }
 }
 
-/// One group of columns of a tile's rows.
-pub type Piece<T> = [[T; LANES]; TILE];
+/// Some columns of every row of a matrix, to be multiplied.
+pub struct Pass<'a, T> {
+    /// `[row][group]`, with a multiple of [`TILE`] rows.
+    pub matrix: &'a [[T; LANES]],
+    pub signal: &'a [Lanes],
+    pub groups: Range<usize>,
+    pub backwards: bool,
+    /// For each row: where a pass that is not the last leaves it, and where the last does.
+    pub sums: &'a mut [Lanes],
+    pub totals: &'a mut [f32],
+}
+
+impl<T: Stored> Pass<'_, T> {
+    /// Each instruction set supplies how to add a product to some sums, and how to total them.
+    #[inline(always)]
+    fn run(self, add: impl Fn(Lanes, &[T; LANES], &Lanes) -> Lanes, total: impl Fn(Lanes) -> f32) {
+        let Self { matrix, signal, groups, backwards, sums, totals } = self;
+        let (stride, tiles, signal) = (signal.len(), totals.len() / TILE, &signal[groups.clone()]);
+        for turn in 0..tiles {
+            let tile = if backwards { tiles - 1 - turn } else { turn };
+            let (a, b, c) = (tile, tile + tiles, tile + 2 * tiles);
+            let values = |row: usize| &matrix[row * stride + groups.start..][..signal.len()];
+            let mut running =
+                if groups.start == 0 { [Lanes::default(); TILE] } else { [sums[a], sums[b], sums[c]] };
+            for (((signal, a), b), c) in signal.iter().zip(values(a)).zip(values(b)).zip(values(c)) {
+                running =
+                    [add(running[0], a, signal), add(running[1], b, signal), add(running[2], c, signal)];
+            }
+            if groups.end == stride {
+                [totals[a], totals[b], totals[c]] = [total(running[0]), total(running[1]), total(running[2])];
+            } else {
+                [sums[a], sums[b], sums[c]] = running;
+            }
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Level {
@@ -95,30 +132,20 @@ impl Simd {
         }
     }
 
-    /// Adds a tile's `pieces` times `signal` to its `sums`, and returns their totals.
-    #[inline]
-    pub fn accumulate<T: Stored>(
-        self,
-        pieces: &[Piece<T>],
-        signal: &[Lanes],
-        sums: &mut [Lanes; TILE],
-    ) -> [f32; TILE] {
+    pub fn multiply<T: Stored>(self, pass: Pass<T>) {
         match self.0 {
-            Level::Portable => {
-                for (piece, Lanes(signal)) in pieces.iter().zip(signal) {
-                    for (values, Lanes(sums)) in piece.iter().zip(&mut *sums) {
-                        *sums =
-                            std::array::from_fn(|lane| values[lane].into().mul_add(signal[lane], sums[lane]));
-                    }
-                }
-                sums.map(Lanes::sum)
-            }
+            Level::Portable => pass.run(
+                |sums, values, signal| {
+                    Lanes(std::array::from_fn(|k| values[k].into().mul_add(signal.0[k], sums.0[k])))
+                },
+                Lanes::sum,
+            ),
             // SAFETY: `available` saw these features before it made this value.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => unsafe { x86::accumulate_avx2(pieces, signal, sums) },
+            Level::Avx2 => unsafe { x86::multiply_avx2(pass) },
             // SAFETY: likewise.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => unsafe { x86::accumulate_avx512(pieces, signal, sums) },
+            Level::Avx512 => unsafe { x86::multiply_avx512(pass) },
         }
     }
 }
@@ -129,7 +156,7 @@ mod x86 {
 
     use bytemuck::{bytes_of, cast, pod_read_unaligned};
 
-    use super::{LANES, Lanes, Piece, Stored, TILE};
+    use super::{LANES, Lanes, Pass, Stored};
 
     /// [`Lanes::sum`].
     #[inline]
@@ -142,40 +169,32 @@ mod x86 {
     }
 
     macro_rules! instruction_set {
-        ($features:literal, $run:ident, $accumulate:ident, $vector:ty, $fma:ident, $widen:ident) => {
+        ($features:literal, $run:ident, $multiply:ident, $vector:ty, $fma:ident, $widen:ident) => {
             #[target_feature(enable = $features)]
             pub fn $run<R>(work: impl FnOnce() -> R) -> R {
                 work()
             }
 
             #[target_feature(enable = $features)]
-            pub fn $accumulate<T: Stored>(
-                pieces: &[Piece<T>],
-                signal: &[Lanes],
-                sums: &mut [Lanes; TILE],
-            ) -> [f32; TILE] {
+            pub fn $multiply<T: Stored>(pass: Pass<T>) {
                 const WIDTH: usize = size_of::<$vector>() / 4;
-                let mut vectors: [[$vector; LANES / WIDTH]; TILE] = cast(*sums);
-                for (piece, signal) in pieces.iter().zip(signal) {
-                    let signal: [$vector; LANES / WIDTH] = cast(*signal);
-                    for row in 0..TILE {
-                        for k in 0..LANES / WIDTH {
-                            let bytes = &bytes_of(&piece[row])[k * WIDTH * size_of::<T>()..]
-                                [..WIDTH * size_of::<T>()];
-                            let values = match T::IS_HALF {
-                                true => $widen(pod_read_unaligned(bytes)),
-                                false => pod_read_unaligned(bytes),
-                            };
-                            vectors[row][k] = $fma(values, signal[k], vectors[row][k]);
-                        }
+                let add = |sums: Lanes, values: &[T; LANES], signal: &Lanes| {
+                    let [mut sums, signal]: [[$vector; LANES / WIDTH]; 2] = [cast(sums), cast(*signal)];
+                    for k in 0..LANES / WIDTH {
+                        let bytes = &bytes_of(values)[k * WIDTH * size_of::<T>()..][..WIDTH * size_of::<T>()];
+                        let values = match T::IS_HALF {
+                            true => $widen(pod_read_unaligned(bytes)),
+                            false => pod_read_unaligned(bytes),
+                        };
+                        sums[k] = $fma(values, signal[k], sums[k]);
                     }
-                }
-                *sums = cast(vectors);
-                [sum(sums[0]), sum(sums[1])]
+                    cast(sums)
+                };
+                pass.run(add, |lanes| sum(lanes));
             }
         };
     }
 
-    instruction_set!("avx2,fma,f16c", run_avx2, accumulate_avx2, __m256, _mm256_fmadd_ps, _mm256_cvtph_ps);
-    instruction_set!("avx512f", run_avx512, accumulate_avx512, __m512, _mm512_fmadd_ps, _mm512_cvtph_ps);
+    instruction_set!("avx2,fma,f16c", run_avx2, multiply_avx2, __m256, _mm256_fmadd_ps, _mm256_cvtph_ps);
+    instruction_set!("avx512f", run_avx512, multiply_avx512, __m512, _mm512_fmadd_ps, _mm512_cvtph_ps);
 }

@@ -44,9 +44,10 @@ impl Tasks {
         let (mut tasks, mut starts) = (Self::default(), Vec::new());
         let (mut first, mut pieces) = (0, BTreeSet::new());
         for rank in 0..geometry.site_count() {
-            let spans = runs(geometry, rank)
-                .into_iter()
-                .map(|run| run.start / per_piece..run.end.div_ceil(per_piece));
+            let spans = runs(geometry, rank).into_iter().map(|run| {
+                let a = knob("ALIGN", 1);
+                run.start / per_piece / a * a..run.end.div_ceil(per_piece * a) * a
+            });
             pieces.extend(spans.flatten());
             let next_rows = geometry.rows_needed.get(rank + 1);
             let full = pieces.len() >= knob("PIECES", 256) || rank + 1 - first == MOST_SITES;

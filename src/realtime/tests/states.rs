@@ -133,18 +133,35 @@ fn a_torn_or_abandoned_frame_reaches_no_mirror_and_leaves_no_trace() {
     assert_eq!(bench.mirror.shape(), undisturbed);
 }
 
+/// When the watch trips a loop of one actuator, with two frames of delay, that faces `disturbance`.
+fn divergence(sign: f32, gain: f32, disturbance: impl Fn(f32) -> f32) -> Option<usize> {
+    let mut watch =
+        Watch::new(Rules::new(&TripConfig::default(), &plan_with("min = -1\nmax = 1"), u64::MAX, true));
+    let mut commands = [0.0; 2];
+    (0..2000).find(|&frame| {
+        let error = disturbance(frame as f32) + sign * commands[0];
+        commands = [commands[1], 0.99 * commands[1] - gain * error];
+        let motion = Motion::of(&commands[..1], &commands[1..], gain);
+        let health = Health { residual: error.abs().hypot(1e-4), motion, ..Default::default() };
+        watch.judge(&Tick { mode: Mode::Closed, sent: true, health, ..Default::default() }).is_some()
+    })
+}
+
 #[test]
-fn a_loop_that_answers_a_new_disturbance_is_not_diverging() {
-    let judge = |growth: f32| {
-        let mut watch = Watch::new(Rules::new(&TripConfig::default(), &plan_with(""), u64::MAX, true));
-        let residuals = std::iter::repeat_n(0.01, 100).chain((0..50).map(|frame| growth.powi(frame)));
-        let tick = |residual| Tick {
-            mode: Mode::Closed,
-            sent: true,
-            health: Health { residual, outward: 1.0, ..Default::default() },
-            ..Default::default()
-        };
-        residuals.enumerate().find_map(|(frame, residual)| Some((frame, watch.judge(&tick(residual))?)))
-    };
-    assert_eq!((judge(0.99), judge(1.01)), (None, Some((107, Reason::Divergence))));
+fn only_a_loop_of_the_wrong_sign_is_diverging() {
+    let disturbances: [&dyn Fn(f32) -> f32; 4] = [
+        &|_| 0.3,
+        &|frame| if frame < 100.0 { 1e-4 } else { 0.5 },
+        &|frame| 1e-4 + 0.002 * (frame - 100.0).clamp(0.0, 300.0),
+        &|frame| 1e-4 + 0.3 * (0.02 * frame).sin(),
+    ];
+    for (number, disturbance) in disturbances.into_iter().enumerate() {
+        for gain in [0.05, 0.2, 0.4, 0.6] {
+            assert_eq!(divergence(1.0, gain, disturbance), None, "{number} at gain {gain}");
+            assert!(
+                divergence(-1.0, gain, disturbance).is_some_and(|frame| frame < 250),
+                "{number} at gain {gain}"
+            );
+        }
+    }
 }

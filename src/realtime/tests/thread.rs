@@ -14,7 +14,10 @@ fn start(
 ) -> (Loop, Line, Box<dyn Stager>) {
     let (period, trip) = (Duration::from_micros(200), TripConfig::default());
     let slide = Slide(small_rig().format(), small_rig().frame(&mut random(1)));
-    let camera = PacedCamera::new(slide, Pacing::every(period)).unwrap();
+    let mut pacing = Pacing::every(period);
+    // On a busy machine a short ring would tear most frames.
+    pacing.slots = 256;
+    let camera = PacedCamera::new(slide, pacing).unwrap();
     let (engine, stager) = engine(plan, &camera);
     let guard = Guard::new(Box::new(mirror.clone()), plan.limits.clone(), period).unwrap();
     let mut controller = Controller::new(guard, engine, plan.clone(), &trip, Duration::from_millis(200));
@@ -72,7 +75,7 @@ fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) 
     await_tick(&mut running, |tick| tick.number > at + 100);
     drop(running);
     let Glass { heap_calls: [first, last], sends, .. } = *mirror.glass();
-    assert!(sends > 300 && first > 0, "the counter must be counting");
+    assert!(sends > 300 && first > 0, "{sends} sends, after {first} calls");
     assert_eq!((last, mirror.shape()), (first, vec![0.25; 9]));
 }
 

@@ -2,13 +2,13 @@
 
 use serde::Serialize;
 
-use super::latency::Latencies;
 use super::lines::{self, Line};
 use super::source::Rig;
 use super::trace::Trace;
 use super::welch::Spectrum;
 use crate::error::Error;
 use crate::realtime::Trip;
+use crate::telemetry::Durations;
 use crate::telemetry::Percentiles;
 
 /// The two things that have a spectrum, in the order of every pair here.
@@ -42,7 +42,7 @@ pub struct Sums {
     /// For each actuator, the frames at its minimum and those at its maximum.
     pub at_limit: Vec<[u64; 2]>,
     pub flux: Vec<f64>,
-    pub latencies: Latencies,
+    pub latencies: Durations,
 }
 
 /// The figures of a recording or of a group.
@@ -183,7 +183,7 @@ impl Sums {
             residual_rms: measured.then(|| (self.squares / self.census.frames as f64).sqrt()),
             saturation: measured
                 .then(|| self.saturation().flatten().sum::<f64>() / self.at_limit.len() as f64),
-            latency_us: self.latencies.percentiles(),
+            latency_us: (self.latencies.count() > 0).then(|| self.latencies.percentiles()),
             slope_lines,
             command_lines,
         }

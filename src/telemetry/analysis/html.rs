@@ -201,7 +201,12 @@ fn latency(html: &mut Html, group: &Group) {
         html.paragraph("No command was sent.");
         return;
     };
-    let bars = group.sums.latencies.bars().into_iter().map(|bar| (bar.from_us, bar.to_us, bar.frames as f64));
+    let bars = group
+        .sums
+        .latencies
+        .bars(super::BINS_PER_DECADE)
+        .into_iter()
+        .map(|bar| (bar.from_us, bar.to_us, bar.frames as f64));
     let us = || Axis::log("latency (µs)");
     html.chart(
         &Chart::new("From the frame to its command", us(), Axis::log("frames").including(0.5))

@@ -7,7 +7,6 @@ mod batch;
 mod find;
 mod findings;
 mod html;
-mod latency;
 mod lines;
 mod output;
 mod pass;
@@ -25,3 +24,6 @@ const VERSION: u32 = 1;
 
 #[cfg(test)]
 mod tests;
+
+/// Of the histograms of latency.
+const BINS_PER_DECADE: u32 = 20;

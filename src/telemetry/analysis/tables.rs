@@ -135,7 +135,7 @@ fn flux(table: Table, analysis: &Analysis) -> Table {
 }
 
 fn latency(table: Table, analysis: &Analysis) -> Table {
-    let (table, rows) = by_group(table, analysis, |group| group.sums.latencies.bars());
+    let (table, rows) = by_group(table, analysis, |group| group.sums.latencies.bars(super::BINS_PER_DECADE));
     table
         .reals("FROM", "us", rows.iter().map(|bar| bar.from_us))
         .reals("TO", "us", rows.iter().map(|bar| bar.to_us))

@@ -5,7 +5,6 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use strehl_hw::{FrameFormat, PixelType};
 
 use super::findings::{Census, Sums};
-use super::latency::Latencies;
 use super::lines;
 use super::pass::Pass;
 use super::source::Rig;
@@ -13,6 +12,7 @@ use super::trace::{Trace, spread};
 use super::welch::{Spectrum, Transform, Welch};
 use crate::config::SensorKind;
 use crate::realtime::{Fate, Mode};
+use crate::telemetry::Durations;
 use crate::telemetry::reader::Turn;
 use crate::telemetry::row::Row;
 
@@ -186,11 +186,11 @@ fn the_spread_of_unequal_traces_is_over_those_that_still_run() {
 
 #[test]
 fn pooled_latencies_have_the_percentiles_of_all_their_frames() {
-    let [mut early, mut late] = [(); 2].map(|()| Latencies::default());
+    let [mut early, mut late] = [(); 2].map(|()| Durations::default());
     (1..=1000).for_each(|ns| if ns <= 900 { early.add(ns) } else { late.add(ns) });
     early.merge(&late);
-    let percentiles = early.percentiles().unwrap();
+    let percentiles = early.percentiles();
     assert_eq!([percentiles.p50, percentiles.p99, percentiles.max], [0.5, 0.99, 1.0]);
-    let bars = early.bars();
+    let bars = early.bars(20);
     assert_eq!((bars.len(), bars.iter().map(|bar| bar.frames).sum()), (61, 1000u64));
 }
