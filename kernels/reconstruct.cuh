@@ -9,8 +9,8 @@
 constexpr u32 FAR_CHUNKS = CHUNKS - HELD_CHUNKS - REGISTER_CHUNKS;
 constexpr u32 WARPS = ROWS / ROWS_PER_WARP;  // the others have no rows
 constexpr u64 CHUNK_WORDS = u64(WORKERS) * ROWS * 32;
-// Chunks loaded at once: device memory needs this many loads in flight to reach its bandwidth.
-constexpr u32 TILE = (IN_FLIGHT + ROWS_PER_WARP - 1) / ROWS_PER_WARP;
+// Chunks loaded at once: device memory needs eight loads a thread in flight to reach its bandwidth.
+constexpr u32 TILE = (8 + ROWS_PER_WARP - 1) / ROWS_PER_WARP;
 
 __device__ inline float2 widen(u32 halves) {
   float2 v;
@@ -41,14 +41,12 @@ class Reconstructor {
       registers[i] = __ldcs(far(matrix, CHUNKS - REGISTER_CHUNKS + i / ROWS_PER_WARP, i % ROWS_PER_WARP));
   }
 
+  // The warm chunks are spread among the others, so that device memory is busy from start to end.
   __device__ void warm(const uint4* matrix) const {
-    for (u32 i = threadIdx.x; i < u32(WARM_CHUNKS) * ROWS * 4 * X_WARM_SPLIT; i += THREADS) {
-      const uint4* line = matrix + i / (ROWS * 4 * X_WARM_SPLIT) * WARM_STRIDE * CHUNK_WORDS + blockIdx.x * ROWS * 32 + i % (ROWS * 4 * X_WARM_SPLIT) * (8 / X_WARM_SPLIT);
-#if X_WARM_LAST
-      asm volatile("prefetch.global.L2::evict_last [%0];" ::"l"(line));
-#else
+    constexpr int LINES = ROWS * 4;  // of 128 bytes, in this block's part of a chunk
+    for (int i = threadIdx.x; i < int(WARM_CHUNKS) * LINES; i += THREADS) {
+      const uint4* line = matrix + i / LINES * WARM_STRIDE * CHUNK_WORDS + (blockIdx.x * LINES + i % LINES) * 8;
       asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
-#endif
     }
   }
 
@@ -129,13 +127,12 @@ class Reconstructor {
     for (; chunk < held_end; chunk++)
       apply(chunk, [&](u32 row) { return held[((chunk - FAR_CHUNKS) * ROWS + row) * 32]; });
     constexpr u32 FIRST = CHUNKS - REGISTER_CHUNKS;
-    auto apply_registers = [&](auto wanted) {
+    auto apply_registers = [&](u32 from, u32 to) {
 #pragma unroll
       for (u32 k = 0; k != REGISTER_CHUNKS; k++)
-        if (wanted(FIRST + k)) apply(FIRST + k, [&](u32 row) { return registers[k * ROWS_PER_WARP + row]; });
+        if (from <= FIRST + k && FIRST + k < to) apply(FIRST + k, [&](u32 row) { return registers[k * ROWS_PER_WARP + row]; });
     };
-    // Without a branch between them, the chunks' loads of the signal overlap.
-    if (applied <= FIRST && to == CHUNKS) return apply_registers([](u32) { return true; });
-    apply_registers([&](u32 number) { return applied <= number && number < to; });
+    // With constant bounds there is no branch between the chunks, and their loads of the signal overlap.
+    applied <= FIRST && to == CHUNKS ? apply_registers(FIRST, CHUNKS) : apply_registers(applied, to);
   }
 };

@@ -14,7 +14,7 @@ __device__ inline bool announce_command(const Links& links, Bell bell, u32 frame
   }
   if (arrive_last(device.finished, frames)) {
     if (!SELF_EVIDENT) release_to_host(links.host->done, bell.step()), device.done_ns.word = now_ns();
-    raise(device.gate, bell.step());
+    release(device.gate, bell.step());
   }
   bool stop = false;
   if (threadIdx.x == 0)

@@ -27,11 +27,7 @@ static_assert(sizeof(Stage) <= 4 * STAGE_WORDS, "the host has not made room for 
 // spelt out so that the compiler cannot take the frame for a constant.
 __device__ inline uint4 read_piece(const char* frame, u32 piece) {
   uint4 v;
-  asm volatile("ld.global"
-#if X_128
-  ".L2::128B"
-#endif
-  ".v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                : "l"(frame + 16 * u64(piece))
                : "memory");

@@ -11,7 +11,7 @@ struct alignas(128) Line {
 
 // In mapped host memory.
 struct HostSignals {
-  Line doorbell[BELLS];
+  Line doorbell;
   Line heartbeat;  // the host changes it while it has no frame to ring for
   Line done;       // the last step whose command is in host memory
   Line reported;   // the last step whose slopes and state are there too
@@ -26,7 +26,7 @@ struct DeviceSignals {
 };
 
 // The doorbell describes where the host has got to, not what just happened, so a block that misses a
-// value loses nothing. Its values only rise.
+// value loses nothing.
 struct Bell {
   u64 word;
   __device__ u64 step() const { return word >> 26; }
@@ -52,11 +52,7 @@ __device__ inline u64 acquire_from_host(const Line& line) {
 }
 
 __device__ inline void release_to_host(Line& line, u64 word) {
-#if X_NO_FINAL_FENCE
-  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(&line.word), "l"(word) : "memory");
-#else
   asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(&line.word), "l"(word) : "memory");
-#endif
 }
 
 __device__ inline u64 acquire(const Line& line) {
@@ -65,12 +61,8 @@ __device__ inline u64 acquire(const Line& line) {
   return word;
 }
 
-__device__ inline void raise(Line& line, u64 word) {
-#if X_RELAXED_RELAY
-  asm volatile("red.relaxed.gpu.global.max.u64 [%0], %1;" ::"l"(&line.word), "l"(word) : "memory");
-#else
-  asm volatile("red.release.gpu.global.max.u64 [%0], %1;" ::"l"(&line.word), "l"(word) : "memory");
-#endif
+__device__ inline void release(Line& line, u64 word) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(&line.word), "l"(word) : "memory");
 }
 
 __device__ inline bool stopping(const DeviceSignals* device) { return Bell{acquire(device->relay)}.stop(); }
@@ -81,25 +73,21 @@ __device__ inline bool arrive_last(Line& counter, u32 round) {
   __syncthreads();
   if (threadIdx.x != 0) return false;
   u64 before;
-#if X_SYS_EACH
-  asm volatile("atom.acq_rel.sys.global.add.u64 %0, [%1], 1;" : "=l"(before) : "l"(&counter.word) : "memory");
-#else
   asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;" : "=l"(before) : "l"(&counter.word) : "memory");
-#endif
   return u32(before + 1) == round * u32(WORKERS);
 }
 
 // Polls the host, so that no other block has to: polls of one host line queue behind each other.
 // Tells the workers to stop when the host does, or when it gives no sign of life for HEARTBEAT_NS.
 __device__ inline void herald(HostSignals* host, DeviceSignals* device) {
-  if (threadIdx.x % 32 != 0 || threadIdx.x / 32 >= BELLS) return;
+  if (threadIdx.x != 0) return;
   u64 passed = 0, heartbeat = 0, alive_ns = now_ns();
   for (bool muted = false;;) {
-    Bell bell = {acquire_from_host(host->doorbell[threadIdx.x / 32])};
+    Bell bell = {acquire_from_host(host->doorbell)};
     if (bell.stop()) break;
     if (bell.word != passed) {
       muted |= bell.mutes();
-      if (!muted) raise(device->relay, bell.word);
+      if (!muted) release(device->relay, bell.word);
       passed = bell.word, alive_ns = now_ns();
     } else if (now_ns() - alive_ns > HEARTBEAT_NS) {
       u64 beat = acquire_from_host(host->heartbeat);
@@ -107,7 +95,7 @@ __device__ inline void herald(HostSignals* host, DeviceSignals* device) {
       heartbeat = beat, alive_ns = now_ns();
     }
   }
-  raise(device->relay, ~0ull);
+  release(device->relay, ~0ull);
   release_to_host(host->exited, 1);
 }
 

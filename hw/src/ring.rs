@@ -8,11 +8,12 @@
 
 use std::sync::Arc;
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::{DeviceError, FrameFormat};
 
 const PAGE: usize = 4096;
+const HUGE_PAGE: usize = 2 << 20;
 
 /// A reader's view of a camera's frame slots. Clones share the memory, and keep it mapped.
 #[derive(Clone, Debug)]
@@ -67,12 +68,14 @@ impl RingWriter {
         if !(1..=FrameRing::MAX_SLOTS).contains(&slots) || format.pixels() == 0 {
             return Err(DeviceError::new(format!("cannot make {slots} slots for frames of {format:?}")));
         }
-        let bytes = slots * format.bytes().next_multiple_of(PAGE);
-        let memory = MmapOptions::new()
+        let bytes = (slots * format.bytes().next_multiple_of(PAGE)).next_multiple_of(HUGE_PAGE);
+        let mut memory = MmapOptions::new()
             .len(bytes)
-            .populate()
             .map_anon()
             .map_err(|cause| DeviceError::new(format!("cannot map {bytes} bytes for frames: {cause}")))?;
+        // Huge pages, where there are any, spare a device most of its address translations.
+        _ = memory.advise(Advice::HugePage);
+        memory.fill(0);
         Ok(Self(FrameRing { memory: Arc::new(memory.into()), format, slots }))
     }
 

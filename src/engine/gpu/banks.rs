@@ -6,7 +6,7 @@ use std::time::Duration;
 use half::f16;
 
 use super::cuda::{Buffer, Gpu, Mapped, Stream};
-use super::layout::{CHUNK_ROW_BYTES, Layout, knob};
+use super::layout::{CHUNK_ROW_BYTES, Layout};
 use crate::config::Precision;
 use crate::engine::filter::Law;
 use crate::engine::tables::{LANES, Tables};
@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::pipeline::Plan;
 
 /// One large copy beside the loop delays every frame; small ones with pauses delay none.
+const PIECE_BYTES: usize = 64 << 10;
 const PAUSE: Duration = Duration::from_micros(20);
 /// Before the kernel is launched there is nothing to disturb.
 const FIRST_PIECE_BYTES: usize = 1 << 20;
@@ -73,7 +74,7 @@ impl Uploader {
     }
 
     fn piece_bytes(&self) -> usize {
-        if self.beside_loop { knob("PIECE_KB", 64) << 10 } else { FIRST_PIECE_BYTES }
+        if self.beside_loop { PIECE_BYTES } else { FIRST_PIECE_BYTES }
     }
 
     fn send_piece(&self, to: &Buffer, offset: usize, bytes: usize) -> Result<()> {

@@ -42,11 +42,7 @@ pub fn version() -> Result<String> {
 
 /// A source with its includes in place.
 fn expand(name: &str) -> String {
-    let mut text =
-        SOURCES.iter().find(|source| source.0 == name).expect("a source of this crate").1.to_owned();
-    if let Ok(folder) = std::env::var("X_KERNELS") {
-        text = std::fs::read_to_string(format!("{folder}/{name}")).unwrap();
-    }
+    let text = SOURCES.iter().find(|source| source.0 == name).expect("a source of this crate").1;
     let line = |(number, line): (usize, &str)| match line.strip_prefix("#include ") {
         Some(header) => format!("{}#line {} \"{name}\"\n", expand(header.trim_matches('"')), number + 2),
         None => format!("{}\n", line.replace("#pragma once", "")),
@@ -68,9 +64,6 @@ impl Drop for Program {
 pub fn compile(name: &str, constants: &[(&str, String)], capability: usize) -> Result<Vec<u8>> {
     let version = version()?;
     let mut options: Vec<_> = constants.iter().map(|(name, value)| format!("-D{name}={value}")).collect();
-    options.extend(
-        std::env::var("X_DEFINES").unwrap_or_default().split_whitespace().map(|name| format!("-D{name}")),
-    );
     // A product and a sum are fused only where the source says `fmaf`, as on the CPU.
     options.extend([
         "--std=c++17".into(),
@@ -95,9 +88,6 @@ pub fn compile(name: &str, constants: &[(&str, String)], capability: usize) -> R
         sys::nvrtcGetCUBINSize(program.0, &mut size).result().map_err(Error::new)?;
         let mut code = vec![0u8; size];
         sys::nvrtcGetCUBIN(program.0, code.as_mut_ptr().cast()).result().map_err(Error::new)?;
-        if let Ok(path) = std::env::var("X_CUBIN") {
-            std::fs::write(format!("{path}-{capability}-{size}.cubin"), &code).unwrap();
-        }
         Ok(code)
     }
 }

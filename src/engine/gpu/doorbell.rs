@@ -6,12 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use super::cuda::{Buffer, Flags, Gpu, Grid, Kernel, Stream};
-use super::layout::knob;
 use crate::engine::Wait;
 use crate::error::{Result, ensure};
 
 /// Words in a `Line`.
 const LINE: usize = 16;
+/// The lines of `HostSignals` and of `DeviceSignals`.
+const DOORBELL: usize = 0;
+const HEARTBEAT: usize = 1;
+const HOST_LINES: usize = 5;
 const DEVICE_LINES: usize = 5;
 /// How long a kernel is given to exit. After that, it is left to the end of the process.
 const EXIT_PATIENCE: Duration = Duration::from_millis(400);
@@ -32,7 +35,7 @@ pub struct Bell {
 /// The words that the kernel answers in.
 #[derive(Clone, Copy)]
 pub enum Answer {
-    Done = 1,
+    Done = 2,
     Reported,
     Exited,
 }
@@ -60,20 +63,18 @@ pub struct Resident {
     pub stream: Stream,
     host: Flags,
     device: Buffer,
-    bells: usize,
     _tenancy: Tenancy,
 }
 
 impl Resident {
     /// What kernels/signals.cuh is compiled with.
-    pub fn constants(heartbeat: Duration) -> [(&'static str, String); 2] {
-        [("BELLS", knob("BELLS", 1).to_string()), ("HEARTBEAT_NS", format!("{}ull", heartbeat.as_nanos()))]
+    pub fn constants(heartbeat: Duration) -> [(&'static str, String); 1] {
+        [("HEARTBEAT_NS", format!("{}ull", heartbeat.as_nanos()))]
     }
 
     pub fn new(gpu: &Gpu, tenancy: Tenancy, kernel: Kernel, grid: Grid) -> Result<Self> {
-        let bells = knob("BELLS", 1);
-        let (host, device) = (Flags::new(gpu, (bells + 4) * LINE)?, gpu.allocate(8 * DEVICE_LINES * LINE)?);
-        Ok(Self { kernel, grid, stream: gpu.stream()?, host, device, bells, _tenancy: tenancy })
+        let (host, device) = (Flags::new(gpu, HOST_LINES * LINE)?, gpu.allocate(8 * DEVICE_LINES * LINE)?);
+        Ok(Self { kernel, grid, stream: gpu.stream()?, host, device, _tenancy: tenancy })
     }
 
     /// The addresses of `HostSignals` and `DeviceSignals`.
@@ -94,7 +95,7 @@ impl Resident {
 
     fn store(&self, word: u64) {
         // Pairs with the herald's acquiring load, for the pixels and the state written before.
-        (0..self.bells).for_each(|bell| self.line(bell).store(word, Release));
+        self.line(DOORBELL).store(word, Release);
     }
 
     pub fn ring(&self, Bell { step, rows, slot, replaces, mutes }: Bell) {
@@ -108,12 +109,12 @@ impl Resident {
     }
 
     pub fn beat(&self) {
-        self.line(self.bells).fetch_add(1, Relaxed);
+        self.line(HEARTBEAT).fetch_add(1, Relaxed);
     }
 
     pub fn read(&self, answer: Answer) -> u64 {
         // Pairs with `release_to_host`.
-        self.line(self.bells + answer as usize).load(Acquire)
+        self.line(answer as usize).load(Acquire)
     }
 
     /// Tells the kernel to exit, and waits for a while. False if it is still running.

@@ -7,12 +7,19 @@ use super::cuda::Grid;
 use super::tasks::Tasks;
 use crate::pipeline::{Plan, Sites};
 
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(format!("X_{name}")).map_or(default, |value| value.parse().unwrap())
-}
-
 /// At this many threads each can have 128 registers.
 const THREADS: usize = 512;
+/// A block with fewer rows would add more to the counters' traffic than it took off the work.
+const FEWEST_ROWS: usize = 8;
+/// Columns whose slopes a block has in shared memory at once.
+const BATCH_COLUMNS: usize = 4096;
+/// The 16-byte words of the matrix that a thread keeps in registers, and if those are all that it has.
+const REGISTER_WORDS: usize = 8;
+const MOST_REGISTER_WORDS: usize = 20;
+/// How much of L2 is filled in idle time. The rest is for what streams through.
+const WARM_PERCENT: usize = 70;
+/// Past this many actuators, the host takes longer to check each word than the kernel to fence them.
+const SELF_EVIDENT_ACTUATORS: usize = 2048;
 /// One row of one chunk: 16 bytes for each lane.
 pub const CHUNK_ROW_BYTES: usize = 512;
 /// A word whose value has not come yet. It is a NaN, and no slope or command is.
@@ -46,26 +53,29 @@ pub struct Layout {
 impl Layout {
     pub fn new(plan: &Plan, card: &Card) -> Self {
         let (tasks, actuators) = (Tasks::new(&plan.geometry), plan.actuators());
-        let blocks =
-            tasks.ends.len().max(actuators.div_ceil(knob("MIN_ROWS", 8))).min(card.multiprocessors - 1);
-        let rows_per_warp = actuators.div_ceil(blocks).div_ceil(THREADS / 32).max(knob("MIN_RW", 1));
-        let rows = actuators.div_ceil(blocks).next_multiple_of(rows_per_warp).max(knob("ROWS", 1));
+        let blocks = tasks.ends.len().max(actuators.div_ceil(FEWEST_ROWS)).min(card.multiprocessors - 1);
+        let rows_per_warp = actuators.div_ceil(blocks).div_ceil(THREADS / 32);
+        let rows = actuators.div_ceil(blocks).next_multiple_of(rows_per_warp);
         let workers = actuators.div_ceil(rows).max(tasks.ends.len().min(blocks));
 
         let chunk = CHUNK_ROW_BYTES / plan.matrix.value_bytes();
         let chunks = plan.slopes().div_ceil(chunk);
-        let batch_chunks = chunks.min(knob("BATCH", 4096) / chunk);
+        let batch_chunks = chunks.min(BATCH_COLUMNS / chunk);
         let stage_words = tasks.stage_words(plan.geometry.format.pixel.bytes());
         let stage_is_shared = 4 * stage_words <= MOST_STAGE_BYTES;
         let stage_bytes = if stage_is_shared { 4 * stage_words } else { 0 };
         let working_bytes = 4 * batch_chunks * chunk + stage_bytes + 4 * rows + SPARE_SHARED_BYTES;
 
-        let register_chunks = chunks.min(knob("REGS", 8) / rows_per_warp);
-        let room = card.shared_bytes.saturating_sub(working_bytes + knob("L1", 0));
+        let register_chunks = if chunks * rows_per_warp <= MOST_REGISTER_WORDS {
+            chunks
+        } else {
+            chunks.min(REGISTER_WORDS / rows_per_warp)
+        };
+        let room = card.shared_bytes.saturating_sub(working_bytes);
         let held_chunks = (chunks - register_chunks).min(room / (rows * CHUNK_ROW_BYTES));
         let far_chunks = chunks - register_chunks - held_chunks;
         let warm_chunks =
-            far_chunks.min(card.l2_bytes * knob("L2", 70) / 100 / (workers * rows * CHUNK_ROW_BYTES));
+            far_chunks.min(card.l2_bytes * WARM_PERCENT / 100 / (workers * rows * CHUNK_ROW_BYTES));
         Self {
             shared_bytes: working_bytes + held_chunks * rows * CHUNK_ROW_BYTES - SPARE_SHARED_BYTES / 2,
             tasks,
@@ -80,7 +90,7 @@ impl Layout {
             warm_chunks,
             stage_words,
             stage_is_shared,
-            self_evident: actuators <= knob("EVIDENT", 2048),
+            self_evident: actuators <= SELF_EVIDENT_ACTUATORS,
         }
     }
 
@@ -166,10 +176,7 @@ impl Layout {
             ("REGISTER_CHUNKS", self.register_chunks),
             ("HELD_CHUNKS", self.held_chunks),
             ("WARM_CHUNKS", self.warm_chunks),
-            ("WARM_STRIDE", knob("STRIDE", 1000).min(far_chunks / self.warm_chunks.max(1)).max(1)),
-            ("IN_FLIGHT", knob("IN_FLIGHT", 8)),
-            ("X_WARM_SPLIT", knob("WARM_SPLIT", 1)),
-            ("X_WARM_LAST", knob("WARM_LAST", 0)),
+            ("WARM_STRIDE", far_chunks / self.warm_chunks.max(1)),
         ];
         let mut constants: Vec<_> = sizes.map(|(name, size)| (name, format!("{size}u"))).into();
         constants.push(("Pixel", pixel_type(geometry.format.pixel).into()));

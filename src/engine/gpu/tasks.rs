@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::layout::knob;
 use crate::pipeline::{Geometry, Sites};
 
 /// Frames are read in aligned pieces of this many bytes.
 const PIECE: usize = 16;
-/// A task ends at this many sites.
+/// A task ends at this many pieces, or sites.
+const MOST_PIECES: usize = 256;
 const MOST_SITES: usize = 256;
 /// A task this small goes on into sites that need more rows, rather than end.
 const FEW_PIECES: usize = 32;
@@ -44,13 +44,12 @@ impl Tasks {
         let (mut tasks, mut starts) = (Self::default(), Vec::new());
         let (mut first, mut pieces) = (0, BTreeSet::new());
         for rank in 0..geometry.site_count() {
-            let spans = runs(geometry, rank).into_iter().map(|run| {
-                let a = knob("ALIGN", 1);
-                run.start / per_piece / a * a..run.end.div_ceil(per_piece * a) * a
-            });
+            let spans = runs(geometry, rank)
+                .into_iter()
+                .map(|run| run.start / per_piece..run.end.div_ceil(per_piece));
             pieces.extend(spans.flatten());
             let next_rows = geometry.rows_needed.get(rank + 1);
-            let full = pieces.len() >= knob("PIECES", 256) || rank + 1 - first == MOST_SITES;
+            let full = pieces.len() >= MOST_PIECES || rank + 1 - first == MOST_SITES;
             let would_wait = next_rows != Some(&geometry.rows_needed[rank]) && pieces.len() >= FEW_PIECES;
             if full || would_wait || next_rows.is_none() {
                 starts.push(tasks.words.len());
