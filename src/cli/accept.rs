@@ -9,7 +9,7 @@ use super::terminal::fields;
 use super::{Exit, Terminal, run, signals};
 use crate::acceptance::{Report, Trial, TrialOptions, Verdict};
 use crate::config::Config;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::rig::{Pace, Rig};
 use crate::server::Listener;
 use crate::telemetry::Recorder;
@@ -72,6 +72,10 @@ impl Accept {
         let (config, name) = (self.config()?, self.rig.origin()?.to_string());
         let Self { duration, out, samples, baseline, closed, record, .. } = self;
         record.iter().try_for_each(|folder| Recorder::check_folder(folder))?;
+        ensure!(
+            record.as_ref().is_none_or(|record| !out.starts_with(record)),
+            "--out and --record need folders of their own"
+        );
         let options = TrialOptions { rig: name.clone(), duration, out: out.clone(), samples, closed, record };
         let earlier = options.check(baseline.as_deref())?;
         // A fault needs the live simulator.
@@ -124,6 +128,13 @@ fn describe(report: &Report) -> String {
         ));
     }
     lines.extend(report.periodic.iter().map(|stall| ("periodic", stall.to_string())));
+    lines.extend(
+        report
+            .baseline
+            .iter()
+            .flat_map(|baseline| &baseline.differences)
+            .map(|difference| ("not alike", difference.clone())),
+    );
     let compared = report.baseline.iter().flat_map(|baseline| &baseline.rows);
     lines.extend(
         compared

@@ -45,7 +45,13 @@ enum Request {
         settings: Vec<String>,
     },
     /// Load an array from a FITS file
-    Load { what: Array, file: PathBuf },
+    Load {
+        what: Array,
+        file: PathBuf,
+        /// The matrix is [slopes, actuators]
+        #[arg(long)]
+        transpose: bool,
+    },
     /// Push one actuator, in place of any other disturbance
     Poke {
         actuator: usize,
@@ -104,15 +110,12 @@ fn absolute(path: &Path) -> Result<Value> {
     Ok(serde_json::to_value(std::path::absolute(path)?)?)
 }
 
+/// A key that can change may be given without its table.
 fn full_key(key: &str) -> String {
-    let table = match key {
-        _ if key.contains('.') => return key.into(),
-        "dark" | "flat_field" | "threshold" => "pixels",
-        "reference" | "offset" => "sensor",
-        "matrix" | "transpose" | "gain" | "leak" => "control",
-        _ => "mirror",
-    };
-    format!("{table}.{key}")
+    let known = crate::config::known_keys();
+    let mut candidates =
+        ["pixels", "sensor", "control", "mirror"].into_iter().map(|table| format!("{table}.{key}"));
+    candidates.find(|full| known.contains(full)).unwrap_or(key.into())
 }
 
 fn settings(words: &[String]) -> Result<Value> {
@@ -123,7 +126,10 @@ fn settings(words: &[String]) -> Result<Value> {
     let mut values = Map::new();
     for (key, text) in pairs {
         let value = match crate::config::parse_value(text) {
-            toml::Value::String(file) if !file.is_empty() => absolute(file.as_ref())?,
+            toml::Value::String(word) if word.is_empty() || word == "null" => "".into(),
+            toml::Value::String(file) if Path::new(&file).exists() || file.contains(['.', '/']) => {
+                absolute(file.as_ref())?
+            }
             value => serde_json::to_value(value)?,
         };
         // JSON has no NaN, and null would restore the default.
@@ -150,13 +156,18 @@ impl Ctl {
             Request::Park => ("park", json!({})),
             Request::Stop => ("stop", json!({})),
             Request::Set { settings: words } => ("set", settings(words)?),
-            Request::Load { what, file } => {
+            Request::Load { what, file, transpose } => {
                 let name = what
                     .to_possible_value()
                     .ok_or_else(|| Error::new("no such array"))?
                     .get_name()
                     .replace('-', "_");
-                ("set", json!({ full_key(&name): absolute(file)? }))
+                ensure!(!transpose || name == "matrix", "only a matrix can be transposed");
+                let mut values = json!({ full_key(&name): absolute(file)? });
+                if *transpose {
+                    values["control.transpose"] = true.into();
+                }
+                ("set", values)
             }
             Request::Poke { actuator, amplitude } => {
                 ensure!(amplitude.is_finite(), "the amplitude is {amplitude}, but must be finite");

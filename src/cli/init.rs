@@ -27,10 +27,8 @@ impl Init {
         let path = if is_folder { self.path.join("rig.toml") } else { self.path };
         write_new(&path, self.preset.text().as_bytes())?;
         let name = path.display().to_string();
-        terminal.result(
-            &json!({ "config": name }),
-            format!("wrote {name}: try `strehl run --config {name} --duration 5s`"),
-        )?;
+        terminal
+            .result(&json!({ "config": name }), format!("wrote {name}: run it with `strehl run --config`"))?;
         Ok(Exit::Success)
     }
 }

@@ -81,7 +81,16 @@ impl Replay {
         ensure!(!self.verify, "{} has no commands to verify", self.input.display(); "--verify takes a recording's folder");
         ensure!(self.out.is_some(), "there is nowhere to put the result"; "add --out DIR");
         let config = self.rig.load()?;
-        let plan = plan_for(&config, cube.format(), false, &mut terminal.progress("poking"))?;
+        let format = cube.format();
+        let frames = format!(
+            "{} has {} frames of {} x {}",
+            self.input.display(),
+            cube.frames,
+            format.height,
+            format.width
+        );
+        let plan = plan_for(&config, format, false, &mut terminal.progress("poking"))
+            .inspect_err(|_| tracing::info!("{frames}"))?;
         offline.interrupted = signals::stop_flag()?;
         let replayed = replay_cube(cube, &config, &plan, offline)?;
         let written =
@@ -92,12 +101,19 @@ impl Replay {
 }
 
 fn describe(replayed: &Replayed) -> Vec<(&'static str, String)> {
-    let Replayed { engine, frames, slopes, actuators, trip } = replayed;
+    let Replayed { engine, frames, dark_frames, slopes, actuators, trip } = replayed;
     let sizes = (
         "frames",
         format!("{frames}, of {slopes} slopes and {actuators} actuators, on the {}", engine.to_uppercase()),
     );
-    [sizes].into_iter().chain(trip.map(|trip| ("trip", trip.to_string()))).collect()
+    let dark = format!(
+        "in {dark_frames} frames most sites had no light: check pixels.dark, pixels.flat_field and pixels.threshold"
+    );
+    [sizes]
+        .into_iter()
+        .chain((*dark_frames > 0).then_some(("warning", dark)))
+        .chain(trip.map(|trip| ("trip", trip.to_string())))
+        .collect()
 }
 
 fn describe_comparison(comparison: &Comparison) -> String {

@@ -96,7 +96,7 @@ impl Run {
         }
         let recording_failed =
             summary.status.recording.as_ref().is_some_and(|recording| recording.error.is_some());
-        let tripped = summary.status.trip.is_some() || !summary.parked;
+        let tripped = summary.status.trip.is_some() || summary.parking_error.is_some();
         let text = describe(&summary.status) + &describe_ending(&summary, self.lockstep);
         terminal.result(&Outcome { summary, lockstep: self.lockstep, seeded_matrix }, text)?;
         Ok(if recording_failed && !tripped { Exit::Invalid } else { Exit::failed_if(tripped) })
@@ -129,7 +129,14 @@ pub fn describe(status: &Status) -> String {
                 status.frames, counts.late, counts.torn, counts.skipped
             ),
         ),
-        ("latency", status.latency_us.to_string()),
+        (
+            "latency",
+            if status.latency_us.max > 0.0 {
+                status.latency_us.to_string()
+            } else {
+                "no command was sent".into()
+            },
+        ),
     ];
     lines.extend(status.residual.map(|residual| {
         (
@@ -164,7 +171,12 @@ pub fn describe(status: &Status) -> String {
 }
 
 fn describe_ending(summary: &Summary, lockstep: bool) -> String {
-    let mirror = if summary.parked { "parked at its safe shape" } else { "NOT parked" };
+    let untouched = "never sent anything, and left as it was found";
+    let mirror = if summary.parked {
+        "parked at its safe shape"
+    } else {
+        summary.parking_error.as_deref().unwrap_or(untouched)
+    };
     let thread = if lockstep { "in lockstep, not pinned".into() } else { summary.scheduling.to_string() };
     let complaint = summary.device_error.clone().map(|complaint| ("device", complaint));
     fields([("thread", thread)].into_iter().chain(complaint).chain([("mirror", mirror.into())]))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::*;
 
 use crate::error::Result;
 
@@ -11,7 +11,7 @@ use crate::error::Result;
 /// once. A second signal does not cut the parking short.
 pub fn stop_flag() -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
+    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU] {
         signal_hook::flag::register(signal, flag.clone())?;
     }
     // A file that outgrows its limit must fail like a full disk, not end the process.
@@ -21,6 +21,6 @@ pub fn stop_flag() -> Result<Arc<AtomicBool>> {
 
 /// Keeps Ctrl-Z from freezing a loop with its mirror deformed.
 pub fn refuse_suspension() -> Result<()> {
-    signal_hook::flag::register(signal_hook::consts::SIGTSTP, Arc::default())?;
+    signal_hook::flag::register(SIGTSTP, Arc::default())?;
     Ok(())
 }

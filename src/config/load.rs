@@ -10,6 +10,7 @@ use super::{CONFIG_VERSION, Config, Preset};
 use crate::error::{About, Error, Result, ensure};
 
 const MAX_BYTES: u64 = 1 << 20;
+const BACKSLASH: &str = "a backslash between double quotes is an escape; write paths with /";
 
 /// Where a rig's description comes from.
 #[derive(Clone, Debug)]
@@ -42,8 +43,10 @@ impl Config {
 
     /// Parses `rig.toml`, whose paths are relative to `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
-        let table: Table =
-            text.parse().map_err(|error: toml::de::Error| Error::new(error.to_string().trim_end()))?;
+        let table: Table = text.parse().map_err(|error: toml::de::Error| {
+            let plain = Error::new(error.to_string().trim_end());
+            if text.contains('\\') { plain.help(BACKSLASH) } else { plain }
+        })?;
         if let Some(version) = table.get("version").and_then(Value::as_integer) {
             ensure!(
                 (1..=CONFIG_VERSION.into()).contains(&version),
@@ -51,7 +54,12 @@ impl Config {
             );
         }
         let mut config = Self::from_table(table)?;
-        config.files_mut().for_each(|(_, path)| *path = folder.join(&*path));
+        for (key, path) in config.files_mut() {
+            let name = path.to_string_lossy();
+            ensure!(!name.is_empty(), "{key} is an empty name"; "give a file, or leave the key out");
+            ensure!(!name.contains(char::is_control), "{key} is {name:?}, with a control character"; "{BACKSLASH}");
+            *path = folder.join(&*path);
+        }
         Ok(config)
     }
 
@@ -100,7 +108,7 @@ impl Config {
             }
         }
         let config: Self = serde_path_to_error::deserialize(Value::Table(table))
-            .map_err(|error| Error::new(error.inner().message()).about(error.path()))?;
+            .map_err(|error| Error::new(in_plain_words(error.inner().message())).about(error.path()))?;
         config.check()?;
         Ok(config)
     }
@@ -119,6 +127,15 @@ pub fn parse_value(text: &str) -> Value {
     text.parse().or_else(|_| text.parse().map(Value::Float)).unwrap_or_else(|_| text.into())
 }
 
+/// serde names the types of Rust.
+fn in_plain_words(message: &str) -> String {
+    let whole = ["usize", "u64", "u32"].map(|name| (name, "a whole number, not negative"));
+    let names = whole.into_iter().chain([("f64", "a number"), ("f32", "a number")]);
+    names.fold(message.into(), |message, (name, words)| {
+        message.replace(&format!("expected {name}"), &format!("expected {words}"))
+    })
+}
+
 fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
@@ -130,7 +147,7 @@ fn read_text(path: &Path) -> Result<String> {
 }
 
 /// Every `section.key`.
-pub(super) fn known_keys() -> Vec<String> {
+pub fn known_keys() -> Vec<String> {
     let tree = serde_json::to_value(Config::default()).unwrap_or_default();
     let sections = tree.as_object().into_iter().flatten();
     sections
@@ -141,9 +158,12 @@ pub(super) fn known_keys() -> Vec<String> {
 }
 
 fn unknown_key(key: &str, known: &[String]) -> Error {
-    // A key that is spelt right and stands in the wrong table is nearer than any misspelling.
-    let name = |key: &str| key.rsplit('.').next().map(str::to_lowercase);
-    let nearness = |other: &str| strsim::jaro_winkler(key, other) + f64::from(name(key) == name(other));
+    // The name counts for more than the table, since a key may be spelt right and stand in the wrong one.
+    let name = |key: &str| key.rsplit('.').next().unwrap_or(key).to_lowercase();
+    let nearness = |other: &str| {
+        strsim::jaro_winkler(key, other)
+            + 4.0 * strsim::normalized_damerau_levenshtein(&name(key), &name(other))
+    };
     let nearest = known.iter().max_by(|a, b| nearness(a).total_cmp(&nearness(b))).map_or("", String::as_str);
     Error::new(format!("unknown key {key}")).help(format!("the nearest known key is {nearest}"))
 }

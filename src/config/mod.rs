@@ -6,7 +6,7 @@ mod preset;
 mod schema;
 mod values;
 
-pub use load::{Origin, parse_value, split_setting};
+pub use load::{Origin, known_keys, parse_value, split_setting};
 pub use preset::Preset;
 pub use schema::*;
 pub use values::Values;

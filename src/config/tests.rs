@@ -27,6 +27,8 @@ fn a_bad_value_names_its_key() {
         ("[loop]\nrate_hz = 0", "loop.rate_hz"),
         ("[loop]\nengine = \"fpga\"", "loop.engine"),
         ("[mirror]\nmin = true", "mirror.min"),
+        ("[mirror]\nmax = \"\"", "mirror.max"),
+        ("[pixels]\nflat_field = \"data\\flat.fits\"", "pixels.flat_field"),
         ("version = 2", "version"),
     ] {
         let message = parse(text).unwrap_err().message;

@@ -19,10 +19,29 @@ pub fn reserve<T>(len: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
+/// The machine's, or less under a container's or a service's limit.
 fn available_bytes() -> Option<usize> {
-    let info = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kilobytes = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    kilobytes.trim_end_matches("kB").trim().parse::<usize>().ok()?.checked_mul(1024)
+    let read = |path: &str| std::fs::read_to_string(path).ok();
+    let field = |path: &str, key: &str| {
+        read(path)?
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<usize>().ok())
+    };
+    let within_group = || {
+        let group = format!(
+            "/sys/fs/cgroup{}",
+            read("/proc/self/cgroup")?.lines().find_map(|line| line.strip_prefix("0::"))?
+        );
+        Some(
+            field(&format!("{group}/memory.max"), "")?
+                .saturating_sub(field(&format!("{group}/memory.stat"), "anon ")?),
+        )
+    };
+    field("/proc/meminfo", "MemAvailable:")
+        .map(|kilobytes| kilobytes << 10)
+        .into_iter()
+        .chain(within_group())
+        .min()
 }
 
 /// `3 x 4`.

@@ -10,7 +10,7 @@ mod writer;
 
 pub use json::read_versioned;
 pub use memory::{reserve, shape_text};
-pub use output::{Draft, refuse_existing, write_new};
+pub use output::{Draft, make_folder, refuse_existing, write_new};
 pub use reader::ImageReader;
 pub use table::Table;
 pub use writer::{ImageWriter, Sample, write_image};

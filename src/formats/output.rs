@@ -3,8 +3,12 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use crate::error::{About, Result, ensure};
+
+/// Folders that were made for drafts.
+static MADE: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// Fails if something is at `path`.
 pub fn refuse_existing(path: &Path) -> Result<()> {
@@ -13,6 +17,17 @@ pub fn refuse_existing(path: &Path) -> Result<()> {
         "{} already exists", path.display(); "nothing is overwritten: choose another name, or move it away"
     );
     Ok(())
+}
+
+/// Makes `folder` and those above it. True if it was not there.
+pub fn make_folder(folder: &Path) -> Result<bool> {
+    let is_new = !folder.exists() && folder != Path::new("");
+    ensure!(
+        is_new || folder.is_dir() || folder == Path::new(""),
+        "{} is a file, where a folder is needed",
+        folder.display()
+    );
+    fs::create_dir_all(folder).about(folder.display()).map(|()| is_new)
 }
 
 /// A file being written under a temporary name, and removed unless it is published.
@@ -25,8 +40,9 @@ impl Draft {
     /// Starts the file that will be `path`, making its folder if need be.
     pub fn create(path: &Path) -> Result<(Self, File)> {
         refuse_existing(path)?;
-        if let Some(folder) = path.parent() {
-            fs::create_dir_all(folder).about(folder.display())?;
+        let folder = path.parent().unwrap_or(path);
+        if make_folder(folder)? {
+            MADE.lock().unwrap_or_else(PoisonError::into_inner).push(folder.into());
         }
         let mut temporary = path.as_os_str().to_owned();
         temporary.push(format!(".{}.partial", std::process::id()));
@@ -51,6 +67,9 @@ impl Draft {
 impl Drop for Draft {
     fn drop(&mut self) {
         _ = fs::remove_file(&self.temporary);
+        // The last draft out removes a folder that one of them made, unless anything was published there.
+        let mut made = MADE.lock().unwrap_or_else(PoisonError::into_inner);
+        made.retain(|folder| Some(folder.as_path()) != self.path.parent() || fs::remove_dir(folder).is_err());
     }
 }
 

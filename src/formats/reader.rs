@@ -26,7 +26,7 @@ pub struct ImageReader {
 
 impl ImageReader {
     /// The message for a sound file with nothing to read.
-    pub const EMPTY: &str = "it holds no image, or an image with no values";
+    pub const EMPTY: &str = "it holds no image: only a table, a bare header, or an axis of length 0";
 
     /// Reads the header, and checks that the file holds all that it promises.
     pub fn open(path: &Path) -> Result<Self> {
@@ -66,6 +66,11 @@ impl ImageReader {
             ensure!(header.text("GROUPS") != Some("T"), "it holds random groups, not an image");
             if values > 0 && header.text("XTENSION").is_none_or(|kind| kind == "IMAGE") {
                 let (zero, scale) = (header.real_or("BZERO", 0.0)?, header.real_or("BSCALE", 1.0)?);
+                file.seek(SeekFrom::Start(start + bytes.next_multiple_of(BLOCK as u64)))?;
+                if Header::read(&mut file).is_ok_and(|next| next.text("XTENSION") == Some("IMAGE")) {
+                    tracing::warn!("{} has more than one image, and only the first is read", path.display());
+                }
+                file.seek(SeekFrom::Start(start))?;
                 let blank = header.integer("BLANK").ok().filter(|_| bitpix > 0);
                 return Ok(Self {
                     file,

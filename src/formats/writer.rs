@@ -108,6 +108,8 @@ impl ImageWriter {
 
     /// After a failed write: keeps the whole items that reached the disk, which needs no more room.
     pub fn salvage(&mut self) -> Result<()> {
+        let reached = self.file.metadata()?.len().saturating_sub(BLOCK as u64);
+        self.written = reached.min(self.written + self.buffer.len() as u64);
         self.buffer.clear();
         self.written -= self.written % self.item_bytes();
         self.file.set_len(BLOCK as u64 + self.written)?;

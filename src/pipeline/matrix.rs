@@ -50,16 +50,25 @@ impl Matrix {
         let subject = subject("control.matrix", path);
         let reader = ImageReader::open(path).about(&subject)?;
         let rows = actuators.unwrap_or(reader.shape().iter().product::<usize>() / slopes);
+        ensure!(
+            reader.shape().len() > 1 || actuators == Some(1),
+            "{subject} is a vector, but must be actuators x {slopes} slopes"
+        );
         let fits =
             |transpose| same_shape(reader.shape(), &if transpose { [slopes, rows] } else { [rows, slopes] });
         if !fits(transpose) {
             let rows =
                 if actuators.is_some() || fits(!transpose) { format!("{rows} ") } else { String::new() };
-            let shape = shape_text(reader.shape());
+            let shape = shape_text(reader.shape()) + if transpose { " before it is transposed" } else { "" };
             let error = Error::new(format!(
                 "{subject} is {shape}, but this rig needs {rows}actuators x {slopes} slopes"
             ));
-            let help = format!("it looks transposed; set control.transpose = {}", !transpose);
+            let help = match transpose {
+                false => {
+                    "it looks transposed; set control.transpose = true. But an interaction matrix has this shape too, and must be inverted instead"
+                }
+                true => "it fits as it is; set control.transpose = false",
+            };
             return Err(if fits(!transpose) { error.help(help) } else { error });
         }
         ensure!(rows <= MAX_ACTUATORS, "{subject} has {rows} actuators, and the limit is {MAX_ACTUATORS}");

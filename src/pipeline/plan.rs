@@ -93,7 +93,9 @@ impl Plan {
                 "control.matrix" => {
                     plan.matrix = matrix(config, self.slopes(), Some(self.actuators()), None)?
                 }
-                "control.transpose" if keys.contains(&"control.matrix") => {}
+                "control.transpose" => {
+                    ensure!(keys.contains(&"control.matrix"), "control.transpose can change only with control.matrix"; "use `strehl ctl load matrix FILE --transpose`");
+                }
                 _ => {
                     ensure!(
                         key.starts_with("mirror.") && key != "mirror.driver",
@@ -106,6 +108,8 @@ impl Plan {
         }
         if keys.iter().any(|key| key.starts_with("mirror.")) {
             let (mut mirror, old) = (config.mirror.clone(), &self.limits);
+            // The shape to retreat to does not move with a new flat.
+            mirror.safe = mirror.safe.or((!keys.contains(&"mirror.safe")).then_some(Values::Uniform(0.0)));
             let arrays = [
                 ("mirror.flat", &mut mirror.flat, &old.flat),
                 ("mirror.safe", &mut mirror.safe, &old.safe),

@@ -94,6 +94,10 @@ impl Line {
 }
 
 impl Inbox {
+    pub fn has_order(&self) -> bool {
+        !self.orders.is_empty()
+    }
+
     pub fn serve(&mut self, carry_out: impl FnOnce(&mut Order) -> Result<Applied, &'static str>) {
         if let Some(mut parcel) = self.orders.try_pop() {
             parcel.answer = carry_out(&mut parcel.order);

@@ -345,6 +345,13 @@ impl Controller {
             {
                 Err("the mirror is parked: open the loop first")
             }
+            Change::Disturb(Some(_)) if mode == Mode::Held => {
+                Err("the mirror is held: open or close the loop first")
+            }
+            // Restarting a kernel can take a while, and the ramp must not stand still for it.
+            Change::Switch(Switch::Reset) if self.engine_is_down && self.is_on_its_way() => {
+                Err("the mirror is still on its way to the safe shape")
+            }
             Change::Disturb(Some(_)) if entering => Err("the mirror is still on its way into the limits"),
             Change::Plan(plan, _)
                 if !Arc::ptr_eq(&plan.limits, &self.plan.limits)

@@ -42,8 +42,8 @@ pub struct LoopOptions {
 pub struct Ending {
     /// It was stopped before it had done what it was asked.
     pub stopped: bool,
-    /// Why the mirror is not parked, if it is not.
-    pub parking: Result<()>,
+    /// Whether the mirror is at its safe shape. One that was never sent anything is left as it was found.
+    pub parking: Result<bool>,
     /// The first thing that a device complained of.
     pub complaint: Option<DeviceError>,
     /// Between the first frame and the last.
@@ -83,6 +83,8 @@ impl Loop {
             ticks_lost: ticks_lost.clone(),
             next: Applied::default(),
             following: false,
+            owes_step: false,
+            overdue_ns: None,
             frames: 0,
             first_ns: None,
             complaint: None,
@@ -140,8 +142,12 @@ struct Turning {
     ticks_lost: Arc<AtomicU64>,
     /// The turn and the frame to come.
     next: Applied,
-    /// The last turn had a frame, so a jump in the ids is a skip.
+    /// The loop has been taking frames, so a jump in the ids is a skip.
     following: bool,
+    /// The last frame brought the guard's ramp no further.
+    owes_step: bool,
+    /// Since when there has been no frame, if an order has cut the wait short.
+    overdue_ns: Option<u64>,
     frames: u64,
     first_ns: Option<u64>,
     complaint: Option<DeviceError>,
@@ -167,7 +173,7 @@ impl Turning {
             self.obey();
         };
         let usage = Usage::since(usage);
-        let parking = self.controller.guard().park();
+        let parking = self.controller.guard().park().map(|()| self.controller.guard().is_parked());
         let complaint = self.complaint.take().or_else(|| self.controller.guard().take_refusal());
         Ok(Ending { stopped, parking, complaint, usage })
     }
@@ -180,15 +186,23 @@ impl Turning {
             || ends_on_trip && self.controller.memory().trip.is_some()
     }
 
-    /// Waits for a frame. After a trip it waits only a little over a period, so that the guard's ramp
-    /// goes on without the camera.
+    /// How long to wait for the camera. The guard's ramp does not wait for it.
+    fn patience(&self) -> Duration {
+        match self.controller.memory().trip.is_some() || self.controller.is_on_its_way() {
+            true => self.options.period * 3 / 2,
+            false if self.frames == 0 => self.options.silence.max(FIRST_FRAME),
+            false => self.options.silence,
+        }
+    }
+
+    /// Waits for a frame. Once that is overdue, an order ends the wait.
     fn newest(&mut self, now_ns: u64) -> Arrival {
-        let patience = match self.controller.memory().trip {
-            Some(_) => self.options.period * 3 / 2,
-            None if self.next.tick == 0 => self.options.silence.max(FIRST_FRAME),
-            None => self.options.silence,
-        };
-        let mut wait = Wait::since(now_ns, patience);
+        let since_ns = self.overdue_ns.take().filter(|_| !self.controller.is_on_its_way()).unwrap_or(now_ns);
+        let (mut wait, overdue_ns) =
+            (Wait::since(since_ns, self.patience()), since_ns + 2 * self.options.period.as_nanos() as u64);
+        if std::mem::take(&mut self.owes_step) && self.controller.is_on_its_way() {
+            return Arrival::Nothing;
+        }
         let mut beat_ns = now_ns;
         while !self.options.stop.load(Relaxed) {
             if let Some(engine) = self.controller.engine() {
@@ -205,6 +219,10 @@ impl Turning {
             if !wait.spin() {
                 break;
             }
+            if wait.now_ns > overdue_ns && self.inbox.has_order() {
+                self.overdue_ns = Some(since_ns);
+                break;
+            }
         }
         Arrival::Nothing
     }
@@ -213,23 +231,27 @@ impl Turning {
         if self.options.hang_at.take_if(|at| frame.id >= *at).is_some() {
             self.controller.engine().into_iter().for_each(|engine| engine.hang());
         }
-        let mut tick = self.controller.step(&mut *self.camera, frame, Wait::at_most(self.options.silence));
+        let rows_wait = Wait::at_most(self.patience());
+        let mut tick = self.controller.step(&mut *self.camera, frame, rows_wait);
         tick.times.ready_ns = ready_ns;
         tick.skipped = if self.following { frame.id.saturating_sub(self.next.frame) } else { 0 };
         self.first_ns.get_or_insert(tick.times.noticed_ns);
         (self.next.frame, self.frames) = (frame.id + 1, self.frames + 1);
         self.report(tick, Some(frame));
+        self.owes_step = tick.fate == Fate::Torn && self.controller.is_on_its_way();
     }
 
     fn do_without(&mut self) {
         let (memory, frame) = (self.controller.memory(), self.next.frame.saturating_sub(1));
-        if memory.trip.is_none() {
-            self.report(Tick { fate: Fate::Silent, mode: memory.mode, frame, ..Tick::default() }, None);
-        } else if self.controller.is_on_its_way() {
+        if self.controller.is_on_its_way() {
             let tick = self.controller.step_blind();
             self.report(Tick { frame, ..tick }, None);
+        } else if memory.trip.is_none() {
+            let fate = if self.overdue_ns.is_some() { Fate::Waiting } else { Fate::Silent };
+            self.report(Tick { fate, mode: memory.mode, frame, ..Tick::default() }, None);
         }
-        self.following = false;
+        // Frames that go by while the engine is down were never the loop's to skip.
+        self.following &= self.controller.engine().is_some();
     }
 
     /// Judges a turn, and tells everyone of it.
@@ -237,7 +259,7 @@ impl Turning {
         (tick.number, tick.changes) = (self.next.tick, self.next.changes);
         tick.trip = self.watch.judge(&tick).and_then(|reason| self.controller.trip(reason, tick.frame));
         tick.after = (self.controller.memory().mode, self.controller.memory().trip);
-        (self.next.tick, self.following) = (tick.number + 1, true);
+        (self.next.tick, self.following) = (tick.number + 1, self.following || frame.is_some());
         for tap in self.options.taps.iter_mut().flatten() {
             let ring = self.camera.ring().clone();
             let intact =

@@ -18,6 +18,8 @@ pub enum Fate {
     Silent = 3,
     /// The guard took a step of its own, with no frame.
     Blind = 4,
+    /// A frame was overdue, and a change could not wait for it. Nothing was sent.
+    Waiting = 5,
 }
 
 /// Why a loop tripped.

@@ -80,6 +80,8 @@ pub struct Watch {
     onset: [f32; 2],
     residual: Usual,
     flux: Usual,
+    /// The light faded without any site reading as dark, and has not come back.
+    faded: bool,
     /// Rises with each miss, and falls with each frame on time.
     misses: u32,
 }
@@ -87,7 +89,7 @@ pub struct Watch {
 impl Watch {
     pub fn new(rules: Rules) -> Self {
         let (dark, saturated, running, residual, flux) = Default::default();
-        Self { rules, dark, saturated, running, onset: [0.0; 2], residual, flux, misses: 0 }
+        Self { rules, dark, saturated, running, onset: [0.0; 2], residual, flux, faded: false, misses: 0 }
     }
 
     /// With the wrong sign the integrator runs outward, by steps that are not small beside it, and the
@@ -111,6 +113,7 @@ impl Watch {
             Fate::Unanswered => return Some(Reason::EngineFailure),
             Fate::Silent => return Some(Reason::CameraSilence),
             Fate::Measured | Fate::Blind if !tick.sent => return Some(Reason::MirrorError),
+            Fate::Waiting => return None,
             _ => {}
         }
         let (rules, health, closed) = (self.rules, tick.health, tick.mode == Mode::Closed);
@@ -130,8 +133,12 @@ impl Watch {
 
         // An open loop forgets quickly, so that closing it compares with the light as it then was.
         let memory = if closed { 1000.0 } else { 10.0 };
-        let dimmed = health.mean_flux < 0.1 * self.flux.update(health.mean_flux, memory);
-        let dark = dimmed || f64::from(health.dark_sites) > rules.dark_sites;
+        // But if only the fading showed that the light was lost, the darkness must not become the usual.
+        let dimmed = health.mean_flux
+            < 0.1 * self.flux.update(health.mean_flux, if self.faded { f32::INFINITY } else { memory });
+        let unlit = f64::from(health.dark_sites) > rules.dark_sites;
+        self.faded = dimmed && !unlit && (self.faded || closed);
+        let dark = dimmed || unlit;
         let saturated = f64::from(health.saturated) > rules.saturated_actuators;
         let verdicts = [
             (self.dark.reaches(rules.dark_frames, closed && dark), Reason::LostLight),

@@ -125,7 +125,9 @@ impl Desk {
         }
     }
 
-    pub(super) fn collect(&self, ticks: impl Iterator<Item = Tick>) {
+    /// Returns the trips among them. Nothing is logged under a lock, since a log can block.
+    pub(super) fn collect(&self, ticks: impl Iterator<Item = Tick>) -> Vec<Trip> {
+        let mut trips = Vec::new();
         let Books { setup, tally, latest, .. } = &mut *lock(&self.books);
         let deadline_ns = if self.paced { setup.config.r#loop.deadline_ns() } else { u64::MAX };
         for tick in ticks {
@@ -133,8 +135,9 @@ impl Desk {
             if tick.number >= latest.tick {
                 (latest.tick, latest.mode, latest.trip) = (tick.number + 1, tick.after.0, tick.after.1);
             }
-            tick.trip.iter().for_each(|trip| tracing::warn!("{trip}"));
+            trips.extend(tick.trip);
         }
+        trips
     }
 
     pub fn setup(&self) -> Arc<Setup> {
@@ -303,6 +306,10 @@ impl Desk {
         if let Some(status) = recorder.map(Recorder::finish) {
             lock(&self.books).recorded = Some(status);
         }
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
     }
 
     /// Asks the loop to park the mirror and end.

@@ -164,6 +164,11 @@ impl Rig {
         };
 
         let cores = if paced { Cores::reserve(&config)? } else { Cores::floating(&config) };
+        if paced && cores.workers.contains(&None) {
+            tracing::warn!(
+                "there are not enough cores for loop.workers, so the workers will take turns and be slow"
+            );
+        }
         let mut mirror: Box<dyn Mirror> = Box::new(NullMirror::new(plan.actuators()));
         let (camera, panel) = match filmed {
             Some(movie) => (play(movie, &config, paced.then_some(&cores), false)?, None),

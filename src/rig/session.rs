@@ -56,6 +56,8 @@ pub struct Summary {
     pub device_error: Option<String>,
     /// Whether the mirror ended at its safe shape.
     pub parked: bool,
+    /// Why not, unless it was never sent anything and so was left as it was found.
+    pub parking_error: Option<String>,
     /// A signal or a request ended it early.
     pub stopped: bool,
     pub scheduling: Scheduling,
@@ -77,10 +79,10 @@ impl Session {
         let (engine, stager) = engine::build(&config.r#loop, &cores.workers, &plan, camera.ring())?;
         let (description, period, trip) = (engine.describe(), config.r#loop.period(), &config.trip);
         // Without a clock to keep, threads may share cores, and a slow answer means nothing.
-        let periods = |set: Option<u32>, default| {
-            set.map_or((period * default).max(Duration::from_millis(if paced { 100 } else { 800 })), |set| {
-                period * set
-            })
+        let (shortest, longest) =
+            (Duration::from_millis(if paced { 100 } else { 800 }), Duration::from_millis(800));
+        let periods = |set: Option<u32>, default: u32| {
+            set.map_or((period * default).clamp(shortest, longest), |set| period * set)
         };
         let mut controller =
             Controller::new(guard, engine, plan.clone(), trip, periods(trip.engine_frames, 200));
@@ -91,7 +93,8 @@ impl Session {
         let rules = Rules::new(trip, &plan, config.r#loop.deadline_ns(), true);
         let mut loop_options = LoopOptions {
             period,
-            silence: periods(trip.silence_frames, 1000),
+            silence: periods(trip.silence_frames, 1000)
+                .max(period * if trip.silence_frames.is_none() { 5 } else { 0 }),
             rules: if paced && !options.counts_misses { rules } else { rules.without_deadline() },
             core: cores.r#loop,
             realtime: paced && config.r#loop.realtime,
@@ -143,9 +146,19 @@ impl Session {
 
     /// Waits for the loop to end. `each` sees every turn, and `meanwhile` is called between batches.
     pub fn run(mut self, mut each: impl FnMut(&Tick), mut meanwhile: impl FnMut(&Desk)) -> Result<Summary> {
+        let mut stopping = 0;
         loop {
             let running = self.running.is_running();
-            self.desk.collect(self.running.ticks().inspect(&mut each));
+            self.desk
+                .collect(self.running.ticks().inspect(&mut each))
+                .iter()
+                .for_each(|trip| tracing::warn!("{trip}"));
+            stopping += u32::from(self.desk.is_stopping());
+            if stopping == 50 {
+                tracing::info!(
+                    "parking the mirror at the pace of mirror.ramp; killing the process now would leave it where it is"
+                );
+            }
             if !running {
                 break;
             }
@@ -162,7 +175,8 @@ impl Session {
             status: self.desk.status(),
             first_trip: self.desk.first_trip(),
             device_error: ending.complaint.map(|complaint| complaint.to_string()),
-            parked: ending.parking.is_ok(),
+            parked: ending.parking == Ok(true),
+            parking_error: ending.parking.err().map(|error| error.message),
             stopped: ending.stopped,
             scheduling: self.running.scheduling.clone(),
             usage: ending.usage,

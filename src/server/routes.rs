@@ -15,6 +15,7 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use super::access::Policy;
 use crate::error::{About, Error, Result, ensure};
@@ -68,7 +69,10 @@ pub fn router(desk: Arc<Desk>, policy: Policy) -> Router {
             }
         }
     };
-    let switch = |switch| action(move |desk, Nothing {}| desk.switch(switch).map(answer));
+    // Slow requests wait their turn here, where they hold no thread and end with their client. A
+    // change of state never waits behind them.
+    let queue = Some(Arc::new(Mutex::new(())));
+    let switch = |switch| action(&None, move |desk, Nothing {}| desk.switch(switch).map(answer));
     Router::new()
         .route("/v1/status", get(async |State(desk): State<Arc<Desk>>| Json(desk.status())))
         .route("/v1/open", switch(Switch::Open))
@@ -77,17 +81,22 @@ pub fn router(desk: Arc<Desk>, policy: Policy) -> Router {
         .route("/v1/flatten", switch(Switch::Flatten))
         .route("/v1/reset", switch(Switch::Reset))
         .route("/v1/park", switch(Switch::Park))
-        .route("/v1/set", action(set))
-        .route("/v1/poke", action(poke))
-        .route("/v1/play", action(play))
-        .route("/v1/snapshot", action(snapshot))
-        .route("/v1/record", action(record))
+        .route("/v1/set", action(&queue, set))
+        .route("/v1/poke", action(&queue, poke))
+        .route("/v1/play", action(&queue, play))
+        .route("/v1/snapshot", action(&queue, snapshot))
+        .route("/v1/record", action(&queue, record))
         .route(
             "/v1/record/stop",
-            action(|desk, Nothing {}| desk.stop_recording().map(|applied| with_recording(desk, applied))),
+            action(&queue, |desk, Nothing {}| {
+                desk.stop_recording().map(|applied| with_recording(desk, applied))
+            }),
         )
         .route("/v1/stop", post(stop))
         .fallback(async || refusal(StatusCode::NOT_FOUND, Error::new("there is no such route")))
+        .method_not_allowed_fallback(async || {
+            refusal(StatusCode::METHOD_NOT_ALLOWED, Error::new("the status is a GET, and all else a POST"))
+        })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn(admit))
         .with_state(desk)
@@ -99,13 +108,19 @@ fn refusal(status: StatusCode, error: Error) -> Response {
 
 /// A POST whose work may wait for the loop or a disk, and so is done away from the server's thread.
 fn action<T: DeserializeOwned + 'static>(
+    queue: &Option<Arc<Mutex<()>>>,
     work: impl Fn(&Desk, T) -> Result<Value> + Copy + Send + Sync + 'static,
 ) -> MethodRouter<Arc<Desk>> {
+    let queue = queue.clone();
     post(async move |State(desk): State<Arc<Desk>>, body: Result<Bytes, BytesRejection>| {
         let body = match body {
             Ok(body) if body.is_empty() => Bytes::from_static(b"{}"),
             Ok(body) => body,
             Err(rejection) => return refusal(rejection.status(), Error::new(rejection.body_text())),
+        };
+        let _turn = match &queue {
+            Some(queue) => Some(queue.lock().await),
+            None => None,
         };
         let outcome = tokio::task::spawn_blocking(move || {
             work(&desk, serde_json::from_slice(&body).about("the request")?)

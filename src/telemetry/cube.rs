@@ -105,8 +105,7 @@ pub fn replay_cube(mut cube: Cube, config: &Config, plan: &Plan, offline: Offlin
         let tick = step(&mut controller, &mut camera)?;
         replayed.trip =
             replayed.trip.or(watch.judge(&tick).and_then(|reason| controller.trip(reason, frame)));
-        replayed.frames += 1;
-        results.add(&controller)?;
+        results.add(&controller, &mut replayed)?;
     }
     results.publish().map(|()| replayed)
 }

@@ -59,7 +59,7 @@ impl Recording {
         Ok(Self { folder: folder.into(), manifest: read().about(path.display())? })
     }
 
-    /// The files whose names start with `prefix`, and that fail their checksums. Unfinished ones have none.
+    /// The first file whose name starts with `prefix` that fails its checksum. Unfinished ones have none.
     pub fn first_damaged(&self, prefix: &str) -> Option<String> {
         let checksum = |name: &str| {
             let (mut file, mut hasher) = (
@@ -81,7 +81,7 @@ impl Recording {
             let cause = match checksum(name) {
                 Ok(found) if found == *recorded => return None,
                 Ok(found) => format!("its checksum is {found}, and the manifest says {recorded}"),
-                Err(cause) => cause.to_string(),
+                Err(cause) => format!("it cannot be read: {cause}"),
             };
             Some(format!("{} is damaged: {cause}", self.folder.join(name).display()))
         })

@@ -10,8 +10,10 @@ use std::thread::{self, JoinHandle};
 use serde::{Deserialize, Serialize};
 use strehl_hw::clock;
 
+use super::manifest::ARRAYS;
 use super::writer::Writer;
 use super::{Notice, Provenance, Setup};
+use crate::config::Config;
 use crate::error::{About, Result, ensure};
 use crate::realtime::{Record, Sampling, Tap, TapReader, tap};
 
@@ -64,7 +66,10 @@ impl Recorder {
         let (tap, reader) =
             tap(&setup.plan, Sampling { pixels: config.pixels, every: 1, state_every, records, patient })?;
 
-        fs::create_dir_all(folder).about(folder.display())?;
+        // This claims the folder, though a window is written only later.
+        fs::create_dir_all(folder)
+            .and_then(|()| fs::create_dir(folder.join(ARRAYS)))
+            .about(folder.display())?;
         let origin_ns = clock::now_ns();
         let writer = window.is_none().then(|| Writer::create(folder, &setup, provenance.clone(), origin_ns));
         let writer = writer.transpose().about(folder.display())?;
@@ -172,6 +177,7 @@ impl Feed {
         mut setup: Arc<Setup>,
         create: impl FnOnce(&Setup) -> Result<Writer>,
     ) -> Result<()> {
+        let record = setup.config.record.clone();
         let mut kept: VecDeque<Box<Record>> = VecDeque::new();
         while let Some(record) = self.next(|| ()) {
             let tripped = record.tick.trip.is_some() || record.dropped.is_some_and(|gap| gap.trip.is_some());
@@ -192,7 +198,8 @@ impl Feed {
                 break;
             }
         }
-        let mut writer = create(&setup)?;
+        let mut writer =
+            create(&Setup { config: Config { record, ..setup.config.clone() }, ..Setup::clone(&setup) })?;
         kept.into_iter().try_for_each(|record| self.write(&mut writer, record))?;
         writer.finish()
     }

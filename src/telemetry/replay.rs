@@ -9,7 +9,7 @@ use strehl_hw::{Camera, Delivery, Device, DeviceError, Mirror, SteppedCamera};
 
 use super::cube::{Cube, step};
 use super::event::{Event, Kind};
-use super::manifest::{ARRAYS, EVENTS, RIG, segment_file};
+use super::manifest::{ARRAYS, EVENTS, MANIFEST, RIG, segment_file};
 use super::reader::{Recording, Turn};
 use super::results::{Offline, Replayed, Results, controller};
 use crate::config::{Config, EngineChoice, SensorKind};
@@ -102,6 +102,12 @@ pub fn replay_recording(
         return Ok(damaged(damage));
     }
     let segments = &manifest.segments;
+    if manifest.checksums.contains_key(&segment_file(segments.len(), "state")) {
+        return Ok(damaged(Some(format!(
+            "{} is damaged: it has lost a segment",
+            recording.folder.join(MANIFEST).display()
+        ))));
+    }
     let first =
         segments.partition_point(|segment| segment.first_frame <= *offline.range.start()).saturating_sub(1);
     let wanted = first..segments.partition_point(|segment| segment.first_frame <= *offline.range.end());
@@ -143,8 +149,7 @@ pub fn replay_recording(
             if results.offline.range.contains(&turn.row.frame) {
                 rerun.compare(&turn);
                 if turn.row.fate == Fate::Measured {
-                    rerun.comparison.replayed.frames += 1;
-                    results.add(&rerun.controller)?;
+                    results.add(&rerun.controller, &mut rerun.comparison.replayed)?;
                 }
             }
             if options.verify && rerun.comparison.first_difference.is_some() {
@@ -154,7 +159,7 @@ pub fn replay_recording(
     }
     ensure!(
         rerun.comparison.replayed.frames > 0,
-        "{} has no frame to replay in that range",
+        "{} has no measured frame to replay",
         recording.folder.display()
     );
     results.publish()?;
@@ -286,7 +291,7 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
                 memory.state.sent.copy_from_slice(turn.command);
                 self.controller.restore(&memory);
             }
-            Fate::Torn | Fate::Unanswered | Fate::Silent => {}
+            Fate::Torn | Fate::Unanswered | Fate::Silent | Fate::Waiting => {}
         }
         if let Some((_, trip)) = self.trip.take().filter(|&(tick, _)| tick == turn.row.tick) {
             self.controller.trip(trip.reason, trip.frame);

@@ -36,6 +36,8 @@ pub struct Replayed {
     pub engine: String,
     /// Frames measured.
     pub frames: u64,
+    /// Those in which more than half of the sites had no light.
+    pub dark_frames: u64,
     pub slopes: usize,
     pub actuators: usize,
     /// The first trip.
@@ -100,14 +102,20 @@ impl<'a> Results<'a> {
         Ok(())
     }
 
-    pub fn add(&mut self, controller: &Controller) -> Result<()> {
+    /// Counts and writes the frame just measured.
+    pub fn add(&mut self, controller: &Controller, replayed: &mut Replayed) -> Result<()> {
+        let flux = controller.measured().1;
+        replayed.frames += 1;
+        replayed.dark_frames += u64::from(2 * flux.iter().filter(|&&flux| flux == 0.0).count() > flux.len());
         for ((draft, writer), values) in
             self.files.iter_mut().zip([controller.measured().0, &controller.memory().state.sent])
         {
             writer.append(values).about(draft.path().display())?;
         }
         self.due_ns += self.period_ns;
-        clock::wait_until(self.due_ns);
+        while clock::now_ns() < self.due_ns && !self.offline.interrupted.load(Ordering::Relaxed) {
+            clock::wait_until(self.due_ns.min(clock::now_ns() + 50_000_000));
+        }
         Ok(())
     }
 

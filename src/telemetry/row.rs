@@ -49,7 +49,7 @@ impl Row {
     pub fn decode(columns: [i64; Self::COLUMNS]) -> Option<Self> {
         let [tick, frame, skipped, fate, mode, start_ns, sent_ns] =
             columns.map(|value| u64::try_from(value).ok());
-        let fates = [Fate::Measured, Fate::Torn, Fate::Unanswered, Fate::Silent, Fate::Blind];
+        let fates = [Fate::Measured, Fate::Torn, Fate::Unanswered, Fate::Silent, Fate::Blind, Fate::Waiting];
         let modes = [Mode::Open, Mode::Closed, Mode::Held, Mode::Tripped, Mode::Parked];
         let (fate, mode) = (*fates.get(fate? as usize)?, *modes.get(mode? as usize)?);
         Some(Self { tick: tick?, frame: frame?, skipped: skipped?, fate, mode, start_ns, sent_ns })

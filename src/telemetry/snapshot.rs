@@ -4,15 +4,15 @@ use std::path::Path;
 
 use strehl_hw::FrameFormat;
 
-use crate::error::{About, Result};
-use crate::formats::{Sample, refuse_existing, write_image};
+use crate::error::Result;
+use crate::formats::{Sample, make_folder, refuse_existing, write_image};
 use crate::realtime::Record;
 
 pub fn save_snapshot(folder: &Path, record: &Record, format: FrameFormat) -> Result<()> {
     let [frame, vectors @ ..] =
         ["frame", "slopes", "flux", "command"].map(|name| folder.join(format!("{name}.fits")));
     vectors.iter().chain([&frame]).try_for_each(|path| refuse_existing(path))?;
-    std::fs::create_dir_all(folder).about(folder.display())?;
+    make_folder(folder)?;
     write_image(&frame, format.pixel.into(), &[format.height, format.width], &record.pixels)?;
     for (path, values) in vectors.iter().zip([&record.slopes, &record.flux, &record.sent]) {
         write_image(path, Sample::F32, &[values.len()], values)?;

@@ -63,7 +63,7 @@ impl Store {
             "sensor.offset" => (&slopes, &plan.offset),
             "control.matrix" => (&[plan.actuators(), plan.slopes()], plan.matrix.values()),
             "mirror.flat" => (&actuators, &limits.flat),
-            "mirror.safe" if mirror.safe.is_some() => (&actuators, &limits.safe),
+            "mirror.safe" => (&actuators, &limits.safe),
             "mirror.min" if mirror.min.is_some() => (&actuators, &limits.min),
             "mirror.max" if mirror.max.is_some() => (&actuators, &limits.max),
             "mirror.positions" if limits.positions.is_some() => {

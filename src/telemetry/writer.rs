@@ -11,9 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use strehl_hw::clock;
 
 use super::event::{Action, Event, Kind, Notice};
-use super::manifest::{
-    ARRAYS, EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, Segment, VERSION, segment_file,
-};
+use super::manifest::{EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, Segment, VERSION, segment_file};
 use super::row::Row;
 use super::store::Store;
 use super::{Provenance, Setup};
@@ -41,9 +39,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Writes the rig into an empty folder. Times will count from `origin_ns`.
+    /// Writes the rig into a folder that has only an empty one for the arrays. Times will count from `origin_ns`.
     pub fn create(folder: &Path, setup: &Setup, provenance: Provenance, origin_ns: u64) -> Result<Self> {
-        fs::create_dir(folder.join(ARRAYS))?;
         let (plan, mut store) = (&setup.plan, Store::new(folder.into()));
         let rig = store.rig(setup)?;
         fs::write(folder.join(RIG), &rig).about(RIG)?;

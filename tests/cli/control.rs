@@ -42,6 +42,8 @@ fn ctl_finds_the_loop_and_each_change_is_answered_with_its_frame() {
     shell.json("ctl load flat flat.fits");
     shell.json("ctl poke 7 -0.125");
     assert_eq!(command(&shell, "poked")[6..9], [0.25, 0.125, 0.25]);
+    ["park", "set flat=0.5"].iter().for_each(|line| _ = shell.json(&format!("ctl {line}")));
+    assert_eq!(command(&shell, "parked"), [0.0; 228]);
     shell.json("ctl set gain=.3 pixels.threshold=25");
     let status = shell.json("ctl status");
     assert_eq!([&status["gain"], &status["threshold"]], [0.3, 25.0]);
@@ -62,7 +64,9 @@ fn a_bad_change_changes_nothing() {
         ("set gain=nan", &["finite"]),
         ("set gain=0.1 max=0.0001", &["present shape"]),
         ("set gain=0.1 loop.rate_hz=5", &["cannot change"]),
-        ("set control.gian=0.1", &["control.gain"]),
+        ("set gian=0.1", &["control.gain"]),
+        ("set leek=0.1", &["control.leak"]),
+        ("set gain=high", &["\"high\"", "expected a number"]),
         ("load matrix data/pyr/control_matrix.fits", &["96 x 864", "228 actuators x 408 slopes"]),
         ("load dark nowhere.fits", &["nowhere.fits"]),
         ("poke 228 0.1", &["no actuator 228"]),

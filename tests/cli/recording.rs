@@ -161,6 +161,20 @@ fn the_last_seconds_are_written_on_a_trip() {
 }
 
 #[test]
+fn the_last_seconds_keep_their_options_when_older_changes_drop_out() {
+    let shell = Shell::new();
+    let _job = start(&shell, "");
+    shell.json("ctl record last --last 0.01 --no-pixels");
+    let changed = shell.json("ctl set gain=0.3")["frame"].as_u64().unwrap();
+    shell.await_status(|status| status["frame"].as_u64() > Some(changed + 100));
+    shell.json("ctl record --stop");
+    assert!(
+        verifies_exactly(&shell, "last")["frames"].as_u64() >= Some(20)
+            && events(&shell, "last", "set").is_empty()
+    );
+}
+
+#[test]
 fn a_killed_recording_opens() {
     let shell = Shell::new();
     let job = start(&shell, "--record killed");

@@ -50,6 +50,14 @@ fn limits_apply_but_trips_only_if_they_are_configured() {
 }
 
 #[test]
+fn frames_without_light_are_counted() {
+    let shell = Shell::new();
+    let dark = ["--out lit", "--out dark --set pixels.threshold=1e9"]
+        .map(|options| shell.json(&format!("{SH16} {options}"))["dark_frames"].clone());
+    assert_eq!(dark, [0, 50]);
+}
+
+#[test]
 fn a_range_gives_just_its_frames() {
     let shell = Shell::new();
     shell.json(&format!("{SH16} --out part --range 10..13"));
@@ -81,6 +89,7 @@ fn bad_files_are_refused_by_name_and_nothing_is_written() {
         ("sensor.subapertures=half.fits", &["half.fits", "whole pixels"]),
         ("sensor.reference=data/pyr/reference_slopes.fits", &["864", "408"]),
         ("control.matrix=data/sh16/interaction_matrix.fits", &["408 x 228", "control.transpose = true"]),
+        ("control.matrix=data/sh16/reference_slopes.fits", &["is a vector"]),
         ("control.matrix=nowhere.fits", &["control.matrix (nowhere.fits)"]),
     ] {
         shell.refuses(&format!("{SH16} --out result --set {setting}"), words);

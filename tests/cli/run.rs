@@ -114,13 +114,19 @@ fn a_matrix_of_the_wrong_sign_trips_either_sensor_from_the_start() {
 #[test]
 fn each_signal_parks_the_mirror() {
     let shell = Shell::new();
-    for signal in ["INT", "TERM", "HUP"] {
+    for signal in ["INT", "TERM", "HUP", "USR1"] {
         let job = shell.start(&format!("run {QUICK} --json"));
         shell.await_status(|status| status["frames"].as_u64() > Some(10));
         job.signal(signal);
         let result = job.wait().json(0);
         assert!(result["parked"] == true && result["stopped"] == true);
     }
+}
+
+#[test]
+fn a_mirror_that_was_never_sent_anything_is_not_called_parked() {
+    let silent = "--set mirror.safe=0.3 --set sim.fault=camera-silence --set sim.fault_frame=0";
+    assert_eq!(Shell::new().run(&format!("run {QUICK} --frames 5 --json {silent}")).json(1)["parked"], false);
 }
 
 #[test]

@@ -42,7 +42,7 @@ impl Gpu {
         ensure!(
             // SAFETY: it only tries to load the library. Without this question cudarc would panic.
             unsafe { sys::is_culib_present() },
-            "there is no NVIDIA driver (libcuda.so.1 cannot be loaded)"; "install the driver, or use --engine cpu"
+            "there is no NVIDIA driver (libcuda.so.1 cannot be loaded)"; "install the driver; without a GPU, only the CPU engine runs (--engine cpu)"
         );
         Ok(Self(CudaContext::new(ordinal.min(i32::MAX as usize))?))
     }

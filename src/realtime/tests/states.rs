@@ -20,7 +20,9 @@ fn an_open_loop_measures_and_keeps_its_integrator() {
 fn a_held_mirror_ignores_even_a_poke() {
     let mut bench = Bench::new(LIMITS);
     let shape = bench.switch(Switch::Close).steps(3);
-    assert_eq!(bench.switch(Switch::Hold).poke(4, 0.05).steps(3), shape);
+    assert_eq!(bench.poke(4, 0.05).switch(Switch::Hold).steps(3), shape);
+    let poke = Disturbance::poke(3, 0.1, &bench.plan.limits).unwrap();
+    assert!(bench.change(Change::Disturb(Some(poke.into()))).unwrap_err().contains("held"));
     assert!((bench.switch(Switch::Open).steps(1)[4] - shape[4] - 0.05).abs() < 1e-6);
 }
 
@@ -164,4 +166,28 @@ fn only_a_loop_of_the_wrong_sign_is_diverging() {
             );
         }
     }
+}
+
+#[test]
+fn darkness_that_only_fading_shows_does_not_become_the_usual() {
+    let mut watch = Watch::new(Rules::new(&TripConfig::default(), &plan_with(""), u64::MAX, true));
+    let mut trips = |mode, mean_flux| {
+        let tick = Tick {
+            mode,
+            sent: true,
+            health: Health { mean_flux, ..Default::default() },
+            ..Default::default()
+        };
+        (0..100).any(|_| watch.judge(&tick) == Some(Reason::LostLight))
+    };
+    let night = [
+        (Mode::Closed, 1e3),
+        (Mode::Closed, 5.0),
+        (Mode::Open, 5.0),
+        (Mode::Closed, 5.0),
+        (Mode::Closed, 1e3),
+        (Mode::Open, 50.0),
+        (Mode::Closed, 50.0),
+    ];
+    assert_eq!(night.map(|(mode, flux)| trips(mode, flux)), [false, true, false, true, false, false, false]);
 }

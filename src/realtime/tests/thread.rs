@@ -1,8 +1,9 @@
-use strehl_hw::{PacedCamera, Pacing};
+use strehl_hw::{Arrival, Frame, FrameRing, PacedCamera, Pacing, Progress};
 
 use super::*;
 use crate::testing::sole_use_of_gpu;
 
+const PERIOD: Duration = Duration::from_micros(200);
 const LIMITS: &str = "flat = 0.5\nsafe = 0.25\nmin = 0\nmax = 1\nslew = 0.05\nneighbour = 0.1\nslaves = [{ actuator = 0, masters = [1] }]";
 
 /// A closed loop that runs until it is stopped, and trips only on a failure.
@@ -12,13 +13,23 @@ fn start(
     engine: fn(&Plan, &dyn Camera) -> Built,
     hang_at: Option<u64>,
 ) -> (Loop, Line, Box<dyn Stager>) {
-    let (period, trip) = (Duration::from_micros(200), TripConfig::default());
     let slide = Slide(small_rig().format(), small_rig().frame(&mut random(1)));
-    let mut pacing = Pacing::every(period);
+    let mut pacing = Pacing::every(PERIOD);
     // On a busy machine a short ring would tear most frames.
     pacing.slots = 256;
     let camera = PacedCamera::new(slide, pacing).unwrap();
-    let (engine, stager) = engine(plan, &camera);
+    start_on(Box::new(camera), plan, mirror, engine, hang_at)
+}
+
+fn start_on(
+    camera: Box<dyn Camera>,
+    plan: &Plan,
+    mirror: &StrictMirror,
+    engine: fn(&Plan, &dyn Camera) -> Built,
+    hang_at: Option<u64>,
+) -> (Loop, Line, Box<dyn Stager>) {
+    let (period, trip) = (PERIOD, TripConfig::default());
+    let (engine, stager) = engine(plan, &*camera);
     let guard = Guard::new(Box::new(mirror.clone()), plan.limits.clone(), period).unwrap();
     let mut controller = Controller::new(guard, engine, plan.clone(), &trip, Duration::from_millis(200));
     controller.apply(&mut Change::Switch(Switch::Close)).unwrap();
@@ -35,7 +46,7 @@ fn start(
         stop: Arc::default(),
         taps: Default::default(),
     };
-    let (running, line) = Loop::start(controller, Box::new(camera), options).unwrap();
+    let (running, line) = Loop::start(controller, camera, options).unwrap();
     (running, line, stager)
 }
 
@@ -134,4 +145,38 @@ fn a_thread_reports_the_core_that_it_got_and_no_other() {
     let got = |core| std::thread::spawn(move || schedule(Some(core), false)).join().unwrap();
     assert_eq!(got(core), Scheduling { core: Some(core), ..Default::default() });
     assert!(got(1023).core.is_none() && got(1023).notes[0].contains("not pinned"));
+}
+
+/// Gives no frame at all, or only torn ones.
+struct Useless(SteppedCamera<Slide>, bool);
+
+impl Camera for Useless {
+    fn device(&self) -> Device {
+        self.0.device()
+    }
+
+    fn ring(&self) -> &FrameRing {
+        self.0.ring()
+    }
+
+    fn newest(&mut self) -> Result<Arrival, DeviceError> {
+        std::thread::sleep(PERIOD);
+        if self.1 { self.0.newest() } else { Ok(Arrival::Nothing) }
+    }
+
+    fn progress(&mut self, _: Frame) -> Progress {
+        Progress::Lost
+    }
+}
+
+#[test]
+fn parking_waits_for_no_camera() {
+    for tears in [false, true] {
+        let plan = plan_with(LIMITS);
+        let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+        let (mut running, mut line, _stager) =
+            start_on(Box::new(Useless(projector(&small_rig(), 1), tears)), &plan, &mirror, on_cpu, None);
+        assert_eq!(line.send(Order::Change(Change::Switch(Switch::Park))).unwrap().trip, None);
+        await_tick(&mut running, |_| mirror.shape() == [0.25; 9]);
+    }
 }

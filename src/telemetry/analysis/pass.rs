@@ -99,7 +99,7 @@ impl<'a> Pass<'a> {
             Fate::Measured if [slopes, flux, command].into_iter().all(finite) => census.frames += 1,
             Fate::Measured | Fate::Unanswered => return census.unmeasured += 1,
             Fate::Torn => return census.torn += 1,
-            Fate::Silent | Fate::Blind => return,
+            Fate::Silent | Fate::Blind | Fate::Waiting => return,
         }
         let periods = self.last.map_or(0, |(last, periods)| {
             if (row.tick, row.frame, row.skipped) != (last.tick + 1, last.frame + 1, 0) {
