@@ -9,6 +9,7 @@ use crate::config::Config;
 use crate::error::{Result, ensure};
 
 const PRIORITY: i32 = 80;
+const NICENESS: i32 = -20;
 
 /// The numbers in a list such as `0-3,8`.
 pub fn cpu_list(text: &str) -> Vec<usize> {
@@ -109,6 +110,8 @@ pub struct Scheduling {
     pub core: Option<usize>,
     /// Its `SCHED_FIFO` priority.
     pub priority: Option<i32>,
+    /// Its niceness, if it could lower that instead.
+    pub nice: Option<i32>,
     pub memory_locked: bool,
     /// Why it did not get the rest.
     pub notes: Vec<String>,
@@ -117,8 +120,11 @@ pub struct Scheduling {
 impl std::fmt::Display for Scheduling {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let core = self.core.map_or("not pinned".into(), |core| format!("core {core}"));
-        let policy =
-            self.priority.map_or("normal priority".into(), |priority| format!("SCHED_FIFO {priority}"));
+        let policy = match (self.priority, self.nice) {
+            (Some(priority), _) => format!("SCHED_FIFO {priority}"),
+            (None, Some(nice)) => format!("nice {nice}"),
+            (None, None) => "normal priority".into(),
+        };
         write!(f, "{core}, {policy}, memory {}locked", if self.memory_locked { "" } else { "not " })
     }
 }
@@ -142,7 +148,11 @@ pub fn schedule(core: Option<usize>, realtime: bool) -> Scheduling {
         os::take_priority(PRIORITY).err().map(|cause| cause.to_string())
     };
     match refusal {
-        Some(why) => got.notes.push(format!("normal priority: {why}")),
+        Some(why) => {
+            got.notes.push(format!("no real-time priority: {why}"));
+            got.nice =
+                (got.core.is_some() && !shares_core && os::take_niceness(NICENESS)).then_some(NICENESS);
+        }
         None => got.priority = Some(PRIORITY),
     }
     match (os::lock_memory(), os::memlock_limit()) {

@@ -76,7 +76,7 @@ impl Guard {
             device.name
         );
         sent.iter_mut().for_each(|value| *value = flush(*value));
-        let (other, slaved, simd) = (sent.clone(), sent.clone(), Simd::best());
+        let (other, slaved, simd) = (sent.clone(), sent.clone(), Simd::best_for_bursts());
         Ok(Self {
             mirror,
             limits,

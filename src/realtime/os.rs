@@ -46,6 +46,12 @@ pub fn take_priority(priority: i32) -> std::io::Result<()> {
     if code == 0 { Ok(()) } else { Err(std::io::Error::from_raw_os_error(code)) }
 }
 
+/// Gives this thread a larger share of its core, under the normal policy. False if it may not.
+pub fn take_niceness(niceness: i32) -> bool {
+    // SAFETY: it takes no pointer. On Linux, process 0 is the calling thread alone.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) == 0 }
+}
+
 /// Locks the pages that are mapped now. Later ones are left alone: under a limit, locking them too
 /// would make allocations and new threads fail.
 pub fn lock_memory() -> std::io::Result<()> {

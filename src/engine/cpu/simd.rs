@@ -108,6 +108,11 @@ impl Simd {
         Self::available().pop().unwrap_or(Self(Level::Portable))
     }
 
+    /// For one short pass a frame, which would be over before 512-bit units had woken.
+    pub fn best_for_bursts() -> Self {
+        Self::available().into_iter().take(2).next_back().unwrap_or(Self(Level::Portable))
+    }
+
     pub fn name(self) -> &'static str {
         match self.0 {
             Level::Portable => "portable",

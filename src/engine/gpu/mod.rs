@@ -10,20 +10,22 @@ mod cuda;
 mod doorbell;
 mod ferry;
 mod layout;
+mod memory;
 mod tasks;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use banks::{Banks, Selection, Uploader};
+use banks::{Selection, Uploader};
 pub use baseline::Baseline;
 pub use card::Card;
 pub use compile::version as nvrtc_version;
-use cuda::{Buffer, Gpu, Mapped, Registered};
+use cuda::Gpu;
 use doorbell::{Answer, Bell, Resident, Running, Tenancy};
 pub use ferry::{Ferry, Route};
 use layout::{EMPTY, Layout};
+use memory::Memory;
 use strehl_hw::FrameRing;
 
 use super::{Built, Description, Engine, Failure, Outcome, Staged, Stager, State, Wait};
@@ -42,100 +44,6 @@ pub struct Options {
 impl Options {
     pub fn on(ordinal: usize) -> Self {
         Self { ordinal, heartbeat: Duration::from_secs(1), multiprocessors: usize::MAX }
-    }
-}
-
-/// Everything that the kernel can touch.
-struct Memory {
-    resident: Resident,
-    frames: Registered,
-    settings: Mapped<u32>,
-    /// Integrator, base and last command. It is always the committed state, so a kernel can start from it.
-    state: Mapped<f32>,
-    command: Mapped<f32>,
-    outcome: Mapped<f32>,
-    stamps: Mapped<u64>,
-    exchange: Buffer,
-    stages: Buffer,
-    /// The tasks, the chunks ready for each count of rows, and each site's rank.
-    maps: [Buffer; 3],
-    banks: Arc<Banks>,
-    /// The engine owns it, so that its memory is freed only after the kernel has stopped.
-    uploader: Arc<Mutex<Uploader>>,
-}
-
-impl AsRef<Resident> for Memory {
-    fn as_ref(&self) -> &Resident {
-        &self.resident
-    }
-}
-
-impl Memory {
-    fn new(
-        gpu: &Gpu,
-        card: &Card,
-        plan: &Plan,
-        ring: &FrameRing,
-        layout: Arc<Layout>,
-        resident: Resident,
-    ) -> Result<Self> {
-        let (actuators, sites) = (plan.actuators(), plan.geometry.site_count());
-        let tables = banks::table_words(plan);
-        let stages_bytes = if layout.stage_is_shared { 0 } else { 4 * layout.stage_words * layout.workers };
-        let needed = layout.matrix_bytes() + 8 * tables.len() + stages_bytes + 4 * layout.tasks.words.len();
-        card.check(needed)?;
-
-        let mut ranks = vec![0; sites];
-        plan.geometry.order.iter().zip(0u32..).for_each(|(&site, rank)| ranks[site as usize] = rank);
-        let filled = |words: &[u32]| resident.stream.filled(words);
-        let maps = [filled(&layout.tasks.words)?, filled(&layout.chunks_ready(plan))?, filled(&ranks)?];
-        let (exchange, stages) = (filled(&layout.empty_exchange(plan))?, gpu.allocate(stages_bytes)?);
-        let banks = Arc::new(Banks {
-            tables: [gpu.allocate(4 * tables.len())?, gpu.allocate(4 * tables.len())?],
-            matrices: [gpu.allocate(layout.matrix_bytes())?]
-                .into_iter()
-                .chain(gpu.allocate(layout.matrix_bytes()))
-                .collect(),
-        });
-        Ok(Self {
-            frames: gpu.register(ring)?,
-            settings: gpu.map(5)?,
-            state: gpu.map(3 * actuators)?,
-            command: gpu.map(actuators)?,
-            outcome: gpu.map(actuators + 3 * sites)?,
-            stamps: gpu.map(4)?,
-            uploader: Arc::new(Mutex::new(Uploader::new(gpu, banks.clone(), layout, plan, &tables)?)),
-            resident,
-            exchange,
-            stages,
-            maps,
-            banks,
-        })
-    }
-
-    /// `Links` of kernels/links.cuh.
-    fn links(&self) -> [u64; 17] {
-        let (host, device) = self.resident.addresses();
-        let Banks { tables, matrices } = &*self.banks;
-        [
-            host,
-            self.frames.address,
-            self.settings.address(),
-            self.state.address(),
-            self.command.address(),
-            self.outcome.address(),
-            self.stamps.address(),
-            device,
-            self.exchange.address,
-            self.stages.address,
-            self.maps[0].address,
-            self.maps[1].address,
-            self.maps[2].address,
-            tables[0].address,
-            tables[1].address,
-            matrices[0].address,
-            matrices[matrices.len() - 1].address,
-        ]
     }
 }
 
