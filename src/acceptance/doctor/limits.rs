@@ -17,7 +17,7 @@ pub fn throttling(Evidence { system, .. }: &Evidence) -> Observed {
         Some((-1.0, _)) => Observed::ok("off, so the loop can ask for SCHED_FIFO"),
         Some((runtime_us, period_us)) => Observed::warning(
             format!(
-                "set to {} ms in every {} ms and not to -1, so the loop stays at normal priority",
+                "set to {} ms in every {} ms and not to -1, so the loop takes no real-time priority",
                 runtime_us / 1e3,
                 period_us / 1e3
             ),

@@ -134,7 +134,7 @@ fn untuned_machine_is_warned_of_each_fault() {
         "governor: powersave on core 3",
         "idle_states: enabled on core 3, with exit latencies: C1 (2 µs), C6 (170 µs)",
         "interrupts: core 3 takes IRQ 30 (eth0, 400/s), 31 (nvme0q1, quiet now)",
-        "rt_throttling: set to 950 ms in every 1000 ms and not to -1, so the loop stays at normal priority",
+        "rt_throttling: set to 950 ms in every 1000 ms and not to -1, so the loop takes no real-time priority",
         "memlock: only 8192 KB may be locked",
         "cpu_quota: a quota of 1.50 cores stops every thread whenever it is used up",
         "stalls: the longest in 1.0 s was 51.0 µs, on core 3; the deadline is 500 µs",

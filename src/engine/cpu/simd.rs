@@ -76,6 +76,20 @@ enum Level {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Simd(Level);
 
+/// Asks for every line of `values` at once. Memory that a device has just written is in no near cache,
+/// and a pass through it would wait for a few lines at a time.
+pub fn prefetch(values: &[f32]) {
+    for line in values.chunks(16) {
+        // SAFETY: every x86-64 has this instruction, and it reads nothing.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(line.as_ptr().cast(), std::arch::x86_64::_MM_HINT_T1);
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = line;
+    }
+}
+
 /// A type that a matrix is stored in.
 pub trait Stored: bytemuck::Pod + Into<f32> + Send + Sync {
     const IS_HALF: bool;
@@ -106,11 +120,6 @@ impl Simd {
 
     pub fn best() -> Self {
         Self::available().pop().unwrap_or(Self(Level::Portable))
-    }
-
-    /// For one short pass a frame, which would be over before 512-bit units had woken.
-    pub fn best_for_bursts() -> Self {
-        Self::available().into_iter().take(2).next_back().unwrap_or(Self(Level::Portable))
     }
 
     pub fn name(self) -> &'static str {
