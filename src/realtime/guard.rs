@@ -10,7 +10,7 @@ use strehl_hw::{DeviceError, Mirror, clock};
 
 use super::claim::Claim;
 use super::shape::ramp;
-use crate::engine::cpu::{Simd, prefetch};
+use crate::engine::cpu::Simd;
 use crate::engine::limit::{clamp, limit, reach};
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{Limits, UNLIMITED, flush};
@@ -132,7 +132,6 @@ impl Guard {
     /// mirror refused.
     pub fn send(&mut self, wanted: &[f32], flat: &[f32]) -> Option<Admitted> {
         let limits = &*self.limits;
-        prefetch(wanted);
         let mut source = wanted;
         if limits.followers().next().is_some() {
             self.slaved.copy_from_slice(wanted);

@@ -2,12 +2,12 @@
 
 import json
 import sys
+import tomllib
 import warnings
 import zlib
 from pathlib import Path
 
 import numpy as np
-import tomllib
 from astropy.io import fits
 
 warnings.simplefilter("error")

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use reconstruct::{Panel, Product};
 use simd::Lanes;
-pub use simd::{Simd, prefetch};
+pub use simd::Simd;
 use strehl_hw::{FrameRing, clock};
 use workers::{Board, Workers};
 

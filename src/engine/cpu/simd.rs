@@ -76,20 +76,6 @@ enum Level {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Simd(Level);
 
-/// Asks for every line of `values` at once. Memory that a device has just written is in no near cache,
-/// and a pass through it would wait for a few lines at a time.
-pub fn prefetch(values: &[f32]) {
-    for line in values.chunks(16) {
-        // SAFETY: every x86-64 has this instruction, and it reads nothing.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::x86_64::_mm_prefetch(line.as_ptr().cast(), std::arch::x86_64::_MM_HINT_T1);
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = line;
-    }
-}
-
 /// A type that a matrix is stored in.
 pub trait Stored: bytemuck::Pod + Into<f32> + Send + Sync {
     const IS_HALF: bool;
