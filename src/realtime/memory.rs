@@ -22,6 +22,9 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// Each at its number.
+    pub const ALL: [Self; 5] = [Self::Open, Self::Closed, Self::Held, Self::Tripped, Self::Parked];
+
     /// Whether the engine's commands go to the mirror.
     pub fn is_driving(self) -> bool {
         matches!(self, Self::Open | Self::Closed)

@@ -147,7 +147,8 @@ impl Tap {
             return;
         }
         if self.sampling.patient && self.record.is_none() && self.dropped.is_none() {
-            _ = Wait::at_most(PATIENCE).until(|| !self.free.is_empty() && !self.free_states.is_empty());
+            let has_room = || !self.free.is_empty() && !self.free_states.is_empty();
+            _ = Wait::at_most(PATIENCE).until(|| has_room() || !self.free.write_is_held());
         }
         self.record = self.record.take().or_else(|| self.free.try_pop());
         if self.state_wait == 0 && self.record.is_some() {
@@ -214,7 +215,7 @@ impl TapReader {
     /// Waits for the next record, calling `idle` meanwhile. `None` once the tap is gone and every record has been taken.
     pub fn next(&mut self, mut idle: impl FnMut()) -> Option<Box<Record>> {
         loop {
-            let attached = self.full.write_is_held();
+            let attached = self.is_attached();
             match self.full.try_pop() {
                 None if attached => {
                     idle();
@@ -223,6 +224,11 @@ impl TapReader {
                 next => return next,
             }
         }
+    }
+
+    /// Whether the loop, or anyone else, still holds the tap.
+    pub fn is_attached(&self) -> bool {
+        self.full.write_is_held()
     }
 
     pub fn try_next(&mut self) -> Option<Box<Record>> {

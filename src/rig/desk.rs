@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use strehl_sim::Panel;
 
+use super::capture::{Capture, Follower, Wanted};
 use crate::engine::Stager;
 use crate::error::{Error, Result, ensure};
 use crate::realtime::{
@@ -72,9 +73,10 @@ pub(super) struct Parts {
     pub stop: Arc<AtomicBool>,
 }
 
-/// The locks are taken in the order of the fields. Only `workshop` is held for long, so that opening
-/// the loop never waits behind an upload or a disk.
+/// The locks are taken in the order of the fields. Only `capturing` and `workshop` are held for long,
+/// so that opening the loop never waits behind a capture, an upload or a disk.
 pub struct Desk {
+    capturing: Mutex<()>,
     workshop: Mutex<Box<dyn Stager>>,
     line: Mutex<Line>,
     books: Mutex<Books>,
@@ -102,6 +104,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Desk {
     pub(super) const RECORDER: usize = 0;
     const SNAPSHOT: usize = 1;
+    const CAPTURE: usize = 3;
 
     pub(super) fn new(
         Parts { line, stager, setup, recorder, provenance, panel, paced, mode, stop }: Parts,
@@ -115,6 +118,7 @@ impl Desk {
             recorded: None,
         };
         Self {
+            capturing: Mutex::default(),
             workshop: stager.into(),
             line: line.into(),
             books: books.into(),
@@ -259,6 +263,24 @@ impl Desk {
         let record = records.find(|record| record.tick.fate == Fate::Measured);
         detach();
         record.ok_or_else(|| Error::new("no frame came to take a snapshot of"))
+    }
+
+    /// The next frames that the loop measures, all of them. Captures take turns, and hold up nothing
+    /// else. One ends early, with an error, once `abandoned` says so.
+    pub fn capture(&self, wanted: Wanted, abandoned: impl Fn() -> bool) -> Result<Capture> {
+        let (_capturing, setup) = (lock(&self.capturing), self.setup());
+        let mut capture = Capture::with_room(wanted, &setup.plan)?;
+        let (tap, reader) = tap(&setup.plan, wanted.sampling(&setup.plan, self.paced))?;
+        lock(&self.line).send(Order::Tap(Self::CAPTURE, Some(tap)))?;
+        let mut follower = Follower::new(reader, setup.config.r#loop.period());
+        let filled = capture.fill(wanted, |see| {
+            ensure!(!abandoned(), "the capture was abandoned");
+            follower.next(see)
+        });
+        // A patient tap stops waiting for room once its reader is gone.
+        drop(follower);
+        _ = lock(&self.line).send(Order::Tap(Self::CAPTURE, None));
+        filled.map(|()| capture)
     }
 
     /// Starts a recording. `values` may set keys of `[record]` for it.

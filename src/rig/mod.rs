@@ -1,10 +1,12 @@
 //! A configuration brought to life: its devices, its plan, and the session that runs them.
 
+mod capture;
 mod desk;
 mod devices;
 mod session;
 mod simulated;
 
+pub use capture::{Capture, Wanted};
 pub use desk::{Desk, Status};
 pub use devices::{Pace, Rig, movie, nominal_format, plan_for, seeded_plan};
 pub use session::{Session, SessionOptions, Summary};

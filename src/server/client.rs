@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::packet;
 use super::registry::{self, Entry};
 use crate::error::{Error, Result};
+use crate::rig::{Capture, Wanted};
 
 /// A large matrix takes a while to read and upload.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -31,12 +33,19 @@ impl Client {
 
     /// A POST if there is a body, or else a GET.
     pub fn ask(&self, route: &str, body: Option<Value>) -> Result<Value> {
+        Ok(serde_json::from_slice(&self.fetch(route, body, Some(PATIENCE))?)?)
+    }
+
+    /// The next frames that the loop measures. It takes as long as they do: the loop says if they stop coming.
+    pub fn capture(&self, wanted: Wanted) -> Result<Capture> {
+        packet::decode(&self.fetch("capture", Some(serde_json::to_value(wanted)?), None)?)
+    }
+
+    fn fetch(&self, route: &str, body: Option<Value>, patience: Option<Duration>) -> Result<Vec<u8>> {
         let Entry { url, token, pid, .. } = &self.0;
         // A proxy from the environment must never see the token.
-        let config = ureq::Agent::config_builder()
-            .proxy(None)
-            .http_status_as_error(false)
-            .timeout_global(Some(PATIENCE));
+        let config =
+            ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(patience);
         let (agent, url, bearer) =
             (config.build().new_agent(), format!("{url}/v1/{route}"), format!("Bearer {token}"));
         let response = match body {
@@ -47,15 +56,15 @@ impl Client {
                 .send(body.to_string()),
             None => agent.get(url).header("Authorization", bearer).call(),
         };
-        let mut response = response
-            .map_err(|cause| Error::new(format!("the loop (process {pid}) does not answer: {cause}")))?;
-        let value: Value = serde_json::from_reader(std::io::BufReader::new(response.body_mut().as_reader()))?;
-        match value["error"].as_str() {
-            Some(message) => {
-                Err(Error { message: message.into(), help: value["help"].as_str().map(String::from) })
-            }
-            None => Ok(value),
+        let silent = |cause| Error::new(format!("the loop (process {pid}) does not answer: {cause}"));
+        let mut response = response.map_err(silent)?;
+        let bytes = response.body_mut().with_config().limit(u64::MAX).read_to_vec().map_err(silent)?;
+        if response.status().is_success() {
+            return Ok(bytes);
         }
+        let refusal: Value = serde_json::from_slice(&bytes)?;
+        let text = |key: &str| refusal[key].as_str().map(String::from);
+        Err(Error { message: text("error").unwrap_or(response.status().to_string()), help: text("help") })
     }
 
     /// Waits until the loop has parked its mirror and gone.

@@ -2,6 +2,7 @@
 
 mod access;
 mod client;
+mod packet;
 mod registry;
 mod routes;
 

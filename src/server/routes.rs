@@ -15,12 +15,13 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, oneshot};
 
 use super::access::Policy;
+use super::packet;
 use crate::error::{About, Error, Result, ensure};
 use crate::realtime::{Applied, Disturbance, Switch};
-use crate::rig::Desk;
+use crate::rig::{Desk, Wanted};
 
 /// Enough for a list of the most slopes that a rig can have. Larger arrays come as files.
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -85,6 +86,7 @@ pub fn router(desk: Arc<Desk>, policy: Policy) -> Router {
         .route("/v1/poke", action(&queue, poke))
         .route("/v1/play", action(&queue, play))
         .route("/v1/snapshot", action(&queue, snapshot))
+        .route("/v1/capture", capture())
         .route("/v1/record", action(&queue, record))
         .route(
             "/v1/record/stop",
@@ -106,12 +108,29 @@ fn refusal(status: StatusCode, error: Error) -> Response {
     (status, Json(json!({ "error": error.message, "help": error.help }))).into_response()
 }
 
-/// A POST whose work may wait for the loop or a disk, and so is done away from the server's thread.
+/// A POST that is answered in JSON.
 fn action<T: DeserializeOwned + 'static>(
     queue: &Option<Arc<Mutex<()>>>,
     work: impl Fn(&Desk, T) -> Result<Value> + Copy + Send + Sync + 'static,
 ) -> MethodRouter<Arc<Desk>> {
-    let queue = queue.clone();
+    slow_post(queue.clone(), move |desk, request, _| {
+        work(desk, request).map(|value| Json(value).into_response())
+    })
+}
+
+/// Captures wait only for each other.
+fn capture() -> MethodRouter<Arc<Desk>> {
+    slow_post(Some(Arc::default()), |desk, wanted: Wanted, abandoned| {
+        Ok(packet::encode(&desk.capture(wanted, abandoned)?)?.into_response())
+    })
+}
+
+/// A POST whose work may wait for the loop or a disk, and so is done away from the server's thread.
+/// The work can ask whether its client has gone.
+fn slow_post<T: DeserializeOwned + 'static>(
+    queue: Option<Arc<Mutex<()>>>,
+    work: impl Fn(&Desk, T, &dyn Fn() -> bool) -> Result<Response> + Copy + Send + Sync + 'static,
+) -> MethodRouter<Arc<Desk>> {
     post(async move |State(desk): State<Arc<Desk>>, body: Result<Bytes, BytesRejection>| {
         let body = match body {
             Ok(body) if body.is_empty() => Bytes::from_static(b"{}"),
@@ -122,11 +141,12 @@ fn action<T: DeserializeOwned + 'static>(
             Some(queue) => Some(queue.lock().await),
             None => None,
         };
+        let (client, _waiting) = oneshot::channel::<()>();
         let outcome = tokio::task::spawn_blocking(move || {
-            work(&desk, serde_json::from_slice(&body).about("the request")?)
+            work(&desk, serde_json::from_slice(&body).about("the request")?, &|| client.is_closed())
         });
         match outcome.await {
-            Ok(Ok(value)) => Json(value).into_response(),
+            Ok(Ok(response)) => response,
             Ok(Err(error)) => refusal(StatusCode::BAD_REQUEST, error),
             Err(cause) => refusal(StatusCode::INTERNAL_SERVER_ERROR, Error::new(cause)),
         }

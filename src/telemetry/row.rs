@@ -50,8 +50,7 @@ impl Row {
         let [tick, frame, skipped, fate, mode, start_ns, sent_ns] =
             columns.map(|value| u64::try_from(value).ok());
         let fates = [Fate::Measured, Fate::Torn, Fate::Unanswered, Fate::Silent, Fate::Blind, Fate::Waiting];
-        let modes = [Mode::Open, Mode::Closed, Mode::Held, Mode::Tripped, Mode::Parked];
-        let (fate, mode) = (*fates.get(fate? as usize)?, *modes.get(mode? as usize)?);
+        let (fate, mode) = (*fates.get(fate? as usize)?, *Mode::ALL.get(mode? as usize)?);
         Some(Self { tick: tick?, frame: frame?, skipped: skipped?, fate, mode, start_ns, sent_ns })
     }
 }

@@ -2,6 +2,8 @@
 
 mod accept;
 mod analyze;
+mod api;
+mod capture;
 mod control;
 mod doctor;
 mod recording;
