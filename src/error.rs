@@ -43,6 +43,7 @@ macro_rules! in_its_own_words {
     )*};
 }
 in_its_own_words!(std::io::Error, serde_json::Error, strehl_hw::DeviceError, strehl_sim::DesignError);
+in_its_own_words!(strehl_linalg::Undecomposable);
 
 /// [`Error::about`], for a result.
 pub trait About<T> {

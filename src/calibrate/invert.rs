@@ -1,32 +1,19 @@
 //! From an interaction matrix to a control matrix.
 
-use faer::{Mat, Side};
+use strehl_linalg::{Dense, Factors, Svd, product};
 
-use crate::error::{Error, Result, ensure};
+use crate::error::{Result, ensure};
 
 /// The pseudo-inverse of an interaction matrix over the singular values above `cutoff` times the
 /// largest, and how many those are. `responses` and the result are both `[actuators, slopes]`.
-///
-/// The singular vectors come from the Gram matrix, in f64: several times as fast as a direct SVD, and
-/// exact to single precision for any cutoff that a loop could use.
 pub fn truncated_inverse(responses: &[f32], slopes: usize, cutoff: f64) -> Result<(Vec<f32>, usize)> {
-    let actuators = responses.len() / slopes;
-    let responses =
-        Mat::from_fn(actuators, slopes, |actuator, slope| f64::from(responses[actuator * slopes + slope]));
-    let gram = &responses * responses.transpose();
-    let eigen = gram
-        .self_adjoint_eigen(Side::Lower)
-        .map_err(|_| Error::new("the interaction matrix cannot be decomposed"))?;
-    // In rising order.
-    let squares: Vec<f64> = eigen.S().column_vector().iter().copied().collect();
-    ensure!(squares[actuators - 1] > 0.0, "the sensor does not respond to the mirror"; "check pixels.threshold and calibration.poke");
-    let first = squares.partition_point(|&square| square < cutoff * cutoff * squares[actuators - 1]);
-    let scaled = Mat::from_fn(actuators, actuators - first, |row, mode| {
-        eigen.U()[(row, first + mode)] / squares[first + mode].sqrt()
-    });
-    let inverse = (&scaled * scaled.transpose()) * &responses;
-    let values = (0..actuators * slopes).map(|index| inverse[(index / slopes, index % slopes)] as f32);
-    Ok((values.collect(), actuators - first))
+    let svd = Svd::new(Dense::widen(responses, slopes))?;
+    ensure!(svd.values[0] > 0.0, "the sensor does not respond to the mirror"; "check pixels.threshold and calibration.poke");
+    let count = svd.count_above(cutoff).max(1);
+    let weights: Vec<f64> = svd.values[..count].iter().map(|value| value.recip()).collect();
+    let Factors { left, mut right } = svd.factors(count);
+    right.scale_rows(&weights);
+    Ok((product(left.t(), right.view()).narrow(), count))
 }
 
 #[cfg(test)]
