@@ -6,6 +6,7 @@ mod bench;
 mod ctl;
 mod doctor;
 mod init;
+mod layout;
 mod options;
 mod replay;
 mod run;

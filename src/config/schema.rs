@@ -47,6 +47,18 @@ choice! {
     SensorKind { ShackHartmann, Pyramid }
     Precision { F32, F16 }
     TripAction { Hold, Park }
+    SlopeOrder { Blocks, Interleaved, SideBySide }
+}
+
+/// How an actuator map tells which cell is which actuator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Numbering {
+    #[serde(rename = "mask")]
+    Mask,
+    #[serde(rename = "from-0")]
+    FromZero,
+    #[serde(rename = "from-1")]
+    FromOne,
 }
 
 table! { Config {
@@ -104,7 +116,9 @@ table! { SensorConfig {
 
 table! { ControlConfig {
     matrix: Option<PathBuf> = None,
-    transpose: bool = false,
+    transpose: Option<bool> = None,
+    slope_order: Option<SlopeOrder> = None,
+    slope_mask: Option<PathBuf> = None,
     precision: Precision = Precision::F32,
     gain: f64 = 0.4,
     leak: f64 = 0.99,
@@ -121,6 +135,8 @@ table! { MirrorConfig {
     neighbour: Option<f64> = None,
     neighbour_radius: Option<f64> = None,
     positions: Option<PathBuf> = None,
+    map: Option<PathBuf> = None,
+    numbering: Option<Numbering> = None,
     stroke: Option<f64> = None,
     dead: Vec<usize> = Vec::new(),
     slaves: Vec<Slave> = Vec::new(),
@@ -201,11 +217,13 @@ impl Config {
             ("sensor.reference", file(&mut self.sensor.reference)),
             ("sensor.offset", file(&mut self.sensor.offset)),
             ("control.matrix", self.control.matrix.as_mut()),
+            ("control.slope_mask", self.control.slope_mask.as_mut()),
             ("mirror.flat", file(&mut self.mirror.flat)),
             ("mirror.safe", file(&mut self.mirror.safe)),
             ("mirror.min", file(&mut self.mirror.min)),
             ("mirror.max", file(&mut self.mirror.max)),
             ("mirror.positions", self.mirror.positions.as_mut()),
+            ("mirror.map", self.mirror.map.as_mut()),
         ];
         files.into_iter().filter_map(|(key, path)| Some((key, path?)))
     }

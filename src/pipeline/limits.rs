@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::ActuatorMap;
 use super::arrays::{load_rows, load_values};
 use crate::config::{MirrorConfig, Slave, Values};
 use crate::error::{About, Error, Result, ensure};
@@ -32,6 +33,7 @@ pub struct Limits {
     pub dead: Vec<usize>,
     pub slaves: Vec<Slave>,
     pub positions: Option<Vec<[f32; 2]>>,
+    pub map: Option<ActuatorMap>,
 }
 
 /// The nearest f32 that is not above `value`, so that rounding never widens a limit.
@@ -41,12 +43,31 @@ fn at_most(value: f64) -> f32 {
 }
 
 impl Limits {
-    /// `positions` is used unless `mirror.positions` names a file.
+    /// `positions` is used unless `mirror.positions` or `mirror.map` names a file.
     pub fn load(mirror: &MirrorConfig, actuators: usize, positions: Option<Vec<[f32; 2]>>) -> Result<Self> {
-        let values = |key, values: &Option<Values>, default: f32| match values {
-            Some(values) => load_values(key, values, &[actuators]),
-            None => Ok(vec![default; actuators]),
+        let map = ActuatorMap::load(mirror)?;
+        let positions = map.as_ref().map(ActuatorMap::positions).or(positions);
+        Self::on_map(mirror, map, actuators, positions)
+    }
+
+    /// With `mirror.map` already read. `positions` is used unless `mirror.positions` names a file.
+    pub(super) fn on_map(
+        mirror: &MirrorConfig,
+        map: Option<ActuatorMap>,
+        actuators: usize,
+        positions: Option<Vec<[f32; 2]>>,
+    ) -> Result<Self> {
+        let mapped = map.as_ref().map_or(actuators, |map| map.cells.len());
+        ensure!(mapped == actuators, "mirror.map has {mapped} actuators, but the mirror has {actuators}");
+        let values = |key, values: &Option<Values>, default: f32| match (values, &map) {
+            (Some(values), Some(map)) => map.load_values(key, values),
+            (Some(values), None) => load_values(key, values, &[actuators]),
+            (None, _) => Ok(vec![default; actuators]),
         };
+        let is_listed = |actuator: &usize| {
+            mirror.dead.contains(actuator) || mirror.slaves.iter().any(|slave| slave.actuator == *actuator)
+        };
+        let struck_out = map.as_ref().and_then(|map| map.dead).filter(|actuator| !is_listed(actuator));
         let positions = match &mirror.positions {
             Some(path) => {
                 let rows = load_rows::<2>("mirror.positions", path, usize::from(u16::MAX) + 1)?;
@@ -66,7 +87,7 @@ impl Limits {
                 return Err(Error::new(
                     "mirror.neighbour is set, but the rig does not say where the actuators are",
                 )
-                .help("set mirror.positions to a file of [actuators, 2]"));
+                .help("set mirror.map, or mirror.positions to a file of [actuators, 2]"));
             }
         };
         let flat = values("mirror.flat", &mirror.flat, 0.0)?;
@@ -85,9 +106,10 @@ impl Limits {
             neighbour: mirror.neighbour.unwrap_or(f64::INFINITY),
             pairs,
             stroke: mirror.stroke,
-            dead: mirror.dead.clone(),
+            dead: mirror.dead.iter().copied().chain(struck_out).collect(),
             slaves: mirror.slaves.clone(),
             positions,
+            map,
         };
         limits.check()?;
         Ok(limits)

@@ -6,12 +6,13 @@ use half::f16;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use super::arrays::{check_finite, same_shape, subject};
-use crate::config::Precision;
-use crate::error::{About, Error, Result, ensure};
-use crate::formats::{ImageReader, reserve, shape_text};
+use super::arrays::{check_finite, subject};
+use super::{ActuatorMap, MatrixLayout, Role};
+use crate::config::{ControlConfig, Precision};
+use crate::error::{About, Result};
+use crate::formats::reserve;
 
-const MAX_ACTUATORS: usize = 65_536;
+pub const MAX_ACTUATORS: usize = 65_536;
 
 /// `[actuators, slopes]`, finite.
 #[derive(Debug)]
@@ -39,46 +40,25 @@ impl Matrix {
         Ok(Self { values, slopes, precision, scales })
     }
 
-    /// Reads `control.matrix`. `actuators` is the mirror's count, if that is known.
+    /// Reads `control.matrix`, which is `path`. `actuators` is the mirror's count, if that is known.
     pub fn load(
         path: &Path,
-        transpose: bool,
-        precision: Precision,
+        control: &ControlConfig,
+        map: Option<&ActuatorMap>,
         slopes: usize,
         actuators: Option<usize>,
     ) -> Result<Self> {
         let subject = subject("control.matrix", path);
-        let reader = ImageReader::open(path).about(&subject)?;
-        let rows = actuators.unwrap_or(reader.shape().iter().product::<usize>() / slopes);
-        ensure!(
-            reader.shape().len() > 1 || actuators == Some(1),
-            "{subject} is a vector, but must be actuators x {slopes} slopes"
-        );
-        let fits =
-            |transpose| same_shape(reader.shape(), &if transpose { [slopes, rows] } else { [rows, slopes] });
-        if !fits(transpose) {
-            let rows =
-                if actuators.is_some() || fits(!transpose) { format!("{rows} ") } else { String::new() };
-            let shape = shape_text(reader.shape()) + if transpose { " before it is transposed" } else { "" };
-            let error = Error::new(format!(
-                "{subject} is {shape}, but this rig needs {rows}actuators x {slopes} slopes"
-            ));
-            let help = match transpose {
-                false => {
-                    "it looks transposed; set control.transpose = true. But an interaction matrix has this shape too, and must be inverted instead"
-                }
-                true => "it fits as it is; set control.transpose = false",
-            };
-            return Err(if fits(!transpose) { error.help(help) } else { error });
-        }
-        ensure!(rows <= MAX_ACTUATORS, "{subject} has {rows} actuators, and the limit is {MAX_ACTUATORS}");
-        let mut values = reader.read_all(|value| value as f32).about(&subject)?;
-        if transpose {
-            let mut turned = reserve(values.len()).about(&subject)?;
-            (0..rows).for_each(|row| turned.extend(values[row..].iter().step_by(rows)));
-            values = turned;
-        }
-        Self::new(values, slopes, precision).about(subject)
+        let layout = MatrixLayout {
+            transpose: control.transpose,
+            slope_order: control.slope_order,
+            slope_mask: control.slope_mask.as_deref(),
+            map,
+            slopes: Some(slopes),
+            actuators,
+        };
+        Self::new(layout.read(Role::Control, path, &subject)?.values, slopes, control.precision)
+            .about(subject)
     }
 
     /// Random values that correct nothing, small enough that slopes of a pixel saturate nothing.

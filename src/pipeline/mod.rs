@@ -2,13 +2,17 @@
 
 mod arrays;
 mod geometry;
+mod layout;
 mod limits;
+mod map;
 mod matrix;
 mod plan;
 
 pub use arrays::load_values;
 pub use geometry::{Geometry, Sites};
+pub use layout::{MatrixLayout, PlainMatrix, Role};
 pub use limits::{Limits, UNLIMITED};
+pub use map::ActuatorMap;
 pub use matrix::Matrix;
 pub use plan::{Plan, Supplied};
 

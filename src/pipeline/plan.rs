@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use strehl_hw::FrameFormat;
 
-use super::{Geometry, Limits, Matrix, Sites, load_values};
+use super::{ActuatorMap, Geometry, Limits, Matrix, Sites, load_values};
 use crate::config::{Config, Precision, Values};
 use crate::error::{Error, Result, ensure};
 
@@ -40,13 +40,14 @@ fn array(key: &str, values: &Option<Values>, shape: &[usize], default: f64) -> R
 
 fn matrix(
     config: &Config,
+    map: Option<&ActuatorMap>,
     slopes: usize,
     actuators: Option<usize>,
     seed: Option<u64>,
 ) -> Result<Arc<Matrix>> {
     let control = &config.control;
     let matrix = match (&control.matrix, actuators.zip(seed)) {
-        (Some(path), _) => Matrix::load(path, control.transpose, control.precision, slopes, actuators)?,
+        (Some(path), _) => Matrix::load(path, control, map, slopes, actuators)?,
         (None, Some((actuators, seed))) => Matrix::seeded(actuators, slopes, control.precision, seed)?,
         (None, None) => {
             return Err(Error::new("control.matrix is not set").help("name a file of [actuators, slopes]"));
@@ -60,7 +61,10 @@ impl Plan {
     pub fn load(config: &Config, format: FrameFormat, supplied: Supplied) -> Result<Self> {
         let geometry = Geometry::load(&config.sensor, format, config.camera.readout, supplied.sites)?;
         let (frame, slopes) = ([format.height, format.width], [geometry.slopes()]);
-        let matrix = matrix(config, geometry.slopes(), supplied.actuators, supplied.seed)?;
+        let map = ActuatorMap::load(&config.mirror)?;
+        let positions = map.as_ref().map(ActuatorMap::positions).or(supplied.positions);
+        let actuators = supplied.actuators.or(map.as_ref().map(|map| map.cells.len()));
+        let matrix = matrix(config, map.as_ref(), geometry.slopes(), actuators, supplied.seed)?;
         Ok(Self {
             geometry: Arc::new(geometry),
             dark: array("pixels.dark", &config.pixels.dark, &frame, 0.0)?,
@@ -68,7 +72,7 @@ impl Plan {
             threshold: config.pixels.threshold as f32,
             reference: array("sensor.reference", &config.sensor.reference, &slopes, 0.0)?,
             offset: array("sensor.offset", &config.sensor.offset, &slopes, 0.0)?,
-            limits: Arc::new(Limits::load(&config.mirror, matrix.actuators(), supplied.positions)?),
+            limits: Arc::new(Limits::on_map(&config.mirror, map, matrix.actuators(), positions)?),
             matrix,
             gain: config.control.gain as f32,
             leak: config.control.leak as f32,
@@ -91,10 +95,17 @@ impl Plan {
                 "control.gain" => plan.gain = config.control.gain as f32,
                 "control.leak" => plan.leak = config.control.leak as f32,
                 "control.matrix" => {
-                    plan.matrix = matrix(config, self.slopes(), Some(self.actuators()), None)?
+                    plan.matrix =
+                        matrix(config, self.limits.map.as_ref(), self.slopes(), Some(self.actuators()), None)?
                 }
                 "control.transpose" => {
                     ensure!(keys.contains(&"control.matrix"), "control.transpose can change only with control.matrix"; "use `strehl ctl load matrix FILE --transpose`");
+                }
+                "control.slope_order" | "control.slope_mask" => {
+                    ensure!(keys.contains(&"control.matrix"), "{key} can change only with control.matrix"; "set both in one `strehl ctl set`");
+                }
+                "mirror.map" | "mirror.numbering" => {
+                    return Err(Error::new(format!("{key} cannot change while the loop runs")));
                 }
                 _ => {
                     ensure!(
@@ -122,7 +133,8 @@ impl Plan {
                 *values = Some(Values::List(kept.iter().map(|&value| value.into()).collect()));
             }
             mirror.positions.take_if(|_| !keys.contains(&"mirror.positions"));
-            plan.limits = Arc::new(Limits::load(&mirror, self.actuators(), old.positions.clone())?);
+            let limits = Limits::on_map(&mirror, old.map.clone(), self.actuators(), old.positions.clone())?;
+            plan.limits = Arc::new(limits);
         }
         Ok(plan)
     }

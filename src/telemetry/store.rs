@@ -70,6 +70,11 @@ impl Store {
                 (&[plan.actuators(), 2], limits.positions.as_deref().unwrap_or_default().as_flattened())
             }
             "control.transpose" => return Ok(false.into()),
+            // What is saved is plain: in the actuators' order, with all x and then all y.
+            "control.slope_order" | "control.slope_mask" | "mirror.map" | "mirror.numbering" => {
+                return Ok("".into());
+            }
+            "mirror.dead" => return Value::try_from(&limits.dead).map_err(Error::new),
             _ => {
                 let table = Table::try_from(&setup.config).map_err(Error::new)?;
                 let value = key.split_once('.').and_then(|(section, name)| table.get(section)?.get(name));
@@ -81,13 +86,18 @@ impl Store {
 
     /// A `rig.toml` that needs nothing outside the folder.
     pub fn rig(&mut self, setup: &Setup) -> Result<String> {
-        const KEYS: [&str; 11] = [
+        const KEYS: &[&str] = &[
             "pixels.dark",
             "pixels.flat_field",
             "sensor.reference",
             "sensor.offset",
             "control.matrix",
             "control.transpose",
+            "control.slope_order",
+            "control.slope_mask",
+            "mirror.map",
+            "mirror.numbering",
+            "mirror.dead",
             "mirror.flat",
             "mirror.safe",
             "mirror.min",
