@@ -4,14 +4,24 @@ use std::f64::consts::PI;
 
 use crate::Design;
 use crate::geometry::Geometry;
-use crate::random::{Stream, normal};
+use crate::random::{Random, Stream, normal};
 
-/// The sensor's own aberration: a seeded mix of focus and both astigmatisms.
+/// The aberration that only the sensor sees.
 pub(crate) fn of_sensor(design: &Design, geometry: &Geometry) -> Vec<f32> {
-    let mut random = Stream::Aberration.seeded(design.seed);
+    second_order(Stream::Aberration.seeded(design.seed), design.sensor_aberration_nm, geometry)
+}
+
+/// The aberration that only the science camera sees, if there is one.
+pub(crate) fn of_science(design: &Design, geometry: &Geometry) -> Option<Vec<f32>> {
+    let rms_nm = design.science_aberration_nm;
+    (rms_nm > 0.0).then(|| second_order(Stream::ScienceAberration.seeded(design.seed), rms_nm, geometry))
+}
+
+/// A random mix of focus and both astigmatisms.
+fn second_order(mut random: Random, rms_nm: f64, geometry: &Geometry) -> Vec<f32> {
     let mix = [(); 3].map(|()| f64::from(normal(&mut random)));
     let norm = mix.iter().map(|part| part * part).sum::<f64>().sqrt();
-    let [focus, upright, oblique] = mix.map(|part| part / norm * design.sensor_aberration_nm / 1000.0);
+    let [focus, upright, oblique] = mix.map(|part| part / norm * rms_nm / 1000.0);
     let zernikes = |[x, y]: [f64; 2]| {
         focus * 3f64.sqrt() * (2.0 * (x * x + y * y) - 1.0)
             + 6f64.sqrt() * (upright * (x * x - y * y) + oblique * 2.0 * x * y)

@@ -27,7 +27,8 @@ impl Atmosphere {
                 samples_per_s: [cos, sin].map(|part| part * design.wind_m_per_s[index] / geometry.sample_m),
             }
         };
-        let layers = Screen::for_layers(design, geometry).into_iter().enumerate().map(layer).collect();
+        let screens = if design.turbulence { Screen::for_layers(design, geometry) } else { Vec::new() };
+        let layers = screens.into_iter().enumerate().map(layer).collect();
         Self { layers, samples: geometry.samples }
     }
 

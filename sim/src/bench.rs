@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::delay::DelayLine;
 use crate::mailbox::mailbox;
 use crate::optics::Model;
-use crate::score::{Coverage, scoring};
+use crate::score::Coverage;
 use crate::{Design, DesignError, Panel, Sensor, SensorKind, SimMirror, Spots};
 
 /// How the sensor will be driven.
@@ -22,11 +22,11 @@ pub enum Timing {
 
 impl Timing {
     /// The age of the newest command when an exposure starts.
-    fn least_delay_frames(self) -> usize {
+    fn least_delay_frames(self) -> f64 {
         match self {
-            Self::Lockstep => 1,
-            Self::Paced { expose_ahead: false } => 2,
-            Self::Paced { expose_ahead: true } => 3,
+            Self::Lockstep => 1.0,
+            Self::Paced { expose_ahead: false } => 2.0,
+            Self::Paced { expose_ahead: true } => 3.0,
         }
     }
 }
@@ -37,12 +37,12 @@ pub struct Bench {
     pub sensor: Sensor,
     /// Takes the commands.
     pub mirror: SimMirror,
-    /// Switches the light and tells the score.
+    /// Switches the light and tells the score and the star's image.
     pub panel: Panel,
 }
 
 impl Bench {
-    /// A bench that looks at the star with a flat mirror, and whose frames are `period` apart.
+    /// A bench that looks at [`Design::light`] with a flat mirror, and whose frames are `period` apart.
     pub fn new(design: &Design, period: Duration, timing: Timing) -> Result<Self, DesignError> {
         let geometry = design.check()?;
         let paced = timing != Timing::Lockstep;
@@ -52,12 +52,11 @@ impl Bench {
             (_, Spots::Gaussian, _) | (_, Spots::Auto, true) => Model::Gaussian,
         };
         let (sender, receiver) = mailbox(design.actuators);
-        let extra_frames = design.delay_frames.saturating_sub(timing.least_delay_frames());
+        let extra_frames = (design.delay_frames - timing.least_delay_frames()).max(0.0);
         let delay = DelayLine::new(receiver, design.actuators, extra_frames);
-        let (scorer, scoreboard) =
-            scoring(design, &geometry, if paced { Coverage::SPARSE } else { Coverage::FULL });
-        let panel = Panel::new(scoreboard);
-        let sensor = Sensor::new(design, &geometry, period, model, delay, scorer, panel.clone());
+        let coverage = if paced { Coverage::SPARSE } else { Coverage::FULL };
+        let sensor = Sensor::new(design, &geometry, period, model, delay, coverage);
+        let panel = sensor.panel();
         let mirror = SimMirror::new(design, period, sender, sensor.faulty());
         Ok(Self { sensor, mirror, panel })
     }

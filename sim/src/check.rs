@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use crate::geometry::Geometry;
+use crate::lenslets::Lattice;
 use crate::{Design, SensorKind};
 
 const MAX_SITES: usize = 65_536;
@@ -37,20 +38,36 @@ fn within<T: PartialOrd + Display>(key: &'static str, value: T, range: RangeIncl
     })
 }
 
+fn each_within<T: PartialOrd + Display>(
+    key: &'static str,
+    values: &[T],
+    range: RangeInclusive<T>,
+) -> Checked {
+    values.iter().try_for_each(|value| {
+        require(key, range.contains(value), || {
+            format!("holds {value}, but each entry must be from {} to {}", range.start(), range.end())
+        })
+    })
+}
+
 impl Design {
     /// The sizes that follow from this design, if all of it is sound.
     pub(crate) fn check(&self) -> Result<Geometry, DesignError> {
         self.check_quantities()?;
         self.check_layers()?;
         self.check_grids()?;
+        self.check_flaws()?;
+        if self.sensor == SensorKind::ShackHartmann {
+            self.check_lattice()?;
+        }
         let geometry = Geometry::of(self);
         self.check_sampling(&geometry)?;
         Ok(geometry)
     }
 
     fn check_quantities(&self) -> Checked {
-        within("delay_frames", self.delay_frames, 1..=64)?;
         [
+            ("delay_frames", self.delay_frames, 1.0..=64.0),
             ("diameter_m", self.diameter_m, 0.001..=100.0),
             ("obscuration", self.obscuration, 0.0..=0.8),
             ("science_wavelength_nm", self.science_wavelength_nm, 200.0..=30_000.0),
@@ -58,6 +75,10 @@ impl Design {
             ("pixel_lambda_over_d", self.pixel_lambda_over_d, 0.1..=2.0),
             ("modulation_lambda_over_d", self.modulation_lambda_over_d, 0.0..=50.0),
             ("sensor_aberration_nm", self.sensor_aberration_nm, 0.0..=10_000.0),
+            ("science_aberration_nm", self.science_aberration_nm, 0.0..=10_000.0),
+            ("lenslet_rotation_deg", self.lenslet_rotation_deg, -45.0..=45.0),
+            ("mirror_rotation_deg", self.mirror_rotation_deg, -360.0..=360.0),
+            ("hot_pixel_counts", self.hot_pixel_counts, 0.0..=1e6),
             ("stroke_um", self.stroke_um, 0.001..=100.0),
             ("coupling", self.coupling, 0.01..=0.8),
             ("r0_m", self.r0_m, 0.001..=1e6),
@@ -86,11 +107,7 @@ impl Design {
             require(key, values.len() == layers, || {
                 format!("has {} entries, but needs one for each of the {layers} layer_weights", values.len())
             })?;
-            for value in values {
-                require(key, range.contains(value), || {
-                    format!("holds {value}, but each entry must be from {} to {}", range.start(), range.end())
-                })?;
-            }
+            each_within(key, values, range)?;
         }
         Ok(())
     }
@@ -112,18 +129,51 @@ impl Design {
             within("samples_per_window", samples, 2..=256)?;
         }
         match self.sensor {
-            SensorKind::ShackHartmann => {
-                require("frame_px", WINDOW_PX.contains(&(frame_px / across)), || {
+            SensorKind::ShackHartmann => require(
+                "frame_px",
+                self.lenslet_pitch_px.is_some() || WINDOW_PX.contains(&(frame_px / across)),
+                || {
                     let (least, most) = WINDOW_PX.into_inner();
                     format!(
                         "is {frame_px}, but each of the {across} windows_across needs {least} to {most} pixels"
                     )
-                })
-            }
+                },
+            ),
             SensorKind::Pyramid => require("frame_px", frame_px >= 2 * across, || {
                 format!("is {frame_px}, too few for two pupils of windows_across = {across} side by side")
             }),
         }
+    }
+
+    fn check_flaws(&self) -> Checked {
+        if let Some(pitch_px) = self.lenslet_pitch_px {
+            within("lenslet_pitch_px", pitch_px, *WINDOW_PX.start() as f64..=*WINDOW_PX.end() as f64)?;
+        }
+        each_within("lenslet_shift_px", &self.lenslet_shift_px, -4096.0..=4096.0)?;
+        let across = self.actuators_across as f64;
+        each_within("mirror_shift_pitches", &self.mirror_shift_pitches, -across..=across)?;
+        each_within("dead_actuators", &self.dead_actuators, 0..=self.actuators - 1)?;
+        within("hot_pixels", self.hot_pixels, 0..=self.frame_px * self.frame_px / 10)
+    }
+
+    fn check_lattice(&self) -> Checked {
+        let lattice = Lattice::of(self);
+        require("lenslet_rotation_deg", WINDOW_PX.contains(&lattice.window_px()), || {
+            format!(
+                "is {}, which leaves windows of one pixel; raise lenslet_pitch_px",
+                self.lenslet_rotation_deg
+            )
+        })?;
+        let last_px = self.frame_px as f64 - lattice.window_px() as f64;
+        let corners = self.window_cells().into_iter().flat_map(|cell| lattice.corner_px(cell));
+        let beyond_px = corners.map(|px| (px - last_px).max(-px)).fold(0.0, f64::max);
+        require("frame_px", beyond_px == 0.0, || {
+            format!(
+                "is {}, but the lenslets' pitch, rotation and shift put a window {beyond_px} px beyond its edge; \
+                 raise it, or lower lenslet_pitch_px",
+                self.frame_px
+            )
+        })
     }
 
     fn check_sampling(&self, geometry: &Geometry) -> Checked {

@@ -1,4 +1,4 @@
-//! Holds commands back for a number of frames.
+//! Holds commands back for a number of frames, which need not be whole.
 
 use std::collections::VecDeque;
 
@@ -6,33 +6,41 @@ use crate::mailbox::Receiver;
 
 pub(crate) struct DelayLine {
     receiver: Receiver,
-    /// Oldest first: the command of the last frame, and those that wait.
+    /// Oldest first: the command that the mirror leaves in this frame, the one that it takes, and those
+    /// that wait.
     commands: VecDeque<Vec<f32>>,
+    /// The share of a frame that the mirror still spends on the command that it leaves.
+    lag: f32,
+    mean: Vec<f32>,
     previous: Vec<f32>,
 }
 
 impl DelayLine {
-    /// With no `extra_frames`, a command acts on the first frame exposed after it was sent.
-    pub(crate) fn new(receiver: Receiver, actuators: usize, extra_frames: usize) -> Self {
+    /// With no `extra_frames`, a command acts on all of the first frame exposed after it was sent.
+    pub(crate) fn new(receiver: Receiver, actuators: usize, extra_frames: f64) -> Self {
         let flat = vec![0.0; actuators];
-        Self { receiver, commands: vec![flat.clone(); extra_frames + 1].into(), previous: flat }
+        let commands = vec![flat.clone(); extra_frames as usize + 2].into();
+        Self { receiver, commands, lag: extra_frames.fract() as f32, mean: flat.clone(), previous: flat }
     }
 
     /// Moves on by one frame.
     pub(crate) fn advance(&mut self) {
-        let oldest = &mut self.commands[0];
-        std::mem::swap(oldest, &mut self.previous);
-        self.receiver.newest(bytemuck::cast_slice_mut(oldest));
+        self.receiver.newest(bytemuck::cast_slice_mut(&mut self.commands[0]));
         self.commands.rotate_left(1);
+        std::mem::swap(&mut self.mean, &mut self.previous);
+        for (mean, (old, new)) in self.mean.iter_mut().zip(self.commands[0].iter().zip(&self.commands[1])) {
+            let [old, new] = [old.clamp(-1.0, 1.0), new.clamp(-1.0, 1.0)];
+            *mean = new + self.lag * (old - new);
+        }
     }
 
-    /// The command that shapes the mirror in this frame.
+    /// The mean command over this frame, with each actuator stopped at -1 and 1.
     pub(crate) fn command(&self) -> &[f32] {
-        &self.commands[0]
+        &self.mean
     }
 
     /// Whether it differs from that of the frame before.
     pub(crate) fn moved(&self) -> bool {
-        self.command() != self.previous
+        self.mean != self.previous
     }
 }

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strehl_hw::PixelType;
 
+use crate::Light;
+
 /// The kind of wavefront sensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -23,6 +25,18 @@ pub enum Spots {
     Diffractive,
     /// A Gaussian at each lenslet's mean slope, with noise from a table.
     Gaussian,
+}
+
+/// The axis that is reversed between the mirror and the sensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Flip {
+    /// Neither.
+    None,
+    /// Left and right change places.
+    X,
+    /// Top and bottom change places.
+    Y,
 }
 
 /// Something that goes wrong from star frame [`Design::fault_frame`] on.
@@ -49,14 +63,19 @@ pub enum Fault {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Design {
-    /// Decides the turbulence, the noise, the detector's patterns and the sensor's aberration.
+    /// Decides the turbulence, the noise, the detector's patterns and the static aberrations.
     pub seed: u64,
     /// The kind of wavefront sensor.
     pub sensor: SensorKind,
     /// How Shack-Hartmann spots are computed.
     pub spots: Spots,
-    /// Frame `t` is exposed with the command computed from frame `t - delay_frames`.
-    pub delay_frames: usize,
+    /// Frame `t` is exposed with the command computed from frame `t - delay_frames`. A fraction
+    /// mixes two commands.
+    pub delay_frames: f64,
+    /// What the sensor looks at until the [`Panel`](crate::Panel) says otherwise.
+    pub light: Light,
+    /// Whether the lamp's frames have photon and read noise.
+    pub lamp_noise: bool,
 
     /// The diameter of the pupil.
     pub diameter_m: f64,
@@ -64,6 +83,8 @@ pub struct Design {
     pub obscuration: f64,
     /// The wavelength of the Strehl ratios.
     pub science_wavelength_nm: f64,
+    /// The rms of a static aberration in the Strehl ratios and the star's image, which the sensor does not see.
+    pub science_aberration_nm: f64,
 
     /// The width and height of a frame.
     pub frame_px: usize,
@@ -81,6 +102,12 @@ pub struct Design {
     pub modulation_lambda_over_d: f64,
     /// The rms of a static aberration that only the sensor sees.
     pub sensor_aberration_nm: f64,
+    /// The distance between spots. Left out, it is the most whole pixels that fit the frame.
+    pub lenslet_pitch_px: Option<f64>,
+    /// How far the lenslet array is turned on the detector, from +x towards +y.
+    pub lenslet_rotation_deg: f64,
+    /// The x and y of its middle, from that of the frame.
+    pub lenslet_shift_px: [f64; 2],
 
     /// Actuators across the pupil. The first and the last lie on its rim.
     pub actuators_across: usize,
@@ -90,7 +117,19 @@ pub struct Design {
     pub stroke_um: f64,
     /// The share of that which is left one pitch away.
     pub coupling: f64,
+    /// How the sensor sees the mirror: first flipped,
+    pub mirror_flip: Flip,
+    /// then turned about its middle, from +x towards +y,
+    pub mirror_rotation_deg: f64,
+    /// then shifted along x and y.
+    pub mirror_shift_pitches: [f64; 2],
+    /// The actuators that stay at zero whatever they are sent, numbered from zero.
+    pub dead_actuators: Vec<usize>,
+    /// If not, the mirror accepts every command and stays flat.
+    pub mirror_responds: bool,
 
+    /// If not, the star shines through still air.
+    pub turbulence: bool,
     /// The Fried parameter of all the layers together, at 500 nm.
     pub r0_m: f64,
     /// The outer scale of the turbulence.
@@ -116,6 +155,10 @@ pub struct Design {
     pub dark_rms_counts: f64,
     /// The relative rms of the response from pixel to pixel.
     pub flat_rms: f64,
+    /// How many pixels have a dark current.
+    pub hot_pixels: usize,
+    /// What that adds to each of them, with its shot noise.
+    pub hot_pixel_counts: f64,
 
     /// What goes wrong, if anything.
     pub fault: Option<Fault>,
@@ -129,10 +172,13 @@ impl Default for Design {
             seed: 1,
             sensor: SensorKind::ShackHartmann,
             spots: Spots::Auto,
-            delay_frames: 2,
+            delay_frames: 2.0,
+            light: Light::Star,
+            lamp_noise: false,
             diameter_m: 4.0,
             obscuration: 0.2,
             science_wavelength_nm: 1650.0,
+            science_aberration_nm: 0.0,
             frame_px: 128,
             windows_across: 16,
             windows: 204,
@@ -141,10 +187,19 @@ impl Default for Design {
             pixel_lambda_over_d: 0.75,
             modulation_lambda_over_d: 3.0,
             sensor_aberration_nm: 20.0,
+            lenslet_pitch_px: None,
+            lenslet_rotation_deg: 0.0,
+            lenslet_shift_px: [0.0; 2],
             actuators_across: 17,
             actuators: 228,
             stroke_um: 8.0,
             coupling: 0.35,
+            mirror_flip: Flip::None,
+            mirror_rotation_deg: 0.0,
+            mirror_shift_pitches: [0.0; 2],
+            dead_actuators: Vec::new(),
+            mirror_responds: true,
+            turbulence: true,
             r0_m: 0.12,
             outer_scale_m: 20.0,
             layer_weights: vec![0.6, 0.25, 0.15],
@@ -157,6 +212,8 @@ impl Default for Design {
             dark_counts: 100.0,
             dark_rms_counts: 5.0,
             flat_rms: 0.03,
+            hot_pixels: 0,
+            hot_pixel_counts: 2000.0,
             fault: None,
             fault_frame: 1000,
         }

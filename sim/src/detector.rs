@@ -1,4 +1,4 @@
-//! From light to raw pixels: `counts = gain * (photons(light * flat) + read noise) + dark`.
+//! From light to raw pixels: `counts = gain * (photons(light * flat + hot) + read noise) + dark`.
 
 use rand::Rng;
 use strehl_hw::FrameFormat;
@@ -33,6 +33,9 @@ pub(crate) struct Detector {
     format: FrameFormat,
     dark: Vec<f32>,
     flat: Vec<f32>,
+    /// The columns of the hot pixels in each row, and the dark current of each.
+    hot: Vec<Vec<usize>>,
+    hot_e: f32,
     counts_per_electron: f32,
     read_noise_e: f32,
     random: Random,
@@ -50,12 +53,24 @@ impl Detector {
         };
         let (dark, flat) =
             (pattern(design.dark_counts, design.dark_rms_counts), pattern(1.0, design.flat_rms));
+        let mut hot = vec![Vec::new(); format.height];
+        let mut random = Stream::HotPixels.seeded(design.seed);
+        let mut left = design.hot_pixels;
+        while left > 0 {
+            let (x, y) = (random.random_range(0..format.width), random.random_range(0..format.height));
+            if !hot[y].contains(&x) {
+                hot[y].push(x);
+                left -= 1;
+            }
+        }
         let padded = format.width.next_multiple_of(4);
         let mut random = Stream::Noise.seeded(design.seed);
         Self {
             format,
             dark,
             flat,
+            hot,
+            hot_e: (design.hot_pixel_counts / design.counts_per_electron) as f32,
             counts_per_electron: design.counts_per_electron as f32,
             read_noise_e: design.read_noise_e as f32,
             table: (0..TABLE_STARTS + padded).map(|_| normal(&mut random)).collect(),
@@ -83,6 +98,7 @@ impl Detector {
                 Flux::Image { shares, photons } => (responses.zip(&shares[y * width..]))
                     .for_each(|((electrons, flat), share)| *electrons = flat * share * photons),
             }
+            self.hot[y].iter().for_each(|&x| self.row[x] += self.hot_e);
             match noise {
                 Noise::None => {}
                 Noise::Exact => self.add_exact_noise(),

@@ -1,9 +1,34 @@
 //! The grids of a bench: wavefront samples, windows and actuators.
 
+use crate::lenslets::Lattice;
 use crate::{Design, SensorKind};
 
 /// A column and a row of a square grid.
 pub(crate) type Cell = [usize; 2];
+
+/// A rotation from +x towards +y.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Turn {
+    sin: f64,
+    cos: f64,
+}
+
+impl Turn {
+    pub(crate) const NONE: Self = Self { sin: 0.0, cos: 1.0 };
+
+    pub(crate) fn by(degrees: f64) -> Self {
+        let (sin, cos) = degrees.to_radians().sin_cos();
+        Self { sin, cos }
+    }
+
+    pub(crate) fn apply(self, [x, y]: [f64; 2]) -> [f64; 2] {
+        [self.cos * x - self.sin * y, self.sin * x + self.cos * y]
+    }
+
+    pub(crate) fn undo(self, point: [f64; 2]) -> [f64; 2] {
+        Self { sin: -self.sin, ..self }.apply(point)
+    }
+}
 
 /// The sizes that follow from a design.
 #[derive(Clone, Copy, Debug)]
@@ -11,8 +36,10 @@ pub(crate) struct Geometry {
     pub(crate) frame_px: usize,
     /// Pixels across a window; 1 for a pyramid.
     pub(crate) window_px: usize,
-    /// Pixels before the first window, or before the first pupil of a pyramid.
+    /// Pixels before the first pupil of a pyramid.
     pub(crate) margin_px: usize,
+    /// A pyramid has none.
+    pub(crate) lattice: Option<Lattice>,
     pub(crate) samples_per_window: usize,
     /// Samples across the pupil.
     pub(crate) samples: usize,
@@ -28,13 +55,14 @@ impl Geometry {
     /// Each value of `design` must be within its range.
     pub(crate) fn of(design: &Design) -> Self {
         let (frame_px, across) = (design.frame_px, design.windows_across);
-        let (window_px, margin_px, wanted_samples) = match design.sensor {
-            SensorKind::ShackHartmann => {
+        let lattice = (design.sensor == SensorKind::ShackHartmann).then(|| Lattice::of(design));
+        let (window_px, margin_px, wanted_samples) = match lattice {
+            Some(lattice) => {
                 // n samples repeat a spot every n lambda/d: keep the copies well outside the window.
-                let field = (frame_px / across) as f64 * design.pixel_lambda_over_d;
-                (frame_px / across, frame_px % across / 2, ((field / 0.75).ceil() as usize).max(4))
+                let field = lattice.window_px() as f64 * design.pixel_lambda_over_d;
+                (lattice.window_px(), 0, ((field / 0.75).ceil() as usize).max(4))
             }
-            SensorKind::Pyramid => (1, (frame_px / 2 - across) / 2, 2),
+            None => (1, (frame_px / 2 - across) / 2, 2),
         };
         let samples_per_window = design.samples_per_window.unwrap_or(wanted_samples.max(16 / across));
         let samples = across * samples_per_window;
@@ -45,6 +73,7 @@ impl Geometry {
             frame_px,
             window_px,
             margin_px,
+            lattice,
             samples_per_window,
             samples,
             sample_m,
@@ -55,7 +84,15 @@ impl Geometry {
 
     /// The first pixel of the window in `cell`, as x and y.
     pub(crate) fn corner_px(&self, cell: Cell) -> [usize; 2] {
-        cell.map(|index| self.margin_px + index * self.window_px)
+        match &self.lattice {
+            Some(lattice) => lattice.corner_px(cell).map(|px| px as usize),
+            None => cell.map(|index| self.margin_px + index),
+        }
+    }
+
+    /// From the wavefront's axes to the detector's.
+    pub(crate) fn turn(&self) -> Turn {
+        self.lattice.map_or(Turn::NONE, |lattice| lattice.turn)
     }
 
     /// The x and y of every sample, in pupil radii from the centre.

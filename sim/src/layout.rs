@@ -2,6 +2,7 @@
 
 use strehl_hw::FrameFormat;
 
+use crate::surface::Surface;
 use crate::{Design, DesignError, SensorKind};
 
 /// Where on the frame the sensor measures, in row-major order.
@@ -21,7 +22,7 @@ pub struct Layout {
     pub format: FrameFormat,
     /// Where the sensor measures.
     pub sites: Sites,
-    /// The x and y of each actuator, in pitches.
+    /// The x and y of each actuator on the mirror's own grid, in pitches.
     pub positions: Vec<[f32; 2]>,
 }
 
@@ -46,6 +47,27 @@ impl Design {
         let positions =
             self.actuator_cells().into_iter().map(|cell| cell.map(|index| index as f32)).collect();
         Ok(Layout { format: self.format(), sites, positions })
+    }
+
+    /// For each actuator, the numbers of the windows whose spots it can move: it leaves every other one
+    /// exactly as it was. `None` for a pyramid, which spreads each actuator's signal over all its points.
+    pub fn reach(&self) -> Result<Option<Vec<Vec<usize>>>, DesignError> {
+        let geometry = self.check()?;
+        if self.sensor == SensorKind::Pyramid {
+            return Ok(None);
+        }
+        let (across, side) = (self.windows_across, geometry.samples_per_window);
+        let mut numbers = vec![None; across * across];
+        for (number, [x, y]) in self.window_cells().into_iter().enumerate() {
+            numbers[y * across + x] = Some(number);
+        }
+        let mut reach = vec![Vec::new(); self.actuators];
+        for (actuator, spans) in Surface::new(self, &geometry).footprints() {
+            let [columns, rows] = spans.map(|span| span.start / side..span.end.div_ceil(side));
+            let cells = rows.flat_map(|y| columns.clone().map(move |x| y * across + x));
+            reach[actuator] = cells.filter_map(|cell| numbers[cell]).collect();
+        }
+        Ok(Some(reach))
     }
 
     pub(crate) fn format(&self) -> FrameFormat {

@@ -1,8 +1,8 @@
 //! A simulated adaptive-optics bench: atmosphere, deformable mirror, wavefront sensor and detector.
 //!
 //! A [`Design`] becomes a [`Bench`], which a controller sees as a frame source and a mirror and nothing
-//! more. The [`Panel`] beside them switches the light and reports a [`Score`] from the true wavefront.
-//! A [`Movie`] stands in for the bench where only the timing matters.
+//! more. The [`Panel`] beside them switches the light and reports a [`Score`] and a [`StarImage`] from
+//! the true wavefront. A [`Movie`] stands in for the bench where only the timing matters.
 //!
 //! ```
 //! use std::time::Duration;
@@ -23,6 +23,7 @@
 
 mod aberration;
 mod atmosphere;
+mod beam;
 mod bench;
 mod check;
 mod delay;
@@ -31,6 +32,7 @@ mod detector;
 mod geometry;
 mod lanes;
 mod layout;
+mod lenslets;
 mod mailbox;
 mod mirror;
 mod movie;
@@ -39,6 +41,7 @@ mod panel;
 mod phasor;
 mod pixels;
 mod random;
+mod science;
 mod score;
 mod screen;
 mod sensor;
@@ -46,10 +49,11 @@ mod surface;
 
 pub use bench::{Bench, Timing};
 pub use check::DesignError;
-pub use design::{Design, Fault, SensorKind, Spots};
+pub use design::{Design, Fault, Flip, SensorKind, Spots};
 pub use layout::{Layout, Sites};
 pub use mirror::SimMirror;
 pub use movie::Movie;
 pub use panel::{Light, Panel};
+pub use science::StarImage;
 pub use score::Score;
 pub use sensor::Sensor;

@@ -1,20 +1,25 @@
-//! The operator's side of a bench: the light switch and the score.
+//! The operator's side of a bench: the light switch, the score and the star's image.
 
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::Score;
+use serde::{Deserialize, Serialize};
+
+use crate::science::ScienceCamera;
 use crate::score::Scoreboard;
+use crate::{Score, StarImage};
 
 /// What the sensor looks at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Light {
     /// The shutter is closed.
     Off,
     /// Uniform light falls straight on the detector.
     Flat,
-    /// A calibration point source shines by way of the mirror, without turbulence. Its frames are ideal
-    /// long exposures: they have the detector's patterns, but no photon or read noise.
+    /// A calibration point source shines by way of the mirror, without turbulence. Unless
+    /// [`Design::lamp_noise`](crate::Design::lamp_noise) is set, its frames are ideal long exposures: they
+    /// have the detector's patterns, but no photon or read noise.
     Lamp,
     /// The star shines through the atmosphere.
     Star,
@@ -22,8 +27,9 @@ pub enum Light {
 
 struct Controls {
     light: AtomicU8,
-    /// Only readers of the score take this lock; the sensor never does.
+    /// Only readers take these locks; the sensor never does.
     scoreboard: Mutex<Scoreboard>,
+    science: Mutex<ScienceCamera>,
 }
 
 /// Switches the light of a [`Bench`](crate::Bench) and reads its score, from any thread.
@@ -31,10 +37,11 @@ struct Controls {
 pub struct Panel(Arc<Controls>);
 
 impl Panel {
-    pub(crate) fn new(scoreboard: Scoreboard) -> Self {
+    pub(crate) fn new(light: Light, scoreboard: Scoreboard, science: ScienceCamera) -> Self {
         Self(Arc::new(Controls {
-            light: AtomicU8::new(Light::Star as u8),
+            light: AtomicU8::new(light as u8),
             scoreboard: Mutex::new(scoreboard),
+            science: Mutex::new(science),
         }))
     }
 
@@ -43,12 +50,20 @@ impl Panel {
         self.0.light.store(light as u8, Ordering::Relaxed);
     }
 
-    pub(crate) fn light(&self) -> Light {
+    /// What the next exposure will see.
+    pub fn light(&self) -> Light {
         [Light::Off, Light::Flat, Light::Lamp, Light::Star][usize::from(self.0.light.load(Ordering::Relaxed))]
     }
 
     /// The score so far, or `None` before the first star frame.
     pub fn score(&self) -> Option<Score> {
         self.0.scoreboard.lock().unwrap_or_else(PoisonError::into_inner).read()
+    }
+
+    /// The image of the star, or of the lamp, in the newest frame; `None` if that had neither.
+    ///
+    /// It takes some milliseconds on the calling thread, and none of the sensor's time.
+    pub fn star_image(&self) -> Option<StarImage> {
+        self.0.science.lock().unwrap_or_else(PoisonError::into_inner).image()
     }
 }

@@ -12,6 +12,8 @@ pub(crate) enum Stream {
     Patterns,
     Noise,
     Movie,
+    HotPixels,
+    ScienceAberration,
 }
 
 impl Stream {

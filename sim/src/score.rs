@@ -3,10 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 use wide::f32x8;
 
-use crate::Design;
 use crate::geometry::Geometry;
 use crate::mailbox::{Receiver, Sender, mailbox};
 use crate::phasor::phasor;
+use crate::{Design, aberration};
 
 /// Star frames that the loop is given to settle.
 const START_UP_FRAMES: usize = 50;
@@ -77,6 +77,8 @@ pub(crate) struct Scorer {
     area: f64,
     turns_per_um: f32,
     coverage: Coverage,
+    /// The science camera's own aberration, and room for a wavefront with it.
+    own: Option<[Vec<f32>; 2]>,
     /// For one row: the field's two parts, the path and its square.
     terms: [Vec<f32>; 4],
     /// The totals after 0, 1, 2... scored frames, until the start-up is over.
@@ -98,6 +100,7 @@ pub(crate) fn scoring(design: &Design, geometry: &Geometry, coverage: Coverage) 
         pupil,
         turns_per_um: (1000.0 / design.science_wavelength_nm) as f32,
         coverage,
+        own: aberration::of_science(design, geometry).map(|own| [own, geometry.plane()]),
         terms: [(); 4].map(|()| vec![0.0; geometry.samples]),
         history: vec![Totals::default(); START_UP_FRAMES.div_ceil(coverage.frames) + 1],
         report: Report::default(),
@@ -129,6 +132,15 @@ impl Scorer {
     }
 
     fn quality(&mut self, wavefront: &[f32]) -> Quality {
+        let wavefront = match &mut self.own {
+            Some([own, sum]) => {
+                sum.iter_mut()
+                    .zip(wavefront.iter().zip(own))
+                    .for_each(|(sum, (path, own))| *sum = path + *own);
+                sum
+            }
+            None => wavefront,
+        };
         // Taking most of the piston out first, and summing row by row, keeps single precision enough.
         let (piston_um, turns_per_um, width) = (wavefront[self.lit], self.turns_per_um, self.terms[0].len());
         let mut sums = [0.0; 4];

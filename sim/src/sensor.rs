@@ -8,15 +8,14 @@ use std::time::Duration;
 
 use strehl_hw::{Device, DeviceError, Exposure, FrameFormat, FrameSource};
 
-use crate::aberration::{self, Overload};
-use crate::atmosphere::Atmosphere;
+use crate::beam::{Beam, Moment};
 use crate::delay::DelayLine;
 use crate::detector::{Detector, Flux, Noise};
 use crate::geometry::Geometry;
 use crate::optics::{Model, Optics};
-use crate::score::Scorer;
-use crate::surface::Surface;
-use crate::{Design, Fault, Light, Panel};
+use crate::science::{Pickoff, Source, science_path};
+use crate::score::{Coverage, Scorer, scoring};
+use crate::{Design, Fault, Light, Panel, aberration};
 
 /// Counts in each pixel under [`Light::Flat`].
 const FLAT_COUNTS: f32 = 3000.0;
@@ -26,18 +25,18 @@ const LAMP_COUNTS: f32 = 8000.0;
 /// The wavefront sensor of a [`Bench`](crate::Bench), with everything in front of it.
 pub struct Sensor {
     panel: Panel,
-    period_s: f64,
+    lamp_noise: bool,
     star_photons: f32,
     star_frames: u64,
     fault: Option<Fault>,
     fault_frame: u64,
     faulty: Arc<AtomicBool>,
 
-    atmosphere: Atmosphere,
-    overload: Option<Overload>,
+    beam: Beam,
     delay: DelayLine,
-    surface: Surface,
     scorer: Scorer,
+    pickoff: Pickoff,
+    /// All that only the sensor sees.
     aberration: Vec<f32>,
     model: Model,
     optics: Box<dyn Optics>,
@@ -55,23 +54,28 @@ impl Sensor {
         period: Duration,
         model: Model,
         delay: DelayLine,
-        scorer: Scorer,
-        panel: Panel,
+        coverage: Coverage,
     ) -> Self {
+        let beam = Beam::new(design, geometry, period);
+        let (scorer, scoreboard) = scoring(design, geometry, coverage);
+        let (pickoff, science) = science_path(design, geometry, beam.clone());
+        let mut aberration = aberration::of_sensor(design, geometry);
+        if let Some(lattice) = &geometry.lattice {
+            lattice.add_offsets(design, geometry, &mut aberration);
+        }
         Self {
-            panel,
-            period_s: period.as_secs_f64(),
+            panel: Panel::new(design.light, scoreboard, science),
+            lamp_noise: design.lamp_noise,
             star_photons: design.photons_per_window as f32,
             star_frames: 0,
             fault: design.fault,
             fault_frame: design.fault_frame,
             faulty: Arc::default(),
-            atmosphere: Atmosphere::new(design, geometry),
-            overload: (design.fault == Some(Fault::Saturation)).then(|| Overload::new(design, geometry)),
+            beam,
             delay,
-            surface: Surface::new(design, geometry),
             scorer,
-            aberration: aberration::of_sensor(design, geometry),
+            pickoff,
+            aberration,
             model,
             optics: model.build(design, geometry),
             detector: Detector::new(design),
@@ -86,6 +90,10 @@ impl Sensor {
         if self.model == Model::Gaussian { "gaussian" } else { "diffractive" }
     }
 
+    pub(crate) fn panel(&self) -> Panel {
+        self.panel.clone()
+    }
+
     /// True while the newest frame is one that the fault applies to.
     pub(crate) fn faulty(&self) -> Arc<AtomicBool> {
         self.faulty.clone()
@@ -96,29 +104,35 @@ impl Sensor {
     }
 
     fn expose_uniform(&mut self, counts: f32, pixels: &mut [u8]) -> Exposure {
+        self.pickoff.post(Source::None, self.delay.command());
         self.detector.read(Flux::Uniform(self.detector.photons_for(counts)), self.noise(), pixels);
         Exposure::Taken
     }
 
     fn expose_lamp(&mut self, pixels: &mut [u8]) -> Exposure {
+        self.pickoff.post(Source::Lamp, self.delay.command());
         if self.last_light != Light::Lamp || self.delay.moved() {
             self.residual.copy_from_slice(&self.aberration);
-            self.surface.add_to(&mut self.residual, self.delay.command(), 1.0);
+            self.beam.surface.add_to(&mut self.residual, self.delay.command(), 1.0);
             self.optics.form(&self.residual);
         }
         let photons = self.detector.photons_for(LAMP_COUNTS);
-        self.detector.read(Flux::Image { shares: self.optics.image(), photons }, Noise::None, pixels);
+        let noise = if self.lamp_noise { self.noise() } else { Noise::None };
+        self.detector.read(Flux::Image { shares: self.optics.image(), photons }, noise, pixels);
         Exposure::Taken
     }
 
     fn expose_star(&mut self, period: u64, fault: Option<Fault>, pixels: &mut [u8]) -> Exposure {
-        self.atmosphere.sample(period as f64 * self.period_s, &mut self.incoming);
-        if let (Some(Fault::Saturation), Some(overload)) = (fault, &self.overload) {
-            overload.add_to(&mut self.incoming, self.star_frames - self.fault_frame);
+        let overloaded = fault == Some(Fault::Saturation);
+        let moment = Moment {
+            period,
+            overload_frames: if overloaded { self.star_frames - self.fault_frame } else { 0 },
+            mirror_sign: if fault == Some(Fault::WrongSign) { -1.0 } else { 1.0 },
+        };
+        self.beam.trace(moment, self.delay.command(), &mut self.incoming, &mut self.residual);
+        if fault != Some(Fault::LostLight) {
+            self.pickoff.post(Source::Star(moment), self.delay.command());
         }
-        self.residual.copy_from_slice(&self.incoming);
-        let sign = if fault == Some(Fault::WrongSign) { -1.0 } else { 1.0 };
-        self.surface.add_to(&mut self.residual, self.delay.command(), sign);
         self.scorer.offer(self.star_frames, &self.incoming, &self.residual);
         self.star_frames += 1;
         match fault {

@@ -1,70 +1,117 @@
 //! The wavefront that the mirror adds: a sum of Gaussian influence functions.
 //!
 //! An actuator at 1 adds `stroke * coupling^(r^2)` at `r` pitches from it. That is a product of one
-//! profile along x and one along y, so each row of actuators is summed along x first and then spread.
+//! profile along x and one along y, so each row of actuators is summed along x first and then spread. In
+//! a turned mirror no two actuators share their y, and each is a row by itself.
 
-use crate::Design;
-use crate::geometry::{Cell, Geometry};
+use std::collections::HashMap;
+use std::ops::Range;
+
+use crate::geometry::{Cell, Geometry, Turn};
+use crate::{Design, Flip};
 
 /// A profile ends below this, so that a poke leaves the rest of the pupil exactly as it was.
 const FAINTEST: f64 = 1e-4;
 
 /// One factor of an influence function, from sample `first` on.
+#[derive(Clone)]
 struct Profile {
     first: usize,
     values: Vec<f32>,
 }
 
+impl Profile {
+    fn new(design: &Design, samples: usize, pitches: f64) -> Self {
+        let pitches_per_sample = (design.actuators_across - 1) as f64 / samples as f64;
+        let at = |sample: usize| {
+            design.coupling.powf(((sample as f64 + 0.5) * pitches_per_sample - pitches).powi(2))
+        };
+        let first = (0..samples).position(|sample| at(sample) >= FAINTEST).unwrap_or(0);
+        let values = (first..samples).map(at).take_while(|&value| value >= FAINTEST);
+        Self { first, values: values.map(|value| value as f32).collect() }
+    }
+
+    fn span(&self) -> Range<usize> {
+        self.first..self.first + self.values.len()
+    }
+}
+
+/// One that works.
+#[derive(Clone, Copy)]
+struct Actuator {
+    index: usize,
+    /// The numbers of its profiles.
+    across: usize,
+    down: usize,
+}
+
+#[derive(Clone)]
 pub(crate) struct Surface {
-    /// For each column of actuators, and equally for each row.
     profiles: Vec<Profile>,
-    cells: Vec<Cell>,
+    actuators: Vec<Actuator>,
     stroke_um: f32,
+    /// All zeros between rows.
     line: Vec<f32>,
+}
+
+/// Where the actuator in `cell` acts, in pitches from the corner of the pupil's square.
+fn place(design: &Design, cell: Cell) -> [f64; 2] {
+    let middle = (design.actuators_across - 1) as f64 / 2.0;
+    let [x, y] = cell.map(|index| index as f64 - middle);
+    let flipped = match design.mirror_flip {
+        Flip::None => [x, y],
+        Flip::X => [-x, y],
+        Flip::Y => [x, -y],
+    };
+    let turned = Turn::by(design.mirror_rotation_deg).apply(flipped);
+    [0, 1].map(|axis| middle + turned[axis] + design.mirror_shift_pitches[axis])
 }
 
 impl Surface {
     pub(crate) fn new(design: &Design, geometry: &Geometry) -> Self {
-        let samples = geometry.samples;
-        let pitches_per_sample = (design.actuators_across - 1) as f64 / samples as f64;
-        let profile = |actuator: usize| {
-            let at = |sample: usize| {
-                design.coupling.powf(((sample as f64 + 0.5) * pitches_per_sample - actuator as f64).powi(2))
-            };
-            let first = (0..samples).position(|sample| at(sample) >= FAINTEST).unwrap_or(0);
-            let values = (first..samples).map(at).take_while(|&value| value >= FAINTEST);
-            Profile { first, values: values.map(|value| value as f32).collect() }
+        let mut works = vec![design.mirror_responds; design.actuators];
+        design.dead_actuators.iter().for_each(|&dead| works[dead] = false);
+        let (mut profiles, mut numbers) = (Vec::new(), HashMap::new());
+        let actuator = |(index, cell): (usize, Cell)| {
+            let [across, down] = place(design, cell).map(|pitches| {
+                *numbers.entry(pitches.to_bits()).or_insert_with(|| {
+                    profiles.push(Profile::new(design, geometry.samples, pitches));
+                    profiles.len() - 1
+                })
+            });
+            Actuator { index, across, down }
         };
-        Self {
-            profiles: (0..design.actuators_across).map(profile).collect(),
-            cells: design.actuator_cells(),
-            stroke_um: design.stroke_um as f32,
-            line: vec![0.0; samples],
-        }
+        let cells = design.actuator_cells().into_iter().enumerate();
+        let actuators = cells.filter(|&(index, _)| works[index]).map(actuator).collect();
+        Self { profiles, actuators, stroke_um: design.stroke_um as f32, line: vec![0.0; geometry.samples] }
     }
 
     /// Adds the shape for `command`, times `sign`. An actuator stops at -1 and at 1.
-    pub(crate) fn add_to(&mut self, wavefront: &mut [f32], mut command: &[f32], sign: f32) {
+    pub(crate) fn add_to(&mut self, wavefront: &mut [f32], command: &[f32], sign: f32) {
         let samples = self.line.len();
-        for cells in self.cells.chunk_by(|a, b| a[1] == b[1]) {
-            let values;
-            (values, command) = command.split_at(cells.len());
-            if values.iter().all(|&value| value == 0.0) {
-                continue;
-            }
-            self.line.fill(0.0);
-            for (cell, value) in cells.iter().zip(values) {
-                let across = &self.profiles[cell[0]];
-                let peak_um = value.clamp(-1.0, 1.0) * sign * self.stroke_um;
+        for actuators in self.actuators.chunk_by(|a, b| a.down == b.down) {
+            let (mut first, mut end) = (samples, 0);
+            for actuator in actuators.iter().filter(|actuator| command[actuator.index] != 0.0) {
+                let across = &self.profiles[actuator.across];
+                let peak_um = command[actuator.index].clamp(-1.0, 1.0) * sign * self.stroke_um;
                 add_scaled(&mut self.line[across.first..], &across.values, peak_um);
+                (first, end) = (first.min(across.first), end.max(across.span().end));
             }
-            let down = &self.profiles[cells[0][1]];
+            let Some(line) = self.line.get_mut(first..end) else { continue };
+            let down = &self.profiles[actuators[0].down];
             for (row, &weight) in
                 wavefront[down.first * samples..].chunks_exact_mut(samples).zip(&down.values)
             {
-                add_scaled(row, &self.line, weight);
+                add_scaled(&mut row[first..], line, weight);
             }
+            line.fill(0.0);
         }
+    }
+
+    /// The number of each actuator that works, and the columns and rows of the samples that it moves.
+    pub(crate) fn footprints(&self) -> impl Iterator<Item = (usize, [Range<usize>; 2])> {
+        let spans = |actuator: &Actuator| [actuator.across, actuator.down].map(|at| self.profiles[at].span());
+        self.actuators.iter().map(move |actuator| (actuator.index, spans(actuator)))
     }
 }
 

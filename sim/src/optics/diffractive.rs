@@ -9,8 +9,9 @@ use std::ops::Range;
 use wide::f32x8;
 
 use super::Optics;
+use super::rebin::Rebin;
 use crate::Design;
-use crate::geometry::{Cell, Geometry};
+use crate::geometry::{Cell, Geometry, Turn};
 use crate::lanes::eight;
 use crate::phasor::phasor;
 
@@ -42,8 +43,10 @@ pub(super) struct DiffractiveSpots {
     cells: Vec<Cell>,
     pupil: Vec<f32>,
     turns_per_um: f32,
-    /// The pixel of a window that each sampled angle falls in.
+    /// The pixel that each sampled angle falls in: of a window, or of the far field in `rebin`.
     pixel_of_angle: Vec<usize>,
+    /// For a turned array.
+    rebin: Option<Rebin>,
     /// The transform's matrix, `[angle][sample]`.
     kernel: Vec<(f32, f32)>,
     /// The same as `[strip of angles][sample]`.
@@ -60,7 +63,11 @@ impl DiffractiveSpots {
     pub(super) fn new(design: &Design, geometry: &Geometry) -> Self {
         let side = geometry.samples_per_window;
         let angles_per_px = (2.0 * design.pixel_lambda_over_d).ceil() as usize;
-        let angles = geometry.window_px * angles_per_px;
+        let turn = geometry.turn();
+        let rebin = (turn != Turn::NONE).then(|| Rebin::new(turn, geometry.window_px, angles_per_px));
+        let (angles, binning) = rebin
+            .as_ref()
+            .map_or((geometry.window_px * angles_per_px, angles_per_px), |rebin| (rebin.angles, 1));
         let step = design.pixel_lambda_over_d / angles_per_px as f64;
         // Scaled so that a whole spot from a fully lit lenslet sums to 1.
         let scale = step.sqrt() / side as f64;
@@ -82,7 +89,8 @@ impl DiffractiveSpots {
             cells: design.window_cells(),
             pupil: geometry.pupil(),
             turns_per_um: (1000.0 / design.sensor_wavelength_nm) as f32,
-            pixel_of_angle: (0..angles).map(|angle| angle / angles_per_px).collect(),
+            pixel_of_angle: (0..angles).map(|angle| angle / binning).collect(),
+            rebin,
             kernel,
             kernel_strips,
             field: vec![(0.0, 0.0); side * side],
@@ -111,8 +119,12 @@ impl DiffractiveSpots {
     fn focus(&mut self, cell: Cell) {
         let Geometry { frame_px, window_px, samples_per_window: side, .. } = self.geometry;
         let [x0, y0] = self.geometry.corner_px(cell);
-        let window = &mut self.image[y0 * frame_px + x0..];
-        window.chunks_mut(frame_px).take(window_px).for_each(|row| row[..window_px].fill(0.0));
+        let corner = y0 * frame_px + x0;
+        let (window, width, stride) = match &mut self.rebin {
+            Some(rebin) => (&mut rebin.far_field[..], rebin.angles, rebin.angles),
+            None => (&mut self.image[corner..], window_px, frame_px),
+        };
+        window.chunks_mut(stride).take(width).for_each(|row| row[..width].fill(0.0));
         for (strips, columns) in self.kernel_strips.chunks_exact(side).zip(self.pixel_of_angle.chunks(LANES))
         {
             for (halfway, field) in self.halfway.iter_mut().zip(self.field.chunks_exact(side)) {
@@ -121,11 +133,14 @@ impl DiffractiveSpots {
             for (weights, y) in self.kernel.chunks_exact(side).zip(&self.pixel_of_angle) {
                 let Strip { re, im } = Strip::combine(&self.halfway, weights);
                 let intensity = (re * re + im * im).to_array();
-                let row = &mut window[y * frame_px..];
+                let row = &mut window[y * stride..];
                 for (&x, light) in columns.iter().zip(&intensity) {
                     row[x] += light;
                 }
             }
+        }
+        if let Some(rebin) = &self.rebin {
+            rebin.write(&mut self.image[corner..], frame_px);
         }
     }
 }

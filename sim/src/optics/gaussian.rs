@@ -69,6 +69,8 @@ pub(super) struct GaussianSpots {
     /// The first and last sample of each unbroken line of light in a lenslet. The slopes along such a
     /// run add up to the difference between its ends.
     runs: Vec<[u32; 2]>,
+    /// The directions of the array's x and y on the detector.
+    axes: [[f32; 2]; 2],
     profiles: Profiles,
     image: Vec<f32>,
 }
@@ -109,6 +111,7 @@ impl GaussianSpots {
             window_px: geometry.window_px,
             lenslets,
             runs,
+            axes: [[1.0, 0.0], [0.0, 1.0]].map(|axis| geometry.turn().apply(axis).map(|part| part as f32)),
             profiles: Profiles::new(geometry.window_px, sigma_px.max(LEAST_SIGMA_PX)),
             image: vec![0.0; geometry.frame_px.pow(2)],
         }
@@ -119,15 +122,19 @@ impl GaussianSpots {
         let mut profiles = [[f32x4::ZERO; Geometry::MAX_WINDOW_PX / LANES]; 2];
         let mut next_run = 0;
         for lenslet in &self.lenslets {
-            for (axis, profile) in profiles.iter_mut().enumerate() {
+            let mut shift_px = [0.0; 2];
+            for (axis, shift_px) in shift_px.iter_mut().enumerate() {
                 let runs = &self.runs[next_run..lenslet.runs_end[axis]];
                 next_run = lenslet.runs_end[axis];
                 let mut rise_um = 0.0;
                 for &[from, to] in runs {
                     rise_um += wavefront[to as usize] - wavefront[from as usize];
                 }
-                self.profiles
-                    .write(rise_um * lenslet.px_per_um[axis], &mut profile[..window_px.div_ceil(LANES)]);
+                *shift_px = rise_um * lenslet.px_per_um[axis];
+            }
+            for (axis, profile) in profiles.iter_mut().enumerate() {
+                let turned_px = shift_px[0] * self.axes[0][axis] + shift_px[1] * self.axes[1][axis];
+                self.profiles.write(turned_px, &mut profile[..window_px.div_ceil(LANES)]);
             }
             let [across, down] = &profiles;
             for (y, down) in bytemuck::cast_slice::<_, f32>(down)[..window_px].iter().enumerate() {

@@ -1,11 +1,12 @@
 //! From a wavefront to the light on the detector.
 //!
 //! An optical path that rises with x moves a spot towards high x, and brightens a pyramid's pupils at
-//! high x. The same goes for y.
+//! high x. The same goes for y. A turned lenslet array turns those directions with it.
 
 mod diffractive;
 mod gaussian;
 mod pyramid;
+mod rebin;
 
 use crate::Design;
 use crate::geometry::Geometry;

@@ -3,7 +3,7 @@
 use strehl_sim::{Design, Light, Spots};
 
 use crate::controller::Controller;
-use crate::rig::{Rig, assert_near, pyramid, small};
+use crate::rig::{Rig, assert_near, crooked, pyramid, small};
 
 /// Fitting leaves `0.23 (pitch/r0)^(5/3)` square radians. Interpolating the screens takes up to a third
 /// off that; aliasing and lag add to it.
@@ -29,6 +29,17 @@ fn the_default_bench_closes_with_diffractive_spots() {
 #[test]
 fn the_default_bench_closes_with_gaussian_spots() {
     assert_closes(&Design { spots: Spots::Gaussian, seed: 2, ..Design::default() });
+}
+
+/// The dead actuators, the rim that the shifted mirror leaves bare and the longer delay each cost a little.
+#[test]
+fn a_crooked_bench_closes_nearly_as_well() {
+    let design = crooked(Spots::Diffractive);
+    let mut rig = Rig::new(&design, Light::Star);
+    Controller::calibrated(&design).run(&mut rig, 120);
+    let score = rig.bench.panel.score().unwrap();
+    // Fitting alone would leave 0.93.
+    assert!(score.open < 0.2 && (0.83..0.93).contains(&score.closed), "{score:?}");
 }
 
 #[test]

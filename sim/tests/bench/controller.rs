@@ -24,7 +24,7 @@ pub struct Controller {
 
 impl Controller {
     pub fn calibrated(design: &Design) -> Self {
-        let mut rig = Rig::new(&Design { delay_frames: 1, ..design.clone() }, Light::Off);
+        let mut rig = Rig::new(&Design { delay_frames: 1.0, ..design.clone() }, Light::Off);
         let dark = rig.mean_frame(32);
         rig.bench.panel.set_light(Light::Flat);
         let lit: Vec<_> = rig.mean_frame(32).iter().zip(&dark).map(|(lit, dark)| lit - dark).collect();

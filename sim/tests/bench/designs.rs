@@ -59,12 +59,17 @@ macro_rules! refuses {
 fn a_bad_value_is_refused_by_its_key() {
     refuses!([f64::NAN, f64::INFINITY, -1.0, 0.0, 1e300] =>
         diameter_m, science_wavelength_nm, sensor_wavelength_nm, pixel_lambda_over_d, stroke_um, coupling,
-        r0_m, outer_scale_m, photons_per_window, counts_per_electron);
+        delay_frames, r0_m, outer_scale_m, photons_per_window, counts_per_electron);
     refuses!([f64::NAN, -1.0, 1e300] =>
         obscuration, modulation_lambda_over_d, sensor_aberration_nm, read_noise_e, dark_counts,
-        dark_rms_counts, flat_rms);
+        dark_rms_counts, flat_rms, science_aberration_nm, hot_pixel_counts);
+    refuses!([f64::NAN, -400.0, 1e300] => lenslet_rotation_deg, mirror_rotation_deg);
+    refuses!([f64::NAN, 1.9, 1e300].map(Some) => lenslet_pitch_px);
+    refuses!([[0.0, f64::NAN], [1e300, 0.0]] => lenslet_shift_px, mirror_shift_pitches);
+    refuses!([vec![3, 228]] => dead_actuators);
+    refuses!([2000, usize::MAX] => hot_pixels);
     refuses!([0, 65_537, usize::MAX] =>
-        delay_frames, frame_px, windows_across, windows, actuators_across, actuators);
+        frame_px, windows_across, windows, actuators_across, actuators);
     refuses!([290] => windows, actuators);
     refuses!([31, 4096, 4097] => frame_px);
     refuses!([0, 5, 200, usize::MAX].map(Some) => samples_per_window);
@@ -73,6 +78,12 @@ fn a_bad_value_is_refused_by_its_key() {
 
 #[test]
 fn sizes_that_do_not_fit_together_or_in_memory_are_refused() {
+    assert_refused("frame_px", &Design { lenslet_pitch_px: Some(8.2), ..Design::default() });
+    assert_refused("frame_px", &Design { lenslet_shift_px: [0.0, -0.6], ..Design::default() });
+    assert_refused(
+        "lenslet_rotation_deg",
+        &Design { frame_px: 32, lenslet_rotation_deg: 1.0, ..Design::default() },
+    );
     assert_refused("frame_px", &Design { frame_px: 47, ..pyramid() });
     assert_refused("frame_px", &Design { frame_px: 4096, ..pyramid() });
     assert_refused("modulation_lambda_over_d", &Design { modulation_lambda_over_d: 13.0, ..pyramid() });

@@ -7,7 +7,7 @@ use crate::controller::Controller;
 use crate::rig::{Rig, assert_near, small};
 
 fn sound() -> Design {
-    Design { delay_frames: 1, ..small(Spots::Gaussian) }
+    Design { delay_frames: 1.0, ..small(Spots::Gaussian) }
 }
 
 /// A rig whose next frame is its first faulty one. Until then it must be like a sound rig, its twin.

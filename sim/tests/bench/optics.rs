@@ -102,7 +102,7 @@ fn a_pyramid_conserves_light_and_shares_a_plane_wave_equally() {
 #[test]
 fn a_lamp_frame_depends_on_the_mirror_and_not_on_what_came_before() {
     for design in [small(Spots::Diffractive), small(Spots::Gaussian), pyramid()] {
-        let design = Design { delay_frames: 1, ..design };
+        let design = Design { delay_frames: 1.0, ..design };
         let poke = |place: [f32; 2]| move |at| if at == place { 0.02 } else { 0.0 };
         let [mut fresh, mut used] = [Light::Lamp, Light::Star].map(|light| Rig::new(&design, light));
         used.bend(poke([2.0, 3.0]));

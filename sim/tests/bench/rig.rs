@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use strehl_hw::{Exposure, FrameSource, Mirror, PixelType};
-use strehl_sim::{Bench, Design, Layout, Light, SensorKind, Sites, Spots, Timing};
+use strehl_sim::{Bench, Design, Flip, Layout, Light, SensorKind, Sites, Spots, Timing};
 
 pub const PERIOD: Duration = Duration::from_micros(500);
 
@@ -24,6 +24,24 @@ pub fn small(spots: Spots) -> Design {
         actuators_across: 9,
         actuators: 69,
         outer_scale_m: 10.0,
+        ..Design::default()
+    }
+}
+
+/// The default bench, badly put together.
+pub fn crooked(spots: Spots) -> Design {
+    Design {
+        spots,
+        delay_frames: 2.4,
+        frame_px: 150,
+        lenslet_pitch_px: Some(8.6),
+        lenslet_rotation_deg: 4.0,
+        lenslet_shift_px: [2.3, -1.2],
+        mirror_flip: Flip::X,
+        mirror_rotation_deg: 2.0,
+        mirror_shift_pitches: [0.3, -0.2],
+        dead_actuators: vec![0, 227],
+        hot_pixels: 12,
         ..Design::default()
     }
 }
@@ -49,7 +67,7 @@ pub fn ideal(design: Design) -> Design {
         dark_rms_counts: 0.0,
         flat_rms: 0.0,
         sensor_aberration_nm: 0.0,
-        delay_frames: 1,
+        delay_frames: 1.0,
         ..design
     }
 }

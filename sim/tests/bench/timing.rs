@@ -3,11 +3,12 @@
 use strehl_hw::{FrameSource, Mirror};
 use strehl_sim::{Design, Light, Spots, Timing};
 
-use crate::rig::{Rig, assert_near, pyramid, small};
+use crate::rig::{Rig, assert_near, ideal, pyramid, small};
 
 /// How many exposures it takes until a command shows.
-fn exposures_until_seen(delay_frames: usize, timing: Timing) -> usize {
-    let mut rig = Rig::timed(&Design { delay_frames, ..small(Spots::Auto) }, Light::Lamp, timing);
+fn exposures_until_seen(delay_frames: u8, timing: Timing) -> usize {
+    let design = Design { delay_frames: delay_frames.into(), ..small(Spots::Auto) };
+    let mut rig = Rig::timed(&design, Light::Lamp, timing);
     let still = rig.frame();
     rig.bend(|[x, _]| 0.01 * x);
     1 + rig.frames(10).iter().position(|frame| *frame != still).unwrap()
@@ -24,6 +25,16 @@ fn a_paced_bench_adds_only_the_delay_that_the_camera_does_not() {
         |expose_ahead| [1, 2, 3, 5].map(|delay| exposures_until_seen(delay, Timing::Paced { expose_ahead }));
     assert_eq!(seen(false), [1, 1, 2, 4]);
     assert_eq!(seen(true), [1, 1, 1, 3]);
+}
+
+#[test]
+fn a_fraction_of_a_frames_delay_splits_a_step_between_two_frames() {
+    let mut rig = Rig::new(&Design { delay_frames: 2.3, ..ideal(small(Spots::Gaussian)) }, Light::Lamp);
+    rig.bend(|[x, _]| 0.01 * x);
+    let moved: Vec<_> = rig.frames(5).iter().map(|frame| rig.signals(frame)[25][0]).collect();
+    for (now, share) in moved.iter().zip([0.0, 0.7, 1.0, 1.0]) {
+        assert_near(now / moved[4], share, 0.003);
+    }
 }
 
 #[test]
