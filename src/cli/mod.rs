@@ -3,6 +3,7 @@
 mod accept;
 mod analyze;
 mod bench;
+mod calibrate;
 mod ctl;
 mod doctor;
 mod init;
@@ -36,6 +37,7 @@ const EXIT_STATUS: &str =
 #[derive(Subcommand)]
 enum Command {
     Init(init::Init),
+    Calibrate(calibrate::Calibrate),
     Run(run::Run),
     Ctl(ctl::Ctl),
     Replay(replay::Replay),
@@ -65,6 +67,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let terminal = Terminal::new(cli.json);
     let run = || match cli.command {
         Command::Init(command) => command.run(&terminal),
+        Command::Calibrate(command) => command.run(&terminal),
         Command::Run(command) => command.run(&terminal),
         Command::Ctl(command) => command.run(&terminal),
         Command::Replay(command) => command.run(&terminal),

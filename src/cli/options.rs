@@ -18,7 +18,7 @@ pub enum EngineFlag {
 }
 
 /// What changes a rig from the command line.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Overrides {
     /// The engine, in place of loop.engine
     #[arg(long)]
@@ -39,7 +39,7 @@ impl Overrides {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct RigOptions {
     /// The rig's file
     #[arg(long, value_name = "FILE", conflicts_with = "preset")]

@@ -1,12 +1,13 @@
 //! From text to a checked [`Config`].
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
-use super::{CONFIG_VERSION, Config, Preset};
+use super::{CONFIG_VERSION, Config, Preset, Stated};
 use crate::error::{About, Error, Result, ensure};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -28,19 +29,38 @@ impl std::fmt::Display for Origin {
     }
 }
 
-impl Config {
-    /// Reads a rig, then applies each `key=value` of `settings`.
-    pub fn load(origin: &Origin, settings: &[String]) -> Result<Self> {
-        let config = match origin {
-            Origin::Preset(preset) => Self::parse(preset.text(), Path::new(""))?,
-            Origin::File(path) => {
-                let folder = path.parent().unwrap_or(Path::new(""));
-                read_text(path).and_then(|text| Self::parse(&text, folder)).about(path.display())?
-            }
+impl Stated {
+    /// Reads a rig, then applies each `key=value` of `settings`. No calibration folder is read.
+    pub fn read(origin: &Origin, settings: &[String]) -> Result<Self> {
+        let (text, beside) = match origin {
+            Origin::Preset(preset) => (preset.text().into(), None),
+            Origin::File(path) => (read_text(path).about(origin)?, path.parent()),
         };
-        config.with(settings)
+        let config = Config::parse(&text, beside.unwrap_or(Path::new(""))).about(origin)?;
+        let mut given = BTreeSet::new();
+        for (section, keys) in text.parse::<Table>().map_err(Error::new)? {
+            given.extend(
+                keys.as_table().into_iter().flat_map(Table::keys).map(|key| format!("{section}.{key}")),
+            );
+        }
+        Self { config, given, folder: beside.map(|beside| beside.join("calibration")) }.with(settings)
     }
 
+    /// This rig with each `key=value` applied.
+    pub fn with(self, settings: &[String]) -> Result<Self> {
+        let (config, mut given) = (self.config.with(settings)?, self.given);
+        for (key, value) in settings.iter().flat_map(|setting| split_setting(setting)) {
+            _ = if parse_value(value).as_str() == Some("") {
+                given.remove(key)
+            } else {
+                given.insert(key.into())
+            };
+        }
+        Ok(Self { folder: config.calibration.folder.clone().or(self.folder), config, given })
+    }
+}
+
+impl Config {
     /// Parses `rig.toml`, whose paths are relative to `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
         let table: Table = text.parse().map_err(|error: toml::de::Error| {
@@ -60,6 +80,7 @@ impl Config {
             ensure!(!name.contains(char::is_control), "{key} is {name:?}, with a control character"; "{BACKSLASH}");
             *path = folder.join(&*path);
         }
+        config.calibration.folder = config.calibration.folder.map(|path| folder.join(path));
         Ok(config)
     }
 

@@ -1,14 +1,18 @@
 //! `rig.toml`, the presets, and `--set`.
 
+mod calibration;
 mod check;
 mod load;
 mod preset;
 mod schema;
+mod stated;
 mod values;
 
+pub use calibration::{Calibration, Entry, Step, checksum, key_of_file};
 pub use load::{Origin, known_keys, parse_value, split_setting};
 pub use preset::Preset;
 pub use schema::*;
+pub use stated::Stated;
 pub use values::Values;
 
 #[cfg(test)]

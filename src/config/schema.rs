@@ -166,6 +166,7 @@ table! { TripConfig {
 }}
 
 table! { CalibrationConfig {
+    folder: Option<PathBuf> = None,
     poke: f64 = 0.005,
     cutoff: f64 = 0.03,
 }}

@@ -61,6 +61,11 @@ impl Html {
         self.within(tag, class, |html| html.0 += &escape(text))
     }
 
+    pub fn append(&mut self, part: &Self) -> &mut Self {
+        self.0 += &part.0;
+        self
+    }
+
     pub fn title(&mut self, text: impl Display) -> &mut Self {
         self.element("h1", "", text)
     }

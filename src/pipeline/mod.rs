@@ -7,6 +7,7 @@ mod limits;
 mod map;
 mod matrix;
 mod plan;
+mod stamp;
 
 pub use arrays::load_values;
 pub use geometry::{Geometry, Sites};
@@ -15,6 +16,7 @@ pub use limits::{Limits, UNLIMITED};
 pub use map::ActuatorMap;
 pub use matrix::Matrix;
 pub use plan::{Plan, Supplied};
+pub use stamp::Stamp;
 
 /// Names the order and the rounding of every sum. Two runs with the same number, on any engines,
 /// give the same bits; whatever changes a bit of any result must raise it.

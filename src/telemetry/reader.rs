@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::event::Event;
 use super::manifest::{EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, VERSION, segment_file};
 use super::row::Row;
-use crate::config::{Config, Origin};
+use crate::config::{Config, Origin, Stated};
 use crate::engine::State;
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, read_versioned, shape_text};
@@ -89,7 +89,7 @@ impl Recording {
 
     /// The rig as it was before the first turn.
     pub fn config(&self) -> Result<Config> {
-        Config::load(&Origin::File(self.folder.join(RIG)), &[])
+        Ok(Stated::read(&Origin::File(self.folder.join(RIG)), &[])?.config)
     }
 
     /// The log, in the order in which it was written. A last line that was cut short is left out.

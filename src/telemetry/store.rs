@@ -114,6 +114,7 @@ impl Store {
         *file =
             Some(self.save_array(key, Sample::I32, &[geometry.site_count(), 4], geometry.table())?.into());
         (config.sensor.kind, config.camera.file) = (Some(geometry.kind()), None);
+        config.calibration.folder = None;
         let (camera, format) = (&mut config.camera, geometry.format);
         (camera.width, camera.height, camera.pixel) =
             (Some(format.width), Some(format.height), Some(format.pixel));

@@ -1,0 +1,264 @@
+//! Updates a calibration folder.
+//!
+//! Each revision is a whole set of files in a folder of its own, under `history`, and is never changed.
+//! The plain names are links to the newest. Renaming `calibration.json` into place is the one act that
+//! makes a revision current, so a crash at any moment leaves the old one or the new one.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::Outcome;
+use crate::config::{Calibration, Entry, Step, checksum};
+use crate::error::{About, Error, Result, ensure};
+use crate::formats::make_folder;
+
+/// Revisions kept besides the current one.
+const KEPT: usize = 8;
+/// Within `history`: the revision being made, and the last bad result.
+const DRAFT: &str = "revision-draft";
+const REJECTED: &str = "revision-rejected";
+/// The steps whose results hold for one set of sites only.
+const AFTER_SITES: [Step; 4] = [Step::Reference, Step::Interaction, Step::Invert, Step::Tune];
+
+/// The sole right to change a folder. Nothing shows in it before [`commit`](Self::commit).
+pub struct Folder {
+    path: PathBuf,
+    _lock: File,
+    is_new: bool,
+    is_updated: bool,
+    committed: Calibration,
+    /// With all that has been staged.
+    pub calibration: Calibration,
+    /// Where to read each of its files.
+    pub paths: BTreeMap<String, PathBuf>,
+}
+
+fn link(from: &Path, to: &Path) -> Result<()> {
+    fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop)).about(to.display())
+}
+
+fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).about(path.display())
+}
+
+/// Writes the outcome's files into `folder`, in place of any of the same name, and returns their names.
+fn write_files(outcome: &Outcome, folder: &Path) -> Result<Vec<String>> {
+    fs::create_dir_all(folder).about(folder.display())?;
+    let mut names = Vec::new();
+    let mut fresh = |name: &str| {
+        names.push(name.to_owned());
+        _ = fs::remove_file(folder.join(name));
+        folder.join(name)
+    };
+    for array in &outcome.arrays {
+        array.write(&fresh(array.name), &outcome.stamp)?;
+    }
+    let (page, picture) = (outcome.page().into_bytes(), outcome.picture_name());
+    let attachments = outcome.attachments.iter().map(|(name, content)| (*name, content));
+    for (name, content) in attachments.chain([(picture.as_str(), &page)]) {
+        let path = fresh(name);
+        fs::write(&path, content).about(path.display())?;
+    }
+    Ok(names)
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self> {
+        let is_new = make_folder(path)?;
+        let lock = File::open(path).about(path.display())?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                return Err(Error::new(format!("another calibration is under way in {}", path.display()))
+                    .help("wait for it to end"));
+            }
+            Err(cause) => {
+                tracing::warn!("{} cannot be locked against other calibrations: {cause}", path.display())
+            }
+            Ok(()) => {}
+        }
+        ensure!(
+            !Calibration::is_foreign(path),
+            "{} was not written by strehl, and is never overwritten", path.join(Calibration::FILE).display();
+            "choose another folder"
+        );
+        let committed = Calibration::read(path)?.unwrap_or_default();
+        let (paths, mut calibration) = (committed.locate(path), committed.clone());
+        calibration
+            .steps
+            .values_mut()
+            .for_each(|entry| entry.files.retain(|name, _| paths.contains_key(name)));
+        let folder =
+            Self { path: path.into(), _lock: lock, is_new, is_updated: false, committed, calibration, paths };
+        // What a killed process left.
+        _ = fs::remove_dir_all(folder.within_history(DRAFT));
+        Ok(folder)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The revision in force, without what has been staged.
+    pub fn committed(&self) -> &Calibration {
+        &self.committed
+    }
+
+    pub fn is_updated(&self) -> bool {
+        self.is_updated
+    }
+
+    fn within_history(&self, name: &str) -> PathBuf {
+        self.path.join(Calibration::HISTORY).join(name)
+    }
+
+    /// Fails if one of these names is taken by a file of the user's. Ask before a long measurement.
+    pub fn claim<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        for name in names {
+            let path = self.path.join(name);
+            ensure!(
+                path.symlink_metadata().is_err() || self.committed.wrote(&self.path, name),
+                "{} was not written by a calibration, and is never overwritten", path.display();
+                "move it away, or choose another folder with --out"
+            );
+        }
+        Ok(())
+    }
+
+    /// Adds a good outcome to the next revision.
+    pub fn stage(&mut self, outcome: &Outcome) -> Result<()> {
+        let (draft, step) = (self.within_history(DRAFT), outcome.step);
+        let made = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let settings = outcome.settings.iter().map(|(key, value)| (key.to_string(), value.clone())).collect();
+        let mut entry = Entry { made, figures: outcome.figures.clone(), settings, files: BTreeMap::new() };
+        for name in write_files(outcome, &draft)? {
+            self.claim([name.as_str()])?;
+            entry.files.insert(name.clone(), checksum(&draft.join(&name)).about(&name)?);
+            self.paths.insert(name.clone(), draft.join(name));
+        }
+
+        let Calibration { steps, stale, .. } = &mut self.calibration;
+        match step {
+            Step::Spots | Step::Pupils => {
+                steps.retain(|step, _| !matches!(step, Step::Spots | Step::Pupils));
+                stale.extend(AFTER_SITES.into_iter().filter(|later| steps.remove(later).is_some()));
+                stale.sort();
+            }
+            Step::Invert => _ = steps.remove(&Step::Tune),
+            _ => {}
+        }
+        // A loop runs without tuning, so that is dropped and not demanded again.
+        stale.retain(|&other| other != step && other != Step::Tune);
+        steps.values_mut().for_each(|other| other.files.retain(|name, _| !entry.files.contains_key(name)));
+        // A step that revises an earlier step's file has taken it over, and must not lose it by running again.
+        let inherited = steps.get(&step).filter(|_| step == Step::Tune).map(|old| old.files.clone());
+        entry.files.extend(inherited.unwrap_or_default());
+        steps.insert(step, entry);
+        self.paths.retain(|name, _| self.calibration.files().any(|(kept, _)| kept == name));
+        Ok(())
+    }
+
+    /// Keeps a bad outcome where no rig looks, in place of the last one. Returns where.
+    pub fn reject(&self, outcome: &Outcome) -> Result<PathBuf> {
+        let folder = self.within_history(REJECTED);
+        _ = fs::remove_dir_all(&folder);
+        write_files(outcome, &folder).map(|_| folder)
+    }
+
+    /// Makes all that has been staged the current revision.
+    pub fn commit(&mut self) -> Result<()> {
+        let draft = self.within_history(DRAFT);
+        self.keep_committed()?;
+        for (name, path) in &self.paths {
+            if path.starts_with(&draft) { sync(path)? } else { link(path, &draft.join(name))? }
+        }
+        let is_free = |revision: &u32| !Calibration::revision_folder(&self.path, *revision).exists();
+        let newest = Calibration::history(&self.path).last().map_or(0, |newest| newest.revision);
+        let revision = (newest.max(self.committed.revision)..u32::MAX).skip(1).find(is_free);
+        self.calibration.revision = revision.ok_or(Error::new("the revisions' numbers are used up"))?;
+        self.calibration.previous = Some(self.committed.revision).filter(|&revision| revision > 0);
+        let record = draft.join(Calibration::FILE);
+        fs::write(&record, serde_json::to_string_pretty(&self.calibration)? + "\n")
+            .about(record.display())?;
+        sync(&record)?;
+        let home = Calibration::revision_folder(&self.path, self.calibration.revision);
+        fs::rename(&draft, &home).about(home.display())?;
+        self.switch_to(self.calibration.clone())?;
+        self.prune();
+        Ok(())
+    }
+
+    /// A folder that was copied without its history must have a revision to go back to, too.
+    fn keep_committed(&self) -> Result<()> {
+        let home = Calibration::revision_folder(&self.path, self.committed.revision);
+        if self.committed.revision == 0 || home.exists() {
+            return Ok(());
+        }
+        fs::create_dir_all(&home).about(home.display())?;
+        let names = self.committed.locate(&self.path).into_keys().chain([Calibration::FILE.into()]);
+        names.into_iter().try_for_each(|name| link(&self.path.join(&name), &home.join(&name)))
+    }
+
+    /// Makes the previous revision current again. The one that it displaces stays in the history.
+    pub fn undo(&mut self) -> Result<()> {
+        let previous =
+            self.committed.previous.map(|revision| Calibration::revision_folder(&self.path, revision));
+        let Some(previous) = previous.map(|folder| Calibration::read(&folder)).transpose()?.flatten() else {
+            return Err(Error::new(format!("{} keeps no earlier revision", self.path.display())));
+        };
+        self.claim(
+            previous
+                .files()
+                .filter(|file| !self.committed.files().any(|own| own == *file))
+                .map(|file| file.0),
+        )?;
+        self.switch_to(previous)
+    }
+
+    /// Points the plain names at a revision of the history.
+    fn switch_to(&mut self, next: Calibration) -> Result<()> {
+        let (home, spare) =
+            (Calibration::revision_folder(&self.path, next.revision), self.within_history(DRAFT));
+        let is_ours = |name: &&str| self.claim([*name]).is_ok();
+        let arriving: Vec<_> = next.files().map(|file| file.0).filter(is_ours).collect();
+        let leaving = self.committed.files().map(|file| file.0).filter(|name| !arriving.contains(name));
+        let leaving: Vec<_> = leaving.filter(is_ours).collect();
+        fs::create_dir_all(&spare).about(spare.display())?;
+        let names: Vec<_> = arriving.into_iter().chain([Calibration::FILE]).collect();
+        // Whatever can fail for lack of room comes before the first plain name changes.
+        names.iter().try_for_each(|name| link(&home.join(name), &spare.join(name)))?;
+        for name in names {
+            fs::rename(spare.join(name), self.path.join(name)).about(self.path.join(name).display())?;
+        }
+        leaving.into_iter().for_each(|name| _ = fs::remove_file(self.path.join(name)));
+        _ = (sync(&self.path), fs::remove_dir_all(spare));
+        (self.paths, self.calibration, self.committed) = (next.locate(&self.path), next.clone(), next);
+        self.is_updated = true;
+        Ok(())
+    }
+
+    /// Removes the oldest revisions, but nothing else that was put beside their files.
+    fn prune(&self) {
+        let history = Calibration::history(&self.path);
+        for old in
+            history.iter().rev().skip(KEPT + 1).filter(|old| Some(old.revision) != self.committed.previous)
+        {
+            let home = Calibration::revision_folder(&self.path, old.revision);
+            let names = old.files().map(|file| file.0).chain([Calibration::FILE]);
+            names.for_each(|name| _ = fs::remove_file(home.join(name)));
+            _ = fs::remove_dir(home);
+        }
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        _ = fs::remove_dir_all(self.within_history(DRAFT));
+        // These two go only if they are empty.
+        _ = fs::remove_dir(self.path.join(Calibration::HISTORY));
+        if self.is_new {
+            _ = fs::remove_dir(&self.path);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! What a step of the calibration found: figures, a verdict, a picture, and what to keep.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::config::Step;
+use crate::error::Result;
+use crate::formats::{Sample, write_image};
+use crate::page::Html;
+use crate::pipeline::Stamp;
+
+/// An array, to be kept as a FITS file.
+pub struct Array {
+    /// With its extension, as in `dark.fits`.
+    pub name: &'static str,
+    pub shape: Vec<usize>,
+    values: Values,
+}
+
+enum Values {
+    Real(Vec<f32>),
+    Whole(Vec<u32>),
+}
+
+impl Array {
+    pub fn real(name: &'static str, shape: &[usize], values: Vec<f32>) -> Self {
+        Self { name, shape: shape.to_vec(), values: Values::Real(values) }
+    }
+
+    pub fn whole(name: &'static str, shape: &[usize], values: Vec<u32>) -> Self {
+        Self { name, shape: shape.to_vec(), values: Values::Whole(values) }
+    }
+
+    /// Writes a new file, with `stamp` in its header.
+    pub fn write(&self, path: &Path, stamp: &Stamp) -> Result<()> {
+        match &self.values {
+            Values::Real(values) => write_image(path, Sample::F32, &self.shape, values)?,
+            Values::Whole(values) => write_image(path, Sample::I32, &self.shape, values)?,
+        };
+        stamp.write(path)
+    }
+}
+
+/// A step that has no valid result returns an error instead.
+pub struct Outcome {
+    pub step: Step,
+    /// What the arrays were made with.
+    pub stamp: Stamp,
+    /// The keys of the JSON result, which `calibration.json` keeps too.
+    pub figures: Map<String, Value>,
+    /// The same for people: a short label, and a line.
+    pub lines: Vec<(&'static str, String)>,
+    /// Why the result is bad, each with what to do about it. With none it is good.
+    pub faults: Vec<String>,
+    /// What the user should know, though the result stands.
+    pub notes: Vec<String>,
+    /// The plots. The page puts the verdict and `lines` above them.
+    pub picture: Html,
+    pub arrays: Vec<Array>,
+    /// Other files to keep, such as an overlay: the name and the content.
+    pub attachments: Vec<(&'static str, Vec<u8>)>,
+    /// Values for keys of the rig, such as `pixels.threshold`.
+    pub settings: Vec<(&'static str, toml::Value)>,
+}
+
+impl Outcome {
+    pub fn new(step: Step, stamp: Stamp) -> Self {
+        let (figures, lines, faults, notes, picture, arrays, attachments, settings) = Default::default();
+        Self { step, stamp, figures, lines, faults, notes, picture, arrays, attachments, settings }
+    }
+
+    /// A number that is not finite becomes null.
+    pub fn figure(&mut self, key: &str, value: impl Serialize) -> &mut Self {
+        self.figures.insert(key.into(), json!(value));
+        self
+    }
+
+    pub fn line(&mut self, label: &'static str, text: impl Display) -> &mut Self {
+        self.lines.push((label, text.to_string()));
+        self
+    }
+
+    /// Makes the result bad unless the condition holds.
+    pub fn require(&mut self, condition: bool, fault: impl Display) -> &mut Self {
+        self.faults.extend((!condition).then(|| fault.to_string()));
+        self
+    }
+
+    pub fn is_good(&self) -> bool {
+        self.faults.is_empty()
+    }
+
+    pub fn verdict(&self) -> &'static str {
+        if self.is_good() { "good" } else { "bad" }
+    }
+
+    pub fn picture_name(&self) -> String {
+        format!("{}.html", self.step)
+    }
+
+    /// The picture as a whole document.
+    pub fn page(&self) -> String {
+        let (title, mut body) = (format!("Calibration: {}", self.step), Html::default());
+        body.title(&title).within(
+            "div",
+            if self.is_good() { "banner pass" } else { "banner fail" },
+            |banner| {
+                banner.element("strong", "", self.verdict()).within("div", "", |words| {
+                    self.faults.iter().for_each(|fault| _ = words.element("p", "reason", fault));
+                    self.notes.iter().for_each(|note| _ = words.paragraph(note));
+                });
+            },
+        );
+        body.fields(self.lines.iter().cloned()).append(&self.picture).page(title)
+    }
+
+    /// The figures, with the step and its verdict.
+    pub fn json(&self) -> Map<String, Value> {
+        let head = [("step", json!(self.step)), ("verdict", json!(self.verdict()))];
+        let words = [("reasons", json!(self.faults)), ("notes", json!(self.notes))];
+        let named = head.into_iter().chain(words).map(|(key, value)| (key.to_owned(), value));
+        named.chain(self.figures.clone()).collect()
+    }
+}

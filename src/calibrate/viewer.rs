@@ -1,0 +1,118 @@
+//! Takes whole frames from a camera that may skip or tear them, and averages them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use strehl_hw::{Arrival, Camera, FrameFormat, Progress, clock};
+
+use crate::engine::{Wait, reference};
+use crate::error::{Error, Result, ensure};
+
+/// Told how much is done, of how much.
+pub type Report<'a> = &'a mut dyn FnMut(u64, u64);
+
+/// A frame whose pixels the viewer holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Seen {
+    pub id: u64,
+    /// When the camera published it, if the camera can tell.
+    pub published_ns: Option<u64>,
+    pub taken_ns: u64,
+}
+
+/// Each pixel's mean over some frames, and its standard deviation from frame to frame.
+#[derive(Clone, Debug)]
+pub struct MeanFrame {
+    pub format: FrameFormat,
+    pub frames: usize,
+    /// NaN where a frame had one.
+    pub mean: Vec<f32>,
+    /// Zero if there was one frame.
+    pub noise: Vec<f32>,
+}
+
+/// A camera that has been started.
+pub struct Viewer<'a> {
+    camera: &'a mut dyn Camera,
+    pixels: Vec<u8>,
+    last: Option<Seen>,
+    /// How long to wait for a frame.
+    pub patience: Duration,
+    /// Once it is set, asking for a frame is an error.
+    pub stop: Arc<AtomicBool>,
+}
+
+impl<'a> Viewer<'a> {
+    pub fn new(camera: &'a mut dyn Camera) -> Self {
+        let pixels = vec![0; camera.ring().format().bytes()];
+        Self { camera, pixels, last: None, patience: Duration::from_secs(10), stop: Arc::default() }
+    }
+
+    pub fn format(&self) -> FrameFormat {
+        self.camera.ring().format()
+    }
+
+    /// Those of the last frame.
+    pub fn pixels(&self) -> &[u8] {
+        &self.pixels
+    }
+
+    pub fn last(&self) -> Option<Seen> {
+        self.last
+    }
+
+    /// The newest frame that has not been seen. It is copied, and kept only if it was still whole after that.
+    pub fn look(&mut self) -> Result<Seen> {
+        let (mut wait, mut torn) = (Wait::at_most(self.patience), 0);
+        while wait.spin() {
+            ensure!(!self.stop.load(Ordering::Relaxed), "interrupted");
+            let frame = match self.camera.newest()? {
+                Arrival::Frame(frame) => frame,
+                Arrival::Ended => return Err(Error::new("the camera has no more frames")),
+                Arrival::Nothing => {
+                    std::thread::yield_now();
+                    continue;
+                }
+            };
+            while matches!(self.camera.progress(frame), Progress::Rows(_)) && wait.spin() {}
+            let was_whole = matches!(self.camera.progress(frame), Progress::Whole(_));
+            self.pixels.copy_from_slice(self.camera.ring().pixels(frame.slot));
+            if let (true, Progress::Whole(stamps)) = (was_whole, self.camera.progress(frame)) {
+                let seen =
+                    Seen { id: frame.id, published_ns: stamps.published_ns, taken_ns: clock::now_ns() };
+                return Ok(*self.last.insert(seen));
+            }
+            torn += 1;
+        }
+        let seconds = self.patience.as_secs();
+        ensure!(torn == 0, "in {seconds} s the camera gave {torn} frames, all of them torn"; "lower its rate");
+        Err(Error::new(format!("the camera gave no frame in {seconds} s")).help("check that it is acquiring"))
+    }
+
+    /// Lets so many frames go by.
+    pub fn skip(&mut self, frames: u64) -> Result<()> {
+        let first = self.look()?.id;
+        while self.look()?.id.wrapping_sub(first) < frames {}
+        Ok(())
+    }
+
+    pub fn mean(&mut self, frames: usize, report: Report) -> Result<MeanFrame> {
+        let format = self.format();
+        let mut sums = vec![[0f64; 2]; format.pixels()];
+        for frame in 1..=frames {
+            self.look()?;
+            for (index, [sum, squares]) in sums.iter_mut().enumerate() {
+                let value = reference::raw(format.pixel, &self.pixels, index);
+                (*sum, *squares) = (*sum + value, *squares + value * value);
+            }
+            report(frame as u64, frames as u64);
+        }
+        let count = frames as f64;
+        let deviation = |[sum, squares]: &[f64; 2]| {
+            ((squares - sum * sum / count).max(0.0) / (count - 1.0).max(1.0)).sqrt() as f32
+        };
+        let mean = sums.iter().map(|[sum, _]| (sum / count) as f32).collect();
+        Ok(MeanFrame { format, frames, mean, noise: sums.iter().map(deviation).collect() })
+    }
+}

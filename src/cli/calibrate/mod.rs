@@ -1,0 +1,115 @@
+//! `strehl calibrate`: a file for each step.
+//!
+//! A step is a struct of its options, whose `Default` is what `all` uses, with a method
+//! `measure(&self, &mut Station) -> Result<Outcome>`. [`conduct`] does the rest.
+
+mod station;
+mod undo;
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use serde_json::{Map, Value, json};
+use station::Station;
+
+use super::options::RigOptions;
+use super::terminal::fields;
+use super::{Exit, Terminal};
+use crate::calibrate::Outcome;
+use crate::config::key_of_file;
+use crate::error::Result;
+
+/// Commission a bench, step by step, on its devices or on saved files
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  strehl calibrate all --config rig.toml\n  strehl calibrate spots frame.fits --out calibration"
+)]
+pub struct Calibrate {
+    #[command(subcommand)]
+    step: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Undo(undo::Undo),
+}
+
+// Which rig, and which folder.
+#[derive(clap::Args, Default)]
+pub struct Place {
+    #[command(flatten)]
+    pub rig: RigOptions,
+    /// The calibration folder, in place of the rig's
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+}
+
+impl Calibrate {
+    pub fn run(self, terminal: &Terminal) -> Result<Exit> {
+        match self.step {
+            Command::Undo(command) => command.run(terminal),
+        }
+    }
+}
+
+/// Runs one step, keeps its result if that is good, and prints it.
+fn conduct(
+    place: &Place,
+    terminal: &Terminal,
+    step: impl FnOnce(&mut Station) -> Result<Outcome>,
+) -> Result<Exit> {
+    let mut station = Station::open(place, terminal)?;
+    let outcome = step(&mut station);
+    let (parking, mut outcome) = (station.release(), outcome?);
+    parking?;
+    let home = keep(&mut station, &mut outcome)?;
+    if outcome.is_good() {
+        station.folder.commit()?;
+    }
+    let (mut json, mut text) = describe(&outcome, &home);
+    describe_folder(&station, &mut json, &mut text);
+    terminal.result(&json, text)?;
+    Ok(Exit::failed_if(!outcome.is_good()))
+}
+
+/// Stages a good outcome, and sets a bad one aside. Returns the folder in which its files will be.
+fn keep(station: &mut Station, outcome: &mut Outcome) -> Result<PathBuf> {
+    station.check_interrupt()?;
+    if !outcome.is_good() {
+        return station.folder.reject(outcome);
+    }
+    let files = outcome.arrays.iter().filter_map(|array| key_of_file(array.name));
+    let keys = files.chain(outcome.settings.iter().map(|(key, _)| *key));
+    let shadowed = keys.filter_map(|key| Some((key, station.stated.shadow(key)?)));
+    let notes: Vec<_> = shadowed
+        .map(|(key, stated)| format!("the rig sets {stated}, so the {key} found here is not used; remove it from the rig to use this one"))
+        .collect();
+    outcome.notes.extend(notes);
+    station.folder.stage(outcome)?;
+    Ok(station.folder.path().into())
+}
+
+fn describe(outcome: &Outcome, home: &std::path::Path) -> (Map<String, Value>, String) {
+    let (mut json, picture) = (outcome.json(), home.join(outcome.picture_name()).display().to_string());
+    json.insert("picture".into(), json!(picture));
+    let (step, verdict) = (outcome.step.to_string(), outcome.verdict().to_owned());
+    let faults = outcome.faults.iter().map(|fault| ("because", fault.clone()));
+    let notes = outcome.notes.iter().map(|note| ("note", note.clone()));
+    let lines = [(step.as_str(), verdict)].into_iter().chain(faults).chain(outcome.lines.iter().cloned());
+    (json, fields(lines.chain(notes).chain([("picture", picture)])))
+}
+
+/// Adds which revision is now in force, and what it lacks.
+fn describe_folder(station: &Station, json: &mut Map<String, Value>, text: &mut String) {
+    let (calibration, path) = (station.folder.committed(), station.folder.path().display().to_string());
+    let state = match (calibration.revision, station.folder.is_updated()) {
+        (0, _) => "holds no calibration".into(),
+        (revision, true) => format!("is now at revision {revision}"),
+        (revision, false) => format!("stays at revision {revision}"),
+    };
+    *text += &fields([("folder", format!("{path} {state}"))]);
+    *text += &fields(calibration.renewal().map(|renewal| ("stale", renewal)));
+    json.insert("folder".into(), json!(path));
+    json.insert("revision".into(), json!(calibration.revision));
+    json.insert("stale".into(), json!(calibration.stale));
+}

@@ -1,0 +1,181 @@
+//! `calibration.json`: what a calibration folder holds, and which keys of a rig that fills in.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{About, Result, ensure};
+use crate::formats::read_versioned;
+
+/// The files that stand for keys of the rig.
+const FILE_KEYS: [(&str, &str); 6] = [
+    ("dark.fits", "pixels.dark"),
+    ("flat_field.fits", "pixels.flat_field"),
+    ("subapertures.fits", "sensor.subapertures"),
+    ("pupils.fits", "sensor.pupils"),
+    ("reference.fits", "sensor.reference"),
+    ("control_matrix.fits", "control.matrix"),
+];
+
+/// The steps of a calibration, in their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Step {
+    Dark,
+    FlatField,
+    Spots,
+    Pupils,
+    Reference,
+    Latency,
+    Interaction,
+    Invert,
+    Tune,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What one step left in the folder.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// When, in RFC 3339.
+    pub made: String,
+    pub figures: serde_json::Map<String, serde_json::Value>,
+    /// Values for keys of the rig.
+    pub settings: BTreeMap<String, toml::Value>,
+    /// Each file's CRC-32.
+    pub files: BTreeMap<String, String>,
+}
+
+/// One revision of a folder.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Calibration {
+    format: String,
+    version: u32,
+    /// Counts from 1. An empty folder has 0.
+    pub revision: u32,
+    /// The revision that this one replaced.
+    pub previous: Option<u32>,
+    /// Steps that were dropped when the sensor's sites changed, and have not been run since.
+    pub stale: Vec<Step>,
+    pub steps: BTreeMap<Step, Entry>,
+}
+
+impl Default for Calibration {
+    fn default() -> Self {
+        let (previous, stale, steps) = Default::default();
+        Self { format: Self::FORMAT.into(), version: Self::VERSION, revision: 0, previous, stale, steps }
+    }
+}
+
+/// A file's CRC-32, in hexadecimal.
+pub fn checksum(path: &Path) -> Result<String> {
+    let (mut file, mut hasher, mut piece) = (File::open(path)?, crc32fast::Hasher::new(), vec![0; 1 << 16]);
+    loop {
+        match file.read(&mut piece)? {
+            0 => return Ok(format!("{:08x}", hasher.finalize())),
+            length => hasher.update(&piece[..length]),
+        }
+    }
+}
+
+/// The key that a file of the folder stands for.
+pub fn key_of_file(name: &str) -> Option<&'static str> {
+    FILE_KEYS.iter().find(|(file, _)| *file == name).map(|(_, key)| *key)
+}
+
+impl Calibration {
+    pub const FILE: &str = "calibration.json";
+    /// The folder, within a calibration folder, of its revisions.
+    pub const HISTORY: &str = "history";
+    const FORMAT: &str = "strehl-calibration";
+    const VERSION: u32 = 1;
+
+    /// That of `folder`, or of one of its revisions. `None` if it has none.
+    pub fn read(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(Self::FILE);
+        if !path.is_file() {
+            return Ok(None);
+        }
+        let read = || {
+            let calibration: Self = read_versioned(&path, Self::FORMAT, Self::VERSION)?;
+            for (name, _) in calibration.files() {
+                ensure!(Path::new(name).file_name() == Some(name.as_ref()), "{name:?} is not a file's name");
+            }
+            for key in calibration.steps.values().flat_map(|entry| entry.settings.keys()) {
+                let is_measured = ["pixels.", "sensor.", "control.", "mirror.dead", "mirror.slaves"];
+                ensure!(is_measured.iter().any(|start| key.starts_with(start)), "no step sets {key}");
+            }
+            Ok(Some(calibration))
+        };
+        read().about(path.display())
+    }
+
+    /// Whether `folder` has a `calibration.json` that some other program wrote.
+    pub fn is_foreign(folder: &Path) -> bool {
+        let document =
+            fs::read(folder.join(Self::FILE)).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        document.is_some_and(|document: serde_json::Value| document["format"] != Self::FORMAT)
+    }
+
+    /// Where `folder` keeps a revision.
+    pub fn revision_folder(folder: &Path, revision: u32) -> PathBuf {
+        folder.join(Self::HISTORY).join(format!("revision-{revision:04}"))
+    }
+
+    /// The revisions that `folder` keeps, oldest first.
+    pub fn history(folder: &Path) -> Vec<Self> {
+        let kept = fs::read_dir(folder.join(Self::HISTORY)).into_iter().flatten().flatten();
+        let read = |path: PathBuf| {
+            let calibration = Self::read(&path).ok()??;
+            (path == Self::revision_folder(folder, calibration.revision)).then_some(calibration)
+        };
+        let mut history: Vec<_> = kept.filter_map(|entry| read(entry.path())).collect();
+        history.sort_by_key(|calibration| calibration.revision);
+        history
+    }
+
+    /// Each file's name and checksum.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.steps.values().flat_map(|entry| &entry.files).map(|(name, sum)| (name.as_str(), sum.as_str()))
+    }
+
+    /// Whether the file of this name in `folder` is one that a step wrote there.
+    pub fn wrote(&self, folder: &Path, name: &str) -> bool {
+        let (plain, kept) = (folder.join(name), Self::revision_folder(folder, self.revision).join(name));
+        let identity = |path: &Path| path.symlink_metadata().ok().map(|file| (file.dev(), file.ino()));
+        if identity(&plain).is_some() && identity(&plain) == identity(&kept) {
+            return true;
+        }
+        // The folder has been copied, or an update is under way.
+        let (history, Some(Ok(sum))) = (Self::history(folder), plain.is_file().then(|| checksum(&plain)))
+        else {
+            return false;
+        };
+        history.iter().chain([self]).flat_map(Self::files).any(|file| file == (name, &sum))
+    }
+
+    /// Where to read each file. A revision's own copy never changes, so it is preferred: an update
+    /// cannot then mix two revisions. A file that the user has replaced or removed is taken as it is.
+    pub fn locate(&self, folder: &Path) -> BTreeMap<String, PathBuf> {
+        let place = |name: &str| {
+            let (plain, kept) = (folder.join(name), Self::revision_folder(folder, self.revision).join(name));
+            plain.exists().then(|| if kept.is_file() && self.wrote(folder, name) { kept } else { plain })
+        };
+        self.files().filter_map(|(name, _)| Some((name.into(), place(name)?))).collect()
+    }
+
+    /// The commands that would renew the stale steps, in words.
+    pub fn renewal(&self) -> Option<String> {
+        let commands: Vec<_> = self.stale.iter().map(|step| format!("`strehl calibrate {step}`")).collect();
+        (!commands.is_empty()).then(|| format!("run {}", commands.join(", then ")))
+    }
+}

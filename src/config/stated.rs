@@ -1,0 +1,89 @@
+//! A rig as its user stated it, and how a calibration folder completes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use toml::Value;
+
+use super::calibration::{Calibration, Step, key_of_file};
+use super::{Config, Origin, SensorKind};
+use crate::error::{About, Result, ensure};
+
+/// The keys of which a rig may have one.
+const SITES: [&str; 2] = ["sensor.subapertures", "sensor.pupils"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Stated {
+    pub config: Config,
+    /// The keys that the file or `--set` gave a value, even if that is the default.
+    pub(super) given: BTreeSet<String>,
+    /// `calibration.folder`, or else `calibration` beside the rig's file. It need not exist.
+    pub folder: Option<PathBuf>,
+}
+
+impl Config {
+    /// Reads a rig, applies each `key=value` of `settings`, and takes what is still unset from its
+    /// calibration folder.
+    pub fn load(origin: &Origin, settings: &[String]) -> Result<Self> {
+        Stated::read(origin, settings)?.calibrated()
+    }
+}
+
+impl Stated {
+    pub fn gives(&self, key: &str) -> bool {
+        self.given.contains(key)
+    }
+
+    /// The key of the rig, if any, that keeps a calibration's value for `key` from being used.
+    pub fn shadow<'a>(&self, key: &'a str) -> Option<&'a str> {
+        let kind = match key {
+            "sensor.subapertures" => SensorKind::ShackHartmann,
+            "sensor.pupils" => SensorKind::Pyramid,
+            _ => return self.gives(key).then_some(key),
+        };
+        let other_kind = self.config.sensor.kind.is_some_and(|stated| stated != kind);
+        SITES.into_iter().find(|key| self.gives(key)).or(other_kind.then_some("sensor.kind"))
+    }
+
+    /// The rig with what it leaves unset taken from `calibration`, whose files are at `paths`.
+    pub fn completed(&self, calibration: &Calibration, paths: &BTreeMap<String, PathBuf>) -> Result<Config> {
+        let settings = calibration.steps.values().flat_map(|entry| &entry.settings);
+        let mut values: Vec<_> = settings.map(|(key, value)| (key.as_str(), value.clone())).collect();
+        for (name, path) in paths {
+            values.extend(key_of_file(name).map(|key| (key, Value::from(&*path.to_string_lossy()))));
+        }
+        values.retain(|(key, _)| self.shadow(key).is_none());
+        if values.iter().any(|(key, _)| *key == "control.matrix") {
+            values.push(("control.transpose", false.into()));
+        }
+        self.config.with_values(values)
+    }
+
+    /// The rig, completed from its folder if that holds a calibration.
+    pub fn calibrated(self) -> Result<Config> {
+        let Some(folder) = &self.folder else { return Ok(self.config) };
+        let is_named = self.gives("calibration.folder");
+        let Some(calibration) = read_unless_foreign(folder, is_named)? else {
+            ensure!(
+                !is_named,
+                "calibration.folder ({}) holds no calibration", folder.display(); "`strehl calibrate all` makes one"
+            );
+            return Ok(self.config);
+        };
+        for (step, key) in [(Step::Reference, "sensor.reference"), (Step::Invert, "control.matrix")] {
+            ensure!(
+                self.gives(key) || !calibration.stale.contains(&step),
+                "{}: {key} is stale, since the sensor's sites were found anew", folder.display();
+                "{}; or go back with `strehl calibrate undo`", calibration.renewal().unwrap_or_default()
+            );
+        }
+        let config = self.completed(&calibration, &calibration.locate(folder)).about(folder.display())?;
+        tracing::info!("using revision {} of {}", calibration.revision, folder.display());
+        Ok(config)
+    }
+}
+
+/// A folder that merely has the usual name may belong to another program.
+fn read_unless_foreign(folder: &Path, is_named: bool) -> Result<Option<Calibration>> {
+    if !is_named && Calibration::is_foreign(folder) { Ok(None) } else { Calibration::read(folder) }
+}
