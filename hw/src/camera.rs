@@ -1,6 +1,6 @@
 //! The camera, as the loop sees it.
 
-use crate::{Device, DeviceError, FrameRing};
+use crate::{Counter, Device, DeviceError, FrameRing};
 
 /// A frame that has begun to land in a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +52,11 @@ pub trait Camera: Send {
 
     /// The memory that frames land in. An engine reads them there, without a copy.
     fn ring(&self) -> &FrameRing;
+
+    /// What the driver counts. Asked once, before the start; the counts appear in the loop's status.
+    fn counters(&self) -> Vec<Counter> {
+        Vec::new()
+    }
 
     /// Starts the frames. Called once, when the loop is ready for them.
     fn start(&mut self) -> Result<(), DeviceError> {

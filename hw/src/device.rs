@@ -1,6 +1,9 @@
 //! What every device says about itself.
 
 use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Names a camera or a mirror in reports.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,14 +27,74 @@ impl Device {
     }
 }
 
-/// A failure in a device's own words. Made from a `&'static str`, it allocates nothing.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct DeviceError(Cow<'static, str>);
+/// A failure in a device's own words. Making one from a `&'static str` allocates nothing, and nor does
+/// cloning any.
+#[derive(Clone, thiserror::Error)]
+#[error("{}", self.text())]
+pub struct DeviceError(Words);
+
+#[derive(Clone)]
+enum Words {
+    Fixed(&'static str),
+    Shared(Arc<str>),
+}
 
 impl DeviceError {
     /// An error with this message.
     pub fn new(message: impl Into<Cow<'static, str>>) -> Self {
-        Self(message.into())
+        Self(match message.into() {
+            Cow::Borrowed(text) => Words::Fixed(text),
+            Cow::Owned(text) => Words::Shared(text.into()),
+        })
+    }
+
+    fn text(&self) -> &str {
+        match &self.0 {
+            Words::Fixed(text) => text,
+            Words::Shared(text) => text,
+        }
+    }
+}
+
+impl PartialEq for DeviceError {
+    fn eq(&self, other: &Self) -> bool {
+        self.text() == other.text()
+    }
+}
+
+impl Eq for DeviceError {}
+
+impl fmt::Debug for DeviceError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("DeviceError").field(&self.text()).finish()
+    }
+}
+
+/// Something that a driver counts for its user, such as lost packets. Clones share the count.
+#[derive(Clone, Debug)]
+pub struct Counter {
+    name: &'static str,
+    count: Arc<AtomicU64>,
+}
+
+impl Counter {
+    /// At zero. The name is a JSON key, such as `incomplete_frames`.
+    pub fn new(name: &'static str) -> Self {
+        Self { name, count: Arc::default() }
+    }
+
+    /// What it counts.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Counts `more`, from any thread.
+    pub fn add(&self, more: u64) {
+        self.count.fetch_add(more, Ordering::Relaxed);
+    }
+
+    /// The count so far.
+    pub fn get(&self) -> u64 {
+        self.count.load(Ordering::Relaxed)
     }
 }

@@ -5,12 +5,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
 use crate::ring::RingWriter;
 use crate::{DeviceError, Frame, FrameFormat, FrameRing, Progress, Stamps};
 
 const ROW_BITS: u32 = 16;
+/// A time that the camera did not give.
+const UNKNOWN: u64 = u64::MAX;
 
 /// A frame's id plus one, above the count of its rows that have landed. Zero is "no frame yet".
 fn mark(id: u64, rows: usize) -> u64 {
@@ -29,47 +31,82 @@ struct Slot {
     due_ns: AtomicU64,
 }
 
-pub(crate) struct FeedWriter {
+/// A camera thread's end of a frame ring. See [`FedCamera`](crate::FedCamera).
+///
+/// For each frame: [`begin`](Self::begin), write its [`pixels`](Self::pixels), and
+/// [`publish`](Self::publish) them, whole or as the rows land.
+pub struct Feed {
     slots: Arc<[Slot]>,
     ring: RingWriter,
-    next_id: u64,
+    next_slot: usize,
+    stopped: Arc<AtomicBool>,
 }
 
 pub(crate) struct FeedReader {
     slots: Arc<[Slot]>,
     ring: FrameRing,
     next_id: u64,
+    stopped: Arc<AtomicBool>,
 }
 
-pub(crate) fn feed(format: FrameFormat, slots: usize) -> Result<(FeedWriter, FeedReader), DeviceError> {
-    let ring = RingWriter::new(format, slots)?;
+pub(crate) fn feed(format: FrameFormat, slots: usize) -> Result<(Feed, FeedReader), DeviceError> {
+    if format.height >= 1 << ROW_BITS {
+        return Err(DeviceError::new(format!("a frame cannot have {} rows", format.height)));
+    }
+    let (ring, stopped) = (RingWriter::new(format, slots)?, Arc::<AtomicBool>::default());
     let slots: Arc<[Slot]> = (0..slots).map(|_| Slot::default()).collect();
-    let reader = FeedReader { slots: slots.clone(), ring: ring.ring().clone(), next_id: 0 };
-    Ok((FeedWriter { slots, ring, next_id: 0 }, reader))
+    let reader =
+        FeedReader { slots: slots.clone(), ring: ring.ring().clone(), next_id: 0, stopped: stopped.clone() };
+    Ok((Feed { slots, ring, next_slot: 0, stopped }, reader))
 }
 
-impl FeedWriter {
-    /// Claims the next slot. From here on the frame that was in it is lost.
-    pub(crate) fn begin(&mut self) -> Frame {
-        let frame = Frame { id: self.next_id, slot: (self.next_id % self.slots.len() as u64) as usize };
-        self.next_id += 1;
-        self.slots[frame.slot].mark.store(mark(frame.id, 0), Relaxed);
+impl Feed {
+    /// The ring that is being fed.
+    pub fn ring(&self) -> &FrameRing {
+        self.ring.ring()
+    }
+
+    /// Whether the camera is being dropped. Ask at least a few times a second, and return if it is.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.load(Relaxed)
+    }
+
+    /// Claims the next slot for the frame with this id, which must be higher than the last one and
+    /// under 2⁴⁸ - 1. From here on the frame that was in the slot is lost.
+    pub fn begin(&mut self, id: u64) -> Frame {
+        let slot = self.next_slot;
+        self.next_slot = (slot + 1) % self.slots.len();
+        self.withdraw(slot);
+        Frame { id, slot }
+    }
+
+    /// The pixels of a frame that has been begun.
+    pub fn pixels(&mut self, frame: Frame) -> &mut [u8] {
+        self.ring.pixels(frame.slot)
+    }
+
+    /// Announces that `rows` rows of `frame` have landed, counted in the readout order. The stamps
+    /// count with the last row. No row may be written again once it has been announced.
+    pub fn publish(&mut self, frame: Frame, rows: usize, stamps: Stamps) {
+        let slot = &self.slots[frame.slot];
+        slot.published_ns.store(stamps.published_ns.unwrap_or(UNKNOWN), Relaxed);
+        slot.due_ns.store(stamps.due_ns.unwrap_or(UNKNOWN), Relaxed);
+        // Pairs with the reader's acquiring loads of the mark.
+        slot.mark.store(mark(frame.id, rows.min(self.ring().format().height)), Release);
+    }
+
+    /// Declares the frame in `slot` lost: it will never be finished, or is about to be overwritten.
+    pub fn withdraw(&mut self, slot: usize) {
+        self.slots[slot].mark.store(0, Relaxed);
         // Pairs with the fence in `FeedReader::progress`: whoever saw a new pixel sees the new mark.
         fence(Release);
-        frame
     }
 
-    pub(crate) fn ring(&mut self) -> &mut RingWriter {
-        &mut self.ring
-    }
-
-    /// Announces that `rows` rows of `frame` have landed.
-    pub(crate) fn publish(&mut self, frame: Frame, rows: usize, now_ns: u64, due_ns: u64) {
-        let slot = &self.slots[frame.slot];
-        slot.published_ns.store(now_ns, Relaxed);
-        slot.due_ns.store(due_ns, Relaxed);
-        // Pairs with the reader's acquiring loads of the mark.
-        slot.mark.store(mark(frame.id, rows), Release);
+    /// Where `slot` starts, for a library that fills slots in an order of its own. It has
+    /// [`FrameRing::stride`] bytes there. [`withdraw`](Self::withdraw) a slot before lending it, and
+    /// publish `Frame { id, slot }` when it comes back.
+    pub fn address(&self, slot: usize) -> *mut u8 {
+        self.ring.address(slot)
     }
 }
 
@@ -78,37 +115,37 @@ impl FeedReader {
         &self.ring
     }
 
-    pub(crate) fn newest(&mut self) -> Option<Frame> {
+    pub(crate) fn stop(&self) {
+        self.stopped.store(true, Relaxed);
+    }
+
+    /// The newest frame not yet handed out, and whether it is whole. Whole ones come first.
+    fn scan(&self) -> Option<(bool, u64, usize)> {
         let height = self.ring.format().height;
-        let (_, id, slot) = (self.slots.iter().enumerate())
+        (self.slots.iter().enumerate())
             .filter_map(|(slot, state)| {
                 let (id, rows) = unmark(state.mark.load(Acquire))?;
                 (id >= self.next_id && rows > 0).then_some((rows == height, id, slot))
             })
-            .max()?;
-        // The scan is not atomic: a frame that is still landing must not hide a whole one before it.
-        let before = (slot + self.slots.len() - 1) % self.slots.len();
-        let landing = self.slots[slot].mark.load(Acquire) != mark(id, height);
-        let frame = if landing
-            && id > self.next_id
-            && self.slots[before].mark.load(Acquire) == mark(id - 1, height)
-        {
-            Frame { id: id - 1, slot: before }
-        } else {
-            Frame { id, slot }
+            .max()
+    }
+
+    pub(crate) fn newest(&mut self) -> Option<Frame> {
+        let (_, id, slot) = match self.scan()? {
+            // A scan is not atomic: a frame that is still landing must not hide a whole one before it.
+            (false, ..) => self.scan()?,
+            whole => whole,
         };
-        self.next_id = frame.id + 1;
-        Some(frame)
+        self.next_id = id + 1;
+        Some(Frame { id, slot })
     }
 
     pub(crate) fn progress(&self, frame: Frame) -> Progress {
         let slot = &self.slots[frame.slot];
         let seen = slot.mark.load(Acquire);
-        let stamps = Stamps {
-            published_ns: Some(slot.published_ns.load(Relaxed)),
-            due_ns: Some(slot.due_ns.load(Relaxed)),
-        };
-        // Pairs with the fence in `FeedWriter::begin`, for the stamps and for every pixel read so far.
+        let known = |stamp: &AtomicU64| Some(stamp.load(Relaxed)).filter(|&ns| ns != UNKNOWN);
+        let stamps = Stamps { published_ns: known(&slot.published_ns), due_ns: known(&slot.due_ns) };
+        // Pairs with the fence in `Feed::withdraw`, for the stamps and for every pixel read so far.
         fence(Acquire);
         match (unmark(seen), unmark(slot.mark.load(Relaxed))) {
             (Some((_, rows)), Some((id, _))) if id == frame.id && rows < self.ring.format().height => {
@@ -127,10 +164,10 @@ mod tests {
 
     const FORMAT: FrameFormat = FrameFormat { width: 64, height: 4, pixel: PixelType::U8 };
 
-    fn offer(writer: &mut FeedWriter, rows: usize) -> Frame {
-        let frame = writer.begin();
-        writer.ring().write(frame.slot, 0, &[frame.id as u8; FORMAT.bytes()]);
-        writer.publish(frame, rows, frame.id, 0);
+    fn offer(writer: &mut Feed, id: u64, rows: usize) -> Frame {
+        let frame = writer.begin(id);
+        writer.pixels(frame).fill(id as u8);
+        writer.publish(frame, rows, Stamps { published_ns: Some(id), due_ns: None });
         frame
     }
 
@@ -138,7 +175,7 @@ mod tests {
     fn the_newest_whole_frame_comes_before_one_still_landing() {
         let (mut writer, mut reader) = feed(FORMAT, 4).unwrap();
         assert_eq!(reader.newest(), None);
-        let [_, whole, landing] = [4, 4, 1].map(|rows| offer(&mut writer, rows));
+        let [_, whole, landing] = [(0, 4), (1, 4), (5, 1)].map(|(id, rows)| offer(&mut writer, id, rows));
         assert_eq!([reader.newest(), reader.newest(), reader.newest()], [Some(whole), Some(landing), None]);
         assert_eq!(reader.progress(landing), Progress::Rows(1));
     }
@@ -146,9 +183,9 @@ mod tests {
     #[test]
     fn a_frame_is_lost_as_soon_as_its_slot_is_claimed() {
         let (mut writer, reader) = feed(FORMAT, 2).unwrap();
-        let [first, _] = [4, 4].map(|rows| offer(&mut writer, rows));
+        let [first, _] = [0, 1].map(|id| offer(&mut writer, id, 4));
         assert!(matches!(reader.progress(first), Progress::Whole(_)));
-        writer.begin();
+        writer.begin(2);
         assert_eq!(reader.progress(first), Progress::Lost);
     }
 
@@ -156,7 +193,7 @@ mod tests {
     fn a_racing_writer_never_passes_off_a_torn_frame_as_whole() {
         const FRAMES: u64 = 300_000;
         let (mut writer, mut reader) = feed(FORMAT, 2).unwrap();
-        let racing = std::thread::spawn(move || (0..FRAMES).for_each(|_| _ = offer(&mut writer, 4)));
+        let racing = std::thread::spawn(move || (0..FRAMES).for_each(|id| _ = offer(&mut writer, id, 4)));
         let mut last_whole = 0;
         while last_whole < FRAMES - 1 {
             let Some(frame) = reader.newest() else { continue };

@@ -1,5 +1,7 @@
 //! The shape of a frame, and the order in which its rows arrive.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 /// How one raw pixel is stored, in the host's byte order.
@@ -24,6 +26,12 @@ impl PixelType {
             Self::U16 | Self::I16 => 2,
             Self::F32 => 4,
         }
+    }
+}
+
+impl fmt::Display for PixelType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["u8", "u16", "i16", "f32"][*self as usize])
     }
 }
 

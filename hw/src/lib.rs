@@ -1,22 +1,28 @@
 //! What the controller needs from a camera and a deformable mirror.
 //!
-//! A driver implements [`Camera`] or [`Mirror`]. Anything that computes its frames (a simulator, a
+//! A driver implements [`Camera`] or [`Mirror`]. One whose SDK waits for frames is best written as a
+//! function that fills a [`Feed`], which [`FedCamera`] runs on a thread of its own. Anything that computes its frames (a simulator, a
 //! movie, a file) implements the simpler [`FrameSource`], and becomes a camera through
 //! [`SteppedCamera`] or [`PacedCamera`].
 
 mod camera;
 pub mod clock;
 mod device;
+mod fed;
 mod feed;
 mod format;
+pub mod milk;
 mod mirror;
 mod paced;
 mod ring;
 mod source;
 mod stepped;
+pub mod udp;
 
 pub use camera::{Arrival, Camera, Frame, Progress, Stamps};
-pub use device::{Device, DeviceError};
+pub use device::{Counter, Device, DeviceError};
+pub use fed::FedCamera;
+pub use feed::Feed;
 pub use format::{FrameFormat, PixelType, Readout};
 pub use mirror::{Mirror, NullMirror};
 pub use paced::{PacedCamera, Pacing};

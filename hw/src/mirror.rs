@@ -19,6 +19,18 @@ pub trait Mirror: Send {
     fn send(&mut self, command: &[f32]) -> Result<(), DeviceError>;
 }
 
+/// Refuses a command that no driver should pass on, whatever the guard before it does.
+pub(crate) fn check_command(command: &[f32], actuators: usize) -> Result<(), DeviceError> {
+    if command.len() != actuators {
+        return Err(DeviceError::new("the command does not have one value for each actuator"));
+    }
+    // A fold, because `all` stops early and so cannot be vectorised.
+    if !command.iter().fold(true, |finite, value| finite & value.is_finite()) {
+        return Err(DeviceError::new("the command has a value that is not finite"));
+    }
+    Ok(())
+}
+
 /// A mirror that takes every command and does nothing.
 #[derive(Clone, Copy, Debug)]
 pub struct NullMirror {

@@ -4,16 +4,15 @@
 //! A frame whose time has passed is published late. Periods that have gone by altogether are
 //! forfeited rather than made up in a burst, which no camera would do; the stamps show both.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
-use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
-use crate::feed::{FeedReader, FeedWriter, feed};
+use crate::fed::spawn;
 use crate::source::Latent;
 use crate::{
-    Arrival, Camera, Delivery, Device, DeviceError, Exposure, Frame, FrameRing, FrameSource, Progress, clock,
+    Arrival, Camera, Delivery, Device, DeviceError, Exposure, FedCamera, Feed, Frame, FrameRing, FrameSource,
+    Progress, Stamps, clock,
 };
 
 /// The schedule of a [`PacedCamera`].
@@ -42,45 +41,18 @@ impl Pacing {
     }
 }
 
-#[derive(Default)]
-struct Signals {
-    started: AtomicBool,
-    stopped: AtomicBool,
-    outcome: OnceLock<Result<(), DeviceError>>,
-}
-
 /// Plays a [`FrameSource`] by the clock.
-pub struct PacedCamera {
-    device: Device,
-    reader: FeedReader,
-    signals: Arc<Signals>,
-    thread: Option<JoinHandle<()>>,
-}
+pub struct PacedCamera(FedCamera);
 
 impl PacedCamera {
     /// Starts the thread, which waits for [`Camera::start`].
     pub fn new(source: impl FrameSource + 'static, mut pacing: Pacing) -> Result<Self, DeviceError> {
         let (device, format) = (source.device(), source.format());
         pacing.delivery.blocks = pacing.delivery.blocks.clamp(1, format.height.max(1));
-        let (writer, reader) = feed(format, pacing.slots)?;
-        let signals = Arc::new(Signals::default());
-        let theirs = signals.clone();
-        let thread = spawn("strehl-camera", move || {
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                let exposer = Exposer::new(Box::new(source), pacing.expose_ahead)?;
-                play(exposer, Latent::new(format), writer, pacing, &theirs)
-            }));
-            theirs
-                .outcome
-                .get_or_init(|| outcome.unwrap_or(Err(DeviceError::new("the frame source panicked"))));
-        })?;
-        Ok(Self { device, reader, signals, thread: Some(thread) })
+        let exposer = Exposer::new(Box::new(source), pacing.expose_ahead)?;
+        let fill = move |feed: &mut Feed| play(exposer, Latent::new(format), feed, pacing);
+        FedCamera::new(device, format, pacing.slots, pacing.core, fill).map(Self)
     }
-}
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, DeviceError> {
-    let spawned = thread::Builder::new().name(name.into()).spawn(work);
-    spawned.map_err(|cause| DeviceError::new(format!("cannot start the thread {name}: {cause}")))
 }
 
 type Exposed = (Latent, Result<Exposure, DeviceError>);
@@ -135,39 +107,32 @@ impl Exposer {
 fn play(
     mut exposer: Exposer,
     mut latent: Latent,
-    mut writer: FeedWriter,
+    feed: &mut Feed,
     pacing: Pacing,
-    signals: &Signals,
 ) -> Result<(), DeviceError> {
     const NAP_NS: u64 = 20_000_000;
-    if let Some(id) = pacing.core {
-        core_affinity::set_for_current(core_affinity::CoreId { id });
-    }
-    let stopped = || signals.stopped.load(Ordering::Relaxed);
-    while !signals.started.load(Ordering::Relaxed) && !stopped() {
-        thread::sleep(Duration::from_millis(1));
-    }
     let (period_ns, blocks) = ((pacing.period.as_nanos() as u64).max(1), pacing.delivery.blocks);
     let block_ns = pacing.readout_time.min(pacing.period).as_nanos() as u64 / blocks as u64;
-    let (origin_ns, mut period) = (clock::now_ns() + period_ns, 0);
-    while !stopped() {
+    let (origin_ns, mut period, mut id) = (clock::now_ns() + period_ns, 0, 0);
+    while !feed.is_stopped() {
         let exposure;
         (latent, exposure) = exposer.expose(period, latent);
         let due_ns = origin_ns + period * period_ns;
         // At a very low rate, stay able to stop.
-        while due_ns - block_ns * blocks as u64 > clock::now_ns() + 2 * NAP_NS && !stopped() {
+        while due_ns - block_ns * blocks as u64 > clock::now_ns() + 2 * NAP_NS && !feed.is_stopped() {
             thread::sleep(Duration::from_nanos(NAP_NS));
         }
         match exposure? {
-            _ if stopped() => break,
+            _ if feed.is_stopped() => break,
             Exposure::Ended => break,
             Exposure::Withheld => _ = clock::wait_until(due_ns),
             Exposure::Taken => {
-                let frame = writer.begin();
+                let frame = feed.begin(id);
+                id += 1;
                 for block in 0..blocks {
-                    let rows = latent.read_out(pacing.delivery, block, writer.ring(), frame.slot);
+                    let rows = latent.read_out(pacing.delivery, block, feed.pixels(frame));
                     let now_ns = clock::wait_until(due_ns - (blocks - 1 - block) as u64 * block_ns);
-                    writer.publish(frame, rows, now_ns, due_ns);
+                    feed.publish(frame, rows, Stamps { published_ns: Some(now_ns), due_ns: Some(due_ns) });
                 }
             }
         }
@@ -178,38 +143,22 @@ fn play(
 
 impl Camera for PacedCamera {
     fn device(&self) -> Device {
-        self.device.clone()
+        self.0.device()
     }
 
     fn ring(&self) -> &FrameRing {
-        self.reader.ring()
+        self.0.ring()
     }
 
     fn start(&mut self) -> Result<(), DeviceError> {
-        self.signals.started.store(true, Ordering::Relaxed);
-        Ok(())
+        self.0.start()
     }
 
     fn newest(&mut self) -> Result<Arrival, DeviceError> {
-        // Read first, so that a source's last frame is not missed.
-        let outcome = self.signals.outcome.get();
-        match (self.reader.newest(), outcome) {
-            (Some(frame), _) => Ok(Arrival::Frame(frame)),
-            (None, None) => Ok(Arrival::Nothing),
-            (None, Some(outcome)) => outcome.clone().map(|()| Arrival::Ended),
-        }
+        self.0.newest()
     }
 
     fn progress(&mut self, frame: Frame) -> Progress {
-        self.reader.progress(frame)
-    }
-}
-
-impl Drop for PacedCamera {
-    fn drop(&mut self) {
-        self.signals.stopped.store(true, Ordering::Relaxed);
-        if let Some(thread) = self.thread.take() {
-            _ = thread.join();
-        }
+        self.0.progress(frame)
     }
 }

@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
@@ -18,9 +19,25 @@ const HUGE_PAGE: usize = 2 << 20;
 /// A reader's view of a camera's frame slots. Clones share the memory, and keep it mapped.
 #[derive(Clone, Debug)]
 pub struct FrameRing {
-    memory: Arc<MmapRaw>,
+    pages: Arc<Pages>,
     format: FrameFormat,
     slots: usize,
+    offset: usize,
+    stride: usize,
+}
+
+/// A mapping that keeps its address, even if a driver puts other pages behind it.
+#[derive(Debug)]
+pub(crate) struct Pages {
+    pub(crate) memory: MmapRaw,
+    /// Rises before and after each such change, and so is odd during one.
+    pub(crate) generation: AtomicU64,
+}
+
+impl Pages {
+    pub(crate) fn new(memory: MmapRaw) -> Arc<Self> {
+        Arc::new(Self { memory, generation: AtomicU64::new(0) })
+    }
 }
 
 /// The one writer of a [`FrameRing`].
@@ -30,6 +47,12 @@ pub(crate) struct RingWriter(FrameRing);
 impl FrameRing {
     /// The most slots that a ring can have.
     pub const MAX_SLOTS: usize = 256;
+
+    /// Frames that lie one after the other, from byte `offset` of memory that another process writes.
+    pub(crate) fn over(pages: Arc<Pages>, offset: usize, format: FrameFormat, slots: usize) -> Self {
+        assert!(offset + slots * format.bytes() <= pages.memory.len());
+        Self { pages, format, slots, offset, stride: format.bytes() }
+    }
 
     /// The format of every frame.
     pub fn format(&self) -> FrameFormat {
@@ -41,25 +64,39 @@ impl FrameRing {
         self.slots
     }
 
-    /// Bytes from one slot to the next. Slots start on a page.
+    /// Bytes from one slot to the next. Slots start on a page, unless another process laid them out.
     pub fn stride(&self) -> usize {
-        self.format.bytes().next_multiple_of(PAGE)
+        self.stride
+    }
+
+    /// Bytes from the start of the [mapping](Self::mapping) to the first slot.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// Changes when other pages are put behind the same addresses, as when a stream is made anew.
+    /// Whoever has registered the mapping with a device must then do so again.
+    pub fn generation(&self) -> u64 {
+        // Pairs with the driver's release, once the new pages are there.
+        self.pages.generation.load(Ordering::Acquire)
     }
 
     /// The whole mapping, for registering with a device.
     pub fn mapping(&self) -> *mut [u8] {
-        std::ptr::slice_from_raw_parts_mut(self.memory.as_mut_ptr(), self.memory.len())
+        std::ptr::slice_from_raw_parts_mut(self.pages.memory.as_mut_ptr(), self.pages.memory.len())
+    }
+
+    fn slot(&self, slot: usize) -> *mut u8 {
+        assert!(slot < self.slots);
+        self.pages.memory.as_mut_ptr().wrapping_add(self.offset + slot * self.stride)
     }
 
     /// The pixels in `slot`.
     pub fn pixels(&self, slot: usize) -> &[u8] {
-        assert!(slot < self.slots);
         // SAFETY: the range lies in the mapping, which `self` keeps alive, and any bytes are valid.
         // The writer touches a slot that is being read only when it laps the reader; the reader then
         // learns that the frame was torn and throws away whatever it made of it.
-        unsafe {
-            std::slice::from_raw_parts(self.memory.as_ptr().add(slot * self.stride()), self.format.bytes())
-        }
+        unsafe { std::slice::from_raw_parts(self.slot(slot), self.format.bytes()) }
     }
 }
 
@@ -68,7 +105,8 @@ impl RingWriter {
         if !(1..=FrameRing::MAX_SLOTS).contains(&slots) || format.pixels() == 0 {
             return Err(DeviceError::new(format!("cannot make {slots} slots for frames of {format:?}")));
         }
-        let bytes = (slots * format.bytes().next_multiple_of(PAGE)).next_multiple_of(HUGE_PAGE);
+        let stride = format.bytes().next_multiple_of(PAGE);
+        let bytes = (slots * stride).next_multiple_of(HUGE_PAGE);
         let mut memory = MmapOptions::new()
             .len(bytes)
             .map_anon()
@@ -76,21 +114,22 @@ impl RingWriter {
         // Huge pages, where there are any, spare a device most of its address translations.
         _ = memory.advise(Advice::HugePage);
         memory.fill(0);
-        Ok(Self(FrameRing { memory: Arc::new(memory.into()), format, slots }))
+        Ok(Self(FrameRing { pages: Pages::new(memory.into()), format, slots, offset: 0, stride }))
     }
 
     pub(crate) fn ring(&self) -> &FrameRing {
         &self.0
     }
 
-    /// Copies `pixels` into `slot`, from its byte `offset`.
-    pub(crate) fn write(&mut self, slot: usize, offset: usize, pixels: &[u8]) {
-        let ring = &self.0;
-        assert!(slot < ring.slots && offset + pixels.len() <= ring.format.bytes());
-        // SAFETY: the range was just checked, and `&mut self` makes this the only writer.
-        unsafe {
-            let to = ring.memory.as_mut_ptr().add(slot * ring.stride() + offset);
-            std::ptr::copy(pixels.as_ptr(), to, pixels.len());
-        }
+    /// The pixels in `slot`, to be written.
+    pub(crate) fn pixels(&mut self, slot: usize) -> &mut [u8] {
+        // SAFETY: the range lies in the mapping, and `&mut self` makes this the only writer. A reader
+        // that is lapped sees the bytes change, as `FrameRing::pixels` says.
+        unsafe { std::slice::from_raw_parts_mut(self.0.slot(slot), self.0.format.bytes()) }
+    }
+
+    /// Where `slot` starts, for a library that writes it. The page-rounded stride is all its own.
+    pub(crate) fn address(&self, slot: usize) -> *mut u8 {
+        self.0.slot(slot)
     }
 }

@@ -1,6 +1,5 @@
 //! Frames that are computed rather than captured.
 
-use crate::ring::RingWriter;
 use crate::{Device, DeviceError, FrameFormat, Readout};
 
 /// The answer to [`FrameSource::expose`].
@@ -57,19 +56,13 @@ impl Latent {
         &mut bytemuck::cast_slice_mut(&mut self.words)[..self.format.bytes()]
     }
 
-    /// Copies the rows of `block` into `slot`, and returns how many rows have then landed.
-    pub(crate) fn read_out(
-        &mut self,
-        delivery: Delivery,
-        block: usize,
-        to: &mut RingWriter,
-        slot: usize,
-    ) -> usize {
+    /// Copies the rows of `block` into a slot's pixels, and returns how many rows have then landed.
+    pub(crate) fn read_out(&mut self, delivery: Delivery, block: usize, to: &mut [u8]) -> usize {
         let (height, row_bytes) = (self.format.height, self.format.row_bytes());
         let landed = |blocks: usize| blocks * height / delivery.blocks;
         for turn in landed(block)..landed(block + 1) {
             let offset = delivery.readout.row(turn, height) * row_bytes;
-            to.write(slot, offset, &self.pixels()[offset..offset + row_bytes]);
+            to[offset..offset + row_bytes].copy_from_slice(&self.pixels()[offset..offset + row_bytes]);
         }
         landed(block + 1)
     }

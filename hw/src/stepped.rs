@@ -69,7 +69,8 @@ impl<S: FrameSource> Camera for SteppedCamera<S> {
             return Progress::Lost;
         }
         if self.blocks_landed < self.delivery.blocks {
-            let rows = self.latent.read_out(self.delivery, self.blocks_landed, &mut self.writer, frame.slot);
+            let rows =
+                self.latent.read_out(self.delivery, self.blocks_landed, self.writer.pixels(frame.slot));
             self.blocks_landed += 1;
             if self.blocks_landed < self.delivery.blocks {
                 return Progress::Rows(rows);

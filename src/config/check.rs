@@ -24,6 +24,8 @@ impl Config {
             ("pixels.threshold", Some(self.pixels.threshold), -1e12..=1e12),
             ("control.gain", Some(control.gain), -1e6..=1e6),
             ("control.leak", Some(control.leak), FRACTION),
+            ("mirror.actuators", mirror.actuators.and_then(count), 1.0..=65_536.0),
+            ("mirror.packet_bytes", mirror.packet_bytes.and_then(count), 64.0..=65_507.0),
             ("mirror.slew", mirror.slew, POSITIVE),
             ("mirror.ramp", mirror.ramp, POSITIVE),
             ("mirror.neighbour", mirror.neighbour, POSITIVE),
@@ -66,6 +68,6 @@ impl Config {
                 timing.workers
             );
         }
-        Ok(())
+        self.check_driver_keys()
     }
 }

@@ -81,6 +81,7 @@ impl Config {
             *path = folder.join(&*path);
         }
         config.calibration.folder = config.calibration.folder.map(|path| folder.join(path));
+        config.milk.folder = config.milk.folder.map(|streams| folder.join(streams));
         Ok(config)
     }
 

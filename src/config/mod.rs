@@ -2,6 +2,7 @@
 
 mod calibration;
 mod check;
+mod drivers;
 mod load;
 mod preset;
 mod schema;

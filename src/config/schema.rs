@@ -1,5 +1,6 @@
 //! Every key of `rig.toml`, with its default. docs/configuration.md says what each one means.
 
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -42,8 +43,9 @@ macro_rules! choice {
 
 choice! {
     EngineChoice { Auto, Cpu, Gpu }
-    CameraDriver { Sim, Movie }
-    MirrorDriver { Sim, None }
+    CameraDriver { Sim, Movie, Milk, Udp }
+    MirrorDriver { Sim, None, Milk, Udp }
+    Encoding { F32, U16 }
     SensorKind { ShackHartmann, Pyramid }
     Precision { F32, F16 }
     TripAction { Hold, Park }
@@ -69,6 +71,7 @@ table! { Config {
     sensor: SensorConfig = SensorConfig::default(),
     control: ControlConfig = ControlConfig::default(),
     mirror: MirrorConfig = MirrorConfig::default(),
+    milk: MilkConfig = MilkConfig::default(),
     trip: TripConfig = TripConfig::default(),
     calibration: CalibrationConfig = CalibrationConfig::default(),
     accept: AcceptConfig = AcceptConfig::default(),
@@ -98,6 +101,9 @@ table! { CameraConfig {
     readout_blocks: usize = 16,
     slots: usize = 4,
     core: Option<usize> = None,
+    stream: Option<String> = None,
+    listen: Option<SocketAddr> = None,
+    sender: Option<IpAddr> = None,
 }}
 
 table! { PixelsConfig {
@@ -126,6 +132,12 @@ table! { ControlConfig {
 
 table! { MirrorConfig {
     driver: Option<MirrorDriver> = None,
+    stream: Option<String> = None,
+    address: Option<SocketAddr> = None,
+    actuators: Option<usize> = None,
+    encoding: Option<Encoding> = None,
+    scale: Option<[f64; 2]> = None,
+    packet_bytes: Option<usize> = None,
     flat: Option<Values> = None,
     safe: Option<Values> = None,
     min: Option<Values> = None,
@@ -140,6 +152,12 @@ table! { MirrorConfig {
     stroke: Option<f64> = None,
     dead: Vec<usize> = Vec::new(),
     slaves: Vec<Slave> = Vec::new(),
+}}
+
+table! { MilkConfig {
+    folder: Option<PathBuf> = None,
+    publish: Option<String> = None,
+    version: String = strehl_hw::milk::VERSIONS[0].into(),
 }}
 
 /// An actuator that follows the mean of others.

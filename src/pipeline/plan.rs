@@ -109,10 +109,10 @@ impl Plan {
                 }
                 _ => {
                     ensure!(
-                        key.starts_with("mirror.") && key != "mirror.driver",
+                        key.starts_with("mirror.") && !Config::is_driver_key(key),
                         "{key} cannot change while the loop runs";
                         "the keys that can are pixels.*, sensor.reference, sensor.offset, control.gain, control.leak, \
-                         control.matrix, and mirror.* except its driver"
+                         control.matrix, and mirror.* except its driver's"
                     );
                 }
             }

@@ -30,7 +30,7 @@ pub fn siblings(core: usize) -> Vec<usize> {
 #[derive(Debug, Default)]
 pub struct Cores {
     pub r#loop: Option<usize>,
-    /// For a camera that is simulated.
+    /// For a camera that has a thread.
     pub camera: Option<usize>,
     pub workers: Vec<Option<usize>>,
     /// What the calling thread was allowed before [`Cores::reserve`].

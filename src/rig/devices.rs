@@ -2,21 +2,15 @@
 
 use std::time::Duration;
 
-use strehl_hw::{
-    Camera, Delivery, FrameFormat, FrameSource, Mirror, NullMirror, PacedCamera, Pacing, PixelType,
-    SteppedCamera,
-};
-use strehl_sim::{Bench, Movie, Panel, Timing};
+use strehl_hw::{Camera, Delivery, FrameSource, Mirror, NullMirror, PacedCamera, Pacing, SteppedCamera};
+use strehl_sim::{Bench, Panel, Timing};
 
 use super::simulated::{self, Progress};
-use crate::config::{CameraDriver, Config, MirrorDriver, Values};
-use crate::error::{About, Error, Result, ensure};
-use crate::formats::{ImageReader, reserve};
-use crate::pipeline::{Plan, Supplied};
+use super::{drivers, movie, nominal_format, plan_for};
+use crate::config::{CameraDriver, Config, MirrorDriver};
+use crate::error::{Error, Result, ensure};
+use crate::pipeline::Plan;
 use crate::realtime::Cores;
-use crate::telemetry::Cube;
-
-const SEEDED_FRAMES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
@@ -42,89 +36,6 @@ pub struct Rig {
     pub seeded_matrix: bool,
 }
 
-fn has_own_geometry(config: &Config) -> bool {
-    config.sensor.subapertures.is_some() || config.sensor.pupils.is_some()
-}
-
-/// The format of a rig's frames, without opening its camera.
-pub fn nominal_format(config: &Config) -> Result<FrameFormat> {
-    let camera = &config.camera;
-    if camera.driver == Some(CameraDriver::Sim)
-        || camera.driver.is_some() && camera.file.is_none() && !has_own_geometry(config)
-    {
-        return Ok(config.sim.layout()?.format);
-    }
-    if let Some(file) = &camera.file {
-        return Ok(Cube::open(file).about("camera.file")?.format());
-    }
-    let pixel = camera.pixel.unwrap_or(PixelType::U16);
-    if let Some((width, height)) = camera.width.zip(camera.height) {
-        return Ok(FrameFormat { width, height, pixel });
-    }
-    if let Some(Values::File(dark)) = &config.pixels.dark
-        && let [.., height, width] =
-            *ImageReader::open(dark).about(format_args!("pixels.dark ({})", dark.display()))?.shape()
-    {
-        return Ok(FrameFormat { width, height, pixel });
-    }
-    Err(Error::new("the rig does not say how large its frames are")
-        .help("set camera.width and camera.height"))
-}
-
-/// The plan, with a seeded matrix where a simulated rig has none.
-pub fn seeded_plan(config: &Config, format: FrameFormat) -> Result<Plan> {
-    let camera = &config.camera;
-    let (width, height) = (camera.width.unwrap_or(format.width), camera.height.unwrap_or(format.height));
-    ensure!(
-        (width, height) == (format.width, format.height),
-        "camera.height x camera.width is {height} x {width}, but the frames are {} x {}",
-        format.height,
-        format.width
-    );
-    let mut supplied = Supplied::default();
-    if camera.driver == Some(CameraDriver::Sim) || camera.driver.is_some() && !has_own_geometry(config) {
-        let layout = config.sim.layout()?;
-        ensure!(
-            (layout.format.width, layout.format.height) == (width, height),
-            "the frames are {height} x {width}, but sim.frame_px is {}",
-            layout.format.width
-        );
-        let (sites, actuators) = (Some(layout.sites), Some(layout.positions.len()));
-        supplied =
-            Supplied { sites, actuators, positions: Some(layout.positions), seed: Some(config.sim.seed) };
-    }
-    Plan::load(config, format, supplied)
-}
-
-/// The plan, calibrated on the simulated bench if the rig is one.
-pub fn plan_for(config: &Config, format: FrameFormat, paced: bool, progress: Progress) -> Result<Plan> {
-    let mut plan = seeded_plan(config, format)?;
-    if config.camera.driver == Some(CameraDriver::Sim) {
-        simulated::calibrate(config, &mut plan, paced, progress)?;
-    }
-    plan.report_rounding();
-    Ok(plan)
-}
-
-/// `camera.file` in memory, or else seeded frames.
-pub fn movie(config: &Config, plan: &Plan) -> Result<Movie> {
-    let (format, sites) = (plan.geometry.format, &plan.geometry.sites);
-    let Some(file) = &config.camera.file else {
-        return Ok(Movie::seeded(
-            format,
-            sites,
-            SEEDED_FRAMES.min((1 << 28) / format.bytes()),
-            config.sim.seed,
-        ));
-    };
-    let mut cube = Cube::open(file)?;
-    drop(reserve::<u8>(cube.frames as usize * format.bytes()).about("camera.file")?);
-    let mut words = vec![0u32; format.bytes().div_ceil(4)];
-    let pixels = &mut bytemuck::cast_slice_mut(&mut words)[..format.bytes()];
-    let frames = (0..cube.frames).map(|frame| cube.expose(frame, pixels).map(|_| pixels.to_vec()));
-    Ok(Movie::new(format, frames.collect::<Result<_, _>>()?))
-}
-
 fn play(
     source: impl FrameSource + 'static,
     config: &Config,
@@ -143,46 +54,100 @@ fn play(
     Ok(Box::new(PacedCamera::new(source, pacing)?))
 }
 
+/// The camera's driver, if the rig's devices go together.
+fn camera_driver(config: &Config) -> Result<CameraDriver> {
+    let driver = config.camera.driver.ok_or_else(|| {
+        Error::new("camera.driver is not set")
+            .help("`strehl devices` lists the drivers; or use `strehl replay` on a file of frames")
+    })?;
+    ensure!(
+        driver == CameraDriver::Sim || config.mirror.driver != Some(MirrorDriver::Sim),
+        "mirror.driver = \"sim\" needs camera.driver = \"sim\""
+    );
+    ensure!(
+        !driver.is_simulated() || config.mirror.driver.is_none_or(MirrorDriver::is_simulated),
+        "mirror.driver names a real mirror, which is never driven from a simulator or a movie: their frames cannot respond to it";
+        "name a real camera, or set mirror.driver = \"none\""
+    );
+    ensure!(
+        driver == CameraDriver::Movie || config.camera.file.is_none(),
+        "camera.file needs camera.driver = \"movie\""
+    );
+    Ok(driver)
+}
+
+/// A rig's camera and mirror, for work that has no plan yet. Nothing has been sent to the mirror.
+pub struct Devices {
+    /// Not yet started.
+    pub camera: Box<dyn Camera>,
+    /// None if the rig has none.
+    pub mirror: Option<Box<dyn Mirror>>,
+    /// A simulated bench's lamps and truth.
+    pub panel: Option<Panel>,
+}
+
+impl Devices {
+    /// A simulated bench is in lockstep, and a real camera runs free.
+    pub fn open(config: &Config) -> Result<Self> {
+        match camera_driver(config)? {
+            CameraDriver::Sim => Self::simulate(config, None),
+            CameraDriver::Movie => Err(Error::new("camera.driver is \"movie\", whose frames cannot respond")
+                .help("name a real camera, or \"sim\"")),
+            _ => {
+                let camera = drivers::camera(config, config.camera.core)?;
+                Ok(Self { camera, mirror: drivers::mirror(config)?, panel: None })
+            }
+        }
+    }
+
+    /// With cores it is paced.
+    fn simulate(config: &Config, cores: Option<&Cores>) -> Result<Self> {
+        let expose_ahead = config.camera.readout_us > 0.0;
+        let timing = if cores.is_some() { Timing::Paced { expose_ahead } } else { Timing::Lockstep };
+        let Bench { sensor, mirror, panel } = Bench::new(&config.sim, config.r#loop.period(), timing)?;
+        let mirror: Option<Box<dyn Mirror>> =
+            (config.mirror.driver != Some(MirrorDriver::None)).then(|| Box::new(mirror) as _);
+        Ok(Self { camera: play(sensor, config, cores, expose_ahead)?, mirror, panel: Some(panel) })
+    }
+}
+
 impl Rig {
     pub fn open(config: Config, pace: Pace, progress: Progress) -> Result<Self> {
-        let driver = config.camera.driver.ok_or_else(|| {
-            Error::new("camera.driver is not set")
-                .help("set it to \"sim\" or \"movie\", or use `strehl replay` on a file of frames")
-        })?;
-        let (simulated, paced) = (driver == CameraDriver::Sim, pace != Pace::Lockstep);
-        ensure!(
-            simulated || config.mirror.driver != Some(MirrorDriver::Sim),
-            "mirror.driver = \"sim\" needs camera.driver = \"sim\""
-        );
-        ensure!(!simulated || config.camera.file.is_none(), "camera.file needs camera.driver = \"movie\"");
+        let (driver, paced) = (camera_driver(&config)?, pace != Pace::Lockstep);
         Cores::choose(&config)?;
-        let plan = plan_for(&config, nominal_format(&config)?, paced, progress)?;
-        let filmed = match (simulated, pace) {
-            (true, Pace::Filmed) => Some(simulated::film(&config, &plan)?),
-            (true, _) => None,
-            (false, _) => Some(movie(&config, &plan)?),
-        };
-
-        let cores = if paced { Cores::reserve(&config)? } else { Cores::floating(&config) };
+        let reserve = || if paced { Cores::reserve(&config) } else { Ok(Cores::floating(&config)) };
+        let (plan, cores, devices);
+        if driver.is_simulated() {
+            plan = plan_for(&config, nominal_format(&config)?, paced, progress)?;
+            let filmed = match (driver, pace) {
+                (CameraDriver::Movie, _) => Some(movie(&config, &plan)?),
+                (_, Pace::Filmed) => Some(simulated::film(&config, &plan)?),
+                _ => None,
+            };
+            cores = reserve()?;
+            let pinned = paced.then_some(&cores);
+            devices = match filmed {
+                Some(movie) => {
+                    Devices { camera: play(movie, &config, pinned, false)?, mirror: None, panel: None }
+                }
+                None => Devices::simulate(&config, pinned)?,
+            };
+        } else {
+            ensure!(paced, "--lockstep needs a simulated camera: a real one does not wait for the loop");
+            cores = reserve()?;
+            let camera = drivers::camera(&config, cores.camera)?;
+            // Every file is checked before the mirror is opened.
+            plan = plan_for(&config, camera.ring().format(), paced, progress)?;
+            devices = Devices { camera, mirror: drivers::mirror(&config)?, panel: None };
+        }
         if paced && cores.workers.contains(&None) {
             tracing::warn!(
                 "there are not enough cores for loop.workers, so the workers will take turns and be slow"
             );
         }
-        let mut mirror: Box<dyn Mirror> = Box::new(NullMirror::new(plan.actuators()));
-        let (camera, panel) = match filmed {
-            Some(movie) => (play(movie, &config, paced.then_some(&cores), false)?, None),
-            None => {
-                let expose_ahead = config.camera.readout_us > 0.0;
-                let timing = if paced { Timing::Paced { expose_ahead } } else { Timing::Lockstep };
-                let bench = Bench::new(&config.sim, config.r#loop.period(), timing)?;
-                if config.mirror.driver != Some(MirrorDriver::None) {
-                    mirror = Box::new(bench.mirror);
-                }
-                (play(bench.sensor, &config, paced.then_some(&cores), expose_ahead)?, Some(bench.panel))
-            }
-        };
-        let seeded_matrix = !simulated && config.control.matrix.is_none();
+        let Devices { camera, mirror, panel } = devices;
+        let mirror = mirror.unwrap_or_else(|| Box::new(NullMirror::new(plan.actuators())));
+        let seeded_matrix = driver == CameraDriver::Movie && config.control.matrix.is_none();
         Ok(Self { config, plan, camera, mirror, panel, cores, paced, seeded_matrix })
     }
 }

@@ -3,10 +3,13 @@
 mod capture;
 mod desk;
 mod devices;
+mod drivers;
+mod planning;
 mod session;
 mod simulated;
 
 pub use capture::{Capture, Wanted};
 pub use desk::{Desk, Status};
-pub use devices::{Pace, Rig, movie, nominal_format, plan_for, seeded_plan};
+pub use devices::{Devices, Pace, Rig};
+pub use planning::{movie, nominal_format, plan_for, seeded_plan};
 pub use session::{Session, SessionOptions, Summary};

@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use strehl_hw::*;
 
-/// Ten frames, each filled with its number plus one, and then `end`.
-struct Counter {
+use crate::conformance;
+
+/// `last` frames, each filled with its number plus one, and then `end`.
+struct Numbered {
     taken: u8,
+    last: u8,
     end: Result<Exposure, DeviceError>,
 }
 
-impl FrameSource for Counter {
+impl FrameSource for Numbered {
     fn device(&self) -> Device {
-        Device::simulated("counter")
+        Device::simulated("numbered")
     }
 
     fn format(&self) -> FrameFormat {
@@ -20,7 +23,7 @@ impl FrameSource for Counter {
     }
 
     fn expose(&mut self, _: u64, pixels: &mut [u8]) -> Result<Exposure, DeviceError> {
-        if self.taken == 10 {
+        if self.taken == self.last {
             return self.end.clone();
         }
         self.taken += 1;
@@ -32,7 +35,8 @@ impl FrameSource for Counter {
 #[test]
 fn stepped_rows_land_in_the_readout_order() {
     let delivery = Delivery { readout: Readout::BothEdges, blocks: 2 };
-    let mut camera = SteppedCamera::new(Counter { taken: 0, end: Ok(Exposure::Ended) }, delivery).unwrap();
+    let mut camera =
+        SteppedCamera::new(Numbered { taken: 0, last: 10, end: Ok(Exposure::Ended) }, delivery).unwrap();
     let Ok(Arrival::Frame(frame)) = camera.newest() else { panic!("no frame") };
     assert_eq!(camera.progress(frame), Progress::Rows(2));
     assert_eq!(camera.ring().pixels(frame.slot), [1, 0, 0, 0, 1]);
@@ -45,7 +49,7 @@ fn paced_frames_keep_to_the_grid_and_the_source_has_the_last_word() {
     for (expose_ahead, end) in [(false, Ok(Exposure::Ended)), (true, Err(DeviceError::new("unplugged")))] {
         let mut pacing = Pacing::every(Duration::from_millis(1));
         (pacing.slots, pacing.expose_ahead) = (16, expose_ahead);
-        let mut camera = PacedCamera::new(Counter { taken: 0, end: end.clone() }, pacing).unwrap();
+        let mut camera = PacedCamera::new(Numbered { taken: 0, last: 10, end: end.clone() }, pacing).unwrap();
         camera.start().unwrap();
         let mut seen = Vec::new();
         let last_word = loop {
@@ -63,4 +67,16 @@ fn paced_frames_keep_to_the_grid_and_the_source_has_the_last_word() {
         assert_eq!(seen.last(), Some(&(9, seen[0].1)));
         assert_eq!(last_word, end.map(|_| Arrival::Ended));
     }
+}
+
+#[test]
+fn both_players_conform() {
+    let source = || Numbered { taken: 0, last: u8::MAX, end: Ok(Exposure::Ended) };
+    let is_sound = |pixels: &[u8]| pixels == [pixels[0]; 5];
+    let delivery = Delivery { readout: Readout::BottomUp, blocks: 3 };
+    conformance::camera(&mut SteppedCamera::new(source(), delivery).unwrap(), is_sound);
+    conformance::camera(
+        &mut PacedCamera::new(source(), Pacing::every(Duration::from_millis(10))).unwrap(),
+        is_sound,
+    );
 }

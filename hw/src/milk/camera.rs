@@ -1,0 +1,167 @@
+//! Reads frames where their writer put them.
+//!
+//! Real-time contract: it polls the stream's count, and never touches a semaphore. The header is a
+//! sequence lock: `write` is up while the pixels change, and `cnt0` rises when they have.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::fence;
+
+use super::failure;
+use super::follow::Followed;
+use super::layout::{self, at};
+use crate::ring::RingWriter;
+use crate::{Arrival, Camera, Counter, Device, DeviceError, Frame, FrameRing, Progress, Stamps, clock};
+
+/// A count that leaps further has been set, not counted.
+const LONGEST_LEAP: u64 = 1 << 32;
+/// A stamp that is older than this is from another clock, or was never set.
+const OLDEST_STAMP_NS: u64 = 1_000_000_000;
+
+/// The last frame that was handed out, or passed over.
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    generation: u64,
+    count: u64,
+    id: u64,
+    slice: Option<usize>,
+    published_ns: Option<u64>,
+}
+
+/// A 2-D stream or a ring of them, as a camera. A frame's id is the stream's `cnt0`, and goes on rising
+/// if that starts again.
+pub struct MilkCamera {
+    stream: Followed,
+    ring: FrameRing,
+    /// For a ring with more slices than an engine can name: each frame is copied into this.
+    copy: Option<RingWriter>,
+    seen: Seen,
+    /// Earlier ids are from before the count last started again.
+    first_id: u64,
+    restarts: Counter,
+}
+
+impl MilkCamera {
+    /// Maps the stream at `path`. Whatever it holds now is stale, and is never handed out.
+    pub fn open(path: &Path) -> Result<Self, DeviceError> {
+        // Nothing is written, but a GPU can register only what is mapped for writing.
+        let (opened, writable) = match layout::open(path, true) {
+            Err(cause)
+                if matches!(cause.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem) =>
+            {
+                (layout::open(path, false), false)
+            }
+            opened => (opened, true),
+        };
+        let (file, layout) = opened.map_err(|cause| layout::complaint(path, &cause))?;
+        let Some(format) = layout.format() else {
+            return Err(failure(
+                path,
+                format_args!("it holds {layout}, and a frame must be u8, u16, i16 or f32"),
+            ));
+        };
+        if layout.slices > 1 && !layout.is_ring() {
+            return Err(failure(path, format_args!("it is a cube of {layout}, not a ring of frames")));
+        }
+        let stream =
+            Followed::new(path, (file, layout), at::PIXELS + layout.pixel_bytes(), writable, |_, _| None)?;
+        let copy = (layout.slices > FrameRing::MAX_SLOTS).then(|| RingWriter::new(format, 1)).transpose()?;
+        let ring = match &copy {
+            Some(copy) => copy.ring().clone(),
+            None => FrameRing::over(stream.shared().pages.clone(), at::PIXELS, format, layout.slices),
+        };
+        let restarts = Counter::new("stream_restarts");
+        let mut camera = Self { stream, ring, copy, seen: Seen::default(), first_id: 0, restarts };
+        camera.start()?;
+        Ok(camera)
+    }
+
+    /// Whether frames are copied out of the stream, because its ring is deeper than [`FrameRing::MAX_SLOTS`].
+    pub fn copies(&self) -> bool {
+        self.copy.is_some()
+    }
+
+    /// `writetime` on our clock. The library stamps with TAI, and some cameras with UTC.
+    fn published_ns(&self) -> Option<u64> {
+        let [seconds, nanoseconds] =
+            [0, 8].map(|word| self.stream.shared().u64(at::WRITETIME + word).load(Relaxed));
+        let (stamp_ns, now_ns) =
+            (seconds.checked_mul(1_000_000_000)?.checked_add(nanoseconds)?, clock::now_ns());
+        let age_ns = |on| clock::read_ns(on).checked_sub(stamp_ns).filter(|&age_ns| age_ns < OLDEST_STAMP_NS);
+        now_ns.checked_sub(age_ns(libc::CLOCK_TAI).or_else(|| age_ns(libc::CLOCK_REALTIME))?)
+    }
+
+    /// Whether the frame that was published `behind` frames before the last one seen is still whole.
+    fn is_intact(&self, behind: u64) -> bool {
+        let (shared, slices) = (self.stream.shared(), self.stream.layout().slices as u64);
+        // Pairs with the writer's fence after it raises `write`, for every pixel read so far.
+        fence(Acquire);
+        let writing = shared.u8(at::WRITE).load(Acquire) != 0;
+        let since = shared.u64(at::CNT0).load(Acquire).wrapping_sub(self.seen.count.wrapping_sub(behind));
+        let untouched = if slices == 1 { !writing && since == 0 } else { since < slices - 1 };
+        untouched && shared.generation() == self.seen.generation
+    }
+}
+
+impl Camera for MilkCamera {
+    fn device(&self) -> Device {
+        self.stream.device()
+    }
+
+    fn ring(&self) -> &FrameRing {
+        &self.ring
+    }
+
+    fn counters(&self) -> Vec<Counter> {
+        vec![self.restarts.clone()]
+    }
+
+    fn start(&mut self) -> Result<(), DeviceError> {
+        let shared = self.stream.shared();
+        let (generation, count) = (shared.generation(), shared.u64(at::CNT0).load(Acquire));
+        self.seen = Seen { generation, count, id: self.seen.id.max(count % (1 << 47)), ..Seen::default() };
+        Ok(())
+    }
+
+    fn newest(&mut self) -> Result<Arrival, DeviceError> {
+        self.stream.check()?;
+        let (shared, layout, seen) = (self.stream.shared(), self.stream.layout(), self.seen);
+        let (generation, count) = (shared.generation(), shared.u64(at::CNT0).load(Acquire));
+        let ahead = count.wrapping_sub(seen.count);
+        if generation % 2 == 1 || (generation, ahead) == (seen.generation, 0) {
+            return Ok(Arrival::Nothing);
+        }
+        if generation != seen.generation || ahead > LONGEST_LEAP {
+            // What the new stream holds already is taken only if it has just been written.
+            let fresh = count > 0 && self.published_ns().is_some();
+            self.seen = Seen { generation, count: count - u64::from(fresh), id: seen.id, ..Seen::default() };
+            self.first_id = seen.id + 1;
+            self.restarts.add(1);
+            return Ok(Arrival::Nothing);
+        }
+        let slice = (shared.u64(at::CNT1).load(Acquire) % layout.slices as u64) as usize;
+        // A ring's writer moves `cnt1` before `cnt0`, so the slice may be that of the frame after this count.
+        let is_early = seen.slice.is_some_and(|last| slice == (last + ahead as usize + 1) % layout.slices);
+        if shared.u8(at::WRITE).load(Acquire) != 0 && (layout.slices == 1 || is_early) {
+            return Ok(Arrival::Nothing);
+        }
+        let (id, published_ns) = (seen.id + ahead, self.published_ns());
+        self.seen = Seen { generation, count, id, slice: Some(slice), published_ns };
+        let Some(copy) = &mut self.copy else { return Ok(Arrival::Frame(Frame { id, slot: slice })) };
+        copy.pixels(0)
+            .copy_from_slice(shared.bytes(at::PIXELS + slice * layout.slice_bytes(), layout.slice_bytes()));
+        Ok(Arrival::Frame(Frame { id, slot: 0 }))
+    }
+
+    fn progress(&mut self, frame: Frame) -> Progress {
+        let is_kept = |&behind: &u64| frame.id >= self.first_id && (behind == 0 || self.copy.is_none());
+        match self.seen.id.checked_sub(frame.id).filter(is_kept) {
+            Some(behind) if self.is_intact(behind) => Progress::Whole(Stamps {
+                published_ns: self.seen.published_ns.filter(|_| behind == 0),
+                due_ns: None,
+            }),
+            _ => Progress::Lost,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Writes commands into a mirror's channel.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::failure;
+use super::follow::Followed;
+use super::layout::{self, Layout, at};
+use super::shared::Shared;
+use super::writer::Publisher;
+use crate::mirror::check_command;
+use crate::{Device, DeviceError, Mirror, PixelType};
+
+/// Where each actuator is in a channel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Channel {
+    /// The channel's columns.
+    pub width: usize,
+    /// Its rows.
+    pub height: usize,
+    /// For each actuator, `y * width + x`. Other cells are left as they are.
+    pub cells: Vec<usize>,
+}
+
+/// An f32 stream that a mirror's driver reads, such as CACAO's `dm00disp03`.
+///
+/// A channel that is made anew has lost its shape, and the next command would be a leap. So commands are
+/// then refused, unless the new channel holds just what the old one did.
+pub struct MilkMirror {
+    stream: Followed,
+    publisher: Publisher,
+    cells: Option<Vec<usize>>,
+}
+
+fn objection((shared, ours): (&Shared, &Layout), (file, new): (&File, &Layout)) -> Option<String> {
+    if ours != new {
+        return Some(" with other keywords, semaphores or history; start the loop again".into());
+    }
+    let mut shape = vec![0; new.pixel_bytes()];
+    let is_same = file.read_exact_at(&mut shape, at::PIXELS as u64).is_ok()
+        && shape == shared.bytes(at::PIXELS, shape.len());
+    (!is_same).then(|| ", and no longer holds the shape that it was sent; start the loop again".into())
+}
+
+impl MilkMirror {
+    /// Maps the stream at `path`, and writes nothing. Without a map, every cell is an actuator, row by row.
+    pub fn open(path: &Path, map: Option<Channel>) -> Result<Self, DeviceError> {
+        let (file, layout) = layout::open(path, true).map_err(|cause| layout::complaint(path, &cause))?;
+        if layout.slices > 1 || layout.format().is_none_or(|format| format.pixel != PixelType::F32) {
+            return Err(failure(
+                path,
+                format_args!("it holds {layout}, and a mirror's channel is one image of f32"),
+            ));
+        }
+        if let Some(Channel { width, height, cells }) = &map
+            && ((*width, *height) != (layout.width, layout.height)
+                || cells.iter().any(|&cell| cell >= width * height))
+        {
+            return Err(failure(
+                path,
+                format_args!("it holds {layout}, but the actuator map is {height} x {width}"),
+            ));
+        }
+        let stream = Followed::new(path, (file, layout), layout.sections().end, true, objection)?;
+        Ok(Self { stream, publisher: Publisher::new(layout), cells: map.map(|map| map.cells) })
+    }
+}
+
+impl Mirror for MilkMirror {
+    fn device(&self) -> Device {
+        self.stream.device()
+    }
+
+    fn actuators(&self) -> usize {
+        self.cells.as_ref().map_or(self.stream.layout().width * self.stream.layout().height, Vec::len)
+    }
+
+    fn read_back(&mut self, command: &mut [f32]) -> Result<bool, DeviceError> {
+        self.stream.check()?;
+        for (actuator, value) in command.iter_mut().enumerate().take(self.actuators()) {
+            let cell = self.cells.as_ref().map_or(actuator, |cells| cells[actuator]);
+            *value = f32::from_bits(self.stream.shared().u32(at::PIXELS + 4 * cell).load(Relaxed));
+        }
+        Ok(true)
+    }
+
+    fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {
+        check_command(command, self.actuators())?;
+        self.stream.check()?;
+        let shared = self.stream.shared();
+        self.publisher.publish(shared, |offset| match &self.cells {
+            None => shared.write(offset, bytemuck::cast_slice(command)),
+            Some(cells) => {
+                for (cell, value) in cells.iter().zip(command) {
+                    shared.u32(offset + 4 * cell).store(value.to_bits(), Relaxed);
+                }
+            }
+        });
+        // A file that was cut short meanwhile has not taken it.
+        self.stream.check()
+    }
+}

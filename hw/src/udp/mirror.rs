@@ -1,0 +1,102 @@
+//! Sends commands.
+//!
+//! Real-time contract: `send` allocates nothing and never waits. It makes one system call for each packet.
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+
+use super::packet::{Coding, HEADER_BYTES, LARGEST_PACKET, Part};
+use crate::mirror::check_command;
+use crate::{Device, DeviceError, Mirror};
+
+/// A socket that sends to `address` alone.
+pub(super) fn connect(address: SocketAddr) -> Result<UdpSocket, DeviceError> {
+    let open = || {
+        if address.port() == 0 || address.ip().is_unspecified() || address.ip().is_multicast() {
+            return Err(io::Error::other("it is not the address and port of one device"));
+        }
+        let any = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let socket = UdpSocket::bind(SocketAddr::new(any, 0))?;
+        socket.connect(address)?;
+        Ok(socket)
+    };
+    open().map_err(|cause| DeviceError::new(format!("cannot send to {address}: {cause}")))
+}
+
+/// A mirror behind a UDP port. It cannot tell its shape.
+pub struct UdpMirror {
+    socket: UdpSocket,
+    address: SocketAddr,
+    actuators: usize,
+    coding: Coding,
+    packet: Vec<u8>,
+    next_id: u32,
+    /// The last command failed.
+    doubtful: bool,
+}
+
+impl UdpMirror {
+    /// Sends nothing yet. A command is cut into packets of at most `packet_bytes`.
+    pub fn open(
+        address: SocketAddr,
+        actuators: usize,
+        coding: Coding,
+        packet_bytes: usize,
+    ) -> Result<Self, DeviceError> {
+        let socket = connect(address)?;
+        socket.set_nonblocking(true).map_err(in_few_words)?;
+        let packet = vec![0; packet_bytes.clamp(HEADER_BYTES + 4, LARGEST_PACKET)];
+        Ok(Self { socket, address, actuators, coding, packet, next_id: 0, doubtful: false })
+    }
+
+    fn transmit(&mut self, id: u32, command: &[f32]) -> io::Result<()> {
+        let whole = self.coding.whole(self.actuators);
+        let value_bytes = whole.items().1;
+        let per_packet = (self.packet.len() - HEADER_BYTES) / value_bytes;
+        for (index, values) in command.chunks(per_packet).enumerate() {
+            let packet = &mut self.packet[..HEADER_BYTES + values.len() * value_bytes];
+            let (header, body) = packet.split_at_mut(HEADER_BYTES);
+            header
+                .copy_from_slice(&Part { id, first: index * per_packet, count: values.len() }.header(whole));
+            self.coding.encode(values, body);
+            self.socket.send(packet)?;
+        }
+        // A refusal is reported by the call after the one that drew it, so every other one would seem to work.
+        if self.doubtful { self.socket.take_error()?.map_or(Ok(()), Err) } else { Ok(()) }
+    }
+}
+
+fn in_few_words(cause: io::Error) -> DeviceError {
+    DeviceError::new(match cause.kind() {
+        ErrorKind::ConnectionRefused => "nothing listens on the mirror's UDP port",
+        ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable | ErrorKind::NetworkDown => {
+            "the mirror's address cannot be reached"
+        }
+        ErrorKind::WouldBlock => "the network cannot take the commands as fast as they come",
+        _ => "a command could not be sent to the mirror's UDP port",
+    })
+}
+
+impl Mirror for UdpMirror {
+    fn device(&self) -> Device {
+        Device::real(format!("udp {}", self.address))
+    }
+
+    fn actuators(&self) -> usize {
+        self.actuators
+    }
+
+    fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {
+        check_command(command, self.actuators)?;
+        if let Coding::U16 { low, high } = self.coding
+            && !command.iter().fold(true, |within, value| within & (low..=high).contains(value))
+        {
+            return Err(DeviceError::new("the command lies outside the scale of its u16 values"));
+        }
+        let id = self.next_id;
+        self.next_id = id.wrapping_add(1);
+        let outcome = self.transmit(id, command);
+        self.doubtful = outcome.is_err();
+        outcome.map_err(in_few_words)
+    }
+}

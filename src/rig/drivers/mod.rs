@@ -1,0 +1,50 @@
+//! From the keys of a rig to a real camera or mirror: a file for each driver.
+
+mod milk;
+mod udp;
+
+use strehl_hw::{Camera, Mirror};
+
+use crate::config::{CameraDriver, Config, MirrorDriver};
+use crate::error::{Error, Result, ensure};
+use crate::pipeline::Geometry;
+
+/// The value of a key that the driver cannot do without.
+fn required<'a, T>(key: &str, value: &'a Option<T>, help: &str) -> Result<&'a T> {
+    value.as_ref().ok_or_else(|| Error::new(format!("{key} is not set")).help(help))
+}
+
+/// Opens the rig's real camera. `core` is for the driver's thread, if it has one.
+pub fn camera(config: &Config, core: Option<usize>) -> Result<Box<dyn Camera>> {
+    let camera = match config.camera.driver {
+        Some(CameraDriver::Milk) => milk::camera(config)?,
+        Some(CameraDriver::Udp) => udp::camera(config, core)?,
+        None | Some(CameraDriver::Sim | CameraDriver::Movie) => {
+            return Err(Error::new("the camera is not real"));
+        }
+    };
+    let (name, format) = (camera.device().name, camera.ring().format());
+    Geometry::check_format(format).map_err(|error| error.about(&name))?;
+    let sides =
+        [("width", config.camera.width, format.width), ("height", config.camera.height, format.height)];
+    for (key, set, found) in sides {
+        let set = set.unwrap_or(found);
+        ensure!(set == found, "camera.{key} is {set}, but the frames of {name} have a {key} of {found}");
+    }
+    let set = config.camera.pixel.unwrap_or(format.pixel);
+    ensure!(set == format.pixel, "camera.pixel is {set}, but the pixels of {name} are {}", format.pixel);
+    Ok(camera)
+}
+
+/// Opens the rig's real mirror, if it has one. Nothing is sent to it.
+pub fn mirror(config: &Config) -> Result<Option<Box<dyn Mirror>>> {
+    let mirror = match config.mirror.driver {
+        Some(MirrorDriver::Milk) => milk::mirror(config)?,
+        Some(MirrorDriver::Udp) => udp::mirror(config)?,
+        None | Some(MirrorDriver::Sim | MirrorDriver::None) => return Ok(None),
+    };
+    let (name, found) = (mirror.device().name, mirror.actuators());
+    let set = config.mirror.actuators.unwrap_or(found);
+    ensure!(set == found, "mirror.actuators is {set}, but {name} has {found}");
+    Ok(Some(mirror))
+}

@@ -1,0 +1,98 @@
+//! What can be made of a configuration without opening a device: its frames' format, its plan, its movie.
+
+use strehl_hw::{FrameFormat, FrameSource, PixelType};
+use strehl_sim::Movie;
+
+use super::simulated::{self, Progress};
+use crate::config::{CameraDriver, Config, Values};
+use crate::error::{About, Error, Result, ensure};
+use crate::formats::{ImageReader, reserve};
+use crate::pipeline::{Plan, Supplied};
+use crate::telemetry::Cube;
+
+const SEEDED_FRAMES: usize = 64;
+
+fn has_own_geometry(config: &Config) -> bool {
+    config.sensor.subapertures.is_some() || config.sensor.pupils.is_some()
+}
+
+/// The format of a rig's frames, without opening its camera.
+pub fn nominal_format(config: &Config) -> Result<FrameFormat> {
+    let camera = &config.camera;
+    if camera.driver == Some(CameraDriver::Sim)
+        || camera.driver == Some(CameraDriver::Movie) && camera.file.is_none() && !has_own_geometry(config)
+    {
+        return Ok(config.sim.layout()?.format);
+    }
+    if let Some(file) = &camera.file {
+        return Ok(Cube::open(file).about("camera.file")?.format());
+    }
+    let pixel = camera.pixel.unwrap_or(PixelType::U16);
+    if let Some((width, height)) = camera.width.zip(camera.height) {
+        return Ok(FrameFormat { width, height, pixel });
+    }
+    if let Some(Values::File(dark)) = &config.pixels.dark
+        && let [.., height, width] =
+            *ImageReader::open(dark).about(format_args!("pixels.dark ({})", dark.display()))?.shape()
+    {
+        return Ok(FrameFormat { width, height, pixel });
+    }
+    Err(Error::new("the rig does not say how large its frames are")
+        .help("set camera.width and camera.height"))
+}
+
+/// The plan, with a seeded matrix where a simulated rig has none.
+pub fn seeded_plan(config: &Config, format: FrameFormat) -> Result<Plan> {
+    let camera = &config.camera;
+    let (width, height) = (camera.width.unwrap_or(format.width), camera.height.unwrap_or(format.height));
+    ensure!(
+        (width, height) == (format.width, format.height),
+        "camera.height x camera.width is {height} x {width}, but the frames are {} x {}",
+        format.height,
+        format.width
+    );
+    let mut supplied = Supplied { actuators: config.mirror.actuators, ..Supplied::default() };
+    if camera.driver == Some(CameraDriver::Sim)
+        || camera.driver == Some(CameraDriver::Movie) && !has_own_geometry(config)
+    {
+        let layout = config.sim.layout()?;
+        ensure!(
+            (layout.format.width, layout.format.height) == (width, height),
+            "the frames are {height} x {width}, but sim.frame_px is {}",
+            layout.format.width
+        );
+        let (sites, actuators) = (Some(layout.sites), Some(layout.positions.len()));
+        supplied =
+            Supplied { sites, actuators, positions: Some(layout.positions), seed: Some(config.sim.seed) };
+    }
+    Plan::load(config, format, supplied)
+}
+
+/// The plan, calibrated on the simulated bench if the rig is one.
+pub fn plan_for(config: &Config, format: FrameFormat, paced: bool, progress: Progress) -> Result<Plan> {
+    let mut plan = seeded_plan(config, format)?;
+    if config.camera.driver == Some(CameraDriver::Sim) {
+        simulated::calibrate(config, &mut plan, paced, progress)?;
+    }
+    plan.report_rounding();
+    Ok(plan)
+}
+
+/// `camera.file` in memory, or else seeded frames.
+pub fn movie(config: &Config, plan: &Plan) -> Result<Movie> {
+    let (format, sites) = (plan.geometry.format, &plan.geometry.sites);
+    let Some(file) = &config.camera.file else {
+        return Ok(Movie::seeded(
+            format,
+            sites,
+            SEEDED_FRAMES.min((1 << 28) / format.bytes()),
+            config.sim.seed,
+        ));
+    };
+    let mut cube = Cube::open(file)?;
+    drop(reserve::<u8>(cube.frames as usize * format.bytes()).about("camera.file")?);
+    let mut words = vec![0u32; format.bytes().div_ceil(4)];
+    let pixels = &mut bytemuck::cast_slice_mut(&mut words)[..format.bytes()];
+    let frames = (0..cube.frames).map(|frame| cube.expose(frame, pixels).map(|_| pixels.to_vec()));
+    Ok(Movie::new(format, frames.collect::<Result<_, _>>()?))
+}
