@@ -5,17 +5,22 @@ use std::fmt::{self, Display};
 /// A failure, in words for the user.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct Error {
+    /// What went wrong, and where.
     pub message: String,
+    /// What to do about it.
     pub help: Option<String>,
 }
 
+/// A value, or the failure to make it.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    /// One without help.
     pub fn new(message: impl Display) -> Self {
         Self { message: message.to_string(), help: None }
     }
 
+    /// Adds what to do about it.
     pub fn help(self, help: impl Display) -> Self {
         Self { help: Some(help.to_string()), ..self }
     }

@@ -23,7 +23,7 @@ pub struct Ctl {
 }
 
 #[derive(Subcommand)]
-enum Request {
+pub enum Request {
     /// Show the state, the counts and the latency
     Status,
     /// Freeze the integrator, and go on measuring
@@ -94,7 +94,7 @@ enum Request {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Array {
+pub enum Array {
     Dark,
     /// The pixels' gains
     FlatField,
@@ -111,7 +111,7 @@ fn absolute(path: &Path) -> Result<Value> {
 }
 
 /// A key that can change may be given without its table.
-fn full_key(key: &str) -> String {
+pub fn full_key(key: &str) -> String {
     let known = crate::config::known_keys();
     let mut candidates =
         ["pixels", "sensor", "control", "mirror"].into_iter().map(|table| format!("{table}.{key}"));
@@ -139,15 +139,36 @@ fn settings(words: &[String]) -> Result<Value> {
     Ok(values.into())
 }
 
-impl Ctl {
-    pub fn run(self, terminal: &Terminal) -> Result<Exit> {
+/// A request as the API takes it.
+pub struct Message {
+    pub route: &'static str,
+    pub body: Value,
+}
+
+impl Message {
+    /// A loop that is told to stop has gone when this returns.
+    pub fn send(self, client: &Client) -> Result<Value> {
+        let answer = client.ask(self.route, (self.route != "status").then_some(self.body))?;
+        if self.route == "stop" {
+            client.await_end()?;
+        }
+        Ok(answer)
+    }
+}
+
+/// Fails if the answer to a change tells of a recording that was cut short.
+pub fn check_recording(answer: &Value) -> Result<()> {
+    match answer["recording"]["error"].as_str() {
+        Some(error) => Err(Error::new(format!("the recording had stopped early: {error}"))),
+        None => Ok(()),
+    }
+}
+
+impl Request {
+    pub fn message(&self) -> Result<Message> {
         let optional = |path: &Option<PathBuf>| path.as_deref().map(absolute).transpose();
-        let (route, body) = match &self.request {
-            Request::Status => {
-                let status = Client::find(self.pid)?.ask("status", None)?;
-                terminal.result(&status, run::describe(&serde_json::from_value(status.clone())?))?;
-                return Ok(Exit::Success);
-            }
+        let (route, body) = match self {
+            Request::Status => ("status", json!({})),
             Request::Open => ("open", json!({})),
             Request::Close => ("close", json!({})),
             Request::Hold => ("hold", json!({})),
@@ -186,16 +207,19 @@ impl Ctl {
                 )
             }
         };
-        let client = Client::find(self.pid)?;
-        let answer = client.ask(route, Some(body))?;
-        if route == "stop" {
-            client.await_end()?;
+        Ok(Message { route, body })
+    }
+}
+
+impl Ctl {
+    pub fn run(self, terminal: &Terminal) -> Result<Exit> {
+        let answer = self.request.message()?.send(&Client::find(self.pid)?)?;
+        if let Request::Status = self.request {
+            terminal.result(&answer, run::describe(&serde_json::from_value(answer.clone())?))?;
+            return Ok(Exit::Success);
         }
         let state = answer["state"].as_str().map_or(String::new(), |state| format!("; the loop is {state}"));
         terminal.result(&answer, format!("done at frame {}{state}", answer["frame"]))?;
-        match answer["recording"]["error"].as_str() {
-            Some(error) => Err(Error::new(format!("the recording had stopped early: {error}"))),
-            None => Ok(Exit::Success),
-        }
+        check_recording(&answer).map(|()| Exit::Success)
     }
 }

@@ -4,7 +4,7 @@ mod accept;
 mod analyze;
 mod bench;
 mod calibrate;
-mod ctl;
+pub mod ctl;
 mod doctor;
 mod init;
 mod layout;

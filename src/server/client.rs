@@ -31,6 +31,11 @@ impl Client {
         })
     }
 
+    /// The loop's process, URL and token.
+    pub fn address(&self) -> (u32, &str, &str) {
+        (self.0.pid, &self.0.url, &self.0.token)
+    }
+
     /// A POST if there is a body, or else a GET.
     pub fn ask(&self, route: &str, body: Option<Value>) -> Result<Value> {
         Ok(serde_json::from_slice(&self.fetch(route, body, Some(PATIENCE))?)?)

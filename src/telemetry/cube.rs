@@ -2,18 +2,14 @@
 
 use std::path::Path;
 
-use strehl_hw::{
-    Arrival, Camera, Delivery, Device, DeviceError, Exposure, FrameFormat, FrameSource, NullMirror,
-    SteppedCamera,
-};
+use strehl_hw::{Device, DeviceError, Exposure, FrameFormat, FrameSource};
 
-use super::results::{Offline, Replayed, Results, controller};
+use super::Stepper;
+use super::results::{Offline, Replayed, Results};
 use crate::config::Config;
-use crate::engine::{Failure, Wait};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, shape_text};
 use crate::pipeline::{Geometry, Plan};
-use crate::realtime::{Change, Controller, Fate, Rules, Switch, Tick, Watch};
 
 /// A streamed `[frames, height, width]`, or one frame.
 pub struct Cube {
@@ -75,14 +71,6 @@ impl FrameSource for Cube {
     }
 }
 
-/// Takes the camera's next frame through the controller.
-pub(super) fn step(controller: &mut Controller, camera: &mut SteppedCamera<Cube>) -> Result<Tick> {
-    let Arrival::Frame(frame) = camera.newest()? else { return Err(Error::new("there are no frames")) };
-    let tick = controller.step(camera, frame, Wait::at_most(std::time::Duration::MAX));
-    ensure!(tick.fate == Fate::Measured, "{}", Failure::Silent);
-    Ok(tick)
-}
-
 /// Closes the loop on a cube's frames, from rest. Limits apply; trips only if the rig sets them.
 pub fn replay_cube(mut cube: Cube, config: &Config, plan: &Plan, offline: Offline) -> Result<Replayed> {
     let (first, last) = (*offline.range.start(), (*offline.range.end()).min(cube.frames - 1));
@@ -93,19 +81,12 @@ pub fn replay_cube(mut cube: Cube, config: &Config, plan: &Plan, offline: Offlin
         cube.frames - 1
     );
     cube.seek(first)?;
-    let mut camera = SteppedCamera::new(cube, Delivery::default())?;
-    let (mut controller, _, mut replayed) =
-        controller(config, plan, camera.ring(), NullMirror::new(plan.actuators()))?;
-    let mut watch = Watch::new(Rules::new(&config.trip, plan, 0, false).without_deadline());
+    let (mut stepper, mut replayed) = Stepper::new(cube, config, plan)?;
     let mut results = Results::new(offline, config, plan)?;
-    controller.apply(&mut Change::Switch(Switch::Close)).map_err(Error::new)?;
     for frame in first..=last {
         results.carry_on(frame - first, last + 1 - first)?;
-        controller.prepare();
-        let tick = step(&mut controller, &mut camera)?;
-        replayed.trip =
-            replayed.trip.or(watch.judge(&tick).and_then(|reason| controller.trip(reason, frame)));
-        results.add(&controller, &mut replayed)?;
+        replayed.trip = replayed.trip.or(stepper.step(frame)?);
+        results.add(&stepper.controller, &mut replayed)?;
     }
     results.publish().map(|()| replayed)
 }

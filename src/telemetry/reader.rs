@@ -128,6 +128,11 @@ impl Recording {
         Ok(Stream { name, reader })
     }
 
+    /// A segment's file, ready to be read, and its path.
+    pub fn rows(&self, segment: usize, name: &str, item: &[usize]) -> Result<(ImageReader, PathBuf)> {
+        self.stream(segment, name, item).map(|Stream { name, reader }| (reader, name))
+    }
+
     /// A segment's `frames.fits`.
     pub fn frames(&self, segment: usize) -> Result<ImageReader> {
         let format = self.manifest.frame;

@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 use strehl_hw::{Camera, Delivery, Device, DeviceError, Mirror, SteppedCamera};
 
-use super::cube::{Cube, step};
+use super::cube::Cube;
 use super::event::{Event, Kind};
 use super::manifest::{ARRAYS, EVENTS, MANIFEST, RIG, segment_file};
 use super::reader::{Recording, Turn};
 use super::results::{Offline, Replayed, Results, controller};
+use super::stepper::step;
 use crate::config::{Config, EngineChoice, SensorKind};
 use crate::engine::Stager;
 use crate::error::{About, Error, Result, ensure};

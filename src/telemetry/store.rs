@@ -19,6 +19,31 @@ pub struct Store {
     version: usize,
 }
 
+impl Setup {
+    /// The shape and the values of the array that `key` has put in force, if it stands for one.
+    pub fn array(&self, key: &str) -> Option<(Vec<usize>, &[f32])> {
+        let (plan, limits, mirror) = (&self.plan, &self.plan.limits, &self.config.mirror);
+        let frame = [plan.geometry.format.height, plan.geometry.format.width];
+        let (slopes, actuators) = ([plan.slopes()], [plan.actuators()]);
+        let (shape, values): (&[usize], &[f32]) = match key {
+            "pixels.dark" => (&frame, &plan.dark),
+            "pixels.flat_field" => (&frame, &plan.flat_field),
+            "sensor.reference" => (&slopes, &plan.reference),
+            "sensor.offset" => (&slopes, &plan.offset),
+            "control.matrix" => (&[plan.actuators(), plan.slopes()], plan.matrix.values()),
+            "mirror.flat" => (&actuators, &limits.flat),
+            "mirror.safe" => (&actuators, &limits.safe),
+            "mirror.min" if mirror.min.is_some() => (&actuators, &limits.min),
+            "mirror.max" if mirror.max.is_some() => (&actuators, &limits.max),
+            "mirror.positions" if limits.positions.is_some() => {
+                (&[plan.actuators(), 2], limits.positions.as_deref().unwrap_or_default().as_flattened())
+            }
+            _ => return None,
+        };
+        Some((shape.into(), values))
+    }
+}
+
 impl Store {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder, checksums: BTreeMap::new(), version: 0 }
@@ -53,35 +78,20 @@ impl Store {
 
     /// What `key` must be for a replay to find the value in force. An empty string is "not set".
     fn value(&mut self, setup: &Setup, key: &str) -> Result<Value> {
-        let (plan, limits, mirror) = (&setup.plan, &setup.plan.limits, &setup.config.mirror);
-        let frame = [plan.geometry.format.height, plan.geometry.format.width];
-        let (slopes, actuators) = ([plan.slopes()], [plan.actuators()]);
-        let (shape, values): (&[usize], &[f32]) = match key {
-            "pixels.dark" => (&frame, &plan.dark),
-            "pixels.flat_field" => (&frame, &plan.flat_field),
-            "sensor.reference" => (&slopes, &plan.reference),
-            "sensor.offset" => (&slopes, &plan.offset),
-            "control.matrix" => (&[plan.actuators(), plan.slopes()], plan.matrix.values()),
-            "mirror.flat" => (&actuators, &limits.flat),
-            "mirror.safe" => (&actuators, &limits.safe),
-            "mirror.min" if mirror.min.is_some() => (&actuators, &limits.min),
-            "mirror.max" if mirror.max.is_some() => (&actuators, &limits.max),
-            "mirror.positions" if limits.positions.is_some() => {
-                (&[plan.actuators(), 2], limits.positions.as_deref().unwrap_or_default().as_flattened())
-            }
-            "control.transpose" => return Ok(false.into()),
+        if let Some((shape, values)) = setup.array(key) {
+            return Ok(self.save_array(key, Sample::F32, &shape, values)?.into());
+        }
+        match key {
+            "control.transpose" => Ok(false.into()),
             // What is saved is plain: in the actuators' order, with all x and then all y.
-            "control.slope_order" | "control.slope_mask" | "mirror.map" | "mirror.numbering" => {
-                return Ok("".into());
-            }
-            "mirror.dead" => return Value::try_from(&limits.dead).map_err(Error::new),
+            "control.slope_order" | "control.slope_mask" | "mirror.map" | "mirror.numbering" => Ok("".into()),
+            "mirror.dead" => Value::try_from(&setup.plan.limits.dead).map_err(Error::new),
             _ => {
                 let table = Table::try_from(&setup.config).map_err(Error::new)?;
                 let value = key.split_once('.').and_then(|(section, name)| table.get(section)?.get(name));
-                return Ok(value.cloned().unwrap_or("".into()));
+                Ok(value.cloned().unwrap_or("".into()))
             }
-        };
-        Ok(self.save_array(key, Sample::F32, shape, values)?.into())
+        }
     }
 
     /// A `rig.toml` that needs nothing outside the folder.

@@ -1,0 +1,128 @@
+"""The real engine and guard, stepped from Python."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._controls import Controls
+from ._error import Error
+from ._settings import File, Floats, Scratch, Value, real_array
+
+
+@dataclass(frozen=True)
+class Trip:
+    """Why a loop tripped, as in `lost-light`, and at which frame."""
+
+    reason: str
+    frame: int
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    return " x ".join(map(str, shape)) or "one number"
+
+
+class Controller(Controls):
+    """The controller of `strehl run`, taking one frame at each `step`.
+
+    It opens no device, whatever the rig names. It starts closed and at rest. Limits
+    apply, and trips only if the rig sets them. Threads that share one take turns.
+    """
+
+    __slots__ = ("_frame_shape", "_native")
+
+    def __init__(
+        self,
+        config: File | None = None,
+        *,
+        preset: str | None = None,
+        frame_shape: tuple[int, int] | None = None,
+        engine: Literal["auto", "cpu", "gpu"] | None = None,
+        settings: Mapping[str, Value] | None = None,
+        **keys: Value,
+    ) -> None:
+        """Make it from a rig's file, a preset, or keys alone.
+
+        `settings` and `keys` are as for `set`, but take any key of the rig.
+        `frame_shape` is `(height, width)`, for a rig that does not tell it.
+        """
+        named: dict[str, Value] = {"loop.engine": engine} if engine else {}
+        if frame_shape is not None:
+            named["camera.height"], named["camera.width"] = frame_shape
+        with Scratch() as scratch:
+            words = scratch.settings(settings or {}, named, keys)
+            self._native = _native.Controller(config, preset, words)
+        height, width = self._ask("status")["frame_shape"]
+        self._frame_shape: tuple[int, int] = (height, width)
+
+    def __repr__(self) -> str:
+        sizes = f"{self.slopes.size} slopes x {self.command.size} actuators"
+        return f"<strehl.Controller: {sizes}, {self.state} after {self.frames} frames>"
+
+    def _ask(self, *words: str) -> dict[str, Any]:
+        return dict(json.loads(self._native.ask(list(words))))
+
+    def _array(self, name: str) -> NDArray[Any]:
+        parts = self._native.array(name)
+        assert parts is not None
+        return np.ndarray(*parts)
+
+    def step(self, frame: ArrayLike) -> Floats:
+        """Take raw pixels, `[height, width]`, and return the command for the mirror."""
+        pixels, needed = real_array(frame, "the frame"), self._frame_shape
+        if pixels.shape != needed:
+            raise Error(
+                f"the frame is {shape_text(pixels.shape)}, but this rig needs {shape_text(needed)}",
+                "a frame is [height, width]",
+            )
+        with np.errstate(over="ignore"):
+            pixels = pixels.astype(np.float32, copy=False)
+        return np.ndarray(*self._native.step(pixels.tobytes()))
+
+    def get(self, key: str) -> Any:
+        """A key's value in force. For an array that is a copy, whatever its source was."""
+        key, _ = _native.look_up(key)
+        if parts := self._native.array(key):
+            return np.ndarray(*parts)
+        table, name = key.split(".")
+        return json.loads(self._native.rig())[table][name]
+
+    @property
+    def frame_shape(self) -> tuple[int, int]:
+        """`(height, width)`."""
+        return self._frame_shape
+
+    @property
+    def slopes(self) -> Floats:
+        """Of the last frame: all x, then all y, less the reference and the offset."""
+        return self._array("slopes")
+
+    @property
+    def flux(self) -> Floats:
+        """Of the last frame: each site's sum of calibrated pixels."""
+        return self._array("flux")
+
+    @property
+    def command(self) -> Floats:
+        """The mirror's shape: what the last step returned."""
+        return self._array("command")
+
+    @property
+    def frames(self) -> int:
+        """How many frames it has taken."""
+        return int(self._ask("status")["frame"])
+
+    @property
+    def engine(self) -> str:
+        """`cpu` or `gpu`."""
+        return str(self._ask("status")["engine"])
+
+    @property
+    def trip(self) -> Trip | None:
+        """The trip that stands, until a `reset`."""
+        trip = self._ask("status")["trip"]
+        return Trip(trip["reason"], trip["frame"]) if trip else None

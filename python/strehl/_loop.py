@@ -1,0 +1,178 @@
+"""A running loop, operated through its control API."""
+
+import http.client
+import json
+import operator
+import os
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._controls import STATES, Controls, State
+from ._error import Error
+from ._settings import File, Floats, Scratch
+
+CAPTURE_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """One frame, and what the loop made of it."""
+
+    id: int
+    state: State
+    frame: NDArray[Any]
+    slopes: Floats
+    flux: Floats
+    command: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    """Consecutive frames, a row for each. An array that was not asked for has no rows."""
+
+    ids: NDArray[np.int64]
+    """The camera's ids. They jump only where the loop itself skipped a frame."""
+    times_ns: NDArray[np.int64]
+    """When each frame came, by the clock of `time.monotonic_ns`."""
+    states: NDArray[np.str_]
+    frames: NDArray[Any]
+    slopes: Floats
+    commands: Floats
+
+
+class Loop(Controls):
+    """A running `strehl run`. It holds no connection, and threads can share it."""
+
+    __slots__ = ("_native",)
+
+    def __init__(self, pid: int | None = None) -> None:
+        self._native = _native.Loop(pid)
+
+    def __repr__(self) -> str:
+        return f"<strehl.Loop: process {self.pid}>"
+
+    def _ask(self, *words: str) -> dict[str, Any]:
+        return dict(json.loads(self._native.ask(list(words))))
+
+    @property
+    def pid(self) -> int:
+        """The loop's process."""
+        return self._native.address()[0]
+
+    def status(self) -> dict[str, Any]:
+        """What `strehl ctl status --json` prints: the state, counts, latency and more."""
+        return self._ask("status")
+
+    def snapshot(self, out: File | None = None) -> Snapshot:
+        """The next frame, with its slopes, flux and command. `out` keeps them as files."""
+        with Scratch() as scratch:
+            folder = scratch.path("snapshot") if out is None else Path(out).absolute()
+            answer = self._ask("snapshot", str(folder))
+            arrays: dict[str, NDArray[Any]] = {
+                name: np.ndarray(*_native.read_array(folder / f"{name}.fits"))
+                for name in ["frame", "slopes", "flux", "command"]
+            }
+        return Snapshot(answer["frame"], answer["state"], **arrays)
+
+    def capture(
+        self,
+        count: int,
+        *,
+        frames: bool = False,
+        slopes: bool = True,
+        commands: bool = True,
+    ) -> Capture:
+        """The next `count` frames that the loop measures, with none left out."""
+        if (count := operator.index(count)) < 1:
+            raise Error("a capture needs a count of 1 or more")
+        wanted = {
+            "frames": bool(frames),
+            "slopes": bool(slopes),
+            "commands": bool(commands),
+        }
+        header, body = self._download("capture", {"count": count, **wanted})
+        if (version := header["version"]) != CAPTURE_VERSION:
+            raise Error(f"the capture has version {version}, not {CAPTURE_VERSION}")
+        arrays: dict[str, NDArray[Any]] = {
+            array["name"]: np.ndarray(
+                array["shape"], array["type"], body, array["offset"]
+            )
+            for array in header["arrays"]
+        }
+        return Capture(
+            ids=arrays["ids"].astype(np.int64),
+            times_ns=arrays["times_ns"].astype(np.int64),
+            states=STATES[arrays["states"]],
+            frames=arrays["frames"],
+            slopes=arrays["slopes"],
+            commands=arrays["commands"],
+        )
+
+    def _download(self, route: str, request: object) -> tuple[Any, bytearray]:
+        """A binary answer's line of JSON, and the rest.
+
+        The socket is Python's, so that Ctrl-C closes it and the loop gives the work up.
+        """
+        pid, url, token = self._native.address()
+        headers = {"Authorization": f"Bearer {token}"}
+        try:
+            with closing(
+                http.client.HTTPConnection(url.removeprefix("http://"))
+            ) as connection:
+                connection.request("POST", f"/v1/{route}", json.dumps(request), headers)
+                with connection.getresponse() as response:
+                    header = json.loads(response.readline())
+                    if response.status != http.client.OK:
+                        raise Error(header["error"], header["help"])
+                    body = bytearray(response.length or 0)
+                    if response.readinto(body) < len(body):
+                        raise ConnectionError("its answer is cut short")
+                    return header, body
+        except (
+            ConnectionError,
+            http.client.HTTPException,
+            json.JSONDecodeError,
+        ) as cause:
+            raise Error(f"the loop (process {pid}) does not answer: {cause}") from None
+
+    def record(
+        self, out: File, *, pixels: bool = True, last_seconds: float | None = None
+    ) -> int:
+        """Start a recording in a new folder, and return its first frame.
+
+        With `last_seconds` only so much is kept, in memory, and written on a trip.
+        """
+        options = [] if pixels else ["--no-pixels"]
+        if last_seconds is not None:
+            options.append(f"--last={last_seconds}")
+        return self._change("record", os.path.abspath(out), *options)
+
+    def stop_recording(self) -> dict[str, Any]:
+        """End the recording. Returns its `folder`, and the turns `written` and `dropped`."""
+        return dict(self._ask("record", "--stop")["recording"])
+
+    def stop(self) -> None:
+        """Park the mirror, and wait until the loop has ended."""
+        self._ask("stop")
+
+
+def connect(pid: int | None = None, *, wait_s: float = 0) -> Loop:
+    """Find your one running loop, or the one of process `pid`.
+
+    `wait_s` is how long to go on looking for a loop that is still starting.
+    """
+    limit = time.monotonic() + wait_s
+    while True:
+        try:
+            return Loop(pid)
+        except Error:
+            if not time.monotonic() < limit:
+                raise
+        time.sleep(0.02)

@@ -1,0 +1,116 @@
+"""Python's values as the command's words, and NumPy's arrays as files for it to read."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import TracebackType
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._error import Error
+
+File: TypeAlias = str | os.PathLike[str]
+Value: TypeAlias = ArrayLike | File | Sequence[Mapping[str, Any]] | None
+Floats: TypeAlias = NDArray[np.float32]
+
+# What a rig says of its matrix's file does not hold for an array that replaces it.
+PLAIN_MATRIX = {
+    "control.transpose": False,
+    "control.slope_order": None,
+    "control.slope_mask": None,
+}
+
+
+def real_array(values: object, subject: str) -> NDArray[Any]:
+    """Refuse whatever is not an array of real numbers. Masked values become NaN."""
+    try:
+        array = np.asarray(values)
+    except ValueError as cause:
+        raise Error(f"{subject} is not an array: {cause}") from None
+    if array.dtype.kind not in "biuf":
+        raise Error(f"{subject} holds {array.dtype.name}, but must hold real numbers")
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, array)
+    return array
+
+
+def toml_text(key: str, value: object) -> str:
+    match value:
+        case np.generic() | np.ndarray() if value.dtype.kind in "biufU":
+            return toml_text(
+                key,
+                value.astype(float).tolist()
+                if value.dtype.kind == "f"
+                else value.tolist(),
+            )
+        case None:
+            return '""'
+        case os.PathLike():
+            return toml_text(key, os.path.abspath(value))
+        case bool() | str():
+            return json.dumps(value, ensure_ascii=False)
+        case int() | float():
+            return repr(value)
+        case Mapping():
+            pairs = (f"{name} = {toml_text(key, item)}" for name, item in value.items())
+            return "{" + ", ".join(pairs) + "}"
+        case list() | tuple() | range():
+            return "[" + ", ".join(toml_text(key, item) for item in value) + "]"
+    raise Error(f"{key} cannot be a {type(value).__name__}")
+
+
+class Scratch:
+    """A private folder for the length of one request. No error names it."""
+
+    def __init__(self) -> None:
+        self._folder: TemporaryDirectory[str] | None = None
+        self._files: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._folder:
+            self._folder.cleanup()
+        if isinstance(error, Error):
+            for file in self._files:
+                error.message = error.message.replace(f" ({file})", "").replace(
+                    file, "the array"
+                )
+            error.args = (error.message, error.help)
+
+    def path(self, name: str) -> Path:
+        self._folder = self._folder or TemporaryDirectory(prefix="strehl-")
+        return Path(self._folder.name, name).absolute()
+
+    def file(self, subject: str, values: object) -> str:
+        """The file that `values` names, or else one that holds them."""
+        if isinstance(values, str | os.PathLike):
+            return os.path.abspath(values)
+        array = real_array(values, subject)
+        file = str(self.path(f"{len(self._files)}.npy"))
+        np.save(file, array if array.dtype == np.float32 else array.astype(np.float64))
+        self._files.append(file)
+        return file
+
+    def settings(self, *tables: Mapping[str, Value]) -> list[str]:
+        """`key=value` for each key. Of two values for one key, the later counts."""
+        values: dict[str, object] = {}
+        for name, value in (pair for table in tables for pair in table.items()):
+            key, takes_file = _native.look_up(name)
+            values[key] = value
+            if takes_file and (isinstance(value, list | tuple) or np.ndim(value) > 0):  # type: ignore[arg-type]
+                values[key] = self.file(key, value)
+                if key == "control.matrix":
+                    values = {**PLAIN_MATRIX, **values}
+        return [f"{key}={toml_text(key, value)}" for key, value in values.items()]

@@ -1,0 +1,103 @@
+//! What the Python wheel needs of this crate. **It is no part of the public interface**: it can change
+//! in any release, and the wheel is always built from the same commit.
+//!
+//! Requests and settings come as the words of a command line, and so meet its checks and its
+//! messages. Arrays come as files, and go back as an [`Array`]. All else goes back as JSON.
+
+mod controller;
+mod recording;
+mod remote;
+
+use std::path::Path;
+
+use clap::Parser;
+pub use controller::Controller;
+pub use recording::Recording;
+pub use remote::Loop;
+use strehl_hw::PixelType;
+
+use crate::cli::ctl::{Request, full_key};
+use crate::config::Config;
+use crate::error::About;
+pub use crate::error::{Error, Result};
+use crate::formats::{ImageReader, reserve};
+
+/// Values in NumPy's order and the host's byte order.
+pub struct Array {
+    /// NumPy's name for their type.
+    pub dtype: &'static str,
+    pub shape: Vec<usize>,
+    /// Eight bytes each, to be aligned for any type.
+    words: Vec<u64>,
+    length: usize,
+}
+
+impl Array {
+    fn zeros(dtype: &'static str, value_bytes: usize, shape: &[usize]) -> Result<Self> {
+        let length = shape.iter().fold(value_bytes, |bytes, &side| bytes.saturating_mul(side));
+        let mut words = reserve(length.div_ceil(8))?;
+        words.resize(length.div_ceil(8), 0);
+        Ok(Self { dtype, shape: shape.into(), words, length })
+    }
+
+    fn of<T: bytemuck::Pod>(dtype: &'static str, shape: &[usize], values: &[T]) -> Result<Self> {
+        let mut array = Self::zeros(dtype, size_of::<T>(), shape)?;
+        array.bytes_mut().copy_from_slice(bytemuck::cast_slice(values));
+        Ok(array)
+    }
+
+    fn of_pixels(pixel: PixelType, shape: &[usize]) -> Result<Self> {
+        let dtype = match pixel {
+            PixelType::U8 => "uint8",
+            PixelType::U16 => "uint16",
+            PixelType::I16 => "int16",
+            PixelType::F32 => "float32",
+        };
+        Self::zeros(dtype, pixel.bytes(), shape)
+    }
+
+    /// A whole file, in a camera's pixel type or else in f32.
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut reader = ImageReader::open(path).about(path.display())?;
+        let mut array = Self::of_pixels(reader.pixel_type(), reader.shape()).about(path.display())?;
+        reader.read_pixels(array.bytes_mut()).about(path.display())?;
+        Ok(array)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.length]
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.length]
+    }
+}
+
+/// A key of the rig with its table, and whether it can name a file.
+pub fn look_up(key: &str) -> Result<(String, bool)> {
+    let key = full_key(key);
+    let mut config = Config::default().with_values([(key.as_str(), "".into())])?;
+    config = config.with_values([(key.as_str(), "file".into())]).unwrap_or(config);
+    let takes_file = config.files_mut().any(|(name, _)| name == key);
+    Ok((key, takes_file))
+}
+
+/// Sends the warnings that the command would log to standard error, unless a log is set up already.
+pub fn log_warnings() {
+    let log = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(std::io::stderr);
+    _ = log.without_time().with_target(false).try_init();
+}
+
+/// The words that follow `strehl ctl`.
+fn request(words: &[String]) -> Result<Request> {
+    #[derive(Parser)]
+    #[command(no_binary_name = true)]
+    struct Words {
+        #[command(subcommand)]
+        request: Request,
+    }
+    Words::try_parse_from(words).map(|words| words.request).map_err(|error| {
+        let text = error.to_string();
+        Error::new(text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default())
+    })
+}
