@@ -305,9 +305,20 @@ pub struct Run {
     /// Made through the control API.
     pub changes: u64,
     pub recording: Option<RecordingStatus>,
+    /// If the console was served.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub console: Option<Audience>,
     pub scheduling: Scheduling,
     /// Of the loop thread.
     pub usage: Usage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Audience {
+    /// Nothing could be changed.
+    pub read_only: bool,
+    /// The most at once.
+    pub viewers: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

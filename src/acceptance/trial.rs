@@ -13,7 +13,7 @@ use super::baseline::Earlier;
 use super::check::Checker;
 use super::host::Host;
 use super::meter::Meter;
-use super::report::{Check, DeviceUsed, FORMAT, Report, Run, Spread, VERSION, Verdict};
+use super::report::{Audience, Check, DeviceUsed, FORMAT, Report, Run, Spread, VERSION, Verdict};
 use super::{html, verdict};
 use crate::config::Config;
 use crate::error::{About, Result};
@@ -126,6 +126,7 @@ impl Trial {
             trip: None,
             changes: 0,
             recording: None,
+            console: None,
             scheduling: session.scheduling().clone(),
             usage: Default::default(),
         };
@@ -137,8 +138,13 @@ impl Trial {
         self.session.desk.clone()
     }
 
-    /// Runs to the end and writes the files. `meanwhile` is told how long there is to go.
-    pub fn run(self, mut meanwhile: impl FnMut(&Desk, Duration)) -> Result<Report> {
+    /// Runs to the end and writes the files. `meanwhile` is told how long there is to go, and
+    /// `audience` is asked at the end.
+    pub fn run(
+        self,
+        audience: impl FnOnce() -> Option<Audience>,
+        mut meanwhile: impl FnMut(&Desk, Duration),
+    ) -> Result<Report> {
         let Self {
             session,
             config,
@@ -171,6 +177,7 @@ impl Trial {
             state: summary.status.state,
             trip: summary.first_trip,
             recording: summary.status.recording,
+            console: audience(),
             usage: summary.usage,
             ..run
         };

@@ -136,6 +136,10 @@ pub fn caveats(report: &Report) -> Vec<String> {
         .as_ref()
         .and_then(|recording| recording.error.as_ref())
         .map(|error| format!("The recording stopped early: {error}."));
+    let watched = run.console.filter(|console| console.read_only || console.viewers > 0).map(|console| {
+        let rights = if console.read_only { "read-only" } else { "with its controls" };
+        format!("The console was served {rights}. Viewers at once, at most: {}.", console.viewers)
+    });
     let fixed = [(!report.source.has_publish_time).then_some(blind), simulated];
-    fixed.into_iter().flatten().map(String::from).chain(changes).chain(unrecorded).collect()
+    fixed.into_iter().flatten().map(String::from).chain(changes).chain(watched).chain(unrecorded).collect()
 }

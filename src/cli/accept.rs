@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::options::{RigOptions, duration};
 use super::terminal::fields;
 use super::{Exit, Terminal, run, signals};
-use crate::acceptance::{Report, Trial, TrialOptions, Verdict};
+use crate::acceptance::{Audience, Report, Trial, TrialOptions, Verdict};
 use crate::config::Config;
 use crate::error::{Result, ensure};
 use crate::rig::{Pace, Rig};
@@ -52,9 +52,12 @@ pub struct Accept {
     /// Record into this new folder meanwhile
     #[arg(long, value_name = "DIR")]
     record: Option<PathBuf>,
-    /// Serve the control API meanwhile, as `run` does
+    /// Serve the control API and the console meanwhile, as `run` does
     #[arg(long, value_name = "ADDRESS:PORT")]
     listen: Option<SocketAddr>,
+    /// Serve the console meanwhile, to watch only: on a free local port, or at this address
+    #[arg(long, value_name = "ADDRESS:PORT", num_args = 0..=1, default_missing_value = "127.0.0.1:0", conflicts_with = "listen")]
+    console: Option<SocketAddr>,
 }
 
 impl Accept {
@@ -84,12 +87,18 @@ impl Accept {
         let rig = Rig::open(config, pace, &mut terminal.progress("poking"))?;
         let stop = signals::stop_flag()?;
         signals::refuse_suspension()?;
-        let listener = self.listen.map(|address| Listener::bind(address, name)).transpose()?;
+        let read_only = self.console.is_some();
+        let listener =
+            self.listen.or(self.console).map(|address| Listener::bind(address, name)).transpose()?;
+        let listener = if read_only { listener.map(Listener::read_only) } else { listener };
         let trial = Trial::start(rig, options, earlier, stop)?;
-        let _server = listener.map(|listener| listener.serve(trial.desk())).transpose()?;
+        let server = listener.map(|listener| listener.serve(trial.desk())).transpose()?;
+        server.iter().for_each(|server| tracing::info!("console: {}", server.link));
 
         let mut line = terminal.status_line();
-        let report = trial.run(|desk, left| {
+        let audience =
+            || server.as_ref().map(|server| Audience { read_only, viewers: server.most_viewers() });
+        let report = trial.run(audience, |desk, left| {
             line.show(|| format!("{} s left  {}", left.as_secs(), run::status_line(&desk.status())))
         })?;
         drop(line);

@@ -26,6 +26,8 @@ pub struct Ctl {
 pub enum Request {
     /// Show the state, the counts and the latency
     Status,
+    /// Print the link to the console
+    Console,
     /// Freeze the integrator, and go on measuring
     Open,
     /// Close the loop
@@ -148,6 +150,9 @@ pub struct Message {
 impl Message {
     /// A loop that is told to stop has gone when this returns.
     pub fn send(self, client: &Client) -> Result<Value> {
+        if self.route == "console" {
+            return Ok(json!({ "link": client.link() }));
+        }
         let answer = client.ask(self.route, (self.route != "status").then_some(self.body))?;
         if self.route == "stop" {
             client.await_end()?;
@@ -169,6 +174,7 @@ impl Request {
         let optional = |path: &Option<PathBuf>| path.as_deref().map(absolute).transpose();
         let (route, body) = match self {
             Request::Status => ("status", json!({})),
+            Request::Console => ("console", json!({})),
             Request::Open => ("open", json!({})),
             Request::Close => ("close", json!({})),
             Request::Hold => ("hold", json!({})),
@@ -217,6 +223,9 @@ impl Ctl {
         if let Request::Status = self.request {
             terminal.result(&answer, run::describe(&serde_json::from_value(answer.clone())?))?;
             return Ok(Exit::Success);
+        }
+        if let Some(link) = answer["link"].as_str() {
+            return terminal.result(&answer, link).map(|()| Exit::Success);
         }
         let state = answer["state"].as_str().map_or(String::new(), |state| format!("; the loop is {state}"));
         terminal.result(&answer, format!("done at frame {}{state}", answer["frame"]))?;

@@ -37,10 +37,10 @@ pub struct Run {
     /// Record into this new folder
     #[arg(long, value_name = "DIR")]
     record: Option<PathBuf>,
-    /// Where the control API listens. Port 0 takes a free one
+    /// Where the control API and the console listen. Port 0 takes a free one
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
-    /// Serve no control API
+    /// Serve no control API, and no console
     #[arg(long, conflicts_with = "listen")]
     no_api: bool,
 }
@@ -82,7 +82,10 @@ impl Run {
         let session = Session::start(rig, options)?;
         session.scheduling().notes.iter().for_each(|note| tracing::info!("{note}"));
         let server = listener.map(|listener| listener.serve(session.desk.clone())).transpose()?;
-        server.iter().for_each(|server| tracing::info!("running; `strehl ctl` reaches it at {}", server.url));
+        if let Some(server) = &server {
+            tracing::info!("running; `strehl ctl` reaches it at {}", server.url);
+            tracing::info!("console: {}", server.link);
+        }
 
         let mut line = terminal.status_line();
         let summary = session.run(|_| (), |desk| line.show(|| status_line(&desk.status())))?;

@@ -1,6 +1,6 @@
 //! The limits that one actuator can keep by itself. kernels/limit.cuh is its twin.
 
-use crate::pipeline::flush;
+use crate::pipeline::{UNLIMITED, flush};
 
 /// Unlike `f32::clamp` it cannot panic, and it compiles to two instructions. NaN gives `low`.
 #[inline(always)]
@@ -21,6 +21,13 @@ pub fn reach(last: f32, slew: f32) -> f32 {
 pub fn limit(wanted: f32, last: f32, min: f32, max: f32, slew: f32) -> f32 {
     let reach = reach(last, slew);
     flush(clamp(clamp(wanted, min, max), last - reach, last + reach))
+}
+
+/// Whether `sent` is as far as the range or the slew let it go.
+#[inline(always)]
+pub fn is_saturated(sent: f32, last: f32, min: f32, max: f32, slew: f32) -> bool {
+    let (low, high) = (limit(-UNLIMITED, last, min, max, slew), limit(UNLIMITED, last, min, max, slew));
+    (low < high) & ((sent <= low) | (sent >= high))
 }
 
 /// The integrator after `base + free` was wanted and `sent` went out. It gives back as much of its

@@ -11,7 +11,7 @@ use strehl_hw::{DeviceError, Mirror, clock};
 use super::claim::Claim;
 use super::shape::ramp;
 use crate::engine::cpu::Simd;
-use crate::engine::limit::{clamp, limit, reach};
+use crate::engine::limit::{clamp, is_saturated, limit, reach};
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{Limits, UNLIMITED, flush};
 
@@ -247,8 +247,7 @@ fn limit_each(next: &mut [f32], wanted: &[f32], last: &[f32], limits: &Limits) -
 fn count_saturated(sent: &[f32], last: &[f32], limits: &Limits) -> u32 {
     let (mut count, slew) = (0u32, limits.slew);
     for (((&sent, &last), &min), &max) in sent.iter().zip(last).zip(&limits.min).zip(&limits.max) {
-        let (low, high) = (limit(-UNLIMITED, last, min, max, slew), limit(UNLIMITED, last, min, max, slew));
-        count = count.wrapping_add(u32::from((low < high) & ((sent <= low) | (sent >= high))));
+        count = count.wrapping_add(u32::from(is_saturated(sent, last, min, max, slew)));
     }
     count
 }

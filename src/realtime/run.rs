@@ -61,7 +61,7 @@ pub struct Loop {
 
 impl Loop {
     /// How many taps a loop can have.
-    pub const SOCKETS: usize = 6;
+    pub const SOCKETS: usize = 7;
 
     pub fn start(
         controller: Controller,

@@ -103,7 +103,7 @@ impl Session {
             ends_on_trip: options.frames.is_some() || options.duration.is_some(),
             hang_at: (config.sim.fault == Some(Fault::EngineHang)).then_some(config.sim.fault_frame),
             stop: options.stop.clone(),
-            taps: [None, None, options.tap, None, None, None],
+            taps: [None, None, options.tap, None, None, None, None],
         };
         let provenance = Provenance {
             engine: description.clone(),

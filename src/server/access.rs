@@ -1,21 +1,26 @@
 //! Who may ask. The API moves real hardware, so a web page that the operator happens to have open
-//! must get nothing from it: neither by posting across origins, nor by rebinding a name to this host.
+//! must get nothing from it: not by posting or opening a socket across origins, nor by rebinding a name
+//! to this host.
 
 use std::net::IpAddr;
 
+use axum::extract::Request;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use sha2::{Digest, Sha256};
+
+use super::console::is_asset;
 
 pub struct Policy {
     pub token: String,
     /// The server listens on loopback only.
     pub loopback: bool,
+    pub read_only: bool,
 }
 
 impl Policy {
-    pub fn admit(&self, headers: &HeaderMap) -> Result<(), (StatusCode, &'static str)> {
-        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    pub fn admit(&self, request: &Request) -> Result<(), (StatusCode, &'static str)> {
+        let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text(header::HOST).unwrap_or_default();
         // Any port will do, since a tunnel changes it.
         let is_ours = |authority: Authority| match authority.host().trim_matches(['[', ']']).parse::<IpAddr>()
@@ -32,13 +37,23 @@ impl Policy {
         if text(header::ORIGIN).is_some_and(|origin| origin.strip_prefix("http://") != Some(host)) {
             return Err((StatusCode::FORBIDDEN, "requests from other origins are refused"));
         }
+        if is_asset(request.uri().path()) {
+            return Ok(());
+        }
+        // The only header that a browser lets a WebSocket have is its list of protocols.
+        let protocols = text(header::SEC_WEBSOCKET_PROTOCOL).unwrap_or_default().split(',');
+        let offered = protocols.filter_map(|protocol| protocol.trim().strip_prefix("token."));
+        let bearer = text(header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
+        let token = bearer.into_iter().chain(offered).next();
         // Digests are compared, so the time taken says nothing of the token.
-        let token = text(header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
         if token.map(Sha256::digest) != Some(Sha256::digest(&self.token)) {
             return Err((
                 StatusCode::UNAUTHORIZED,
                 "send this run's token, as `Authorization: Bearer TOKEN`",
             ));
+        }
+        if self.read_only && !request.method().is_safe() {
+            return Err((StatusCode::FORBIDDEN, "this loop is being measured, and can only be watched"));
         }
         Ok(())
     }

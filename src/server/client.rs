@@ -36,6 +36,11 @@ impl Client {
         (self.0.pid, &self.0.url, &self.0.token)
     }
 
+    /// The console's address, with the token.
+    pub fn link(&self) -> String {
+        self.0.link()
+    }
+
     /// A POST if there is a body, or else a GET.
     pub fn ask(&self, route: &str, body: Option<Value>) -> Result<Value> {
         Ok(serde_json::from_slice(&self.fetch(route, body, Some(PATIENCE))?)?)

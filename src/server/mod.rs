@@ -1,7 +1,8 @@
-//! The control API: HTTP and JSON, on a thread of its own. docs/control.md lists the routes.
+//! The control API and the console, on a thread of their own. docs/control.md lists the routes.
 
 mod access;
 mod client;
+mod console;
 mod packet;
 mod registry;
 mod routes;
@@ -11,7 +12,9 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use axum::serve::ListenerExt;
 pub use client::Client;
+use console::Console;
 use registry::{Entry, Registration};
 use tokio::sync::oneshot;
 
@@ -23,11 +26,15 @@ pub struct Listener {
     socket: TcpListener,
     entry: Entry,
     registration: Registration,
+    read_only: bool,
 }
 
 /// Serves until it is dropped.
 pub struct Server {
     pub url: String,
+    /// The console's address, with the token.
+    pub link: String,
+    console: Option<Console>,
     shutdown: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
     _registration: Registration,
 }
@@ -60,23 +67,31 @@ impl Listener {
             token,
             rig,
         };
-        Ok(Self { socket, registration: Registration::new(&entry)?, entry })
+        Ok(Self { socket, registration: Registration::new(&entry)?, entry, read_only: false })
+    }
+
+    /// It will refuse everything but the status and the console's pictures.
+    pub fn read_only(self) -> Self {
+        Self { read_only: true, ..self }
     }
 
     pub fn serve(self, desk: Arc<Desk>) -> Result<Server> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
+        let link = self.entry.link();
+        let (console, pages) = Console::start(desk.clone(), self.entry.rig, self.read_only)?;
         let policy = access::Policy {
             token: self.entry.token,
             loopback: self.socket.local_addr()?.ip().is_loopback(),
+            read_only: self.read_only,
         };
         let socket = {
             let _runtime = runtime.enter();
-            tokio::net::TcpListener::from_std(self.socket)?
+            tokio::net::TcpListener::from_std(self.socket)?.tap_io(|stream| _ = stream.set_nodelay(true))
         };
         let (shutdown, asked) = oneshot::channel();
         let work = move || {
-            runtime.spawn(axum::serve(socket, routes::router(desk, policy)).into_future());
+            runtime.spawn(axum::serve(socket, routes::router(desk, policy, pages)).into_future());
             // Answers on their way get a moment. No client is waited for.
             runtime.block_on(async {
                 _ = asked.await;
@@ -88,14 +103,25 @@ impl Listener {
             thread::Builder::new().name("strehl-api".into()).spawn(work).about("cannot start the API")?;
         Ok(Server {
             url: self.entry.url,
+            link,
+            console: Some(console),
             shutdown: Some((shutdown, thread)),
             _registration: self.registration,
         })
     }
 }
 
+impl Server {
+    /// The most viewers that the console has had at once.
+    pub fn most_viewers(&self) -> usize {
+        self.console.as_ref().map_or(0, Console::most_viewers)
+    }
+}
+
 impl Drop for Server {
     fn drop(&mut self) {
+        // Its last picture says how the loop ended.
+        drop(self.console.take());
         if let Some((shutdown, thread)) = self.shutdown.take() {
             drop(shutdown);
             _ = thread.join();

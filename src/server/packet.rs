@@ -50,6 +50,14 @@ impl<'a> Packet<'a> {
         self.add_bytes(name, T::TYPE, shape, bytemuck::cast_slice(values));
     }
 
+    pub fn add_list<T: Element>(&mut self, name: &str, values: &'a [T]) {
+        self.add(name, &[values.len()], values);
+    }
+
+    pub fn add_table<T: Element, const COLUMNS: usize>(&mut self, name: &str, rows: &'a [[T; COLUMNS]]) {
+        self.add(name, &[rows.len(), COLUMNS], rows.as_flattened());
+    }
+
     fn add_bytes(&mut self, name: &str, r#type: &str, shape: &[usize], bytes: &'a [u8]) {
         let (name, r#type) = (name.into(), r#type.into());
         self.listings.push(Listing { name, r#type, shape: shape.into(), offset: self.bytes });
@@ -87,9 +95,9 @@ pub fn encode(capture: &Capture) -> Result<Vec<u8>> {
         PixelType::F32 => f32::TYPE,
     };
     let mut packet = Packet::default();
-    packet.add("ids", &[count], &capture.ids);
-    packet.add("times_ns", &[count], &capture.times_ns);
-    packet.add("states", &[count], &states);
+    packet.add_list("ids", &capture.ids);
+    packet.add_list("times_ns", &capture.times_ns);
+    packet.add_list("states", &states);
     let frames = [rows(capture.frames.is_empty()), format.height, format.width];
     packet.add_bytes("frames", pixel, &frames, &capture.frames);
     packet.add("slopes", &[rows(capture.slopes.is_empty()), slope_count], &capture.slopes);

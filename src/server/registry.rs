@@ -22,6 +22,13 @@ pub struct Entry {
     pub rig: String,
 }
 
+impl Entry {
+    /// Opens the console. A browser keeps the fragment to itself, so the token is in no request's address.
+    pub fn link(&self) -> String {
+        format!("{}/#token={}", self.url, self.token)
+    }
+}
+
 pub struct Registration {
     path: PathBuf,
     _locked: File,

@@ -59,10 +59,10 @@ struct Record {
     last_seconds: Option<f64>,
 }
 
-pub fn router(desk: Arc<Desk>, policy: Policy) -> Router {
+pub fn router(desk: Arc<Desk>, policy: Policy, console: Router<Arc<Desk>>) -> Router {
     let policy = Arc::new(policy);
     let admit = move |request: Request, next: Next| {
-        let admitted = policy.admit(request.headers());
+        let admitted = policy.admit(&request);
         async move {
             match admitted {
                 Ok(()) => next.run(request).await,
@@ -74,7 +74,7 @@ pub fn router(desk: Arc<Desk>, policy: Policy) -> Router {
     // change of state never waits behind them.
     let queue = Some(Arc::new(Mutex::new(())));
     let switch = |switch| action(&None, move |desk, Nothing {}| desk.switch(switch).map(answer));
-    Router::new()
+    console
         .route("/v1/status", get(async |State(desk): State<Arc<Desk>>| Json(desk.status())))
         .route("/v1/open", switch(Switch::Open))
         .route("/v1/close", switch(Switch::Close))
@@ -97,14 +97,17 @@ pub fn router(desk: Arc<Desk>, policy: Policy) -> Router {
         .route("/v1/stop", post(stop))
         .fallback(async || refusal(StatusCode::NOT_FOUND, Error::new("there is no such route")))
         .method_not_allowed_fallback(async || {
-            refusal(StatusCode::METHOD_NOT_ALLOWED, Error::new("the status is a GET, and all else a POST"))
+            refusal(
+                StatusCode::METHOD_NOT_ALLOWED,
+                Error::new("the status and the console are a GET, and all else a POST"),
+            )
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn(admit))
         .with_state(desk)
 }
 
-fn refusal(status: StatusCode, error: Error) -> Response {
+pub fn refusal(status: StatusCode, error: Error) -> Response {
     (status, Json(json!({ "error": error.message, "help": error.help }))).into_response()
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::shell::Shell;
 
 /// Criteria that a noisy machine meets too.
-const EASY: &str = "accept --preset lab --engine cpu --duration 1s --deadline-us 1e6 --allowed-misses 1000000 --set accept.source_slack=1 \
+pub const EASY: &str = "accept --preset lab --engine cpu --duration 1s --deadline-us 1e6 --allowed-misses 1000000 --set accept.source_slack=1 \
     --set accept.min_frames=10 --set trip.silence_frames=100000";
 
 fn report(shell: &Shell, folder: &str) -> Value {

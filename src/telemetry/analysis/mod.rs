@@ -18,6 +18,7 @@ mod welch;
 pub use batch::{Options, analyze};
 pub use findings::{Analysis, Group};
 pub use output::{PAGE, check_out, write};
+pub use welch::{Spectrum, Transform, Welch};
 
 const FORMAT: &str = "strehl-analysis";
 const VERSION: u32 = 1;

@@ -114,14 +114,23 @@ impl<'a> Welch<'a> {
         self.frames.clear();
     }
 
-    pub fn finish(self) -> Spectrum {
+    pub fn finish(mut self) -> Spectrum {
+        self.take()
+    }
+
+    /// The windows that have filled since the last call. The one that is filling goes on.
+    pub fn take(&mut self) -> Spectrum {
+        if self.windows == 0 {
+            return Spectrum::default();
+        }
         let window = self.transform.window();
         let scale = (window * self.channels) as f64 * self.transform.taper.iter().map(|w| w * w).sum::<f64>();
         let total = |bin: usize| self.sums.iter().map(|sums| sums[bin]).sum::<f64>() / scale;
         let folded =
             |bin: usize| total(bin) + if bin == 0 || 2 * bin == window { 0.0 } else { total(window - bin) };
-        let sums = if self.windows == 0 { Vec::new() } else { (0..=window / 2).map(folded).collect() };
-        Spectrum { windows: self.windows, sums }
+        let sums = (0..=window / 2).map(folded).collect();
+        self.sums.clear();
+        Spectrum { windows: std::mem::take(&mut self.windows), sums }
     }
 }
 

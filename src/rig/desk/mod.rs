@@ -3,11 +3,15 @@
 //! A change is checked and prepared here, applied whole by the loop between two frames, and then told
 //! to the recorder. One that fails at any stage changes nothing.
 
+mod history;
+mod view;
+
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use history::History;
 use serde::{Deserialize, Serialize};
 use strehl_sim::Panel;
 
@@ -91,6 +95,7 @@ struct Books {
     /// How many changes have led to it.
     changes: u64,
     tally: Tally,
+    history: History,
     /// The latest word on the state, from a turn or from a change.
     latest: Applied,
     recorder: Option<Recorder>,
@@ -105,6 +110,7 @@ impl Desk {
     pub(super) const RECORDER: usize = 0;
     const SNAPSHOT: usize = 1;
     const CAPTURE: usize = 3;
+    const CONSOLE: [usize; 2] = [4, 6];
 
     pub(super) fn new(
         Parts { line, stager, setup, recorder, provenance, panel, paced, mode, stop }: Parts,
@@ -113,6 +119,7 @@ impl Desk {
             setup,
             changes: 0,
             tally: Tally::default(),
+            history: History::default(),
             latest: Applied { mode, ..Default::default() },
             recorder,
             recorded: None,
@@ -132,10 +139,11 @@ impl Desk {
     /// Returns the trips among them. Nothing is logged under a lock, since a log can block.
     pub(super) fn collect(&self, ticks: impl Iterator<Item = Tick>) -> Vec<Trip> {
         let mut trips = Vec::new();
-        let Books { setup, tally, latest, .. } = &mut *lock(&self.books);
+        let Books { setup, tally, history, latest, .. } = &mut *lock(&self.books);
         let deadline_ns = if self.paced { setup.config.r#loop.deadline_ns() } else { u64::MAX };
         for tick in ticks {
             tally.add(&tick, deadline_ns);
+            history.add(&tick);
             if tick.number >= latest.tick {
                 (latest.tick, latest.mode, latest.trip) = (tick.number + 1, tick.after.0, tick.after.1);
             }

@@ -1,0 +1,74 @@
+//! The residual of the last half minute. Every frame counts, so that no spike falls between two points.
+
+use std::collections::VecDeque;
+
+use crate::realtime::{Fate, Mode, Tick};
+
+const SLOT_NS: u64 = 50_000_000;
+const SLOTS: u64 = 600;
+
+struct Slot {
+    number: u64,
+    least: f32,
+    most: f32,
+    squares: f64,
+    frames: u32,
+    state: Mode,
+}
+
+#[derive(Default)]
+pub struct History(VecDeque<Slot>);
+
+impl History {
+    pub fn add(&mut self, tick: &Tick) {
+        let (number, residual) = (tick.times.noticed_ns / SLOT_NS, tick.health.residual);
+        if tick.fate != Fate::Measured || !residual.is_finite() {
+            return;
+        }
+        let squares = f64::from(residual).powi(2);
+        match self.0.back_mut().filter(|slot| slot.number == number) {
+            Some(slot) => {
+                (slot.least, slot.most) = (slot.least.min(residual), slot.most.max(residual));
+                (slot.squares, slot.frames, slot.state) =
+                    (slot.squares + squares, slot.frames + 1, tick.mode);
+            }
+            None => {
+                self.0.retain(|slot| slot.number + SLOTS > number);
+                let (least, most, state) = (residual, residual, tick.mode);
+                self.0.push_back(Slot { number, least, most, squares, frames: 1, state });
+            }
+        }
+    }
+
+    /// For each slot that had a frame: its start in seconds from now; the least, the rms and the largest
+    /// residual; and the state's number.
+    pub fn rows(&self, now_ns: u64) -> Vec<[f32; 5]> {
+        let row = |slot: &Slot| {
+            let age_s = now_ns.saturating_sub(slot.number * SLOT_NS) as f32 / 1e9;
+            let rms = (slot.squares / f64::from(slot.frames)).sqrt() as f32;
+            [-age_s, slot.least, rms, slot.most, f32::from(slot.state as u8)]
+        };
+        self.0.iter().map(row).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_frames_spike_is_kept_for_half_a_minute() {
+        let mut history = History::default();
+        let mut add = |at_ms: u64, residual| {
+            let mut tick = Tick { mode: Mode::Closed, ..Tick::default() };
+            (tick.times.noticed_ns, tick.health.residual) = (at_ms * 1_000_000, residual);
+            history.add(&tick);
+            history.rows(31_000_000_000)
+        };
+        add(1000, 1.0);
+        add(1010, f32::NAN);
+        assert_eq!(add(1020, 7.0), [[-30.0, 1.0, 5.0, 7.0, 1.0]]);
+        assert_eq!(add(30_999, 2.0).len(), 2);
+        assert_eq!(add(31_000, 2.0)[0][3], 2.0);
+    }
+}

@@ -1,0 +1,76 @@
+//! A raw frame, made small enough to send.
+
+use serde::Serialize;
+use strehl_hw::{FrameFormat, PixelType};
+
+const LARGEST_SIDE: usize = 400;
+
+/// A pixel is `low + step * level`. That is exact for a camera of whole numbers.
+#[derive(Serialize)]
+pub struct Thumbnail {
+    /// Each level is the brightest of a square of this side, so that no spot or hot pixel is lost.
+    bin: usize,
+    low: f32,
+    high: f32,
+    step: f32,
+    #[serde(skip)]
+    pub shape: [usize; 2],
+    #[serde(skip)]
+    pub levels: Vec<u16>,
+}
+
+impl Thumbnail {
+    pub fn new(format: FrameFormat, pixels: &[u8]) -> Self {
+        let bin = format.width.max(format.height).div_ceil(LARGEST_SIDE);
+        let shape = [format.height, format.width].map(|side| side.div_ceil(bin));
+        let mut brightest = vec![f32::NAN; shape[0] * shape[1]];
+        for (y, row) in pixels.chunks(format.row_bytes()).enumerate() {
+            let values = values(format.pixel, row);
+            for (kept, values) in brightest[y / bin * shape[1]..].iter_mut().zip(values.chunks(bin)) {
+                *kept = values.iter().copied().filter(|value| value.is_finite()).fold(*kept, f32::max);
+            }
+        }
+        let [low, high] = [f32::min, f32::max].map(|pick| brightest.iter().copied().fold(f32::NAN, pick));
+        let [low, high] = if low.is_nan() { [0.0; 2] } else { [low, high] };
+        let step = match format.pixel {
+            PixelType::F32 => (high / 65_535.0 - low / 65_535.0).max(f32::MIN_POSITIVE),
+            _ => 1.0,
+        };
+        let levels = brightest.iter().map(|value| ((value - low) / step + 0.5) as u16).collect();
+        Self { bin, low, high, step, shape, levels }
+    }
+}
+
+fn values(pixel: PixelType, row: &[u8]) -> Vec<f32> {
+    let pairs = row.as_chunks().0.iter().copied();
+    match pixel {
+        PixelType::U8 => row.iter().copied().map(f32::from).collect(),
+        PixelType::U16 => pairs.map(u16::from_ne_bytes).map(f32::from).collect(),
+        PixelType::I16 => pairs.map(i16::from_ne_bytes).map(f32::from).collect(),
+        PixelType::F32 => row.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::cast_slice;
+
+    use super::*;
+
+    #[test]
+    fn a_large_frame_keeps_its_one_bright_pixel() {
+        let mut pixels = vec![-7i16; 4 * 1000];
+        pixels[3 * 1000 + 999] = i16::MAX;
+        let format = FrameFormat { width: 1000, height: 4, pixel: PixelType::I16 };
+        let Thumbnail { bin, low, step, shape, levels, .. } = Thumbnail::new(format, cast_slice(&pixels));
+        assert_eq!((bin, shape, low, step), (3, [2, 334], -7.0, 1.0));
+        assert_eq!(levels.split_last(), Some((&32_774, &[0; 667][..])));
+    }
+
+    #[test]
+    fn pixels_that_are_not_finite_spoil_no_scale() {
+        let format = FrameFormat { width: 5, height: 1, pixel: PixelType::F32 };
+        let thumbnail = Thumbnail::new(format, cast_slice(&[f32::NAN, 1.0, f32::INFINITY, 2.0, 6.0]));
+        assert_eq!(thumbnail.levels, [0, 0, 0, 13_107, 65_535]);
+    }
+}

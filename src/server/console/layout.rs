@@ -1,0 +1,42 @@
+//! What a viewer is told once: where the sites and the actuators are.
+
+use serde_json::json;
+
+use super::Gallery;
+use super::spectra::window;
+use crate::error::Result;
+use crate::pipeline::{Limits, UNLIMITED};
+use crate::rig::Desk;
+use crate::server::packet::Packet;
+use crate::telemetry::Setup;
+
+/// A fortieth of the narrowest range, if there is one: enough to see, and far from any limit.
+fn gentle_poke(limits: &Limits) -> Option<f32> {
+    let ranges = limits.max.iter().zip(&limits.min).map(|(max, min)| max - min);
+    ranges.filter(|&range| range > 0.0 && range < UNLIMITED / 2.0).reduce(f32::min).map(|range| range / 40.0)
+}
+
+pub fn layout(desk: &Desk, Setup { config, plan, .. }: &Setup, gallery: &Gallery) -> Result<Vec<u8>> {
+    let (geometry, limits) = (&plan.geometry, &plan.limits);
+    let driven: Vec<u8> = limits.driven().into_iter().map(u8::from).collect();
+    let mut packet = Packet::default();
+    packet.add_table("sites", geometry.table());
+    packet.add_list("flat", &limits.flat);
+    packet.add_list("driven", &driven);
+    if let Some(positions) = &limits.positions {
+        packet.add_table("positions", positions);
+    }
+    packet.seal(json!({
+        "kind": "layout",
+        "rig": gallery.rig,
+        "read_only": gallery.read_only,
+        "format": geometry.format,
+        "sensor": geometry.kind(),
+        "rate_hz": config.r#loop.rate_hz,
+        "bin_hz": config.r#loop.rate_hz / window(config.r#loop.rate_hz) as f64,
+        "deadline_us": config.r#loop.deadline_us,
+        "paced": desk.is_paced(),
+        "has_star": desk.panel().is_some(),
+        "poke": gentle_poke(limits),
+    }))
+}

@@ -1,0 +1,91 @@
+// Scales from values to places on a canvas, and the axes that show them.
+
+import { ink } from "./colours.js";
+import { roundUp } from "./numbers.js";
+
+const plain = (value) => String(Number(value.toPrecision(10))).replaceAll("-", "−");
+
+/** Puts `from` at `start` and `to` at `end`. Its ticks are pairs of a value and a label. */
+export function linear(from, to, start, end) {
+  return {
+    start,
+    end,
+    place: (value) => start + ((value - from) / (to - from)) * (end - start),
+    value: (place) => from + ((place - start) / (end - start)) * (to - from),
+    ticks(spacing) {
+      const step = roundUp((to - from) / Math.max(Math.abs(end - start) / spacing, 2));
+      const first = Math.ceil(from / step - 1e-6);
+      const length = Math.floor(to / step + 1e-6) - first + 1;
+      return Array.from({ length }, (_, tick) => (first + tick) * step).map((value) => [value, plain(value)]);
+    },
+  };
+}
+
+const raised = (power) => String(power).replace("-", "⁻").replace(/\d/g, (digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit]);
+
+export function logarithmic(from, to, start, end) {
+  const [low, high] = [from, to].map(Math.log10);
+  const powers = linear(low, high, start, end);
+  const label = (power) => (low > -2.5 && high < 4.7 ? plain(10 ** power) : `10${raised(power)}`);
+  return {
+    start,
+    end,
+    place: (value) => powers.place(Math.log10(value)),
+    value: (place) => 10 ** powers.value(place),
+    ticks(spacing) {
+      const step = Math.max(Math.ceil(((high - low) * spacing * 0.6) / Math.abs(end - start)), 1);
+      const first = Math.ceil(low / step - 1e-6);
+      const length = Math.floor(high / step + 1e-6) - first + 1;
+      return Array.from({ length }, (_, tick) => (first + tick) * step).map((power) => [10 ** power, label(power)]);
+    },
+  };
+}
+
+export function write(context, text, x, y, align, colour = ink.faint) {
+  Object.assign(context, { fillStyle: colour, textAlign: align, textBaseline: "middle" });
+  context.fillText(text, x, y);
+}
+
+export function writeUpright(context, text, x, y) {
+  context.save();
+  context.translate(x, y);
+  context.rotate(-Math.PI / 2);
+  write(context, text, 0, 0, "center");
+  context.restore();
+}
+
+/** A sharp line, one pixel wide, from left to right or from top to bottom. */
+export function rule(context, colour, left, top, right, bottom) {
+  context.fillStyle = colour;
+  context.fillRect(Math.round(left), Math.round(top), Math.max(right - left, 1), Math.max(bottom - top, 1));
+}
+
+/** The ticks and labels to the left of the plot and below it. y runs upwards. */
+export function drawAxes(context, x, y, { xLabel, yLabel, margin, grid }) {
+  for (const [value, label] of x.ticks(55)) {
+    const at = x.place(value);
+    if (grid) rule(context, ink.grid, at, y.end, at, y.start);
+    rule(context, ink.edge, at, y.start, at, y.start + 4);
+    write(context, label, at, y.start + 11, "center");
+  }
+  for (const [value, label] of y.ticks(grid ? 30 : 45)) {
+    const at = y.place(value);
+    if (grid) rule(context, ink.grid, x.start, at, x.end, at);
+    rule(context, ink.edge, x.start - 4, at, x.start, at);
+    write(context, label, x.start - 6, at, "right");
+  }
+  rule(context, ink.edge, x.start, y.start, x.end, y.start);
+  rule(context, ink.edge, x.start - 1, y.end, x.start - 1, y.start);
+  write(context, xLabel, (x.start + x.end) / 2, y.start + 24, "center");
+  writeUpright(context, yLabel, x.start - margin + 6, (y.start + y.end) / 2);
+}
+
+/** Lets `draw` paint inside the plot only. */
+export function within(context, x, y, draw) {
+  context.save();
+  context.beginPath();
+  context.rect(x.start, y.end, x.end - x.start, y.start - y.end);
+  context.clip();
+  draw();
+  context.restore();
+}

@@ -1,0 +1,116 @@
+// The camera's frame with its windows, and the simulated star.
+
+import { linear, logarithmic } from "./axes.js";
+import { flagged, stroke } from "./cells.js";
+import { GREY, INFERNO } from "./colours.js";
+import { Reach, count, figure } from "./numbers.js";
+import { Plane } from "./plane.js";
+
+const OUTLINE = "rgb(60 190 255 / 0.55)";
+const DARK_OUTLINE = "#ff5449";
+/** The faintest that the star's image shows, as a share of a perfect peak. */
+const FAINTEST = 1e-4;
+
+/** The sides of the sites' pixels that have no other such pixel beyond them, as [x0, y0, x1, y1]. */
+function borders(pixels, width) {
+  const inside = new Set(pixels);
+  return [...inside].flatMap((pixel) => {
+    const [x, y] = [pixel % width, Math.floor(pixel / width)];
+    const sides = [
+      x > 0 && inside.has(pixel - 1) ? null : [x, y, x, y + 1],
+      x < width - 1 && inside.has(pixel + 1) ? null : [x + 1, y, x + 1, y + 1],
+      inside.has(pixel - width) ? null : [x, y, x + 1, y],
+      inside.has(pixel + width) ? null : [x, y + 1, x + 1, y + 1],
+    ];
+    return sides.filter(Boolean);
+  });
+}
+
+/** The four sides of a window. */
+function sides([x, y, width, height]) {
+  const [right, top] = [x + width, y + height];
+  return [[x, y, right, y], [x, top, right, top], [x, y, x, top], [right, y, right, top]];
+}
+
+export class Camera extends Plane {
+  #reach = new Reach();
+
+  constructor() {
+    super("camera");
+    [this.outlines, this.stretch] = ["outlines", "stretch"].map((id) => document.getElementById(id));
+    this.section.addEventListener("change", () => this.redraw());
+  }
+
+  arrange({ sensor, sites, format }) {
+    this.windows = sensor === "shack-hartmann" ? sites.rows() : null;
+    const lines = this.windows?.flatMap(sides) ?? borders(sites, format.width);
+    // Neighbours share a side, which would be twice as bright.
+    this.lines = [...new Map(lines.map((line) => [line.join(), line])).values()];
+    document.getElementById("outlines-name").textContent = { pyramid: "pupils", pixels: "mask" }[sensor] ?? "windows";
+  }
+
+  #outline(context, lines, colour, width) {
+    const sharp = (at) => (Math.floor(at * devicePixelRatio) + 0.5) / devicePixelRatio;
+    const path = new Path2D();
+    for (const [x0, y0, x1, y1] of lines) {
+      path.moveTo(sharp(this.x.place(x0 - 0.5)), sharp(this.y.place(y0 - 0.5)));
+      path.lineTo(sharp(this.x.place(x1 - 0.5)), sharp(this.y.place(y1 - 0.5)));
+    }
+    stroke(context, path, colour, width / devicePixelRatio);
+  }
+
+  draw(context, { layout: { format }, picture: { pixels, camera, dark, frame } }) {
+    if (!pixels) return "No frame has come yet";
+    const { bin, low, high, step } = camera;
+    const floor = low < 0 ? low : 0;
+    const ceiling = floor + this.#reach.fit(high - floor);
+    const shareOf = this.stretch.checked ? Math.sqrt : (share) => share;
+    const valueOf = (level) => low + step * level;
+    const bar = { colours: GREY, label: "raw (counts)", shareOf, scale: (...ends) => linear(floor, ceiling, ...ends) };
+    const extent = [-0.5, format.width - 0.5, -0.5, format.height - 0.5];
+    const place = this.plot(context, { extent, labels: ["x (px)", "y (px)"], bar }, () => {
+      const colourOf = (level) => GREY.rgb(shareOf((valueOf(level) - floor) / (ceiling - floor)));
+      this.drawImage(context, pixels, colourOf, -0.5, bin);
+      if (!this.outlines.checked) return;
+      // Small windows are drawn faintly, or their outlines would hide the spots.
+      context.globalAlpha = this.windows ? Math.min((this.windows[0][2] * this.unit) / 16, 1) : 1;
+      this.#outline(context, this.lines, OUTLINE, 1);
+      context.globalAlpha = 1;
+      if (this.windows) this.#outline(context, flagged(dark).flatMap((site) => sides(this.windows[site])), DARK_OUTLINE, 1);
+    });
+
+    const binned = bin > 1 ? ` · brightest of ${bin} × ${bin}` : "";
+    if (!place) return `frame ${count(frame)} · peak ${figure(high)} counts${binned}`;
+    const [x, y] = place.map((at) => Math.floor(at + 0.5));
+    const value = valueOf(pixels[Math.floor(y / bin) * pixels.shape[1] + Math.floor(x / bin)]);
+    const site = this.windows?.findIndex(([x0, y0, w, h]) => x >= x0 && x < x0 + w && y >= y0 && y < y0 + h);
+    const reading = step === 1 ? count(value) : figure(value, 4);
+    return `x ${x}, y ${y}: ${reading} counts${site >= 0 ? ` · window ${site}` : ""}${binned}`;
+  }
+}
+
+export class Star extends Plane {
+  constructor() {
+    super("star");
+  }
+
+  arrange({ has_star }) {
+    this.section.hidden = !has_star;
+  }
+
+  draw(context, { picture: { star, lambda_over_d_per_px: pitch, status } }) {
+    document.getElementById("strehl").textContent = status.strehl ? `Strehl ${status.strehl.latest.toFixed(2)}` : "";
+    if (!star) return "No star is shining";
+    const side = star.shape[0];
+    const [from, to] = [-side / 2 - 0.5, side / 2 - 0.5].map((pixel) => pixel * pitch);
+    const bar = { colours: INFERNO, label: "of a perfect peak", scale: (...ends) => logarithmic(FAINTEST, 1, ...ends) };
+    const place = this.plot(context, { extent: [from, to, from, to], labels: ["x (λ/D)", "y (λ/D)"], bar }, () => {
+      this.drawImage(context, star, (value) => INFERNO.rgb(1 - Math.log(value) / Math.log(FAINTEST)), from, pitch);
+    });
+    if (place) {
+      const [x, y] = place.map((at) => Math.floor((at - from) / pitch));
+      return `${figure(Math.hypot(...place), 2)} λ/D from the axis: ${figure(star[y * side + x], 2)}`;
+    }
+    return status.strehl ? `run: ${status.strehl.closed.toFixed(2)}, or ${status.strehl.open.toFixed(2)} uncorrected` : "";
+  }
+}

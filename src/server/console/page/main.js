@@ -1,0 +1,47 @@
+// Joins the link, the panels and the controls.
+
+import { Latency, Residual, Spectrum } from "./charts.js";
+import { setTheme } from "./colours.js";
+import { Controls } from "./controls.js";
+import { Camera, Star } from "./images.js";
+import { Link } from "./link.js";
+import { Mirror, Slopes } from "./maps.js";
+import { Status } from "./status.js";
+
+const REVIEW_MS = 250;
+
+const link = new Link(show);
+const status = new Status();
+const controls = new Controls(link);
+const mirror = new Mirror((actuator, sign) => controls.poke(actuator, sign));
+const panels = [new Camera(), new Slopes(), mirror, new Residual(), new Spectrum(), new Latency(), new Star()];
+
+function review() {
+  controls.review(status.review(link.state));
+}
+
+function show(scene) {
+  status.show(scene);
+  controls.show(scene);
+  review();
+  if (!document.hidden) panels.forEach((panel) => panel.show(scene));
+}
+
+// The system's theme, until one is chosen. Each run has a port of its own, and only a cookie holds for them all.
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+
+function applyTheme() {
+  setTheme(/strehl-theme=(light|dark)/.exec(document.cookie)?.[1] ?? (prefersDark.matches ? "dark" : "light"));
+  panels.forEach((panel) => panel.redraw());
+}
+
+prefersDark.addEventListener("change", applyTheme);
+document.getElementById("theme").addEventListener("click", () => {
+  const other = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
+  document.cookie = `strehl-theme=${other}; max-age=31536000; samesite=strict`;
+  applyTheme();
+});
+
+applyTheme();
+review();
+setInterval(review, REVIEW_MS);

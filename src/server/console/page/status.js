@@ -1,0 +1,87 @@
+// The state, the counts, and whether any of it can still be believed.
+
+import { count, figure } from "./numbers.js";
+
+const STALE_S = 2;
+const RATE_OVER_S = 3;
+
+const element = (id) => document.getElementById(id);
+const nowS = () => performance.now() / 1000;
+
+/** Leaves the same text alone, so that it can be selected and is not read aloud again. */
+function setText(id, text) {
+  if (element(id).textContent !== text) element(id).textContent = text;
+}
+
+export class Status {
+  #scene = null;
+  /** When the last picture came, and when the count of frames last rose. */
+  #pictureS = 0;
+  #frameS = 0;
+  /** The times and counts of the last seconds' pictures. */
+  #recent = [];
+
+  show(scene) {
+    const { counts, latency_us } = scene.picture.status;
+    this.#pictureS = nowS();
+    if (counts.offered !== this.#scene?.picture.status.counts.offered) this.#frameS = this.#pictureS;
+    this.#scene = scene;
+    this.#recent = [...this.#recent.filter(({ at }) => at > this.#pictureS - RATE_OVER_S), { at: this.#pictureS, counts }];
+
+    const [earlier] = this.#recent;
+    const spanS = this.#pictureS - earlier.at;
+    setText("rate", spanS > 1 ? `${figure((counts.offered - earlier.counts.offered) / spanS)} Hz` : "");
+    for (const name of ["offered", "on_time", "late", "skipped", "torn"]) setText(name, count(counts[name]));
+    for (const name of ["late", "skipped", "torn"]) element(name).classList.toggle("bad", counts[name] > earlier.counts[name]);
+    for (const name of ["p50", "p99", "p999", "max"]) {
+      setText(name, latency_us.max > 0 ? figure(latency_us[name]) : "–");
+      element(name).classList.toggle("bad", scene.layout.paced && latency_us[name] > scene.layout.deadline_us);
+    }
+  }
+
+  /** What to say: a `word` for the state, a `notice`, `advice`, and a `stamp` across what is out of date. */
+  #judge(linkState) {
+    const ago = (then) => `${Math.floor(nowS() - then)} s`;
+    if (linkState === "refused") {
+      const advice = "Each run has a link of its own: `strehl ctl console` prints it.";
+      return { link: "refused", word: "no access", notice: "This link does not have the loop's token", advice, stamp: "No access" };
+    }
+    if (!this.#scene && linkState !== "lost") return { link: "connecting", word: "connecting", notice: "", advice: "", isCalm: true };
+    const { layout, picture } = this.#scene ?? {};
+    const trip = picture?.status.trip && `Tripped at frame ${count(picture.status.trip.frame)}: ${picture.trip_reason}`;
+    if (picture?.ended) {
+      const advice = "Its terminal says how the mirror was left.";
+      return { link: "ended", word: "ended", notice: trip || "The loop has ended", advice, stamp: "The loop has ended", isCalm: !trip };
+    }
+    if (linkState === "lost" || nowS() - this.#pictureS > STALE_S) {
+      const [link, word, what] = linkState === "lost" ? ["lost", "no link", "Connection lost"] : ["stale", "stale", "Stale"];
+      const last = picture ? `The loop was ${picture.status.state}, and may still be running. ` : "";
+      const stamp = picture ? `${what}: no data for ${ago(this.#pictureS)}` : what;
+      return { link, word, notice: `${what}: the loop's state is unknown`, advice: `${last}Trying again.`, stamp };
+    }
+
+    const { state, camera, mirror, engine } = picture.status;
+    const verdict = {
+      link: "live",
+      word: state,
+      notice: trip || `${layout.rig}${layout.read_only ? " · being measured, so read-only" : ""}`,
+      advice: `camera: ${camera} · mirror: ${mirror} · engine: ${engine}${layout.paced ? "" : " · in lockstep"}`,
+      isCalm: !trip,
+    };
+    if (trip) verdict.advice = `Mend the cause, then Reset. ${verdict.advice}`;
+    if (this.#pictureS - this.#frameS < STALE_S + 2 / layout.rate_hz) return verdict;
+    return { ...verdict, link: "frameless", stamp: `No frames for ${ago(this.#frameS)}`, isCalm: false };
+  }
+
+  /** Brings the top of the page up to date. Returns whether the state shown is the loop's present one. */
+  review(linkState) {
+    const { link, word, notice, advice, stamp = "", isCalm = false } = this.#judge(linkState);
+    Object.assign(document.body.dataset, { link, state: word });
+    document.body.classList.toggle("alarm", !isCalm);
+    Object.entries({ state: word, notice, advice, stamp }).forEach(([id, text]) => setText(id, text));
+    element("advice").title = advice;
+    element("stamp").hidden = !stamp;
+    document.title = `${isCalm ? "" : "⚠ "}${word} · ${this.#scene?.layout.rig ?? "strehl"}`;
+    return link === "live" || link === "frameless";
+  }
+}

@@ -1,0 +1,188 @@
+//! The thread that turns the loop's taps into pictures.
+//!
+//! One tap takes every turn, without its pixels. The other has a single record, so the loop copies a
+//! frame only when the painter has handed that back.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use axum::body::Bytes;
+use serde_json::json;
+use strehl_sim::Panel;
+
+use super::camera::Thumbnail;
+use super::layout::layout;
+use super::spectra::{Spectra, window};
+use super::{Gallery, Scene};
+use crate::engine::limit::is_saturated;
+use crate::error::Result;
+use crate::realtime::{Fate, Record, Sampling, TapReader, tap};
+use crate::rig::Desk;
+use crate::server::packet::Packet;
+use crate::telemetry::Setup;
+use crate::telemetry::analysis::Transform;
+
+const PICTURE: Duration = Duration::from_millis(100);
+/// How often the turns are collected.
+const POLL: Duration = Duration::from_millis(20);
+/// How far the painter may fall behind the loop before the spectrum loses a window.
+const MOST_TURNS: usize = 512;
+const MOST_TURN_BYTES: usize = 32 << 20;
+const BARS_PER_DECADE: u32 = 20;
+
+/// Sleeps until there is a viewer, paints until there is none, and so on until the gallery closes.
+pub fn work(desk: &Desk, gallery: &Gallery) {
+    while !gallery.closing.load(Relaxed) {
+        if gallery.scene.is_closed() {
+            gallery.scene.send_replace(None);
+        } else {
+            let painted = paint_while_watched(desk, gallery);
+            desk.view_through([None, None]);
+            match painted {
+                Ok(()) => continue,
+                Err(error) => tracing::warn!("the console has no pictures: {error}"),
+            }
+        }
+        thread::park();
+    }
+}
+
+fn paint_while_watched(desk: &Desk, gallery: &Gallery) -> Result<()> {
+    let mut setup = desk.setup();
+    let transform = Transform::new(window(setup.config.r#loop.rate_hz));
+    let mut painter = Painter::new(desk, &setup, &transform)?;
+    let mut laid_out = Bytes::from(layout(desk, &setup, gallery)?);
+    let mut due = Instant::now();
+    while !gallery.scene.is_closed() {
+        due = (due + PICTURE).max(Instant::now() + 2 * POLL);
+        painter.follow_until(due - POLL);
+        painter.ask_for_frame();
+        painter.follow_until(due);
+
+        let before = std::mem::replace(&mut setup, desk.setup());
+        if !Arc::ptr_eq(&before.plan.limits, &setup.plan.limits) {
+            laid_out = layout(desk, &setup, gallery)?.into();
+        }
+        let is_last = gallery.closing.load(Relaxed);
+        let picture = painter.paint(&setup, gallery.scene.receiver_count())?.into();
+        gallery.scene.send_replace(Some(Scene { layout: laid_out.clone(), picture, is_last }));
+        if is_last {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The last frame that was copied.
+struct Exposure {
+    frame: u64,
+    thumbnail: Thumbnail,
+    slopes: Vec<f32>,
+    /// One for each site without light.
+    dark: Vec<u8>,
+}
+
+struct Painter<'a> {
+    desk: &'a Desk,
+    turns: TapReader,
+    frames: TapReader,
+    /// The record of `frames`, while it is not the loop's.
+    held: Option<Box<Record>>,
+    spectra: Spectra<'a>,
+    exposure: Option<Exposure>,
+    /// The mirror's shape after the last turn, and before it. Empty until there has been one.
+    commands: [Vec<f32>; 2],
+    disturbance: Vec<f32>,
+}
+
+impl<'a> Painter<'a> {
+    fn new(desk: &'a Desk, Setup { plan, .. }: &Setup, transform: &'a Transform) -> Result<Self> {
+        let one_frame = Sampling { pixels: true, every: 1, state_every: 1, records: 1, patient: false };
+        let records = (MOST_TURN_BYTES / Sampling::record_bytes(plan, false)).min(MOST_TURNS);
+        let every_turn = Sampling { pixels: false, state_every: u64::MAX, records, ..one_frame };
+        let ((turn_tap, turns), (frame_tap, frames)) = (tap(plan, every_turn)?, tap(plan, one_frame)?);
+        let spectra = Spectra::new(transform, plan.slopes())?;
+        desk.view_through([Some(turn_tap), Some(frame_tap)]);
+        let (commands, disturbance) = Default::default();
+        Ok(Self { desk, turns, frames, held: None, spectra, exposure: None, commands, disturbance })
+    }
+
+    fn follow_until(&mut self, limit: Instant) {
+        while let Some(left) = limit.checked_duration_since(Instant::now()) {
+            thread::sleep(left.min(POLL));
+            // A loop that outruns the painter must not keep it from painting.
+            for _ in 0..MOST_TURNS {
+                let Some(record) = self.turns.try_next() else { break };
+                self.spectra.add(&record.tick, &record.slopes);
+                self.commands.swap(0, 1);
+                let follows = record.dropped.is_none() && !self.commands[1].is_empty();
+                let unknown = if follows { 1 } else { 2 };
+                self.commands[..unknown].iter_mut().for_each(|command| command.clone_from(&record.sent));
+                self.turns.recycle(record);
+            }
+        }
+    }
+
+    fn ask_for_frame(&mut self) {
+        self.held.take().into_iter().for_each(|record| self.frames.recycle(record));
+    }
+
+    fn take_frame(&mut self, Setup { config, plan, .. }: &Setup) {
+        let Some(record) = self.frames.try_next() else { return };
+        record.before.iter().for_each(|before| self.disturbance.clone_from(&before.disturbance));
+        if record.tick.fate == Fate::Measured {
+            self.exposure = Some(Exposure {
+                frame: record.tick.frame,
+                thumbnail: Thumbnail::new(plan.geometry.format, &record.pixels),
+                slopes: record.slopes.clone(),
+                dark: record.flux.iter().map(|&flux| u8::from(flux <= config.trip.min_flux as f32)).collect(),
+            });
+        }
+        self.held = Some(record);
+    }
+
+    fn paint(&mut self, setup: &Setup, viewers: usize) -> Result<Vec<u8>> {
+        self.take_frame(setup);
+        let (limits, [sent, last]) = (&setup.plan.limits, &self.commands);
+        let saturated: Vec<u8> = (0..sent.len())
+            .map(|i| u8::from(is_saturated(sent[i], last[i], limits.min[i], limits.max[i], limits.slew)))
+            .collect();
+        let (disturbed, amplitudes): (Vec<u32>, Vec<f32>) =
+            (0..).zip(self.disturbance.iter().copied()).filter(|&(_, amplitude)| amplitude != 0.0).unzip();
+        let [open, closed] =
+            [false, true].map(|closed| self.spectra.density(closed, setup.config.r#loop.rate_hz));
+        let bars = self.desk.latency_bars(BARS_PER_DECADE);
+        let bars: Vec<_> =
+            bars.iter().map(|bar| [bar.from_us as f32, bar.to_us as f32, bar.frames as f32]).collect();
+        let (residuals, status) = (self.desk.residuals(), self.desk.status());
+        let star = self.desk.panel().and_then(Panel::star_image);
+
+        let mut packet = Packet::default();
+        star.iter().for_each(|star| packet.add("star", &[star.side_px; 2], &star.pixels));
+        if let Some(Exposure { thumbnail, slopes, dark, .. }) = &self.exposure {
+            packet.add("pixels", &thumbnail.shape, &thumbnail.levels);
+            packet.add_list("slopes", slopes);
+            packet.add_list("dark", dark);
+        }
+        packet.add_list("command", sent);
+        packet.add_list("saturated", &saturated);
+        packet.add_list("disturbed", &disturbed);
+        packet.add_list("amplitudes", &amplitudes);
+        packet.add_list("open_spectrum", &open);
+        packet.add_list("closed_spectrum", &closed);
+        packet.add_table("residuals", &residuals);
+        packet.add_table("latency", &bars);
+        packet.seal(json!({
+            "kind": "picture",
+            "status": status,
+            "trip_reason": status.trip.map(|trip| trip.reason.to_string()),
+            "ended": !self.turns.is_attached(),
+            "viewers": viewers,
+            "lambda_over_d_per_px": star.as_ref().map(|star| star.lambda_over_d_per_px),
+            "frame": self.exposure.as_ref().map(|exposure| exposure.frame),
+            "camera": self.exposure.as_ref().map(|exposure| &exposure.thumbnail),
+        }))
+    }
+}
