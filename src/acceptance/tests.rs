@@ -184,7 +184,7 @@ fn trial(settings: &str, tamper: impl FnOnce(&mut Rig)) -> Report {
         closed: false,
         record: None,
     };
-    Trial::start(rig, options, None, Default::default()).unwrap().run(|_, _| ()).unwrap()
+    Trial::start(rig, options, None, Default::default()).unwrap().run(|| None, |_, _| ()).unwrap()
 }
 
 /// Dozes over its tenth command.

@@ -23,6 +23,12 @@ export function linear(from, to, start, end) {
 
 const raised = (power) => String(power).replace("-", "⁻").replace(/\d/g, (digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit]);
 
+/** For a scale that reaches `end`: a factor that keeps its labels short, and the unit that they then have. */
+export function inShort(end, unit) {
+  const power = end >= 0.03 && end < 1e5 ? 0 : 3 * Math.floor(Math.log10(end) / 3);
+  return power ? [10 ** power, `10${raised(power)} ${unit}`] : [1, unit];
+}
+
 export function logarithmic(from, to, start, end) {
   const [low, high] = [from, to].map(Math.log10);
   const powers = linear(low, high, start, end);
@@ -33,22 +39,26 @@ export function logarithmic(from, to, start, end) {
     place: (value) => powers.place(Math.log10(value)),
     value: (place) => 10 ** powers.value(place),
     ticks(spacing) {
-      const step = Math.max(Math.ceil(((high - low) * spacing * 0.6) / Math.abs(end - start)), 1);
-      const first = Math.ceil(low / step - 1e-6);
-      const length = Math.floor(high / step + 1e-6) - first + 1;
-      return Array.from({ length }, (_, tick) => (first + tick) * step).map((power) => [10 ** power, label(power)]);
+      const decadePx = Math.abs(end - start) / (high - low);
+      const step = Math.ceil((0.7 * spacing) / decadePx);
+      const ticks = [];
+      for (let power = step * Math.floor(low / step); power <= high + 1e-6; power += step) {
+        const between = decadePx > 2.2 * spacing ? [2, 5].map((multiple) => multiple * 10 ** power) : [];
+        ticks.push([10 ** power, label(power)], ...between.map((value) => [value, plain(value)]));
+      }
+      return ticks.filter(([value]) => value > 0.999 * from && value < 1.001 * to);
     },
   };
 }
 
 export function write(context, text, x, y, align, colour = ink.faint) {
   Object.assign(context, { fillStyle: colour, textAlign: align, textBaseline: "middle" });
-  context.fillText(text, x, y);
+  context.fillText(text, Math.round(x), Math.round(y));
 }
 
 export function writeUpright(context, text, x, y) {
   context.save();
-  context.translate(x, y);
+  context.translate(Math.round(x), Math.round(y));
   context.rotate(-Math.PI / 2);
   write(context, text, 0, 0, "center");
   context.restore();
@@ -62,7 +72,7 @@ export function rule(context, colour, left, top, right, bottom) {
 
 /** The ticks and labels to the left of the plot and below it. y runs upwards. */
 export function drawAxes(context, x, y, { xLabel, yLabel, margin, grid }) {
-  for (const [value, label] of x.ticks(55)) {
+  for (const [value, label] of x.ticks(45)) {
     const at = x.place(value);
     if (grid) rule(context, ink.grid, at, y.end, at, y.start);
     rule(context, ink.edge, at, y.start, at, y.start + 4);

@@ -1,6 +1,6 @@
 // The residual against time, its spectrum, and the histogram of latency.
 
-import { drawAxes, linear, logarithmic, rule, within, write } from "./axes.js";
+import { drawAxes, inShort, linear, logarithmic, rule, within, write } from "./axes.js";
 import { stroke } from "./cells.js";
 import { ink } from "./colours.js";
 import { slopeUnit } from "./maps.js";
@@ -51,11 +51,12 @@ export class Residual extends Chart {
       else if (slot.state !== before.state) stretches.push([before]);
       stretches.at(-1).push(slot);
     });
-    const axes = [[linear, -HISTORY_S, 0, "time (s)"], [linear, 0, top, `rms (${unit})`]];
+    const [factor, shortUnit] = inShort(top, unit);
+    const axes = [[linear, -HISTORY_S, 0, "time (s)"], [linear, 0, top / factor, `rms (${shortUnit})`]];
     const pointed = this.plot(context, ...axes, (x, y) => {
       for (const stretch of stretches) {
         const colour = { closed: ink.closed, tripped: ink.alarm }[STATES[stretch.at(-1).state]] ?? ink.open;
-        const curve = (name) => stretch.map((slot) => [slot.time, slot[name]]);
+        const curve = (name) => stretch.map((slot) => [slot.time, slot[name] / factor]);
         Object.assign(context, { fillStyle: colour, globalAlpha: 0.25 });
         context.fill(line(x, y, [...curve("most"), ...curve("least").reverse()]));
         context.globalAlpha = 1;
@@ -65,7 +66,8 @@ export class Residual extends Chart {
 
     const slot = pointed === null ? null : shown.findLast(({ time }) => time <= pointed);
     if (slot) return `${figure(-slot.time)} s ago, ${STATES[slot.state]}: ${figure(slot.rms)}, at most ${figure(slot.most)}`;
-    return status.residual === null ? "The band holds every frame" : `${figure(status.residual)} ${unit} · the band holds every frame`;
+    const latest = status.residual === null ? "" : `${figure(status.residual)} ${unit} · `;
+    return `${latest}shaded: least to largest frame`;
   }
 }
 
@@ -102,6 +104,7 @@ export class Spectrum extends Chart {
       }
     });
 
+    if (present.length && present.every(([, density]) => density === 0)) return "The slopes do not move";
     if (!present.length) return `Waiting for ${count(Math.round(layout.rate_hz / layout.bin_hz))} frames in a row`;
     const strongest = () => present.reduce((best, point) => (point[1] > best[1] ? point : best));
     const [hz, density] = present[Math.round(pointed / layout.bin_hz) - 1] ?? strongest();

@@ -32,8 +32,18 @@ function sides([x, y, width, height]) {
   return [[x, y, right, y], [x, top, right, top], [x, y, x, top], [right, y, right, top]];
 }
 
+/** The level that all but one pixel in 2,000 stay under, so that a few hot ones do not darken the rest. */
+function usualPeak(levels) {
+  const BIN = 4;
+  const tally = new Uint32Array(65536 / BIN);
+  for (const level of levels) tally[Math.floor(level / BIN)]++;
+  let brighter = 0;
+  return BIN * (tally.findLastIndex((pixels) => (brighter += pixels) > levels.length / 2000) + 1);
+}
+
 export class Camera extends Plane {
   #reach = new Reach();
+  #floor = 0;
 
   constructor() {
     super("camera");
@@ -43,7 +53,8 @@ export class Camera extends Plane {
 
   arrange({ sensor, sites, format }) {
     this.windows = sensor === "shack-hartmann" ? sites.rows() : null;
-    const lines = this.windows?.flatMap(sides) ?? borders(sites, format.width);
+    const masked = () => sites.rows().map(([x, y]) => y * format.width + x);
+    const lines = this.windows?.flatMap(sides) ?? borders(sensor === "pyramid" ? sites : masked(), format.width);
     // Neighbours share a side, which would be twice as bright.
     this.lines = [...new Map(lines.map((line) => [line.join(), line])).values()];
     document.getElementById("outlines-name").textContent = { pyramid: "pupils", pixels: "mask" }[sensor] ?? "windows";
@@ -62,8 +73,11 @@ export class Camera extends Plane {
   draw(context, { layout: { format }, picture: { pixels, camera, dark, frame } }) {
     if (!pixels) return "No frame has come yet";
     const { bin, low, high, step } = camera;
-    const floor = low < 0 ? low : 0;
-    const ceiling = floor + this.#reach.fit(high - floor);
+    // Black follows the camera's bias, but not its noise.
+    const span = step * usualPeak(pixels);
+    if (low < this.#floor - span / 20 || low > this.#floor + span / 5) this.#floor = low;
+    const floor = this.#floor;
+    const ceiling = floor + this.#reach.fit(low + span - floor);
     const shareOf = this.stretch.checked ? Math.sqrt : (share) => share;
     const valueOf = (level) => low + step * level;
     const bar = { colours: GREY, label: "raw (counts)", shareOf, scale: (...ends) => linear(floor, ceiling, ...ends) };
@@ -111,6 +125,6 @@ export class Star extends Plane {
       const [x, y] = place.map((at) => Math.floor((at - from) / pitch));
       return `${figure(Math.hypot(...place), 2)} λ/D from the axis: ${figure(star[y * side + x], 2)}`;
     }
-    return status.strehl ? `run: ${status.strehl.closed.toFixed(2)}, or ${status.strehl.open.toFixed(2)} uncorrected` : "";
+    return status.strehl ? `mean ${status.strehl.closed.toFixed(2)} · uncorrected ${status.strehl.open.toFixed(2)}` : "";
   }
 }

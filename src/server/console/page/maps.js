@@ -1,6 +1,6 @@
 // The slopes at their sites, and the command at its actuators.
 
-import { linear } from "./axes.js";
+import { inShort, linear } from "./axes.js";
 import { Cells, cross, diamond, flagged, ring, stroke } from "./cells.js";
 import { ink } from "./colours.js";
 import { Reach, count, counted, figure, largestSize } from "./numbers.js";
@@ -12,7 +12,12 @@ const MOST_ARROWS_ACROSS = 26;
 /** Only a Shack-Hartmann's slopes have a unit. */
 export const slopeUnit = (layout) => (layout.sensor === "shack-hartmann" ? "px" : "normalised");
 
-const divergingBar = (end, label) => ({ colours: ink.diverging, label, scale: (...ends) => linear(-end, end, ...ends) });
+function divergingBar(end, name, fullUnit) {
+  const [factor, unit] = inShort(end, fullUnit);
+  const scale = (...ends) => linear(-end / factor, end / factor, ...ends);
+  return { colours: ink.diverging, label: `${name} (${unit})`, scale };
+}
+
 const divergingColour = (value, end) => ink.diverging.css(0.5 + value / end / 2);
 
 export class Slopes extends Plane {
@@ -28,7 +33,7 @@ export class Slopes extends Plane {
     const centre = ([x, y, width, height]) => [x + (width - 1) / 2, y + (height - 1) / 2];
     const firstPixel = ([pixel]) => [pixel % format.width, Math.floor(pixel / format.width)];
     const isFirst = !this.cells;
-    this.cells = new Cells(sites.rows().map(sensor === "shack-hartmann" ? centre : firstPixel));
+    this.cells = new Cells(sites.rows().map(sensor === "pyramid" ? firstPixel : centre));
     this.noun = { pyramid: "point", pixels: "pixel" }[sensor] ?? "window";
     // Such a sensor has one signal at each site, not two.
     this.choice.hidden = sensor === "pixels";
@@ -57,11 +62,11 @@ export class Slopes extends Plane {
     const [sites, unit, shown] = [this.cells.places.length, slopeUnit(layout), this.choice.value];
     const [xs, ys] = [slopes.subarray(0, sites), slopes.subarray(sites)];
     const end = this.#reach.fit(largestSize(slopes));
-    const bar = shown === "arrows" ? null : divergingBar(end, `${ys.length ? `${shown} slope` : "signal"} (${unit})`);
+    const bar = shown === "arrows" ? null : divergingBar(end, ys.length ? `${shown} slope` : "signal", unit);
     const place = this.plot(context, { extent: this.cells.extent, labels: ["x (px)", "y (px)"], bar }, () => {
       if (bar) this.cells.fill(context, this, (site) => divergingColour((shown === "x" ? xs : ys)[site], end));
       else this.#drawArrows(context, xs, ys, end);
-      stroke(context, this.cells.marks(this, flagged(dark), cross), ink.alarm, 1.2);
+      if (ys.length) stroke(context, this.cells.marks(this, flagged(dark), cross), ink.alarm, 1.2);
     });
     if (!bar) this.drawKey(context, this.cells.pitch, end, unit);
 
@@ -70,7 +75,8 @@ export class Slopes extends Plane {
       const unlit = status.dark_sites ? ` · ${count(status.dark_sites)} without light` : "";
       return counted(sites, this.noun) + unlit;
     }
-    const value = ys.length ? `x ${figure(xs[site])}, y ${figure(ys[site])}` : figure(xs[site]);
+    if (!ys.length) return `${this.noun} ${site}: ${figure(xs[site])}`;
+    const value = `x ${figure(xs[site])}, y ${figure(ys[site])}`;
     return `${this.noun} ${site}: ${dark[site] ? "no light" : `${value} ${unit}`}`;
   }
 }
@@ -111,7 +117,7 @@ export class Mirror extends Plane {
     const moved = command.map((value, actuator) => value - flat[actuator]);
     const end = this.#reach.fit(largestSize(moved));
     const labels = positions ? ["x (layout units)", "y (layout units)"] : ["column, in order of number", "row"];
-    const bar = divergingBar(end, "command − flat (mirror units)");
+    const bar = divergingBar(end, "command − flat", "mirror units");
     let actuator = null;
     this.plot(context, { extent: this.cells.extent, labels, bar }, () => {
       this.cells.fill(context, this, (cell) => divergingColour(moved[cell], end));

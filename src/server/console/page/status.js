@@ -64,11 +64,11 @@ export class Status {
     const verdict = {
       link: "live",
       word: state,
-      notice: trip || `${layout.rig}${layout.read_only ? " · being measured, so read-only" : ""}`,
+      notice: trip || `${layout.read_only ? "Read-only while it is measured: " : ""}${layout.rig}`,
       advice: `camera: ${camera} · mirror: ${mirror} · engine: ${engine}${layout.paced ? "" : " · in lockstep"}`,
       isCalm: !trip,
     };
-    if (trip) verdict.advice = `Mend the cause, then Reset. ${verdict.advice}`;
+    if (trip) verdict.advice = `${layout.rig} · Mend the cause, then Reset: the loop comes back open, at the flat.`;
     if (this.#pictureS - this.#frameS < STALE_S + 2 / layout.rate_hz) return verdict;
     return { ...verdict, link: "frameless", stamp: `No frames for ${ago(this.#frameS)}`, isCalm: false };
   }
