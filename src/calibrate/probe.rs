@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use strehl_hw::{Arrival, Camera, Progress};
 
+use super::Reach;
 use crate::config::{MirrorConfig, Precision};
 use crate::engine::{Engine, Wait, cpu, reference};
 use crate::error::{Error, Result, ensure};
@@ -81,26 +82,23 @@ impl Probe<'_> {
         Ok(slopes)
     }
 
-    /// Brings the mirror to the flat plus a poke, at the pace that its limits allow.
-    fn poke(&mut self, limits: &Limits, actuator: usize, amplitude: f32) -> Result<()> {
+    /// Brings the mirror to the flat plus a poke of each of `actuators`, at the pace that its limits allow.
+    fn poke(&mut self, limits: &Limits, actuators: &[usize], amplitude: f32) -> Result<()> {
         let mut shape = limits.flat.clone();
-        shape[actuator] += amplitude;
+        actuators.iter().for_each(|&actuator| shape[actuator] += amplitude);
         limits.enslave(&mut shape, &limits.flat);
         limits.admit(&shape).map_err(|error| error.about("calibration.poke breaks the limits"))?;
         while self.guard.sent() != shape {
             let before = self.guard.sent().to_vec();
             ensure!(self.guard.send(&shape, &limits.flat).is_some(), "the mirror refused a poke");
-            ensure!(
-                self.guard.sent() != before,
-                "the mirror's limits keep actuator {actuator} from its poke"
-            );
+            ensure!(self.guard.sent() != before, "the mirror's limits keep it from a poke");
         }
         Ok(())
     }
 
     /// With a point source and the mirror flat: the reference slopes.
     pub fn reference(&mut self, plan: &Plan) -> Result<Arc<[f32]>> {
-        self.poke(&plan.limits, 0, 0.0)?;
+        self.poke(&plan.limits, &[], 0.0)?;
         Ok(self.measure(&mut *self.sensor(plan)?, LONGEST_DELAY)?.into())
     }
 
@@ -113,7 +111,7 @@ impl Probe<'_> {
         amplitude: f32,
     ) -> Result<usize> {
         let rest = self.measure(sensor, 1)?;
-        self.poke(limits, actuator, amplitude)?;
+        self.poke(limits, &[actuator], amplitude)?;
         let mut change =
             || Ok(self.measure(sensor, 1)?.iter().zip(&rest).map(|(now, rest)| (now - rest).powi(2)).sum());
         let changes = (0..LONGEST_DELAY).map(|_| change()).collect::<Result<Vec<f32>>>()?;
@@ -121,26 +119,46 @@ impl Probe<'_> {
     }
 
     /// Each actuator's push-pull response, as `[actuators, slopes]`. A dead or slaved one has none.
-    pub fn responses(&mut self, plan: &Plan, amplitude: f32, progress: &mut dyn FnMut()) -> Result<Vec<f32>> {
-        let (limits, mut sensor, driven) = (&plan.limits, self.sensor(plan)?, plan.limits.driven());
+    ///
+    /// Where their `reach` is known, actuators that are far apart are poked at once.
+    pub fn responses(
+        &mut self,
+        plan: &Plan,
+        amplitude: f32,
+        reach: Option<&Reach>,
+        progress: &mut dyn FnMut(),
+    ) -> Result<Vec<f32>> {
+        let (limits, mut sensor, slopes) = (&plan.limits, self.sensor(plan)?, plan.slopes());
+        let is_driven = limits.driven();
+        let driven: Vec<_> = (0..plan.actuators()).filter(|&actuator| is_driven[actuator]).collect();
         // An actuator at the edge may hardly be seen, so the delay is the longest of several.
         let mut delay = 1;
-        for actuator in
-            (0..driven.len()).filter(|&actuator| driven[actuator]).step_by(driven.len().div_ceil(3))
-        {
+        for &actuator in driven.iter().step_by(plan.actuators().div_ceil(3)) {
             delay = delay.max(self.delay(&mut *sensor, limits, actuator, amplitude)?);
         }
-        let mut responses = reserve(plan.actuators() * plan.slopes())?;
-        for (actuator, driven) in driven.into_iter().enumerate() {
+        // The stroke limit is on the sum over all actuators, so a group could break it where one does not.
+        let reach = reach.filter(|_| limits.stroke.is_none());
+        let groups = match reach {
+            Some(reach) => reach.groups(&driven, slopes),
+            None => driven.iter().map(|&actuator| vec![actuator]).collect(),
+        };
+        let everywhere: Vec<_> = (0..slopes).collect();
+        let mut responses = reserve(plan.actuators() * slopes)?;
+        responses.resize(plan.actuators() * slopes, 0.0);
+        limits.followers().for_each(|_| progress());
+        for group in groups {
             let mut push = |amplitude| {
-                self.poke(limits, actuator, if driven { amplitude } else { 0.0 })?;
+                self.poke(limits, &group, amplitude)?;
                 self.measure(&mut *sensor, delay)
             };
             let (pushed, pulled) = (push(amplitude)?, push(-amplitude)?);
-            responses.extend(
-                pushed.iter().zip(pulled).map(|(pushed, pulled)| (pushed - pulled) / (2.0 * amplitude)),
-            );
-            progress();
+            for &actuator in &group {
+                for &slope in reach.map_or(&everywhere[..], |reach| reach.of(actuator)) {
+                    responses[actuator * slopes + slope] =
+                        (pushed[slope] - pulled[slope]) / (2.0 * amplitude);
+                }
+                progress();
+            }
         }
         Ok(responses)
     }

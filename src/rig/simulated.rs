@@ -6,7 +6,7 @@ use std::time::Duration;
 use strehl_hw::{Arrival, Camera, Delivery, SteppedCamera};
 use strehl_sim::{Bench, Design, Light, Movie, Panel, Sensor, Spots, Timing};
 
-use crate::calibrate::{Probe, truncated_inverse};
+use crate::calibrate::{Probe, Reach, truncated_inverse};
 use crate::config::Config;
 use crate::engine::{Wait, cpu};
 use crate::error::{About, Error, Result};
@@ -16,11 +16,15 @@ use crate::realtime::{Change, Controller, Guard, Switch};
 /// Told how many actuators have been poked, of how many.
 pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 
-/// The same bench in lockstep and without faults, with the spots that a paced or unpaced run has.
-fn twin(config: &Config, plan: &Plan, paced: bool) -> Result<(SteppedCamera<Sensor>, Guard, Panel)> {
+/// The same bench without faults, with the spots that a paced or unpaced run has.
+fn faultless(config: &Config, paced: bool) -> Design {
     let spots = if config.sim.spots == Spots::Auto && paced { Spots::Gaussian } else { config.sim.spots };
-    let design = Design { spots, fault: None, ..config.sim.clone() };
-    let Bench { sensor, mirror, panel } = Bench::new(&design, config.r#loop.period(), Timing::Lockstep)?;
+    Design { spots, fault: None, ..config.sim.clone() }
+}
+
+/// A bench of its own, in lockstep.
+fn twin(design: &Design, config: &Config, plan: &Plan) -> Result<(SteppedCamera<Sensor>, Guard, Panel)> {
+    let Bench { sensor, mirror, panel } = Bench::new(design, config.r#loop.period(), Timing::Lockstep)?;
     Ok((
         SteppedCamera::new(sensor, Delivery::default())?,
         Guard::new(Box::new(mirror), plan.limits.clone(), Duration::ZERO)?,
@@ -28,10 +32,19 @@ fn twin(config: &Config, plan: &Plan, paced: bool) -> Result<(SteppedCamera<Sens
     ))
 }
 
+/// Which slopes each actuator can change, if they are the x and y of the bench's own windows.
+fn reach(design: &Design, plan: &Plan) -> Result<Option<Reach>> {
+    let own = plan.geometry.sites == design.layout()?.sites && plan.slopes() == 2 * design.windows;
+    Ok(design.reach()?.filter(|_| own).map(|reached| Reach::new(reached, design.windows, &plan.limits)))
+}
+
 /// Measures whatever the rig does not give, as one would on a bench: with the shutter, two lamps, and
 /// push-pull pokes through the guard.
 pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: Progress) -> Result<()> {
-    let (mut camera, mut guard, panel) = twin(config, plan, paced)?;
+    // A lamp without noise needs no averaging, and it shows nothing of the air or of the delay.
+    let design =
+        Design { lamp_noise: false, turbulence: false, delay_frames: 1.0, ..faultless(config, paced) };
+    let (mut camera, mut guard, panel) = twin(&design, config, plan)?;
     let mut probe = Probe { camera: &mut camera, guard: &mut guard };
     if config.pixels.dark.is_none() {
         panel.set_light(Light::Off);
@@ -52,7 +65,8 @@ pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: Progre
             poked += 1;
             progress(poked, actuators);
         };
-        let responses = probe.responses(plan, config.calibration.poke as f32, &mut count)?;
+        let (poke, reach) = (config.calibration.poke as f32, reach(&design, plan)?);
+        let responses = probe.responses(plan, poke, reach.as_ref(), &mut count)?;
         let (inverse, modes) = truncated_inverse(&responses, plan.slopes(), config.calibration.cutoff)?;
         plan.matrix = Arc::new(
             Matrix::new(inverse, plan.slopes(), config.control.precision).about("the measured matrix")?,
@@ -67,7 +81,7 @@ pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: Progre
 pub fn film(config: &Config, plan: &Plan) -> Result<Movie> {
     const SETTLING: usize = 100;
     const FRAMES: usize = 500;
-    let (mut camera, guard, _) = twin(config, plan, true)?;
+    let (mut camera, guard, _) = twin(&faultless(config, true), config, plan)?;
     let (engine, _) = cpu::build(plan, camera.ring(), cpu::Simd::best(), &[])?;
     let mut controller = Controller::new(guard, engine, plan.clone(), &config.trip, Duration::MAX);
     controller.apply(&mut Change::Switch(Switch::Close)).map_err(Error::new)?;
@@ -81,4 +95,39 @@ pub fn film(config: &Config, plan: &Plan) -> Result<Movie> {
         frames.extend((number >= SETTLING).then(|| camera.ring().pixels(frame.slot).to_vec()));
     }
     Ok(Movie::new(plan.geometry.format, frames))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Origin, Preset};
+    use crate::rig::{nominal_format, seeded_plan};
+
+    #[test]
+    fn poking_far_apart_actuators_at_once_measures_exactly_what_single_pokes_do() {
+        let settings = [
+            "sim.frame_px=72",
+            "sim.lenslet_pitch_px=4.2",
+            "sim.lenslet_rotation_deg=3",
+            "sim.mirror_flip=y",
+            "sim.mirror_rotation_deg=20",
+            "sim.dead_actuators=[50]",
+            "sim.light=lamp",
+            "sim.turbulence=false",
+            "mirror.dead=[7]",
+            "mirror.slaves=[{ actuator = 0, masters = [1, 200] }]",
+        ];
+        let config = Config::load(&Origin::Preset(Preset::Lab), &settings.map(String::from)).unwrap();
+        let plan = seeded_plan(&config, nominal_format(&config).unwrap()).unwrap();
+        let design = faultless(&config, true);
+        let measure = |reach: Option<&Reach>| {
+            let (mut camera, mut guard, _) = twin(&design, &config, &plan).unwrap();
+            let mut probe = Probe { camera: &mut camera, guard: &mut guard };
+            probe.responses(&plan, 0.005, reach, &mut || ()).unwrap()
+        };
+        let singly = measure(None);
+        assert!(measure(Some(&reach(&design, &plan).unwrap().unwrap())) == singly);
+        let silent = |actuator: &usize| singly[actuator * 408..][..408].iter().all(|&slope| slope == 0.0);
+        assert_eq!((0..228).filter(silent).collect::<Vec<_>>(), [0, 7, 50]);
+    }
 }

@@ -19,6 +19,22 @@ fn every_simulated_bench_calibrates_itself_and_closes() {
 }
 
 #[test]
+fn the_largest_presets_close_on_a_pupil_of_sixteen_windows() {
+    let shell = Shell::new();
+    for (preset, diameter_m, windows, across, actuators) in
+        [("elt", 7.8, 192, 17, 224), ("max", 4.0, 256, 32, 1024)]
+    {
+        let result = shell.json(&format!(
+            "run --preset {preset} --lockstep --frames 150 --set camera.driver=sim --set mirror.driver=sim \
+             --set sim.frame_px=64 --set sim.windows_across=16 --set sim.windows={windows} --set sim.diameter_m={diameter_m} \
+             --set sim.actuators_across={across} --set sim.actuators={actuators}"
+        ));
+        let (open, closed) = strehl(&result);
+        assert!(open < 0.25 && closed > 0.8, "{preset}: {result}");
+    }
+}
+
+#[test]
 fn with_no_gain_nothing_improves() {
     let (open, closed) =
         strehl(&Shell::new().json(&format!("run {QUICK} --frames 200 --set control.gain=0")));
