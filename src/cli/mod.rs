@@ -4,6 +4,7 @@ mod accept;
 mod analyze;
 mod bench;
 mod calibrate;
+mod completions;
 pub mod ctl;
 mod doctor;
 mod init;
@@ -45,6 +46,7 @@ enum Command {
     Doctor(doctor::Doctor),
     Accept(accept::Accept),
     Bench(bench::Bench),
+    Completions(completions::Completions),
 }
 
 /// How a command ended.
@@ -75,6 +77,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Doctor(command) => command.run(&terminal),
         Command::Accept(command) => command.run(&terminal),
         Command::Bench(command) => command.run(&terminal),
+        Command::Completions(command) => command.run(&terminal),
     };
     let exit = run().unwrap_or_else(|error| {
         terminal.error(&error);

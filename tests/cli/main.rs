@@ -4,6 +4,7 @@ mod accept;
 mod analyze;
 mod api;
 mod capture;
+mod completions;
 mod console;
 mod control;
 mod doctor;
