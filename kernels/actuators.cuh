@@ -26,7 +26,7 @@ class Actuators {
   __device__ void drive(const Links& links, const Settings& settings, const float* sums, float mean_flux) {
     each([&](Actuator& a, u32 i, u32 row) {
       float error = sums[row] * a.weight;
-      if (PYRAMID) error = mean_flux > 0 ? error / mean_flux - a.bias : 0.f;
+      if (NORMALISED) error = mean_flux > 0 ? error / mean_flux - a.bias : 0.f;
       float free = integrate(a.integrator, error, settings.gain, settings.leak);
       a.command = limit(a.base + free, a.last, a.min, a.max, a.slew);
       asm volatile("st.relaxed.sys.global.f32 [%0], %1;" ::"l"(links.command + i), "f"(a.command) : "memory");

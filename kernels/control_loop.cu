@@ -56,7 +56,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links link
     if (bell.rows() < HEIGHT) continue;
 
     float mean_flux = 1;
-    if (PYRAMID && !pyramid_mean_flux(links, shared.signal, mean_flux)) return;
+    if (NORMALISED && !find_mean_flux(links, shared.signal, mean_flux)) return;
     reconstructor.finish(shared.sums);
     stamp(shared.stamps.summed);
     actuators.drive(links, settings, shared.sums, mean_flux);

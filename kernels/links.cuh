@@ -18,7 +18,8 @@ struct Stamps {
 
 struct alignas(16) Tables {
   float dark[MAP_PIXELS], flat_field[MAP_PIXELS];
-  float zero[2 * SITES];  // reference + offset, by column
+  float pixel_weight[REFINED ? MAP_PIXELS : 4];
+  float zero[PER_SITE * SITES];  // reference + offset, by column
   float weight[ACTUATORS], bias[ACTUATORS], min[ACTUATORS], max[ACTUATORS], slew[ACTUATORS];
 };
 

@@ -26,12 +26,12 @@ __device__ inline bool announce_command(const Links& links, Bell bell, u32 frame
 __device__ inline void report(const Links& links, const Settings& settings, Actuators& actuators, float mean_flux,
                               const Stamps& stamps, Bell bell, u32 frames) {
   actuators.report(links.outcome);
-  for (u32 i = blockIdx.x * THREADS + threadIdx.x; i < 3 * SITES; i += WORKERS * THREADS) {
-    u32 rank = links.ranks[i % SITES], part = i / SITES;  // x, y, flux
-    u32* word = place(links, part < 2 ? 2 * rank + part : FLUX_START + rank);
+  for (u32 i = blockIdx.x * THREADS + threadIdx.x; i < (PER_SITE + 1) * SITES; i += WORKERS * THREADS) {
+    u32 rank = links.ranks[i % SITES], part = i / SITES;  // the signal's parts, then the flux
+    u32* word = place(links, part < PER_SITE ? PER_SITE * rank + part : FLUX_START + rank);
     float value = __uint_as_float(__ldcg(word));
-    if (PYRAMID && part < 2)
-      value = mean_flux > 0 ? value / mean_flux - __ldcg(links.tables(settings.tables).zero + 2 * rank + part) : 0.f;
+    if (NORMALISED && part < PER_SITE)
+      value = mean_flux > 0 ? value / mean_flux - __ldcg(links.tables(settings.tables).zero + PER_SITE * rank + part) : 0.f;
     links.outcome[ACTUATORS + i] = value;
     *word = EMPTY;
   }

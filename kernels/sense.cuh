@@ -19,6 +19,7 @@ struct Stage {
   float4 pixel[MOST_PIECES * PER_PIECE / 4];
   float2 column[MOST_COLUMNS];  // the sum of a window's column, and its moment in y
   float2 zero[MOST_SITES];
+  float cut[MOST_SITES];  // the share of a window's peak that is taken off its pixels
   u32 task[MOST_TASK_WORDS];
 };
 static_assert(sizeof(Stage) <= 4 * STAGE_WORDS, "the host has not made room for the stage");
@@ -46,7 +47,9 @@ class Sensor {
   __device__ void advance(const Links& links, const Settings& settings, Bell bell) {
     while (next < TASKS && task().rows_needed <= bell.rows()) {
       calibrate(links.frames + u64(bell.slot()) * SLOT_BYTES, links.tables(settings.tables), settings.threshold);
-      PYRAMID ? compare_pupils(links) : find_centroids(links);
+      if (!NORMALISED) find_centroids(links, links.tables(settings.tables));
+      else if (PER_SITE == 2) compare_pupils(links);
+      else pass_pixels(links);
       load(links, settings, next + WORKERS);
     }
   }
@@ -67,6 +70,7 @@ class Sensor {
     u32 start = links.tasks[number], words = links.tasks[number + 1] - start;
     for (u32 i = threadIdx.x; i < words; i += THREADS) stage.task[i] = links.tasks[start + i];
     __syncthreads();
+    if (NORMALISED) return;
     const float2* zero = reinterpret_cast<const float2*>(links.tables(settings.tables).zero) + task().first_rank;
     for (u32 i = threadIdx.x; i < task().sites; i += THREADS) stage.zero[i] = __ldcg(zero + i);
   }
@@ -100,16 +104,43 @@ class Sensor {
     publish(links, FLUX_START + rank, lit ? flux : 0.f);
   }
 
+  __device__ void find_cuts() {
+    for (u32 i = threadIdx.x; i < task().columns; i += THREADS) {
+      Task::Site site = task().site()[task().column_site()[i]];
+      float peak = 0;
+      for (u32 y = 0; y < site.height; y++) peak = fmaxf(peak, pixels()[task().run()[site.first_run + y] + i - site.first_column]);
+      stage.column[i].x = peak;
+    }
+    __syncthreads();
+    for (u32 i = threadIdx.x; i < task().sites; i += THREADS) {
+      Task::Site site = task().site()[i];
+      float peak = 0;
+      for (u32 k = 0; k < site.width; k++) peak = fmaxf(peak, stage.column[site.first_column + k].x);
+      stage.cut[i] = PEAK_FRACTION * peak;
+    }
+    __syncthreads();
+  }
+
+  // The pixel at this place in the stage, as a centre of gravity takes it.
+  __device__ float refined(const Tables& tables, u32 staged, float cut) const {
+    float p = pixels()[staged];
+    if (!REFINED) return p;
+    float weight = __ldcg(tables.pixel_weight + task().piece()[staged / PER_PIECE] * PER_PIECE + staged % PER_PIECE);
+    return p - cut > 0 ? (p - cut) * weight : 0.f;
+  }
+
   // Down each column of a window, then across the columns. Where every window has the same size, the
   // host makes it a constant, and these loops unroll.
-  __device__ void find_centroids(const Links& links) {
+  __device__ void find_centroids(const Links& links, const Tables& tables) {
+    if (PEAK_FRACTION > 0) find_cuts();
     for (u32 i = threadIdx.x; i < task().columns; i += THREADS) {
       Task::Site site = task().site()[task().column_site()[i]];
       u32 height = WINDOW_HEIGHT ? WINDOW_HEIGHT : site.height;
       float sum = 0, moment = 0, dy = -0.5f * float(height - 1);
+      float cut = PEAK_FRACTION > 0 ? stage.cut[task().column_site()[i]] : 0.f;
 #pragma unroll 8
       for (u32 y = 0; y < height; y++, dy += 1) {
-        float p = pixels()[task().run()[site.first_run + y] + i - site.first_column];
+        float p = refined(tables, task().run()[site.first_run + y] + i - site.first_column, cut);
         sum += p, moment = fmaf(p, dy, moment);
       }
       stage.column[i] = {sum, moment};
@@ -125,7 +156,8 @@ class Sensor {
         flux += column.x, x = fmaf(column.x, dx, x), y += column.y;
       }
       x /= flux, y /= flux;
-      publish_site(links, i, isfinite(flux) && isfinite(x) && isfinite(y), x - stage.zero[i].x, y - stage.zero[i].y, flux);
+      bool lit = isfinite(flux) && isfinite(x) && isfinite(y) && flux >= FLUX_FLOOR;
+      publish_site(links, i, lit, x - stage.zero[i].x, y - stage.zero[i].y, flux);
     }
   }
 
@@ -138,10 +170,20 @@ class Sensor {
       publish_site(links, i, isfinite(flux), (b - a) + (d - c), (c - a) + (d - b), flux);
     }
   }
+
+  // And so do the pixels, where they are the signal.
+  __device__ void pass_pixels(const Links& links) {
+    for (u32 i = threadIdx.x; i < task().sites; i += THREADS) {
+      float p = pixels()[task().run()[i]];
+      if (!isfinite(p)) p = 0;
+      publish(links, task().first_rank + i, p);
+      publish(links, FLUX_START + task().first_rank + i, p);
+    }
+  }
 };
 
-// The pyramid's m, or zero if there is no light. False on a stop.
-__device__ inline bool pyramid_mean_flux(const Links& links, float4* signal, float& mean) {
+// What the signal is divided by, m, or zero if there is no light. False on a stop.
+__device__ inline bool find_mean_flux(const Links& links, float4* signal, float& mean) {
   float sum = 0;
   for (u32 from = 0; from < FLUX_CHUNKS; from += BATCH_CHUNKS) {
     u32 to = min(from + BATCH_CHUNKS, FLUX_CHUNKS);
@@ -150,7 +192,7 @@ __device__ inline bool pyramid_mean_flux(const Links& links, float4* signal, flo
     for (u32 i = threadIdx.x % 32; i < (to - from) * (CHUNK / 4); i += 32)
       sum += signal[i].x, sum += signal[i].y, sum += signal[i].z, sum += signal[i].w;
   }
-  mean = sum_lanes(sum) / float(SITES);
-  if (!isfinite(mean)) mean = 0;
+  mean = sum_lanes(sum) / float(FLUX_SHARES);
+  if (!isfinite(mean) || mean < FLUX_FLOOR) mean = 0;
   return true;
 }

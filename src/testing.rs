@@ -10,7 +10,7 @@ use rand_xoshiro::Xoshiro256PlusPlus as Random;
 use strehl_hw::*;
 
 use crate::config::{MirrorConfig, Precision, Values};
-use crate::pipeline::{Geometry, Limits, Matrix, Plan, Sites};
+use crate::pipeline::{Geometry, Limits, Matrix, Plan, Refinement, Sites};
 
 /// The same cases on every run.
 pub fn seeded(cases: u32) -> Cases {
@@ -36,6 +36,8 @@ pub struct RandomRig {
     pub height: usize,
     pub pixel: PixelType,
     pub pyramid: bool,
+    /// Weights and a cut for windows, the pixels themselves in place of a pyramid, and a flux floor.
+    pub faint: bool,
     pub precision: Precision,
     pub readout: Readout,
     pub sites: usize,
@@ -52,6 +54,7 @@ impl RandomRig {
             height: random.random_range(1..90),
             pixel: [PixelType::U16, PixelType::U8, PixelType::I16, PixelType::F32][seed as usize % 4],
             pyramid: seed / 4 % 2 == 1,
+            faint: false,
             precision: if seed / 8 % 2 == 1 { Precision::F16 } else { Precision::F32 },
             readout: [Readout::TopDown, Readout::BottomUp, Readout::BothEdges][seed as usize % 3],
             sites: random.random_range(1..700),
@@ -78,8 +81,29 @@ impl RandomRig {
         }
     }
 
+    fn slopes(&self) -> usize {
+        if self.faint && self.pyramid { self.sites } else { 2 * self.sites }
+    }
+
+    fn geometry(&self, table: Vec<[u32; 4]>) -> Geometry {
+        let (format, mut random) = (self.format(), random(self.seed + 1));
+        let geometry = match (self.pyramid, self.faint) {
+            (true, true) => Geometry::of_pixels(format, self.readout, table.iter().map(|point| point[0] as usize)),
+            (true, false) => Geometry::new(format, self.readout, Sites::Pupils(table)),
+            (false, _) => Geometry::new(format, self.readout, Sites::Windows(table)),
+        };
+        let mut geometry = geometry.unwrap();
+        if self.faint {
+            let weights = (0..format.pixels()).map(|_| random.random_range(-0.2..2.0f32).max(0.0)).collect();
+            let peak_fraction = [0.3, 0.0, 0.9][self.seed as usize % 3];
+            geometry.refinement = (!self.pyramid).then_some(Refinement { weights, peak_fraction });
+            geometry.flux_floor = if self.pixel == PixelType::U8 { 300.0 } else { 20_000.0 };
+        }
+        geometry
+    }
+
     pub fn matrix(&self, seed: u64) -> Arc<Matrix> {
-        let (mut random, slopes) = (random(seed), 2 * self.sites);
+        let (mut random, slopes) = (random(seed), self.slopes());
         let values =
             (0..slopes * self.actuators).map(|_| random.random_range(-0.3..0.3) / (slopes as f32).sqrt());
         Arc::new(Matrix::new(values.collect(), slopes, self.precision).unwrap())
@@ -100,16 +124,15 @@ impl RandomRig {
             }
         };
         let table = (0..self.sites).map(site).collect();
-        let sites = if self.pyramid { Sites::Pupils(table) } else { Sites::Windows(table) };
         let mut values =
             |len, low, high| (0..len).map(|_| random.random_range(low..high)).collect::<Arc<[f32]>>();
         Plan {
-            geometry: Arc::new(Geometry::new(format, self.readout, sites).unwrap()),
+            geometry: Arc::new(self.geometry(table)),
             dark: values(format.pixels(), 5.0, 15.0),
             flat_field: values(format.pixels(), 0.8, 1.2),
             threshold: 7.5,
-            reference: values(2 * self.sites, -0.2, 0.2),
-            offset: values(2 * self.sites, -0.1, 0.1),
+            reference: values(self.slopes(), -0.2, 0.2),
+            offset: values(self.slopes(), -0.1, 0.1),
             matrix: self.matrix(self.seed),
             gain: 0.5,
             leak: 0.9,

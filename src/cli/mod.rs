@@ -13,6 +13,7 @@ mod options;
 mod replay;
 mod run;
 mod signals;
+mod sim;
 mod terminal;
 
 use std::ffi::OsString;
@@ -43,6 +44,7 @@ enum Command {
     Ctl(ctl::Ctl),
     Replay(replay::Replay),
     Analyze(analyze::Analyze),
+    Sim(sim::Sim),
     Doctor(doctor::Doctor),
     Accept(accept::Accept),
     Bench(bench::Bench),
@@ -74,6 +76,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Ctl(command) => command.run(&terminal),
         Command::Replay(command) => command.run(&terminal),
         Command::Analyze(command) => command.run(&terminal),
+        Command::Sim(command) => command.run(&terminal),
         Command::Doctor(command) => command.run(&terminal),
         Command::Accept(command) => command.run(&terminal),
         Command::Bench(command) => command.run(&terminal),

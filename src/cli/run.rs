@@ -1,5 +1,6 @@
 //! `strehl run`
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -117,6 +118,13 @@ pub fn status_line(status: &Status) -> String {
     )
 }
 
+/// What a driver has counted, if anything.
+pub fn describe_counts(counts: &BTreeMap<String, u64>) -> Option<String> {
+    let counted = counts.iter().filter(|(_, count)| **count > 0);
+    let words: Vec<_> = counted.map(|(name, count)| format!("{count} {}", name.replace('_', " "))).collect();
+    (!words.is_empty()).then(|| words.join(", "))
+}
+
 pub fn describe(status: &Status) -> String {
     let Status { counts, gain, leak, threshold, .. } = status;
     let rate = status.rate_hz.map_or(String::new(), |rate_hz| format!(" at {rate_hz:.0} Hz"));
@@ -141,6 +149,8 @@ pub fn describe(status: &Status) -> String {
             },
         ),
     ];
+    lines.extend(status.device_error.clone().map(|complaint| ("device", complaint)));
+    lines.extend(describe_counts(&status.camera_counts).map(|counts| ("camera", counts)));
     lines.extend(status.residual.map(|residual| {
         (
             "last frame",
@@ -181,6 +191,5 @@ fn describe_ending(summary: &Summary, lockstep: bool) -> String {
         summary.parking_error.as_deref().unwrap_or(untouched)
     };
     let thread = if lockstep { "in lockstep, not pinned".into() } else { summary.scheduling.to_string() };
-    let complaint = summary.device_error.clone().map(|complaint| ("device", complaint));
-    fields([("thread", thread)].into_iter().chain(complaint).chain([("mirror", mirror.into())]))
+    fields([("thread", thread), ("mirror", mirror.into())])
 }

@@ -10,8 +10,21 @@ use crate::error::Result;
 /// Call it just before there is something to put in order: until then, a signal ends the process at
 /// once. A second signal does not cut the parking short.
 pub fn stop_flag() -> Result<Arc<AtomicBool>> {
+    let flag = stop_flag_without_usr1()?;
+    signal_hook::flag::register(SIGUSR1, flag.clone())?;
+    Ok(flag)
+}
+
+/// As [`stop_flag`], with a second flag that SIGUSR1 sets in its place.
+pub fn stop_and_toggle_flags() -> Result<(Arc<AtomicBool>, Arc<AtomicBool>)> {
+    let toggled = Arc::<AtomicBool>::default();
+    signal_hook::flag::register(SIGUSR1, toggled.clone())?;
+    Ok((stop_flag_without_usr1()?, toggled))
+}
+
+fn stop_flag_without_usr1() -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU] {
+    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU] {
         signal_hook::flag::register(signal, flag.clone())?;
     }
     // A file that outgrows its limit must fail like a full disk, not end the process.

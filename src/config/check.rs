@@ -22,6 +22,9 @@ impl Config {
             ("camera.readout_blocks", count(camera.readout_blocks), 1.0..=4096.0),
             ("camera.slots", count(camera.slots), 2.0..=256.0),
             ("pixels.threshold", Some(self.pixels.threshold), -1e12..=1e12),
+            ("sensor.weight_fwhm_px", self.sensor.weight_fwhm_px, 0.5..=1e4),
+            ("sensor.peak_fraction", self.sensor.peak_fraction, 0.0..=0.99),
+            ("sensor.flux_floor", Some(self.sensor.flux_floor), 0.0..=1e12),
             ("control.gain", Some(control.gain), -1e6..=1e6),
             ("control.leak", Some(control.leak), FRACTION),
             ("mirror.actuators", mirror.actuators.and_then(count), 1.0..=65_536.0),
@@ -31,6 +34,7 @@ impl Config {
             ("mirror.neighbour", mirror.neighbour, POSITIVE),
             ("mirror.neighbour_radius", mirror.neighbour_radius, POSITIVE),
             ("mirror.stroke", mirror.stroke, POSITIVE),
+            ("milk.publish_every", Some(self.milk.publish_every as f64), 1.0..=1e9),
             ("trip.dark_fraction", Some(trip.dark_fraction), FRACTION),
             ("trip.min_flux", Some(trip.min_flux), 0.0..=1e12),
             ("trip.saturated_fraction", Some(trip.saturated_fraction), FRACTION),
@@ -68,6 +72,11 @@ impl Config {
                 timing.workers
             );
         }
+        let version = self.milk.version.as_bytes();
+        ensure!(
+            (1..32).contains(&version.len()) && version.iter().all(u8::is_ascii_graphic),
+            "milk.version is {:?}, but must be the string of your ImageStreamIO, such as \"2.00\"", self.milk.version
+        );
         self.check_driver_keys()
     }
 }

@@ -46,7 +46,7 @@ choice! {
     CameraDriver { Sim, Movie, Milk, Udp }
     MirrorDriver { Sim, None, Milk, Udp }
     Encoding { F32, U16 }
-    SensorKind { ShackHartmann, Pyramid }
+    SensorKind { ShackHartmann, Pyramid, Pixels }
     Precision { F32, F16 }
     TripAction { Hold, Park }
     SlopeOrder { Blocks, Interleaved, SideBySide }
@@ -116,6 +116,11 @@ table! { SensorConfig {
     kind: Option<SensorKind> = None,
     subapertures: Option<PathBuf> = None,
     pupils: Option<PathBuf> = None,
+    mask: Option<Values> = None,
+    weights: Option<Values> = None,
+    weight_fwhm_px: Option<f64> = None,
+    peak_fraction: Option<f64> = None,
+    flux_floor: f64 = 0.0,
     reference: Option<Values> = None,
     offset: Option<Values> = None,
 }}
@@ -157,6 +162,7 @@ table! { MirrorConfig {
 table! { MilkConfig {
     folder: Option<PathBuf> = None,
     publish: Option<String> = None,
+    publish_every: u64 = 1,
     version: String = strehl_hw::milk::VERSIONS[0].into(),
 }}
 
@@ -233,6 +239,8 @@ impl Config {
             ("pixels.flat_field", file(&mut self.pixels.flat_field)),
             ("sensor.subapertures", self.sensor.subapertures.as_mut()),
             ("sensor.pupils", self.sensor.pupils.as_mut()),
+            ("sensor.mask", file(&mut self.sensor.mask)),
+            ("sensor.weights", file(&mut self.sensor.weights)),
             ("sensor.reference", file(&mut self.sensor.reference)),
             ("sensor.offset", file(&mut self.sensor.offset)),
             ("control.matrix", self.control.matrix.as_mut()),

@@ -10,7 +10,7 @@ use super::{Config, Origin, SensorKind};
 use crate::error::{About, Result, ensure};
 
 /// The keys of which a rig may have one.
-const SITES: [&str; 2] = ["sensor.subapertures", "sensor.pupils"];
+const SITES: [&str; 3] = ["sensor.subapertures", "sensor.pupils", "sensor.mask"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Stated {
@@ -36,12 +36,12 @@ impl Stated {
 
     /// The key of the rig, if any, that keeps a calibration's value for `key` from being used.
     pub fn shadow<'a>(&self, key: &'a str) -> Option<&'a str> {
-        let kind = match key {
-            "sensor.subapertures" => SensorKind::ShackHartmann,
-            "sensor.pupils" => SensorKind::Pyramid,
+        let kinds: &[_] = match key {
+            "sensor.subapertures" => &[SensorKind::ShackHartmann],
+            "sensor.pupils" => &[SensorKind::Pyramid, SensorKind::Pixels],
             _ => return self.gives(key).then_some(key),
         };
-        let other_kind = self.config.sensor.kind.is_some_and(|stated| stated != kind);
+        let other_kind = self.config.sensor.kind.is_some_and(|stated| !kinds.contains(&stated));
         SITES.into_iter().find(|key| self.gives(key)).or(other_kind.then_some("sensor.kind"))
     }
 

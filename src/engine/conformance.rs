@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rand::Rng;
-use strehl_hw::{Camera, FrameRing, PixelType, Progress, SteppedCamera};
+use strehl_hw::{Camera, FrameFormat, FrameRing, PixelType, Progress, Readout, SteppedCamera};
 
 use super::reference::{self, first_mismatch};
 use super::{Built, Engine, Failure, State, Wait, cpu, gpu};
 use crate::config::Precision;
-use crate::pipeline::{Geometry, Plan, Sites};
+use crate::pipeline::{Geometry, Plan, Refinement, Sites};
 use crate::testing::{RandomRig, Slide, projector, random, show, sole_use_of_gpu};
 
 type Make = dyn Fn(&Plan, &FrameRing) -> Built;
@@ -164,8 +164,45 @@ fn a_centroid_is_counted_from_the_windows_centre(make: &Make) {
     assert_eq!(Trial::of(make, rig, plan, 1).step_on(&pixels), [-1.5 - 0.25, 0.0, 1.0 - 0.25, 0.0]);
 }
 
+fn rigs_for_faint_light_match_the_reference(make: &Make) {
+    for seed in 48..64 {
+        Trial::new(make, RandomRig { faint: true, ..RandomRig::new(seed) }, 1 + seed as usize % 5).steps(3);
+    }
+}
+
+/// The signal of a row of six pixels, with no dark, flat field, threshold or reference.
+fn signal_of(make: &Make, pyramid: bool, sites: usize, geometry: impl Fn(FrameFormat) -> Geometry, pixels: [u8; 6]) -> Vec<f32> {
+    let rig = RandomRig { width: 6, height: 1, pixel: PixelType::U8, sites, pyramid, faint: true, ..RandomRig::new(0) };
+    let (plan, geometry) = (rig.plan(), Arc::new(geometry(rig.format())));
+    let (dark, flat_field, zeros) = ([0.0; 6].into(), [1.0; 6].into(), Arc::<[f32]>::from(vec![0.0; plan.slopes()]));
+    let plan = Plan { geometry, dark, flat_field, threshold: 0.0, reference: zeros.clone(), offset: zeros, ..plan };
+    Trial::of(make, rig, plan, 1).step_on(&pixels)
+}
+
+fn the_cut_the_weights_and_the_floor_are_as_stated(make: &Make) {
+    let geometry = |format| {
+        let mut geometry = Geometry::new(format, Readout::TopDown, Sites::Windows(vec![[0, 0, 3, 1], [3, 0, 3, 1]])).unwrap();
+        geometry.refinement = Some(Refinement { weights: vec![1.0, 1.0, 2.0, 1.0, 1.0, 1.0], peak_fraction: 0.25 });
+        geometry.flux_floor = 10.0;
+        geometry
+    };
+    // The first window becomes 0, 30, 10 and the second 9, 0, 0, which is under the floor.
+    assert_eq!(signal_of(make, false, 2, geometry, [8, 40, 15, 12, 0, 0]), [0.25, 0.0, 0.0, 0.0]);
+}
+
+fn pixels_are_shares_of_their_sum(make: &Make) {
+    let geometry = |format| {
+        let mut geometry = Geometry::of_pixels(format, Readout::TopDown, [0, 2, 5].into_iter()).unwrap();
+        geometry.flux_floor = 10.0;
+        geometry
+    };
+    assert_eq!(signal_of(make, true, 3, geometry, [2, 99, 6, 99, 99, 8]), [0.125, 0.375, 0.5]);
+    assert_eq!(signal_of(make, true, 3, geometry, [2, 99, 6, 99, 99, 1]), [0.0; 3]);
+}
+
 fn a_frame_without_usable_light_gives_zero_slopes(make: &Make) {
-    for rig in [RandomRig::new(3), RandomRig::new(7)] {
+    for (seed, faint) in [(3, false), (7, false), (3, true), (7, true)] {
+        let rig = RandomRig { faint, ..RandomRig::new(seed) };
         let mut trial = Trial::new(make, rig, 2);
         for value in [0.0, -1.0, f32::NAN, f32::INFINITY] {
             let slopes = trial.step_on(bytemuck::cast_slice(&vec![value; rig.format().pixels()]));
@@ -258,6 +295,9 @@ macro_rules! suite {
                 the_smallest_and_the_most_lopsided_rigs_work
                 a_matrix_too_large_for_any_cache_works
                 a_centroid_is_counted_from_the_windows_centre
+                rigs_for_faint_light_match_the_reference
+                the_cut_the_weights_and_the_floor_are_as_stated
+                pixels_are_shares_of_their_sum
                 a_frame_without_usable_light_gives_zero_slopes
                 a_saturated_actuator_recovers_in_one_frame
                 a_discarded_frame_leaves_no_trace

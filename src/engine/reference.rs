@@ -6,7 +6,8 @@
 use strehl_hw::PixelType;
 
 use super::State;
-use crate::pipeline::{Plan, Sites};
+use crate::config::SensorKind;
+use crate::pipeline::{Plan, Refinement, Sites};
 
 const EPSILON: f64 = f32::EPSILON as f64;
 
@@ -88,15 +89,35 @@ fn pixel(plan: &Plan, frame: &[u8], index: usize) -> Expected {
     }
 }
 
+/// A window's pixels, row by row, as its centre of gravity takes them.
+fn window(plan: &Plan, frame: &[u8], window: [u32; 4]) -> Vec<Expected> {
+    let [x0, y0, width, height] = window.map(|value| value as usize);
+    let indices = (y0..y0 + height).map(|y| y * plan.geometry.format.width + x0).flat_map(|start| start..start + width);
+    let pixels: Vec<_> = indices.clone().map(|index| pixel(plan, frame, index)).collect();
+    let Some(Refinement { weights, peak_fraction }) = &plan.geometry.refinement else { return pixels };
+    let largest = |part: fn(&Expected) -> f64| pixels.iter().map(part).fold(0.0, f64::max);
+    if largest(|p| p.value) > f32::MAX.into() {
+        return vec![Expected::default(); pixels.len()];
+    }
+    let cut = f64::from(*peak_fraction) * largest(|p| p.value);
+    let cut_doubt = f64::from(*peak_fraction) * largest(|p| p.tolerance) + EPSILON * cut;
+    let refine = |(p, index): (&Expected, usize)| {
+        let (left, doubt, weight) = (p.value - cut, p.tolerance + cut_doubt + EPSILON * p.value, f64::from(weights[index]));
+        Expected { value: left.max(0.0) * weight, tolerance: if left > -doubt { doubt * weight } else { 0.0 } }
+    };
+    pixels.iter().zip(indices).map(refine).collect()
+}
+
 fn slopes(plan: &Plan, frame: &[u8]) -> Vec<Expected> {
     let sites = plan.geometry.site_count();
-    let mut slopes = vec![Expected::default(); 2 * sites];
+    let mut slopes = vec![Expected::default(); plan.slopes()];
+    let floor = f64::from(plan.geometry.flux_floor);
     // Sets a slope from a ratio, given how far off each of its parts may be.
     let mut set = |j: usize, above: Expected, below: Expected| {
         let zero = f64::from(plan.reference[j]) + f64::from(plan.offset[j]);
-        let lit = below.value > 0.0 && below.value <= f32::MAX.into();
+        let lit = below.value > 0.0 && below.value >= floor && below.value <= f32::MAX.into();
         let measure = if lit { above.value / below.value } else { zero };
-        let tolerance = match below.value > 2.0 * below.tolerance {
+        let tolerance = match below.value > 2.0 * below.tolerance && (below.value - floor).abs() > below.tolerance {
             true => 2.0 * (above.tolerance + measure.abs() * below.tolerance) / below.value,
             // Rounding alone decides whether there is any light.
             false if below.tolerance > 0.0 && below.value.is_finite() => f64::from(f32::MAX),
@@ -112,16 +133,19 @@ fn slopes(plan: &Plan, frame: &[u8]) -> Vec<Expected> {
         sum.tolerance += weight.abs() * (p.tolerance + 0.5 * roundings * EPSILON * p.value);
     };
     match &plan.geometry.sites {
+        Sites::Windows(windows) if plan.geometry.kind() == SensorKind::Pixels => {
+            let read = |&[x, y, ..]: &[u32; 4]| pixel(plan, frame, y as usize * plan.geometry.format.width + x as usize);
+            let usable = |p: Expected| if p.value <= f32::MAX.into() { p } else { Expected::default() };
+            let (pixels, mut total) = (windows.iter().map(read).map(usable).collect::<Vec<_>>(), Expected::default());
+            pixels.iter().for_each(|&p| add(&mut total, p, 1.0, 8.0 + sites as f64 / 32.0));
+            pixels.into_iter().enumerate().for_each(|(site, p)| set(site, p, total));
+        }
         Sites::Windows(windows) => {
             for (site, &[x0, y0, width, height]) in windows.iter().enumerate() {
                 let ([mut x, mut y, mut flux], roundings) =
                     ([Expected::default(); 3], f64::from(width + height));
-                for (row, column) in (0..height).flat_map(|row| (0..width).map(move |column| (row, column))) {
-                    let p = pixel(
-                        plan,
-                        frame,
-                        (y0 + row) as usize * plan.geometry.format.width + (x0 + column) as usize,
-                    );
+                let places = (0..height).flat_map(|row| (0..width).map(move |column| (row, column)));
+                for ((row, column), p) in places.zip(window(plan, frame, [x0, y0, width, height])) {
                     add(&mut flux, p, 1.0, roundings);
                     add(&mut x, p, f64::from(column) - f64::from(width - 1) / 2.0, roundings);
                     add(&mut y, p, f64::from(row) - f64::from(height - 1) / 2.0, roundings);

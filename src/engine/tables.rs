@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::filter::Law;
-use crate::config::SensorKind;
 use crate::pipeline::{Plan, UNLIMITED};
 
 /// Column `j` of a row is added into lane `j % LANES`; the lanes are then summed by halves.
@@ -14,7 +13,7 @@ pub struct Tables {
     pub zero: Vec<f32>,
     /// Turns a row's sum into its error: the row's scale, or zero if the actuator is not driven.
     pub weight: Vec<f32>,
-    /// The matrix times `zero`, which a pyramid takes off after it has divided by the mean flux.
+    /// The matrix times `zero`, to be taken off after the division by `m`, where there is one.
     pub bias: Vec<f32>,
     pub min: Vec<f32>,
     pub max: Vec<f32>,
@@ -24,15 +23,15 @@ pub struct Tables {
 impl Tables {
     pub fn new(plan: &Plan) -> Self {
         let (limits, matrix) = (&plan.limits, &plan.matrix);
-        let zero: Vec<f32> = plan.reference.iter().zip(&*plan.offset).map(|(a, b)| a + b).collect();
+        let zero = plan.zero();
         let driven = limits.driven();
         let bias =
             |row| matrix.rounded_row(row).zip(&zero).map(|(m, &z)| f64::from(m) * f64::from(z)).sum::<f64>();
-        let pyramid = plan.geometry.kind() == SensorKind::Pyramid;
+        let normalised = plan.geometry.flux_shares().is_some();
         let rows = 0..plan.actuators();
         let mut tables = Self {
             weight: rows.clone().map(|row| if driven[row] { matrix.scale(row) } else { 0.0 }).collect(),
-            bias: rows.map(|row| if pyramid && driven[row] { bias(row) as f32 } else { 0.0 }).collect(),
+            bias: rows.map(|row| if normalised && driven[row] { bias(row) as f32 } else { 0.0 }).collect(),
             zero: plan.geometry.column_slopes().map(|slope| zero[slope]).collect(),
             min: limits.min.clone(),
             max: limits.max.clone(),

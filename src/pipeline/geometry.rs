@@ -1,23 +1,31 @@
 //! Where in a frame the sensor measures, and in which order those places are summed.
 
+use std::collections::BTreeSet;
+
 use strehl_hw::{FrameFormat, Readout};
 pub use strehl_sim::Sites;
 
-use super::arrays::{load_rows, subject};
+use super::{Refinement, flush};
+use super::arrays::{load_rows, load_values, subject};
 use crate::config::{SensorConfig, SensorKind};
 use crate::error::{About, Error, Result, ensure};
 
 const MAX_SIDE: usize = 4096;
 const MAX_SITES: usize = 65_536;
 
-/// A site is one Shack-Hartmann window or one pyramid pupil point. It gives an x and a y slope.
+/// A site is one Shack-Hartmann window or one pyramid pupil point, and gives an x and a y slope. Where
+/// the signal is the pixels themselves, a site is a window of one pixel, and gives one value.
 ///
-/// Sites are ranked by when the readout completes them. The site of rank `k` supplies columns `2k`
-/// and `2k + 1` of the stored matrix, so the columns that can be applied are always a prefix.
+/// Sites are ranked by when the readout completes them, and supply the columns of the stored matrix in
+/// that order, so the columns that can be applied are always a prefix.
 #[derive(Debug)]
 pub struct Geometry {
     pub format: FrameFormat,
+    kind: SensorKind,
     pub sites: Sites,
+    pub refinement: Option<Refinement>,
+    /// A window with less flux has no light; nor has any other sensor whose `m` is less.
+    pub flux_floor: f32,
     /// The site of each rank.
     pub order: Vec<u32>,
     /// For each rank, how many rows must have landed. It never falls.
@@ -71,7 +79,16 @@ impl Geometry {
         );
         keys.sort_unstable();
         let (rows_needed, order) = keys.into_iter().map(|(rows, _, site)| (rows, site)).unzip();
-        Ok(Self { format, sites, order, rows_needed })
+        let kind = if let Sites::Windows(_) = sites { SensorKind::ShackHartmann } else { SensorKind::Pyramid };
+        Ok(Self { format, kind, sites, refinement: None, flux_floor: 0.0, order, rows_needed })
+    }
+
+    /// With the pixels of these indices as the signal.
+    pub fn of_pixels(format: FrameFormat, readout: Readout, pixels: impl Iterator<Item = usize>) -> Result<Self> {
+        let windows: Vec<_> = pixels.map(|index| [(index % format.width) as u32, (index / format.width) as u32, 1, 1]).collect();
+        let count = windows.len();
+        ensure!((1..=MAX_SITES).contains(&count), "it has {count} pixels, but must have 1 to {MAX_SITES}");
+        Ok(Self { kind: SensorKind::Pixels, ..Self::new(format, readout, Sites::Windows(windows))? })
     }
 
     /// From the file that `[sensor]` names, or else from `supplied`.
@@ -81,6 +98,40 @@ impl Geometry {
         readout: Readout,
         supplied: Option<Sites>,
     ) -> Result<Self> {
+        let mut geometry = if sensor.kind == Some(SensorKind::Pixels) {
+            Self::load_pixels(sensor, format, readout, supplied)?
+        } else {
+            ensure!(sensor.mask.is_none(), "sensor.mask needs sensor.kind = \"pixels\"");
+            Self::load_plain(sensor, format, readout, supplied)?
+        };
+        geometry.refinement = Refinement::load(sensor, geometry.kind, format, geometry.table())?;
+        Ok(Self { flux_floor: flush(sensor.flux_floor as f32), ..geometry })
+    }
+
+    /// The pixels of `sensor.mask`, or else of the pupils, row by row.
+    fn load_pixels(sensor: &SensorConfig, format: FrameFormat, readout: Readout, supplied: Option<Sites>) -> Result<Self> {
+        Self::check_format(format)?;
+        let pupils = supplied.filter(|sites| matches!(sites, Sites::Pupils(_)));
+        ensure!(
+            sensor.subapertures.is_none()
+                && if sensor.mask.is_some() { sensor.pupils.is_none() } else { sensor.pupils.is_some() || pupils.is_some() },
+            "sensor.kind = \"pixels\" takes sensor.mask or sensor.pupils, and nothing else, to say which pixels";
+            "sensor.mask = 1 takes the whole frame"
+        );
+        let Some(mask) = &sensor.mask else {
+            let pyramid = Self::load_plain(&SensorConfig { kind: None, ..sensor.clone() }, format, readout, pupils)?;
+            let pixels: BTreeSet<_> = pyramid.table().as_flattened().iter().map(|&index| index as usize).collect();
+            return Self::of_pixels(format, readout, pixels.into_iter()).about("sensor.pupils");
+        };
+        let mask = load_values("sensor.mask", mask, &[format.height, format.width])?;
+        ensure!(
+            mask.iter().all(|value| [0.0, 1.0, 255.0].contains(value)),
+            "sensor.mask must hold only 0, and 1 or 255"
+        );
+        Self::of_pixels(format, readout, (0..mask.len()).filter(|&index| mask[index] != 0.0)).about("sensor.mask")
+    }
+
+    fn load_plain(sensor: &SensorConfig, format: FrameFormat, readout: Readout, supplied: Option<Sites>) -> Result<Self> {
         let Some((sites, subject)) = Self::load_sites(sensor)? else {
             let sites = supplied.ok_or_else(|| {
                 Error::new("the rig does not say where its sensor measures").help(
@@ -121,9 +172,20 @@ impl Geometry {
     }
 
     pub fn kind(&self) -> SensorKind {
-        match self.sites {
-            Sites::Windows(_) => SensorKind::ShackHartmann,
-            Sites::Pupils(_) => SensorKind::Pyramid,
+        self.kind
+    }
+
+    /// How many values of the signal each site gives.
+    pub fn per_site(&self) -> usize {
+        if self.kind == SensorKind::Pixels { 1 } else { 2 }
+    }
+
+    /// If the signal is divided by `m`: what the sites' summed flux is divided by to give that.
+    pub fn flux_shares(&self) -> Option<usize> {
+        match self.kind {
+            SensorKind::ShackHartmann => None,
+            SensorKind::Pyramid => Some(self.site_count()),
+            SensorKind::Pixels => Some(1),
         }
     }
 
@@ -138,12 +200,12 @@ impl Geometry {
     }
 
     pub fn slopes(&self) -> usize {
-        2 * self.order.len()
+        self.per_site() * self.order.len()
     }
 
     /// The slope (all x, then all y) that feeds each column of the stored matrix.
     pub fn column_slopes(&self) -> impl Iterator<Item = usize> {
-        self.order.iter().flat_map(|&site| [site as usize, self.order.len() + site as usize])
+        self.order.iter().flat_map(|&site| (0..self.per_site()).map(move |part| part * self.order.len() + site as usize))
     }
 
     /// How many sites are complete once `rows` rows have landed.

@@ -7,6 +7,7 @@ mod limits;
 mod map;
 mod matrix;
 mod plan;
+mod sensing;
 mod stamp;
 
 pub use arrays::load_values;
@@ -15,6 +16,7 @@ pub use layout::{MatrixLayout, PlainMatrix, Role};
 pub use limits::{Limits, UNLIMITED};
 pub use map::ActuatorMap;
 pub use matrix::Matrix;
+pub use sensing::Refinement;
 pub use plan::{Plan, Supplied};
 pub use stamp::Stamp;
 

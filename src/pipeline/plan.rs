@@ -143,6 +143,11 @@ impl Plan {
         self.geometry.slopes()
     }
 
+    /// Reference plus offset.
+    pub fn zero(&self) -> Vec<f32> {
+        self.reference.iter().zip(&*self.offset).map(|(reference, offset)| reference + offset).collect()
+    }
+
     pub fn actuators(&self) -> usize {
         self.matrix.actuators()
     }
@@ -167,6 +172,7 @@ impl Plan {
             &self.limits.flat,
         ];
         arrays.iter().for_each(|array| hash.update(bytemuck::cast_slice(array)));
+        self.geometry.refinement.iter().for_each(|refinement| hash.update(bytemuck::cast_slice(&refinement.weights)));
         format!("{:x}", hash.finalize())
     }
 }

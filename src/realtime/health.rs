@@ -36,10 +36,13 @@ fn sum(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
 }
 
 impl Health {
-    pub fn of(slopes: &[f32], flux: &[f32], min_flux: f32) -> Self {
+    /// No site has light if their summed flux is under `least_total`.
+    pub fn of(slopes: &[f32], flux: &[f32], min_flux: f32, least_total: f32) -> Self {
+        let total = sum(flux, flux, |flux, _| flux);
+        let min_flux = if total < least_total { f32::INFINITY } else { min_flux };
         Self {
             residual: (sum(slopes, slopes, |a, b| a * b) / slopes.len() as f32).sqrt(),
-            mean_flux: sum(flux, flux, |flux, _| flux) / flux.len() as f32,
+            mean_flux: total / flux.len() as f32,
             dark_sites: flux.iter().map(|&flux| u32::from(flux <= min_flux)).sum(),
             ..Self::default()
         }

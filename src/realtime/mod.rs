@@ -1,6 +1,6 @@
 //! The pinned loop, its states, and the guard that stands before the mirror.
 //!
-//! Real-time contract: between its first frame and its last, the loop thread allocates nothing, takes
+//! Real-time contract: between its first frame and its last, the loop thread allocates nothing, waits for
 //! no lock, logs nothing and makes no system call of its own, and every wait has a time limit.
 //! Whatever it is given or gives back passes through a ring, made and touched beforehand.
 

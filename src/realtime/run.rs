@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -56,6 +56,8 @@ pub struct Loop {
     stop: Arc<AtomicBool>,
     ticks: HeapCons<Tick>,
     ticks_lost: Arc<AtomicU64>,
+    /// What a device has said is wrong, for as long as a trip stands. The loop never waits for this lock.
+    pub complaint: Arc<Mutex<Option<DeviceError>>>,
     pub scheduling: Scheduling,
 }
 
@@ -73,6 +75,7 @@ impl Loop {
         ticks.clear();
         let ((line, inbox), (tell, told)) = (line(), mpsc::channel());
         let (stop, ticks_lost) = (options.stop.clone(), Arc::<AtomicU64>::default());
+        let complaint = Arc::<Mutex<_>>::default();
         let turning = Turning {
             controller,
             camera,
@@ -88,6 +91,8 @@ impl Loop {
             frames: 0,
             first_ns: None,
             complaint: None,
+            first_complaint: None,
+            told: complaint.clone(),
         };
         let body = move || {
             _ = tell.send(schedule(turning.options.core, turning.options.realtime));
@@ -96,7 +101,7 @@ impl Loop {
         let thread =
             thread::Builder::new().name("strehl-loop".into()).spawn(body).about("cannot start the loop")?;
         let scheduling = told.recv().unwrap_or_default();
-        Ok((Self { thread: Some(thread), stop, ticks, ticks_lost, scheduling }, line))
+        Ok((Self { thread: Some(thread), stop, ticks, ticks_lost, complaint, scheduling }, line))
     }
 
     /// The turns since this was last called.
@@ -150,7 +155,11 @@ struct Turning {
     overdue_ns: Option<u64>,
     frames: u64,
     first_ns: Option<u64>,
+    /// The camera's, since its last frame, or the mirror's.
     complaint: Option<DeviceError>,
+    /// The first that a trip stood with.
+    first_complaint: Option<DeviceError>,
+    told: Arc<Mutex<Option<DeviceError>>>,
 }
 
 impl Turning {
@@ -171,11 +180,26 @@ impl Turning {
                 Arrival::Nothing => self.do_without(),
             }
             self.obey();
+            self.pass_on_complaint();
         };
         let usage = Usage::since(usage);
         let parking = self.controller.guard().park().map(|()| self.controller.guard().is_parked());
-        let complaint = self.complaint.take().or_else(|| self.controller.guard().take_refusal());
+        let complaint = self.first_complaint.take().or(self.complaint.take()).or_else(|| self.controller.guard().take_refusal());
         Ok(Ending { stopped, parking, complaint, usage })
+    }
+
+    /// A camera's trouble that passes without a trip, as when its stream is made anew, is not reported.
+    fn pass_on_complaint(&mut self) {
+        let tripped = self.controller.memory().trip.is_some();
+        if tripped {
+            self.complaint = self.complaint.take().or_else(|| self.controller.guard().take_refusal());
+            self.first_complaint = self.first_complaint.take().or_else(|| self.complaint.clone());
+        }
+        if let Ok(mut told) = self.told.try_lock()
+            && (!tripped || self.complaint.is_some())
+        {
+            *told = self.complaint.clone().filter(|_| tripped);
+        }
     }
 
     fn is_over(&self, elapsed_ns: u64) -> bool {
@@ -209,7 +233,7 @@ impl Turning {
                 match self.camera.newest() {
                     Ok(Arrival::Nothing) => {}
                     Ok(arrival) => return arrival,
-                    Err(complaint) => _ = self.complaint.get_or_insert(complaint),
+                    Err(complaint) => self.complaint = Some(complaint),
                 }
                 if wait.now_ns >= beat_ns {
                     engine.keep_alive();
@@ -232,6 +256,7 @@ impl Turning {
             self.controller.engine().into_iter().for_each(|engine| engine.hang());
         }
         let rows_wait = Wait::at_most(self.patience());
+        self.complaint = None;
         let mut tick = self.controller.step(&mut *self.camera, frame, rows_wait);
         tick.times.ready_ns = ready_ns;
         tick.skipped = if self.following { frame.id.saturating_sub(self.next.frame) } else { 0 };

@@ -5,11 +5,14 @@ mod desk;
 mod devices;
 mod drivers;
 mod planning;
+mod publish;
+mod served;
 mod session;
 mod simulated;
 
 pub use capture::{Capture, Wanted};
-pub use desk::{Desk, Status};
+pub use desk::{Desk, Status, Strehl};
 pub use devices::{Devices, Pace, Rig};
 pub use planning::{movie, nominal_format, plan_for, seeded_plan};
+pub use served::{Served, ServedOptions, Service};
 pub use session::{Session, SessionOptions, Summary};

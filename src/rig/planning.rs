@@ -13,7 +13,7 @@ use crate::telemetry::Cube;
 const SEEDED_FRAMES: usize = 64;
 
 fn has_own_geometry(config: &Config) -> bool {
-    config.sensor.subapertures.is_some() || config.sensor.pupils.is_some()
+    config.sensor.subapertures.is_some() || config.sensor.pupils.is_some() || config.sensor.mask.is_some()
 }
 
 /// The format of a rig's frames, without opening its camera.

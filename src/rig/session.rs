@@ -9,7 +9,7 @@ use serde::Serialize;
 use strehl_hw::Device;
 use strehl_sim::Fault;
 
-use super::{Desk, Rig, Status};
+use super::{Desk, Rig, Status, publish};
 use crate::engine::{self, Description};
 use crate::error::{Error, Result, ensure};
 use crate::realtime::{
@@ -52,8 +52,6 @@ pub struct Summary {
     pub status: Status,
     /// The run's first trip, even if it was reset.
     pub first_trip: Option<Trip>,
-    /// What a device said was wrong.
-    pub device_error: Option<String>,
     /// Whether the mirror ended at its safe shape.
     pub parked: bool,
     /// Why not, unless it was never sent anything and so was left as it was found.
@@ -112,12 +110,13 @@ impl Session {
             mirror_is_real: !mirror_device.simulated,
         };
         let setup = Arc::new(Setup { config, plan, disturbance: None });
+        loop_options.taps[Desk::PUBLISHER] = publish::start(&setup.config, &setup.plan)?;
         let mut recorder = None;
         if let Some(folder) = &options.record {
             let (started, tap) = Recorder::start(folder, setup.clone(), provenance.clone(), !paced)?;
             (recorder, loop_options.taps[Desk::RECORDER]) = (Some(started), Some(tap));
         }
-        let mode = controller.memory().mode;
+        let (mode, counters) = (controller.memory().mode, camera.counters());
         let (running, line) = Loop::start(controller, camera, loop_options)?;
         let desk = Arc::new(Desk::new(super::desk::Parts {
             line,
@@ -126,6 +125,8 @@ impl Session {
             recorder,
             provenance,
             panel,
+            counters,
+            complaint: running.complaint.clone(),
             paced,
             mode,
             stop: options.stop,
@@ -146,13 +147,16 @@ impl Session {
 
     /// Waits for the loop to end. `each` sees every turn, and `meanwhile` is called between batches.
     pub fn run(mut self, mut each: impl FnMut(&Tick), mut meanwhile: impl FnMut(&Desk)) -> Result<Summary> {
-        let mut stopping = 0;
+        let (mut stopping, mut told) = (0, None);
         loop {
             let running = self.running.is_running();
             self.desk
                 .collect(self.running.ticks().inspect(&mut each))
                 .iter()
                 .for_each(|trip| tracing::warn!("{trip}"));
+            let complaint = self.desk.complaint();
+            complaint.iter().filter(|_| complaint != told).for_each(|complaint| tracing::warn!("{complaint}"));
+            told = complaint;
             stopping += u32::from(self.desk.is_stopping());
             if stopping == 50 {
                 tracing::info!(
@@ -172,9 +176,8 @@ impl Session {
             tracing::error!("{error}");
         }
         Ok(Summary {
-            status: self.desk.status(),
+            status: Status { device_error: ending.complaint.map(|complaint| complaint.to_string()), ..self.desk.status() },
             first_trip: self.desk.first_trip(),
-            device_error: ending.complaint.map(|complaint| complaint.to_string()),
             parked: ending.parking == Ok(true),
             parking_error: ending.parking.err().map(|error| error.message),
             stopped: ending.stopped,

@@ -205,9 +205,9 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
         let refuses = Arc::new(AtomicBool::new(false));
         let mirror = Understudy { actuators: plan.actuators(), refuses: refuses.clone() };
         let (controller, stager, replayed) = controller(&config, &plan, camera.ring(), mirror)?;
-        // A pyramid's slopes are rounded after the division that its sums come before.
+        // Slopes that are divided by `m` are rounded after the division, which the sums come before.
         let exact = manifest.arithmetic == ARITHMETIC_VERSION
-            && (manifest.pixels || plan.geometry.kind() != SensorKind::Pyramid);
+            && (manifest.pixels || plan.geometry.flux_shares().is_none());
         let comparison = Comparison {
             replayed,
             tolerance: if exact { 0.0 } else { TOLERANCE },

@@ -1,16 +1,17 @@
 //! Saves the arrays that are in force, and rewrites the rig to name them.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
 use super::Setup;
 use super::event::Kind;
-use super::manifest::ARRAYS;
-use crate::config::SensorKind;
+use super::manifest::{ARRAYS, RIG};
+use crate::config::{SensorConfig, SensorKind, Values};
+use crate::pipeline::Geometry;
 use crate::error::{Error, Result};
-use crate::formats::{Sample, write_image};
+use crate::formats::{Sample, make_folder, write_image, write_new};
 
 pub struct Store {
     pub folder: PathBuf,
@@ -42,6 +43,13 @@ impl Setup {
         };
         Some((shape.into(), values))
     }
+}
+
+/// Writes `rig.toml`, with every array that it needs, into a folder that is new or empty.
+pub fn save_rig(folder: &Path, setup: &Setup) -> Result<PathBuf> {
+    let file = folder.join(RIG);
+    make_folder(&folder.join(ARRAYS))?;
+    write_new(&file, Store::new(folder.into()).rig(setup)?.as_bytes()).map(|()| file)
 }
 
 impl Store {
@@ -117,18 +125,33 @@ impl Store {
         let values =
             KEYS.iter().map(|&key| Ok((key, self.value(setup, key)?))).collect::<Result<Vec<_>>>()?;
         let (mut config, geometry) = (setup.config.with_values(values)?, &setup.plan.geometry);
-        let (key, file) = match geometry.kind() {
-            SensorKind::ShackHartmann => ("sensor.subapertures", &mut config.sensor.subapertures),
-            SensorKind::Pyramid => ("sensor.pupils", &mut config.sensor.pupils),
-        };
-        *file =
-            Some(self.save_array(key, Sample::I32, &[geometry.site_count(), 4], geometry.table())?.into());
+        self.save_sensor(&mut config.sensor, geometry)?;
         (config.sensor.kind, config.camera.file) = (Some(geometry.kind()), None);
         config.calibration.folder = None;
         let (camera, format) = (&mut config.camera, geometry.format);
         (camera.width, camera.height, camera.pixel) =
             (Some(format.width), Some(format.height), Some(format.pixel));
         config.to_text()
+    }
+
+    fn save_sensor(&mut self, sensor: &mut SensorConfig, geometry: &Geometry) -> Result<()> {
+        let (frame, table) = ([geometry.format.height, geometry.format.width], geometry.table());
+        let mut save_table = |key| self.save_array(key, Sample::I32, &[table.len(), 4], table).map(|name| Some(name.into()));
+        match geometry.kind() {
+            SensorKind::ShackHartmann => sensor.subapertures = save_table("sensor.subapertures")?,
+            SensorKind::Pyramid => sensor.pupils = save_table("sensor.pupils")?,
+            SensorKind::Pixels => {
+                let mut mask = vec![0; geometry.format.pixels()];
+                table.iter().for_each(|&[x, y, ..]| mask[y as usize * frame[1] + x as usize] = 1i32);
+                let name = self.save_array("sensor.mask", Sample::I32, &frame, &mask)?;
+                (sensor.mask, sensor.pupils) = (Some(Values::File(name.into())), None);
+            }
+        }
+        if let Some(refinement) = &geometry.refinement {
+            let name = self.save_array("sensor.weights", Sample::F32, &frame, &refinement.weights)?;
+            (sensor.weights, sensor.weight_fwhm_px) = (Some(Values::File(name.into())), None);
+        }
+        Ok(())
     }
 
     /// The event that sets `keys` to what they are in `setup`.

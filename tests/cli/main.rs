@@ -12,3 +12,4 @@ mod recording;
 mod replay;
 mod run;
 mod shell;
+mod two_processes;

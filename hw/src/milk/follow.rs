@@ -6,7 +6,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -43,8 +43,13 @@ pub(super) struct Followed {
     thread: Option<(SyncSender<()>, JoinHandle<()>)>,
 }
 
-fn identity(file: &File) -> io::Result<(u64, u64)> {
-    file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
+/// The device, the inode, and the time of creation, which tells if a file was written anew in place.
+type Identity = (u64, u64, [u8; 16]);
+
+fn identity(file: &File) -> io::Result<Identity> {
+    let (metadata, mut created) = (file.metadata()?, [0; 16]);
+    file.read_exact_at(&mut created, layout::at::CREATIONTIME as u64)?;
+    Ok((metadata.dev(), metadata.ino(), created))
 }
 
 impl Followed {
@@ -119,7 +124,7 @@ impl Watch {
         self.troubled.store(troubled, Release);
     }
 
-    fn look(&self, current: &mut (u64, u64)) -> Result<(), DeviceError> {
+    fn look(&self, current: &mut Identity) -> Result<(), DeviceError> {
         let (file, layout) = match layout::open(&self.path, self.writable) {
             Ok(opened) => opened,
             Err(cause) if cause.kind() == ErrorKind::NotFound => {

@@ -54,6 +54,11 @@ impl Shared {
         outcome
     }
 
+    /// Says that the pages may have been replaced. Returns the new generation.
+    pub(super) fn renew(&self) -> u64 {
+        self.pages.generation.fetch_add(2, AcqRel) + 2
+    }
+
     pub(super) fn generation(&self) -> u64 {
         self.pages.generation.load(Acquire)
     }

@@ -67,6 +67,21 @@ pub fn whole_frame(camera: &mut dyn Camera) -> (Frame, Vec<u8>) {
     })
 }
 
+/// Holds a camera to the suite, while a thread calls `offer` with 0, 1, 2 and so on.
+pub fn offered_camera(
+    camera: &mut dyn Camera,
+    is_sound: impl Fn(&[u8]) -> bool + Send,
+    mut offer: impl FnMut(u32),
+) {
+    std::thread::scope(|scope| {
+        let suite = scope.spawn(|| self::camera(camera, is_sound));
+        for number in (0..).take_while(|_| !suite.is_finished()) {
+            offer(number);
+            std::thread::sleep(Duration::from_micros(300));
+        }
+    });
+}
+
 /// Holds a camera that has not been started to the suite. Its frames must keep coming and differ from
 /// one to the next. `is_sound` says whether pixels are all of one frame.
 pub fn camera(camera: &mut dyn Camera, is_sound: impl Fn(&[u8]) -> bool) {

@@ -17,7 +17,6 @@ use super::filter::Law;
 use super::limit::{absorb, limit};
 use super::tables::Tables;
 use super::{Built, Description, Engine, Failure, Outcome, Staged, Stager, State, Wait};
-use crate::config::SensorKind;
 use crate::error::Result;
 use crate::pipeline::Plan;
 
@@ -91,8 +90,8 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
 }
 
 impl CpuEngine {
-    fn is_pyramid(&self) -> bool {
-        self.prepared.plan.geometry.kind() == SensorKind::Pyramid
+    fn is_normalised(&self) -> bool {
+        self.prepared.plan.geometry.flux_shares().is_some()
     }
 
     fn multiply(&mut self) {
@@ -101,18 +100,21 @@ impl CpuEngine {
     }
 
     fn gather(&mut self) {
-        self.workers.iter().for_each(|workers| workers.gather(&mut self.signal, &mut self.ranked_flux));
+        let flux = self.ranked_flux.chunks_mut(sense::group_sites(&self.prepared.plan.geometry));
+        if let Some(workers) = &self.workers {
+            workers.gather(self.signal.iter_mut().zip(flux));
+        }
     }
 
     #[inline(always)]
     fn drive(&mut self) {
         let (tables, state, n) = (&*self.prepared.tables, &self.state, self.command.len());
-        let (law, pyramid, mean) =
-            (Law::from(&self.prepared.plan).when(state.closed), self.is_pyramid(), self.mean_flux);
+        let (law, normalised, mean) =
+            (Law::from(&self.prepared.plan).when(state.closed), self.is_normalised(), self.mean_flux);
         let errors = &mut self.totals[..n];
         for ((error, weight), bias) in errors.iter_mut().zip(&tables.weight).zip(&tables.bias) {
             *error *= weight;
-            if pyramid {
+            if normalised {
                 *error = if mean > 0.0 { *error / mean - bias } else { 0.0 };
             }
         }
@@ -145,7 +147,7 @@ impl Engine for CpuEngine {
         if let Some(workers) = &mut self.workers {
             return workers.ring(slot, ready);
         }
-        let places = self.signal.iter_mut().zip(self.ranked_flux.chunks_mut(sense::GROUP_SITES)).enumerate();
+        let places = self.signal.iter_mut().zip(self.ranked_flux.chunks_mut(sense::group_sites(&plan.geometry))).enumerate();
         for (number, (signal, flux)) in places.take(ready).skip(self.sensed) {
             let group = sense::measure(self.simd, plan, &tables.zero, frame, number);
             *signal = group.signal;
@@ -160,15 +162,15 @@ impl Engine for CpuEngine {
             return false;
         }
         self.stamps_ns[0] = clock::now_ns();
-        let (pyramid, Prepared { plan, tables, .. }) = (self.is_pyramid(), &self.prepared);
+        let (normalised, Prepared { plan, tables, .. }) = (self.is_normalised(), &self.prepared);
         self.ranked_flux
             .iter_mut()
             .zip(&plan.geometry.order)
             .for_each(|(ranked, &site)| *ranked = flux[site as usize]);
         let (mean, signal) =
-            (sense::mean_flux(&self.ranked_flux), bytemuck::cast_slice_mut(&mut self.signal));
+            (sense::mean_flux(&plan.geometry, &self.ranked_flux), bytemuck::cast_slice_mut(&mut self.signal));
         for ((slope, signal), zero) in plan.geometry.column_slopes().zip(signal).zip(&tables.zero) {
-            *signal = if pyramid { (slopes[slope] + zero) * mean } else { slopes[slope] };
+            *signal = if normalised { (slopes[slope] + zero) * mean } else { slopes[slope] };
         }
         self.sensed = self.signal.len();
         self.multiply();
@@ -183,9 +185,9 @@ impl Engine for CpuEngine {
             Some(workers) => self.stamps_ns[1] = workers.collect(&mut self.totals, wait)?,
             None => self.totals.copy_from_slice(&self.product.totals()[..self.command.len()]),
         }
-        if self.is_pyramid() {
+        if self.is_normalised() {
             self.gather();
-            self.mean_flux = sense::mean_flux(&self.ranked_flux);
+            self.mean_flux = sense::mean_flux(&self.prepared.plan.geometry, &self.ranked_flux);
         }
         self.stamps_ns[2] = clock::now_ns();
         self.simd.run(
@@ -197,9 +199,11 @@ impl Engine for CpuEngine {
     }
 
     fn outcome(&mut self, _: &mut Wait) -> Result<Outcome<'_>, Failure> {
-        self.gather();
-        let (pyramid, mean, Prepared { plan, tables, .. }) =
-            (self.is_pyramid(), self.mean_flux, &self.prepared);
+        if !self.is_normalised() {
+            self.gather();
+        }
+        let (normalised, mean, Prepared { plan, tables, .. }) =
+            (self.is_normalised(), self.mean_flux, &self.prepared);
         plan.geometry
             .order
             .iter()
@@ -207,7 +211,7 @@ impl Engine for CpuEngine {
             .for_each(|(&site, &flux)| self.flux[site as usize] = flux);
         let signal: &[f32] = bytemuck::cast_slice(&self.signal);
         for ((slope, &signal), zero) in plan.geometry.column_slopes().zip(signal).zip(&tables.zero) {
-            self.slopes[slope] = match pyramid {
+            self.slopes[slope] = match normalised {
                 false => signal,
                 true if mean > 0.0 => signal / mean - zero,
                 true => 0.0,

@@ -4,27 +4,33 @@ use bytemuck::Pod;
 use strehl_hw::PixelType;
 
 use super::simd::{Lanes, Simd};
+use crate::config::SensorKind;
 use crate::engine::tables::LANES;
-use crate::pipeline::{Geometry, Plan, Sites};
+use crate::pipeline::{Geometry, Plan, Refinement, Sites};
 
 /// Window columns that are summed side by side.
 const ABREAST: usize = 8;
 
-/// Sites whose columns make one group.
-pub const GROUP_SITES: usize = LANES / 2;
+/// Windows or pupil points whose columns make one group.
+const GROUP_SITES: usize = LANES / 2;
 
 /// What a group of sites measured, by rank.
 #[derive(Default)]
 pub struct Group {
-    /// Slopes or, from a pyramid, differences that are not yet divided by the mean flux.
+    /// Slopes, or differences or pixels that are not yet divided by `m`.
     pub signal: Lanes,
-    pub flux: [f32; GROUP_SITES],
+    pub flux: [f32; LANES],
+}
+
+/// How many sites make one group.
+pub fn group_sites(geometry: &Geometry) -> usize {
+    LANES / geometry.per_site()
 }
 
 /// How many groups are complete once `rows` rows have landed.
 pub fn groups_ready(geometry: &Geometry, rows: usize) -> usize {
-    let sites = geometry.sites_ready(rows);
-    if sites == geometry.site_count() { sites.div_ceil(GROUP_SITES) } else { sites / GROUP_SITES }
+    let (sites, per_group) = (geometry.sites_ready(rows), group_sites(geometry));
+    if sites == geometry.site_count() { sites.div_ceil(per_group) } else { sites / per_group }
 }
 
 /// Measures one group. `zero` is reference plus offset, by column.
@@ -46,9 +52,16 @@ fn measure_as<P: Pod + Into<f32>>(plan: &Plan, zero: &[f32], frame: &[u8], group
     let (dark, flat_field) = (&plan.dark[..raw.len()], &plan.flat_field[..raw.len()]);
     let pixels =
         Pixels { raw, dark, flat_field, threshold: plan.threshold, width: plan.geometry.format.width };
+    let mut out = Group::default();
+    if plan.geometry.kind() == SensorKind::Pixels {
+        for (signal, &site) in out.signal.0.iter_mut().zip(&plan.geometry.order[group * LANES..]) {
+            let [x, y, ..] = plan.geometry.table()[site as usize];
+            *signal = Some(pixels.at(y as usize * pixels.width + x as usize)).filter(|p| p.is_finite()).unwrap_or(0.0);
+        }
+        return Group { flux: out.signal.0, ..out };
+    }
     let (mut sites, ranks) = ([[0; 4]; GROUP_SITES], &plan.geometry.order[group * GROUP_SITES..]);
     sites.iter_mut().zip(ranks).for_each(|(entry, &site)| *entry = plan.geometry.table()[site as usize]);
-    let mut out = Group::default();
     if let Sites::Pupils(_) = plan.geometry.sites {
         for (k, &point) in sites.iter().enumerate().take(ranks.len()) {
             [out.signal.0[2 * k], out.signal.0[2 * k + 1], out.flux[k]] =
@@ -56,9 +69,18 @@ fn measure_as<P: Pod + Into<f32>>(plan: &Plan, zero: &[f32], frame: &[u8], group
         }
         return out;
     }
-    let [x, y, flux] = pixels.centroids(&sites);
+    let [x, y, flux] = match &plan.geometry.refinement {
+        None => pixels.centroids::<false>(&sites, &[], [0.0; GROUP_SITES]),
+        Some(Refinement { weights, peak_fraction }) => {
+            let mut cuts = [0.0; GROUP_SITES];
+            for (cut, &window) in cuts.iter_mut().zip(&sites).filter(|_| *peak_fraction > 0.0) {
+                *cut = peak_fraction * pixels.peak(window);
+            }
+            pixels.centroids::<true>(&sites, weights, cuts)
+        }
+    };
     for (k, zero) in (0..GROUP_SITES).zip(zero[group * LANES..].as_chunks::<2>().0) {
-        if flux[k].is_finite() & x[k].is_finite() & y[k].is_finite() {
+        if flux[k].is_finite() & x[k].is_finite() & y[k].is_finite() & (flux[k] >= plan.geometry.flux_floor) {
             [out.signal.0[2 * k], out.signal.0[2 * k + 1], out.flux[k]] =
                 [x[k] - zero[0], y[k] - zero[1], flux[k]];
         }
@@ -86,18 +108,32 @@ impl<P: Pod + Into<f32>> Pixels<'_, P> {
         self.calibrate(self.raw[i], self.dark[i], self.flat_field[i])
     }
 
-    /// Down some columns: each one's sum, and its moment in y.
     #[inline(always)]
-    fn columns<const N: usize>(&self, first: usize, height: usize) -> ([f32; N], [f32; N]) {
+    fn peak(&self, window: [u32; 4]) -> f32 {
+        let ([x0, y0, width, height], mut peak) = (window.map(|value| value as usize), 0);
+        for start in (y0..y0 + height).map(|y| y * self.width + x0) {
+            // No pixel is negative, so they are in the order of their bits.
+            peak = (start..start + width).fold(peak, |peak, i| self.at(i).to_bits().max(peak));
+        }
+        f32::from_bits(peak)
+    }
+
+    /// Down some columns: each one's sum, and its moment in y. If `REFINED`, each pixel is cut and weighted.
+    #[inline(always)]
+    fn columns<const N: usize, const REFINED: bool>(&self, first: usize, height: usize, weights: &[f32], cut: f32) -> ([f32; N], [f32; N]) {
         let (mut sums, mut moments, mut dy) = ([0.0; N], [0.0; N], [-0.5 * (height as i32 - 1) as f32; N]);
         let mut start = first;
         for _ in 0..height {
             // Saying that the start is small lets one comparison serve for all the bounds checks.
             let span = start as u32 as usize..start as u32 as usize + N;
             let (raw, dark, flat_field) =
-                (&self.raw[span.clone()], &self.dark[span.clone()], &self.flat_field[span]);
+                (&self.raw[span.clone()], &self.dark[span.clone()], &self.flat_field[span.clone()]);
+            let weights = if REFINED { &weights[span] } else { &[] };
             for k in 0..N {
-                let p = self.calibrate(raw[k], dark[k], flat_field[k]);
+                let mut p = self.calibrate(raw[k], dark[k], flat_field[k]);
+                if REFINED {
+                    p = if p - cut > 0.0 { (p - cut) * weights[k] } else { 0.0 };
+                }
                 (sums[k], moments[k], dy[k]) = (sums[k] + p, p.mul_add(dy[k], moments[k]), dy[k] + 1.0);
             }
             start += self.width;
@@ -108,7 +144,7 @@ impl<P: Pod + Into<f32>> Pixels<'_, P> {
     /// The x, y and flux of a group's windows. The columns of each are summed side by side, and then
     /// the windows are: a column past a window's edge counts as zero, which changes no sum.
     #[inline(always)]
-    fn centroids(&self, windows: &[[u32; 4]; GROUP_SITES]) -> [[f32; GROUP_SITES]; 3] {
+    fn centroids<const REFINED: bool>(&self, windows: &[[u32; 4]; GROUP_SITES], weights: &[f32], cuts: [f32; GROUP_SITES]) -> [[f32; GROUP_SITES]; 3] {
         let ([mut x, mut y, mut flux, mut dx], mut widths) = ([[0f32; GROUP_SITES]; 4], [0; GROUP_SITES]);
         for k in 0..GROUP_SITES {
             (widths[k], dx[k]) = (windows[k][2], -0.5 * (windows[k][2] as i32 - 1) as f32);
@@ -121,11 +157,11 @@ impl<P: Pod + Into<f32>> Pixels<'_, P> {
             {
                 let (first, height) = (y0 as usize * self.width + (x0 + column) as usize, height as usize);
                 if first + (height - 1) * self.width + ABREAST <= self.raw.len() {
-                    (sums[k], moments[k]) = self.columns(first, height);
+                    (sums[k], moments[k]) = self.columns::<ABREAST, REFINED>(first, height, weights, cuts[k]);
                     continue;
                 }
                 for j in 0..ABREAST.min((width - column) as usize) {
-                    ([sums[k][j]], [moments[k][j]]) = self.columns(first + j, height);
+                    ([sums[k][j]], [moments[k][j]]) = self.columns::<1, REFINED>(first + j, height, weights, cuts[k]);
                 }
             }
             for j in 0..ABREAST.min((widest - column) as usize) {
@@ -155,10 +191,10 @@ impl<P: Pod + Into<f32>> Pixels<'_, P> {
     }
 }
 
-/// The pyramid's m, or zero if there is no light. `flux` is by rank.
-pub fn mean_flux(flux: &[f32]) -> f32 {
+/// What the signal is divided by, `m`, or zero if there is no light. `flux` is by rank.
+pub fn mean_flux(geometry: &Geometry, flux: &[f32]) -> f32 {
     let mut lanes = Lanes::default();
     flux.iter().enumerate().for_each(|(rank, flux)| lanes.0[rank % LANES] += flux);
-    let mean = lanes.sum() / flux.len() as f32;
-    if mean.is_finite() { mean } else { 0.0 }
+    let mean = lanes.sum() / geometry.flux_shares().unwrap_or(1) as f32;
+    if mean.is_finite() && mean >= geometry.flux_floor { mean } else { 0.0 }
 }

@@ -14,7 +14,7 @@ use strehl_hw::{FrameRing, clock};
 
 use super::Prepared;
 use super::reconstruct::{Product, groups};
-use super::sense::{self, GROUP_SITES};
+use super::sense;
 use super::simd::{Lanes, Simd};
 use crate::engine::tables::LANES;
 use crate::engine::{Failure, Wait};
@@ -33,7 +33,7 @@ struct Line<T>(T);
 #[derive(Default)]
 struct SharedGroup {
     signal: [AtomicU32; LANES],
-    flux: [AtomicU32; GROUP_SITES],
+    flux: [AtomicU32; LANES],
 }
 
 fn store(to: &[AtomicU32], from: &[f32]) {
@@ -201,10 +201,9 @@ impl Workers {
         Ok(self.board.posts[0].done.0[1].load(Relaxed))
     }
 
-    /// What was sensed in the step last collected.
-    pub fn gather(&self, signal: &mut [Lanes], flux: &mut [f32]) {
-        for ((signal, flux), Line(shared)) in
-            signal.iter_mut().zip(flux.chunks_mut(GROUP_SITES)).zip(&self.board.groups)
+    /// What was sensed in the step last collected, into each group's signal and flux.
+    pub fn gather<'a>(&self, groups: impl Iterator<Item = (&'a mut Lanes, &'a mut [f32])>) {
+        for ((signal, flux), Line(shared)) in groups.zip(&self.board.groups)
         {
             load(&mut signal.0, &shared.signal);
             load(flux, &shared.flux);

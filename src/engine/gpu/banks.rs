@@ -38,7 +38,10 @@ pub struct Selection {
 pub fn table_words(plan: &Plan) -> Vec<f32> {
     let Tables { zero, weight, bias, min, max, slew } = Tables::new(plan);
     let padding = &[0.0; 16][..plan.dark.len().next_multiple_of(16) - plan.dark.len()];
-    [&plan.dark[..], padding, &plan.flat_field, padding, &zero, &weight, &bias, &min, &max, &slew].concat()
+    let refinement = plan.geometry.refinement.as_ref();
+    let pixel_weight = refinement.map_or(vec![0.0; 4], |refinement| [&refinement.weights, padding].concat());
+    let maps = [&plan.dark[..], padding, &plan.flat_field, padding, &pixel_weight].concat();
+    [maps, zero, weight, bias, min, max, slew].concat()
 }
 
 pub struct Uploader {

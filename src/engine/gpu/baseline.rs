@@ -9,8 +9,8 @@ use super::cublas::{Blas, Graph};
 use super::cuda::{Buffer, Gpu, Grid, Kernel, Mapped, Registered, Stream};
 use super::layout::pixel_type;
 use crate::config::SensorKind;
-use crate::error::Result;
-use crate::pipeline::Plan;
+use crate::error::{Result, ensure};
+use crate::pipeline::{Geometry, Plan};
 
 pub struct Baseline {
     /// One for each slot, or none.
@@ -42,15 +42,19 @@ pub(super) fn code(plan: &Plan, capability: usize) -> Result<Vec<u8>> {
 impl Baseline {
     /// Starts with the integrator at zero.
     pub fn new(plan: &Plan, ring: &FrameRing, ordinal: usize, as_graph: bool) -> Result<Self> {
+        let Geometry { refinement, flux_floor, .. } = &*plan.geometry;
+        ensure!(
+            plan.geometry.kind() != SensorKind::Pixels && refinement.is_none() && *flux_floor == 0.0,
+            "the cuBLAS baseline has only the plain centre of gravity and the plain pyramid"
+        );
         let gpu = Gpu::open(ordinal)?;
         let stream = gpu.stream()?;
         let blas = Blas::new(&stream)?;
         let (name, blocks, threads) = match plan.geometry.kind() {
             SensorKind::ShackHartmann => ("centroids", plan.geometry.site_count().div_ceil(8), 256),
-            SensorKind::Pyramid => ("pupils", 1, 1024),
+            _ => ("pupils", 1, 1024),
         };
         let [kernel] = gpu.load(code(plan, Card::of(&gpu)?.capability)?, [name])?;
-        let zero: Vec<f32> = plan.reference.iter().zip(&*plan.offset).map(|(a, b)| a + b).collect();
         let mut baseline = Self {
             graphs: Vec::new(),
             frames: gpu.register(ring)?,
@@ -58,7 +62,7 @@ impl Baseline {
                 gpu.allocate(ring.format().bytes())?,
                 stream.filled(&plan.dark)?,
                 stream.filled(&plan.flat_field)?,
-                stream.filled(&zero)?,
+                stream.filled(&plan.zero())?,
                 stream.filled(plan.geometry.table())?,
                 gpu.allocate(4 * plan.slopes())?,
             ],

@@ -68,8 +68,8 @@ pub struct Resident {
 
 impl Resident {
     /// What kernels/signals.cuh is compiled with.
-    pub fn constants(heartbeat: Duration) -> [(&'static str, String); 1] {
-        [("HEARTBEAT_NS", format!("{}ull", heartbeat.as_nanos()))]
+    pub fn constant(heartbeat: Duration) -> (&'static str, String) {
+        ("HEARTBEAT_NS", format!("{}ull", heartbeat.as_nanos()))
     }
 
     pub fn new(gpu: &Gpu, tenancy: Tenancy, kernel: Kernel, grid: Grid) -> Result<Self> {

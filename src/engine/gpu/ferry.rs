@@ -59,7 +59,7 @@ pub(super) fn code(workers: usize, bytes: [usize; 2], capability: usize) -> Resu
         ("WORDS_OUT", bytes[1] / 16),
     ];
     let mut constants = Vec::from(sizes.map(|(name, size)| (name, format!("{size}u"))));
-    constants.extend(Resident::constants(Duration::from_secs(30)));
+    constants.push(Resident::constant(Duration::from_secs(30)));
     compile("ferry.cu", &constants, capability)
 }
 

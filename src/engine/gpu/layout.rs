@@ -5,7 +5,7 @@ use strehl_hw::PixelType;
 use super::card::Card;
 use super::cuda::Grid;
 use super::tasks::Tasks;
-use crate::pipeline::{Plan, Sites};
+use crate::pipeline::{Plan, Sites, flush};
 
 /// At this many threads each can have 128 registers.
 const THREADS: usize = 512;
@@ -120,7 +120,7 @@ impl Layout {
     /// For each count of rows landed, how many chunks of columns can be applied.
     pub fn chunks_ready(&self, plan: &Plan) -> Vec<u32> {
         let chunks =
-            |sites| if sites == plan.geometry.site_count() { self.chunks } else { 2 * sites / self.chunk };
+            |sites| if sites == plan.geometry.site_count() { self.chunks } else { plan.geometry.per_site() * sites / self.chunk };
         (0..=plan.geometry.format.height).map(|rows| chunks(self.tasks.sites_ready(rows)) as u32).collect()
     }
 
@@ -152,7 +152,10 @@ impl Layout {
             ("PIXELS", geometry.format.pixels()),
             ("HEIGHT", geometry.format.height),
             ("SLOT_BYTES", slot_bytes),
-            ("PYRAMID", pyramid.into()),
+            ("PER_SITE", geometry.per_site()),
+            ("NORMALISED", geometry.flux_shares().is_some().into()),
+            ("FLUX_SHARES", geometry.flux_shares().unwrap_or(1)),
+            ("REFINED", geometry.refinement.is_some().into()),
             ("SITES", geometry.site_count()),
             ("WINDOW_WIDTH", common(2)),
             ("WINDOW_HEIGHT", common(3)),
@@ -179,6 +182,9 @@ impl Layout {
             ("WARM_STRIDE", far_chunks / self.warm_chunks.max(1)),
         ];
         let mut constants: Vec<_> = sizes.map(|(name, size)| (name, format!("{size}u"))).into();
+        let peak_fraction = geometry.refinement.as_ref().map_or(0.0, |refinement| refinement.peak_fraction);
+        let reals = [("PEAK_FRACTION", peak_fraction), ("FLUX_FLOOR", geometry.flux_floor)];
+        constants.extend(reals.map(|(name, value)| (name, format!("{:e}f", flush(value)))));
         constants.push(("Pixel", pixel_type(geometry.format.pixel).into()));
         constants
     }

@@ -6,15 +6,16 @@ use strehl_hw::FrameRing;
 
 use super::banks::{self, Banks, Uploader};
 use super::card::Card;
-use super::cuda::{Buffer, Gpu, Mapped, Registered};
+use super::cuda::{Buffer, Gpu, Mapped};
 use super::doorbell::Resident;
+use super::frames::Frames;
 use super::layout::Layout;
 use crate::error::Result;
 use crate::pipeline::Plan;
 
 pub struct Memory {
     pub resident: Resident,
-    frames: Registered,
+    pub frames: Frames,
     pub settings: Mapped<u32>,
     /// Integrator, base and last command. It is always the committed state, so a kernel can start from it.
     pub state: Mapped<f32>,
@@ -64,11 +65,11 @@ impl Memory {
                 .collect(),
         });
         Ok(Self {
-            frames: gpu.register(ring)?,
+            frames: Frames::new(gpu, ring)?,
             settings: gpu.map(5)?,
             state: gpu.map(3 * actuators)?,
             command: gpu.map(actuators)?,
-            outcome: gpu.map(actuators + 3 * sites)?,
+            outcome: gpu.map(actuators + plan.slopes() + sites)?,
             stamps: gpu.map(4)?,
             uploader: Arc::new(Mutex::new(Uploader::new(gpu, banks.clone(), layout, plan, &tables)?)),
             resident,
@@ -85,7 +86,7 @@ impl Memory {
         let Banks { tables, matrices } = &*self.banks;
         [
             host,
-            self.frames.address,
+            self.frames.address(),
             self.settings.address(),
             self.state.address(),
             self.command.address(),

@@ -9,6 +9,7 @@ mod cublas;
 mod cuda;
 mod doorbell;
 mod ferry;
+mod frames;
 mod layout;
 mod memory;
 mod tasks;
@@ -53,6 +54,7 @@ struct GpuEngine {
     empty_exchange: Vec<u32>,
     selection: Selection,
     self_evident: bool,
+    slopes: usize,
     closed: bool,
     bell: Bell,
 }
@@ -69,12 +71,14 @@ pub fn build(plan: &Plan, ring: &FrameRing, options: Options) -> Result<Built> {
     let resident = Resident::new(&gpu, tenancy, kernel, layout.grid())?;
     let memory = Memory::new(&gpu, &card, plan, ring, layout.clone(), resident)?;
     let stager = GpuStager(Arc::downgrade(&memory.uploader));
+    let copied = if memory.frames.are_copied() { ", frames copied" } else { "" };
     let mut engine = GpuEngine {
         selection: stager.with(|uploader| Ok(uploader.selection()))?,
-        detail: format!("{}, {:.0}% of the matrix on chip", card.name, 100.0 * layout.on_chip()),
+        detail: format!("{}, {:.0}% of the matrix on chip{copied}", card.name, 100.0 * layout.on_chip()),
         empty_exchange: layout.empty_exchange(plan),
         memory: Running::new(memory),
         self_evident: layout.self_evident,
+        slopes: plan.slopes(),
         closed: false,
         bell: Bell::default(),
     };
@@ -96,7 +100,7 @@ fn compile_for(
     card: &Card,
     heartbeat: Duration,
 ) -> Result<Vec<u8>> {
-    let constants = [layout.constants(plan, slot_bytes), Resident::constants(heartbeat).into()].concat();
+    let constants = [layout.constants(plan, slot_bytes), vec![Resident::constant(heartbeat)]].concat();
     compile::compile("control_loop.cu", &constants, card.capability)
 }
 
@@ -114,7 +118,7 @@ impl GpuEngine {
 
     fn relaunch(&mut self) -> Result<(), Failure> {
         if self.memory.resident.stop() {
-            self.launch().map_err(|_| Failure::Dead)
+            self.memory.frames.renew().and_then(|()| self.launch()).map_err(|_| Failure::Dead)
         } else {
             Err(Failure::Dead)
         }
@@ -165,11 +169,15 @@ impl Engine for GpuEngine {
     }
 
     fn ring(&mut self, slot: usize, rows: usize) {
+        let Some(slot) = self.memory.frames.present(slot, rows) else { return };
         self.bell = Bell { slot, rows, ..self.bell };
         self.memory.resident.ring(self.bell);
     }
 
     fn command(&mut self, wait: &mut Wait) -> Result<&[f32], Failure> {
+        if self.memory.frames.are_stale() {
+            self.relaunch()?;
+        }
         self.await_answer(Answer::Done, wait)?;
         Ok(self.memory.command.get())
     }
@@ -178,7 +186,7 @@ impl Engine for GpuEngine {
         self.await_answer(Answer::Reported, wait)?;
         let Memory { command, outcome, stamps, .. } = &*self.memory;
         let (integrator, sensed) = outcome.get().split_at(command.get().len());
-        let (slopes, flux) = sensed.split_at(sensed.len() / 3 * 2);
+        let (slopes, flux) = sensed.split_at(self.slopes);
         // A last block of rows that completes no site leaves an earlier stamp for the slopes.
         let (stamps, rung) = (stamps.get(), stamps.get()[0]);
         let stages_ns =

@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::pipeline::{Geometry, Sites};
 
 /// Frames are read in aligned pieces of this many bytes.
-const PIECE: usize = 16;
+pub const PIECE: usize = 16;
 /// A task ends at this many pieces, or sites.
 const MOST_PIECES: usize = 256;
 const MOST_SITES: usize = 256;
@@ -100,6 +100,6 @@ impl Tasks {
     /// The size of `Stage`, in words.
     pub fn stage_words(&self, pixel_bytes: usize) -> usize {
         let pixels = self.most_pieces * PIECE / pixel_bytes;
-        (pixels + 2 * self.most_columns + 2 * self.most_sites + self.most_words).next_multiple_of(4)
+        (pixels + 2 * self.most_columns + 3 * self.most_sites + self.most_words).next_multiple_of(4)
     }
 }

@@ -6,6 +6,7 @@
 mod history;
 mod view;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,7 +14,8 @@ use std::time::{Duration, Instant};
 
 use history::History;
 use serde::{Deserialize, Serialize};
-use strehl_sim::Panel;
+use strehl_hw::{Counter, DeviceError};
+use strehl_sim::{Panel, Score};
 
 use super::capture::{Capture, Follower, Wanted};
 use crate::engine::Stager;
@@ -53,6 +55,12 @@ pub struct Status {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub strehl: Option<Strehl>,
     pub recording: Option<RecordingStatus>,
+    /// What a device said was wrong.
+    #[serde(default)]
+    pub device_error: Option<String>,
+    /// What the camera's driver counts, such as lost packets.
+    #[serde(default)]
+    pub camera_counts: BTreeMap<String, u64>,
 }
 
 /// From a simulator's true wavefront: without the mirror, with it, and with it just now.
@@ -65,6 +73,12 @@ pub struct Strehl {
     pub closed_rms_nm: f64,
 }
 
+impl From<Score> for Strehl {
+    fn from(Score { open, closed, latest, open_rms_nm, closed_rms_nm, .. }: Score) -> Self {
+        Self { open, closed, latest, open_rms_nm, closed_rms_nm }
+    }
+}
+
 pub(super) struct Parts {
     pub line: Line,
     pub stager: Box<dyn Stager>,
@@ -72,6 +86,8 @@ pub(super) struct Parts {
     pub recorder: Option<Recorder>,
     pub provenance: Provenance,
     pub panel: Option<Panel>,
+    pub counters: Vec<Counter>,
+    pub complaint: Arc<Mutex<Option<DeviceError>>>,
     pub paced: bool,
     pub mode: Mode,
     pub stop: Arc<AtomicBool>,
@@ -86,6 +102,8 @@ pub struct Desk {
     books: Mutex<Books>,
     provenance: Provenance,
     panel: Option<Panel>,
+    counters: Vec<Counter>,
+    complaint: Arc<Mutex<Option<DeviceError>>>,
     paced: bool,
     stop: Arc<AtomicBool>,
 }
@@ -110,10 +128,11 @@ impl Desk {
     pub(super) const RECORDER: usize = 0;
     const SNAPSHOT: usize = 1;
     const CAPTURE: usize = 3;
-    const CONSOLE: [usize; 2] = [4, 6];
+    const CONSOLE: [usize; 2] = [4, 5];
+    pub(super) const PUBLISHER: usize = 6;
 
     pub(super) fn new(
-        Parts { line, stager, setup, recorder, provenance, panel, paced, mode, stop }: Parts,
+        Parts { line, stager, setup, recorder, provenance, panel, counters, complaint, paced, mode, stop }: Parts,
     ) -> Self {
         let books = Books {
             setup,
@@ -131,6 +150,8 @@ impl Desk {
             books: books.into(),
             provenance,
             panel,
+            counters,
+            complaint,
             paced,
             stop,
         }
@@ -162,6 +183,10 @@ impl Desk {
         (books.changes == changes).then(|| books.setup.clone())
     }
 
+    pub(super) fn complaint(&self) -> Option<String> {
+        lock(&self.complaint).as_ref().map(DeviceError::to_string)
+    }
+
     pub(super) fn first_trip(&self) -> Option<Trip> {
         lock(&self.books).tally.first_trip
     }
@@ -189,14 +214,10 @@ impl Desk {
             gain: config.control.gain,
             leak: config.control.leak,
             threshold: config.pixels.threshold,
-            strehl: score.map(|score| Strehl {
-                open: score.open,
-                closed: score.closed,
-                latest: score.latest,
-                open_rms_nm: score.open_rms_nm,
-                closed_rms_nm: score.closed_rms_nm,
-            }),
+            strehl: score.map(Into::into),
             recording: recorder.as_ref().map(Recorder::status).or_else(|| recorded.clone()),
+            device_error: self.complaint(),
+            camera_counts: self.counters.iter().map(|counter| (counter.name().into(), counter.get())).collect(),
         }
     }
 

@@ -15,6 +15,15 @@ pub fn path(config: &Config, key: &str, name: &str) -> Result<PathBuf> {
     milk::path(&config.milk.folder.clone().unwrap_or_else(milk::folder), name).about(key)
 }
 
+fn channel(ActuatorMap { width, height, cells, .. }: ActuatorMap) -> Channel {
+    Channel { width, height, cells }
+}
+
+/// The cells of a stream of commands that we make: the map's, or else one row.
+pub fn grid(map: Option<ActuatorMap>, actuators: usize) -> Channel {
+    map.map_or(Channel { width: actuators, height: 1, cells: (0..actuators).collect() }, channel)
+}
+
 const HELP: &str = "name a stream; `strehl devices` lists them";
 
 pub fn camera(config: &Config) -> Result<Box<dyn Camera>> {
@@ -43,7 +52,6 @@ pub fn mirror(config: &Config) -> Result<Box<dyn Mirror>> {
         camera.is_none() || camera != path.canonicalize().ok(),
         "mirror.stream and camera.stream are the same stream"
     );
-    let map = ActuatorMap::load(&config.mirror)?;
-    let channel = map.map(|ActuatorMap { width, height, cells, .. }| Channel { width, height, cells });
+    let channel = ActuatorMap::load(&config.mirror)?.map(channel);
     Ok(Box::new(MilkMirror::open(&path, channel).about(KEY)?))
 }

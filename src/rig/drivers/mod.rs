@@ -1,7 +1,7 @@
 //! From the keys of a rig to a real camera or mirror: a file for each driver.
 
-mod milk;
-mod udp;
+pub(super) mod milk;
+pub(super) mod udp;
 
 use strehl_hw::{Camera, Mirror};
 

@@ -36,7 +36,15 @@ pub fn mirror(config: &Config) -> Result<Box<dyn Mirror>> {
     )?;
     let actuators =
         *required("mirror.actuators", &mirror.actuators, "a UDP mirror cannot be asked, so give its count")?;
-    let coding = if mirror.encoding == Some(Encoding::U16) {
+    let coding = coding(config, actuators)?;
+    let packet_bytes = mirror.packet_bytes.unwrap_or(udp::PACKET_BYTES);
+    Ok(Box::new(UdpMirror::open(*address, actuators, coding, packet_bytes).about("mirror.address")?))
+}
+
+/// How the commands travel.
+pub fn coding(config: &Config, actuators: usize) -> Result<Coding> {
+    let mirror = &config.mirror;
+    Ok(if mirror.encoding == Some(Encoding::U16) {
         let &[low, high] = required(
             "mirror.scale",
             &mirror.scale,
@@ -56,7 +64,5 @@ pub fn mirror(config: &Config) -> Result<Box<dyn Mirror>> {
     } else {
         ensure!(mirror.scale.is_none(), "mirror.scale needs mirror.encoding = \"u16\"");
         Coding::F32
-    };
-    let packet_bytes = mirror.packet_bytes.unwrap_or(udp::PACKET_BYTES);
-    Ok(Box::new(UdpMirror::open(*address, actuators, coding, packet_bytes).about("mirror.address")?))
+    })
 }

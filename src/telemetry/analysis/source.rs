@@ -57,6 +57,7 @@ impl Rig {
         match self.sensor {
             SensorKind::ShackHartmann => "px",
             SensorKind::Pyramid => "slope units",
+            SensorKind::Pixels => "shares of the flux",
         }
     }
 }
@@ -88,7 +89,7 @@ impl Source {
         check(&recording, &rig_file)?;
         let mut config = recording.config()?;
         for (key, file) in config.files_mut() {
-            if key.starts_with("mirror.") || ["sensor.subapertures", "sensor.pupils"].contains(&key) {
+            if key.starts_with("mirror.") || ["sensor.subapertures", "sensor.pupils", "sensor.mask", "sensor.weights"].contains(&key) {
                 check(&recording, file)?;
             }
         }

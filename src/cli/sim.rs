@@ -1,0 +1,136 @@
+//! `strehl sim`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use strehl_hw::milk;
+use strehl_sim::Light;
+
+use super::options::{RigOptions, duration};
+use super::terminal::fields;
+use super::{Exit, Terminal, run, signals};
+use crate::config::{CameraDriver, Config, MirrorDriver, Stated};
+use crate::error::{About, Result, ensure};
+use crate::realtime::pin;
+use crate::rig::{Served, ServedOptions, Service};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LightFlag {
+    /// The star, through the atmosphere
+    Star,
+    /// A point source, with no turbulence
+    Lamp,
+    /// Uniform light on the detector
+    Flat,
+    Off,
+}
+
+/// Serve the simulated bench to another process, over milk streams or UDP
+#[derive(clap::Args)]
+#[command(after_help = "It stands in for the milk or udp devices that the rig names. A simulated rig is served as the streams \
+                        strehl_camera and strehl_mirror. SIGUSR1 closes the shutter, and opens it again.\n\n\
+                        Examples:\n  strehl sim --preset lab --out rehearsal\n  \
+                        strehl run --config rehearsal/rig.toml --closed    # in another terminal\n  \
+                        strehl sim --preset lab --udp 5005 --out over-udp\n  strehl sim --config rig.toml --light lamp")]
+pub struct Sim {
+    #[command(flatten)]
+    rig: RigOptions,
+    /// Send frames to this port of the loopback address, and take commands on the next
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..65535))]
+    udp: Option<u16>,
+    /// Write a rig.toml for the controller into this new folder, with the bench's own calibration
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// What the sensor looks at
+    #[arg(long, default_value = "star")]
+    light: LightFlag,
+    /// Make each frame when the last one's command has come, not by the clock
+    #[arg(long)]
+    lockstep: bool,
+    /// Play a film of the closed loop, which ignores the commands and keeps any pace: for timing tests
+    #[arg(long, conflicts_with_all = ["lockstep", "light"])]
+    film: bool,
+    /// Make the camera's stream a ring of this many frames
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    slices: u16,
+    /// Run on this core
+    #[arg(long, value_name = "N")]
+    core: Option<usize>,
+    /// Stop after this many frames, or when the controller falls silent without parking
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    frames: Option<u64>,
+    /// Stop after this long (10s, 5m, 2h), or when the controller falls silent without parking
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    duration: Option<Duration>,
+}
+
+impl Sim {
+    /// The rig with the devices to stand in for.
+    fn config(&self) -> Result<Config> {
+        let mut config = Stated::read(&self.rig.origin()?, &self.rig.overrides.settings())?.config;
+        let Config { camera, mirror, milk, .. } = &mut config;
+        let is_simulated = camera.driver.is_none_or(CameraDriver::is_simulated);
+        if let Some(port) = self.udp {
+            ensure!(is_simulated, "--udp is for a simulated rig, and this one names its own devices");
+            let address = |port| Some(SocketAddr::from(([127, 0, 0, 1], port)));
+            (camera.driver, camera.listen) = (Some(CameraDriver::Udp), address(port));
+            (mirror.driver, mirror.address) = (Some(MirrorDriver::Udp), address(port + 1));
+        } else if is_simulated {
+            (camera.driver, mirror.driver) = (Some(CameraDriver::Milk), Some(MirrorDriver::Milk));
+            camera.stream.get_or_insert("strehl_camera".into());
+            mirror.stream.get_or_insert("strehl_mirror".into());
+        }
+        let folder = milk.folder.take().unwrap_or_else(milk::folder);
+        milk.folder = Some(std::path::absolute(folder).about("milk.folder")?);
+        config.with(&[])
+    }
+
+    pub fn run(self, terminal: &Terminal) -> Result<Exit> {
+        let config = self.config()?;
+        let devices = describe_devices(&config);
+        let light = [Light::Star, Light::Lamp, Light::Flat, Light::Off][self.light as usize];
+        let Self { lockstep, film: filmed, out, frames, duration, .. } = self;
+        let options = ServedOptions { lockstep, filmed, light, slices: self.slices.into(), out, frames, duration };
+        let served = Served::open(config, options, &mut terminal.progress("poking"))?;
+        ensure!(self.core.is_none_or(pin), "--core names a core that this process cannot have");
+        let (stop, toggled) = signals::stop_and_toggle_flags()?;
+        tracing::info!("serving {devices}");
+        served.rig().iter().for_each(|rig| tracing::info!("to close the loop: strehl run --config {} --closed", rig.display()));
+
+        let (mut line, mut shut) = (terminal.status_line(), false);
+        let service = served.run(&stop, |panel| {
+            if toggled.swap(false, Relaxed) {
+                shut = !shut;
+                panel.set_light(if shut { Light::Off } else { light });
+                tracing::info!("the shutter is {}", if shut { "closed" } else { "open" });
+            }
+            line.show(|| panel.score().map_or("serving".into(), |score| format!("serving  Strehl {:.2}", score.latest)));
+        })?;
+        drop(line);
+        terminal.result(&service, describe(&service))?;
+        Ok(Exit::failed_if(service.tripped))
+    }
+}
+
+fn describe_devices(Config { camera, mirror, milk, .. }: &Config) -> String {
+    let folder = milk.folder.clone().unwrap_or_default();
+    let place = |stream: &Option<String>, address: Option<SocketAddr>| {
+        let stream = stream.as_ref().map(|name| format!("the stream {name} in {}", folder.display()));
+        stream.or(address.map(|address| format!("UDP {address}"))).unwrap_or("nowhere".into())
+    };
+    format!("frames to {}, and commands from {}", place(&camera.stream, camera.listen), place(&mirror.stream, mirror.address))
+}
+
+fn describe(service: &Service) -> String {
+    let mut lines = vec![
+        ("frames", format!("{} at {:.0} Hz", service.frames, service.rate_hz)),
+        ("commands", service.commands.to_string()),
+    ];
+    lines.extend(run::describe_counts(&service.mirror_counts).map(|counts| ("mirror", counts)));
+    lines.extend(service.strehl.map(|strehl| ("Strehl", format!("{:.3} open, {:.3} closed", strehl.open, strehl.closed))));
+    lines.extend(service.tripped.then(|| ("tripped", "the controller fell silent without parking".into())));
+    fields(lines)
+}

@@ -1,0 +1,64 @@
+//! What faint and real spots need beyond a plain centre of gravity.
+
+use strehl_hw::FrameFormat;
+
+use super::{flush, load_values};
+use crate::config::{SensorConfig, SensorKind, Values};
+use crate::error::{Result, ensure};
+
+/// Within a window, `p` becomes `max(p - peak_fraction * peak, 0) * weight`.
+#[derive(Clone, Debug)]
+pub struct Refinement {
+    /// For each pixel of the frame.
+    pub weights: Vec<f32>,
+    pub peak_fraction: f32,
+}
+
+impl Refinement {
+    /// `None` if the rig asks for a plain centre of gravity.
+    pub fn load(sensor: &SensorConfig, kind: SensorKind, format: FrameFormat, windows: &[[u32; 4]]) -> Result<Option<Self>> {
+        let keys = [
+            ("sensor.weights", sensor.weights.is_some()),
+            ("sensor.weight_fwhm_px", sensor.weight_fwhm_px.is_some()),
+            ("sensor.peak_fraction", sensor.peak_fraction.is_some()),
+        ];
+        let Some((key, _)) = keys.into_iter().find(|&(_, is_set)| is_set) else { return Ok(None) };
+        ensure!(kind == SensorKind::ShackHartmann, "{key} is for the windows of a Shack-Hartmann sensor");
+        let given = sensor.weights.as_ref().unwrap_or(&Values::Uniform(1.0));
+        let mut weights = load_values("sensor.weights", given, &[format.height, format.width])?;
+        ensure!(weights.iter().all(|&weight| weight >= 0.0), "sensor.weights has a negative value");
+        ensure!(weights.iter().any(|&weight| weight > 0.0), "sensor.weights is zero everywhere");
+        if let Some(fwhm_px) = sensor.weight_fwhm_px {
+            let gaussians = gaussians(format, windows, fwhm_px);
+            weights.iter_mut().zip(gaussians).for_each(|(weight, gaussian)| *weight = flush(*weight * gaussian));
+        }
+        Ok(Some(Self { weights, peak_fraction: flush(sensor.peak_fraction.unwrap_or(0.0) as f32) }))
+    }
+}
+
+/// A Gaussian of height 1 on each window's centre. A pixel that windows share takes the highest.
+fn gaussians(format: FrameFormat, windows: &[[u32; 4]], fwhm_px: f64) -> Vec<f32> {
+    let mut map = vec![0f32; format.pixels()];
+    let profile = |place: u32, side: u32| 0.5f64.powf(((2.0 * f64::from(place) - f64::from(side - 1)) / fwhm_px).powi(2));
+    for &[x0, y0, width, height] in windows {
+        for (y, x) in (0..height).flat_map(|y| (0..width).map(move |x| (y, x))) {
+            let weight = &mut map[(y0 + y) as usize * format.width + (x0 + x) as usize];
+            *weight = weight.max((profile(x, width) * profile(y, height)) as f32);
+        }
+    }
+    map
+}
+
+#[cfg(test)]
+mod tests {
+    use strehl_hw::PixelType;
+
+    use super::*;
+
+    #[test]
+    fn a_weight_is_a_half_at_half_the_width_from_the_centre() {
+        let map = gaussians(FrameFormat { width: 6, height: 3, pixel: PixelType::U8 }, &[[1, 0, 5, 3]], 2.0);
+        assert_eq!(map[6..12], [0.0, 0.0625, 0.5, 1.0, 0.5, 0.0625]);
+        assert_eq!(map[2], 0.25);
+    }
+}

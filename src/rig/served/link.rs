@@ -1,0 +1,110 @@
+//! The bench's end of each driver: where its frames go, and where its commands come from.
+
+use std::time::Duration;
+
+use strehl_hw::milk::{MilkCamera, StreamWriter};
+use strehl_hw::udp::{self, CommandReceiver, FrameSender};
+use strehl_hw::{Arrival, Camera, Counter, FrameFormat, PixelType, Progress, clock};
+
+use crate::config::{CameraDriver, Config, MirrorDriver};
+use crate::error::{About, Error, Result, ensure};
+use crate::pipeline::Limits;
+use crate::rig::drivers::{self, milk};
+
+fn unset(key: &str) -> Error {
+    Error::new(format!("{key} is not set"))
+}
+
+fn create(config: &Config, key: &str, name: &Option<String>, format: FrameFormat, slices: usize) -> Result<(StreamWriter, std::path::PathBuf)> {
+    let path = milk::path(config, key, name.as_ref().ok_or_else(|| unset(key))?)?;
+    Ok((StreamWriter::create(&path, format, slices, &config.milk.version).about(key)?, path))
+}
+
+pub enum Outlet {
+    Milk(StreamWriter),
+    Udp { sender: FrameSender, height: usize, rows_per_packet: usize, readout_ns: u64 },
+}
+
+impl Outlet {
+    pub fn open(config: &Config, format: FrameFormat, slices: usize) -> Result<Self> {
+        let camera = &config.camera;
+        if camera.driver == Some(CameraDriver::Milk) {
+            return Ok(Self::Milk(create(config, "camera.stream", &camera.stream, format, slices)?.0));
+        }
+        ensure!(slices == 1, "--slices is for a milk stream");
+        let mut to = camera.listen.ok_or_else(|| unset("camera.listen"))?;
+        if to.ip().is_unspecified() {
+            to.set_ip(if to.is_ipv4() { [127, 0, 0, 1].into() } else { std::net::Ipv6Addr::LOCALHOST.into() });
+        }
+        let sender = FrameSender::open(to, format, camera.readout).about("camera.listen")?;
+        let readout_ns = Duration::from_secs_f64(camera.readout_us / 1e6).as_nanos() as u64;
+        let blocks = if readout_ns > 0 { camera.readout_blocks } else { 1 };
+        let rows_per_packet = format.height.div_ceil(blocks).min(sender.most_rows());
+        Ok(Self::Udp { sender, height: format.height, rows_per_packet, readout_ns })
+    }
+
+    /// Hands a frame over so that its last row goes at `due_ns`.
+    pub fn publish(&mut self, number: u64, pixels: &[u8], due_ns: u64) {
+        match self {
+            Self::Milk(stream) => {
+                clock::wait_until(due_ns);
+                stream.publish(pixels);
+            }
+            Self::Udp { sender, height, rows_per_packet, readout_ns } => {
+                for first in (0..*height).step_by(*rows_per_packet) {
+                    let rows = (*height - first).min(*rows_per_packet);
+                    let rows_left = (*height - first - rows) as u64;
+                    clock::wait_until(due_ns.saturating_sub(*readout_ns * rows_left / *height as u64));
+                    sender.send(number as u32, pixels, first, rows);
+                }
+            }
+        }
+    }
+}
+
+pub enum Inlet {
+    /// We make the channel and keep it locked, and read it as one would a camera.
+    Milk { _made: StreamWriter, channel: Box<MilkCamera>, cells: Vec<usize>, landing: Vec<f32> },
+    Udp(Box<CommandReceiver>),
+    None,
+}
+
+impl Inlet {
+    pub fn open(config: &Config, limits: &Limits) -> Result<Self> {
+        let (mirror, actuators) = (&config.mirror, limits.flat.len());
+        match mirror.driver {
+            Some(MirrorDriver::Milk) => {
+                let grid = milk::grid(limits.map.clone(), actuators);
+                let format = FrameFormat { width: grid.width, height: grid.height, pixel: PixelType::F32 };
+                let (made, path) = create(config, "mirror.stream", &mirror.stream, format, 1)?;
+                let channel = Box::new(MilkCamera::open(&path).about("mirror.stream")?);
+                Ok(Self::Milk { _made: made, channel, cells: grid.cells, landing: vec![0.0; actuators] })
+            }
+            Some(MirrorDriver::Udp) => {
+                let socket = udp::listen(mirror.address.ok_or_else(|| unset("mirror.address"))?).about("mirror.address")?;
+                Ok(Self::Udp(Box::new(CommandReceiver::new(socket, actuators, drivers::udp::coding(config, actuators)?)?)))
+            }
+            _ => Ok(Self::None),
+        }
+    }
+
+    pub fn counters(&self) -> Vec<Counter> {
+        if let Self::Udp(receiver) = self { receiver.counters() } else { Vec::new() }
+    }
+
+    /// Whether a new, whole command has come into `command`.
+    pub fn receive(&mut self, command: &mut [f32]) -> Result<bool> {
+        match self {
+            Self::Milk { channel, cells, landing, .. } => {
+                let Arrival::Frame(frame) = channel.newest().about("mirror.stream")? else { return Ok(false) };
+                let grid: &[f32] = bytemuck::cast_slice(channel.ring().pixels(frame.slot));
+                landing.iter_mut().zip(cells).for_each(|(value, cell)| *value = grid[*cell]);
+                let is_whole = channel.progress(frame) != Progress::Lost;
+                is_whole.then(|| command.copy_from_slice(landing));
+                Ok(is_whole)
+            }
+            Self::Udp(receiver) => Ok(receiver.receive(command) > 0),
+            Self::None => Ok(false),
+        }
+    }
+}
