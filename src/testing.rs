@@ -88,7 +88,9 @@ impl RandomRig {
     fn geometry(&self, table: Vec<[u32; 4]>) -> Geometry {
         let (format, mut random) = (self.format(), random(self.seed + 1));
         let geometry = match (self.pyramid, self.faint) {
-            (true, true) => Geometry::of_pixels(format, self.readout, table.iter().map(|point| point[0] as usize)),
+            (true, true) => {
+                Geometry::of_pixels(format, self.readout, table.iter().map(|point| point[0] as usize))
+            }
             (true, false) => Geometry::new(format, self.readout, Sites::Pupils(table)),
             (false, _) => Geometry::new(format, self.readout, Sites::Windows(table)),
         };

@@ -30,11 +30,13 @@ enum LightFlag {
 
 /// Serve the simulated bench to another process, over milk streams or UDP
 #[derive(clap::Args)]
-#[command(after_help = "It stands in for the milk or udp devices that the rig names. A simulated rig is served as the streams \
+#[command(
+    after_help = "It stands in for the milk or udp devices that the rig names. A simulated rig is served as the streams \
                         strehl_camera and strehl_mirror. SIGUSR1 closes the shutter, and opens it again.\n\n\
                         Examples:\n  strehl sim --preset lab --out rehearsal\n  \
                         strehl run --config rehearsal/rig.toml --closed    # in another terminal\n  \
-                        strehl sim --preset lab --udp 5005 --out over-udp\n  strehl sim --config rig.toml --light lamp")]
+                        strehl sim --preset lab --udp 5005 --out over-udp\n  strehl sim --config rig.toml --light lamp"
+)]
 pub struct Sim {
     #[command(flatten)]
     rig: RigOptions,
@@ -93,12 +95,15 @@ impl Sim {
         let devices = describe_devices(&config);
         let light = [Light::Star, Light::Lamp, Light::Flat, Light::Off][self.light as usize];
         let Self { lockstep, film: filmed, out, frames, duration, .. } = self;
-        let options = ServedOptions { lockstep, filmed, light, slices: self.slices.into(), out, frames, duration };
+        let options =
+            ServedOptions { lockstep, filmed, light, slices: self.slices.into(), out, frames, duration };
         let served = Served::open(config, options, &mut terminal.progress("poking"))?;
         ensure!(self.core.is_none_or(pin), "--core names a core that this process cannot have");
         let (stop, toggled) = signals::stop_and_toggle_flags()?;
         tracing::info!("serving {devices}");
-        served.rig().iter().for_each(|rig| tracing::info!("to close the loop: strehl run --config {} --closed", rig.display()));
+        served.rig().iter().for_each(|rig| {
+            tracing::info!("to close the loop: strehl run --config {} --closed", rig.display())
+        });
 
         let (mut line, mut shut) = (terminal.status_line(), false);
         let service = served.run(&stop, |panel| {
@@ -107,7 +112,9 @@ impl Sim {
                 panel.set_light(if shut { Light::Off } else { light });
                 tracing::info!("the shutter is {}", if shut { "closed" } else { "open" });
             }
-            line.show(|| panel.score().map_or("serving".into(), |score| format!("serving  Strehl {:.2}", score.latest)));
+            line.show(|| {
+                panel.score().map_or("serving".into(), |score| format!("serving  Strehl {:.2}", score.latest))
+            });
         })?;
         drop(line);
         terminal.result(&service, describe(&service))?;
@@ -121,7 +128,11 @@ fn describe_devices(Config { camera, mirror, milk, .. }: &Config) -> String {
         let stream = stream.as_ref().map(|name| format!("the stream {name} in {}", folder.display()));
         stream.or(address.map(|address| format!("UDP {address}"))).unwrap_or("nowhere".into())
     };
-    format!("frames to {}, and commands from {}", place(&camera.stream, camera.listen), place(&mirror.stream, mirror.address))
+    format!(
+        "frames to {}, and commands from {}",
+        place(&camera.stream, camera.listen),
+        place(&mirror.stream, mirror.address)
+    )
 }
 
 fn describe(service: &Service) -> String {
@@ -130,7 +141,11 @@ fn describe(service: &Service) -> String {
         ("commands", service.commands.to_string()),
     ];
     lines.extend(run::describe_counts(&service.mirror_counts).map(|counts| ("mirror", counts)));
-    lines.extend(service.strehl.map(|strehl| ("Strehl", format!("{:.3} open, {:.3} closed", strehl.open, strehl.closed))));
+    lines.extend(
+        service
+            .strehl
+            .map(|strehl| ("Strehl", format!("{:.3} open, {:.3} closed", strehl.open, strehl.closed))),
+    );
     lines.extend(service.tripped.then(|| ("tripped", "the controller fell silent without parking".into())));
     fields(lines)
 }

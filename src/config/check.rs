@@ -75,7 +75,8 @@ impl Config {
         let version = self.milk.version.as_bytes();
         ensure!(
             (1..32).contains(&version.len()) && version.iter().all(u8::is_ascii_graphic),
-            "milk.version is {:?}, but must be the string of your ImageStreamIO, such as \"2.00\"", self.milk.version
+            "milk.version is {:?}, but must be the string of your ImageStreamIO, such as \"2.00\"",
+            self.milk.version
         );
         self.check_driver_keys()
     }

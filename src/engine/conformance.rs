@@ -171,18 +171,37 @@ fn rigs_for_faint_light_match_the_reference(make: &Make) {
 }
 
 /// The signal of a row of six pixels, with no dark, flat field, threshold or reference.
-fn signal_of(make: &Make, pyramid: bool, sites: usize, geometry: impl Fn(FrameFormat) -> Geometry, pixels: [u8; 6]) -> Vec<f32> {
-    let rig = RandomRig { width: 6, height: 1, pixel: PixelType::U8, sites, pyramid, faint: true, ..RandomRig::new(0) };
+fn signal_of(
+    make: &Make,
+    pyramid: bool,
+    sites: usize,
+    geometry: impl Fn(FrameFormat) -> Geometry,
+    pixels: [u8; 6],
+) -> Vec<f32> {
+    let rig = RandomRig {
+        width: 6,
+        height: 1,
+        pixel: PixelType::U8,
+        sites,
+        pyramid,
+        faint: true,
+        ..RandomRig::new(0)
+    };
     let (plan, geometry) = (rig.plan(), Arc::new(geometry(rig.format())));
-    let (dark, flat_field, zeros) = ([0.0; 6].into(), [1.0; 6].into(), Arc::<[f32]>::from(vec![0.0; plan.slopes()]));
-    let plan = Plan { geometry, dark, flat_field, threshold: 0.0, reference: zeros.clone(), offset: zeros, ..plan };
+    let (dark, flat_field, zeros) =
+        ([0.0; 6].into(), [1.0; 6].into(), Arc::<[f32]>::from(vec![0.0; plan.slopes()]));
+    let plan =
+        Plan { geometry, dark, flat_field, threshold: 0.0, reference: zeros.clone(), offset: zeros, ..plan };
     Trial::of(make, rig, plan, 1).step_on(&pixels)
 }
 
 fn the_cut_the_weights_and_the_floor_are_as_stated(make: &Make) {
     let geometry = |format| {
-        let mut geometry = Geometry::new(format, Readout::TopDown, Sites::Windows(vec![[0, 0, 3, 1], [3, 0, 3, 1]])).unwrap();
-        geometry.refinement = Some(Refinement { weights: vec![1.0, 1.0, 2.0, 1.0, 1.0, 1.0], peak_fraction: 0.25 });
+        let mut geometry =
+            Geometry::new(format, Readout::TopDown, Sites::Windows(vec![[0, 0, 3, 1], [3, 0, 3, 1]]))
+                .unwrap();
+        geometry.refinement =
+            Some(Refinement { weights: vec![1.0, 1.0, 2.0, 1.0, 1.0, 1.0], peak_fraction: 0.25 });
         geometry.flux_floor = 10.0;
         geometry
     };

@@ -92,7 +92,8 @@ fn pixel(plan: &Plan, frame: &[u8], index: usize) -> Expected {
 /// A window's pixels, row by row, as its centre of gravity takes them.
 fn window(plan: &Plan, frame: &[u8], window: [u32; 4]) -> Vec<Expected> {
     let [x0, y0, width, height] = window.map(|value| value as usize);
-    let indices = (y0..y0 + height).map(|y| y * plan.geometry.format.width + x0).flat_map(|start| start..start + width);
+    let indices =
+        (y0..y0 + height).map(|y| y * plan.geometry.format.width + x0).flat_map(|start| start..start + width);
     let pixels: Vec<_> = indices.clone().map(|index| pixel(plan, frame, index)).collect();
     let Some(Refinement { weights, peak_fraction }) = &plan.geometry.refinement else { return pixels };
     let largest = |part: fn(&Expected) -> f64| pixels.iter().map(part).fold(0.0, f64::max);
@@ -102,8 +103,12 @@ fn window(plan: &Plan, frame: &[u8], window: [u32; 4]) -> Vec<Expected> {
     let cut = f64::from(*peak_fraction) * largest(|p| p.value);
     let cut_doubt = f64::from(*peak_fraction) * largest(|p| p.tolerance) + EPSILON * cut;
     let refine = |(p, index): (&Expected, usize)| {
-        let (left, doubt, weight) = (p.value - cut, p.tolerance + cut_doubt + EPSILON * p.value, f64::from(weights[index]));
-        Expected { value: left.max(0.0) * weight, tolerance: if left > -doubt { doubt * weight } else { 0.0 } }
+        let (left, doubt, weight) =
+            (p.value - cut, p.tolerance + cut_doubt + EPSILON * p.value, f64::from(weights[index]));
+        Expected {
+            value: left.max(0.0) * weight,
+            tolerance: if left > -doubt { doubt * weight } else { 0.0 },
+        }
     };
     pixels.iter().zip(indices).map(refine).collect()
 }
@@ -117,12 +122,13 @@ fn slopes(plan: &Plan, frame: &[u8]) -> Vec<Expected> {
         let zero = f64::from(plan.reference[j]) + f64::from(plan.offset[j]);
         let lit = below.value > 0.0 && below.value >= floor && below.value <= f32::MAX.into();
         let measure = if lit { above.value / below.value } else { zero };
-        let tolerance = match below.value > 2.0 * below.tolerance && (below.value - floor).abs() > below.tolerance {
-            true => 2.0 * (above.tolerance + measure.abs() * below.tolerance) / below.value,
-            // Rounding alone decides whether there is any light.
-            false if below.tolerance > 0.0 && below.value.is_finite() => f64::from(f32::MAX),
-            false => 0.0,
-        };
+        let tolerance =
+            match below.value > 2.0 * below.tolerance && (below.value - floor).abs() > below.tolerance {
+                true => 2.0 * (above.tolerance + measure.abs() * below.tolerance) / below.value,
+                // Rounding alone decides whether there is any light.
+                false if below.tolerance > 0.0 && below.value.is_finite() => f64::from(f32::MAX),
+                false => 0.0,
+            };
         slopes[j] = Expected {
             value: measure - zero,
             tolerance: tolerance + 2.0 * EPSILON * (measure.abs() + zero.abs()),
@@ -134,9 +140,12 @@ fn slopes(plan: &Plan, frame: &[u8]) -> Vec<Expected> {
     };
     match &plan.geometry.sites {
         Sites::Windows(windows) if plan.geometry.kind() == SensorKind::Pixels => {
-            let read = |&[x, y, ..]: &[u32; 4]| pixel(plan, frame, y as usize * plan.geometry.format.width + x as usize);
+            let read = |&[x, y, ..]: &[u32; 4]| {
+                pixel(plan, frame, y as usize * plan.geometry.format.width + x as usize)
+            };
             let usable = |p: Expected| if p.value <= f32::MAX.into() { p } else { Expected::default() };
-            let (pixels, mut total) = (windows.iter().map(read).map(usable).collect::<Vec<_>>(), Expected::default());
+            let (pixels, mut total) =
+                (windows.iter().map(read).map(usable).collect::<Vec<_>>(), Expected::default());
             pixels.iter().for_each(|&p| add(&mut total, p, 1.0, 8.0 + sites as f64 / 32.0));
             pixels.into_iter().enumerate().for_each(|(site, p)| set(site, p, total));
         }

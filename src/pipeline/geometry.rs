@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use strehl_hw::{FrameFormat, Readout};
 pub use strehl_sim::Sites;
 
-use super::{Refinement, flush};
 use super::arrays::{load_rows, load_values, subject};
+use super::{Refinement, flush};
 use crate::config::{SensorConfig, SensorKind};
 use crate::error::{About, Error, Result, ensure};
 
@@ -79,13 +79,20 @@ impl Geometry {
         );
         keys.sort_unstable();
         let (rows_needed, order) = keys.into_iter().map(|(rows, _, site)| (rows, site)).unzip();
-        let kind = if let Sites::Windows(_) = sites { SensorKind::ShackHartmann } else { SensorKind::Pyramid };
+        let kind =
+            if let Sites::Windows(_) = sites { SensorKind::ShackHartmann } else { SensorKind::Pyramid };
         Ok(Self { format, kind, sites, refinement: None, flux_floor: 0.0, order, rows_needed })
     }
 
     /// With the pixels of these indices as the signal.
-    pub fn of_pixels(format: FrameFormat, readout: Readout, pixels: impl Iterator<Item = usize>) -> Result<Self> {
-        let windows: Vec<_> = pixels.map(|index| [(index % format.width) as u32, (index / format.width) as u32, 1, 1]).collect();
+    pub fn of_pixels(
+        format: FrameFormat,
+        readout: Readout,
+        pixels: impl Iterator<Item = usize>,
+    ) -> Result<Self> {
+        let windows: Vec<_> = pixels
+            .map(|index| [(index % format.width) as u32, (index / format.width) as u32, 1, 1])
+            .collect();
         let count = windows.len();
         ensure!((1..=MAX_SITES).contains(&count), "it has {count} pixels, but must have 1 to {MAX_SITES}");
         Ok(Self { kind: SensorKind::Pixels, ..Self::new(format, readout, Sites::Windows(windows))? })
@@ -109,7 +116,12 @@ impl Geometry {
     }
 
     /// The pixels of `sensor.mask`, or else of the pupils, row by row.
-    fn load_pixels(sensor: &SensorConfig, format: FrameFormat, readout: Readout, supplied: Option<Sites>) -> Result<Self> {
+    fn load_pixels(
+        sensor: &SensorConfig,
+        format: FrameFormat,
+        readout: Readout,
+        supplied: Option<Sites>,
+    ) -> Result<Self> {
         Self::check_format(format)?;
         let pupils = supplied.filter(|sites| matches!(sites, Sites::Pupils(_)));
         ensure!(
@@ -119,8 +131,10 @@ impl Geometry {
             "sensor.mask = 1 takes the whole frame"
         );
         let Some(mask) = &sensor.mask else {
-            let pyramid = Self::load_plain(&SensorConfig { kind: None, ..sensor.clone() }, format, readout, pupils)?;
-            let pixels: BTreeSet<_> = pyramid.table().as_flattened().iter().map(|&index| index as usize).collect();
+            let pyramid =
+                Self::load_plain(&SensorConfig { kind: None, ..sensor.clone() }, format, readout, pupils)?;
+            let pixels: BTreeSet<_> =
+                pyramid.table().as_flattened().iter().map(|&index| index as usize).collect();
             return Self::of_pixels(format, readout, pixels.into_iter()).about("sensor.pupils");
         };
         let mask = load_values("sensor.mask", mask, &[format.height, format.width])?;
@@ -128,10 +142,16 @@ impl Geometry {
             mask.iter().all(|value| [0.0, 1.0, 255.0].contains(value)),
             "sensor.mask must hold only 0, and 1 or 255"
         );
-        Self::of_pixels(format, readout, (0..mask.len()).filter(|&index| mask[index] != 0.0)).about("sensor.mask")
+        Self::of_pixels(format, readout, (0..mask.len()).filter(|&index| mask[index] != 0.0))
+            .about("sensor.mask")
     }
 
-    fn load_plain(sensor: &SensorConfig, format: FrameFormat, readout: Readout, supplied: Option<Sites>) -> Result<Self> {
+    fn load_plain(
+        sensor: &SensorConfig,
+        format: FrameFormat,
+        readout: Readout,
+        supplied: Option<Sites>,
+    ) -> Result<Self> {
         let Some((sites, subject)) = Self::load_sites(sensor)? else {
             let sites = supplied.ok_or_else(|| {
                 Error::new("the rig does not say where its sensor measures").help(
@@ -205,7 +225,9 @@ impl Geometry {
 
     /// The slope (all x, then all y) that feeds each column of the stored matrix.
     pub fn column_slopes(&self) -> impl Iterator<Item = usize> {
-        self.order.iter().flat_map(|&site| (0..self.per_site()).map(move |part| part * self.order.len() + site as usize))
+        self.order.iter().flat_map(move |&site| {
+            (0..self.per_site()).map(move |part| part * self.order.len() + site as usize)
+        })
     }
 
     /// How many sites are complete once `rows` rows have landed.

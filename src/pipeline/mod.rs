@@ -16,8 +16,8 @@ pub use layout::{MatrixLayout, PlainMatrix, Role};
 pub use limits::{Limits, UNLIMITED};
 pub use map::ActuatorMap;
 pub use matrix::Matrix;
-pub use sensing::Refinement;
 pub use plan::{Plan, Supplied};
+pub use sensing::Refinement;
 pub use stamp::Stamp;
 
 /// Names the order and the rounding of every sum. Two runs with the same number, on any engines,

@@ -172,7 +172,10 @@ impl Plan {
             &self.limits.flat,
         ];
         arrays.iter().for_each(|array| hash.update(bytemuck::cast_slice(array)));
-        self.geometry.refinement.iter().for_each(|refinement| hash.update(bytemuck::cast_slice(&refinement.weights)));
+        self.geometry
+            .refinement
+            .iter()
+            .for_each(|refinement| hash.update(bytemuck::cast_slice(&refinement.weights)));
         format!("{:x}", hash.finalize())
     }
 }

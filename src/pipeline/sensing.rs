@@ -16,7 +16,12 @@ pub struct Refinement {
 
 impl Refinement {
     /// `None` if the rig asks for a plain centre of gravity.
-    pub fn load(sensor: &SensorConfig, kind: SensorKind, format: FrameFormat, windows: &[[u32; 4]]) -> Result<Option<Self>> {
+    pub fn load(
+        sensor: &SensorConfig,
+        kind: SensorKind,
+        format: FrameFormat,
+        windows: &[[u32; 4]],
+    ) -> Result<Option<Self>> {
         let keys = [
             ("sensor.weights", sensor.weights.is_some()),
             ("sensor.weight_fwhm_px", sensor.weight_fwhm_px.is_some()),
@@ -30,7 +35,10 @@ impl Refinement {
         ensure!(weights.iter().any(|&weight| weight > 0.0), "sensor.weights is zero everywhere");
         if let Some(fwhm_px) = sensor.weight_fwhm_px {
             let gaussians = gaussians(format, windows, fwhm_px);
-            weights.iter_mut().zip(gaussians).for_each(|(weight, gaussian)| *weight = flush(*weight * gaussian));
+            weights
+                .iter_mut()
+                .zip(gaussians)
+                .for_each(|(weight, gaussian)| *weight = flush(*weight * gaussian));
         }
         Ok(Some(Self { weights, peak_fraction: flush(sensor.peak_fraction.unwrap_or(0.0) as f32) }))
     }
@@ -39,7 +47,9 @@ impl Refinement {
 /// A Gaussian of height 1 on each window's centre. A pixel that windows share takes the highest.
 fn gaussians(format: FrameFormat, windows: &[[u32; 4]], fwhm_px: f64) -> Vec<f32> {
     let mut map = vec![0f32; format.pixels()];
-    let profile = |place: u32, side: u32| 0.5f64.powf(((2.0 * f64::from(place) - f64::from(side - 1)) / fwhm_px).powi(2));
+    let profile = |place: u32, side: u32| {
+        0.5f64.powf(((2.0 * f64::from(place) - f64::from(side - 1)) / fwhm_px).powi(2))
+    };
     for &[x0, y0, width, height] in windows {
         for (y, x) in (0..height).flat_map(|y| (0..width).map(move |x| (y, x))) {
             let weight = &mut map[(y0 + y) as usize * format.width + (x0 + x) as usize];

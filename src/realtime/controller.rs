@@ -178,7 +178,8 @@ impl Controller {
         if tick.fate == Fate::Measured {
             self.slopes.copy_from_slice(outcome.slopes);
             self.flux.copy_from_slice(outcome.flux);
-            let least_total = self.plan.geometry.flux_floor * self.plan.geometry.flux_shares().unwrap_or(0) as f32;
+            let least_total =
+                self.plan.geometry.flux_floor * self.plan.geometry.flux_shares().unwrap_or(0) as f32;
             tick.health = Health::of(&self.slopes, &self.flux, self.min_flux, least_total);
         }
         let Some(admitted) = admitted else {

@@ -184,7 +184,11 @@ impl Turning {
         };
         let usage = Usage::since(usage);
         let parking = self.controller.guard().park().map(|()| self.controller.guard().is_parked());
-        let complaint = self.first_complaint.take().or(self.complaint.take()).or_else(|| self.controller.guard().take_refusal());
+        let complaint = self
+            .first_complaint
+            .take()
+            .or(self.complaint.take())
+            .or_else(|| self.controller.guard().take_refusal());
         Ok(Ending { stopped, parking, complaint, usage })
     }
 

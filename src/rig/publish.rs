@@ -29,7 +29,8 @@ pub fn start(config: &Config, plan: &Plan) -> Result<Option<Tap>> {
     let mut commands = create("command", floats(grid.height, grid.width))?;
 
     let every = config.milk.publish_every;
-    let (tap, mut reader) = tap(plan, Sampling { pixels: true, every, state_every: u64::MAX, records: RECORDS, patient: false })?;
+    let (tap, mut reader) =
+        tap(plan, Sampling { pixels: true, every, state_every: u64::MAX, records: RECORDS, patient: false })?;
     let mut shape = vec![0f32; grid.height * grid.width];
     let publish = move || {
         while let Some(record) = reader.next(|| ()) {

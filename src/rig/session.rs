@@ -155,7 +155,10 @@ impl Session {
                 .iter()
                 .for_each(|trip| tracing::warn!("{trip}"));
             let complaint = self.desk.complaint();
-            complaint.iter().filter(|_| complaint != told).for_each(|complaint| tracing::warn!("{complaint}"));
+            complaint
+                .iter()
+                .filter(|_| complaint != told)
+                .for_each(|complaint| tracing::warn!("{complaint}"));
             told = complaint;
             stopping += u32::from(self.desk.is_stopping());
             if stopping == 50 {
@@ -176,7 +179,10 @@ impl Session {
             tracing::error!("{error}");
         }
         Ok(Summary {
-            status: Status { device_error: ending.complaint.map(|complaint| complaint.to_string()), ..self.desk.status() },
+            status: Status {
+                device_error: ending.complaint.map(|complaint| complaint.to_string()),
+                ..self.desk.status()
+            },
             first_trip: self.desk.first_trip(),
             parked: ending.parking == Ok(true),
             parking_error: ending.parking.err().map(|error| error.message),

@@ -25,6 +25,5 @@ pub use results::{Offline, Replayed};
 pub use row::Row;
 pub use snapshot::save_snapshot;
 pub use stepper::Stepper;
-pub use tally::{Bar, Counts, Durations, Percentiles, Tally};
-pub use tally::{Counts, Durations, Percentiles, Tally};
 pub use store::save_rig;
+pub use tally::{Bar, Counts, Durations, Percentiles, Tally};

@@ -9,9 +9,9 @@ use super::Setup;
 use super::event::Kind;
 use super::manifest::{ARRAYS, RIG};
 use crate::config::{SensorConfig, SensorKind, Values};
-use crate::pipeline::Geometry;
 use crate::error::{Error, Result};
 use crate::formats::{Sample, make_folder, write_image, write_new};
+use crate::pipeline::Geometry;
 
 pub struct Store {
     pub folder: PathBuf,
@@ -136,7 +136,8 @@ impl Store {
 
     fn save_sensor(&mut self, sensor: &mut SensorConfig, geometry: &Geometry) -> Result<()> {
         let (frame, table) = ([geometry.format.height, geometry.format.width], geometry.table());
-        let mut save_table = |key| self.save_array(key, Sample::I32, &[table.len(), 4], table).map(|name| Some(name.into()));
+        let mut save_table =
+            |key| self.save_array(key, Sample::I32, &[table.len(), 4], table).map(|name| Some(name.into()));
         match geometry.kind() {
             SensorKind::ShackHartmann => sensor.subapertures = save_table("sensor.subapertures")?,
             SensorKind::Pyramid => sensor.pupils = save_table("sensor.pupils")?,

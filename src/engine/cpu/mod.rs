@@ -147,7 +147,11 @@ impl Engine for CpuEngine {
         if let Some(workers) = &mut self.workers {
             return workers.ring(slot, ready);
         }
-        let places = self.signal.iter_mut().zip(self.ranked_flux.chunks_mut(sense::group_sites(&plan.geometry))).enumerate();
+        let places = self
+            .signal
+            .iter_mut()
+            .zip(self.ranked_flux.chunks_mut(sense::group_sites(&plan.geometry)))
+            .enumerate();
         for (number, (signal, flux)) in places.take(ready).skip(self.sensed) {
             let group = sense::measure(self.simd, plan, &tables.zero, frame, number);
             *signal = group.signal;

@@ -56,7 +56,9 @@ fn measure_as<P: Pod + Into<f32>>(plan: &Plan, zero: &[f32], frame: &[u8], group
     if plan.geometry.kind() == SensorKind::Pixels {
         for (signal, &site) in out.signal.0.iter_mut().zip(&plan.geometry.order[group * LANES..]) {
             let [x, y, ..] = plan.geometry.table()[site as usize];
-            *signal = Some(pixels.at(y as usize * pixels.width + x as usize)).filter(|p| p.is_finite()).unwrap_or(0.0);
+            *signal = Some(pixels.at(y as usize * pixels.width + x as usize))
+                .filter(|p| p.is_finite())
+                .unwrap_or(0.0);
         }
         return Group { flux: out.signal.0, ..out };
     }
@@ -120,7 +122,13 @@ impl<P: Pod + Into<f32>> Pixels<'_, P> {
 
     /// Down some columns: each one's sum, and its moment in y. If `REFINED`, each pixel is cut and weighted.
     #[inline(always)]
-    fn columns<const N: usize, const REFINED: bool>(&self, first: usize, height: usize, weights: &[f32], cut: f32) -> ([f32; N], [f32; N]) {
+    fn columns<const N: usize, const REFINED: bool>(
+        &self,
+        first: usize,
+        height: usize,
+        weights: &[f32],
+        cut: f32,
+    ) -> ([f32; N], [f32; N]) {
         let (mut sums, mut moments, mut dy) = ([0.0; N], [0.0; N], [-0.5 * (height as i32 - 1) as f32; N]);
         let mut start = first;
         for _ in 0..height {
@@ -144,7 +152,12 @@ impl<P: Pod + Into<f32>> Pixels<'_, P> {
     /// The x, y and flux of a group's windows. The columns of each are summed side by side, and then
     /// the windows are: a column past a window's edge counts as zero, which changes no sum.
     #[inline(always)]
-    fn centroids<const REFINED: bool>(&self, windows: &[[u32; 4]; GROUP_SITES], weights: &[f32], cuts: [f32; GROUP_SITES]) -> [[f32; GROUP_SITES]; 3] {
+    fn centroids<const REFINED: bool>(
+        &self,
+        windows: &[[u32; 4]; GROUP_SITES],
+        weights: &[f32],
+        cuts: [f32; GROUP_SITES],
+    ) -> [[f32; GROUP_SITES]; 3] {
         let ([mut x, mut y, mut flux, mut dx], mut widths) = ([[0f32; GROUP_SITES]; 4], [0; GROUP_SITES]);
         for k in 0..GROUP_SITES {
             (widths[k], dx[k]) = (windows[k][2], -0.5 * (windows[k][2] as i32 - 1) as f32);
@@ -161,7 +174,8 @@ impl<P: Pod + Into<f32>> Pixels<'_, P> {
                     continue;
                 }
                 for j in 0..ABREAST.min((width - column) as usize) {
-                    ([sums[k][j]], [moments[k][j]]) = self.columns::<1, REFINED>(first + j, height, weights, cuts[k]);
+                    ([sums[k][j]], [moments[k][j]]) =
+                        self.columns::<1, REFINED>(first + j, height, weights, cuts[k]);
                 }
             }
             for j in 0..ABREAST.min((widest - column) as usize) {

@@ -203,8 +203,7 @@ impl Workers {
 
     /// What was sensed in the step last collected, into each group's signal and flux.
     pub fn gather<'a>(&self, groups: impl Iterator<Item = (&'a mut Lanes, &'a mut [f32])>) {
-        for ((signal, flux), Line(shared)) in groups.zip(&self.board.groups)
-        {
+        for ((signal, flux), Line(shared)) in groups.zip(&self.board.groups) {
             load(&mut signal.0, &shared.signal);
             load(flux, &shared.flux);
         }

@@ -51,7 +51,9 @@ impl Frames {
     /// Of slot 0, for the kernel.
     pub fn address(&self) -> u64 {
         match &self.place {
-            Place::Own(registered) => registered.as_ref().map_or(0, |own| own.address + self.ring.offset() as u64),
+            Place::Own(registered) => {
+                registered.as_ref().map_or(0, |own| own.address + self.ring.offset() as u64)
+            }
             Place::Copy(copy) => copy.address(),
         }
     }
@@ -60,7 +62,8 @@ impl Frames {
     pub fn present(&mut self, slot: usize, rows: usize) -> Option<usize> {
         let Place::Copy(copy) = &mut self.place else { return Some(slot) };
         let pixels = self.ring.pixels(slot);
-        (rows == self.ring.format().height).then(|| copy.get_mut()[..pixels.len()].copy_from_slice(pixels))?;
+        (rows == self.ring.format().height)
+            .then(|| copy.get_mut()[..pixels.len()].copy_from_slice(pixels))?;
         Some(0)
     }
 

@@ -119,8 +119,13 @@ impl Layout {
 
     /// For each count of rows landed, how many chunks of columns can be applied.
     pub fn chunks_ready(&self, plan: &Plan) -> Vec<u32> {
-        let chunks =
-            |sites| if sites == plan.geometry.site_count() { self.chunks } else { plan.geometry.per_site() * sites / self.chunk };
+        let chunks = |sites| {
+            if sites == plan.geometry.site_count() {
+                self.chunks
+            } else {
+                plan.geometry.per_site() * sites / self.chunk
+            }
+        };
         (0..=plan.geometry.format.height).map(|rows| chunks(self.tasks.sites_ready(rows)) as u32).collect()
     }
 

@@ -55,7 +55,9 @@ fn every_layout_covers_its_plan_and_fits_its_card() {
 fn nvrtc_compiles_the_kernel_for_every_kind_of_rig_and_card() {
     let cards = [card(70, 80, 96), card(75, 4, 64), card(86, 28, 99), card(90, 132, 227)];
     let large = RandomRig { width: 256, height: 256, sites: 4096, actuators: 4000, ..RandomRig::new(0) };
-    let rigs = (0..8).map(|seed| RandomRig { faint: seed % 3 != 2, ..RandomRig::new(seed) }).chain([RandomRig { precision: Precision::F16, ..large }, large]);
+    let rigs = (0..8)
+        .map(|seed| RandomRig { faint: seed % 3 != 2, ..RandomRig::new(seed) })
+        .chain([RandomRig { precision: Precision::F16, ..large }, large]);
     for (rig, card) in rigs.zip(cards.iter().cycle()) {
         let plan = rig.plan();
         let code = compile_for(&plan, &Layout::new(&plan, card), 1 << 20, card, Duration::from_secs(1));

@@ -217,7 +217,11 @@ impl Desk {
             strehl: score.map(Into::into),
             recording: recorder.as_ref().map(Recorder::status).or_else(|| recorded.clone()),
             device_error: self.complaint(),
-            camera_counts: self.counters.iter().map(|counter| (counter.name().into(), counter.get())).collect(),
+            camera_counts: self
+                .counters
+                .iter()
+                .map(|counter| (counter.name().into(), counter.get()))
+                .collect(),
         }
     }
 

@@ -15,7 +15,13 @@ fn unset(key: &str) -> Error {
     Error::new(format!("{key} is not set"))
 }
 
-fn create(config: &Config, key: &str, name: &Option<String>, format: FrameFormat, slices: usize) -> Result<(StreamWriter, std::path::PathBuf)> {
+fn create(
+    config: &Config,
+    key: &str,
+    name: &Option<String>,
+    format: FrameFormat,
+    slices: usize,
+) -> Result<(StreamWriter, std::path::PathBuf)> {
     let path = milk::path(config, key, name.as_ref().ok_or_else(|| unset(key))?)?;
     Ok((StreamWriter::create(&path, format, slices, &config.milk.version).about(key)?, path))
 }
@@ -34,7 +40,11 @@ impl Outlet {
         ensure!(slices == 1, "--slices is for a milk stream");
         let mut to = camera.listen.ok_or_else(|| unset("camera.listen"))?;
         if to.ip().is_unspecified() {
-            to.set_ip(if to.is_ipv4() { [127, 0, 0, 1].into() } else { std::net::Ipv6Addr::LOCALHOST.into() });
+            to.set_ip(if to.is_ipv4() {
+                [127, 0, 0, 1].into()
+            } else {
+                std::net::Ipv6Addr::LOCALHOST.into()
+            });
         }
         let sender = FrameSender::open(to, format, camera.readout).about("camera.listen")?;
         let readout_ns = Duration::from_secs_f64(camera.readout_us / 1e6).as_nanos() as u64;
@@ -64,7 +74,12 @@ impl Outlet {
 
 pub enum Inlet {
     /// We make the channel and keep it locked, and read it as one would a camera.
-    Milk { _made: StreamWriter, channel: Box<MilkCamera>, cells: Vec<usize>, landing: Vec<f32> },
+    Milk {
+        _made: StreamWriter,
+        channel: Box<MilkCamera>,
+        cells: Vec<usize>,
+        landing: Vec<f32>,
+    },
     Udp(Box<CommandReceiver>),
     None,
 }
@@ -81,8 +96,13 @@ impl Inlet {
                 Ok(Self::Milk { _made: made, channel, cells: grid.cells, landing: vec![0.0; actuators] })
             }
             Some(MirrorDriver::Udp) => {
-                let socket = udp::listen(mirror.address.ok_or_else(|| unset("mirror.address"))?).about("mirror.address")?;
-                Ok(Self::Udp(Box::new(CommandReceiver::new(socket, actuators, drivers::udp::coding(config, actuators)?)?)))
+                let socket = udp::listen(mirror.address.ok_or_else(|| unset("mirror.address"))?)
+                    .about("mirror.address")?;
+                Ok(Self::Udp(Box::new(CommandReceiver::new(
+                    socket,
+                    actuators,
+                    drivers::udp::coding(config, actuators)?,
+                )?)))
             }
             _ => Ok(Self::None),
         }
@@ -96,7 +116,9 @@ impl Inlet {
     pub fn receive(&mut self, command: &mut [f32]) -> Result<bool> {
         match self {
             Self::Milk { channel, cells, landing, .. } => {
-                let Arrival::Frame(frame) = channel.newest().about("mirror.stream")? else { return Ok(false) };
+                let Arrival::Frame(frame) = channel.newest().about("mirror.stream")? else {
+                    return Ok(false);
+                };
                 let grid: &[f32] = bytemuck::cast_slice(channel.ring().pixels(frame.slot));
                 landing.iter_mut().zip(cells).for_each(|(value, cell)| *value = grid[*cell]);
                 let is_whole = channel.progress(frame) != Progress::Lost;

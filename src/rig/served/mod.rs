@@ -84,7 +84,8 @@ impl Served {
         let Bench { sensor, mirror, panel } = Bench::new(&config.sim, config.r#loop.period(), timing)?;
         let (format, actuators) = (sensor.format(), mirror.actuators());
         let limits = Limits::load(&config.mirror, actuators, Some(config.sim.layout()?.positions))?;
-        let (outlet, inlet) = (Outlet::open(&config, format, options.slices)?, Inlet::open(&config, &limits)?);
+        let (outlet, inlet) =
+            (Outlet::open(&config, format, options.slices)?, Inlet::open(&config, &limits)?);
         let (mut source, mut rig): (Box<dyn FrameSource>, _) = (Box::new(sensor), None);
         let (period_ns, config) = (config.r#loop.period().as_nanos() as u64, with_limits(config, actuators));
         if options.filmed || options.out.is_some() {
@@ -100,7 +101,20 @@ impl Served {
         panel.set_light(options.light);
         let (command, service) = (vec![0.0; actuators], Service { rig, ..Service::default() });
         let safe = limits.safe;
-        Ok(Self { options, period_ns, source, mirror, panel, outlet, inlet, command, safe, heard: None, refused: 0, service })
+        Ok(Self {
+            options,
+            period_ns,
+            source,
+            mirror,
+            panel,
+            outlet,
+            inlet,
+            command,
+            safe,
+            heard: None,
+            refused: 0,
+            service,
+        })
     }
 
     /// The rig that was written for the controller.
@@ -116,8 +130,14 @@ impl Served {
         let (origin_ns, mut period, mut answered) = (clock::now_ns(), 0, false);
         while !stop.load(Relaxed) && !self.is_over(clock::now_ns() - origin_ns) {
             meanwhile(&self.panel);
-            let exposure = self.source.expose(if self.options.lockstep { self.service.frames } else { period }, pixels)?;
-            let due_ns = if self.options.lockstep { clock::now_ns() } else { origin_ns + (period + 1) * self.period_ns };
+            let exposure = self
+                .source
+                .expose(if self.options.lockstep { self.service.frames } else { period }, pixels)?;
+            let due_ns = if self.options.lockstep {
+                clock::now_ns()
+            } else {
+                origin_ns + (period + 1) * self.period_ns
+            };
             while due_ns > clock::now_ns() + 2 * ANSWER_NS && !stop.load(Relaxed) {
                 std::thread::sleep(Duration::from_nanos(ANSWER_NS));
             }
@@ -154,7 +174,9 @@ impl Served {
         let (since_ns, frames) = (clock::now_ns(), self.service.frames);
         while !self.inlet.receive(&mut self.command)? {
             if clock::now_ns() - since_ns >= patience_ns {
-                let is_long_ago = |&mut (then_ns, then): &mut (u64, u64)| since_ns - then_ns > SILENCE_NS && frames - then > SILENT_FRAMES;
+                let is_long_ago = |&mut (then_ns, then): &mut (u64, u64)| {
+                    since_ns - then_ns > SILENCE_NS && frames - then > SILENT_FRAMES
+                };
                 self.heard.take_if(is_long_ago).into_iter().for_each(|_| self.lose_controller());
                 return Ok(false);
             }
@@ -169,9 +191,12 @@ impl Served {
     }
 
     fn lose_controller(&mut self) {
-        self.service.tripped = !self.command.iter().zip(&self.safe).all(|(last, safe)| (last - safe).abs() <= PARKED_WITHIN);
+        self.service.tripped =
+            !self.command.iter().zip(&self.safe).all(|(last, safe)| (last - safe).abs() <= PARKED_WITHIN);
         if self.service.tripped {
-            tracing::warn!("tripped: the controller fell silent without parking, and the mirror holds its last shape");
+            tracing::warn!(
+                "tripped: the controller fell silent without parking, and the mirror holds its last shape"
+            );
         } else {
             tracing::info!("the commands have stopped, with the mirror at its safe shape");
         }

@@ -89,7 +89,9 @@ impl Source {
         check(&recording, &rig_file)?;
         let mut config = recording.config()?;
         for (key, file) in config.files_mut() {
-            if key.starts_with("mirror.") || ["sensor.subapertures", "sensor.pupils", "sensor.mask", "sensor.weights"].contains(&key) {
+            if key.starts_with("mirror.")
+                || ["sensor.subapertures", "sensor.pupils", "sensor.mask", "sensor.weights"].contains(&key)
+            {
                 check(&recording, file)?;
             }
         }
