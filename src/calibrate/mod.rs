@@ -3,13 +3,17 @@
 mod folder;
 mod groups;
 mod invert;
+mod modal;
 mod outcome;
 mod probe;
+mod tune;
 mod viewer;
 
 pub use folder::Folder;
 pub use groups::Reach;
-pub use invert::truncated_inverse;
+pub use invert::{Basis, Interaction, Places, Recipe, check_room, invert, truncated_inverse};
+pub use modal::{Modal, ModalControl};
 pub use outcome::{Array, Outcome};
 pub use probe::Probe;
+pub use tune::{FEWEST_FRAMES, RunningLoop, Stretch, Survey, Tuner, Tuning};
 pub use viewer::{MeanFrame, Viewer};

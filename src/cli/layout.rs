@@ -8,7 +8,7 @@ use crate::config::{Numbering, SlopeOrder};
 use crate::error::{About, Result};
 use crate::pipeline::{ActuatorMap, MatrixLayout, PlainMatrix, Role};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Layout of the file")]
 pub struct LayoutOptions {
     /// The file is [actuators, slopes]

@@ -51,6 +51,25 @@ impl Client {
         packet::decode(&self.fetch("capture", Some(serde_json::to_value(wanted)?), None)?)
     }
 
+    /// The rig, the sizes and the matrix that the loop has now.
+    pub fn running(&self) -> Result<super::Running> {
+        super::setup::decode(&self.fetch("setup", Some(serde_json::json!({})), Some(PATIENCE))?)
+    }
+
+    pub fn is_any_running() -> Result<bool> {
+        Ok(!registry::running()?.is_empty())
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.pid
+    }
+
+    /// The rig as the loop's command line named it, and its file if it has one.
+    pub fn rig(&self) -> (&str, Option<std::path::PathBuf>) {
+        let file = std::path::Path::new(&format!("/proc/{}/cwd", self.0.pid)).join(&self.0.rig);
+        (&self.0.rig, file.canonicalize().ok().filter(|file| file.is_file()))
+    }
+
     fn fetch(&self, route: &str, body: Option<Value>, patience: Option<Duration>) -> Result<Vec<u8>> {
         let Entry { url, token, pid, .. } = &self.0;
         // A proxy from the environment must never see the token.

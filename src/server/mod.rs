@@ -6,6 +6,7 @@ mod console;
 mod packet;
 mod registry;
 mod routes;
+mod setup;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use axum::serve::ListenerExt;
 pub use client::Client;
 use console::Console;
 use registry::{Entry, Registration};
+pub use setup::Running;
 use tokio::sync::oneshot;
 
 use crate::error::{About, Error, Result};

@@ -87,6 +87,12 @@ pub fn router(desk: Arc<Desk>, policy: Policy, console: Router<Arc<Desk>>) -> Ro
         .route("/v1/play", action(&queue, play))
         .route("/v1/snapshot", action(&queue, snapshot))
         .route("/v1/capture", capture())
+        .route(
+            "/v1/setup",
+            slow_post(queue.clone(), |desk, Nothing {}, _| {
+                Ok(super::setup::encode(&desk.setup())?.into_response())
+            }),
+        )
         .route("/v1/record", action(&queue, record))
         .route(
             "/v1/record/stop",

@@ -3,7 +3,10 @@
 //! A step is a struct of its options, whose `Default` is what `all` uses, with a method
 //! `measure(&self, &mut Station) -> Result<Outcome>`. [`conduct`] does the rest.
 
+mod invert;
+mod remote;
 mod station;
+mod tune;
 mod undo;
 
 use std::path::PathBuf;
@@ -31,6 +34,8 @@ pub struct Calibrate {
 
 #[derive(Subcommand)]
 enum Command {
+    Invert(invert::Command),
+    Tune(tune::Command),
     Undo(undo::Undo),
 }
 
@@ -47,6 +52,8 @@ pub struct Place {
 impl Calibrate {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
         match self.step {
+            Command::Invert(command) => command.run(terminal),
+            Command::Tune(command) => command.run(terminal),
             Command::Undo(command) => command.run(terminal),
         }
     }
@@ -90,7 +97,11 @@ fn keep(station: &mut Station, outcome: &mut Outcome) -> Result<PathBuf> {
 }
 
 fn describe(outcome: &Outcome, home: &std::path::Path) -> (Map<String, Value>, String) {
-    let (mut json, picture) = (outcome.json(), home.join(outcome.picture_name()).display().to_string());
+    describe_with_picture(outcome, &home.join(outcome.picture_name()))
+}
+
+fn describe_with_picture(outcome: &Outcome, picture: &std::path::Path) -> (Map<String, Value>, String) {
+    let (mut json, picture) = (outcome.json(), picture.display().to_string());
     json.insert("picture".into(), json!(picture));
     let (step, verdict) = (outcome.step.to_string(), outcome.verdict().to_owned());
     let faults = outcome.faults.iter().map(|fault| ("because", fault.clone()));

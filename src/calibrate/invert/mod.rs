@@ -1,0 +1,341 @@
+//! From an interaction matrix to a control matrix.
+//!
+//! Every method gives modes and a projector, and the control matrix is `modes.T @ diag(gains) @ projector`.
+//! The sensor sees `projector @ interaction @ modes.T` of them, which is symmetric with eigenvalues from
+//! 0 to 1. So the loop is stable with any gains, if each would be stable by itself.
+
+mod basis;
+mod followers;
+mod page;
+mod places;
+#[cfg(test)]
+mod tests;
+
+use serde::Serialize;
+use strehl_linalg::{Dense, Factors, Svd, dot, product};
+
+use self::followers::Followers;
+pub use self::places::Places;
+use super::Modal;
+use crate::config::Slave;
+use crate::error::{Error, Result, ensure};
+use crate::formats::reserve;
+
+/// Under this fraction of the largest, a singular value is the rounding of single precision.
+const RANK_RATIO: f64 = 1e-6;
+/// Past this condition number, the weakest mode's command is mostly error.
+const WORST_CONDITION: f64 = 1000.0;
+
+/// The shapes that the loop controls.
+#[derive(Clone, Debug, Default)]
+pub enum Basis {
+    /// The interaction matrix's own.
+    #[default]
+    Singular,
+    /// The shapes that the sensor sees, sorted by how much Kolmogorov turbulence has of each.
+    KarhunenLoeve,
+    /// In Noll's order, from tip.
+    Zernike,
+    /// `[modes, actuators]`.
+    Given(Dense),
+}
+
+/// How to invert. The default is the pseudo-inverse over the whole rank.
+#[derive(Clone, Debug, Default)]
+pub struct Recipe {
+    pub basis: Basis,
+    /// How many of the basis's modes to control.
+    pub modes: Option<usize>,
+    /// Singular values under this fraction of the largest are dropped.
+    pub ratio: f64,
+    /// Singular values that the noise alone could give are dropped too.
+    pub cut_at_noise: bool,
+    /// Tikhonov's parameter, as a fraction of the largest singular value.
+    pub regularisation: f64,
+    pub remove_piston: bool,
+    pub remove_waffle: bool,
+    /// Actuators that the sensor does not see follow their neighbours.
+    pub slave_unseen: bool,
+}
+
+/// An interaction matrix, and what is known of the bench that it was measured on.
+#[derive(Clone, Debug)]
+pub struct Interaction {
+    /// `[actuators, slopes]`.
+    pub responses: Dense,
+    /// The rms error of one element.
+    pub noise: Option<f64>,
+    /// Actuators whose measurement showed nothing but noise.
+    pub unseen: Vec<usize>,
+    /// Those that the rig holds at the flat, and those that it slaves.
+    pub dead: Vec<usize>,
+    pub slaves: Vec<Slave>,
+    pub places: Option<Places>,
+}
+
+/// What an inversion found.
+#[derive(Clone, Debug, Serialize)]
+pub struct Findings {
+    pub slopes: usize,
+    pub actuators: usize,
+    pub basis: &'static str,
+    pub modes: usize,
+    /// How many singular values are above rounding, and how many were inverted.
+    pub rank: usize,
+    pub kept: usize,
+    /// The largest singular value, times the largest factor that one is inverted to.
+    pub condition: f64,
+    /// The rms command that white noise of 1 in the slopes gives.
+    pub noise_gain: f64,
+    /// The largest singular value of the measurement's noise.
+    pub noise_floor: Option<f64>,
+    /// Actuators that the sensor does not see, and those of them that follow their neighbours.
+    pub unseen: Vec<usize>,
+    pub slaved: Vec<usize>,
+    /// None, if the result is good.
+    #[serde(skip)]
+    pub problems: Vec<String>,
+    pub singular_values: Vec<f64>,
+}
+
+impl Basis {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Singular => "singular",
+            Self::KarhunenLoeve => "kl",
+            Self::Zernike => "zernike",
+            Self::Given(_) => "file",
+        }
+    }
+}
+
+/// The singular values of a matrix of responses, and what they are inverted to.
+struct Spectrum {
+    values: Vec<f64>,
+    rank: usize,
+    noise_floor: Option<f64>,
+    /// One for each value that is kept.
+    weights: Vec<f64>,
+}
+
+/// The pseudo-inverse of `responses` over `count` singular values, or else over those that the recipe keeps.
+fn pseudo_inverse(
+    responses: Dense,
+    recipe: &Recipe,
+    count: Option<usize>,
+    noise: Option<f64>,
+) -> Result<(Modal, Spectrum)> {
+    // Where the singular values of a matrix of pure noise end, and a tenth more.
+    let edge = 1.1 * ((responses.rows() as f64).sqrt() + (responses.columns() as f64).sqrt());
+    let noise_floor = noise.map(|noise| noise * edge);
+    let svd = Svd::new(responses)?;
+    let (values, rank) = (svd.values.clone(), svd.count_above(RANK_RATIO));
+    ensure!(rank > 0, "the sensor does not respond to the mirror"; "check pixels.threshold and calibration.poke");
+    let noise_ratio = noise_floor.filter(|_| recipe.cut_at_noise).map_or(0.0, |floor| floor / values[0]);
+    let above = svd.count_above(recipe.ratio.max(noise_ratio).max(RANK_RATIO)).max(1);
+    let kept = count.map_or(Ok(above), |count| within_rank(count, rank))?.min(above);
+    let damping = (recipe.regularisation * values[0]).powi(2);
+    let weights: Vec<f64> = values[..kept].iter().map(|value| value / (value * value + damping)).collect();
+    let Factors { left, mut right } = svd.factors(kept);
+    right.scale_rows(&weights);
+    Ok((Modal { modes: left, projector: right }, Spectrum { values, rank, noise_floor, weights }))
+}
+
+fn within_rank(count: usize, rank: usize) -> Result<usize> {
+    ensure!(
+        count <= rank,
+        "{count} modes are asked for, but the matrix has rank {rank}";
+        "the sensor does not see the others: ask for {rank} or fewer"
+    );
+    Ok(count)
+}
+
+/// The pseudo-inverse of an interaction matrix over the singular values above `cutoff` times the
+/// largest, and how many those are. `responses` and the result are both `[actuators, slopes]`.
+pub fn truncated_inverse(responses: &[f32], slopes: usize, cutoff: f64) -> Result<(Vec<f32>, usize)> {
+    let recipe = Recipe { ratio: cutoff, ..Recipe::default() };
+    let (Modal { modes, projector }, _) =
+        pseudo_inverse(Dense::widen(responses, slopes), &recipe, None, None)?;
+    Ok((product(modes.t(), projector.view()).narrow(), modes.rows()))
+}
+
+/// Refuses a size whose inversion would not fit in memory.
+pub fn check_room(actuators: usize, slopes: usize) -> Result<()> {
+    let (values, square) = (actuators * slopes, actuators.min(slopes).pow(2));
+    reserve::<f64>(2 * values + 5 * square).map(drop).map_err(|error| error.about("the inversion"))
+}
+
+/// Inverts the responses to `shapes`. The projector gives the amounts of those very shapes.
+fn invert_shapes(
+    shapes: Dense,
+    seen: Dense,
+    recipe: &Recipe,
+    noise: Option<f64>,
+) -> Result<(Modal, Spectrum)> {
+    let (mixed, spectrum) = pseudo_inverse(seen, recipe, None, noise)?;
+    recipe.modes.map(|count| within_rank(count, spectrum.rank)).transpose()?;
+    Ok((Modal { modes: shapes, projector: product(mixed.modes.t(), mixed.projector.view()) }, spectrum))
+}
+
+fn invert_karhunen_loeve(
+    responses: Dense,
+    places: &Places,
+    recipe: &Recipe,
+    noise: Option<f64>,
+) -> Result<(Modal, Spectrum)> {
+    let some = recipe.modes.map(|count| (count, responses.clone()));
+    let (singular, spectrum) = pseudo_inverse(responses, recipe, None, noise)?;
+    let mut turn = basis::sort_by_turbulence(&singular.modes, places)?;
+    let Some((count, responses)) = some else {
+        let Modal { modes, projector } = singular;
+        let modes = product(turn.view(), { modes }.view());
+        return Ok((Modal { modes, projector: product(turn.view(), projector.view()) }, spectrum));
+    };
+    let seen = spectrum.weights.len();
+    ensure!(
+        count <= seen,
+        "{count} modes are asked for, but the sensor sees {seen} well, and the matrix has rank {}", spectrum.rank;
+        "ask for {seen} or fewer, or lower --ratio"
+    );
+    turn.truncate(count);
+    let shapes = product(turn.view(), { singular }.modes.view());
+    let seen = product(shapes.view(), { responses }.view());
+    invert_shapes(shapes, seen, recipe, noise)
+}
+
+/// Takes from each row its part along each of the orthonormal `shapes`.
+fn remove_from_rows(rows: &mut Dense, shapes: &[Vec<f64>]) {
+    (0..rows.rows()).for_each(|row| shapes.iter().for_each(|shape| remove(rows.row_mut(row), shape)));
+}
+
+fn remove(vector: &mut [f64], unit: &[f64]) {
+    let along = dot(vector, unit);
+    vector.iter_mut().zip(unit).for_each(|(value, unit)| *value -= along * unit);
+}
+
+/// The same for each column.
+fn remove_from_columns(columns: &mut Dense, shapes: &[Vec<f64>]) {
+    for shape in shapes {
+        let along = product(Dense::new(shape.clone(), shape.len()).view(), columns.view());
+        for (row, share) in shape.iter().enumerate() {
+            columns
+                .row_mut(row)
+                .iter_mut()
+                .zip(along.row(0))
+                .for_each(|(value, along)| *value -= share * along);
+        }
+    }
+}
+
+/// Gives `vector` the length 1, unless it has next to none.
+fn normalise(vector: &mut [f64]) {
+    let length = dot(vector, vector).sqrt();
+    vector.iter_mut().for_each(|value| *value = if length > 1e-12 { *value / length } else { 0.0 });
+}
+
+fn needed<'a>(places: &'a Option<Places>, by: &str) -> Result<&'a Places> {
+    places.as_ref().ok_or_else(|| {
+        Error::new(format!("{by} needs to know where the actuators are"))
+            .help("add --positions FILE or --actuator-map FILE, or --config with a rig that gives them or its windows")
+    })
+}
+
+/// Orthonormal shapes that no mode may have any of, once the followers have moved with it.
+fn unwanted_shapes(recipe: &Recipe, places: &Option<Places>, followers: &Followers) -> Result<Vec<Vec<f64>>> {
+    let piston = recipe.remove_piston.then(|| vec![1.0; followers.actuators]);
+    let waffle = recipe.remove_waffle.then(|| needed(places, "removing waffle")?.waffle()).transpose()?;
+    let mut shapes: Vec<Vec<f64>> = Vec::new();
+    for shape in piston.into_iter().chain(waffle) {
+        let mut column = Dense::new(shape, 1);
+        followers.fold(&mut column);
+        let mut shape = column.values().to_vec();
+        shapes.iter().for_each(|earlier| remove(&mut shape, earlier));
+        normalise(&mut shape);
+        shapes.push(shape);
+    }
+    Ok(shapes)
+}
+
+pub fn invert(interaction: Interaction, recipe: &Recipe) -> Result<(Modal, Findings)> {
+    let followers = Followers::choose(&interaction, recipe.slave_unseen)?;
+    let Interaction { mut responses, noise, places, .. } = interaction;
+    let (actuators, slopes) = (responses.rows(), responses.columns());
+    let unwanted = unwanted_shapes(recipe, &places, &followers)?;
+    let driven = places.map(|places| places.without(followers.all()));
+    followers.fold(&mut responses);
+    remove_from_columns(&mut responses, &unwanted);
+
+    let invert_given = |mut shapes: Dense, responses: Dense| {
+        followers.hold(&mut shapes);
+        (0..shapes.rows()).for_each(|mode| normalise(shapes.row_mut(mode)));
+        remove_from_rows(&mut shapes, &unwanted);
+        let seen = product(shapes.view(), { responses }.view());
+        invert_shapes(shapes, seen, recipe, noise)
+    };
+    let (mut modal, spectrum) = match &recipe.basis {
+        Basis::Singular => pseudo_inverse(responses, recipe, recipe.modes, noise)?,
+        Basis::KarhunenLoeve => {
+            invert_karhunen_loeve(responses, needed(&driven, "a Karhunen-Loeve basis")?, recipe, noise)?
+        }
+        Basis::Zernike => {
+            let most = actuators.min(slopes);
+            let count = recipe.modes.unwrap_or(most.div_ceil(2));
+            ensure!(
+                count <= most,
+                "{count} modes are asked for, but the matrix has a rank of {most} at most"
+            );
+            invert_given(basis::zernike(needed(&driven, "a Zernike basis")?, count), responses)?
+        }
+        Basis::Given(shapes) => {
+            let (mut first, count) = (shapes.clone(), recipe.modes.unwrap_or(shapes.rows()));
+            ensure!(
+                count <= shapes.rows(),
+                "{count} modes are asked for, but the basis has {}",
+                shapes.rows()
+            );
+            first.truncate(count);
+            invert_given(first, responses)?
+        }
+    };
+    followers.follow(&mut modal.modes);
+
+    let Spectrum { values, rank, noise_floor, weights } = spectrum;
+    let mut findings = Findings {
+        slopes,
+        actuators,
+        basis: recipe.basis.name(),
+        modes: modal.modes.rows(),
+        rank,
+        kept: weights.len(),
+        condition: values[0] * weights.iter().copied().fold(0.0, f64::max),
+        noise_gain: (dot(&weights, &weights) / actuators as f64).sqrt(),
+        noise_floor,
+        slaved: followers.slaved_here(),
+        unseen: followers.unseen,
+        problems: Vec::new(),
+        singular_values: values,
+    };
+    findings.judge(recipe);
+    Ok((modal, findings))
+}
+
+impl Findings {
+    fn judge(&mut self, recipe: &Recipe) {
+        let Self { kept, rank, condition, .. } = *self;
+        if condition > WORST_CONDITION {
+            self.problems.push(format!(
+                "the weakest mode is amplified {condition:.0} times as much as the strongest: keep fewer, or regularise"
+            ));
+        }
+        let Some(floor) = self.noise_floor else { return };
+        let clear = self.singular_values.partition_point(|&value| value > floor);
+        if 4 * clear < rank && recipe.modes.is_none() {
+            self.problems.push(format!(
+                "only {clear} of {rank} modes rise above the noise: measure again, with larger pokes or more frames"
+            ));
+        } else if clear < kept && recipe.regularisation * self.singular_values[0] < floor {
+            self.problems
+                .push(format!("{} of the {kept} modes kept are lost in the noise: keep fewer", kept - clear));
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! A control matrix as modes with a gain for each, and the files that a calibration folder keeps of it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use strehl_linalg::{Dense, Factors, Svd, dot, product};
+
+use super::Array;
+use crate::config::Values;
+use crate::error::{About, Result, ensure};
+use crate::formats::ImageReader;
+use crate::pipeline::load_values;
+
+const MATRIX: &str = "control_matrix.fits";
+const FACTORS: &str = "modal_gains.fits";
+const MODES: &str = "modes.fits";
+const PROJECTOR: &str = "slopes_to_modes.fits";
+const SENSED: &str = "commands_to_modes.fits";
+
+/// A control matrix, in two factors.
+#[derive(Clone, Debug)]
+pub struct Modal {
+    /// `[modes, actuators]`.
+    pub modes: Dense,
+    /// `[modes, slopes]`: from slopes to the amount of each mode.
+    pub projector: Dense,
+}
+
+/// The modes of a control matrix, and how the mirror shows in them.
+pub struct ModalControl {
+    pub modal: Modal,
+    /// `[modes, actuators]`: `projector @ interaction`.
+    pub sensed: Dense,
+    /// The factor that each mode has in the matrix. One of zero is left out on purpose, and stays out.
+    pub factors: Vec<f64>,
+}
+
+impl Modal {
+    /// The control matrix, `[actuators, slopes]`, with a factor for each mode.
+    pub fn control(&self, factors: &[f64]) -> Vec<f32> {
+        let mut weighted = self.projector.clone();
+        weighted.scale_rows(factors);
+        product(self.modes.t(), weighted.view()).narrow()
+    }
+}
+
+impl ModalControl {
+    pub const FILES: [&str; 5] = [MATRIX, FACTORS, MODES, PROJECTOR, SENSED];
+
+    /// The singular modes of a control matrix, which is taken to be a plain pseudo-inverse.
+    pub fn of_matrix(matrix: &[f32], slopes: usize) -> Result<Self> {
+        let svd = Svd::new(Dense::widen(matrix, slopes))?;
+        let values = svd.values[..svd.count_above(1e-5)].to_vec();
+        ensure!(!values.is_empty(), "the control matrix is zero");
+        let Factors { left, mut right } = svd.factors(values.len());
+        right.scale_rows(&values);
+        Ok(Self {
+            sensed: left.clone(),
+            modal: Modal { modes: left, projector: right },
+            factors: vec![1.0; values.len()],
+        })
+    }
+
+    /// From a folder whose files are at `paths`, if it has them.
+    pub fn read(paths: &BTreeMap<String, PathBuf>, actuators: usize, slopes: usize) -> Result<Option<Self>> {
+        if !Self::FILES.iter().all(|name| paths.contains_key(*name)) {
+            return Ok(None);
+        }
+        let count =
+            ImageReader::open(&paths[FACTORS]).about(paths[FACTORS].display())?.shape().iter().product();
+        let read = |name: &str, columns| {
+            let values =
+                load_values("the calibration", &Values::File(paths[name].clone()), &[count, columns]);
+            values.map(|values| Dense::widen(&values, columns))
+        };
+        let modal = Modal { modes: read(MODES, actuators)?, projector: read(PROJECTOR, slopes)? };
+        Ok(Some(Self {
+            modal,
+            sensed: read(SENSED, actuators)?,
+            factors: read(FACTORS, 1)?.values().to_vec(),
+        }))
+    }
+
+    /// The files that change with the gains.
+    pub fn gain_arrays(&self) -> [Array; 2] {
+        let shape = [self.modal.modes.columns(), self.modal.projector.columns()];
+        [
+            Array::real(MATRIX, &shape, self.modal.control(&self.factors)),
+            Array::real(
+                FACTORS,
+                &[self.factors.len()],
+                self.factors.iter().map(|&factor| factor as f32).collect(),
+            ),
+        ]
+    }
+
+    /// The others.
+    pub fn mode_arrays(&self) -> [Array; 3] {
+        [(MODES, &self.modal.modes), (PROJECTOR, &self.modal.projector), (SENSED, &self.sensed)]
+            .map(|(name, matrix)| Array::real(name, &[matrix.rows(), matrix.columns()], matrix.narrow()))
+    }
+
+    /// How much of a mode's command comes back as that mode: 1, or less where it was regularised.
+    pub fn sensitivity(&self, mode: usize) -> f64 {
+        dot(self.sensed.row(mode), self.modal.modes.row(mode))
+    }
+
+    pub fn in_use(&self) -> impl Iterator<Item = usize> {
+        (0..self.factors.len()).filter(|&mode| self.factors[mode] > 0.0)
+    }
+}

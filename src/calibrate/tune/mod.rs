@@ -1,0 +1,277 @@
+//! Modal gains for a loop that is running.
+//!
+//! `control.gain` stays the gain of the fastest mode, and the matrix holds a factor of at most 1 for
+//! each. So a gain that is safe for the plain matrix is safe for the tuned one.
+
+mod gains;
+mod model;
+mod page;
+mod rejection;
+#[cfg(test)]
+mod tests;
+
+use strehl_linalg::{Dense, dot, product};
+
+use self::gains::{Ladder, pseudo_open_loop};
+use self::model::{Model, critical_gain};
+use self::rejection::{PERIOD, Rejection, sines};
+use super::ModalControl;
+use crate::error::{Error, Result, ensure};
+use crate::page::significant;
+use crate::pipeline::Limits;
+
+/// The fewest frames in a stretch: half of them must still hold eight periods of the disturbance.
+pub const FEWEST_FRAMES: usize = 16 * PERIOD;
+/// Unless it is given, the disturbance has so many times the rms that its one mode has without it,
+const EXCITATION: f64 = 4.0;
+/// and takes no more than this share of what the limits allow.
+const SHARE_OF_LIMITS: f64 = 0.25;
+/// New gains are taken back if the residual grows so many times.
+const WORSE: f64 = 1.5;
+
+/// Consecutive frames of a closed loop.
+pub struct Stretch {
+    /// `[frames, slopes]`.
+    pub slopes: Vec<f32>,
+    /// `[frames, actuators]`: the mirror's shape after each frame.
+    pub commands: Vec<f32>,
+}
+
+/// What tuning needs of a running loop.
+pub trait RunningLoop {
+    /// The next frames. It is an error unless the loop stays closed.
+    fn capture(&mut self, frames: usize) -> Result<Stretch>;
+    /// Plays `[frames, actuators]` round and round. With none, the disturbance ends.
+    fn play(&mut self, shapes: Option<&[f32]>) -> Result<()>;
+    /// Swaps in a matrix and `control.gain`, in the same frame.
+    fn swap(&mut self, matrix: &[f32], gain: f64) -> Result<()>;
+    /// Swaps back what the loop had before the first swap.
+    fn restore(&mut self) -> Result<()>;
+}
+
+pub struct Tuner<'a> {
+    pub control: ModalControl,
+    pub limits: &'a Limits,
+    pub leak: f64,
+    pub rate_hz: f64,
+    /// In a stretch.
+    pub frames: usize,
+    /// The mode to disturb, and the largest excursion of an actuator.
+    pub mode: Option<usize>,
+    pub amplitude: Option<f64>,
+    /// The factor by which every gain could grow before its mode became unstable.
+    pub margin: f64,
+    /// `control.gain`, if the rig fixes it.
+    pub ceiling: Option<f64>,
+}
+
+/// The loop as it was found.
+pub struct Survey {
+    mode: usize,
+    amplitude: f64,
+    rejection: Rejection,
+    quiet: Amounts,
+}
+
+/// The gains that a loop has been given.
+pub struct Tuning {
+    /// Of each mode, `control.gain` included.
+    pub gains: Vec<f64>,
+    pub control_gain: f64,
+    /// What the margin allows.
+    limit: f64,
+    best_single: f64,
+    /// Before and after.
+    residuals: [f64; 2],
+    updates: u64,
+    /// The new gains made the loop worse, and it has the old ones again.
+    taken_back: bool,
+    ladder: Ladder,
+}
+
+/// Of each mode in a stretch, `[modes, frames]`: what the sensor saw, and what it should of the command.
+struct Amounts {
+    seen: Dense,
+    sent: Dense,
+}
+
+fn rms(values: &[f64]) -> f64 {
+    (dot(values, values) / values.len() as f64).sqrt()
+}
+
+impl Tuning {
+    /// What the matrix holds of each gain.
+    pub fn factors(&self) -> Vec<f64> {
+        self.gains.iter().map(|gain| gain / self.control_gain).collect()
+    }
+}
+
+impl Tuner<'_> {
+    fn capture(&self, running: &mut dyn RunningLoop, frames: usize) -> Result<Amounts> {
+        let (Stretch { slopes, mut commands }, flat) = (running.capture(frames)?, &self.limits.flat);
+        commands.iter_mut().zip(flat.iter().cycle()).for_each(|(command, flat)| *command -= flat);
+        let amounts = |matrix: &Dense, values: Vec<f32>| {
+            product(matrix.view(), Dense::widen(&values, matrix.columns()).t())
+        };
+        Ok(Amounts {
+            seen: amounts(&self.control.modal.projector, slopes),
+            sent: amounts(&self.control.sensed, commands),
+        })
+    }
+
+    /// The rms command that the slopes of the modes in use stand for, their noise included.
+    fn residual(&self, amounts: &Amounts) -> f64 {
+        let squares = self.control.in_use().map(|mode| rms(amounts.seen.row(mode)).powi(2));
+        (squares.sum::<f64>() / self.limits.flat.len() as f64).sqrt()
+    }
+
+    /// Unless one is named: a mode of middling order, which is well seen and has little turbulence.
+    fn mode_to_disturb(&self) -> Result<usize> {
+        let count = self.control.factors.len();
+        let seen: Vec<usize> =
+            self.control.in_use().filter(|&mode| self.control.sensitivity(mode) > 0.5).collect();
+        let Some(mode) = self.mode else {
+            return seen
+                .get(seen.len() / 4)
+                .copied()
+                .ok_or(Error::new("the loop controls no mode that it sees well"));
+        };
+        ensure!(mode < count, "--mode is {mode}, but the modes run from 0 to {}", count - 1);
+        ensure!(seen.contains(&mode), "mode {mode} has no gain, or is hardly seen"; "choose another --mode");
+        Ok(mode)
+    }
+
+    /// The largest amplitude at which no limit alters `shape` times the sines, with the loop at rest.
+    fn largest_amplitude(&self, shape: &[f64], sines: &[f64]) -> f64 {
+        let steps = sines.iter().zip(sines.iter().cycle().skip(1)).map(|(now, next)| (next - now).abs());
+        let fits = |amplitude: f64| {
+            let flat = &self.limits.flat;
+            let mut command: Vec<f32> =
+                flat.iter().zip(shape).map(|(flat, shape)| flat + (amplitude * shape) as f32).collect();
+            self.limits.enslave(&mut command, flat);
+            self.limits.allows(&command)
+        };
+        // Each step down is under a hundredth, and the last is past any mirror's units.
+        let ramp = f64::from(self.limits.ramp).min(1e9) / steps.fold(0.0, f64::max);
+        let tried: Vec<f64> = (0..8000).map(|step| ramp * 0.995f64.powi(step)).collect();
+        tried
+            .get(tried.partition_point(|&amplitude| !(fits(amplitude) && fits(-amplitude))))
+            .copied()
+            .unwrap_or(0.0)
+    }
+
+    /// Watches the loop, and then measures its rejection. The disturbance ends whatever happens.
+    pub fn survey(&self, running: &mut dyn RunningLoop) -> Result<Survey> {
+        let (mode, sines) = (self.mode_to_disturb()?, sines());
+        let (shape, sensitivity) = (self.control.modal.modes.row(mode), self.control.sensitivity(mode));
+        let peak = shape.iter().fold(0.0, |peak, value| value.abs().max(peak));
+        let shape: Vec<f64> = shape.iter().map(|value| value / peak).collect();
+        let largest = self.largest_amplitude(&shape, &sines);
+        ensure!(largest > 0.0, "the flat lies on the mirror's limits, and leaves no room for a disturbance");
+        ensure!(
+            self.amplitude.is_none_or(|amplitude| amplitude <= largest),
+            "the mirror's limits would alter a disturbance of {}", self.amplitude.unwrap_or_default();
+            "the largest --amplitude that fits is {:.2e}", 0.995 * largest
+        );
+
+        let quiet = self.capture(running, self.frames)?;
+        let fitting = EXCITATION * peak * rms(quiet.seen.row(mode)) / (sensitivity * rms(&sines));
+        // A bench with neither noise nor turbulence must still be disturbed by more than rounding.
+        let amplitude =
+            self.amplitude.unwrap_or(fitting.max(1e-4 * largest.min(1.0)).min(SHARE_OF_LIMITS * largest));
+        let shapes: Vec<f32> = sines
+            .iter()
+            .flat_map(|sine| shape.iter().map(move |value| (amplitude * sine * value) as f32))
+            .collect();
+        let disturbed =
+            running.play(Some(&shapes)).and_then(|()| self.capture(running, self.frames / 2 + PERIOD + 1));
+        let ended = running.play(None);
+        let (disturbed, ()) = (disturbed?, ended?);
+
+        // The loop settles in the first period.
+        let (sent, seen) = (&disturbed.sent.row(mode)[PERIOD..], &disturbed.seen.row(mode)[PERIOD..]);
+        let rejection = Rejection::fit(sent, seen, amplitude * sensitivity / peak, self.leak, self.rate_hz)?;
+        Ok(Survey { mode, amplitude, rejection, quiet })
+    }
+
+    /// Weighs a stretch in with the earlier ones, and swaps in the best gains.
+    fn update(
+        &self,
+        running: &mut dyn RunningLoop,
+        survey: &Survey,
+        amounts: &Amounts,
+        tuning: &mut Tuning,
+    ) -> Result<()> {
+        let Rejection { model, optical_gain, .. } = survey.rejection;
+        for mode in self.control.in_use() {
+            let open = pseudo_open_loop(
+                amounts.seen.row(mode),
+                amounts.sent.row(mode),
+                optical_gain,
+                model.delay_frames,
+            );
+            tuning.ladder.add(
+                mode,
+                &open,
+                Model { gain: optical_gain * self.control.sensitivity(mode), ..model },
+            );
+        }
+        (tuning.gains, tuning.best_single) = (tuning.ladder.best(), tuning.ladder.best_single());
+        tuning.updates += 1;
+        running.swap(&self.control.modal.control(&tuning.factors()), tuning.control_gain)
+    }
+
+    /// Sets the gains once and checks them. Unless they hold, the loop gets its old ones back.
+    pub fn tune(&self, running: &mut dyn RunningLoop, survey: &Survey) -> Result<Tuning> {
+        let Rejection { model, optical_gain, .. } = survey.rejection;
+        // A sensor that sees less than it did may see it all again when the seeing improves.
+        let limit = critical_gain(model.delay_frames) / (self.margin * optical_gain.max(1.0));
+        let control_gain = self.ceiling.unwrap_or(limit);
+        let mut tuning = Tuning {
+            gains: Vec::new(),
+            control_gain,
+            limit,
+            best_single: 0.0,
+            residuals: [self.residual(&survey.quiet); 2],
+            updates: 0,
+            taken_back: false,
+            ladder: Ladder::new(self.control.factors.len(), limit.min(control_gain)),
+        };
+        let after = self
+            .update(running, survey, &survey.quiet, &mut tuning)
+            .and_then(|()| self.capture(running, self.frames / 2));
+        tuning.residuals[1] = after.as_ref().map_or(f64::INFINITY, |after| self.residual(after));
+        tuning.taken_back = tuning.residuals[1] > WORSE * tuning.residuals[0];
+        let restored = if tuning.taken_back { running.restore() } else { Ok(()) };
+        after.and(restored).map(|()| tuning)
+    }
+
+    /// Watches another stretch, and sets the gains again.
+    pub fn follow(&self, running: &mut dyn RunningLoop, survey: &Survey, tuning: &mut Tuning) -> Result<()> {
+        let amounts = self.capture(running, self.frames)?;
+        tuning.residuals[1] = self.residual(&amounts);
+        self.update(running, survey, &amounts, tuning)
+    }
+}
+
+impl Survey {
+    /// Why no gain can be based on it.
+    pub fn faults(&self) -> Vec<String> {
+        let Rejection { optical_gain, unexplained, .. } = self.rejection;
+        let misfit_db = self.rejection.misfit_db();
+        let faults = [
+            (!(0.1..=10.0).contains(&optical_gain)).then(|| {
+                let seen = significant(optical_gain, 2);
+                format!("the sensor sees {seen} times what the calibration expects of the mirror: calibrate again")
+            }),
+            (unexplained > 0.25 || misfit_db > 1.5).then(|| {
+                format!(
+                    "the loop does not answer as an integrator with a delay ({misfit_db:.1} dB rms from its curve, and \
+                     {:.0}% of the sensor's answer unexplained): look for saturation, a slew limit or a resonance",
+                    100.0 * unexplained
+                )
+            }),
+        ];
+        faults.into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,204 @@
+//! The rejection curve and the delay, from the loop's answer to a sum of sines.
+//!
+//! The sum repeats, and whole periods are transformed. What repeats with it is the answer, and what
+//! scatters from period to period is turbulence and noise, which gives every figure its error.
+
+use std::f64::consts::{PI, TAU};
+
+use rustfft::FftPlanner;
+use rustfft::num_complex::Complex64;
+use serde::Serialize;
+
+use super::model::{Model, decibels, lag};
+use crate::error::{Result, ensure};
+
+/// Of the sum of sines, in frames.
+pub const PERIOD: usize = 256;
+const LONGEST_DELAY: f64 = 64.0;
+/// A line counts if it stands so many standard errors clear.
+const CLEAR: f64 = 4.0;
+const FEWEST_LINES: usize = 10;
+/// No real mirror follows the model more closely than this, so no line is trusted more.
+const TOLERANCE: f64 = 0.02;
+
+/// The cycles in a period of each sine: about evenly spaced in their logarithm, up to 0.4 of the rate.
+fn cycles() -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(1), |&cycles| Some(cycles + 1 + cycles / 10))
+        .take_while(|&cycles| 5 * cycles <= 2 * PERIOD)
+}
+
+/// One period of the sum, which reaches 1. Schroeder's phases keep its peak low.
+pub fn sines() -> Vec<f64> {
+    let count = cycles().count() as f64;
+    let at = |frame: usize| {
+        let phase = |(line, cycles)| {
+            TAU * (cycles * frame) as f64 / PERIOD as f64 + PI * (line * line) as f64 / count
+        };
+        cycles().enumerate().map(|(line, cycles): (usize, usize)| phase((line, cycles)).sin()).sum::<f64>()
+    };
+    let peak = (0..PERIOD).map(|frame| at(frame).abs()).fold(0.0, f64::max);
+    (0..PERIOD).map(|frame| at(frame) / peak).collect()
+}
+
+/// The spectrum of each whole period of a signal's steps. Taking steps keeps a drift out of the lines.
+fn spectra(signal: &[f64]) -> Vec<Vec<Complex64>> {
+    let fft = FftPlanner::new().plan_fft_forward(PERIOD);
+    let steps: Vec<Complex64> = signal.windows(2).map(|pair| (pair[1] - pair[0]).into()).collect();
+    let mut spectra: Vec<_> = steps.chunks_exact(PERIOD).map(<[_]>::to_vec).collect();
+    spectra.iter_mut().for_each(|spectrum| fft.process(spectrum));
+    spectra
+}
+
+/// One sine in the command sent and in what the sensor measured, as fractions of the disturbance.
+struct Line {
+    frequency: f64,
+    sent: Complex64,
+    seen: Complex64,
+    /// Of those two means.
+    sent_variance: f64,
+    seen_variance: f64,
+    covariance: Complex64,
+}
+
+impl Line {
+    fn new(frequency: f64, periods: &[(Complex64, Complex64)]) -> Self {
+        let count = periods.len() as f64;
+        let sent = periods.iter().map(|period| period.0).sum::<Complex64>() / count;
+        let seen = periods.iter().map(|period| period.1).sum::<Complex64>() / count;
+        let scatter = |product: fn(Complex64, Complex64) -> Complex64| {
+            periods.iter().map(|period| product(period.0 - sent, period.1 - seen)).sum::<Complex64>()
+                / (count * (count - 1.0))
+        };
+        Self {
+            frequency,
+            sent,
+            seen,
+            sent_variance: scatter(|sent, _| sent * sent.conj()).re,
+            seen_variance: scatter(|_, seen| seen * seen.conj()).re,
+            covariance: scatter(|sent, seen| seen * sent.conj()),
+        }
+    }
+
+    /// One over the variance of `seen - response * sent`. The loop feeds the noise of one into the other.
+    fn weight(&self, response: Complex64) -> f64 {
+        let noise = self.seen_variance + response.norm_sqr() * self.sent_variance
+            - 2.0 * (self.covariance * response.conj()).re;
+        1.0 / (noise.max(0.0) + TOLERANCE.powi(2) * self.seen.norm_sqr()).max(f64::MIN_POSITIVE)
+    }
+
+    /// Of the rejection, as a fraction of it.
+    fn error(&self) -> f64 {
+        (self.sent_variance / 2.0).sqrt() / self.sent.norm()
+    }
+}
+
+/// Where `cost` is least from `low` to `high`: on a grid, and then on finer ones.
+fn least(low: f64, high: f64, steps: usize, cost: impl Fn(f64) -> f64) -> f64 {
+    let (mut from, mut to, mut best) = (low, high, low);
+    for steps in [steps, 20, 20] {
+        let step = (to - from) / steps as f64;
+        let costs = (0..=steps).map(|index| from + index as f64 * step).map(|value| (value, cost(value)));
+        best = costs.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(best, |least| least.0);
+        (from, to) = ((best - step).max(low), (best + step).min(high));
+    }
+    best
+}
+
+/// For this delay: the optical gain that fits best, and the misfit that it leaves.
+fn fit_optical_gain(lines: &[Line], delay_frames: f64) -> (f64, f64) {
+    let (mut along, mut power, mut total) = (0.0, 0.0, 0.0);
+    for line in lines {
+        let (weight, expected) =
+            (line.weight(line.seen / line.sent), lag(delay_frames, line.frequency) * line.sent);
+        along += weight * (line.seen * expected.conj()).re;
+        power += weight * expected.norm_sqr();
+        total += weight * line.seen.norm_sqr();
+    }
+    (along / power, 1.0 - along * along / (power * total))
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Point {
+    pub frequency_hz: f64,
+    pub rejection_db: f64,
+    /// One standard error.
+    pub error_db: f64,
+    pub model_db: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rejection {
+    pub rate_hz: f64,
+    /// Its gain is that of the whole loop, the optical gain included.
+    pub model: Model,
+    /// What the sensor sees of a command, over what the calibration expects.
+    pub optical_gain: f64,
+    /// The fraction of the sensor's answer, in power, that a delay does not explain.
+    pub unexplained: f64,
+    pub points: Vec<Point>,
+}
+
+impl Rejection {
+    /// From consecutive frames in which [`sines`] times `amplitude` played: the amount of one mode in the
+    /// command sent, and in the slopes.
+    pub fn fit(sent: &[f64], seen: &[f64], amplitude: f64, leak: f64, rate_hz: f64) -> Result<Self> {
+        let played: Vec<f64> =
+            sines().iter().cycle().take(PERIOD + 1).map(|value| value * amplitude).collect();
+        let (played, sent, seen) = (spectra(&played).remove(0), spectra(sent), spectra(seen));
+        let line = |cycles: usize| {
+            let size = played[cycles].norm();
+            let periods: Vec<_> = sent
+                .iter()
+                .zip(&seen)
+                .map(|(sent, seen)| (sent[cycles] / size, seen[cycles] / size))
+                .collect();
+            Line::new(cycles as f64 / PERIOD as f64, &periods)
+        };
+        let lines: Vec<Line> = cycles()
+            .map(line)
+            .filter(|line| line.sent.norm_sqr() > CLEAR.powi(2) * line.sent_variance)
+            .collect();
+        let answers =
+            lines.iter().filter(|line| line.seen.norm_sqr() > CLEAR.powi(2) * line.seen_variance).count();
+        ensure!(
+            answers >= FEWEST_LINES,
+            "the sensor shows only {answers} of the disturbance's {} frequencies above its noise", cycles().count();
+            "raise --amplitude or --frames; if the sensor cannot see the mirror, neither helps"
+        );
+        let delay_frames = least(1.0, LONGEST_DELAY, 630, |delay| fit_optical_gain(&lines, delay).1);
+        let (optical_gain, unexplained) = fit_optical_gain(&lines, delay_frames);
+        let misfit = |gain| {
+            let model = Model { gain, leak, delay_frames };
+            let square = |line: &Line| {
+                (line.sent.norm() / model.rejection(line.frequency)).ln().powi(2)
+                    / (line.error().powi(2) + TOLERANCE.powi(2))
+            };
+            lines.iter().map(square).sum()
+        };
+        let model = Model { gain: least(0.0, 2.0, 400, misfit), leak, delay_frames };
+        let point = |line: &Line| Point {
+            frequency_hz: line.frequency * rate_hz,
+            rejection_db: decibels(line.sent.norm()),
+            error_db: decibels(1.0 + line.error()),
+            model_db: decibels(model.rejection(line.frequency)),
+        };
+        Ok(Self { rate_hz, model, optical_gain, unexplained, points: lines.iter().map(point).collect() })
+    }
+
+    /// How far the points lie from the model, rms, beyond twice their errors.
+    pub fn misfit_db(&self) -> f64 {
+        let excess =
+            |point: &Point| ((point.rejection_db - point.model_db).abs() - 2.0 * point.error_db).max(0.0);
+        (self.points.iter().map(|point| excess(point).powi(2)).sum::<f64>() / self.points.len() as f64).sqrt()
+    }
+
+    pub fn crossover_hz(&self) -> f64 {
+        self.model.crossover() * self.rate_hz
+    }
+
+    /// The peak's frequency, and its height in dB.
+    pub fn peak(&self) -> (f64, f64) {
+        let (frequency, factor) = self.model.peak();
+        (frequency * self.rate_hz, decibels(factor))
+    }
+}

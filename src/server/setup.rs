@@ -1,0 +1,70 @@
+//! What a loop is running with just now, for a program that works beside it.
+
+use serde::{Deserialize, Serialize};
+
+use super::packet::Packet;
+use crate::config::Config;
+use crate::error::{About, Error, Result};
+use crate::pipeline::Stamp;
+use crate::telemetry::Setup;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    /// As `rig.toml`, with every live change, and with absolute paths.
+    rig: String,
+    frame: Option<[usize; 2]>,
+    geometry: Option<String>,
+    slopes: usize,
+    actuators: usize,
+    positions: Option<Vec<[f32; 2]>>,
+    disturbed: bool,
+}
+
+pub struct Running {
+    pub config: Config,
+    pub stamp: Stamp,
+    pub slopes: usize,
+    pub actuators: usize,
+    pub positions: Option<Vec<[f32; 2]>>,
+    /// A poke or a repeating disturbance has been started, and not stopped.
+    pub disturbed: bool,
+    /// `[actuators, slopes]`.
+    pub matrix: Vec<f32>,
+}
+
+pub fn encode(Setup { config, plan, disturbance }: &Setup) -> Result<Vec<u8>> {
+    let (mut config, Stamp { frame, geometry, .. }) = (config.clone(), Stamp::of_sensor(&plan.geometry));
+    for (_, path) in config.files_mut() {
+        *path = std::path::absolute(&*path)?;
+    }
+    let header = Header {
+        rig: config.to_text()?,
+        frame,
+        geometry,
+        slopes: plan.slopes(),
+        actuators: plan.actuators(),
+        positions: plan.limits.positions.clone(),
+        disturbed: disturbance.as_ref().is_some_and(|disturbance| disturbance.repeat),
+    };
+    let mut packet = Packet::default();
+    packet.add("matrix", &[header.actuators, header.slopes], plan.matrix.values());
+    packet.seal(serde_json::to_value(header)?)
+}
+
+pub fn decode(packet: &[u8]) -> Result<Running> {
+    let damaged = || Error::new("the loop's setup is cut short or damaged");
+    let (line, body) =
+        packet.split_at(packet.iter().position(|&byte| byte == b'\n').ok_or_else(damaged)? + 1);
+    let Header { rig, frame, geometry, slopes, actuators, positions, disturbed } =
+        serde_json::from_slice(line).about("the loop's setup")?;
+    let matrix = body.as_chunks().0.get(..actuators.saturating_mul(slopes)).ok_or_else(damaged)?;
+    Ok(Running {
+        config: Config::parse(&rig, "".as_ref()).about("the loop's rig")?,
+        stamp: Stamp { frame, geometry, actuators: Some(actuators), ..Stamp::default() },
+        slopes,
+        actuators,
+        positions,
+        disturbed,
+        matrix: matrix.iter().copied().map(f32::from_le_bytes).collect(),
+    })
+}

@@ -1,0 +1,124 @@
+//! `strehl calibrate tune`, on a small simulated bench in lockstep.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::shell::{Job, Shell};
+
+const RIG: &str = r#"
+[loop]
+engine = "cpu"
+[camera]
+driver = "sim"
+[pixels]
+threshold = 10
+[mirror]
+min = -1.0
+max = 1.0
+[sim]
+spots = "gaussian"
+diameter_m = 1.5
+obscuration = 0.0
+outer_scale_m = 10.0
+frame_px = 36
+windows_across = 6
+windows = 32
+actuators_across = 7
+actuators = 37
+samples_per_window = 4
+"#;
+
+fn bench() -> Shell {
+    let shell = Shell::new();
+    fs::write(shell.path("rig.toml"), RIG).unwrap();
+    shell
+}
+
+fn start_loop(shell: &Shell, options: &str) -> Job {
+    let job = shell.start(&format!("run --config rig.toml --lockstep {options}"));
+    shell.await_status(|status| status["state"] == "closed");
+    job
+}
+
+fn number(result: &Value, key: &str) -> f64 {
+    result[key].as_f64().unwrap()
+}
+
+#[test]
+fn the_measured_rejection_is_that_of_theory() {
+    let shell = bench();
+    for (delay, crossover_hz, peak_hz, peak_db) in [(2.0, 119.7, 260.0, 5.1), (3.0, 94.5, 177.0, 10.1)] {
+        let result = shell.json(&format!(
+            "calibrate tune --config rig.toml --set control.leak=1 --set sim.delay_frames={delay} --lockstep --measure-only --frames 4096"
+        ));
+        let expected = [
+            ("delay_frames", delay, 0.05),
+            ("crossover_hz", crossover_hz, 2.5),
+            ("peak_hz", peak_hz, 6.0),
+            ("peak_db", peak_db, 0.6),
+        ];
+        for (key, value, tolerance) in expected {
+            assert!((number(&result, key) - value).abs() < tolerance, "{key} is not {value}: {result:#}");
+        }
+    }
+    assert!(!shell.path("calibration/control_matrix.fits").exists());
+}
+
+#[test]
+fn on_a_faint_star_tuned_gains_beat_the_best_single_gain() {
+    let shell = bench();
+    let rig = "--config rig.toml --set sim.photons_per_window=20";
+    let strehl = |options: &str| {
+        let result = shell.json(&format!("run {rig} --lockstep --no-api --frames 2000 {options}"));
+        number(&result["strehl"], "closed")
+    };
+    let scan =
+        [0.04, 0.06, 0.09, 0.13, 0.19, 0.28, 0.4].map(|gain| strehl(&format!("--set control.gain={gain}")));
+    let best = scan.into_iter().fold(0.0, f64::max);
+    assert!(scan[0] < best && scan[6] < best, "the best gain lies outside the scan: {scan:?}");
+
+    let result = shell.json(&format!("calibrate tune {rig} --lockstep"));
+    assert!(result["gains"].as_array().unwrap().iter().all(|gain| gain.as_f64() < Some(0.52)));
+    let tuned = strehl("");
+    assert!(tuned > best + 0.005, "{tuned} does not beat {scan:?}");
+}
+
+#[test]
+fn a_running_loop_is_found_tuned_until_an_interrupt_and_left_closed() {
+    let shell = bench();
+    shell.refuses("calibrate tune", &["no loop of yours is running"]);
+    let _running = start_loop(&shell, "--set sim.delay_frames=3");
+    shell.refuses("calibrate tune --preset lab --out other", &["rig.toml, not lab", "--pid"]);
+    shell.refuses("calibrate tune --amplitude 3", &["largest --amplitude that fits"]);
+    shell.json("ctl poke 18 0.01");
+    shell.refuses("calibrate tune", &["has a disturbance"]);
+    shell.json("ctl play --stop");
+
+    let tune = shell.start("calibrate tune --continuous --frames 4096 --json");
+    let swapped = shell.await_status(|status| status["gain"] != 0.4);
+    shell.await_status(|status| number(status, "frames") > number(&swapped, "frames") + 12_000.0);
+    tune.signal("INT");
+    let (result, status) = (tune.wait().json(0), shell.json("ctl status"));
+    // Half of 0.618, at which a delay of three frames is unstable.
+    assert!((number(&result, "gain_limit") - 0.3).abs() < 0.02, "{result:#}");
+    assert_eq!((&status["state"], &status["gain"]), (&"closed".into(), &result["control_gain"]));
+    assert_eq!(shell.json("run --config rig.toml --lockstep --no-api --frames 10")["gain"], status["gain"]);
+
+    shell.json("ctl open");
+    shell.refuses("calibrate tune", &["the loop is open"]);
+}
+
+#[test]
+fn an_interrupt_or_a_trip_stores_nothing() {
+    let shell = bench();
+    let tripped = shell.run("calibrate tune --config rig.toml --lockstep --set sim.fault=lost-light --set sim.fault_frame=3000 --json");
+    assert!(tripped.json(1)["reasons"][0].as_str().unwrap().contains("light"));
+
+    let tune = shell.start("calibrate tune --config rig.toml --lockstep --frames 1000000");
+    shell.await_status(|status| number(status, "frames") > 500.0);
+    tune.signal("INT");
+    let ran = tune.wait();
+    assert!(ran.code == Some(2) && ran.stderr.contains("interrupted"), "{ran:#?}");
+    assert!(!shell.path("calibration/calibration.json").exists());
+}
