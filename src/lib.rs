@@ -1,7 +1,7 @@
 //! A real-time controller for adaptive optics.
 //!
-//! This library is the `strehl` command, and [`main`] is all of its public interface. Cameras and
-//! mirrors are defined in the `strehl-hw` crate.
+//! This library is the `strehl` command, which [`main`] runs. Cameras and mirrors are defined in the
+//! `strehl-hw` crate, and [`main_with`] runs the command with yours.
 //!
 //! This closes a small simulated loop, records it, and checks that a replay gives the same commands:
 //!
@@ -40,4 +40,5 @@ mod telemetry;
 #[cfg(test)]
 mod testing;
 
-pub use cli::main;
+pub use cli::{main, main_with};
+pub use rig::Drivers;

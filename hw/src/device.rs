@@ -36,7 +36,7 @@ pub struct DeviceError(Words);
 #[derive(Clone)]
 enum Words {
     Fixed(&'static str),
-    Shared(Arc<str>),
+    Shared(Arc<String>),
 }
 
 impl DeviceError {
@@ -46,6 +46,11 @@ impl DeviceError {
             Cow::Borrowed(text) => Words::Fixed(text),
             Cow::Owned(text) => Words::Shared(text.into()),
         })
+    }
+
+    /// One whose words were written into room that had been set aside.
+    pub(crate) fn sharing(message: Arc<String>) -> Self {
+        Self(Words::Shared(message))
     }
 
     fn text(&self) -> &str {

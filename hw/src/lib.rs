@@ -5,6 +5,9 @@
 //! movie, a file) implements the simpler [`FrameSource`], and becomes a camera through
 //! [`SteppedCamera`] or [`PacedCamera`].
 
+pub mod alpao;
+pub mod aravis;
+pub mod bmc;
 mod camera;
 pub mod clock;
 mod device;
@@ -14,7 +17,9 @@ mod format;
 pub mod milk;
 mod mirror;
 mod paced;
+pub mod plugin;
 mod ring;
+mod sdk;
 mod source;
 mod stepped;
 pub mod udp;
@@ -27,5 +32,6 @@ pub use format::{FrameFormat, PixelType, Readout};
 pub use mirror::{Mirror, NullMirror};
 pub use paced::{PacedCamera, Pacing};
 pub use ring::FrameRing;
+pub use sdk::Loaded;
 pub use source::{Delivery, Exposure, FrameSource};
 pub use stepped::SteppedCamera;

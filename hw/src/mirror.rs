@@ -1,5 +1,7 @@
 //! The deformable mirror, as the guard sees it.
 
+use std::ops::RangeInclusive;
+
 use crate::{Device, DeviceError};
 
 /// Something that takes commands. Dropping it releases the device, and must not move it.
@@ -10,9 +12,20 @@ pub trait Mirror: Send {
     /// The length of a command.
     fn actuators(&self) -> usize;
 
+    /// The values that the device can take, if it has bounds. A rig's limits must lie within them.
+    fn range(&self) -> Option<RangeInclusive<f32>> {
+        None
+    }
+
     /// Writes the shape that the mirror has now into `command`. Returns false if it cannot tell.
     fn read_back(&mut self, _command: &mut [f32]) -> Result<bool, DeviceError> {
         Ok(false)
+    }
+
+    /// Where every actuator stands once the device has been switched on, if that is known. A mirror that
+    /// cannot tell its shape, and of which none is saved, is taken to be there.
+    fn at_power_on(&self) -> Option<f32> {
+        None
     }
 
     /// Hands a command to the device. Called on the loop thread: it should not allocate or lock.

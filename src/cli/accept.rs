@@ -84,8 +84,9 @@ impl Accept {
         // A fault needs the live simulator.
         let pace =
             if self.rig.preset.is_some() && config.sim.fault.is_none() { Pace::Filmed } else { Pace::Clock };
-        let rig = Rig::open(config, pace, &mut terminal.progress("poking"))?;
-        let stop = signals::stop_flag()?;
+        let (rig, stop) = signals::open_devices(config, |config| {
+            Rig::open(config, pace, &mut terminal.progress("poking"))
+        })?;
         signals::refuse_suspension()?;
         let read_only = self.console.is_some();
         let listener =

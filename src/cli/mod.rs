@@ -65,6 +65,11 @@ impl Exit {
     }
 }
 
+/// Runs the `strehl` command, in which a rig can also name these drivers.
+pub fn main_with(arguments: impl IntoIterator<Item = OsString>, drivers: crate::Drivers) -> ExitCode {
+    drivers.during(|| main(arguments))
+}
+
 /// Runs the `strehl` command. The first argument is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let cli = Cli::parse_from(arguments);

@@ -60,14 +60,15 @@ impl Run {
         self.record.iter().try_for_each(|folder| Recorder::check_folder(folder))?;
         let (rate_hz, pace) =
             (config.r#loop.rate_hz, if self.lockstep { Pace::Lockstep } else { Pace::Clock });
-        let rig = Rig::open(config, pace, &mut terminal.progress("poking"))?;
+        let (rig, stop) = signals::open_devices(config, |config| {
+            Rig::open(config, pace, &mut terminal.progress("poking"))
+        })?;
         let seeded_matrix = rig.seeded_matrix;
         if seeded_matrix {
             tracing::info!(
                 "the frames and the matrix are seeded: the timing is real, but nothing is corrected"
             );
         }
-        let stop = signals::stop_flag()?;
         signals::refuse_suspension()?;
         let listener = (!self.no_api)
             .then(|| Listener::bind(self.listen, self.rig.origin()?.to_string()))

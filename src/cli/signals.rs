@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use signal_hook::consts::*;
 
+use crate::config::Config;
 use crate::error::Result;
 
 /// Call it just before there is something to put in order: until then, a signal ends the process at
@@ -30,6 +31,17 @@ fn stop_flag_without_usr1() -> Result<Arc<AtomicBool>> {
     // A file that outgrows its limit must fail like a full disk, not end the process.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     Ok(flag)
+}
+
+/// Opens a rig's devices, and gives the [`stop_flag`]. A real mirror must be released even if the signal
+/// comes while it is being opened, so then the flag comes first.
+pub fn open_devices<T>(
+    config: Config,
+    open: impl FnOnce(Config) -> Result<T>,
+) -> Result<(T, Arc<AtomicBool>)> {
+    let is_real = config.mirror.driver.is_some_and(|driver| !driver.is_simulated());
+    let early = is_real.then(stop_flag).transpose()?;
+    Ok((open(config)?, early.map_or_else(stop_flag, Ok)?))
 }
 
 /// Keeps Ctrl-Z from freezing a loop with its mirror deformed.

@@ -82,6 +82,9 @@ impl Config {
         }
         config.calibration.folder = config.calibration.folder.map(|path| folder.join(path));
         config.milk.folder = config.milk.folder.map(|streams| folder.join(streams));
+        for path in [&mut config.camera.library, &mut config.mirror.library, &mut config.mirror.channel_map] {
+            *path = path.as_ref().map(|path| folder.join(path));
+        }
         Ok(config)
     }
 
@@ -151,7 +154,7 @@ pub fn parse_value(text: &str) -> Value {
 
 /// serde names the types of Rust.
 fn in_plain_words(message: &str) -> String {
-    let whole = ["usize", "u64", "u32"].map(|name| (name, "a whole number, not negative"));
+    let whole = ["usize", "u64", "u32", "u16"].map(|name| (name, "a whole number, not negative"));
     let names = whole.into_iter().chain([("f64", "a number"), ("f32", "a number")]);
     names.fold(message.into(), |message, (name, words)| {
         message.replace(&format!("expected {name}"), &format!("expected {words}"))

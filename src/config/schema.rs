@@ -43,8 +43,8 @@ macro_rules! choice {
 
 choice! {
     EngineChoice { Auto, Cpu, Gpu }
-    CameraDriver { Sim, Movie, Milk, Udp }
-    MirrorDriver { Sim, None, Milk, Udp }
+    CameraDriver { Sim, Movie, Milk, Udp, Aravis, Plugin, Rust }
+    MirrorDriver { Sim, None, Milk, Udp, Alpao, Bmc, Plugin, Rust }
     Encoding { F32, U16 }
     SensorKind { ShackHartmann, Pyramid, Pixels }
     Precision { F32, F16 }
@@ -104,6 +104,15 @@ table! { CameraConfig {
     stream: Option<String> = None,
     listen: Option<SocketAddr> = None,
     sender: Option<IpAddr> = None,
+    library: Option<PathBuf> = None,
+    name: Option<String> = None,
+    options: Option<toml::Table> = None,
+    device: Option<String> = None,
+    region: Option<[u16; 4]> = None,
+    pixel_format: Option<String> = None,
+    exposure_us: Option<f64> = None,
+    trigger: Option<String> = None,
+    features: Option<toml::Value> = None,
 }}
 
 table! { PixelsConfig {
@@ -143,6 +152,13 @@ table! { MirrorConfig {
     encoding: Option<Encoding> = None,
     scale: Option<[f64; 2]> = None,
     packet_bytes: Option<usize> = None,
+    library: Option<PathBuf> = None,
+    name: Option<String> = None,
+    options: Option<toml::Table> = None,
+    serial: Option<String> = None,
+    channel_map: Option<PathBuf> = None,
+    square_root: bool = false,
+    reset_on_exit: bool = false,
     flat: Option<Values> = None,
     safe: Option<Values> = None,
     min: Option<Values> = None,

@@ -93,7 +93,7 @@ impl Limits {
         let flat = values("mirror.flat", &mirror.flat, 0.0)?;
         let slew = mirror.slew.map_or(UNLIMITED, at_most);
         let limits = Self {
-            safe: if mirror.safe.is_some() {
+            safe: if mirror.safe.is_some() || mirror.reset_on_exit {
                 values("mirror.safe", &mirror.safe, 0.0)?
             } else {
                 flat.clone()
@@ -111,8 +111,26 @@ impl Limits {
             positions,
             map,
         };
+        if mirror.reset_on_exit {
+            limits.check_reset()?;
+        }
         limits.check()?;
         Ok(limits)
+    }
+
+    /// A vendor's reset jumps to zero, so parking must have brought the mirror there.
+    fn check_reset(&self) -> Result<()> {
+        const HELP: &str =
+            "the reset jumps to zero; without mirror.reset_on_exit the mirror is left at mirror.safe";
+        ensure!(
+            self.safe.iter().all(|&value| value == 0.0),
+            "with mirror.reset_on_exit, mirror.safe must be 0"; "{HELP}"
+        );
+        ensure!(
+            self.out_of_range(&self.safe).is_none(),
+            "mirror.reset_on_exit needs 0 to lie within mirror.min and mirror.max"; "{HELP}"
+        );
+        Ok(())
     }
 
     fn check(&self) -> Result<()> {

@@ -47,18 +47,22 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub fn take(mirror: &str, actuators: usize) -> Result<Self> {
+    pub fn lock(mirror: &str) -> Result<UnixDatagram> {
         let name = short_name(mirror);
         // An abstract socket's name is the same for every user, and leaves no file behind.
-        let lock = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("strehl/{name}"))?)
-            .map_err(|cause| match cause.kind() {
+        UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("strehl/{name}"))?).map_err(|cause| {
+            match cause.kind() {
                 std::io::ErrorKind::AddrInUse => {
                     Error::new(format!("another loop holds the mirror {mirror}"))
                         .help("stop it first, with `strehl ctl stop`")
                 }
                 _ => Error::new(format!("cannot claim the mirror {mirror}: {cause}")),
-            })?;
-        let path = saved_path(mirror, actuators)?;
+            }
+        })
+    }
+
+    pub fn take(mirror: &str, actuators: usize) -> Result<Self> {
+        let (lock, path) = (Self::lock(mirror)?, saved_path(mirror, actuators)?);
         let map = || {
             let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
             file.set_len((MAGIC.len() + 4 * actuators) as u64)?;

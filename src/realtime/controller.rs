@@ -284,6 +284,11 @@ impl Controller {
             }
             Change::Disturb(Some(_)) if entering => Err("the mirror is still on its way into the limits"),
             Change::Plan(plan, _)
+                if !Arc::ptr_eq(&plan.limits, &self.plan.limits) && !self.guard.can_keep(&plan.limits) =>
+            {
+                Err("mirror.min or mirror.max is beyond what the mirror can take")
+            }
+            Change::Plan(plan, _)
                 if !Arc::ptr_eq(&plan.limits, &self.plan.limits)
                     && !plan.limits.allows(self.guard.sent()) =>
             {

@@ -3,10 +3,11 @@
 //! It trusts no engine: it limits each command again, into memory of its own. It needs nothing but
 //! host memory to park, and it parks when it is dropped, on a panic too.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use strehl_hw::{DeviceError, Mirror, clock};
+use strehl_hw::{Device, DeviceError, Mirror, clock};
 
 use super::claim::Claim;
 use super::shape::ramp;
@@ -29,6 +30,8 @@ pub struct Admitted {
 
 pub struct Guard {
     mirror: Box<dyn Mirror>,
+    /// What the mirror itself can take.
+    range: RangeInclusive<f32>,
     limits: Arc<Limits>,
     claim: Option<Claim>,
     period: Duration,
@@ -59,16 +62,26 @@ impl Guard {
             Self::require_explicit(&limits)?;
             claim = Some(Claim::take(&device.name, actuators)?);
         }
+        let range = mirror.range().unwrap_or(f32::NEG_INFINITY..=f32::INFINITY);
+        if let Some((key, bound)) = beyond(&range, &limits) {
+            let (name, low, high) = (&device.name, range.start(), range.end());
+            return Err(Error::new(format!(
+                "{key} reaches {bound}, but {name} takes commands from {low} to {high}"
+            )));
+        }
         let mut sent = vec![0.0; actuators];
         if !mirror.read_back(&mut sent).about(&device.name)? {
             let saved = claim.as_ref().map(Claim::saved);
+            let fresh = mirror.at_power_on().map(|value| vec![value; actuators]);
             if saved == Some(None) {
                 tracing::warn!(
-                    "{} cannot tell its shape, and none is saved: it is taken to be at the safe shape",
-                    device.name
+                    "{} cannot tell its shape, and none is saved: it is taken to be {}",
+                    device.name,
+                    if fresh.is_some() { "as it was switched on" } else { "at the safe shape" }
                 );
             }
-            sent.copy_from_slice(saved.map_or(&limits.flat, |saved| saved.unwrap_or(&limits.safe)));
+            let unknown = fresh.as_ref().unwrap_or(&limits.safe);
+            sent.copy_from_slice(saved.map_or(&limits.flat, |saved| saved.unwrap_or(unknown)));
         }
         ensure!(
             sent.iter().all(|value| value.abs() < UNLIMITED),
@@ -79,6 +92,7 @@ impl Guard {
         let (other, slaved, simd) = (sent.clone(), sent.clone(), Simd::best());
         Ok(Self {
             mirror,
+            range,
             limits,
             claim,
             period,
@@ -99,6 +113,16 @@ impl Guard {
             "a real mirror needs explicit limits"; "set mirror.min, mirror.max and mirror.slew from its data sheet"
         );
         Ok(())
+    }
+
+    /// Refuses a mirror that another loop holds.
+    pub fn require_unclaimed(mirror: &Device) -> Result<()> {
+        Claim::lock(&mirror.name).map(drop)
+    }
+
+    /// Whether the mirror can take every command that these limits allow.
+    pub fn can_keep(&self, limits: &Limits) -> bool {
+        beyond(&self.range, limits).is_none()
     }
 
     pub fn is_real(&self) -> bool {
@@ -227,6 +251,13 @@ impl Guard {
             }
         }
     }
+}
+
+/// A bound of the rig's that lies outside the mirror's own range, with its key.
+fn beyond(range: &RangeInclusive<f32>, limits: &Limits) -> Option<(&'static str, f32)> {
+    let outside =
+        |key, bounds: &[f32]| bounds.iter().find(|bound| !range.contains(bound)).map(|&bound| (key, bound));
+    outside("mirror.min", &limits.min).or_else(|| outside("mirror.max", &limits.max))
 }
 
 /// Keeps each actuator within its range and its slew. True if that changed any.

@@ -13,6 +13,7 @@ mod simulated;
 pub use capture::{Capture, Wanted};
 pub use desk::{Desk, Status, Strehl};
 pub use devices::{Devices, Pace, Rig};
+pub use drivers::Drivers;
 pub use planning::{movie, nominal_format, plan_for, seeded_plan};
 pub use served::{Served, ServedOptions, Service};
 pub use session::{Session, SessionOptions, Summary};

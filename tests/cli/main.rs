@@ -15,3 +15,4 @@ mod run;
 mod shell;
 mod tune;
 mod two_processes;
+mod vendors;

@@ -1,8 +1,13 @@
 //! From the keys of a rig to a real camera or mirror: a file for each driver.
 
+mod aravis;
 pub(super) mod milk;
+mod plugin;
+mod rust;
 pub(super) mod udp;
+mod vendors;
 
+pub use rust::Drivers;
 use strehl_hw::{Camera, Mirror};
 
 use crate::config::{CameraDriver, Config, MirrorDriver};
@@ -19,6 +24,9 @@ pub fn camera(config: &Config, core: Option<usize>) -> Result<Box<dyn Camera>> {
     let camera = match config.camera.driver {
         Some(CameraDriver::Milk) => milk::camera(config)?,
         Some(CameraDriver::Udp) => udp::camera(config, core)?,
+        Some(CameraDriver::Aravis) => aravis::camera(config, core)?,
+        Some(CameraDriver::Plugin) => plugin::camera(config, core)?,
+        Some(CameraDriver::Rust) => rust::camera(config, core)?,
         None | Some(CameraDriver::Sim | CameraDriver::Movie) => {
             return Err(Error::new("the camera is not real"));
         }
@@ -41,6 +49,10 @@ pub fn mirror(config: &Config) -> Result<Option<Box<dyn Mirror>>> {
     let mirror = match config.mirror.driver {
         Some(MirrorDriver::Milk) => milk::mirror(config)?,
         Some(MirrorDriver::Udp) => udp::mirror(config)?,
+        Some(MirrorDriver::Alpao) => vendors::alpao(&config.mirror)?,
+        Some(MirrorDriver::Bmc) => vendors::bmc(&config.mirror)?,
+        Some(MirrorDriver::Plugin) => plugin::mirror(&config.mirror)?,
+        Some(MirrorDriver::Rust) => rust::mirror(&config.mirror)?,
         None | Some(MirrorDriver::Sim | MirrorDriver::None) => return Ok(None),
     };
     let (name, found) = (mirror.device().name, mirror.actuators());

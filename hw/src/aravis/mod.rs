@@ -1,0 +1,240 @@
+//! GigE Vision and USB3 Vision cameras, through Aravis 0.8. It has been tested against Aravis's fake
+//! cameras only.
+//!
+//! Real-time contract: Aravis's thread writes each frame straight into a slot and publishes it.
+//! `newest` and `progress` only read atomics.
+#![allow(unsafe_code)]
+
+mod api;
+mod fake;
+mod find;
+mod ids;
+mod receiver;
+mod setup;
+
+use std::ffi::c_int;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+pub use api::Interface;
+use api::{Api, Object};
+use fake::Scene;
+use find::{FAKE, Route};
+pub use find::{Found, search};
+use receiver::{Receiver, lock, on_event};
+use setup::Setup;
+
+use crate::feed::{FeedReader, feed};
+use crate::{
+    Arrival, Camera, Counter, Device, DeviceError, Frame, FrameFormat, FrameRing, FrameSource, Loaded,
+    Progress,
+};
+
+/// Slots that Aravis has to fill, besides those that can be read.
+const LENT: usize = 4;
+/// The packet socket hands packets over on a timer of 5 ms.
+const WITHOUT_PACKET_SOCKET: c_int = 1;
+const ASYNCHRONOUS_USB: c_int = 1;
+const FIXED_SOCKET_BUFFER: c_int = 0;
+/// A frame that waited for a packet would hold up the newer ones behind it.
+const NEVER_RESEND: c_int = 0;
+
+/// The value of a GenICam feature.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    /// For a boolean. True also executes a command.
+    Boolean(bool),
+    /// For an integer or a float.
+    Integer(i64),
+    /// For a float.
+    Float(f64),
+    /// For an enumeration or a string.
+    Text(String),
+}
+
+/// Which camera to open, and how to set it. What is not given stays as the camera has it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Aravis's file. `libaravis-0.8.so.0` on the library path, by default.
+    pub library: Option<PathBuf>,
+    /// A GigE camera's IPv4 address, a USB camera's name, or `Fake_1`. Only `gige:NAME` searches the network.
+    pub device: String,
+    /// x, y, width and height.
+    pub region: Option<[u16; 4]>,
+    /// Such as `Mono12`.
+    pub pixel_format: Option<String>,
+    /// Of each frame.
+    pub exposure_us: Option<f64>,
+    /// A camera without a trigger must keep this rate, to 1 %.
+    pub rate_hz: f64,
+    /// What starts a frame, such as `Line1`.
+    pub trigger: Option<String>,
+    /// Set in this order, after all the rest. User sets, binning, decimation and reversal come before it.
+    pub features: Vec<(String, Value)>,
+    /// How many of the newest frames stay readable.
+    pub slots: usize,
+    /// The core of Aravis's receiving thread.
+    pub core: Option<usize>,
+}
+
+impl Settings {
+    /// This camera as it is, at this rate.
+    pub fn new(device: impl Into<String>, rate_hz: f64) -> Self {
+        Self {
+            library: None,
+            device: device.into(),
+            region: None,
+            pixel_format: None,
+            exposure_us: None,
+            rate_hz,
+            trigger: None,
+            features: Vec::new(),
+            slots: 4,
+            core: None,
+        }
+    }
+}
+
+/// What a camera says of itself once it is set.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Achieved {
+    /// Of its frames.
+    pub format: FrameFormat,
+    /// Unless it is triggered, or has no rate to set.
+    pub rate_hz: Option<f64>,
+    /// If it tells.
+    pub exposure_us: Option<f64>,
+}
+
+/// Loads Aravis, from `file` or from its usual place. Looks for no camera.
+pub fn probe(file: Option<&Path>) -> Result<Loaded, DeviceError> {
+    Api::load(file).map(|(_, loaded)| loaded)
+}
+
+/// An open camera. Dropping it stops the frames and gives up the control of the camera.
+pub struct AravisCamera {
+    // The fields drop in this order. The stream's thread uses the scene and the receiver until it ends.
+    stream: Object,
+    camera: Object,
+    _scene: Option<Scene>,
+    receiver: Arc<Mutex<Receiver>>,
+    reader: FeedReader,
+    api: Api,
+    device: Device,
+    achieved: Achieved,
+}
+
+impl AravisCamera {
+    /// Opens the camera and sets it up. The frames wait for [`Camera::start`].
+    pub fn open(settings: &Settings) -> Result<Self, DeviceError> {
+        Self::open_with(settings, None)
+    }
+
+    /// Opens `Fake_1`, which then shows `source`. The settings must give it the source's format.
+    pub fn showing(settings: &Settings, source: impl FrameSource + 'static) -> Result<Self, DeviceError> {
+        Self::open_with(settings, Some(Box::new(source)))
+    }
+
+    /// What was read back.
+    pub fn achieved(&self) -> Achieved {
+        self.achieved
+    }
+
+    fn open_with(settings: &Settings, source: Option<Box<dyn FrameSource>>) -> Result<Self, DeviceError> {
+        let (name, is_fake) = (format!("aravis {}", settings.device), settings.device == FAKE);
+        if source.is_some() && !is_fake {
+            return Err(DeviceError::new(format!("only {FAKE} can show a frame source")));
+        }
+        let (route, (api, _)) = (Route::to(&settings.device)?, Api::load(settings.library.as_deref())?);
+        let camera = route.open(&api)?;
+        let achieved = Setup::of(&api, &camera).apply(settings)?;
+        let format = achieved.format;
+        if let Some(shown) = source.as_ref().map(|source| source.format()).filter(|&shown| shown != format) {
+            return Err(DeviceError::new(format!("the source has {shown:?}, but the camera has {format:?}")));
+        }
+        // SAFETY: it was just checked that the camera is the fake, and has the source's format.
+        let scene = source.map(|source| unsafe { Scene::show(api.calls, &camera, source) });
+        let kept = settings.slots.clamp(1, FrameRing::MAX_SLOTS - LENT);
+        let (feed, reader) = feed(format, kept + LENT)?;
+        let receiver = Arc::new(Mutex::new(Receiver::new(api.calls, feed, kept, settings.core)));
+        // SAFETY: the receiver drops after the stream.
+        let stream = unsafe { create_stream(&api, &camera, &receiver, format)? };
+        let device = if is_fake { Device::simulated(name) } else { Device::real(name) };
+        Ok(Self { stream, camera, _scene: scene, receiver, reader, api, device, achieved })
+    }
+}
+
+/// A stream that is set for latency.
+///
+/// # Safety
+///
+/// `receiver` must outlive it.
+unsafe fn create_stream(
+    api: &Api,
+    camera: &Object,
+    receiver: &Mutex<Receiver>,
+    format: FrameFormat,
+) -> Result<Object, DeviceError> {
+    let (calls, camera, receiver) = (&api.calls, camera.pointer, std::ptr::from_ref(receiver).cast_mut());
+    // SAFETY: the camera is alive, each call is for its kind, and a GigE stream has these properties.
+    unsafe {
+        let is_gige = (calls.arv_camera_is_gv_device)(camera) != 0;
+        if is_gige {
+            (calls.arv_camera_gv_set_stream_options)(camera, WITHOUT_PACKET_SOCKET);
+        } else if (calls.arv_camera_is_uv_device)(camera) != 0 {
+            (calls.arv_camera_uv_set_usb_mode)(camera, ASYNCHRONOUS_USB);
+        }
+        let stream = api.create("cannot create its stream (is another program using it?)", |error| {
+            (calls.arv_camera_create_stream)(camera, on_event, receiver.cast(), error)
+        })?;
+        if is_gige {
+            api.set_property(&stream, c"socket-buffer", FIXED_SOCKET_BUFFER);
+            api.set_property(&stream, c"socket-buffer-size", (8 * format.bytes()).max(4 << 20) as c_int);
+            api.set_property(&stream, c"packet-resend", NEVER_RESEND);
+        }
+        Ok(stream)
+    }
+}
+
+impl Camera for AravisCamera {
+    fn device(&self) -> Device {
+        self.device.clone()
+    }
+
+    fn ring(&self) -> &FrameRing {
+        self.reader.ring()
+    }
+
+    fn counters(&self) -> Vec<Counter> {
+        lock(&self.receiver).counters()
+    }
+
+    fn start(&mut self) -> Result<(), DeviceError> {
+        // SAFETY: `drop` detaches the stream and ends it before the receiver. The camera is alive.
+        unsafe {
+            lock(&self.receiver).attach(self.stream.pointer);
+            let start = |error| (self.api.calls.arv_camera_start_acquisition)(self.camera.pointer, error);
+            self.api.attempt("cannot start the acquisition", start)
+        }
+    }
+
+    fn newest(&mut self) -> Result<Arrival, DeviceError> {
+        Ok(self.reader.newest().map_or(Arrival::Nothing, Arrival::Frame))
+    }
+
+    fn progress(&mut self, frame: Frame) -> Progress {
+        self.reader.progress(frame)
+    }
+}
+
+impl Drop for AravisCamera {
+    fn drop(&mut self) {
+        lock(&self.receiver).detach();
+        // SAFETY: the camera is alive. One that has gone cannot be stopped, and need not be.
+        _ = self.api.attempt("", |error| unsafe {
+            (self.api.calls.arv_camera_stop_acquisition)(self.camera.pointer, error)
+        });
+    }
+}

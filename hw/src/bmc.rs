@@ -1,0 +1,208 @@
+//! Boston Micromachines' mirrors, through their SDK. It has been tested against a stand-in for the SDK only.
+//!
+//! Real-time contract: `send` allocates nothing and takes no lock. `BMCSetArray` does as it pleases.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::ptr::{null, null_mut};
+
+use crate::sdk::{Failures, Library, Travel, Words, c_string, calls, text};
+use crate::{Device, DeviceError, Loaded, Mirror};
+
+const FOLDER: &str = "/opt/Boston Micromachines/lib";
+const USUAL: [&str; 3] =
+    ["libBMC.so.3", "/opt/Boston Micromachines/lib/libBMC.so.3", "/opt/Boston Micromachines/lib/libBMC.so"];
+/// The SDK may use this library's symbols without naming it.
+const PCIE: &str = "libBMC_PCIeAPI.so";
+const SERIAL_LENGTH: usize = 11;
+const MAX_ACTUATORS: u32 = 4096;
+/// Room for the SDK's `DM`, which is 17,792 bytes in the release that is known and may have grown.
+const DM_BYTES: usize = 64 << 10;
+const ACT_COUNT_OFFSET: usize = 28;
+
+calls! { Sdk {
+    fn BMCOpen(*mut c_void, *const c_char) -> c_int;
+    fn BMCLoadMap(*mut c_void, *const c_char, *mut u32) -> c_int;
+    fn BMCSetArray(*mut c_void, *const f64, *const u32) -> c_int;
+    fn BMCGetArray(*mut c_void, *mut f64, u32) -> c_int;
+    fn BMCClearArray(*mut c_void) -> c_int;
+    fn BMCClose(*mut c_void) -> c_int;
+    fn BMCErrorString(c_int) -> *const c_char;
+    fn BMCVersionString() -> *const c_char;
+}}
+
+/// Which mirror to open, and how.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The SDK's file. By default `libBMC.so.3`, on the library path or where Boston's installer puts it.
+    pub library: Option<PathBuf>,
+    /// 11 characters.
+    pub serial: String,
+    /// The SDK's file that maps actuators to channels. By default, the one in the mirror's profile.
+    pub map: Option<PathBuf>,
+    /// Commands are fractions of the stroke, and the SDK gets their square roots.
+    pub square_root: bool,
+    /// Call `BMCClearArray` before closing, if the last command was zero.
+    pub reset_on_exit: bool,
+}
+
+impl Settings {
+    /// The mirror that these name.
+    pub fn device(&self) -> Device {
+        Device::real(format!("bmc {}", self.serial))
+    }
+}
+
+fn load(file: Option<&Path>) -> Result<(Library, Sdk), DeviceError> {
+    let beside = file.and_then(|file| std::path::absolute(file.with_file_name(PCIE)).ok());
+    Library::preload(
+        beside.map_or_else(|| vec![PCIE.into(), Path::new(FOLDER).join(PCIE)], |file| vec![file]),
+    );
+    let library = Library::load("Boston Micromachines' SDK", file, &USUAL)?;
+    Sdk::bind(&library).map(|sdk| (library, sdk))
+}
+
+/// Loads the SDK, from `file` or from its usual places. Opens no mirror.
+pub fn probe(file: Option<&Path>) -> Result<Loaded, DeviceError> {
+    // SAFETY: the version is a static string.
+    load(file).map(|(library, sdk)| library.loaded(Some(unsafe { text((sdk.BMCVersionString)()) })))
+}
+
+struct Failure {
+    call: &'static str,
+    code: c_int,
+    words: &'static [u8],
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} (error {})", self.call, Words(self.words), self.code)
+    }
+}
+
+impl From<Failure> for DeviceError {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure.to_string())
+    }
+}
+
+impl Sdk {
+    fn check(&self, call: &'static str, code: c_int) -> Result<(), Failure> {
+        if code == 0 {
+            return Ok(());
+        }
+        // SAFETY: the answer is null or a static string, in a library that stays loaded.
+        let words = unsafe {
+            let string = (self.BMCErrorString)(code);
+            if string.is_null() { &[] } else { CStr::from_ptr(string).to_bytes() }
+        };
+        Err(Failure { call, code, words })
+    }
+}
+
+/// An open mirror. Commands run from 0 to 1.
+pub struct BmcMirror {
+    sdk: Sdk,
+    /// The SDK's `DM`. It never moves.
+    dm: Vec<u64>,
+    device: Device,
+    travel: Travel,
+    voltages: Vec<f64>,
+    failures: Failures,
+    square_root: bool,
+    reset_on_exit: bool,
+}
+
+impl BmcMirror {
+    /// Opens the mirror, and sends it nothing.
+    pub fn open(settings: &Settings) -> Result<Self, DeviceError> {
+        if settings.serial.len() != SERIAL_LENGTH {
+            let serial = &settings.serial;
+            return Err(DeviceError::new(format!(
+                "the serial {serial:?} is not {SERIAL_LENGTH} characters long"
+            )));
+        }
+        let (serial, map) = (c_string(&settings.serial)?, settings.map.as_ref().map(c_string).transpose()?);
+        let (_, sdk) = load(settings.library.as_deref())?;
+        let mut dm = vec![0u64; DM_BYTES / 8];
+        // SAFETY: the block is zeroed, aligned and larger than a `DM`, and the serial is a C string.
+        sdk.check("BMCOpen", unsafe { (sdk.BMCOpen)(dm.as_mut_ptr().cast(), serial.as_ptr()) })?;
+        // SAFETY: the field lies within the block, and is aligned.
+        let count = unsafe { dm.as_ptr().byte_add(ACT_COUNT_OFFSET).cast::<u32>().read() };
+        // From here on, dropping it closes the mirror.
+        let mut mirror = Self {
+            sdk,
+            dm,
+            device: settings.device(),
+            travel: Travel::new(count as usize, 0.0..=1.0),
+            voltages: Vec::new(),
+            failures: Failures::new(),
+            square_root: settings.square_root,
+            reset_on_exit: settings.reset_on_exit,
+        };
+        if !(1..=MAX_ACTUATORS).contains(&count) {
+            return Err(DeviceError::new(format!("the SDK says that the mirror has {count} actuators")));
+        }
+        mirror.voltages = vec![0.0; count as usize];
+        let path = map.as_deref().map_or(null(), CStr::as_ptr);
+        // SAFETY: the mirror is open, and the path is null or a C string. The SDK keeps the table.
+        sdk.check("BMCLoadMap", unsafe { (sdk.BMCLoadMap)(mirror.dm(), path, null_mut()) })?;
+        Ok(mirror)
+    }
+
+    fn dm(&mut self) -> *mut c_void {
+        self.dm.as_mut_ptr().cast()
+    }
+}
+
+impl Mirror for BmcMirror {
+    fn device(&self) -> Device {
+        self.device.clone()
+    }
+
+    fn actuators(&self) -> usize {
+        self.travel.actuators
+    }
+
+    fn range(&self) -> Option<RangeInclusive<f32>> {
+        Some(self.travel.range.clone())
+    }
+
+    fn read_back(&mut self, command: &mut [f32]) -> Result<bool, DeviceError> {
+        let count = self.voltages.len() as u32;
+        // SAFETY: the mirror is open, and there is room for `count` values.
+        let code = unsafe { (self.sdk.BMCGetArray)(self.dm(), self.voltages.as_mut_ptr(), count) };
+        self.sdk.check("BMCGetArray", code)?;
+        for (value, &voltage) in command.iter_mut().zip(&self.voltages) {
+            *value = if self.square_root { voltage * voltage } else { voltage } as f32;
+        }
+        Ok(true)
+    }
+
+    fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {
+        for (voltage, value) in self.voltages.iter_mut().zip(self.travel.admit(command)?) {
+            *voltage = if self.square_root { f64::from(value).sqrt() } else { value.into() };
+        }
+        // SAFETY: the mirror is open, its map is loaded, and there is a value for each actuator.
+        let code = unsafe { (self.sdk.BMCSetArray)(self.dm(), self.voltages.as_ptr(), null()) };
+        self.sdk.check("BMCSetArray", code).map_err(|failure| self.failures.report(failure))?;
+        self.travel.reached(command);
+        Ok(())
+    }
+}
+
+impl Drop for BmcMirror {
+    fn drop(&mut self) {
+        // SAFETY: the mirror is open, and is not used again.
+        unsafe {
+            if self.reset_on_exit && self.travel.allows_reset() {
+                (self.sdk.BMCClearArray)(self.dm());
+            }
+            (self.sdk.BMCClose)(self.dm());
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! A plug-in's mirror.
+//!
+//! Real-time contract: `send` allocates nothing and takes no lock, and asks the same of the plug-in.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::ops::RangeInclusive;
+use std::ptr::null_mut;
+
+use super::{OK, Plugin, Text, attempt, load};
+use crate::sdk::{Failures, Travel, calls};
+use crate::{Device, DeviceError, Mirror};
+
+calls! { Calls {
+    fn strehl_mirror_open(*const c_void, *mut c_void, *mut *mut c_void, *mut c_char) -> c_int;
+    fn strehl_mirror_send(*mut c_void, *const f32, *mut c_char) -> c_int;
+    fn strehl_mirror_close(*mut c_void);
+}}
+calls! { ReadBack {
+    fn strehl_mirror_read_back(*mut c_void, *mut f32, *mut c_char) -> c_int;
+}}
+calls! { Reset {
+    fn strehl_mirror_reset(*mut c_void);
+}}
+
+/// `strehl_mirror_info`.
+#[repr(C)]
+struct Info {
+    actuators: u32,
+    min: f32,
+    max: f32,
+    name: Text,
+}
+
+/// An open mirror. It always counts as a real one.
+pub struct PluginMirror {
+    calls: Calls,
+    read_back: Option<ReadBack>,
+    reset: Option<Reset>,
+    handle: *mut c_void,
+    device: Device,
+    travel: Travel,
+    values: Vec<f32>,
+    failures: Failures,
+}
+
+// SAFETY: the header tells a plug-in that its calls come from several threads, one at a time.
+unsafe impl Send for PluginMirror {}
+
+impl Plugin {
+    /// Opens its mirror. With `reset_on_exit` it is reset before it is closed, if its last command was zero.
+    pub fn mirror(&self, reset_on_exit: bool) -> Result<PluginMirror, DeviceError> {
+        let library = load(&self.library)?;
+        let (calls, reset) =
+            (Calls::bind(&library)?, reset_on_exit.then(|| Reset::bind(&library)).transpose()?);
+        let (mut info, mut handle) =
+            (Info { actuators: 0, min: 0.0, max: 0.0, name: Text::new() }, null_mut());
+        // SAFETY: the arguments are as the header describes them.
+        self.open_with("strehl_mirror_open", |options, error| unsafe {
+            (calls.strehl_mirror_open)(options, (&raw mut info).cast(), &mut handle, error)
+        })?;
+        let Info { actuators, min, max, name } = info;
+        // From here on, dropping it closes the mirror.
+        let mut mirror = PluginMirror {
+            calls,
+            read_back: ReadBack::bind(&library).ok(),
+            reset,
+            handle,
+            device: Device::real(self.name(&name)),
+            travel: Travel::new(actuators as usize, min..=max),
+            values: Vec::new(),
+            failures: Failures::new(),
+        };
+        if !((1..=65_536).contains(&actuators) && min < max) {
+            return Err(DeviceError::new(format!(
+                "strehl_mirror_open gave {actuators} actuators, with a range of {min} to {max}"
+            )));
+        }
+        mirror.values = vec![0.0; actuators as usize];
+        Ok(mirror)
+    }
+}
+
+impl Mirror for PluginMirror {
+    fn device(&self) -> Device {
+        self.device.clone()
+    }
+
+    fn actuators(&self) -> usize {
+        self.travel.actuators
+    }
+
+    fn range(&self) -> Option<RangeInclusive<f32>> {
+        Some(self.travel.range.clone())
+    }
+
+    fn read_back(&mut self, command: &mut [f32]) -> Result<bool, DeviceError> {
+        let Some(ReadBack { strehl_mirror_read_back }) = self.read_back else { return Ok(false) };
+        // SAFETY: the mirror is open, and there is room for each of its actuators.
+        attempt("strehl_mirror_read_back", |error| unsafe {
+            strehl_mirror_read_back(self.handle, self.values.as_mut_ptr(), error)
+        })?;
+        command.iter_mut().zip(&self.values).for_each(|(to, &value)| *to = value);
+        Ok(true)
+    }
+
+    fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {
+        self.values.iter_mut().zip(self.travel.admit(command)?).for_each(|(to, value)| *to = value);
+        let mut error = Text::new();
+        // SAFETY: the mirror is open, and there is a value for each of its actuators.
+        if unsafe { (self.calls.strehl_mirror_send)(self.handle, self.values.as_ptr(), error.room()) } != OK {
+            return Err(self.failures.report(format_args!("strehl_mirror_send: {error}")));
+        }
+        self.travel.reached(command);
+        Ok(())
+    }
+}
+
+impl Drop for PluginMirror {
+    fn drop(&mut self) {
+        // SAFETY: the mirror is open, and is not used again.
+        unsafe {
+            if let Some(reset) = self.reset.filter(|_| self.travel.allows_reset()) {
+                (reset.strehl_mirror_reset)(self.handle);
+            }
+            (self.calls.strehl_mirror_close)(self.handle);
+        }
+    }
+}

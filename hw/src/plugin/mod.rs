@@ -1,0 +1,113 @@
+//! Cameras and mirrors in shared libraries that implement `include/strehl_plugin.h`.
+#![allow(unsafe_code)]
+
+mod camera;
+mod mirror;
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::ptr::null;
+
+pub use camera::CameraSettings;
+pub use mirror::PluginMirror;
+
+use crate::sdk::{Library, Words, c_string, calls};
+use crate::{DeviceError, Loaded};
+
+/// The version of the interface.
+pub const VERSION: u32 = 1;
+
+const OK: c_int = 0;
+
+calls! { Preamble {
+    fn strehl_plugin_version() -> u32;
+}}
+
+/// A plug-in, and what it is told.
+#[derive(Clone, Debug)]
+pub struct Plugin {
+    /// The shared library.
+    pub library: PathBuf,
+    /// Keys and values for its `open`.
+    pub options: Vec<(String, String)>,
+}
+
+/// Loads a plug-in and checks its version. Opens no device.
+pub fn probe(file: &Path) -> Result<Loaded, DeviceError> {
+    load(file).map(|library| library.loaded(Some(format!("interface {VERSION}"))))
+}
+
+fn load(file: &Path) -> Result<Library, DeviceError> {
+    let library = Library::load("the plug-in", Some(file), &[])?;
+    let preamble = Preamble::bind(&library)
+        .map_err(|error| DeviceError::new(format!("{error}, so it is not a strehl plug-in")))?;
+    // SAFETY: every version of the interface has this function.
+    match unsafe { (preamble.strehl_plugin_version)() } {
+        VERSION => Ok(library),
+        other => Err(DeviceError::new(format!(
+            "{} has version {other} of the plug-in interface, and this strehl has version {VERSION}; \
+             build it with this strehl's strehl_plugin.h",
+            file.display()
+        ))),
+    }
+}
+
+/// `strehl_option`.
+#[repr(C)]
+struct Entry {
+    key: *const c_char,
+    value: *const c_char,
+}
+
+impl Plugin {
+    /// Calls an `open` with the options as a list for C, and room for its error.
+    fn open_with(
+        &self,
+        call: &str,
+        open: impl FnOnce(*const c_void, *mut c_char) -> c_int,
+    ) -> Result<(), DeviceError> {
+        let strings = self.options.iter().map(|(key, value)| Ok((c_string(key)?, c_string(value)?)));
+        let strings: Vec<(CString, CString)> = strings.collect::<Result<_, DeviceError>>()?;
+        let entries = strings.iter().map(|(key, value)| Entry { key: key.as_ptr(), value: value.as_ptr() });
+        let entries: Vec<_> = entries.chain([Entry { key: null(), value: null() }]).collect();
+        attempt(call, |error| open(entries.as_ptr().cast(), error))
+    }
+
+    /// Names a device by what the plug-in calls it, or else by the plug-in's file.
+    fn name(&self, given: &Text) -> String {
+        match given.0[0] {
+            0 => format!("plugin {}", self.library.file_name().unwrap_or_default().display()),
+            _ => format!("plugin {given}"),
+        }
+    }
+}
+
+/// Makes a call that can fail, away from the loop thread.
+fn attempt(call: &str, make: impl FnOnce(*mut c_char) -> c_int) -> Result<(), DeviceError> {
+    let mut error = Text::new();
+    match make(error.room()) {
+        OK => Ok(()),
+        _ => Err(DeviceError::new(format!("{call}: {error}"))),
+    }
+}
+
+/// `char[STREHL_TEXT_SIZE]`.
+#[repr(transparent)]
+struct Text([u8; 256]);
+
+impl Text {
+    fn new() -> Self {
+        Self([0; 256])
+    }
+
+    fn room(&mut self) -> *mut c_char {
+        self.0.as_mut_ptr().cast()
+    }
+}
+
+impl Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Words(&self.0).fmt(f)
+    }
+}

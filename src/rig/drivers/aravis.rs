@@ -1,0 +1,120 @@
+//! `driver = "aravis"`
+
+use strehl_hw::aravis::{AravisCamera, Settings, Value};
+use strehl_hw::{Camera, PixelType};
+
+use super::required;
+use crate::config::{CameraConfig, Config};
+use crate::error::{About, Error, Result};
+
+pub fn camera(config: &Config, core: Option<usize>) -> Result<Box<dyn Camera>> {
+    let settings = settings(config, core)?;
+    let camera = AravisCamera::open(&settings).about(format_args!("the camera {:?}", settings.device))?;
+    let (name, achieved) = (camera.device().name, camera.achieved());
+    let rate = achieved.rate_hz.map_or("no rate of its own".into(), |rate_hz| format!("{rate_hz:.1} Hz"));
+    let exposure =
+        achieved.exposure_us.map_or("unknown".into(), |exposure_us| format!("{exposure_us:.1} µs"));
+    tracing::info!("{name} keeps {rate}; its exposure is {exposure}");
+    if let Some((asked_us, got_us)) = settings.exposure_us.zip(achieved.exposure_us)
+        && (got_us / asked_us - 1.0).abs() > 0.05
+    {
+        tracing::warn!("camera.exposure_us is {asked_us}, but {name} exposes for {exposure}");
+    }
+    Ok(Box::new(camera))
+}
+
+fn settings(config: &Config, core: Option<usize>) -> Result<Settings> {
+    let camera = &config.camera;
+    let help = "give a GigE camera's IPv4 address, a USB camera's name, or \"Fake_1\"; \
+                strehl searches a network only when it is asked to";
+    let mut settings = Settings::new(required("camera.device", &camera.device, help)?, config.r#loop.rate_hz);
+    let whole = camera.width.zip(camera.height).map(|(width, height)| [0, 0, width as u16, height as u16]);
+    let plainest = match camera.pixel {
+        Some(PixelType::U8) => Some("Mono8".into()),
+        Some(PixelType::U16) => Some("Mono16".into()),
+        _ => None,
+    };
+    (settings.region, settings.pixel_format) =
+        (camera.region.or(whole), camera.pixel_format.clone().or(plainest));
+    (settings.exposure_us, settings.trigger) = (camera.exposure_us, camera.trigger.clone());
+    (settings.library, settings.features) = (camera.library.clone(), features(camera)?);
+    (settings.slots, settings.core) = (camera.slots, core);
+    Ok(settings)
+}
+
+/// A table has no order, so within one a feature comes after those that may select or unlock it.
+fn features(camera: &CameraConfig) -> Result<Vec<(String, Value)>> {
+    let tables = match &camera.features {
+        Some(toml::Value::Array(tables)) => tables,
+        table => table.as_slice(),
+    };
+    let mut features = Vec::new();
+    for table in tables {
+        let table = table.as_table().ok_or_else(|| {
+            Error::new("camera.features is not a table, or a list of tables")
+                .help("write it as { Gain = 3.0 }")
+        })?;
+        let mut entries: Vec<_> = table.iter().collect();
+        let rank = |name: &str| ["Selector", "Auto", "Enable"].iter().position(|end| name.ends_with(end));
+        entries.sort_by_key(|(name, _)| rank(name).unwrap_or(usize::MAX));
+        for (name, value) in entries {
+            let value = match *value {
+                toml::Value::Boolean(on) => Value::Boolean(on),
+                toml::Value::Integer(number) => Value::Integer(number),
+                toml::Value::Float(number) if number.is_finite() => Value::Float(number),
+                toml::Value::String(ref word) => Value::Text(word.clone()),
+                _ => {
+                    return Err(Error::new(format!(
+                        "camera.features.{name} is not a number, a word, true or false"
+                    )));
+                }
+            };
+            features.push((name.clone(), value));
+        }
+    }
+    Ok(features)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use strehl_sim::{Bench, Timing};
+
+    use super::*;
+    use crate::config::{Origin, Preset};
+    use crate::rig::{Pace, Rig, Session, SessionOptions};
+
+    #[test]
+    fn selectors_are_set_first_and_tables_in_turn() {
+        let text = "[camera]\ndriver = \"aravis\"\n\
+                    features = [{ Gain = 3, GainAuto = \"Off\", GainSelector = \"All\" }, { BlackLevel = 0.5 }]";
+        let features = features(&Config::parse(text, Path::new("")).unwrap().camera).unwrap();
+        let names: Vec<_> = features.iter().map(|(name, _)| name).collect();
+        assert_eq!(names, ["GainSelector", "GainAuto", "Gain", "BlackLevel"]);
+    }
+
+    #[test]
+    #[ignore = "needs libaravis"]
+    fn the_loop_closes_on_the_simulators_spots_through_the_fake_camera() {
+        // A small pupil, so that calibrating is quick.
+        let small = "sim.spots=gaussian sim.diameter_m=2 sim.obscuration=0 sim.frame_px=64 sim.windows_across=8 \
+                     sim.windows=52 sim.actuators_across=9 sim.actuators=69 loop.engine=cpu loop.realtime=false";
+        let settings: Vec<_> = small.split_whitespace().map(String::from).collect();
+        let config = Config::load(&Origin::Preset(Preset::Lab), &settings).unwrap();
+        let bench = Bench::new(&config.sim, config.r#loop.period(), Timing::Lockstep).unwrap();
+        let mut rig = Rig::open(config, Pace::Lockstep, &mut |_, _| ()).unwrap();
+
+        // The sky moves on by 0.5 ms in each frame, however slowly the camera takes them.
+        let mut fake = Settings::new("Fake_1", 250.0);
+        (fake.region, fake.pixel_format) = (Some([0, 0, 64, 64]), Some("Mono16".into()));
+        rig.camera = Box::new(AravisCamera::showing(&fake, bench.sensor).unwrap());
+        (rig.mirror, rig.panel) = (Box::new(bench.mirror), Some(bench.panel));
+        let session =
+            Session::start(rig, SessionOptions { frames: Some(300), ..Default::default() }).unwrap();
+        let status = session.run(|_| (), |_| ()).unwrap().status;
+        assert_eq!((&status.camera[..], status.trip), ("aravis Fake_1", None));
+        let strehl = status.strehl.unwrap();
+        assert!(strehl.open < 0.3 && strehl.closed > 0.6, "{strehl:?}");
+    }
+}
