@@ -7,7 +7,9 @@ mod calibrate;
 mod completions;
 pub mod ctl;
 mod doctor;
+mod export;
 mod init;
+mod inspect;
 mod layout;
 mod options;
 mod replay;
@@ -45,6 +47,8 @@ enum Command {
     Replay(replay::Replay),
     Analyze(analyze::Analyze),
     Sim(sim::Sim),
+    Export(export::Export),
+    Inspect(inspect::Inspect),
     Doctor(doctor::Doctor),
     Accept(accept::Accept),
     Bench(bench::Bench),
@@ -82,6 +86,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Replay(command) => command.run(&terminal),
         Command::Analyze(command) => command.run(&terminal),
         Command::Sim(command) => command.run(&terminal),
+        Command::Export(command) => command.run(&terminal),
+        Command::Inspect(command) => command.run(&terminal),
         Command::Doctor(command) => command.run(&terminal),
         Command::Accept(command) => command.run(&terminal),
         Command::Bench(command) => command.run(&terminal),

@@ -14,14 +14,14 @@ use crate::telemetry::{
     Comparison, Cube, Offline, Recording, ReplayOptions, Replayed, replay_cube, replay_recording,
 };
 
-/// Run a FITS cube of frames, or a recording, through the controller. No device is opened
+/// Run a cube of frames, or a recording, through the controller. No device is opened
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  strehl replay frames.fits --config rig.toml --out result\n  strehl replay night-1 --verify\n  \
     strehl replay night-1 --set control.gain=0.2 --out gentler"
 )]
 pub struct Replay {
-    /// A FITS file of [frames, height, width], or a recording's folder
+    /// A file of [frames, height, width], a folder of numbered frames, or a recording's folder
     #[arg(value_name = "FRAMES|RECORDING")]
     input: PathBuf,
     #[command(flatten)]
@@ -40,7 +40,7 @@ pub struct Replay {
     paced: bool,
 }
 
-fn range(text: &str) -> Result<RangeInclusive<u64>, String> {
+pub(super) fn range(text: &str) -> Result<RangeInclusive<u64>, String> {
     let parse = || {
         let (first, end) = text.split_once("..").or_else(|| text.split_once(':'))?;
         let number = |text: &str, default| if text.is_empty() { Some(default) } else { text.parse().ok() };
@@ -60,7 +60,8 @@ impl Replay {
             progress: &mut progress,
         };
         offline.check_out()?;
-        if self.input.is_dir() {
+        let takes_frames = !self.verify && self.rig.origin().is_ok();
+        if Recording::is_in(&self.input) || self.input.is_dir() && !takes_frames {
             let recording = Recording::open(&self.input)?;
             ensure!(self.rig.origin().is_err(), "a recording has its own rig"; "leave out --config and --preset; --set changes its keys");
             ensure!(self.verify || self.out.is_some(), "there is nothing to do"; "add --verify, or --out DIR");

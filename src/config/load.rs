@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
+use super::windows;
 use super::{CONFIG_VERSION, Config, Preset, Stated};
 use crate::error::{About, Error, Result, ensure};
+use crate::formats::decode_text;
 
 const MAX_BYTES: u64 = 1 << 20;
 const BACKSLASH: &str = "a backslash between double quotes is an escape; write paths with /";
@@ -78,7 +80,7 @@ impl Config {
             let name = path.to_string_lossy();
             ensure!(!name.is_empty(), "{key} is an empty name"; "give a file, or leave the key out");
             ensure!(!name.contains(char::is_control), "{key} is {name:?}, with a control character"; "{BACKSLASH}");
-            *path = folder.join(&*path);
+            *path = windows::resolve(key, path, folder)?;
         }
         config.calibration.folder = config.calibration.folder.map(|path| folder.join(path));
         config.milk.folder = config.milk.folder.map(|streams| folder.join(streams));
@@ -165,8 +167,8 @@ fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "a configuration may be 1 MiB at most");
-    let text =
-        String::from_utf8(bytes).map_err(|_| Error::new("it is not UTF-8 text").help("save it as UTF-8"))?;
+    let text = windows::escape_backslashes(&decode_text(&bytes));
+    ensure!(!text.contains('\0'), "it is not UTF-8 text"; "save it as UTF-8");
     ensure!(!text.trim().is_empty(), "the file is empty"; "`strehl init` writes one to start from");
     Ok(text)
 }

@@ -8,6 +8,7 @@ mod preset;
 mod schema;
 mod stated;
 mod values;
+mod windows;
 
 pub use calibration::{Calibration, Entry, Step, checksum, key_of_file};
 pub use load::{Origin, known_keys, parse_value, split_setting};

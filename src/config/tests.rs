@@ -54,7 +54,30 @@ fn a_setting_replaces_a_key_and_an_empty_one_restores_the_default() {
 
 #[test]
 fn a_file_saved_on_windows_is_read() {
-    assert_eq!(parse("\u{feff}[control]\r\ngain = 0.25\r\n").unwrap().control.gain, 0.25);
+    let text = r#"[pixels] # 5 µm, "it's
+dark = "cal\new\dark.fits[1]"
+flat_field = 'cal\unit.npy'
+[control]
+matrix = "..\\users\u00e9\update.mat"
+"#
+    .replace('\n', "\r\n");
+    let marked = format!("\u{feff}{text}");
+    let encodings: [Vec<u8>; 4] = [
+        marked.bytes().collect(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        text.chars().map(|c| c as u8).collect(),
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name| folder.path().join(name);
+    for bytes in encodings {
+        std::fs::write(at("rig.toml"), bytes).unwrap();
+        let config = Config::load(&Origin::File(at("rig.toml")), &[]).unwrap();
+        assert_eq!(config.pixels.dark, Some(Values::File(at("cal/new/dark.fits[1]"))));
+        assert_eq!(config.pixels.flat_field, Some(Values::File(at("cal/unit.npy"))));
+        assert_eq!(config.control.matrix, Some(at("../usersé/update.mat")));
+    }
+    assert!(parse("[pixels]\ndark = 'C:\\cal\\dark.fits'").unwrap_err().message.contains("Windows machine"));
 }
 
 #[test]

@@ -23,14 +23,13 @@ impl Header {
         for blocks in 1..=MAX_BLOCKS {
             ensure!(from.read_exact(&mut block).is_ok(), "it is truncated: the file ends inside a header");
             for card in block.chunks(CARD) {
-                let keyword = String::from_utf8_lossy(&card[..8]).trim().to_uppercase();
-                if keyword == "END" {
+                let card = String::from_utf8_lossy(card).replace('\0', " ");
+                if card.get(..8).is_some_and(|keyword| keyword.trim().eq_ignore_ascii_case("END")) {
                     return Ok(Self { values, bytes: (blocks * BLOCK) as u64 });
                 }
-                if card[8] == b'=' {
-                    let text = String::from_utf8_lossy(&card[9..]);
-                    let value = text.split('/').next().unwrap_or_default().trim().trim_matches('\'').trim();
-                    values.entry(keyword).or_insert_with(|| value.to_owned());
+                // The sign belongs in column 9, and not every program puts it there.
+                if let Some((keyword, rest)) = card.split_once('=') {
+                    values.entry(keyword.trim().to_uppercase()).or_insert_with(|| value(rest.trim()));
                 }
             }
         }
@@ -43,7 +42,10 @@ impl Header {
 
     pub fn integer(&self, keyword: &str) -> Result<i64> {
         let text = self.text(keyword).ok_or_else(|| Error::new(format!("its header has no {keyword}")))?;
-        text.parse()
+        let whole = text.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
+        whole
+            .map_or(text, |(whole, _)| whole)
+            .parse()
             .map_err(|_| Error::new(format!("its header says {keyword} = {text:?}, not a whole number")))
     }
 
@@ -55,10 +57,22 @@ impl Header {
     }
 
     pub fn real_or(&self, keyword: &str, default: f64) -> Result<f64> {
-        let Some(text) = self.text(keyword) else { return Ok(default) };
+        let Some(text) = self.text(keyword).filter(|text| !text.is_empty()) else { return Ok(default) };
         let value = text.replace(['D', 'd'], "E").parse().ok().filter(|value: &f64| value.is_finite());
         value.ok_or_else(|| Error::new(format!("its header says {keyword} = {text:?}, not a number")))
     }
+}
+
+/// A card's value, without its quotes and its comment.
+fn value(text: &str) -> String {
+    let inner =
+        text.strip_prefix('\'').map_or_else(|| text.split('/').next(), |rest| rest.split('\'').next());
+    inner.unwrap_or_default().trim().into()
+}
+
+/// Text as the value of a card. It must be ASCII, and have no quote.
+pub fn quoted(text: &str) -> String {
+    format!("'{text:<8}'")
 }
 
 /// Lays out cards of (keyword, value as FITS spells it) and END, padded to whole blocks.
@@ -72,4 +86,11 @@ pub fn encode(cards: &[(String, String)]) -> Vec<u8> {
     let mut bytes = text.into_bytes();
     bytes.resize(bytes.len().next_multiple_of(BLOCK), b' ');
     bytes
+}
+
+/// The header of a file whose data are all in extensions, with `more` cards.
+pub fn primary(more: &[(&str, String)]) -> Vec<u8> {
+    let first = [("SIMPLE", "T"), ("BITPIX", "8"), ("NAXIS", "0"), ("EXTEND", "T")];
+    let cards = first.into_iter().chain(more.iter().map(|(keyword, value)| (*keyword, value.as_str())));
+    encode(&cards.map(|(keyword, value)| (keyword.into(), value.into())).collect::<Vec<_>>())
 }

@@ -1,18 +1,25 @@
 //! Array files, and output that never overwrites.
 
+mod extension;
 mod header;
 mod json;
 mod memory;
 mod output;
-mod reader;
+mod read;
+mod statistics;
 mod table;
+mod unicode;
 mod writer;
 
+pub use extension::{Extensions, Region};
+pub use header::quoted;
 pub use json::read_versioned;
 pub use memory::{reserve, shape_text};
 pub use output::{Draft, make_folder, refuse_existing, write_new};
-pub use reader::ImageReader;
+pub use read::{ImageReader, Reading, without_selector};
+pub use statistics::Statistics;
 pub use table::Table;
+pub use unicode::decode_text;
 pub use writer::{ImageWriter, Sample, write_image};
 
 #[cfg(test)]

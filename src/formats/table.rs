@@ -1,8 +1,11 @@
-//! Writes a FITS binary table, as the first extension of a file.
+//! Writes a FITS binary table.
 
 use std::io::{self, Write};
 
-use super::header::{BLOCK, encode};
+use super::header::{BLOCK, encode, primary, quoted};
+
+/// An integer's cell that has no value.
+const NULL: i64 = -32768;
 
 struct Column {
     name: &'static str,
@@ -19,16 +22,48 @@ struct Column {
 pub struct Table {
     name: &'static str,
     columns: Vec<Column>,
+    /// The integer columns that may be empty.
+    nullable: Vec<&'static str>,
+    /// How many reals its lists hold.
+    pub(super) listed: usize,
 }
 
 impl Table {
     pub fn new(name: &'static str) -> Self {
-        Self { name, columns: Vec::new() }
+        Self { name, columns: Vec::new(), nullable: Vec::new(), listed: 0 }
     }
 
     pub fn integers(mut self, name: &'static str, values: impl IntoIterator<Item = u64>) -> Self {
         let cells = values.into_iter().flat_map(|value| value.min(i64::MAX as u64).to_be_bytes()).collect();
         self.columns.push(Column { name, unit: "", form: "K".into(), width: 8, cells });
+        self
+    }
+
+    pub fn optional_integers(
+        mut self,
+        name: &'static str,
+        unit: &'static str,
+        values: impl IntoIterator<Item = Option<i64>>,
+    ) -> Self {
+        let cells = values.into_iter().flat_map(|value| value.unwrap_or(NULL).to_be_bytes()).collect();
+        self.columns.push(Column { name, unit, form: "K".into(), width: 8, cells });
+        self.nullable.push(name);
+        self
+    }
+
+    /// Lists of reals with these lengths. Their values follow the table, in the order in which they are declared.
+    pub fn lists(
+        mut self,
+        name: &'static str,
+        unit: &'static str,
+        lengths: impl IntoIterator<Item = usize>,
+    ) -> Self {
+        let (mut cells, mut longest) = (Vec::new(), 0);
+        for length in lengths {
+            cells.extend([length as u64, 8 * self.listed as u64].map(u64::to_be_bytes).as_flattened());
+            (self.listed, longest) = (self.listed + length, longest.max(length));
+        }
+        self.columns.push(Column { name, unit, form: format!("QD({longest})"), width: 16, cells });
         self
     }
 
@@ -64,42 +99,48 @@ impl Table {
 
     /// Writes a whole file, whose table says which `FORMAT` and `VERSION` it is.
     pub fn write(&self, format: &str, version: u32, mut to: impl Write) -> io::Result<()> {
+        let mut extension = self.encode(&[("FORMAT", quoted(format)), ("VERSION", version.to_string())])?;
+        extension.resize(extension.len().next_multiple_of(BLOCK), 0);
+        to.write_all(&primary(&[]))?;
+        to.write_all(&extension)?;
+        to.flush()
+    }
+
+    /// The extension's header, with `more` cards, and its rows.
+    pub(super) fn encode(&self, more: &[(&str, String)]) -> io::Result<Vec<u8>> {
         let rows = self.columns.first().map_or(0, |column| column.cells.len() / column.width);
         if let Some(column) = self.columns.iter().find(|column| column.cells.len() != rows * column.width) {
             return Err(io::Error::other(format!("column {} does not have {rows} rows", column.name)));
         }
         let row_bytes: usize = self.columns.iter().map(|column| column.width).sum();
-        let quoted = |text: &str| format!("'{text:<8}'");
-        let primary = [("SIMPLE", "T"), ("BITPIX", "8"), ("NAXIS", "0"), ("EXTEND", "T")];
         let first = [
             ("XTENSION", quoted("BINTABLE")),
             ("BITPIX", "8".into()),
             ("NAXIS", "2".into()),
             ("NAXIS1", row_bytes.to_string()),
             ("NAXIS2", rows.to_string()),
-            ("PCOUNT", "0".into()),
+            ("PCOUNT", (8 * self.listed).to_string()),
             ("GCOUNT", "1".into()),
             ("TFIELDS", self.columns.len().to_string()),
             ("EXTNAME", quoted(&self.name.to_uppercase())),
-            ("FORMAT", quoted(format)),
-            ("VERSION", version.to_string()),
         ];
-        let mut cards = Vec::from(first.map(|(keyword, value)| (keyword.to_owned(), value)));
+        let mut cards: Vec<_> =
+            first.iter().chain(more).map(|(keyword, value)| (keyword.to_string(), value.clone())).collect();
         for (column, number) in self.columns.iter().zip(1..) {
             let texts = [("TTYPE", column.name), ("TFORM", &column.form), ("TUNIT", column.unit)];
             let given = texts.into_iter().filter(|(_, text)| !text.is_empty());
             cards.extend(given.map(|(keyword, text)| (format!("{keyword}{number}"), quoted(text))));
+            cards.extend(
+                self.nullable.contains(&column.name).then(|| (format!("TNULL{number}"), NULL.to_string())),
+            );
         }
-        to.write_all(&encode(&primary.map(|(keyword, value)| (keyword.into(), value.into()))))?;
-        to.write_all(&encode(&cards))?;
+        let mut bytes = encode(&cards);
         for row in 0..rows {
-            for Column { cells, width, .. } in &self.columns {
-                to.write_all(&cells[row * width..][..*width])?;
-            }
+            self.columns
+                .iter()
+                .for_each(|Column { cells, width, .. }| bytes.extend(&cells[row * width..][..*width]));
         }
-        let bytes = rows * row_bytes;
-        to.write_all(&[0; BLOCK][..bytes.next_multiple_of(BLOCK) - bytes])?;
-        to.flush()
+        Ok(bytes)
     }
 }
 

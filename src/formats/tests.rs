@@ -64,11 +64,10 @@ fn files_without_a_whole_image_are_refused_with_the_cause() {
     let huge = [("BITPIX", "-64"), ("NAXIS", "2"), ("NAXIS1", "4000000000000"), ("NAXIS2", "4000000000000")];
     assert!(refusal(&file_with(folder.path(), &huge, &[0; 64])).contains("truncated"));
     assert!(refusal(&file_with(folder.path(), &[("BITPIX", "8"), ("NAXIS", "0")], &[])).contains("no image"));
-    assert!(refusal(folder.path()).contains("not a regular file"));
+    assert!(refusal(folder.path()).contains("folder without numbered files"));
+    assert!(refusal("/dev/null".as_ref()).contains("not a regular file"));
     let path = folder.path().join("other");
-    for (content, cause) in
-        [("", "empty"), ("x,y\n1,2\n", "not a FITS file"), ("SIMPLE  =", "inside a header")]
-    {
+    for (content, cause) in [("", "empty"), ("x,y\n", "not a FITS file"), ("SIMPLE  =", "inside a header")] {
         fs::write(&path, content).unwrap();
         assert!(refusal(&path).contains(cause), "{content:?}");
     }

@@ -23,6 +23,7 @@ pub enum Sample {
     I32,
     I64,
     F32,
+    F64,
 }
 
 impl From<PixelType> for Sample {
@@ -44,15 +45,28 @@ impl Sample {
             Self::I32 => 32,
             Self::I64 => 64,
             Self::F32 => -32,
+            Self::F64 => -64,
         }
     }
 
-    fn bytes(self) -> usize {
+    pub(super) fn bytes(self) -> usize {
         self.bitpix().unsigned_abs() as usize / 8
     }
 
+    /// The cards that describe an image of this shape. An extension has more to say after its `axes`.
+    pub(super) fn cards(self, shape: &[usize], after_axes: &[(&str, &str)]) -> Vec<(String, String)> {
+        let mut cards =
+            vec![("BITPIX".into(), self.bitpix().to_string()), ("NAXIS".into(), shape.len().to_string())];
+        cards.extend(
+            shape.iter().rev().zip(1..).map(|(side, axis)| (format!("NAXIS{axis}"), side.to_string())),
+        );
+        let offset: &[_] = if self == Self::U16 { &[("BSCALE", "1"), ("BZERO", "32768")] } else { &[] };
+        cards.extend(after_axes.iter().chain(offset).map(|&(keyword, value)| (keyword.into(), value.into())));
+        cards
+    }
+
     /// Turns values in the host's order into what FITS stores.
-    fn store(self, bytes: &mut [u8]) {
+    pub(super) fn store(self, bytes: &mut [u8]) {
         fn each<const N: usize>(bytes: &mut [u8], stored: impl Fn([u8; N]) -> [u8; N]) {
             bytes.as_chunks_mut().0.iter_mut().for_each(|value| *value = stored(*value));
         }
@@ -61,7 +75,7 @@ impl Sample {
             Self::U16 => each(bytes, |value| (u16::from_ne_bytes(value) ^ 0x8000).to_be_bytes()),
             Self::I16 => each(bytes, |value| u16::from_ne_bytes(value).to_be_bytes()),
             Self::I32 | Self::F32 => each(bytes, |value| u32::from_ne_bytes(value).to_be_bytes()),
-            Self::I64 => each(bytes, |value| u64::from_ne_bytes(value).to_be_bytes()),
+            Self::I64 | Self::F64 => each(bytes, |value| u64::from_ne_bytes(value).to_be_bytes()),
         }
     }
 }
@@ -126,16 +140,8 @@ impl ImageWriter {
         let padding = &[0; BLOCK][..(self.written.next_multiple_of(BLOCK as u64) - self.written) as usize];
         self.file.write_all_at(padding, BLOCK as u64 + self.written)?;
         let items = (self.written / self.item_bytes()) as usize;
-        let mut cards = vec![
-            ("SIMPLE".to_owned(), "T".to_owned()),
-            ("BITPIX".into(), self.sample.bitpix().to_string()),
-            ("NAXIS".into(), (self.item_shape.len() + 1).to_string()),
-        ];
-        let sides = self.item_shape.iter().rev().chain([&items]);
-        cards.extend(sides.enumerate().map(|(axis, side)| (format!("NAXIS{}", axis + 1), side.to_string())));
-        if self.sample == Sample::U16 {
-            cards.extend([("BSCALE".into(), "1".into()), ("BZERO".into(), "32768".into())]);
-        }
+        let mut cards = vec![("SIMPLE".to_owned(), "T".to_owned())];
+        cards.extend(self.sample.cards(&[&[items], &self.item_shape[..]].concat(), &[]));
         let (header, mut checksum) = (encode(&cards), crc32fast::Hasher::new());
         self.file.write_all_at(&header, 0)?;
         checksum.update(&header);

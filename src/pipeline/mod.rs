@@ -34,4 +34,6 @@ pub fn flush(value: f32) -> f32 {
 }
 
 #[cfg(test)]
+mod layout_tests;
+#[cfg(test)]
 mod tests;

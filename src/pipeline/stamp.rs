@@ -10,6 +10,7 @@ use strehl_hw::FrameFormat;
 use super::Geometry;
 use super::arrays::subject;
 use crate::error::{About, Error, Result, ensure};
+use crate::formats::without_selector;
 
 const VERSION: usize = 1;
 const BLOCK: usize = 2880;
@@ -46,7 +47,7 @@ impl Stamp {
 
     /// That of a file. One that has none, or is not FITS, gives the default, which fits any rig.
     pub fn read(path: &Path) -> Result<Self> {
-        let mut block = [0; BLOCK];
+        let (path, mut block) = (without_selector(path), [0; BLOCK]);
         let is_read =
             path.is_file() && File::open(path).and_then(|file| file.read_exact_at(&mut block, 0)).is_ok();
         let text = |keyword: &str| {

@@ -1,4 +1,4 @@
-//! Frames from a FITS file, and their replay.
+//! Frames from a file or a folder, and their replay.
 
 use std::path::Path;
 
@@ -7,8 +7,8 @@ use strehl_hw::{Device, DeviceError, Exposure, FrameFormat, FrameSource};
 use super::Stepper;
 use super::results::{Offline, Replayed, Results};
 use crate::config::Config;
-use crate::error::{About, Error, Result, ensure};
-use crate::formats::{ImageReader, shape_text};
+use crate::error::{About, Result, ensure};
+use crate::formats::ImageReader;
 use crate::pipeline::{Geometry, Plan};
 
 /// A streamed `[frames, height, width]`, or one frame.
@@ -25,19 +25,10 @@ impl Cube {
     }
 
     pub(super) fn of(reader: ImageReader, name: String) -> Result<Self> {
-        let (frames, height, width) = match *reader.shape() {
-            [height, width] => (1, height, width),
-            [frames, height, width] | [1, frames, height, width] => (frames as u64, height, width),
-            _ => {
-                return Err(Error::new(format!(
-                    "{name} is {}, but must be frames x height x width",
-                    shape_text(reader.shape())
-                )));
-            }
-        };
+        let [frames, height, width] = reader.cube_shape().about(&name)?;
         let format = FrameFormat { width, height, pixel: reader.pixel_type() };
         Geometry::check_format(format).about(&name)?;
-        Ok(Self { name, reader: Some(reader), format, frames })
+        Ok(Self { name, reader: Some(reader), format, frames: frames as u64 })
     }
 
     /// No frames yet, of this format.

@@ -1,6 +1,7 @@
 //! What the loop leaves behind: counts, recordings, and their replay. docs/recording.md has the format.
 
 pub mod analysis;
+pub mod aot;
 mod cube;
 mod event;
 mod manifest;

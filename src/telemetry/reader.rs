@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use super::event::Event;
-use super::manifest::{EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, VERSION, segment_file};
+use super::manifest::{ARRAYS, EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, VERSION, segment_file};
 use super::row::Row;
 use crate::config::{Config, Origin, Stated};
 use crate::engine::State;
@@ -43,6 +43,11 @@ pub struct Turns {
 }
 
 impl Recording {
+    /// Whether this folder is a recording, or what is left of one.
+    pub fn is_in(folder: &Path) -> bool {
+        [MANIFEST, EVENTS].iter().any(|name| folder.join(name).exists())
+    }
+
     pub fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(MANIFEST);
         ensure!(path.exists(), "{} is not a recording: it has no {MANIFEST}", folder.display());
@@ -90,6 +95,14 @@ impl Recording {
     /// The rig as it was before the first turn.
     pub fn config(&self) -> Result<Config> {
         Ok(Stated::read(&Origin::File(self.folder.join(RIG)), &[])?.config)
+    }
+
+    /// A value of a `set` event, with the whole path of the array that it names.
+    pub(super) fn locate(&self, value: &toml::Value) -> toml::Value {
+        match value.as_str().filter(|name| name.starts_with(ARRAYS)) {
+            Some(name) => self.folder.join(name).to_string_lossy().as_ref().into(),
+            None => value.clone(),
+        }
     }
 
     /// The log, in the order in which it was written. A last line that was cut short is left out.

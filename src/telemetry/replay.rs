@@ -264,10 +264,7 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
 
     fn revise(&mut self, mut values: Vec<(String, toml::Value)>) -> Result<Change> {
         values.retain(|(key, _)| !self.pinned.contains(&key.as_str()));
-        let located = |value: &toml::Value| match value.as_str().filter(|name| name.starts_with(ARRAYS)) {
-            Some(name) => self.recording.folder.join(name).to_string_lossy().as_ref().into(),
-            None => value.clone(),
-        };
+        let located = |value| self.recording.locate(value);
         self.config =
             self.config.with_values(values.iter().map(|(key, value)| (key.as_str(), located(value))))?;
         self.plan = self

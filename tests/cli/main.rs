@@ -8,6 +8,8 @@ mod completions;
 mod console;
 mod control;
 mod doctor;
+mod export;
+mod files;
 mod invert;
 mod recording;
 mod replay;

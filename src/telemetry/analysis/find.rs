@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::output::PAGE;
-use crate::telemetry::manifest::{EVENTS, MANIFEST};
+use crate::telemetry::Recording;
 
 /// Each folder once, in the order given. A folder that holds recordings stands for its folders, by name.
 /// Whatever is no recording stays in the list, to be refused when it is opened.
@@ -15,21 +15,18 @@ pub fn folders(paths: &[PathBuf]) -> Vec<PathBuf> {
     all.filter(|folder| seen.insert(fs::canonicalize(folder).unwrap_or_else(|_| folder.clone()))).collect()
 }
 
-fn is_recording(folder: &Path) -> bool {
-    [MANIFEST, EVENTS].iter().any(|name| folder.join(name).exists())
-}
-
 /// Hidden folders and earlier analyses are passed over.
 fn held_by(path: &Path) -> Option<Vec<PathBuf>> {
-    if is_recording(path) {
+    if Recording::is_in(path) {
         return None;
     }
     let shown = fs::read_dir(path)
         .ok()?
         .flatten()
         .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    let wanted = |folder: &PathBuf| folder.is_dir() && (is_recording(folder) || !folder.join(PAGE).exists());
+    let wanted =
+        |folder: &PathBuf| folder.is_dir() && (Recording::is_in(folder) || !folder.join(PAGE).exists());
     let mut folders: Vec<_> = shown.map(|entry| entry.path()).filter(wanted).collect();
     folders.sort();
-    folders.iter().any(|folder| is_recording(folder)).then_some(folders)
+    folders.iter().any(|folder| Recording::is_in(folder)).then_some(folders)
 }

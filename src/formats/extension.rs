@@ -1,0 +1,101 @@
+//! Writes a FITS file of extensions whose sizes are known, so that several can be streamed at once.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use super::header::{BLOCK, encode, primary, quoted};
+use super::{Sample, Table};
+use crate::error::{Result, ensure};
+
+const BUFFER: usize = 1 << 20;
+
+pub struct Extensions<'a> {
+    file: &'a File,
+    end: u64,
+}
+
+/// Room in the file, to be filled from its start to its end.
+pub struct Region<'a> {
+    file: &'a File,
+    sample: Sample,
+    at: u64,
+    end: u64,
+    buffer: Vec<u8>,
+}
+
+impl<'a> Extensions<'a> {
+    /// Starts an empty file. A card's value is as FITS spells it.
+    pub fn new(file: &'a File, cards: &[(&str, String)]) -> Result<Self> {
+        let mut extensions = Self { file, end: 0 };
+        extensions.add(&primary(cards), Sample::U8, 0)?;
+        Ok(extensions)
+    }
+
+    fn add(&mut self, head: &[u8], sample: Sample, values: usize) -> Result<Region<'a>> {
+        self.file.write_all_at(head, self.end)?;
+        let at = self.end + head.len() as u64;
+        let end = at + (values * sample.bytes()) as u64;
+        self.end = end.next_multiple_of(BLOCK as u64);
+        self.file.set_len(self.end)?;
+        Ok(Region { file: self.file, sample, at, end, buffer: Vec::new() })
+    }
+
+    pub fn image(
+        &mut self,
+        name: &str,
+        sample: Sample,
+        shape: &[usize],
+        more: &[(&str, String)],
+    ) -> Result<Region<'a>> {
+        let mut cards = vec![("XTENSION".into(), quoted("IMAGE"))];
+        cards.extend(sample.cards(shape, &[("PCOUNT", "0"), ("GCOUNT", "1")]));
+        cards.push(("EXTNAME".into(), quoted(name)));
+        cards.extend(more.iter().map(|(keyword, value)| (keyword.to_string(), value.clone())));
+        self.add(&encode(&cards), sample, shape.iter().product())
+    }
+
+    /// The region takes the f64 values of the table's lists.
+    pub fn table(&mut self, table: &Table) -> Result<Region<'a>> {
+        self.add(&table.encode(&[])?, Sample::F64, table.listed)
+    }
+}
+
+impl Region<'_> {
+    /// Gives away all but the next so many values.
+    pub fn split_off(&mut self, values: usize) -> Self {
+        let at = self.at + (self.buffer.len() + values * self.sample.bytes()) as u64;
+        Self { at, end: std::mem::replace(&mut self.end, at), buffer: Vec::new(), ..*self }
+    }
+
+    /// Appends values of the region's own type.
+    pub fn append<T: bytemuck::Pod>(&mut self, values: &[T]) -> Result<()> {
+        for piece in bytemuck::cast_slice::<T, u8>(values).chunks(BUFFER) {
+            self.buffer.extend_from_slice(piece);
+            if self.buffer.len() >= BUFFER {
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        ensure!(self.at + self.buffer.len() as u64 <= self.end, "an array is longer than its header says");
+        self.sample.store(&mut self.buffer);
+        self.file.write_all_at(&self.buffer, self.at)?;
+        self.at += self.buffer.len() as u64;
+        self.buffer.clear();
+        Ok(())
+    }
+
+    /// Fails unless it is full.
+    pub fn finish(mut self) -> Result<()> {
+        self.flush()?;
+        ensure!(self.at == self.end, "an array is shorter than its header says");
+        Ok(())
+    }
+
+    /// Appends the last values, and finishes.
+    pub fn fill<T: bytemuck::Pod>(mut self, values: &[T]) -> Result<()> {
+        self.append(values).and_then(|()| self.finish())
+    }
+}

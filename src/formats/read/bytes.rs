@@ -1,0 +1,199 @@
+//! The bytes of a file or of a compressed part of one, read from any position.
+
+use std::fs::File;
+use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
+
+use crate::error::{Error, Result, ensure};
+
+/// Deflate cannot pack more bytes than this into one.
+pub const MOST_DEFLATED: u64 = 1032;
+/// How far it is worth unpacking data that is not wanted, to reach a checksum or another header.
+pub const SHORT_WAY: u64 = 64 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Packing {
+    None,
+    Gzip,
+    Zlib,
+    /// A member of a zip archive, which has its checksum elsewhere.
+    Zip {
+        deflated: bool,
+        crc: u32,
+    },
+}
+
+/// A range of a file, with a position of its own.
+#[derive(Clone)]
+struct Span {
+    file: Arc<File>,
+    from: u64,
+    to: u64,
+}
+
+impl Read for Span {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let most = self.to.saturating_sub(self.from).min(into.len() as u64) as usize;
+        if most == 0 {
+            return Ok(0);
+        }
+        self.file.read_at(&mut into[..most], self.from).inspect(|&read| self.from += read as u64)
+    }
+}
+
+/// Moving is free until the next read. In packed bytes, a read further back starts from the beginning.
+pub struct Bytes {
+    span: Span,
+    packing: Packing,
+    /// With its own position, and for a zip member the checksum so far.
+    stream: Option<(Box<dyn Read + Send + Sync>, u64, crc32fast::Hasher)>,
+    pub position: u64,
+}
+
+impl Clone for Bytes {
+    fn clone(&self) -> Self {
+        Self { span: self.span.clone(), stream: None, ..*self }
+    }
+}
+
+impl Bytes {
+    pub fn open(path: &Path) -> Result<Self> {
+        // Opening a pipe would wait for its writer.
+        ensure!(path.metadata()?.is_file(), "it is not a regular file");
+        let file = Arc::new(File::open(path)?);
+        let span = Span { from: 0, to: file.metadata()?.len(), file };
+        Ok(Self { span, packing: Packing::None, stream: None, position: 0 })
+    }
+
+    /// What these bytes of a plain file unpack to.
+    pub fn part(&self, from: u64, length: u64, packing: Packing) -> Self {
+        let span =
+            Span { file: self.span.file.clone(), from, to: from.saturating_add(length).min(self.span.to) };
+        Self { span, packing, stream: None, position: 0 }
+    }
+
+    pub fn gunzipped(&self) -> Self {
+        self.part(0, u64::MAX, Packing::Gzip)
+    }
+
+    pub fn is_packed(&self) -> bool {
+        !matches!(self.packing, Packing::None | Packing::Zip { deflated: false, .. })
+    }
+
+    /// How many bytes there are or, if they are packed, can be.
+    pub fn most(&self) -> u64 {
+        let length = self.span.to.saturating_sub(self.span.from);
+        if self.is_packed() { length.saturating_mul(MOST_DEFLATED) } else { length }
+    }
+
+    /// Fails unless `length` bytes can follow. `what` needs them.
+    pub fn require(&self, length: u64, what: impl std::fmt::Display) -> Result<()> {
+        let (left, at_most) =
+            (self.most().saturating_sub(self.position), if self.is_packed() { "at most " } else { "" });
+        ensure!(length <= left, "it is truncated: {what} need {length} bytes, and {at_most}{left} are there");
+        Ok(())
+    }
+
+    /// Enough of the first bytes to tell the format.
+    pub fn start(&mut self) -> Result<Vec<u8>> {
+        let mut start = Vec::new();
+        self.position = 0;
+        self.by_ref().take(512).read_to_end(&mut start).map_err(in_plain_words)?;
+        self.position = 0;
+        Ok(start)
+    }
+
+    pub fn fill(&mut self, into: &mut [u8]) -> Result<()> {
+        self.read_exact(into).map_err(in_plain_words)
+    }
+
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let mut array = [0; N];
+        self.fill(&mut array).map(|()| array)
+    }
+
+    /// The next whole number, of 1 to 8 bytes.
+    pub fn unsigned(&mut self, size: usize, big_endian: bool) -> Result<u64> {
+        let bytes = &mut [0; 8][..size];
+        self.fill(bytes)?;
+        if !big_endian {
+            bytes.reverse();
+        }
+        Ok(bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+    }
+
+    /// Reads on, `most` bytes or to the end, where packed bytes have their checksum. Returns how many it read.
+    pub fn drain(&mut self, most: u64) -> Result<u64> {
+        io::copy(&mut self.by_ref().take(most), &mut io::sink()).map_err(in_plain_words)
+    }
+
+    pub fn verify(&mut self) -> Result<()> {
+        if self.packing == Packing::None { Ok(()) } else { self.drain(SHORT_WAY).map(drop) }
+    }
+
+    fn restart(&self) -> (Box<dyn Read + Send + Sync>, u64, crc32fast::Hasher) {
+        let at = if self.packing == Packing::None { self.position } else { 0 };
+        let span = Span { from: self.span.from.saturating_add(at), ..self.span.clone() };
+        let stream: Box<dyn Read + Send + Sync> = match self.packing {
+            Packing::None | Packing::Zip { deflated: false, .. } => {
+                Box::new(BufReader::with_capacity(1 << 14, span))
+            }
+            Packing::Gzip => Box::new(MultiGzDecoder::new(span)),
+            Packing::Zlib => Box::new(ZlibDecoder::new(span)),
+            Packing::Zip { deflated: true, .. } => Box::new(DeflateDecoder::new(span)),
+        };
+        (stream, at, crc32fast::Hasher::new())
+    }
+}
+
+impl Read for Bytes {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let (position, packing) = (self.position, self.packing);
+        let leads_here = |at: u64| at == position || at < position && packing != Packing::None;
+        let stream =
+            self.stream.take().filter(|(_, at, _)| leads_here(*at)).unwrap_or_else(|| self.restart());
+        let (stream, at, checksum) = self.stream.insert(stream);
+        let mut advance = |into: &mut [u8], at: &mut u64| {
+            let read = stream.read(into)?;
+            *at += read as u64;
+            if let Packing::Zip { crc, .. } = packing {
+                checksum.update(&into[..read]);
+                if read == 0 && !into.is_empty() && checksum.clone().finalize() != crc {
+                    return Err(io::Error::new(ErrorKind::InvalidData, "its checksum is wrong"));
+                }
+            }
+            Ok(read)
+        };
+        while *at < position {
+            let unwanted = &mut [0; 1 << 14][..(position - *at).min(1 << 14) as usize];
+            if advance(unwanted, at)? == 0 {
+                return Ok(0);
+            }
+        }
+        advance(into, at).inspect(|&read| self.position += read as u64)
+    }
+}
+
+impl Seek for Bytes {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(step) => self.position.checked_add_signed(step),
+            SeekFrom::End(step) => self.most().checked_add_signed(step),
+        };
+        self.position = position.ok_or(ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}
+
+fn in_plain_words(cause: io::Error) -> Error {
+    match cause.kind() {
+        ErrorKind::UnexpectedEof => Error::new("it is truncated: the file ends too soon"),
+        ErrorKind::InvalidData | ErrorKind::InvalidInput => Error::new(format!("it is damaged: {cause}")),
+        _ => cause.into(),
+    }
+}

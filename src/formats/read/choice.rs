@@ -1,0 +1,64 @@
+//! The brackets after a file's name, which choose a part of it.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use crate::error::{Error, Result, ensure};
+
+/// The words between the brackets.
+#[derive(Default)]
+pub struct Selector(pub Vec<String>);
+
+impl Selector {
+    /// A file whose own name ends in brackets is that file.
+    pub fn split(path: &Path) -> (&Path, Self) {
+        let inner = path.as_os_str().as_bytes().strip_suffix(b"]").filter(|_| !path.exists());
+        let Some((inner, at)) =
+            inner.and_then(|inner| Some((inner, inner.iter().rposition(|&c| c == b'[')?)))
+        else {
+            return (path, Self::default());
+        };
+        let text = String::from_utf8_lossy(&inner[at + 1..]);
+        let words = text.split(',').map(|word| word.trim().trim_matches(['\'', '"']).to_owned());
+        (Path::new(OsStr::from_bytes(&inner[..at])), Self(words.collect()))
+    }
+
+    /// Removes this word. True if it was there.
+    pub fn take_flag(&mut self, flag: &str) -> bool {
+        self.0.extract_if(.., |word| word == flag).count() > 0
+    }
+
+    /// The name of the part that is asked for.
+    pub fn part(&self) -> Option<String> {
+        (!self.0.is_empty()).then(|| self.0.join(","))
+    }
+
+    /// For a kind of file that has no parts.
+    pub fn refuse(&self, kind: &str) -> Result<()> {
+        ensure!(self.0.is_empty(), "[{}] means nothing for {kind}", self.0.join(","); "leave it out");
+        Ok(())
+    }
+
+    /// The index of the name that is asked for, or of the only one. `kind` is what they are, in the plural.
+    pub fn choose(&self, names: &[String], kind: &str) -> Result<usize> {
+        match (self.part(), names) {
+            (_, []) => Err(Error::new(format!("it holds no {kind}"))),
+            (None, [_]) => Ok(0),
+            (None, [first, ..]) => {
+                Err(Error::new(format!("it holds {} {kind}: {}", names.len(), listed(names)))
+                    .help(format!("say which, by adding it to the name in brackets, as in [{first}]")))
+            }
+            (Some(part), _) => names.iter().position(|name| *name == part).ok_or_else(|| {
+                Error::new(format!("it has no [{part}]")).help(format!("its {kind} are {}", listed(names)))
+            }),
+        }
+    }
+}
+
+/// The first few names, made safe for a terminal.
+pub fn listed(names: &[String]) -> String {
+    const MOST: usize = 12;
+    let shown = names.iter().take(MOST).map(|name| format!("[{}]", name.escape_debug()));
+    shown.chain((names.len() > MOST).then(|| "...".into())).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,167 @@
+//! How numbers are stored as bytes.
+
+use half::f16;
+use strehl_hw::PixelType;
+
+use super::bytes::Bytes;
+use super::values::Values;
+use super::{ImageReader, Reading, count};
+use crate::error::{Result, ensure};
+use crate::formats::shape_text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Number {
+    Bool,
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    U64,
+    I64,
+    F16,
+    F32,
+    F64,
+}
+
+impl Number {
+    /// By NumPy's letter for its kind, and its size.
+    pub fn of(kind: char, bytes: usize) -> Option<Self> {
+        use Number::*;
+        let all = [Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64];
+        all.into_iter().find(|number| number.name().starts_with(kind) && number.bytes() == bytes)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bool => "bool",
+            Self::U8 => "uint8",
+            Self::I8 => "int8",
+            Self::U16 => "uint16",
+            Self::I16 => "int16",
+            Self::U32 => "uint32",
+            Self::I32 => "int32",
+            Self::U64 => "uint64",
+            Self::I64 => "int64",
+            Self::F16 => "float16",
+            Self::F32 => "float32",
+            Self::F64 => "float64",
+        }
+    }
+
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Bool | Self::U8 | Self::I8 => 1,
+            Self::U16 | Self::I16 | Self::F16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 => 8,
+        }
+    }
+}
+
+/// A value is `zero + scale * stored`, or NaN where an integer is `blank`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Coding {
+    pub number: Number,
+    pub big_endian: bool,
+    pub zero: f64,
+    pub scale: f64,
+    pub blank: Option<i64>,
+}
+
+impl Coding {
+    pub fn new(number: Number, big_endian: bool) -> Self {
+        Self { number, big_endian, zero: 0.0, scale: 1.0, blank: None }
+    }
+
+    pub fn native(number: Number) -> Self {
+        Self::new(number, cfg!(target_endian = "big"))
+    }
+
+    pub fn pixel_type(&self) -> PixelType {
+        match (self.number, self.zero, self.scale, self.blank) {
+            (Number::U8 | Number::Bool, 0.0, 1.0, None) => PixelType::U8,
+            (Number::U16, 0.0, 1.0, None) | (Number::I16, 32768.0, 1.0, None) => PixelType::U16,
+            (Number::I16, 0.0, 1.0, None) => PixelType::I16,
+            _ => PixelType::F32,
+        }
+    }
+
+    pub fn reading(&self, format: &str) -> Reading {
+        let scaled = (self.zero, self.scale) != (0.0, 1.0);
+        let (bzero, bscale) = scaled.then_some((self.zero, self.scale)).unzip();
+        Reading {
+            format: format.into(),
+            stored: self.number.name(),
+            bzero,
+            bscale,
+            blank: self.blank,
+            ..Default::default()
+        }
+    }
+
+    pub fn decode(&self, bytes: &[u8], into: &mut [f64]) {
+        macro_rules! each {
+            ($kind:ty, $value:expr) => {{
+                let pairs = into.iter_mut().zip(bytes.as_chunks().0);
+                match self.big_endian {
+                    true => pairs.for_each(|(to, from)| *to = $value(<$kind>::from_be_bytes(*from))),
+                    false => pairs.for_each(|(to, from)| *to = $value(<$kind>::from_le_bytes(*from))),
+                }
+            }};
+        }
+        let Self { mut zero, scale, blank, .. } = *self;
+        let whole = |stored: i64| if blank == Some(stored) { f64::NAN } else { stored as f64 };
+        match self.number {
+            Number::Bool => each!(u8, |stored| f64::from(stored != 0)),
+            Number::U8 => each!(u8, |stored| whole(i64::from(stored))),
+            Number::I8 => each!(i8, f64::from),
+            Number::U16 => each!(u16, f64::from),
+            Number::I16 => each!(i16, |stored| whole(i64::from(stored))),
+            Number::U32 => each!(u32, f64::from),
+            Number::I32 => each!(i32, |stored| whole(i64::from(stored))),
+            Number::U64 => each!(u64, |stored| stored as f64),
+            // FITS's unsigned 64 bits: in f64 the offset would round small values away.
+            Number::I64 if (zero, scale, blank) == (-(i64::MIN as f64), 1.0, None) => {
+                each!(u64, |stored: u64| (stored ^ (1 << 63)) as f64);
+                zero = 0.0;
+            }
+            Number::I64 => each!(i64, whole),
+            Number::F16 => each!(f16, f16::to_f64),
+            Number::F32 => each!(f32, f64::from),
+            Number::F64 => each!(f64, std::convert::identity),
+        }
+        if (zero, scale) != (0.0, 1.0) {
+            into.iter_mut().for_each(|value| *value = zero + scale * *value);
+        }
+    }
+
+    /// The array that starts where `bytes` stands, with its last axis varying fastest.
+    pub fn open(self, bytes: Bytes, shape: Vec<usize>, format: &str) -> Result<ImageReader> {
+        let count = count(&shape);
+        ensure!(count > 0, "{}", ImageReader::EMPTY);
+        bytes.require(count.saturating_mul(self.number.bytes() as u64), shape_text(&shape) + " values")?;
+        let values = Coded { coding: self, start: bytes.position, bytes, count, piece: Vec::new() };
+        Ok(ImageReader::new(shape, self.pixel_type(), self.reading(format), values))
+    }
+}
+
+struct Coded {
+    coding: Coding,
+    bytes: Bytes,
+    start: u64,
+    count: u64,
+    piece: Vec<u8>,
+}
+
+impl Values for Coded {
+    fn read(&mut self, first: u64, into: &mut [f64]) -> Result<()> {
+        let size = self.coding.number.bytes();
+        self.bytes.position = self.start + first * size as u64;
+        self.piece.resize(into.len() * size, 0);
+        self.bytes.fill(&mut self.piece)?;
+        self.coding.decode(&self.piece, into);
+        if first + into.len() as u64 == self.count { self.bytes.verify() } else { Ok(()) }
+    }
+}

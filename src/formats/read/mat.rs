@@ -1,0 +1,215 @@
+//! MATLAB's .mat files: level 4, and level 5, which is what `save -v6` and `save -v7` write.
+
+use super::ImageReader;
+use super::bytes::{Bytes, Packing};
+use super::choice::Selector;
+use super::coding::{Coding, Number};
+use super::values::reversed;
+use crate::error::{About, Error, Result, ensure};
+
+const MATRIX: u64 = 14;
+const COMPRESSED: u64 = 15;
+const MOST_VARIABLES: usize = 10_000;
+const MOST_NESTED: usize = 8;
+/// Of a name, a shape or the names of a struct's fields.
+const MOST_HEADER_BYTES: u64 = 1 << 16;
+
+struct Variable {
+    name: String,
+    /// Where its values start, or why it cannot be read.
+    content: Result<(Bytes, Coding, Vec<usize>)>,
+}
+
+/// Whether it is big-endian, and its version: 1 for level 5, and 2 for HDF5.
+fn level_5(start: &[u8]) -> Option<(bool, u8)> {
+    match *start.get(124..128)? {
+        [0, version @ (1 | 2), b'I', b'M'] => Some((false, version)),
+        [version @ (1 | 2), 0, b'M', b'I'] => Some((true, version)),
+        _ => None,
+    }
+}
+
+/// Level 4 has no signature. Each variable starts with its type, rows, columns, whether it is complex,
+/// and the length of its name.
+fn level_4(start: &[u8]) -> Option<([usize; 5], bool)> {
+    let words: &[[u8; 4]; 5] = start.as_chunks().0.first_chunk()?;
+    [false, true].into_iter().find_map(|big_endian| {
+        let words = words.map(
+            |word| if big_endian { u32::from_be_bytes(word) } else { u32::from_le_bytes(word) } as usize,
+        );
+        let [kind, _, _, complex, name] = words;
+        let is_known = kind / 100 == 10 * usize::from(big_endian) && kind % 100 < 60 && kind % 10 < 3;
+        (is_known && complex <= 1 && (2..=256).contains(&name)).then_some((words, big_endian))
+    })
+}
+
+pub fn begins(start: &[u8]) -> bool {
+    level_5(start).is_some() || level_4(start).is_some()
+}
+
+fn complex() -> Error {
+    Error::new("it is complex").help("save its real part")
+}
+
+fn sparse() -> Error {
+    Error::new("it is sparse").help("save full(x) instead")
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+pub fn open(mut bytes: Bytes, selector: &Selector) -> Result<ImageReader> {
+    let (mut variables, format) = match level_5(&bytes.start()?) {
+        None => (list_level_4(bytes)?, "MATLAB level 4"),
+        Some((big_endian, 1)) => (list_level_5(bytes, big_endian)?, "MATLAB level 5"),
+        Some(_) => {
+            return Err(Error::new("it is a MATLAB 7.3 file, which is HDF5 and which strehl does not read")
+                .help("save it again with save('name.mat', 'variable', '-v7')"));
+        }
+    };
+    let mut names: Vec<_> = variables.iter().map(|variable| variable.name.clone()).collect();
+    let name = names.remove(selector.choose(&names, "numeric variables")?);
+    variables.retain(|variable| variable.name == name);
+    let open = |(bytes, coding, mut shape): (_, Coding, Vec<_>)| {
+        shape.reverse();
+        coding.open(bytes, shape, format).map(reversed)
+    };
+    let mut reader =
+        variables.swap_remove(0).content.and_then(open).about(format_args!("[{}]", name.escape_debug()))?;
+    (reader.reading.part, reader.reading.other_parts) = (Some(name), names);
+    Ok(reader)
+}
+
+fn list_level_4(mut bytes: Bytes) -> Result<Vec<Variable>> {
+    use Number::*;
+    let mut variables = Vec::new();
+    while bytes.position < bytes.most() && variables.len() < MOST_VARIABLES {
+        let header = level_4(&bytes.array::<20>()?)
+            .ok_or_else(|| Error::new("it is damaged: a variable has no valid header"))?;
+        let ([kind, rows, columns, is_complex, name_length], big_endian) = header;
+        let mut name = vec![0; name_length];
+        bytes.fill(&mut name)?;
+        let number = [F64, F32, I32, I16, U16, U8][kind % 100 / 10];
+        let content = match (kind % 10, is_complex) {
+            (2, _) => Err(sparse()),
+            (_, 1) => Err(complex()),
+            _ => Ok((bytes.clone(), Coding::new(number, big_endian), vec![rows, columns])),
+        };
+        let is_text = kind % 10 == 1;
+        variables.extend((!is_text).then(|| Variable { name: text(&name), content }));
+        let length = super::count(&[rows, columns, 1 + is_complex, number.bytes()]);
+        bytes.position = bytes.position.saturating_add(length);
+    }
+    Ok(variables)
+}
+
+fn list_level_5(mut bytes: Bytes, big_endian: bool) -> Result<Vec<Variable>> {
+    let mut variables = Vec::new();
+    bytes.position = 128;
+    while bytes.position + 8 <= bytes.most() {
+        let (kind, length) = (bytes.unsigned(4, big_endian)?, bytes.unsigned(4, big_endian)?);
+        bytes.require(length, "its variables")?;
+        let element = match kind {
+            COMPRESSED => bytes.part(bytes.position, length, Packing::Zlib),
+            _ => bytes.part(bytes.position - 8, length + 8, Packing::None),
+        };
+        Elements { bytes: element, big_endian }.matrix(None, 0, &mut variables)?;
+        bytes.position += length;
+    }
+    Ok(variables)
+}
+
+/// The tagged data of level 5.
+struct Elements {
+    bytes: Bytes,
+    big_endian: bool,
+}
+
+impl Elements {
+    /// The type and the length of the data that follow, and where the next element starts.
+    fn tag(&mut self) -> Result<(u64, u64, u64)> {
+        let first = self.bytes.unsigned(4, self.big_endian)?;
+        // Up to four bytes share eight with their tag.
+        if first >> 16 != 0 {
+            return Ok((first & 0xffff, first >> 16, self.bytes.position + 4));
+        }
+        let length = self.bytes.unsigned(4, self.big_endian)?;
+        Ok((first, length, self.bytes.position + length.next_multiple_of(8)))
+    }
+
+    fn short(&mut self) -> Result<Vec<u8>> {
+        let (_, length, next) = self.tag()?;
+        ensure!(length <= MOST_HEADER_BYTES, "it is damaged: a name or a shape claims {length} bytes");
+        let mut data = vec![0; length as usize];
+        self.bytes.fill(&mut data)?;
+        self.bytes.position = next;
+        Ok(data)
+    }
+
+    fn words(&mut self) -> Result<Vec<usize>> {
+        let word = if self.big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
+        Ok(self.short()?.as_chunks().0.iter().map(|&bytes| word(bytes) as usize).collect())
+    }
+
+    /// Adds the next element to `found` if it is numeric, or its numeric fields if it is one struct.
+    /// `field` is its name if it is a field itself. Returns where the next element starts.
+    fn matrix(&mut self, field: Option<String>, depth: usize, found: &mut Vec<Variable>) -> Result<u64> {
+        use Number::*;
+        const STRUCT: usize = 2;
+        const SPARSE: usize = 5;
+        const COMPLEX: usize = 0x800;
+        let (kind, length, next) = self.tag()?;
+        if kind != MATRIX || length == 0 {
+            return Ok(next);
+        }
+        let flags = self.words()?.first().copied().unwrap_or(0);
+        if !matches!(flags & 0xff, STRUCT | SPARSE..=15) {
+            return Ok(next);
+        }
+        let (shape, own_name) = (self.words()?, text(&self.short()?));
+        let name = field.unwrap_or(own_name);
+        ensure!(shape.len() <= 64, "it is damaged: a variable claims {} axes", shape.len());
+        ensure!(found.len() < MOST_VARIABLES, "it has more than {MOST_VARIABLES} variables");
+        let content = match flags & 0xff {
+            // What has no name is MATLAB's own.
+            _ if name.is_empty() || shape.contains(&0) => return Ok(next),
+            STRUCT => {
+                if super::count(&shape) == 1 && depth < MOST_NESTED {
+                    let width = self.words()?.first().copied().unwrap_or(0).max(1);
+                    for field in self.short()?.chunks(width) {
+                        self.bytes.position =
+                            self.matrix(Some(format!("{name}.{}", text(field))), depth + 1, found)?;
+                    }
+                }
+                return Ok(next);
+            }
+            SPARSE => Err(sparse()),
+            _ if flags & COMPLEX != 0 => Err(complex()),
+            _ => {
+                // MATLAB may store whole numbers in a smaller type than the variable's.
+                let (kind, length, _) = self.tag()?;
+                let types = [
+                    (1, I8),
+                    (2, U8),
+                    (3, I16),
+                    (4, U16),
+                    (5, I32),
+                    (6, U32),
+                    (7, F32),
+                    (9, F64),
+                    (12, I64),
+                    (13, U64),
+                ];
+                let fits =
+                    |number: Number| super::count(&shape).saturating_mul(number.bytes() as u64) == length;
+                let number = types.into_iter().find(|&(code, number)| code == kind && fits(number));
+                let number =
+                    number.ok_or_else(|| Error::new("it is damaged: its values do not match its shape"));
+                number.map(|(_, number)| (self.bytes.clone(), Coding::new(number, self.big_endian), shape))
+            }
+        };
+        found.push(Variable { name, content });
+        Ok(next)
+    }
+}

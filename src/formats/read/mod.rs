@@ -1,0 +1,202 @@
+//! The one reader of arrays. It knows a format by its content, and reads in pieces, so that a cube of
+//! any length takes constant memory. docs/files.md says what it takes.
+
+mod bytes;
+mod choice;
+mod coding;
+mod fits;
+mod folder;
+mod mat;
+mod npy;
+mod picture;
+mod png;
+mod text;
+mod tiff;
+mod tiles;
+mod values;
+
+use std::path::Path;
+
+use serde::Serialize;
+use strehl_hw::PixelType;
+
+use self::bytes::Bytes;
+use self::choice::Selector;
+use self::values::Values;
+use super::{reserve, shape_text};
+use crate::error::{Error, Result, ensure};
+
+const PIECE: usize = 1 << 12;
+
+/// How a file is read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Reading {
+    pub format: String,
+    /// Which extension, variable or series, as it is written between brackets.
+    pub part: Option<String>,
+    pub other_parts: Vec<String>,
+    /// The type of the values in the file, by NumPy's name.
+    pub stored: &'static str,
+    pub bzero: Option<f64>,
+    pub bscale: Option<f64>,
+    pub blank: Option<i64>,
+    /// Whatever else was skipped, or taken in one way and not another.
+    pub notes: Vec<String>,
+}
+
+/// One array of a file or a folder. Its errors do not name the file: the caller knows what it is for.
+pub struct ImageReader {
+    shape: Vec<usize>,
+    pixel: PixelType,
+    reading: Reading,
+    values: Box<dyn Values>,
+    /// The index of the next value.
+    next: u64,
+    piece: Vec<f64>,
+}
+
+impl ImageReader {
+    /// The message for a sound file with nothing to read.
+    pub const EMPTY: &str = "it holds no image: only a table, a bare header, or an axis of length 0";
+
+    /// Reads the header, and checks that the file can hold all that it promises. The path may end in a
+    /// selector, as in `file.fits[1]`.
+    pub fn open(path: &Path) -> Result<Self> {
+        let (path, mut selector) = Selector::split(path);
+        let frames_last = selector.take_flag("frames-last");
+        let reader = match path.metadata()?.is_dir() {
+            true => folder::open(path, &selector)?,
+            false => Self::open_file(path, selector)?,
+        };
+        Ok(if frames_last { values::last_axis_first(reader) } else { reader })
+    }
+
+    fn open_file(path: &Path, selector: Selector) -> Result<Self> {
+        let mut bytes = Bytes::open(path)?;
+        let mut start = bytes.start()?;
+        let is_gzip = start.starts_with(&[0x1f, 0x8b]);
+        if is_gzip {
+            bytes = bytes.gunzipped();
+            start = bytes.start()?;
+        }
+        ensure!(!start.is_empty(), "the file is empty");
+        let has = |magics: &[&[u8]]| magics.iter().any(|magic| start.starts_with(magic));
+        let plain = |bytes| {
+            ensure!(!is_gzip, "only FITS, npy and text are read through gzip"; "unpack it with gunzip");
+            Ok(bytes)
+        };
+        let mut reader =
+            match () {
+                () if fits::begins(&start) => fits::open(bytes, &selector, path),
+                () if has(&[npy::MAGIC]) => selector.refuse("an npy file").and_then(|()| npy::open(bytes)),
+                () if has(&[b"PK\x03\x04", b"PK\x05\x06"]) => npy::open_archive(plain(bytes)?, &selector),
+                () if has(&[b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"]) => tiff::open(plain(bytes)?, selector),
+                () if has(&[b"\x89PNG"]) => png::open(plain(bytes)?, selector, path),
+                () if mat::begins(&start) => mat::open(plain(bytes)?, &selector),
+                () if has(&[b"\x89HDF"]) => Err(Error::new("it is HDF5, which strehl does not read")
+                    .help("save the array as FITS or npy")),
+                () if text::begins(&start) => text::open(bytes, selector),
+                () => Err(Error::new("it is not a FITS file, nor npy, npz, TIFF, PNG, .mat or text")),
+            }?;
+        if is_gzip {
+            reader.reading.format += ", gzip";
+        }
+        Ok(reader)
+    }
+
+    fn new(shape: Vec<usize>, pixel: PixelType, reading: Reading, values: impl Values + 'static) -> Self {
+        let shape = if shape.is_empty() { vec![1] } else { shape };
+        Self { shape, pixel, reading, values: Box::new(values), next: 0, piece: Vec::new() }
+    }
+
+    /// In NumPy order: the last axis varies fastest.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The shape as `[frames, height, width]`, whatever axes of length 1 it has besides.
+    pub fn cube_shape(&self) -> Result<[usize; 3]> {
+        let long: Vec<_> = self.shape.iter().copied().filter(|&side| side != 1).collect();
+        match (&self.shape[..], &long[..]) {
+            (&[frames, height, width @ (2..)], _) | (_, &[frames, height, width]) => {
+                Ok([frames, height, width])
+            }
+            (&[height, width], _) | (_, &[height, width]) => Ok([1, height, width]),
+            (&[frames, height, width], _) => Ok([frames, height, width]),
+            (shape, _) => {
+                Err(Error::new(format!("it is {}, but must be frames x height x width", shape_text(shape))))
+            }
+        }
+    }
+
+    /// How many values it has.
+    pub fn count(&self) -> u64 {
+        count(&self.shape)
+    }
+
+    /// The camera pixel type that holds these values as they are, or else f32.
+    pub fn pixel_type(&self) -> PixelType {
+        self.pixel
+    }
+
+    pub fn reading(&self) -> &Reading {
+        &self.reading
+    }
+
+    /// Moves to the value with this index.
+    pub fn seek(&mut self, index: u64) -> Result<()> {
+        ensure!(index <= self.count(), "it has only {} values", self.count());
+        self.next = index;
+        Ok(())
+    }
+
+    /// Reads the next values, scaled as the header says. Undefined ones are NaN.
+    pub fn read<T>(&mut self, into: &mut [T], convert: impl Fn(f64) -> T) -> Result<()> {
+        ensure!(into.len() as u64 <= self.count() - self.next, "it has only {} values", self.count());
+        for into in into.chunks_mut(PIECE) {
+            self.piece.resize(into.len(), 0.0);
+            self.values.read(self.next, &mut self.piece)?;
+            into.iter_mut().zip(&self.piece).for_each(|(to, &from)| *to = convert(from));
+            self.next += into.len() as u64;
+        }
+        Ok(())
+    }
+
+    /// Reads the next values as [`pixel_type`](Self::pixel_type), into bytes aligned for it.
+    pub fn read_pixels(&mut self, into: &mut [u8]) -> Result<()> {
+        use bytemuck::cast_slice_mut as typed;
+        match self.pixel_type() {
+            PixelType::U8 => self.read(into, |value| value as u8),
+            PixelType::U16 => self.read(typed(into), |value| value as u16),
+            PixelType::I16 => self.read(typed(into), |value| value as i16),
+            PixelType::F32 => self.read(typed(into), |value| value as f32),
+        }
+    }
+
+    /// Reads the whole image. Check its shape first.
+    pub fn read_all<T: Clone + Default>(mut self, convert: impl Fn(f64) -> T) -> Result<Vec<T>> {
+        let len = self.count() as usize;
+        let mut values = reserve(len)?;
+        // Only reading shows that a compressed file is as long as it says, so memory is touched as it is needed.
+        while let done = values.len()
+            && done < len
+        {
+            values.resize(len.min(done + PIECE), T::default());
+            self.read(&mut values[done..], &convert)?;
+        }
+        Ok(values)
+    }
+}
+
+/// The file or the folder that a path names, without the selector that may follow it.
+pub fn without_selector(path: &Path) -> &Path {
+    Selector::split(path).0
+}
+
+/// How many values a shape has, or `u64::MAX` if it is more.
+fn count(shape: &[usize]) -> u64 {
+    shape.iter().fold(1, |count, &side| count.saturating_mul(side as u64))
+}
+
+#[cfg(test)]
+mod tests;

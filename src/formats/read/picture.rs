@@ -1,0 +1,88 @@
+//! What PNG and TIFF share: rows of samples, which may be packed into bits or be in colour.
+
+use super::choice::Selector;
+use super::coding::Coding;
+use super::values::check_block;
+use crate::error::{Result, ensure};
+use crate::formats::reserve;
+
+const COLOURS: [&str; 3] = ["red", "green", "blue"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Picture {
+    pub width: usize,
+    pub height: usize,
+    /// Samples in a pixel: grey, grey and alpha, colour, or colour and alpha.
+    pub channels: usize,
+    /// Each channel is a whole picture of its own.
+    pub planar: bool,
+    /// In a sample. Under 8, there is one channel.
+    pub bits: usize,
+    pub coding: Coding,
+}
+
+impl Picture {
+    /// The channel that the selector names, which is taken out of it.
+    pub fn colour(&self, selector: &mut Selector) -> Option<usize> {
+        COLOURS.iter().position(|colour| self.channels >= 3 && selector.take_flag(colour))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        check_block(&[self.height, self.width])
+    }
+
+    pub fn note(&self, colour: Option<usize>) -> Option<String> {
+        match (self.channels, colour) {
+            (_, Some(colour)) => Some(format!("only its {} channel is read", COLOURS[colour])),
+            (3.., None) => Some("it is stored in colour, with red, green and blue equal".into()),
+            (2, None) => Some("its alpha channel is ignored".into()),
+            _ => None,
+        }
+    }
+
+    fn row_bytes(&self) -> usize {
+        (self.width * self.channels * self.bits).div_ceil(8)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.height * self.row_bytes()
+    }
+
+    /// Room for the samples.
+    pub fn buffer(&self) -> Result<Vec<u8>> {
+        let mut buffer = reserve(self.bytes())?;
+        buffer.resize(self.bytes(), 0);
+        Ok(buffer)
+    }
+
+    /// One value for each pixel. Without a `colour`, the colours must agree.
+    pub fn values(&self, samples: &[u8], colour: Option<usize>, into: &mut [f64]) -> Result<()> {
+        let Self { width, height, channels, bits, coding, .. } = *self;
+        if bits < 8 {
+            for (row, into) in samples.chunks(self.row_bytes()).zip(into.chunks_mut(width)) {
+                for (bit, to) in (0..).step_by(bits).zip(into) {
+                    *to = f64::from((row[bit / 8] >> (8 - bits - bit % 8)) & ((1 << bits) - 1));
+                }
+            }
+            return Ok(());
+        }
+        if channels == 1 {
+            coding.decode(samples, into);
+            return Ok(());
+        }
+        let (size, mut pixel) = (bits / 8, [0.0; 4]);
+        let (pixel_step, channel_step) = if self.planar { (1, width * height) } else { (channels, 1) };
+        for (index, to) in into.iter_mut().enumerate() {
+            for (channel, value) in pixel[..channels].chunks_mut(1).enumerate() {
+                coding.decode(&samples[(index * pixel_step + channel * channel_step) * size..], value);
+            }
+            ensure!(
+                channels < 3 || colour.is_some() || pixel[1..3].iter().all(|other| other.total_cmp(&pixel[0]).is_eq()),
+                "it is in colour, first at x {}, y {}", index % width, index / width;
+                "say which channel holds the light, by adding [red], [green] or [blue] to the name"
+            );
+            *to = pixel[colour.unwrap_or(0)];
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! PNG, with its samples as they are stored: no gamma, and a palette's indices.
+
+use std::io::BufReader;
+use std::path::Path;
+
+use png::{ColorType, Decoder};
+
+use super::ImageReader;
+use super::bytes::{Bytes, MOST_DEFLATED};
+use super::choice::Selector;
+use super::coding::{Coding, Number};
+use super::picture::Picture;
+use super::values::{Blocks, decode};
+use crate::error::{Result, ensure};
+
+fn start(bytes: &Bytes) -> Result<png::Reader<BufReader<Bytes>>> {
+    let mut decoder = Decoder::new(BufReader::new(bytes.clone()));
+    decoder.set_ignore_text_chunk(true);
+    decoder.set_ignore_iccp_chunk(true);
+    decode("PNG", || decoder.read_info())
+}
+
+pub fn open(bytes: Bytes, mut selector: Selector, path: &Path) -> Result<ImageReader> {
+    let reader = start(&bytes)?;
+    let info = reader.info();
+    let (width, height, bits) = (info.width as usize, info.height as usize, info.bit_depth as usize);
+    let coding = Coding::new(if bits == 16 { Number::U16 } else { Number::U8 }, true);
+    let picture = Picture { width, height, channels: info.color_type.samples(), planar: false, bits, coding };
+    picture.check()?;
+    ensure!(
+        picture.bytes() as u64 / MOST_DEFLATED <= bytes.most(),
+        "it is truncated: {height} x {width} pixels cannot be packed into {} bytes",
+        bytes.most()
+    );
+    ensure!(info.animation_control.is_none_or(|film| film.num_frames <= 1), "it is an animation"; "save it as a TIFF stack");
+    let (colour, mut reading) = (picture.colour(&mut selector), coding.reading("PNG"));
+    reading.notes.extend(picture.note(colour));
+
+    let mut greys = None;
+    if let Some(palette) = info.palette.as_deref().filter(|_| info.color_type == ColorType::Indexed) {
+        let levels = palette
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&[red, green, blue]| (red == green && red == blue).then_some(red));
+        let levels: Option<Vec<u8>> = levels.collect();
+        // Programs that shrink files turn a grey picture into this.
+        let is_shuffled = levels
+            .as_ref()
+            .is_some_and(|levels| levels.iter().zip(0..=255).any(|(&level, index)| level != index));
+        greys = levels.filter(|_| selector.take_flag("grey"));
+        if !selector.take_flag("index") && is_shuffled && greys.is_none() {
+            let path = path.display();
+            tracing::warn!(
+                "{path} has a palette of greys, and is read by index; {path}[grey] gives the greys"
+            );
+        }
+        reading.notes.push(format!(
+            "it has a palette, and is read by {}",
+            if greys.is_some() { "grey" } else { "index" }
+        ));
+    }
+    selector.refuse("this PNG")?;
+
+    let unpack = move |_, into: &mut [f64]| {
+        let (mut reader, mut samples) = (start(&bytes)?, picture.buffer()?);
+        decode("PNG", || reader.next_frame(&mut samples))?;
+        picture.values(&samples, colour, into)?;
+        if let Some(greys) = &greys {
+            into.iter_mut()
+                .for_each(|value| *value = greys.get(*value as usize).map_or(0.0, |&grey| grey.into()));
+        }
+        Ok(())
+    };
+    let pixels = (width * height) as u64;
+    Ok(ImageReader::new(
+        vec![height, width],
+        coding.pixel_type(),
+        reading,
+        Blocks::new(pixels, pixels, unpack),
+    ))
+}

@@ -1,0 +1,132 @@
+//! One cube in each format: 2 x 3 x 4, whose values count from 0 in NumPy order.
+
+use std::io::{Cursor, Write};
+
+use flate2::Compression;
+use flate2::write::{GzEncoder, ZlibEncoder};
+
+use crate::formats::header::{BLOCK, encode, primary};
+
+pub fn cube() -> super::Array {
+    (vec![2, 3, 4], (0..24).map(f64::from).collect())
+}
+
+/// The cube with its first axis varying fastest.
+fn by_columns() -> Vec<u8> {
+    (0..24).map(|index| 12 * (index % 2) + 4 * (index / 2 % 3) + index / 6).collect()
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// A header and its data. `cards` is as `BITPIX=8 NAXIS=0`.
+pub fn unit(cards: &str, data: &[u8]) -> Vec<u8> {
+    let cards = cards.split_whitespace().map(|card| card.split_once('=').unwrap());
+    let mut bytes =
+        [&encode(&cards.map(|(key, value)| (key.into(), value.into())).collect::<Vec<_>>()), data].concat();
+    bytes.resize(bytes.len().next_multiple_of(BLOCK), 0);
+    bytes
+}
+
+pub fn fits() -> Vec<u8> {
+    unit("SIMPLE=T BITPIX=8 NAXIS=3 NAXIS1=4 NAXIS2=3 NAXIS3=2", &Vec::from_iter(0..24))
+}
+
+/// A gzip tile for each of the cube's planes, under a header that claims so many.
+pub fn tiles(planes: u64) -> Vec<u8> {
+    let [first, second] = [0..12, 12..24].map(|plane| gzip(&Vec::from_iter(plane)));
+    let rows = [first.len(), 0, second.len(), first.len()].map(|word| (word as u32).to_be_bytes());
+    let cards = format!(
+        "XTENSION='BINTABLE' BITPIX=8 NAXIS=2 NAXIS1=8 NAXIS2=2 PCOUNT={} GCOUNT=1 TFIELDS=1 \
+         TTYPE1='COMPRESSED_DATA' TFORM1='1PB' ZIMAGE=T ZCMPTYPE='GZIP_1' ZBITPIX=8 ZNAXIS=3 \
+         ZNAXIS1=4 ZNAXIS2=3 ZNAXIS3={planes} ZTILE1=4 ZTILE2=3 ZTILE3=1",
+        first.len() + second.len()
+    );
+    [primary(&[]), unit(&cards, &[rows.as_flattened(), &first, &second].concat())].concat()
+}
+
+pub fn npy(descr: &str, by_columns: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    let header = format!("{{'descr': '{descr}', 'fortran_order': {by_columns}, 'shape': ({shape}), }}\n");
+    [b"\x93NUMPY\x01\0", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+fn fortran_npy() -> Vec<u8> {
+    npy(">i2", "True", "2, 3, 4", &by_columns().iter().flat_map(|&value| [0, value]).collect::<Vec<_>>())
+}
+
+pub fn npz(names: &[&str], method: zip::CompressionMethod) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for name in names {
+        let options = zip::write::SimpleFileOptions::default().compression_method(method);
+        archive.start_file(format!("{name}.npy"), options).unwrap();
+        archive.write_all(&fortran_npy()).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+fn mat(big_endian: bool, compressed: bool) -> Vec<u8> {
+    let word = |word: u32| if big_endian { word.to_be_bytes() } else { word.to_le_bytes() };
+    let words = |words: &[u32]| words.iter().flat_map(|&each| word(each)).collect::<Vec<_>>();
+    let element = |kind, data: &[u8]| [&words(&[kind, data.len() as u32]), data].concat();
+    // Flags of a double, three axes, a name in the short form, and values that are stored as bytes.
+    let content =
+        [words(&[6, 8, 6, 0, 5, 12, 2, 3, 4, 0, 0x4_0001]), b"cube".into(), element(2, &by_columns())];
+    let mut variable = element(14, &content.concat());
+    if compressed {
+        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&variable).unwrap();
+        variable = element(15, &encoder.finish().unwrap());
+    }
+    [
+        format!("{:124}", "MATLAB 5.0 MAT-file").as_bytes(),
+        if big_endian { b"\x01\0MI" } else { b"\0\x01IM" },
+        &variable,
+    ]
+    .concat()
+}
+
+fn tiff() -> Vec<u8> {
+    let mut bytes = Cursor::new(Vec::new());
+    let mut encoder = tiff::encoder::TiffEncoder::new(&mut bytes).unwrap();
+    for page in [0..12, 12..24] {
+        encoder.write_image::<tiff::encoder::colortype::Gray16>(4, 3, &Vec::from_iter(page)).unwrap();
+    }
+    bytes.into_inner()
+}
+
+/// The cube's first plane, under a header that claims this width and height.
+pub fn png(width: u32, height: u32) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    png::Encoder::new(&mut bytes, 4, 3)
+        .write_header()
+        .unwrap()
+        .write_image_data(&Vec::from_iter(0..12))
+        .unwrap();
+    bytes[16..24].copy_from_slice([width, height].map(u32::to_be_bytes).as_flattened());
+    let checksum = crc32fast::hash(&bytes[12..29]);
+    bytes[29..33].copy_from_slice(&checksum.to_be_bytes());
+    bytes
+}
+
+pub fn cubes() -> Vec<(&'static str, Vec<u8>)> {
+    vec![
+        ("FITS", fits()),
+        ("gzip", gzip(&fits())),
+        ("tiles", tiles(2)),
+        ("npy", fortran_npy()),
+        ("npz", npz(&["cube"], zip::CompressionMethod::DEFLATE)),
+        ("mat", mat(true, false)),
+        ("compressed mat", mat(false, true)),
+        ("TIFF", tiff()),
+    ]
+}
+
+/// The formats that hold two axes only, with the cube's first plane.
+pub fn planes() -> Vec<(&'static str, Vec<u8>)> {
+    let columns: Vec<_> = by_columns().into_iter().step_by(2).collect();
+    let level_4 = [[50u32, 3, 4, 0, 2].map(u32::to_le_bytes).as_flattened(), b"x\0", &columns].concat();
+    vec![("PNG", png(4, 3)), ("mat of level 4", level_4)]
+}

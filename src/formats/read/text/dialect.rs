@@ -1,0 +1,149 @@
+//! How a text file parts its numbers, and how it spells them.
+
+use crate::error::{Error, Result};
+
+const SEPARATORS: [char; 3] = [',', ';', '|'];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dialect {
+    /// A space stands for any run of white space.
+    pub separator: char,
+    pub decimal_comma: bool,
+}
+
+/// With a decimal point. Fortran's exponent and a typesetter's minus are understood.
+pub fn number(text: &str) -> Option<f64> {
+    text.parse().or_else(|_| text.replace(['D', 'd'], "e").replace('\u{2212}', "-").parse()).ok()
+}
+
+/// Whether a line has nothing but numbers, in whatever dialect.
+pub fn is_numeric(line: &str) -> bool {
+    let mut words = words(line).peekable();
+    words.peek().is_some() && words.all(|word| number(word).is_some())
+}
+
+pub fn words(line: &str) -> impl Iterator<Item = &str> {
+    line.split(|c: char| c.is_whitespace() || c == '"' || SEPARATORS.contains(&c))
+        .filter(|word| !word.is_empty())
+}
+
+/// `12,345`, which may have a separator of thousands.
+fn may_be_thousands(cell: &str) -> bool {
+    let digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    cell.trim_start_matches('-').split_once(',').is_some_and(|(high, low)| {
+        (1..=3).contains(&high.len())
+            && !high.starts_with('0')
+            && low.len() == 3
+            && digits(high)
+            && digits(low)
+    })
+}
+
+fn ambiguous(cell: &str, or_else: &str, other_help: &str) -> Error {
+    Error::new(format!("{cell:?} may have a decimal comma, or {or_else}"))
+        .help(format!("add [decimal-comma] to the file's name if it is the first; {other_help}"))
+}
+
+impl Dialect {
+    /// From the lines of numbers, the line above them, and what the user has said of the comma.
+    pub fn of<'a>(
+        lines: impl Iterator<Item = &'a str> + Clone,
+        header: Option<&str>,
+        told: Option<bool>,
+    ) -> Result<Self> {
+        let has = |c: char| lines.clone().any(|line| line.contains(c));
+        let blank = if lines.clone().any(|line| line.trim().contains('\t') && !line.trim().contains(' ')) {
+            '\t'
+        } else {
+            ' '
+        };
+        let separator = match () {
+            () if has(';') => ';',
+            () if has('|') => '|',
+            () if has(',') && Self::commas_part(lines.clone(), header, told)? => ',',
+            () => blank,
+        };
+        let plain = Self { separator, decimal_comma: false };
+        if told.is_some() || separator == ',' && !has('"') {
+            return Ok(Self { decimal_comma: told == Some(true), ..plain });
+        }
+        let mut with_comma =
+            lines.flat_map(|line| plain.cells(line)).filter(|cell| cell.contains(',')).peekable();
+        let Some(&first) = with_comma.peek() else { return Ok(plain) };
+        if separator != ';' && with_comma.all(may_be_thousands) {
+            return Err(ambiguous(first, "one between thousands", "if not, save it without them"));
+        }
+        Ok(Self { decimal_comma: true, ..plain })
+    }
+
+    /// Whether the commas stand between numbers, and not within them.
+    fn commas_part<'a>(
+        lines: impl Iterator<Item = &'a str> + Clone,
+        header: Option<&str>,
+        told: Option<bool>,
+    ) -> Result<bool> {
+        let may_be_decimal = |word: &str| {
+            word.split_once(',').is_none_or(|(whole, fraction)| {
+                whole.ends_with(|c: char| c.is_ascii_digit())
+                    && fraction.starts_with(|c: char| c.is_ascii_digit())
+                    && number(&format!("{whole}.{fraction}")).is_some()
+            })
+        };
+        let mut words = lines.clone().flat_map(str::split_whitespace).map(|word| word.trim_matches('"'));
+        if !words.clone().all(may_be_decimal) {
+            return Ok(true);
+        }
+        if let Some(decimal_comma) = told {
+            return Ok(!decimal_comma);
+        }
+        // What is left can be read as a pair of whole numbers only if every line is one.
+        let is_pair = |line: &str| {
+            line.trim().split_once(',').is_some_and(|(first, second)| {
+                let is_padded = second.len() > 1 && second.starts_with('0');
+                first.parse::<i128>().is_ok() && first != "-0" && second.parse::<u128>().is_ok() && !is_padded
+            })
+        };
+        if !lines.clone().all(is_pair) {
+            return Ok(false);
+        }
+        if header.is_some_and(|header| header.matches(',').count() == 1 && !header.contains(", ")) {
+            return Ok(true);
+        }
+        Err(ambiguous(words.next().unwrap_or_default(), "be two numbers", "if not, add [decimal-point]"))
+    }
+
+    /// A line's cells, without their quotes, and without the empty ones at its end.
+    pub fn cells(self, line: &str) -> Vec<&str> {
+        let mut quoted = false;
+        let parts = move |c: char| {
+            quoted ^= c == '"';
+            !quoted && (c == self.separator || self.separator == ' ' && c.is_whitespace())
+        };
+        let cells = line.split(parts).map(|cell| cell.trim().trim_matches('"').trim());
+        let mut cells: Vec<_> = cells.filter(|cell| self.separator != ' ' || !cell.is_empty()).collect();
+        while cells.pop_if(|cell| cell.is_empty()).is_some() {}
+        cells
+    }
+
+    /// Among decimal commas a point parts thousands, or is a mistake, so it is refused.
+    pub fn number(self, cell: &str) -> Option<f64> {
+        match self.decimal_comma {
+            true => number(&cell.replace(',', ".")).filter(|_| !cell.contains('.')),
+            false => number(cell),
+        }
+    }
+
+    pub fn describe(self) -> String {
+        let separators = match self.separator {
+            ',' => "commas",
+            ';' => "semicolons",
+            '|' => "bars",
+            '\t' => "tabs",
+            _ => "white space",
+        };
+        format!(
+            "parted by {separators}, with decimal {}",
+            if self.decimal_comma { "commas" } else { "points" }
+        )
+    }
+}

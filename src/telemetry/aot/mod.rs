@@ -1,0 +1,272 @@
+//! Writes a recording in the Adaptive Optics Telemetry standard, AOT 2.0.0. docs/recording.md says what goes where.
+
+mod grid;
+mod schema;
+mod stretch;
+mod tables;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde::Serialize;
+
+use self::grid::Grid;
+use self::stretch::Stretch;
+use self::tables::{System, TIME};
+use super::Recording;
+use super::row::Row;
+use crate::config::{CameraDriver, SensorKind};
+use crate::error::{About, Result, ensure};
+use crate::formats::{Draft, Extensions, Region, Sample, quoted, refuse_existing};
+use crate::pipeline::{Plan, Sites};
+
+pub struct Options<'a> {
+    pub range: RangeInclusive<u64>,
+    /// The length of one unit of a command. The simulator knows its own.
+    pub metres_per_unit: Option<f64>,
+    pub interrupted: &'a AtomicBool,
+    /// Told how many frames are written of how many.
+    pub progress: &'a mut dyn FnMut(u64, u64),
+}
+
+/// What was written.
+#[derive(Debug, Serialize)]
+pub struct Exported {
+    pub frames: usize,
+    pub first_frame: u64,
+    pub last_frame: u64,
+    /// Between those two, but skipped, torn or dropped.
+    pub missing_frames: u64,
+    pub closed_frames: usize,
+    pub slopes: usize,
+    pub actuators: usize,
+    pub pixels: bool,
+    /// `m`, or none for the mirror's own units.
+    pub command_unit: Option<&'static str>,
+    /// The columns that refer to an image.
+    pub images: Vec<&'static str>,
+    /// What the file lacks, and why.
+    pub notes: Vec<String>,
+}
+
+/// The file, and an account of what is in it.
+struct Images<'a> {
+    file: Extensions<'a>,
+    names: Vec<&'static str>,
+    /// The keys that changed among the frames, each with the frame of its first change.
+    changed: BTreeMap<String, u64>,
+    notes: Vec<String>,
+}
+
+fn unit_card(unit: &str) -> Option<(&'static str, String)> {
+    (!unit.is_empty()).then(|| ("BUNIT", quoted(unit)))
+}
+
+impl<'a> Images<'a> {
+    /// Room for an image that has an entry for each frame.
+    fn series(
+        &mut self,
+        name: &'static str,
+        sample: Sample,
+        shape: &[usize],
+        unit: &str,
+    ) -> Result<Region<'a>> {
+        self.names.push(name);
+        let cards: Vec<_> = unit_card(unit).into_iter().chain([("TIME_UID", quoted(TIME))]).collect();
+        self.file.image(name, sample, shape, &cards)
+    }
+
+    /// An image of what `keys` set. AOT has room for one value, so it is left out if any of them changed.
+    fn setting(
+        &mut self,
+        name: &'static str,
+        keys: &[&str],
+        (shape, unit): (&[usize], &str),
+        values: impl IntoIterator<Item = f32>,
+    ) -> Result<()> {
+        if let Some((key, frame)) = keys.iter().find_map(|&key| self.changed.get_key_value(key)) {
+            self.notes.push(format!(
+                "{name} is left out, since {key} changes at frame {frame}; --range can avoid that"
+            ));
+            return Ok(());
+        }
+        self.names.push(name);
+        let mut region = self.file.image(name, Sample::F32, shape, unit_card(unit).as_slice())?;
+        values.into_iter().try_for_each(|value| region.append(&[value]))?;
+        region.finish()
+    }
+
+    fn calibration(&mut self, plan: &Plan, units: &Units, [dimensions, sites]: [usize; 2]) -> Result<()> {
+        let (frame, actuators) =
+            ([plan.geometry.format.height, plan.geometry.format.width], plan.actuators());
+        self.setting("DARK", &["pixels.dark"], (&frame, "adu"), plan.dark.iter().copied())?;
+        self.setting("FLAT_FIELD", &["pixels.flat_field"], (&frame, ""), plan.flat_field.iter().copied())?;
+        let reference =
+            plan.reference.iter().zip(plan.offset.iter()).map(|(reference, offset)| reference + offset);
+        let keys = ["sensor.reference", "sensor.offset"];
+        self.setting("REF_MEASUREMENTS", &keys, (&[dimensions, sites], units.slope), reference)?;
+        let matrix = plan.matrix.values().iter().map(|&value| units.length(value));
+        self.setting(
+            "CONTROL_MATRIX",
+            &["control.matrix"],
+            (&[actuators, dimensions, sites], units.matrix()),
+            matrix,
+        )?;
+        let flat = plan.limits.flat.iter().map(|&value| units.length(value));
+        self.setting(
+            "REF_COMMANDS",
+            &["mirror.flat"],
+            (&[actuators], units.command().unwrap_or_default()),
+            flat,
+        )?;
+        let keys = ["control.gain", "control.leak"];
+        self.setting("TIME_FILTER_NUM", &keys, (&[1, 1], ""), [plan.gain])?;
+        self.setting("TIME_FILTER_DEN", &keys, (&[1, 2], ""), [1.0, -plan.leak])
+    }
+
+    fn mask(&mut self, grid: Option<&Grid>) -> Result<()> {
+        const NAME: &str = "SUBAPERTURE_MASK";
+        let Some(Grid { side, mask, .. }) = grid else {
+            self.notes.push(format!("{NAME} is left out, since the sites do not lie on a square grid"));
+            return Ok(());
+        };
+        self.names.push(NAME);
+        self.file.image(NAME, Sample::I32, &[*side; 2], &[])?.fill(mask)
+    }
+}
+
+/// As FITS spells them. An empty one is not written.
+struct Units {
+    slope: &'static str,
+    metres_per_unit: Option<f64>,
+}
+
+impl Units {
+    fn command(&self) -> Option<&'static str> {
+        self.metres_per_unit.map(|_| "m")
+    }
+
+    fn matrix(&self) -> &'static str {
+        self.command().map_or("", |metre| if self.slope.is_empty() { metre } else { "m/pix" })
+    }
+
+    fn length(&self, command: f32) -> f32 {
+        (f64::from(command) * self.metres_per_unit.unwrap_or(1.0)) as f32
+    }
+}
+
+/// In ISO 8601 and UTC, if that has a year of four digits.
+fn date(unix_s: f64) -> Option<String> {
+    let time = UNIX_EPOCH + Duration::try_from_secs_f64(unix_s).ok().filter(|_| unix_s < 2.5e11)?;
+    Some(humantime::format_rfc3339_micros(time).to_string().trim_end_matches('Z').into())
+}
+
+/// Streams the measured frames of `recording` to the new file `out`, which appears whole or not at all.
+pub fn export(recording: &Recording, out: &Path, options: Options) -> Result<Exported> {
+    let (Options { range, metres_per_unit, interrupted, progress }, manifest) =
+        (options, &recording.manifest);
+    refuse_existing(out)?;
+    let carry_on = || {
+        ensure!(!interrupted.load(Ordering::Relaxed), "interrupted: nothing was written");
+        Ok(())
+    };
+    let stretch = Stretch::survey(recording, range, carry_on)?;
+    let (Stretch { frames, closed_frames, first, last, .. }, (config, plan, changed)) =
+        (&stretch, stretch.rig()?);
+    let is_simulated = config.camera.driver == Some(CameraDriver::Sim) && !manifest.provenance.mirror_is_real;
+    let metres_per_unit = metres_per_unit.or(is_simulated.then_some(config.sim.stroke_um / 1e6));
+    let (frames, closed_frames, actuators, format) =
+        (*frames, *closed_frames, plan.actuators(), manifest.frame);
+    let grid = match &plan.geometry.sites {
+        Sites::Windows(windows) => Grid::of_windows(windows),
+        Sites::Pupils(points) => Grid::of_pupils(points, format.width),
+    };
+    let slope_unit = if plan.geometry.kind() == SensorKind::ShackHartmann { "pix" } else { "" };
+    let (sites, units) = (plan.geometry.site_count(), Units { slope: slope_unit, metres_per_unit });
+    let dimensions = plan.slopes() / sites;
+    let unix_s = |row: &Row| row.start_ns.map_or(f64::NAN, |ns| manifest.origin_unix_s + ns as f64 / 1e9);
+
+    let (draft, file) = Draft::create(out)?;
+    let fixed = [("AOT-VERS", "2.0.0"), ("TIMESYS", "UTC"), ("AO-MODE", "SCAO"), ("SYS-NAME", "strehl")];
+    let dates =
+        [("DATE-BEG", first), ("DATE-END", last)].map(|(key, row)| Some((key, quoted(&date(unix_s(row))?))));
+    let cards: Vec<_> =
+        fixed.map(|(key, text)| (key, quoted(text))).into_iter().chain(dates.into_iter().flatten()).collect();
+    let write = || {
+        let mut images =
+            Images { file: Extensions::new(&file, &cards)?, names: Vec::new(), changed, notes: Vec::new() };
+        images.calibration(&plan, &units, [dimensions, sites])?;
+        images.mask(grid.as_ref())?;
+        let mut slopes =
+            images.series("MEASUREMENTS", Sample::F32, &[frames, dimensions, sites], units.slope)?;
+        let mut flux = images.series("SUBAPERTURE_INTENSITIES", Sample::F32, &[frames, sites], "adu")?;
+        let command_unit = units.command().unwrap_or_default();
+        let mut commands = images.series("COMMANDS", Sample::F32, &[frames, actuators], command_unit)?;
+        let cube = [frames, format.height, format.width];
+        let pixels =
+            manifest.pixels.then(|| images.series("PIXEL_INTENSITIES", format.pixel.into(), &cube, "adu"));
+        let mut pixels = pixels.transpose()?;
+        let closed = [0, frames].contains(&closed_frames).then_some(closed_frames > 0);
+        let (rate_hz, sensor, grid) = (manifest.rate_hz, plan.geometry.kind(), grid.as_ref());
+        let system = System {
+            frames,
+            rate_hz,
+            sensor,
+            sites,
+            dimensions,
+            actuators,
+            grid,
+            closed,
+            images: &images.names,
+        };
+        let [mut times, mut numbers] = system.write_all(&mut images.file)?;
+
+        let mut done = 0;
+        stretch.each(|turn, frame| {
+            carry_on()?;
+            times.append(&[unix_s(&turn.row)])?;
+            numbers.append(&[turn.row.frame as f64])?;
+            slopes.append(turn.slopes)?;
+            flux.append(turn.flux)?;
+            commands
+                .append(&turn.command.iter().map(|&command| units.length(command)).collect::<Vec<_>>())?;
+            pixels.iter_mut().try_for_each(|pixels| pixels.append(frame))?;
+            done += 1;
+            progress(done, frames as u64);
+            Ok(())
+        })?;
+        [times, numbers, slopes, flux, commands].into_iter().chain(pixels).try_for_each(Region::finish)?;
+        Ok::<_, crate::error::Error>((images.names, images.notes, closed))
+    };
+    let (images, mut notes, closed) = write().about(out.display())?;
+    draft.publish()?;
+
+    let more = [
+        (
+            closed.is_none(),
+            format!("STATUS is empty, since the loop is closed in {closed_frames} of the {frames} frames"),
+        ),
+        (
+            metres_per_unit.is_none(),
+            "the commands are in the mirror's own units; --metres-per-unit gives AOT's metres".into(),
+        ),
+        (!manifest.complete, "the recording was not ended, so its last moments may be missing".into()),
+    ];
+    notes.extend(more.into_iter().filter_map(|(holds, note)| holds.then_some(note)));
+    Ok(Exported {
+        frames,
+        first_frame: first.frame,
+        last_frame: last.frame,
+        missing_frames: (last.frame + 1).saturating_sub(first.frame + frames as u64),
+        closed_frames,
+        slopes: plan.slopes(),
+        actuators,
+        pixels: manifest.pixels,
+        command_unit: units.command(),
+        images,
+        notes,
+    })
+}

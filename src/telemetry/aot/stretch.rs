@@ -1,0 +1,113 @@
+//! The part of a recording that is exported: its frames, and the rig that was in force.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use crate::config::Config;
+use crate::error::{About, Error, Result, ensure};
+use crate::pipeline::{Plan, Supplied};
+use crate::realtime::{Fate, Mode};
+use crate::telemetry::Recording;
+use crate::telemetry::event::{Event, Kind};
+use crate::telemetry::manifest::{ARRAYS, EVENTS, RIG, segment_file};
+use crate::telemetry::reader::Turn;
+use crate::telemetry::row::Row;
+
+/// The measured frames within a range.
+pub struct Stretch<'a> {
+    pub recording: &'a Recording,
+    range: RangeInclusive<u64>,
+    /// Each with how many of its turns to go through. A recording may still be growing.
+    segments: Vec<(usize, u64)>,
+    pub frames: usize,
+    pub closed_frames: usize,
+    pub first: Row,
+    pub last: Row,
+}
+
+fn check(recording: &Recording, prefix: &str) -> Result<()> {
+    recording.first_damaged(prefix).map_or(Ok(()), |damage| Err(Error::new(damage)))
+}
+
+fn is_wanted(row: &Row, range: &RangeInclusive<u64>) -> bool {
+    row.fate == Fate::Measured && range.contains(&row.frame)
+}
+
+impl<'a> Stretch<'a> {
+    /// Checks the files and counts the frames.
+    pub fn survey(
+        recording: &'a Recording,
+        range: RangeInclusive<u64>,
+        carry_on: impl Fn() -> Result<()>,
+    ) -> Result<Self> {
+        [RIG, EVENTS, ARRAYS].iter().try_for_each(|prefix| check(recording, prefix))?;
+        let all = &recording.manifest.segments;
+        let up_to = |frame: u64| all.partition_point(|segment| segment.first_frame <= frame);
+        let wanted = up_to(*range.start()).saturating_sub(1)..up_to(*range.end());
+        let (mut segments, mut frames, mut closed_frames, mut ends) = (Vec::new(), 0, 0, None);
+        for segment in wanted {
+            carry_on()?;
+            check(recording, segment_file(segment, "").trim_end_matches(".fits"))?;
+            let Some(mut turns) = recording.turns(segment)? else { continue };
+            segments.push((segment, turns.left));
+            while let Some(Turn { row, .. }) = turns.next()? {
+                if is_wanted(&row, &range) {
+                    frames += 1;
+                    closed_frames += usize::from(row.mode == Mode::Closed);
+                    ends = Some((ends.map_or(row, |(first, _)| first), row));
+                }
+            }
+        }
+        let none = || Error::new(format!("{} has no measured frame to export", recording.folder.display()));
+        let (first, last) = ends.ok_or_else(none)?;
+        Ok(Self { recording, range, segments, frames, closed_frames, first, last })
+    }
+
+    /// The rig at the first frame, and the keys that changed before the last, each with the frame of its first change.
+    pub fn rig(&self) -> Result<(Config, Plan, BTreeMap<String, u64>)> {
+        let (Recording { folder, manifest }, mut changed) = (self.recording, BTreeMap::new());
+        let mut config = self.recording.config()?;
+        for event in self.recording.events()? {
+            let Event { tick, frame, kind: Kind::Set { values } } = event? else { continue };
+            if tick <= self.first.tick {
+                config = config.with_values(
+                    values.iter().map(|(key, value)| (key.as_str(), self.recording.locate(value))),
+                )?;
+            } else if tick <= self.last.tick {
+                values.into_keys().for_each(|key| _ = changed.entry(key).or_insert(frame));
+            }
+        }
+        let supplied = Supplied { actuators: Some(manifest.actuators), ..Default::default() };
+        let plan = Plan::load(&config, manifest.frame, supplied).about(folder.join(RIG).display())?;
+        ensure!(
+            plan.slopes() == manifest.slopes,
+            "the rig has {} slopes, but {} were recorded",
+            plan.slopes(),
+            manifest.slopes
+        );
+        Ok((config, plan, changed))
+    }
+
+    /// Goes through the frames, each with its pixels, which are empty if the recording has none.
+    pub fn each(&self, mut take: impl FnMut(&Turn, &[u8]) -> Result<()>) -> Result<()> {
+        let (format, has_pixels) = (self.recording.manifest.frame, self.recording.manifest.pixels);
+        let mut words = vec![0u32; format.bytes().div_ceil(4)];
+        let pixels = &mut bytemuck::cast_slice_mut(&mut words)[..if has_pixels { format.bytes() } else { 0 }];
+        for &(segment, rows) in &self.segments {
+            let Some(mut turns) = self.recording.turns(segment)? else { continue };
+            let mut frames = has_pixels.then(|| self.recording.frames(segment)).transpose()?;
+            for row in 0..rows {
+                let Some(turn) = turns.next()?.filter(|turn| is_wanted(&turn.row, &self.range)) else {
+                    continue;
+                };
+                if let Some(frames) = &mut frames {
+                    let read =
+                        frames.seek(row * format.pixels() as u64).and_then(|()| frames.read_pixels(pixels));
+                    read.about(segment_file(segment, "frames"))?;
+                }
+                take(&turn, pixels)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+"""Lists array files with what the field's own libraries read in them.
+
+`arrays.py OUT` first writes the files, as those libraries do. `arrays.py OUT FOLDER...` takes the
+files that are there. OUT/cases.json has the name and shape of each, and OUT/N.f64 its values.
+"""
+
+import gzip
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+import tifffile
+from astropy.io import fits
+from PIL import Image
+
+out = Path(sys.argv[1])
+cases = []
+random = np.random.default_rng(1)
+TYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]
+
+
+def expect(path, values):
+    """With no values, the file must be refused."""
+    if values is not None:
+        np.ascontiguousarray(values, dtype="=f8").tofile(out / f"{len(cases)}.f64")
+    cases.append(
+        {"path": str(path), "shape": None if values is None else np.shape(values)}
+    )
+
+
+def sample(kind, shape=(3, 5, 7)):
+    low = 0 if np.dtype(kind).kind in "ub" else -100
+    return random.uniform(low, 120, shape).astype(kind)
+
+
+def expect_fits(path):
+    with fits.open(path) as hdus:
+        is_image = [
+            hdu.is_image and not isinstance(hdu, fits.GroupsHDU) for hdu in hdus
+        ]
+        arrays = [
+            hdu.data if image else None
+            for hdu, image in zip(hdus, is_image, strict=True)
+        ]
+        expect(path, next((array for array in arrays if array is not None), None))
+        for number, (hdu, array) in enumerate(zip(hdus, arrays, strict=True)):
+            expect(f"{path}[{number}]", array)
+            if hdu.name and "EXTNAME" in hdu.header:
+                expect(f"{path}[{hdu.name.lower()},{hdu.ver}]", array)
+
+
+def write_fits():
+    for kind in TYPES:
+        for name in (f"{kind}.fits", f"{kind}.fits.gz"):
+            fits.writeto(out / name, sample(kind))
+            expect_fits(out / name)
+    for method in ("RICE_1", "GZIP_1", "GZIP_2", "HCOMPRESS_1", "PLIO_1", "NOCOMPRESS"):
+        for kind in (
+            ("u1",) if method == "PLIO_1" else ("u1", "u2", "i2", "i4", "f4", "f8")
+        ):
+            values, path = sample(kind, (3, 12, 20)), out / f"{method}-{kind}.fits"
+            if kind == "f4" and method != "HCOMPRESS_1":
+                values[1, 2, 3], values[2] = np.nan, 7
+            tile = (1, 8, 8) if method == "HCOMPRESS_1" else (2, 8, 8)
+            options = {"tile_shape": tile, "quantize_method": 1, "dither_seed": 9995}
+            fits.CompImageHDU(values, compression_type=method, **options).writeto(path)
+            expect_fits(path)
+
+
+def write_numpy():
+    arrays = {}
+    for kind in [*TYPES, "f2", "b1"]:
+        for endian, order in ("<C", ">C", "<F", ">F"):
+            name = f"{kind}-{order}-{'big' if endian == '>' else 'little'}"
+            arrays[name] = np.asarray(sample(kind), dtype=endian + kind, order=order)
+            np.save(out / name, arrays[name])
+            expect(out / f"{name}.npy", arrays[name])
+    for save in (np.savez, np.savez_compressed):
+        save(out / save.__name__, **arrays)
+        for name, values in arrays.items():
+            expect(out / f"{save.__name__}.npz[{name}]", values)
+        expect(out / f"{save.__name__}.npz", None)
+    (out / "packed").write_bytes(gzip.compress((out / "f4-F-big.npy").read_bytes()))
+    expect(out / "packed", arrays["f4-F-big"])
+    for name, values in {"complex": [1j], "strings": ["a"], "none": []}.items():
+        np.save(out / name, values)
+        expect(out / f"{name}.npy", None)
+
+
+def write_matlab():
+    for level, packed in (("4", False), ("5", False), ("5", True)):
+        path, shape = (
+            out / f"{level}-{packed}.mat",
+            (5, 7) if level == "4" else (3, 5, 7),
+        )
+        arrays = {f"a_{kind}": sample(kind, shape) for kind in TYPES}
+        arrays |= {"b": sample("u1", (1, 2)), "mask": sample("f8", (4, 3)) > 0}
+        others = {"note": "text", "z": np.array([1j])}
+        if level == "5":
+            others["cal"] = {
+                "who": "me",
+                "dark": arrays["a_f4"],
+                "dm": {"flat": arrays["b"]},
+            }
+        scipy.io.savemat(path, others | arrays, format=level, do_compression=packed)
+        for name, values in arrays.items():
+            expect(f"{path}[{name}]", values)
+        for refused in ("", "[z]", "[note]"):
+            expect(f"{path}{refused}", None)
+        if level == "5":
+            expect(f"{path}[cal.dark]", arrays["a_f4"])
+            expect(f"{path}[cal.dm.flat]", arrays["b"])
+            expect(f"{path}[a_u2,frames-last]", np.moveaxis(arrays["a_u2"], -1, 0))
+
+
+def write_tiff():
+    grey, palette = (
+        {"photometric": "minisblack"},
+        random.integers(0, 65536, (3, 256), dtype="u2"),
+    )
+    ways = [
+        (kind, grey | {"byteorder": order}) for kind in [*TYPES, "f2"] for order in "<>"
+    ]
+    ways += [
+        ("u2", grey | {"compression": "zlib", "predictor": True, "rowsperstrip": 4}),
+        ("u2", grey | {"tile": (16, 16)}),
+        ("u2", {"photometric": "miniswhite", "bigtiff": True, "byteorder": ">"}),
+        ("u1", {"photometric": "palette", "colormap": palette}),
+        ("u1", {"photometric": "palette", "colormap": palette, "byteorder": ">"}),
+        ("u2", {"imagej": True}),
+        ("u2", {"imagej": True, "truncate": True, "byteorder": ">"}),
+    ]
+    for number, (kind, options) in enumerate(ways):
+        values = sample(kind, (5, 18, 21))
+        tifffile.imwrite(out / f"{number}.tif", values, **options)
+        expect(out / f"{number}.tif", values)
+    expect(out / "0.tif[3]", tifffile.imread(out / "0.tif")[3])
+    planes = sample("u2")
+    tifffile.imwrite(
+        out / "planes.tif", planes, photometric="rgb", planarconfig="separate"
+    )
+    expect(out / "planes.tif[blue]", planes[2])
+
+
+def write_pictures():
+    grey, colour = sample("u1", (5, 7)), sample("u1", (5, 7, 3))
+    indexed = Image.fromarray(grey % 16)
+    indexed.putpalette(bytes(sample("u1", 48)))
+    pictures = [
+        Image.fromarray(values)
+        for values in (grey, grey > 60, sample("u2", (5, 7)) * 500)
+    ]
+    pictures = [(picture, np.asarray(picture)) for picture in [*pictures, indexed]]
+    pictures += [
+        (Image.fromarray(grey).convert(mode), grey) for mode in ("RGB", "RGBA")
+    ]
+    pictures += [(Image.fromarray(colour), None)]
+    for suffix, options in (("png", {}), ("tiff", {"compression": "tiff_lzw"})):
+        for number, (picture, values) in enumerate(pictures):
+            picture.save(out / f"picture{number}.{suffix}", **options)
+            expect(out / f"picture{number}.{suffix}", values)
+        expect(out / f"picture{number}.{suffix}[green]", colour[..., 1])
+    Image.fromarray(grey).convert("LA").save(out / "alpha.png")
+    expect(out / "alpha.png", grey)
+    shrunk = Image.fromarray(grey).quantize(64)
+    shrunk.save(out / "shrunk.png")
+    expect(out / "shrunk.png[grey]", np.asarray(shrunk.convert("L")))
+
+
+warnings.simplefilter("ignore")
+for folder in sys.argv[2:]:
+    for path in sorted(Path(folder).iterdir()):
+        if path.suffix == ".png":
+            expect(path, np.asarray(Image.open(path)))
+        else:
+            expect_fits(path)
+if not sys.argv[2:]:
+    for write in (write_fits, write_numpy, write_matlab, write_tiff, write_pictures):
+        write()
+(out / "cases.json").write_text(json.dumps(cases))
