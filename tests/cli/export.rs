@@ -56,6 +56,7 @@ fn aotpy_at_its_strictest_reads_what_was_recorded() {
         "run {QUICK} --frames 30 --record spots --set record.segment_frames=20 --set sim.stroke_um=4"
     ));
     shell.json("run --preset pyramid --lockstep --frames 20 --record pyramid --set record.pixels=false");
+    shell.json("run --preset pyramid --lockstep --frames 5 --record pixels --set sensor.kind=pixels");
     // The rig of a real bench does not say how far its mirror moves.
     copy(&shell, "real");
     let manifest = fs::read_to_string(shell.path("real/manifest.json")).unwrap();
@@ -64,6 +65,7 @@ fn aotpy_at_its_strictest_reads_what_was_recorded() {
     for (number, (recording, options, expected)) in [
         ("spots", "", "4e-6"),
         ("pyramid", "--metres-per-unit 2e-6", "2e-6"),
+        ("pixels", "--metres-per-unit 2e-6", "2e-6"),
         ("real", "", "0"),
         ("real", "--range 7..11", "0 7 11"),
     ]

@@ -63,10 +63,11 @@ with fits.open(path) as hdus:
     hdus.verify("exception")
 system = aotpy.AOSystem.read_from_file(path, exception_level=AOTFITSErrorLevel.PEDANTIC)
 (loop,) = system.loops
-sensor, frames, sites = loop.input_sensor, len(times), manifest["slopes"] // 2
-is_pyramid = rig["sensor.kind"] == "pyramid"
+axes = 1 if rig["sensor.kind"] == "pixels" else 2
+sensor, frames, sites = loop.input_sensor, len(times), manifest["slopes"] // axes
+is_pyramid = rig["sensor.kind"] != "shack-hartmann"
 assert type(sensor) is (aotpy.Pyramid if is_pyramid else aotpy.ShackHartmann)
-assert (sensor.n_valid_subapertures, sensor.dimensions) == (sites, 2)
+assert (sensor.n_valid_subapertures, sensor.dimensions) == (sites, axes)
 assert loop.commanded_corrector.n_valid_actuators == manifest["actuators"]
 assert loop.framerate == manifest["rate_hz"]
 closed = set(times[:, 4] == 1)
@@ -83,9 +84,9 @@ slope, length, scale = (
     "m" if metres else None,
     metres or 1,
 )
-check(sensor.measurements, stream("slopes")[kept].reshape(frames, 2, sites), slope)
+check(sensor.measurements, stream("slopes")[kept].reshape(frames, axes, sites), slope)
 check(sensor.subaperture_intensities, stream("flux")[kept], "adu")
-reference = (array("sensor.reference") + array("sensor.offset")).reshape(2, sites)
+reference = (array("sensor.reference") + array("sensor.offset")).reshape(axes, sites)
 check(sensor.ref_measurements, reference, slope, ["sensor.reference", "sensor.offset"])
 check(loop.commands, scale * stream("commands")[kept].astype(float), length)
 check(
@@ -94,7 +95,7 @@ check(
     length,
     ["mirror.flat"],
 )
-matrix = scale * array("control.matrix").astype(float).reshape(-1, 2, sites)
+matrix = scale * array("control.matrix").astype(float).reshape(-1, axes, sites)
 check(
     loop.control_matrix,
     matrix,
@@ -118,7 +119,9 @@ mask = sensor.subaperture_mask.data
 assert mask.shape[0] == mask.shape[1] and sorted(mask[mask >= 0]) == list(range(sites))
 y, x = np.argwhere(mask >= 0)[np.argsort(mask[mask >= 0])].T * sensor.subaperture_size
 corners = [(x + offset.x, y + offset.y) for offset in sensor.mask_offsets]
-if is_pyramid:
+if axes == 1:
+    np.testing.assert_array_equal(corners[0][::-1], np.nonzero(array("sensor.mask")))
+elif is_pyramid:
     indices = [y * manifest["frame"]["width"] + x for x, y in corners]
     np.testing.assert_array_equal(np.transpose(indices), array("sensor.pupils"))
 else:

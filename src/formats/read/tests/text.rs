@@ -25,9 +25,13 @@ fn a_table_is_the_same_in_every_dialect() {
 
 #[test]
 fn a_row_or_a_column_is_a_vector() {
-    for (text, selector) in
-        [("1 2.5", ""), ("flat\n1\n2,5\n", ""), ("n,flat\n0,1\n1,2.5", "[flat]"), ("0 1\n1 2.5", "[1]")]
-    {
+    for (text, selector) in [
+        ("1 2.5", ""),
+        ("flat\n1\n2,5\n", ""),
+        ("n,flat\n0,1\n1,2.5", "[flat]"),
+        ("0 1\n1 2.5", "[1]"),
+        ("name;flat\nA1;1\nA2;2,5", "[flat]"),
+    ] {
         assert_eq!(read(text, selector), Ok((vec![2], vec![1.0, 2.5])), "{text:?}");
     }
 }

@@ -2,7 +2,7 @@
 
 mod dialect;
 
-use self::dialect::{Dialect, is_numeric, words};
+use self::dialect::{Dialect, is_numeric, number, words};
 use super::bytes::Bytes;
 use super::choice::{Selector, listed};
 use super::coding::{Coding, Number};
@@ -52,8 +52,14 @@ pub fn open(mut bytes: Bytes, selector: Selector) -> Result<ImageReader> {
 
 fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
     let (comma, point) = (selector.take_flag("decimal-comma"), selector.take_flag("decimal-point"));
-    let mut skipped = lines(text).position(|(line, _)| is_numeric(line)).ok_or_else(|| {
-        Error::new("it is not a FITS file or another array: it is text without a line of numbers")
+    // Columns of words may stand beside those that are chosen.
+    let has_labels = !selector.0.is_empty() && !lines(text).any(|(line, _)| is_numeric(line));
+    let is_row = |line: &str| {
+        if has_labels { words(line).any(|word| number(word).is_some()) } else { is_numeric(line) }
+    };
+    let mut skipped = lines(text).position(|(line, _)| is_row(line)).ok_or_else(|| {
+        Error::new("it is not a FITS file or another array: it is text, and no line has only numbers")
+            .help("if it has columns of words, choose the others, by adding [x,y] or [1] to the name")
     })?;
     // pandas heads its columns with their numbers, and leaves the corner empty.
     let is_numbered = |line: &str| {
@@ -64,7 +70,7 @@ fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
         skipped += usize::from(is_numbered(first) && !second.starts_with([',', ';', '\t']));
     }
     let (body, header) = (lines(text).skip(skipped), lines(text).take(skipped).last().map(|(line, _)| line));
-    let numeric = body.clone().map(|(line, _)| line).filter(|line| is_numeric(line));
+    let numeric = body.clone().map(|(line, _)| line).filter(|line| is_row(line));
     let dialect = Dialect::of(numeric, header, (comma || point).then_some(comma))?;
     let (first, first_number) =
         body.clone().next().map(|(line, number)| (dialect.cells(line), number)).unwrap_or_default();
