@@ -46,7 +46,7 @@ pub enum Request {
         #[arg(value_name = "KEY=VALUE", required = true, allow_negative_numbers = true)]
         settings: Vec<String>,
     },
-    /// Load an array from a FITS file
+    /// Load an array from a file
     Load {
         what: Array,
         file: PathBuf,
@@ -61,7 +61,7 @@ pub enum Request {
         #[arg(allow_negative_numbers = true)]
         amplitude: f64,
     },
-    /// Add the shapes of a FITS file of [frames, actuators] to the command, one in each frame
+    /// Add the shapes of a file of [frames, actuators] to the command, one in each frame
     Play {
         #[arg(required_unless_present = "stop")]
         file: Option<PathBuf>,
