@@ -2,10 +2,13 @@
 
 mod folder;
 mod groups;
+pub mod image;
 mod invert;
 mod modal;
 mod outcome;
 mod probe;
+pub mod pupils;
+pub mod spots;
 mod tune;
 mod viewer;
 

@@ -32,7 +32,7 @@ impl Html {
     pub fn page(&self, title: impl Display) -> String {
         format!(
             "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
-             <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+             <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">\n\
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
              <title>{}</title>\n<style>\n{STYLE}</style>\n</head>\n<body>\n{}</body>\n</html>\n",
             escape(title),
@@ -128,6 +128,11 @@ impl Html {
 
     pub fn map(&mut self, map: &Map) -> &mut Self {
         self.figure(&map.title, &map.svg())
+    }
+
+    /// `png` shows a frame of this width and height, with row 0 at its foot.
+    pub fn photo(&mut self, title: &str, png: &[u8], size: (usize, usize)) -> &mut Self {
+        self.figure(title, &super::photo::svg(title, png, size))
     }
 
     fn figure(&mut self, title: &str, svg: &str) -> &mut Self {

@@ -18,6 +18,7 @@ mod chart;
 mod html;
 mod map;
 mod number;
+mod photo;
 
 pub use axis::Axis;
 pub use chart::{Chart, Colour, Series};

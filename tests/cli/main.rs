@@ -15,6 +15,7 @@ mod recording;
 mod replay;
 mod run;
 mod shell;
+mod spots;
 mod tune;
 mod two_processes;
 mod vendors;

@@ -4,7 +4,10 @@
 //! `measure(&self, &mut Station) -> Result<Outcome>`. [`conduct`] does the rest.
 
 mod invert;
+mod pupils;
 mod remote;
+mod sites;
+mod spots;
 mod station;
 mod tune;
 mod undo;
@@ -34,6 +37,8 @@ pub struct Calibrate {
 
 #[derive(Subcommand)]
 enum Command {
+    Spots(spots::Spots),
+    Pupils(pupils::Pupils),
     Invert(invert::Command),
     Tune(tune::Command),
     Undo(undo::Undo),
@@ -52,6 +57,8 @@ pub struct Place {
 impl Calibrate {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
         match self.step {
+            Command::Spots(command) => command.run(terminal),
+            Command::Pupils(command) => command.run(terminal),
             Command::Invert(command) => command.run(terminal),
             Command::Tune(command) => command.run(terminal),
             Command::Undo(command) => command.run(terminal),

@@ -1,0 +1,169 @@
+//! A frame as a picture to search: smoothing, binning, noise and lone pixels.
+//!
+//! A place is a complex number, x + iy, in pixels from the centre of pixel (0, 0).
+
+mod overlay;
+#[cfg(test)]
+pub mod painter;
+mod spikes;
+
+pub use overlay::{Ink, Overlay};
+pub use rustfft::num_complex::Complex64 as Point;
+
+/// The median absolute value of a Gaussian of unit width.
+const MEDIAN_DEVIATION: f32 = 0.6745;
+/// Statistics of a whole frame are taken from about this many of its pixels.
+const SAMPLES: usize = 200_000;
+
+/// Every pixel is finite.
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub width: usize,
+    pub height: usize,
+    pub pixels: Vec<f32>,
+}
+
+/// The value that `share` of the values lie below, or zero if there are none.
+pub fn quantile<T: Copy + Default + Into<f64>>(values: impl IntoIterator<Item = T>, share: f64) -> T {
+    let mut values: Vec<T> = values.into_iter().collect();
+    let Some(last) = values.len().checked_sub(1) else { return T::default() };
+    let rank = (share * last as f64).round() as usize;
+    *values.select_nth_unstable_by(rank, |&a, &b| f64::total_cmp(&a.into(), &b.into())).1
+}
+
+pub fn median<T: Copy + Default + Into<f64>>(values: impl IntoIterator<Item = T>) -> T {
+    quantile(values, 0.5)
+}
+
+impl Image {
+    /// A pixel that is not a number takes the median of its neighbours, or failing that of the frame.
+    pub fn new(width: usize, height: usize, pixels: Vec<f32>) -> Self {
+        assert_eq!(pixels.len(), width * height);
+        // Larger values would overflow when they are summed.
+        let is_sound = |value: &f32| value.abs() < 1e30;
+        let given = Self { width, height, pixels };
+        if given.pixels.iter().all(is_sound) {
+            return given;
+        }
+        let usual = median(given.sample().filter(is_sound));
+        Self::from_fn(width, height, |x, y| match given.at(x, y) {
+            value if is_sound(&value) => value,
+            _ if given.around(x, y).iter().any(is_sound) => {
+                median(given.around(x, y).into_iter().filter(is_sound))
+            }
+            _ => usual,
+        })
+    }
+
+    pub fn from_fn(width: usize, height: usize, mut value: impl FnMut(usize, usize) -> f32) -> Self {
+        let mut pixels = Vec::with_capacity(width * height);
+        for y in 0..height {
+            pixels.extend((0..width).map(|x| value(x, y)));
+        }
+        Self { width, height, pixels }
+    }
+
+    pub fn at(&self, x: usize, y: usize) -> f32 {
+        self.pixels[y * self.width + x]
+    }
+
+    /// The neighbours left, right, below and above, then the diagonal ones. An edge is a mirror.
+    pub fn around(&self, x: usize, y: usize) -> [f32; 8] {
+        let sides = |at: usize, length: usize| {
+            (at.abs_diff(1).min(length - 1), if at + 1 < length { at + 1 } else { at.saturating_sub(1) })
+        };
+        let ((x0, x1), (y0, y1)) = (sides(x, self.width), sides(y, self.height));
+        [(x0, y), (x1, y), (x, y0), (x, y1), (x0, y0), (x1, y0), (x0, y1), (x1, y1)]
+            .map(|(x, y)| self.at(x, y))
+    }
+
+    pub fn contains(&self, place: Point) -> bool {
+        (-0.5..self.width as f64 - 0.5).contains(&place.re)
+            && (-0.5..self.height as f64 - 0.5).contains(&place.im)
+    }
+
+    /// Interpolates between pixels. Past an edge it gives the edge's value.
+    pub fn between(&self, place: Point) -> f64 {
+        let split = |at: f64, length: usize| {
+            let at = at.clamp(0.0, (length - 1) as f64);
+            (at as usize, (at as usize + 1).min(length - 1), at.fract())
+        };
+        let ((x0, x1, along), (y0, y1, up)) = (split(place.re, self.width), split(place.im, self.height));
+        let row = |y| f64::from(self.at(x0, y)) * (1.0 - along) + f64::from(self.at(x1, y)) * along;
+        row(y0) * (1.0 - up) + row(y1) * up
+    }
+
+    /// Indices spread over the frame, in steps that no lattice keeps time with.
+    fn sample_indices(&self) -> impl Iterator<Item = usize> {
+        let (count, golden) = (self.pixels.len(), (5f64.sqrt() - 1.0) / 2.0);
+        (0..count.min(SAMPLES)).map(move |turn| {
+            if count <= SAMPLES { turn } else { ((turn as f64 * golden).fract() * count as f64) as usize }
+        })
+    }
+
+    /// Enough of the pixels for a quantile.
+    pub fn sample(&self) -> impl Iterator<Item = f32> {
+        self.sample_indices().map(|index| self.pixels[index])
+    }
+
+    /// The noise of a pixel where there is least light, from the twist of blocks of 2 x 2: a slope has none.
+    pub fn noise(&self) -> f32 {
+        let has_block =
+            |&index: &usize| index % self.width + 1 < self.width && index / self.width + 1 < self.height;
+        let block = |index: usize| {
+            let [a, b, c, d] = [0, 1, self.width, self.width + 1].map(|step| self.pixels[index + step]);
+            (a + b + c + d, (a - b - c + d).abs() / 2.0)
+        };
+        let blocks: Vec<_> = self.sample_indices().filter(has_block).map(block).collect();
+        let dim = quantile(blocks.iter().map(|block| block.0), 0.25);
+        median(blocks.iter().filter(|block| block.0 <= dim).map(|block| block.1)) / MEDIAN_DEVIATION
+    }
+
+    /// The least difference that is more than rounding: to whole counts, or to a float's digits.
+    pub fn resolution(&self) -> f32 {
+        let largest = self.sample().fold(0.0, |largest: f32, value| largest.max(value.abs()));
+        let is_counted = largest > 1.0 && self.sample().all(|value| value.fract() == 0.0);
+        (largest * 1e-5).max(if is_counted { 0.25 } else { 0.0 })
+    }
+
+    /// The means of blocks of `factor` x `factor`. Rows and columns left over are dropped.
+    pub fn binned(&self, factor: usize) -> Self {
+        Self::from_fn(self.width / factor, self.height / factor, |x, y| {
+            let row = |row: usize| &self.pixels[(y * factor + row) * self.width + x * factor..][..factor];
+            (0..factor).flat_map(row).sum::<f32>() / (factor * factor) as f32
+        })
+    }
+
+    /// Where a place in the frame binned by `factor` lies in the frame itself.
+    pub fn unbinned(place: Point, factor: usize) -> Point {
+        place * factor as f64 + Point::new(0.5, 0.5) * (factor - 1) as f64
+    }
+
+    /// Smoothed by a Gaussian. An edge is a mirror.
+    pub fn blurred(&self, sigma_px: f64) -> Self {
+        let Self { width, height, .. } = *self;
+        let reach = (3.0 * sigma_px).ceil() as usize;
+        let bell = |tap: usize| (-0.5 * (tap.abs_diff(reach) as f64 / sigma_px).powi(2)).exp();
+        let total: f64 = (0..=2 * reach).map(bell).sum();
+        let weights: Vec<_> = (0..=2 * reach).map(|tap| (bell(tap) / total) as f32).collect();
+        let mirrored = |padded: usize, length: usize| {
+            let at = (padded as isize - reach as isize).rem_euclid(2 * length as isize) as usize;
+            at.min(2 * length - 1 - at)
+        };
+        let add = |sums: &mut [f32], values: &[f32], weight: f32| {
+            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
+        };
+        let (mut pixels, mut line) = (vec![0.0; width * height], vec![0.0; width + 2 * reach]);
+        for (y, row) in pixels.chunks_mut(width.max(1)).enumerate() {
+            line.fill(0.0);
+            for (tap, &weight) in weights.iter().enumerate() {
+                add(&mut line[reach..], &self.pixels[mirrored(y + tap, height) * width..][..width], weight);
+            }
+            for margin in (0..reach).chain(width + reach..width + 2 * reach) {
+                line[margin] = line[reach + mirrored(margin, width)];
+            }
+            weights.iter().enumerate().for_each(|(tap, &weight)| add(row, &line[tap..], weight));
+        }
+        Self { width, height, pixels }
+    }
+}

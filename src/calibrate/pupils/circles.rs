@@ -1,0 +1,180 @@
+//! Four discs of one size at the corners of a square: proposed by their edges' votes, then measured.
+
+use std::f64::consts::TAU;
+
+use crate::calibrate::image::{Image, Point, median, quantile};
+
+pub const LEAST_RADIUS_PX: f64 = 3.0;
+/// The longest side of a frame in which edges vote. A larger frame is binned.
+const MOST_SIDE: usize = 512;
+const RAYS: usize = 120;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Circle {
+    pub centre: Point,
+    pub radius_px: f64,
+}
+
+/// The pupils A, B, C and D, in a frame without spikes. A radius, if given, is right to 20%.
+pub fn locate(frame: &Image, radius_px: Option<f64>) -> Option<[Circle; 4]> {
+    let mut proposals = Vec::new();
+    let finest = frame.width.max(frame.height).div_ceil(MOST_SIDE);
+    let factors = std::iter::successors(Some(finest), |factor| Some(2 * factor));
+    for factor in factors.take_while(|factor| frame.width.min(frame.height) / factor >= 12) {
+        let image = frame.binned(factor).blurred(0.7);
+        let (edges, first) = (edges(&image), if factor == finest { LEAST_RADIUS_PX } else { 8.0 });
+        let most = (image.width.min(image.height) as f64 / 3.0).min(16.0);
+        let radii = std::iter::successors(Some(first), |radius| Some(radius * 1.1));
+        let suits =
+            |radius: &f64| radius_px.is_none_or(|hint| (radius * factor as f64 / hint - 1.0).abs() < 0.25);
+        for radius in radii.take_while(|&radius| radius < most).filter(suits) {
+            let circle = |centre| Circle {
+                centre: Image::unbinned(centre, factor),
+                radius_px: radius * factor as f64,
+            };
+            proposals
+                .extend(elect(&image, &edges, radius).map(|(votes, centres)| (votes, centres.map(circle))));
+        }
+    }
+    proposals.sort_by(|a, b| b.0.total_cmp(&a.0));
+    proposals.iter().take(4).find_map(|(_, circles)| measure_all(frame, circles))
+}
+
+/// Each pixel's place, the way toward more light, and a vote that a bright pupil cannot dominate.
+fn edges(image: &Image) -> Vec<(Point, Point, f32)> {
+    let edge = |index: usize| {
+        let (x, y) = (index % image.width, index / image.width);
+        let [left, right, below, above, ..] = image.around(x, y).map(f64::from);
+        (Point::new(x as f64, y as f64), Point::new(right - left, above - below))
+    };
+    let edges: Vec<_> = (0..image.pixels.len()).map(edge).collect();
+    let usual = median(edges.iter().map(|edge| edge.1.norm_sqr()));
+    let steep = edges.into_iter().filter(|edge| edge.1.norm_sqr() > usual);
+    steep.map(|(place, slope)| (place, slope / slope.norm(), slope.norm().sqrt() as f32)).collect()
+}
+
+/// The four centres that discs of this radius most likely have, and the votes of the last of them.
+fn elect(image: &Image, edges: &[(Point, Point, f32)], radius: f64) -> Option<(f32, [Point; 4])> {
+    let mut votes = Image::from_fn(image.width, image.height, |_, _| 0.0);
+    for &(place, inward, vote) in edges {
+        let centre = place + inward * radius;
+        if image.contains(centre) {
+            votes.pixels[(centre.im + 0.5) as usize * image.width + (centre.re + 0.5) as usize] += vote;
+        }
+    }
+    let mut votes = votes.blurred(1.0);
+    let mut winners = [(0.0, Point::ZERO); 5];
+    for winner in &mut winners {
+        let (index, &count) = votes.pixels.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1))?;
+        let (x, y, reach) = (index % image.width, index / image.width, (1.4 * radius) as usize);
+        *winner = (count, Point::new(x as f64, y as f64));
+        for row in votes.pixels.chunks_mut(image.width).take(y + reach + 1).skip(y.saturating_sub(reach)) {
+            row[x.saturating_sub(reach)..(x + reach + 1).min(image.width)].fill(0.0);
+        }
+    }
+    let [a, b, c, d, fifth] = winners;
+    let centres = in_order([a.1, b.1, c.1, d.1]);
+    (fifth.0 < 0.8 * d.0 && is_square(centres, radius)).then_some((d.0 / radius as f32, centres))
+}
+
+/// As A, B, C and D.
+pub fn in_order(mut centres: [Point; 4]) -> [Point; 4] {
+    let middle = centres.iter().sum::<Point>() / 4.0;
+    centres.sort_by(|a, b| (a - middle).arg().total_cmp(&(b - middle).arg()));
+    // Around their middle from -x, D comes before C.
+    centres.swap(2, 3);
+    centres
+}
+
+/// Roughly: a pyramid's faces are not perfect, and a camera may read out only strips of its chip.
+fn is_square([a, b, c, d]: [Point; 4], radius: f64) -> bool {
+    let (along, up) = ((b - a + d - c) / 2.0, (c - a + d - b) / 2.0);
+    let shape = up / along;
+    along.norm().min(up.norm()) > 1.6 * radius
+        && (a + d - b - c).norm() < 0.25 * along.norm()
+        && (0.6..1.7).contains(&shape.im)
+        && shape.re.abs() < 0.25
+}
+
+fn measure_all(frame: &Image, proposed: &[Circle; 4]) -> Option<[Circle; 4]> {
+    // An edge is looked for at a scale that suits the pupil, whatever the number of pixels across it.
+    let factor = (proposed[0].radius_px / 32.0).max(1.0) as usize;
+    let sharp = frame.binned(factor);
+    let image = sharp.blurred(0.6);
+    let mut circles = *proposed;
+    for circle in &mut circles {
+        let centre = (circle.centre - Image::unbinned(Point::ZERO, factor)) / factor as f64;
+        let rough = measure(&image, Circle { centre, radius_px: circle.radius_px / factor as f64 }, 0.25)?;
+        let fine = measure(&image, rough, 0.12)
+            .filter(|circle| is_disc(&image, circle) && is_even(&sharp, circle))?;
+        *circle = Circle {
+            centre: Image::unbinned(fine.centre, factor),
+            radius_px: fine.radius_px * factor as f64,
+        };
+    }
+    let radius_px = median(circles.map(|circle| circle.radius_px));
+    let are_alike = circles.iter().all(|circle| (circle.radius_px / radius_px - 1.0).abs() < 0.15);
+    (are_alike && is_square(circles.map(|circle| circle.centre), radius_px)).then_some(circles)
+}
+
+pub fn rays() -> impl Iterator<Item = Point> + Clone {
+    (0..RAYS).map(|ray| Point::cis(TAU * ray as f64 / RAYS as f64))
+}
+
+/// Fits a circle to where the light falls most steeply on each ray, within `play` radii of a guess.
+fn measure(image: &Image, guess: Circle, play: f64) -> Option<Circle> {
+    let steps = ((play * guess.radius_px).max(1.5) * 10.0) as i32;
+    let edge = |ray: Point| {
+        let light = |radius: f64| image.between(guess.centre + ray * radius);
+        let fall = |radius: &f64| light(radius - 0.7) - light(radius + 0.7);
+        let radii = (-steps..=steps).map(|step| guess.radius_px + f64::from(step) / 10.0);
+        let steepest = radii.max_by(|a, b| fall(a).total_cmp(&fall(b)))?;
+        // The middle of the fall is finer than its steepest point, which clings to the pixels.
+        let near = (-10..=10).map(|step| steepest + f64::from(step) / 10.0);
+        let weight = |radius: &f64| (fall(radius) - 0.5 * fall(&steepest)).max(0.0);
+        let total: f64 = near.clone().map(|radius| weight(&radius)).sum();
+        let place = guess.centre + ray * near.map(|radius| radius * weight(&radius)).sum::<f64>() / total;
+        (total > 0.0 && image.contains(place + ray * 0.5)).then_some(place)
+    };
+    let edge: Vec<_> = rays().filter_map(edge).collect();
+    let miss = |circle: &Circle, place: &Point| (place - circle.centre).norm() - circle.radius_px;
+    let mut circle = guess;
+    // Each turn moves the circle toward the points that are not far off: spiders and neighbours give others.
+    for _ in 0..30 {
+        let far = 3.0 * median(edge.iter().map(|place| miss(&circle, place).abs())) + 0.05;
+        let (mut shift, mut growth, mut count) = (Point::ZERO, 0.0, 0.0);
+        for place in edge.iter().filter(|place| miss(&circle, place).abs() < far) {
+            shift += Point::from_polar(miss(&circle, place), (place - circle.centre).arg());
+            (growth, count) = (growth + miss(&circle, place), count + 1.0);
+        }
+        circle.centre += shift / f64::max(count, 1.0);
+        circle.radius_px += growth / f64::max(count, 1.0) / 2.0;
+    }
+    let is_on_it = |place: &&Point| miss(&circle, place).abs() < (0.06 * circle.radius_px).max(0.4);
+    (2 * edge.iter().filter(is_on_it).count() > RAYS && circle.radius_px > 0.8 * LEAST_RADIUS_PX)
+        .then_some(circle)
+}
+
+/// A pupil's outer half is lit throughout, where a group of spots leaves gaps.
+fn is_even(image: &Image, circle: &Circle) -> bool {
+    let light = |radii: [f64; 3], share: f64| {
+        let places =
+            rays().flat_map(|ray| radii.map(|radius| circle.centre + ray * radius * circle.radius_px));
+        quantile(places.map(|place| image.between(Point::new(place.re.round(), place.im.round()))), share)
+    };
+    let (inside, dark) = ([0.6, 0.7, 0.8], light([1.3, 1.4, 1.5], 0.1));
+    light(inside, 0.3) - dark > 0.4 * (light(inside, 0.8) - dark)
+}
+
+/// A pupil is lit all round up to its edge, where a star fades from its middle.
+fn is_disc(image: &Image, circle: &Circle) -> bool {
+    let ring =
+        |radius: f64, share| quantile(rays().map(|ray| image.between(circle.centre + ray * radius)), share);
+    let step = (0.15 * circle.radius_px).max(1.2);
+    let (inside, outside) = (circle.radius_px - step, ring(circle.radius_px + step, 0.4));
+    let brightest =
+        (0..=8).map(|eighth| ring(inside * f64::from(eighth) / 8.0, 0.5)).fold(f64::MIN, f64::max);
+    let dark = ring(1.5 * circle.radius_px, 0.25).min(outside);
+    ring(inside, 0.5) - outside > 0.45 * (brightest - dark)
+        && ring(inside, 0.25) > ring(circle.radius_px + step, 0.6)
+}

@@ -1,0 +1,100 @@
+//! With the lattice known: which of its nodes have a lit spot, and the lattice's final fit to them.
+
+use std::f64::consts::PI;
+
+use super::lattice::Node;
+use super::patch::{Patch, TOLERANCE};
+use super::peaks::{Octaves, Peak, Peaks};
+use super::search::Sighting;
+use crate::calibrate::image::{Image, Point, median};
+
+/// The chance that noise puts a spot on a dark node.
+const FALSE_ALARMS: f64 = 0.01;
+/// What has this many times the median spot's contrast is a hot pixel or a cosmic ray.
+pub const GLARE: f64 = 4.0;
+
+pub struct Census {
+    pub lit: Patch,
+    /// Spots that are there, but have too little light.
+    pub dim: Vec<Node>,
+    /// How far from its middle a spot has light.
+    pub radius_px: f64,
+}
+
+/// `least_flux` is a share of the median spot's.
+pub fn take(octaves: &Octaves, sighting: &Sighting, least_flux: f64) -> Census {
+    let Sighting { patch: seen, scale_px } = sighting;
+    // A wider filter weighs flux more than sharpness, as long as it stays clear of the next spot.
+    let scale_px = (2.0 * scale_px).min(seen.lattice.pitch_px() / 7.0).max(*scale_px);
+    let peaks = octaves.peaks(scale_px);
+    let spots = seen.spots.keys().filter_map(|&node| Some((node, seen.peak_for(node, &peaks, 0.0)?)));
+    let mut lit = Patch { lattice: seen.lattice, spots: spots.collect() };
+
+    let seen_strength = lit.typical_strength();
+    let noise = noise_strength(&lit, &peaks, octaves.frame()).min(0.5 * seen_strength);
+    lit.grow(&peaks, noise.max(least_flux.min(0.1) / 2.0 * seen_strength), |_| true);
+    let all: Vec<_> = lit.spots.iter().map(|(&node, peak)| (node, peak.strength)).collect();
+    // Ghosts and diffraction spikes may outnumber the spots, so they have no say in the median.
+    let typical = median(all.iter().map(|spot| spot.1).filter(|&strength| strength > 0.15 * seen_strength));
+    let least = noise.max(least_flux * typical);
+    lit.spots.retain(|_, peak| peak.strength >= least);
+    let sharpness = |peak: &Peak| contrast(octaves.frame(), peak.place, scale_px);
+    let glare = GLARE * median(lit.spots.values().map(sharpness));
+    // Amid other spots, a glare has one beneath it.
+    lit.keep(|patch, node, peak| patch.neighbours(node) > 4 || sharpness(peak) <= glare);
+    lit.keep(|patch, node, _| patch.neighbours(node) > 0);
+    fit_to_sound_spots(&mut lit, octaves.frame());
+    let dim =
+        all.iter().filter(|spot| spot.1 < least && lit.neighbours(spot.0) > 0).map(|spot| spot.0).collect();
+    Census { radius_px: radius_px(octaves.frame(), &lit), lit, dim }
+}
+
+/// The range of the pixels within `reach_px` of a place.
+pub fn contrast(frame: &Image, place: Point, reach_px: f64) -> f64 {
+    let span =
+        |at: f64, length: usize| (at - reach_px) as usize..((at + reach_px + 2.0) as usize).min(length);
+    let pixels =
+        span(place.im, frame.height).flat_map(|y| span(place.re, frame.width).map(move |x| frame.at(x, y)));
+    f64::from(pixels.clone().fold(f32::MIN, f32::max) - pixels.fold(f32::MAX, f32::min))
+}
+
+/// Where the median spot has fallen to a fifth of its height above the edge of its cell.
+fn radius_px(frame: &Image, patch: &Patch) -> f64 {
+    let places = patch.spots.values().step_by(patch.spots.len() / 100 + 1).map(|peak| peak.place);
+    let light = |radius_px: f64| {
+        let ring =
+            |place: Point| [Point::ONE, Point::I, -Point::ONE, -Point::I].map(|way| place + way * radius_px);
+        median(places.clone().flat_map(ring).map(|place| frame.between(place)))
+    };
+    let edge_px = patch.lattice.pitch_px() / 2.0;
+    let fifth = 0.2 * light(0.0) + 0.8 * light(edge_px);
+    let mut radii = (1..50).map(|step| edge_px * f64::from(step) / 50.0);
+    radii.find(|&radius_px| light(radius_px) < fifth).unwrap_or(edge_px)
+}
+
+/// The strength that peaks between the nodes seldom reach.
+fn noise_strength(patch: &Patch, peaks: &Peaks, frame: &Image) -> f64 {
+    let lattice = &patch.lattice;
+    let radius_px = TOLERANCE * lattice.pitch_px();
+    let is_between = |peak: &&Peak| {
+        let node = lattice.nearest(peak.place);
+        (peak.place - lattice.place(node) - patch.bend(node, 1).unwrap_or_default()).norm() > radius_px
+    };
+    let chances =
+        frame.pixels.len() as f64 * (1.0 / (PI * radius_px * radius_px) - 1.0 / lattice.cell_area());
+    // The first few are left to cosmic rays and dust.
+    let rank = 3 + (FALSE_ALARMS * chances) as usize;
+    peaks.all.iter().filter(is_between).nth(rank).map_or(0.0, |peak| peak.strength)
+}
+
+/// Leaves out of the fit the spots that the frame cuts, and those that something has pulled far off.
+fn fit_to_sound_spots(patch: &mut Patch, frame: &Image) {
+    let margin = Point::new(0.4, 0.4) * patch.lattice.pitch_px();
+    let mut sound = patch.clone();
+    sound.spots.retain(|_, peak| frame.contains(peak.place - margin) && frame.contains(peak.place + margin));
+    sound.refit();
+    let (lattice, far_px) = (sound.lattice, 3.0 * sound.residual_px());
+    sound.spots.retain(|&node, peak| (peak.place - lattice.place(node)).norm() <= far_px);
+    sound.refit();
+    patch.lattice = sound.lattice;
+}

@@ -1,0 +1,222 @@
+//! A Shack-Hartmann frame's lattice, a window for each lit spot, and a threshold.
+
+mod census;
+mod lattice;
+mod patch;
+mod peaks;
+mod report;
+mod search;
+mod windows;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use census::{Census, GLARE};
+use lattice::Node;
+pub use lattice::{Lattice, Symmetry};
+use patch::Patch;
+use peaks::{Octaves, Peak};
+use search::{FEWEST_SPOTS, LEAST_PITCH_PX, Sighting, search};
+pub use windows::{Levels, Window};
+
+use super::image::{Image, Point, median};
+use super::pupils;
+use crate::error::{Error, Result, ensure};
+
+/// The share of the median spot's flux that a lit one has, unless a hint says otherwise.
+pub const LEAST_FLUX: f64 = 0.2;
+
+/// What the user knows, and wants changed.
+#[derive(Clone, Debug, Default)]
+pub struct Hints {
+    /// To 15%.
+    pub pitch_px: Option<f64>,
+    /// To 5 degrees.
+    pub rotation_deg: Option<f64>,
+    pub symmetry: Option<Symmetry>,
+    pub window_px: Option<usize>,
+    pub least_flux: Option<f64>,
+    /// The noise of one frame, where the image is a mean of several.
+    pub noise: Option<f64>,
+    /// The nodes nearest to these places get a window, lit or not.
+    pub add: Vec<Point>,
+    /// Those nearest to these get none.
+    pub drop: Vec<Point>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Spots {
+    pub lattice: Lattice,
+    /// The RMS distance of the spots from the lattice.
+    pub residual_px: f64,
+    /// Row by row of the lattice, from low y, and in a row from low x.
+    pub windows: Vec<Window>,
+    /// The side of a window that the frame does not cut.
+    pub window_px: usize,
+    pub overlap: bool,
+    /// The windows that were added by hand.
+    pub added: Vec<Window>,
+    /// Spots with no window: too dim, too near the frame's edge, or dropped.
+    pub left_out: Vec<Point>,
+    /// Each lit spot's place, its flux as a share of the median's, and its distance from the lattice.
+    pub measured: Vec<(Point, f64, f64)>,
+    pub levels: Levels,
+    pub noise: f64,
+}
+
+/// `frame` has had its dark taken off, if there is one.
+pub fn find(frame: &Image, hints: &Hints) -> Result<Spots> {
+    check(frame, hints)?;
+    let (octaves, sighting) = sight(frame, hints)?;
+    let frame = octaves.frame();
+    let Census { lit, dim, radius_px } =
+        census::take(&octaves, &sighting, hints.least_flux.unwrap_or(LEAST_FLUX));
+    let nodes = edited(&lit, frame, hints)?;
+    let cut = |side: usize| -> BTreeMap<Node, Window> {
+        let window = |&node: &Node| {
+            Some((node, windows::window(windows::centre(&lit, node), side, radius_px, frame)?))
+        };
+        nodes.iter().filter_map(window).collect()
+    };
+    // A whole pitch may be measured a hair short.
+    let [snug, roomy] = [0.0, 0.15].map(|hair| ((lit.lattice.clearance_px() + hair) as usize).max(2));
+    let window_px =
+        hints.window_px.unwrap_or(if windows::any_overlap(&lit, &cut(roomy)) { snug } else { roomy });
+    let windows = cut(window_px);
+    ensure!(!windows.is_empty(), "no spot is left to have a window"; "lower --min-flux or --window, or drop fewer");
+    for place in &hints.add {
+        ensure!(
+            windows.contains_key(&lit.lattice.nearest(*place)),
+            "--add {},{}: the window there is dropped too, or the frame cuts its spot",
+            place.re,
+            place.im
+        );
+    }
+
+    let mut in_rows: Vec<_> = windows.iter().collect();
+    in_rows.sort_by_key(|&(&[i, j], _)| (j, i));
+    let (of_spots, added): (Vec<_>, Vec<_>) =
+        in_rows.iter().partition(|(node, _)| lit.spots.contains_key(*node));
+    let table = |rows: &[(&Node, &Window)]| -> Vec<Window> { rows.iter().map(|row| *row.1).collect() };
+    let left_out = lit.spots.keys().chain(&dim).filter(|node| !windows.contains_key(*node));
+    let frame_noise = f64::from(frame.noise());
+    let noise = hints.noise.unwrap_or(frame_noise);
+    let typical = lit.typical_strength();
+    let measure = |(&node, peak): (&Node, &Peak)| {
+        let place = lit.lattice.place(node);
+        (place, peak.strength / typical, (peak.place - place).norm())
+    };
+    Ok(Spots {
+        measured: lit.spots.iter().map(measure).collect(),
+        lattice: lit.lattice,
+        residual_px: lit.residual_px(),
+        windows: table(&in_rows),
+        window_px,
+        overlap: windows::any_overlap(&lit, &windows),
+        added: table(&added),
+        left_out: left_out.map(|&node| windows::centre(&lit, node)).collect(),
+        levels: Levels::measure(frame, &table(&of_spots), frame_noise, noise),
+        noise,
+    })
+}
+
+fn check(frame: &Image, hints: &Hints) -> Result<()> {
+    let side = frame.width.min(frame.height);
+    ensure!(side >= 8, "a frame of {} x {} is too small to hold a lattice", frame.height, frame.width);
+    ensure!(
+        hints.pitch_px.is_none_or(|pitch_px| (LEAST_PITCH_PX..=side as f64 / 2.0).contains(&pitch_px)),
+        "--pitch must be from {LEAST_PITCH_PX} to {} pixels in this frame",
+        side / 2
+    );
+    ensure!(hints.rotation_deg.is_none_or(f64::is_finite), "--rotation must be a number of degrees");
+    ensure!(
+        hints.window_px.is_none_or(|window_px| (2..=side).contains(&window_px)),
+        "--window must be from 2 to {side} pixels in this frame"
+    );
+    ensure!(
+        hints.least_flux.is_none_or(|share| (0.0..=1.0).contains(&share)),
+        "--min-flux must be from 0 to 1"
+    );
+    Ok(())
+}
+
+/// The lattice, and the frame with what is not light taken out.
+fn sight(frame: &Image, hints: &Hints) -> Result<(Octaves, Sighting)> {
+    let clean = Octaves::new(frame.despiked());
+    // Spiders cut four pupils into sixteen blobs, and a mirror's actuators can print through them.
+    ensure!(
+        hints.pitch_px.is_some() || pupils::locate(clean.frame(), None).is_none(),
+        "it has no lattice of spots, but the four pupils of a pyramid"; "use `strehl calibrate pupils`"
+    );
+    let spikes: Vec<_> =
+        (0..frame.pixels.len()).filter(|&at| frame.pixels[at] > clean.frame().pixels[at]).collect();
+    let in_clean = search(&clean, hints);
+    // Spots under a pixel wide are taken for spikes. If there are enough of those, they get a search too.
+    let (count, weight) = in_clean.as_ref().map_or((0, 0.0), |seen| (seen.patch.spots.len(), seen.weight()));
+    let in_raw = (5 * spikes.len() > count).then(|| search(&Octaves::new(frame.clone()), hints)).flatten();
+    let is_better = |seen: &Sighting| seen.weight() > 1.2 * weight || seen.patch.spots.len() > 2 * count;
+    let sighting = in_raw.filter(is_better).or(in_clean).ok_or_else(|| {
+        let is_hinted = hints.pitch_px.is_some() || hints.rotation_deg.is_some() || hints.symmetry.is_some();
+        let (which, advice) = match is_hinted {
+            true => (" that agrees with the hints", "try without --pitch, --rotation and --lattice"),
+            false => {
+                ("", "check the light and the exposure, give a dark, average more frames, or give --pitch")
+            }
+        };
+        Error::new(format!("it has no lattice of spots{which}")).help(format!(
+            "it takes {FEWEST_SPOTS} spots or more, at least {LEAST_PITCH_PX} pixels apart: {advice}"
+        ))
+    })?;
+    let restored = with_sharp_spots(frame, clean.frame(), &spikes, &sighting.patch);
+    Ok((restored.map_or(clean, Octaves::new), sighting))
+}
+
+/// If the spikes favour the nodes, they are spots: this puts them back, but for those that outshine the rest.
+fn with_sharp_spots(frame: &Image, clean: &Image, spikes: &[usize], patch: &Patch) -> Option<Image> {
+    let lattice = &patch.lattice;
+    let radius_px = (1.2 + 2.0 * patch.residual_px()).min(0.35 * lattice.pitch_px());
+    let place = |index: usize| Point::new((index % frame.width) as f64, (index / frame.width) as f64);
+    let is_on_node =
+        |&index: &usize| (lattice.place(lattice.nearest(place(index))) - place(index)).norm() < radius_px;
+    let most = GLARE * median(patch.spots.values().map(|peak| census::contrast(frame, peak.place, 1.0)));
+    let is_modest = |&index: &usize| f64::from(frame.pixels[index] - clean.pixels[index]) < most;
+    let (on_nodes, between): (Vec<_>, Vec<_>) =
+        spikes.iter().copied().filter(is_modest).partition(is_on_node);
+    let share = std::f64::consts::PI * radius_px * radius_px / lattice.cell_area();
+    let by_chance = between.len() as f64 * share / (1.0 - share);
+    (on_nodes.len() as f64 > by_chance + 3.0 * by_chance.sqrt()).then(|| {
+        let mut restored = clean.clone();
+        on_nodes.iter().for_each(|&index| restored.pixels[index] = frame.pixels[index]);
+        restored
+    })
+}
+
+fn edited(lit: &Patch, frame: &Image, hints: &Hints) -> Result<BTreeSet<Node>> {
+    let node = |flag: &str, place: &Point| -> Result<Node> {
+        ensure!(
+            frame.contains(*place),
+            "{flag} {},{} is outside the frame, which is {} wide and {} high",
+            place.re,
+            place.im,
+            frame.width,
+            frame.height
+        );
+        Ok(lit.lattice.nearest(*place))
+    };
+    let mut nodes: BTreeSet<_> = lit.spots.keys().copied().collect();
+    for place in &hints.add {
+        nodes.insert(node("--add", place)?);
+    }
+    let before = nodes.clone();
+    for place in &hints.drop {
+        let node = node("--drop", place)?;
+        ensure!(
+            before.contains(&node),
+            "--drop {},{}: no window is there", place.re, place.im; "give the column, then the row, from zero"
+        );
+        nodes.remove(&node);
+    }
+    Ok(nodes)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,173 @@
+//! Synthetic frames. `real.rs` has the real ones.
+
+mod real;
+mod scene;
+
+use scene::{DECOYS, PEAK, Scene, decoy, middle};
+
+use super::{Hints, Spots, Symmetry, find};
+use crate::calibrate::image::painter::Painter;
+use crate::calibrate::image::{Image, Point};
+
+fn fault(scene: &Scene, seed: u64) -> Option<String> {
+    let (frame, nodes) = scene.paint(seed);
+    let fault = match find(&frame, &Hints::default()) {
+        Ok(found) => scene.fault(&frame, &nodes, &found),
+        Err(error) => Some(error.message),
+    };
+    fault.map(|fault| format!("seed {seed}: {fault} in {scene:?}"))
+}
+
+fn plain(hints: Hints) -> crate::error::Result<Spots> {
+    find(&Scene::PLAIN.paint(0).0, &hints)
+}
+
+#[test]
+fn random_lattices_are_found() {
+    let faults: Vec<_> = (0..60).filter_map(|seed| fault(&Scene::random(seed, 200.0), seed)).collect();
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn lattices_at_the_ends_of_the_range_are_found() {
+    let hexagonal = Scene { symmetry: Symmetry::Hexagonal, ..Scene::PLAIN };
+    let scenes = [
+        Scene { pitch_px: 3.0, sigma_px: 0.55, rotation_deg: 0.0, across: 30.0, ..Scene::PLAIN },
+        Scene { pitch_px: 4.5, sigma_px: 0.3, rotation_deg: 0.0, across: 20.0, ..Scene::PLAIN },
+        Scene { pitch_px: 3.7, sigma_px: 0.6, rotation_deg: -29.0, across: 20.0, ..hexagonal },
+        Scene { pitch_px: 120.5, sigma_px: 2.0, across: 4.4, ..Scene::PLAIN },
+        Scene { pitch_px: 20.0, sigma_px: 0.3, ..hexagonal },
+        Scene { pitch_px: 20.0, sigma_px: 6.0, rotation_deg: 45.0, ..Scene::PLAIN },
+        Scene { sigma_px: 1.5, full_well: 0.05, ..Scene::PLAIN },
+        Scene { sigma_px: 1.8, noise: 0.15, ..Scene::PLAIN },
+        Scene { across: 40.0, frame: [0.8, 0.12], ..Scene::PLAIN },
+        Scene { across: 16.0, spider: 2.2, obscuration: 0.4, ..Scene::PLAIN },
+        Scene { pitch_px: 16.0, defects: 0.01, background: -5.0, slope: 3.0, ..Scene::PLAIN },
+    ];
+    let faults: Vec<_> = scenes.iter().filter_map(|scene| fault(scene, 1)).collect();
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn frames_without_a_lattice_are_refused() {
+    for seed in 0..5 * DECOYS {
+        let refusal = find(&decoy(seed, 160.0), &Hints::default()).map(|found| found.lattice).unwrap_err();
+        assert!(refusal.message.contains("no lattice"), "seed {seed}: {refusal}");
+    }
+    for value in [0.0, f32::NAN, f32::INFINITY, f32::MAX] {
+        assert!(find(&Image::new(40, 9, vec![value; 360]), &Hints::default()).is_err());
+    }
+}
+
+#[test]
+fn spots_that_tile_the_frame_get_its_tiles_row_by_row() {
+    let mut painter = Painter::new(0);
+    painter.blank(24, 24);
+    let tiles: Vec<_> = (0..16).map(|tile| [tile % 4 * 6, tile / 4 * 6, 6, 6]).collect();
+    tiles.iter().for_each(|&tile| painter.spot(middle(tile), 0.9, PEAK));
+    painter.noise(5.0);
+    assert_eq!(find(&painter.frame, &Hints::default()).unwrap().windows, tiles);
+}
+
+#[test]
+fn windows_follow_rows_that_an_aberration_bends() {
+    let mut painter = Painter::new(0);
+    painter.blank(260, 260);
+    let nodes = (0..400).map(|node| Point::new(f64::from(node % 20) - 9.5, f64::from(node / 20) - 9.5));
+    let coma = |node: Point| {
+        Point::new(130.0, 130.0) + node * 11.0 + 0.06 * (2.0 * node.norm_sqr() + node * node) / 2.0
+    };
+    let places: Vec<_> = nodes.filter(|node| node.norm() < 10.0).map(coma).collect();
+    places.iter().for_each(|&place| painter.spot(place, 1.2, PEAK));
+    let found = find(&painter.frame, &Hints::default()).unwrap();
+    assert_eq!(found.windows.len(), places.len());
+    for (&window, place) in found.windows.iter().zip(places) {
+        assert!((middle(window) - place).norm() < 3.0, "{window:?} for {place}");
+    }
+}
+
+#[test]
+fn threshold_is_three_sigma_above_the_background() {
+    for background in [-0.4, 0.0, 2.0] {
+        let (frame, _) = Scene { background, noise: 0.01, pitch_px: 16.0, ..Scene::PLAIN }.paint(0);
+        for (hint, sigma) in [(None, 0.01 * PEAK), (Some(50.0), 50.0)] {
+            let threshold =
+                find(&frame, &Hints { noise: hint, ..Hints::default() }).unwrap().levels.threshold;
+            assert!(
+                (threshold - background * PEAK - 3.0 * sigma).abs() < 4.0,
+                "{threshold} over {background}"
+            );
+        }
+    }
+}
+
+#[test]
+fn hints_choose_between_two_lattices() {
+    let other = Scene {
+        symmetry: Symmetry::Hexagonal,
+        pitch_px: 13.0,
+        across: 8.0,
+        rotation_deg: 20.0,
+        ..Scene::PLAIN
+    };
+    let (left, right) = (Scene::PLAIN.paint(0).0, other.paint(1).0);
+    let both =
+        Image::from_fn(2 * left.width + 30, left.height, |x, y| match x.checked_sub(left.width + 30) {
+            None => left.at(x.min(left.width - 1), y),
+            Some(x) => 0.5 * right.at(x, y),
+        });
+    let pitch_px =
+        |hints: Hints| find(&both, &hints).map(|found| (found.lattice.pitch_px() * 10.0).round() / 10.0);
+    assert_eq!(pitch_px(Hints::default()), Ok(10.4));
+    assert_eq!(pitch_px(Hints { pitch_px: Some(14.0), ..Hints::default() }), Ok(13.0));
+    assert_eq!(pitch_px(Hints { rotation_deg: Some(82.0), ..Hints::default() }), Ok(13.0));
+    assert_eq!(pitch_px(Hints { symmetry: Some(Symmetry::Hexagonal), ..Hints::default() }), Ok(13.0));
+    let refusal = pitch_px(Hints { pitch_px: Some(7.0), ..Hints::default() }).unwrap_err();
+    assert!(refusal.message.contains("agrees with the hints"));
+}
+
+#[test]
+fn least_flux_parts_dim_spots_from_lit_ones() {
+    let (frame, nodes) = Scene::PLAIN.paint(0);
+    let mut painter = Painter::new(0);
+    painter.frame = frame;
+    painter.spot(nodes[30], Scene::PLAIN.sigma_px, -0.6 * PEAK);
+    let at = |share| find(&painter.frame, &Hints { least_flux: Some(share), ..Hints::default() }).unwrap();
+    assert_eq!([at(0.35).windows.len(), at(0.45).windows.len()], [nodes.len(), nodes.len() - 1]);
+    let left_out = at(0.45).left_out;
+    assert!(matches!(left_out[..], [place] if (place - nodes[30]).norm() < 0.1), "{left_out:?}");
+}
+
+#[test]
+fn edits_change_only_the_windows_that_they_name() {
+    let before = plain(Hints::default()).unwrap();
+    let (first, dropped) = (middle(before.windows[0]), middle(before.windows[20]));
+    let outside = first - Point::from_polar(10.4, 3f64.to_radians());
+    let nearby = Point::new(2.0, -3.0);
+    let after =
+        plain(Hints { add: vec![outside + nearby], drop: vec![dropped + nearby], ..Hints::default() })
+            .unwrap();
+    assert!((middle(after.windows[0]) - outside).norm() < 1.5 && after.added == after.windows[..1]);
+    assert_eq!(after.windows[1..], [&before.windows[..20], &before.windows[21..]].concat());
+
+    let refusal = |hints| plain(hints).unwrap_err().message;
+    assert!(refusal(Hints { drop: vec![outside], ..Hints::default() }).contains("no window is there"));
+    assert!(
+        refusal(Hints { add: vec![Point::new(1e9, 0.0)], ..Hints::default() }).contains("outside the frame")
+    );
+}
+
+#[test]
+fn windows_overlap_only_when_asked_to() {
+    for (rotation_deg, side) in [(3.0, 10), (20.0, 9), (45.0, 7)] {
+        let (frame, _) = Scene { rotation_deg, ..Scene::PLAIN }.paint(0);
+        let found = find(&frame, &Hints::default()).unwrap();
+        let mut cover = vec![0; frame.pixels.len()];
+        for [x0, y0, width, height] in found.windows.iter().map(|window| window.map(|value| value as usize)) {
+            assert_eq!([width, height], [side; 2]);
+            (0..side * side).for_each(|at| cover[(y0 + at / side) * frame.width + x0 + at % side] += 1);
+        }
+        assert!(cover.iter().all(|&windows| windows <= 1) && !found.overlap);
+    }
+    assert!(plain(Hints { window_px: Some(12), ..Hints::default() }).unwrap().overlap);
+}

@@ -1,0 +1,80 @@
+//! Windows on the lattice's nodes, and the threshold that leaves only the spots in them.
+
+use std::collections::BTreeMap;
+
+use super::lattice::Node;
+use super::patch::Patch;
+use crate::calibrate::image::{Image, Point, median, quantile};
+
+/// x0, y0, width and height.
+pub type Window = [u32; 4];
+
+/// Where a node's window is centred: on the lattice, unless the spots around it are all well off to one side.
+pub fn centre(patch: &Patch, node: Node) -> Point {
+    let bend = patch.bend(node, 1).unwrap_or_default();
+    let slack_px = patch.lattice.pitch_px() / 8.0;
+    patch.lattice.place(node) + bend * (1.0 - slack_px / bend.norm().max(slack_px))
+}
+
+/// At the frame's edge a window is cut on both sides, to keep its spot in the middle. A spot that
+/// the frame cuts within `radius_px` of its middle has none.
+pub fn window(centre: Point, side: usize, radius_px: f64, frame: &Image) -> Option<Window> {
+    let reach = Point::new(radius_px, radius_px);
+    let span = |centre: f64, length: usize| {
+        let (side, length) = (side as i64, length as i64);
+        let start = (centre - (side - 1) as f64 / 2.0).round() as i64;
+        let cut = ((-start).max(start + side - length) - 1).max(0);
+        let (from, to) = ((start + cut).max(0), (start + side - cut).min(length));
+        (to - from >= 2).then_some((from as u32, (to - from) as u32))
+    };
+    let ((x0, width), (y0, height)) = (span(centre.re, frame.width)?, span(centre.im, frame.height)?);
+    (frame.contains(centre - reach) && frame.contains(centre + reach)).then_some([x0, y0, width, height])
+}
+
+pub fn any_overlap(patch: &Patch, windows: &BTreeMap<Node, Window>) -> bool {
+    let meet = |a: &Window, b: &Window| (0..2).all(|x| a[x] < b[x] + b[x + 2] && b[x] < a[x] + a[x + 2]);
+    windows.iter().any(|(&node, window)| {
+        patch
+            .lattice
+            .symmetry
+            .neighbours(node)
+            .filter_map(|node| windows.get(&node))
+            .any(|other| meet(window, other))
+    })
+}
+
+/// The light in the windows, in the frame's units.
+#[derive(Clone, Debug)]
+pub struct Levels {
+    /// The median window's.
+    pub background: f64,
+    /// The median spot's height above its background.
+    pub peak: f64,
+    pub threshold: f64,
+    /// How many windows have a background so far above the threshold that it weighs on their slopes.
+    pub flooded: usize,
+}
+
+impl Levels {
+    /// The threshold is three times the noise above the background of nearly every window, but leaves nearly
+    /// every spot its upper half. `frame` has `frame_noise`; the loop's frames, which are not means, `noise`.
+    pub fn measure(frame: &Image, windows: &[Window], frame_noise: f64, noise: f64) -> Self {
+        let levels = |&[x0, y0, width, height]: &Window| {
+            let row = |y: u32| &frame.pixels[y as usize * frame.width + x0 as usize..][..width as usize];
+            let pixels = (y0..y0 + height).flat_map(row).map(|&value| f64::from(value));
+            // The spot may fill most of a window. A tenth of the noise lies 1.28 sigma below its mean.
+            let background = quantile(pixels.clone(), 0.1) + 1.28 * frame_noise;
+            (background, pixels.fold(f64::MIN, f64::max))
+        };
+        let levels: Vec<_> = windows.iter().map(levels).collect();
+        let clear = quantile(levels.iter().map(|level| level.0), 0.95) + 3.0 * noise;
+        let half_way = quantile(levels.iter().map(|level| level.0.midpoint(level.1)), 0.02);
+        let threshold = clear.min(half_way);
+        Self {
+            background: median(levels.iter().map(|level| level.0)),
+            peak: median(levels.iter().map(|level| level.1 - level.0)),
+            threshold,
+            flooded: levels.iter().filter(|level| level.0 - threshold > 0.1 * (level.1 - level.0)).count(),
+        }
+    }
+}
