@@ -18,7 +18,7 @@ const MAX_SITES: usize = 65_536;
 ///
 /// Sites are ranked by when the readout completes them, and supply the columns of the stored matrix in
 /// that order, so the columns that can be applied are always a prefix.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Geometry {
     pub format: FrameFormat,
     kind: SensorKind,

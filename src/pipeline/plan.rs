@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
-use strehl_hw::FrameFormat;
+use strehl_hw::{FrameFormat, PixelType};
 
 use super::{ActuatorMap, Geometry, Limits, Matrix, Sites, load_values};
 use crate::config::{Config, Precision, Values};
@@ -137,6 +137,11 @@ impl Plan {
             plan.limits = Arc::new(limits);
         }
         Ok(plan)
+    }
+
+    /// Makes it a plan for frames of another pixel type. Nothing that was calibrated depends on that.
+    pub fn set_pixel(&mut self, pixel: PixelType) {
+        Arc::make_mut(&mut self.geometry).format.pixel = pixel;
     }
 
     pub fn slopes(&self) -> usize {

@@ -72,7 +72,9 @@ pub fn seeded_plan(config: &Config, format: FrameFormat) -> Result<Plan> {
 pub fn plan_for(config: &Config, format: FrameFormat, paced: bool, progress: Progress) -> Result<Plan> {
     let mut plan = seeded_plan(config, format)?;
     if config.camera.driver == Some(CameraDriver::Sim) {
+        plan.set_pixel(config.sim.pixel);
         simulated::calibrate(config, &mut plan, paced, progress)?;
+        plan.set_pixel(format.pixel);
     }
     plan.report_rounding();
     Ok(plan)

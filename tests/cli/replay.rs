@@ -50,6 +50,17 @@ fn limits_apply_but_trips_only_if_they_are_configured() {
 }
 
 #[test]
+fn a_simulated_rig_takes_frames_of_another_pixel_type_than_its_own() {
+    let shell = Shell::new();
+    let (shape, pixels) = shell.read_fits("data/recording-v1/segment-000000/frames.fits");
+    shell.write_fits("floats.fits", &shape, pixels);
+    let rig = "--config data/recording-v1/rig.toml --set control.matrix=";
+    shell.json(&format!("replay floats.fits {rig} --out floats"));
+    shell.json(&format!("replay data/recording-v1/segment-000000/frames.fits {rig} --out words"));
+    assert_eq!(shell.read_fits("floats/commands.fits"), shell.read_fits("words/commands.fits"));
+}
+
+#[test]
 fn frames_without_light_are_counted() {
     let shell = Shell::new();
     let dark = ["--out lit", "--out dark --set pixels.threshold=1e9"]
