@@ -19,13 +19,9 @@ TRIAL_PX = 0.15
 
 
 def sharpness(loop: strehl.Loop) -> float:
-    """The simulated star's Strehl ratio, once the loop has settled."""
-    loop.capture(30)
-    ratios = []
-    for _ in range(5):
-        loop.capture(4)
-        ratios.append(loop.status()["strehl"]["latest"])
-    return float(np.mean(ratios))
+    """The simulated star's Strehl ratio. It is a running mean of about 40 frames."""
+    loop.capture(160)
+    return float(loop.status()["strehl"]["latest"])
 
 
 def modes(loop: strehl.Loop) -> dict[str, NDArray[np.float64]]:

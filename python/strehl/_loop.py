@@ -70,6 +70,10 @@ class Loop(Controls):
         """What `strehl ctl status --json` prints: the state, counts, latency and more."""
         return self._ask("status")
 
+    def console_link(self) -> str:
+        """The address of the loop's console, with its token."""
+        return str(self._ask("console")["link"])
+
     def snapshot(self, out: File | None = None) -> Snapshot:
         """The next frame, with its slopes, flux and command. `out` keeps them as files."""
         with Scratch() as scratch:
@@ -147,6 +151,7 @@ class Loop(Controls):
     ) -> int:
         """Start a recording in a new folder, and return its first frame.
 
+        The pixels are left out if either `pixels` or the rig says so.
         With `last_seconds` only so much is kept, in memory, and written on a trip.
         """
         options = [] if pixels else ["--no-pixels"]

@@ -1,4 +1,5 @@
 import pickle
+import socket
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -59,6 +60,21 @@ def test_a_preset_is_calibrated_as_the_command_calibrates_it():
     assert controller.frames == 20
     for key in ["matrix", "dark", "subapertures", "gain"]:
         assert_array_equal(controller.get(key), recording.get(key))
+
+
+def test_the_devices_of_a_rig_are_left_alone():
+    with socket.socket(type=socket.SOCK_DGRAM) as device:
+        device.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{device.getsockname()[1]}"
+        settings = {
+            "camera.driver": "udp",
+            "camera.listen": address,
+            "mirror.driver": "udp",
+            "mirror.address": address,
+        }
+        assert strehl.Controller(RIG, settings=settings).step(FRAMES[0]).any()
+        with pytest.raises(BlockingIOError):
+            device.recv(1, socket.MSG_DONTWAIT)
 
 
 def test_any_real_type_and_any_strides_give_the_same_bits():

@@ -47,6 +47,7 @@ def test_each_switch_reaches_its_state(loop):
         assert capture.ids[0] >= frame
         assert [loop.state, *capture.states] == [state] * 3
     assert loop.status().keys() == result("ctl status").keys()
+    assert loop.console_link() == result("ctl console")["link"]
 
 
 def test_a_capture_and_a_snapshot_are_rows_of_the_recording(loop):
