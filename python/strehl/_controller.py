@@ -85,11 +85,14 @@ class Controller(Controls):
 
     def get(self, key: str) -> Any:
         """A key's value in force. For an array that is a copy, whatever its source was."""
-        key, _ = _native.look_up(key)
+        key, takes_file = _native.look_up(key)
         if parts := self._native.array(key):
             return np.ndarray(*parts)
         table, name = key.split(".")
-        return json.loads(self._native.rig())[table][name]
+        value = json.loads(self._native.rig())[table][name]
+        if takes_file and isinstance(value, str):
+            raise Error(f"{key} was used when the rig was loaded, and is not kept")
+        return value
 
     @property
     def frame_shape(self) -> tuple[int, int]:

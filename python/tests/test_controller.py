@@ -62,6 +62,15 @@ def test_a_preset_is_calibrated_as_the_command_calibrates_it():
         assert_array_equal(controller.get(key), recording.get(key))
 
 
+def test_a_sensor_of_raw_pixels_has_a_slope_for_each():
+    mask = np.array([[True, False, True], [False, True, True]])
+    controller = strehl.Controller(
+        frame_shape=mask.shape, kind="pixels", mask=mask, matrix=np.eye(4), gain=1
+    )
+    assert_allclose(controller.step([[1, 9, 2], [9, 2, 3]]), [-1 / 8, -2 / 8, -2 / 8, -3 / 8])
+    assert "is not kept" in message(controller.get, "mask")
+
+
 def test_the_devices_of_a_rig_are_left_alone():
     with socket.socket(type=socket.SOCK_DGRAM) as device:
         device.bind(("127.0.0.1", 0))
