@@ -97,7 +97,7 @@ impl Controller {
             ("flux", _) => vector(controller.measured().1),
             ("command", _) => vector(&controller.memory().state.sent),
             ("sensor.subapertures", SensorKind::ShackHartmann) | ("sensor.pupils", SensorKind::Pyramid) => {
-                Array::of("int32", &[geometry.site_count(), 4], geometry.table())
+                Array::of("int32", &[geometry.site_count(), 4], geometry.table().as_flattened())
             }
             _ => {
                 return self
