@@ -53,7 +53,7 @@ impl Recording {
                 Array::of_pixels(manifest.frame.pixel, &[count, manifest.frame.height, manifest.frame.width])
             }
             "slopes" => floats(manifest.slopes),
-            "flux" => floats(manifest.slopes / 2),
+            "flux" => floats(manifest.sites()),
             "commands" => floats(manifest.actuators),
             _ => Array::zeros("int64", size_of::<i64>(), &[count, Row::COLUMNS]),
         }?;

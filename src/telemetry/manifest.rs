@@ -38,6 +38,8 @@ pub struct Manifest {
     pub rate_hz: f64,
     pub frame: FrameFormat,
     pub slopes: usize,
+    /// Half the slopes, if it is not given.
+    pub sites: Option<usize>,
     pub actuators: usize,
     /// Whether the segments have `frames.fits`.
     pub pixels: bool,
@@ -48,6 +50,12 @@ pub struct Manifest {
     pub gaps: Vec<Dropped>,
     /// The CRC-32 of each finished file, in hexadecimal.
     pub checksums: BTreeMap<String, String>,
+}
+
+impl Manifest {
+    pub fn sites(&self) -> usize {
+        self.sites.unwrap_or(self.slopes / 2)
+    }
 }
 
 /// Turns in a row, in a folder of their own.

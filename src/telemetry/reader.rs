@@ -59,6 +59,11 @@ impl Recording {
                 (2..=131_072).contains(&slopes) && (1..=65_536).contains(&actuators) && rate_hz > 0.0,
                 "no loop has {slopes} slopes and {actuators} actuators at {rate_hz} Hz"
             );
+            ensure!(
+                (1..=slopes).contains(&manifest.sites()),
+                "no loop has {slopes} slopes from {} sites",
+                manifest.sites()
+            );
             Ok::<_, Error>(manifest)
         };
         Ok(Self { folder: folder.into(), manifest: read().about(path.display())? })
@@ -162,9 +167,10 @@ impl Recording {
     /// `None` for an unfinished segment that has no turn yet.
     pub fn turns(&self, segment: usize) -> Result<Option<Turns>> {
         let Manifest { slopes, actuators, pixels, .. } = self.manifest;
+        let sites = self.manifest.sites();
         let open = || {
             let sizes =
-                [("times", Row::COLUMNS), ("slopes", slopes), ("flux", slopes / 2), ("commands", actuators)];
+                [("times", Row::COLUMNS), ("slopes", slopes), ("flux", sites), ("commands", actuators)];
             let streams = sizes
                 .iter()
                 .map(|&(name, size)| self.stream(segment, name, &[size]))
@@ -178,7 +184,7 @@ impl Recording {
                 .map(|reader| reader.shape()[0] as u64)
                 .min();
             let (values, next_tick) = (
-                [slopes, slopes / 2, actuators].map(|size| vec![0.0; size]),
+                [slopes, sites, actuators].map(|size| vec![0.0; size]),
                 self.manifest.segments[segment].first_tick,
             );
             Ok::<_, Error>(Turns { streams, values, next_tick, left: left.unwrap_or(0) })

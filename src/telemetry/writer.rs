@@ -56,6 +56,7 @@ impl Writer {
             rate_hz: setup.config.r#loop.rate_hz,
             frame: plan.geometry.format,
             slopes: plan.slopes(),
+            sites: Some(plan.geometry.site_count()),
             actuators: plan.actuators(),
             pixels: setup.config.record.pixels,
             complete: false,
@@ -184,7 +185,7 @@ impl Writer {
         let shapes: [(Sample, &[usize]); 5] = [
             (Sample::I64, &[Row::COLUMNS]),
             (Sample::F32, &[slopes]),
-            (Sample::F32, &[slopes / 2]),
+            (Sample::F32, &[self.manifest.sites()]),
             (Sample::F32, &[actuators]),
             (frame.pixel.into(), &[frame.height, frame.width]),
         ];
