@@ -6,7 +6,7 @@ use super::lattice::Node;
 use super::patch::{Patch, TOLERANCE};
 use super::peaks::{Octaves, Peak, Peaks};
 use super::search::Sighting;
-use crate::calibrate::image::{Image, Point, median};
+use crate::calibrate::image::{Image, Point, median, quantile};
 
 /// The chance that noise puts a spot on a dark node.
 const FALSE_ALARMS: f64 = 0.01;
@@ -43,19 +43,42 @@ pub fn take(octaves: &Octaves, sighting: &Sighting, least_flux: f64) -> Census {
     // Amid other spots, a glare has one beneath it.
     lit.keep(|patch, node, peak| patch.neighbours(node) > 4 || sharpness(peak) <= glare);
     lit.keep(|patch, node, _| patch.neighbours(node) > 0);
+    let (radius_px, pitch_px) = (radius_px(octaves.frame(), &lit), lit.lattice.pitch_px());
+    if radius_px > (0.25 * pitch_px).max(2.5) {
+        // The filter reaches from a wide spot to its neighbours, which push those at the pupil's edge outward.
+        lit.spots
+            .values_mut()
+            .for_each(|peak| peak.place = centroid(octaves.frame(), peak.place, pitch_px / 2.0));
+    }
     fit_to_sound_spots(&mut lit, octaves.frame());
     let dim =
         all.iter().filter(|spot| spot.1 < least && lit.neighbours(spot.0) > 0).map(|spot| spot.0).collect();
-    Census { radius_px: radius_px(octaves.frame(), &lit), lit, dim }
+    Census { lit, dim, radius_px }
+}
+
+/// The pixels of a square that holds all within `reach_px` of a place, with their places.
+fn pixels_near(frame: &Image, place: Point, reach_px: f64) -> impl Iterator<Item = (Point, f64)> + Clone {
+    let span =
+        move |at: f64, length: usize| (at - reach_px) as usize..((at + reach_px + 2.0) as usize).min(length);
+    let pixel = move |x: usize, y: usize| (Point::new(x as f64, y as f64), f64::from(frame.at(x, y)));
+    span(place.im, frame.height).flat_map(move |y| span(place.re, frame.width).map(move |x| pixel(x, y)))
+}
+
+/// The centre of gravity, within a disc, of the light that stands well above most of the disc's rim.
+fn centroid(frame: &Image, start: Point, radius_px: f64) -> Point {
+    let rim =
+        (0..16).map(|turn| frame.between(start + Point::from_polar(radius_px, PI * f64::from(turn) / 8.0)));
+    let floor = 0.8 * quantile(rim, 0.8) + 0.2 * frame.between(start);
+    let disc = pixels_near(frame, start, radius_px).filter(|pixel| (pixel.0 - start).norm() < radius_px);
+    let light = disc.map(|(place, value)| (place, (value - floor).max(0.0)));
+    let total: f64 = light.clone().map(|pixel| pixel.1).sum();
+    if total > 0.0 { light.map(|(place, value)| place * value).sum::<Point>() / total } else { start }
 }
 
 /// The range of the pixels within `reach_px` of a place.
 pub fn contrast(frame: &Image, place: Point, reach_px: f64) -> f64 {
-    let span =
-        |at: f64, length: usize| (at - reach_px) as usize..((at + reach_px + 2.0) as usize).min(length);
-    let pixels =
-        span(place.im, frame.height).flat_map(|y| span(place.re, frame.width).map(move |x| frame.at(x, y)));
-    f64::from(pixels.clone().fold(f32::MIN, f32::max) - pixels.fold(f32::MAX, f32::min))
+    let values = pixels_near(frame, place, reach_px).map(|pixel| pixel.1);
+    values.clone().fold(f64::MIN, f64::max) - values.fold(f64::MAX, f64::min)
 }
 
 /// Where the median spot has fallen to a fifth of its height above the edge of its cell.
