@@ -268,7 +268,7 @@ impl MatrixLayout<'_> {
             "slopes stored as {} do not part into x and y as {order_setting} says",
             shape_text(image)
         );
-        let is_x = |index: &usize| index / run % 2 == 0;
+        let is_x = |index: &usize| (index / run).is_multiple_of(2);
         let (x, y): (Vec<_>, Vec<_>) = (0..stored).partition(is_x);
         let mut used = [x, y].concat();
         let Some(mask) = mask else { return Ok(Axis { stored, used }) };
