@@ -2,7 +2,10 @@
 //!
 //! How many groups there are depends on the width of an influence function, not on the size of the mirror.
 
-use crate::pipeline::Limits;
+use super::{Effort, Meter, Probe};
+use crate::error::{About, Result};
+use crate::formats::reserve;
+use crate::pipeline::{Limits, Plan};
 
 /// For each actuator, the slopes that it can change.
 pub struct Reach(Vec<Vec<usize>>);
@@ -19,12 +22,12 @@ impl Reach {
         Self(reached.into_iter().map(slopes).collect())
     }
 
-    pub(super) fn of(&self, actuator: usize) -> &[usize] {
+    fn of(&self, actuator: usize) -> &[usize] {
         &self.0[actuator]
     }
 
     /// Puts each of `actuators` in the first group that leaves all its slopes alone.
-    pub(super) fn groups(&self, actuators: &[usize], slopes: usize) -> Vec<Vec<usize>> {
+    fn groups(&self, actuators: &[usize], slopes: usize) -> Vec<Vec<usize>> {
         let (mut groups, mut left) = (Vec::new(), actuators.to_vec());
         while !left.is_empty() {
             let mut taken = vec![false; slopes];
@@ -38,5 +41,43 @@ impl Reach {
             groups.push(left.extract_if(.., joins).collect());
         }
         groups
+    }
+}
+
+impl Probe<'_> {
+    /// Each actuator's response on a bench without noise, as `[actuators, slopes]`. A dead or slaved one
+    /// has none. Where their `reach` is known, actuators that are far apart are poked at once.
+    pub fn responses(
+        &mut self,
+        plan: &Plan,
+        amplitude: f32,
+        reach: Option<&Reach>,
+        progress: &mut dyn FnMut(),
+    ) -> Result<Vec<f32>> {
+        let (limits, mut meter, slopes) = (&plan.limits, Meter::new(plan)?, plan.slopes());
+        let is_driven = limits.driven();
+        let driven: Vec<_> = (0..plan.actuators()).filter(|&actuator| is_driven[actuator]).collect();
+        // The stroke limit is on the sum over all actuators, so a group could break it where one does not.
+        let groups = match reach.filter(|_| limits.stroke.is_none()) {
+            Some(reach) => reach.groups(&driven, slopes),
+            None => driven.iter().map(|&actuator| vec![actuator]).collect(),
+        };
+        let everywhere: Vec<_> = (0..slopes).collect();
+        let mut responses = reserve(plan.actuators() * slopes)?;
+        responses.resize(plan.actuators() * slopes, 0.0);
+        limits.followers().for_each(|_| progress());
+        for group in groups {
+            let mut pattern = vec![0.0; plan.actuators()];
+            group.iter().for_each(|&actuator| pattern[actuator] = 1.0);
+            let once = Effort { frames: 1, repeats: 1 };
+            let response = self.push_pull(&mut meter, &pattern, amplitude, once).about("calibration.poke")?;
+            for &actuator in &group {
+                for &slope in reach.map_or(&everywhere[..], |reach| reach.of(actuator)) {
+                    responses[actuator * slopes + slope] = response.slopes[slope];
+                }
+                progress();
+            }
+        }
+        Ok(responses)
     }
 }

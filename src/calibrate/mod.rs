@@ -3,20 +3,39 @@
 mod folder;
 mod groups;
 pub mod image;
+mod interaction;
 mod invert;
+mod latency;
+mod meter;
 mod modal;
 mod outcome;
+mod patterns;
+mod picture;
+mod pixels;
 mod probe;
 pub mod pupils;
+mod reference;
+pub mod room;
 pub mod spots;
+mod statistics;
 mod tune;
 mod viewer;
 
 pub use folder::Folder;
 pub use groups::Reach;
+pub use interaction::{Choice, Responses, ceiling};
 pub use invert::{Basis, Interaction, Places, Recipe, check_room, invert, truncated_inverse};
+pub use latency::{Latency, Stepper, Steps};
+pub use meter::Meter;
 pub use modal::{Modal, ModalControl};
 pub use outcome::{Array, Outcome};
-pub use probe::Probe;
+pub use patterns::Patterns;
+pub use pixels::{FlatField, dark_outcome, flat_field_outcome};
+pub use probe::{Effort, Probe};
+pub use reference::Reference;
+pub use statistics::transposed;
 pub use tune::{FEWEST_FRAMES, RunningLoop, Stretch, Survey, Tuner, Tuning};
-pub use viewer::{MeanFrame, Viewer};
+pub use viewer::{MeanFrame, Report, Viewer};
+
+#[cfg(test)]
+mod tests;

@@ -1,165 +1,179 @@
-//! Measures a bench one frame at a time.
+//! Moves a guarded mirror, and sees what the sensor makes of it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use strehl_hw::{Arrival, Camera, Progress};
-
-use super::Reach;
-use crate::config::{MirrorConfig, Precision};
-use crate::engine::{Engine, Wait, cpu, reference};
+use super::statistics::{Moments, dot};
+use super::viewer::Seen;
+use super::{Meter, Viewer};
 use crate::error::{Error, Result, ensure};
-use crate::formats::reserve;
-use crate::pipeline::{Limits, Matrix, Plan};
-use crate::realtime::Guard;
+use crate::pipeline::{Limits, flush};
+use crate::realtime::{Guard, ramp};
 
-const PATIENCE: Duration = Duration::from_secs(10);
-/// Frames in a dark or a flat field.
-const AVERAGED: usize = 32;
-/// The mirror is taken to have answered after this many frames.
-const LONGEST_DELAY: usize = 128;
-
-/// A camera in lockstep, and a mirror behind its guard.
+/// A camera, and a mirror behind its guard. A real mirror gets one command for each frame, as in a loop.
 pub struct Probe<'a> {
-    pub camera: &'a mut dyn Camera,
-    pub guard: &'a mut Guard,
+    pub viewer: Viewer<'a>,
+    guard: &'a mut Guard,
+    pub limits: Arc<Limits>,
+    /// From the last frame before a command to the first that shows it fully.
+    pub settle_frames: u64,
+    /// No command has been sent since the last frame.
+    is_due: bool,
 }
 
-impl Probe<'_> {
-    /// The slot of the next frame, once it is whole.
-    fn expose(&mut self) -> Result<usize> {
-        let mut wait = Wait::at_most(PATIENCE);
-        while wait.spin() {
-            if let Arrival::Frame(frame) = self.camera.newest()? {
-                while matches!(self.camera.progress(frame), Progress::Rows(_)) && wait.spin() {}
-                if let Progress::Whole(_) = self.camera.progress(frame) {
-                    return Ok(frame.slot);
-                }
+/// How each poke is measured.
+#[derive(Clone, Copy, Debug)]
+pub struct Effort {
+    /// Averaged at each push and each pull.
+    pub frames: usize,
+    /// Pairs of a push and a pull.
+    pub repeats: usize,
+}
+
+/// The slopes' change for a unit of one pattern.
+#[derive(Clone)]
+pub struct Response {
+    pub slopes: Vec<f32>,
+    /// The expected sum of the squares of their errors, from the repeats' scatter.
+    pub noise_power: f64,
+}
+
+impl Response {
+    /// From the repeats, each of which is a response by itself.
+    pub fn of(repeats: &Moments) -> Self {
+        let scatter = repeats.deviations();
+        Self { slopes: repeats.means(), noise_power: dot(&scatter, &scatter) / repeats.count() as f64 }
+    }
+
+    /// The sum of squares that there would be without noise.
+    pub fn signal_power(&self) -> f64 {
+        dot(&self.slopes, &self.slopes) - self.noise_power
+    }
+}
+
+/// The flat plus `amplitude` of `pattern`, with the followers in their places.
+pub fn poked(limits: &Limits, pattern: &[f32], amplitude: f32) -> Vec<f32> {
+    let mut shape: Vec<f32> =
+        limits.flat.iter().zip(pattern).map(|(flat, part)| flat + amplitude * part).collect();
+    limits.enslave(&mut shape, &limits.flat);
+    shape.iter_mut().for_each(|value| *value = flush(*value));
+    shape
+}
+
+impl<'a> Probe<'a> {
+    /// `limits` are the guard's.
+    pub fn new(viewer: Viewer<'a>, guard: &'a mut Guard, limits: Arc<Limits>, settle_frames: u64) -> Self {
+        Self { viewer, guard, limits, settle_frames, is_due: false }
+    }
+
+    fn send(&mut self, send: impl FnOnce(&mut Guard) -> bool) -> Result<()> {
+        self.is_due = false;
+        if send(self.guard) {
+            return Ok(());
+        }
+        let refusal = self.guard.take_refusal().map_or(String::new(), |refusal| format!(": {refusal}"));
+        Err(Error::new(format!("the mirror refused a command{refusal}")))
+    }
+
+    /// The next frame. A real mirror that stands still is sent its shape again first, since it may have a watchdog.
+    pub(super) fn look(&mut self) -> Result<Seen> {
+        if self.is_due && self.guard.is_real() {
+            self.send(Guard::hold)?;
+        }
+        self.is_due = true;
+        self.viewer.look()
+    }
+
+    /// Repeats `step`, which sends one command, until the mirror is in `shape`.
+    fn travel(&mut self, shape: &[f32], mut step: impl FnMut(&mut Guard) -> bool) -> Result<()> {
+        loop {
+            let before = self.guard.sent().to_vec();
+            self.send(&mut step)?;
+            if self.guard.sent() == shape {
+                return Ok(());
+            }
+            ensure!(self.guard.sent() != before, "the mirror's limits keep it from a poke");
+            if self.guard.is_real() {
+                self.look()?;
             }
         }
-        Err(Error::new("the camera gave no frame to calibrate with"))
     }
 
-    /// The mean of some frames: a dark, if there is no light.
-    pub fn mean_frame(&mut self) -> Result<Arc<[f32]>> {
-        let format = self.camera.ring().format();
-        let mut sums = vec![0.0; format.pixels()];
-        for _ in 0..AVERAGED {
-            let slot = self.expose()?;
-            let frame = self.camera.ring().pixels(slot);
-            sums.iter_mut()
-                .enumerate()
-                .for_each(|(index, sum)| *sum += reference::raw(format.pixel, frame, index));
-        }
-        Ok(sums.iter().map(|sum| (sum / AVERAGED as f64) as f32).collect())
+    /// Ramps to the flat from wherever the mirror was found, and waits until that shows.
+    pub fn flatten(&mut self) -> Result<()> {
+        let limits = self.limits.clone();
+        self.look()?;
+        self.travel(&limits.flat, |guard| guard.approach(false))?;
+        self.settle()
     }
 
-    /// Under uniform light: the factors that make every pixel read the mean. A dead pixel gets zero.
-    pub fn flat_field(&mut self, dark: &[f32]) -> Result<Arc<[f32]>> {
-        let light: Vec<f32> = self.mean_frame()?.iter().zip(dark).map(|(lit, dark)| lit - dark).collect();
-        let mean = (light.iter().map(|&value| f64::from(value)).sum::<f64>() / light.len() as f64) as f32;
-        ensure!(mean > 0.0, "the flat field has no light");
-        Ok(light.iter().map(|&value| if value > 0.01 * mean { mean / value } else { 0.0 }).collect())
+    /// Ramps from an allowed shape to a poke. The last command has just been sent when it returns.
+    pub fn poke(&mut self, pattern: &[f32], amplitude: f32) -> Result<()> {
+        let shape = poked(&self.limits, pattern, amplitude);
+        self.limits
+            .admit(&shape)
+            .map_err(|error| error.about(format!("a poke of {amplitude} breaks the limits")))?;
+        self.go_to(&shape)
     }
 
-    /// An engine that only measures, with no reference.
-    fn sensor(&self, plan: &Plan) -> Result<Box<dyn Engine>> {
-        let zeros: Arc<[f32]> = vec![0.0; plan.slopes()].into();
-        let matrix = Arc::new(Matrix::new(zeros.to_vec(), plan.slopes(), Precision::F32)?);
-        let limits = Arc::new(Limits::load(&MirrorConfig::default(), 1, None)?);
-        let plan = Plan { reference: zeros.clone(), offset: zeros, matrix, limits, ..plan.clone() };
-        Ok(cpu::build(&plan, self.camera.ring(), cpu::Simd::best(), &[])?.0)
+    /// As [`poke`](Self::poke), for a shape that is known to be allowed.
+    pub(super) fn go_to(&mut self, shape: &[f32]) -> Result<()> {
+        let (limits, mut next) = (self.limits.clone(), shape.to_vec());
+        self.travel(shape, |guard| {
+            next.copy_from_slice(guard.sent());
+            ramp(&mut next, shape, limits.ramp);
+            guard.send(&next, &limits.flat).is_some()
+        })
     }
 
-    /// What the sensor measures in the last of the next `frames`.
-    fn measure(&mut self, sensor: &mut dyn Engine, frames: usize) -> Result<Vec<f32>> {
-        let slot = (0..frames).try_fold(0, |_, _| self.expose())?;
-        let mut wait = Wait::at_most(PATIENCE);
-        sensor.ring(slot, self.camera.ring().format().height);
-        sensor.command(&mut wait)?;
-        let slopes = sensor.outcome(&mut wait)?.slopes.to_vec();
-        sensor.discard();
-        Ok(slopes)
-    }
-
-    /// Brings the mirror to the flat plus a poke of each of `actuators`, at the pace that its limits allow.
-    fn poke(&mut self, limits: &Limits, actuators: &[usize], amplitude: f32) -> Result<()> {
-        let mut shape = limits.flat.clone();
-        actuators.iter().for_each(|&actuator| shape[actuator] += amplitude);
-        limits.enslave(&mut shape, &limits.flat);
-        limits.admit(&shape).map_err(|error| error.about("calibration.poke breaks the limits"))?;
-        while self.guard.sent() != shape {
-            let before = self.guard.sent().to_vec();
-            ensure!(self.guard.send(&shape, &limits.flat).is_some(), "the mirror refused a poke");
-            ensure!(self.guard.sent() != before, "the mirror's limits keep it from a poke");
+    /// Returns with the viewer holding the first frame that shows the last command fully.
+    fn settle(&mut self) -> Result<()> {
+        let ([_, sent_ns], mut seen) = (self.guard.send_ns(), self.look()?);
+        // A camera that runs free may have had this frame ready before the command.
+        let is_later = seen.published_ns.is_some_and(|published_ns| published_ns >= sent_ns);
+        let first = seen.id;
+        while seen.id.wrapping_sub(first).saturating_add(is_later.into()) < self.settle_frames {
+            seen = self.look()?;
         }
         Ok(())
     }
 
-    /// With a point source and the mirror flat: the reference slopes.
-    pub fn reference(&mut self, plan: &Plan) -> Result<Arc<[f32]>> {
-        self.poke(&plan.limits, &[], 0.0)?;
-        Ok(self.measure(&mut *self.sensor(plan)?, LONGEST_DELAY)?.into())
-    }
-
-    /// How many frames it takes for a poke to show.
-    fn delay(
+    /// The mean slopes at a poke.
+    fn slopes_at(
         &mut self,
-        sensor: &mut dyn Engine,
-        limits: &Limits,
-        actuator: usize,
+        meter: &mut Meter,
+        pattern: &[f32],
         amplitude: f32,
-    ) -> Result<usize> {
-        let rest = self.measure(sensor, 1)?;
-        self.poke(limits, &[actuator], amplitude)?;
-        let mut change =
-            || Ok(self.measure(sensor, 1)?.iter().zip(&rest).map(|(now, rest)| (now - rest).powi(2)).sum());
-        let changes = (0..LONGEST_DELAY).map(|_| change()).collect::<Result<Vec<f32>>>()?;
-        Ok(1 + changes.iter().take_while(|&&change| change < 0.9 * changes[LONGEST_DELAY - 1]).count())
-    }
-
-    /// Each actuator's push-pull response, as `[actuators, slopes]`. A dead or slaved one has none.
-    ///
-    /// Where their `reach` is known, actuators that are far apart are poked at once.
-    pub fn responses(
-        &mut self,
-        plan: &Plan,
-        amplitude: f32,
-        reach: Option<&Reach>,
-        progress: &mut dyn FnMut(),
+        frames: usize,
     ) -> Result<Vec<f32>> {
-        let (limits, mut sensor, slopes) = (&plan.limits, self.sensor(plan)?, plan.slopes());
-        let is_driven = limits.driven();
-        let driven: Vec<_> = (0..plan.actuators()).filter(|&actuator| is_driven[actuator]).collect();
-        // An actuator at the edge may hardly be seen, so the delay is the longest of several.
-        let mut delay = 1;
-        for &actuator in driven.iter().step_by(plan.actuators().div_ceil(3)) {
-            delay = delay.max(self.delay(&mut *sensor, limits, actuator, amplitude)?);
+        let is_there = self.guard.sent() == poked(&self.limits, pattern, amplitude);
+        if !is_there {
+            self.poke(pattern, amplitude)?;
+            self.settle()?;
         }
-        // The stroke limit is on the sum over all actuators, so a group could break it where one does not.
-        let reach = reach.filter(|_| limits.stroke.is_none());
-        let groups = match reach {
-            Some(reach) => reach.groups(&driven, slopes),
-            None => driven.iter().map(|&actuator| vec![actuator]).collect(),
-        };
-        let everywhere: Vec<_> = (0..slopes).collect();
-        let mut responses = reserve(plan.actuators() * slopes)?;
-        responses.resize(plan.actuators() * slopes, 0.0);
-        limits.followers().for_each(|_| progress());
-        for group in groups {
-            let mut push = |amplitude| {
-                self.poke(limits, &group, amplitude)?;
-                self.measure(&mut *sensor, delay)
-            };
-            let (pushed, pulled) = (push(amplitude)?, push(-amplitude)?);
-            for &actuator in &group {
-                for &slope in reach.map_or(&everywhere[..], |reach| reach.of(actuator)) {
-                    responses[actuator * slopes + slope] =
-                        (pushed[slope] - pulled[slope]) / (2.0 * amplitude);
-                }
-                progress();
+        let mut sums = vec![0.0; meter.slopes.len()];
+        for frame in 0..frames {
+            if is_there || frame > 0 {
+                self.look()?;
             }
+            sums.iter_mut().zip(meter.measure(self.viewer.pixels())?).for_each(|(sum, slope)| *sum += slope);
         }
-        Ok(responses)
+        Ok(sums.into_iter().map(|sum| sum / frames as f32).collect())
+    }
+
+    /// Goes push, pull, pull, push and so on, so that a steady drift cancels.
+    pub fn push_pull(
+        &mut self,
+        meter: &mut Meter,
+        pattern: &[f32],
+        amplitude: f32,
+        effort: Effort,
+    ) -> Result<Response> {
+        let mut repeats = Moments::new(meter.slopes.len());
+        for amplitude in [amplitude, -amplitude].into_iter().cycle().take(effort.repeats) {
+            let first = self.slopes_at(meter, pattern, amplitude, effort.frames)?;
+            let second = self.slopes_at(meter, pattern, -amplitude, effort.frames)?;
+            repeats.add(first.iter().zip(second).map(|(first, second)| (first - second) / (2.0 * amplitude)));
+        }
+        Ok(Response::of(&repeats))
     }
 }

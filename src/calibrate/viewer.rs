@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use strehl_hw::{Arrival, Camera, FrameFormat, Progress, clock};
+use strehl_hw::{Arrival, Camera, FrameFormat, PixelType, Progress, clock};
 
+use super::statistics::Moments;
 use crate::engine::{Wait, reference};
 use crate::error::{Error, Result, ensure};
 
@@ -36,7 +37,6 @@ pub struct MeanFrame {
 pub struct Viewer<'a> {
     camera: &'a mut dyn Camera,
     pixels: Vec<u8>,
-    last: Option<Seen>,
     /// How long to wait for a frame.
     pub patience: Duration,
     /// Once it is set, asking for a frame is an error.
@@ -46,7 +46,7 @@ pub struct Viewer<'a> {
 impl<'a> Viewer<'a> {
     pub fn new(camera: &'a mut dyn Camera) -> Self {
         let pixels = vec![0; camera.ring().format().bytes()];
-        Self { camera, pixels, last: None, patience: Duration::from_secs(10), stop: Arc::default() }
+        Self { camera, pixels, patience: Duration::from_secs(10), stop: Arc::default() }
     }
 
     pub fn format(&self) -> FrameFormat {
@@ -56,10 +56,6 @@ impl<'a> Viewer<'a> {
     /// Those of the last frame.
     pub fn pixels(&self) -> &[u8] {
         &self.pixels
-    }
-
-    pub fn last(&self) -> Option<Seen> {
-        self.last
     }
 
     /// The newest frame that has not been seen. It is copied, and kept only if it was still whole after that.
@@ -79,9 +75,11 @@ impl<'a> Viewer<'a> {
             let was_whole = matches!(self.camera.progress(frame), Progress::Whole(_));
             self.pixels.copy_from_slice(self.camera.ring().pixels(frame.slot));
             if let (true, Progress::Whole(stamps)) = (was_whole, self.camera.progress(frame)) {
-                let seen =
-                    Seen { id: frame.id, published_ns: stamps.published_ns, taken_ns: clock::now_ns() };
-                return Ok(*self.last.insert(seen));
+                return Ok(Seen {
+                    id: frame.id,
+                    published_ns: stamps.published_ns,
+                    taken_ns: clock::now_ns(),
+                });
             }
             torn += 1;
         }
@@ -97,22 +95,36 @@ impl<'a> Viewer<'a> {
         Ok(())
     }
 
-    pub fn mean(&mut self, frames: usize, report: Report) -> Result<MeanFrame> {
+    /// The values of the last frame's pixels.
+    pub fn counts(&self) -> impl Iterator<Item = f64> {
         let format = self.format();
-        let mut sums = vec![[0f64; 2]; format.pixels()];
+        (0..format.pixels()).map(move |index| reference::raw(format.pixel, &self.pixels, index))
+    }
+
+    pub fn mean(&mut self, frames: usize, report: Report) -> Result<MeanFrame> {
+        let mut moments = Moments::new(self.format().pixels());
         for frame in 1..=frames {
             self.look()?;
-            for (index, [sum, squares]) in sums.iter_mut().enumerate() {
-                let value = reference::raw(format.pixel, &self.pixels, index);
-                (*sum, *squares) = (*sum + value, *squares + value * value);
-            }
+            moments.add(self.counts());
             report(frame as u64, frames as u64);
         }
-        let count = frames as f64;
-        let deviation = |[sum, squares]: &[f64; 2]| {
-            ((squares - sum * sum / count).max(0.0) / (count - 1.0).max(1.0)).sqrt() as f32
+        Ok(MeanFrame::new(self.format(), &moments))
+    }
+}
+
+impl MeanFrame {
+    pub fn new(format: FrameFormat, moments: &Moments) -> Self {
+        Self { format, frames: moments.count(), mean: moments.means(), noise: moments.deviations() }
+    }
+
+    /// The share of pixels that were nearly always at the top of their type.
+    pub fn saturated(&self) -> f64 {
+        let top = match self.format.pixel {
+            PixelType::U8 => u8::MAX.into(),
+            PixelType::U16 => u16::MAX.into(),
+            PixelType::I16 => i16::MAX.into(),
+            PixelType::F32 => f32::INFINITY,
         };
-        let mean = sums.iter().map(|[sum, _]| (sum / count) as f32).collect();
-        Ok(MeanFrame { format, frames, mean, noise: sums.iter().map(deviation).collect() })
+        self.mean.iter().filter(|&&mean| mean >= 0.999 * top).count() as f64 / self.mean.len() as f64
     }
 }

@@ -155,7 +155,8 @@ impl Geometry {
         let Some((sites, subject)) = Self::load_sites(sensor)? else {
             let sites = supplied.ok_or_else(|| {
                 Error::new("the rig does not say where its sensor measures").help(
-                    "set sensor.subapertures for a Shack-Hartmann sensor, or sensor.pupils for a pyramid",
+                    "set sensor.subapertures for a Shack-Hartmann sensor, or sensor.pupils for a pyramid; \
+                     `strehl calibrate spots` and `pupils` find them",
                 )
             })?;
             let geometry = Self::new(format, readout, sites).about("the simulated sensor")?;

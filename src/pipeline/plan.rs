@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use strehl_hw::{FrameFormat, PixelType};
 
-use super::{ActuatorMap, Geometry, Limits, Matrix, Sites, load_values};
+use super::{ActuatorMap, Geometry, Limits, Matrix, Sites, Stamp, load_values};
 use crate::config::{Config, Precision, Values};
 use crate::error::{Error, Result, ensure};
 
@@ -50,10 +50,24 @@ fn matrix(
         (Some(path), _) => Matrix::load(path, control, map, slopes, actuators)?,
         (None, Some((actuators, seed))) => Matrix::seeded(actuators, slopes, control.precision, seed)?,
         (None, None) => {
-            return Err(Error::new("control.matrix is not set").help("name a file of [actuators, slopes]"));
+            return Err(Error::new("control.matrix is not set")
+                .help("name a file of [actuators, slopes], or make one with `strehl calibrate all`"));
         }
     };
     Ok(Arc::new(matrix))
+}
+
+/// Refuses those of the `chosen` keys' files that say that they were made for another rig.
+fn admit_files(
+    config: &Config,
+    geometry: &Geometry,
+    actuators: Option<usize>,
+    chosen: impl Fn(&str) -> bool,
+) -> Result<()> {
+    let (rig, mut config) = (Stamp { actuators, ..Stamp::of_sensor(geometry) }, config.clone());
+    let is_made_for_sites = |key: &str| key.starts_with("sensor.") || key == "control.matrix";
+    let mut files = config.files_mut().filter(|(key, _)| is_made_for_sites(key) && chosen(key));
+    files.try_for_each(|(key, path)| rig.admit(key, path))
 }
 
 impl Plan {
@@ -64,6 +78,7 @@ impl Plan {
         let map = ActuatorMap::load(&config.mirror)?;
         let positions = map.as_ref().map(ActuatorMap::positions).or(supplied.positions);
         let actuators = supplied.actuators.or(map.as_ref().map(|map| map.cells.len()));
+        admit_files(config, &geometry, actuators, |_| true)?;
         let matrix = matrix(config, map.as_ref(), geometry.slopes(), actuators, supplied.seed)?;
         Ok(Self {
             geometry: Arc::new(geometry),
@@ -84,6 +99,7 @@ impl Plan {
     pub fn revised(&self, config: &Config, keys: &[&str]) -> Result<Self> {
         let format = self.geometry.format;
         let (frame, slopes) = ([format.height, format.width], [self.slopes()]);
+        admit_files(config, &self.geometry, Some(self.actuators()), |key| keys.contains(&key))?;
         let mut plan = self.clone();
         for &key in keys {
             match key {

@@ -27,7 +27,7 @@ pub use health::{Health, Motion};
 pub use memory::{Memory, Mode};
 pub use os::{Usage, allowed_cores, confine, memlock_limit, pin};
 pub use run::{Loop, LoopOptions};
-pub use shape::Disturbance;
+pub use shape::{Disturbance, ramp};
 pub use tap::{Dropped, Record, Sampling, Tap, TapReader, tap};
 pub use tick::{Fate, Reason, Tick, Times, Trip};
 pub use watch::{Rules, Watch};

@@ -6,12 +6,15 @@ use std::time::Duration;
 use strehl_hw::{Arrival, Camera, Delivery, SteppedCamera};
 use strehl_sim::{Bench, Design, Light, Movie, Panel, Sensor, Spots, Timing};
 
-use crate::calibrate::{Probe, Reach, truncated_inverse};
+use crate::calibrate::{FlatField, Probe, Reach, Reference, Viewer, truncated_inverse};
 use crate::config::Config;
 use crate::engine::{Wait, cpu};
-use crate::error::{About, Error, Result};
+use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{Matrix, Plan};
 use crate::realtime::{Change, Controller, Guard, Switch};
+
+/// Frames in a dark or a flat field.
+const AVERAGED: usize = 32;
 
 /// Told how many actuators have been poked, of how many.
 pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
@@ -45,19 +48,23 @@ pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: Progre
     let design =
         Design { lamp_noise: false, turbulence: false, delay_frames: 1.0, ..faultless(config, paced) };
     let (mut camera, mut guard, panel) = twin(&design, config, plan)?;
-    let mut probe = Probe { camera: &mut camera, guard: &mut guard };
+    let mut probe = Probe::new(Viewer::new(&mut camera), &mut guard, plan.limits.clone(), 1);
+    let mut mean_under = |light| {
+        panel.set_light(light);
+        probe.viewer.mean(AVERAGED, &mut |_, _| ()).map(|frame| frame.mean)
+    };
     if config.pixels.dark.is_none() {
-        panel.set_light(Light::Off);
-        plan.dark = probe.mean_frame()?;
+        plan.dark = mean_under(Light::Off)?.into();
     }
     if config.pixels.flat_field.is_none() {
-        panel.set_light(Light::Flat);
-        plan.flat_field = probe.flat_field(&plan.dark)?;
+        let flat_field = FlatField::new(&mean_under(Light::Flat)?, &plan.dark);
+        ensure!(flat_field.level > 0.0, "the flat field has no light");
+        plan.flat_field = flat_field.factors.into();
     }
     panel.set_light(Light::Lamp);
-    let reference = probe.reference(plan)?;
+    probe.flatten()?;
     if config.sensor.reference.is_none() {
-        plan.reference = reference;
+        plan.reference = Reference::measure(&mut probe.viewer, plan, 1, &mut |_, _| ())?.slopes.into();
     }
     if config.control.matrix.is_none() {
         let (mut poked, actuators) = (0, plan.actuators() as u64);
@@ -122,7 +129,7 @@ mod tests {
         let design = faultless(&config, true);
         let measure = |reach: Option<&Reach>| {
             let (mut camera, mut guard, _) = twin(&design, &config, &plan).unwrap();
-            let mut probe = Probe { camera: &mut camera, guard: &mut guard };
+            let mut probe = Probe::new(Viewer::new(&mut camera), &mut guard, plan.limits.clone(), 2);
             probe.responses(&plan, 0.005, reach, &mut || ()).unwrap()
         };
         let singly = measure(None);

@@ -3,6 +3,7 @@
 mod accept;
 mod analyze;
 mod api;
+mod calibrate;
 mod capture;
 mod completions;
 mod console;

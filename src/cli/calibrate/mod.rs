@@ -3,9 +3,18 @@
 //! A step is a struct of its options, whose `Default` is what `all` uses, with a method
 //! `measure(&self, &mut Station) -> Result<Outcome>`. [`conduct`] does the rest.
 
+mod all;
+mod dark;
+mod flat_field;
+mod hardware;
+mod interaction;
 mod invert;
+mod latency;
+mod pokes;
 mod pupils;
+mod reference;
 mod remote;
+mod saved;
 mod sites;
 mod spots;
 mod station;
@@ -37,8 +46,14 @@ pub struct Calibrate {
 
 #[derive(Subcommand)]
 enum Command {
+    All(all::All),
+    Dark(dark::Dark),
+    FlatField(flat_field::FlatField),
     Spots(spots::Spots),
     Pupils(pupils::Pupils),
+    Reference(reference::Reference),
+    Latency(latency::Latency),
+    Interaction(interaction::Interaction),
     Invert(invert::Command),
     Tune(tune::Command),
     Undo(undo::Undo),
@@ -57,13 +72,35 @@ pub struct Place {
 impl Calibrate {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
         match self.step {
+            Command::All(command) => command.run(terminal),
+            Command::Dark(command) => command.run(terminal),
+            Command::FlatField(command) => command.run(terminal),
             Command::Spots(command) => command.run(terminal),
             Command::Pupils(command) => command.run(terminal),
+            Command::Reference(command) => command.run(terminal),
+            Command::Latency(command) => command.run(terminal),
+            Command::Interaction(command) => command.run(terminal),
             Command::Invert(command) => command.run(terminal),
             Command::Tune(command) => command.run(terminal),
             Command::Undo(command) => command.run(terminal),
         }
     }
+}
+
+/// A number of frames or repeats.
+fn count(text: &str) -> Result<usize, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|count| (1..=1_000_000).contains(count))
+        .ok_or("give a whole number from 1 to a million")
+}
+
+/// The size of a poke.
+fn amplitude(text: &str) -> Result<f32, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|size| (1e-12..=1e12).contains(size))
+        .ok_or("give a number above zero, in the mirror's units")
 }
 
 /// Runs one step, keeps its result if that is good, and prints it.
@@ -74,8 +111,7 @@ fn conduct(
 ) -> Result<Exit> {
     let mut station = Station::open(place, terminal)?;
     let outcome = step(&mut station);
-    let (parking, mut outcome) = (station.release(), outcome?);
-    parking?;
+    let mut outcome = station.release_after(outcome)?;
     let home = keep(&mut station, &mut outcome)?;
     if outcome.is_good() {
         station.folder.commit()?;

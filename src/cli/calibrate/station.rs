@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use strehl_hw::{Delivery, FrameFormat, SteppedCamera};
+use strehl_hw::{Delivery, FrameFormat, FrameSource, SteppedCamera};
 use strehl_sim::Light;
 
 use super::Place;
-use crate::calibrate::{Folder, MeanFrame, Viewer};
-use crate::cli::{Terminal, signals};
-use crate::config::{Config, Stated, Step, Values};
+use super::hardware::Hardware;
+use crate::calibrate::{Folder, Latency, MeanFrame, Viewer};
+use crate::cli::Terminal;
+use crate::config::{CameraDriver, Config, MirrorConfig, Stated, Step, Values};
 use crate::error::{Error, Result, ensure};
-use crate::pipeline::load_values;
-use crate::rig::{Pace, Rig};
+use crate::pipeline::{Plan, Stamp, Supplied, load_values};
 use crate::telemetry::Cube;
 
 /// Frames in a mean, unless a step asks for another number.
@@ -25,7 +25,7 @@ pub struct Station<'a> {
     pub stated: Stated,
     pub folder: Folder,
     has_rig: bool,
-    devices: Option<Rig>,
+    hardware: Option<Hardware>,
     stop: Arc<AtomicBool>,
 }
 
@@ -41,7 +41,7 @@ impl<'a> Station<'a> {
             Error::new("there is nowhere to put the result").help("add --out DIR, or --config FILE")
         })?;
         let folder = Folder::open(path)?;
-        Ok(Self { terminal, stated, folder, has_rig: origin.is_some(), devices: None, stop: Arc::default() })
+        Ok(Self { terminal, stated, folder, has_rig: origin.is_some(), hardware: None, stop: Arc::default() })
     }
 
     /// The rig, completed with what the steps so far have found.
@@ -64,25 +64,73 @@ impl<'a> Station<'a> {
         Ok(())
     }
 
-    /// The mean of a file's frames or, with no file, of `frames` from the camera under this light.
-    pub fn mean_frame(&mut self, file: Option<&Path>, light: Light, frames: usize) -> Result<MeanFrame> {
-        let mut progress = self.terminal.progress("averaging");
+    /// The rig's devices, which the first call opens.
+    pub fn hardware(&mut self) -> Result<&mut Hardware> {
+        ensure!(self.has_rig, "there is nothing to measure"; "name a saved file, or add --config FILE to use a rig's devices");
+        let hardware = match self.hardware.take() {
+            Some(hardware) => hardware,
+            None => Hardware::open(&self.stated.config)?,
+        };
+        self.stop = hardware.stop.clone();
+        Ok(self.hardware.insert(hardware))
+    }
+
+    /// `stamp`, with the names of the devices if they were used.
+    pub fn sign(&self, stamp: Stamp) -> Stamp {
+        self.hardware.iter().fold(stamp, |stamp, hardware| hardware.sign(stamp))
+    }
+
+    /// How many frames to wait after a command, if the latency has been measured.
+    pub fn settle_frames(&self) -> Option<u64> {
+        self.figure(Step::Latency, "settle_frames")?.as_u64().map(Latency::wait_after)
+    }
+
+    /// Calls `view` with a file's frames and their number or, with no file, with the camera under this
+    /// light and `frames`. Under the calibration source the mirror is flat.
+    pub fn view<T>(
+        &mut self,
+        file: Option<&Path>,
+        light: Light,
+        frames: usize,
+        view: impl FnOnce(&mut Viewer, usize) -> Result<T>,
+    ) -> Result<T> {
         if let Some(file) = file {
             let cube = Cube::open(file)?;
             let frames = cube.frames as usize;
-            return Viewer::new(&mut SteppedCamera::new(cube, Delivery::default())?)
-                .mean(frames, &mut progress);
+            return view(&mut Viewer::new(&mut SteppedCamera::new(cube, Delivery::default())?), frames);
         }
-        ensure!(self.has_rig, "there are no frames"; "name a file of them, or add --config FILE to use a camera");
-        if self.devices.is_none() {
-            self.devices = Some(Rig::open(self.stated.config.clone(), Pace::Lockstep, &mut |_, _| ())?);
-            self.stop = signals::stop_flag()?;
+        let (settle_frames, hardware) = (self.settle_frames(), self.hardware()?);
+        if light == Light::Lamp && hardware.has_mirror() {
+            return view(&mut hardware.probe(settle_frames)?.viewer, frames);
         }
-        let devices = self.devices.as_mut().unwrap();
-        devices.panel.iter().for_each(|panel| panel.set_light(light));
-        let mut viewer = Viewer::new(&mut *devices.camera);
-        viewer.stop = self.stop.clone();
-        viewer.mean(frames, &mut progress)
+        view(&mut hardware.viewer(light)?, frames)
+    }
+
+    /// The mean of those frames.
+    pub fn mean_frame(&mut self, file: Option<&Path>, light: Light, frames: usize) -> Result<MeanFrame> {
+        let mut progress = self.terminal.progress("averaging");
+        self.view(file, light, frames, |viewer, frames| viewer.mean(frames, &mut progress))
+    }
+
+    /// The format of a file's frames or, with no file, of the camera's.
+    pub fn format(&mut self, file: Option<&Path>) -> Result<FrameFormat> {
+        match file {
+            Some(file) => Ok(Cube::open(file)?.format()),
+            None => Ok(self.hardware()?.format()),
+        }
+    }
+
+    /// The rig's way from pixels to slopes, with no reference, matrix or mirror. Until its sites have
+    /// been found, a simulated bench has those of its drawings.
+    pub fn sensor(&self, format: FrameFormat) -> Result<Plan> {
+        let mut config =
+            Config { mirror: MirrorConfig::default(), control: Default::default(), ..self.config()? };
+        (config.sensor.reference, config.sensor.offset) = (None, None);
+        let layout =
+            (config.camera.driver == Some(CameraDriver::Sim)).then(|| config.sim.layout()).transpose()?;
+        let sites =
+            layout.filter(|layout| layout.format.pixels() == format.pixels()).map(|layout| layout.sites);
+        Plan::load(&config, format, Supplied { sites, positions: None, actuators: Some(1), seed: Some(0) })
     }
 
     /// `pixels.dark` or `pixels.flat_field`, if the rig or its folder has it.
@@ -112,7 +160,20 @@ impl<'a> Station<'a> {
 
     /// Lets go of the devices, which parks the mirror.
     pub fn release(&mut self) -> Result<()> {
-        self.devices = None;
-        Ok(())
+        self.hardware.take().map_or(Ok(()), |mut hardware| hardware.park())
+    }
+
+    /// The same, at the end of some work. Neither's failure hides the other's.
+    pub fn release_after<T>(&mut self, work: Result<T>) -> Result<T> {
+        match (work, self.release()) {
+            (Err(error), Err(parking)) => {
+                self.terminal.error(&error);
+                Err(parking)
+            }
+            (Err(_), Ok(())) if self.check_interrupt().is_err() => {
+                Err(Error::new("interrupted: the mirror is at rest, and the calibration is as it was"))
+            }
+            (work, parking) => parking.and(work),
+        }
     }
 }

@@ -1,0 +1,131 @@
+//! The interaction matrix: measured by pokes or read from saved ones, and judged.
+
+mod amplitude;
+mod judge;
+mod structure;
+
+pub use amplitude::{Choice, ceiling};
+
+use super::probe::{Effort, Response};
+use super::statistics::Moments;
+use super::{Meter, Patterns, Probe, Report};
+use crate::error::Result;
+
+/// Each actuator's response, with what is known of its quality.
+pub struct Responses {
+    /// `[actuators, slopes]`
+    pub values: Vec<f32>,
+    pub slopes: usize,
+    /// For each actuator, the expected sum of the squares of its response's errors.
+    noise_powers: Vec<f64>,
+    /// How much of each actuator's own poke was measured, from 0 to 1.
+    coverage: Vec<f64>,
+    /// How much larger the response is at half the amplitude, if that was measured.
+    nonlinearity: Option<f64>,
+    /// For a matrix that came without a repeat: see [`structure`].
+    correlation: Option<f64>,
+}
+
+impl Responses {
+    /// `response` gives that of each pattern in turn.
+    fn collect(
+        patterns: &Patterns,
+        slopes: usize,
+        mut response: impl FnMut(usize) -> Result<Response>,
+    ) -> Result<Self> {
+        let (mut values, mut powers) = (patterns.reserve(slopes)?, Vec::new());
+        for index in 0..patterns.count() {
+            let Response { slopes, noise_power } = response(index)?;
+            values.extend(slopes);
+            powers.push(noise_power);
+        }
+        Ok(Self {
+            values: patterns.unmix(values, slopes),
+            slopes,
+            noise_powers: patterns.unmix_noise(&powers),
+            coverage: patterns.coverage(),
+            nonlinearity: None,
+            correlation: None,
+        })
+    }
+
+    /// Pokes every pattern, and a few of them again at half the amplitude.
+    pub fn measure(
+        probe: &mut Probe,
+        meter: &mut Meter,
+        patterns: &Patterns,
+        (amplitude, effort): (f32, Effort),
+        report: Report,
+    ) -> Result<Self> {
+        let (sample, mut full, mut half) = (patterns.sample(), Vec::new(), Vec::new());
+        let responses = Self::collect(patterns, meter.slopes.len(), |index| {
+            let pattern = patterns.pattern(index);
+            let response = probe.push_pull(meter, &pattern, amplitude, effort)?;
+            if sample.contains(&index) {
+                half.push(probe.push_pull(
+                    meter,
+                    &pattern,
+                    amplitude / 2.0,
+                    Effort { frames: 4 * effort.frames, ..effort },
+                )?);
+                full.push(response.clone());
+            }
+            report(index as u64 + 1, patterns.count() as u64);
+            Ok(response)
+        })?;
+        Ok(Self { nonlinearity: amplitude::nonlinearity(&half, &full), ..responses })
+    }
+
+    /// From saved pokes: `next` gives the slopes at a push and then at its pull, `repeats` times for
+    /// each pattern in turn.
+    pub fn of_pokes(
+        patterns: &Patterns,
+        slopes: usize,
+        (amplitude, repeats): (f32, usize),
+        mut next: impl FnMut() -> Result<Vec<f32>>,
+    ) -> Result<Self> {
+        let mut last_middle: Option<Vec<f32>> = None;
+        Self::collect(patterns, slopes, |_| {
+            let (mut differences, mut middle) = (Moments::new(slopes), Vec::new());
+            for _ in 0..repeats {
+                let (pushed, pulled) = (next()?, next()?);
+                let pairs = pushed.iter().zip(&pulled);
+                differences.add(pairs.clone().map(|(pushed, pulled)| (pushed - pulled) / (2.0 * amplitude)));
+                middle = pairs.map(|(pushed, pulled)| (pushed + pulled) / (2.0 * amplitude)).collect();
+            }
+            let mut response = Response::of(&differences);
+            // Half the sum of a push and its pull has the noise of half their difference, and no signal.
+            if let Some(last) = last_middle.replace(middle.clone()).filter(|_| repeats == 1) {
+                let changes = middle.iter().zip(last).map(|(now, last)| f64::from(now - last).powi(2));
+                response.noise_power = changes.sum::<f64>() / 2.0;
+            }
+            Ok(response)
+        })
+    }
+
+    /// A saved matrix, as `[actuators, slopes]`. With a second measurement of it, it is their mean, and
+    /// their difference tells the noise. Without, its own structure must.
+    pub fn of_matrix(
+        mut values: Vec<f32>,
+        repeat: Option<Vec<f32>>,
+        slopes: usize,
+        is_driven: &[bool],
+    ) -> Self {
+        let (noise_powers, correlation) = match repeat {
+            Some(repeat) => {
+                let rows = values.chunks_mut(slopes).zip(repeat.chunks(slopes));
+                let merge = |(value, &other): (&mut f32, &f32)| {
+                    *value = value.midpoint(other);
+                    f64::from(*value - other).powi(2)
+                };
+                (rows.map(|(row, other)| row.iter_mut().zip(other).map(merge).sum()).collect(), None)
+            }
+            None => {
+                let (noise_power, correlation) = structure::examine(&values, slopes);
+                (vec![noise_power; is_driven.len()], Some(correlation))
+            }
+        };
+        let coverage = is_driven.iter().map(|&driven| u8::from(driven).into()).collect();
+        Self { values, slopes, noise_powers, coverage, nonlinearity: None, correlation }
+    }
+}

@@ -1,0 +1,85 @@
+//! Frames under uniform light.
+
+use std::ops::RangeInclusive;
+
+use super::{Flaw, MOST_BAD, keep_flaws};
+use crate::calibrate::picture::frame_map;
+use crate::calibrate::statistics::{median, robust_rms};
+use crate::calibrate::{MeanFrame, Outcome};
+use crate::config::Step;
+use crate::page::significant;
+use crate::pipeline::Stamp;
+
+/// The responses, against the usual one, that a factor can make up for.
+const USABLE: RangeInclusive<f32> = 0.3..=2.0;
+/// The most that the responses may vary, and that each may be in doubt.
+const MOST_SPREAD: f32 = 0.2;
+const MOST_ERROR: f32 = 0.03;
+
+pub struct FlatField {
+    /// They make every pixel read the mean. One that is not usable gets zero.
+    pub factors: Vec<f32>,
+    /// The usual counts above the dark.
+    pub level: f32,
+    responses: Vec<f32>,
+}
+
+impl FlatField {
+    pub fn new(lit: &[f32], dark: &[f32]) -> Self {
+        let light: Vec<f32> = lit.iter().zip(dark).map(|(lit, dark)| lit - dark).collect();
+        let level = median(light.iter().copied());
+        let is_usable = |light: f32| level > 0.0 && USABLE.contains(&(light / level));
+        let usable: Vec<f64> =
+            light.iter().filter(|&&light| is_usable(light)).map(|&light| light.into()).collect();
+        let mean = (usable.iter().sum::<f64>() / usable.len() as f64) as f32;
+        let factors = light.iter().map(|&light| if is_usable(light) { mean / light } else { 0.0 }).collect();
+        Self { factors, level, responses: light.iter().map(|light| light / level).collect() }
+    }
+}
+
+/// `known` is `bad_pixels.fits` so far, if there is one.
+pub fn flat_field_outcome(lit: &MeanFrame, dark: &[f32], known: Option<Vec<f32>>, stamp: Stamp) -> Outcome {
+    let FlatField { factors, level, responses } = FlatField::new(&lit.mean, dark);
+    let (noise, spread) =
+        (median(lit.noise.iter().copied()), robust_rms(responses.iter().map(|response| response - 1.0)));
+    let error = noise / (lit.frames as f32).sqrt() / level;
+    let flaw = |index: usize| {
+        let code = known.as_ref().map_or(0.0, |known| known[index]);
+        let of_dark =
+            [Flaw::Hot, Flaw::Noisy, Flaw::Stuck].into_iter().find(|&flaw| f32::from(flaw as u8) == code);
+        of_dark.unwrap_or(if factors[index] == 0.0 { Flaw::Blind } else { Flaw::None })
+    };
+    let flaws: Vec<_> = (0..factors.len()).map(flaw).collect();
+
+    let mut outcome = Outcome::new(Step::FlatField, stamp);
+    outcome
+        .figure("frames", lit.frames)
+        .figure("mean_counts", level)
+        .figure("noise_counts", (lit.frames > 1).then_some(noise));
+    outcome.figure("response_rms", spread);
+    outcome.line(
+        "level",
+        format!("{} counts above the dark, from {} frames", significant(level.into(), 4), lit.frames),
+    );
+    outcome.line("response", format!("varies by {}% rms", significant((100.0 * spread).into(), 2)));
+    if lit.frames > 1 {
+        outcome.line("noise", format!("{} counts rms in one frame", significant(noise.into(), 3)));
+    }
+    outcome.picture.columns(|picture| {
+        picture.map(&frame_map("Each pixel's response", "against the usual", &responses, lit.format.width));
+        picture.map(&frame_map("Noise in one frame", "counts, rms", &lit.noise, lit.format.width));
+    });
+    let bad_share = keep_flaws(&mut outcome, lit.format, factors, &flaws);
+    outcome.require(lit.saturated() <= 0.01, "the frames are saturated: dim the light");
+    outcome.require(
+        level > 0.0 && error <= MOST_ERROR,
+        "most pixels have too little light: light the whole detector evenly, or take more frames",
+    );
+    if outcome.is_good() {
+        outcome.require(
+            spread <= MOST_SPREAD && bad_share <= MOST_BAD,
+            "the light is not uniform: it must reach the detector without forming spots or pupils",
+        );
+    }
+    outcome
+}

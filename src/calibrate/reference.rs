@@ -1,0 +1,128 @@
+//! The slopes of the calibration source with the mirror flat.
+
+use super::picture::{site_map, slope_maps};
+use super::statistics::{Moments, median, quantiles, rms};
+use super::{Array, MeanFrame, Meter, Outcome, Report, Viewer};
+use crate::config::{SensorKind, Step};
+use crate::error::Result;
+use crate::page::significant;
+use crate::pipeline::{Plan, Stamp};
+
+/// The share of the sites that may be dark, or have their spot far from the middle.
+const MOST_AMISS: f64 = 0.1;
+/// The brightest pixels must stand this many times a pixel's noise above the faintest.
+const LEAST_CONTRAST: f32 = 6.0;
+
+pub struct Reference {
+    /// The mean of each frame's slopes, as a loop sees them: not the slopes of the mean frame.
+    pub slopes: Vec<f32>,
+    noise: Vec<f32>,
+    flux: Vec<f32>,
+    /// For each site, the share of frames in which it had light.
+    lit: Vec<f32>,
+    image: MeanFrame,
+}
+
+impl Reference {
+    pub fn measure(viewer: &mut Viewer, plan: &Plan, frames: usize, report: Report) -> Result<Self> {
+        let (mut meter, sites, format) = (Meter::new(plan)?, plan.geometry.site_count(), viewer.format());
+        let [mut slopes, mut flux, mut lit, mut pixels] =
+            [plan.slopes(), sites, sites, format.pixels()].map(Moments::new);
+        for frame in 1..=frames {
+            viewer.look()?;
+            slopes.add(meter.measure(viewer.pixels())?.iter().copied());
+            flux.add(meter.flux.iter().copied());
+            lit.add(meter.flux.iter().map(|&flux| u8::from(flux > 0.0)));
+            pixels.add(viewer.counts());
+            report(frame as u64, frames as u64);
+        }
+        let (mut means, lit) = (slopes.means(), lit.means());
+        // A window without light reads zero, which says nothing of where its spot is.
+        if plan.geometry.kind() == SensorKind::ShackHartmann {
+            means
+                .iter_mut()
+                .zip(lit.iter().cycle())
+                .filter(|(_, lit)| **lit > 0.0)
+                .for_each(|(mean, lit)| *mean /= lit);
+        }
+        Ok(Self {
+            slopes: means,
+            noise: slopes.deviations(),
+            flux: flux.means(),
+            lit,
+            image: MeanFrame::new(format, &pixels),
+        })
+    }
+
+    /// Whether the frames show more than their own noise.
+    fn has_light(&self, plan: &Plan) -> bool {
+        let pixels = self.image.mean.iter().zip(&*plan.dark).zip(&*plan.flat_field);
+        let [faint, bright] =
+            quantiles(pixels.map(|((raw, dark), factor)| (raw - dark) * factor), [0.25, 0.999]);
+        bright - faint > LEAST_CONTRAST * median(self.image.noise.iter().copied())
+    }
+
+    /// How many spots are further than a quarter of their window from its middle.
+    fn astray(&self, plan: &Plan) -> usize {
+        if plan.geometry.kind() != SensorKind::ShackHartmann {
+            return 0;
+        }
+        let windows = plan.geometry.table();
+        let (xs, ys) = self.slopes.split_at(windows.len());
+        let is_astray = |((window, x), y): &((&[u32; 4], &f32), &f32)| {
+            4.0 * x.abs() > window[2] as f32 || 4.0 * y.abs() > window[3] as f32
+        };
+        windows.iter().zip(xs).zip(ys).filter(is_astray).count()
+    }
+
+    pub fn outcome(self, plan: &Plan, stamp: Stamp) -> Outcome {
+        let (mut outcome, geometry, frames) =
+            (Outcome::new(Step::Reference, stamp), &plan.geometry, self.image.frames);
+        let (dark, astray) = (self.lit.iter().filter(|&&lit| lit < 0.5).count(), self.astray(plan));
+        let (size, noise, most) = (rms(&self.slopes), rms(&self.noise), MOST_AMISS * self.lit.len() as f64);
+        let flux = median(self.flux.iter().copied());
+        outcome.figure("frames", frames).figure("slopes", self.slopes.len()).figure("rms", size);
+        outcome.figure("noise", (frames > 1).then_some(noise)).figure("flux", flux);
+        outcome.figure("dark_sites", dark).figure("astray_sites", astray);
+        outcome.line(
+            "slopes",
+            format!("{} of {} rms, from {frames} frames", self.slopes.len(), significant(size, 3)),
+        );
+        if frames > 1 {
+            outcome.line("noise", format!("{} rms in one frame", significant(noise, 2)));
+        }
+        outcome.line(
+            "light",
+            format!(
+                "{} counts in a typical site; {dark} of {} sites dark",
+                significant(flux.into(), 3),
+                self.lit.len()
+            ),
+        );
+        outcome.require(
+            self.has_light(plan),
+            "the frames show nothing above their noise: turn the calibration source on",
+        );
+        outcome.require(
+            // A mask of pixels may well take in dark ones.
+            dark as f64 <= most || geometry.kind() == SensorKind::Pixels,
+            "too many sites have no light: check the source and pixels.threshold, or find the sites again",
+        );
+        outcome.require(
+            astray as f64 <= most,
+            format!(
+                "{astray} spots are far from the middle of their windows: run `strehl calibrate spots` again"
+            ),
+        );
+        if self.image.saturated() > 0.0 {
+            outcome.notes.push("some pixels are saturated, which biases their slopes: dim the source".into());
+        }
+        outcome.picture.columns(|picture| {
+            slope_maps(picture, "The reference", "slope", geometry, &self.slopes);
+            picture.map(&site_map("Flux", "counts", geometry, &self.flux));
+            picture.map(&site_map("Noise in one frame", "slope, rms", geometry, &self.noise));
+        });
+        outcome.arrays.push(Array::real("reference.fits", &[self.slopes.len()], self.slopes));
+        outcome
+    }
+}

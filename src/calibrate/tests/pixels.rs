@@ -1,0 +1,58 @@
+use super::*;
+use crate::calibrate::{FlatField, MeanFrame, Outcome, dark_outcome, flat_field_outcome};
+use crate::pipeline::Stamp;
+use crate::telemetry::Cube;
+
+const SQUARE: FrameFormat = FrameFormat { width: 40, height: 40, pixel: PixelType::U16 };
+
+/// A mean of 100 frames with a noise of 4 counts, and a pattern of 3 on top of `level`.
+fn frame(level: impl Fn(usize, usize) -> f32) -> MeanFrame {
+    let mut random = random(4);
+    let mean = (0..1600).map(|index| level(index % 40, index / 40) + 3.0 * normal(&mut random)).collect();
+    MeanFrame { format: SQUARE, frames: 100, mean, noise: vec![4.0; 1600] }
+}
+
+fn counts(outcome: &Outcome) -> [u64; 4] {
+    ["hot", "noisy", "stuck", "blind"]
+        .map(|kind| outcome.figures[&format!("{kind}_pixels")].as_u64().unwrap())
+}
+
+#[test]
+fn a_dark_names_bad_pixels_but_not_a_bright_column_or_amplifier() {
+    let mut dark =
+        frame(|x, y| 100.0 + if x == 7 { 300.0 } else { 0.0 } + if x >= 20 && y >= 20 { 500.0 } else { 0.0 });
+    (dark.mean[90], dark.mean[91], dark.mean[200]) = (900.0, 400.0, f32::NAN);
+    (dark.noise[300], dark.noise[400]) = (50.0, 0.0);
+    let outcome = dark_outcome(dark, None, Stamp::default());
+    assert_eq!((outcome.is_good(), counts(&outcome)), (true, [2, 1, 2, 0]));
+}
+
+#[test]
+fn frames_of_spots_or_pupils_are_neither_a_dark_nor_a_flat_field() {
+    for case in ["sh16", "pyr"] {
+        let mean = |name: &str| {
+            let cube = Cube::open(format!("tests/data/{case}/{name}.fits").as_ref()).unwrap();
+            Viewer::new(&mut SteppedCamera::new(cube, Delivery::default()).unwrap())
+                .mean(1, &mut |_, _| ())
+                .unwrap()
+        };
+        assert!(dark_outcome(mean("frames"), None, Stamp::default()).faults[0].contains("spots or pupils"));
+        assert!(dark_outcome(mean("dark"), None, Stamp::default()).is_good());
+        assert!(!flat_field_outcome(&mean("frames"), &mean("dark").mean, None, Stamp::default()).is_good());
+    }
+}
+
+#[test]
+fn a_flat_field_evens_out_the_response_and_gives_a_blind_pixel_nothing() {
+    let (mut lit, dark) = (frame(|x, _| 1100.0 + 5.0 * x as f32), [100.0; 1600]);
+    lit.mean[5] = 130.0;
+    let factors = FlatField::new(&lit.mean, &dark).factors;
+    let evened = |index: usize| (lit.mean[index] - 100.0) * factors[index];
+    assert!((0..1600).all(|index| (evened(index) - if index == 5 { 0.0 } else { 1097.5 }).abs() < 0.5));
+    let outcome = flat_field_outcome(&lit, &dark, None, Stamp::default());
+    assert_eq!((outcome.is_good(), counts(&outcome)), (true, [0, 0, 0, 1]));
+    assert!(
+        flat_field_outcome(&frame(|_, _| 100.0), &dark, None, Stamp::default()).faults[0]
+            .contains("too little light")
+    );
+}

@@ -1,0 +1,170 @@
+//! The rig's devices while they are calibrated: the camera, the mirror behind its guard, and the light.
+
+use std::io::{IsTerminal, stderr, stdin};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use strehl_hw::{Camera, FrameFormat, Mirror, NullMirror};
+use strehl_sim::{Light, Panel};
+
+use crate::calibrate::{Probe, Viewer};
+use crate::cli::signals;
+use crate::config::{Config, MirrorDriver};
+use crate::error::{Error, Result, ensure};
+use crate::pipeline::{Limits, Stamp};
+use crate::realtime::Guard;
+use crate::rig::Devices;
+
+/// Frames that go by after the light has changed, or the mirror while its delay is unknown: a second's
+/// worth, within these bounds.
+const LONG_WAIT: (f64, f64) = (8.0, 100.0);
+
+pub struct Hardware {
+    /// First, so that it parks before the camera closes.
+    guarded: Option<(Guard, Arc<Limits>)>,
+    /// Until a step needs it.
+    mirror: Option<Box<dyn Mirror>>,
+    camera: Box<dyn Camera>,
+    panel: Option<Panel>,
+    config: Config,
+    /// As far as it is known. A real bench is taken to start with its calibration source on.
+    light: Light,
+    is_started: bool,
+    names: Stamp,
+    pub stop: Arc<AtomicBool>,
+}
+
+impl Hardware {
+    /// Sends nothing. From here on a signal asks to stop, and does not end the process.
+    pub fn open(config: &Config) -> Result<Self> {
+        let Devices { camera, mut mirror, panel } = Devices::open(config)?;
+        if config.mirror.driver == Some(MirrorDriver::None) {
+            let actuators = config.mirror.actuators.or(panel.as_ref().map(|_| config.sim.actuators));
+            mirror = actuators.map(|actuators| Box::new(NullMirror::new(actuators)) as _);
+        }
+        let names = Stamp {
+            camera: Some(camera.device().name),
+            mirror: mirror.as_ref().map(|mirror| mirror.device().name),
+            ..Stamp::default()
+        };
+        let (config, stop) = (config.clone(), signals::stop_flag()?);
+        signals::refuse_suspension()?;
+        Ok(Self {
+            guarded: None,
+            mirror,
+            camera,
+            panel,
+            config,
+            light: Light::Lamp,
+            is_started: false,
+            names,
+            stop,
+        })
+    }
+
+    pub fn format(&self) -> FrameFormat {
+        self.camera.ring().format()
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.panel.is_some()
+    }
+
+    pub fn has_mirror(&self) -> bool {
+        self.mirror.is_some() || self.guarded.is_some()
+    }
+
+    /// `stamp`, with the devices' names.
+    pub fn sign(&self, stamp: Stamp) -> Stamp {
+        Stamp { camera: self.names.camera.clone(), mirror: self.names.mirror.clone(), ..stamp }
+    }
+
+    /// Whether someone is there to switch the light.
+    pub fn is_attended() -> bool {
+        stdin().is_terminal() && stderr().is_terminal()
+    }
+
+    /// The line that is typed in answer.
+    pub fn ask(&self, question: &str) -> Result<String> {
+        eprint!("{question} ");
+        // A signal does not end a read, so the read is left to a thread.
+        let (sender, answer) = mpsc::channel();
+        std::thread::spawn(move || sender.send(stdin().lines().next()));
+        loop {
+            ensure!(!self.stop.load(Ordering::Relaxed), "interrupted");
+            if let Ok(line) = answer.recv_timeout(Duration::from_millis(50)) {
+                return Ok(line.ok_or(Error::new("there was no answer"))??.trim().to_lowercase());
+            }
+        }
+    }
+
+    fn long_wait(&self) -> u64 {
+        self.config.r#loop.rate_hz.clamp(LONG_WAIT.0, LONG_WAIT.1) as u64
+    }
+
+    /// Switches a simulated bench's light, or asks for it at a terminal. With neither, the light is taken
+    /// to be as the step needs it, and the step's verdict says if it was not.
+    fn illuminate(&mut self, light: Light) -> Result<()> {
+        let is_change = std::mem::replace(&mut self.light, light) != light;
+        if let Some(panel) = &self.panel {
+            panel.set_light(light);
+        } else if is_change && Self::is_attended() {
+            self.ask(match light {
+                Light::Off => "Turn the light off or close the shutter, then press Enter.",
+                Light::Flat => "Light the whole detector evenly, then press Enter.",
+                Light::Lamp | Light::Star => "Turn the calibration source on, then press Enter.",
+            })?;
+        }
+        let is_first = !std::mem::replace(&mut self.is_started, true);
+        if is_first {
+            self.camera.start()?;
+        }
+        if self.panel.is_none() && (is_first || is_change) {
+            // Frames may have waited in the driver since before the change.
+            let frames = self.long_wait();
+            watch(&mut *self.camera, &self.config, &self.stop).skip(frames)?;
+        }
+        Ok(())
+    }
+
+    /// The camera under this light. The mirror is left alone.
+    pub fn viewer(&mut self, light: Light) -> Result<Viewer<'_>> {
+        self.illuminate(light)?;
+        Ok(watch(&mut *self.camera, &self.config, &self.stop))
+    }
+
+    /// Puts the mirror behind its guard. Sends nothing.
+    pub fn limits(&mut self) -> Result<Arc<Limits>> {
+        if let Some(mirror) = self.mirror.take() {
+            let positions = self.panel.as_ref().map(|_| self.config.sim.layout()).transpose()?;
+            let positions = positions.map(|layout| layout.positions);
+            let limits = Arc::new(Limits::load(&self.config.mirror, mirror.actuators(), positions)?);
+            self.guarded = Some((Guard::new(mirror, limits.clone(), self.config.r#loop.period())?, limits));
+        }
+        let limits = self.guarded.as_ref().map(|(_, limits)| limits.clone());
+        limits.ok_or_else(|| Error::new("the rig has no mirror").help("set mirror.driver"))
+    }
+
+    /// The calibration source, with the mirror ramped to its flat. `settle_frames` is from the latency.
+    pub fn probe(&mut self, settle_frames: Option<u64>) -> Result<Probe<'_>> {
+        let (limits, settle_frames) = (self.limits()?, settle_frames.unwrap_or(self.long_wait()));
+        self.illuminate(Light::Lamp)?;
+        let (guard, _) = self.guarded.as_mut().expect("the limits are those of a guard");
+        let mut probe =
+            Probe::new(watch(&mut *self.camera, &self.config, &self.stop), guard, limits, settle_frames);
+        probe.flatten()?;
+        Ok(probe)
+    }
+
+    /// Ramps a mirror that has been moved to its safe shape, which is the flat unless the rig has another.
+    pub fn park(&mut self) -> Result<()> {
+        self.guarded.iter_mut().try_for_each(|(guard, _)| guard.park())
+    }
+}
+
+fn watch<'a>(camera: &'a mut dyn Camera, config: &Config, stop: &Arc<AtomicBool>) -> Viewer<'a> {
+    let mut viewer = Viewer::new(camera);
+    (viewer.patience, viewer.stop) = (viewer.patience.max(5 * config.r#loop.period()), stop.clone());
+    viewer
+}
