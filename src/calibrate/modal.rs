@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use strehl_linalg::{Dense, Factors, Svd, dot, product};
 
-use super::Array;
+use super::{Array, Places};
 use crate::config::Values;
 use crate::error::{About, Result, ensure};
 use crate::formats::ImageReader;
@@ -47,18 +47,19 @@ impl Modal {
 impl ModalControl {
     pub const FILES: [&str; 5] = [MATRIX, FACTORS, MODES, PROJECTOR, SENSED];
 
-    /// The singular modes of a control matrix, which is taken to be a plain pseudo-inverse.
-    pub fn of_matrix(matrix: &[f32], slopes: usize) -> Result<Self> {
+    /// The modes of a control matrix, which is taken to be a plain pseudo-inverse: Karhunen-Loeve modes
+    /// if the actuators' places are known, and else its singular ones.
+    pub fn of_matrix(matrix: &[f32], slopes: usize, places: Option<Places>) -> Result<Self> {
         let svd = Svd::new(Dense::widen(matrix, slopes))?;
         let values = svd.values[..svd.count_above(1e-5)].to_vec();
         ensure!(!values.is_empty(), "the control matrix is zero");
         let Factors { left, mut right } = svd.factors(values.len());
         right.scale_rows(&values);
-        Ok(Self {
-            sensed: left.clone(),
-            modal: Modal { modes: left, projector: right },
-            factors: vec![1.0; values.len()],
-        })
+        let mut modal = Modal { modes: left, projector: right };
+        if let Some(places) = places {
+            modal = modal.sorted_by_turbulence(&places)?;
+        }
+        Ok(Self { sensed: modal.modes.clone(), modal, factors: vec![1.0; values.len()] })
     }
 
     /// From a folder whose files are at `paths`, if it has them.

@@ -26,7 +26,6 @@ windows_across = 6
 windows = 32
 actuators_across = 7
 actuators = 37
-samples_per_window = 4
 "#;
 
 fn bench() -> Shell {
@@ -50,7 +49,7 @@ fn the_measured_rejection_is_that_of_theory() {
     let shell = bench();
     for (delay, crossover_hz, peak_hz, peak_db) in [(2.0, 119.7, 260.0, 5.1), (3.0, 94.5, 177.0, 10.1)] {
         let result = shell.json(&format!(
-            "calibrate tune --config rig.toml --set control.leak=1 --set sim.delay_frames={delay} --lockstep --measure-only --frames 4096"
+            "calibrate tune --config rig.toml --set control.leak=1 --set sim.delay_frames={delay} --lockstep --measure-only --frames 4096 --amplitude 0.02"
         ));
         let expected = [
             ("delay_frames", delay, 0.05),
@@ -115,7 +114,7 @@ fn an_interrupt_or_a_trip_stores_nothing() {
     let tripped = shell.run("calibrate tune --config rig.toml --lockstep --set sim.fault=lost-light --set sim.fault_frame=3000 --json");
     assert!(tripped.json(1)["reasons"][0].as_str().unwrap().contains("light"));
 
-    let tune = shell.start("calibrate tune --config rig.toml --lockstep --frames 1000000");
+    let tune = shell.start("calibrate tune --config rig.toml --lockstep --frames 200000");
     shell.await_status(|status| number(status, "frames") > 500.0);
     tune.signal("INT");
     let ran = tune.wait();

@@ -5,6 +5,7 @@
 use strehl_linalg::{Dense, eigen, product};
 
 use super::places::{Places, distance};
+use crate::calibrate::Modal;
 use crate::error::Result;
 
 /// The radial order and the azimuthal one of Noll's `index`, which is 1 for piston.
@@ -43,7 +44,7 @@ pub fn zernike(places: &Places, count: usize) -> Dense {
 
 /// The rotation of the orthonormal `shapes` that Kolmogorov turbulence leaves uncorrelated, with the
 /// strongest first. Each row is a mixture of the shapes.
-pub fn sort_by_turbulence(shapes: &Dense, places: &Places) -> Result<Dense> {
+fn turbulent_rotation(shapes: &Dense, places: &Places) -> Result<Dense> {
     /// The covariance of a large mirror is never held whole.
     const BLOCK: usize = 1024;
     let known: Vec<_> = places.known().collect();
@@ -63,4 +64,13 @@ pub fn sort_by_turbulence(shapes: &Dense, places: &Places) -> Result<Dense> {
     let covariance = product(centred.view(), covariant.view());
     drop((centred, covariant));
     Ok(eigen(&covariance)?.vectors)
+}
+
+impl Modal {
+    /// The same matrix in Karhunen-Loeve modes. The present ones must be orthonormal.
+    pub fn sorted_by_turbulence(self, places: &Places) -> Result<Self> {
+        let rotation = turbulent_rotation(&self.modes, places)?;
+        let turned = |rows: Dense| product(rotation.view(), rows.view());
+        Ok(Self { modes: turned(self.modes), projector: turned(self.projector) })
+    }
 }

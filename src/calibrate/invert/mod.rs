@@ -183,22 +183,19 @@ fn invert_karhunen_loeve(
     recipe: &Recipe,
     noise: Option<f64>,
 ) -> Result<(Modal, Spectrum)> {
-    let some = recipe.modes.map(|count| (count, responses.clone()));
-    let (singular, spectrum) = pseudo_inverse(responses, recipe, None, noise)?;
-    let mut turn = basis::sort_by_turbulence(&singular.modes, places)?;
-    let Some((count, responses)) = some else {
-        let Modal { modes, projector } = singular;
-        let modes = product(turn.view(), { modes }.view());
-        return Ok((Modal { modes, projector: product(turn.view(), projector.view()) }, spectrum));
+    let Some(count) = recipe.modes else {
+        let (singular, spectrum) = pseudo_inverse(responses, recipe, None, noise)?;
+        return Ok((singular.sorted_by_turbulence(places)?, spectrum));
     };
+    let (singular, spectrum) = pseudo_inverse(responses.clone(), recipe, None, noise)?;
     let seen = spectrum.weights.len();
     ensure!(
         count <= seen,
         "{count} modes are asked for, but the sensor sees {seen} well, and the matrix has rank {}", spectrum.rank;
         "ask for {seen} or fewer, or lower --ratio"
     );
-    turn.truncate(count);
-    let shapes = product(turn.view(), { singular }.modes.view());
+    let mut shapes = singular.sorted_by_turbulence(places)?.modes;
+    shapes.truncate(count);
     let seen = product(shapes.view(), { responses }.view());
     invert_shapes(shapes, seen, recipe, noise)
 }

@@ -22,9 +22,11 @@ use crate::pipeline::Limits;
 
 /// The fewest frames in a stretch: half of them must still hold eight periods of the disturbance.
 pub const FEWEST_FRAMES: usize = 16 * PERIOD;
-/// Unless it is given, the disturbance has so many times the rms that its one mode has without it,
-const EXCITATION: f64 = 4.0;
-/// and takes no more than this share of what the limits allow.
+/// Unless it is given, the disturbance has about this share of the rms of all the modes together,
+const SHARE_OF_RESIDUAL: f64 = 0.33;
+/// as long as that is from so many to so many times the rms of its own mode,
+const EXCITATION: [f64; 2] = [1.5, 4.0];
+/// and it takes no more than this share of what the limits allow.
 const SHARE_OF_LIMITS: f64 = 0.25;
 /// New gains are taken back if the residual grows so many times.
 const WORSE: f64 = 1.5;
@@ -151,7 +153,7 @@ impl Tuner<'_> {
             self.limits.enslave(&mut command, flat);
             self.limits.allows(&command)
         };
-        // Each step down is under a hundredth, and the last is past any mirror's units.
+        // From the most that the ramp can follow, down past any mirror's units by half a percent at a time.
         let ramp = f64::from(self.limits.ramp).min(1e9) / steps.fold(0.0, f64::max);
         let tried: Vec<f64> = (0..8000).map(|step| ramp * 0.995f64.powi(step)).collect();
         tried
@@ -175,7 +177,9 @@ impl Tuner<'_> {
         );
 
         let quiet = self.capture(running, self.frames)?;
-        let fitting = EXCITATION * peak * rms(quiet.seen.row(mode)) / (sensitivity * rms(&sines));
+        let modes = self.control.in_use().count() as f64;
+        let excitation = (SHARE_OF_RESIDUAL * modes.sqrt()).clamp(EXCITATION[0], EXCITATION[1]);
+        let fitting = excitation * peak * rms(quiet.seen.row(mode)) / (sensitivity * rms(&sines));
         // A bench with neither noise nor turbulence must still be disturbed by more than rounding.
         let amplitude =
             self.amplitude.unwrap_or(fitting.max(1e-4 * largest.min(1.0)).min(SHARE_OF_LIMITS * largest));

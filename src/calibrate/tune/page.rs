@@ -89,7 +89,7 @@ impl Tuning {
             .figure("residual_after", self.residuals[1])
             .figure("updates", updates)
             .line("gains", format!("{lowest:.3} to {highest:.3}, median {median:.3}; the margin allows {limit:.3}"))
-            .line("one gain", format!("{best_single:.3} would be the best for all modes together"))
+            .line("one gain", format!("{best_single:.3} would do best, if all modes had to share it"))
             .line("residual", format!("{before} before and {after} after, rms in the command's units, noise included"))
             .require(!self.taken_back, "the residual grew with the new gains, so the loop has its old ones again: try in steadier seeing");
         if updates > 1 {

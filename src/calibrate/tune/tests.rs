@@ -145,7 +145,9 @@ fn a_noisy_loop_is_measured_to_have_them() {
     for (delay, crossover_hz, peak_hz, peak_db) in THEORY {
         let mut response = vec![0.0; delay];
         response[delay - 1] = 1.0;
-        let survey = tuner(&unlimited()).survey(&mut Toy::new(&response)).unwrap();
+        let limits = unlimited();
+        let survey =
+            Tuner { amplitude: Some(0.12), ..tuner(&limits) }.survey(&mut Toy::new(&response)).unwrap();
         let rejection = &survey.rejection;
         assert_near(rejection.model.delay_frames, delay as f64, 0.02);
         assert_near(rejection.crossover_hz(), crossover_hz, 1.5);
@@ -157,8 +159,10 @@ fn a_noisy_loop_is_measured_to_have_them() {
 
 #[test]
 fn a_fractional_delay_and_a_weak_sensor_are_measured() {
-    let Rejection { model, optical_gain, .. } =
-        tuner(&unlimited()).survey(&mut Toy::new(&[0.0, 0.35, 0.15])).unwrap().rejection;
+    let Rejection { model, optical_gain, .. } = Tuner { amplitude: Some(0.12), ..tuner(&unlimited()) }
+        .survey(&mut Toy::new(&[0.0, 0.35, 0.15]))
+        .unwrap()
+        .rejection;
     assert_near(model.delay_frames, 2.3, 0.03);
     assert_near(optical_gain, 0.5, 0.02);
     assert_near(model.gain, 0.2, 0.01);

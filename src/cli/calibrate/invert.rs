@@ -11,7 +11,7 @@ use crate::calibrate::{Basis, Interaction, ModalControl, Outcome, Places, Recipe
 use crate::cli::layout::LayoutOptions;
 use crate::cli::terminal::fields;
 use crate::cli::{Exit, Terminal};
-use crate::config::{CameraDriver, Config, Step, Values};
+use crate::config::{CameraDriver, Config, SensorKind, Step, Values};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{Draft, ImageReader, ImageWriter, Sample, refuse_existing, shape_text, write_new};
 use crate::pipeline::{ActuatorMap, Geometry, Limits, MatrixLayout, PlainMatrix, Role, Stamp, load_values};
@@ -207,9 +207,10 @@ impl Invert {
         let limits = Limits::load(&known.config.mirror, actuators, None)?;
         let responses = Dense::widen(&values, actuators).transposed();
         let values = is_for_folder.then_some(values);
+        // Raw pixels show an actuator in several places at once.
+        let mapping = known.geometry.as_ref().filter(|geometry| geometry.kind() != SensorKind::Pixels);
         let estimate = |geometry| Places::estimate(&responses, geometry, &known.unseen);
-        let places =
-            limits.positions.as_deref().map(Places::given).or_else(|| known.geometry.as_ref().map(estimate));
+        let places = limits.positions.as_deref().map(Places::given).or_else(|| mapping.map(estimate));
         let recipe = self.recipe(&known, &limits, is_for_folder, places.is_some())?;
 
         tracing::info!("inverting {slopes} slopes x {actuators} actuators");

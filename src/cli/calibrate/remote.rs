@@ -12,7 +12,7 @@ use crate::calibrate::{RunningLoop, Stretch};
 use crate::cli::Terminal;
 use crate::error::{Error, Result, ensure};
 use crate::formats::{Sample, write_image};
-use crate::realtime::Mode;
+use crate::realtime::{Mode, Trip};
 use crate::rig::{Capture, Status, Wanted};
 use crate::server::{Client, Running};
 
@@ -41,6 +41,12 @@ pub fn status(client: &Client) -> Result<Status> {
 impl Remote<'_> {
     pub fn is_stopped(&self) -> bool {
         self.stop.load(Ordering::Relaxed) || self.until.is_some_and(|until| Instant::now() > until)
+    }
+
+    /// After a moment, since the status lags behind a capture.
+    pub fn trip(&self) -> Option<Trip> {
+        std::thread::sleep(POLL);
+        status(&self.client).ok()?.trip
     }
 
     /// Makes a request that names a file of these rows.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::remote::{Remote, require_closed, status};
 use super::{Place, Station, conduct};
-use crate::calibrate::{FEWEST_FRAMES, ModalControl, Outcome, RunningLoop, Survey, Tuner, Tuning};
+use crate::calibrate::{FEWEST_FRAMES, ModalControl, Outcome, Places, RunningLoop, Survey, Tuner, Tuning};
 use crate::cli::options::duration;
 use crate::cli::{Exit, Terminal, signals};
 use crate::config::{CameraDriver, Step};
@@ -68,7 +68,7 @@ struct Tune {
 }
 
 /// What tuning needs of a station, on any thread.
-struct Keeping<'a> {
+struct Surroundings<'a> {
     terminal: &'a Terminal,
     files: BTreeMap<String, PathBuf>,
     scratch: PathBuf,
@@ -116,7 +116,7 @@ impl Tune {
         let mut tuning = tuner.tune(remote, &survey)?;
         let follows = (self.continuous || self.duration.is_some()) && !tuning.is_taken_back();
         if let Some(error) = follows.then(|| self.follow(tuner, remote, &survey, &mut tuning)).flatten() {
-            if status(&remote.client).is_ok_and(|status| status.trip.is_some()) {
+            if remote.trip().is_some() {
                 return remote.restore().and(Err(error));
             }
             outcome.notes.push(format!("tuning ended early: {}", error.message));
@@ -125,7 +125,7 @@ impl Tune {
         Ok(Some(tuning))
     }
 
-    fn tune(&self, client: Client, keeping: &Keeping, stop: &AtomicBool) -> Result<Outcome> {
+    fn tune(&self, client: Client, around: &Surroundings, stop: &AtomicBool) -> Result<Outcome> {
         let (found, now) = (client.running()?, status(&client)?);
         let (config, client) = (&found.config, Arc::new(client));
         require_closed(now.state)?;
@@ -133,12 +133,13 @@ impl Tune {
         // The arithmetic keeps off the cores that the loop took, even from another process.
         let _cores = (client.pid() != std::process::id()).then(|| Cores::reserve(config)).transpose()?;
         let limits = Limits::load(&config.mirror, found.actuators, found.positions.clone())?;
-        let mut stored = ModalControl::FILES.iter().filter_map(|name| keeping.files.get(*name));
+        let mut stored = ModalControl::FILES.iter().filter_map(|name| around.files.get(*name));
         stored.try_for_each(|path| found.stamp.admit("the calibration", path))?;
-        let stored = ModalControl::read(&keeping.files, found.actuators, found.slopes)?;
-        let has_new_modes = stored.is_none();
+        let stored = ModalControl::read(&around.files, found.actuators, found.slopes)?;
+        let (has_new_modes, places) = (stored.is_none(), limits.positions.as_deref().map(Places::given));
         let mut tuner = Tuner {
-            control: stored.map_or_else(|| ModalControl::of_matrix(&found.matrix, found.slopes), Ok)?,
+            control: stored
+                .map_or_else(|| ModalControl::of_matrix(&found.matrix, found.slopes, places), Ok)?,
             limits: &limits,
             leak: now.leak,
             // A simulator's time is not the clock's.
@@ -150,9 +151,9 @@ impl Tune {
             mode: self.mode,
             amplitude: self.amplitude,
             margin: self.margin,
-            ceiling: keeping.ceiling,
+            ceiling: around.ceiling,
         };
-        let (terminal, scratch) = (keeping.terminal, keeping.scratch.clone());
+        let (terminal, scratch) = (around.terminal, around.scratch.clone());
         let mut remote =
             Remote { client, found: &found, terminal, scratch, stop, until: None, gain: now.gain };
         let mut outcome = Outcome::new(Step::Tune, found.stamp.clone());
@@ -166,10 +167,10 @@ impl Tune {
                     .extend(has_new_modes.then(|| tuner.control.mode_arrays()).into_iter().flatten());
                 outcome
                     .settings
-                    .extend(keeping.ceiling.is_none().then(|| ("control.gain", tuning.control_gain.into())));
+                    .extend(around.ceiling.is_none().then(|| ("control.gain", tuning.control_gain.into())));
             }
             Err(error) => {
-                let trip = status(&remote.client).ok().and_then(|status| status.trip).ok_or(error)?;
+                let trip = remote.trip().ok_or(error)?;
                 outcome.faults.push(format!("{trip}; the loop has its old gains, and no disturbance"));
             }
         }
@@ -177,9 +178,9 @@ impl Tune {
     }
 
     /// Runs the rig for as long as the tuning takes, and parks its mirror.
-    fn tune_own_loop(&self, station: &Station, keeping: &Keeping) -> Result<Outcome> {
+    fn tune_own_loop(&self, station: &Station, around: &Surroundings) -> Result<Outcome> {
         let pace = if self.lockstep { Pace::Lockstep } else { Pace::Clock };
-        let rig = Rig::open(station.config()?, pace, &mut keeping.terminal.progress("poking"))?;
+        let rig = Rig::open(station.config()?, pace, &mut around.terminal.progress("poking"))?;
         ensure!(
             self.closed || rig.mirror.device().simulated,
             "no loop is running, and a real one is closed only on request";
@@ -192,7 +193,7 @@ impl Tune {
         let (running, _server) = (session.desk.clone(), listener.serve(session.desk.clone())?);
         std::thread::scope(|scope| {
             let tuning = scope.spawn(|| {
-                let work = || self.tune(Client::find(Some(std::process::id()))?, keeping, &stop);
+                let work = || self.tune(Client::find(Some(std::process::id()))?, around, &stop);
                 let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
                 running.stop();
                 outcome
@@ -211,11 +212,15 @@ impl Tune {
             "the rig's control.gain caps every mode, and is not above zero"; "remove it from the rig"
         );
         let scratch = std::path::absolute(station.folder.path().join("tune.partial.fits"))?;
-        let keeping =
-            Keeping { terminal: station.terminal, files: station.folder.paths.clone(), scratch, ceiling };
+        let around = Surroundings {
+            terminal: station.terminal,
+            files: station.folder.paths.clone(),
+            scratch,
+            ceiling,
+        };
         let mut outcome = match client {
-            Some(client) => self.tune(client, &keeping, &*signals::stop_flag()?)?,
-            None => self.tune_own_loop(station, &keeping)?,
+            Some(client) => self.tune(client, &around, &*signals::stop_flag()?)?,
+            None => self.tune_own_loop(station, &around)?,
         };
         // The matrix of an earlier tuning stays in force, and its gain belongs with it.
         let earlier = station
