@@ -67,20 +67,20 @@ fn the_measured_rejection_is_that_of_theory() {
 #[test]
 fn on_a_faint_star_tuned_gains_beat_the_best_single_gain() {
     let shell = bench();
-    let rig = "--config rig.toml --set sim.photons_per_window=20";
+    let rig = "--config rig.toml --set sim.photons_per_window=10 --set loop.rate_hz=250 --set sim.r0_m=0.2";
     let strehl = |options: &str| {
         let result = shell.json(&format!("run {rig} --lockstep --no-api --frames 2000 {options}"));
         number(&result["strehl"], "closed")
     };
     let scan =
-        [0.04, 0.06, 0.09, 0.13, 0.19, 0.28, 0.4].map(|gain| strehl(&format!("--set control.gain={gain}")));
+        [0.06, 0.09, 0.12, 0.15, 0.19, 0.24, 0.32].map(|gain| strehl(&format!("--set control.gain={gain}")));
     let best = scan.into_iter().fold(0.0, f64::max);
     assert!(scan[0] < best && scan[6] < best, "the best gain lies outside the scan: {scan:?}");
 
-    let result = shell.json(&format!("calibrate tune {rig} --lockstep"));
+    let result = shell.json(&format!("calibrate tune {rig} --lockstep --frames 4096"));
     assert!(result["gains"].as_array().unwrap().iter().all(|gain| gain.as_f64() < Some(0.52)));
     let tuned = strehl("");
-    assert!(tuned > best + 0.005, "{tuned} does not beat {scan:?}");
+    assert!(tuned > best + 0.015, "{tuned} does not beat {scan:?}");
 }
 
 #[test]

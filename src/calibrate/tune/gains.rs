@@ -62,17 +62,12 @@ impl Ladder {
             Some(std::array::from_fn(|rung| MEMORY * old[rung] + (1.0 - MEMORY) * new[rung]));
     }
 
-    fn best_of(&self, variances: impl Iterator<Item = f64>) -> f64 {
-        self.gains.into_iter().zip(variances).min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0.0, |best| best.0)
-    }
-
     /// The best gain of each mode. One that was never added has none.
     pub fn best(&self) -> Vec<f64> {
-        self.variances.iter().map(|variances| self.best_of(variances.iter().flatten().copied())).collect()
-    }
-
-    /// The best gain, if all the modes had to share one.
-    pub fn best_single(&self) -> f64 {
-        self.best_of((0..RUNGS).map(|rung| self.variances.iter().flatten().map(|mode| mode[rung]).sum()))
+        let best = |variances: &Option<[f64; RUNGS]>| {
+            let rungs = self.gains.into_iter().zip(variances.iter().flatten());
+            rungs.min_by(|a, b| a.1.total_cmp(b.1)).map_or(0.0, |best| best.0)
+        };
+        self.variances.iter().map(best).collect()
     }
 }

@@ -82,7 +82,6 @@ pub struct Tuning {
     pub control_gain: f64,
     /// What the margin allows.
     limit: f64,
-    best_single: f64,
     /// Before and after.
     residuals: [f64; 2],
     updates: u64,
@@ -220,7 +219,7 @@ impl Tuner<'_> {
                 Model { gain: optical_gain * self.control.sensitivity(mode), ..model },
             );
         }
-        (tuning.gains, tuning.best_single) = (tuning.ladder.best(), tuning.ladder.best_single());
+        tuning.gains = tuning.ladder.best();
         tuning.updates += 1;
         running.swap(&self.control.modal.control(&tuning.factors()), tuning.control_gain)
     }
@@ -235,7 +234,6 @@ impl Tuner<'_> {
             gains: Vec::new(),
             control_gain,
             limit,
-            best_single: 0.0,
             residuals: [self.residual(&survey.quiet); 2],
             updates: 0,
             taken_back: false,

@@ -77,19 +77,17 @@ impl Tuning {
     }
 
     pub fn describe(&self, outcome: &mut Outcome) {
-        let Self { control_gain, limit, best_single, updates, .. } = *self;
+        let Self { control_gain, limit, updates, .. } = *self;
         let ([lowest, median, highest], [before, after]) =
             (self.range(), self.residuals.map(|rms| significant(rms, 3)));
         outcome
             .figure("gains", &self.gains)
             .figure("control_gain", control_gain)
             .figure("gain_limit", limit)
-            .figure("best_single_gain", best_single)
             .figure("residual_before", self.residuals[0])
             .figure("residual_after", self.residuals[1])
             .figure("updates", updates)
             .line("gains", format!("{lowest:.3} to {highest:.3}, median {median:.3}; the margin allows {limit:.3}"))
-            .line("one gain", format!("{best_single:.3} would do best, if all modes had to share it"))
             .line("residual", format!("{before} before and {after} after, rms in the command's units, noise included"))
             .require(!self.taken_back, "the residual grew with the new gains, so the loop has its old ones again: try in steadier seeing");
         if updates > 1 {
@@ -105,8 +103,7 @@ impl Tuning {
         let chart =
             Chart::new("The gain of each mode", Axis::linear("mode"), Axis::linear("gain").including(0.0))
                 .with(Series::points("", gains))
-                .horizontal(limit, "margin")
-                .horizontal(best_single, "best single gain");
+                .horizontal(limit, "margin");
         outcome.picture.heading("Gains").chart(&chart);
     }
 }
