@@ -12,7 +12,7 @@ use crate::error::Result;
 fn orders(index: usize) -> (usize, usize) {
     let radial = ((8 * index - 7).isqrt() - 1) / 2;
     let within = index - radial * (radial + 1) / 2;
-    (radial, if radial % 2 == 0 { within / 2 * 2 } else { (within - 1) / 2 * 2 + 1 })
+    (radial, if radial.is_multiple_of(2) { within / 2 * 2 } else { (within - 1) / 2 * 2 + 1 })
 }
 
 /// `[count, actuators]`, from tip, on the circle that holds all the actuators. They are not normalised.

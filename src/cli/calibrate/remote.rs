@@ -63,7 +63,7 @@ impl Remote<'_> {
         let (mut progress, first) = (self.terminal.progress("watching"), status(&self.client)?.frames);
         let (client, (sender, receiver)) = (self.client.clone(), mpsc::channel());
         let wanted = Wanted { count, slopes: true, commands: true, ..Wanted::default() };
-        std::thread::spawn(move || sender.send(client.capture(wanted)));
+        std::thread::spawn(move || _ = sender.send(client.capture(wanted)));
         loop {
             ensure!(!self.is_stopped(), "interrupted");
             match receiver.recv_timeout(POLL) {
