@@ -21,7 +21,10 @@ export function linear(from, to, start, end) {
   };
 }
 
-const raised = (power) => String(power).replace("-", "⁻").replace(/\d/g, (digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit]);
+const raised = (power) =>
+  String(power)
+    .replace("-", "⁻")
+    .replace(/\d/g, (digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit]);
 
 /** For a scale that reaches `end`: a factor that keeps its labels short, and the unit that they then have. */
 export function inShort(end, unit) {
@@ -32,7 +35,8 @@ export function inShort(end, unit) {
 export function logarithmic(from, to, start, end) {
   const [low, high] = [from, to].map(Math.log10);
   const powers = linear(low, high, start, end);
-  const label = (power) => (low > -2.5 && high < 4.7 ? plain(10 ** power) : `10${raised(power)}`);
+  const isPlain = low > -2.5 && high < 4.7;
+  const label = (power) => (isPlain ? plain(10 ** power) : `10${raised(power)}`);
   return {
     start,
     end,
@@ -43,7 +47,7 @@ export function logarithmic(from, to, start, end) {
       const step = Math.ceil((0.7 * spacing) / decadePx);
       const ticks = [];
       for (let power = step * Math.floor(low / step); power <= high + 1e-6; power += step) {
-        const between = decadePx > 2.2 * spacing ? [2, 5].map((multiple) => multiple * 10 ** power) : [];
+        const between = isPlain && decadePx > 2.2 * spacing ? [2, 5].map((multiple) => multiple * 10 ** power) : [];
         ticks.push([10 ** power, label(power)], ...between.map((value) => [value, plain(value)]));
       }
       return ticks.filter(([value]) => value > 0.999 * from && value < 1.001 * to);

@@ -69,7 +69,10 @@ function pitchOf(places) {
   const sample = places.filter((_, cell) => cell % Math.ceil(places.length / SAMPLE) === 0);
   const nearest = ([x, y]) =>
     places.reduce((least, other) => Math.min(least, Math.hypot(other[0] - x, other[1] - y) || Infinity), Infinity);
-  const distances = sample.map(nearest).filter(Number.isFinite).sort((a, b) => a - b);
+  const distances = sample
+    .map(nearest)
+    .filter(Number.isFinite)
+    .sort((a, b) => a - b);
   return distances[distances.length >> 1] ?? 1;
 }
 

@@ -14,7 +14,7 @@ const MARGIN = 52;
 class Chart extends Panel {
   /** `x` and `y` are each [kind of scale, from, to, label]. Returns the x under the pointer, or null. */
   plot(context, [xScale, left, right, xLabel], [yScale, bottom, top, yLabel], draw) {
-    const x = xScale(left, right, MARGIN, this.width - 12);
+    const x = xScale(left, right, MARGIN, this.width - 16);
     const y = yScale(bottom, top, this.height - 32, 7);
     drawAxes(context, x, y, { xLabel, yLabel, margin: MARGIN, grid: true });
     within(context, x, y, () => draw(x, y));
@@ -42,7 +42,7 @@ export class Residual extends Chart {
     const unit = slopeUnit(layout);
     const slots = residuals.rows().map(([time, least, rms, most, state]) => ({ time, least, rms, most, state }));
     const shown = slots.filter(({ time }) => time >= -HISTORY_S);
-    const top = this.#reach.fit(largestSize(shown.map(({ most }) => most)));
+    const top = this.#reach.fit(1.05 * largestSize(shown.map(({ most }) => most)));
     // The line breaks where frames stopped, and changes its colour with the state.
     const stretches = [];
     shown.forEach((slot, index) => {
@@ -52,7 +52,10 @@ export class Residual extends Chart {
       stretches.at(-1).push(slot);
     });
     const [factor, shortUnit] = inShort(top, unit);
-    const axes = [[linear, -HISTORY_S, 0, "time (s)"], [linear, 0, top / factor, `rms (${shortUnit})`]];
+    const axes = [
+      [linear, -HISTORY_S, 0, "time (s)"],
+      [linear, 0, top / factor, `rms (${shortUnit})`],
+    ];
     const pointed = this.plot(context, ...axes, (x, y) => {
       for (const stretch of stretches) {
         const colour = { closed: ink.closed, tripped: ink.alarm }[STATES[stretch.at(-1).state]] ?? ink.open;
@@ -65,9 +68,10 @@ export class Residual extends Chart {
     });
 
     const slot = pointed === null ? null : shown.findLast(({ time }) => time <= pointed);
-    if (slot) return `${figure(-slot.time)} s ago, ${STATES[slot.state]}: ${figure(slot.rms)}, at most ${figure(slot.most)}`;
-    const latest = status.residual === null ? "" : `${figure(status.residual)} ${unit} · `;
-    return `${latest}shaded: least to largest frame`;
+    if (slot)
+      return `${figure(-slot.time)} s ago, ${STATES[slot.state]}: ${figure(slot.rms)}, at most ${figure(slot.most)}`;
+    const latest = status.residual === null ? "" : `${figure(status.residual)} rms · `;
+    return `${latest}the shading spans all frames`;
   }
 }
 
@@ -96,7 +100,10 @@ export class Spectrum extends Chart {
     const [present, former] = status.state === "closed" ? [closed, open] : [open, closed];
     const [low, high] = this.#fit([...open, ...closed].map(([, density]) => density));
     const unit = slopeUnit(layout) === "px" ? "px²/Hz" : "1/Hz";
-    const axes = [[logarithmic, layout.bin_hz, nyquistHz, "frequency (Hz)"], [logarithmic, 10 ** low, 10 ** high, `power (${unit})`]];
+    const axes = [
+      [logarithmic, layout.bin_hz, nyquistHz, "frequency (Hz)"],
+      [logarithmic, 10 ** low, 10 ** high, `power (${unit})`],
+    ];
     const pointed = this.plot(context, ...axes, (x, y) => {
       for (const points of [former, present]) {
         context.globalAlpha = points === present ? 1 : 0.5;
@@ -122,7 +129,10 @@ export class Latency extends Chart {
     const least = 10 ** Math.floor(Math.log10(Math.min(bars[0]?.from ?? Infinity, deadline / 2)));
     const most = Math.max(bars.at(-1)?.to ?? 0, deadline * 1.5) * 1.5;
     const tallest = 10 ** Math.ceil(Math.log10(2 * largestSize(bars.map(({ frames }) => frames)) + 2));
-    const axes = [[logarithmic, least, most, "frame to command (µs)"], [logarithmic, 0.5, tallest, "frames"]];
+    const axes = [
+      [logarithmic, least, most, "frame to command (µs)"],
+      [logarithmic, 0.6, tallest, "frames"],
+    ];
     const pointed = this.plot(context, ...axes, (x, y) => {
       const limit = x.place(deadline);
       for (const { from, to, frames } of bars.filter((bar) => bar.frames > 0)) {

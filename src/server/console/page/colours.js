@@ -35,8 +35,15 @@ const throughOklab = (...stops) => colourMap((share) => fromOklab(between(stops,
 
 export const GREY = throughOklab([0.1, 0, 0], [1, 0, 0]);
 export const INFERNO = throughStops(
-  [0, 0, 4], [33, 12, 74], [87, 16, 110], [138, 34, 106], [188, 55, 84],
-  [228, 90, 49], [249, 142, 9], [249, 203, 53], [252, 255, 164],
+  [0, 0, 4],
+  [33, 12, 74],
+  [87, 16, 110],
+  [138, 34, 106],
+  [188, 55, 84],
+  [228, 90, 49],
+  [249, 142, 9],
+  [249, 203, 53],
+  [252, 255, 164],
 );
 
 // Blue to red, as far from the middle on either side. Zero is close to the panel's colour.

@@ -29,7 +29,9 @@ export class Controls {
     element("law").addEventListener("submit", (event) => this.#setLaw(event));
     element("clear").addEventListener("click", () => this.#send("clear", "play"));
     element("recorder").addEventListener("submit", (event) => this.#record(event));
-    element("refusal").querySelector("button").addEventListener("click", () => this.#complain(""));
+    element("refusal")
+      .querySelector("button")
+      .addEventListener("click", () => this.#complain(""));
   }
 
   #complain(text) {
@@ -69,6 +71,8 @@ export class Controls {
   /** Escape opens the loop from anywhere. It leaves a parked mirror alone, which opening would move. */
   #press(event) {
     if (event.key !== "Escape" || event.repeat || this.#isReadOnly) return;
+    // A stray Space or Enter must not now press Close again, or apply half a number.
+    document.activeElement.blur();
     for (const name of ["gain", "leak"]) element(name).classList.remove("edited");
     if (!this.#isLive || this.#status.state !== "parked") this.#send("open", "open");
   }

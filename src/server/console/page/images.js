@@ -29,7 +29,12 @@ function borders(pixels, width) {
 /** The four sides of a window. */
 function sides([x, y, width, height]) {
   const [right, top] = [x + width, y + height];
-  return [[x, y, right, y], [x, top, right, top], [x, y, x, top], [right, y, right, top]];
+  return [
+    [x, y, right, y],
+    [x, top, right, top],
+    [x, y, x, top],
+    [right, y, right, top],
+  ];
 }
 
 /** The level that all but one pixel in 2,000 stay under, so that a few hot ones do not darken the rest. */
@@ -90,7 +95,13 @@ export class Camera extends Plane {
       context.globalAlpha = this.windows ? Math.min((this.windows[0][2] * this.unit) / 16, 1) : 1;
       this.#outline(context, this.lines, OUTLINE, 1);
       context.globalAlpha = 1;
-      if (this.windows) this.#outline(context, flagged(dark).flatMap((site) => sides(this.windows[site])), DARK_OUTLINE, 1);
+      if (this.windows)
+        this.#outline(
+          context,
+          flagged(dark).flatMap((site) => sides(this.windows[site])),
+          DARK_OUTLINE,
+          1,
+        );
     });
 
     const binned = bin > 1 ? ` · brightest of ${bin} × ${bin}` : "";
@@ -125,6 +136,8 @@ export class Star extends Plane {
       const [x, y] = place.map((at) => Math.floor((at - from) / pitch));
       return `${figure(Math.hypot(...place), 2)} λ/D from the axis: ${figure(star[y * side + x], 2)}`;
     }
-    return status.strehl ? `mean ${status.strehl.closed.toFixed(2)} · uncorrected ${status.strehl.open.toFixed(2)}` : "";
+    return status.strehl
+      ? `mean ${status.strehl.closed.toFixed(2)} · uncorrected ${status.strehl.open.toFixed(2)}`
+      : "";
   }
 }

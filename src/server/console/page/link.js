@@ -21,7 +21,11 @@ function unpack(buffer) {
   const start = bytes.indexOf("\n".charCodeAt(0)) + 1;
   const packet = JSON.parse(new TextDecoder().decode(bytes.subarray(0, start)));
   for (const { name, type, shape, offset } of packet.arrays) {
-    const values = new ARRAYS[type](buffer, start + offset, shape.reduce((a, b) => a * b));
+    const values = new ARRAYS[type](
+      buffer,
+      start + offset,
+      shape.reduce((a, b) => a * b),
+    );
     const [length, columns = 1] = shape;
     const rows = () => Array.from({ length }, (_, row) => values.subarray(row * columns, (row + 1) * columns));
     packet[name] = Object.assign(values, { shape, rows });

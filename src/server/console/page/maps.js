@@ -38,7 +38,8 @@ export class Slopes extends Plane {
     // Such a sensor has one signal at each site, not two.
     this.choice.hidden = sensor === "pixels";
     this.section.querySelector("h2").textContent = this.choice.hidden ? "Signals" : "Slopes";
-    if (isFirst) this.choice.value = this.choice.hidden || this.cells.across > MOST_ARROWS_ACROSS ? "x" : "arrows";
+    if (isFirst)
+      this.choice.value = sensor === "shack-hartmann" && this.cells.across <= MOST_ARROWS_ACROSS ? "arrows" : "x";
   }
 
   /** A slope of `end` reaches the neighbouring site. */
@@ -100,11 +101,13 @@ export class Mirror extends Plane {
     if (actuator !== null) this.poke(actuator, event.shiftKey ? -1 : 1);
   }
 
-  #tell({ saturated, disturbed, amplitudes }) {
+  #tell({ saturated, disturbed, amplitudes, status }) {
     const atLimit = saturated.reduce((sum, flag) => sum + flag, 0);
     const key = document.getElementById("saturated");
-    key.textContent = `${count(atLimit)} saturated`;
-    key.classList.toggle("bad", atLimit > 0);
+    // A neighbour or stroke limit holds back every actuator, though none is at a limit of its own.
+    const isShortened = status.saturated === saturated.length && atLimit < saturated.length;
+    key.textContent = isShortened ? "step shortened" : `${count(atLimit)} saturated`;
+    key.classList.toggle("bad", isShortened || atLimit > 0);
     let poked = disturbed.length ? `${count(disturbed.length)} disturbed` : "";
     if (disturbed.length === 1) poked = `${disturbed[0]} poked by ${figure(amplitudes[0], 2)}`;
     document.getElementById("poked").textContent = poked;
@@ -133,7 +136,12 @@ export class Mirror extends Plane {
 
     this.canvas.classList.toggle("aims", actuator !== null && !read_only);
     if (actuator === null) {
-      const [least, most] = [Math.min, Math.max].map((pick) => figure(command.reduce((a, b) => pick(a, b)), 2));
+      const [least, most] = [Math.min, Math.max].map((pick) =>
+        figure(
+          command.reduce((a, b) => pick(a, b)),
+          2,
+        ),
+      );
       return `${counted(command.length, "actuator")} · ${least} to ${most}${read_only ? "" : " · click to poke"}`;
     }
     const notes = [saturated[actuator] && "saturated", !driven[actuator] && "dead or slaved"].filter(Boolean);

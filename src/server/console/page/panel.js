@@ -48,9 +48,12 @@ export class Panel {
 
   redraw() {
     this.#isDue = false;
-    [this.width, this.height] = [this.canvas.clientWidth, this.canvas.clientHeight];
-    if (!this.scene || this.width < 120 || this.height < 60) return;
-    const [width, height] = [this.width, this.height].map((side) => Math.round(side * devicePixelRatio));
+    // Each edge lies on a whole pixel of the screen. Any other size would blur the text.
+    const { left, right, top, bottom } = this.canvas.getBoundingClientRect();
+    const onScreen = (at) => Math.round(at * devicePixelRatio);
+    const [width, height] = [onScreen(right) - onScreen(left), onScreen(bottom) - onScreen(top)];
+    [this.width, this.height] = [width, height].map((side) => side / devicePixelRatio);
+    if (!this.scene || this.width < 130 || this.height < 60) return;
     if (width !== this.canvas.width || height !== this.canvas.height) Object.assign(this.canvas, { width, height });
     const context = this.canvas.getContext("2d");
     context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);

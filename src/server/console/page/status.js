@@ -26,13 +26,17 @@ export class Status {
     this.#pictureS = nowS();
     if (counts.offered !== this.#scene?.picture.status.counts.offered) this.#frameS = this.#pictureS;
     this.#scene = scene;
-    this.#recent = [...this.#recent.filter(({ at }) => at > this.#pictureS - RATE_OVER_S), { at: this.#pictureS, counts }];
+    this.#recent = [
+      ...this.#recent.filter(({ at }) => at > this.#pictureS - RATE_OVER_S),
+      { at: this.#pictureS, counts },
+    ];
 
     const [earlier] = this.#recent;
     const spanS = this.#pictureS - earlier.at;
     setText("rate", spanS > 1 ? `${figure((counts.offered - earlier.counts.offered) / spanS)} Hz` : "");
     for (const name of ["offered", "on_time", "late", "skipped", "torn"]) setText(name, count(counts[name]));
-    for (const name of ["late", "skipped", "torn"]) element(name).classList.toggle("bad", counts[name] > earlier.counts[name]);
+    for (const name of ["late", "skipped", "torn"])
+      element(name).classList.toggle("bad", counts[name] > earlier.counts[name]);
     for (const name of ["p50", "p99", "p999", "max"]) {
       setText(name, latency_us.max > 0 ? figure(latency_us[name]) : "–");
       element(name).classList.toggle("bad", scene.layout.paced && latency_us[name] > scene.layout.deadline_us);
@@ -44,17 +48,32 @@ export class Status {
     const ago = (then) => `${Math.floor(nowS() - then)} s`;
     if (linkState === "refused") {
       const advice = "Each run has a link of its own: `strehl ctl console` prints it.";
-      return { link: "refused", word: "no access", notice: "This link does not have the loop's token", advice, stamp: "No access" };
+      return {
+        link: "refused",
+        word: "no access",
+        notice: "This link does not have the loop's token",
+        advice,
+        stamp: "No access",
+      };
     }
-    if (!this.#scene && linkState !== "lost") return { link: "connecting", word: "connecting", notice: "", advice: "", isCalm: true };
+    if (!this.#scene && linkState !== "lost")
+      return { link: "connecting", word: "connecting", notice: "", advice: "", isCalm: true };
     const { layout, picture } = this.#scene ?? {};
     const trip = picture?.status.trip && `Tripped at frame ${count(picture.status.trip.frame)}: ${picture.trip_reason}`;
     if (picture?.ended) {
       const advice = "Its terminal says how the mirror was left.";
-      return { link: "ended", word: "ended", notice: trip || "The loop has ended", advice, stamp: "The loop has ended", isCalm: !trip };
+      return {
+        link: "ended",
+        word: "ended",
+        notice: trip || "The loop has ended",
+        advice,
+        stamp: "The loop has ended",
+        isCalm: !trip,
+      };
     }
     if (linkState === "lost" || nowS() - this.#pictureS > STALE_S) {
-      const [link, word, what] = linkState === "lost" ? ["lost", "no link", "Connection lost"] : ["stale", "stale", "Stale"];
+      const [link, word, what] =
+        linkState === "lost" ? ["lost", "no link", "Connection lost"] : ["stale", "stale", "Stale"];
       const last = picture ? `The loop was ${picture.status.state}, and may still be running. ` : "";
       const stamp = picture ? `${what}: no data for ${ago(this.#pictureS)}` : what;
       return { link, word, notice: `${what}: the loop's state is unknown`, advice: `${last}Trying again.`, stamp };
@@ -70,7 +89,13 @@ export class Status {
     };
     if (trip) verdict.advice = `${layout.rig} · Mend the cause, then Reset: the loop comes back open, at the flat.`;
     if (this.#pictureS - this.#frameS < STALE_S + 2 / layout.rate_hz) return verdict;
-    return { ...verdict, link: "frameless", stamp: `No frames for ${ago(this.#frameS)}`, isCalm: false };
+    return {
+      ...verdict,
+      link: "frameless",
+      notice: trip || `No frames are coming: ${layout.rig}`,
+      stamp: `No frames for ${ago(this.#frameS)}`,
+      isCalm: false,
+    };
   }
 
   /** Brings the top of the page up to date. Returns whether the state shown is the loop's present one. */
