@@ -12,6 +12,8 @@ use crate::shell::{Job, Shell, binary};
 const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
     Sec-WebSocket-Key: c3RyZWhsIHN0cmVobCAxNg==\r\n";
 
+const EMPTY_MESSAGE: [u8; 6] = [0x81, 0x80, 0, 0, 0, 0];
+
 struct Viewer(TcpStream);
 
 impl Viewer {
@@ -41,14 +43,18 @@ impl Viewer {
         Some(Packet::new(&take(length.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte)))?))
     }
 
-    /// Answers pictures until one is as wanted.
-    fn await_picture(&mut self, wanted: impl Fn(&Packet) -> bool) -> Packet {
+    /// Answers packets until one of this kind is as wanted.
+    fn await_packet(&mut self, kind: &str, wanted: impl Fn(&Packet) -> bool) -> Packet {
         let mut packets = (0..600).map(|_| {
             let packet = self.packet().unwrap();
-            self.0.write_all(&[0x81, 0x80, 0, 0, 0, 0]).unwrap();
+            self.0.write_all(&EMPTY_MESSAGE).unwrap();
             packet
         });
-        packets.find(|packet| packet.header["kind"] == "picture" && wanted(packet)).unwrap()
+        packets.find(|packet| packet.header["kind"] == kind && wanted(packet)).unwrap()
+    }
+
+    fn await_picture(&mut self, wanted: impl Fn(&Packet) -> bool) -> Packet {
+        self.await_packet("picture", wanted)
     }
 }
 
@@ -87,13 +93,7 @@ fn a_picture_shows_the_mirror_the_frame_and_the_counts_as_they_are() {
     assert!(residuals.chunks(5).all(|row| row[0] <= 0.0 && row[1..4].is_sorted()));
 
     shell.json("ctl set flat=0.125 max=1");
-    let mut packets = std::iter::from_fn(|| {
-        viewer.0.write_all(&[0x81, 0x80, 0, 0, 0, 0]).ok().and_then(|()| viewer.packet())
-    });
-    assert_eq!(
-        packets.find(|packet| packet.header["kind"] == "layout").unwrap().array("flat").1,
-        [0.125; 228]
-    );
+    assert_eq!(viewer.await_packet("layout", |_| true).array("flat").1, [0.125; 228]);
 }
 
 #[test]

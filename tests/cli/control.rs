@@ -1,9 +1,8 @@
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 
-use serde_json::Value;
-
+use crate::api::{Api, read_head};
 use crate::run::QUICK;
 use crate::shell::{Job, Shell};
 
@@ -111,39 +110,26 @@ fn the_api_answers_only_its_owner() {
     let job = start(&shell, "");
     let path = shell.path(format!("runtime/loop-{}.json", job.id()));
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    let entry: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-    let address = entry["url"].as_str().unwrap().strip_prefix("http://").unwrap();
+    let api = Api::of(&shell, &job);
+    let address = &api.address;
     assert!(address.starts_with("127.0.0.1:"));
 
     // A client that never finishes its request holds up no other.
     let mut stalled = TcpStream::connect(address).unwrap();
     stalled.write_all(b"POST /v1/open HTTP/1.1\r\nHo").unwrap();
     let post = |route: &str, headers: &str, body: &[u8]| {
-        let mut stream = TcpStream::connect(address).unwrap();
-        write!(
-            stream,
-            "POST /v1/{route} HTTP/1.1\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n",
-            body.len()
-        )
-        .unwrap();
-        _ = stream.write_all(body);
-        let mut start = [0; 12];
-        stream.read_exact(&mut start).unwrap();
-        String::from_utf8_lossy(&start[9..]).into_owned()
+        read_head(&mut api.begin(&format!("POST /v1/{route}"), headers, body)).0
     };
-    let (host, token) = (
-        format!("Host: {address}\r\n"),
-        format!("Authorization: Bearer {}\r\n", entry["token"].as_str().unwrap()),
-    );
+    let (host, token) = (format!("Host: {address}\r\n"), format!("Authorization: Bearer {}\r\n", api.token));
     let owner = format!("{host}{token}");
-    assert_eq!(post("open", &host, b""), "401");
-    assert_eq!(post("open", &format!("{host}Authorization: Bearer guess\r\n"), b""), "401");
-    assert_eq!(post("open", &format!("Host: rebound.example\r\n{token}"), b""), "403");
-    assert_eq!(post("open", &format!("{owner}Origin: http://other.example\r\n"), b""), "403");
-    assert_eq!(post("open", &owner, &vec![b' '; (4 << 20) + 1]), "413");
-    assert_eq!([post("open", &owner, b"{"), post("poke", &owner, br#"{"actuator": 1}"#)], ["400"; 2]);
+    assert_eq!(post("open", &host, b""), 401);
+    assert_eq!(post("open", &format!("{host}Authorization: Bearer guess\r\n"), b""), 401);
+    assert_eq!(post("open", &format!("Host: rebound.example\r\n{token}"), b""), 403);
+    assert_eq!(post("open", &format!("{owner}Origin: http://other.example\r\n"), b""), 403);
+    assert_eq!(post("open", &owner, &vec![b' '; (4 << 20) + 1]), 413);
+    assert_eq!([post("open", &owner, b"{"), post("poke", &owner, br#"{"actuator": 1}"#)], [400; 2]);
     assert_eq!(shell.json("ctl status")["state"], "closed");
-    assert_eq!(post("open", &format!("{owner}Origin: http://{address}\r\n"), b""), "200");
+    assert_eq!(post("open", &format!("{owner}Origin: http://{address}\r\n"), b""), 200);
     assert_eq!(shell.json("ctl status")["state"], "open");
     shell.json("ctl stop");
     job.wait().json(0);

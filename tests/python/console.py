@@ -166,6 +166,16 @@ def other_viewers_come_and_go(loop):
     assert len(json.loads(subprocess.check_output(line))["reading"]) == 2
 
 
+def a_silent_camera_leaves_the_state_current(page):
+    fault = ["--set", "sim.fault=camera-silence", "--set", "sim.fault_frame=5"]
+    with Loop(STREHL, "run", "--config", RIG, *QUICK, *fault) as loop:
+        page.goto(loop.link)
+        shows(page, "#notice", "the camera fell silent")
+        shows(page, "#stamp", "No frames")
+        is_in(page, loop, "tripped")
+        expect(page.locator("#reset")).to_be_enabled()
+
+
 def main():
     expect.set_options(timeout=60_000)
     subprocess.run([STREHL, "init"], check=True)
@@ -195,6 +205,7 @@ def main():
         shows(page, "#stamp", "The loop has ended")
 
         assert {urlsplit(address).netloc for address in addresses} == {tunnel.origin}
+        a_silent_camera_leaves_the_state_current(page)
         # The browser itself notes each request that was refused or cut.
         expected = ("Failed to load resource", "WebSocket connection to")
         assert all(error.startswith(expected) for error in errors), errors
