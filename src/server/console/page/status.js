@@ -22,7 +22,7 @@ export class Status {
   #recent = [];
 
   show(scene) {
-    const { counts, latency_us } = scene.picture.status;
+    const { counts, latency_us, camera_counts } = scene.picture.status;
     this.#pictureS = nowS();
     if (counts.offered !== this.#scene?.picture.status.counts.offered) this.#frameS = this.#pictureS;
     this.#scene = scene;
@@ -37,6 +37,8 @@ export class Status {
     for (const name of ["offered", "on_time", "late", "skipped", "torn"]) setText(name, count(counts[name]));
     for (const name of ["late", "skipped", "torn"])
       element(name).classList.toggle("bad", counts[name] > earlier.counts[name]);
+    const counted = Object.entries(camera_counts).filter(([, value]) => value > 0);
+    setText("driver", counted.map(([name, value]) => `${name.replaceAll("_", " ")} ${count(value)}`).join(", "));
     for (const name of ["p50", "p99", "p999", "max"]) {
       setText(name, latency_us.max > 0 ? figure(latency_us[name]) : "–");
       element(name).classList.toggle("bad", scene.layout.paced && latency_us[name] > scene.layout.deadline_us);
@@ -79,7 +81,7 @@ export class Status {
       return { link, word, notice: `${what}: the loop's state is unknown`, advice: `${last}Trying again.`, stamp };
     }
 
-    const { state, camera, mirror, engine } = picture.status;
+    const { state, camera, mirror, engine, device_error } = picture.status;
     const verdict = {
       link: "live",
       word: state,
@@ -87,7 +89,8 @@ export class Status {
       advice: `camera: ${camera} · mirror: ${mirror} · engine: ${engine}${layout.paced ? "" : " · in lockstep"}`,
       isCalm: !trip,
     };
-    if (trip) verdict.advice = `${layout.rig} · Mend the cause, then Reset: the loop comes back open, at the flat.`;
+    if (trip) verdict.advice = device_error ?? "Mend the cause, then Reset: the loop comes back open, at the flat.";
+    else if (device_error) verdict.advice = `${device_error} · ${verdict.advice}`;
     if (this.#pictureS - this.#frameS < STALE_S + 2 / layout.rate_hz) return verdict;
     return {
       ...verdict,
