@@ -98,7 +98,7 @@ export function drawAxes(context, x, y, { xLabel, yLabel, margin, grid }) {
 export function within(context, x, y, draw) {
   context.save();
   context.beginPath();
-  context.rect(x.start, y.end, x.end - x.start, y.start - y.end);
+  context.rect(x.start, y.end, x.end - x.start + 1, y.start - y.end + 1);
   context.clip();
   draw();
   context.restore();

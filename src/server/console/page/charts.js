@@ -44,10 +44,11 @@ export class Residual extends Chart {
     const shown = slots.filter(({ time }) => time >= -HISTORY_S);
     const top = this.#reach.fit(1.05 * largestSize(shown.map(({ most }) => most)));
     // The line breaks where frames stopped, and changes its colour with the state.
+    const longestGapS = layout.paced ? 0.5 + 2 / layout.rate_hz : 3;
     const stretches = [];
     shown.forEach((slot, index) => {
       const before = shown[index - 1];
-      if (!before || slot.time - before.time > 0.3 + 2 / layout.rate_hz) stretches.push([]);
+      if (!before || slot.time - before.time > longestGapS) stretches.push([]);
       else if (slot.state !== before.state) stretches.push([before]);
       stretches.at(-1).push(slot);
     });

@@ -65,14 +65,14 @@ export class Camera extends Plane {
     document.getElementById("outlines-name").textContent = { pyramid: "pupils", pixels: "mask" }[sensor] ?? "windows";
   }
 
-  #outline(context, lines, colour, width) {
+  #outline(context, lines, colour) {
     const sharp = (at) => (Math.floor(at * devicePixelRatio) + 0.5) / devicePixelRatio;
     const path = new Path2D();
     for (const [x0, y0, x1, y1] of lines) {
       path.moveTo(sharp(this.x.place(x0 - 0.5)), sharp(this.y.place(y0 - 0.5)));
       path.lineTo(sharp(this.x.place(x1 - 0.5)), sharp(this.y.place(y1 - 0.5)));
     }
-    stroke(context, path, colour, width / devicePixelRatio);
+    stroke(context, path, colour, 1 / devicePixelRatio);
   }
 
   draw(context, { layout: { format }, picture: { pixels, camera, dark, frame } }) {
@@ -93,15 +93,10 @@ export class Camera extends Plane {
       if (!this.outlines.checked) return;
       // Small windows are drawn faintly, or their outlines would hide the spots.
       context.globalAlpha = this.windows ? Math.min((this.windows[0][2] * this.unit) / 16, 1) : 1;
-      this.#outline(context, this.lines, OUTLINE, 1);
+      this.#outline(context, this.lines, OUTLINE);
       context.globalAlpha = 1;
-      if (this.windows)
-        this.#outline(
-          context,
-          flagged(dark).flatMap((site) => sides(this.windows[site])),
-          DARK_OUTLINE,
-          1,
-        );
+      const unlit = this.windows ? flagged(dark).flatMap((site) => sides(this.windows[site])) : [];
+      this.#outline(context, unlit, DARK_OUTLINE);
     });
 
     const binned = bin > 1 ? ` · brightest of ${bin} × ${bin}` : "";
