@@ -67,7 +67,9 @@ def test_a_sensor_of_raw_pixels_has_a_slope_for_each():
     controller = strehl.Controller(
         frame_shape=mask.shape, kind="pixels", mask=mask, matrix=np.eye(4), gain=1
     )
-    assert_allclose(controller.step([[1, 9, 2], [9, 2, 3]]), [-1 / 8, -2 / 8, -2 / 8, -3 / 8])
+    assert_allclose(
+        controller.step([[1, 9, 2], [9, 2, 3]]), [-1 / 8, -2 / 8, -2 / 8, -3 / 8]
+    )
     assert "is not kept" in message(controller.get, "mask")
 
 
