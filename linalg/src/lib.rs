@@ -1,6 +1,6 @@
-//! Dense linear algebra in f64, for calibration. It is internal to strehl, and never on a frame's way.
+//! Dense linear algebra and Fourier transforms in f64, for calibration and analysis. It is internal to strehl, and never on a frame's way.
 //!
-//! faer does the work. Its generics are slow to compile, so they are instantiated here, once.
+//! faer and rustfft do the work. Their generics are slow to compile, so they are instantiated here, once.
 //!
 //! A large operation uses every core that the calling thread is allowed, and no other. Its threads
 //! end before it returns, so none is left on a core that a loop takes later. The work is divided by
@@ -8,11 +8,10 @@
 
 mod dense;
 mod factor;
+mod fourier;
 mod svd;
 
 pub use dense::{Dense, View, dot};
 pub use factor::{Eigen, Undecomposable, eigen, gram, product, solve};
+pub use fourier::forward_fft;
 pub use svd::{Factors, Svd};
-
-#[cfg(test)]
-mod tests;

@@ -6,6 +6,7 @@ mod bench;
 mod calibrate;
 mod completions;
 pub mod ctl;
+mod devices;
 mod doctor;
 mod export;
 mod init;
@@ -41,12 +42,13 @@ const EXIT_STATUS: &str =
 #[derive(Subcommand)]
 enum Command {
     Init(init::Init),
+    Devices(devices::Devices),
     Calibrate(calibrate::Calibrate),
     Run(run::Run),
     Ctl(ctl::Ctl),
+    Sim(sim::Sim),
     Replay(replay::Replay),
     Analyze(analyze::Analyze),
-    Sim(sim::Sim),
     Export(export::Export),
     Inspect(inspect::Inspect),
     Doctor(doctor::Doctor),
@@ -80,6 +82,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let terminal = Terminal::new(cli.json);
     let run = || match cli.command {
         Command::Init(command) => command.run(&terminal),
+        Command::Devices(command) => command.run(&terminal),
         Command::Calibrate(command) => command.run(&terminal),
         Command::Run(command) => command.run(&terminal),
         Command::Ctl(command) => command.run(&terminal),

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::UdpSocket;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::shell::{Job, Shell};
 
@@ -133,6 +133,31 @@ fn a_rig_that_does_not_fit_its_streams_is_refused_and_nothing_is_sent() {
     });
     shell.refuses(&format!("sim {BENCH} --set camera.stream=notes"), &["notes.im.shm", "did not make it"]);
     assert_eq!(fs::read(shell.path("strehl_mirror.im.shm")).unwrap(), channel);
+}
+
+#[test]
+fn devices_lists_the_drivers_and_the_streams_and_searches_for_nothing() {
+    let shell = Shell::new();
+    shell.json(&format!("sim {BENCH} --frames 3 --slices 2"));
+    fs::write(shell.path("notes.im.shm"), "my notes").unwrap();
+    let found =
+        shell.json("devices --set milk.folder=. --set mirror.driver=alpao --set mirror.library=absent.so");
+    let driver = |name: &str| {
+        found["drivers"].as_array().unwrap().iter().find(|driver| driver["name"] == name).unwrap()
+    };
+    assert_eq!((&driver("milk")["available"], &driver("alpao")["available"]), (&true.into(), &false.into()));
+    assert!(driver("alpao")["error"].as_str().unwrap().contains("absent.so") && found["cameras"].is_null());
+    let camera = json!({"name": "strehl_camera", "shape": [2, 128, 128], "type": "u16", "frames": 3, "live": false, "error": null});
+    assert_eq!(found["streams"][1], camera);
+    assert!(found["streams"][0]["error"].as_str().unwrap().contains("not a stream"));
+    shell.refuses("devices --set milk.folder=nowhere", &["milk.folder (nowhere)"]);
+}
+
+#[test]
+#[ignore = "needs libaravis"]
+fn devices_finds_the_fake_camera_when_it_is_asked_to() {
+    let found = Shell::new().json("devices --set milk.folder=. --search fake");
+    assert_eq!(found["cameras"][0]["device"], "Fake_1");
 }
 
 #[test]

@@ -5,7 +5,6 @@
 
 use std::f64::consts::{PI, TAU};
 
-use rustfft::FftPlanner;
 use rustfft::num_complex::Complex64;
 use serde::Serialize;
 
@@ -42,7 +41,7 @@ pub fn sines() -> Vec<f64> {
 
 /// The spectrum of each whole period of a signal's steps. Taking steps keeps a drift out of the lines.
 fn spectra(signal: &[f64]) -> Vec<Vec<Complex64>> {
-    let fft = FftPlanner::new().plan_fft_forward(PERIOD);
+    let fft = strehl_linalg::forward_fft(PERIOD);
     let steps: Vec<Complex64> = signal.windows(2).map(|pair| (pair[1] - pair[0]).into()).collect();
     let mut spectra: Vec<_> = steps.chunks_exact(PERIOD).map(<[_]>::to_vec).collect();
     spectra.iter_mut().for_each(|spectrum| fft.process(spectrum));

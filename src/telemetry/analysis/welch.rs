@@ -6,8 +6,8 @@
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
+use rustfft::Fft;
 use rustfft::num_complex::Complex64;
-use rustfft::{Fft, FftPlanner};
 
 use crate::error::Result;
 use crate::formats::reserve;
@@ -47,7 +47,7 @@ impl Transform {
     /// `window` must be even.
     pub fn new(window: usize) -> Self {
         let taper = (0..window).map(|at| 0.5 - 0.5 * (TAU * at as f64 / window as f64).cos()).collect();
-        Self { fft: FftPlanner::new().plan_fft_forward(window), taper }
+        Self { fft: strehl_linalg::forward_fft(window), taper }
     }
 
     fn window(&self) -> usize {

@@ -1,4 +1,4 @@
-use super::*;
+use strehl_linalg::*;
 
 fn assert_close(ours: &[f64], theirs: &[f64]) {
     assert_eq!(ours.len(), theirs.len());
