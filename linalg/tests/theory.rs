@@ -1,3 +1,5 @@
+//! Products and decompositions whose results are known.
+
 use strehl_linalg::*;
 
 fn assert_close(ours: &[f64], theirs: &[f64]) {

@@ -88,7 +88,8 @@ impl Patterns {
             Kind::Single => pattern[self.driven[index]] = 1.0,
             Kind::Hadamard { signs } => {
                 for (column, (&actuator, &sign)) in self.driven.iter().zip(signs).enumerate() {
-                    pattern[actuator] = if (index & column).count_ones() % 2 == 0 { sign } else { -sign };
+                    pattern[actuator] =
+                        if (index & column).count_ones().is_multiple_of(2) { sign } else { -sign };
                 }
             }
             Kind::Modal { modes, .. } => {

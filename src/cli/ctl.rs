@@ -218,7 +218,7 @@ impl Request {
 }
 
 impl Ctl {
-    pub fn run(self, terminal: &Terminal) -> Result<Exit> {
+    pub(super) fn run(self, terminal: &Terminal) -> Result<Exit> {
         let answer = self.request.message()?.send(&Client::find(self.pid)?)?;
         if let Request::Status = self.request {
             terminal.result(&answer, run::describe(&serde_json::from_value(answer.clone())?))?;

@@ -13,7 +13,7 @@ use super::manifest::{ARRAYS, EVENTS, MANIFEST, RIG, segment_file};
 use super::reader::{Recording, Turn};
 use super::results::{Offline, Replayed, Results, controller};
 use super::stepper::step;
-use crate::config::{Config, EngineChoice, SensorKind};
+use crate::config::{Config, EngineChoice};
 use crate::engine::Stager;
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{ARITHMETIC_VERSION, Plan, Supplied};

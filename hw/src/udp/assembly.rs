@@ -104,7 +104,8 @@ impl Assembly {
             Some(old) => {
                 let ahead = part.id.wrapping_sub(old.wire_id);
                 let follows = old.sender == sender && ahead <= LONGEST_GAP;
-                if !follows && !(quiet && part.first == 0) {
+                let restarts = quiet && part.first == 0;
+                if !follows && !restarts {
                     let behind = old.sender == sender && ahead.wrapping_neg() <= LONGEST_GAP;
                     return refuse(if behind { &self.counts.reordered } else { &self.counts.foreign });
                 }

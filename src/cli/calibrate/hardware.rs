@@ -38,7 +38,8 @@ pub struct Hardware {
 impl Hardware {
     /// Sends nothing. From here on a signal asks to stop, and does not end the process.
     pub fn open(config: &Config) -> Result<Self> {
-        let Devices { camera, mut mirror, panel } = Devices::open(config)?;
+        let (Devices { camera, mut mirror, panel }, stop) =
+            signals::open_devices(config.clone(), |config| Devices::open(&config))?;
         if config.mirror.driver == Some(MirrorDriver::None) {
             let actuators = config.mirror.actuators.or(panel.as_ref().map(|_| config.sim.actuators));
             mirror = actuators.map(|actuators| Box::new(NullMirror::new(actuators)) as _);
@@ -48,14 +49,13 @@ impl Hardware {
             mirror: mirror.as_ref().map(|mirror| mirror.device().name),
             ..Stamp::default()
         };
-        let (config, stop) = (config.clone(), signals::stop_flag()?);
         signals::refuse_suspension()?;
         Ok(Self {
             guarded: None,
             mirror,
             camera,
             panel,
-            config,
+            config: config.clone(),
             light: Light::Lamp,
             is_started: false,
             names,

@@ -1,5 +1,6 @@
 //! The bench's end of each driver: where its frames go, and where its commands come from.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use strehl_hw::milk::{MilkCamera, StreamWriter};
@@ -21,7 +22,7 @@ fn create(
     name: &Option<String>,
     format: FrameFormat,
     slices: usize,
-) -> Result<(StreamWriter, std::path::PathBuf)> {
+) -> Result<(StreamWriter, PathBuf)> {
     let path = milk::path(config, key, name.as_ref().ok_or_else(|| unset(key))?)?;
     Ok((StreamWriter::create(&path, format, slices, &config.milk.version).about(key)?, path))
 }
@@ -75,7 +76,7 @@ impl Outlet {
 pub enum Inlet {
     /// We make the channel and keep it locked, and read it as one would a camera.
     Milk {
-        _made: StreamWriter,
+        _made: Box<StreamWriter>,
         channel: Box<MilkCamera>,
         cells: Vec<usize>,
         landing: Vec<f32>,
@@ -93,7 +94,12 @@ impl Inlet {
                 let format = FrameFormat { width: grid.width, height: grid.height, pixel: PixelType::F32 };
                 let (made, path) = create(config, "mirror.stream", &mirror.stream, format, 1)?;
                 let channel = Box::new(MilkCamera::open(&path).about("mirror.stream")?);
-                Ok(Self::Milk { _made: made, channel, cells: grid.cells, landing: vec![0.0; actuators] })
+                Ok(Self::Milk {
+                    _made: Box::new(made),
+                    channel,
+                    cells: grid.cells,
+                    landing: vec![0.0; actuators],
+                })
             }
             Some(MirrorDriver::Udp) => {
                 let socket = udp::listen(mirror.address.ok_or_else(|| unset("mirror.address"))?)
