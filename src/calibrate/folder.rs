@@ -35,8 +35,13 @@ pub struct Folder {
     pub paths: BTreeMap<String, PathBuf>,
 }
 
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::copy(from, to).map(drop).about(to.display())
+}
+
+/// Not every file system has links.
 fn link(from: &Path, to: &Path) -> Result<()> {
-    fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop)).about(to.display())
+    fs::hard_link(from, to).or_else(|_| copy(from, to))
 }
 
 fn sync(path: &Path) -> Result<()> {
@@ -171,7 +176,13 @@ impl Folder {
         let draft = self.within_history(DRAFT);
         self.keep_committed()?;
         for (name, path) in &self.paths {
-            if path.starts_with(&draft) { sync(path)? } else { link(path, &draft.join(name))? }
+            if *path == self.path.join(name) {
+                // It may be the user's, and a link would make it pass for a step's.
+                copy(path, &draft.join(name))?;
+            } else if !path.starts_with(&draft) {
+                link(path, &draft.join(name))?;
+            }
+            sync(&draft.join(name))?;
         }
         let is_free = |revision: &u32| !Calibration::revision_folder(&self.path, *revision).exists();
         let newest = Calibration::history(&self.path).last().map_or(0, |newest| newest.revision);
@@ -197,7 +208,7 @@ impl Folder {
         }
         fs::create_dir_all(&home).about(home.display())?;
         let names = self.committed.locate(&self.path).into_keys().chain([Calibration::FILE.into()]);
-        names.into_iter().try_for_each(|name| link(&self.path.join(&name), &home.join(&name)))
+        names.into_iter().try_for_each(|name| copy(&self.path.join(&name), &home.join(&name)))
     }
 
     /// Makes the previous revision current again. The one that it displaces stays in the history.

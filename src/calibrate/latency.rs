@@ -195,6 +195,7 @@ impl Stepper {
 
     /// A first answer, from as few steps as show one.
     pub fn search(&self, probe: &mut Probe, meter: &mut Meter, report: Report) -> Result<Latency> {
+        tracing::info!("looking for the mirror's delay");
         for &amplitude in &self.amplitudes {
             let latency = self.step(probe, meter, amplitude, [LONG_HOLD, 1], report)?;
             if latency.snr >= 2.0 * LEAST_SNR {

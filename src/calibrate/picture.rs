@@ -24,8 +24,7 @@ pub fn binned(values: &[f32], width: usize, merge: impl Fn(f32, f32) -> f32) -> 
 pub fn frame_map(title: &str, unit: &str, values: &[f32], width: usize) -> Map {
     let [low, high] = quantiles(values.iter().copied(), [0.005, 0.995]).map(f64::from);
     let squares = binned(values, width, |first, _| first).into_iter();
-    let clipped = |value: f64| if low <= high { value.clamp(low, high) } else { value };
-    Map::new(title, Axis::linear(unit), squares.map(|(x, y, value)| (x, y, clipped(value))))
+    Map::new(title, Axis::linear(unit), squares.map(|(x, y, value)| (x, y, value.clamp(low, high))))
 }
 
 /// A value for each site, at its place in the frame.

@@ -1,5 +1,6 @@
 //! Means, spreads and products of long vectors.
 
+use super::image::quantile;
 use crate::error::Result;
 use crate::formats::reserve;
 
@@ -47,15 +48,10 @@ pub fn rms(values: &[f32]) -> f64 {
     (dot(values, values) / values.len() as f64).sqrt()
 }
 
-/// The values under which these shares of the finite ones lie. NaN if none is finite.
+/// The values under which these shares of the finite ones lie. Zero if none is finite.
 pub fn quantiles<const N: usize>(values: impl IntoIterator<Item = f32>, shares: [f64; N]) -> [f32; N] {
-    let mut finite: Vec<_> = values.into_iter().filter(|value| value.is_finite()).collect();
-    shares.map(|share| match finite.len().checked_sub(1) {
-        Some(last) => {
-            *finite.select_nth_unstable_by((share * last as f64).round() as usize, f32::total_cmp).1
-        }
-        None => f32::NAN,
-    })
+    let finite: Vec<_> = values.into_iter().filter(|value| value.is_finite()).collect();
+    shares.map(|share| quantile(finite.iter().copied(), share))
 }
 
 pub fn median(values: impl IntoIterator<Item = f32>) -> f32 {

@@ -32,9 +32,10 @@ impl Responses {
         self.values.chunks(self.slopes)
     }
 
-    /// The judged actuators that show nothing, or nothing that noise could not.
-    fn dead(&self, judged: &[usize], powers: &[f64], is_noise_known: bool) -> Vec<usize> {
-        let noise = |actuator: usize| if is_noise_known { self.noise_powers[actuator] } else { 0.0 };
+    /// The judged actuators that show nothing, or nothing that the noise of a repeat could not.
+    fn dead(&self, judged: &[usize], powers: &[f64]) -> Vec<usize> {
+        let noise =
+            |actuator: usize| if self.correlation.is_none() { self.noise_powers[actuator] } else { 0.0 };
         let signal = |actuator: usize| powers[actuator] - noise(actuator);
         let [typical] = quantiles(judged.iter().map(|&actuator| signal(actuator) as f32), [0.75]);
         let chance = 8.0 / (self.slopes as f64).sqrt();
@@ -63,7 +64,7 @@ impl Responses {
         let snr = if signal > 0.0 { (signal / noise).sqrt().min(1e6) } else { 0.0 };
         // Where every actuator moves every slope, the floor of a matrix is signal and not noise.
         let is_noise_known = self.correlation.is_none() || snr >= LEAST_SNR;
-        let dead = self.dead(&judged, &powers, is_noise_known);
+        let dead = self.dead(&judged, &powers);
 
         let mut outcome = Outcome::new(Step::Interaction, stamp.with_actuators(actuators));
         let element_noise = is_noise_known.then(|| (noise / (poked.len() * slopes) as f64).sqrt());

@@ -77,6 +77,7 @@ fn the_users_own_files_are_never_overwritten_or_removed() {
 
     keep(place.path(), outcome(Step::Reference, "reference.fits", 1.0));
     fs::remove_file(&reference).and_then(|()| fs::write(&reference, "mine")).unwrap();
+    keep(place.path(), outcome(Step::Latency, "other.fits", 1.0));
     keep(place.path(), outcome(Step::Spots, "subapertures.fits", 1.0));
     assert_eq!([dark, reference].map(|path| fs::read_to_string(path).unwrap()), ["mine", "mine"]);
 }

@@ -82,7 +82,7 @@ fn obstacle(station: &mut Station, step: Step) -> Result<Option<String>> {
         return Ok(None);
     }
     if !Hardware::is_attended() {
-        let cure = format!("For a new one, {light} and run `strehl calibrate {step}`");
+        let cure = format!("For a new one, {light}, run `strehl calibrate {step}`, and then this again");
         return Ok(Some(format!("there is no terminal to ask at: {instead}. {cure}")));
     }
     let question = format!(

@@ -41,6 +41,12 @@ impl Dark {
         let (lost, stamp) = (flat_field.clone().err(), station.sign(Stamp::of_frames(dark.format)));
         let mut outcome = dark_outcome(dark, flat_field.unwrap_or_default(), stamp);
         outcome.notes.extend(lost.map(|error| format!("{}, so it must be measured again", error.message)));
+        let has = |step| station.folder.calibration.steps.contains_key(&step);
+        if !has(Step::Dark) && (has(Step::Spots) || has(Step::Pupils)) {
+            outcome
+                .notes
+                .push("the threshold was found before this dark: find the spots or pupils again".into());
+        }
         Ok(outcome)
     }
 }

@@ -162,6 +162,10 @@ fn describe_folder(station: &Station, json: &mut Map<String, Value>, text: &mut 
         (revision, false) => format!("stays at revision {revision}"),
     };
     *text += &fields([("folder", format!("{path} {state}"))]);
+    let place = |path: &std::path::Path| path.canonicalize().ok();
+    if station.has_rig && station.stated.folder.as_deref().and_then(place) != place(station.folder.path()) {
+        *text += &fields([("note", "for the rig to use this folder, set calibration.folder to it".into())]);
+    }
     *text += &fields(calibration.renewal().map(|renewal| ("stale", renewal)));
     json.insert("folder".into(), json!(path));
     json.insert("revision".into(), json!(calibration.revision));

@@ -107,6 +107,7 @@ impl Pokes {
         if is_given {
             return Choice::try_out(probe, meter, &patterns, amplitude).map(|choice| (patterns, choice));
         }
+        tracing::info!("choosing an amplitude, up to {amplitude}");
         let choice = Choice::climb(probe, meter, &patterns, amplitude)?;
         if self.method.is_none() && self.modes.is_none() && !choice.is_ample() {
             let hadamard = Patterns::hadamard(&probe.limits.driven())?;

@@ -24,7 +24,7 @@ pub struct Station<'a> {
     /// The rig as its user wrote it. With no rig, every key has its default.
     pub stated: Stated,
     pub folder: Folder,
-    has_rig: bool,
+    pub has_rig: bool,
     hardware: Option<Hardware>,
     stop: Arc<AtomicBool>,
 }
