@@ -65,9 +65,12 @@ fn admit_files(
     chosen: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let (rig, mut config) = (Stamp { actuators, ..Stamp::of_sensor(geometry) }, config.clone());
-    let is_made_for_sites = |key: &str| key.starts_with("sensor.") || key == "control.matrix";
-    let mut files = config.files_mut().filter(|(key, _)| is_made_for_sites(key) && chosen(key));
-    files.try_for_each(|(key, path)| rig.admit(key, path))
+    let frames = Stamp::of_frames(geometry.format);
+    config.files_mut().filter(|(key, _)| chosen(key)).try_for_each(|(key, path)| match key {
+        "sensor.subapertures" | "sensor.pupils" => frames.admit(key, path),
+        "sensor.reference" | "sensor.offset" | "control.matrix" => rig.admit(key, path),
+        _ => Ok(()),
+    })
 }
 
 impl Plan {

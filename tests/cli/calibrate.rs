@@ -116,6 +116,17 @@ fn a_file_for_other_windows_is_refused_though_its_size_fits() {
 }
 
 #[test]
+fn found_pupils_serve_a_sensor_of_raw_pixels_too() {
+    let shell = Shell::new();
+    let points =
+        shell.json("calibrate pupils data/pyr/frames.fits --dark data/pyr/dark.fits --out found")["count"]
+            .as_u64()
+            .unwrap();
+    let result = shell.json("calibrate reference data/pyr/frames.fits --out found --set sensor.kind=pixels");
+    assert_eq!(result["slopes"], 4 * points);
+}
+
+#[test]
 fn whatever_a_hot_pixel_reads_it_moves_no_slope() {
     let shell = Shell::new();
     let hot = 4 * 16 + 5;

@@ -32,6 +32,16 @@ pub(super) fn nonlinearity(small: &[Response], large: &[Response]) -> Option<f64
     (snr(small).min(snr(large)) >= CLEAR_SNR).then(|| shared / own - 1.0)
 }
 
+/// How far the two differ in size and shape, beyond all that noise could do, against the large ones.
+pub(super) fn distortion(small: &[Response], large: &[Response]) -> f64 {
+    let excess = |(small, large): (&Response, &Response)| {
+        let apart: f64 = small.slopes.iter().zip(&large.slopes).map(|(a, b)| f64::from(a - b).powi(2)).sum();
+        apart - 2.0 * (small.noise_power + large.noise_power)
+    };
+    let own: f64 = large.iter().map(Response::signal_power).sum();
+    (small.iter().zip(large).map(excess).sum::<f64>() / own).max(0.0).sqrt()
+}
+
 /// The most that [`Choice::climb`] may try. Sends nothing.
 pub fn ceiling(limits: &Limits, patterns: &Patterns) -> Result<f32> {
     room(limits, patterns.all(), LARGEST * span(limits))

@@ -16,6 +16,7 @@ const LEAST_CORRELATION: f64 = 3.0;
 /// An actuator is dead under this share of a typical response.
 const DEAD: f64 = 0.05;
 const MOST_NONLINEARITY: f64 = 0.2;
+const MOST_DISTORTION: f64 = 0.35;
 /// An actuator is judged only if the pokes spanned this much of it.
 const COVERED: f64 = 0.5;
 
@@ -73,7 +74,10 @@ impl Responses {
             .figure("actuators", actuators)
             .figure("snr", snr)
             .figure("noise", element_noise);
-        outcome.figure("dead_actuators", &dead).figure("nonlinearity", self.nonlinearity);
+        outcome
+            .figure("dead_actuators", &dead)
+            .figure("nonlinearity", self.nonlinearity.map(|[loss, _]| loss));
+        outcome.figure("distortion", self.nonlinearity.map(|[_, distortion]| distortion));
         outcome.line("matrix", format!("{slopes} slopes x {actuators} actuators"));
         if let Some(correlation) = self.correlation {
             outcome.figure("correlation", correlation);
@@ -103,17 +107,18 @@ impl Responses {
                 "more than half of the actuators show nothing: check the mirror's cables and the pupil, and list in mirror.dead those that lie outside it",
             );
         }
-        if let Some(loss) = self.nonlinearity {
+        if let Some([loss, distortion]) = self.nonlinearity {
+            let (gain, shape) = (100.0 * loss, 100.0 * distortion);
             outcome.line(
                 "linearity",
-                format!("half the amplitude gives {:+.1}% of response for each unit", 100.0 * loss),
+                format!(
+                    "at half the amplitude, the gain is {gain:+.1}% and the response differs by {shape:.0}%"
+                ),
             );
-            let cure = if loss > 0.0 {
-                "the sensor saturates, so use a smaller amplitude"
-            } else {
-                "the mirror lags or sticks, so use a larger amplitude"
-            };
-            outcome.require(loss.abs() <= MOST_NONLINEARITY, format!("the response is not linear: {cure}"));
+            outcome.require(
+                loss.abs() <= MOST_NONLINEARITY && distortion <= MOST_DISTORTION,
+                "the response is not linear: use a smaller amplitude if the sensor saturates, or a larger one if the mirror sticks",
+            );
         }
 
         self.draw(&mut outcome.picture, &powers, &dead, geometry, positions);

@@ -20,8 +20,8 @@ pub struct Responses {
     noise_powers: Vec<f64>,
     /// How much of each actuator's own poke was measured, from 0 to 1.
     coverage: Vec<f64>,
-    /// How much larger the response is at half the amplitude, if that was measured.
-    nonlinearity: Option<f64>,
+    /// How much larger the response is at half the amplitude, and how far it differs in all, if that was measured.
+    nonlinearity: Option<[f64; 2]>,
     /// For a matrix that came without a repeat: see [`structure`].
     correlation: Option<f64>,
 }
@@ -73,7 +73,8 @@ impl Responses {
             report(index as u64 + 1, patterns.count() as u64);
             Ok(response)
         })?;
-        Ok(Self { nonlinearity: amplitude::nonlinearity(&half, &full), ..responses })
+        let loss = amplitude::nonlinearity(&half, &full);
+        Ok(Self { nonlinearity: loss.map(|loss| [loss, amplitude::distortion(&half, &full)]), ..responses })
     }
 
     /// From saved pokes: `next` gives the slopes at a push and then at its pull, `repeats` times for

@@ -1,11 +1,8 @@
 //! `strehl calibrate dark`
 
-use std::path::PathBuf;
-
 use strehl_sim::Light;
 
-use super::station::AVERAGED;
-use super::{Place, Station, conduct, count};
+use super::{Frames, Place, Station, conduct};
 use crate::calibrate::{Outcome, dark_outcome};
 use crate::cli::{Exit, Terminal};
 use crate::config::{Step, Values};
@@ -17,14 +14,10 @@ use crate::pipeline::Stamp;
 #[command(after_help = "Examples:\n  strehl calibrate dark --config rig.toml\n  \
     strehl calibrate dark darks.fits --out calibration")]
 pub struct Dark {
-    /// Saved frames, in place of the camera's
-    #[arg(value_name = "FRAMES")]
-    file: Option<PathBuf>,
+    #[command(flatten)]
+    frames: Frames,
     #[command(flatten)]
     place: Place,
-    /// How many of the camera's frames to average [default: 100]
-    #[arg(long, value_name = "N", value_parser = count, conflicts_with = "file")]
-    frames: Option<usize>,
 }
 
 impl Dark {
@@ -34,7 +27,7 @@ impl Dark {
 
     pub fn measure(&self, station: &mut Station) -> Result<Outcome> {
         station.folder.claim(["dark.fits", "dark_noise.fits", "flat_field.fits", "bad_pixels.fits"])?;
-        let dark = station.mean_frame(self.file.as_deref(), Light::Off, self.frames.unwrap_or(AVERAGED))?;
+        let dark = station.mean_frame(self.frames.file.as_deref(), Light::Off, self.frames.count())?;
         let is_measured = station.folder.calibration.steps.contains_key(&Step::FlatField);
         let file = station.file("flat_field.fits").filter(|_| is_measured).cloned().map(Values::File);
         let flat_field = station.pixel_array("the flat field", &file, dark.format);

@@ -1,11 +1,8 @@
 //! `strehl calibrate flat-field`
 
-use std::path::PathBuf;
-
 use strehl_sim::Light;
 
-use super::station::AVERAGED;
-use super::{Place, Station, conduct, count};
+use super::{Frames, Place, Station, conduct};
 use crate::calibrate::{Outcome, flat_field_outcome};
 use crate::cli::{Exit, Terminal};
 use crate::config::Values;
@@ -17,14 +14,10 @@ use crate::pipeline::Stamp;
 #[command(after_help = "Examples:\n  strehl calibrate flat-field --config rig.toml\n  \
     strehl calibrate flat-field flats.fits --out calibration")]
 pub struct FlatField {
-    /// Saved frames, in place of the camera's
-    #[arg(value_name = "FRAMES")]
-    file: Option<PathBuf>,
+    #[command(flatten)]
+    frames: Frames,
     #[command(flatten)]
     place: Place,
-    /// How many of the camera's frames to average [default: 100]
-    #[arg(long, value_name = "N", value_parser = count, conflicts_with = "file")]
-    frames: Option<usize>,
 }
 
 impl FlatField {
@@ -34,7 +27,7 @@ impl FlatField {
 
     pub fn measure(&self, station: &mut Station) -> Result<Outcome> {
         station.folder.claim(["flat_field.fits", "bad_pixels.fits"])?;
-        let format = station.format(self.file.as_deref())?;
+        let format = station.format(self.frames.file.as_deref())?;
         let dark =
             station.pixel_array("pixels.dark", &station.config()?.pixels.dark, format)?.ok_or_else(|| {
                 Error::new("a flat field needs a dark").help(
@@ -43,7 +36,7 @@ impl FlatField {
             })?;
         let known = station.file("bad_pixels.fits").cloned().map(Values::File);
         let known = station.pixel_array("the bad pixels", &known, format)?;
-        let lit = station.mean_frame(self.file.as_deref(), Light::Flat, self.frames.unwrap_or(AVERAGED))?;
+        let lit = station.mean_frame(self.frames.file.as_deref(), Light::Flat, self.frames.count())?;
         Ok(flat_field_outcome(&lit, &dark, known, station.sign(Stamp::of_frames(format))))
     }
 }

@@ -69,6 +69,23 @@ pub struct Place {
     pub out: Option<PathBuf>,
 }
 
+// Which frames to average.
+#[derive(clap::Args, Default)]
+struct Frames {
+    /// Saved frames, in place of the camera's
+    #[arg(value_name = "FRAMES")]
+    file: Option<PathBuf>,
+    /// How many of the camera's frames to average [default: 100]
+    #[arg(long, value_name = "N", value_parser = count, conflicts_with = "file")]
+    frames: Option<usize>,
+}
+
+impl Frames {
+    fn count(&self) -> usize {
+        self.frames.unwrap_or(station::AVERAGED)
+    }
+}
+
 impl Calibrate {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
         match self.step {

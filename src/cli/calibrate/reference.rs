@@ -1,11 +1,8 @@
 //! `strehl calibrate reference`
 
-use std::path::PathBuf;
-
 use strehl_sim::Light;
 
-use super::station::AVERAGED;
-use super::{Place, Station, conduct, count};
+use super::{Frames, Place, Station, conduct};
 use crate::calibrate::{self, Outcome};
 use crate::cli::{Exit, Terminal};
 use crate::error::Result;
@@ -16,14 +13,10 @@ use crate::pipeline::Stamp;
 #[command(after_help = "Examples:\n  strehl calibrate reference --config rig.toml\n  \
     strehl calibrate reference lamp.fits --out calibration")]
 pub struct Reference {
-    /// Saved frames, in place of the camera's
-    #[arg(value_name = "FRAMES")]
-    file: Option<PathBuf>,
+    #[command(flatten)]
+    frames: Frames,
     #[command(flatten)]
     place: Place,
-    /// How many of the camera's frames to average [default: 100]
-    #[arg(long, value_name = "N", value_parser = count, conflicts_with = "file")]
-    frames: Option<usize>,
 }
 
 impl Reference {
@@ -33,7 +26,7 @@ impl Reference {
 
     pub fn measure(&self, station: &mut Station) -> Result<Outcome> {
         station.folder.claim(["reference.fits"])?;
-        let (file, frames) = (self.file.as_deref(), self.frames.unwrap_or(AVERAGED));
+        let (file, frames) = (self.frames.file.as_deref(), self.frames.count());
         let (format, mut progress) = (station.format(file)?, station.terminal.progress("averaging"));
         let plan = station.sensor(format)?;
         let reference = station.view(file, Light::Lamp, frames, |viewer, frames| {
