@@ -95,7 +95,7 @@ impl Shell {
         }
     }
 
-    /// The shape and values of a FITS file of floats or of 32- or 64-bit integers, read without the product's help.
+    /// The shape and values of a FITS file of floats or of 16- to 64-bit integers, read without the product's help.
     pub fn read_fits(&self, name: &str) -> (Vec<usize>, Vec<f64>) {
         let bytes = fs::read(self.path(name)).unwrap();
         let cards: Vec<_> = bytes[..2880].chunks(80).map(|card| std::str::from_utf8(card).unwrap()).collect();
@@ -108,6 +108,7 @@ impl Shell {
         let values = bytes[2880..].chunks(bitpix.unsigned_abs() as usize / 8).map(|value| match bitpix {
             -32 => f32::from_be_bytes(value.try_into().unwrap()).into(),
             -64 => f64::from_be_bytes(value.try_into().unwrap()),
+            16 => f64::from(i16::from_be_bytes(value.try_into().unwrap())) + number("BZERO") as f64,
             32 => i32::from_be_bytes(value.try_into().unwrap()).into(),
             _ => i64::from_be_bytes(value.try_into().unwrap()) as f64,
         });

@@ -135,8 +135,9 @@ impl Camera for MilkCamera {
         if generation != seen.generation || ahead > LONGEST_LEAP {
             // A count that starts again in the same file may mean that it was emptied, and has new pages.
             let generation = if generation == seen.generation { shared.renew() } else { generation };
-            // What the new stream holds already is taken only if it has just been written.
-            let fresh = count > 0 && self.published_ns().is_some();
+            // What the new stream holds already is taken, unless its stamp shows it to be old.
+            let unstamped = shared.u64(at::WRITETIME).load(Relaxed) == 0;
+            let fresh = count > 0 && (unstamped || self.published_ns().is_some());
             self.seen = Seen { generation, count: count - u64::from(fresh), id: seen.id, ..Seen::default() };
             self.first_id = seen.id + 1;
             self.restarts.add(1);

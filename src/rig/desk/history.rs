@@ -1,6 +1,7 @@
 //! The residual of the last half minute. Every frame counts, so that no spike falls between two points.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use crate::realtime::{Fate, Mode, Tick};
 
@@ -44,7 +45,7 @@ impl History {
     /// residual; and the state's number.
     pub fn rows(&self, now_ns: u64) -> Vec<[f32; 5]> {
         let row = |slot: &Slot| {
-            let age_s = now_ns.saturating_sub(slot.number * SLOT_NS) as f32 / 1e9;
+            let age_s = Duration::from_nanos(now_ns.saturating_sub(slot.number * SLOT_NS)).as_secs_f32();
             let rms = (slot.squares / f64::from(slot.frames)).sqrt() as f32;
             [-age_s, slot.least, rms, slot.most, f32::from(slot.state as u8)]
         };
