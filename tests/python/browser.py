@@ -23,7 +23,8 @@ class Loop:
     def __init__(self, strehl, *arguments):
         self.strehl = strehl
         self.process = subprocess.Popen(
-            [strehl, *arguments],
+            # A loop in lockstep takes all the time that it can get.
+            ["nice", "-n", "19", strehl, *arguments],
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
