@@ -177,7 +177,7 @@ impl Folder {
         self.keep_committed()?;
         for (name, path) in &self.paths {
             if *path == self.path.join(name) {
-                // It may be the user's, and a link would make it pass for a step's.
+                // It may be the user's, and change again.
                 copy(path, &draft.join(name))?;
             } else if !path.starts_with(&draft) {
                 link(path, &draft.join(name))?;
@@ -238,7 +238,10 @@ impl Folder {
         fs::create_dir_all(&spare).about(spare.display())?;
         let names: Vec<_> = arriving.into_iter().chain([Calibration::FILE]).collect();
         // Whatever can fail for lack of room comes before the first plain name changes.
-        names.iter().try_for_each(|name| link(&home.join(name), &spare.join(name)))?;
+        // They are copies, so that writing into one cannot change the history.
+        names.iter().try_for_each(|name| {
+            copy(&home.join(name), &spare.join(name)).and_then(|()| sync(&spare.join(name)))
+        })?;
         for name in names {
             fs::rename(spare.join(name), self.path.join(name)).about(self.path.join(name).display())?;
         }

@@ -47,6 +47,16 @@ impl Modal {
 impl ModalControl {
     pub const FILES: [&str; 5] = [MATRIX, FACTORS, MODES, PROJECTOR, SENSED];
 
+    /// Whether these modes and factors multiply out to `matrix`, but for rounding.
+    pub fn gives(&self, matrix: &[f32]) -> bool {
+        let tolerance = 1e-3 * matrix.iter().fold(0.0, |largest, value| value.abs().max(largest));
+        self.modal
+            .control(&self.factors)
+            .iter()
+            .zip(matrix)
+            .all(|(ours, theirs)| (ours - theirs).abs() <= tolerance)
+    }
+
     /// The modes of a control matrix, which is taken to be a plain pseudo-inverse: Karhunen-Loeve modes
     /// if the actuators' places are known, and else its singular ones.
     pub fn of_matrix(matrix: &[f32], slopes: usize, places: Option<Places>) -> Result<Self> {

@@ -59,6 +59,15 @@ pub fn poked(limits: &Limits, pattern: &[f32], amplitude: f32) -> Vec<f32> {
     shape
 }
 
+/// Makes a refusal an error.
+pub(super) fn insist(guard: &mut Guard, send: impl FnOnce(&mut Guard) -> bool) -> Result<()> {
+    if send(guard) {
+        return Ok(());
+    }
+    let refusal = guard.take_refusal().map_or(String::new(), |refusal| format!(": {refusal}"));
+    Err(Error::new(format!("the mirror refused a command{refusal}")))
+}
+
 impl<'a> Probe<'a> {
     /// `limits` are the guard's.
     pub fn new(viewer: Viewer<'a>, guard: &'a mut Guard, limits: Arc<Limits>, settle_frames: u64) -> Self {
@@ -67,11 +76,14 @@ impl<'a> Probe<'a> {
 
     fn send(&mut self, send: impl FnOnce(&mut Guard) -> bool) -> Result<()> {
         self.is_due = false;
-        if send(self.guard) {
-            return Ok(());
-        }
-        let refusal = self.guard.take_refusal().map_or(String::new(), |refusal| format!(": {refusal}"));
-        Err(Error::new(format!("the mirror refused a command{refusal}")))
+        insist(self.guard, send)
+    }
+
+    /// The camera alone. A real mirror goes on being sent its shape, as in [`look`](Self::look).
+    pub fn into_viewer(self) -> Viewer<'a> {
+        let Self { mut viewer, guard, .. } = self;
+        viewer.held = guard.is_real().then_some(guard);
+        viewer
     }
 
     /// The next frame. A real mirror that stands still is sent its shape again first, since it may have a watchdog.

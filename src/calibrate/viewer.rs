@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use strehl_hw::{Arrival, Camera, FrameFormat, PixelType, Progress, clock};
 
+use super::probe::insist;
 use super::statistics::Moments;
 use crate::engine::{Wait, reference};
 use crate::error::{Error, Result, ensure};
+use crate::realtime::Guard;
 
 /// Told how much is done, of how much.
 pub type Report<'a> = &'a mut dyn FnMut(u64, u64);
@@ -41,12 +43,14 @@ pub struct Viewer<'a> {
     pub patience: Duration,
     /// Once it is set, asking for a frame is an error.
     pub stop: Arc<AtomicBool>,
+    /// A mirror that is sent its shape again before each frame.
+    pub(super) held: Option<&'a mut Guard>,
 }
 
 impl<'a> Viewer<'a> {
     pub fn new(camera: &'a mut dyn Camera) -> Self {
         let pixels = vec![0; camera.ring().format().bytes()];
-        Self { camera, pixels, patience: Duration::from_secs(10), stop: Arc::default() }
+        Self { camera, pixels, patience: Duration::from_secs(10), stop: Arc::default(), held: None }
     }
 
     pub fn format(&self) -> FrameFormat {
@@ -60,16 +64,14 @@ impl<'a> Viewer<'a> {
 
     /// The newest frame that has not been seen. It is copied, and kept only if it was still whole after that.
     pub fn look(&mut self) -> Result<Seen> {
+        self.held.iter_mut().try_for_each(|guard| insist(guard, Guard::hold))?;
         let (mut wait, mut torn) = (Wait::at_most(self.patience), 0);
         while wait.spin() {
             ensure!(!self.stop.load(Ordering::Relaxed), "interrupted");
             let frame = match self.camera.newest()? {
                 Arrival::Frame(frame) => frame,
                 Arrival::Ended => return Err(Error::new("the camera has no more frames")),
-                Arrival::Nothing => {
-                    std::thread::yield_now();
-                    continue;
-                }
+                Arrival::Nothing => continue,
             };
             while matches!(self.camera.progress(frame), Progress::Rows(_)) && wait.spin() {}
             let was_whole = matches!(self.camera.progress(frame), Progress::Whole(_));

@@ -25,28 +25,38 @@ pub struct Ctl {
 #[derive(Subcommand)]
 pub enum Request {
     /// Show the state, the counts and the latency
+    #[command(after_help = "Example:\n  strehl ctl status --json")]
     Status,
     /// Print the link to the console
+    #[command(after_help = "Example:\n  strehl ctl console")]
     Console,
     /// Freeze the integrator, and go on measuring
+    #[command(after_help = "Example:\n  strehl ctl open")]
     Open,
     /// Close the loop
+    #[command(after_help = "Example:\n  strehl ctl close")]
     Close,
     /// Keep the mirror exactly where it is
+    #[command(after_help = "Example:\n  strehl ctl hold")]
     Hold,
     /// Open the loop, and ramp to the flat
+    #[command(after_help = "Example:\n  strehl ctl flatten")]
     Flatten,
     /// Clear a trip, the integrator and any disturbance. A closed loop stays closed
+    #[command(after_help = "Example:\n  strehl ctl reset")]
     Reset,
     /// Ramp to the safe shape, and stay there
+    #[command(after_help = "Example:\n  strehl ctl park")]
     Park,
     /// Change keys of the rig, all in the same frame: gain=0.3, leak, threshold, min, max, slew, stroke...
+    #[command(after_help = "Example:\n  strehl ctl set gain=0.3 leak=0.995")]
     Set {
         /// A key is written in full (control.gain) or without its table (gain)
         #[arg(value_name = "KEY=VALUE", required = true, allow_negative_numbers = true)]
         settings: Vec<String>,
     },
     /// Load an array from a file
+    #[command(after_help = "Example:\n  strehl ctl load matrix cm.fits")]
     Load {
         what: Array,
         file: PathBuf,
@@ -55,13 +65,16 @@ pub enum Request {
         transpose: bool,
     },
     /// Push one actuator, in place of any other disturbance
+    #[command(after_help = "Example:\n  strehl ctl poke 17 0.05")]
     Poke {
+        /// Numbered from 0
         actuator: usize,
         /// Zero ends the poke
         #[arg(allow_negative_numbers = true)]
         amplitude: f64,
     },
     /// Add the shapes of a file of [frames, actuators] to the command, one in each frame
+    #[command(after_help = "Example:\n  strehl ctl play shapes.fits --repeat")]
     Play {
         #[arg(required_unless_present = "stop")]
         file: Option<PathBuf>,
@@ -73,11 +86,13 @@ pub enum Request {
         stop: bool,
     },
     /// Save the next frame, with its slopes, flux and command
+    #[command(after_help = "Example:\n  strehl ctl snapshot frame-1")]
     Snapshot {
         #[arg(value_name = "DIR")]
         out: PathBuf,
     },
     /// Start a recording in a new folder, or stop one
+    #[command(after_help = "Example:\n  strehl ctl record night-1 --last 5")]
     Record {
         #[arg(value_name = "DIR", required_unless_present = "stop")]
         out: Option<PathBuf>,
@@ -92,6 +107,7 @@ pub enum Request {
         stop: bool,
     },
     /// Park the mirror and end the loop
+    #[command(after_help = "Example:\n  strehl ctl stop")]
     Stop,
 }
 

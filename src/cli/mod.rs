@@ -27,7 +27,7 @@ use terminal::Terminal;
 
 /// A real-time controller for adaptive optics.
 #[derive(Parser)]
-#[command(name = "strehl", version, after_help = EXIT_STATUS)]
+#[command(name = "strehl", version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -36,8 +36,8 @@ struct Cli {
     json: bool,
 }
 
-const EXIT_STATUS: &str =
-    "Exit status: 0 success, 1 a failed verdict or a tripped loop, 2 bad input or no valid result.";
+const AFTER_HELP: &str = "Example:\n  strehl run --preset lab --duration 5s\n\n\
+    Exit status: 0 success, 1 a failed verdict or a tripped loop, 2 bad input or no valid result.";
 
 #[derive(Subcommand)]
 enum Command {

@@ -11,6 +11,7 @@ use super::options::{RigOptions, duration};
 use super::terminal::fields;
 use super::{Exit, Terminal, signals};
 use crate::error::Result;
+use crate::realtime::Mode;
 use crate::rig::{Pace, Rig, Session, SessionOptions, Status, Summary};
 use crate::server::Listener;
 use crate::telemetry::Recorder;
@@ -96,7 +97,7 @@ impl Run {
             summary.status.rate_hz.filter(|&reached| !self.lockstep && reached < 0.9 * rate_hz)
         {
             tracing::warn!(
-                "frames came at {reached:.0} Hz, not {rate_hz} Hz; a simulator that cannot keep up needs --lockstep"
+                "frames came at {reached:.0} Hz, not {rate_hz} Hz; set loop.rate_hz to the camera's, or give a slow simulator --lockstep"
             );
         }
         let recording_failed =
@@ -130,7 +131,16 @@ pub fn describe(status: &Status) -> String {
     let Status { counts, gain, leak, threshold, .. } = status;
     let rate = status.rate_hz.map_or(String::new(), |rate_hz| format!(" at {rate_hz:.0} Hz"));
     let mut lines = vec![
-        ("state", status.trip.map_or(status.state.to_string(), |trip| format!("{}; {trip}", status.state))),
+        (
+            "state",
+            status.trip.map_or(status.state.to_string(), |trip| {
+                if status.state == Mode::Tripped {
+                    trip.to_string()
+                } else {
+                    format!("{}; {trip}", status.state)
+                }
+            }),
+        ),
         ("engine", format!("{} ({})", status.engine, status.engine_detail)),
         ("devices", format!("camera: {}; mirror: {}", status.camera, status.mirror)),
         ("control", format!("gain {gain}, leak {leak}, threshold {threshold}")),
@@ -150,13 +160,14 @@ pub fn describe(status: &Status) -> String {
             },
         ),
     ];
-    lines.extend(status.device_error.clone().map(|complaint| ("device", complaint)));
+    lines.extend(status.trip.and(status.device_error.clone()).map(|complaint| ("device", complaint)));
     lines.extend(describe_counts(&status.camera_counts).map(|counts| ("camera", counts)));
     lines.extend(status.residual.map(|residual| {
+        let digits = if residual < 0.01 { 6 } else { 3 };
         (
             "last frame",
             format!(
-                "slopes {residual:.3} rms, {} sites dark, {} actuators at a limit",
+                "slopes {residual:.digits$} rms, {} sites dark, {} actuators at a limit",
                 status.dark_sites, status.saturated
             ),
         )

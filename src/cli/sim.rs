@@ -141,11 +141,15 @@ fn describe(service: &Service) -> String {
         ("commands", service.commands.to_string()),
     ];
     lines.extend(run::describe_counts(&service.mirror_counts).map(|counts| ("mirror", counts)));
-    lines.extend(
-        service
-            .strehl
-            .map(|strehl| ("Strehl", format!("{:.3} open, {:.3} closed", strehl.open, strehl.closed))),
-    );
+    lines.extend(service.strehl.zip(service.best_strehl).map(|(strehl, best)| {
+        (
+            "Strehl",
+            format!(
+                "{:.3} uncorrected, {best:.3} at best, {:.3} over the whole time",
+                strehl.open, strehl.closed
+            ),
+        )
+    }));
     lines.extend(service.tripped.then(|| ("tripped", "the controller fell silent without parking".into())));
     fields(lines)
 }

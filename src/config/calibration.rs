@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -121,9 +120,9 @@ impl Calibration {
 
     /// Whether `folder` has a `calibration.json` that some other program wrote.
     pub fn is_foreign(folder: &Path) -> bool {
-        let document =
-            fs::read(folder.join(Self::FILE)).ok().and_then(|text| serde_json::from_slice(&text).ok());
-        document.is_some_and(|document: serde_json::Value| document["format"] != Self::FORMAT)
+        let file = folder.join(Self::FILE);
+        let is_ours = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains(Self::FORMAT);
+        file.exists() && !fs::read(file).is_ok_and(is_ours) && Self::history(folder).is_empty()
     }
 
     /// Where `folder` keeps a revision.
@@ -150,12 +149,8 @@ impl Calibration {
 
     /// Whether the file of this name in `folder` is one that a step wrote there.
     pub fn wrote(&self, folder: &Path, name: &str) -> bool {
-        let (plain, kept) = (folder.join(name), Self::revision_folder(folder, self.revision).join(name));
-        let identity = |path: &Path| path.symlink_metadata().ok().map(|file| (file.dev(), file.ino()));
-        if identity(&plain).is_some() && identity(&plain) == identity(&kept) {
-            return true;
-        }
-        // The folder has been copied, or an update is under way.
+        let plain = folder.join(name);
+        // It is an older revision's if an update is under way.
         let (history, Some(Ok(sum))) = (Self::history(folder), plain.is_file().then(|| checksum(&plain)))
         else {
             return false;

@@ -230,6 +230,13 @@ table! { RecordConfig {
     buffer_mb: usize = 256,
 }}
 
+impl SensorConfig {
+    /// Whether the rig says where its sensor measures.
+    pub fn has_sites(&self) -> bool {
+        self.subapertures.is_some() || self.pupils.is_some() || self.mask.is_some()
+    }
+}
+
 impl LoopConfig {
     pub fn period(&self) -> Duration {
         Duration::from_secs_f64(1.0 / self.rate_hz)

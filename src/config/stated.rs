@@ -55,7 +55,11 @@ impl Stated {
         values.retain(|(key, _)| self.shadow(key).is_none());
         if values.iter().any(|(key, _)| *key == "control.matrix") {
             // The rig's layout keys describe a file of its own.
-            values.extend([("control.transpose", false.into()), ("control.slope_order", "blocks".into())]);
+            values.extend([
+                ("control.transpose", false.into()),
+                ("control.slope_order", "blocks".into()),
+                ("control.slope_mask", "".into()),
+            ]);
             values.push(("control.slope_mask", "".into()));
         }
         self.config.with_values(values)

@@ -6,10 +6,11 @@ use half::f16;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
+use super::Stamp;
 use super::arrays::{check_finite, subject};
 use super::{ActuatorMap, MatrixLayout, Role};
-use crate::config::{ControlConfig, Precision};
-use crate::error::{About, Result};
+use crate::config::{ControlConfig, Precision, SlopeOrder};
+use crate::error::{About, Result, ensure};
 use crate::formats::reserve;
 
 pub const MAX_ACTUATORS: usize = 65_536;
@@ -49,6 +50,13 @@ impl Matrix {
         actuators: Option<usize>,
     ) -> Result<Self> {
         let subject = subject("control.matrix", path);
+        let is_plain = control.slope_order.is_none_or(|order| order == SlopeOrder::Blocks)
+            && control.slope_mask.is_none();
+        ensure!(
+            is_plain || Stamp::read(path).about(&subject)?.actuators.is_none(),
+            "{subject} was written by strehl, with all x and then all y, but control.slope_order or control.slope_mask is set";
+            "unset them with it, as in `strehl ctl set matrix=FILE slope_order= slope_mask=`"
+        );
         let layout = MatrixLayout {
             transpose: control.transpose,
             slope_order: control.slope_order,

@@ -61,14 +61,16 @@ fn matrix(
 fn admit_files(
     config: &Config,
     geometry: &Geometry,
+    map: Option<&ActuatorMap>,
     actuators: Option<usize>,
     chosen: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let (rig, mut config) = (Stamp { actuators, ..Stamp::of_sensor(geometry) }, config.clone());
-    let frames = Stamp::of_frames(geometry.format);
+    let (frames, wired) = (Stamp::of_frames(geometry.format), rig.clone().wired(&config.mirror, map));
     config.files_mut().filter(|(key, _)| chosen(key)).try_for_each(|(key, path)| match key {
         "sensor.subapertures" | "sensor.pupils" => frames.admit(key, path),
-        "sensor.reference" | "sensor.offset" | "control.matrix" => rig.admit(key, path),
+        "sensor.reference" | "sensor.offset" => rig.admit(key, path),
+        "control.matrix" => wired.admit(key, path),
         _ => Ok(()),
     })
 }
@@ -81,7 +83,7 @@ impl Plan {
         let map = ActuatorMap::load(&config.mirror)?;
         let positions = map.as_ref().map(ActuatorMap::positions).or(supplied.positions);
         let actuators = supplied.actuators.or(map.as_ref().map(|map| map.cells.len()));
-        admit_files(config, &geometry, actuators, |_| true)?;
+        admit_files(config, &geometry, map.as_ref(), actuators, |_| true)?;
         let matrix = matrix(config, map.as_ref(), geometry.slopes(), actuators, supplied.seed)?;
         Ok(Self {
             geometry: Arc::new(geometry),
@@ -102,7 +104,9 @@ impl Plan {
     pub fn revised(&self, config: &Config, keys: &[&str]) -> Result<Self> {
         let format = self.geometry.format;
         let (frame, slopes) = ([format.height, format.width], [self.slopes()]);
-        admit_files(config, &self.geometry, Some(self.actuators()), |key| keys.contains(&key))?;
+        admit_files(config, &self.geometry, self.limits.map.as_ref(), Some(self.actuators()), |key| {
+            keys.contains(&key)
+        })?;
         let mut plan = self.clone();
         for &key in keys {
             match key {

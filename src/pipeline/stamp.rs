@@ -7,8 +7,9 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 use strehl_hw::FrameFormat;
 
-use super::Geometry;
 use super::arrays::subject;
+use super::{ActuatorMap, Geometry};
+use crate::config::{MirrorConfig, MirrorDriver};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::without_selector;
 
@@ -24,6 +25,8 @@ pub struct Stamp {
     /// A hash of the sensor's kind and sites.
     pub geometry: Option<String>,
     pub actuators: Option<usize>,
+    /// A hash of the cells of a milk channel that the actuators are written to.
+    pub wiring: Option<String>,
     /// The devices' names. They are for people, and are not compared.
     pub camera: Option<String>,
     pub mirror: Option<String>,
@@ -39,6 +42,17 @@ impl Stamp {
         hash.update(serde_json::json!(geometry.kind()).to_string());
         geometry.table().as_flattened().iter().for_each(|value| hash.update(value.to_le_bytes()));
         Self { geometry: Some(format!("{:.16x}", hash.finalize())), ..Self::of_frames(geometry.format) }
+    }
+
+    /// Only a milk mirror's map decides which actuator a command moves.
+    pub fn wired(self, mirror: &MirrorConfig, map: Option<&ActuatorMap>) -> Self {
+        let moved = map.filter(|map| !map.cells.iter().copied().eq(0..map.width * map.height));
+        let hash =
+            |map: &ActuatorMap| format!("{:.16x}", Sha256::digest(serde_json::json!(map.cells).to_string()));
+        Self {
+            wiring: (mirror.driver == Some(MirrorDriver::Milk)).then(|| moved.map_or("rows".into(), hash)),
+            ..self
+        }
     }
 
     pub fn with_actuators(self, actuators: usize) -> Self {
@@ -68,6 +82,7 @@ impl Stamp {
             frame: count("FRAMEH").zip(count("FRAMEW")).map(Into::into),
             geometry: text("GEOMETRY"),
             actuators: count("NACT"),
+            wiring: text("WIRING"),
             camera: text("CAMERA"),
             mirror: text("MIRROR"),
         })
@@ -88,6 +103,7 @@ impl Stamp {
             ("FRAMEW", self.frame.map(|[_, width]| number(width))),
             ("GEOMETRY", self.geometry.as_deref().map(quoted)),
             ("NACT", self.actuators.map(number)),
+            ("WIRING", self.wiring.as_deref().map(quoted)),
             ("CAMERA", self.camera.as_deref().map(quoted)),
             ("MIRROR", self.mirror.as_deref().map(quoted)),
         ];
@@ -121,6 +137,9 @@ impl Stamp {
                 made == rig,
                 "{subject} was made for another geometry of the sensor ({made}, where this rig has {rig})"; "{HELP}"
             );
+        }
+        if let Some((made, rig)) = file.wiring.as_ref().zip(self.wiring.as_ref()) {
+            ensure!(made == rig, "{subject} was made with another mirror.map"; "{HELP}");
         }
         if let Some((made, rig)) = file.actuators.zip(self.actuators) {
             ensure!(made == rig, "{subject} was made for {made} actuators, but this rig has {rig}"; "{HELP}");

@@ -79,6 +79,8 @@ pub struct Watch {
     /// The residual just before the integrator began to run, and as it did.
     onset: [f32; 2],
     residual: Usual,
+    /// How much the residual changes from one frame to the next.
+    flicker: Usual,
     flux: Usual,
     /// The light faded without any site reading as dark, and has not come back.
     faded: bool,
@@ -88,16 +90,30 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(rules: Rules) -> Self {
-        let (dark, saturated, running, residual, flux) = Default::default();
-        Self { rules, dark, saturated, running, onset: [0.0; 2], residual, flux, faded: false, misses: 0 }
+        let (dark, saturated, running, residual, flicker, flux) = Default::default();
+        Self {
+            rules,
+            dark,
+            saturated,
+            running,
+            onset: [0.0; 2],
+            residual,
+            flicker,
+            flux,
+            faded: false,
+            misses: 0,
+        }
     }
 
     /// With the wrong sign the integrator runs outward, by steps that are not small beside it, and the
     /// residual rises. A sound loop also runs after a new disturbance, but within two of its time
-    /// constants the residual has begun to fall; and one that follows a drift takes small steps.
+    /// constants the residual has begun to fall; and one that follows a drift takes small steps. On
+    /// a faint star noise alone can do all this, so the rise must also stand out from the noise.
     fn is_diverging(&mut self, Health { residual, motion, .. }: Health, closed: bool) -> bool {
         let (rules, Motion { outward, growth, largest, gain }) = (self.rules, motion);
         if self.running.0 == 0 {
+            let step = if self.residual.0.is_some() { (residual - self.onset[1]).abs() } else { 0.0 };
+            self.flicker.update(step, 100.0);
             self.onset = [self.residual.update(residual, 10.0), residual];
         }
         let runs = closed && outward > 0.5 && growth > 0.3 * gain;
@@ -105,6 +121,7 @@ impl Watch {
             && self.running.0 as f32 * gain >= 1.99
             && largest >= rules.divergence_size
             && residual > rules.divergence_ratio * self.onset[0]
+            && residual > self.onset[0] + 4.0 * self.flicker.0.unwrap_or(0.0)
             && residual > 0.95 * self.onset[1]
     }
 

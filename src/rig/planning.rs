@@ -12,15 +12,11 @@ use crate::telemetry::Cube;
 
 const SEEDED_FRAMES: usize = 64;
 
-fn has_own_geometry(config: &Config) -> bool {
-    config.sensor.subapertures.is_some() || config.sensor.pupils.is_some() || config.sensor.mask.is_some()
-}
-
 /// The format of a rig's frames, without opening its camera.
 pub fn nominal_format(config: &Config) -> Result<FrameFormat> {
     let camera = &config.camera;
     if camera.driver == Some(CameraDriver::Sim)
-        || camera.driver == Some(CameraDriver::Movie) && camera.file.is_none() && !has_own_geometry(config)
+        || camera.driver == Some(CameraDriver::Movie) && camera.file.is_none() && !config.sensor.has_sites()
     {
         return Ok(config.sim.layout()?.format);
     }
@@ -53,7 +49,7 @@ pub fn seeded_plan(config: &Config, format: FrameFormat) -> Result<Plan> {
     );
     let mut supplied = Supplied { actuators: config.mirror.actuators, ..Supplied::default() };
     if camera.driver == Some(CameraDriver::Sim)
-        || camera.driver == Some(CameraDriver::Movie) && !has_own_geometry(config)
+        || camera.driver == Some(CameraDriver::Movie) && !config.sensor.has_sites()
     {
         let layout = config.sim.layout()?;
         ensure!(

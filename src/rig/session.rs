@@ -180,7 +180,10 @@ impl Session {
         }
         Ok(Summary {
             status: Status {
-                device_error: ending.complaint.map(|complaint| complaint.to_string()),
+                device_error: self
+                    .desk
+                    .complaint()
+                    .or(ending.complaint.map(|complaint| complaint.to_string())),
                 ..self.desk.status()
             },
             first_trip: self.desk.first_trip(),

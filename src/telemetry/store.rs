@@ -89,11 +89,18 @@ impl Store {
         if let Some((shape, values)) = setup.array(key) {
             return Ok(self.save_array(key, Sample::F32, &shape, values)?.into());
         }
-        match key {
-            "control.transpose" => Ok(false.into()),
+        match (key, &setup.plan.limits.map) {
+            // A milk channel is written through it.
+            ("mirror.map", Some(map)) => {
+                let mut numbers = vec![-1; map.height * map.width];
+                map.cells.iter().zip(0i32..).for_each(|(&cell, actuator)| numbers[cell] = actuator);
+                Ok(self.save_array(key, Sample::I32, &[map.height, map.width], &numbers)?.into())
+            }
+            ("mirror.numbering", Some(_)) => Ok("from-0".into()),
+            ("control.transpose", _) => Ok(false.into()),
             // What is saved is plain: in the actuators' order, with all x and then all y.
-            "control.slope_order" | "control.slope_mask" | "mirror.map" | "mirror.numbering" => Ok("".into()),
-            "mirror.dead" => Value::try_from(&setup.plan.limits.dead).map_err(Error::new),
+            ("control.slope_order" | "control.slope_mask", _) => Ok("".into()),
+            ("mirror.dead", _) => Value::try_from(&setup.plan.limits.dead).map_err(Error::new),
             _ => {
                 let table = Table::try_from(&setup.config).map_err(Error::new)?;
                 let value = key.split_once('.').and_then(|(section, name)| table.get(section)?.get(name));

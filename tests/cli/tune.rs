@@ -84,6 +84,15 @@ fn on_a_faint_star_tuned_gains_beat_the_best_single_gain() {
 }
 
 #[test]
+fn noise_on_a_faint_star_is_not_taken_for_divergence() {
+    let faint = "--set sim.photons_per_window=10 --set loop.rate_hz=250 --set sim.r0_m=0.2 --set sim.seed=3";
+    let run = format!("run --config rig.toml {faint} --lockstep --no-api --frames 10000 --json");
+    let shell = bench();
+    assert_eq!(shell.run(&run).json(0)["state"], "closed");
+    assert_eq!(shell.run(&format!("{run} --set control.gain=-0.4")).json(1)["trip"]["reason"], "divergence");
+}
+
+#[test]
 fn a_running_loop_is_found_tuned_until_an_interrupt_and_left_closed() {
     let shell = bench();
     shell.refuses("calibrate tune", &["no loop of yours is running"]);

@@ -49,7 +49,7 @@ fn closes_and_trips_when_the_bench_goes(shell: &Shell, options: &str) -> Value {
     bench.signal("TERM");
     let (served, ran) = (bench.wait().json(0), running.wait().json(1));
     let strehl = |which: &str| served["strehl"][which].as_f64().unwrap();
-    assert!(strehl("open") < 0.3 && strehl("latest") > 0.7, "{served}");
+    assert!(strehl("open") < 0.3 && served["best_strehl"].as_f64() > Some(0.7), "{served}");
     assert!(shell.json("replay night --verify")["frames"].as_u64() > Some(10));
     ran
 }
@@ -65,6 +65,32 @@ fn a_loop_closes_over_milk_and_parks_when_the_bench_goes() {
     assert_eq!(stream("strehl_mirror", 4 * 228), [0; 4 * 228]);
     assert_eq!(stream("seen_frame", 2 * 128 * 128), stream("strehl_camera", 2 * 128 * 128));
     assert_ne!(stream("seen_slopes", 4 * 408), [0; 4 * 408]);
+}
+
+#[test]
+fn a_saved_rig_writes_through_its_map_and_a_matrix_keeps_to_the_map_it_was_measured_with() {
+    let shell = Shell::new();
+    shell.write_fits("backwards.fits", &[12, 19], (1..=228).rev().map(f64::from));
+    shell.write_fits("forwards.fits", &[12, 19], (1..=228).map(f64::from));
+    let options = "--set mirror.map=backwards.fits --set sim.spots=gaussian";
+    let served = closes_and_trips_when_the_bench_goes(&shell, options);
+    assert_eq!(served["trip"]["reason"], "camera-silence");
+
+    let _bench =
+        shell.start(&format!("sim {BENCH} {options} --lockstep --light lamp --set sim.delay_frames=1"));
+    let is_live = || shell.json("devices --set milk.folder=.")["streams"][0]["live"] == true;
+    assert!((0..300).any(|_| is_live()));
+    let rig = "--config rig/rig.toml --set control.matrix=";
+    shell.json(&format!(
+        "calibrate interaction {rig} --amplitude 0.01 --frames 1 --settle 3 --method hadamard"
+    ));
+    shell.json(&format!("calibrate invert {rig}"));
+    let other_map = "--set mirror.map=forwards.fits --set mirror.numbering=from-1";
+    shell.refuses(
+        &format!("run {rig} {other_map} --frames 1"),
+        &["control_matrix.fits", "another mirror.map"],
+    );
+    shell.refuses(&format!("run {rig} --set control.matrix=rig/calibration/control_matrix.fits --set control.slope_order=interleaved --frames 1"), &["written by strehl"]);
 }
 
 #[test]

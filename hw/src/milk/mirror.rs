@@ -26,12 +26,15 @@ pub struct Channel {
 
 /// An f32 stream that a mirror's driver reads, such as CACAO's `dm00disp03`.
 ///
-/// A channel that is made anew has lost its shape, and the next command would be a leap. So commands are
-/// then refused, unless the new channel holds just what the old one did.
+/// A channel that is made anew, or that another process writes, has lost its shape, and the next command
+/// would be a leap. So commands are then refused, for as long as it does not hold the last one.
 pub struct MilkMirror {
     stream: Followed,
     publisher: Publisher,
     cells: Option<Vec<usize>>,
+    /// The shape that was last sent or read back, and the stream's count then.
+    last: Vec<f32>,
+    count: Option<u64>,
 }
 
 fn objection((shared, ours): (&Shared, &Layout), (file, new): (&File, &Layout)) -> Option<String> {
@@ -64,7 +67,23 @@ impl MilkMirror {
             ));
         }
         let stream = Followed::new(path, (file, layout), layout.sections().end, true, objection)?;
-        Ok(Self { stream, publisher: Publisher::new(layout), cells: map.map(|map| map.cells) })
+        let cells = map.map(|map| map.cells);
+        let last = vec![0.0; cells.as_ref().map_or(layout.width * layout.height, Vec::len)];
+        Ok(Self { stream, publisher: Publisher::new(layout), cells, last, count: None })
+    }
+
+    fn value(&self, actuator: usize) -> f32 {
+        let cell = self.cells.as_ref().map_or(actuator, |cells| cells[actuator]);
+        f32::from_bits(self.stream.shared().u32(at::PIXELS + 4 * cell).load(Relaxed))
+    }
+
+    fn published(&self) -> u64 {
+        self.stream.shared().u64(at::CNT0).load(Relaxed)
+    }
+
+    fn remember(&mut self, shape: &[f32]) {
+        self.last.copy_from_slice(shape);
+        self.count = Some(self.published());
     }
 }
 
@@ -74,21 +93,26 @@ impl Mirror for MilkMirror {
     }
 
     fn actuators(&self) -> usize {
-        self.cells.as_ref().map_or(self.stream.layout().width * self.stream.layout().height, Vec::len)
+        self.last.len()
     }
 
     fn read_back(&mut self, command: &mut [f32]) -> Result<bool, DeviceError> {
         self.stream.check()?;
-        for (actuator, value) in command.iter_mut().enumerate().take(self.actuators()) {
-            let cell = self.cells.as_ref().map_or(actuator, |cells| cells[actuator]);
-            *value = f32::from_bits(self.stream.shared().u32(at::PIXELS + 4 * cell).load(Relaxed));
-        }
+        check_command(command, self.actuators())?;
+        command.iter_mut().enumerate().for_each(|(actuator, value)| *value = self.value(actuator));
+        self.remember(command);
         Ok(true)
     }
 
     fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {
         check_command(command, self.actuators())?;
         self.stream.check()?;
+        let is_moved = || self.last.iter().enumerate().any(|(actuator, &last)| self.value(actuator) != last);
+        if self.count.is_some_and(|count| count != self.published()) && is_moved() {
+            return Err(DeviceError::new(
+                "another process has changed the mirror's channel; start the loop again",
+            ));
+        }
         let shared = self.stream.shared();
         self.publisher.publish(shared, |offset| match &self.cells {
             None => shared.write(offset, bytemuck::cast_slice(command)),
@@ -98,6 +122,7 @@ impl Mirror for MilkMirror {
                 }
             }
         });
+        self.remember(command);
         // A file that was cut short meanwhile has not taken it.
         self.stream.check()
     }

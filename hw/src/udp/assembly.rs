@@ -84,11 +84,15 @@ impl Assembly {
 
     /// Rules on a packet of `length` bytes that begins with `start`.
     pub(super) fn rule(&mut self, start: &[u8], length: usize, sender: SocketAddr, now_ns: u64) -> Ruling {
-        let quiet = now_ns - self.taken_ns > QUIET_NS;
-        let stranger =
-            self.only_from.is_some_and(|address| address.to_canonical() != sender.ip().to_canonical())
-                || !quiet && self.current.is_some_and(|current| current.sender != sender);
-        let parsed = if stranger { Err(Flaw::Foreign) } else { Part::parse(start, length, self.of) };
+        let parsed = Part::parse(start, length, self.of);
+        // Commands count from zero, so a controller that has just started is known at once.
+        let is_opening =
+            matches!((self.of, parsed), (Whole::Command { .. }, Ok(Part { id: 0, first: 0, .. })));
+        let is_new = self.current.is_some_and(|current| current.sender != sender);
+        let quiet = now_ns - self.taken_ns > QUIET_NS || is_opening && is_new;
+        let is_barred =
+            self.only_from.is_some_and(|address| address.to_canonical() != sender.ip().to_canonical());
+        let parsed = if is_barred || is_new && !quiet { Err(Flaw::Foreign) } else { parsed };
         let ruling = parsed
             .map_err(|flaw| if flaw == Flaw::Short { &self.counts.short } else { &self.counts.foreign });
         match ruling {

@@ -182,6 +182,18 @@ fn a_channel_that_is_made_anew_takes_commands_only_if_it_has_the_old_shape() {
 }
 
 #[test]
+fn a_channel_that_another_writer_has_changed_takes_no_command() {
+    let (_folder, path) = place();
+    let (mut other, mut mirror) = (create(&path, CHANNEL, 1), MilkMirror::open(&path, None).unwrap());
+    mirror.send(&[0.5; 6]).unwrap();
+    other.publish(&[0; 24]);
+    assert!(
+        mirror.send(&[0.5; 6]).unwrap_err().to_string().contains("another process")
+            && cells(&path) == [0.0; 6]
+    );
+}
+
+#[test]
 fn only_a_stream_that_strehl_made_and_has_left_is_replaced() {
     let (_folder, path) = place();
     let refusal = || StreamWriter::create(&path, FORMAT, 1, "2.00").err().unwrap().to_string();

@@ -101,6 +101,17 @@ fn the_mirror_conforms_in_both_codings_and_in_several_packets() {
 }
 
 #[test]
+fn a_second_controller_is_heard_from_its_first_command() {
+    let (socket, address) = listen();
+    let (mut receiver, mut shape) = (CommandReceiver::new(socket, 2, Coding::F32).unwrap(), [0.0; 2]);
+    let mut mirrors = [(); 2].map(|()| UdpMirror::open(address, 2, Coding::F32, 1472).unwrap());
+    for (mirror, command) in mirrors.iter_mut().zip([[0.25; 2], [0.5; 2]]) {
+        mirror.send(&command).unwrap();
+        eventually(|| (receiver.receive(&mut shape) == 1 && shape == command).then_some(()));
+    }
+}
+
+#[test]
 fn every_command_to_a_closed_port_fails_once_one_has() {
     // A port that is connected elsewhere refuses us, and nobody else can take it meanwhile.
     let ((closed, address), (_other, elsewhere)) = (listen(), listen());

@@ -12,7 +12,7 @@ use crate::calibrate::{Probe, Viewer};
 use crate::cli::signals;
 use crate::config::{Config, MirrorDriver};
 use crate::error::{Error, Result, ensure};
-use crate::pipeline::{Limits, Stamp};
+use crate::pipeline::{ActuatorMap, Limits, Stamp};
 use crate::realtime::Guard;
 use crate::rig::Devices;
 
@@ -47,7 +47,7 @@ impl Hardware {
         let names = Stamp {
             camera: Some(camera.device().name),
             mirror: mirror.as_ref().map(|mirror| mirror.device().name),
-            ..Stamp::default()
+            ..Stamp::default().wired(&config.mirror, ActuatorMap::load(&config.mirror)?.as_ref())
         };
         signals::refuse_suspension()?;
         Ok(Self {
@@ -75,9 +75,10 @@ impl Hardware {
         self.mirror.is_some() || self.guarded.is_some()
     }
 
-    /// `stamp`, with the devices' names.
+    /// `stamp`, with the devices' names and the mirror's wiring.
     pub fn sign(&self, stamp: Stamp) -> Stamp {
-        Stamp { camera: self.names.camera.clone(), mirror: self.names.mirror.clone(), ..stamp }
+        let Stamp { camera, mirror, wiring, .. } = self.names.clone();
+        Stamp { camera, mirror, wiring, ..stamp }
     }
 
     /// Whether someone is there to switch the light.

@@ -128,8 +128,12 @@ impl Interaction {
         let (mut saved, repeats) = (Slopes::open(path, station)?, self.pokes.repeats.unwrap_or(1));
         let (count, is_hadamard) = (saved.rows / (2 * repeats), self.pokes.method == Some(Method::Hadamard));
         let map = ActuatorMap::load(&station.stated.config.mirror)?;
-        let of_modes =
-            self.pokes.modes.as_deref().map(|modes| read_modes(modes, map.as_ref())).transpose()?;
+        let of_modes = self
+            .pokes
+            .modes
+            .as_deref()
+            .map(|modes| read_modes("--modes", modes, map.as_ref(), None))
+            .transpose()?;
         let of_rig = station.stated.config.mirror.actuators.or(map.map(|map| map.cells.len()));
         let actuators = self.actuators.or(of_modes.map(|modes| modes.1)).or(of_rig).unwrap_or(count.max(1));
         let limits = mirror_of(station, actuators)?;

@@ -6,6 +6,7 @@ use serde_json::json;
 use strehl_hw::{FrameFormat, PixelType};
 use strehl_linalg::{Dense, product};
 
+use super::pokes::read_modes;
 use super::{Place, Station, conduct, describe_with_picture};
 use crate::calibrate::{Basis, Interaction, ModalControl, Outcome, Places, Recipe, check_room, invert};
 use crate::cli::layout::LayoutOptions;
@@ -13,7 +14,7 @@ use crate::cli::terminal::fields;
 use crate::cli::{Exit, Terminal};
 use crate::config::{CameraDriver, Config, SensorKind, Step, Values};
 use crate::error::{About, Error, Result, ensure};
-use crate::formats::{Draft, ImageReader, ImageWriter, Sample, refuse_existing, shape_text, write_new};
+use crate::formats::{Draft, ImageWriter, Sample, refuse_existing, write_new};
 use crate::pipeline::{ActuatorMap, Geometry, Limits, MatrixLayout, PlainMatrix, Role, Stamp, load_values};
 use crate::rig::nominal_format;
 
@@ -86,7 +87,7 @@ struct Known {
 impl Known {
     /// The sites are the rig's, if it has any. `matrix` may have to say how large the frames are.
     fn of(config: Config, matrix: &Path) -> Result<Self> {
-        let has_sites = config.sensor.subapertures.is_some() || config.sensor.pupils.is_some();
+        let has_sites = config.sensor.has_sites();
         let is_drawn = !has_sites && config.camera.driver == Some(CameraDriver::Sim);
         let load = || {
             let stamped = Stamp::read(matrix)?.frame.map(|[height, width]| FrameFormat {
@@ -110,18 +111,10 @@ fn fraction(text: &str) -> Result<f64, &'static str> {
         .ok_or("give a fraction from 0 to under 1, such as 0.03")
 }
 
-fn read_modes(path: &Path, actuators: usize, map: Option<&ActuatorMap>) -> Result<Dense> {
+fn read_basis(path: &Path, actuators: usize, map: Option<&ActuatorMap>) -> Result<Dense> {
     let subject = format!("--basis ({})", path.display());
     ensure!(path.exists() || path.extension().is_some(), "{subject} is no basis"; "give singular, kl, zernike or a file");
-    let shape = ImageReader::open(path).about(&subject)?.shape().to_vec();
-    let on_grid = map.filter(|map| shape.ends_with(&[map.height, map.width]) && map.width != actuators);
-    ensure!(
-        on_grid.is_some() || shape.last() == Some(&actuators),
-        "{subject} is {}, but must be modes x {actuators} actuators", shape_text(&shape);
-        "give a mode in each row or, with a map of the actuators, in each plane of a cube"
-    );
-    let values = load_values("--basis", &Values::File(path.into()), &shape)?;
-    let modes = Dense::widen(&on_grid.map(|map| map.pick(&values)).unwrap_or(values), actuators);
+    let modes = Dense::widen(&read_modes("--basis", path, map, Some(actuators))?.0, actuators);
     ensure!(
         modes.rows() <= actuators,
         "{subject} has {} modes, and the mirror only {actuators} actuators",
@@ -144,7 +137,7 @@ impl Invert {
             None | Some((_, Some("singular" | "svd"))) => Basis::Singular,
             Some((_, Some("kl"))) => Basis::KarhunenLoeve,
             Some((_, Some("zernike"))) => Basis::Zernike,
-            Some((path, _)) => Basis::Given(read_modes(path, limits.flat.len(), limits.map.as_ref())?),
+            Some((path, _)) => Basis::Given(read_basis(path, limits.flat.len(), limits.map.as_ref())?),
         };
         // A count of singular modes is a cut of its own.
         let is_counted = self.modes.is_some() && matches!(basis, Basis::Singular);
@@ -204,6 +197,11 @@ impl Invert {
         let subject = path.display().to_string();
         let PlainMatrix { values, slopes, actuators } = layout.read(Role::Interaction, path, &subject)?;
         check_room(actuators, slopes)?;
+        if actuators > slopes && layout.slopes.is_none() && layout.transpose.is_none() {
+            tracing::warn!(
+                "{subject} is read as {slopes} slopes x {actuators} actuators; if it is the other way round, add --transpose"
+            );
+        }
         let limits = Limits::load(&known.config.mirror, actuators, None)?;
         let responses = Dense::widen(&values, actuators).transposed();
         let values = is_for_folder.then_some(values);

@@ -54,30 +54,33 @@ pub struct Planned {
     is_given: bool,
 }
 
-pub fn read_modes(path: &Path, map: Option<&ActuatorMap>) -> Result<(Vec<f32>, usize)> {
-    let shape = ImageReader::open(path).about(path.display())?.shape().to_vec();
-    let values = load_values("--modes", &Values::File(path.into()), &shape)?;
-    match (map, &shape[..]) {
-        (Some(map), &[_, height, width]) if [height, width] == [map.height, map.width] => {
-            Ok((map.pick(&values), map.cells.len()))
-        }
-        (_, &[actuators] | &[_, actuators]) => Ok((values, actuators)),
-        _ => Err(Error::new(format!(
-            "--modes ({}) is {}, but must be modes x actuators",
-            path.display(),
+/// The modes that `flag` names, end to end, and the length of each.
+pub fn read_modes(
+    flag: &str,
+    path: &Path,
+    map: Option<&ActuatorMap>,
+    actuators: Option<usize>,
+) -> Result<(Vec<f32>, usize)> {
+    let subject = format!("{flag} ({})", path.display());
+    let shape = ImageReader::open(path).about(&subject)?.shape().to_vec();
+    let on_grid = map.filter(|map| shape.ends_with(&[map.height, map.width]));
+    let width = on_grid.map(|map| map.cells.len()).or(shape.last().copied().filter(|_| shape.len() <= 2));
+    let Some(width) = width.filter(|&width| actuators.is_none_or(|actuators| actuators == width)) else {
+        let count = actuators.map_or(String::new(), |actuators| format!("{actuators} "));
+        return Err(Error::new(format!(
+            "{subject} is {}, but must be modes x {count}actuators",
             shape_text(&shape)
-        ))),
-    }
+        ))
+        .help("give a mode in each row or, with a map of the actuators, in each plane of a cube"));
+    };
+    let values = load_values(flag, &Values::File(path.into()), &shape)?;
+    Ok((on_grid.map(|map| map.pick(&values)).unwrap_or(values), width))
 }
 
 impl Pokes {
     pub fn modal(&self, path: &Path, limits: &Limits) -> Result<Patterns> {
         ensure!(matches!(self.method, None | Some(Method::Modal)), "--modes is for --method modal");
-        let ((modes, width), actuators) = (read_modes(path, limits.map.as_ref())?, limits.flat.len());
-        ensure!(
-            width == actuators,
-            "--modes ({}) has modes of {width} actuators, but the mirror has {actuators}", path.display(); "give a mode in each row"
-        );
+        let (modes, _) = read_modes("--modes", path, limits.map.as_ref(), Some(limits.flat.len()))?;
         Patterns::modal(&limits.driven(), modes).about(path.display())
     }
 

@@ -101,7 +101,7 @@ impl<'a> Station<'a> {
         }
         let (settle_frames, hardware) = (self.settle_frames(), self.hardware()?);
         if light == Light::Lamp && hardware.has_mirror() {
-            return view(&mut hardware.probe(settle_frames)?.viewer, frames);
+            return view(&mut hardware.probe(settle_frames)?.into_viewer(), frames);
         }
         view(&mut hardware.viewer(light)?, frames)
     }

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::remote::{Remote, require_closed, status};
@@ -12,11 +13,11 @@ use super::{Place, Station, conduct};
 use crate::calibrate::{FEWEST_FRAMES, ModalControl, Outcome, Places, RunningLoop, Survey, Tuner, Tuning};
 use crate::cli::options::duration;
 use crate::cli::{Exit, Terminal, signals};
-use crate::config::{CameraDriver, Step};
+use crate::config::{CameraDriver, MirrorDriver, Step};
 use crate::error::{Error, Result, ensure};
 use crate::pipeline::Limits;
 use crate::realtime::Cores;
-use crate::rig::{Pace, Rig, Session, SessionOptions};
+use crate::rig::{Desk, Pace, Rig, Session, SessionOptions};
 use crate::server::{Client, Listener};
 
 /// Measure a closed loop's rejection and delay, and give each mode its best gain
@@ -136,6 +137,8 @@ impl Tune {
         let mut stored = ModalControl::FILES.iter().filter_map(|name| around.files.get(*name));
         stored.try_for_each(|path| found.stamp.admit("the calibration", path))?;
         let stored = ModalControl::read(&around.files, found.actuators, found.slopes)?;
+        // The loop may have been given another matrix than the folder's.
+        let stored = stored.filter(|stored| stored.gives(&found.matrix));
         let (has_new_modes, places) = (stored.is_none(), limits.positions.as_deref().map(Places::given));
         let mut tuner = Tuner {
             control: stored
@@ -156,7 +159,8 @@ impl Tune {
         let (terminal, scratch) = (around.terminal, around.scratch.clone());
         let mut remote =
             Remote { client, found: &found, terminal, scratch, stop, until: None, gain: now.gain };
-        let mut outcome = Outcome::new(Step::Tune, found.stamp.clone());
+        let mut outcome =
+            Outcome::new(Step::Tune, found.stamp.clone().wired(&config.mirror, limits.map.as_ref()));
         match self.work(&tuner, &mut remote, &mut outcome) {
             Ok(None) => {}
             Ok(Some(tuning)) => {
@@ -180,13 +184,15 @@ impl Tune {
     /// Runs the rig for as long as the tuning takes, and parks its mirror.
     fn tune_own_loop(&self, station: &Station, around: &Surroundings) -> Result<Outcome> {
         let pace = if self.lockstep { Pace::Lockstep } else { Pace::Clock };
-        let rig = Rig::open(station.config()?, pace, &mut around.terminal.progress("poking"))?;
+        let config = station.config()?;
         ensure!(
-            self.closed || rig.mirror.device().simulated,
+            self.closed || config.mirror.driver.is_none_or(MirrorDriver::is_simulated),
             "no loop is running, and a real one is closed only on request";
             "start one with `strehl run`, or add --closed"
         );
-        let stop = signals::stop_flag()?;
+        let (rig, stop) = signals::open_devices(config, |config| {
+            Rig::open(config, pace, &mut around.terminal.progress("poking"))
+        })?;
         signals::refuse_suspension()?;
         let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), "calibrate tune".into())?;
         let session = Session::start(rig, SessionOptions { closed: true, ..Default::default() })?;
@@ -198,7 +204,13 @@ impl Tune {
                 running.stop();
                 outcome
             });
-            let summary = session.run(|_| (), |_| ())?;
+            // A signal parks the mirror at once, even if the tuning is deep in arithmetic.
+            let pass_on_signal = |desk: &Desk| {
+                if stop.load(Relaxed) {
+                    desk.stop();
+                }
+            };
+            let summary = session.run(|_| (), pass_on_signal)?;
             summary.parking_error.map_or(Ok(()), |error| Err(Error::new(error)))?;
             tuning.join().flatten().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })

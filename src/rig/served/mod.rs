@@ -50,8 +50,12 @@ pub struct Service {
     pub tripped: bool,
     /// Packets and commands that could not be used.
     pub mirror_counts: BTreeMap<String, u64>,
+    /// Its `closed` is over every frame, whether a loop was closed or not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub strehl: Option<Strehl>,
+    /// The highest that its `latest` has been.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub best_strehl: Option<f64>,
     pub rig: Option<PathBuf>,
 }
 
@@ -130,6 +134,10 @@ impl Served {
         let (origin_ns, mut period, mut answered) = (clock::now_ns(), 0, false);
         while !stop.load(Relaxed) && !self.is_over(clock::now_ns() - origin_ns) {
             meanwhile(&self.panel);
+            if let Some(score) = self.panel.score() {
+                self.service.best_strehl =
+                    Some(self.service.best_strehl.map_or(score.latest, |best| best.max(score.latest)));
+            }
             let exposure = self
                 .source
                 .expose(if self.options.lockstep { self.service.frames } else { period }, pixels)?;
