@@ -43,7 +43,7 @@ impl Recorder {
     pub fn check_folder(folder: &Path) -> Result<()> {
         let free = folder.symlink_metadata().is_err()
             || fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none());
-        ensure!(free, "{} already exists, and is not an empty folder", folder.display(); "nothing is ever overwritten: choose another name");
+        ensure!(free, "{} already exists, and is not an empty folder", folder.display(); "what is there is never overwritten: choose another name");
         Ok(())
     }
 
