@@ -31,6 +31,7 @@ mod config;
 mod engine;
 mod error;
 mod formats;
+mod lock;
 mod page;
 mod pipeline;
 mod realtime;

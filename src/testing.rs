@@ -2,7 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use proptest::test_runner::{Config as Cases, RngSeed};
 use rand::{Rng, SeedableRng};
@@ -10,6 +10,7 @@ use rand_xoshiro::Xoshiro256PlusPlus as Random;
 use strehl_hw::*;
 
 use crate::config::{MirrorConfig, Precision, Values};
+use crate::lock::lock;
 use crate::pipeline::{Geometry, Limits, Matrix, Plan, Refinement, Sites};
 
 /// The same cases on every run.
@@ -24,7 +25,7 @@ pub fn random(seed: u64) -> Random {
 /// Held by a test that uses the GPU, since a process has one resident kernel at most.
 pub fn sole_use_of_gpu() -> MutexGuard<'static, ()> {
     static GPU: Mutex<()> = Mutex::new(());
-    GPU.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&GPU)
 }
 
 /// A rig whose sizes divide by nothing in particular. Sixteen seeds in a row cover every pixel type

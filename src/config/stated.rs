@@ -34,6 +34,11 @@ impl Stated {
         self.given.contains(key)
     }
 
+    /// The key, if any, with which the rig says where its sensor measures.
+    pub fn sites_key(&self) -> Option<&'static str> {
+        SITES.into_iter().find(|key| self.gives(key))
+    }
+
     /// The key of the rig, if any, that keeps a calibration's value for `key` from being used.
     pub fn shadow<'a>(&self, key: &'a str) -> Option<&'a str> {
         let kinds: &[_] = match key {
@@ -42,7 +47,7 @@ impl Stated {
             _ => return self.gives(key).then_some(key),
         };
         let other_kind = self.config.sensor.kind.is_some_and(|stated| !kinds.contains(&stated));
-        SITES.into_iter().find(|key| self.gives(key)).or(other_kind.then_some("sensor.kind"))
+        self.sites_key().or(other_kind.then_some("sensor.kind"))
     }
 
     /// The rig with what it leaves unset taken from `calibration`, whose files are at `paths`.
@@ -60,7 +65,6 @@ impl Stated {
                 ("control.slope_order", "blocks".into()),
                 ("control.slope_mask", "".into()),
             ]);
-            values.push(("control.slope_mask", "".into()));
         }
         self.config.with_values(values)
     }

@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use crate::error::{About, Result, ensure};
+use crate::lock::lock;
 
 /// Folders that were made for drafts.
 static MADE: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -42,7 +43,7 @@ impl Draft {
         refuse_existing(path)?;
         let folder = path.parent().unwrap_or(path);
         if make_folder(folder)? {
-            MADE.lock().unwrap_or_else(PoisonError::into_inner).push(folder.into());
+            lock(&MADE).push(folder.into());
         }
         let mut temporary = path.as_os_str().to_owned();
         temporary.push(format!(".{}.partial", std::process::id()));
@@ -68,7 +69,7 @@ impl Drop for Draft {
     fn drop(&mut self) {
         _ = fs::remove_file(&self.temporary);
         // The last draft out removes a folder that one of them made, unless anything was published there.
-        let mut made = MADE.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut made = lock(&MADE);
         made.retain(|folder| Some(folder.as_path()) != self.path.parent() || fs::remove_dir(folder).is_err());
     }
 }

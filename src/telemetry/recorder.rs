@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ use super::writer::Writer;
 use super::{Notice, Provenance, Setup};
 use crate::config::Config;
 use crate::error::{About, Result, ensure};
+use crate::lock::lock;
 use crate::realtime::{Record, Sampling, Tap, TapReader, tap};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,10 +33,6 @@ pub struct Recorder {
     notices: Sender<Notice>,
     status: Arc<Mutex<RecordingStatus>>,
     thread: JoinHandle<()>,
-}
-
-fn lock(status: &Mutex<RecordingStatus>) -> MutexGuard<'_, RecordingStatus> {
-    status.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Recorder {

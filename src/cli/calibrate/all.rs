@@ -109,10 +109,7 @@ impl All {
             Some(reason) => account.skip(Step::FlatField, &reason),
             None => account.run(station, |station| flat_field::FlatField::default().measure(station))?,
         }
-        match ["sensor.subapertures", "sensor.pupils", "sensor.mask"]
-            .into_iter()
-            .find(|key| station.stated.gives(key))
-        {
+        match station.stated.sites_key() {
             Some(key) => account.skip(
                 if key == "sensor.subapertures" { Step::Spots } else { Step::Pupils },
                 &format!("the rig sets {key}"),

@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
 use strehl_hw::{FrameRing, clock};
@@ -19,6 +19,7 @@ use super::simd::{Lanes, Simd};
 use crate::engine::tables::LANES;
 use crate::engine::{Failure, Wait};
 use crate::error::{About, Result};
+use crate::lock::lock;
 use crate::pipeline::Plan;
 
 /// A step, with a slot and a count of groups below it, so that the words of a later step are larger.
@@ -72,7 +73,7 @@ pub fn shares(plan: &Plan, workers: usize) -> Vec<Range<usize>> {
 
 impl Board {
     fn bank(&self, swaps: u64) -> MutexGuard<'_, Prepared> {
-        self.banks[swaps as usize % 2].lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.banks[swaps as usize % 2])
     }
 
     /// Lays a plan in the bank that is not in force, for [`Workers::swap`].

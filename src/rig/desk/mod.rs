@@ -9,7 +9,7 @@ mod view;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use history::History;
@@ -20,6 +20,7 @@ use strehl_sim::{Panel, Score};
 use super::capture::{Capture, Follower, Wanted};
 use crate::engine::Stager;
 use crate::error::{Error, Result, ensure};
+use crate::lock::lock;
 use crate::realtime::{
     Applied, Change, Disturbance, Fate, Line, Mode, Order, Record, Sampling, Switch, Tick, Trip, tap,
 };
@@ -118,10 +119,6 @@ struct Books {
     latest: Applied,
     recorder: Option<Recorder>,
     recorded: Option<RecordingStatus>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Desk {
