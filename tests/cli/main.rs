@@ -13,6 +13,7 @@ mod export;
 mod files;
 mod invert;
 mod recording;
+mod released;
 mod replay;
 mod run;
 mod shell;

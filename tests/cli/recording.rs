@@ -18,7 +18,7 @@ fn events(shell: &Shell, folder: &str, kind: &str) -> Vec<Value> {
         .collect()
 }
 
-fn verifies_exactly(shell: &Shell, line: &str) -> Value {
+pub fn verifies_exactly(shell: &Shell, line: &str) -> Value {
     let result = shell.json(&format!("replay {line} --verify"));
     assert!(
         result["verified"] == true && result["tolerance"] == 0.0 && result["largest_difference"] == 0.0,
@@ -241,11 +241,6 @@ fn other_settings_show_what_would_have_been_commanded() {
         halved.len() == 30 * 228
             && halved[20 * 228..].iter().zip(last).all(|(halved, sent)| 2.0 * halved == sent)
     );
-}
-
-#[test]
-fn a_recording_of_format_version_1_still_verifies() {
-    assert_eq!(Shell::new().json("replay data/recording-v1 --verify")["frames"], 12);
 }
 
 #[test]
