@@ -1,5 +1,6 @@
 """The changes that a running loop and a stepped one both take."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, get_args
@@ -29,7 +30,10 @@ class Controls(ABC):
         """The answer to `strehl ctl --json WORDS`."""
 
     def _change(self, *words: str) -> int:
-        return int(self._ask(*words)["frame"])
+        answer = self._ask(*words)
+        if "warning" in answer:
+            warnings.warn(answer["warning"], stacklevel=3)
+        return int(answer["frame"])
 
     @property
     def state(self) -> State:

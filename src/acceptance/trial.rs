@@ -102,6 +102,7 @@ impl Trial {
                 closed,
                 record,
                 counts_misses: true,
+                stability: Default::default(),
                 tap: Some(tap),
                 stop,
             },

@@ -34,7 +34,7 @@ pub use pixels::{FlatField, dark_outcome, flat_field_outcome};
 pub use probe::{Effort, Probe};
 pub use reference::Reference;
 pub use statistics::transposed;
-pub use tune::{FEWEST_FRAMES, RunningLoop, Stretch, Survey, Tuner, Tuning};
+pub use tune::{FEWEST_FRAMES, RunningLoop, Stretch, Survey, Tuner, Tuning, critical_gain};
 pub use viewer::{MeanFrame, Report, Viewer};
 
 #[cfg(test)]

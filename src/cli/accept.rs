@@ -87,7 +87,7 @@ impl Accept {
         let (rig, stop) = signals::open_devices(config, |config| {
             Rig::open(config, pace, &mut terminal.progress("poking"))
         })?;
-        signals::refuse_suspension()?;
+        signals::refuse_suspension();
         let read_only = self.console.is_some();
         let listener =
             self.listen.or(self.console).map(|address| Listener::bind(address, name)).transpose()?;

@@ -243,6 +243,9 @@ impl Ctl {
         if let Some(link) = answer["link"].as_str() {
             return terminal.result(&answer, link).map(|()| Exit::Success);
         }
+        if let Some(warning) = answer["warning"].as_str() {
+            tracing::warn!("{warning}");
+        }
         let state = answer["state"].as_str().map_or(String::new(), |state| format!("; the loop is {state}"));
         terminal.result(&answer, format!("done at frame {}{state}", answer["frame"]))?;
         check_recording(&answer).map(|()| Exit::Success)

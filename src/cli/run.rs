@@ -10,9 +10,10 @@ use serde::Serialize;
 use super::options::{RigOptions, duration};
 use super::terminal::fields;
 use super::{Exit, Terminal, signals};
+use crate::config::Stated;
 use crate::error::Result;
 use crate::realtime::Mode;
-use crate::rig::{Pace, Rig, Session, SessionOptions, Status, Summary};
+use crate::rig::{Pace, Rig, Session, SessionOptions, Stability, Status, Summary};
 use crate::server::Listener;
 use crate::telemetry::Recorder;
 
@@ -57,7 +58,9 @@ struct Outcome {
 
 impl Run {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
-        let config = self.rig.load()?;
+        let stated = Stated::read(&self.rig.origin()?, &self.rig.overrides.settings())?;
+        let stability = Stability::of(&stated.config, stated.folder.as_deref(), !self.lockstep);
+        let config = stated.calibrated()?;
         self.record.iter().try_for_each(|folder| Recorder::check_folder(folder))?;
         let (rate_hz, pace) =
             (config.r#loop.rate_hz, if self.lockstep { Pace::Lockstep } else { Pace::Clock });
@@ -70,7 +73,7 @@ impl Run {
                 "the frames and the matrix are seeded: the timing is real, but nothing is corrected"
             );
         }
-        signals::refuse_suspension()?;
+        signals::refuse_suspension();
         let listener = (!self.no_api)
             .then(|| Listener::bind(self.listen, self.rig.origin()?.to_string()))
             .transpose()?;
@@ -79,6 +82,7 @@ impl Run {
             duration: self.duration,
             closed: self.closed,
             record: self.record,
+            stability,
             stop,
             ..Default::default()
         };

@@ -1,12 +1,23 @@
 //! Turns the signals that end a process into a request to stop.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, LazyLock};
 
 use signal_hook::consts::*;
 
 use crate::config::Config;
 use crate::error::Result;
+use crate::realtime::{has_default_action, ignore_signal, park_on_crash};
+
+/// The signals that are sent to ask a process to end, but for SIGUSR1.
+const USUAL: [i32; 8] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU];
+
+/// The others that would end this process. One that a profiler or a library handles is left to it.
+static UNUSUAL: LazyLock<Vec<i32>> = LazyLock::new(|| {
+    let named = [SIGPROF, SIGIO, SIGPIPE, libc::SIGPWR, libc::SIGSTKFLT];
+    let all = named.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+    all.filter(|&signal| has_default_action(signal)).collect()
+});
 
 /// Call it just before there is something to put in order: until then, a signal ends the process at
 /// once. A second signal does not cut the parking short.
@@ -25,8 +36,12 @@ pub fn stop_and_toggle_flags() -> Result<(Arc<AtomicBool>, Arc<AtomicBool>)> {
 
 fn stop_flag_without_usr1() -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU] {
+    for signal in USUAL {
         signal_hook::flag::register(signal, flag.clone())?;
+    }
+    for &signal in &*UNUSUAL {
+        // A debugger or an emulator may keep one of them for itself.
+        _ = signal_hook::flag::register(signal, flag.clone());
     }
     // A file that outgrows its limit must fail like a full disk, not end the process.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
@@ -39,13 +54,14 @@ pub fn open_devices<T>(
     config: Config,
     open: impl FnOnce(Config) -> Result<T>,
 ) -> Result<(T, Arc<AtomicBool>)> {
+    park_on_crash()?;
     let is_real = config.mirror.driver.is_some_and(|driver| !driver.is_simulated());
     let early = is_real.then(stop_flag).transpose()?;
     Ok((open(config)?, early.map_or_else(stop_flag, Ok)?))
 }
 
-/// Keeps Ctrl-Z from freezing a loop with its mirror deformed.
-pub fn refuse_suspension() -> Result<()> {
-    signal_hook::flag::register(SIGTSTP, Arc::default())?;
-    Ok(())
+/// Keeps Ctrl-Z, and the use of a terminal from the background, from freezing a loop with its mirror
+/// deformed. A handler would not do for the latter: the read or the write would raise the signal for ever.
+pub fn refuse_suspension() {
+    [SIGTSTP, SIGTTIN, SIGTTOU].into_iter().for_each(ignore_signal);
 }

@@ -37,7 +37,7 @@ pub struct Limits {
 }
 
 /// The nearest f32 that is not above `value`, so that rounding never widens a limit.
-fn at_most(value: f64) -> f32 {
+pub fn at_most(value: f64) -> f32 {
     let nearest = value as f32;
     if f64::from(nearest) > value { nearest.next_down() } else { nearest }
 }
@@ -198,9 +198,14 @@ impl Limits {
         self.pairs.iter().copied().find(|&pair| difference(shape, pair).abs() > self.neighbour)
     }
 
+    /// How far the total stroke of `shape` is over its limit. It is not positive if the limit holds.
+    pub fn excess_stroke(&self, shape: &[f32]) -> f64 {
+        self.stroke.map_or(0.0, |limit| stroke(shape) - limit)
+    }
+
     /// Whether `shape` meets the neighbour and stroke limits. Allocates nothing.
     pub fn allows_as_a_whole(&self, shape: &[f32]) -> bool {
-        self.too_steep(shape).is_none() && self.stroke.is_none_or(|limit| stroke(shape) <= limit)
+        self.too_steep(shape).is_none() && self.excess_stroke(shape) <= 0.0
     }
 
     /// Whether the mirror may stand in `shape`. Allocates nothing.

@@ -13,7 +13,7 @@ mod stamp;
 pub use arrays::load_values;
 pub use geometry::{Geometry, Sites};
 pub use layout::{MatrixLayout, PlainMatrix, Role};
-pub use limits::{Limits, UNLIMITED};
+pub use limits::{Limits, UNLIMITED, at_most};
 pub use map::ActuatorMap;
 pub use matrix::Matrix;
 pub use plan::{Plan, Supplied};
@@ -21,8 +21,9 @@ pub use sensing::Refinement;
 pub use stamp::Stamp;
 
 /// Names the order and the rounding of every sum. Two runs with the same number, on any engines,
-/// give the same bits; whatever changes a bit of any result must raise it.
-pub const ARITHMETIC_VERSION: u32 = 1;
+/// give the same bits; whatever changes a bit of any result must raise it, and keep the older rule
+/// for replays. Version 1 differs only in how the neighbour and stroke limits are kept.
+pub const ARITHMETIC_VERSION: u32 = 2;
 
 /// Smaller magnitudes are stored as zero, so that a decaying state never turns subnormal.
 pub const TINY: f32 = 1e-30;

@@ -51,6 +51,7 @@ pub struct Applied {
     /// The state that it left the loop in.
     pub mode: Mode,
     pub trip: Option<Trip>,
+    pub disturbed: bool,
 }
 
 pub(super) struct Parcel {

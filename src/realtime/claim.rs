@@ -1,22 +1,18 @@
-//! The sole right to a real mirror, and the memory of what it was last sent.
+//! The sole right to a real mirror, and the place where its last command is kept.
 //!
 //! Both outlast a killed process in the right way: the kernel drops the claim, and the last command
 //! stays in shared memory, so the next start needs no clean-up.
 
-use std::fs::{DirBuilder, File};
+use std::fs::DirBuilder;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
-use memmap2::MmapMut;
 use sha2::{Digest, Sha256};
 
 use super::os;
 use crate::error::{About, Error, Result, ensure};
-
-/// Opens the file of a saved command, and gives its format's version.
-const MAGIC: &[u8; 8] = b"strehl/1";
 
 /// This user's private folder for what lasts until the next boot.
 pub fn runtime_folder() -> Result<PathBuf> {
@@ -43,41 +39,19 @@ pub(super) fn saved_path(mirror: &str, actuators: usize) -> Result<PathBuf> {
 
 pub struct Claim {
     _lock: UnixDatagram,
-    saved: MmapMut,
 }
 
 impl Claim {
-    pub fn lock(mirror: &str) -> Result<UnixDatagram> {
+    pub fn take(mirror: &str) -> Result<Self> {
         let name = short_name(mirror);
         // An abstract socket's name is the same for every user, and leaves no file behind.
-        UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("strehl/{name}"))?).map_err(|cause| {
-            match cause.kind() {
-                std::io::ErrorKind::AddrInUse => {
-                    Error::new(format!("another loop holds the mirror {mirror}"))
-                        .help("stop it first, with `strehl ctl stop`")
-                }
-                _ => Error::new(format!("cannot claim the mirror {mirror}: {cause}")),
+        match UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("strehl/{name}"))?) {
+            Ok(lock) => Ok(Self { _lock: lock }),
+            Err(cause) if cause.kind() == std::io::ErrorKind::AddrInUse => {
+                Err(Error::new(format!("another loop holds the mirror {mirror}"))
+                    .help("stop it first, with `strehl ctl stop`"))
             }
-        })
-    }
-
-    pub fn take(mirror: &str, actuators: usize) -> Result<Self> {
-        let (lock, path) = (Self::lock(mirror)?, saved_path(mirror, actuators)?);
-        let map = || {
-            let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
-            file.set_len((MAGIC.len() + 4 * actuators) as u64)?;
-            os::map_private_file(&file)
-        };
-        Ok(Self { _lock: lock, saved: map().about(path.display())? })
-    }
-
-    pub fn saved(&self) -> Option<&[f32]> {
-        self.saved.strip_prefix(MAGIC).map(bytemuck::cast_slice)
-    }
-
-    /// Cut short, it leaves parts of two commands in a row, which are within one slew of each other.
-    pub fn save(&mut self, command: &[f32]) {
-        self.saved[MAGIC.len()..].copy_from_slice(bytemuck::cast_slice(command));
-        self.saved[..MAGIC.len()].copy_from_slice(MAGIC);
+            Err(cause) => Err(Error::new(format!("cannot claim the mirror {mirror}: {cause}"))),
+        }
     }
 }

@@ -21,6 +21,8 @@ pub struct Controller {
     engine: Box<dyn Engine>,
     plan: Plan,
     disturbance: Option<Arc<Disturbance>>,
+    /// Whether `memory.disturbance` is anything but zero.
+    is_displaced: bool,
     memory: Memory,
     on_trip: TripAction,
     min_flux: f32,
@@ -53,6 +55,7 @@ impl Controller {
             engine,
             plan,
             disturbance: None,
+            is_displaced: false,
             engine_patience,
             engine_is_down: false,
             stale: true,
@@ -102,8 +105,9 @@ impl Controller {
                 state
                     .base
                     .iter_mut()
-                    .zip(flat.iter().zip(disturbance))
-                    .for_each(|(base, (flat, added))| *base = flat + *added);
+                    .zip(flat.iter().zip(&*disturbance))
+                    .for_each(|(base, (flat, added))| *base = flat + added);
+                self.is_displaced = *disturbance != self.zeros;
                 self.stale = true;
             }
         }
@@ -187,7 +191,7 @@ impl Controller {
             return Ok(());
         };
         let (state, sent) = (&mut self.memory.state, self.guard.sent());
-        tick.health.saturated = if admitted.shortened { sent.len() as u32 } else { self.guard.saturated() };
+        tick.health.saturated = self.guard.saturated(admitted);
         tick.health.motion = Motion::of(&state.integrator, outcome.integrator, self.plan.gain);
         state.sent.copy_from_slice(sent);
         self.memory.ramps_due = true;
@@ -208,6 +212,12 @@ impl Controller {
     fn is_parking(&self) -> bool {
         self.memory.mode == Mode::Parked
             || self.memory.mode == Mode::Tripped && self.on_trip == TripAction::Park
+    }
+
+    /// Whether a poke or a disturbance is playing, or is still on the mirror.
+    pub fn is_disturbed(&self) -> bool {
+        let is_playing = self.disturbance.as_ref().is_some_and(|disturbance| !disturbance.is_zero());
+        !self.is_parking() && (self.is_displaced || is_playing && self.memory.cursor.is_some())
     }
 
     /// Whether the guard has a step of its own to take, frame or no frame.
@@ -246,7 +256,9 @@ impl Controller {
         state.base.copy_from_slice(&state.sent);
         state.integrator.fill(0.0);
         disturbance.fill(0.0);
-        (*cursor, self.stale) = (None, true);
+        *cursor = None;
+        self.is_displaced = false;
+        self.stale = true;
     }
 
     /// Trips the loop, unless it has tripped already. Returns the trip if it is new.

@@ -130,15 +130,18 @@ impl std::fmt::Display for Scheduling {
 }
 
 /// Pins this thread and, if `realtime`, takes whatever else is allowed and harmless.
-pub fn schedule(core: Option<usize>, realtime: bool) -> Scheduling {
+///
+/// `start` is called just before the pinning, since a thread that it started afterwards would inherit the
+/// core and the priority, and never run. Locking memory is slow, so that comes before both.
+pub fn schedule<T>(core: Option<usize>, realtime: bool, start: impl FnOnce() -> T) -> (Scheduling, T) {
+    let locked = realtime.then(os::lock_memory);
+    let started = start();
     let shares_core = os::allowed_cores().len() == 1 && core == os::allowed_cores().first().copied();
     let mut got = Scheduling { core: core.filter(|&core| os::pin(core)), ..Default::default() };
     if let Some(core) = core.filter(|_| got.core.is_none()) {
         got.notes.push(format!("not pinned: this process may not use core {core}"));
     }
-    if !realtime {
-        return got;
-    }
+    let Some(locked) = locked else { return (got, started) };
     let runtime = fs::read_to_string("/proc/sys/kernel/sched_rt_runtime_us").unwrap_or_default();
     let refusal = if runtime.trim() != "-1" {
         Some("real-time throttling is not turned off, and would stop a spinning thread every second".into())
@@ -155,12 +158,12 @@ pub fn schedule(core: Option<usize>, realtime: bool) -> Scheduling {
         }
         None => got.priority = Some(PRIORITY),
     }
-    match (os::lock_memory(), os::memlock_limit()) {
+    match (locked, os::memlock_limit()) {
         (Ok(()), _) => got.memory_locked = true,
         (Err(_), Some(bytes)) => {
             got.notes.push(format!("memory not locked: the limit is {} KB", bytes >> 10))
         }
         (Err(cause), None) => got.notes.push(format!("memory not locked: {cause}")),
     }
-    got
+    (got, started)
 }

@@ -4,48 +4,41 @@
 //! host memory to park, and it parks when it is dropped, on a panic too.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use strehl_hw::{Device, DeviceError, Mirror, clock};
+use strehl_hw::{Device, DeviceError, Mirror};
 
-use super::claim::Claim;
-use super::shape::ramp;
+use super::claim::{Claim, saved_path};
+use super::commands::{Certainty, Commands};
+use super::crash;
+use super::outlet::{Outlet, Unparked};
 use crate::engine::cpu::Simd;
-use crate::engine::limit::{clamp, is_saturated, limit, reach};
+use crate::engine::limit::{is_saturated, limit};
 use crate::error::{About, Error, Result, ensure};
+use crate::lock::lock;
 use crate::pipeline::{Limits, UNLIMITED, flush};
-
-/// Parking gives up on a mirror that refuses this many commands in a row.
-const PARKING_TRIES: u32 = 20;
 
 /// What the guard made of a command.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Admitted {
     /// It differs from the one handed in.
     pub altered: bool,
-    /// The neighbour or stroke limit cut the step short.
+    /// The neighbour or stroke limit cut some actuators' steps short.
     pub shortened: bool,
 }
 
 pub struct Guard {
-    mirror: Box<dyn Mirror>,
+    /// Nothing else takes this lock, unless the process is crashing. It drops before the claim.
+    outlet: Arc<Mutex<Outlet>>,
+    claim: Option<Claim>,
     /// What the mirror itself can take.
     range: RangeInclusive<f32>,
-    limits: Arc<Limits>,
-    claim: Option<Claim>,
-    period: Duration,
     simd: Simd,
-    /// The mirror's shape.
+    /// The mirror's shape, and when it was sent: copies of the outlet's, made after each send.
     sent: Vec<f32>,
-    /// The next command or, after a send, the one before.
-    other: Vec<f32>,
-    slaved: Vec<f32>,
-    /// When the mirror was last handed a command, and when it had taken it.
     send_ns: [u64; 2],
-    /// Whether anything has been sent since the guard was made or last parked.
-    engaged: bool,
-    refusal: Option<DeviceError>,
+    slaved: Vec<f32>,
 }
 
 impl Guard {
@@ -60,7 +53,7 @@ impl Guard {
         let mut claim = None;
         if !device.simulated {
             Self::require_explicit(&limits)?;
-            claim = Some(Claim::take(&device.name, actuators)?);
+            claim = Some(Claim::take(&device.name)?);
         }
         let range = mirror.range().unwrap_or(f32::NEG_INFINITY..=f32::INFINITY);
         if let Some((key, bound)) = beyond(&range, &limits) {
@@ -69,41 +62,20 @@ impl Guard {
                 "{key} reaches {bound}, but {name} takes commands from {low} to {high}"
             )));
         }
-        let mut sent = vec![0.0; actuators];
-        if !mirror.read_back(&mut sent).about(&device.name)? {
-            let saved = claim.as_ref().map(Claim::saved);
-            let fresh = mirror.at_power_on().map(|value| vec![value; actuators]);
-            if saved == Some(None) {
-                tracing::warn!(
-                    "{} cannot tell its shape, and none is saved: it is taken to be {}",
-                    device.name,
-                    if fresh.is_some() { "as it was switched on" } else { "at the safe shape" }
-                );
-            }
-            let unknown = fresh.as_ref().unwrap_or(&limits.safe);
-            sent.copy_from_slice(saved.map_or(&limits.flat, |saved| saved.unwrap_or(unknown)));
+        let (sent, certainty) = present_shape(&mut *mirror, &limits)?;
+        let commands = if device.simulated {
+            Commands::in_memory(&sent)?
+        } else {
+            let path = saved_path(&device.name, actuators)?;
+            Commands::in_file(&path, &sent, certainty).about(path.display()).map_err(|error| {
+                error.help("the mirror's last command is kept there; make room, or set STREHL_RUNTIME_DIR")
+            })?
+        };
+        let outlet = Arc::new(Mutex::new(Outlet::new(mirror, commands, limits, period)));
+        if !device.simulated {
+            crash::protect(&outlet);
         }
-        ensure!(
-            sent.iter().all(|value| value.abs() < UNLIMITED),
-            "the present shape of {} is not finite",
-            device.name
-        );
-        sent.iter_mut().for_each(|value| *value = flush(*value));
-        let (other, slaved, simd) = (sent.clone(), sent.clone(), Simd::best());
-        Ok(Self {
-            mirror,
-            range,
-            limits,
-            claim,
-            period,
-            simd,
-            sent,
-            other,
-            slaved,
-            send_ns: [0; 2],
-            engaged: false,
-            refusal: None,
-        })
+        Ok(Self { outlet, claim, range, simd: Simd::best(), slaved: sent.clone(), sent, send_ns: [0; 2] })
     }
 
     /// A real mirror is never driven on default limits.
@@ -117,7 +89,7 @@ impl Guard {
 
     /// Refuses a mirror that another loop holds.
     pub fn require_unclaimed(mirror: &Device) -> Result<()> {
-        Claim::lock(&mirror.name).map(drop)
+        Claim::take(&mirror.name).map(drop)
     }
 
     /// Whether the mirror can take every command that these limits allow.
@@ -139,118 +111,118 @@ impl Guard {
 
     /// Why the mirror first refused a command, since this was last asked.
     pub fn take_refusal(&mut self) -> Option<DeviceError> {
-        self.refusal.take()
+        lock(&self.outlet).refusal.take()
     }
 
     pub fn set_limits(&mut self, limits: Arc<Limits>) {
-        self.limits = limits;
+        lock(&self.outlet).limits = limits;
+    }
+
+    /// Limits as this version of the arithmetic did, as the replay of an older recording must.
+    pub fn follow_arithmetic(&mut self, version: u32) {
+        lock(&self.outlet).easing.arithmetic = version;
     }
 
     /// Takes a simulated mirror to be in `shape`, as a replay must after a gap.
     pub fn assume(&mut self, shape: &[f32]) {
         assert!(!self.is_real(), "a real mirror's shape is never assumed");
-        self.sent.copy_from_slice(shape);
+        self.operate(|outlet, _| {
+            outlet.commands.both().1.copy_from_slice(shape);
+            outlet.commands.end_send();
+        });
+    }
+
+    /// Gives `work` the outlet and a spare shape, and then notes what the mirror has.
+    fn operate<T>(&mut self, work: impl FnOnce(&mut Outlet, &mut [f32]) -> T) -> T {
+        let mut outlet = lock(&self.outlet);
+        let outcome = work(&mut outlet, &mut self.slaved);
+        self.sent.copy_from_slice(outlet.commands.last());
+        self.send_ns = outlet.send_ns;
+        outcome
     }
 
     /// Limits `wanted` and sends it. Dead and slaved actuators are placed from `flat`. `None` if the
     /// mirror refused.
     pub fn send(&mut self, wanted: &[f32], flat: &[f32]) -> Option<Admitted> {
-        let limits = &*self.limits;
-        let mut source = wanted;
-        if limits.followers().next().is_some() {
-            self.slaved.copy_from_slice(wanted);
-            limits.enslave(&mut self.slaved, flat);
-            source = &self.slaved;
-        }
-        let (next, last) = (&mut self.other[..], &self.sent[..]);
-        let altered = self.simd.run(
-            #[inline(always)]
-            || limit_each(next, source, last, limits),
-        );
-        let altered = altered || limits.followers().next().is_some() && next != wanted;
-        let shortened = !limits.allows_as_a_whole(next);
-        if shortened {
-            self.shorten();
-        }
-        self.hand_over().then_some(Admitted { altered: altered || shortened, shortened })
-    }
-
-    /// Cuts the step short, by one factor. Rounding can leave it just over a limit, so it is checked.
-    fn shorten(&mut self) {
-        let mut fraction = self.limits.fraction_allowed(&self.sent, &self.other).clamp(0.0, 1.0) as f32;
-        for margin in [1.0, 0.9999, 0.99, 0.0] {
-            fraction *= margin;
-            for (next, &last) in self.other.iter_mut().zip(&self.sent) {
-                *next = flush(clamp(last + fraction * (*next - last), last.min(*next), last.max(*next)));
+        let simd = self.simd;
+        self.operate(|outlet, slaved| {
+            let (limits, (last, next)) = (&*outlet.limits, outlet.commands.both());
+            let has_followers = limits.followers().next().is_some();
+            let mut source = wanted;
+            if has_followers {
+                slaved.copy_from_slice(wanted);
+                limits.enslave(slaved, flat);
+                source = slaved;
             }
-            if self.limits.allows_as_a_whole(&self.other) {
-                return;
-            }
-            fraction = 1.0;
-        }
+            let clamped = simd.run(
+                #[inline(always)]
+                || limit_each(next, source, last, limits),
+            );
+            let altered = clamped || has_followers && next != wanted;
+            let shortened = outlet.easing.ease(limits, last, next);
+            outlet.hand_over().then_some(Admitted { altered: altered || shortened, shortened })
+        })
     }
 
     /// Sends the last command again.
     pub fn hold(&mut self) -> bool {
-        self.other.copy_from_slice(&self.sent);
-        self.hand_over()
+        self.operate(|outlet, _| outlet.hold())
     }
 
-    /// Takes one step of the straight way to the safe shape, or else to the flat. From an allowed shape
-    /// every step is allowed; from any other, each is nearer to being so.
+    /// Takes one step of the straight way to the safe shape, or else to the flat.
     pub fn approach(&mut self, safe: bool) -> bool {
-        let limits = &*self.limits;
-        self.other.copy_from_slice(&self.sent);
-        ramp(&mut self.other, if safe { &limits.safe } else { &limits.flat }, limits.ramp);
-        for (next, &last) in self.other.iter_mut().zip(&self.sent) {
-            let reach = reach(last, limits.slew);
-            *next = flush(clamp(*next, last - reach, last + reach));
-        }
-        self.hand_over()
+        self.operate(|outlet, _| outlet.approach(safe))
     }
 
-    fn hand_over(&mut self) -> bool {
-        let start_ns = clock::now_ns();
-        let outcome = self.mirror.send(&self.other);
-        (self.send_ns, self.engaged) = ([start_ns, clock::now_ns()], true);
-        if let Err(refusal) = outcome {
-            self.refusal.get_or_insert(refusal);
-            return false;
-        }
-        std::mem::swap(&mut self.sent, &mut self.other);
-        self.claim.iter_mut().for_each(|claim| claim.save(&self.sent));
-        true
-    }
-
-    /// How many actuators the last command left at a range or slew limit.
-    pub fn saturated(&self) -> u32 {
-        self.simd.run(
+    /// How many actuators the command that was just admitted left at a limit.
+    pub fn saturated(&self, admitted: Admitted) -> u32 {
+        let outlet = &mut *lock(&self.outlet);
+        let (sent, before) = outlet.commands.both();
+        let clamped = self.simd.run(
             #[inline(always)]
-            || count_saturated(&self.sent, &self.other, &self.limits),
-        )
+            || count_saturated(sent, before, &outlet.limits),
+        );
+        let eased = if admitted.shortened { outlet.easing.count_eased(sent) } else { 0 };
+        (clamped + eased).min(sent.len() as u32)
     }
 
     pub fn is_parked(&self) -> bool {
-        self.sent == self.limits.safe
+        self.sent == lock(&self.outlet).limits.safe
     }
 
     /// Ramps to the safe shape, a step each period. A mirror that was never sent anything is left alone.
     pub fn park(&mut self) -> Result<()> {
-        let mut refusals = 0;
-        while self.engaged && !self.is_parked() && refusals < PARKING_TRIES {
-            clock::wait_until(self.send_ns[0] + self.period.min(Duration::from_millis(20)).as_nanos() as u64);
-            let moved = self.approach(true) && self.sent != self.other;
-            refusals = if moved { 0 } else { refusals + 1 };
-        }
-        self.engaged = false;
-        match (refusals, &self.refusal) {
-            (0, _) => Ok(()),
-            (_, Some(refusal)) => Err(Error::new(format!("the mirror could not be parked: {refusal}"))),
-            (_, None) => {
-                Err(Error::new("the mirror could not be parked: mirror.ramp is too small to move it"))
-            }
-        }
+        self.operate(|outlet, _| {
+            let cause = match (outlet.park(crash::note_progress), &outlet.refusal) {
+                (Ok(()), _) => return Ok(()),
+                (Err(Unparked::Refused), Some(refusal)) => refusal.to_string(),
+                (Err(_), _) => "mirror.ramp is too small to move it".into(),
+            };
+            Err(Error::new(format!("the mirror could not be parked: {cause}")))
+        })
     }
+}
+
+/// From the mirror's read-back or, failing that, from the last command that was saved for it.
+fn present_shape(mirror: &mut dyn Mirror, limits: &Limits) -> Result<(Vec<f32>, Certainty)> {
+    let (Device { name, simulated, .. }, actuators) = (mirror.device(), limits.flat.len());
+    let mut read = vec![0.0; actuators];
+    let (shape, certainty) = if mirror.read_back(&mut read).about(&name)? {
+        (read, Certainty::Known)
+    } else if simulated {
+        (limits.flat.clone(), Certainty::Known)
+    } else if let Some(saved) = Commands::left_in(&saved_path(&name, actuators)?, actuators) {
+        saved
+    } else {
+        let fresh = mirror.at_power_on().map(|value| vec![value; actuators]);
+        tracing::warn!(
+            "{name} cannot tell its shape, and none is saved: it is taken to be {}",
+            if fresh.is_some() { "as it was switched on" } else { "at the safe shape" }
+        );
+        (fresh.unwrap_or_else(|| limits.safe.clone()), Certainty::Guessed)
+    };
+    ensure!(shape.iter().all(|value| value.abs() < UNLIMITED), "the present shape of {name} is not finite");
+    Ok((shape.into_iter().map(flush).collect(), certainty))
 }
 
 /// A bound of the rig's that lies outside the mirror's own range, with its key.

@@ -7,7 +7,7 @@ pub struct Health {
     pub residual: f32,
     pub mean_flux: f32,
     pub dark_sites: u32,
-    /// Actuators at a limit; all of them if the step was shortened.
+    /// Actuators at a limit.
     pub saturated: u32,
     pub motion: Motion,
 }

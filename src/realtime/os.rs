@@ -76,6 +76,20 @@ pub fn user_id() -> u32 {
     unsafe { libc::geteuid() }
 }
 
+/// Whether nothing in this process handles or ignores a signal.
+pub fn has_default_action(signal: i32) -> bool {
+    // SAFETY: all zeros is a valid structure, and the call only writes to it.
+    unsafe {
+        let mut action: libc::sigaction = zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_DFL
+    }
+}
+
+pub fn ignore_signal(signal: i32) {
+    // SAFETY: it takes no pointer, and installs no handler.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
 /// Maps a file in the user's private runtime folder.
 pub fn map_private_file(file: &std::fs::File) -> std::io::Result<memmap2::MmapMut> {
     // SAFETY: only the holder of the mirror's claim opens the file, so nobody else resizes it.

@@ -11,7 +11,8 @@ use ringbuf::{HeapCons, HeapProd, HeapRb};
 use strehl_hw::{Arrival, Camera, DeviceError, Frame, Progress, clock};
 
 use super::change::{Inbox, line};
-use super::{Applied, Controller, Fate, Line, Order, Rules, Scheduling, Tap, Tick, Usage, Watch, schedule};
+use super::cores::schedule;
+use super::{Applied, Controller, Fate, Line, Order, Rules, Scheduling, Tap, Tick, Usage, Watch};
 use crate::engine::Wait;
 use crate::error::{About, Error, Result};
 
@@ -76,7 +77,7 @@ impl Loop {
         let ((line, inbox), (tell, told)) = (line(), mpsc::channel());
         let (stop, ticks_lost) = (options.stop.clone(), Arc::<AtomicU64>::default());
         let complaint = Arc::<Mutex<_>>::default();
-        let turning = Turning {
+        let mut turning = Turning {
             controller,
             camera,
             watch: Watch::new(options.rules),
@@ -95,7 +96,10 @@ impl Loop {
             told: complaint.clone(),
         };
         let body = move || {
-            _ = tell.send(schedule(turning.options.core, turning.options.realtime));
+            let LoopOptions { core, realtime, .. } = turning.options;
+            let (scheduling, started) = schedule(core, realtime, || turning.camera.start());
+            _ = tell.send(scheduling);
+            started.about("the camera did not start")?;
             turning.run()
         };
         let thread =
@@ -164,7 +168,6 @@ struct Turning {
 
 impl Turning {
     fn run(mut self) -> Result<Ending> {
-        self.camera.start().about("the camera did not start")?;
         let (usage, started_ns) = (Usage::since(Usage::default()), clock::now_ns());
         let stopped = loop {
             self.controller.prepare();
@@ -288,7 +291,9 @@ impl Turning {
         (tick.number, tick.changes) = (self.next.tick, self.next.changes);
         tick.trip = self.watch.judge(&tick).and_then(|reason| self.controller.trip(reason, tick.frame));
         tick.after = (self.controller.memory().mode, self.controller.memory().trip);
-        (self.next.tick, self.following) = (tick.number + 1, self.following || frame.is_some());
+        tick.disturbed = self.controller.is_disturbed();
+        self.next.tick = tick.number + 1;
+        self.following |= frame.is_some();
         for tap in self.options.taps.iter_mut().flatten() {
             let ring = self.camera.ring().clone();
             let intact =
@@ -316,6 +321,7 @@ impl Turning {
             Ok(Applied {
                 mode: self.controller.memory().mode,
                 trip: self.controller.memory().trip,
+                disturbed: self.controller.is_disturbed(),
                 ..self.next
             })
         });

@@ -30,13 +30,14 @@ pub fn ramp(now: &mut [f32], target: &[f32], step: f32) -> bool {
 pub struct Disturbance {
     shapes: Vec<f32>,
     actuators: usize,
+    is_zero: bool,
     pub repeat: bool,
 }
 
 impl Disturbance {
     /// `shapes` is `[frames, actuators]`, and finite.
     pub fn new(shapes: Vec<f32>, actuators: usize, repeat: bool) -> Self {
-        Self { shapes, actuators, repeat }
+        Self { is_zero: shapes.iter().all(|&value| value == 0.0), shapes, actuators, repeat }
     }
 
     /// From a file of `[frames, actuators]`.
@@ -78,6 +79,11 @@ impl Disturbance {
                 .about(format_args!("added to the flat, shape {frame} breaks the limits"))?;
         }
         Ok(())
+    }
+
+    /// Whether it moves nothing, as a poke of zero does.
+    pub fn is_zero(&self) -> bool {
+        self.is_zero
     }
 
     pub fn frames(&self) -> usize {

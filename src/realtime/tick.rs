@@ -100,6 +100,8 @@ pub struct Tick {
     pub mode: Mode,
     /// The state that it ended in, and the trip that then stood.
     pub after: (Mode, Option<Trip>),
+    /// Whether it ended with a disturbance playing, or still on the mirror.
+    pub disturbed: bool,
     /// Whether the mirror took a command.
     pub sent: bool,
     /// How many changes had been applied before it.

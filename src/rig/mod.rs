@@ -9,6 +9,7 @@ mod publish;
 mod served;
 mod session;
 mod simulated;
+mod stability;
 
 pub use capture::{Capture, Wanted};
 pub use desk::{Desk, Status, Strehl};
@@ -17,3 +18,4 @@ pub use drivers::Drivers;
 pub use planning::{movie, nominal_format, plan_for, seeded_plan};
 pub use served::{Served, ServedOptions, Service};
 pub use session::{Session, SessionOptions, Summary};
+pub use stability::Stability;

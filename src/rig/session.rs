@@ -9,7 +9,7 @@ use serde::Serialize;
 use strehl_hw::Device;
 use strehl_sim::Fault;
 
-use super::{Desk, Rig, Status, publish};
+use super::{Desk, Rig, Stability, Status, publish};
 use crate::engine::{self, Description};
 use crate::error::{Error, Result, ensure};
 use crate::realtime::{
@@ -29,6 +29,7 @@ pub struct SessionOptions {
     pub record: Option<PathBuf>,
     /// Missed deadlines are only counted.
     pub counts_misses: bool,
+    pub stability: Stability,
     /// One more tap, for the caller.
     pub tap: Option<Tap>,
     /// Ends the loop when it is set.
@@ -73,6 +74,9 @@ impl Session {
             "{} is a real mirror, and is never driven from a seeded matrix or from frames that cannot respond",
             mirror_device.name
         );
+        if let Some(warning) = options.stability.warning(config.control.gain) {
+            tracing::warn!("{warning}");
+        }
         let guard = Guard::new(mirror, plan.limits.clone(), config.r#loop.period())?;
         let (engine, stager) = engine::build(&config.r#loop, &cores.workers, &plan, camera.ring())?;
         let (description, period, trip) = (engine.describe(), config.r#loop.period(), &config.trip);
@@ -113,7 +117,8 @@ impl Session {
         loop_options.taps[Desk::PUBLISHER] = publish::start(&setup.config, &setup.plan)?;
         let mut recorder = None;
         if let Some(folder) = &options.record {
-            let (started, tap) = Recorder::start(folder, setup.clone(), provenance.clone(), !paced)?;
+            let (started, tap) =
+                Recorder::start(&std::path::absolute(folder)?, setup.clone(), provenance.clone(), !paced)?;
             (recorder, loop_options.taps[Desk::RECORDER]) = (Some(started), Some(tap));
         }
         let (mode, counters) = (controller.memory().mode, camera.counters());
@@ -128,6 +133,7 @@ impl Session {
             counters,
             complaint: running.complaint.clone(),
             paced,
+            stability: options.stability,
             mode,
             stop: options.stop,
         }));

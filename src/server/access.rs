@@ -18,8 +18,16 @@ pub struct Policy {
     pub read_only: bool,
 }
 
+/// Why a request is let in.
+#[derive(Clone, Copy)]
+pub enum Admission {
+    /// It asks for one of the console's own files.
+    Public,
+    Token,
+}
+
 impl Policy {
-    pub fn admit(&self, request: &Request) -> Result<(), (StatusCode, &'static str)> {
+    pub fn admit(&self, request: &Request) -> Result<Admission, (StatusCode, &'static str)> {
         let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text(header::HOST).unwrap_or_default();
         // Any port will do, since a tunnel changes it.
@@ -38,7 +46,7 @@ impl Policy {
             return Err((StatusCode::FORBIDDEN, "requests from other origins are refused"));
         }
         if is_asset(request.uri().path()) {
-            return Ok(());
+            return Ok(Admission::Public);
         }
         // The only header that a browser lets a WebSocket have is its list of protocols.
         let protocols = text(header::SEC_WEBSOCKET_PROTOCOL).unwrap_or_default().split(',');
@@ -55,6 +63,6 @@ impl Policy {
         if self.read_only && !request.method().is_safe() {
             return Err((StatusCode::FORBIDDEN, "this loop is being measured, and can only be watched"));
         }
-        Ok(())
+        Ok(Admission::Token)
     }
 }

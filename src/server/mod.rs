@@ -2,6 +2,7 @@
 
 mod access;
 mod client;
+mod connections;
 mod console;
 mod packet;
 mod registry;
@@ -13,7 +14,6 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 pub use client::Client;
 use console::Console;
 use registry::{Entry, Registration};
@@ -89,11 +89,11 @@ impl Listener {
         };
         let socket = {
             let _runtime = runtime.enter();
-            tokio::net::TcpListener::from_std(self.socket)?.tap_io(|stream| _ = stream.set_nodelay(true))
+            tokio::net::TcpListener::from_std(self.socket)?
         };
         let (shutdown, asked) = oneshot::channel();
         let work = move || {
-            runtime.spawn(axum::serve(socket, routes::router(desk, policy, pages)).into_future());
+            runtime.spawn(connections::serve(socket, routes::router(desk, policy, pages)));
             // Answers on their way get a moment. No client is waited for.
             runtime.block_on(async {
                 _ = asked.await;

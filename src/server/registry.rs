@@ -46,7 +46,8 @@ impl Registration {
             serde_json::to_writer(&file, entry)?;
             fs::rename(&temporary, &path).map(|()| file)
         };
-        Ok(Self { _locked: write().about(path.display())?, path })
+        let locked = write().inspect_err(|_| _ = fs::remove_file(&temporary));
+        Ok(Self { _locked: locked.about(path.display())?, path })
     }
 }
 

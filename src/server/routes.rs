@@ -1,7 +1,7 @@
 //! Version 1 of the API.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use axum::body::Bytes;
@@ -11,13 +11,14 @@ use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, oneshot};
 
-use super::access::Policy;
+use super::access::{Admission, Policy};
+use super::connections::Activity;
 use super::packet;
 use crate::error::{About, Error, Result, ensure};
 use crate::realtime::{Applied, Disturbance, Switch};
@@ -29,6 +30,13 @@ const MAX_BODY_BYTES: usize = 4 << 20;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Nothing {}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Open {
+    #[serde(default)]
+    if_closed: bool,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -61,11 +69,12 @@ struct Record {
 
 pub fn router(desk: Arc<Desk>, policy: Policy, console: Router<Arc<Desk>>) -> Router {
     let policy = Arc::new(policy);
-    let admit = move |request: Request, next: Next| {
+    let admit = move |Extension(activity): Extension<Activity>, request: Request, next: Next| {
         let admitted = policy.admit(&request);
         async move {
             match admitted {
-                Ok(()) => next.run(request).await,
+                Ok(Admission::Public) => next.run(request).await,
+                Ok(Admission::Token) => activity.serve(next.run(request)).await,
                 Err((status, why)) => refusal(status, Error::new(why)),
             }
         }
@@ -76,7 +85,7 @@ pub fn router(desk: Arc<Desk>, policy: Policy, console: Router<Arc<Desk>>) -> Ro
     let switch = |switch| action(&None, move |desk, Nothing {}| desk.switch(switch).map(answer));
     console
         .route("/v1/status", get(async |State(desk): State<Arc<Desk>>| Json(desk.status())))
-        .route("/v1/open", switch(Switch::Open))
+        .route("/v1/open", action(&None, open))
         .route("/v1/close", switch(Switch::Close))
         .route("/v1/hold", switch(Switch::Hold))
         .route("/v1/flatten", switch(Switch::Flatten))
@@ -90,7 +99,10 @@ pub fn router(desk: Arc<Desk>, policy: Policy, console: Router<Arc<Desk>>) -> Ro
         .route(
             "/v1/setup",
             slow_post(queue.clone(), |desk, Nothing {}, _| {
-                Ok(super::setup::encode(&desk.setup())?.into_response())
+                let setup = desk.setup();
+                let repeats =
+                    setup.disturbance.as_ref().is_some_and(|played| played.repeat && !played.is_zero());
+                Ok(super::setup::encode(&setup, repeats && desk.status().disturbed)?.into_response())
             }),
         )
         .route("/v1/record", action(&queue, record))
@@ -146,12 +158,14 @@ fn slow_post<T: DeserializeOwned + 'static>(
             Ok(body) => body,
             Err(rejection) => return refusal(rejection.status(), Error::new(rejection.body_text())),
         };
-        let _turn = match &queue {
-            Some(queue) => Some(queue.lock().await),
+        let turn = match &queue {
+            Some(queue) => Some(queue.clone().lock_owned().await),
             None => None,
         };
         let (client, _waiting) = oneshot::channel::<()>();
         let outcome = tokio::task::spawn_blocking(move || {
+            // The work keeps the turn even if its client goes, so a queue never has more than one thread.
+            let _turn = turn;
             work(&desk, serde_json::from_slice(&body).about("the request")?, &|| client.is_closed())
         });
         match outcome.await {
@@ -164,6 +178,29 @@ fn slow_post<T: DeserializeOwned + 'static>(
 
 fn answer(applied: Applied) -> Value {
     json!({ "frame": applied.frame, "state": applied.mode })
+}
+
+fn answer_with(applied: Applied, warning: Option<String>) -> Value {
+    let mut answer = answer(applied);
+    if let Some(warning) = warning {
+        answer["warning"] = warning.into();
+    }
+    answer
+}
+
+/// The full path, with `~` standing for the home folder as it does in a shell.
+fn full_path(path: &Path) -> Result<PathBuf> {
+    ensure!(!path.as_os_str().is_empty(), "the name is empty");
+    match path.strip_prefix("~") {
+        Ok(rest) => {
+            Ok(std::env::home_dir().ok_or(Error::new("~ names no folder: HOME is not set"))?.join(rest))
+        }
+        Err(_) => Ok(std::path::absolute(path)?),
+    }
+}
+
+fn open(desk: &Desk, Open { if_closed }: Open) -> Result<Value> {
+    if if_closed { desk.open_if_closed() } else { desk.switch(Switch::Open) }.map(answer)
 }
 
 fn with_recording(desk: &Desk, applied: Applied) -> Value {
@@ -180,7 +217,9 @@ fn set(desk: &Desk, values: BTreeMap<String, Value>) -> Result<Value> {
         Value::Null => Ok((key, "".into())),
         value => Ok((key.clone(), toml::Value::deserialize(value).about(key)?)),
     };
-    desk.set(&values.into_iter().map(convert).collect::<Result<Vec<_>>>()?).map(answer)
+    let sets_gain = values.contains_key("control.gain");
+    let applied = desk.set(&values.into_iter().map(convert).collect::<Result<Vec<_>>>()?)?;
+    Ok(answer_with(applied, desk.gain_warning().filter(|_| sets_gain)))
 }
 
 fn poke(desk: &Desk, Poke { actuator, amplitude }: Poke) -> Result<Value> {
@@ -189,17 +228,24 @@ fn poke(desk: &Desk, Poke { actuator, amplitude }: Poke) -> Result<Value> {
 }
 
 fn play(desk: &Desk, Play { file, repeat }: Play) -> Result<Value> {
-    desk.disturb(|setup| {
-        file.map(|file| Disturbance::load(&file, setup.plan.actuators(), repeat)).transpose()
-    })
-    .map(answer)
+    let applied = desk.disturb(|setup| {
+        file.map(|file| Disturbance::load(&full_path(&file)?, setup.plan.actuators(), repeat)).transpose()
+    })?;
+    let stays = applied.disturbed && !applied.mode.is_driving();
+    let warning = format!(
+        "the mirror is {}, so it keeps the disturbance until the loop is opened or closed",
+        applied.mode
+    );
+    Ok(answer_with(applied, stays.then_some(warning)))
 }
 
 fn snapshot(desk: &Desk, Snapshot { out }: Snapshot) -> Result<Value> {
     let record = desk.snapshot()?;
     let mut value = json!({ "frame": record.tick.frame, "state": record.tick.mode });
     match out {
-        Some(out) => crate::telemetry::save_snapshot(&out, &record, desk.setup().plan.geometry.format)?,
+        Some(out) => {
+            crate::telemetry::save_snapshot(&full_path(&out)?, &record, desk.setup().plan.geometry.format)?
+        }
         None => {
             [value["slopes"], value["flux"], value["command"]] =
                 [record.slopes, record.flux, record.sent].map(Value::from)
@@ -213,5 +259,6 @@ fn record(desk: &Desk, Record { out, pixels, last_seconds }: Record) -> Result<V
         pixels.map(|pixels| ("record.pixels", pixels.into())),
         last_seconds.map(|seconds| ("record.last_seconds", seconds.into())),
     ];
-    desk.record(&out, values.into_iter().flatten().collect()).map(|applied| with_recording(desk, applied))
+    desk.record(&full_path(&out).about("the recording")?, values.into_iter().flatten().collect())
+        .map(|applied| with_recording(desk, applied))
 }

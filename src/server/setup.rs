@@ -26,13 +26,13 @@ pub struct Running {
     pub slopes: usize,
     pub actuators: usize,
     pub positions: Option<Vec<[f32; 2]>>,
-    /// A poke or a repeating disturbance has been started, and not stopped.
+    /// A poke or a repeating disturbance is playing.
     pub disturbed: bool,
     /// `[actuators, slopes]`.
     pub matrix: Vec<f32>,
 }
 
-pub fn encode(Setup { config, plan, disturbance }: &Setup) -> Result<Vec<u8>> {
+pub fn encode(Setup { config, plan, .. }: &Setup, disturbed: bool) -> Result<Vec<u8>> {
     let (mut config, Stamp { frame, geometry, .. }) = (config.clone(), Stamp::of_sensor(&plan.geometry));
     for (_, path) in config.files_mut() {
         *path = std::path::absolute(&*path)?;
@@ -44,7 +44,7 @@ pub fn encode(Setup { config, plan, disturbance }: &Setup) -> Result<Vec<u8>> {
         slopes: plan.slopes(),
         actuators: plan.actuators(),
         positions: plan.limits.positions.clone(),
-        disturbed: disturbance.as_ref().is_some_and(|disturbance| disturbance.repeat),
+        disturbed,
     };
     let mut packet = Packet::default();
     packet.add("matrix", &[header.actuators, header.slopes], plan.matrix.values());

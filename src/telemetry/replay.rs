@@ -204,9 +204,10 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
         let camera = SteppedCamera::new(Cube::empty(manifest.frame), Delivery::default())?;
         let refuses = Arc::new(AtomicBool::new(false));
         let mirror = Understudy { actuators: plan.actuators(), refuses: refuses.clone() };
-        let (controller, stager, replayed) = controller(&config, &plan, camera.ring(), mirror)?;
+        let (mut controller, stager, replayed) = controller(&config, &plan, camera.ring(), mirror)?;
+        controller.guard().follow_arithmetic(manifest.arithmetic);
         // Slopes that are divided by `m` are rounded after the division, which the sums come before.
-        let exact = manifest.arithmetic == ARITHMETIC_VERSION
+        let exact = (1..=ARITHMETIC_VERSION).contains(&manifest.arithmetic)
             && (manifest.pixels || plan.geometry.flux_shares().is_none());
         let comparison = Comparison {
             replayed,

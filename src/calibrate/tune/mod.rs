@@ -13,7 +13,8 @@ mod tests;
 use strehl_linalg::{Dense, dot, product};
 
 use self::gains::{Ladder, pseudo_open_loop};
-use self::model::{Model, critical_gain};
+use self::model::Model;
+pub use self::model::critical_gain;
 use self::rejection::{PERIOD, Rejection, sines};
 use super::ModalControl;
 use crate::error::{Error, Result, ensure};

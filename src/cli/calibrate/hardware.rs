@@ -49,7 +49,7 @@ impl Hardware {
             mirror: mirror.as_ref().map(|mirror| mirror.device().name),
             ..Stamp::default().wired(&config.mirror, ActuatorMap::load(&config.mirror)?.as_ref())
         };
-        signals::refuse_suspension()?;
+        signals::refuse_suspension();
         Ok(Self {
             guarded: None,
             mirror,

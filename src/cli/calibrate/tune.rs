@@ -193,7 +193,7 @@ impl Tune {
         let (rig, stop) = signals::open_devices(config, |config| {
             Rig::open(config, pace, &mut around.terminal.progress("poking"))
         })?;
-        signals::refuse_suspension()?;
+        signals::refuse_suspension();
         let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), "calibrate tune".into())?;
         let session = Session::start(rig, SessionOptions { closed: true, ..Default::default() })?;
         let (running, _server) = (session.desk.clone(), listener.serve(session.desk.clone())?);
@@ -212,7 +212,9 @@ impl Tune {
             };
             let summary = session.run(|_| (), pass_on_signal)?;
             summary.parking_error.map_or(Ok(()), |error| Err(Error::new(error)))?;
-            tuning.join().flatten().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            let outcome = tuning.join().flatten().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            // The signal stopped the loop too, so whatever the tuning was doing then failed for that reason.
+            outcome.map_err(|error| if stop.load(Relaxed) { Error::new("interrupted") } else { error })
         })
     }
 

@@ -3,7 +3,7 @@ use crate::realtime::claim::saved_path;
 
 const REAL: &str = "flat = 0.5\nmin = 0.25\nmax = 1\nslew = 0.125";
 
-fn guard(mirror: &StrictMirror) -> crate::error::Result<Guard> {
+pub fn guard(mirror: &StrictMirror) -> crate::error::Result<Guard> {
     let limits = mirror.glass().limits.clone();
     Guard::new(Box::new(mirror.clone()), limits, Duration::ZERO)
 }
@@ -34,16 +34,6 @@ fn a_slave_follows_its_masters_before_they_are_clamped_and_a_dead_actuator_stays
     let mut guard = guard(&mirror).unwrap();
     guard.send(&[9.0, 1.5, 0.25, 0.5, 0.5, 0.5, 0.5, 0.5, 0.9], &limits.flat).unwrap();
     assert_eq!(mirror.shape(), [0.875, 1.0, 0.25, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5]);
-}
-
-#[test]
-fn the_whole_step_is_shortened_by_one_factor() {
-    for keys in ["neighbour = 0.25", "stroke = 0.375"] {
-        let mirror = StrictMirror::at(&[0.0; 9], &limits(keys));
-        let mut guard = guard(&mirror).unwrap();
-        assert!(guard.send(&[1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -0.5], &[0.0; 9]).unwrap().shortened);
-        assert_eq!(mirror.shape(), [0.25, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -0.125]);
-    }
 }
 
 #[test]
@@ -83,17 +73,75 @@ fn a_mirror_ramps_in_from_its_read_back_even_from_outside_the_limits() {
     assert_eq!(bench.steps(5), [0.5; 9]);
 }
 
-#[test]
-fn a_mirror_that_cannot_read_back_starts_from_the_command_that_a_killed_loop_left() {
-    let mut real = Real::at(0.5, REAL, "mute");
+/// A real mirror that cannot tell its shape.
+fn mute(name: &str) -> Real {
+    let mut real = Real::at(0.5, REAL, name);
     real.0.reads_back = false;
-    let mut killed = guard(&real.0).unwrap();
-    (0..10).for_each(|_| _ = killed.send(&[0.9; 9], &[0.5; 9]));
-    // Nothing that it sends on its way out arrives.
+    real
+}
+
+#[test]
+fn a_restart_keeps_the_slew_whether_or_not_the_mirror_took_the_command_that_a_kill_cut_short() {
+    for was_taken in [false, true] {
+        let real = mute("killed");
+        let (path, mut killed) = (saved_path(&real.0.device.name, 9).unwrap(), guard(&real.0).unwrap());
+        (0..2).for_each(|_| _ = killed.send(&[1.0; 9], &[0.5; 9]));
+        // A send that fails leaves the file as a kill in the middle of it would.
+        real.0.glass().refusals = u32::from(!was_taken);
+        real.0.glass().false_refusals = u32::from(was_taken);
+        assert!(killed.send(&[1.0; 9], &[0.5; 9]).is_none());
+        let (left, shape) = (std::fs::read(&path).unwrap(), real.0.shape());
+        drop(killed);
+
+        for wanted in [0.25, 1.0] {
+            std::fs::write(&path, &left).unwrap();
+            real.0.glass().shape.clone_from(&shape);
+            let mut restarted = guard(&real.0).unwrap();
+            assert!((restarted.sent()[0] - 0.75).abs() < 1e-6);
+            restarted.send(&[wanted; 9], &[0.5; 9]).unwrap();
+            assert_eq!(real.0.shape(), restarted.sent());
+        }
+    }
+}
+
+#[test]
+fn a_restart_after_a_clean_end_sends_no_command_twice() {
+    let real = mute("clean");
+    for _ in 0..2 {
+        guard(&real.0).unwrap().hold();
+    }
+    assert_eq!(real.0.glass().sends, 2);
+}
+
+#[test]
+fn a_command_that_the_first_release_saved_is_taken_up_within_the_slew() {
+    let real = mute("upgraded");
+    let saved = [b"strehl/1", bytemuck::cast_slice::<f32, u8>(&[0.75; 9])].concat();
+    std::fs::write(saved_path(&real.0.device.name, 9).unwrap(), saved).unwrap();
+    // That release saved a command only after it had sent it.
+    real.0.glass().shape.fill(0.875);
+    assert!(guard(&real.0).unwrap().approach(false));
+    assert_eq!(real.0.shape(), [0.5; 9]);
+}
+
+#[test]
+fn parking_outlasts_refusals_and_keeps_the_slew_after_one_that_was_taken_after_all() {
+    let real = mute("reluctant");
+    let mut guard = guard(&real.0).unwrap();
+    guard.send(&[1.0; 9], &[0.5; 9]).unwrap();
+    real.0.glass().false_refusals = 1;
+    assert!(guard.send(&[1.0; 9], &[0.5; 9]).is_none());
+    real.0.glass().refusals = 25;
+    assert_eq!((guard.park(), real.0.shape()), (Ok(()), vec![0.5; 9]));
+}
+
+#[test]
+fn parking_gives_up_on_a_mirror_that_refuses_for_good() {
+    let real = mute("gone");
+    let mut guard = guard(&real.0).unwrap();
+    guard.send(&[1.0; 9], &[0.5; 9]).unwrap();
     real.0.glass().refuses = true;
-    assert!(killed.park().unwrap_err().message.contains("could not be parked: refused"));
-    drop(killed);
-    assert_eq!(guard(&real.0).unwrap().sent(), [0.9; 9]);
+    assert!(guard.park().unwrap_err().message.contains("could not be parked: refused"));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A bench whose mirror fails the test on any violation of its limits.
 
+mod crashing;
+mod easing;
 mod guarding;
 mod hostile;
 mod states;
@@ -24,6 +26,10 @@ struct Glass {
     /// How often the sending thread had used the heap, at its first send and at its last.
     heap_calls: [u64; 2],
     refuses: bool,
+    /// It takes this many more commands but reports a failure, as after a time-out.
+    false_refusals: u32,
+    /// It refuses this many more commands.
+    refusals: u32,
     panics_at: Option<u64>,
 }
 
@@ -45,6 +51,8 @@ impl StrictMirror {
             violation: None,
             heap_calls: [0; 2],
             refuses: false,
+            false_refusals: 0,
+            refusals: 0,
             panics_at: None,
         };
         Self { glass: Arc::new(Mutex::new(glass)), device: Device::simulated("strict"), reads_back: true }
@@ -64,8 +72,6 @@ impl StrictMirror {
 
 impl Glass {
     fn harm(&self, command: &[f32]) -> Option<&'static str> {
-        // The way between two shapes on a limit is on it too, but for rounding.
-        const ROUNDING: f64 = 1.0 + 1e-5;
         let (limits, at) = (&self.limits, |i: usize| f64::from(command[i]));
         let any = |harm: &dyn Fn(usize) -> bool| (0..command.len()).any(harm);
         // A mirror that was found out of range may only come nearer to it.
@@ -79,13 +85,10 @@ impl Glass {
             (any(&|i| outside(i, command[i]) > outside(i, self.shape[i])), "range"),
             (any(&|i| (at(i) - f64::from(self.shape[i])).abs() > limits.slew.into()), "slew"),
             (
-                limits
-                    .pairs
-                    .iter()
-                    .any(|&[a, b]| (at(a as usize) - at(b as usize)).abs() > limits.neighbour * ROUNDING),
+                limits.pairs.iter().any(|&[a, b]| (at(a as usize) - at(b as usize)).abs() > limits.neighbour),
                 "neighbours",
             ),
-            (limits.stroke.is_some_and(|limit| stroke > limit * ROUNDING), "stroke"),
+            (limits.stroke.is_some_and(|limit| stroke > limit), "stroke"),
         ];
         harms.into_iter().find_map(|(done, harm)| done.then_some(harm))
     }
@@ -115,13 +118,18 @@ impl Mirror for StrictMirror {
             drop(glass);
             panic!("the driver has a bug");
         }
-        if glass.refuses {
+        if glass.refuses || glass.refusals > 0 {
+            glass.refusals = glass.refusals.saturating_sub(1);
             return Err(DeviceError::new("refused"));
         }
         if let Some(harm) = glass.harm(command).filter(|_| glass.violation.is_none()) {
             glass.violation = Some(format!("{harm}, in command {}", glass.sends));
         }
         glass.shape.copy_from_slice(command);
+        if glass.false_refusals > 0 {
+            glass.false_refusals -= 1;
+            return Err(DeviceError::new("timed out"));
+        }
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 use strehl_hw::{Arrival, Frame, FrameRing, PacedCamera, Pacing, Progress};
 
 use super::*;
+use crate::realtime::cores::schedule;
 use crate::testing::sole_use_of_gpu;
 
 const PERIOD: Duration = Duration::from_micros(200);
@@ -142,9 +143,18 @@ fn the_same_holds_on_a_gpu() {
 #[test]
 fn a_thread_reports_the_core_that_it_got_and_no_other() {
     let core = allowed_cores()[0];
-    let got = |core| std::thread::spawn(move || schedule(Some(core), false)).join().unwrap();
+    let got = |core| std::thread::spawn(move || schedule(Some(core), false, || ()).0).join().unwrap();
     assert_eq!(got(core), Scheduling { core: Some(core), ..Default::default() });
     assert!(got(1023).core.is_none() && got(1023).notes[0].contains("not pinned"));
+}
+
+#[test]
+fn a_thread_that_the_camera_starts_does_not_inherit_the_loops_core() {
+    let (allowed, of_a_new_thread) = (allowed_cores(), || std::thread::spawn(allowed_cores).join().unwrap());
+    let core = allowed[0];
+    let (got, inherited) =
+        std::thread::spawn(move || schedule(Some(core), false, of_a_new_thread)).join().unwrap();
+    assert_eq!((got.core, inherited), (Some(core), allowed));
 }
 
 /// Gives no frame at all, or only torn ones.

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use strehl_hw::{Counter, DeviceError};
 use strehl_sim::{Panel, Score};
 
+use super::Stability;
 use super::capture::{Capture, Follower, Wanted};
 use crate::engine::Stager;
 use crate::error::{Error, Result, ensure};
@@ -50,7 +51,13 @@ pub struct Status {
     pub residual: Option<f32>,
     pub dark_sites: u32,
     pub saturated: u32,
+    /// Whether a poke or a disturbance is playing, or is still on the mirror.
+    #[serde(default)]
+    pub disturbed: bool,
     pub gain: f64,
+    /// The gain above which the loop oscillates, by theory.
+    #[serde(default)]
+    pub gain_limit: f64,
     pub leak: f64,
     pub threshold: f64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -90,6 +97,7 @@ pub(super) struct Parts {
     pub counters: Vec<Counter>,
     pub complaint: Arc<Mutex<Option<DeviceError>>>,
     pub paced: bool,
+    pub stability: Stability,
     pub mode: Mode,
     pub stop: Arc<AtomicBool>,
 }
@@ -106,6 +114,7 @@ pub struct Desk {
     counters: Vec<Counter>,
     complaint: Arc<Mutex<Option<DeviceError>>>,
     paced: bool,
+    stability: Stability,
     stop: Arc<AtomicBool>,
 }
 
@@ -128,29 +137,28 @@ impl Desk {
     const CONSOLE: [usize; 2] = [4, 5];
     pub(super) const PUBLISHER: usize = 6;
 
-    pub(super) fn new(
-        Parts { line, stager, setup, recorder, provenance, panel, counters, complaint, paced, mode, stop }: Parts,
-    ) -> Self {
+    pub(super) fn new(parts: Parts) -> Self {
         let books = Books {
-            setup,
+            setup: parts.setup,
             changes: 0,
             tally: Tally::default(),
             history: History::default(),
-            latest: Applied { mode, ..Default::default() },
-            recorder,
+            latest: Applied { mode: parts.mode, ..Default::default() },
+            recorder: parts.recorder,
             recorded: None,
         };
         Self {
             capturing: Mutex::default(),
-            workshop: stager.into(),
-            line: line.into(),
+            workshop: parts.stager.into(),
+            line: parts.line.into(),
             books: books.into(),
-            provenance,
-            panel,
-            counters,
-            complaint,
-            paced,
-            stop,
+            provenance: parts.provenance,
+            panel: parts.panel,
+            counters: parts.counters,
+            complaint: parts.complaint,
+            paced: parts.paced,
+            stability: parts.stability,
+            stop: parts.stop,
         }
     }
 
@@ -163,7 +171,10 @@ impl Desk {
             tally.add(&tick, deadline_ns);
             history.add(&tick);
             if tick.number >= latest.tick {
-                (latest.tick, latest.mode, latest.trip) = (tick.number + 1, tick.after.0, tick.after.1);
+                let (mode, trip) = tick.after;
+                let (frame, disturbed) = (tick.frame + 1, tick.disturbed);
+                *latest =
+                    Applied { tick: tick.number + 1, frame, changes: tick.changes, mode, trip, disturbed };
             }
             trips.extend(tick.trip);
         }
@@ -208,7 +219,9 @@ impl Desk {
                 .filter(|residual| residual.is_finite() && last.sent && last.fate == Fate::Measured),
             dark_sites: last.health.dark_sites,
             saturated: last.health.saturated,
+            disturbed: latest.disturbed,
             gain: config.control.gain,
+            gain_limit: self.stability.gain_limit(),
             leak: config.control.leak,
             threshold: config.pixels.threshold,
             strehl: score.map(Into::into),
@@ -222,9 +235,19 @@ impl Desk {
         }
     }
 
+    /// What is wrong with the gain in force, by theory.
+    pub fn gain_warning(&self) -> Option<String> {
+        self.stability.warning(self.setup().config.control.gain)
+    }
+
     /// `setup` is the one that the change leaves, if it differs.
-    fn change(&self, change: Change, action: Action, setup: Option<Setup>) -> Result<Applied> {
-        let mut line = lock(&self.line);
+    fn change(
+        &self,
+        line: &mut Line,
+        change: Change,
+        action: Action,
+        setup: Option<Setup>,
+    ) -> Result<Applied> {
         let applied = line.send(Order::Change(change))?;
         let mut books = lock(&self.books);
         (books.setup, books.changes) = (setup.map_or(books.setup.clone(), Arc::new), applied.changes);
@@ -238,7 +261,18 @@ impl Desk {
     }
 
     pub fn switch(&self, switch: Switch) -> Result<Applied> {
-        self.change(Change::Switch(switch), Action::Switch(switch), None)
+        self.change(&mut lock(&self.line), Change::Switch(switch), Action::Switch(switch), None)
+    }
+
+    /// Opens a closed loop, and leaves any other as it is. Holding the line keeps out every change of state
+    /// but a trip, and a tripped loop refuses to open.
+    pub fn open_if_closed(&self) -> Result<Applied> {
+        let mut line = lock(&self.line);
+        let latest = lock(&self.books).latest;
+        if latest.mode != Mode::Closed {
+            return Ok(latest);
+        }
+        self.change(&mut line, Change::Switch(Switch::Open), Action::Switch(Switch::Open), None)
     }
 
     /// Gives keys of the rig new values, all in the same frame.
@@ -258,6 +292,7 @@ impl Desk {
         let change = Change::Plan(plan.clone(), stager.stage(&plan)?);
         let action = Action::Set(keys.iter().map(|&key| key.into()).collect());
         let applied = self.change(
+            &mut lock(&self.line),
             change,
             action,
             Some(Setup { config, plan, disturbance: setup.disturbance.clone() }),
@@ -272,6 +307,7 @@ impl Desk {
         let disturbance = make(&setup)?.map(Arc::new);
         disturbance.iter().try_for_each(|disturbance| disturbance.check(&setup.plan.limits))?;
         self.change(
+            &mut lock(&self.line),
             Change::Disturb(disturbance.clone()),
             Action::Disturb,
             Some(Setup { disturbance, ..Setup::clone(&setup) }),

@@ -1,0 +1,130 @@
+//! Parks the real mirrors of a process that is crashing.
+//!
+//! A failed allocation, a failed assertion in a vendor's library and a bad address all end a process
+//! without unwinding. The handler keeps the thread that crashed where it is, and wakes a thread that has
+//! waited for this. That thread takes each mirror from its guard for good, and parks it without allocating.
+//! Then the signal takes its course. A mirror whose own driver crashed is never released, and stays as it is.
+#![allow(unsafe_code)]
+
+use std::io::{PipeWriter, Read};
+use std::os::fd::AsRawFd;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock, TryLockError, Weak};
+use std::time::{Duration, Instant};
+
+use super::outlet::Outlet;
+use crate::error::{About, Result};
+use crate::lock::lock;
+
+const SIGNALS: [libc::c_int; 7] =
+    [libc::SIGABRT, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSYS, libc::SIGTRAP];
+/// How long a guard may take over one command.
+const RELEASE: Duration = Duration::from_secs(1);
+/// The crashed thread waits for this long after the last sign that the parking goes on.
+const PATIENCE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(1);
+
+static OUTLETS: Mutex<Vec<Weak<Mutex<Outlet>>>> = Mutex::new(Vec::new());
+/// Wakes the thread that parks.
+static ALARM: OnceLock<PipeWriter> = OnceLock::new();
+/// The action that each of [`SIGNALS`] had before.
+static EARLIER: [OnceLock<libc::sigaction>; SIGNALS.len()] = [const { OnceLock::new() }; SIGNALS.len()];
+static PARKING_STEPS: AtomicU64 = AtomicU64::new(0);
+static PARKING_IS_OVER: AtomicBool = AtomicBool::new(false);
+
+/// Has this mirror parked in a crash, for as long as it is open.
+pub(super) fn protect(outlet: &Arc<Mutex<Outlet>>) {
+    let mut outlets = lock(&OUTLETS);
+    outlets.retain(|outlet| outlet.strong_count() > 0);
+    outlets.push(Arc::downgrade(outlet));
+}
+
+/// Installs the handlers, once. One of these signals that another process sends is no crash, and is
+/// turned into SIGTERM.
+pub fn park_on_crash() -> Result<()> {
+    let (mut alarm, ringer) = std::io::pipe()?;
+    if ALARM.set(ringer).is_err() {
+        return Ok(());
+    }
+    let work = move || {
+        if alarm.read_exact(&mut [0]).is_ok() {
+            lock(&OUTLETS).iter().filter_map(Weak::upgrade).for_each(seize_and_park);
+        }
+        PARKING_IS_OVER.store(true, SeqCst);
+        // Ending the thread would free memory, and the crash may have left the allocator locked.
+        loop {
+            std::thread::park();
+        }
+    };
+    std::thread::Builder::new().name("strehl-crash".into()).spawn(work).about("cannot start a thread")?;
+    for (signal, earlier) in SIGNALS.into_iter().zip(&EARLIER) {
+        // SAFETY: zeros are a valid `sigaction`, and the handler has the signature that SA_SIGINFO asks for.
+        earlier.get_or_init(|| unsafe {
+            let [mut ours, mut earlier]: [libc::sigaction; 2] = std::mem::zeroed();
+            ours.sa_sigaction = on_signal as *const () as usize;
+            ours.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
+            libc::sigaction(signal, &ours, &mut earlier);
+            earlier
+        });
+    }
+    Ok(())
+}
+
+fn seize_and_park(outlet: Arc<Mutex<Outlet>>) {
+    let (mut asked, mut steps) = (Instant::now(), PARKING_STEPS.load(SeqCst));
+    let mut seized = loop {
+        match outlet.try_lock() {
+            Ok(seized) => break seized,
+            Err(TryLockError::Poisoned(poisoned)) => break poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(POLL / 10),
+        }
+        // A guard that is parking holds its outlet until it has done.
+        if steps != PARKING_STEPS.load(SeqCst) {
+            (asked, steps) = (Instant::now(), PARKING_STEPS.load(SeqCst));
+        } else if asked.elapsed() > RELEASE {
+            return;
+        }
+    };
+    _ = seized.park(note_progress);
+    // The guard must never send again, and the driver must not be closed on this thread.
+    std::mem::forget(seized);
+    std::mem::forget(outlet);
+}
+
+/// Tells a crashed thread that parking goes on.
+pub(super) fn note_progress() {
+    PARKING_STEPS.fetch_add(1, SeqCst);
+}
+
+/// It uses only atomics, the clock, and system calls that are safe in a handler.
+extern "C" fn on_signal(signal: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+    // SAFETY: the kernel passes a valid `siginfo_t`, which names a sender if its code is not positive.
+    let is_from_outside = unsafe { (*info).si_code <= 0 && (*info).si_pid() != libc::getpid() };
+    if is_from_outside {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::kill(libc::getpid(), libc::SIGTERM) };
+        return;
+    }
+    if let Some(alarm) = ALARM.get() {
+        // SAFETY: the pipe stays open, and the byte is live.
+        unsafe { libc::write(alarm.as_raw_fd(), [0u8].as_ptr().cast(), 1) };
+    }
+    let (mut waited, mut steps) = (Duration::ZERO, 0);
+    while !PARKING_IS_OVER.load(SeqCst) && waited < PATIENCE {
+        std::thread::sleep(POLL);
+        let before = std::mem::replace(&mut steps, PARKING_STEPS.load(SeqCst));
+        waited = if steps == before { waited + POLL } else { Duration::ZERO };
+    }
+    let earlier =
+        SIGNALS.iter().zip(&EARLIER).find(|(known, _)| **known == signal).and_then(|(_, it)| it.get());
+    // SAFETY: this restores an action that the kernel gave us, or else the default, which is all zeros.
+    unsafe {
+        libc::sigaction(signal, &earlier.copied().unwrap_or(std::mem::zeroed()), std::ptr::null_mut());
+        // A bad access recurs by itself, and Rust's handler then needs its address to name a stack overflow.
+        if (*info).si_code <= 0 || !matches!(signal, libc::SIGSEGV | libc::SIGBUS) {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! A mirror, with all that it takes to park it: its commands, its limits and its pace.
+//!
+//! A [`Guard`](super::Guard) owns each outlet. Only when the process is crashing does anything else take
+//! it. Real-time contract: nothing here allocates, but for what the driver does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use strehl_hw::{DeviceError, Mirror, clock};
+
+use super::commands::Commands;
+use super::easing::Easing;
+use super::shape::ramp;
+use crate::engine::limit::{clamp, reach};
+use crate::pipeline::{Limits, flush};
+
+/// Parking gives up on a real mirror that has taken no command for this long.
+const PARKING_PATIENCE: Duration = Duration::from_secs(3);
+/// Between two tries of a mirror that refuses.
+const RETRY: Duration = Duration::from_millis(2);
+/// However slow the loop is, the outlet's own steps come at least this often.
+const LONGEST_STEP: Duration = Duration::from_millis(20);
+
+/// Why a mirror did not reach its safe shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unparked {
+    Refused,
+    Stuck,
+}
+
+pub struct Outlet {
+    mirror: Box<dyn Mirror>,
+    is_real: bool,
+    pub commands: Commands,
+    pub limits: Arc<Limits>,
+    pub easing: Easing,
+    /// Between two commands that no frame paces.
+    step_ns: u64,
+    /// When the mirror was last handed a command, and when it had taken it.
+    pub send_ns: [u64; 2],
+    /// Whether anything has been sent since the outlet was made or last parked.
+    engaged: bool,
+    /// Why the mirror first refused a command, since this was last taken.
+    pub refusal: Option<DeviceError>,
+}
+
+impl Outlet {
+    pub fn new(mirror: Box<dyn Mirror>, commands: Commands, limits: Arc<Limits>, period: Duration) -> Self {
+        Self {
+            is_real: !mirror.device().simulated,
+            mirror,
+            commands,
+            easing: Easing::new(limits.flat.len()),
+            limits,
+            step_ns: period.min(LONGEST_STEP).as_nanos() as u64,
+            send_ns: [0; 2],
+            engaged: false,
+            refusal: None,
+        }
+    }
+
+    /// Sends the next command, which must already be within the limits. False if the mirror refused.
+    pub fn hand_over(&mut self) -> bool {
+        self.engaged = true;
+        let outcome = self.remove_doubt().and_then(|()| {
+            self.commands.begin_send();
+            self.send_ns[0] = clock::now_ns();
+            self.mirror.send(self.commands.both().1)
+        });
+        self.send_ns[1] = clock::now_ns();
+        match outcome {
+            Ok(()) => self.commands.end_send(),
+            Err(ref refusal) => _ = self.refusal.get_or_insert_with(|| refusal.clone()),
+        }
+        outcome.is_ok()
+    }
+
+    /// A real mirror may have taken a command that was refused, or that a killed process was sending. The
+    /// next one could be two steps from there, so the mirror first gets the last one again, for a period.
+    fn remove_doubt(&mut self) -> Result<(), DeviceError> {
+        if self.is_real && self.commands.is_in_doubt() {
+            self.send_ns[0] = clock::now_ns();
+            self.mirror.send(self.commands.last())?;
+            clock::spin_until(self.send_ns[0] + self.step_ns);
+        }
+        Ok(())
+    }
+
+    /// Sends the last command again.
+    pub fn hold(&mut self) -> bool {
+        let (last, next) = self.commands.both();
+        next.copy_from_slice(last);
+        self.hand_over()
+    }
+
+    /// Takes one step of the straight way to the safe shape, or else to the flat. From an allowed shape
+    /// every step is allowed; from any other, each is nearer to being so.
+    pub fn approach(&mut self, safe: bool) -> bool {
+        let (limits, (last, next)) = (&*self.limits, self.commands.both());
+        next.copy_from_slice(last);
+        ramp(next, if safe { &limits.safe } else { &limits.flat }, limits.ramp);
+        for (next, &last) in next.iter_mut().zip(last) {
+            let reach = reach(last, limits.slew);
+            *next = flush(clamp(*next, last - reach, last + reach));
+        }
+        self.easing.ease_ramp(limits, last, next);
+        self.hand_over()
+    }
+
+    /// Ramps to the safe shape, and calls `progress` after each try. A mirror that was never sent anything
+    /// is left alone.
+    pub fn park(&mut self, mut progress: impl FnMut()) -> Result<(), Unparked> {
+        if !self.engaged {
+            return Ok(());
+        }
+        // A simulated mirror that refuses never changes its mind.
+        let patience_ns = if self.is_real { PARKING_PATIENCE.as_nanos() as u64 } else { 0 };
+        let mut taken_ns = clock::now_ns();
+        let outcome = loop {
+            let is_sure = !(self.is_real && self.commands.is_in_doubt());
+            if is_sure && self.commands.last() == self.limits.safe {
+                break Ok(());
+            }
+            let tried_ns = clock::wait_until(self.send_ns[0] + self.step_ns);
+            let is_taken = self.approach(true);
+            progress();
+            let (now, before) = self.commands.both();
+            if is_taken && now == before && now != self.limits.safe {
+                break Err(Unparked::Stuck);
+            } else if is_taken {
+                taken_ns = self.send_ns[1];
+            } else if tried_ns >= taken_ns + patience_ns {
+                break Err(Unparked::Refused);
+            } else {
+                std::thread::sleep(RETRY);
+            }
+        };
+        self.engaged = false;
+        outcome
+    }
+}

@@ -1,0 +1,57 @@
+//! The gains at which a rig's loop is stable, by theory. Others are allowed, since a matrix can make up for
+//! them, but they draw a warning.
+
+use std::path::Path;
+
+use crate::calibrate::critical_gain;
+use crate::config::{Calibration, CameraDriver, Config, Step};
+
+/// No camera that reads out while it exposes the next frame has less, so it stands in for an unknown delay.
+const LEAST_DELAY_FRAMES: f64 = 2.0;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stability {
+    delay_frames: f64,
+}
+
+impl Default for Stability {
+    fn default() -> Self {
+        Self { delay_frames: LEAST_DELAY_FRAMES }
+    }
+}
+
+impl Stability {
+    /// From a simulated bench's delay, or else from the one that was measured into the calibration folder.
+    pub fn of(config: &Config, folder: Option<&Path>, paced: bool) -> Self {
+        let delay_frames = if config.camera.driver == Some(CameraDriver::Sim) {
+            Some(config.sim.delay_frames.max(if paced { LEAST_DELAY_FRAMES } else { 1.0 }))
+        } else {
+            folder.and_then(measured_delay_frames)
+        };
+        delay_frames.map_or_else(Self::default, |delay_frames| Self { delay_frames })
+    }
+
+    pub fn gain_limit(self) -> f64 {
+        // The sine of a sixth of pi comes out a hair under a half.
+        (critical_gain(self.delay_frames) * 1e6).round() / 1e6
+    }
+
+    pub fn warning(self, gain: f64) -> Option<String> {
+        let (limit, delay) = (self.gain_limit(), self.delay_frames);
+        if gain < 0.0 {
+            return Some(format!(
+                "control.gain is {gain}: a negative gain drives the mirror away, unless the matrix has the other sign"
+            ));
+        }
+        (gain > limit).then(|| {
+            format!("control.gain is {gain}: with a delay of {delay:.1} frames, a loop oscillates above {limit:.2}")
+        })
+    }
+}
+
+/// Tuning measures it on the running loop, so that figure comes first.
+fn measured_delay_frames(folder: &Path) -> Option<f64> {
+    let steps = Calibration::read(folder).ok()??.steps;
+    let delay = |step| steps.get(step)?.figures.get("delay_frames")?.as_f64();
+    [Step::Tune, Step::Latency].iter().find_map(delay).map(|delay| delay.max(1.0))
+}
