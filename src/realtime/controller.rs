@@ -9,7 +9,7 @@ use std::time::Duration;
 use strehl_hw::{Camera, Frame, Progress, clock};
 
 use super::shape::ramp;
-use super::{Change, Disturbance, Fate, Guard, Health, Memory, Mode, Motion, Reason, Switch, Tick, Trip};
+use super::{Change, Disturbance, Fate, Guard, Health, Memory, Mode, Reason, Switch, Tick, Trip};
 use crate::config::{TripAction, TripConfig};
 use crate::engine::limit::absorb;
 use crate::engine::{Engine, Failure, Wait};
@@ -64,6 +64,10 @@ impl Controller {
 
     pub fn memory(&self) -> &Memory {
         &self.memory
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
     }
 
     /// The slopes and the flux of the last frame measured.
@@ -192,10 +196,11 @@ impl Controller {
         };
         let (state, sent) = (&mut self.memory.state, self.guard.sent());
         tick.health.saturated = self.guard.saturated(admitted);
-        tick.health.motion = Motion::of(&state.integrator, outcome.integrator, self.plan.gain);
         state.sent.copy_from_slice(sent);
         self.memory.ramps_due = true;
-        if admitted.altered || !tick.health.motion.outward.is_finite() {
+        // A fold, because `all` stops early and so cannot be vectorised.
+        let is_finite = outcome.integrator.iter().fold(true, |finite, value| finite & value.is_finite());
+        if admitted.altered || !is_finite {
             for (((kept, &free), &base), &sent) in
                 state.integrator.iter_mut().zip(outcome.integrator).zip(&state.base).zip(sent)
             {

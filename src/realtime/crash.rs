@@ -8,6 +8,7 @@
 
 use std::io::{PipeWriter, Read};
 use std::os::fd::AsRawFd;
+use std::ptr::null_mut;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock, TryLockError, Weak};
@@ -100,8 +101,8 @@ pub(super) fn note_progress() {
 /// It uses only atomics, the clock, and system calls that are safe in a handler.
 extern "C" fn on_signal(signal: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
     // SAFETY: the kernel passes a valid `siginfo_t`, which names a sender if its code is not positive.
-    let is_from_outside = unsafe { (*info).si_code <= 0 && (*info).si_pid() != libc::getpid() };
-    if is_from_outside {
+    let (code, sender) = unsafe { ((*info).si_code, (*info).si_pid()) };
+    if code <= 0 && sender as u32 != std::process::id() {
         // SAFETY: it takes no pointer.
         unsafe { libc::kill(libc::getpid(), libc::SIGTERM) };
         return;
@@ -116,13 +117,15 @@ extern "C" fn on_signal(signal: libc::c_int, info: *mut libc::siginfo_t, _: *mut
         let before = std::mem::replace(&mut steps, PARKING_STEPS.load(SeqCst));
         waited = if steps == before { waited + POLL } else { Duration::ZERO };
     }
-    let earlier =
-        SIGNALS.iter().zip(&EARLIER).find(|(known, _)| **known == signal).and_then(|(_, it)| it.get());
-    // SAFETY: this restores an action that the kernel gave us, or else the default, which is all zeros.
-    unsafe {
-        libc::sigaction(signal, &earlier.copied().unwrap_or(std::mem::zeroed()), std::ptr::null_mut());
-        // A bad access recurs by itself, and Rust's handler then needs its address to name a stack overflow.
-        if (*info).si_code <= 0 || !matches!(signal, libc::SIGSEGV | libc::SIGBUS) {
+    // Every handler goes, since Rust's answers a stack overflow with an abort, on a stack too small for ours.
+    for (&signal, earlier) in SIGNALS.iter().zip(&EARLIER) {
+        // SAFETY: this restores an action that the kernel gave us, or else the default, which is all zeros.
+        unsafe { libc::sigaction(signal, &earlier.get().copied().unwrap_or(std::mem::zeroed()), null_mut()) };
+    }
+    // A bad access recurs by itself, under the earlier handler.
+    if code <= 0 || !matches!(signal, libc::SIGSEGV | libc::SIGBUS) {
+        // SAFETY: neither call takes a pointer.
+        unsafe {
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);
         }

@@ -9,20 +9,6 @@ pub struct Health {
     pub dark_sites: u32,
     /// Actuators at a limit.
     pub saturated: u32,
-    pub motion: Motion,
-}
-
-/// How the integrator moved.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Motion {
-    /// The cosine between it and its step: near 1 when it runs away. Not finite if any value is not.
-    pub outward: f32,
-    /// The length of the step over its own.
-    pub growth: f32,
-    /// Its largest magnitude.
-    pub largest: f32,
-    /// The size of the gain in force.
-    pub gain: f32,
 }
 
 /// The sum of `term` over two slices, in lanes so that it vectorises.
@@ -44,21 +30,7 @@ impl Health {
             residual: (sum(slopes, slopes, |a, b| a * b) / slopes.len() as f32).sqrt(),
             mean_flux: total / flux.len() as f32,
             dark_sites: flux.iter().map(|&flux| u32::from(flux <= min_flux)).sum(),
-            ..Self::default()
+            saturated: 0,
         }
-    }
-}
-
-impl Motion {
-    pub fn of(before: &[f32], after: &[f32], gain: f32) -> Self {
-        let along = sum(before, after, |before, after| (after - before) * after);
-        let step = sum(before, after, |before, after| (after - before).powi(2)).sqrt();
-        let length = sum(after, after, |a, b| a * b).sqrt();
-        // Magnitudes are in the order of their bits, and integers vectorise.
-        let largest =
-            f32::from_bits(after.iter().fold(0, |largest, value| value.abs().to_bits().max(largest)));
-        let (outward, growth) =
-            if step * length == 0.0 { (0.0, 0.0) } else { (along / (step * length), step / length) };
-        Self { outward, growth, largest, gain: gain.abs() }
     }
 }

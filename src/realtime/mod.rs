@@ -10,6 +10,7 @@ mod commands;
 mod controller;
 mod cores;
 mod crash;
+mod divergence;
 mod easing;
 mod guard;
 mod health;
@@ -28,13 +29,13 @@ pub use controller::Controller;
 pub use cores::{Cores, Scheduling, cpu_list};
 pub use crash::park_on_crash;
 pub use guard::Guard;
-pub use health::{Health, Motion};
+pub use health::Health;
 pub use memory::{Memory, Mode};
 pub use os::{Usage, allowed_cores, confine, has_default_action, ignore_signal, memlock_limit, pin};
 pub use run::{Loop, LoopOptions};
 pub use shape::{Disturbance, ramp};
 pub use tap::{Dropped, Record, Sampling, Tap, TapReader, tap};
-pub use tick::{Fate, Reason, Tick, Times, Trip};
+pub use tick::{Fate, Reason, Symptom, Tick, Times, Trip};
 pub use watch::{Rules, Watch};
 
 #[cfg(test)]

@@ -78,9 +78,9 @@ impl Loop {
         let (stop, ticks_lost) = (options.stop.clone(), Arc::<AtomicU64>::default());
         let complaint = Arc::<Mutex<_>>::default();
         let mut turning = Turning {
+            watch: Watch::new(options.rules, controller.plan().actuators()),
             controller,
             camera,
-            watch: Watch::new(options.rules),
             options,
             inbox,
             ticks: ticks_in,
@@ -289,7 +289,10 @@ impl Turning {
     /// Judges a turn, and tells everyone of it.
     fn report(&mut self, mut tick: Tick, frame: Option<Frame>) {
         (tick.number, tick.changes) = (self.next.tick, self.next.changes);
-        tick.trip = self.watch.judge(&tick).and_then(|reason| self.controller.trip(reason, tick.frame));
+        tick.trip = self
+            .watch
+            .judge(&tick, &self.controller)
+            .and_then(|reason| self.controller.trip(reason, tick.frame));
         tick.after = (self.controller.memory().mode, self.controller.memory().trip);
         tick.disturbed = self.controller.is_disturbed();
         self.next.tick = tick.number + 1;

@@ -24,14 +24,18 @@ pub enum Fate {
 
 /// Why a loop tripped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[serde(rename_all = "kebab-case")]
+#[serde(tag = "reason", rename_all = "kebab-case")]
 pub enum Reason {
     #[error("the light was lost")]
     LostLight,
     #[error("the mirror stayed saturated")]
     Saturation,
-    #[error("the loop diverged: the matrix may have the wrong sign")]
-    Divergence,
+    /// The first release stored no symptom, and knew only the wrong sign.
+    #[error("the loop diverged: {symptom}")]
+    Divergence {
+        #[serde(default)]
+        symptom: Symptom,
+    },
     #[error("the camera fell silent")]
     CameraSilence,
     #[error("the mirror refused a command")]
@@ -42,8 +46,20 @@ pub enum Reason {
     EngineFailure,
 }
 
+/// How a loop diverged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "kebab-case")]
+pub enum Symptom {
+    #[default]
+    #[error("it drove the mirror away, so the matrix or the gain may have the wrong sign")]
+    WrongSign,
+    #[error("it oscillated, so the gain may be too high for its delay")]
+    Oscillation,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trip {
+    #[serde(flatten)]
     pub reason: Reason,
     pub frame: u64,
 }

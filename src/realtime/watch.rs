@@ -1,8 +1,9 @@
 //! Decides when the loop must trip, from what the host sees of each turn.
 
-use super::{Fate, Health, Mode, Motion, Reason, Tick};
+use super::divergence::Divergence;
+use super::{Controller, Fate, Mode, Reason, Tick};
 use crate::config::TripConfig;
-use crate::pipeline::{Plan, UNLIMITED, flush};
+use crate::pipeline::{Plan, flush};
 
 /// The trip thresholds in force. A count of zero turns its rule off.
 #[derive(Clone, Copy, Debug)]
@@ -13,8 +14,6 @@ pub struct Rules {
     pub saturated_frames: u32,
     pub divergence_ratio: f32,
     pub divergence_frames: u32,
-    /// A smaller integrator is not yet called diverging.
-    pub divergence_size: f32,
     pub deadline_ns: u64,
     pub missed_frames: u32,
 }
@@ -22,12 +21,6 @@ pub struct Rules {
 impl Rules {
     /// With `defaults`, a rule that the rig does not mention is on.
     pub fn new(trip: &TripConfig, plan: &Plan, deadline_ns: u64, defaults: bool) -> Self {
-        let range = plan
-            .limits
-            .min
-            .iter()
-            .zip(&plan.limits.max)
-            .fold(0.0, |widest, (min, max)| (max - min).max(widest));
         let frames = |set: Option<u32>, default| set.unwrap_or(if defaults { default } else { 0 });
         Self {
             dark_sites: trip.dark_fraction * plan.geometry.site_count() as f64,
@@ -36,7 +29,6 @@ impl Rules {
             saturated_frames: frames(trip.saturated_frames, 100),
             divergence_ratio: trip.divergence_ratio as f32,
             divergence_frames: frames(trip.divergence_frames, 5),
-            divergence_size: if range < UNLIMITED { 0.1 * range } else { 0.0 },
             deadline_ns,
             missed_frames: frames(trip.missed_frames, 200),
         }
@@ -75,12 +67,7 @@ pub struct Watch {
     rules: Rules,
     dark: Streak,
     saturated: Streak,
-    running: Streak,
-    /// The residual just before the integrator began to run, and as it did.
-    onset: [f32; 2],
-    residual: Usual,
-    /// How much the residual changes from one frame to the next.
-    flicker: Usual,
+    divergence: Divergence,
     flux: Usual,
     /// The light faded without any site reading as dark, and has not come back.
     faded: bool,
@@ -89,43 +76,14 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(rules: Rules) -> Self {
-        let (dark, saturated, running, residual, flicker, flux) = Default::default();
-        Self {
-            rules,
-            dark,
-            saturated,
-            running,
-            onset: [0.0; 2],
-            residual,
-            flicker,
-            flux,
-            faded: false,
-            misses: 0,
-        }
+    pub fn new(rules: Rules, actuators: usize) -> Self {
+        let (dark, saturated, flux) = Default::default();
+        let divergence = Divergence::new(actuators, rules.divergence_frames, rules.divergence_ratio);
+        Self { rules, dark, saturated, divergence, flux, faded: false, misses: 0 }
     }
 
-    /// With the wrong sign the integrator runs outward, by steps that are not small beside it, and the
-    /// residual rises. A sound loop also runs after a new disturbance, but within two of its time
-    /// constants the residual has begun to fall; and one that follows a drift takes small steps. On
-    /// a faint star noise alone can do all this, so the rise must also stand out from the noise.
-    fn is_diverging(&mut self, Health { residual, motion, .. }: Health, closed: bool) -> bool {
-        let (rules, Motion { outward, growth, largest, gain }) = (self.rules, motion);
-        if self.running.0 == 0 {
-            let step = if self.residual.0.is_some() { (residual - self.onset[1]).abs() } else { 0.0 };
-            self.flicker.update(step, 100.0);
-            self.onset = [self.residual.update(residual, 10.0), residual];
-        }
-        let runs = closed && outward > 0.5 && growth > 0.3 * gain;
-        self.running.reaches(rules.divergence_frames, runs)
-            && self.running.0 as f32 * gain >= 1.99
-            && largest >= rules.divergence_size
-            && residual > rules.divergence_ratio * self.onset[0]
-            && residual > self.onset[0] + 4.0 * self.flicker.0.unwrap_or(0.0)
-            && residual > 0.95 * self.onset[1]
-    }
-
-    pub fn judge(&mut self, tick: &Tick) -> Option<Reason> {
+    /// `tick` is the turn that `controller` has just taken.
+    pub fn judge(&mut self, tick: &Tick, controller: &Controller) -> Option<Reason> {
         match tick.fate {
             Fate::Unanswered => return Some(Reason::EngineFailure),
             Fate::Silent => return Some(Reason::CameraSilence),
@@ -157,11 +115,11 @@ impl Watch {
         self.faded = dimmed && !unlit && (self.faded || closed);
         let dark = dimmed || unlit;
         let saturated = f64::from(health.saturated) > rules.saturated_actuators;
-        let verdicts = [
-            (self.dark.reaches(rules.dark_frames, closed && dark), Reason::LostLight),
-            (self.is_diverging(health, closed && !dark), Reason::Divergence),
-            (self.saturated.reaches(rules.saturated_frames, closed && saturated), Reason::Saturation),
-        ];
-        verdicts.into_iter().find_map(|(tripped, reason)| tripped.then_some(reason))
+        let is_lost = self.dark.reaches(rules.dark_frames, closed && dark);
+        let is_stuck = self.saturated.reaches(rules.saturated_frames, closed && saturated);
+        let (state, plan) = (&controller.memory().state, controller.plan());
+        let symptom = self.divergence.judge(state, plan, health.residual, closed && !dark);
+        let divergence = symptom.map(|symptom| Reason::Divergence { symptom });
+        is_lost.then_some(Reason::LostLight).or(divergence).or(is_stuck.then_some(Reason::Saturation))
     }
 }

@@ -19,3 +19,6 @@ pub use planning::{movie, nominal_format, plan_for, seeded_plan};
 pub use served::{Served, ServedOptions, Service};
 pub use session::{Session, SessionOptions, Summary};
 pub use stability::Stability;
+
+#[cfg(test)]
+mod tests;

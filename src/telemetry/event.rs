@@ -46,11 +46,24 @@ pub struct Event {
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Kind {
     // These three take effect before their turn.
-    Switch { to: Switch },
-    Set { values: BTreeMap<String, toml::Value> },
-    Disturb { file: Option<String>, repeat: bool },
+    Switch {
+        to: Switch,
+    },
+    Set {
+        values: BTreeMap<String, toml::Value>,
+    },
+    Disturb {
+        file: Option<String>,
+        repeat: bool,
+    },
     // These happened in it.
-    Trip { reason: Reason },
+    Trip {
+        #[serde(flatten)]
+        reason: Reason,
+    },
     Discarded,
-    Gap { ticks: u64, last_frame: u64 },
+    Gap {
+        ticks: u64,
+        last_frame: u64,
+    },
 }

@@ -27,7 +27,7 @@ impl<S: FrameSource> Stepper<S> {
         let (mut controller, stager, replayed) =
             controller(config, plan, camera.ring(), NullMirror::new(plan.actuators()))?;
         controller.apply(&mut Change::Switch(Switch::Close)).map_err(Error::new)?;
-        let watch = Watch::new(Rules::new(&config.trip, plan, 0, false).without_deadline());
+        let watch = Watch::new(Rules::new(&config.trip, plan, 0, false).without_deadline(), plan.actuators());
         Ok((Self { controller, stager, camera, watch }, replayed))
     }
 
@@ -36,7 +36,7 @@ impl<S: FrameSource> Stepper<S> {
         ensure!(self.controller.engine().is_some(), "the engine has stopped answering"; "reset the loop");
         self.controller.prepare();
         let tick = step(&mut self.controller, &mut self.camera)?;
-        Ok(self.watch.judge(&tick).and_then(|reason| self.controller.trip(reason, frame)))
+        Ok(self.watch.judge(&tick, &self.controller).and_then(|reason| self.controller.trip(reason, frame)))
     }
 }
 

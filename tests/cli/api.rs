@@ -35,6 +35,12 @@ impl Api {
         stream
     }
 
+    pub fn status(&self) -> Value {
+        let mut stream = self.begin("GET /v1/status", &(self.owner() + "Connection: close\r\n"), b"");
+        assert_eq!(read_head(&mut stream).0, 200);
+        serde_json::from_reader(std::io::BufReader::new(stream)).unwrap()
+    }
+
     /// The answer's status and its body.
     pub fn post(&self, route: &str, body: &Value) -> (u16, Vec<u8>) {
         let headers = self.owner() + "Connection: close\r\n";

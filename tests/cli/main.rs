@@ -12,6 +12,7 @@ mod doctor;
 mod export;
 mod files;
 mod invert;
+mod outside;
 mod recording;
 mod released;
 mod replay;

@@ -152,6 +152,11 @@ impl Job {
         );
     }
 
+    /// Ends it at once, as `kill -9` does.
+    pub fn kill(self) {
+        drop(self);
+    }
+
     pub fn wait(mut self) -> Ran {
         let Output { status, stdout, stderr } = self.0.take().unwrap().wait_with_output().unwrap();
         let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());

@@ -2,6 +2,8 @@
 //!
 //! The sum repeats, and whole periods are transformed. What repeats with it is the answer, and what
 //! scatters from period to period is turbulence and noise, which gives every figure its error.
+//! At low frequencies the command is nearly all turbulence, which can repeat for a while by chance. The
+//! slopes have little of it there, so they decide which lines count, and give those points of the curve.
 
 use std::f64::consts::{PI, TAU};
 
@@ -85,10 +87,32 @@ impl Line {
         1.0 / (noise.max(0.0) + TOLERANCE.powi(2) * self.seen.norm_sqr()).max(f64::MIN_POSITIVE)
     }
 
-    /// Of the rejection, as a fraction of it.
-    fn error(&self) -> f64 {
-        (self.sent_variance / 2.0).sqrt() / self.sent.norm()
+    /// Whether the command shows the disturbance. What the sensor saw must vouch for that, or else a
+    /// line would count just when turbulence had swollen it.
+    fn is_clear_in_command(&self, optical_gain: f64) -> bool {
+        self.sent.norm().min(self.seen.norm() / optical_gain) > CLEAR * self.sent_variance.sqrt()
     }
+
+    fn is_clear_in_slopes(&self) -> bool {
+        self.seen.norm() > CLEAR * self.seen_variance.sqrt()
+    }
+
+    /// From the command or from the slopes, whichever gives it better. `response` is what the sensor sees
+    /// of a command at this frequency.
+    fn rejection(&self, response: f64) -> Option<Measured> {
+        let from_command = (self.sent.norm(), self.sent_variance);
+        let from_slopes = (self.seen.norm() / response, self.seen_variance / response.powi(2));
+        let (left, variance) = if from_slopes.1 < from_command.1 { from_slopes } else { from_command };
+        let error = (variance / 2.0).sqrt() / left;
+        (left > CLEAR * variance.sqrt()).then_some(Measured { frequency: self.frequency, left, error })
+    }
+}
+
+/// What is left of one sine, and its standard error as a fraction of that.
+struct Measured {
+    frequency: f64,
+    left: f64,
+    error: f64,
 }
 
 /// Where `cost` is least from `low` to `high`: on a grid, and then on finer ones.
@@ -104,7 +128,7 @@ fn least(low: f64, high: f64, steps: usize, cost: impl Fn(f64) -> f64) -> f64 {
 }
 
 /// For this delay: the optical gain that fits best, and the misfit that it leaves.
-fn fit_optical_gain(lines: &[Line], delay_frames: f64) -> (f64, f64) {
+fn fit_optical_gain(lines: &[&Line], delay_frames: f64) -> (f64, f64) {
     let (mut along, mut power, mut total) = (0.0, 0.0, 0.0);
     for line in lines {
         let (weight, expected) =
@@ -153,12 +177,13 @@ impl Rejection {
                 .collect();
             Line::new(cycles as f64 / PERIOD as f64, &periods)
         };
-        let lines: Vec<Line> = cycles()
-            .map(line)
-            .filter(|line| line.sent.norm_sqr() > CLEAR.powi(2) * line.sent_variance)
-            .collect();
-        let answers =
-            lines.iter().filter(|line| line.seen.norm_sqr() > CLEAR.powi(2) * line.seen_variance).count();
+        let all: Vec<Line> = cycles().map(line).collect();
+        let mut ratios: Vec<f64> = all.iter().map(|line| line.seen.norm() / line.sent.norm()).collect();
+        ratios.sort_by(f64::total_cmp);
+        let rough_optical_gain = ratios[ratios.len() / 2];
+        let lines: Vec<&Line> =
+            all.iter().filter(|line| line.is_clear_in_command(rough_optical_gain)).collect();
+        let answers = lines.iter().filter(|line| line.is_clear_in_slopes()).count();
         ensure!(
             answers >= FEWEST_LINES,
             "the sensor shows only {answers} of the disturbance's {} frequencies above its noise", cycles().count();
@@ -166,22 +191,24 @@ impl Rejection {
         );
         let delay_frames = least(1.0, LONGEST_DELAY, 630, |delay| fit_optical_gain(&lines, delay).1);
         let (optical_gain, unexplained) = fit_optical_gain(&lines, delay_frames);
+        let response = |line: &Line| (optical_gain * lag(delay_frames, line.frequency)).norm();
+        let measured: Vec<Measured> = all.iter().filter_map(|line| line.rejection(response(line))).collect();
         let misfit = |gain| {
             let model = Model { gain, leak, delay_frames };
-            let square = |line: &Line| {
-                (line.sent.norm() / model.rejection(line.frequency)).ln().powi(2)
-                    / (line.error().powi(2) + TOLERANCE.powi(2))
+            let square = |sine: &Measured| {
+                (sine.left / model.rejection(sine.frequency)).ln().powi(2)
+                    / (sine.error.powi(2) + TOLERANCE.powi(2))
             };
-            lines.iter().map(square).sum()
+            measured.iter().map(square).sum()
         };
         let model = Model { gain: least(0.0, 2.0, 400, misfit), leak, delay_frames };
-        let point = |line: &Line| Point {
-            frequency_hz: line.frequency * rate_hz,
-            rejection_db: decibels(line.sent.norm()),
-            error_db: decibels(1.0 + line.error()),
-            model_db: decibels(model.rejection(line.frequency)),
+        let point = |sine: &Measured| Point {
+            frequency_hz: sine.frequency * rate_hz,
+            rejection_db: decibels(sine.left),
+            error_db: decibels(1.0 + sine.error),
+            model_db: decibels(model.rejection(sine.frequency)),
         };
-        Ok(Self { rate_hz, model, optical_gain, unexplained, points: lines.iter().map(point).collect() })
+        Ok(Self { rate_hz, model, optical_gain, unexplained, points: measured.iter().map(point).collect() })
     }
 
     /// How far the points lie from the model, rms, beyond twice their errors.

@@ -158,6 +158,23 @@ fn a_noisy_loop_is_measured_to_have_them() {
 }
 
 #[test]
+fn turbulence_that_keeps_step_with_a_slow_sine_is_not_taken_for_the_loops_answer() {
+    let (sines, mut sent, mut seen) = (sines(), vec![0.0; 2], vec![0.0; 2]);
+    let (mut integrator, mut toy) = (0.0, Toy::new(&[1.0]));
+    for frame in 2..10 * PERIOD + 1 {
+        // Nearly five cycles in a period, at a fifth of the size that the sum gives each sine.
+        let turbulence = 0.02 * (std::f64::consts::TAU * 5.03 * frame as f64 / PERIOD as f64 + 2.0).sin();
+        seen.push(turbulence + sent[frame - 2] + toy.random(0.01));
+        integrator -= 0.4 * seen[frame];
+        sent.push(integrator + sines[frame % PERIOD]);
+    }
+    let rejection = Rejection::fit(&sent[2 * PERIOD..], &seen[2 * PERIOD..], 1.0, 1.0, 2000.0).unwrap();
+    let fifth = rejection.points.iter().find(|point| point.frequency_hz == 5.0 * 2000.0 / 256.0).unwrap();
+    assert_near(fifth.rejection_db, fifth.model_db, 2.0);
+    assert_near(rejection.model.gain, 0.4, 0.005);
+}
+
+#[test]
 fn a_fractional_delay_and_a_weak_sensor_are_measured() {
     let Rejection { model, optical_gain, .. } = Tuner { amplitude: Some(0.12), ..tuner(&unlimited()) }
         .survey(&mut Toy::new(&[0.0, 0.35, 0.15]))

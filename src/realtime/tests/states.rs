@@ -135,42 +135,10 @@ fn a_torn_or_abandoned_frame_reaches_no_mirror_and_leaves_no_trace() {
     assert_eq!(bench.mirror.shape(), undisturbed);
 }
 
-/// When the watch trips a loop of one actuator, with two frames of delay, that faces `disturbance`.
-fn divergence(sign: f32, gain: f32, disturbance: impl Fn(f32) -> f32) -> Option<usize> {
-    let mut watch =
-        Watch::new(Rules::new(&TripConfig::default(), &plan_with("min = -1\nmax = 1"), u64::MAX, true));
-    let mut commands = [0.0; 2];
-    (0..2000).find(|&frame| {
-        let error = disturbance(frame as f32) + sign * commands[0];
-        commands = [commands[1], 0.99 * commands[1] - gain * error];
-        let motion = Motion::of(&commands[..1], &commands[1..], gain);
-        let health = Health { residual: error.abs().hypot(1e-4), motion, ..Default::default() };
-        watch.judge(&Tick { mode: Mode::Closed, sent: true, health, ..Default::default() }).is_some()
-    })
-}
-
-#[test]
-fn only_a_loop_of_the_wrong_sign_is_diverging() {
-    let disturbances: [&dyn Fn(f32) -> f32; 4] = [
-        &|_| 0.3,
-        &|frame| if frame < 100.0 { 1e-4 } else { 0.5 },
-        &|frame| 1e-4 + 0.002 * (frame - 100.0).clamp(0.0, 300.0),
-        &|frame| 1e-4 + 0.3 * (0.02 * frame).sin(),
-    ];
-    for (number, disturbance) in disturbances.into_iter().enumerate() {
-        for gain in [0.05, 0.2, 0.4, 0.6] {
-            assert_eq!(divergence(1.0, gain, disturbance), None, "{number} at gain {gain}");
-            assert!(
-                divergence(-1.0, gain, disturbance).is_some_and(|frame| frame < 250),
-                "{number} at gain {gain}"
-            );
-        }
-    }
-}
-
 #[test]
 fn darkness_that_only_fading_shows_does_not_become_the_usual() {
-    let mut watch = Watch::new(Rules::new(&TripConfig::default(), &plan_with(""), u64::MAX, true));
+    let bench = Bench::new("");
+    let mut watch = Watch::new(Rules::new(&TripConfig::default(), &bench.plan, u64::MAX, true), 9);
     let mut trips = |mode, mean_flux| {
         let tick = Tick {
             mode,
@@ -178,7 +146,7 @@ fn darkness_that_only_fading_shows_does_not_become_the_usual() {
             health: Health { mean_flux, ..Default::default() },
             ..Default::default()
         };
-        (0..100).any(|_| watch.judge(&tick) == Some(Reason::LostLight))
+        (0..100).any(|_| watch.judge(&tick, &bench.controller) == Some(Reason::LostLight))
     };
     let night = [
         (Mode::Closed, 1e3),
@@ -190,4 +158,13 @@ fn darkness_that_only_fading_shows_does_not_become_the_usual() {
         (Mode::Closed, 50.0),
     ];
     assert_eq!(night.map(|(mode, flux)| trips(mode, flux)), [false, true, false, true, false, false, false]);
+}
+
+#[test]
+fn a_divergence_keeps_its_released_reason_and_adds_the_symptom() {
+    let trip = |symptom| Trip { reason: Reason::Divergence { symptom }, frame: 7 };
+    let json = serde_json::to_string(&trip(Symptom::Oscillation)).unwrap();
+    assert_eq!(json, r#"{"reason":"divergence","symptom":"oscillation","frame":7}"#);
+    let released = serde_json::from_str::<Trip>(r#"{"reason":"divergence","frame":7}"#);
+    assert_eq!(released.unwrap(), trip(Symptom::WrongSign));
 }

@@ -1,0 +1,218 @@
+//! A seeded campaign for the divergence trip: sound loops that are handled roughly, and unsound ones.
+
+use std::f32::consts::TAU;
+use std::ops::Range;
+
+use rand::Rng;
+use rand::seq::IndexedRandom;
+use rand_xoshiro::Xoshiro256PlusPlus as Random;
+
+use super::*;
+use crate::calibrate::critical_gain;
+use crate::realtime::{Disturbance, Symptom};
+use crate::testing::random;
+
+const SENSORS: [&str; 3] = [
+    "sim.spots=gaussian",
+    "sim.spots=diffractive",
+    "sim.sensor=pyramid sim.frame_px=32 sim.windows_across=12 sim.windows=112 sim.modulation_lambda_over_d=2",
+];
+
+/// A loop of random optics, light, delay and limits, with a gain that leaves it a margin.
+struct Trial {
+    stepped: SteppedLoop,
+    random: Random,
+    settings: String,
+    critical_gain: f64,
+    /// A shape that the optics swing by, and the cycles in a frame.
+    vibration: Option<(Vec<f32>, f32)>,
+    frame: usize,
+}
+
+impl Trial {
+    fn new(seed: u64, more: &str) -> Self {
+        let mut random = random(seed);
+        let mut pick = |choices: &[&'static str]| *choices.choose(&mut random).unwrap();
+        let chosen = [
+            SENSORS[seed as usize % SENSORS.len()],
+            pick(&["sim.photons_per_window=2000", "sim.photons_per_window=100", "sim.photons_per_window=10"]),
+            pick(&["loop.rate_hz=2000", "loop.rate_hz=1000", "loop.rate_hz=250"]),
+            pick(&["sim.r0_m=0.2", "sim.r0_m=0.12", "sim.r0_m=0.07", "sim.turbulence=false"]),
+            pick(&["control.leak=0.99", "control.leak=0.999", "control.leak=0.95"]),
+            pick(&["", "mirror.min=-0.5 mirror.max=0.5", "mirror.neighbour=0.3 mirror.stroke=12"]),
+            pick(&[
+                "",
+                "mirror.slew=0.2",
+                "mirror.slew=0.05",
+                "mirror.slew=0.02",
+                "mirror.slew=0.05 mirror.ramp=0.002",
+            ]),
+        ];
+        let delay_frames = *[1.0, 2.0, 2.0, 2.5, 3.0, 5.0].choose(&mut random).unwrap();
+        let gain = critical_gain(delay_frames) * random.random_range(0.1..0.7);
+        let settings = format!(
+            "{} sim.seed={seed} sim.delay_frames={delay_frames} control.gain={gain:.3} \
+             trip.saturated_frames=0 trip.dark_frames=0 {more}",
+            chosen.join(" ")
+        );
+        let stepped = SteppedLoop::new(&settings);
+        let critical_gain = critical_gain(stepped.config.sim.delay_frames);
+        Self { stepped, random, settings, critical_gain, vibration: None, frame: 0 }
+    }
+
+    /// A smooth shape that reaches about `size`.
+    fn shape(&mut self, size: f32) -> Vec<f32> {
+        let [x_rate, y_rate, phase] = [1.0, 1.0, TAU].map(|most| self.random.random_range(-most..most));
+        let positions = self.stepped.plan.limits.positions.as_ref().unwrap();
+        let pitch = positions[1][0] - positions[0][0];
+        positions.iter().map(|[x, y]| size * ((x_rate * x + y_rate * y) / pitch + phase).sin()).collect()
+    }
+
+    /// The first trip in so many frames.
+    fn run(&mut self, frames: usize) -> Option<Reason> {
+        for _ in 0..frames {
+            self.frame += 1;
+            if let Some((shape, frequency)) = &self.vibration {
+                let swing = (TAU * frequency * self.frame as f32).sin();
+                *self.stepped.added.lock().unwrap() = shape.iter().map(|value| value * swing).collect();
+            }
+            if let Some(reason) = self.stepped.step() {
+                return Some(reason);
+            }
+        }
+        None
+    }
+
+    /// Does one of the things that a night brings, and says which.
+    fn handle_roughly(&mut self) -> &'static str {
+        let size = self.random.random_range(0.01..0.2);
+        let switch = |trial: &mut Self, switch| _ = trial.stepped.change(Change::Switch(switch));
+        match self.random.random_range(0..10) {
+            0 | 1 => {
+                switch(self, Switch::Reset);
+                "a reset"
+            }
+            2 => {
+                let pause = *[Switch::Flatten, Switch::Open, Switch::Hold].choose(&mut self.random).unwrap();
+                switch(self, pause);
+                let frames = self.random.random_range(1..60);
+                assert_eq!(self.run(frames), None, "{}", self.settings);
+                switch(self, Switch::Close);
+                "closing again"
+            }
+            3 => {
+                let flat = self.shape(size);
+                self.stepped.set("mirror.flat", flat);
+                "a new flat"
+            }
+            4 => {
+                let slew = *[0.002, 0.01, 0.05, 0.5].choose(&mut self.random).unwrap();
+                self.stepped.set("mirror.slew", slew);
+                "a new slew"
+            }
+            5 => {
+                let gain = self.critical_gain * self.random.random_range(0.0..0.7);
+                self.stepped.set("control.gain", gain);
+                "a new gain"
+            }
+            6 => {
+                let (shape, period) = (self.shape(size / 2.0), self.random.random_range(1..40));
+                let swings = (0..period).map(|frame| (TAU * frame as f32 / period as f32).cos());
+                let shapes = swings.flat_map(|swing| shape.iter().map(move |value| value * swing)).collect();
+                let disturbance = Disturbance::new(shapes, shape.len(), true);
+                self.stepped.change(Change::Disturb(Some(disturbance.into())));
+                "a disturbance"
+            }
+            7 => {
+                self.vibration = None;
+                *self.stepped.added.lock().unwrap() = self.shape(size);
+                "a knock"
+            }
+            8 => {
+                self.vibration = Some((self.shape(size / 20.0), self.random.random_range(0.005..0.2)));
+                "a vibration"
+            }
+            _ => {
+                let offset = self.random.random_range(-0.3..0.3);
+                self.stepped.set("sensor.offset", offset);
+                "a new offset"
+            }
+        }
+    }
+}
+
+fn no_sound_loop_trips(seeds: Range<u64>) {
+    let first_trip = |seed| {
+        let mut trial = Trial::new(seed, "");
+        let mut done = "closing";
+        for _ in 0..12 {
+            if let Some(reason) = trial.run(80) {
+                return Some(format!("{reason}, at frame {} after {done}: {}", trial.frame, trial.settings));
+            }
+            done = trial.handle_roughly();
+        }
+        None
+    };
+    let trips: Vec<_> = seeds.filter_map(first_trip).collect();
+    assert!(trips.is_empty(), "{trips:#?}");
+}
+
+#[test]
+fn no_sound_loop_trips_in_a_short_campaign() {
+    no_sound_loop_trips(0..12);
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn no_sound_loop_trips_in_a_long_campaign() {
+    no_sound_loop_trips(12..500);
+}
+
+/// What became of loops that were given a bad gain, half of them at their start and half once they had settled.
+#[derive(Debug, Default)]
+struct Caught {
+    rightly: usize,
+    misnamed: usize,
+    /// These are left to the limits, and to the saturation trip.
+    missed: usize,
+}
+
+fn catch(seeds: Range<u64>, more: &str, symptom: Symptom) -> Caught {
+    let mut caught = Caught::default();
+    for seed in seeds {
+        let mut trial = Trial::new(seed, more);
+        assert_eq!(trial.run(100 * (seed as usize % 2)), None, "{}", trial.settings);
+        let gain = match symptom {
+            Symptom::WrongSign => -f64::from(trial.stepped.plan.gain),
+            Symptom::Oscillation => trial.critical_gain * trial.random.random_range(1.5..3.0),
+        };
+        trial.stepped.set("control.gain", gain);
+        match trial.run(400) {
+            Some(reason) if reason == Reason::Divergence { symptom } => caught.rightly += 1,
+            Some(_) => caught.misnamed += 1,
+            None => caught.missed += 1,
+        }
+    }
+    println!("{symptom:?} with {more}: {caught:?}");
+    caught
+}
+
+#[test]
+fn on_a_bright_star_each_fault_is_caught_and_named_on_every_sensor() {
+    let usual =
+        "sim.photons_per_window=2000 loop.rate_hz=2000 sim.r0_m=0.2 sim.delay_frames=2 control.leak=0.99";
+    for symptom in [Symptom::WrongSign, Symptom::Oscillation] {
+        assert_eq!(catch(0..12, &format!("{usual} control.gain=0.4"), symptom).rightly, 12);
+    }
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn on_any_bench_most_faults_are_caught_and_few_misnamed() {
+    for (photons, least) in [(2000, 0.8), (100, 0.7), (10, 0.2)] {
+        for symptom in [Symptom::WrongSign, Symptom::Oscillation] {
+            let caught = catch(0..120, &format!("sim.photons_per_window={photons}"), symptom);
+            assert!(caught.rightly as f64 >= least * 120.0 && caught.misnamed <= 12, "{caught:?}");
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Whole simulated loops, stepped by the test, for what must hold on any optics and at any seed.
+
+mod divergence;
+mod tuning;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use strehl_hw::{Arrival, Camera, Delivery, Device, DeviceError, Mirror, SteppedCamera};
+use strehl_sim::{Bench, Sensor, Timing};
+
+use super::{nominal_format, plan_for};
+use crate::config::Config;
+use crate::engine::{Stager, Wait, cpu};
+use crate::pipeline::Plan;
+use crate::realtime::{Change, Controller, Guard, Reason, Rules, Switch, Watch};
+
+/// Six windows and seven actuators across. It is the bench of `tests/cli/tune.rs`.
+const SMALL_RIG: &str = r#"
+[camera]
+driver = "sim"
+[pixels]
+threshold = 10
+[mirror]
+min = -1.0
+max = 1.0
+[sim]
+spots = "gaussian"
+diameter_m = 1.5
+obscuration = 0.0
+outer_scale_m = 10.0
+frame_px = 36
+windows_across = 6
+windows = 32
+actuators_across = 7
+actuators = 37
+"#;
+
+/// Adds a shape that the loop knows nothing of, as a knock or a vibration does.
+struct Shaken<M> {
+    mirror: M,
+    added: Arc<Mutex<Vec<f32>>>,
+}
+
+impl<M: Mirror> Mirror for Shaken<M> {
+    fn device(&self) -> Device {
+        self.mirror.device()
+    }
+
+    fn actuators(&self) -> usize {
+        self.mirror.actuators()
+    }
+
+    fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {
+        let added = self.added.lock().unwrap();
+        self.mirror.send(&command.iter().zip(&*added).map(|(sent, added)| sent + added).collect::<Vec<_>>())
+    }
+}
+
+struct SteppedLoop {
+    controller: Controller,
+    stager: Box<dyn Stager>,
+    camera: SteppedCamera<Sensor>,
+    watch: Watch,
+    config: Config,
+    plan: Plan,
+    added: Arc<Mutex<Vec<f32>>>,
+}
+
+impl SteppedLoop {
+    /// The small rig with these `key=value`, calibrated and closed.
+    fn new(settings: &str) -> Self {
+        let settings: Vec<String> = settings.split_whitespace().map(String::from).collect();
+        let config = Config::parse(SMALL_RIG, "".as_ref()).unwrap().with(&settings).unwrap();
+        let plan = plan_for(&config, nominal_format(&config).unwrap(), false, &mut |_, _| ()).unwrap();
+        let Bench { sensor, mirror, .. } =
+            Bench::new(&config.sim, config.r#loop.period(), Timing::Lockstep).unwrap();
+        let camera = SteppedCamera::new(sensor, Delivery::default()).unwrap();
+        let added = Arc::new(Mutex::new(vec![0.0; plan.actuators()]));
+        let mirror = Box::new(Shaken { mirror, added: added.clone() });
+        let guard = Guard::new(mirror, plan.limits.clone(), Duration::ZERO).unwrap();
+        let (engine, stager) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[]).unwrap();
+        let controller = Controller::new(guard, engine, plan.clone(), &config.trip, Duration::MAX);
+        let watch = Watch::new(Rules::new(&config.trip, &plan, 0, true).without_deadline(), plan.actuators());
+        let mut stepped = Self { controller, stager, camera, watch, config, plan, added };
+        stepped.change(Change::Switch(Switch::Close));
+        stepped
+    }
+
+    /// False if the loop refused it.
+    fn change(&mut self, mut change: Change) -> bool {
+        self.controller.permits(&change).and_then(|()| self.controller.apply(&mut change)).is_ok()
+    }
+
+    /// A value that the limits or the mirror's present shape rule out is left out.
+    fn set(&mut self, key: &str, value: impl Into<toml::Value>) {
+        let config = self.config.with_values([(key, value.into())]).unwrap();
+        let Ok(plan) = self.plan.revised(&config, &[key]) else { return };
+        let staged = self.stager.stage(&plan).unwrap();
+        if self.change(Change::Plan(plan.clone(), staged)) {
+            self.stager.adopted();
+            (self.config, self.plan) = (config, plan);
+        }
+    }
+
+    /// Takes a frame, and says why the loop would trip on it.
+    fn step(&mut self) -> Option<Reason> {
+        self.controller.prepare();
+        let Ok(Arrival::Frame(frame)) = self.camera.newest() else { panic!("the bench gave no frame") };
+        let tick = self.controller.step(&mut self.camera, frame, Wait::at_most(Duration::MAX));
+        self.watch.judge(&tick, &self.controller)
+    }
+}
