@@ -35,11 +35,12 @@ struct CameraOptions {
 fn open_camera(options: CameraOptions, rig: &CameraSettings) -> Result<FedCamera, DeviceError> {
     let period = Duration::from_secs_f64(1.0 / rig.rate_hz);
     FedCamera::new(Device::real("toy camera"), FORMAT, rig.slots, rig.core, move |feed| {
-        let mut id = 0;
+        let (mut id, mut pixels) = (0, vec![0; FORMAT.bytes()]);
         while !feed.is_stopped() {
             std::thread::sleep(period);
+            expose(options.aberration_px, &mut pixels);
             let frame = feed.begin(id);
-            expose(options.aberration_px, feed.pixels(frame));
+            feed.write(frame, 0, &pixels);
             feed.publish(frame, FORMAT.height, Stamps { published_ns: Some(clock::now_ns()), due_ns: None });
             id += 1;
         }

@@ -16,7 +16,7 @@ use crate::{Arrival, Camera, Counter, Device, DeviceError, Feed, Frame, FrameFor
 /// let format = FrameFormat { width: 4, height: 2, pixel: PixelType::U8 };
 /// let mut camera = FedCamera::new(Device::real("my camera"), format, 4, None, |feed| {
 ///     let frame = feed.begin(0);
-///     feed.pixels(frame).fill(7);
+///     feed.write(frame, 0, &[7; 8]);
 ///     feed.publish(frame, 2, Stamps::default());
 ///     Ok(())
 /// })?;
@@ -26,7 +26,7 @@ use crate::{Arrival, Camera, Counter, Device, DeviceError, Feed, Frame, FrameFor
 ///         break frame;
 ///     }
 /// };
-/// assert_eq!(camera.ring().pixels(frame.slot), [7; 8]);
+/// assert_eq!(camera.ring().view(frame.slot).to_vec(), [7; 8]);
 /// # Ok::<(), strehl_hw::DeviceError>(())
 /// ```
 pub struct FedCamera {

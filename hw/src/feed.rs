@@ -33,7 +33,7 @@ struct Slot {
 
 /// A camera thread's end of a frame ring. See [`FedCamera`](crate::FedCamera).
 ///
-/// For each frame: [`begin`](Self::begin), write its [`pixels`](Self::pixels), and
+/// For each frame: [`begin`](Self::begin), [`write`](Self::write) its pixels, and
 /// [`publish`](Self::publish) them, whole or as the rows land.
 pub struct Feed {
     slots: Arc<[Slot]>,
@@ -80,9 +80,18 @@ impl Feed {
         Frame { id, slot }
     }
 
-    /// The pixels of a frame that has been begun.
+    /// Copies `bytes` into a frame that has been begun, from its byte `offset` on. Panics if they do not
+    /// fit. A library can write there without this copy, through [`address`](Self::address).
+    pub fn write(&mut self, frame: Frame, offset: usize, bytes: &[u8]) {
+        self.ring.write(frame.slot, offset, bytes);
+    }
+
+    /// The pixels of a frame that has been begun, as a slice. This is sound only while nothing reads the slot.
+    #[deprecated(
+        note = "the slice claims sole access to pixels that an engine may be reading; use `write` or `address`"
+    )]
     pub fn pixels(&mut self, frame: Frame) -> &mut [u8] {
-        self.ring.pixels(frame.slot)
+        self.ring.slice(frame.slot)
     }
 
     /// Announces that `rows` rows of `frame` have landed, counted in the readout order. The stamps
@@ -102,7 +111,7 @@ impl Feed {
         fence(Release);
     }
 
-    /// Where `slot` starts, for a library that fills slots in an order of its own. It has
+    /// Where `slot` starts, for a library that writes the pixels itself, in any order of slots. It has
     /// [`FrameRing::stride`] bytes there. [`withdraw`](Self::withdraw) a slot before lending it, and
     /// publish `Frame { id, slot }` when it comes back.
     pub fn address(&self, slot: usize) -> *mut u8 {
@@ -166,7 +175,7 @@ mod tests {
 
     fn offer(writer: &mut Feed, id: u64, rows: usize) -> Frame {
         let frame = writer.begin(id);
-        writer.pixels(frame).fill(id as u8);
+        writer.write(frame, 0, &[id as u8; FORMAT.bytes()]);
         writer.publish(frame, rows, Stamps { published_ns: Some(id), due_ns: None });
         frame
     }
@@ -197,7 +206,7 @@ mod tests {
         let mut last_whole = 0;
         while last_whole < FRAMES - 1 {
             let Some(frame) = reader.newest() else { continue };
-            let pixels = reader.ring().pixels(frame.slot).to_vec();
+            let pixels = reader.ring().view(frame.slot).to_vec();
             if let Progress::Whole(stamps) = reader.progress(frame) {
                 assert_eq!(
                     (pixels, stamps.published_ns),

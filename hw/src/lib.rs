@@ -23,6 +23,7 @@ mod sdk;
 mod source;
 mod stepped;
 pub mod udp;
+mod view;
 
 pub use camera::{Arrival, Camera, Frame, Progress, Stamps};
 pub use device::{Counter, Device, DeviceError};
@@ -35,3 +36,4 @@ pub use ring::FrameRing;
 pub use sdk::Loaded;
 pub use source::{Delivery, Exposure, FrameSource};
 pub use stepped::SteppedCamera;
+pub use view::SlotView;

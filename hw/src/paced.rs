@@ -130,7 +130,8 @@ fn play(
                 let frame = feed.begin(id);
                 id += 1;
                 for block in 0..blocks {
-                    let rows = latent.read_out(pacing.delivery, block, feed.pixels(frame));
+                    let rows =
+                        latent.read_out(pacing.delivery, block, |offset, row| feed.write(frame, offset, row));
                     let now_ns = clock::wait_until(due_ns - (blocks - 1 - block) as u64 * block_ns);
                     feed.publish(frame, rows, Stamps { published_ns: Some(now_ns), due_ns: Some(due_ns) });
                 }

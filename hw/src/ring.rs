@@ -2,7 +2,7 @@
 //!
 //! Real-time contract: a ring is mapped and touched when it is made, and nothing here allocates or
 //! blocks afterwards. A camera never waits for its reader, so a slot can change while it is read, as
-//! under any sequence lock. A reader therefore treats pixels as numbers only, and asks
+//! under any sequence lock. A reader therefore copies pixels out through a [`SlotView`], and asks
 //! [`Camera::progress`](crate::Camera::progress) afterwards whether what it read was whole.
 #![allow(unsafe_code)]
 
@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
-use crate::{DeviceError, FrameFormat};
+use crate::{DeviceError, FrameFormat, SlotView, view};
 
 const PAGE: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;
@@ -86,16 +86,26 @@ impl FrameRing {
         std::ptr::slice_from_raw_parts_mut(self.pages.memory.as_mut_ptr(), self.pages.memory.len())
     }
 
+    #[inline]
     fn slot(&self, slot: usize) -> *mut u8 {
         assert!(slot < self.slots);
         self.pages.memory.as_mut_ptr().wrapping_add(self.offset + slot * self.stride)
     }
 
     /// The pixels in `slot`.
+    #[inline]
+    pub fn view(&self, slot: usize) -> SlotView<'_> {
+        // SAFETY: the range lies in the mapping, which `self` keeps alive.
+        unsafe { SlotView::new(self.slot(slot), self.format.bytes()) }
+    }
+
+    /// The pixels in `slot`, as a slice. This is sound only while nothing writes the slot.
+    #[deprecated(
+        note = "the compiler may move a read of this slice past the check for a torn frame; use `view`"
+    )]
     pub fn pixels(&self, slot: usize) -> &[u8] {
-        // SAFETY: the range lies in the mapping, which `self` keeps alive, and any bytes are valid.
-        // The writer touches a slot that is being read only when it laps the reader; the reader then
-        // learns that the frame was torn and throws away whatever it made of it.
+        // SAFETY: the range lies in the mapping, which `self` keeps alive, and any bytes are valid. Nothing
+        // keeps the writer away, which is why this is deprecated.
         unsafe { std::slice::from_raw_parts(self.slot(slot), self.format.bytes()) }
     }
 }
@@ -121,10 +131,25 @@ impl RingWriter {
         &self.0
     }
 
-    /// The pixels in `slot`, to be written.
-    pub(crate) fn pixels(&mut self, slot: usize) -> &mut [u8] {
-        // SAFETY: the range lies in the mapping, and `&mut self` makes this the only writer. A reader
-        // that is lapped sees the bytes change, as `FrameRing::pixels` says.
+    /// Copies `bytes` into `slot`, from byte `offset` of the frame on.
+    pub(crate) fn write(&mut self, slot: usize, offset: usize, bytes: &[u8]) {
+        let fits = offset.checked_add(bytes.len()).is_some_and(|end| end <= self.0.format.bytes());
+        assert!(fits, "a pixel lies outside the frame");
+        // SAFETY: the range was just checked to lie in the slot, which readers reach only through views.
+        unsafe { view::copy(bytes.as_ptr(), self.0.slot(slot).add(offset), bytes.len()) }
+    }
+
+    /// Copies a whole frame into `slot`, from memory that another process writes.
+    pub(crate) fn copy_from(&mut self, slot: usize, frame: SlotView) {
+        assert_eq!(frame.len(), self.0.format.bytes());
+        // SAFETY: the view is mapped and as long as the slot, which readers reach only through views.
+        unsafe { view::copy(frame.as_ptr(), self.0.slot(slot), frame.len()) }
+    }
+
+    /// The pixels in `slot`, as a slice. Only the deprecated `Feed::pixels` may call this.
+    pub(crate) fn slice(&mut self, slot: usize) -> &mut [u8] {
+        // SAFETY: the range lies in the mapping, and `&mut self` makes this the only writer. Nothing keeps
+        // a reader away, which is why its caller is deprecated.
         unsafe { std::slice::from_raw_parts_mut(self.0.slot(slot), self.0.format.bytes()) }
     }
 

@@ -56,13 +56,18 @@ impl Latent {
         &mut bytemuck::cast_slice_mut(&mut self.words)[..self.format.bytes()]
     }
 
-    /// Copies the rows of `block` into a slot's pixels, and returns how many rows have then landed.
-    pub(crate) fn read_out(&mut self, delivery: Delivery, block: usize, to: &mut [u8]) -> usize {
+    /// Hands each row of `block` to `write` with its offset, and returns how many rows have then landed.
+    pub(crate) fn read_out(
+        &mut self,
+        delivery: Delivery,
+        block: usize,
+        mut write: impl FnMut(usize, &[u8]),
+    ) -> usize {
         let (height, row_bytes) = (self.format.height, self.format.row_bytes());
         let landed = |blocks: usize| blocks * height / delivery.blocks;
         for turn in landed(block)..landed(block + 1) {
             let offset = delivery.readout.row(turn, height) * row_bytes;
-            to[offset..offset + row_bytes].copy_from_slice(&self.pixels()[offset..offset + row_bytes]);
+            write(offset, &self.pixels()[offset..offset + row_bytes]);
         }
         landed(block + 1)
     }

@@ -69,8 +69,8 @@ impl<S: FrameSource> Camera for SteppedCamera<S> {
             return Progress::Lost;
         }
         if self.blocks_landed < self.delivery.blocks {
-            let rows =
-                self.latent.read_out(self.delivery, self.blocks_landed, self.writer.pixels(frame.slot));
+            let write = |offset, row: &[u8]| self.writer.write(frame.slot, offset, row);
+            let rows = self.latent.read_out(self.delivery, self.blocks_landed, write);
             self.blocks_landed += 1;
             if self.blocks_landed < self.delivery.blocks {
                 return Progress::Rows(rows);

@@ -75,7 +75,7 @@ impl<'a> Viewer<'a> {
             };
             while matches!(self.camera.progress(frame), Progress::Rows(_)) && wait.spin() {}
             let was_whole = matches!(self.camera.progress(frame), Progress::Whole(_));
-            self.pixels.copy_from_slice(self.camera.ring().pixels(frame.slot));
+            self.camera.ring().view(frame.slot).copy_to(&mut self.pixels);
             if let (true, Progress::Whole(stamps)) = (was_whole, self.camera.progress(frame)) {
                 return Ok(Seen {
                     id: frame.id,

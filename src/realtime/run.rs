@@ -293,7 +293,7 @@ impl Turning {
             let ring = self.camera.ring().clone();
             let intact =
                 || frame.is_some_and(|frame| matches!(self.camera.progress(frame), Progress::Whole(_)));
-            tap.after(&tick, &self.controller, ring.pixels(frame.map_or(0, |frame| frame.slot)), intact);
+            tap.after(&tick, &self.controller, ring.view(frame.map_or(0, |frame| frame.slot)), intact);
         }
         if self.ticks.try_push(tick).is_err() {
             self.ticks_lost.fetch_add(1, Relaxed);

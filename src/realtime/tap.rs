@@ -10,6 +10,7 @@ use std::time::Duration;
 use ringbuf::traits::{Consumer, Observer, Producer, Split};
 use ringbuf::{HeapCons, HeapProd, HeapRb};
 use serde::{Deserialize, Serialize};
+use strehl_hw::SlotView;
 
 use super::{Controller, Fate, Memory, Tick, Trip};
 use crate::engine::Wait;
@@ -162,7 +163,7 @@ impl Tap {
         &mut self,
         tick: &Tick,
         controller: &Controller,
-        pixels: &[u8],
+        pixels: SlotView,
         intact: impl FnOnce() -> bool,
     ) {
         if self.wait > 0 {
@@ -176,7 +177,7 @@ impl Tap {
             record.slopes.copy_from_slice(slopes);
             record.flux.copy_from_slice(flux);
             if self.sampling.pixels {
-                record.pixels.copy_from_slice(pixels);
+                pixels.copy_to(&mut record.pixels);
                 if !intact() {
                     return self.drop_turn(tick);
                 }

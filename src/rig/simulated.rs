@@ -99,7 +99,7 @@ pub fn film(config: &Config, plan: &Plan) -> Result<Movie> {
         };
         controller.prepare();
         controller.step(&mut camera, frame, Wait::at_most(Duration::MAX));
-        frames.extend((number >= SETTLING).then(|| camera.ring().pixels(frame.slot).to_vec()));
+        frames.extend((number >= SETTLING).then(|| camera.ring().view(frame.slot).to_vec()));
     }
     Ok(Movie::new(plan.geometry.format, frames))
 }

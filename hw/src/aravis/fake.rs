@@ -4,7 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
 use super::api::{Calls, Object, Pointer};
-use crate::{Exposure, FrameSource};
+use crate::source::Latent;
+use crate::{Exposure, FrameSource, view};
 
 /// A source that a fake camera calls. It must outlive the camera's stream.
 pub(super) struct Scene(*mut Showing);
@@ -12,6 +13,7 @@ pub(super) struct Scene(*mut Showing);
 struct Showing {
     calls: Calls,
     source: Box<dyn FrameSource>,
+    latent: Latent,
     period: u64,
 }
 
@@ -23,7 +25,8 @@ impl Scene {
     ///
     /// `camera` must be the fake, and the source's format that of its frames.
     pub(super) unsafe fn show(calls: Calls, camera: &Object, source: Box<dyn FrameSource>) -> Self {
-        let showing = Box::into_raw(Box::new(Showing { calls, source, period: 0 }));
+        let latent = Latent::new(source.format());
+        let showing = Box::into_raw(Box::new(Showing { calls, source, latent, period: 0 }));
         // SAFETY: the camera is alive, and its device is a fake one.
         unsafe {
             let fake = (calls.arv_fake_device_get_fake_camera)((calls.arv_camera_get_device)(camera.pointer));
@@ -36,17 +39,13 @@ impl Scene {
 /// The fake camera cannot withhold a frame, so one that the source does not give is dark.
 unsafe extern "C" fn paint(buffer: Pointer, showing: Pointer, _exposure: u32, _gain: u32, _format: u32) {
     // SAFETY: this is the pointer from `show`, and only this thread uses it.
-    let Showing { calls, source, period } = unsafe { &mut *showing.cast() };
-    // SAFETY: the buffer is a slot that has been lent to Aravis, and has the source's format.
-    let pixels = unsafe {
-        std::slice::from_raw_parts_mut(
-            (calls.arv_buffer_get_data)(buffer, null_mut()),
-            source.format().bytes(),
-        )
-    };
+    let Showing { calls, source, latent, period } = unsafe { &mut *showing.cast() };
+    let pixels = latent.pixels();
     if !matches!(catch_unwind(AssertUnwindSafe(|| source.expose(*period, pixels))), Ok(Ok(Exposure::Taken))) {
         pixels.fill(0);
     }
+    // SAFETY: the buffer is a slot that has been lent to Aravis, and has the source's format.
+    unsafe { view::copy(pixels.as_ptr(), (calls.arv_buffer_get_data)(buffer, null_mut()), pixels.len()) };
     *period += 1;
 }
 

@@ -152,8 +152,7 @@ impl Camera for MilkCamera {
         let (id, published_ns) = (seen.id + ahead, self.published_ns());
         self.seen = Seen { generation, count, id, slice: Some(slice), published_ns };
         let Some(copy) = &mut self.copy else { return Ok(Arrival::Frame(Frame { id, slot: slice })) };
-        copy.pixels(0)
-            .copy_from_slice(shared.bytes(at::PIXELS + slice * layout.slice_bytes(), layout.slice_bytes()));
+        copy.copy_from(0, shared.view(at::PIXELS + slice * layout.slice_bytes(), layout.slice_bytes()));
         Ok(Arrival::Frame(Frame { id, slot: 0 }))
     }
 

@@ -43,7 +43,7 @@ fn objection((shared, ours): (&Shared, &Layout), (file, new): (&File, &Layout)) 
     }
     let mut shape = vec![0; new.pixel_bytes()];
     let is_same = file.read_exact_at(&mut shape, at::PIXELS as u64).is_ok()
-        && shape == shared.bytes(at::PIXELS, shape.len());
+        && shape == shared.view(at::PIXELS, shape.len()).to_vec();
     (!is_same).then(|| ", and no longer holds the shape that it was sent; start the loop again".into())
 }
 

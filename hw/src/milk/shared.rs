@@ -14,6 +14,7 @@ use memmap2::MmapOptions;
 use super::layout::at;
 use super::truncation::Watched;
 use crate::ring::Pages;
+use crate::{SlotView, view};
 
 /// The library posts a semaphore only while its value is under this.
 const MOST_POSTS: libc::c_int = 10;
@@ -91,15 +92,22 @@ impl Shared {
     }
 
     /// Bytes that may change while they are read: take them as numbers, and ask afterwards if they did.
-    pub(super) fn bytes(&self, offset: usize, bytes: usize) -> &[u8] {
-        // SAFETY: `place` checks the range, the mapping lasts as long as `self`, and any bytes are valid.
-        unsafe { std::slice::from_raw_parts(self.place(offset, bytes), bytes) }
+    pub(super) fn view(&self, offset: usize, bytes: usize) -> SlotView<'_> {
+        // SAFETY: `place` checks the range, and the mapping lasts as long as `self`.
+        unsafe { SlotView::new(self.place(offset, bytes), bytes) }
     }
 
     pub(super) fn write(&self, offset: usize, bytes: &[u8]) {
         assert!(self.writable);
-        // SAFETY: `place` checks the range, and the copy allows for an overlap.
-        unsafe { std::ptr::copy(bytes.as_ptr(), self.place(offset, bytes.len()), bytes.len()) }
+        // SAFETY: `place` checks the range, and no slice of the mapping is ever made.
+        unsafe { view::copy(bytes.as_ptr(), self.place(offset, bytes.len()), bytes.len()) }
+    }
+
+    /// Copies `bytes` bytes from one offset of the stream to another.
+    pub(super) fn copy_within(&self, from: usize, to: usize, bytes: usize) {
+        assert!(self.writable);
+        // SAFETY: as for `write`.
+        unsafe { view::copy(self.place(from, bytes), self.place(to, bytes), bytes) }
     }
 
     fn semaphore(&self, offset: usize) -> *mut libc::sem_t {

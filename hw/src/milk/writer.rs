@@ -68,7 +68,7 @@ impl Publisher {
         let Some(slot) = (shared.u32(at::CBINDEX).load(Relaxed) as usize + 1).checked_rem(depth) else {
             return;
         };
-        shared.write(self.sections.history_pixels + slot * bytes, shared.bytes(at::PIXELS, bytes));
+        shared.copy_within(at::PIXELS, self.sections.history_pixels + slot * bytes, bytes);
         shared.u32(at::CBINDEX).store(slot as u32, Release);
         shared.u64(at::CBCYCLE).fetch_add(u64::from(slot == 0), Release);
     }

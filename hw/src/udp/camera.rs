@@ -76,7 +76,7 @@ fn receive(
         };
         let (frame, landed) = (*landing.get_or_insert_with(|| feed.begin(id)), part.first + part.count);
         let offsets = (part.first..landed).map(|turn| readout.row(turn, format.height) * format.row_bytes());
-        if socket::receive_rows(socket, feed.pixels(frame), format.row_bytes(), offsets)? != length {
+        if socket::receive_rows(socket, feed, frame, offsets)? != length {
             return Err(io::Error::other("another reader took a packet from the socket"));
         }
         feed.publish(frame, landed, Stamps { published_ns: Some(now_ns), due_ns: None });

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 
 use super::packet::{HEADER_BYTES, MOST_ROWS};
-use crate::DeviceError;
+use crate::{DeviceError, Feed, Frame};
 
 /// Asked of the kernel, which grants at most `net.core.rmem_max`.
 const BUFFER_BYTES: libc::c_int = 8 << 20;
@@ -40,20 +40,21 @@ pub(super) fn next_length(socket: &UdpSocket) -> io::Result<usize> {
 /// Takes the next packet: drops its header, and puts each row at its offset in `frame`. Returns its length.
 pub(super) fn receive_rows(
     socket: &UdpSocket,
-    frame: &mut [u8],
-    row_bytes: usize,
+    feed: &mut Feed,
+    frame: Frame,
     offsets: impl Iterator<Item = usize>,
 ) -> io::Result<usize> {
     let mut header = [0u8; HEADER_BYTES];
     let mut parts =
         [libc::iovec { iov_base: header.as_mut_ptr().cast(), iov_len: HEADER_BYTES }; 1 + MOST_ROWS];
-    let (base, mut count) = (frame.as_mut_ptr(), 1);
+    let (format, base, mut count) = (feed.ring().format(), feed.address(frame.slot), 1);
+    let row_bytes = format.row_bytes();
     for offset in offsets {
-        assert!(offset + row_bytes <= frame.len());
+        assert!(offset + row_bytes <= format.bytes());
         parts[count] = libc::iovec { iov_base: base.wrapping_add(offset).cast(), iov_len: row_bytes };
         count += 1;
     }
-    // SAFETY: each part lies in `header` or in `frame`, both borrowed for the call.
+    // SAFETY: each part lies in `header` or in a slot of `feed`, both borrowed for the call.
     let length = unsafe { libc::readv(socket.as_raw_fd(), parts.as_ptr(), count as libc::c_int) };
     usize::try_from(length).map_err(|_| io::Error::last_os_error())
 }

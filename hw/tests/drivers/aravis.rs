@@ -150,7 +150,7 @@ fn a_slot_keeps_its_frame_until_that_is_declared_lost_and_the_newest_comes_first
         assert!(frame.id >= earliest);
         assert_eq!(pixels, (frame.id as u16).to_ne_bytes().repeat(FORMAT.pixels()));
         eventually(|| {
-            let unchanged = camera.ring().pixels(frame.slot) == pixels;
+            let unchanged = camera.ring().view(frame.slot).to_vec() == pixels;
             let lost = camera.progress(frame) == Progress::Lost;
             assert!(unchanged || lost);
             lost.then_some(())

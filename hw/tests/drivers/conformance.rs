@@ -60,7 +60,7 @@ pub fn whole_frame(camera: &mut dyn Camera) -> (Frame, Vec<u8>) {
             }
             _ => Some(()),
         });
-        let pixels = camera.ring().pixels(frame.slot).to_vec();
+        let pixels = camera.ring().view(frame.slot).to_vec();
         let Progress::Whole(stamps) = camera.progress(frame) else { return None };
         assert!(stamps.published_ns.is_none_or(|published_ns| published_ns <= clock::now_ns()));
         Some((frame, pixels))
@@ -95,7 +95,7 @@ pub fn camera(camera: &mut dyn Camera, is_sound: impl Fn(&[u8]) -> bool) {
         assert!(frame.id > last.id && frame.slot < slots, "{frame:?} came after {last:?}");
         assert!(pixels.len() == format.bytes() && is_sound(&pixels), "{frame:?} is not what was sent");
         // An old frame is either still there, or known to be lost.
-        let kept = camera.ring().pixels(last.slot).to_vec();
+        let kept = camera.ring().view(last.slot).to_vec();
         assert!(camera.progress(last) == Progress::Lost || is_sound(&kept));
         (last, changed) = (frame, changed || pixels != first_pixels);
     }

@@ -104,7 +104,7 @@ fn a_racing_writer_never_passes_off_a_torn_frame_as_whole() {
         let mut last = 0;
         while last < 200_000 {
             let Ok(Arrival::Frame(frame)) = camera.newest() else { continue };
-            let pixels = camera.ring().pixels(frame.slot).to_vec();
+            let pixels = camera.ring().view(frame.slot).to_vec();
             let is_whole = camera.progress(frame) != Progress::Lost;
             assert!(!is_whole || pixels.iter().all(|&byte| byte == pixels[0]));
             assert!(!is_whole || slices > 1 || pixels[0] == frame.id as u8);
@@ -130,7 +130,10 @@ fn a_stream_that_is_made_anew_is_followed_at_the_same_address_unless_its_size_di
     eventually(|| camera.newest().ok());
     writer.publish(&[2; 30]);
     let (new, _) = whole_frame(&mut camera);
-    assert_eq!((new.id, ring.pixels(new.slot), camera.progress(old)), (10, &[2; 30][..], Progress::Lost));
+    assert_eq!(
+        (new.id, ring.view(new.slot).to_vec(), camera.progress(old)),
+        (10, vec![2; 30], Progress::Lost)
+    );
     assert!(ring.generation() > 0 && camera.counters()[0].get() == 1);
 }
 

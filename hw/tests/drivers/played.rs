@@ -39,9 +39,9 @@ fn stepped_rows_land_in_the_readout_order() {
         SteppedCamera::new(Numbered { taken: 0, last: 10, end: Ok(Exposure::Ended) }, delivery).unwrap();
     let Ok(Arrival::Frame(frame)) = camera.newest() else { panic!("no frame") };
     assert_eq!(camera.progress(frame), Progress::Rows(2));
-    assert_eq!(camera.ring().pixels(frame.slot), [1, 0, 0, 0, 1]);
+    assert_eq!(camera.ring().view(frame.slot).to_vec(), [1, 0, 0, 0, 1]);
     assert!(matches!(camera.progress(frame), Progress::Whole(_)));
-    assert_eq!(camera.ring().pixels(frame.slot), [1; 5]);
+    assert_eq!(camera.ring().view(frame.slot).to_vec(), [1; 5]);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn paced_frames_keep_to_the_grid_and_the_source_has_the_last_word() {
             match camera.newest() {
                 Ok(Arrival::Frame(frame)) => {
                     let Progress::Whole(stamps) = camera.progress(frame) else { panic!("not whole") };
-                    assert_eq!(camera.ring().pixels(frame.slot), [frame.id as u8 + 1; 5]);
+                    assert_eq!(camera.ring().view(frame.slot).to_vec(), [frame.id as u8 + 1; 5]);
                     assert!(stamps.published_ns >= stamps.due_ns);
                     seen.push((frame.id, stamps.due_ns.unwrap() % 1_000_000));
                 }

@@ -21,7 +21,7 @@ fn play_out(camera: &mut FedCamera) -> (Option<u64>, Result<Arrival, String>) {
     eventually(|| match camera.newest() {
         Ok(Arrival::Nothing) => None,
         Ok(Arrival::Frame(frame)) => {
-            assert_eq!(camera.ring().pixels(frame.slot), (frame.id as u16).to_ne_bytes().repeat(24));
+            assert_eq!(camera.ring().view(frame.slot).to_vec(), (frame.id as u16).to_ne_bytes().repeat(24));
             last = Some(frame.id);
             None
         }

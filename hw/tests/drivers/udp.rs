@@ -70,7 +70,7 @@ fn rows_show_as_they_land_and_no_bad_packet_touches_a_frame() {
     stranger.send_to(&packet(7, 2, 9), address).unwrap();
     send(&packet(7, 2, 2));
     eventually(|| matches!(camera.progress(frame), Progress::Whole(_)).then_some(()));
-    assert_eq!(camera.ring().pixels(frame.slot), [1, 1, 1, 1, 2, 2, 2, 2]);
+    assert_eq!(camera.ring().view(frame.slot).to_vec(), [1, 1, 1, 1, 2, 2, 2, 2]);
 
     send(&packet(8, 0, 3));
     let unfinished =

@@ -142,7 +142,7 @@ impl Engine for CpuEngine {
 
     fn ring(&mut self, slot: usize, rows: usize) {
         self.stamps_ns[0] = clock::now_ns();
-        let (Prepared { plan, tables, .. }, frame) = (&self.prepared, self.ring.pixels(slot));
+        let (Prepared { plan, tables, .. }, frame) = (&self.prepared, self.ring.view(slot));
         let ready = sense::groups_ready(&plan.geometry, rows);
         if let Some(workers) = &mut self.workers {
             return workers.ring(slot, ready);

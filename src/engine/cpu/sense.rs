@@ -1,7 +1,7 @@
 //! Pixels to slopes, in the order of kernels/sense.cuh.
 
 use bytemuck::Pod;
-use strehl_hw::PixelType;
+use strehl_hw::{PixelType, SlotView};
 
 use super::simd::{Lanes, Simd};
 use crate::config::SensorKind;
@@ -34,7 +34,7 @@ pub fn groups_ready(geometry: &Geometry, rows: usize) -> usize {
 }
 
 /// Measures one group. `zero` is reference plus offset, by column.
-pub fn measure(simd: Simd, plan: &Plan, zero: &[f32], frame: &[u8], group: usize) -> Group {
+pub fn measure(simd: Simd, plan: &Plan, zero: &[f32], frame: SlotView, group: usize) -> Group {
     simd.run(
         #[inline(always)]
         || match plan.geometry.format.pixel {
@@ -47,8 +47,8 @@ pub fn measure(simd: Simd, plan: &Plan, zero: &[f32], frame: &[u8], group: usize
 }
 
 #[inline(always)]
-fn measure_as<P: Pod + Into<f32>>(plan: &Plan, zero: &[f32], frame: &[u8], group: usize) -> Group {
-    let raw: &[P] = bytemuck::cast_slice(frame);
+fn measure_as<P: Pod + Into<f32>>(plan: &Plan, zero: &[f32], frame: SlotView, group: usize) -> Group {
+    let raw = frame.cast::<P>();
     let (dark, flat_field) = (&plan.dark[..raw.len()], &plan.flat_field[..raw.len()]);
     let pixels =
         Pixels { raw, dark, flat_field, threshold: plan.threshold, width: plan.geometry.format.width };
@@ -91,7 +91,7 @@ fn measure_as<P: Pod + Into<f32>>(plan: &Plan, zero: &[f32], frame: &[u8], group
 }
 
 struct Pixels<'a, P> {
-    raw: &'a [P],
+    raw: SlotView<'a, P>,
     dark: &'a [f32],
     flat_field: &'a [f32],
     threshold: f32,
@@ -107,17 +107,28 @@ impl<P: Pod + Into<f32>> Pixels<'_, P> {
 
     #[inline(always)]
     fn at(&self, i: usize) -> f32 {
-        self.calibrate(self.raw[i], self.dark[i], self.flat_field[i])
+        self.calibrate(self.raw.get(i), self.dark[i], self.flat_field[i])
     }
 
+    /// The brightest pixel of a window. No pixel is negative, so they are in the order of their bits.
     #[inline(always)]
     fn peak(&self, window: [u32; 4]) -> f32 {
-        let ([x0, y0, width, height], mut peak) = (window.map(|value| value as usize), 0);
+        let ([x0, y0, width, height], mut peaks) = (window.map(|value| value as usize), [0; ABREAST]);
         for start in (y0..y0 + height).map(|y| y * self.width + x0) {
-            // No pixel is negative, so they are in the order of their bits.
-            peak = (start..start + width).fold(peak, |peak, i| self.at(i).to_bits().max(peak));
+            let end_of_runs = start + width / ABREAST * ABREAST;
+            for first in (start..end_of_runs).step_by(ABREAST) {
+                let raw = self.raw.get_array::<ABREAST>(first);
+                let (dark, flat_field) =
+                    (&self.dark[first..][..ABREAST], &self.flat_field[first..][..ABREAST]);
+                for k in 0..ABREAST {
+                    peaks[k] = self.calibrate(raw[k], dark[k], flat_field[k]).to_bits().max(peaks[k]);
+                }
+            }
+            for i in end_of_runs..start + width {
+                peaks[0] = self.at(i).to_bits().max(peaks[0]);
+            }
         }
-        f32::from_bits(peak)
+        f32::from_bits(peaks.into_iter().fold(0, u32::max))
     }
 
     /// Down some columns: each one's sum, and its moment in y. If `REFINED`, each pixel is cut and weighted.
@@ -134,8 +145,11 @@ impl<P: Pod + Into<f32>> Pixels<'_, P> {
         for _ in 0..height {
             // Saying that the start is small lets one comparison serve for all the bounds checks.
             let span = start as u32 as usize..start as u32 as usize + N;
-            let (raw, dark, flat_field) =
-                (&self.raw[span.clone()], &self.dark[span.clone()], &self.flat_field[span.clone()]);
+            let (raw, dark, flat_field) = (
+                self.raw.get_array::<N>(span.start),
+                &self.dark[span.clone()],
+                &self.flat_field[span.clone()],
+            );
             let weights = if REFINED { &weights[span] } else { &[] };
             for k in 0..N {
                 let mut p = self.calibrate(raw[k], dark[k], flat_field[k]);

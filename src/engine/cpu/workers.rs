@@ -105,7 +105,7 @@ impl Board {
             if post.sensed.0.load(Relaxed) != bell {
                 while next < ready {
                     let group =
-                        sense::measure(simd, &prepared.plan, &prepared.tables.zero, ring.pixels(slot), next);
+                        sense::measure(simd, &prepared.plan, &prepared.tables.zero, ring.view(slot), next);
                     store(&self.groups[next].0.signal, &group.signal.0);
                     store(&self.groups[next].0.flux, &group.flux);
                     next += self.posts.len();

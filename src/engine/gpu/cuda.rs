@@ -250,8 +250,9 @@ impl Stream {
 
     pub fn start_frame_upload(&self, to: &Buffer, from: &Registered, slot: usize) -> Result<()> {
         assert_eq!(to.bytes, from.ring.format().bytes());
+        let pixels = from.ring.view(slot).as_ptr().cast();
         // SAFETY: the sizes agree, and the driver lets go of neither side while the copy runs.
-        Ok(unsafe { result::memcpy_htod_async(to.address, from.ring.pixels(slot), self.0.cu_stream()) }?)
+        Ok(unsafe { sys::cuMemcpyHtoDAsync_v2(to.address, pixels, to.bytes, self.0.cu_stream()).result() }?)
     }
 
     /// Read `to` only after [`synchronize`](Self::synchronize).

@@ -61,9 +61,8 @@ impl Frames {
     /// The slot in which the kernel finds the first `rows` rows of the camera's `slot`. Only whole frames are copied.
     pub fn present(&mut self, slot: usize, rows: usize) -> Option<usize> {
         let Place::Copy(copy) = &mut self.place else { return Some(slot) };
-        let pixels = self.ring.pixels(slot);
-        (rows == self.ring.format().height)
-            .then(|| copy.get_mut()[..pixels.len()].copy_from_slice(pixels))?;
+        let pixels = self.ring.view(slot);
+        (rows == self.ring.format().height).then(|| pixels.copy_to(&mut copy.get_mut()[..pixels.len()]))?;
         Some(0)
     }
 

@@ -125,8 +125,8 @@ impl Inlet {
                 let Arrival::Frame(frame) = channel.newest().about("mirror.stream")? else {
                     return Ok(false);
                 };
-                let grid: &[f32] = bytemuck::cast_slice(channel.ring().pixels(frame.slot));
-                landing.iter_mut().zip(cells).for_each(|(value, cell)| *value = grid[*cell]);
+                let grid = channel.ring().view(frame.slot).cast::<f32>();
+                landing.iter_mut().zip(cells).for_each(|(value, cell)| *value = grid.get(*cell));
                 let is_whole = channel.progress(frame) != Progress::Lost;
                 is_whole.then(|| command.copy_from_slice(landing));
                 Ok(is_whole)
