@@ -70,7 +70,7 @@ impl<P: Pod> SlotView<'_, P> {
         let rest: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
         // SAFETY: the check above keeps as many bytes as `values` has within the mapping.
         unsafe {
-            let (from, rest) = load_words::<Vector>(self.start.add(first).cast(), rest);
+            let (from, rest) = load_words::<Vector>(self.start.wrapping_add(first).cast(), rest);
             let (from, rest) = load_words::<u64>(from, rest);
             let (from, rest) = load_words::<u32>(from, rest);
             let (from, rest) = load_words::<u16>(from, rest);
@@ -111,10 +111,10 @@ unsafe fn load_words<W: Pod>(mut from: *const u8, mut to: &mut [u8]) -> (*const 
     struct Unaligned<W>(W);
 
     while to.len() >= size_of::<W>() {
-        // SAFETY: the caller vouches for the bytes, any address suits `Unaligned`, and any bits are a `W`.
-        let word = unsafe { from.cast::<Unaligned<W>>().read_volatile() }.0;
         let (filled, rest) = to.split_at_mut(size_of::<W>());
-        filled.copy_from_slice(bytemuck::bytes_of(&word));
+        // SAFETY: the caller vouches for `from`, and `filled` is as long as a word. Any address suits
+        // `Unaligned`, and any bits are a `W`.
+        unsafe { *filled.as_mut_ptr().cast() = from.cast::<Unaligned<W>>().read_volatile() };
         from = from.wrapping_add(size_of::<W>());
         to = rest;
     }
