@@ -143,7 +143,7 @@ fn settings(words: &[String]) -> Result<Value> {
     };
     let mut values = Map::new();
     for (key, text) in pairs {
-        let value = match crate::config::parse_value(text) {
+        let value = match crate::config::parse_value(&full_key(key), text) {
             toml::Value::String(word) if word.is_empty() || word == "null" => "".into(),
             toml::Value::String(file) if Path::new(&file).exists() || file.contains(['.', '/']) => {
                 absolute(file.as_ref())?

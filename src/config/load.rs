@@ -52,7 +52,7 @@ impl Stated {
     pub fn with(self, settings: &[String]) -> Result<Self> {
         let (config, mut given) = (self.config.with(settings)?, self.given);
         for (key, value) in settings.iter().flat_map(|setting| split_setting(setting)) {
-            _ = if parse_value(value).as_str() == Some("") {
+            _ = if parse_value(key, value).as_str() == Some("") {
                 given.remove(key)
             } else {
                 given.insert(key.into())
@@ -92,8 +92,9 @@ impl Config {
 
     /// This rig with each `key=value` applied. Their paths are relative to the working folder.
     pub fn with(&self, settings: &[String]) -> Result<Self> {
-        let pairs =
-            settings.iter().map(|setting| split_setting(setting).map(|(key, text)| (key, parse_value(text))));
+        let pairs = settings
+            .iter()
+            .map(|setting| split_setting(setting).map(|(key, text)| (key, parse_value(key, text))));
         self.with_values(pairs.collect::<Result<Vec<_>>>()?)
     }
 
@@ -135,7 +136,7 @@ impl Config {
             }
         }
         let config: Self = serde_path_to_error::deserialize(Value::Table(table))
-            .map_err(|error| Error::new(in_plain_words(error.inner().message())).about(error.path()))?;
+            .map_err(|error| wrong_value(error.inner().message()).about(error.path()))?;
         config.check()?;
         Ok(config)
     }
@@ -149,9 +150,25 @@ pub fn split_setting(setting: &str) -> Result<(&str, &str)> {
     })
 }
 
-/// A value as typed: TOML, a number such as `.5`, or else a word or a file name.
-pub fn parse_value(text: &str) -> Value {
-    text.parse().or_else(|_| text.parse().map(Value::Float)).unwrap_or_else(|_| text.into())
+/// The value of `key` as typed: TOML, a number such as `.5`, or else a word or a file name. A key that takes
+/// text gets the very characters, even if they look like a number, a date or `true`.
+pub fn parse_value(key: &str, text: &str) -> Value {
+    let value = text.parse().or_else(|_| text.parse().map(Value::Float)).unwrap_or_else(|_| text.into());
+    let is_bare = !matches!(value, Value::String(_) | Value::Array(_) | Value::Table(_));
+    if is_bare && !takes(key, value.clone()) && takes(key, text.into()) { text.into() } else { value }
+}
+
+/// Whether `value` is of a type that `section.name` can have.
+fn takes(key: &str, value: Value) -> bool {
+    let Some((section, name)) = key.split_once('.') else { return false };
+    let table = |key: &str, value: Value| Value::Table(Table::from_iter([(key.into(), value)]));
+    table(section, table(name, value)).try_into::<Config>().is_ok()
+}
+
+fn wrong_value(message: &str) -> Error {
+    let error = Error::new(in_plain_words(message));
+    let wants_text = ["expected a string", "expected path string"].iter().any(|end| message.ends_with(end));
+    if wants_text { error.help("write it between quotes") } else { error }
 }
 
 /// serde names the types of Rust.

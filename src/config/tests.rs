@@ -53,6 +53,25 @@ fn a_setting_replaces_a_key_and_an_empty_one_restores_the_default() {
 }
 
 #[test]
+fn a_setting_of_a_text_key_keeps_what_looks_like_a_number_as_it_was_typed() {
+    let rig = parse("[camera]\ndriver = \"sim\"\n[mirror]\ndriver = \"none\"").unwrap();
+    for text in ["2.01", "2.00", "00000012345", "1e3", "0x1F", "1_000", "inf", "true", "2026-03-01"] {
+        let keys = ["milk.version", "mirror.serial", "camera.stream", "control.matrix"];
+        let config = rig.with(&keys.map(|key| format!("{key}={text}"))).unwrap();
+        let texts = [Some(config.milk.version), config.mirror.serial, config.camera.stream];
+        assert_eq!(
+            (texts, config.control.matrix),
+            ([text; 3].map(|text| Some(text.into())), Some(text.into()))
+        );
+    }
+    // A key that takes a number or a file still gets the number.
+    assert_eq!(rig.with(&["mirror.max=2.01".into()]).unwrap().mirror.max, Some(Values::Uniform(2.01)));
+    for text in ["[milk]\nversion = 2.01", "[control]\nmatrix = 7"] {
+        assert_eq!(parse(text).unwrap_err().help.unwrap(), "write it between quotes");
+    }
+}
+
+#[test]
 fn a_file_saved_on_windows_is_read() {
     let text = r#"[pixels] # 5 µm, "it's
 dark = "cal\new\dark.fits[1]"
