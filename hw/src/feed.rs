@@ -203,8 +203,11 @@ mod tests {
         const FRAMES: u64 = 300_000;
         let (mut writer, mut reader) = feed(FORMAT, 2).unwrap();
         let racing = std::thread::spawn(move || (0..FRAMES).for_each(|id| _ = offer(&mut writer, id, 4)));
-        let mut last_whole = 0;
+        let (mut last_whole, mut has_ended) = (0, false);
         while last_whole < FRAMES - 1 {
+            // Nothing overwrites the last frame, so once the writer has ended that one must come whole.
+            assert!(!has_ended, "the last frame did not come whole");
+            has_ended = racing.is_finished();
             let Some(frame) = reader.newest() else { continue };
             let pixels = reader.ring().view(frame.slot).to_vec();
             if let Progress::Whole(stamps) = reader.progress(frame) {

@@ -1,7 +1,8 @@
 //! Reads frames where their writer put them.
 //!
 //! Real-time contract: it polls the stream's count, and never touches a semaphore. The header is a
-//! sequence lock: `write` is up while the pixels change, and `cnt0` rises when they have.
+//! sequence lock: `write` is up while the pixels change, and `cnt0` rises when they have. A ring that
+//! lacks the ring bit follows other rules, which are in `unmarked.rs`.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -11,6 +12,7 @@ use std::sync::atomic::fence;
 use super::failure;
 use super::follow::Followed;
 use super::layout::{self, at};
+use super::unmarked::{Position, SliceTracker};
 use crate::ring::RingWriter;
 use crate::{Arrival, Camera, Counter, Device, DeviceError, Frame, FrameRing, Progress, Stamps, clock};
 
@@ -27,6 +29,8 @@ struct Seen {
     id: u64,
     slice: Option<usize>,
     published_ns: Option<u64>,
+    /// In an unmarked ring, the next frame had been counted already when this one was handed out.
+    is_late: bool,
 }
 
 /// A 2-D stream or a ring of them, as a camera. A frame's id is the stream's `cnt0`, and goes on rising
@@ -36,6 +40,8 @@ pub struct MilkCamera {
     ring: FrameRing,
     /// For a ring with more slices than an engine can name: each frame is copied into this.
     copy: Option<RingWriter>,
+    /// For a ring without the ring bit.
+    unmarked: Option<SliceTracker>,
     seen: Seen,
     /// Earlier ids are from before the count last started again.
     first_id: u64,
@@ -61,7 +67,7 @@ impl MilkCamera {
                 format_args!("it holds {layout}, and a frame must be u8, u16, i16 or f32"),
             ));
         };
-        if layout.slices > 1 && !layout.is_ring() {
+        if layout.slices > 1 && !layout.is_ring() && !layout.may_be_unmarked_ring() {
             return Err(failure(path, format_args!("it is a cube of {layout}, not a ring of frames")));
         }
         let stream =
@@ -72,7 +78,8 @@ impl MilkCamera {
             None => FrameRing::over(stream.shared().pages.clone(), at::PIXELS, format, layout.slices),
         };
         let restarts = Counter::new("stream_restarts");
-        let mut camera = Self { stream, ring, copy, seen: Seen::default(), first_id: 0, restarts };
+        let unmarked = layout.may_be_unmarked_ring().then(SliceTracker::default);
+        let mut camera = Self { stream, ring, copy, unmarked, seen: Seen::default(), first_id: 0, restarts };
         camera.start()?;
         Ok(camera)
     }
@@ -98,9 +105,56 @@ impl MilkCamera {
         // Pairs with the writer's fence after it raises `write`, for every pixel read so far.
         fence(Acquire);
         let writing = shared.u8(at::WRITE).load(Acquire) != 0;
+        let named = shared.u64(at::CNT1).load(Acquire) as usize;
         let since = shared.u64(at::CNT0).load(Acquire).wrapping_sub(self.seen.count.wrapping_sub(behind));
-        let untouched = if slices == 1 { !writing && since == 0 } else { since < slices - 1 };
+        let untouched = if self.unmarked.is_some() {
+            // Its writer may skip to any slice, so a frame lasts only until another one is counted.
+            let is_spared =
+                if self.seen.is_late { since == 1 && Some(named) != self.seen.slice } else { since == 0 };
+            behind == 0 && !writing && is_spared
+        } else if slices == 1 {
+            !writing && since == 0
+        } else {
+            since < slices - 1
+        };
         untouched && shared.generation() == self.seen.generation
+    }
+
+    /// Goes on from `count`, in a stream that was made anew or whose count has started again.
+    fn restart(&mut self, generation: u64, count: u64) {
+        let (shared, seen) = (self.stream.shared(), self.seen);
+        // A count that starts again in the same file may mean that it was emptied, and has new pages.
+        let generation = if generation == seen.generation { shared.renew() } else { generation };
+        // What the new stream holds already is taken, unless its stamp shows it to be old.
+        let unstamped = shared.u64(at::WRITETIME).load(Relaxed) == 0;
+        let fresh = count > 0 && (unstamped || self.published_ns().is_some());
+        self.seen = Seen { generation, count: count - u64::from(fresh), id: seen.id, ..Seen::default() };
+        self.unmarked = self.unmarked.map(|_| SliceTracker::default());
+        self.first_id = seen.id + 1;
+        self.restarts.add(1);
+    }
+
+    /// The newest frame that is known to be whole, when the header was last seen to count `count`.
+    fn newest_whole(&mut self, count: u64) -> Result<Option<Position>, DeviceError> {
+        let (shared, slices) = (self.stream.shared(), self.stream.layout().slices);
+        let named = shared.u64(at::CNT1).load(Acquire) as usize;
+        let writing = shared.u8(at::WRITE).load(Acquire) != 0;
+        if shared.u64(at::CNT0).load(Acquire) != count {
+            return Ok(None);
+        }
+        if let Some(tracker) = &mut self.unmarked {
+            let whole = tracker.observe(Position { count, slice: named });
+            if named >= slices || tracker.is_cube() {
+                return Err(DeviceError::new(
+                    "the stream is a cube, not a ring of frames: its cnt1 does not go round its slices",
+                ));
+            }
+            return Ok(whole.filter(|whole| whole.slice < slices));
+        }
+        let (slice, ahead) = (named % slices, count.wrapping_sub(self.seen.count) as usize);
+        // A ring's writer moves `cnt1` before `cnt0`, so the slice may be that of the frame after this count.
+        let is_early = self.seen.slice.is_some_and(|last| slice == (last + ahead + 1) % slices);
+        Ok((!writing || slices > 1 && !is_early).then_some(Position { count, slice }))
     }
 }
 
@@ -126,33 +180,24 @@ impl Camera for MilkCamera {
 
     fn newest(&mut self) -> Result<Arrival, DeviceError> {
         self.stream.check()?;
-        let (shared, layout, seen) = (self.stream.shared(), self.stream.layout(), self.seen);
+        let (shared, seen) = (self.stream.shared(), self.seen);
         let (generation, count) = (shared.generation(), shared.u64(at::CNT0).load(Acquire));
-        let ahead = count.wrapping_sub(seen.count);
-        if generation % 2 == 1 || (generation, ahead) == (seen.generation, 0) {
+        if generation % 2 == 1 {
             return Ok(Arrival::Nothing);
         }
-        if generation != seen.generation || ahead > LONGEST_LEAP {
-            // A count that starts again in the same file may mean that it was emptied, and has new pages.
-            let generation = if generation == seen.generation { shared.renew() } else { generation };
-            // What the new stream holds already is taken, unless its stamp shows it to be old.
-            let unstamped = shared.u64(at::WRITETIME).load(Relaxed) == 0;
-            let fresh = count > 0 && (unstamped || self.published_ns().is_some());
-            self.seen = Seen { generation, count: count - u64::from(fresh), id: seen.id, ..Seen::default() };
-            self.first_id = seen.id + 1;
-            self.restarts.add(1);
+        if generation != seen.generation || count.wrapping_sub(seen.count) > LONGEST_LEAP {
+            self.restart(generation, count);
             return Ok(Arrival::Nothing);
         }
-        let slice = (shared.u64(at::CNT1).load(Acquire) % layout.slices as u64) as usize;
-        // A ring's writer moves `cnt1` before `cnt0`, so the slice may be that of the frame after this count.
-        let is_early = seen.slice.is_some_and(|last| slice == (last + ahead as usize + 1) % layout.slices);
-        if shared.u8(at::WRITE).load(Acquire) != 0 && (layout.slices == 1 || is_early) {
-            return Ok(Arrival::Nothing);
-        }
-        let (id, published_ns) = (seen.id + ahead, self.published_ns());
-        self.seen = Seen { generation, count, id, slice: Some(slice), published_ns };
-        let Some(copy) = &mut self.copy else { return Ok(Arrival::Frame(Frame { id, slot: slice })) };
-        copy.copy_from(0, shared.view(at::PIXELS + slice * layout.slice_bytes(), layout.slice_bytes()));
+        let is_new = |whole: &Position| (1..=LONGEST_LEAP).contains(&whole.count.wrapping_sub(seen.count));
+        let Some(whole) = self.newest_whole(count)?.filter(is_new) else { return Ok(Arrival::Nothing) };
+        let (id, is_late) = (seen.id + whole.count.wrapping_sub(seen.count), whole.count != count);
+        let published_ns = self.published_ns().filter(|_| !is_late);
+        self.seen =
+            Seen { generation, count: whole.count, id, slice: Some(whole.slice), published_ns, is_late };
+        let Some(copy) = &mut self.copy else { return Ok(Arrival::Frame(Frame { id, slot: whole.slice })) };
+        let bytes = self.stream.layout().slice_bytes();
+        copy.copy_from(0, self.stream.shared().view(at::PIXELS + whole.slice * bytes, bytes));
         Ok(Arrival::Frame(Frame { id, slot: 0 }))
     }
 

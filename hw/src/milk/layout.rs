@@ -49,6 +49,9 @@ pub(super) const TRACE_BYTES: usize = 64;
 const RING: u64 = 0x1;
 pub(super) const PLAIN: u64 = 0x2;
 pub(super) const TIMED_RING: u64 = 0x20001;
+/// The bits of `imagetype` that say what the third axis is, and their value for time.
+const THIRD_AXIS: u64 = 0xF0000;
+const ALONG_TIME: u64 = 0x20000;
 
 /// The name and the size of each `datatype`, from 1.
 const TYPES: [(&str, usize); 13] = [
@@ -210,9 +213,15 @@ impl Layout {
         TYPES[usize::from(self.datatype) - 1].0
     }
 
-    /// Whether its slices are successive frames.
+    /// Whether its header marks its slices as successive frames.
     pub fn is_ring(&self) -> bool {
         self.slices > 1 && self.imagetype & RING != 0
+    }
+
+    /// Whether its slices may be successive frames though they are not marked so: its header says nothing
+    /// of its third axis, or that it is time.
+    pub(super) fn may_be_unmarked_ring(&self) -> bool {
+        self.slices > 1 && !self.is_ring() && [0, ALONG_TIME].contains(&(self.imagetype & THIRD_AXIS))
     }
 
     /// The format of a slice, if its values are pixels that a loop can read.

@@ -24,7 +24,7 @@ pub struct Channel {
     pub cells: Vec<usize>,
 }
 
-/// An f32 stream that a mirror's driver reads, such as CACAO's `dm00disp03`.
+/// An f32 stream that a mirror's driver reads, such as one of CACAO's channels.
 ///
 /// A channel that is made anew, or that another process writes, has lost its shape, and the next command
 /// would be a leap. So commands are then refused, for as long as it does not hold the last one.

@@ -9,6 +9,7 @@ mod layout;
 mod mirror;
 mod shared;
 mod truncation;
+mod unmarked;
 mod writer;
 
 use std::path::{Path, PathBuf};

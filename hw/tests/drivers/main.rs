@@ -3,6 +3,7 @@
 mod aravis;
 mod conformance;
 mod milk;
+mod milk_network;
 mod milk_peers;
 mod played;
 mod plugin;

@@ -3,6 +3,9 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use strehl_hw::milk::{Channel, MilkCamera, MilkMirror, StreamWriter};
 use strehl_hw::*;
@@ -13,7 +16,7 @@ use crate::conformance::{self, eventually, whole_frame};
 const FORMAT: FrameFormat = FrameFormat { width: 5, height: 3, pixel: PixelType::U16 };
 const CHANNEL: FrameFormat = FrameFormat { width: 3, height: 2, pixel: PixelType::F32 };
 
-fn place() -> (TempDir, PathBuf) {
+pub fn place() -> (TempDir, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
     let path = milk::path(folder.path(), "stream").unwrap();
     (folder, path)
@@ -36,7 +39,7 @@ fn cells(path: &Path) -> Vec<f32> {
         .collect()
 }
 
-fn next(camera: &mut MilkCamera) -> Frame {
+pub fn next(camera: &mut MilkCamera) -> Frame {
     let Ok(Arrival::Frame(frame)) = camera.newest() else { panic!("no frame") };
     frame
 }
@@ -93,24 +96,50 @@ fn a_frame_in_a_ring_lasts_until_its_slice_is_the_next_to_be_written() {
     assert_eq!(lost, [false, false, true]);
 }
 
+/// The frames of [`race`].
+pub const WIDE: FrameFormat = FrameFormat { width: 512, ..FORMAT };
+
+/// Reads while a thread calls `publish` with each count, which must fill a frame with the count's low byte.
+/// Each frame that passes as whole must be of one count, `lead` above its id at most.
+///
+/// The writer races in bursts, and after each one slows down until a frame has come whole. So the test fails
+/// if none ever does, and does not depend on how the threads are scheduled.
+pub fn race(camera: &mut MilkCamera, lead: u8, mut publish: impl FnMut(u64) + Send) {
+    const BURSTS: u64 = 20;
+    let (last_whole, deadline) = (AtomicU64::new(0), Instant::now() + Duration::from_secs(60));
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            let mut count = 0;
+            for _ in 0..BURSTS {
+                let burst_end = count + 5000;
+                while last_whole.load(Relaxed) < burst_end {
+                    count += 1;
+                    publish(count);
+                    if count >= burst_end {
+                        assert!(Instant::now() < deadline, "no frame after {burst_end} came whole");
+                        std::thread::sleep(Duration::from_micros(200));
+                    }
+                }
+            }
+        });
+        while !writer.is_finished() {
+            let Arrival::Frame(frame) = camera.newest().unwrap() else { continue };
+            let pixels = camera.ring().view(frame.slot).to_vec();
+            if matches!(camera.progress(frame), Progress::Whole(_)) {
+                assert!(pixels.iter().all(|&byte| byte == pixels[0]), "{frame:?} is torn");
+                assert!(pixels[0].wrapping_sub(frame.id as u8) <= lead, "{frame:?} holds {}", pixels[0]);
+                last_whole.store(frame.id, Relaxed);
+            }
+        }
+    });
+}
+
 #[test]
 fn a_racing_writer_never_passes_off_a_torn_frame_as_whole() {
-    for slices in [1, 3] {
-        let ((_folder, path), format) = (place(), FrameFormat { width: 512, ..FORMAT });
-        let (mut writer, mut camera) = (create(&path, format, slices), MilkCamera::open(&path).unwrap());
-        let racing = std::thread::spawn(move || {
-            (1..=200_000u64).for_each(|count| writer.publish(&[count as u8; 3072]))
-        });
-        let mut last = 0;
-        while last < 200_000 {
-            let Ok(Arrival::Frame(frame)) = camera.newest() else { continue };
-            let pixels = camera.ring().view(frame.slot).to_vec();
-            let is_whole = camera.progress(frame) != Progress::Lost;
-            assert!(!is_whole || pixels.iter().all(|&byte| byte == pixels[0]));
-            assert!(!is_whole || slices > 1 || pixels[0] == frame.id as u8);
-            last = frame.id;
-        }
-        racing.join().unwrap();
+    for (slices, lead) in [(1, 0), (3, 1)] {
+        let (_folder, path) = place();
+        let (mut writer, mut camera) = (create(&path, WIDE, slices), MilkCamera::open(&path).unwrap());
+        race(&mut camera, lead, |count| writer.publish(&[count as u8; WIDE.bytes()]));
     }
 }
 
@@ -160,7 +189,8 @@ fn the_mirror_conforms_and_writes_only_the_cells_of_its_map() {
     let (_folder, path) = place();
     create(&path, CHANNEL, 1).publish(bytemuck::cast_slice(&[9f32; 6]));
     let map = Channel { width: 3, height: 2, cells: vec![4, 0, 5] };
-    let mirror = MilkMirror::open(&path, Some(map.clone())).unwrap();
+    let (mut mirror, mut shape) = (MilkMirror::open(&path, Some(map.clone())).unwrap(), [0.0; 3]);
+    assert_eq!((mirror.read_back(&mut shape), shape), (Ok(true), [9.0; 3]));
     conformance::mirror(Box::new(mirror), 0.0, || map.cells.iter().map(|&cell| cells(&path)[cell]).collect());
     assert_eq!(cells(&path)[1..4], [9.0; 3]);
     conformance::mirror(Box::new(MilkMirror::open(&path, None).unwrap()), 0.0, || cells(&path));
