@@ -102,6 +102,26 @@ fn a_loop_closes_over_udp_and_trips_when_the_bench_goes() {
 }
 
 #[test]
+fn a_udp_mirror_is_held_under_any_spelling_and_a_limit_past_its_scale_is_refused() {
+    let (shell, ports) = (Shell::new(), udp());
+    let _bench = serve(&shell, &format!("{ports} --set mirror.encoding=u16 --set mirror.scale=[-1,1]"));
+    let running = shell.start("run --config rig/rig.toml --json");
+    let status = await_frames(&shell, 5);
+    let port = status["mirror"].as_str().unwrap().strip_prefix("udp 127.0.0.1:").unwrap();
+    let mapped = format!("--set mirror.address=[::ffff:127.0.0.1]:{port} --set camera.listen=127.0.0.1:0");
+    shell.refuses(
+        &format!("run --config rig/rig.toml --frames 1 {mapped}"),
+        &["another loop holds the mirror"],
+    );
+    for limit in ["max=1.5", "min=-1.5"] {
+        shell.refuses(&format!("ctl set mirror.{limit}"), &["beyond what the mirror can take"]);
+    }
+    shell.json("ctl set mirror.max=0.9");
+    running.signal("INT");
+    assert_eq!(running.wait().json(0)["trip"], Value::Null);
+}
+
+#[test]
 fn the_bench_trips_when_its_controller_is_killed() {
     for over in ["--slices 4".into(), udp()] {
         let shell = Shell::new();

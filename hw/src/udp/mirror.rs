@@ -4,13 +4,16 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::ops::RangeInclusive;
 
 use super::packet::{Coding, HEADER_BYTES, LARGEST_PACKET, Part};
 use crate::mirror::check_command;
 use crate::{Device, DeviceError, Mirror};
 
 /// A socket that sends to `address` alone.
-pub(super) fn connect(address: SocketAddr) -> Result<UdpSocket, DeviceError> {
+pub(super) fn connect(mut address: SocketAddr) -> Result<UdpSocket, DeviceError> {
+    // `::ffff:192.168.7.2` is the IPv4 address, and must be checked and named as that.
+    address.set_ip(address.ip().to_canonical());
     let open = || {
         if address.port() == 0 || address.ip().is_unspecified() || address.ip().is_multicast() {
             return Err(io::Error::other("it is not the address and port of one device"));
@@ -45,6 +48,8 @@ impl UdpMirror {
     ) -> Result<Self, DeviceError> {
         let socket = connect(address)?;
         socket.set_nonblocking(true).map_err(in_few_words)?;
+        // The mirror is claimed by this name. The kernel drops a scope that makes no difference, as in `::1%1`.
+        let address = socket.peer_addr().map_err(in_few_words)?;
         let packet = vec![0; packet_bytes.clamp(HEADER_BYTES + 4, LARGEST_PACKET)];
         Ok(Self { socket, address, actuators, coding, packet, next_id: 0, doubtful: false })
     }
@@ -86,10 +91,17 @@ impl Mirror for UdpMirror {
         self.actuators
     }
 
+    fn range(&self) -> Option<RangeInclusive<f32>> {
+        match self.coding {
+            Coding::F32 => None,
+            Coding::U16 { low, high } => Some(low..=high),
+        }
+    }
+
     fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {
         check_command(command, self.actuators)?;
-        if let Coding::U16 { low, high } = self.coding
-            && !command.iter().fold(true, |within, value| within & (low..=high).contains(value))
+        if let Some(range) = self.range()
+            && !command.iter().fold(true, |within, value| within & range.contains(value))
         {
             return Err(DeviceError::new("the command lies outside the scale of its u16 values"));
         }

@@ -120,3 +120,32 @@ fn every_command_to_a_closed_port_fails_once_one_has() {
     assert!(eventually(|| mirror.send(&[0.0; 2]).err()).to_string().contains("nothing listens"));
     assert!((0..5).all(|_| mirror.send(&[0.0; 2]).is_err()));
 }
+
+fn mirror_at(address: &str) -> Result<UdpMirror, DeviceError> {
+    UdpMirror::open(address.parse().unwrap(), 2, Coding::F32, 1472)
+}
+
+#[test]
+fn every_spelling_of_an_address_names_the_same_mirror() {
+    let (_socket, address) = listen();
+    for host in ["127.0.0.1", "[::ffff:127.0.0.1]", "[::FFFF:7f00:1]", "[::ffff:127.0.0.1%1]"] {
+        let name = mirror_at(&format!("{host}:{}", address.port())).unwrap().device().name;
+        assert_eq!(name, format!("udp 127.0.0.1:{}", address.port()));
+    }
+    let refusal = mirror_at(&format!("[::ffff:0.0.0.0]:{}", address.port())).err().unwrap();
+    assert!(refusal.to_string().contains("not the address and port of one device"));
+
+    // Some machines have no IPv6, even on loopback.
+    let Ok(socket) = UdpSocket::bind("[::1]:0") else { return };
+    let port = socket.local_addr().unwrap().port();
+    for host in ["[::1]", "[0:0:0:0:0:0:0:1]", "[::1%1]"] {
+        assert_eq!(mirror_at(&format!("{host}:{port}")).unwrap().device().name, format!("udp [::1]:{port}"));
+    }
+}
+
+#[test]
+fn the_range_of_a_u16_mirror_is_its_scale() {
+    let (_socket, address) = listen();
+    let range = |coding| UdpMirror::open(address, 2, coding, 1472).unwrap().range();
+    assert_eq!((range(Coding::U16 { low: -0.5, high: 2.0 }), range(Coding::F32)), (Some(-0.5..=2.0), None));
+}
