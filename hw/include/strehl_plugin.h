@@ -84,7 +84,8 @@ STREHL_API int strehl_mirror_open(const strehl_option *options, strehl_mirror_in
  * do not allocate, lock or print. */
 STREHL_API int strehl_mirror_send(void *mirror, const float *command, char *error);
 
-/* Optional. Writes the `actuators` values that the mirror has now, so that the first ramp starts there. */
+/* Optional. Writes the `actuators` values that the mirror has now, so that the first ramp starts there.
+ * Leave it out if your SDK only remembers what this process has sent: after a restart the mirror would leap. */
 STREHL_API int strehl_mirror_read_back(void *mirror, float *command, char *error);
 
 /* Optional. Called before the close if the rig sets mirror.reset_on_exit and the last command was zero. */

@@ -91,6 +91,7 @@ pub struct AlpaoMirror {
     values: Vec<f64>,
     failures: Failures,
     reset_on_exit: bool,
+    reset_on_close_refusal: Option<DeviceError>,
 }
 
 // SAFETY: the handle is ours alone, and is used by one thread at a time.
@@ -124,19 +125,26 @@ impl AlpaoMirror {
             values: Vec::new(),
             failures: Failures::new(),
             reset_on_exit: settings.reset_on_exit,
+            reset_on_close_refusal: None,
         };
         if error.code != 0 {
             return Err(refused(error));
         }
         mirror.set(c"UseException", 0.0)?;
-        // An SDK that has this key would reset at the release, from any shape. Others refuse the key.
-        _ = mirror.set(c"ResetOnClose", 0.0);
+        // An SDK that has this key would reset at the release, from any shape.
+        mirror.reset_on_close_refusal = mirror.set(c"ResetOnClose", 0.0).err();
         for (key, value) in &settings.parameters {
             mirror.set(&c_string(key)?, *value)?;
         }
         mirror.travel.actuators = mirror.count()?;
         mirror.values = vec![0.0; mirror.travel.actuators];
         Ok(mirror)
+    }
+
+    /// The SDK's words, if it would not turn `ResetOnClose` off. The mirror may then jump to zero when it
+    /// is released.
+    pub fn reset_on_close_refusal(&self) -> Option<&DeviceError> {
+        self.reset_on_close_refusal.as_ref()
     }
 
     fn set(&mut self, key: &CStr, value: f64) -> Result<(), DeviceError> {

@@ -27,7 +27,6 @@ calls! { Sdk {
     fn BMCOpen(*mut c_void, *const c_char) -> c_int;
     fn BMCLoadMap(*mut c_void, *const c_char, *mut u32) -> c_int;
     fn BMCSetArray(*mut c_void, *const f64, *const u32) -> c_int;
-    fn BMCGetArray(*mut c_void, *mut f64, u32) -> c_int;
     fn BMCClearArray(*mut c_void) -> c_int;
     fn BMCClose(*mut c_void) -> c_int;
     fn BMCErrorString(c_int) -> *const c_char;
@@ -105,6 +104,8 @@ impl Sdk {
 }
 
 /// An open mirror. Commands run from 0 to 1.
+///
+/// It cannot tell its shape: `BMCGetArray` gives only the SDK's record of what this process has sent.
 pub struct BmcMirror {
     sdk: Sdk,
     /// The SDK's `DM`. It never moves.
@@ -172,15 +173,8 @@ impl Mirror for BmcMirror {
         Some(self.travel.range.clone())
     }
 
-    fn read_back(&mut self, command: &mut [f32]) -> Result<bool, DeviceError> {
-        let count = self.voltages.len() as u32;
-        // SAFETY: the mirror is open, and there is room for `count` values.
-        let code = unsafe { (self.sdk.BMCGetArray)(self.dm(), self.voltages.as_mut_ptr(), count) };
-        self.sdk.check("BMCGetArray", code)?;
-        for (value, &voltage) in command.iter_mut().zip(&self.voltages) {
-            *value = if self.square_root { voltage * voltage } else { voltage } as f32;
-        }
-        Ok(true)
+    fn at_power_on(&self) -> Option<f32> {
+        Some(0.0)
     }
 
     fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {

@@ -18,6 +18,7 @@ pub trait Mirror: Send {
     }
 
     /// Writes the shape that the mirror has now into `command`. Returns false if it cannot tell.
+    /// An SDK's record of what this process has sent does not tell, since an earlier process may have moved it.
     fn read_back(&mut self, _command: &mut [f32]) -> Result<bool, DeviceError> {
         Ok(false)
     }

@@ -108,9 +108,8 @@ fn a_vendors_mirror_is_parked_and_released_without_a_reset() {
 
 #[test]
 fn after_a_signal_the_reset_follows_a_ramp_to_zero() {
-    for (source, keys, start) in [("alpao.c", alpao(), 0.0), ("bmc.c", bmc() + "; square_root = true", 0.64)]
-    {
-        let sdk = StandIn::new(source, "START=0.8");
+    for (source, keys) in [("alpao.c", alpao()), ("bmc.c", bmc() + "; square_root = true")] {
+        let sdk = StandIn::new(source, "");
         let shell = bench(Some((&sdk, &format!("{keys}; reset_on_exit = true"))));
         let job = shell.start(&run(""));
         shell.await_status(|status| status["frames"].as_u64() > Some(20));
@@ -125,7 +124,30 @@ fn after_a_signal_the_reset_follows_a_ramp_to_zero() {
             assert!(commands.contains(&vec![0.5; 8]));
             commands.iter_mut().flatten().for_each(|voltage| *voltage *= *voltage);
         }
-        assert_eq!(walk(start, &commands), [0.0; 8]);
+        assert_eq!(walk(0.0, &commands), [0.0; 8]);
+    }
+}
+
+#[test]
+fn a_restart_takes_a_vendors_mirror_from_where_the_last_run_left_it() {
+    for (source, keys) in [("alpao.c", alpao()), ("bmc.c", bmc())] {
+        let sdk = StandIn::new(source, "");
+        let shell = bench(Some((&sdk, &format!("{keys}; safe = 0.5"))));
+        for _ in 0..2 {
+            assert_eq!(shell.json(&run("--frames 30"))["parked"], true);
+        }
+        assert_eq!(sdk.calls().iter().filter(|call| *call == "send").count(), 2);
+        assert_eq!(walk(0.0, &sdk.commands()), [0.5; 8]);
+    }
+}
+
+#[test]
+fn an_alpao_sdk_that_refuses_reset_on_close_draws_a_warning() {
+    for (defines, warns) in [("", true), ("RESETS_ON_CLOSE", false)] {
+        let sdk = StandIn::new("alpao.c", defines);
+        let ran = bench(Some((&sdk, &alpao()))).run(&run("--frames 5"));
+        let has_warned = ["may jump to zero", "Unknown parameter"].map(|words| ran.stderr.contains(words));
+        assert_eq!((ran.code, has_warned), (Some(0), [warns; 2]), "{ran:#?}");
     }
 }
 
@@ -194,4 +216,34 @@ fn aravis_is_set_from_the_rig_and_its_counts_are_shown() {
     );
     shell.refuses(&format!("{fake} --set loop.rate_hz=2000"), &["asked for 2000 Hz, and gives 1000.0 Hz"]);
     shell.refuses(&format!("{fake} --set mirror.driver=plugin"), &["real mirror"]);
+}
+
+/// A USB3 camera under Aravis 0.8.`micro`, which gives 100 frames a second at most.
+fn usb_camera(micro: u32) -> (StandIn, String) {
+    let link = "-Wl,--no-as-needed -l:libaravis-0.8.so.0";
+    let aravis = StandIn::new("aravis.c", &format!("MICRO={micro} CAP_HZ=100 {link}"));
+    let camera = "--set camera.device=Stand-in --set camera.region=[0,0,32,32] --set camera.pixel=u16";
+    let line =
+        run(&format!("{ARAVIS} {camera} --set camera.library={} --frames 3", aravis.library.display()));
+    (aravis, line)
+}
+
+#[test]
+#[ignore = "needs libaravis"]
+fn usb_is_asynchronous_only_under_an_aravis_that_then_announces_its_frames() {
+    for (micro, mode) in [(26, "usb synchronous"), (28, "usb synchronous"), (29, "usb asynchronous")] {
+        let (aravis, line) = usb_camera(micro);
+        // With a trigger no rate is refused, so a busy machine cannot fail this.
+        let result = bench(None).json(&format!("{line} --set camera.trigger=Line0"));
+        assert_eq!((&result["frames"], aravis.calls()), (&3.into(), vec![mode.to_owned()]));
+    }
+}
+
+#[test]
+#[ignore = "needs libaravis"]
+fn an_aravis_camera_that_says_it_keeps_the_rate_and_is_slower_is_refused() {
+    let (shell, (_aravis, line)) = (bench(None), usb_camera(26));
+    shell.refuses(&line, &["loop.rate_hz is 500", "aravis Stand-in", "really come at"]);
+    let ran = shell.run(&format!("{line} --set camera.trigger=Line0"));
+    assert!(ran.code == Some(0) && ran.stderr.contains("really come at"), "{ran:#?}");
 }

@@ -113,6 +113,8 @@ pub enum Interface {
 #[derive(Clone, Copy)]
 pub(super) struct Api {
     pub(super) calls: Calls,
+    /// The last part of the version, such as 26 for 0.8.26. It is 0 if the library does not tell.
+    pub(super) micro_version: c_uint,
     set_properties: SetProperties,
 }
 
@@ -122,17 +124,18 @@ impl Api {
         let library = Library::load("Aravis 0.8 (Debian's libaravis-0.8-0)", file, &["libaravis-0.8.so.0"])?;
         let calls = Calls::bind(&library)?;
         // SAFETY: these take no arguments.
-        let version = Version::bind(&library).ok().map(|version| unsafe {
+        let parts = Version::bind(&library).ok().map(|version| unsafe {
             [version.arv_get_major_version, version.arv_get_minor_version, version.arv_get_micro_version]
-                .map(|part| part().to_string())
-                .join(".")
+                .map(|part| part())
         });
+        let micro_version = parts.map_or(0, |[_, _, micro]| micro);
+        let version = parts.map(|[major, minor, micro]| format!("{major}.{minor}.{micro}"));
         if let Some(other) = version.as_ref().filter(|version| !version.starts_with("0.8.")) {
             return Err(DeviceError::new(format!("this is Aravis {other}, and strehl needs Aravis 0.8")));
         }
         // SAFETY: that is its signature in GLib's header.
         let set_properties = unsafe { library.function("g_object_set")? };
-        Ok((Self { calls, set_properties }, library.loaded(version)))
+        Ok((Self { calls, micro_version, set_properties }, library.loaded(version)))
     }
 
     /// Makes a call that can fail. Its error is in Aravis's words, after `what` was being done.

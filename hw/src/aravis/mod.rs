@@ -9,10 +9,11 @@ mod api;
 mod fake;
 mod find;
 mod ids;
+mod rate;
 mod receiver;
 mod setup;
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -34,7 +35,10 @@ use crate::{
 const LENT: usize = 4;
 /// The packet socket hands packets over on a timer of 5 ms.
 const WITHOUT_PACKET_SOCKET: c_int = 1;
+const SYNCHRONOUS_USB: c_int = 0;
 const ASYNCHRONOUS_USB: c_int = 1;
+/// Before Aravis 0.8.29 an asynchronous USB stream never says that a buffer is done, so no frame would come.
+const ASYNCHRONOUS_USB_SINCE: c_uint = 29;
 const FIXED_SOCKET_BUFFER: c_int = 0;
 /// A frame that waited for a packet would hold up the newer ones behind it.
 const NEVER_RESEND: c_int = 0;
@@ -124,6 +128,8 @@ pub struct AravisCamera {
     api: Api,
     device: Device,
     achieved: Achieved,
+    asked_hz: f64,
+    is_started: bool,
 }
 
 impl AravisCamera {
@@ -140,6 +146,17 @@ impl AravisCamera {
     /// What was read back.
     pub fn achieved(&self) -> Achieved {
         self.achieved
+    }
+
+    /// Starts the frames, and times them for about half a second, or for a few frames of a slow camera.
+    /// Some cameras take the rate that they are set to only as a cap. Frames that are lost on the way
+    /// count as sent. `None` if too few come to tell.
+    ///
+    /// The frames keep coming. A later [`Camera::start`] passes over those that came before it.
+    pub fn measure_rate_hz(&mut self) -> Result<Option<f64>, DeviceError> {
+        self.start()?;
+        let asked_hz = self.asked_hz;
+        Ok(rate::measure_hz(self, asked_hz))
     }
 
     fn open_with(settings: &Settings, source: Option<Box<dyn FrameSource>>) -> Result<Self, DeviceError> {
@@ -162,7 +179,18 @@ impl AravisCamera {
         // SAFETY: the receiver drops after the stream.
         let stream = unsafe { create_stream(&api, &camera, &receiver, format)? };
         let device = if is_fake { Device::simulated(name) } else { Device::real(name) };
-        Ok(Self { stream, camera, _scene: scene, receiver, reader, api, device, achieved })
+        Ok(Self {
+            stream,
+            camera,
+            _scene: scene,
+            receiver,
+            reader,
+            api,
+            device,
+            achieved,
+            asked_hz: settings.rate_hz,
+            is_started: false,
+        })
     }
 }
 
@@ -184,7 +212,9 @@ unsafe fn create_stream(
         if is_gige {
             (calls.arv_camera_gv_set_stream_options)(camera, WITHOUT_PACKET_SOCKET);
         } else if (calls.arv_camera_is_uv_device)(camera) != 0 {
-            (calls.arv_camera_uv_set_usb_mode)(camera, ASYNCHRONOUS_USB);
+            let mode =
+                if api.micro_version >= ASYNCHRONOUS_USB_SINCE { ASYNCHRONOUS_USB } else { SYNCHRONOUS_USB };
+            (calls.arv_camera_uv_set_usb_mode)(camera, mode);
         }
         let stream = api.create("cannot create its stream (is another program using it?)", |error| {
             (calls.arv_camera_create_stream)(camera, on_event, receiver.cast(), error)
@@ -212,12 +242,18 @@ impl Camera for AravisCamera {
     }
 
     fn start(&mut self) -> Result<(), DeviceError> {
+        if self.is_started {
+            self.reader.newest();
+            return Ok(());
+        }
         // SAFETY: `drop` detaches the stream and ends it before the receiver. The camera is alive.
         unsafe {
             lock(&self.receiver).attach(self.stream.pointer);
             let start = |error| (self.api.calls.arv_camera_start_acquisition)(self.camera.pointer, error);
-            self.api.attempt("cannot start the acquisition", start)
+            self.api.attempt("cannot start the acquisition", start)?;
         }
+        self.is_started = true;
+        Ok(())
     }
 
     fn newest(&mut self) -> Result<Arrival, DeviceError> {

@@ -126,7 +126,7 @@ impl Receiver {
             self.spoilt += 1;
         }
         self.lend_oldest();
-        // Over USB this is not the thread that tells of its start.
+        // Over asynchronous USB this is not the thread that tells of its start.
         if let Some(id) = self.core.take() {
             core_affinity::set_for_current(core_affinity::CoreId { id });
         }

@@ -108,6 +108,7 @@ fn a_failed_open_says_why_and_releases_what_it_got() {
         ("alpao.c", "FAIL=\"asdkGet\"", "The interface does not answer", true),
         ("alpao.c", "COUNT=0", "has 0 actuators", true),
         ("bmc.c", "FAIL=\"BMCOpen\"", "BMCOpen: No hardware found (error 2)", false),
+        ("bmc.c", "FAIL=\"BMCOpen\" OPEN_ERROR=99", "BMCOpen: no reason was given (error 99)", false),
         ("bmc.c", "FAIL=\"BMCLoadMap\"", "BMCLoadMap: Bad map (error 8)", true),
         ("bmc.c", "COUNT=4097", "has 4097 actuators", true),
         ("plugin.c", "FAIL=\"strehl_mirror_open\"", "strehl_mirror_open: the fuse has blown", false),
@@ -168,29 +169,30 @@ fn an_alpao_sdk_that_would_reset_at_the_release_is_told_not_to() {
 }
 
 #[test]
-fn bostons_square_root_law_holds_in_both_directions() {
-    let sdk = StandIn::new("bmc.c", "COUNT=4 START=0.5");
+fn bostons_sdk_gets_the_square_root_of_each_command() {
+    let sdk = StandIn::new("bmc.c", "COUNT=4");
     let mut settings = bmc_settings(&sdk);
     (settings.square_root, settings.map) = (true, Some("kilo.map".into()));
-    let (mut mirror, mut shape) = (bmc::BmcMirror::open(&settings).unwrap(), [0.0; 4]);
-    assert_eq!((mirror.read_back(&mut shape), shape), (Ok(true), [0.25; 4]));
-    let command = [0.0, 0.0625, 0.5625, 1.0];
-    mirror.send(&command).unwrap();
+    bmc::BmcMirror::open(&settings).unwrap().send(&[0.0, 0.0625, 0.5625, 1.0]).unwrap();
     assert_eq!(sdk.commands(), [[0.0, 0.25, 0.75, 1.0]]);
-    assert_eq!((mirror.read_back(&mut shape), shape), (Ok(true), command));
     assert_eq!(sdk.calls()[1], "map kilo.map");
 }
 
 #[test]
+fn neither_vendors_mirror_claims_to_know_its_shape() {
+    for source in ["alpao.c", "bmc.c"] {
+        let mut mirror = open(source, &StandIn::new(source, ""), false).unwrap();
+        assert_eq!((mirror.read_back(&mut [0.0; 8]), mirror.at_power_on()), (Ok(false), Some(0.0)));
+    }
+}
+
+#[test]
 fn a_boston_serial_of_the_wrong_length_never_reaches_the_sdk() {
-    let sdk = StandIn::new("bmc.c", "FAIL=\"BMCGetArray\"");
+    let sdk = StandIn::new("bmc.c", "");
     let mut settings = bmc_settings(&sdk);
     settings.serial = "25CW004".into();
     assert!(bmc::BmcMirror::open(&settings).err().unwrap().to_string().contains("11 characters"));
     assert!(sdk.calls().is_empty());
-    // The stand-in has no words for this code.
-    let refusal = open("bmc.c", &sdk, false).unwrap().read_back(&mut [0.0; 8]).unwrap_err();
-    assert_eq!(refusal.to_string(), "BMCGetArray: no reason was given (error 99)");
 }
 
 #[test]

@@ -5,11 +5,15 @@ use strehl_hw::{Camera, PixelType};
 
 use super::required;
 use crate::config::{CameraConfig, Config};
-use crate::error::{About, Error, Result};
+use crate::error::{About, Error, Result, ensure};
+
+/// How far the measured rate may be from the rig's, as a fraction. It allows for this machine's jitter.
+const RATE_TOLERANCE: f64 = 0.05;
 
 pub fn camera(config: &Config, core: Option<usize>) -> Result<Box<dyn Camera>> {
     let settings = settings(config, core)?;
-    let camera = AravisCamera::open(&settings).about(format_args!("the camera {:?}", settings.device))?;
+    let subject = format!("the camera {:?}", settings.device);
+    let mut camera = AravisCamera::open(&settings).about(&subject)?;
     let (name, achieved) = (camera.device().name, camera.achieved());
     let rate = achieved.rate_hz.map_or("no rate of its own".into(), |rate_hz| format!("{rate_hz:.1} Hz"));
     let exposure =
@@ -20,7 +24,27 @@ pub fn camera(config: &Config, core: Option<usize>) -> Result<Box<dyn Camera>> {
     {
         tracing::warn!("camera.exposure_us is {asked_us}, but {name} exposes for {exposure}");
     }
+    let Some(measured_hz) = camera.measure_rate_hz().about(&subject)? else {
+        tracing::warn!("{name} has given too few frames for its rate to be checked");
+        return Ok(Box::new(camera));
+    };
+    match check_rate(&name, settings.rate_hz, measured_hz) {
+        // A trigger may not have its rate yet, and the fake camera is only as steady as this machine.
+        Err(error) if achieved.rate_hz.is_none() || camera.device().simulated => {
+            tracing::warn!("{}", error.message);
+        }
+        outcome => outcome?,
+    }
     Ok(Box::new(camera))
+}
+
+fn check_rate(name: &str, asked_hz: f64, measured_hz: f64) -> Result<()> {
+    ensure!(
+        (measured_hz / asked_hz - 1.0).abs() <= RATE_TOLERANCE,
+        "loop.rate_hz is {asked_hz}, but the frames of {name} really come at {measured_hz:.1} Hz";
+        "ask for that rate, or for a smaller region or a shorter exposure"
+    );
+    Ok(())
 }
 
 fn settings(config: &Config, core: Option<usize>) -> Result<Settings> {
@@ -92,6 +116,12 @@ mod tests {
         let features = features(&Config::parse(text, Path::new("")).unwrap().camera).unwrap();
         let names: Vec<_> = features.iter().map(|(name, _)| name).collect();
         assert_eq!(names, ["GainSelector", "GainAuto", "Gain", "BlackLevel"]);
+    }
+
+    #[test]
+    fn a_measured_rate_may_be_five_percent_off_and_no_more() {
+        let passes = [940.0, 960.0, 1040.0, 1060.0].map(|rate_hz| check_rate("it", 1000.0, rate_hz).is_ok());
+        assert_eq!(passes, [false, true, true, false]);
     }
 
     #[test]

@@ -20,7 +20,15 @@ pub fn alpao(mirror: &MirrorConfig) -> Result<Box<dyn Mirror>> {
         settings.parameters.push((key.clone(), number));
     }
     alpao::probe(settings.library.as_deref()).map_err(without_sdk)?;
-    open(settings.device(), || AlpaoMirror::open(&settings))
+    let opened = open(settings.device(), || AlpaoMirror::open(&settings))?;
+    if let Some(refusal) = opened.reset_on_close_refusal() {
+        tracing::warn!(
+            "{} may jump to zero when it is released, because its SDK would not turn ResetOnClose off \
+             ({refusal}); with mirror.safe = 0 it is ramped there first",
+            opened.device().name
+        );
+    }
+    Ok(Box::new(opened))
 }
 
 pub fn bmc(mirror: &MirrorConfig) -> Result<Box<dyn Mirror>> {
@@ -29,7 +37,7 @@ pub fn bmc(mirror: &MirrorConfig) -> Result<Box<dyn Mirror>> {
     (settings.library, settings.map) = (mirror.library.clone(), mirror.channel_map.clone());
     (settings.square_root, settings.reset_on_exit) = (mirror.square_root, mirror.reset_on_exit);
     bmc::probe(settings.library.as_deref()).map_err(without_sdk)?;
-    open(settings.device(), || BmcMirror::open(&settings))
+    Ok(Box::new(open(settings.device(), || BmcMirror::open(&settings))?))
 }
 
 fn without_sdk(cause: DeviceError) -> Error {
@@ -37,10 +45,7 @@ fn without_sdk(cause: DeviceError) -> Error {
 }
 
 /// An SDK may move a mirror as it opens it, so one that another loop holds is refused beforehand.
-fn open<M: Mirror + 'static>(
-    device: Device,
-    open: impl FnOnce() -> Result<M, DeviceError>,
-) -> Result<Box<dyn Mirror>> {
+fn open<M>(device: Device, open: impl FnOnce() -> Result<M, DeviceError>) -> Result<M> {
     Guard::require_unclaimed(&device)?;
-    Ok(Box::new(open().about(device.name)?))
+    open().about(device.name)
 }

@@ -1,4 +1,4 @@
-/* A stand-in for Boston Micromachines' libBMC.so. The mirror is found at the voltage START.
+/* A stand-in for Boston Micromachines' libBMC.so. As in the SDK, BMCGetArray knows only what this process sent.
  * With NEEDS_PCIE it uses a symbol of libBMC_PCIeAPI.so, which is this file built with PCIE. */
 #include "journal.h"
 
@@ -6,8 +6,8 @@
 int pcie_cards = 1;
 #else
 
-#ifndef START
-#define START 0
+#ifndef OPEN_ERROR
+#define OPEN_ERROR 2
 #endif
 
 typedef struct {
@@ -30,10 +30,9 @@ int BMCOpen(DM *dm, const char *serial) {
     extern int pcie_cards;
     REQUIRE(pcie_cards == 1);
 #endif
-    if (fails(__func__)) return 2;
+    if (fails(__func__)) return OPEN_ERROR;
     dm->ActCount = COUNT;
     dm->priv = dm;
-    for (int i = 0; i < 4096; i++) voltages[i] = START;
     return 0;
 }
 
@@ -58,7 +57,7 @@ int BMCGetArray(DM *dm, double *values, uint32_t length) {
     REQUIRE_OPEN(dm);
     REQUIRE(length == COUNT);
     memcpy(values, voltages, length * sizeof *values);
-    return fails(__func__) ? 99 : 0;
+    return 0;
 }
 
 int BMCClearArray(DM *dm) {

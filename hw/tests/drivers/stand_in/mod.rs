@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const SOURCES: [(&str, &str); 6] = [
+const SOURCES: [(&str, &str); 7] = [
     ("journal.h", include_str!("journal.h")),
     ("alpao.c", include_str!("alpao.c")),
+    ("aravis.c", include_str!("aravis.c")),
     ("bmc.c", include_str!("bmc.c")),
     ("plugin.c", include_str!("plugin.c")),
     ("strehl_plugin.h", include_str!("../../../include/strehl_plugin.h")),
@@ -21,6 +22,7 @@ pub struct StandIn {
 
 impl StandIn {
     /// Builds `source` with each `NAME` or `NAME=VALUE` defined. journal.h lists those that all take.
+    /// A word that starts with a dash goes to the compiler as it is.
     pub fn new(source: &str, defines: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         SOURCES.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
@@ -35,7 +37,11 @@ impl StandIn {
             .args(["-shared", "-fPIC", "-std=c11", "-Wall", source, "-lm", "-o"])
             .arg(library)
             .arg(format!("-DJOURNAL={:?}", self.folder.path().join("journal")))
-            .args(defines.split_whitespace().map(|define| format!("-D{define}")))
+            .args(
+                defines
+                    .split_whitespace()
+                    .map(|word| if word.starts_with('-') { word.into() } else { format!("-D{word}") }),
+            )
             .output()
             .unwrap();
         assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
