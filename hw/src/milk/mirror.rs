@@ -24,7 +24,7 @@ pub struct Channel {
     pub cells: Vec<usize>,
 }
 
-/// An f32 stream that a mirror's driver reads, such as CACAO's `dm00disp03`.
+/// An f32 stream that a mirror's driver reads, such as one of CACAO's channels.
 ///
 /// A channel that is made anew, or that another process writes, has lost its shape, and the next command
 /// would be a leap. So commands are then refused, for as long as it does not hold the last one.
@@ -43,7 +43,7 @@ fn objection((shared, ours): (&Shared, &Layout), (file, new): (&File, &Layout)) 
     }
     let mut shape = vec![0; new.pixel_bytes()];
     let is_same = file.read_exact_at(&mut shape, at::PIXELS as u64).is_ok()
-        && shape == shared.bytes(at::PIXELS, shape.len());
+        && shape == shared.view(at::PIXELS, shape.len()).to_vec();
     (!is_same).then(|| ", and no longer holds the shape that it was sent; start the loop again".into())
 }
 

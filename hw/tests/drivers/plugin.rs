@@ -21,7 +21,7 @@ fn play_out(camera: &mut FedCamera) -> (Option<u64>, Result<Arrival, String>) {
     eventually(|| match camera.newest() {
         Ok(Arrival::Nothing) => None,
         Ok(Arrival::Frame(frame)) => {
-            assert_eq!(camera.ring().pixels(frame.slot), (frame.id as u16).to_ne_bytes().repeat(24));
+            assert_eq!(camera.ring().view(frame.slot).to_vec(), (frame.id as u16).to_ne_bytes().repeat(24));
             last = Some(frame.id);
             None
         }
@@ -93,4 +93,13 @@ fn a_mirror_needs_no_name_and_none_of_the_optional_functions() {
         (mirror.device().name, mirror.read_back(&mut [0.0; 8])),
         ("plugin libstandin.so".into(), Ok(false))
     );
+}
+
+#[test]
+fn a_nameless_mirror_has_the_same_name_through_a_link_to_its_library() {
+    let stand_in = StandIn::new("plugin.c", "BARE");
+    let link = stand_in.library.with_file_name("liblink.so");
+    std::os::unix::fs::symlink(&stand_in.library, &link).unwrap();
+    let mirror = Plugin { library: link, options: Vec::new() }.mirror(false).unwrap();
+    assert_eq!(mirror.device().name, "plugin libstandin.so");
 }
