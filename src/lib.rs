@@ -32,6 +32,7 @@ mod engine;
 mod error;
 mod formats;
 mod lock;
+mod machine_lock;
 mod page;
 mod pipeline;
 mod realtime;

@@ -2,14 +2,17 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use proptest::test_runner::{Config as Cases, RngSeed};
+use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
 use strehl_hw::*;
 
-use crate::config::{MirrorConfig, Precision, Values};
+use crate::config::{MirrorConfig, PciAddress, Precision, Slave, Values};
+use crate::engine::gpu::{Card, Version};
 use crate::lock::lock;
 use crate::pipeline::{Geometry, Limits, Matrix, Plan, Refinement, Sites};
 
@@ -28,6 +31,24 @@ pub fn sole_use_of_gpu() -> MutexGuard<'static, ()> {
     lock(&GPU)
 }
 
+/// A card with an identity that no other has, in this process or another.
+pub fn made_up_card() -> Card {
+    static MADE: AtomicU64 = AtomicU64::new(0);
+    Card {
+        name: "H100".into(),
+        number: 0,
+        uuid: u128::from(std::process::id()) << 64 | u128::from(MADE.fetch_add(1, Ordering::Relaxed)),
+        pci_address: PciAddress { domain: 0, bus: 0x41, device: 0 },
+        capability: 90,
+        multiprocessors: 132,
+        shared_bytes: 227 << 10,
+        l2_bytes: 6 << 20,
+        watchdog: false,
+        cooperative: true,
+        cuda_version: Version { major: 12, minor: 4 },
+    }
+}
+
 /// A rig whose sizes divide by nothing in particular. Sixteen seeds in a row cover every pixel type
 /// with both sensors and both precisions.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +65,8 @@ pub struct RandomRig {
     pub sites: usize,
     pub largest_window: usize,
     pub actuators: usize,
+    /// About a fifth of the actuators are slaved, and a tenth are dead.
+    pub followers: bool,
 }
 
 impl RandomRig {
@@ -61,6 +84,7 @@ impl RandomRig {
             sites: random.random_range(1..700),
             largest_window: random.random_range(1..20),
             actuators: random.random_range(1..300),
+            followers: false,
         }
     }
 
@@ -73,13 +97,26 @@ impl RandomRig {
         let mut list = |low, high| {
             Some(Values::List((0..self.actuators).map(|_| random.random_range(low..high)).collect()))
         };
-        MirrorConfig {
+        let mut mirror = MirrorConfig {
             flat: list(0.4, 0.6),
             min: list(0.0, 0.3),
             max: list(0.7, 1.0),
             slew: Some(0.2),
             ..Default::default()
+        };
+        if self.followers {
+            let mut shuffled: Vec<_> = (0..self.actuators).collect();
+            shuffled.shuffle(&mut random);
+            let (dead, alive) = shuffled.split_at(self.actuators / 10);
+            let (slaved, driven) = alive.split_at(self.actuators / 5);
+            let slave = |&actuator| {
+                let count = random.random_range(1..=3);
+                Slave { actuator, masters: driven.choose_multiple(&mut random, count).copied().collect() }
+            };
+            mirror.slaves = slaved.iter().map(slave).collect();
+            mirror.dead = dead.into();
         }
+        mirror
     }
 
     fn slopes(&self) -> usize {

@@ -75,6 +75,12 @@ mod _native {
         (0..=u8::MAX).find(|&status| Some(ExitCode::from(status)) == exit).unwrap_or(PANICKED)
     }
 
+    /// Says where to look for NVIDIA's packages.
+    #[pyfunction]
+    fn set_package_folders(folders: Vec<PathBuf>) {
+        binding::set_package_folders(folders);
+    }
+
     #[pyfunction]
     fn look_up(key: &str) -> PyResult<(String, bool)> {
         binding::look_up(key).map_err(raise)

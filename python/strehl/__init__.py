@@ -4,11 +4,18 @@
 loop, and `open_recording` reads what one has recorded.
 """
 
+import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._error import Error
-from ._native import VERSION
+from ._native import VERSION, set_package_folders
+
+# pip puts NVRTC where the system's loader does not look.
+set_package_folders(
+    [entry for entry in sys.path if isinstance(entry, str) and os.path.isabs(entry)]
+)
 
 __version__ = VERSION
 __all__ = [

@@ -7,7 +7,7 @@ from importlib import metadata, resources
 
 import pytest
 import strehl
-from conftest import COMMAND, RUN, command, started
+from conftest import COMMAND, RUN, command, result, started
 
 
 def test_the_package_is_typed_and_has_the_version_of_its_command():
@@ -57,6 +57,13 @@ def test_the_command_does_not_load_numpy():
     ).stderr
     assert "strehl._native" in imports
     assert "numpy" not in imports
+
+
+def test_pips_nvrtc_is_found_without_a_library_path(monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    findings = {each["name"]: each for each in result("doctor")["findings"]}
+    assert findings["nvrtc"]["status"] == "ok", findings["nvrtc"]
+    assert "for compute capability" in findings["nvrtc"]["found"]
 
 
 def test_no_file_takes_the_place_of_a_closed_stream():

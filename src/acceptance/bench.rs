@@ -187,6 +187,14 @@ enum Contender {
     Baseline(Box<gpu::Baseline>),
 }
 
+/// A step that is kept, to be held to the reference when the timing is over.
+struct Sample {
+    frame: u64,
+    before: State,
+    slopes: Vec<f32>,
+    command: Vec<f32>,
+}
+
 fn time(
     name: &str,
     config: &Config,
@@ -265,20 +273,28 @@ fn time(
         };
         let took_ns = clock::now_ns() - start_ns;
         number.iter().for_each(|_| latency.add(took_ns));
-        if matches!(number, Some(0 | 9 | 999)) {
-            samples.push((frame.id, state.clone(), command.to_vec()));
-        }
+        let sample = matches!(number, Some(0 | 9 | 999)).then(|| (state.clone(), command.to_vec()));
         state.sent.copy_from_slice(command);
         state.integrator.copy_from_slice(command);
-        if let Contender::Engine(engine) = &mut contender {
-            let outcome = engine.outcome(&mut wait)?;
-            state.integrator.copy_from_slice(outcome.integrator);
-            stages
-                .iter_mut()
-                .zip(outcome.stages_ns)
-                .filter(|_| number.is_some())
-                .for_each(|(stage, ns)| stage.add(ns.into()));
-            engine.commit();
+        match &mut contender {
+            Contender::Engine(engine) => {
+                let outcome = engine.outcome(&mut wait)?;
+                state.integrator.copy_from_slice(outcome.integrator);
+                stages
+                    .iter_mut()
+                    .zip(outcome.stages_ns)
+                    .filter(|_| number.is_some())
+                    .for_each(|(stage, ns)| stage.add(ns.into()));
+                if let Some((before, command)) = sample {
+                    samples.push(Sample { frame: frame.id, before, slopes: outcome.slopes.into(), command });
+                }
+                engine.commit();
+            }
+            Contender::Baseline(baseline) => {
+                if let Some((before, command)) = sample {
+                    samples.push(Sample { frame: frame.id, before, slopes: baseline.slopes()?, command });
+                }
+            }
         }
         Ok(())
     })?;
@@ -288,9 +304,9 @@ fn time(
     };
 
     ensure!(!samples.is_empty(), "no frame was timed");
-    let is_right = |(frame, state, command): &(u64, State, Vec<f32>)| {
-        first_mismatch(&reference::step(&plan, movie.frame(*frame as usize), state).command, command)
-            .is_none()
+    let is_right = |Sample { frame, before, slopes, command }: &Sample| {
+        let expected = reference::step(&plan, movie.frame(*frame as usize), before, slopes);
+        first_mismatch(&expected.slopes, slopes).or(first_mismatch(&expected.command, command)).is_none()
     };
     let stages_us = Some(stages.map(|stage| stage.quantile_us(0.5))).filter(|stages| *stages != [0.0; 3]);
     Ok(Row {

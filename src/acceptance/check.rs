@@ -45,22 +45,26 @@ impl Checker {
     pub fn finish(self) -> Result<Check> {
         let mut check = Check::default();
         for (record, setup) in &self.samples {
-            let (mismatch, error) = compare(record, &setup.plan)?;
+            let Some((mismatch, error)) = compare(record, &setup.plan)? else {
+                check.unchecked_frames += 1;
+                continue;
+            };
             check.frames += 1;
             check.wrong_frames += u64::from(mismatch.is_some());
-            (check.largest_error, check.mismatch) =
-                (check.largest_error.max(error), check.mismatch.or(mismatch));
+            check.largest_error = check.largest_error.max(error);
+            check.mismatch = check.mismatch.or(mismatch);
         }
         Ok(check)
     }
 }
 
-/// What is wrong with a sample, if anything, and its command's largest error.
-fn compare(record: &Record, plan: &Plan) -> Result<(Option<String>, f64)> {
+/// What is wrong with a sample, if anything, and its command's largest error. `None` if nothing is seen
+/// to be wrong, but the command could not be judged.
+fn compare(record: &Record, plan: &Plan) -> Result<Option<(Option<String>, f64)>> {
     let Some(before) = record.before.as_ref().filter(|_| record.tick.fate == Fate::Measured) else {
-        return Ok((None, 0.0));
+        return Ok(None);
     };
-    let mut expected = reference::step(plan, &record.pixels, &before.state);
+    let mut expected = reference::step(plan, &record.pixels, &before.state, &record.slopes);
     let mut guard =
         Guard::new(Box::new(NullMirror::new(plan.actuators())), plan.limits.clone(), Duration::ZERO)?;
     guard.assume(&before.state.sent);
@@ -90,5 +94,7 @@ fn compare(record: &Record, plan: &Plan) -> Result<(Option<String>, f64)> {
         .iter()
         .zip(&record.sent)
         .map(|(expected, &sent)| (f64::from(sent) - expected.value).abs());
-    Ok((command.or(slope), errors.fold(0.0, f64::max)))
+    let mismatch = slope.or(command);
+    let is_judged = mismatch.is_some() || !expected.command.is_empty() && !expected.is_vague;
+    Ok(is_judged.then(|| (mismatch, errors.fold(0.0, f64::max))))
 }

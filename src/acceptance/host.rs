@@ -4,6 +4,7 @@ use std::fs;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::GpuChoice;
 use crate::engine::gpu;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,13 +22,13 @@ pub struct Host {
 
 impl Host {
     /// `gpu` is the device to ask about, if any.
-    pub fn find(gpu: Option<usize>) -> Self {
+    pub fn find(gpu: Option<GpuChoice>) -> Self {
         let read = |path| fs::read_to_string(path).unwrap_or_default().trim().to_owned();
         let cpuinfo = read("/proc/cpuinfo");
         let values = |key| {
             cpuinfo.lines().filter_map(move |line| Some(line.strip_prefix(key)?.split_once(':')?.1.trim()))
         };
-        let card = gpu.and_then(|ordinal| gpu::Card::find(ordinal).ok());
+        let card = gpu.and_then(|choice| gpu::Card::find(choice).ok());
         let module = read("/proc/driver/nvidia/version");
         let release = module
             .split_whitespace()
@@ -41,7 +42,10 @@ impl Host {
             driver: card
                 .as_ref()
                 .map(|card| format!("{} (CUDA {})", release.unwrap_or("unknown"), card.cuda_version)),
-            nvrtc: card.as_ref().and_then(|_| gpu::nvrtc_version().ok()),
+            nvrtc: card
+                .as_ref()
+                .and_then(|card| gpu::Nvrtc::find(Some(card)).ok())
+                .map(|nvrtc| nvrtc.abilities.version.to_string()),
             gpu: card.map(|card| card.name),
         }
     }

@@ -237,7 +237,11 @@ impl Display for Periodic {
 /// Sampled frames against the f64 reference.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Check {
+    /// Those whose command was held to the reference, and any others that were found wrong.
     pub frames: u64,
+    /// Samples whose command the reference could not judge. They are not among `frames`.
+    #[serde(default)]
+    pub unchecked_frames: u64,
     pub wrong_frames: u64,
     /// In the mirror's units.
     pub largest_error: f64,

@@ -231,6 +231,15 @@ fn fast_and_wrong_fails() {
 }
 
 #[test]
+fn a_frame_whose_command_the_reference_cannot_judge_is_not_counted_as_checked() {
+    // The guard shortens every step to stay within so small a stroke.
+    let report = trial("mirror.stroke=1e-6 trip.saturated_frames=1000000", |_| ());
+    assert!(report.check.frames == 0 && report.check.unchecked_frames > 0, "{:?}", report.check);
+    assert_eq!(report.verdict, Verdict::Invalid, "{:?}", report.reasons);
+    assert!(report.caveats.concat().contains("could not be checked"));
+}
+
+#[test]
 fn a_run_that_proves_nothing_is_invalid() {
     for (settings, reason) in [
         ("accept.min_frames=100000", "too few frames"),

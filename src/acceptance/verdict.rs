@@ -140,6 +140,22 @@ pub fn caveats(report: &Report) -> Vec<String> {
         let rights = if console.read_only { "read-only" } else { "with its controls" };
         format!("The console was served {rights}. Viewers at once, at most: {}.", console.viewers)
     });
+    let unchecked = (report.check.unchecked_frames > 0).then(|| {
+        format!(
+            "{} of the {} sampled frames could not be checked against the reference: the guard shortened or \
+             replaced their commands, or all their light was lost in rounding.",
+            report.check.unchecked_frames,
+            report.check.unchecked_frames + report.check.frames
+        )
+    });
     let fixed = [(!report.source.has_publish_time).then_some(blind), simulated];
-    fixed.into_iter().flatten().map(String::from).chain(changes).chain(watched).chain(unrecorded).collect()
+    fixed
+        .into_iter()
+        .flatten()
+        .map(String::from)
+        .chain(unchecked)
+        .chain(changes)
+        .chain(watched)
+        .chain(unrecorded)
+        .collect()
 }

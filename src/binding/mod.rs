@@ -18,6 +18,7 @@ use strehl_hw::PixelType;
 
 use crate::cli::ctl::{Request, full_key};
 use crate::config::Config;
+pub use crate::engine::gpu::set_package_folders;
 use crate::error::About;
 pub use crate::error::{Error, Result};
 use crate::formats::{ImageReader, reserve};

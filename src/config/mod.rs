@@ -3,6 +3,7 @@
 mod calibration;
 mod check;
 mod drivers;
+mod gpu;
 mod load;
 mod preset;
 mod schema;
@@ -11,6 +12,7 @@ mod values;
 mod windows;
 
 pub use calibration::{Calibration, Entry, Step, checksum, key_of_file};
+pub use gpu::{GpuChoice, PciAddress};
 pub use load::{Origin, known_keys, parse_value, split_setting};
 pub use preset::Preset;
 pub use schema::*;

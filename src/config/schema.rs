@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use strehl_hw::{PixelType, Readout};
 use strehl_sim::Design;
 
-use super::Values;
+use super::{GpuChoice, Values};
 
 /// The newest format that this program reads, and the one that it writes.
 pub const CONFIG_VERSION: u32 = 1;
@@ -87,7 +87,7 @@ table! { LoopConfig {
     realtime: bool = true,
     workers: usize = 0,
     worker_cores: Option<Vec<usize>> = None,
-    gpu: usize = 0,
+    gpu: GpuChoice = GpuChoice::Number(0),
 }}
 
 table! { CameraConfig {

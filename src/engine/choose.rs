@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use strehl_hw::{FrameRing, clock};
 
+use super::gpu::Access;
 use super::{Built, Engine, Wait, cpu, gpu};
 use crate::config::{EngineChoice, LoopConfig};
 use crate::error::{About, Result};
@@ -14,14 +15,24 @@ const FASTEST_CORE: u64 = 300;
 
 /// `workers` has an entry for each CPU worker: its core, if it is to be pinned. The camera must not
 /// have started. `gpu` never falls back; `auto` times both engines, which give the same bits.
-pub fn build(config: &LoopConfig, workers: &[Option<usize>], plan: &Plan, ring: &FrameRing) -> Result<Built> {
+pub fn build(
+    config: &LoopConfig,
+    workers: &[Option<usize>],
+    plan: &Plan,
+    ring: &FrameRing,
+    access: Access,
+) -> Result<Built> {
     let on_cpu = || cpu::build(plan, ring, cpu::Simd::best(), workers);
-    let on_gpu = || gpu::build(plan, ring, gpu::Options::on(config.gpu));
+    let on_gpu = || gpu::build(plan, ring, gpu::Options { access, ..gpu::Options::on(config.gpu) });
     let mut gpu = match config.engine {
         EngineChoice::Cpu => return on_cpu(),
         EngineChoice::Gpu => return on_gpu().about("the GPU engine cannot run"),
         EngineChoice::Auto => match on_gpu() {
             Ok(gpu) => gpu,
+            Err(why) if gpu::is_installed() => {
+                tracing::warn!("using the CPU engine: this machine has an NVIDIA GPU, but {why}");
+                return on_cpu();
+            }
             Err(why) => {
                 tracing::info!("using the CPU engine: {}", why.message);
                 return on_cpu();

@@ -2,7 +2,8 @@
 //! plain f64 [`reference`] that both are held to.
 //!
 //! Real-time contract: after it is built, an [`Engine`] allocates nothing, takes no lock and makes
-//! no system call, unless it has to restart a kernel. All of that is left to its [`Stager`].
+//! no system call, unless it has to restart a kernel. All of that is left to its [`Stager`]. Nothing
+//! that it does outlasts the [`Wait`] that it is given.
 //!
 //! A step goes `ring` (once for each block of rows), `command`, `outcome`, and then one verdict:
 //! `commit`, `discard` or `replace`.

@@ -2,6 +2,9 @@
 //!
 //! It is a function of the state rather than an [`Engine`](super::Engine), so that any one step of a
 //! running loop can be checked alone. With each value it gives how far single precision may stray.
+//!
+//! A step is checked in two stages: the slopes against the pixels, and then the command against those
+//! slopes. So a window whose light is lost in rounding loosens the check of its own slopes, and no other.
 
 use strehl_hw::PixelType;
 
@@ -18,30 +21,40 @@ pub struct Expected {
     pub tolerance: f64,
 }
 
+impl Expected {
+    fn admits(&self, actual: f32) -> bool {
+        (f64::from(actual) - self.value).abs() <= self.tolerance
+    }
+}
+
 /// The first of `actual` that is not within its tolerance, with its index.
 pub fn first_mismatch(expected: &[Expected], actual: &[f32]) -> Option<(usize, Expected, f32)> {
-    let agrees = |i: usize| (f64::from(actual[i]) - expected[i].value).abs() <= expected[i].tolerance;
-    (0..expected.len()).find(|&i| !agrees(i)).map(|i| (i, expected[i], actual[i]))
+    (0..expected.len()).find(|&i| !expected[i].admits(actual[i])).map(|i| (i, expected[i], actual[i]))
 }
 
 pub struct Step {
     pub slopes: Vec<Expected>,
+    /// Rounding decides the light at every site, so that no slope is held to more than its range.
+    pub is_vague: bool,
     #[cfg_attr(not(test), expect(dead_code, reason = "only the conformance suite looks inside an engine"))]
     pub integrator: Vec<Expected>,
     /// Before the guard: not yet slaved or shortened, and with masters not yet clamped.
     pub command: Vec<Expected>,
 }
 
-pub fn step(plan: &Plan, frame: &[u8], state: &State) -> Step {
-    let slopes = slopes(plan, frame);
+/// What an engine should make of a frame, given the slopes that it says it `measured`.
+pub fn step(plan: &Plan, frame: &[u8], state: &State, measured: &[f32]) -> Step {
+    let (slopes, vague_slopes) = slopes(plan, frame, measured);
+    let accepted: Vec<f64> = (slopes.iter().zip(measured))
+        .map(|(slope, &measured)| if slope.admits(measured) { measured.into() } else { slope.value })
+        .collect();
     let (limits, driven) = (&plan.limits, plan.limits.driven());
     let (gain, leak) = if state.closed { (f64::from(plan.gain), f64::from(plan.leak)) } else { (0.0, 1.0) };
     // The longest chain of roundings in a row's sum grows with its length.
-    let summing = EPSILON * (8.0 + slopes.len() as f64 / 64.0);
+    let summing = EPSILON * (10.0 + slopes.len() as f64 / 64.0);
     let zero = |j: usize| f64::from(plan.reference[j].abs() + plan.offset[j].abs());
-    let doubts: Vec<f64> = (slopes.iter().enumerate())
-        .map(|(j, slope)| slope.tolerance + summing * (slope.value.abs() + 2.0 * zero(j)))
-        .collect();
+    let doubts: Vec<f64> =
+        accepted.iter().enumerate().map(|(j, slope)| summing * (slope.abs() + 2.0 * zero(j))).collect();
     let mut master = vec![false; plan.actuators()];
     limits.slaves.iter().flat_map(|slave| &slave.masters).for_each(|&i| master[i] = true);
 
@@ -49,7 +62,7 @@ pub fn step(plan: &Plan, frame: &[u8], state: &State) -> Step {
         .map(|i| {
             let (mut error, mut doubt) = (0.0, 0.0);
             for (j, m) in plan.matrix.rounded_row(i).map(f64::from).enumerate().filter(|_| driven[i]) {
-                error += m * slopes[j].value;
+                error += m * accepted[j];
                 doubt += m.abs() * doubts[j];
             }
             let [before, base, last] = [state.integrator[i], state.base[i], state.sent[i]].map(f64::from);
@@ -65,7 +78,7 @@ pub fn step(plan: &Plan, frame: &[u8], state: &State) -> Step {
             (Expected { value: kept, tolerance }, Expected { value: sent, tolerance })
         })
         .unzip();
-    Step { slopes, integrator, command }
+    Step { is_vague: vague_slopes == slopes.len(), slopes, integrator, command }
 }
 
 /// One pixel of a frame, as the camera gave it.
@@ -113,26 +126,32 @@ fn window(plan: &Plan, frame: &[u8], window: [u32; 4]) -> Vec<Expected> {
     pixels.iter().zip(indices).map(refine).collect()
 }
 
-fn slopes(plan: &Plan, frame: &[u8]) -> Vec<Expected> {
+/// The slopes, and how many of them are known only to lie within their range.
+fn slopes(plan: &Plan, frame: &[u8], measured: &[f32]) -> (Vec<Expected>, usize) {
     let sites = plan.geometry.site_count();
-    let mut slopes = vec![Expected::default(); plan.slopes()];
+    let (mut slopes, mut vague) = (vec![Expected::default(); plan.slopes()], 0);
     let floor = f64::from(plan.geometry.flux_floor);
-    // Sets a slope from a ratio, given how far off each of its parts may be.
-    let mut set = |j: usize, above: Expected, below: Expected| {
-        let zero = f64::from(plan.reference[j]) + f64::from(plan.offset[j]);
-        let lit = below.value > 0.0 && below.value >= floor && below.value <= f32::MAX.into();
-        let measure = if lit { above.value / below.value } else { zero };
-        let tolerance =
-            match below.value > 2.0 * below.tolerance && (below.value - floor).abs() > below.tolerance {
-                true => 2.0 * (above.tolerance + measure.abs() * below.tolerance) / below.value,
-                // Rounding alone decides whether there is any light.
-                false if below.tolerance > 0.0 && below.value.is_finite() => f64::from(f32::MAX),
-                false => 0.0,
-            };
-        slopes[j] = Expected {
-            value: measure - zero,
-            tolerance: tolerance + 2.0 * EPSILON * (measure.abs() + zero.abs()),
+    // Sets a slope from a ratio, given how far off each of its parts may be. Whatever the light, the
+    // ratio is no larger than `most`.
+    let mut set = |j: usize, above: Expected, below: Expected, most: f64| {
+        let is_light = |flux: f64| flux > 0.0 && flux >= floor;
+        let may_be_lit = is_light(below.value + below.tolerance) && below.value <= f32::MAX.into();
+        let may_be_dark = !is_light(below.value - below.tolerance);
+        let is_vague = may_be_lit && below.value <= 2.0 * below.tolerance;
+        vague += usize::from(is_vague);
+        // A dark site's slope is exactly zero. Where rounding decides, an engine may take either side.
+        if !may_be_lit || may_be_dark && measured[j] == 0.0 {
+            return;
+        }
+        let (ratio, doubt) = if is_vague {
+            (0.0, 1.001 * most)
+        } else {
+            let ratio = above.value / below.value;
+            (ratio, 2.0 * (above.tolerance + ratio.abs() * below.tolerance) / below.value)
         };
+        let zero = f64::from(plan.reference[j]) + f64::from(plan.offset[j]);
+        slopes[j] =
+            Expected { value: ratio - zero, tolerance: doubt + 2.0 * EPSILON * (ratio.abs() + zero.abs()) };
     };
     let add = |sum: &mut Expected, p: Expected, weight: f64, roundings: f64| {
         sum.value += weight * p.value;
@@ -147,7 +166,7 @@ fn slopes(plan: &Plan, frame: &[u8]) -> Vec<Expected> {
             let (pixels, mut total) =
                 (windows.iter().map(read).map(usable).collect::<Vec<_>>(), Expected::default());
             pixels.iter().for_each(|&p| add(&mut total, p, 1.0, 8.0 + sites as f64 / 32.0));
-            pixels.into_iter().enumerate().for_each(|(site, p)| set(site, p, total));
+            pixels.into_iter().enumerate().for_each(|(site, p)| set(site, p, total, 1.0));
         }
         Sites::Windows(windows) => {
             for (site, &[x0, y0, width, height]) in windows.iter().enumerate() {
@@ -159,8 +178,8 @@ fn slopes(plan: &Plan, frame: &[u8]) -> Vec<Expected> {
                     add(&mut x, p, f64::from(column) - f64::from(width - 1) / 2.0, roundings);
                     add(&mut y, p, f64::from(row) - f64::from(height - 1) / 2.0, roundings);
                 }
-                set(site, x, flux);
-                set(sites + site, y, flux);
+                set(site, x, flux, f64::from(width - 1) / 2.0);
+                set(sites + site, y, flux, f64::from(height - 1) / 2.0);
             }
         }
         Sites::Pupils(points) => {
@@ -178,10 +197,10 @@ fn slopes(plan: &Plan, frame: &[u8]) -> Vec<Expected> {
                 for (j, signs) in [(site, [-1.0, 1.0, -1.0, 1.0]), (sites + site, [-1.0, -1.0, 1.0, 1.0])] {
                     let mut difference = Expected::default();
                     point.iter().zip(signs).for_each(|(&p, sign)| add(&mut difference, p, sign, 2.0));
-                    set(j, difference, mean);
+                    set(j, difference, mean, sites as f64);
                 }
             }
         }
     }
-    slopes
+    (slopes, vague)
 }

@@ -1,5 +1,6 @@
-//! Spinning with a time limit.
+//! Waiting with a time limit.
 
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use strehl_hw::clock;
@@ -63,5 +64,16 @@ impl Wait {
         }
         self.spin();
         Ok(())
+    }
+
+    /// Sleeps until another thread answers. The time asleep is that thread's, and counts as no stall.
+    pub fn receive<T>(&mut self, answers: &Receiver<T>) -> Result<T, Failure> {
+        let left = Duration::from_nanos(self.limit_ns.saturating_sub(clock::now_ns()));
+        let answer = answers.recv_timeout(left);
+        self.now_ns = clock::now_ns();
+        answer.map_err(|error| match error {
+            RecvTimeoutError::Timeout => Failure::Silent,
+            RecvTimeoutError::Disconnected => Failure::Dead,
+        })
     }
 }

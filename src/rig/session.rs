@@ -10,6 +10,7 @@ use strehl_hw::Device;
 use strehl_sim::Fault;
 
 use super::{Desk, Rig, Status, publish};
+use crate::engine::gpu::Access;
 use crate::engine::{self, Description};
 use crate::error::{Error, Result, ensure};
 use crate::realtime::{
@@ -74,7 +75,8 @@ impl Session {
             mirror_device.name
         );
         let guard = Guard::new(mirror, plan.limits.clone(), config.r#loop.period())?;
-        let (engine, stager) = engine::build(&config.r#loop, &cores.workers, &plan, camera.ring())?;
+        let access = if paced { Access::Sole } else { Access::Shared };
+        let (engine, stager) = engine::build(&config.r#loop, &cores.workers, &plan, camera.ring(), access)?;
         let (description, period, trip) = (engine.describe(), config.r#loop.period(), &config.trip);
         // Without a clock to keep, threads may share cores, and a slow answer means nothing.
         let (shortest, longest) =

@@ -10,6 +10,7 @@ use serde::Serialize;
 use strehl_hw::{FrameRing, Mirror, clock};
 
 use crate::config::Config;
+use crate::engine::gpu::Access;
 use crate::engine::{self, Stager};
 use crate::error::{About, Result, ensure};
 use crate::formats::{Draft, ImageWriter, Sample, refuse_existing};
@@ -60,7 +61,8 @@ pub(super) fn controller(
     ring: &FrameRing,
     mirror: impl Mirror + 'static,
 ) -> Result<(Controller, Box<dyn Stager>, Replayed)> {
-    let (engine, stager) = engine::build(&config.r#loop, &vec![None; config.r#loop.workers], plan, ring)?;
+    let workers = vec![None; config.r#loop.workers];
+    let (engine, stager) = engine::build(&config.r#loop, &workers, plan, ring, Access::Shared)?;
     let replayed = Replayed {
         engine: engine.describe().kind,
         slopes: plan.slopes(),

@@ -15,7 +15,7 @@ fn names(diagnosis: &Value) -> String {
 #[test]
 fn every_finding_that_is_not_ok_has_a_remedy() {
     let diagnosis = Shell::new().json("doctor");
-    assert!(names(&diagnosis).starts_with(&format!("{OF_THE_HOST} gpu_driver")), "{diagnosis}");
+    assert!(names(&diagnosis).starts_with(&format!("{OF_THE_HOST} gpu_driver nvrtc")), "{diagnosis}");
     for finding in diagnosis["findings"].as_array().unwrap() {
         assert!(["ok", "warning", "unknown"].contains(&finding["status"].as_str().unwrap()));
         assert_eq!(finding["remedy"].is_null(), finding["status"] == "ok", "{finding}");

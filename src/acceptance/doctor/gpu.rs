@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use super::system::list;
 use super::{Evidence, Observed};
-use crate::engine::gpu::{Card, nvrtc_version};
+use crate::config::GpuChoice;
+use crate::engine::gpu::{Card, GpuClaim, Nvrtc, try_card};
 use crate::error::{Error, Result, ensure};
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -16,7 +17,10 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// What the driver and its tools say.
 pub struct Probe {
     pub card: Result<Card>,
+    /// The NVRTC that would be used, in words.
     pub nvrtc: Result<String>,
+    /// The error says what other strehl has claimed the card.
+    pub unclaimed: Result<()>,
     /// A line of `pid, name` for each process that computes on the card.
     pub users: Result<String>,
 }
@@ -46,36 +50,46 @@ pub fn output_of(program: &str, arguments: &[&str], patience: Duration) -> Resul
 fn warning(error: &Error) -> Observed {
     Observed::warning(
         &error.message,
-        error.help.as_deref().unwrap_or("compare loop.gpu with nvidia-smi -L, or use --engine cpu"),
+        error.help.as_deref().unwrap_or("see what nvidia-smi says of the card, or use --engine cpu"),
     )
 }
 
 impl Probe {
-    pub fn of(ordinal: usize) -> Self {
-        // `find` lets go of the card, so this process is not among its users.
-        let card = Card::find(ordinal);
+    pub fn of(choice: GpuChoice) -> Self {
+        let found = Card::find(choice);
+        let unclaimed = found.as_ref().map_or(Ok(()), GpuClaim::require_unclaimed);
+        // A card that is claimed is left alone. Any other is let go again, so this process is not among its users.
+        let card =
+            found.and_then(|card| if unclaimed.is_ok() { try_card(&card).map(|()| card) } else { Ok(card) });
         let users = card.clone().and_then(|card| {
-            let query =
-                ["--query-compute-apps=pid,process_name", "--format=csv,noheader", "-i", &card.pci_address];
+            let address = card.pci_address.to_string();
+            let query = ["--query-compute-apps=pid,process_name", "--format=csv,noheader", "-i", &address];
             output_of("nvidia-smi", &query, PATIENCE)
         });
-        Self { card, nvrtc: nvrtc_version(), users }
+        let nvrtc = Nvrtc::find(card.as_ref().ok()).and_then(|nvrtc| {
+            let file = nvrtc.file.display();
+            nvrtc.try_out().map_err(|error| error.about(&file).help("install it again, whole"))?;
+            Ok(format!("version {}, from {file}", nvrtc.abilities))
+        });
+        Self { card, nvrtc, unclaimed, users }
     }
 
-    /// Without a card there is only the one finding, which says why.
+    /// Without a card there is only the finding that says why, and that of NVRTC.
     pub(super) fn observe(&self, evidence: &Evidence) -> Vec<(&'static str, Observed)> {
+        let observed = |result: Result<String>| result.map_or_else(|error| warning(&error), Observed::ok);
+        let nvrtc = ("nvrtc", observed(self.nvrtc.clone()));
         let card = match &self.card {
             Ok(card) => card,
-            Err(error) => return vec![("gpu_driver", warning(error))],
+            Err(error) => return vec![("gpu_driver", warning(error)), nvrtc],
         };
-        let fit = format!("{}, whose driver runs CUDA {}", card.name, card.cuda_version);
+        let fit =
+            format!("CUDA's device {} is {card}, whose driver runs CUDA {}", card.number, card.cuda_version);
         // The card is checked twice, so that neither fault hides the other.
-        let able = Card { watchdog: false, ..card.clone() }.check(0);
-        let watched = Card { capability: 70, cooperative: true, multiprocessors: 2, ..card.clone() }.check(0);
-        let observed = |result: Result<String>| result.map_or_else(|error| warning(&error), Observed::ok);
+        let able = Card { watchdog: false, ..card.clone() }.check();
+        let watched = Card { capability: 70, cooperative: true, multiprocessors: 2, ..card.clone() }.check();
         vec![
             ("gpu_driver", observed(able.map(|()| fit))),
-            ("nvrtc", observed(self.nvrtc.clone().map(|version| format!("version {version}")))),
+            nvrtc,
             ("gpu_watchdog", observed(watched.map(|()| "no display watchdog".into()))),
             ("gpu_users", self.other_users()),
             ("numa", numa(evidence, card)),
@@ -84,6 +98,9 @@ impl Probe {
     }
 
     fn other_users(&self) -> Observed {
+        if let Err(claimed) = &self.unclaimed {
+            return warning(claimed);
+        }
         let users = match &self.users {
             Ok(users) => users,
             Err(error) => {

@@ -119,7 +119,7 @@ pub fn diagnose(config: &Config) -> Result<Diagnosis> {
     let cores = Cores::choose(config)?;
     let threads: Vec<_> = [cores.r#loop].into_iter().chain(cores.workers.iter().copied()).collect();
     let spinning: Vec<_> = threads.iter().copied().flatten().collect();
-    let ordinal = (config.r#loop.engine != EngineChoice::Cpu).then_some(config.r#loop.gpu);
+    let choice = (config.r#loop.engine != EngineChoice::Cpu).then_some(config.r#loop.gpu);
     let system = System::at("/");
 
     // An isolated core is not among the allowed ones, but a rig may name it.
@@ -136,14 +136,14 @@ pub fn diagnose(config: &Config) -> Result<Diagnosis> {
         interrupts: interrupts_before.zip(system.read(cores::INTERRUPTS)),
         elapsed_s: start.elapsed().as_secs_f64(),
         // Only now: the driver starts threads of its own.
-        gpu: ordinal.map(gpu::Probe::of),
+        gpu: choice.map(gpu::Probe::of),
         system,
         spinning,
         stalls,
     };
     let findings = evidence.findings();
     let Evidence { loop_core, spinning, stalls, .. } = evidence;
-    Ok(Diagnosis { host: Host::find(ordinal), loop_core, spinning_cores: spinning, findings, stalls })
+    Ok(Diagnosis { host: Host::find(choice), loop_core, spinning_cores: spinning, findings, stalls })
 }
 
 #[cfg(test)]

@@ -5,8 +5,9 @@ use tempfile::TempDir;
 
 use super::gpu::{Probe, output_of};
 use super::*;
-use crate::engine::gpu::Card;
+use crate::engine::gpu::{Access, Card, GpuClaim};
 use crate::error::Error;
+use crate::testing::made_up_card;
 
 /// Eight threads on four cores, with the loop on 3. Each file is as on a tuned machine, then an untuned one.
 const FILES: [(&str, [&str; 2]); 21] = [
@@ -57,18 +58,7 @@ fn evidence(root: &TempDir, is_tuned: bool) -> Evidence {
     };
     let stalls =
         |core, longest_us| CoreStalls { core, measured_s: 1.0, count: 1, longest_us, total_us: longest_us };
-    let card = Card {
-        name: "H100".into(),
-        capability: 90,
-        multiprocessors: 132,
-        shared_bytes: 1 << 17,
-        l2_bytes: 1 << 25,
-        free_bytes: 1 << 30,
-        watchdog: !is_tuned,
-        cooperative: true,
-        pci_address: "0000:41:00.0".into(),
-        cuda_version: "12.4".into(),
-    };
+    let card = Card { watchdog: !is_tuned, ..made_up_card() };
     Evidence {
         system: System::at(root.path()),
         loop_core: 3,
@@ -82,10 +72,11 @@ fn evidence(root: &TempDir, is_tuned: bool) -> Evidence {
         gpu: Some(Probe {
             card: Ok(card),
             nvrtc: if is_tuned {
-                Ok("12.4".into())
+                Ok("version 12.4".into())
             } else {
                 Err(Error::new("there is no NVRTC").help("install it"))
             },
+            unclaimed: Ok(()),
             users: Ok(if is_tuned { "" } else { "4242, python3\n" }.into()),
         }),
     }
@@ -114,7 +105,7 @@ fn tuned_machine_is_well_in_every_finding() {
         "memlock: no limit on locked memory",
         "cpu_quota: no quota on CPU time",
         "stalls: the longest in 1.0 s was 50.0 µs, on core 3; the deadline is 500 µs",
-        "gpu_driver: H100, whose driver runs CUDA 12.4",
+        "gpu_driver: CUDA's device 0 is H100 at PCI 0000:41:00.0, whose driver runs CUDA 12.4",
         "nvrtc: version 12.4",
         "gpu_watchdog: no display watchdog",
         "gpu_users: nvidia-smi shows no other process computing on it",
@@ -139,12 +130,24 @@ fn untuned_machine_is_warned_of_each_fault() {
         "cpu_quota: a quota of 1.50 cores stops every thread whenever it is used up",
         "stalls: the longest in 1.0 s was 51.0 µs, on core 3; the deadline is 500 µs",
         "nvrtc: there is no NVRTC",
-        "gpu_watchdog: H100 drives a display, whose watchdog would end the resident kernel",
+        "gpu_watchdog: H100 at PCI 0000:41:00.0 drives a display, whose watchdog would end the resident kernel",
         "gpu_users: it is shared with python3 (pid 4242)",
         "numa: the GPU is on node 1, and core 3 is not",
         "pcie_link: 8 GT/s x4, of 32 GT/s x16",
     ];
     assert_eq!(lines(&evidence(&machine(false), false), Status::Warning), expected);
+}
+
+#[test]
+fn a_loop_on_the_card_is_named_even_if_nvidia_smi_does_not_see_it() {
+    let (root, card) = (machine(true), made_up_card());
+    let _loop = GpuClaim::take(&card, Access::Sole, Duration::ZERO).unwrap();
+    let mut evidence = evidence(&root, true);
+    evidence.gpu.as_mut().unwrap().unclaimed = GpuClaim::require_unclaimed(&card);
+    assert_eq!(
+        lines(&evidence, Status::Warning),
+        ["gpu_users: a running loop or benchmark holds H100 at PCI 0000:41:00.0"]
+    );
 }
 
 #[test]

@@ -4,11 +4,12 @@
 use strehl_hw::FrameRing;
 
 use super::card::Card;
+use super::claim::Access;
 use super::compile::compile;
 use super::cublas::{Blas, Graph};
 use super::cuda::{Buffer, Gpu, Grid, Kernel, Mapped, Registered, Stream};
 use super::layout::pixel_type;
-use crate::config::SensorKind;
+use crate::config::{GpuChoice, SensorKind};
 use crate::error::{Result, ensure};
 use crate::pipeline::{Geometry, Plan};
 
@@ -29,32 +30,33 @@ pub struct Baseline {
     leak: f32,
 }
 
-pub(super) fn code(plan: &Plan, capability: usize) -> Result<Vec<u8>> {
+pub(super) fn code(plan: &Plan, card: &Card) -> Result<Vec<u8>> {
     let constants = [
         ("Pixel", pixel_type(plan.geometry.format.pixel).into()),
         ("WIDTH", plan.geometry.format.width.to_string()),
         ("SITES", plan.geometry.site_count().to_string()),
         ("THRESHOLD", format!("{:e}f", plan.threshold)),
     ];
-    compile("baseline.cu", &constants, capability)
+    compile("baseline.cu", &constants, card)
 }
 
 impl Baseline {
     /// Starts with the integrator at zero.
-    pub fn new(plan: &Plan, ring: &FrameRing, ordinal: usize, as_graph: bool) -> Result<Self> {
+    pub fn new(plan: &Plan, ring: &FrameRing, choice: GpuChoice, as_graph: bool) -> Result<Self> {
         let Geometry { refinement, flux_floor, .. } = &*plan.geometry;
         ensure!(
             plan.geometry.kind() != SensorKind::Pixels && refinement.is_none() && *flux_floor == 0.0,
             "the cuBLAS baseline has only the plain centre of gravity and the plain pyramid"
         );
-        let gpu = Gpu::open(ordinal)?;
+        let card = Card::find(choice)?;
+        let gpu = Gpu::open(&card, Access::Sole)?;
         let stream = gpu.stream()?;
         let blas = Blas::new(&stream)?;
         let (name, blocks, threads) = match plan.geometry.kind() {
             SensorKind::ShackHartmann => ("centroids", plan.geometry.site_count().div_ceil(8), 256),
             _ => ("pupils", 1, 1024),
         };
-        let [kernel] = gpu.load(code(plan, Card::of(&gpu)?.capability)?, [name])?;
+        let [kernel] = gpu.load(code(plan, &card)?, [name])?;
         let mut baseline = Self {
             graphs: Vec::new(),
             frames: gpu.register(ring)?,
@@ -101,5 +103,13 @@ impl Baseline {
         }
         self.stream.synchronize()?;
         Ok(self.command.get())
+    }
+
+    /// The slopes of the last step.
+    pub fn slopes(&self) -> Result<Vec<f32>> {
+        let [.., on_device] = &self.sensing;
+        let mut slopes = vec![0.0; on_device.bytes / 4];
+        self.stream.download(on_device, &mut slopes)?;
+        Ok(slopes)
     }
 }

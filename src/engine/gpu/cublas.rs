@@ -1,34 +1,81 @@
 //! The little of cuBLAS and of CUDA graphs that the baselines need. Nothing else loads cuBLAS.
 #![allow(unsafe_code)]
 
-use cudarc::cublas::{CudaBlas, result, sys};
+use std::ffi::{c_int, c_void};
+
 use cudarc::driver::CudaGraph;
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 
 use super::cuda::{Buffer, Stream};
+use super::toolkit::{self, Library};
 use crate::error::{Error, Result, ensure};
 
-pub struct Blas(CudaBlas);
+/// `cublasHandle_t`.
+type Handle = *mut c_void;
+type Create = unsafe extern "C" fn(*mut Handle) -> c_int;
+type SetStream = unsafe extern "C" fn(Handle, *mut c_void) -> c_int;
+type Destroy = unsafe extern "C" fn(Handle) -> c_int;
+#[rustfmt::skip]
+type Sgemv = unsafe extern "C" fn(
+    Handle, c_int, c_int, c_int, *const f32, *const f32, c_int, *const f32, c_int, *const f32, *mut f32, c_int,
+) -> c_int;
+
+/// `CUBLAS_OP_T`.
+const TRANSPOSED: c_int = 1;
+
+fn succeeded(status: c_int) -> Result<()> {
+    ensure!(status == 0, "cuBLAS failed with status {status}");
+    Ok(())
+}
+
+pub struct Blas {
+    handle: Handle,
+    sgemv: Sgemv,
+    destroy: Destroy,
+    /// The handle works on this stream, which must outlive it.
+    _stream: Stream,
+}
 
 impl Blas {
     pub fn new(stream: &Stream) -> Result<Self> {
-        ensure!(
-            // SAFETY: it only tries to load the library. Without this question cudarc would panic.
-            unsafe { sys::is_culib_present() },
-            "there is no cuBLAS (libcublas.so cannot be loaded)"; "only the baselines need it: `pip install nvidia-cublas-cu12`"
-        );
-        CudaBlas::new(stream.0.clone()).map(Self).map_err(Error::new)
+        let library = toolkit::candidates("cublas", "cublas").into_iter().find_map(Library::load);
+        let library = library.ok_or_else(|| {
+            Error::new("there is no cuBLAS (no libcublas.so can be loaded)")
+                .help("only the baselines need it: `pip install nvidia-cublas-cu12`")
+        })?;
+        stream.0.context().bind_to_thread()?;
+        // SAFETY: the signatures are those of cublas_api.h, the context is current, and the stream is alive.
+        unsafe {
+            let (sgemv, destroy) =
+                (library.function("cublasSgemv_v2")?, library.function("cublasDestroy_v2")?);
+            let mut handle = std::ptr::null_mut();
+            succeeded(library.function::<Create>("cublasCreate_v2")?(&mut handle))?;
+            let blas = Self { handle, sgemv, destroy, _stream: stream.clone() };
+            succeeded(library.function::<SetStream>("cublasSetStream_v2")?(
+                handle,
+                stream.0.cu_stream().cast(),
+            ))?;
+            Ok(blas)
+        }
     }
 
     /// Starts `y = alpha * matrix @ x + beta * y`, for a row-major matrix of f32.
     pub fn gemv(&self, alpha: f32, matrix: &Buffer, x: &Buffer, beta: f32, y: &Buffer) -> Result<()> {
         let (columns, rows) = (x.bytes / 4, y.bytes / 4);
         assert_eq!(matrix.bytes, 4 * rows * columns);
-        let (transposed, m, n) = (sys::cublasOperation_t::CUBLAS_OP_T, columns as i32, rows as i32);
+        let (m, n) = (columns as c_int, rows as c_int);
         let [matrix, x, y] = [matrix, x, y].map(|buffer| buffer.address as *mut f32);
         // SAFETY: the sizes are the buffers' own, and the driver frees none while work uses it.
-        unsafe { result::sgemv(*self.0.handle(), transposed, m, n, &alpha, matrix, m, x, 1, &beta, y, 1) }
-            .map_err(Error::new)
+        succeeded(unsafe {
+            (self.sgemv)(self.handle, TRANSPOSED, m, n, &alpha, matrix, m, x, 1, &beta, y, 1)
+        })
+    }
+}
+
+impl Drop for Blas {
+    fn drop(&mut self) {
+        // SAFETY: the handle came from this library, and nothing uses it after this.
+        unsafe { (self.destroy)(self.handle) };
     }
 }
 

@@ -7,14 +7,19 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use bytemuck::Pod;
-pub use cudarc::driver::sys::CUdevice_attribute as Attribute;
 use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DriverError, result};
 use strehl_hw::FrameRing;
 
-use crate::error::{Error, Result, ensure};
+use super::card::Card;
+use super::claim::{Access, GpuClaim};
+use crate::error::{Error, Result};
+
+/// How long a loop waits for a card whose last user may be just ending.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
@@ -24,56 +29,35 @@ impl From<DriverError> for Error {
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
                 plain.help("free GPU memory, or set control.precision = \"f16\"")
             }
-            CUresult::CUDA_ERROR_NO_DEVICE => plain.help("check nvidia-smi and CUDA_VISIBLE_DEVICES"),
-            CUresult::CUDA_ERROR_INVALID_DEVICE => {
-                plain.help("set loop.gpu to a device that nvidia-smi lists")
-            }
             _ => plain,
         }
     }
 }
 
-/// One device's primary context.
+/// One device's primary context. Nothing reaches a card without one, and none is made without a claim.
 #[derive(Clone)]
-pub struct Gpu(Arc<CudaContext>);
+pub struct Gpu {
+    context: Arc<CudaContext>,
+    _claim: Arc<GpuClaim>,
+}
 
 impl Gpu {
-    pub fn open(ordinal: usize) -> Result<Self> {
-        ensure!(
-            // SAFETY: it only tries to load the library. Without this question cudarc would panic.
-            unsafe { sys::is_culib_present() },
-            "there is no NVIDIA driver (libcuda.so.1 cannot be loaded)"; "install the driver; without a GPU, only the CPU engine runs (--engine cpu)"
-        );
-        Ok(Self(CudaContext::new(ordinal.min(i32::MAX as usize))?))
-    }
-
-    pub fn name(&self) -> Result<String> {
-        Ok(self.0.name()?)
-    }
-
-    /// The newest CUDA that the driver runs, such as `12.4`.
-    pub fn driver_version(&self) -> Result<String> {
-        let mut version = 0;
-        // SAFETY: the pointer is to a live integer.
-        unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
-        Ok(format!("{}.{}", version / 1000, version % 1000 / 10))
-    }
-
-    pub fn attribute(&self, attribute: Attribute) -> Result<usize> {
-        Ok(self.0.attribute(attribute)? as usize)
+    pub fn open(card: &Card, access: Access) -> Result<Self> {
+        let claim = GpuClaim::take(card, access, CLAIM_PATIENCE)?;
+        Ok(Self { context: CudaContext::new(card.number)?, _claim: Arc::new(claim) })
     }
 
     pub fn free_bytes(&self) -> Result<usize> {
-        Ok(self.0.mem_get_info()?.0)
+        Ok(self.context.mem_get_info()?.0)
     }
 
     pub fn stream(&self) -> Result<Stream> {
-        Ok(Stream(self.0.new_stream()?))
+        Ok(Stream(self.context.new_stream()?, self.clone()))
     }
 
     /// Loads compiled code, and finds these kernels in it.
     pub fn load<const N: usize>(&self, cubin: Vec<u8>, names: [&str; N]) -> Result<[Kernel; N]> {
-        let module = self.0.load_module(cudarc::nvrtc::Ptx::from_binary(cubin))?;
+        let module = self.context.load_module(cudarc::nvrtc::Ptx::from_binary(cubin))?;
         let kernels =
             names.iter().map(|name| Ok(Kernel(module.load_function(name)?))).collect::<Result<Vec<_>>>()?;
         kernels.try_into().map_err(|_| Error::new("a kernel is missing"))
@@ -81,7 +65,7 @@ impl Gpu {
 
     /// Device memory, with unknown content.
     pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        self.0.bind_to_thread()?;
+        self.context.bind_to_thread()?;
         // SAFETY: the context is current, and the memory is only ever read by kernels and copies.
         let address = unsafe { result::malloc_sync(bytes.max(16)) }?;
         Ok(Buffer { gpu: self.clone(), address, bytes })
@@ -90,7 +74,7 @@ impl Gpu {
     /// Zeroed, page-locked host memory that kernels can address. It is not write-combined, which
     /// gains nothing and is very slow for the CPU to read.
     pub fn map<T: Pod>(&self, len: usize) -> Result<Mapped<T>> {
-        self.0.bind_to_thread()?;
+        self.context.bind_to_thread()?;
         let bytes = len * size_of::<T>();
         // SAFETY: the context is current, and the new memory is `bytes` long.
         let pointer = unsafe {
@@ -103,7 +87,7 @@ impl Gpu {
 
     /// Lets kernels read a camera's frames where they are.
     pub fn register(&self, ring: &FrameRing) -> Result<Registered> {
-        self.0.bind_to_thread()?;
+        self.context.bind_to_thread()?;
         let memory = ring.mapping();
         // SAFETY: the range is a live mapping, and the clone of the ring keeps it so until `drop`.
         unsafe { sys::cuMemHostRegister_v2(memory.cast(), memory.len(), sys::CU_MEMHOSTREGISTER_DEVICEMAP) }
@@ -123,7 +107,7 @@ pub struct Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        _ = self.gpu.0.bind_to_thread();
+        _ = self.gpu.context.bind_to_thread();
         // SAFETY: it came from `malloc_sync`, and the driver waits for any work that still uses it.
         _ = unsafe { result::free_sync(self.address) };
     }
@@ -183,7 +167,7 @@ impl Flags {
 
 impl<T> Drop for Mapped<T> {
     fn drop(&mut self) {
-        _ = self.gpu.0.bind_to_thread();
+        _ = self.gpu.context.bind_to_thread();
         // SAFETY: it came from `malloc_host`, and the driver waits for any work that still uses it.
         _ = unsafe { result::free_host(self.pointer as *mut _) };
     }
@@ -197,7 +181,7 @@ pub struct Registered {
 
 impl Drop for Registered {
     fn drop(&mut self) {
-        _ = self.gpu.0.bind_to_thread();
+        _ = self.gpu.context.bind_to_thread();
         // SAFETY: this is the range that was registered, and the ring still holds it.
         _ = unsafe { sys::cuMemHostUnregister(self.ring.mapping().cast()) };
     }
@@ -216,7 +200,7 @@ pub struct Grid {
 }
 
 #[derive(Clone)]
-pub struct Stream(pub(super) Arc<CudaStream>);
+pub struct Stream(pub(super) Arc<CudaStream>, Gpu);
 
 impl Stream {
     /// Copies `values` into `to`, from its byte `offset`, and waits until they are there.
@@ -230,7 +214,7 @@ impl Stream {
 
     /// New device memory that holds `values`.
     pub fn filled<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
-        let buffer = Gpu(self.0.context().clone()).allocate(size_of_val(values))?;
+        let buffer = self.1.allocate(size_of_val(values))?;
         self.upload(&buffer, 0, values).map(|()| buffer)
     }
 

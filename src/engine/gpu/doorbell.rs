@@ -1,11 +1,13 @@
 //! The host's half of kernels/signals.cuh, and the life of a resident kernel.
 
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use super::cuda::{Buffer, Flags, Gpu, Grid, Kernel, Stream};
+use super::driver_thread::DriverThread;
 use crate::engine::Wait;
 use crate::error::{Result, ensure};
 
@@ -18,6 +20,8 @@ const HOST_LINES: usize = 5;
 const DEVICE_LINES: usize = 5;
 /// How long a kernel is given to exit. After that, it is left to the end of the process.
 const EXIT_PATIENCE: Duration = Duration::from_millis(400);
+/// How long the driver is given to stop the kernel and free everything.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A second resident kernel would wait for ever for the first one's multiprocessors.
 static OCCUPIED: AtomicBool = AtomicBool::new(false);
@@ -124,34 +128,41 @@ impl Resident {
     }
 }
 
-/// A [`Resident`] with the memory that its kernel uses. Dropping it, on a panic too, stops the kernel
-/// and then frees the memory; if the kernel will not stop, the memory is leaked, as freeing would hang.
-pub struct Running<T: AsRef<Resident>>(Option<T>);
+/// A [`Resident`] with the memory that its kernel uses. Dropping it, on a panic too, has the driver's
+/// thread stop the kernel and then free the memory. If the kernel will not stop, the memory is leaked,
+/// as freeing would hang.
+pub struct Running<T: AsRef<Resident> + Send + 'static> {
+    memory: Option<T>,
+    pub driver: DriverThread,
+}
 
-impl<T: AsRef<Resident>> Running<T> {
-    pub fn new(memory: T) -> Self {
-        Self(Some(memory))
+impl<T: AsRef<Resident> + Send> Running<T> {
+    pub fn new(memory: T) -> Result<Self> {
+        Ok(Self { memory: Some(memory), driver: DriverThread::start()? })
     }
 }
 
-impl<T: AsRef<Resident>> Deref for Running<T> {
+impl<T: AsRef<Resident> + Send> Deref for Running<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        self.0.as_ref().expect("it is there until the drop")
+        self.memory.as_ref().expect("it is there until the drop")
     }
 }
 
-impl<T: AsRef<Resident>> DerefMut for Running<T> {
+impl<T: AsRef<Resident> + Send> DerefMut for Running<T> {
     fn deref_mut(&mut self) -> &mut T {
-        self.0.as_mut().expect("it is there until the drop")
+        self.memory.as_mut().expect("it is there until the drop")
     }
 }
 
-impl<T: AsRef<Resident>> Drop for Running<T> {
+impl<T: AsRef<Resident> + Send> Drop for Running<T> {
     fn drop(&mut self) {
-        if !T::as_ref(self).stop() {
-            std::mem::forget(self.0.take());
-        }
+        let Some(memory) = self.memory.take().map(ManuallyDrop::new) else { return };
+        _ = self.driver.call(&mut Wait::at_most(RELEASE_PATIENCE), move || {
+            if T::as_ref(&memory).stop() {
+                drop(ManuallyDrop::into_inner(memory));
+            }
+        });
     }
 }

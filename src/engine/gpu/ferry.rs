@@ -5,9 +5,11 @@ use std::time::Duration;
 use strehl_hw::clock;
 
 use super::card::Card;
+use super::claim::Access;
 use super::compile::compile;
 use super::cuda::{Buffer, Gpu, Grid, Kernel, Mapped};
 use super::doorbell::{Answer, Bell, Resident, Running, Tenancy};
+use crate::config::GpuChoice;
 use crate::engine::Wait;
 use crate::error::Result;
 
@@ -51,7 +53,7 @@ pub struct Ferry {
     step: u64,
 }
 
-pub(super) fn code(workers: usize, bytes: [usize; 2], capability: usize) -> Result<Vec<u8>> {
+pub(super) fn code(workers: usize, bytes: [usize; 2], card: &Card) -> Result<Vec<u8>> {
     let sizes = [
         ("THREADS", THREADS),
         ("WORKERS", workers),
@@ -60,19 +62,19 @@ pub(super) fn code(workers: usize, bytes: [usize; 2], capability: usize) -> Resu
     ];
     let mut constants = Vec::from(sizes.map(|(name, size)| (name, format!("{size}u"))));
     constants.push(Resident::constant(Duration::from_secs(30)));
-    compile("ferry.cu", &constants, capability)
+    compile("ferry.cu", &constants, card)
 }
 
 impl Ferry {
     /// The sizes are multiples of 16.
-    pub fn new(ordinal: usize, route: Route, bytes_in: usize, bytes_out: usize) -> Result<Self> {
-        let (gpu, bytes) = (Gpu::open(ordinal)?, [bytes_in, bytes_out]);
-        let card = Card::of(&gpu)?;
-        card.check(bytes_in + bytes_out)?;
+    pub fn new(choice: GpuChoice, route: Route, bytes_in: usize, bytes_out: usize) -> Result<Self> {
+        let (card, bytes) = (Card::find(choice)?, [bytes_in, bytes_out]);
+        card.check()?;
+        let gpu = Gpu::open(&card, Access::Sole)?;
+        card.check_room(bytes_in + bytes_out, gpu.free_bytes()?)?;
         let (tenancy, workers) =
             (Tenancy::take()?, (bytes_out / 16).div_ceil(THREADS).min(4 * card.multiprocessors));
-        let [once, forever] =
-            gpu.load(code(workers, bytes, card.capability)?, ["fold_once", "fold_resident"])?;
+        let [once, forever] = gpu.load(code(workers, bytes, &card)?, ["fold_once", "fold_resident"])?;
         let grid = Grid { blocks: workers, threads: THREADS, shared_bytes: 0, cooperative: false };
         let memory = Running::new(Memory {
             resident: Resident::new(
@@ -85,7 +87,7 @@ impl Ferry {
             pinned: [gpu.map(bytes_in / 4)?, gpu.map(bytes_out / 4)?],
             pageable: bytes.map(|bytes| vec![1; bytes / 4]),
             device: [gpu.allocate(bytes_in)?, gpu.allocate(bytes_out)?],
-        });
+        })?;
         let ferry = Self { memory, route, grid, cargo: 0, step: 0 };
         if route == Route::Resident {
             ferry.memory.resident.launch(&ferry.argument(0))?;

@@ -7,17 +7,54 @@ use super::tasks::PIECE;
 use crate::error::{Error, Result, ensure};
 
 enum Place {
-    /// `None` if the pages were replaced, and the new ones could not be registered.
-    Own(Option<Registered>),
+    /// The camera's own pages, with the ring's generation at the kernel's launch.
+    Own(u64),
     Copy(Mapped<u8>),
 }
 
+/// The loop thread's side, which calls no driver.
 pub struct Frames {
+    ring: FrameRing,
+    place: Place,
+}
+
+/// The side of the thread that launches the kernel.
+pub enum FrameAddress {
+    Own(Registration),
+    Copy(u64),
+}
+
+pub struct Registration {
     gpu: Gpu,
     ring: FrameRing,
-    /// The ring's, when it was registered.
-    generation: u64,
-    place: Place,
+    /// The pages, with the ring's generation when they were registered. `None` if the last try failed.
+    registered: Option<(Registered, u64)>,
+}
+
+impl Registration {
+    /// Registers the camera's present pages, unless they are already, and returns the address of slot 0.
+    fn renew(&mut self) -> Result<u64> {
+        let generation = self.ring.generation();
+        // The old pages are let go first, since the new ones have the same addresses.
+        let current = self.registered.take().filter(|(_, registered_at)| *registered_at == generation);
+        let pages = match current {
+            Some((pages, _)) => pages,
+            None => register(&self.gpu, &self.ring)?,
+        };
+        let address = pages.address + self.ring.offset() as u64;
+        self.registered = Some((pages, generation));
+        Ok(address)
+    }
+}
+
+impl FrameAddress {
+    /// Where a new kernel will find slot 0. No kernel may be running.
+    pub fn renew(&mut self) -> Result<u64> {
+        match self {
+            Self::Own(registration) => registration.renew(),
+            Self::Copy(address) => Ok(*address),
+        }
+    }
 }
 
 fn register(gpu: &Gpu, ring: &FrameRing) -> Result<Registered> {
@@ -32,30 +69,22 @@ fn register(gpu: &Gpu, ring: &FrameRing) -> Result<Registered> {
 }
 
 impl Frames {
-    pub fn new(gpu: &Gpu, ring: &FrameRing) -> Result<Self> {
-        let generation = ring.generation();
-        let place = match register(gpu, ring) {
-            Ok(registered) => Place::Own(Some(registered)),
+    pub fn new(gpu: &Gpu, ring: &FrameRing) -> Result<(Self, FrameAddress)> {
+        let mut registration = Registration { gpu: gpu.clone(), ring: ring.clone(), registered: None };
+        let (place, address) = match registration.renew() {
+            Ok(_) => (Place::Own(ring.generation()), FrameAddress::Own(registration)),
             Err(cause) => {
                 tracing::warn!("each frame is copied for the GPU, because {cause}");
-                Place::Copy(gpu.map(ring.format().bytes().next_multiple_of(PIECE))?)
+                let copy = gpu.map(ring.format().bytes().next_multiple_of(PIECE))?;
+                let address = FrameAddress::Copy(copy.address());
+                (Place::Copy(copy), address)
             }
         };
-        Ok(Self { gpu: gpu.clone(), ring: ring.clone(), generation, place })
+        Ok((Self { ring: ring.clone(), place }, address))
     }
 
     pub fn are_copied(&self) -> bool {
         matches!(self.place, Place::Copy(_))
-    }
-
-    /// Of slot 0, for the kernel.
-    pub fn address(&self) -> u64 {
-        match &self.place {
-            Place::Own(registered) => {
-                registered.as_ref().map_or(0, |own| own.address + self.ring.offset() as u64)
-            }
-            Place::Copy(copy) => copy.address(),
-        }
     }
 
     /// The slot in which the kernel finds the first `rows` rows of the camera's `slot`. Only whole frames are copied.
@@ -69,15 +98,13 @@ impl Frames {
 
     /// Whether the kernel is looking at pages that the camera no longer uses.
     pub fn are_stale(&self) -> bool {
-        matches!(&self.place, Place::Own(own) if own.is_none() || self.generation != self.ring.generation())
+        matches!(self.place, Place::Own(generation) if generation != self.ring.generation())
     }
 
-    /// Registers the camera's present pages. No kernel may be running.
-    pub fn renew(&mut self) -> Result<()> {
-        if self.are_stale() {
-            (self.place, self.generation) = (Place::Own(None), self.ring.generation());
-            self.place = Place::Own(Some(register(&self.gpu, &self.ring)?));
+    /// Notes that a kernel is about to be launched on the camera's present pages.
+    pub fn mark_fresh(&mut self) {
+        if let Place::Own(generation) = &mut self.place {
+            *generation = self.ring.generation();
         }
-        Ok(())
     }
 }

@@ -1,41 +1,53 @@
 //! The engine that keeps a kernel resident: it reads each frame where the camera put it, and writes
-//! the command into mapped host memory. A frame costs no CUDA call.
+//! the command into mapped host memory. A frame costs no CUDA call, and the loop thread never makes one.
 
 mod banks;
 mod baseline;
 mod card;
+mod claim;
 mod compile;
 mod cublas;
 mod cuda;
+mod device;
 mod doorbell;
+mod driver_thread;
 mod ferry;
 mod frames;
 mod layout;
 mod memory;
+mod nvrtc;
 mod tasks;
+mod toolkit;
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use banks::{Selection, Uploader};
 pub use baseline::Baseline;
-pub use card::Card;
-pub use compile::version as nvrtc_version;
+pub use card::{Card, is_installed};
+pub use claim::{Access, GpuClaim};
 use cuda::Gpu;
 use doorbell::{Answer, Bell, Resident, Running, Tenancy};
 pub use ferry::{Ferry, Route};
 use layout::{EMPTY, Layout};
 use memory::Memory;
+pub use nvrtc::Nvrtc;
 use strehl_hw::FrameRing;
+#[cfg(test)]
+pub use toolkit::Version;
+pub use toolkit::set_package_folders;
 
 use super::{Built, Description, Engine, Failure, Outcome, Staged, Stager, State, Wait};
+use crate::config::GpuChoice;
 use crate::error::{Error, Result};
+use crate::lock::lock;
 use crate::pipeline::Plan;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    pub ordinal: usize,
+    pub card: GpuChoice,
+    pub access: Access,
     /// The kernel exits by itself after one or two of these without a sign of the host.
     pub heartbeat: Duration,
     /// Uses no more multiprocessors than this.
@@ -43,15 +55,23 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn on(ordinal: usize) -> Self {
-        Self { ordinal, heartbeat: Duration::from_secs(1), multiprocessors: usize::MAX }
+    /// For the sole use of a card.
+    pub fn on(card: impl Into<GpuChoice>) -> Self {
+        Self {
+            card: card.into(),
+            access: Access::Sole,
+            heartbeat: Duration::from_secs(1),
+            multiprocessors: usize::MAX,
+        }
     }
 }
 
 struct GpuEngine {
     memory: Running<Memory>,
     detail: String,
-    empty_exchange: Vec<u32>,
+    /// False from when a launch is asked for until it is seen to succeed. Meanwhile the doorbell
+    /// belongs to the driver's thread.
+    is_launched: bool,
     selection: Selection,
     self_evident: bool,
     slopes: usize,
@@ -59,11 +79,21 @@ struct GpuEngine {
     bell: Bell,
 }
 
+/// Opens a card for a moment, to see that the driver allows it.
+pub fn try_card(card: &Card) -> Result<()> {
+    Gpu::open(card, Access::Shared).map(drop)
+}
+
 pub fn build(plan: &Plan, ring: &FrameRing, options: Options) -> Result<Built> {
-    let gpu = Gpu::open(options.ordinal)?;
-    let mut card = Card::of(&gpu)?;
+    let (engine, stager) = start(plan, ring, options)?;
+    Ok((Box::new(engine), Box::new(stager)))
+}
+
+fn start(plan: &Plan, ring: &FrameRing, options: Options) -> Result<(GpuEngine, GpuStager)> {
+    let mut card = Card::find(options.card)?;
     card.multiprocessors = card.multiprocessors.min(options.multiprocessors);
-    card.check(0)?;
+    card.check()?;
+    let gpu = Gpu::open(&card, options.access)?;
     let tenancy = Tenancy::take()?;
     let layout = Arc::new(Layout::new(plan, &card));
     let [kernel] =
@@ -74,23 +104,23 @@ pub fn build(plan: &Plan, ring: &FrameRing, options: Options) -> Result<Built> {
     let copied = if memory.frames.are_copied() { ", frames copied" } else { "" };
     let mut engine = GpuEngine {
         selection: stager.with(|uploader| Ok(uploader.selection()))?,
-        detail: format!("{}, {:.0}% of the matrix on chip{copied}", card.name, 100.0 * layout.on_chip()),
-        empty_exchange: layout.empty_exchange(plan),
-        memory: Running::new(memory),
+        detail: format!("{card}, {:.0}% of the matrix on chip{copied}", 100.0 * layout.on_chip()),
+        is_launched: false,
+        memory: Running::new(memory)?,
         self_evident: layout.self_evident,
         slopes: plan.slopes(),
         closed: false,
         bell: Bell::default(),
     };
     engine.replace(&State::at(&plan.limits.flat, false));
-    engine.launch()?;
-    // One frame for nothing: the first real one then finds the kernel started and its caches warm.
     let mut wait = Wait::at_most(Duration::from_secs(30));
+    engine.launch(&mut wait)??;
+    // One frame for nothing: the first real one then finds the kernel started and its caches warm.
     engine.ring(0, ring.format().height);
     engine.command(&mut wait)?;
     engine.outcome(&mut wait)?;
     engine.discard();
-    Ok((Box::new(engine), Box::new(stager)))
+    Ok((engine, stager))
 }
 
 fn compile_for(
@@ -101,26 +131,32 @@ fn compile_for(
     heartbeat: Duration,
 ) -> Result<Vec<u8>> {
     let constants = [layout.constants(plan, slot_bytes), vec![Resident::constant(heartbeat)]].concat();
-    compile::compile("control_loop.cu", &constants, card.capability)
+    compile::compile("control_loop.cu", &constants, card)
 }
 
 impl GpuEngine {
-    /// Starts a kernel on the committed state, and on the step in hand.
-    fn launch(&mut self) -> Result<()> {
-        let Memory { resident, exchange, .. } = &*self.memory;
-        resident.stream.upload(exchange, 0, &self.empty_exchange)?;
-        resident.launch(&self.memory.links())?;
-        self.bell.replaces = true;
-        self.empty_command();
-        self.memory.resident.ring(self.bell);
-        Ok(())
+    /// Starts a kernel on the committed state, and on the step in hand. The inner error is the driver's.
+    fn launch(&mut self, wait: &mut Wait) -> Result<Result<()>, Failure> {
+        self.is_launched = false;
+        self.memory.frames.mark_fresh();
+        let launcher = self.memory.launcher.clone();
+        let launched = self.memory.driver.call(wait, move || lock(&launcher).launch())?;
+        if launched.is_ok() {
+            self.is_launched = true;
+            self.bell.replaces = true;
+            self.empty_command();
+            self.ring_bell();
+        }
+        Ok(launched)
     }
 
-    fn relaunch(&mut self) -> Result<(), Failure> {
-        if self.memory.resident.stop() {
-            self.memory.frames.renew().and_then(|()| self.launch()).map_err(|_| Failure::Dead)
-        } else {
-            Err(Failure::Dead)
+    fn relaunch(&mut self, wait: &mut Wait) -> Result<(), Failure> {
+        self.launch(wait)?.map_err(|_| Failure::Dead)
+    }
+
+    fn ring_bell(&self) {
+        if self.is_launched {
+            self.memory.resident.ring(self.bell);
         }
     }
 
@@ -139,7 +175,7 @@ impl GpuEngine {
             if answered {
                 return Ok(());
             }
-            self.relaunch()?;
+            self.relaunch(wait)?;
         }
     }
 
@@ -159,7 +195,7 @@ impl GpuEngine {
         }
         self.empty_command();
         self.bell = Bell { step: self.bell.step + 1, rows: 0, slot: 0, replaces, ..self.bell };
-        self.memory.resident.ring(self.bell);
+        self.ring_bell();
     }
 }
 
@@ -171,12 +207,12 @@ impl Engine for GpuEngine {
     fn ring(&mut self, slot: usize, rows: usize) {
         let Some(slot) = self.memory.frames.present(slot, rows) else { return };
         self.bell = Bell { slot, rows, ..self.bell };
-        self.memory.resident.ring(self.bell);
+        self.ring_bell();
     }
 
     fn command(&mut self, wait: &mut Wait) -> Result<&[f32], Failure> {
-        if self.memory.frames.are_stale() {
-            self.relaunch()?;
+        if !self.is_launched || self.memory.frames.are_stale() {
+            self.relaunch(wait)?;
         }
         self.await_answer(Answer::Done, wait)?;
         Ok(self.memory.command.get())
@@ -228,9 +264,9 @@ impl Engine for GpuEngine {
         self.bell.mutes = true;
     }
 
-    fn revive(&mut self, _: &mut Wait) -> Result<(), Failure> {
+    fn revive(&mut self, wait: &mut Wait) -> Result<(), Failure> {
         self.bell = Bell { step: self.bell.step + 1, ..Bell::default() };
-        self.relaunch()
+        self.relaunch(wait)
     }
 }
 
@@ -239,7 +275,7 @@ struct GpuStager(Weak<Mutex<Uploader>>);
 impl GpuStager {
     fn with<R>(&self, work: impl FnOnce(&mut Uploader) -> Result<R>) -> Result<R> {
         let uploader = self.0.upgrade().ok_or_else(|| Error::new("the engine has stopped"))?;
-        work(&mut uploader.lock().unwrap_or_else(PoisonError::into_inner))
+        work(&mut lock(&uploader))
     }
 }
 

@@ -1,36 +1,59 @@
+use std::sync::mpsc;
 use std::time::Duration;
 
+use strehl_hw::{Camera, Progress};
+
 use super::*;
-use crate::config::Precision;
-use crate::testing::RandomRig;
+use crate::config::{PciAddress, Precision};
+use crate::engine::cpu;
+use crate::testing::{RandomRig, made_up_card, projector, random, show, sole_use_of_gpu};
 
 fn card(capability: usize, multiprocessors: usize, shared_kb: usize) -> Card {
-    Card {
-        name: "a card".into(),
-        capability,
-        multiprocessors,
-        shared_bytes: shared_kb << 10,
-        l2_bytes: 6 << 20,
-        free_bytes: 1 << 30,
-        watchdog: false,
-        cooperative: true,
-        pci_address: String::new(),
-        cuda_version: String::new(),
-    }
+    Card { capability, multiprocessors, shared_bytes: shared_kb << 10, ..made_up_card() }
 }
 
 #[test]
 fn an_unfit_card_is_refused_with_the_cause_and_a_remedy() {
     let fit = card(70, 80, 96);
-    assert_eq!(fit.check(1 << 30), Ok(()));
-    for (card, bytes, cause) in [
-        (card(61, 28, 48), 0, "compute capability 6.1"),
-        (Card { watchdog: true, ..fit.clone() }, 0, "watchdog"),
-        (fit, 2_000_000_000, "needs 2000 MB"),
+    assert_eq!((fit.check(), fit.check_room(1 << 30, 1 << 30)), (Ok(()), Ok(())));
+    for (refused, cause) in [
+        (card(61, 28, 48).check(), "compute capability 6.1"),
+        (Card { watchdog: true, ..fit.clone() }.check(), "watchdog"),
+        (fit.check_room(2_000_000_000, 1 << 30), "needs 2000 MB"),
     ] {
-        let error = card.check(bytes).unwrap_err();
+        let error = refused.unwrap_err();
         assert!(error.message.contains(cause) && error.help.is_some(), "{error}");
+        assert!(error.message.contains("H100 at PCI 0000:41:00.0"), "{error}");
     }
+}
+
+#[test]
+fn a_card_is_picked_by_its_number_or_its_address_and_a_wrong_choice_lists_them_all() {
+    let lower = PciAddress { domain: 0, bus: 0x17, device: 0 };
+    let cards =
+        [made_up_card(), Card { name: "T400".into(), number: 1, pci_address: lower, ..made_up_card() }];
+    let pick = |choice| Card::pick(&cards, choice).map(|card| card.name);
+    assert_eq!(pick(GpuChoice::Number(0)).unwrap(), "H100");
+    assert_eq!(pick(GpuChoice::Address(lower)).unwrap(), "T400");
+    assert_eq!(
+        pick(GpuChoice::Number(2)).unwrap_err().message,
+        "loop.gpu is 2, and CUDA has no such GPU: 0 is H100 at PCI 0000:41:00.0, 1 is T400 at PCI 0000:17:00.0"
+    );
+}
+
+#[test]
+fn a_card_is_seen_on_the_bus_without_its_driver() {
+    let bus = tempfile::tempdir().unwrap();
+    // They are another maker's display, NVIDIA's sound device, and an H100.
+    let devices = [("0x1a03", "0x030000"), ("0x10de", "0x040300"), ("0x10de", "0x030200")];
+    let seen = devices.map(|(vendor, class)| {
+        let device = bus.path().join(class);
+        std::fs::create_dir(&device).unwrap();
+        std::fs::write(device.join("vendor"), format!("{vendor}\n")).unwrap();
+        std::fs::write(device.join("class"), format!("{class}\n")).unwrap();
+        card::is_on_the_bus(bus.path())
+    });
+    assert_eq!(seen, [false, false, true]);
 }
 
 #[test]
@@ -53,7 +76,11 @@ fn every_layout_covers_its_plan_and_fits_its_card() {
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_the_kernel_for_every_kind_of_rig_and_card() {
-    let cards = [card(70, 80, 96), card(75, 4, 64), card(86, 28, 99), card(90, 132, 227)];
+    let abilities = Nvrtc::find(None).unwrap().abilities;
+    let all = [card(70, 80, 96), card(75, 4, 64), card(86, 28, 99), card(90, 132, 227), card(120, 170, 99)];
+    let known = all.into_iter().filter(|card| abilities.capabilities.contains(&card.capability));
+    let cards: Vec<_> = known.map(|card| Card { cuda_version: abilities.version, ..card }).collect();
+    assert!(cards.len() >= 4, "{abilities}");
     let large = RandomRig { width: 256, height: 256, sites: 4096, actuators: 4000, ..RandomRig::new(0) };
     let rigs = (0..8)
         .map(|seed| RandomRig { faint: seed % 3 != 2, ..RandomRig::new(seed) })
@@ -62,7 +89,43 @@ fn nvrtc_compiles_the_kernel_for_every_kind_of_rig_and_card() {
         let plan = rig.plan();
         let code = compile_for(&plan, &Layout::new(&plan, card), 1 << 20, card, Duration::from_secs(1));
         assert!(code.unwrap_or_else(|error| panic!("{rig:?}: {error}")).starts_with(b"\x7fELF"));
-        baseline::code(&plan, card.capability).unwrap();
+        baseline::code(&plan, card).unwrap();
     }
-    ferry::code(32, [128 << 10, 64 << 10], 70).unwrap();
+    ferry::code(32, [128 << 10, 64 << 10], &cards[0]).unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_relaunch_that_the_driver_holds_up_is_given_up_and_revived_later_on_a_gpu() {
+    let _gpu = sole_use_of_gpu();
+    let (briefly, patiently) = (Duration::from_millis(20), Duration::from_secs(60));
+    let rig = RandomRig::new(0);
+    let (plan, mut camera) = (rig.plan(), projector(&rig, 1));
+    let options = Options { heartbeat: briefly, ..Options::on(0) };
+    let (mut engine, mut stager) = start(&plan, camera.ring(), options).unwrap();
+    let closed = State::at(&plan.limits.flat, true);
+    engine.replace(&closed);
+    wait_until_idle(0);
+
+    // This job stands for a call to the driver that does not return.
+    let (unblock, blocked) = mpsc::channel::<()>();
+    _ = engine.memory.driver.call(&mut Wait::at_most(Duration::ZERO), move || blocked.recv());
+    let frame = show(&mut camera, &rig.frame(&mut random(1)));
+    assert!(matches!(camera.progress(frame), Progress::Whole(_)));
+    engine.ring(frame.slot, rig.height);
+    assert_eq!(engine.command(&mut Wait::at_most(briefly)).err(), Some(Failure::Silent));
+    assert_eq!(engine.revive(&mut Wait::at_most(briefly)), Err(Failure::Silent));
+    let plan = Plan { gain: 0.25, ..plan };
+    engine.adopt(&mut stager.stage(&plan).unwrap());
+    drop(unblock);
+    engine.revive(&mut Wait::at_most(patiently)).unwrap();
+
+    let (mut twin, _) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[]).unwrap();
+    twin.replace(&closed);
+    let [ours, twins] = [&mut engine as &mut dyn Engine, &mut *twin].map(|engine| {
+        engine.ring(frame.slot, rig.height);
+        engine.command(&mut Wait::at_most(patiently)).unwrap().to_vec()
+    });
+    assert_eq!(ours, twins);
+    assert_ne!(ours, closed.sent);
 }

@@ -1,114 +1,70 @@
 //! One suite for every engine. Each step is held to the f64 reference, and to the bits of the portable
 //! CPU engine fed with whole frames.
 
+mod strictness;
+mod trial;
+
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rand::Rng;
 use strehl_hw::{Camera, FrameFormat, FrameRing, PixelType, Progress, Readout, SteppedCamera};
+use trial::{Trial, finish, patience};
 
 use super::reference::{self, first_mismatch};
 use super::{Built, Engine, Failure, State, Wait, cpu, gpu};
 use crate::config::Precision;
-use crate::pipeline::{Geometry, Plan, Refinement, Sites};
+use crate::pipeline::{Geometry, Limits, Plan, Refinement, Sites};
 use crate::testing::{RandomRig, Slide, projector, random, show, sole_use_of_gpu};
 
 type Make = dyn Fn(&Plan, &FrameRing) -> Built;
 
-fn patience() -> Wait {
-    Wait::at_most(Duration::from_secs(60))
-}
-
-/// Command, integrator, slopes and flux.
-fn finish(engine: &mut dyn Engine) -> [Vec<f32>; 4] {
-    let command = engine.command(&mut patience()).unwrap().to_vec();
-    let outcome = engine.outcome(&mut patience()).unwrap();
-    [command, outcome.integrator.to_vec(), outcome.slopes.to_vec(), outcome.flux.to_vec()]
-}
-
-struct Trial {
-    rig: RandomRig,
-    plan: Plan,
-    state: State,
-    /// The engine on trial, then its portable twin.
-    engines: [Built; 2],
-    camera: SteppedCamera<Slide>,
-    random: rand_xoshiro::Xoshiro256PlusPlus,
-}
-
-impl Trial {
-    fn new(make: &Make, rig: RandomRig, blocks: usize) -> Self {
-        Self::of(make, rig, rig.plan(), blocks)
-    }
-
-    fn of(make: &Make, rig: RandomRig, plan: Plan, blocks: usize) -> Self {
-        let camera = projector(&rig, blocks);
-        let twin = cpu::build(&plan, camera.ring(), cpu::Simd::available()[0], &[]).unwrap();
-        let (engines, state) = ([make(&plan, camera.ring()), twin], State::at(&plan.limits.flat, true));
-        let mut trial = Self { rig, plan, state, engines, camera, random: random(rig.seed) };
-        trial.replace();
-        trial
-    }
-
-    fn replace(&mut self) {
-        self.engines.iter_mut().for_each(|(engine, _)| engine.replace(&self.state));
-    }
-
-    fn adopt(&mut self, plan: Plan) {
-        for (engine, stager) in &mut self.engines {
-            engine.adopt(&mut stager.stage(&plan).unwrap());
-            stager.adopted();
-        }
-        self.plan = plan;
-    }
-
-    /// Rings each block as it lands, and leaves the engine time to work on some of them.
-    fn feed(&mut self, pixels: &[u8]) -> usize {
-        let frame = show(&mut self.camera, pixels);
-        while let Progress::Rows(rows) = self.camera.progress(frame) {
-            self.engines[0].0.ring(frame.slot, rows);
-            _ = Wait::at_most(Duration::from_micros(self.random.random_range(0..30))).until(|| false);
-        }
-        self.engines[0].0.ring(frame.slot, self.rig.height);
-        frame.slot
-    }
-
-    /// Checks and commits a step, and returns its slopes.
-    fn step_on(&mut self, pixels: &[u8]) -> Vec<f32> {
-        let slot = self.feed(pixels);
-        self.engines[1].0.ring(slot, self.rig.height);
-        let [ours, twins] = [0, 1].map(|which| finish(&mut *self.engines[which].0));
-        let expected = reference::step(&self.plan, pixels, &self.state);
-        let checks = [
-            ("slope", &expected.slopes, 2),
-            ("command", &expected.command, 0),
-            ("state", &expected.integrator, 1),
-        ];
-        for (name, expected, part) in checks {
-            let mismatch = first_mismatch(expected, &ours[part]);
-            assert!(mismatch.is_none(), "{name} {mismatch:?} in {:?}", self.rig);
-        }
-        let bits = |results: &[Vec<f32>; 4]| {
-            results.iter().flatten().map(|value| value.to_bits()).collect::<Vec<_>>()
-        };
-        let differing = bits(&ours).iter().zip(bits(&twins)).position(|(&ours, twins)| ours != twins);
-        assert_eq!(differing, None, "the bits are not the portable engine's, in {:?}", self.rig);
-        self.engines.iter_mut().for_each(|(engine, _)| engine.commit());
-        let [command, integrator, slopes, _] = ours;
-        (self.state.sent, self.state.integrator) = (command, integrator);
-        slopes
-    }
-
-    fn steps(&mut self, count: usize) {
-        for _ in 0..count {
-            let pixels = self.rig.frame(&mut self.random);
-            self.step_on(&pixels);
-        }
-    }
-}
-
 fn random_rigs_match_the_reference(make: &Make) {
     (0..32).for_each(|seed| Trial::new(make, RandomRig::new(seed), 1).steps(4));
+}
+
+fn rigs_with_slaves_and_dead_actuators_match_the_reference(make: &Make) {
+    for seed in 64..72 {
+        let rig =
+            RandomRig { followers: true, actuators: 10 + 37 * (seed as usize % 8), ..RandomRig::new(seed) };
+        let mut trial = Trial::of(make, rig, Plan { gain: 20.0, ..rig.plan() }, 1 + seed as usize % 3);
+        trial.steps(3);
+        // Other actuators become the slaves and their masters.
+        let limits =
+            Limits::load(&RandomRig { seed: seed + 100, ..rig }.mirror(), rig.actuators, None).unwrap();
+        trial.state = State::at(&limits.flat, true);
+        trial.adopt(Plan { limits: limits.into(), ..trial.plan.clone() });
+        trial.replace();
+        trial.steps(3);
+    }
+}
+
+fn masters_are_left_for_the_guard_to_limit_and_followers_do_not_integrate(make: &Make) {
+    let rig = RandomRig { followers: true, actuators: 100, ..RandomRig::new(0) };
+    let mut trial = Trial::of(make, rig, Plan { gain: 1e5, ..rig.plan() }, 1);
+    trial.steps(1);
+    let (limits, state) = (&trial.plan.limits, &trial.state);
+    assert_eq!((limits.slaves.len(), limits.dead.len()), (20, 10));
+    for (actuator, is_driven) in limits.driven().into_iter().enumerate() {
+        let is_master = limits.slaves.iter().any(|slave| slave.masters.contains(&actuator));
+        let moved = (state.sent[actuator] - limits.flat[actuator]).abs();
+        assert_eq!((moved > limits.slew, state.integrator[actuator] != 0.0), (is_master, is_driven));
+    }
+}
+
+/// A plan whose first window has so little light that single precision cannot tell whether it has any.
+fn at_the_edge_of_darkness() -> (RandomRig, Plan, Vec<u8>) {
+    let rig = RandomRig { width: 9, height: 1, pixel: PixelType::U8, sites: 3, ..RandomRig::new(0) };
+    let windows = Sites::Windows(vec![[0, 0, 3, 1], [3, 0, 3, 1], [6, 0, 3, 1]]);
+    let geometry = Arc::new(Geometry::new(rig.format(), rig.readout, windows).unwrap());
+    let (dark, flat_field) = ([0.0; 9].into(), [1.0; 9].into());
+    let plan = Plan { geometry, dark, flat_field, threshold: 10f32.next_down(), ..rig.plan() };
+    (rig, plan, vec![10, 0, 0, 50, 90, 20, 30, 40, 200])
+}
+
+fn a_window_at_the_edge_of_darkness_matches_the_reference(make: &Make) {
+    let (rig, plan, pixels) = at_the_edge_of_darkness();
+    Trial::of(make, rig, plan, 1).step_on(&pixels);
 }
 
 fn the_result_does_not_depend_on_when_rows_arrive(make: &Make) {
@@ -298,18 +254,32 @@ fn a_hung_engine_times_out_and_is_revived_with_its_state(make: &Make) {
     trial.steps(2);
 }
 
+/// A small rig with enough sites and actuators for each of several workers to have some of both.
+fn long_run_rig() -> RandomRig {
+    RandomRig {
+        width: 23,
+        height: 11,
+        sites: 50,
+        largest_window: 2,
+        actuators: 21,
+        followers: true,
+        ..RandomRig::new(0)
+    }
+}
+
 fn a_hundred_thousand_frames_through_reused_buffers_are_all_right(make: &Make) {
-    let rig =
-        RandomRig { width: 23, height: 11, sites: 9, largest_window: 6, actuators: 21, ..RandomRig::new(0) };
-    Trial::new(make, rig, 1).steps(100_000);
+    Trial::new(make, long_run_rig(), 1).steps(100_000);
 }
 
 macro_rules! suite {
-    ($($(#[$attribute:meta])? $engine:ident => $run:expr;)*) => {$(
+    ($($(#[$attribute:meta])? $engine:ident => $run:expr $(, and $more:ident)?;)*) => {$(
         mod $engine {
             use super::*;
             suite!(@each [$(#[$attribute])?] $run;
                 random_rigs_match_the_reference
+                rigs_with_slaves_and_dead_actuators_match_the_reference
+                masters_are_left_for_the_guard_to_limit_and_followers_do_not_integrate
+                a_window_at_the_edge_of_darkness_matches_the_reference
                 the_result_does_not_depend_on_when_rows_arrive
                 the_smallest_and_the_most_lopsided_rigs_work
                 a_matrix_too_large_for_any_cache_works
@@ -323,7 +293,7 @@ macro_rules! suite {
                 a_replaced_state_is_carried_on_and_an_open_loop_is_frozen
                 a_new_plan_is_used_whole_from_the_next_frame
                 a_hung_engine_times_out_and_is_revived_with_its_state
-                a_hundred_thousand_frames_through_reused_buffers_are_all_right
+                $($more)?
             );
         }
     )*};
@@ -344,11 +314,7 @@ fn on_every_instruction_set(fact: fn(&Make)) {
 }
 
 fn with_workers(fact: fn(&Make)) {
-    fact(&|plan, ring| {
-        // Workers without cores take turns, which would make the longest test very long.
-        let workers = if plan.actuators() == 21 { 1 } else { 3 };
-        cpu::build(plan, ring, cpu::Simd::best(), &vec![None; workers]).unwrap()
-    });
+    fact(&|plan, ring| cpu::build(plan, ring, cpu::Simd::best(), &[None; 3]).unwrap());
 }
 
 fn on_gpu(multiprocessors: usize) -> impl Fn(fn(&Make)) {
@@ -361,10 +327,27 @@ fn on_gpu(multiprocessors: usize) -> impl Fn(fn(&Make)) {
 }
 
 suite! {
-    on_cpu => on_every_instruction_set;
+    on_cpu => on_every_instruction_set, and a_hundred_thousand_frames_through_reused_buffers_are_all_right;
     on_cpu_workers => with_workers;
-    #[ignore = "needs a GPU"] on_a_gpu => on_gpu(usize::MAX);
-    #[ignore = "needs a GPU"] on_a_quarter_of_a_gpu => on_gpu(31);
+    #[ignore = "needs a GPU"] on_a_gpu => on_gpu(usize::MAX), and a_hundred_thousand_frames_through_reused_buffers_are_all_right;
+    #[ignore = "needs a GPU"] on_a_quarter_of_a_gpu => on_gpu(31), and a_hundred_thousand_frames_through_reused_buffers_are_all_right;
+}
+
+#[test]
+fn a_long_run_with_several_workers_is_all_right() {
+    for workers in [2, 3] {
+        let make = move |plan: &Plan, ring: &FrameRing| {
+            cpu::build(plan, ring, cpu::Simd::best(), &vec![None; workers]).unwrap()
+        };
+        let (mut trial, start) = (Trial::new(&make, long_run_rig(), 2), Instant::now());
+        // Where workers must take turns on a core, a frame takes milliseconds, and the run is cut short.
+        for _ in 0..1000 {
+            trial.steps(100);
+            if start.elapsed() > Duration::from_secs(3) {
+                break;
+            }
+        }
+    }
 }
 
 #[test]
@@ -382,17 +365,4 @@ fn on_a_gpu_the_kernel_exits_without_a_heartbeat_and_is_relaunched_with_its_stat
         gpu::wait_until_idle(0);
     }
     trial.steps(3);
-}
-
-#[test]
-fn the_reference_is_strict_enough_to_see_one_wrong_column() {
-    let (rig, plan) = (RandomRig::new(0), RandomRig::new(0).plan());
-    let (pixels, state) = (rig.frame(&mut random(1)), State::at(&plan.limits.flat, true));
-    let right = reference::step(&plan, &pixels, &state);
-    let lit = right.slopes.iter().position(|slope| slope.value != 0.0).unwrap();
-    let mut offset = plan.offset.to_vec();
-    offset[lit] += 0.1;
-    let wrong = reference::step(&Plan { offset: offset.into(), ..plan }, &pixels, &state);
-    let wrong: Vec<f32> = wrong.command.iter().map(|command| command.value as f32).collect();
-    assert!(first_mismatch(&right.command, &wrong).is_some());
 }
