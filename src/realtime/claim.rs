@@ -4,15 +4,14 @@
 //! stays in shared memory, so the next start needs no clean-up.
 
 use std::fs::DirBuilder;
-use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
 use super::os;
 use crate::error::{About, Error, Result, ensure};
+use crate::machine_lock::MachineLock;
 
 /// This user's private folder for what lasts until the next boot.
 pub fn runtime_folder() -> Result<PathBuf> {
@@ -37,21 +36,10 @@ pub(super) fn saved_path(mirror: &str, actuators: usize) -> Result<PathBuf> {
     Ok(runtime_folder()?.join(format!("{}-{actuators}.last", short_name(mirror))))
 }
 
-pub struct Claim {
-    _lock: UnixDatagram,
-}
-
-impl Claim {
-    pub fn take(mirror: &str) -> Result<Self> {
-        let name = short_name(mirror);
-        // An abstract socket's name is the same for every user, and leaves no file behind.
-        match UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("strehl/{name}"))?) {
-            Ok(lock) => Ok(Self { _lock: lock }),
-            Err(cause) if cause.kind() == std::io::ErrorKind::AddrInUse => {
-                Err(Error::new(format!("another loop holds the mirror {mirror}"))
-                    .help("stop it first, with `strehl ctl stop`"))
-            }
-            Err(cause) => Err(Error::new(format!("cannot claim the mirror {mirror}: {cause}"))),
-        }
-    }
+/// The sole right to the mirror of this name, until it is dropped.
+pub(super) fn claim(mirror: &str) -> Result<MachineLock> {
+    let lock = MachineLock::take(&short_name(mirror)).about(format_args!("cannot claim the mirror {mirror}"))?;
+    lock.ok_or_else(|| {
+        Error::new(format!("another loop holds the mirror {mirror}")).help("stop it first, with `strehl ctl stop`")
+    })
 }

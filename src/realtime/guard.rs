@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use strehl_hw::{Device, DeviceError, Mirror};
 
-use super::claim::{Claim, saved_path};
+use super::claim::{claim, saved_path};
 use super::commands::{Certainty, Commands};
 use super::crash;
 use super::outlet::{Outlet, Unparked};
@@ -17,6 +17,7 @@ use crate::engine::cpu::Simd;
 use crate::engine::limit::{is_saturated, limit};
 use crate::error::{About, Error, Result, ensure};
 use crate::lock::lock;
+use crate::machine_lock::MachineLock;
 use crate::pipeline::{Limits, UNLIMITED, flush};
 
 /// What the guard made of a command.
@@ -31,7 +32,7 @@ pub struct Admitted {
 pub struct Guard {
     /// Nothing else takes this lock, unless the process is crashing. It drops before the claim.
     outlet: Arc<Mutex<Outlet>>,
-    claim: Option<Claim>,
+    claim: Option<MachineLock>,
     /// What the mirror itself can take.
     range: RangeInclusive<f32>,
     simd: Simd,
@@ -50,11 +51,10 @@ impl Guard {
             "the mirror has {} actuators, but the rig has {actuators}",
             mirror.actuators()
         );
-        let mut claim = None;
         if !device.simulated {
             Self::require_explicit(&limits)?;
-            claim = Some(Claim::take(&device.name)?);
         }
+        let claim = (!device.simulated).then(|| claim(&device.name)).transpose()?;
         let range = mirror.range().unwrap_or(f32::NEG_INFINITY..=f32::INFINITY);
         if let Some((key, bound)) = beyond(&range, &limits) {
             let (name, low, high) = (&device.name, range.start(), range.end());
@@ -89,7 +89,7 @@ impl Guard {
 
     /// Refuses a mirror that another loop holds.
     pub fn require_unclaimed(mirror: &Device) -> Result<()> {
-        Claim::take(&mirror.name).map(drop)
+        claim(&mirror.name).map(drop)
     }
 
     /// Whether the mirror can take every command that these limits allow.
