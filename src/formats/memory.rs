@@ -19,6 +19,12 @@ pub fn reserve<T>(len: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
+/// Fails unless so many bytes can be allocated. It stands before code that would abort if they cannot.
+pub fn check_room(bytes: usize) -> Result<()> {
+    // The compiler would remove an allocation that nothing uses.
+    reserve::<u8>(bytes).map(|room| drop(std::hint::black_box(room)))
+}
+
 /// The machine's, or less under a container's or a service's limit.
 fn available_bytes() -> Option<usize> {
     let read = |path: &str| std::fs::read_to_string(path).ok();

@@ -14,8 +14,10 @@ mod writer;
 pub use extension::{Extensions, Region};
 pub use header::quoted;
 pub use json::read_versioned;
-pub use memory::{reserve, shape_text};
-pub use output::{Draft, make_folder, refuse_existing, write_new};
+pub use memory::{check_room, reserve, shape_text};
+pub use output::{
+    Draft, make_folder, refuse_existing, refuse_used_folder, rename_new, rewrite_own, write_new,
+};
 pub use read::{ImageReader, Reading, without_selector};
 pub use statistics::Statistics;
 pub use table::Table;

@@ -84,6 +84,32 @@ fn an_abandoned_draft_leaves_nothing_and_an_existing_file_is_kept() {
     assert_eq!(fs::read(&path).unwrap(), b"first");
 }
 
+#[test]
+fn a_file_that_appears_while_a_draft_is_written_is_kept() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("result");
+    let (draft, _file) = Draft::create(&path).unwrap();
+    write_new(&path, b"mine").unwrap();
+    assert!(draft.publish().unwrap_err().message.contains("already exists"));
+    assert_eq!((fs::read(&path).unwrap(), fs::read_dir(&folder).unwrap().count()), (b"mine".into(), 1));
+}
+
+#[test]
+fn a_name_that_is_empty_or_leads_back_to_a_file_is_refused_before_anything_is_made() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    fs::write(at("mine"), "mine").unwrap();
+    assert!(write_new(&at("new/deeper/../../mine"), b"").unwrap_err().message.contains("already exists"));
+    assert!(refuse_used_folder(&at("new/..")).unwrap_err().message.contains("not an empty folder"));
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    let empty = Path::new("");
+    for outcome in [write_new(empty, b""), refuse_used_folder(empty), make_folder(empty).map(drop)] {
+        assert!(outcome.unwrap_err().message.contains("is empty"));
+    }
+    write_new(&at("new/../other"), b"other").unwrap();
+    assert_eq!(fs::read(at("other")).unwrap(), b"other");
+}
+
 proptest! {
     #![proptest_config(seeded(300))]
 

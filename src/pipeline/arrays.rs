@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{UNLIMITED, flush};
 use crate::config::Values;
 use crate::error::{About, Error, Result, ensure};
-use crate::formats::{ImageReader, shape_text};
+use crate::formats::{ImageReader, reserve, shape_text};
 
 /// `pixels.dark (dark.fits)`.
 pub fn subject(key: &str, path: &Path) -> String {
@@ -33,7 +33,11 @@ pub fn check_finite(values: &mut [f32], shape: &[usize]) -> Result<()> {
 pub fn load_values(key: &str, values: &Values, shape: &[usize]) -> Result<Vec<f32>> {
     let len: usize = shape.iter().product();
     let (mut values, subject) = match values {
-        Values::Uniform(value) => (vec![*value as f32; len], key.to_owned()),
+        Values::Uniform(value) => {
+            let mut values = reserve(len).about(key)?;
+            values.resize(len, *value as f32);
+            (values, key.to_owned())
+        }
         Values::List(list) => {
             ensure!(list.len() == len, "{key} lists {} values, but this rig needs {len}", list.len());
             (list.iter().map(|&value| value as f32).collect(), key.to_owned())
@@ -57,7 +61,7 @@ pub fn load_values(key: &str, values: &Values, shape: &[usize]) -> Result<Vec<f3
 /// A table of shape `[n, N]`, with n at most `most`.
 pub fn load_rows<const N: usize>(key: &str, path: &Path, most: usize) -> Result<Vec<[f64; N]>> {
     let subject = subject(key, path);
-    let reader = ImageReader::open(path).about(&subject)?;
+    let mut reader = ImageReader::open(path).about(&subject)?;
     let rows = reader.shape().iter().product::<usize>() / N;
     ensure!(
         same_shape(reader.shape(), &[rows, N]),
@@ -65,9 +69,11 @@ pub fn load_rows<const N: usize>(key: &str, path: &Path, most: usize) -> Result<
         shape_text(reader.shape())
     );
     ensure!(rows <= most, "{subject} has {rows} rows, and the limit is {most}");
-    let rows = reader.read_all(|value| value).about(&subject)?.as_chunks::<N>().0.to_vec();
-    if let Some(index) = rows.iter().position(|row| row.iter().any(|value| !value.is_finite())) {
-        return Err(Error::new(format!("{subject}: row {index} is {:?}, and must be finite", rows[index])));
+    let mut table = reserve(rows).about(&subject)?;
+    table.resize(rows, [0.0; N]);
+    reader.read(table.as_flattened_mut(), |value| value).about(&subject)?;
+    if let Some(index) = table.iter().position(|row| row.iter().any(|value| !value.is_finite())) {
+        return Err(Error::new(format!("{subject}: row {index} is {:?}, and must be finite", table[index])));
     }
-    Ok(rows)
+    Ok(table)
 }

@@ -7,7 +7,7 @@ use super::arrays::{check_finite, same_shape};
 use super::matrix::MAX_ACTUATORS;
 use crate::config::SlopeOrder;
 use crate::error::{About, Error, Result, ensure};
-use crate::formats::{ImageReader, reserve, shape_text};
+use crate::formats::{ImageReader, check_room, reserve, shape_text};
 
 /// Of a cube's plane or a mask, before the mask is applied: a whole frame.
 const MAX_STORED_SLOPES: usize = 4096 * 4096;
@@ -194,6 +194,9 @@ impl MatrixLayout<'_> {
             sides.iter().all(|&side| side <= MAX_STORED_SLOPES),
             "{subject} is {stored}, which is past the limits"
         );
+        // Trying the layouts takes a few lists of indices along each stored axis.
+        let plane = sides[1..].iter().product::<usize>().min(MAX_STORED_SLOPES);
+        check_room(5 * size_of::<usize>() * (sides[0] + plane)).about(subject)?;
         if sides.len() == 3 {
             let transpose = role.setting("transpose");
             ensure!(!transposed, "{subject} is a cube, which has a plane for each actuator"; "leave {transpose} out");

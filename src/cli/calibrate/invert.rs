@@ -266,8 +266,8 @@ impl Invert {
             writer.checkpoint()
         };
         write().about(out.display())?;
+        outcome.stamp.write(draft.temporary())?;
         draft.publish()?;
-        outcome.stamp.write(out)?;
 
         let numbered = (2..).map(|number| out.with_extension(format!("{number}.html")));
         let mut names = [out.with_extension("html")].into_iter().chain(numbered);

@@ -6,6 +6,9 @@ use std::path::Path;
 
 use crate::error::{Error, Result, ensure};
 
+/// How many names a message lists.
+pub const MOST_LISTED: usize = 12;
+
 /// The words between the brackets.
 #[derive(Default)]
 pub struct Selector(pub Vec<String>);
@@ -58,7 +61,6 @@ impl Selector {
 
 /// The first few names, made safe for a terminal.
 pub fn listed(names: &[String]) -> String {
-    const MOST: usize = 12;
-    let shown = names.iter().take(MOST).map(|name| format!("[{}]", name.escape_debug()));
-    shown.chain((names.len() > MOST).then(|| "...".into())).collect::<Vec<_>>().join(" ")
+    let shown = names.iter().take(MOST_LISTED).map(|name| format!("[{}]", name.escape_debug()));
+    shown.chain((names.len() > MOST_LISTED).then(|| "...".into())).collect::<Vec<_>>().join(" ")
 }

@@ -11,6 +11,8 @@ const MATRIX: u64 = 14;
 const COMPRESSED: u64 = 15;
 const MOST_VARIABLES: usize = 10_000;
 const MOST_NESTED: usize = 8;
+/// Of a variable's name, with those of the structs that it is in.
+const MOST_NAME_BYTES: usize = 4096;
 /// Of a name, a shape or the names of a struct's fields.
 const MOST_HEADER_BYTES: u64 = 1 << 16;
 
@@ -169,6 +171,7 @@ impl Elements {
         }
         let (shape, own_name) = (self.words()?, text(&self.short()?));
         let name = field.unwrap_or(own_name);
+        ensure!(name.len() <= MOST_NAME_BYTES, "it is damaged: a name has {} bytes", name.len());
         ensure!(shape.len() <= 64, "it is damaged: a variable claims {} axes", shape.len());
         ensure!(found.len() < MOST_VARIABLES, "it has more than {MOST_VARIABLES} variables");
         let content = match flags & 0xff {
@@ -178,8 +181,10 @@ impl Elements {
                 if super::count(&shape) == 1 && depth < MOST_NESTED {
                     let width = self.words()?.first().copied().unwrap_or(0).max(1);
                     for field in self.short()?.chunks(width) {
-                        self.bytes.position =
-                            self.matrix(Some(format!("{name}.{}", text(field))), depth + 1, found)?;
+                        let end = self.matrix(Some(format!("{name}.{}", text(field))), depth + 1, found)?;
+                        // Fields that overlap would be read again at each level of nesting.
+                        ensure!(end >= self.bytes.position, "it is damaged: a field is longer than it says");
+                        self.bytes.position = end;
                     }
                 }
                 return Ok(next);

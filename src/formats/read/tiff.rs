@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::RangeInclusive;
 
 use tiff::ColorType;
 use tiff::decoder::{Decoder, Limits};
@@ -15,12 +16,16 @@ use super::picture::Picture;
 use super::values::{Blocks, decode};
 use crate::error::{About, Error, Result, ensure};
 
+/// The tags that describe a picture's layout, which the decoder reads whole.
+const LAYOUT_TAGS: RangeInclusive<u64> = 256..=347;
 const PHOTOMETRIC: u64 = 262;
 const WHITE_IS_ZERO: u64 = 0;
 const BLACK_IS_ZERO: u8 = 1;
 const PALETTE: u64 = 3;
 /// More bytes than LZW, deflate or PackBits can pack into one.
 const MOST_PACKED: u64 = 4096;
+/// How many pixels wider than its picture a tile may be.
+const MOST_OVERHANG: u64 = 1 << 16;
 
 /// The file with its pages relabelled as plain grey. The decoder would refuse a palette, and would
 /// invert a picture whose zero is white, but the stored numbers are the camera's.
@@ -51,6 +56,8 @@ fn survey(mut bytes: Bytes, big_endian: bool) -> Result<(usize, BTreeSet<u64>)> 
     bytes.position = 2;
     let (count_size, offset_size) = if bytes.unsigned(2, big_endian)? == 43 { (8, 8) } else { (2, 4) };
     let (mut seen, mut labels) = (HashSet::new(), BTreeSet::new());
+    // Pages whose tags overlap could take time with the square of the file's length.
+    let mut room_for_tags = bytes.most() / 12;
     bytes.position = offset_size as u64;
     while let page @ 1.. = bytes.unsigned(offset_size, big_endian)? {
         ensure!(seen.insert(page), "it is damaged: its pages run in a circle");
@@ -58,7 +65,13 @@ fn survey(mut bytes: Bytes, big_endian: bool) -> Result<(usize, BTreeSet<u64>)> 
         for _ in 0..bytes.unsigned(count_size, big_endian)? {
             let (tag, size) =
                 (bytes.unsigned(2, big_endian)?, if bytes.unsigned(2, big_endian)? == 4 { 4 } else { 2 });
-            bytes.unsigned(offset_size, big_endian)?;
+            let values = bytes.unsigned(offset_size, big_endian)?;
+            ensure!(
+                values <= bytes.most() || !LAYOUT_TAGS.contains(&tag),
+                "it is damaged: its tag {tag} claims {values} values"
+            );
+            ensure!(room_for_tags > 0, "it is damaged: its pages overlap");
+            room_for_tags -= 1;
             let low_byte = bytes.position + if big_endian { size as u64 - 1 } else { 0 };
             let value = bytes.unsigned(size, big_endian)?;
             bytes.unsigned(offset_size - size, big_endian)?;
@@ -100,6 +113,12 @@ fn turn_to(decoder: &mut Decoder<Relabelled>, page: usize) -> Result<Option<Pict
     let number = Number::of(kind, bits.div_ceil(8))
         .ok_or_else(|| Error::new(format!("it has floats of {bits} bits")))?;
     let planar = channels > 1 && tag(decoder, Tag::PlanarConfiguration, 1)? == 2;
+    // The decoder makes room for a whole row of a tile, even where that lies outside the picture.
+    let tile_width = tag(decoder, Tag::TileWidth, 0)?;
+    ensure!(
+        tile_width <= u64::from(width) + MOST_OVERHANG,
+        "it is damaged: its tiles are {tile_width} pixels wide, and the picture only {width}"
+    );
     let (width, height) = (width as usize, height as usize);
     let picture = Picture { width, height, channels, planar, bits, coding: Coding::native(number) };
     picture.check().map(|()| Some(picture))

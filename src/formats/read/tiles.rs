@@ -3,27 +3,33 @@
 
 use std::io::{self, Read};
 
-use fitsio_pure::hdu::Hdu;
+use fitsio_pure::hdu::{Hdu, HduInfo};
 use fitsio_pure::header::{Card, parse_card};
 use fitsio_pure::image::ImageData;
 use fitsio_pure::tiled::read_tiled_image;
 use fitsio_pure::value::Value;
-use flate2::read::GzDecoder;
+use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 
 use super::bytes::Bytes;
 use super::coding::Coding;
 use super::fits::{Unit, shape_of};
-use super::values::{Blocks, check_block, decode};
+use super::values::{Blocks, MOST_AT_ONCE, check_block, decode};
 use super::{ImageReader, count};
 use crate::error::{Error, Result, ensure};
 use crate::formats::header::Header;
-use crate::formats::{reserve, shape_text};
+use crate::formats::{check_room, reserve, shape_text};
 
 const FORMAT: &str = "tile-compressed FITS";
 /// A band has about this many values, unless one layer of tiles has more.
 const BAND: u64 = if cfg!(test) { 4 } else { 1 << 16 };
 /// The period of the standard's dither.
 const DITHERS: u64 = 10_000;
+/// Of a row of the table, which has a few pointers and numbers.
+const MOST_ROW_BYTES: usize = 1024;
+/// What a tile's packing may add to its values.
+const TILE_OVERHEAD: u64 = 256;
+/// About how much the decoder allocates for each value of the tile that it is working on.
+const WORKING_BYTES: u64 = 24;
 
 /// A column whose cells point into the heap.
 struct Pointers {
@@ -32,6 +38,7 @@ struct Pointers {
     /// Of the count, and of the offset that follows it.
     size: usize,
     element_bytes: u64,
+    is_deflated: bool,
 }
 
 struct Tiles {
@@ -42,9 +49,14 @@ struct Tiles {
     start: u64,
     heap: u64,
     row_bytes: usize,
-    /// A tile that is longer than this, packed or not, is not what the header says.
-    most_tile_bytes: u64,
+    tile_values: u64,
     dither: u64,
+}
+
+fn fields(header: &Header) -> Result<usize> {
+    let fields = header.count("TFIELDS")?;
+    ensure!(fields <= 999, "its header says TFIELDS = {fields}");
+    Ok(fields)
 }
 
 fn pointers(header: &Header, row_bytes: usize) -> Result<Vec<Pointers>> {
@@ -56,21 +68,76 @@ fn pointers(header: &Header, row_bytes: usize) -> Result<Vec<Pointers>> {
         _ => 1usize,
     };
     let (mut offset, mut columns) = (0usize, Vec::new());
-    for field in 1..=header.count("TFIELDS")?.min(999) {
+    for field in 1..=fields(header)? {
         let form = header.text(&format!("TFORM{field}")).unwrap_or_default();
         let (repeat, kinds) = form.split_at(form.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
         let (repeat, kind) = (repeat.parse().unwrap_or(1usize), kinds.chars().next());
         if repeat > 0 && matches!(kind, Some('P' | 'Q')) {
             let element_bytes = bytes_of(kinds.chars().nth(1)) as u64;
-            columns.push(Pointers { offset, size: bytes_of(kind) / 2, element_bytes });
+            let is_deflated = match header.text(&format!("TTYPE{field}")) {
+                Some("COMPRESSED_DATA") => {
+                    header.text("ZCMPTYPE").is_some_and(|name| name.starts_with("GZIP"))
+                }
+                name => name == Some("GZIP_COMPRESSED_DATA"),
+            };
+            columns.push(Pointers { offset, size: bytes_of(kind) / 2, element_bytes, is_deflated });
         }
         offset = offset.saturating_add(repeat.saturating_mul(bytes_of(kind)));
     }
     ensure!(
-        offset == row_bytes && !columns.is_empty(),
+        offset == row_bytes && row_bytes <= MOST_ROW_BYTES && !columns.is_empty(),
         "it is damaged: its table of tiles does not match its header"
     );
     Ok(columns)
+}
+
+fn set_card(cards: &mut Vec<Card>, keyword: &str, value: Value) -> fitsio_pure::error::Result<()> {
+    cards.retain(|card| card.keyword_str() != keyword);
+    Card::new(keyword, value).map(|card| cards.push(card))
+}
+
+/// The cards for the decoder, which trusts them. It parses a sloppy header in its own way, so each size is
+/// replaced by the one that has been checked here.
+fn checked_cards(text: &[u8], header: &Header, shape: &[usize], tile: &[usize]) -> Result<Vec<Card>> {
+    let fields = fields(header)?;
+    let (row_bytes, rows) = (header.count("NAXIS1")?, header.count("NAXIS2")?);
+    let sizes =
+        [("NAXIS", 2), ("NAXIS1", row_bytes), ("NAXIS2", rows), ("TFIELDS", fields), ("ZNAXIS", shape.len())];
+    let mut sizes = Vec::from(sizes.map(|(keyword, size)| (keyword.to_owned(), size)));
+    for ((&side, &tile_side), axis) in shape.iter().zip(tile).rev().zip(1..) {
+        sizes.extend([(format!("ZNAXIS{axis}"), side), (format!("ZTILE{axis}"), tile_side)]);
+    }
+    let (cards, info) = decode(FORMAT, || {
+        let mut cards: Vec<_> = text.as_chunks().0.iter().filter_map(|card| parse_card(card).ok()).collect();
+        cards.retain(|card| card.value.is_some() && card.keyword_str() != "THEAP");
+        for (keyword, size) in sizes {
+            set_card(&mut cards, &keyword, Value::Integer(size as i64))?;
+        }
+        for keyword in (1..=fields).map(|field| format!("TFORM{field}")) {
+            set_card(&mut cards, &keyword, Value::String(header.text(&keyword).unwrap_or_default().into()))?;
+        }
+        Hdu::from_cards(cards.clone(), 0, 0).map(|unit| (cards, unit.info))
+    })?;
+    // The decoder goes through a tile a block at a time, and counts in 32 bits.
+    if let HduInfo::CompressedImage { zcmptype, blocksize, .. } = info {
+        ensure!(
+            !zcmptype.starts_with("RICE") || (1..=MOST_AT_ONCE).contains(&(blocksize as u64)),
+            "it is damaged: its Rice block size is {}",
+            blocksize as i64
+        );
+    }
+    Ok(cards)
+}
+
+/// Whether a deflated tile unpacks to under `most` bytes, in each wrapping that the decoder would try.
+fn unpacks_within(tile: &[u8], most: u64) -> bool {
+    let outcome = |decoder: &mut dyn Read| io::copy(&mut decoder.take(most), &mut io::sink());
+    let unpacked = match tile {
+        [0x1f, 0x8b, ..] => outcome(&mut MultiGzDecoder::new(tile)),
+        _ => outcome(&mut ZlibDecoder::new(tile)).or_else(|_| outcome(&mut DeflateDecoder::new(tile))),
+    };
+    // Damage is for the decoder to name.
+    unpacked.ok().is_none_or(|bytes| bytes < most)
 }
 
 pub fn open(mut bytes: Bytes, unit: &Unit, coding: Coding) -> Result<ImageReader> {
@@ -95,19 +162,15 @@ pub fn open(mut bytes: Bytes, unit: &Unit, coding: Coding) -> Result<ImageReader
     let mut text = vec![0; header.bytes as usize];
     bytes.position = unit.start - header.bytes;
     bytes.fill(&mut text)?;
-    let parse =
-        || Ok::<_, Error>(text.as_chunks().0.iter().filter_map(|card| parse_card(card).ok()).collect());
-    let mut cards: Vec<Card> = decode(FORMAT, parse)?;
-    cards.retain(|card| card.value.is_some() && card.keyword_str() != "THEAP");
     let heap = header.count("THEAP").map_or(rows.saturating_mul(row_bytes as u64), |heap| heap as u64);
     let mut tiles = Tiles {
         bytes: [bytes.clone(), bytes],
-        cards,
         columns: pointers(header, row_bytes)?,
+        cards: checked_cards(&text, header, &shape, &tile)?,
         start: unit.start,
         heap: unit.start.saturating_add(heap),
         row_bytes,
-        most_tile_bytes: 16 * count(&tile) + 4096,
+        tile_values: count(&tile),
         dither: header.count("ZDITHER0").unwrap_or(1) as u64 % DITHERS,
     };
 
@@ -121,8 +184,10 @@ pub fn open(mut bytes: Bytes, unit: &Unit, coding: Coding) -> Result<ImageReader
         (format!("ZNAXIS{}", shape.len()), count(&shape[1..]), layers * count(&grid[1..]));
     let unpack = move |band: u64, into: &mut [f64]| {
         let first = band * rows_in_band;
-        let image =
-            tiles.unpack(first, rows_in_band.min(rows - first), (&axis, into.len() as u64 / plane))?;
+        let band_rows = rows_in_band.min(rows - first);
+        let data = tiles.gather(first, band_rows)?;
+        check_room(into.len() * coding.number.bytes() + (WORKING_BYTES * tiles.tile_values) as usize)?;
+        let image = tiles.unpack(&data, first, band_rows, (&axis, into.len() as u64 / plane))?;
         let stored: &[u8] = match &image {
             ImageData::U8(values) => values,
             ImageData::I16(values) => bytemuck::cast_slice(values),
@@ -143,44 +208,53 @@ pub fn open(mut bytes: Bytes, unit: &Unit, coding: Coding) -> Result<ImageReader
 }
 
 impl Tiles {
-    /// Decodes so many rows of the table, which make an image whose slowest axis is as `axis` says.
-    fn unpack(&mut self, first: u64, rows: u64, axis: (&str, u64)) -> Result<ImageData> {
+    /// So many rows of the table, followed by a heap of their tiles alone.
+    fn gather(&mut self, first: u64, rows: u64) -> Result<Vec<u8>> {
+        // Tiles that are longer than this, packed or not, are not what the header says.
+        let most_bytes = |tiles: u64| tiles * (16 * self.tile_values + TILE_OVERHEAD) + 4096;
+        let (most_tile_bytes, most_heap_bytes) = (most_bytes(1), most_bytes(rows));
         let ([table, heap], table_bytes) = (&mut self.bytes, rows as usize * self.row_bytes);
         let mut data = reserve(table_bytes)?;
         data.resize(table_bytes, 0);
         table.position = self.start + first * self.row_bytes as u64;
         table.fill(&mut data)?;
         for row in (0..table_bytes).step_by(self.row_bytes) {
-            for &Pointers { offset, size, element_bytes } in &self.columns {
+            for &Pointers { offset, size, element_bytes, is_deflated } in &self.columns {
                 let (at, end) = (row + offset, data.len());
                 let [elements, place] = [at, at + size].map(|at| {
                     data[at..at + size].iter().fold(0u64, |number, &byte| number << 8 | u64::from(byte))
                 });
                 let length = elements.saturating_mul(element_bytes);
-                ensure!(length <= self.most_tile_bytes, "it is damaged: a tile claims {length} bytes");
+                let left = most_heap_bytes - (end - table_bytes) as u64;
+                ensure!(length <= most_tile_bytes.min(left), "it is damaged: a tile claims {length} bytes");
                 heap.position = self.heap.saturating_add(place);
                 heap.require(length, "its tiles")?;
+                data.try_reserve(length as usize).map_err(Error::new)?;
                 data.resize(end + length as usize, 0);
                 heap.fill(&mut data[end..])?;
-                if data[end..].starts_with(&[0x1f, 0x8b, 8]) {
-                    let mut unpacked = GzDecoder::new(&data[end..]).take(self.most_tile_bytes);
-                    _ = io::copy(&mut unpacked, &mut io::sink());
-                    ensure!(unpacked.limit() > 0, "it is damaged: a tile unpacks to more than its size");
-                }
+                ensure!(
+                    !is_deflated || length == 0 || unpacks_within(&data[end..], most_tile_bytes),
+                    "it is damaged: a tile unpacks to more than its size"
+                );
                 let new_place = ((end - table_bytes) as u64).to_be_bytes();
                 data[at + size..][..size].copy_from_slice(&new_place[8 - size..]);
             }
         }
+        Ok(data)
+    }
+
+    /// Decodes what has been gathered, which makes an image whose slowest axis is as `axis` says.
+    fn unpack(&self, data: &[u8], first: u64, rows: u64, axis: (&str, u64)) -> Result<ImageData> {
+        let table_bytes = rows as usize * self.row_bytes;
         let dither = (self.dither + first + DITHERS - 1) % DITHERS + 1;
         let changes =
             [axis, ("NAXIS2", rows), ("PCOUNT", (data.len() - table_bytes) as u64), ("ZDITHER0", dither)];
         decode(FORMAT, || {
             let mut cards = self.cards.clone();
             for (keyword, value) in changes {
-                cards.retain(|card| card.keyword_str() != keyword);
-                cards.push(Card::new(keyword, Value::Integer(value as i64))?);
+                set_card(&mut cards, keyword, Value::Integer(value as i64))?;
             }
-            read_tiled_image(&data, &Hdu::from_cards(cards, 0, 0)?)
+            read_tiled_image(data, &Hdu::from_cards(cards, 0, 0)?)
         })
     }
 }

@@ -1,4 +1,5 @@
 mod binary;
+mod claims;
 mod libraries;
 mod samples;
 mod text;

@@ -16,6 +16,12 @@ fn by_columns() -> Vec<u8> {
     (0..24).map(|index| 12 * (index % 2) + 4 * (index / 2 % 3) + index / 6).collect()
 }
 
+pub fn zlib(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(bytes).unwrap();
@@ -48,6 +54,41 @@ pub fn tiles(planes: u64) -> Vec<u8> {
     [primary(&[]), unit(&cards, &[rows.as_flattened(), &first, &second].concat())].concat()
 }
 
+/// 16 x 16 values of 16 bits in one tile. The cards in `first` come before the usual ones, and win.
+pub fn one_tile(first: &str, tile: &[u8]) -> Vec<u8> {
+    let cards = format!(
+        "XTENSION='BINTABLE' {first} BITPIX=8 NAXIS=2 NAXIS1=8 NAXIS2=1 PCOUNT={} GCOUNT=1 TFIELDS=1 \
+         TTYPE1='COMPRESSED_DATA' TFORM1='1PB' ZIMAGE=T ZBITPIX=16 ZNAXIS=2 ZNAXIS1=16 ZNAXIS2=16 ZTILE1=16 \
+         ZTILE2=16 ZCMPTYPE='RICE_1' ZNAME1='BLOCKSIZE' ZVAL1=32 ZNAME2='BYTEPIX' ZVAL2=2",
+        tile.len()
+    );
+    let row = [tile.len() as u32, 0].map(u32::to_be_bytes);
+    [primary(&[]), unit(&cards, &[row.as_flattened(), tile].concat())].concat()
+}
+
+/// A TIFF of 2 x 2 bytes, with more tags of one long word. Each is its number, its count and its value.
+pub fn tiff_with(more: &[(u16, u32, u32)]) -> Vec<u8> {
+    let usual = [(256, 1, 2), (257, 1, 2), (258, 1, 8), (262, 1, 1)];
+    let mut bytes = b"II*\0\x0c\0\0\0\x01\x02\x03\x04".to_vec();
+    bytes.extend(((usual.len() + more.len()) as u16).to_le_bytes());
+    for (tag, count, value) in usual.iter().chain(more) {
+        bytes.extend([&tag.to_le_bytes()[..], &[4, 0], &count.to_le_bytes(), &value.to_le_bytes()].concat());
+    }
+    [bytes, vec![0; 4]].concat()
+}
+
+/// A MATLAB struct with one field of this name, which holds 7 and says that it is so many bytes long.
+pub fn mat_struct(field: &str, length: u32) -> Vec<u8> {
+    let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    let mut name = field.as_bytes().to_vec();
+    name.resize(name.len().next_multiple_of(8), 0);
+    let width = name.len() as u32;
+    let head = words(&[6, 8, 2, 0, 5, 8, 1, 1, 0x1_0001, b's'.into(), 0x4_0005, width, 1, width]);
+    let content = [head, name, words(&[14, length, 6, 8, 6, 0, 5, 8, 1, 1, 1, 0, 0x1_0002, 7])].concat();
+    let start = format!("{:124}\0\x01IM", "MATLAB 5.0 MAT-file");
+    [start.into_bytes(), words(&[14, content.len() as u32]), content].concat()
+}
+
 pub fn npy(descr: &str, by_columns: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{{'descr': '{descr}', 'fortran_order': {by_columns}, 'shape': ({shape}), }}\n");
     [b"\x93NUMPY\x01\0", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
@@ -76,9 +117,7 @@ fn mat(big_endian: bool, compressed: bool) -> Vec<u8> {
         [words(&[6, 8, 6, 0, 5, 12, 2, 3, 4, 0, 0x4_0001]), b"cube".into(), element(2, &by_columns())];
     let mut variable = element(14, &content.concat());
     if compressed {
-        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
-        encoder.write_all(&variable).unwrap();
-        variable = element(15, &encoder.finish().unwrap());
+        variable = element(15, &zlib(&variable));
     }
     [
         format!("{:124}", "MATLAB 5.0 MAT-file").as_bytes(),

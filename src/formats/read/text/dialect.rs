@@ -1,8 +1,11 @@
 //! How a text file parts its numbers, and how it spells them.
 
+use super::shown;
 use crate::error::{Error, Result};
 
 const SEPARATORS: [char; 3] = [',', ';', '|'];
+/// No number is written with more bytes than this, so a longer word is never copied to be respelled.
+const LONGEST_NUMBER: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dialect {
@@ -13,7 +16,13 @@ pub struct Dialect {
 
 /// With a decimal point. Fortran's exponent and a typesetter's minus are understood.
 pub fn number(text: &str) -> Option<f64> {
-    text.parse().or_else(|_| text.replace(['D', 'd'], "e").replace('\u{2212}', "-").parse()).ok()
+    let respelled = || text.replace(['D', 'd'], "e").replace('\u{2212}', "-").parse().ok();
+    text.parse().ok().or_else(|| (text.len() <= LONGEST_NUMBER).then(respelled)?)
+}
+
+/// With a decimal comma. A point among those parts thousands, or is a mistake, so it is refused.
+fn number_with_comma(text: &str) -> Option<f64> {
+    (text.len() <= LONGEST_NUMBER && !text.contains('.')).then(|| number(&text.replace(',', ".")))?
 }
 
 /// Whether a line has nothing but numbers, in whatever dialect.
@@ -40,7 +49,7 @@ fn may_be_thousands(cell: &str) -> bool {
 }
 
 fn ambiguous(cell: &str, or_else: &str, other_help: &str) -> Error {
-    Error::new(format!("{cell:?} may have a decimal comma, or {or_else}"))
+    Error::new(format!("{} may have a decimal comma, or {or_else}", shown(cell)))
         .help(format!("add [decimal-comma] to the file's name if it is the first; {other_help}"))
 }
 
@@ -86,7 +95,7 @@ impl Dialect {
             word.split_once(',').is_none_or(|(whole, fraction)| {
                 whole.ends_with(|c: char| c.is_ascii_digit())
                     && fraction.starts_with(|c: char| c.is_ascii_digit())
-                    && number(&format!("{whole}.{fraction}")).is_some()
+                    && number_with_comma(word).is_some()
             })
         };
         let mut words = lines.clone().flat_map(str::split_whitespace).map(|word| word.trim_matches('"'));
@@ -112,25 +121,25 @@ impl Dialect {
         Err(ambiguous(words.next().unwrap_or_default(), "be two numbers", "if not, add [decimal-point]"))
     }
 
-    /// A line's cells, without their quotes, and without the empty ones at its end.
-    pub fn cells(self, line: &str) -> Vec<&str> {
+    /// A line's cells, without their quotes. They are never collected: a list of them would take many times
+    /// the memory of the line.
+    pub fn cells(self, line: &str) -> impl Iterator<Item = &str> + Clone {
         let mut quoted = false;
         let parts = move |c: char| {
             quoted ^= c == '"';
             !quoted && (c == self.separator || self.separator == ' ' && c.is_whitespace())
         };
         let cells = line.split(parts).map(|cell| cell.trim().trim_matches('"').trim());
-        let mut cells: Vec<_> = cells.filter(|cell| self.separator != ' ' || !cell.is_empty()).collect();
-        while cells.pop_if(|cell| cell.is_empty()).is_some() {}
-        cells
+        cells.filter(move |cell| self.separator != ' ' || !cell.is_empty())
     }
 
-    /// Among decimal commas a point parts thousands, or is a mistake, so it is refused.
+    /// How many cells a line has, without the empty ones at its end.
+    pub fn width(self, line: &str) -> usize {
+        self.cells(line).zip(1..).filter(|(cell, _)| !cell.is_empty()).last().map_or(0, |(_, count)| count)
+    }
+
     pub fn number(self, cell: &str) -> Option<f64> {
-        match self.decimal_comma {
-            true => number(&cell.replace(',', ".")).filter(|_| !cell.contains('.')),
-            false => number(cell),
-        }
+        if self.decimal_comma { number_with_comma(cell) } else { number(cell) }
     }
 
     pub fn describe(self) -> String {

@@ -2,9 +2,11 @@
 
 mod dialect;
 
+use std::ops::Range;
+
 use self::dialect::{Dialect, is_numeric, number, words};
 use super::bytes::Bytes;
-use super::choice::{Selector, listed};
+use super::choice::{MOST_LISTED, Selector, listed};
 use super::coding::{Coding, Number};
 use super::values::MOST_AT_ONCE;
 use super::{ImageReader, Reading};
@@ -18,7 +20,8 @@ const FAULTS: [&str; 6] = ["#N/A", "#DIV/0", "#VALUE!", "#NUM!", "#REF!", "#NAME
 const END: char = '\x1a';
 
 pub fn begins(start: &[u8]) -> bool {
-    !decode_text(start).contains(|c: char| c.is_ascii_control() && !c.is_whitespace() && c != END)
+    let is_binary = |c: char| c.is_ascii_control() && !c.is_whitespace() && c != END;
+    decode_text(start).is_ok_and(|text| !text.contains(is_binary))
 }
 
 fn without_comment(line: &str) -> &str {
@@ -35,8 +38,13 @@ fn lines(text: &str) -> impl Iterator<Item = (&str, usize)> + Clone {
     all.map(without_comment).zip(1..).filter(|(line, _)| words(line).next().is_some())
 }
 
+/// As much of a text as a message has room for.
+fn beginning(text: &str) -> String {
+    text.chars().take(60).collect()
+}
+
 fn shown(text: &str) -> String {
-    format!("{:?}", text.chars().take(60).collect::<String>())
+    format!("{:?}", beginning(text))
 }
 
 pub fn open(mut bytes: Bytes, selector: Selector) -> Result<ImageReader> {
@@ -45,9 +53,7 @@ pub fn open(mut bytes: Bytes, selector: Selector) -> Result<ImageReader> {
     let mut content = reserve(length as usize)?;
     content.resize(length as usize, 0);
     bytes.fill(&mut content)?;
-    let text = decode_text(&content);
-    drop(content);
-    parse(&text, selector)
+    parse(&decode_text(&content)?, selector)
 }
 
 fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
@@ -72,11 +78,11 @@ fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
     let (body, header) = (lines(text).skip(skipped), lines(text).take(skipped).last().map(|(line, _)| line));
     let numeric = body.clone().map(|(line, _)| line).filter(|line| is_row(line));
     let dialect = Dialect::of(numeric, header, (comma || point).then_some(comma))?;
-    let (first, first_number) =
-        body.clone().next().map(|(line, number)| (dialect.cells(line), number)).unwrap_or_default();
+    let (first, first_number) = body.clone().next().unwrap_or_default();
+    let width = dialect.width(first);
     lines(text).take(skipped).try_for_each(|(line, number)| match is_numbered(line) {
         true => Ok(()),
-        false => refuse_damaged_row(dialect, line, number, first.len()),
+        false => refuse_damaged_row(dialect, line, number, width),
     })?;
 
     let mut notes = vec![dialect.describe()];
@@ -86,59 +92,62 @@ fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
             .map(|(line, number)| format!("line {number} is skipped: {}", shown(line))),
     );
     notes.extend((skipped > 5).then(|| format!("so are {} more lines", skipped - 5)));
-    let names = header.map(|header| dialect.cells(header)).filter(|names| names.len() == first.len());
-    let names: Vec<String> = names.into_iter().flatten().map(String::from).collect();
-    let margin = first.iter().take_while(|cell| cell.is_empty()).count();
+    let names = header.filter(|header| dialect.width(header) == width).into_iter();
+    let names = names.flat_map(|header| dialect.cells(header).take(width));
+    let margin = dialect.cells(first).take(width).take_while(|cell| cell.is_empty()).count();
     let counts_rows = || {
         body.clone()
             .zip(0..)
-            .all(|((line, _), row)| dialect.cells(line).first().is_some_and(|cell| cell.parse() == Ok(row)))
+            .all(|((line, _), row)| dialect.cells(line).next().is_some_and(|cell| cell.parse() == Ok(row)))
     };
-    let has_index = names.first().is_some_and(String::is_empty) && counts_rows();
+    let has_index = names.clone().next() == Some("") && counts_rows();
     notes.extend(
         has_index.then(|| "the first column has no name and counts the rows, so it is skipped".into()),
     );
-    let columns = choose_columns(&selector, &names, margin + usize::from(has_index)..first.len())?;
+    let chosen = choose_columns(&selector, names, margin + usize::from(has_index)..width)?;
 
-    let rows = body.clone().count();
-    ensure!((rows * columns.len()) as u64 <= MOST_AT_ONCE, "it is {rows} x {}, too much for text", columns.len(); "save it as FITS or npy");
-    let mut values = reserve(rows * columns.len())?;
+    let (rows, columns) = (body.clone().count(), chosen.iter().map(Range::len).sum::<usize>());
+    ensure!((rows * columns) as u64 <= MOST_AT_ONCE, "it is {rows} x {columns}, too much for text"; "save it as FITS or npy");
+    // A row takes a byte for each cell, so a long first line cannot claim room for rows that are not there.
+    let mut values = reserve(rows.min(text.len() / width) * columns)?;
     for (line, number) in body {
-        let cells = dialect.cells(line);
-        let value = |column: usize| {
-            let cell = cells[column];
-            let what =
-                if cell.is_empty() { "is empty".into() } else { format!("is {}, not a number", shown(cell)) };
-            Error::new(format!("line {number}, column {} {what}", column + 1)).help(format!(
-                "the file is read as {}; # starts a comment, and nan is a missing value",
-                dialect.describe()
-            ))
-        };
+        let found = dialect.width(line);
         ensure!(
-            cells.len() == first.len(),
-            "line {number} ({}) has {} columns, but line {first_number} has {}", shown(line), cells.len(), first.len();
+            found == width,
+            "line {number} ({}) has {found} columns, but line {first_number} has {width}", shown(line);
             "put # before a line that is not part of the table"
         );
-        ensure!(cells[..margin].iter().all(|cell| cell.is_empty()), "line {first_number}, column 1 is empty"; "nan is a missing value");
-        for &column in &columns {
-            values.push(dialect.number(cells[column]).ok_or_else(|| value(column))?);
+        let cells = dialect.cells(line);
+        ensure!(cells.clone().take(margin).all(str::is_empty), "line {first_number}, column 1 is empty"; "nan is a missing value");
+        for range in &chosen {
+            for (column, cell) in range.clone().zip(cells.clone().skip(range.start)) {
+                values.push(dialect.number(cell).ok_or_else(|| not_a_number(dialect, cell, number, column))?);
+            }
         }
     }
-    let shape = [rows, columns.len()].into_iter().filter(|&side| side != 1).collect();
+    let shape = [rows, columns].into_iter().filter(|&side| side != 1).collect();
     let coding = Coding::native(Number::F64);
     let reading = Reading { part: selector.part(), notes, ..coding.reading("text") };
     Ok(ImageReader::new(shape, coding.pixel_type(), reading, values))
 }
 
+fn not_a_number(dialect: Dialect, cell: &str, line: usize, column: usize) -> Error {
+    let what = if cell.is_empty() { "is empty".into() } else { format!("is {}, not a number", shown(cell)) };
+    Error::new(format!("line {line}, column {} {what}", column + 1)).help(format!(
+        "the file is read as {}; # starts a comment, and nan is a missing value",
+        dialect.describe()
+    ))
+}
+
 /// A first row with a slip in it must not pass for a header.
 fn refuse_damaged_row(dialect: Dialect, line: &str, number: usize, columns: usize) -> Result<()> {
     let cells = dialect.cells(line);
-    let numbers = cells.iter().filter(|cell| dialect.number(cell).is_some()).count();
-    let nearly = |cell: &&&str| {
+    let numbers = cells.clone().filter(|cell| dialect.number(cell).is_some()).count();
+    let nearly = |cell: &&str| {
         cell.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit() || c == '#')
     };
     ensure!(
-        cells.len() != columns || 2 * numbers < columns && 2 * cells.iter().filter(nearly).count() <= columns,
+        dialect.width(line) != columns || 2 * numbers < columns && 2 * cells.filter(nearly).count() <= columns,
         "line {number} ({}) may be a header, or a row with something that is not a number", shown(line);
         "mend it, or put # before it"
     );
@@ -146,14 +155,20 @@ fn refuse_damaged_row(dialect: Dialect, line: &str, number: usize, columns: usiz
 }
 
 /// The columns that the selector gives by name or by number, or else all that `hold` values.
-fn choose_columns(selector: &Selector, names: &[String], hold: std::ops::Range<usize>) -> Result<Vec<usize>> {
+fn choose_columns<'a>(
+    selector: &Selector,
+    names: impl Iterator<Item = &'a str> + Clone,
+    hold: Range<usize>,
+) -> Result<Vec<Range<usize>>> {
     ensure!(!hold.is_empty(), "{}", ImageReader::EMPTY);
     let column = |word: &String| {
         let by_number = || hold.clone().nth(word.parse().ok()?);
-        names.iter().position(|name| name == word).or_else(by_number).ok_or_else(|| {
-            let help = format!("its columns are [0] to [{}] {}", hold.len() - 1, listed(names));
+        let column = names.clone().position(|name| name == word).or_else(by_number).ok_or_else(|| {
+            let names: Vec<_> = names.clone().take(MOST_LISTED + 1).map(beginning).collect();
+            let help = format!("its columns are [0] to [{}] {}", hold.len() - 1, listed(&names));
             Error::new(format!("it has no column [{word}]")).help(help.trim_end())
-        })
+        })?;
+        Ok(column..column + 1)
     };
-    if selector.0.is_empty() { Ok(hold.collect()) } else { selector.0.iter().map(column).collect() }
+    if selector.0.is_empty() { Ok(vec![hold]) } else { selector.0.iter().map(column).collect() }
 }
