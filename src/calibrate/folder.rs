@@ -1,8 +1,9 @@
 //! Updates a calibration folder.
 //!
 //! Each revision is a whole set of files in a folder of its own, under `history`, and is never changed.
-//! The plain names are links to the newest. Renaming `calibration.json` into place is the one act that
-//! makes a revision current, so a crash at any moment leaves the old one or the new one.
+//! The plain names are copies of the current one. Renaming `calibration.json` into place is the one act that
+//! makes a revision current, so a crash at any moment leaves the old one or the new one. Until then that file
+//! waits in the draft, where it tells the files that have already arrived from the user's own.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -12,12 +13,11 @@ use std::time::SystemTime;
 use super::Outcome;
 use crate::config::{Calibration, Entry, Step, checksum};
 use crate::error::{About, Error, Result, ensure};
-use crate::formats::make_folder;
+use crate::formats::{make_folder, rename_new, write_new};
 
 /// Revisions kept besides the current one.
 const KEPT: usize = 8;
-/// Within `history`: the revision being made, and the last bad result.
-const DRAFT: &str = "revision-draft";
+/// Within `history`: the last bad result.
 const REJECTED: &str = "revision-rejected";
 /// The steps whose results hold for one set of sites only.
 const AFTER_SITES: [Step; 4] = [Step::Reference, Step::Interaction, Step::Invert, Step::Tune];
@@ -63,10 +63,30 @@ fn write_files(outcome: &Outcome, folder: &Path) -> Result<Vec<String>> {
     let (page, picture) = (outcome.page().into_bytes(), outcome.picture_name());
     let attachments = outcome.attachments.iter().map(|(name, content)| (*name, content));
     for (name, content) in attachments.chain([(picture.as_str(), &page)]) {
-        let path = fresh(name);
-        fs::write(&path, content).about(path.display())?;
+        write_new(&fresh(name), content)?;
     }
     Ok(names)
+}
+
+/// Removes the draft. If an update was cut short, the plain names first go back to the `committed` revision.
+fn discard_draft(folder: &Path, committed: &Calibration) -> Result<()> {
+    let draft = folder.join(Calibration::HISTORY).join(Calibration::DRAFT);
+    let home = Calibration::revision_folder(folder, committed.revision);
+    for (name, _) in Calibration::arriving(folder).iter().flat_map(Calibration::files) {
+        let (plain, spare) = (folder.join(name), draft.join("restored"));
+        if !Calibration::has_arrived(folder, name) || committed.matches(name, &plain) {
+            continue;
+        }
+        if committed.files().any(|(own, _)| own == name) {
+            copy(&home.join(name), &spare)?;
+            sync(&spare)?;
+            fs::rename(&spare, &plain).about(plain.display())?;
+        } else {
+            fs::remove_file(&plain).about(plain.display())?;
+        }
+    }
+    _ = fs::remove_dir_all(draft);
+    Ok(())
 }
 
 impl Folder {
@@ -89,16 +109,14 @@ impl Folder {
             "choose another folder"
         );
         let committed = Calibration::read(path)?.unwrap_or_default();
+        // A process that was killed may have left one.
+        discard_draft(path, &committed)?;
         let (paths, mut calibration) = (committed.locate(path), committed.clone());
-        calibration
-            .steps
-            .values_mut()
-            .for_each(|entry| entry.files.retain(|name, _| paths.contains_key(name)));
-        let folder =
-            Self { path: path.into(), _lock: lock, is_new, is_updated: false, committed, calibration, paths };
-        // What a killed process left.
-        _ = fs::remove_dir_all(folder.within_history(DRAFT));
-        Ok(folder)
+        for entry in calibration.steps.values_mut() {
+            let all = entry.files.clone().into_iter().chain(entry.removed.clone());
+            (entry.files, entry.removed) = all.partition(|(name, _)| paths.contains_key(name));
+        }
+        Ok(Self { path: path.into(), _lock: lock, is_new, is_updated: false, committed, calibration, paths })
     }
 
     pub fn path(&self) -> &Path {
@@ -124,7 +142,7 @@ impl Folder {
             let path = self.path.join(name);
             ensure!(
                 path.symlink_metadata().is_err() || self.committed.wrote(&self.path, name),
-                "{} was not written by a calibration, and is never overwritten", path.display();
+                "{} was not written by the calibration in force, and is never overwritten", path.display();
                 "move it away, or choose another folder with --out"
             );
         }
@@ -133,10 +151,10 @@ impl Folder {
 
     /// Adds a good outcome to the next revision.
     pub fn stage(&mut self, outcome: &Outcome) -> Result<()> {
-        let (draft, step) = (self.within_history(DRAFT), outcome.step);
+        let (draft, step) = (self.within_history(Calibration::DRAFT), outcome.step);
         let made = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let settings = outcome.settings.iter().map(|(key, value)| (key.to_string(), value.clone())).collect();
-        let mut entry = Entry { made, figures: outcome.figures.clone(), settings, files: BTreeMap::new() };
+        let mut entry = Entry { made, figures: outcome.figures.clone(), settings, ..Entry::default() };
         for name in write_files(outcome, &draft)? {
             self.claim([name.as_str()])?;
             entry.files.insert(name.clone(), checksum(&draft.join(&name)).about(&name)?);
@@ -155,7 +173,9 @@ impl Folder {
         }
         // A loop runs without tuning, so that is dropped and not demanded again.
         stale.retain(|&other| other != step && other != Step::Tune);
-        steps.values_mut().for_each(|other| other.files.retain(|name, _| !entry.files.contains_key(name)));
+        for files in steps.values_mut().flat_map(|other| [&mut other.files, &mut other.removed]) {
+            files.retain(|name, _| !entry.files.contains_key(name));
+        }
         // A step that revises an earlier step's file has taken it over, and must not lose it by running again.
         let inherited = steps.get(&step).filter(|_| step == Step::Tune).map(|old| old.files.clone());
         entry.files.extend(inherited.unwrap_or_default());
@@ -173,7 +193,7 @@ impl Folder {
 
     /// Makes all that has been staged the current revision.
     pub fn commit(&mut self) -> Result<()> {
-        let draft = self.within_history(DRAFT);
+        let draft = self.within_history(Calibration::DRAFT);
         self.keep_committed()?;
         for (name, path) in &self.paths {
             if *path == self.path.join(name) {
@@ -190,8 +210,7 @@ impl Folder {
         self.calibration.revision = revision.ok_or(Error::new("the revisions' numbers are used up"))?;
         self.calibration.previous = Some(self.committed.revision).filter(|&revision| revision > 0);
         let record = draft.join(Calibration::FILE);
-        fs::write(&record, serde_json::to_string_pretty(&self.calibration)? + "\n")
-            .about(record.display())?;
+        write_new(&record, (serde_json::to_string_pretty(&self.calibration)? + "\n").as_bytes())?;
         sync(&record)?;
         let home = Calibration::revision_folder(&self.path, self.calibration.revision);
         fs::rename(&draft, &home).about(home.display())?;
@@ -218,34 +237,40 @@ impl Folder {
         let Some(previous) = previous.map(|folder| Calibration::read(&folder)).transpose()?.flatten() else {
             return Err(Error::new(format!("{} keeps no earlier revision", self.path.display())));
         };
-        self.claim(
-            previous
-                .files()
-                .filter(|file| !self.committed.files().any(|own| own == *file))
-                .map(|file| file.0),
-        )?;
+        let changed = previous.files().filter(|file| !self.committed.files().any(|own| own == *file));
+        self.claim(changed.map(|file| file.0).filter(|name| !previous.matches(name, &self.path.join(name))))?;
         self.switch_to(previous)
     }
 
     /// Points the plain names at a revision of the history.
     fn switch_to(&mut self, next: Calibration) -> Result<()> {
-        let (home, spare) =
-            (Calibration::revision_folder(&self.path, next.revision), self.within_history(DRAFT));
+        let (home, spare) = (
+            Calibration::revision_folder(&self.path, next.revision),
+            self.within_history(Calibration::DRAFT),
+        );
         let is_ours = |name: &&str| self.claim([*name]).is_ok();
-        let arriving: Vec<_> = next.files().map(|file| file.0).filter(is_ours).collect();
-        let leaving = self.committed.files().map(|file| file.0).filter(|name| !arriving.contains(name));
-        let leaving: Vec<_> = leaving.filter(is_ours).collect();
+        let is_in_place = |name: &&str| next.matches(name, &self.path.join(name));
+        let names = next.files().map(|file| file.0);
+        let arriving: Vec<_> = names.filter(|name| !is_in_place(name) && is_ours(name)).collect();
         fs::create_dir_all(&spare).about(spare.display())?;
-        let names: Vec<_> = arriving.into_iter().chain([Calibration::FILE]).collect();
         // Whatever can fail for lack of room comes before the first plain name changes.
         // They are copies, so that writing into one cannot change the history.
-        names.iter().try_for_each(|name| {
-            copy(&home.join(name), &spare.join(name)).and_then(|()| sync(&spare.join(name)))
-        })?;
-        for name in names {
-            fs::rename(spare.join(name), self.path.join(name)).about(self.path.join(name).display())?;
+        for name in arriving.iter().chain([&Calibration::FILE]) {
+            copy(&home.join(name), &spare.join(name))?;
+            sync(&spare.join(name))?;
         }
-        leaving.into_iter().for_each(|name| _ = fs::remove_file(self.path.join(name)));
+        let place = |name: &str| {
+            let (from, to) = (spare.join(name), self.path.join(name));
+            if to.exists() { fs::rename(from, &to).about(to.display()) } else { rename_new(&from, &to) }
+        };
+        // Copying takes time, in which the user may have put a file there.
+        arriving.into_iter().filter(is_ours).try_for_each(place)?;
+        place(Calibration::FILE)?;
+        for (name, _) in self.committed.files() {
+            if !next.files().any(|(kept, _)| kept == name) && is_ours(&name) {
+                _ = fs::remove_file(self.path.join(name));
+            }
+        }
         _ = (sync(&self.path), fs::remove_dir_all(spare));
         (self.paths, self.calibration, self.committed) = (next.locate(&self.path), next.clone(), next);
         self.is_updated = true;
@@ -268,7 +293,7 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        _ = fs::remove_dir_all(self.within_history(DRAFT));
+        _ = discard_draft(&self.path, &self.committed);
         // These two go only if they are empty.
         _ = fs::remove_dir(self.path.join(Calibration::HISTORY));
         if self.is_new {

@@ -12,7 +12,7 @@ use crate::error::{About, Result, ensure};
 use crate::formats::read_versioned;
 
 /// The files that stand for keys of the rig.
-const FILE_KEYS: [(&str, &str); 6] = [
+pub(super) const FILE_KEYS: [(&str, &str); 6] = [
     ("dark.fits", "pixels.dark"),
     ("flat_field.fits", "pixels.flat_field"),
     ("subapertures.fits", "sensor.subapertures"),
@@ -52,6 +52,9 @@ pub struct Entry {
     pub settings: BTreeMap<String, toml::Value>,
     /// Each file's CRC-32.
     pub files: BTreeMap<String, String>,
+    /// The same for files that the user had taken out of the folder. One that is put back is used again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub removed: BTreeMap<String, String>,
 }
 
 /// One revision of a folder.
@@ -77,6 +80,8 @@ impl Default for Calibration {
 
 /// A file's CRC-32, in hexadecimal.
 pub fn checksum(path: &Path) -> Result<String> {
+    // A pipe or a device may never end.
+    ensure!(path.metadata()?.is_file(), "it is not a regular file");
     let (mut file, mut hasher, mut piece) = (File::open(path)?, crc32fast::Hasher::new(), vec![0; 1 << 16]);
     loop {
         match file.read(&mut piece)? {
@@ -95,6 +100,8 @@ impl Calibration {
     pub const FILE: &str = "calibration.json";
     /// The folder, within a calibration folder, of its revisions.
     pub const HISTORY: &str = "history";
+    /// The folder, within the history, of the revision that is being made or is being made current.
+    pub const DRAFT: &str = "revision-draft";
     const FORMAT: &str = "strehl-calibration";
     const VERSION: u32 = 1;
 
@@ -106,7 +113,7 @@ impl Calibration {
         }
         let read = || {
             let calibration: Self = read_versioned(&path, Self::FORMAT, Self::VERSION)?;
-            for (name, _) in calibration.files() {
+            for name in calibration.names() {
                 ensure!(Path::new(name).file_name() == Some(name.as_ref()), "{name:?} is not a file's name");
             }
             for key in calibration.steps.values().flat_map(|entry| entry.settings.keys()) {
@@ -147,15 +154,33 @@ impl Calibration {
         self.steps.values().flat_map(|entry| &entry.files).map(|(name, sum)| (name.as_str(), sum.as_str()))
     }
 
-    /// Whether the file of this name in `folder` is one that a step wrote there.
+    /// The names of its files, with those that the user had removed.
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let names = self.steps.values().flat_map(|entry| entry.files.keys().chain(entry.removed.keys()));
+        names.map(String::as_str)
+    }
+
+    /// Whether `file` has what this revision's step wrote under `name`.
+    pub fn matches(&self, name: &str, file: &Path) -> bool {
+        let listed = self.files().find(|(listed, _)| *listed == name);
+        listed.is_some_and(|(_, sum)| checksum(file).is_ok_and(|found| found == sum))
+    }
+
+    /// The revision that an update of `folder` is making current, or was when it was cut short.
+    pub fn arriving(folder: &Path) -> Option<Self> {
+        Self::read(&folder.join(Self::HISTORY).join(Self::DRAFT)).ok()?
+    }
+
+    /// Whether an update that has not ended has already moved its file of this name into `folder`.
+    pub fn has_arrived(folder: &Path, name: &str) -> bool {
+        let has_left_draft = !folder.join(Self::HISTORY).join(Self::DRAFT).join(name).exists();
+        has_left_draft && Self::arriving(folder).is_some_and(|next| next.matches(name, &folder.join(name)))
+    }
+
+    /// Whether the file of this name in `folder` is this revision's, or that of an update that has not ended.
+    /// Any other is the user's, even if it is a copy of what another revision wrote.
     pub fn wrote(&self, folder: &Path, name: &str) -> bool {
-        let plain = folder.join(name);
-        // It is an older revision's if an update is under way.
-        let (history, Some(Ok(sum))) = (Self::history(folder), plain.is_file().then(|| checksum(&plain)))
-        else {
-            return false;
-        };
-        history.iter().chain([self]).flat_map(Self::files).any(|file| file == (name, &sum))
+        self.matches(name, &folder.join(name)) || Self::has_arrived(folder, name)
     }
 
     /// Where to read each file. A revision's own copy never changes, so it is preferred: an update
@@ -163,9 +188,11 @@ impl Calibration {
     pub fn locate(&self, folder: &Path) -> BTreeMap<String, PathBuf> {
         let place = |name: &str| {
             let (plain, kept) = (folder.join(name), Self::revision_folder(folder, self.revision).join(name));
-            plain.exists().then(|| if kept.is_file() && self.wrote(folder, name) { kept } else { plain })
+            // The history's copy is of the user's file, if that was in place when the revision was made.
+            let is_kept = || self.matches(name, &kept) && self.wrote(folder, name);
+            plain.exists().then(is_kept).map(|is_kept| if is_kept { kept } else { plain })
         };
-        self.files().filter_map(|(name, _)| Some((name.into(), place(name)?))).collect()
+        self.names().filter_map(|name| Some((name.into(), place(name)?))).collect()
     }
 
     /// The commands that would renew the stale steps, in words.

@@ -167,7 +167,7 @@ fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "a configuration may be 1 MiB at most");
-    let text = windows::escape_backslashes(&decode_text(&bytes));
+    let text = windows::escape_backslashes(&decode_text(&bytes)?);
     ensure!(!text.contains('\0'), "it is not UTF-8 text"; "save it as UTF-8");
     ensure!(!text.trim().is_empty(), "the file is empty"; "`strehl init` writes one to start from");
     Ok(text)
@@ -185,6 +185,9 @@ pub fn known_keys() -> Vec<String> {
 }
 
 fn unknown_key(key: &str, known: &[String]) -> Error {
+    // Comparing takes time for each character, and no known key is nearly this long.
+    const LONGEST: usize = 100;
+    let key = &key.char_indices().nth(LONGEST).map_or(key.into(), |(end, _)| format!("{}...", &key[..end]));
     // The name counts for more than the table, since a key may be spelt right and stand in the wrong one.
     let name = |key: &str| key.rsplit('.').next().unwrap_or(key).to_lowercase();
     let nearness = |other: &str| {

@@ -4,6 +4,7 @@ mod calibration;
 mod check;
 mod drivers;
 mod load;
+pub mod path_text;
 mod preset;
 mod schema;
 mod stated;

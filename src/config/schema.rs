@@ -8,18 +8,18 @@ use serde::{Deserialize, Serialize};
 use strehl_hw::{PixelType, Readout};
 use strehl_sim::Design;
 
-use super::Values;
+use super::{Values, path_text};
 
 /// The newest format that this program reads, and the one that it writes.
 pub const CONFIG_VERSION: u32 = 1;
 
 /// Declares a table: each key with its type and its default.
 macro_rules! table {
-    ($name:ident { $($key:ident: $kind:ty = $default:expr,)* }) => {
+    ($name:ident { $($(#[$attribute:meta])* $key:ident: $kind:ty = $default:expr,)* }) => {
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields, expecting = "a table")]
         pub struct $name {
-            $(pub $key: $kind,)*
+            $($(#[$attribute])* pub $key: $kind,)*
         }
 
         impl Default for $name {
@@ -92,6 +92,7 @@ table! { LoopConfig {
 
 table! { CameraConfig {
     driver: Option<CameraDriver> = None,
+    #[serde(with = "path_text")]
     file: Option<PathBuf> = None,
     width: Option<usize> = None,
     height: Option<usize> = None,
@@ -104,6 +105,7 @@ table! { CameraConfig {
     stream: Option<String> = None,
     listen: Option<SocketAddr> = None,
     sender: Option<IpAddr> = None,
+    #[serde(with = "path_text")]
     library: Option<PathBuf> = None,
     name: Option<String> = None,
     options: Option<toml::Table> = None,
@@ -123,7 +125,9 @@ table! { PixelsConfig {
 
 table! { SensorConfig {
     kind: Option<SensorKind> = None,
+    #[serde(with = "path_text")]
     subapertures: Option<PathBuf> = None,
+    #[serde(with = "path_text")]
     pupils: Option<PathBuf> = None,
     mask: Option<Values> = None,
     weights: Option<Values> = None,
@@ -135,9 +139,11 @@ table! { SensorConfig {
 }}
 
 table! { ControlConfig {
+    #[serde(with = "path_text")]
     matrix: Option<PathBuf> = None,
     transpose: Option<bool> = None,
     slope_order: Option<SlopeOrder> = None,
+    #[serde(with = "path_text")]
     slope_mask: Option<PathBuf> = None,
     precision: Precision = Precision::F32,
     gain: f64 = 0.4,
@@ -152,10 +158,12 @@ table! { MirrorConfig {
     encoding: Option<Encoding> = None,
     scale: Option<[f64; 2]> = None,
     packet_bytes: Option<usize> = None,
+    #[serde(with = "path_text")]
     library: Option<PathBuf> = None,
     name: Option<String> = None,
     options: Option<toml::Table> = None,
     serial: Option<String> = None,
+    #[serde(with = "path_text")]
     channel_map: Option<PathBuf> = None,
     square_root: bool = false,
     reset_on_exit: bool = false,
@@ -167,7 +175,9 @@ table! { MirrorConfig {
     ramp: Option<f64> = None,
     neighbour: Option<f64> = None,
     neighbour_radius: Option<f64> = None,
+    #[serde(with = "path_text")]
     positions: Option<PathBuf> = None,
+    #[serde(with = "path_text")]
     map: Option<PathBuf> = None,
     numbering: Option<Numbering> = None,
     stroke: Option<f64> = None,
@@ -176,6 +186,7 @@ table! { MirrorConfig {
 }}
 
 table! { MilkConfig {
+    #[serde(with = "path_text")]
     folder: Option<PathBuf> = None,
     publish: Option<String> = None,
     publish_every: u64 = 1,
@@ -206,6 +217,7 @@ table! { TripConfig {
 }}
 
 table! { CalibrationConfig {
+    #[serde(with = "path_text")]
     folder: Option<PathBuf> = None,
     poke: f64 = 0.005,
     cutoff: f64 = 0.03,

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use toml::Value;
 
-use super::calibration::{Calibration, Step, key_of_file};
-use super::{Config, Origin, SensorKind};
+use super::calibration::{Calibration, FILE_KEYS, Step, key_of_file};
+use super::{Config, Origin, SensorKind, path_text};
 use crate::error::{About, Result, ensure};
 
 /// The keys of which a rig may have one.
@@ -55,7 +55,7 @@ impl Stated {
         let settings = calibration.steps.values().flat_map(|entry| &entry.settings);
         let mut values: Vec<_> = settings.map(|(key, value)| (key.as_str(), value.clone())).collect();
         for (name, path) in paths {
-            values.extend(key_of_file(name).map(|key| (key, Value::from(&*path.to_string_lossy()))));
+            values.extend(key_of_file(name).map(|key| (key, Value::from(path_text::encode(path)))));
         }
         values.retain(|(key, _)| self.shadow(key).is_none());
         if values.iter().any(|(key, _)| *key == "control.matrix") {
@@ -87,9 +87,35 @@ impl Stated {
                 "{}; or go back with `strehl calibrate undo`", calibration.renewal().unwrap_or_default()
             );
         }
-        let config = self.completed(&calibration, &calibration.locate(folder)).about(folder.display())?;
+        let paths = calibration.locate(folder);
+        if Calibration::read(folder)?.is_some_and(|now| now.revision != calibration.revision) {
+            // An update has ended meanwhile, and its files may have been taken for the user's.
+            return self.calibrated();
+        }
+        let config = self.completed(&calibration, &paths).about(folder.display())?;
         tracing::info!("using revision {} of {}", calibration.revision, folder.display());
+        self.tell_of_users_files(&calibration, folder, &paths);
         Ok(config)
+    }
+
+    /// Says what becomes of each file that the user has put into the folder under a step's name.
+    fn tell_of_users_files(
+        &self,
+        calibration: &Calibration,
+        folder: &Path,
+        paths: &BTreeMap<String, PathBuf>,
+    ) {
+        for (name, key) in FILE_KEYS.into_iter().filter(|(_, key)| self.shadow(key).is_none()) {
+            let plain = folder.join(name);
+            let is_used = paths.get(name) == Some(&plain);
+            if (is_used || !paths.contains_key(name)) && plain.exists() && !calibration.wrote(folder, name) {
+                let file = plain.display();
+                match is_used {
+                    true => tracing::info!("using your own {file} in place of the revision's"),
+                    false => tracing::warn!("{file} is not used, since no step made it; set {key} to use it"),
+                }
+            }
+        }
     }
 }
 

@@ -1,3 +1,5 @@
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::*;
@@ -15,6 +17,23 @@ fn an_unknown_key_names_the_nearest_known_one() {
         ("rate_hz = 1", "loop.rate_hz"),
     ] {
         assert_eq!(parse(text).unwrap_err().help.unwrap(), format!("the nearest known key is {nearest}"));
+    }
+}
+
+#[test]
+fn only_the_beginning_of_an_endless_key_is_compared_and_shown() {
+    let error = parse(&format!("[control]\n{} = 1", "g".repeat(1_000_000))).unwrap_err();
+    assert_eq!(error.message, format!("unknown key control.{}...", "g".repeat(92)));
+}
+
+#[test]
+fn a_path_of_any_bytes_survives_a_setting() {
+    for name in [&b"caf\xe9"[..], "caf\u{e9}".as_bytes(), "caf\u{10ffe9}".as_bytes()] {
+        let folder = Path::new(OsStr::from_bytes(name));
+        let text = "pixels.dark = 'dark.fits'\ncontrol.matrix = 'cm.fits'";
+        let config = Config::parse(text, folder).unwrap().with(&["control.gain=0.1".into()]).unwrap();
+        assert_eq!(config.pixels.dark, Some(Values::File(folder.join("dark.fits"))));
+        assert_eq!(config.control.matrix, Some(folder.join("cm.fits")));
     }
 }
 

@@ -1,10 +1,12 @@
 //! A key that stands for an array.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::path_text;
 
 /// One number for every element, the elements themselves, or the file that holds them.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -12,7 +14,11 @@ use serde::{Deserialize, Serialize};
 pub enum Values {
     Uniform(f64),
     List(Vec<f64>),
-    File(PathBuf),
+    File(#[serde(serialize_with = "file_name")] PathBuf),
+}
+
+fn file_name<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    path_text::encode(path).serialize(serializer)
 }
 
 impl<'de> Deserialize<'de> for Values {
@@ -43,7 +49,7 @@ impl<'de> Visitor<'de> for AnyForm {
     }
 
     fn visit_str<E: de::Error>(self, value: &str) -> Result<Values, E> {
-        Ok(Values::File(value.into()))
+        Ok(Values::File(path_text::decode(value)))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Values, A::Error> {

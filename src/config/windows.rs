@@ -24,7 +24,7 @@ pub fn escape_backslashes(text: &str) -> String {
                 (Some('"'), '"') | (Some('\''), '\'') => within = None,
                 (Some('"'), '\\') if rest.starts_with(['\\', '"']) => escaped.extend(characters.next()),
                 (Some('"'), '\\')
-                    if !(rest.trim().is_empty() || is_code(rest, 'u', 4) || is_code(rest, 'U', 8)) =>
+                    if !(rest.trim_start().is_empty() || is_code(rest, 'u', 4) || is_code(rest, 'U', 8)) =>
                 {
                     escaped.push('\\')
                 }

@@ -1,5 +1,5 @@
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::calibrate::{Array, Folder, Outcome};
 use crate::config::{Calibration, Config, Origin, Step, Values};
@@ -52,9 +52,13 @@ fn an_update_that_is_cut_short_leaves_the_old_revision_in_force() {
 
     // As if the process had died just before its last rename.
     keep(&path, outcome(Step::Dark, "dark.fits", 3.0));
-    fs::remove_file(path.join(Calibration::FILE)).unwrap();
+    let draft = path.join(Calibration::HISTORY).join(Calibration::DRAFT);
+    fs::create_dir(&draft).unwrap();
+    fs::rename(path.join(Calibration::FILE), draft.join(Calibration::FILE)).unwrap();
     fs::write(path.join(Calibration::FILE), record).unwrap();
-    assert_eq!(dark_in_force(place.path()), 1.0);
+    assert_eq!([value(path.join("dark.fits")), dark_in_force(place.path())], [3.0, 1.0]);
+    drop(Folder::open(&path).unwrap());
+    assert_eq!([value(path.join("dark.fits")), dark_in_force(place.path())], [1.0, 1.0]);
     keep(&path, outcome(Step::Dark, "dark.fits", 4.0));
     assert_eq!(dark_in_force(place.path()), 4.0);
 }
@@ -80,6 +84,60 @@ fn the_users_own_files_are_never_overwritten_or_removed() {
     keep(place.path(), outcome(Step::Latency, "other.fits", 1.0));
     keep(place.path(), outcome(Step::Spots, "subapertures.fits", 1.0));
     assert_eq!([dark, reference].map(|path| fs::read_to_string(path).unwrap()), ["mine", "mine"]);
+}
+
+/// A folder whose revisions 1 and 2 have darks of those values.
+fn two_darks() -> (tempfile::TempDir, PathBuf) {
+    let place = tempfile::tempdir().unwrap();
+    let path = place.path().join("calibration");
+    for value in [1.0, 2.0] {
+        keep(&path, outcome(Step::Dark, "dark.fits", value));
+    }
+    (place, path)
+}
+
+fn put_back_dark(path: &Path, revision: u32) {
+    fs::copy(Calibration::revision_folder(path, revision).join("dark.fits"), path.join("dark.fits")).unwrap();
+}
+
+#[test]
+fn a_file_put_back_from_another_revision_is_used_and_never_overwritten() {
+    let (place, path) = two_darks();
+    let on_disk_and_in_force = || [value(path.join("dark.fits")), dark_in_force(place.path())];
+    put_back_dark(&path, 1);
+    assert_eq!(on_disk_and_in_force(), [1.0, 1.0]);
+    keep(&path, outcome(Step::Latency, "other.fits", 0.0));
+    assert_eq!(on_disk_and_in_force(), [1.0, 1.0]);
+    let refusal = Folder::open(&path).unwrap().stage(&outcome(Step::Dark, "dark.fits", 3.0)).unwrap_err();
+    assert!(refusal.message.contains("never overwritten"));
+
+    // The third revision was made while the user's dark was in place, and has a copy of that one.
+    put_back_dark(&path, 2);
+    assert_eq!(on_disk_and_in_force(), [2.0, 2.0]);
+    keep(&path, outcome(Step::Latency, "other.fits", 0.0));
+    assert_eq!(on_disk_and_in_force(), [2.0, 2.0]);
+}
+
+#[test]
+fn a_file_put_back_from_an_undone_revision_is_used() {
+    let (place, path) = two_darks();
+    // A file that is already what the undo would bring does not stand in its way.
+    put_back_dark(&path, 1);
+    Folder::open(&path).unwrap().undo().unwrap();
+    put_back_dark(&path, 2);
+    assert_eq!(dark_in_force(place.path()), 2.0);
+}
+
+#[test]
+fn a_file_that_was_away_during_another_step_is_used_when_it_is_back() {
+    let (place, path) = two_darks();
+    fs::remove_file(path.join("dark.fits")).unwrap();
+    keep(&path, outcome(Step::Latency, "other.fits", 0.0));
+    assert_eq!(rig(place.path(), "").unwrap().pixels.dark, None);
+    put_back_dark(&path, 2);
+    assert_eq!(dark_in_force(place.path()), 2.0);
+    keep(&path, outcome(Step::Latency, "other.fits", 0.0));
+    assert_eq!(dark_in_force(place.path()), 2.0);
 }
 
 #[test]
