@@ -131,3 +131,14 @@ def test_damage_is_named_in_the_commands_words(copy):
         assert message(strehl.open_recording, folder) == refusal(
             f"replay {folder} --verify"
         )
+
+
+def test_a_manifest_that_has_lost_a_segment_is_refused(copy):
+    edit_manifest(copy, lambda manifest: manifest["segments"].pop())
+    assert "it has lost a segment" in message(strehl.open_recording, copy)
+
+
+def test_a_folder_whose_name_is_not_utf_8_is_read(copy):
+    recording = strehl.open_recording(copy.rename("caf\udce9"))
+    expected = fits.getdata(V1 / "arrays/0000-sensor.offset.fits")
+    assert_array_equal(recording.get("offset"), expected)

@@ -29,9 +29,15 @@ impl Recording {
         Ok(serde_json::to_string(&self.recording.manifest)?)
     }
 
-    /// Every key as it was before the first turn, by its table.
+    /// Every key as it was before the first turn, by its table. Files are named from the recording's folder.
     pub fn rig(&self) -> Result<String> {
-        Ok(serde_json::to_string(&self.recording.config()?)?)
+        let mut config = self.recording.config()?;
+        for (_, path) in config.files_mut() {
+            if let Ok(within) = path.strip_prefix(&self.recording.folder) {
+                *path = within.into();
+            }
+        }
+        Ok(serde_json::to_string(&config)?)
     }
 
     pub fn events(&self) -> Result<String> {

@@ -78,7 +78,12 @@ pub struct Scalars {
     pub ramps_due: bool,
 }
 
+/// The path of a segment's folder, within the recording.
+pub fn segment_folder(segment: usize) -> String {
+    format!("segment-{segment:06}/")
+}
+
 /// The path of a segment's file, within the recording.
 pub fn segment_file(segment: usize, name: &str) -> String {
-    format!("segment-{segment:06}/{name}.fits")
+    format!("{}{name}.fits", segment_folder(segment))
 }

@@ -4,6 +4,7 @@ pub mod analysis;
 pub mod aot;
 mod cube;
 mod event;
+mod journal;
 mod manifest;
 mod reader;
 mod recorder;

@@ -1,13 +1,16 @@
 //! Opens a recording, and streams its segments.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::fs::File;
+use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::event::Event;
-use super::manifest::{ARRAYS, EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, VERSION, segment_file};
+use super::journal::JOURNAL;
+use super::manifest::{
+    ARRAYS, EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, VERSION, segment_file, segment_folder,
+};
 use super::row::Row;
-use crate::config::{Config, Origin, Stated};
+use crate::config::{Config, Origin, Stated, checksum, path_text};
 use crate::engine::State;
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, read_versioned, shape_text};
@@ -48,9 +51,22 @@ impl Recording {
         [MANIFEST, EVENTS].iter().any(|name| folder.join(name).exists())
     }
 
+    /// Fails if the manifest has lost a segment.
     pub fn open(folder: &Path) -> Result<Self> {
+        let recording = Self::open_as_it_is(folder)?;
+        recording.lost_segment().map_or(Ok(recording), |damage| Err(Error::new(damage)))
+    }
+
+    /// The caller must ask for [`lost_segment`](Self::lost_segment).
+    pub fn open_as_it_is(folder: &Path) -> Result<Self> {
         let path = folder.join(MANIFEST);
-        ensure!(path.exists(), "{} is not a recording: it has no {MANIFEST}", folder.display());
+        ensure!(path.is_file(), "{} is not a recording: it has no {MANIFEST}", folder.display());
+        // The journal is opened first, since a recording that ends removes it after its last manifest.
+        let journal_path = folder.join(JOURNAL);
+        let journal = match File::open(&journal_path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => None,
+            journal => Some(journal.about(journal_path.display())?),
+        };
         let read = || {
             let manifest: Manifest = read_versioned(&path, FORMAT, VERSION)?;
             Geometry::check_format(manifest.frame)?;
@@ -66,29 +82,34 @@ impl Recording {
             );
             Ok::<_, Error>(manifest)
         };
-        Ok(Self { folder: folder.into(), manifest: read().about(path.display())? })
+        let mut manifest = read().about(path.display())?;
+        if let Some(journal) = journal.filter(|_| !manifest.complete) {
+            manifest.catch_up(journal).about(journal_path.display())?;
+        }
+        let rows = manifest.segments.iter().filter_map(|segment| segment.rows).fold(0, u64::saturating_add);
+        ensure!(i64::try_from(rows).is_ok(), "{} is damaged: no recording has so many rows", path.display());
+        Ok(Self { folder: folder.into(), manifest })
+    }
+
+    /// Says so if the checksums or the folder show more segments than the manifest lists.
+    pub fn lost_segment(&self) -> Option<String> {
+        let next = segment_folder(self.manifest.segments.len());
+        let has_checksums = self.manifest.checksums.keys().any(|name| name.starts_with(&next));
+        // A recording that has not ended makes a segment's folder before it lists it.
+        let has_folder = self.manifest.complete && self.folder.join(&next).exists();
+        (has_checksums || has_folder)
+            .then(|| format!("{} is damaged: it has lost a segment", self.folder.join(MANIFEST).display()))
     }
 
     /// The first file whose name starts with `prefix` that fails its checksum. Unfinished ones have none.
     pub fn first_damaged(&self, prefix: &str) -> Option<String> {
-        let checksum = |name: &str| {
-            let (mut file, mut hasher) = (
-                BufReader::with_capacity(1 << 20, File::open(self.folder.join(name))?),
-                crc32fast::Hasher::new(),
-            );
-            while let length @ 1.. = file.fill_buf()?.len() {
-                hasher.update(file.buffer());
-                file.consume(length);
-            }
-            std::io::Result::Ok(format!("{:08x}", hasher.finalize()))
-        };
         let files = self
             .manifest
             .checksums
             .range(prefix.to_owned()..)
             .take_while(|(name, _)| name.starts_with(prefix));
         files.into_iter().find_map(|(name, recorded)| {
-            let cause = match checksum(name) {
+            let cause = match checksum(&self.folder.join(name)) {
                 Ok(found) if found == *recorded => return None,
                 Ok(found) => format!("its checksum is {found}, and the manifest says {recorded}"),
                 Err(cause) => format!("it cannot be read: {cause}"),
@@ -105,7 +126,7 @@ impl Recording {
     /// A value of a `set` event, with the whole path of the array that it names.
     pub(super) fn locate(&self, value: &toml::Value) -> toml::Value {
         match value.as_str().filter(|name| name.starts_with(ARRAYS)) {
-            Some(name) => self.folder.join(name).to_string_lossy().as_ref().into(),
+            Some(name) => path_text::encode(&self.folder.join(name)).into(),
             None => value.clone(),
         }
     }
@@ -113,8 +134,7 @@ impl Recording {
     /// The log, in the order in which it was written. A last line that was cut short is left out.
     pub fn events(&self) -> Result<impl Iterator<Item = Result<Event>> + use<>> {
         let path = self.folder.join(EVENTS);
-        let mut lines =
-            BufReader::new(fs::File::open(&path).about(path.display())?).lines().zip(1..).peekable();
+        let mut lines = BufReader::new(File::open(&path).about(path.display())?).lines().zip(1..).peekable();
         let complete = self.manifest.complete;
         Ok(std::iter::from_fn(move || {
             let (line, number) = lines.next()?;

@@ -7,19 +7,21 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use strehl_hw::clock;
 
 use super::manifest::ARRAYS;
 use super::writer::Writer;
 use super::{Notice, Provenance, Setup};
 use crate::config::Config;
-use crate::error::{About, Result, ensure};
+use crate::error::{About, Result};
+use crate::formats::{make_folder, refuse_used_folder};
 use crate::lock::lock;
 use crate::realtime::{Record, Sampling, Tap, TapReader, tap};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RecordingStatus {
+    #[serde(serialize_with = "as_displayed")]
     pub folder: PathBuf,
     pub running: bool,
     /// Turns written, and turns that there was no room for.
@@ -27,6 +29,11 @@ pub struct RecordingStatus {
     pub dropped: u64,
     /// Why it stopped before it was asked to.
     pub error: Option<String>,
+}
+
+/// JSON has no room for a name that is not UTF-8, and a status or a report must not fail for that.
+fn as_displayed<S: Serializer>(folder: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&folder.display())
 }
 
 pub struct Recorder {
@@ -38,10 +45,7 @@ pub struct Recorder {
 impl Recorder {
     /// Fails unless `folder` is new or empty.
     pub fn check_folder(folder: &Path) -> Result<()> {
-        let free = folder.symlink_metadata().is_err()
-            || fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none());
-        ensure!(free, "{} already exists, and is not an empty folder", folder.display(); "what is there is never overwritten: choose another name");
-        Ok(())
+        refuse_used_folder(folder)
     }
 
     /// Starts recording as `setup.config.record` says, once the tap is in a loop.
@@ -64,9 +68,8 @@ impl Recorder {
             tap(&setup.plan, Sampling { pixels: config.pixels, every: 1, state_every, records, patient })?;
 
         // This claims the folder, though a window is written only later.
-        fs::create_dir_all(folder)
-            .and_then(|()| fs::create_dir(folder.join(ARRAYS)))
-            .about(folder.display())?;
+        make_folder(folder)?;
+        fs::create_dir(folder.join(ARRAYS)).about(folder.display())?;
         let origin_ns = clock::now_ns();
         let writer = window.is_none().then(|| Writer::create(folder, &setup, provenance.clone(), origin_ns));
         let writer = writer.transpose().about(folder.display())?;

@@ -9,7 +9,7 @@ use strehl_hw::{Camera, Delivery, Device, DeviceError, Mirror, SteppedCamera};
 
 use super::cube::Cube;
 use super::event::{Event, Kind};
-use super::manifest::{ARRAYS, EVENTS, MANIFEST, RIG, segment_file};
+use super::manifest::{ARRAYS, EVENTS, RIG, segment_file};
 use super::reader::{Recording, Turn};
 use super::results::{Offline, Replayed, Results, controller};
 use super::stepper::step;
@@ -103,11 +103,8 @@ pub fn replay_recording(
         return Ok(damaged(damage));
     }
     let segments = &manifest.segments;
-    if manifest.checksums.contains_key(&segment_file(segments.len(), "state")) {
-        return Ok(damaged(Some(format!(
-            "{} is damaged: it has lost a segment",
-            recording.folder.join(MANIFEST).display()
-        ))));
+    if let damage @ Some(_) = recording.lost_segment() {
+        return Ok(damaged(damage));
     }
     let first =
         segments.partition_point(|segment| segment.first_frame <= *offline.range.start()).saturating_sub(1);

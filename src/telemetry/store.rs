@@ -10,7 +10,7 @@ use super::event::Kind;
 use super::manifest::{ARRAYS, RIG};
 use crate::config::{SensorConfig, SensorKind, Values};
 use crate::error::{Error, Result};
-use crate::formats::{Sample, make_folder, write_image, write_new};
+use crate::formats::{Sample, make_folder, refuse_used_folder, write_image, write_new};
 use crate::pipeline::Geometry;
 
 pub struct Store {
@@ -48,6 +48,7 @@ impl Setup {
 /// Writes `rig.toml`, with every array that it needs, into a folder that is new or empty.
 pub fn save_rig(folder: &Path, setup: &Setup) -> Result<PathBuf> {
     let file = folder.join(RIG);
+    refuse_used_folder(folder)?;
     make_folder(&folder.join(ARRAYS))?;
     write_new(&file, Store::new(folder.into()).rig(setup)?.as_bytes()).map(|()| file)
 }

@@ -1,7 +1,8 @@
 //! Writes a recording so that it can be opened at any moment.
 //!
-//! A segment's files count only what has been checkpointed, an event is one write, and the manifest is
-//! replaced by renaming. A killed process or a full disk therefore loses the last moments and no more.
+//! A segment's files count only what has been checkpointed, an event or a line of the journal is one write,
+//! and the manifest is replaced by renaming. A killed process or a full disk therefore loses the last moments
+//! and no more.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -11,21 +12,31 @@ use std::time::{Duration, Instant, SystemTime};
 use strehl_hw::clock;
 
 use super::event::{Action, Event, Kind, Notice};
-use super::manifest::{EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, Segment, VERSION, segment_file};
+use super::journal::{JOURNAL, JOURNAL_VERSION, Opening};
+use super::manifest::{
+    EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, Segment, VERSION, segment_file, segment_folder,
+};
 use super::row::Row;
 use super::store::Store;
 use super::{Provenance, Setup};
 use crate::error::{About, Error, Result};
-use crate::formats::{ImageWriter, Sample};
+use crate::formats::{ImageWriter, Sample, rewrite_own, write_new};
 use crate::pipeline::ARITHMETIC_VERSION;
 use crate::realtime::{Dropped, Fate, Memory, Record};
 
 const CHECKPOINT: Duration = Duration::from_millis(250);
 const STREAMS: [&str; 5] = ["times", "slopes", "flux", "commands", "frames"];
+/// A segment takes at least this on the disk, in the headers and the padding of its five files.
+const EMPTY_SEGMENT_BYTES: usize = 5 * 2 * 2880;
 
 pub struct Writer {
     store: Store,
     manifest: Manifest,
+    journal: File,
+    /// The gaps since the last segment was opened.
+    gaps: Vec<Dropped>,
+    /// How many bytes must still be recorded before the manifest is worth rewriting.
+    manifest_due_bytes: usize,
     origin_ns: u64,
     segment_frames: u64,
     /// What must be logged before the first turn, once that is known.
@@ -43,7 +54,7 @@ impl Writer {
     pub fn create(folder: &Path, setup: &Setup, provenance: Provenance, origin_ns: u64) -> Result<Self> {
         let (plan, mut store) = (&setup.plan, Store::new(folder.into()));
         let rig = store.rig(setup)?;
-        fs::write(folder.join(RIG), &rig).about(RIG)?;
+        write_new(&folder.join(RIG), rig.as_bytes())?;
         store.note(RIG, crc32fast::hash(rig.as_bytes()));
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let manifest = Manifest {
@@ -67,6 +78,9 @@ impl Writer {
         let mut writer = Self {
             opening: setup.disturbance.is_some().then(|| store.disturb(setup)).transpose()?,
             events: File::create_new(folder.join(EVENTS)).about(EVENTS)?,
+            journal: File::create_new(folder.join(JOURNAL)).about(JOURNAL)?,
+            gaps: Vec::new(),
+            manifest_due_bytes: 0,
             segment_frames: setup.config.record.segment_frames,
             store,
             manifest,
@@ -76,15 +90,22 @@ impl Writer {
             rows: 0,
             checkpointed: Instant::now(),
         };
-        writer.save_manifest()?;
+        writer.save_manifest(write_new)?;
         Ok(writer)
     }
 
-    fn save_manifest(&mut self) -> Result<()> {
+    fn save_manifest(&mut self, write: fn(&Path, &[u8]) -> Result<()>) -> Result<()> {
+        self.manifest.gaps.append(&mut self.gaps);
         self.manifest.checksums.append(&mut self.store.checksums);
-        let temporary = self.store.folder.join("manifest.partial");
-        fs::write(&temporary, serde_json::to_vec_pretty(&self.manifest)?).about(MANIFEST)?;
-        fs::rename(temporary, self.store.folder.join(MANIFEST)).about(MANIFEST)
+        let text = serde_json::to_vec_pretty(&self.manifest)?;
+        self.manifest_due_bytes = text.len();
+        write(&self.store.folder.join(MANIFEST), &text)
+    }
+
+    /// The manifest waits until as much has been recorded as it holds, so all its versions together take about
+    /// as much writing as the recording at most. With segments of a usual length it never has to wait.
+    fn count_recorded(&mut self, bytes: usize) {
+        self.manifest_due_bytes = self.manifest_due_bytes.saturating_sub(bytes);
     }
 
     fn log(&mut self, tick: u64, frame: u64, kinds: impl IntoIterator<Item = Kind>) -> Result<()> {
@@ -106,7 +127,7 @@ impl Writer {
     }
 
     pub fn gap(&mut self, dropped: Dropped) -> Result<()> {
-        self.manifest.gaps.push(dropped);
+        self.gaps.push(dropped);
         self.log(
             dropped.first_tick,
             dropped.first_frame,
@@ -124,8 +145,8 @@ impl Writer {
         if let Some(memory) = &record.before
             && (self.streams.is_empty() || record.dropped.is_some() || self.rows >= self.segment_frames)
         {
-            self.close_segment()?;
-            self.open_segment(tick.number, tick.frame, memory)?;
+            let previous_rows = self.close_segment()?;
+            self.open_segment(tick.number, tick.frame, memory, previous_rows)?;
         }
         let discarded = matches!(tick.fate, Fate::Torn | Fate::Unanswered).then_some(Kind::Discarded);
         self.log(
@@ -139,6 +160,7 @@ impl Writer {
         let parts: [&[u8]; 5] = [bytemuck::cast_slice(&times), slopes, flux, sent, &record.pixels];
         self.each_stream(|number, stream| stream.append(parts[number]))?;
         self.rows += 1;
+        self.count_recorded(parts.iter().map(|part| part.len()).sum());
         self.keep_current()
     }
 
@@ -164,11 +186,17 @@ impl Writer {
             .collect()
     }
 
-    fn open_segment(&mut self, first_tick: u64, first_frame: u64, memory: &Memory) -> Result<()> {
+    fn open_segment(
+        &mut self,
+        first_tick: u64,
+        first_frame: u64,
+        memory: &Memory,
+        previous_rows: u64,
+    ) -> Result<()> {
         let Manifest { frame, slopes, actuators, pixels, .. } = self.manifest;
         let number = self.manifest.segments.len();
         let state_file = segment_file(number, "state");
-        fs::create_dir(self.store.folder.join(&state_file).with_file_name("")).about(&state_file)?;
+        fs::create_dir(self.store.folder.join(segment_folder(number))).about(&state_file)?;
         let arrays = [
             &memory.state.integrator,
             &memory.state.base,
@@ -198,27 +226,48 @@ impl Writer {
         }
         let Memory { mode, trip, cursor, entering, ramps_due, .. } = *memory;
         let state = Scalars { mode, trip, cursor, entering, ramps_due };
-        self.manifest.segments.push(Segment { first_tick, first_frame, rows: None, state });
-        self.save_manifest()
+        self.list(Segment { first_tick, first_frame, rows: None, state }, previous_rows)
     }
 
-    fn close_segment(&mut self) -> Result<()> {
+    /// Makes a segment whose files exist part of the recording.
+    fn list(&mut self, segment: Segment, previous_rows: u64) -> Result<()> {
+        let opening = Opening {
+            version: JOURNAL_VERSION,
+            number: self.manifest.segments.len(),
+            segment,
+            previous_rows,
+            gaps: std::mem::take(&mut self.gaps),
+            checksums: std::mem::take(&mut self.store.checksums),
+        };
+        let line = serde_json::to_string(&opening)? + "\n";
+        self.journal.write_all(line.as_bytes()).about(JOURNAL)?;
+        self.manifest.add(opening);
+        self.count_recorded(EMPTY_SEGMENT_BYTES);
+        if self.manifest_due_bytes == 0 { self.save_manifest(rewrite_own) } else { Ok(()) }
+    }
+
+    /// Returns how many rows the open segment has, if there is one.
+    fn close_segment(&mut self) -> Result<u64> {
         let checksums = self.each_stream(|_, stream| stream.checkpoint())?;
-        let Some(number) = self.manifest.segments.len().checked_sub(1) else { return Ok(()) };
-        STREAMS
-            .iter()
-            .zip(checksums)
-            .for_each(|(name, checksum)| self.store.note(&segment_file(number, name), checksum));
-        self.manifest.segments[number].rows = Some(std::mem::take(&mut self.rows));
+        let number = self.manifest.segments.len().saturating_sub(1);
+        for (name, checksum) in STREAMS.iter().zip(checksums) {
+            self.store.note(&segment_file(number, name), checksum);
+        }
         self.streams.clear();
-        Ok(())
+        Ok(std::mem::take(&mut self.rows))
     }
 
     pub fn finish(mut self) -> Result<()> {
-        self.close_segment()?;
+        let rows = self.close_segment()?;
+        if let Some(last) = self.manifest.segments.last_mut() {
+            last.rows = Some(rows);
+        }
         self.store.note(EVENTS, self.events_checksum.clone().finalize());
         self.manifest.complete = true;
-        self.save_manifest()
+        self.save_manifest(rewrite_own)?;
+        // No reader looks at the journal of a complete recording, so one that stays does no harm.
+        _ = fs::remove_file(self.store.folder.join(JOURNAL));
+        Ok(())
     }
 }
 

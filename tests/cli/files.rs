@@ -3,7 +3,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::run::QUICK;
-use crate::shell::Shell;
+use crate::shell::{Shell, binary};
 
 #[test]
 fn inspect_gives_the_figures_of_the_finite_values_and_says_what_it_skipped() {
@@ -15,6 +15,37 @@ fn inspect_gives_the_figures_of_the_finite_values_and_says_what_it_skipped() {
     assert!(shell.run("inspect flat.csv").stdout.contains("line 2 is skipped: \"x;y\""));
     shell.refuses("inspect flat.csv[z]", &["flat.csv[z]", "no column [z]", "[x] [y]"]);
     shell.refuses("inspect nowhere.fits[1]", &["nowhere.fits[1]", "No such file"]);
+}
+
+#[test]
+fn a_long_line_takes_little_more_memory_than_its_values_and_too_little_is_an_error() {
+    let (shell, binary) = (Shell::new(), binary());
+    // Its values take 24 MB.
+    fs::write(shell.path("line.txt"), "1 ".repeat(3_000_000)).unwrap();
+    let inspect = |megabytes: u32| {
+        let script = format!("ulimit -d {megabytes}000; exec \"$0\" inspect line.txt --json");
+        shell.spawn("sh", ["-c", &script, binary.to_str().unwrap()]).wait()
+    };
+    assert_eq!(inspect(60).json(0)["shape"], json!([3_000_000]));
+    let ran = inspect(20);
+    assert!(ran.code == Some(2) && ran.stderr.contains("line.txt: cannot allocate"), "{ran:?}");
+}
+
+#[test]
+fn a_folder_whose_name_is_not_utf_8_holds_a_rig_a_calibration_and_a_recording() {
+    let (shell, binary) = (Shell::new(), binary());
+    let json = |line: &str| {
+        let script = format!("D=$(printf 'caf\\351'); exec \"$0\" {line} --json");
+        shell.spawn("sh", ["-c", &script, binary.to_str().unwrap()]).wait().json(0)
+    };
+    json("init $D");
+    let rig = "--config $D/rig.toml --set sim.spots=gaussian --set loop.engine=cpu";
+    json(&format!("calibrate dark {rig} --frames 20"));
+    let ran = json(&format!("run {rig} --lockstep --frames 20 --no-api --record $D/night"));
+    assert!(ran["recording"]["folder"].as_str().unwrap().ends_with("caf\u{fffd}/night"));
+    assert_eq!(json("replay $D/night --verify")["frames"], 20);
+    assert_eq!(json("export $D/night --aot $D/night.fits")["frames"], 20);
+    assert_eq!(json("analyze $D/night --out results")["recordings"], 1);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 use std::fs;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::api::Api;
 use crate::control::start;
 use crate::run::QUICK;
 use crate::shell::{Shell, binary};
@@ -186,6 +187,92 @@ fn a_killed_recording_opens() {
     while !fs::read(&frames).is_ok_and(|bytes| bytes.len() > 2880 && !is_empty(&bytes)) {}
     drop(job);
     assert_eq!(verifies_exactly(&shell, "killed")["complete"], false);
+}
+
+/// A loop so small that a segment of one frame is little more than its files' headers.
+const TINY_SEGMENTS: &str = "--set record.pixels=false --set record.segment_frames=1 --set sim.frame_px=32 \
+    --set sim.windows_across=4 --set sim.windows=12 --set sim.actuators_across=5 --set sim.actuators=21";
+
+#[test]
+fn what_is_written_grows_with_the_segments_and_not_with_their_square() {
+    let (shell, binary) = (Shell::new(), binary());
+    let written_bytes = |frames: u32| -> u64 {
+        let run = format!("run {QUICK} {TINY_SEGMENTS} --frames {frames} --record {frames}");
+        // A process's count takes in that of each child that has ended.
+        let script = format!("\"$0\" {run} >&2 && grep wchar /proc/$$/io; true");
+        let ran = shell.spawn("sh", ["-c", &script, binary.to_str().unwrap()]).wait();
+        ran.stdout.trim().strip_prefix("wchar: ").expect(&ran.stderr).parse().unwrap()
+    };
+    let (few, many) = (written_bytes(100), written_bytes(400));
+    assert!(many < 5 * few, "{few} bytes for 100 segments, and {many} for 400");
+    let segments = manifest(&shell, "400")["segments"].as_array().unwrap().len();
+    assert!(segments > 0 && verifies_exactly(&shell, "400")["frames"] == segments);
+    assert!(!shell.path("400/journal.jsonl").exists());
+}
+
+#[test]
+fn a_killed_recording_has_every_segment_even_if_its_manifest_lags() {
+    let shell = Shell::new();
+    let job = start(&shell, &format!("--record killed {TINY_SEGMENTS}"));
+    shell.await_status(|status| status["recording"]["written"].as_u64() > Some(200));
+    drop(job);
+    let frames = verifies_exactly(&shell, "killed")["frames"].clone();
+    assert!(frames.as_u64() >= Some(200));
+
+    let mut lagging = manifest(&shell, "killed");
+    (lagging["segments"], lagging["gaps"], lagging["checksums"]) = (json!([]), json!([]), json!({}));
+    fs::write(shell.path("killed/manifest.json"), lagging.to_string()).unwrap();
+    let journal = shell.path("killed/journal.jsonl");
+    let lines = fs::read_to_string(&journal).unwrap();
+    fs::write(&journal, format!("{lines}{{\"version\":1,\"num")).unwrap();
+    assert_eq!(verifies_exactly(&shell, "killed")["frames"], frames);
+    fs::write(&journal, lines.split_once('\n').unwrap().1).unwrap();
+    shell.refuses("replay killed --verify", &["journal.jsonl", "lost a segment"]);
+}
+
+#[test]
+fn every_reader_refuses_a_manifest_that_has_lost_a_segment() {
+    let shell = Shell::new();
+    shell.json(&format!("run {QUICK} --frames 30 --record kept --set record.segment_frames=10"));
+    let whole = manifest(&shell, "kept");
+    for (lost, keeps_checksums) in [(2, true), (1, true), (2, false)] {
+        let mut edited = whole.clone();
+        edited["segments"].as_array_mut().unwrap().remove(lost);
+        if !keeps_checksums {
+            edited["checksums"] = json!({});
+        }
+        fs::write(shell.path("kept/manifest.json"), edited.to_string()).unwrap();
+        for line in ["export kept --aot out", "analyze kept --out out"] {
+            shell.refuses(line, &["kept/manifest.json", "lost a segment"]);
+        }
+        let replayed = shell.run("replay kept --out out --json").json(2);
+        assert!(
+            replayed["damage"].as_str().unwrap().contains("lost a segment") && !shell.path("out").exists()
+        );
+    }
+}
+
+#[test]
+fn a_recording_replaces_nothing_whatever_its_name_leads_to() {
+    let shell = Shell::new();
+    fs::write(shell.path("rig.toml"), "mine").unwrap();
+    for name in ["new/..", "new/../.", "new/../rig.toml"] {
+        shell.refuses(&format!("run {QUICK} --frames 5 --record {name}"), &["never overwritten"]);
+    }
+    assert!(!shell.path("new").exists() && !shell.path("arrays").exists());
+
+    let job = start(&shell, "");
+    for route in ["record", "snapshot"] {
+        let (status, body) = Api::of(&shell, &job).post(route, &json!({ "out": "" }));
+        assert!(status == 400 && String::from_utf8_lossy(&body).contains("empty"), "{route}");
+    }
+    // The last seconds are written long after their folder was found to be free.
+    shell.json("ctl record late --last 0.01");
+    fs::write(shell.path("late/rig.toml"), "mine").unwrap();
+    shell.refuses("ctl record --stop", &["rig.toml already exists"]);
+    for name in ["rig.toml", "late/rig.toml"] {
+        assert_eq!(fs::read_to_string(shell.path(name)).unwrap(), "mine");
+    }
 }
 
 #[test]

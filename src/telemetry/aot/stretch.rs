@@ -9,7 +9,7 @@ use crate::pipeline::{Plan, Supplied};
 use crate::realtime::{Fate, Mode};
 use crate::telemetry::Recording;
 use crate::telemetry::event::{Event, Kind};
-use crate::telemetry::manifest::{ARRAYS, EVENTS, RIG, segment_file};
+use crate::telemetry::manifest::{ARRAYS, EVENTS, RIG, segment_file, segment_folder};
 use crate::telemetry::reader::Turn;
 use crate::telemetry::row::Row;
 
@@ -47,7 +47,7 @@ impl<'a> Stretch<'a> {
         let (mut segments, mut frames, mut closed_frames, mut ends) = (Vec::new(), 0, 0, None);
         for segment in wanted {
             carry_on()?;
-            check(recording, segment_file(segment, "").trim_end_matches(".fits"))?;
+            check(recording, &segment_folder(segment))?;
             let Some(mut turns) = recording.turns(segment)? else { continue };
             segments.push((segment, turns.left));
             while let Some(Turn { row, .. }) = turns.next()? {
