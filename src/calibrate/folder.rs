@@ -265,7 +265,10 @@ impl Folder {
         };
         // Copying takes time, in which the user may have put a file there.
         arriving.into_iter().filter(is_ours).try_for_each(place)?;
-        place(Calibration::FILE)?;
+        match self.committed.revision {
+            0 => rename_new(&spare.join(Calibration::FILE), &self.path.join(Calibration::FILE))?,
+            _ => place(Calibration::FILE)?,
+        }
         for (name, _) in self.committed.files() {
             if !next.files().any(|(kept, _)| kept == name) && is_ours(&name) {
                 _ = fs::remove_file(self.path.join(name));
