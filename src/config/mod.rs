@@ -5,6 +5,7 @@ mod check;
 mod drivers;
 mod gpu;
 mod load;
+pub mod path_text;
 mod preset;
 mod schema;
 mod stated;
