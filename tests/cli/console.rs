@@ -185,3 +185,9 @@ fn an_acceptance_run_can_be_watched_but_not_changed_and_its_report_says_so() {
 fn the_page_operates_the_loop_and_shows_what_is_out_of_date() {
     Shell::new().python("console.py", binary().to_str().unwrap());
 }
+
+#[test]
+#[ignore = "needs Python with playwright, and Chromium"]
+fn no_text_of_the_page_is_cut_off_or_collides_on_a_small_screen() {
+    Shell::new().python("console_layout.py", binary().to_str().unwrap());
+}

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -20,6 +21,8 @@ QUIET = [
 
 
 class Loop:
+    """A running loop. Its home is the folder `home`, in the working folder."""
+
     def __init__(self, strehl, *arguments):
         self.strehl = strehl
         self.process = subprocess.Popen(
@@ -28,6 +31,7 @@ class Loop:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
+            env=os.environ | {"HOME": os.path.abspath("home")},
         )
         log = []
         for line in self.process.stderr:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 from browser import Loop, Tunnel, laptop
+from console_layout import SCREENS, nothing_is_cut_off
 from playwright.sync_api import expect
 
 STREHL = sys.argv[1]
@@ -22,6 +23,8 @@ QUICK = [
     "sim.spots=gaussian",
     "--set",
     "trip.action=hold",
+    "--set",
+    "record.segment_frames=50",
 ]
 PANELS = ["camera", "slopes", "mirror", "residual", "spectrum", "latency", "star"]
 
@@ -53,6 +56,46 @@ def command(loop):
     return {actuator: value for actuator, value in enumerate(values) if value}
 
 
+def posts(page):
+    """A list that gathers the route of each request that the page posts from now on."""
+    routes = []
+
+    def note(request):
+        if request.method == "POST":
+            routes.append(urlsplit(request.url).path.removeprefix("/v1/"))
+
+    page.on("request", note)
+    return routes
+
+
+def enter(page, field, text):
+    """Types key by key, as a person does: `fill` would pass over what a field does to keys."""
+    page.locator(field).select_text()
+    page.keyboard.press("Delete")
+    page.keyboard.type(text)
+
+
+def law(loop):
+    status = loop.ctl("status")
+    return status["gain"], status["leak"]
+
+
+def shows_law(page, loop, gain, leak):
+    expect(page.locator("#law .edited")).to_have_count(0)
+    expect(page.locator("#gain")).to_have_value(f"{gain:.12g}")
+    expect(page.locator("#leak")).to_have_value(f"{leak:.12g}")
+    assert law(loop) == (gain, leak)
+
+
+def slow_double_click(page, name, between):
+    """The page has time to change between the two clicks."""
+    page.hover(name)
+    for clicks in [1, 2]:
+        page.mouse.down(click_count=clicks)
+        page.mouse.up(click_count=clicks)
+        between()
+
+
 def every_panel_is_drawn(page):
     shows(page, "#spectrum footer", "strongest at")
     shows(page, "#strehl", re.compile(r"Strehl 0\.\d\d"))
@@ -75,8 +118,15 @@ def buttons_and_the_key_change_the_state(page, loop):
         page.click(f"#{button}")
         is_in(page, loop, state)
     page.keyboard.press("Escape")
+    shows(page, "#refusal", "it stays parked")
     page.click("#close")
     shows(page, "#refusal", "the mirror is parked")
+    page.click("#open")
+    is_in(page, loop, "open")
+    page.click("#hold")
+    is_in(page, loop, "held")
+    page.keyboard.press("Escape")
+    shows(page, "#refusal", "it stays held")
     page.click("#reset")
     is_in(page, loop, "open")
     page.click("#close")
@@ -86,19 +136,75 @@ def buttons_and_the_key_change_the_state(page, loop):
     is_in(page, loop, "open")
 
 
-def gain_and_leak_are_set_and_checked(page, loop):
-    page.fill("#gain", "0.25")
-    page.fill("#leak", "7")
+def a_decimal_comma_is_a_decimal_point(page, loop):
+    enter(page, "#gain", "0,3")
+    expect(page.locator("#gain-now")).to_be_visible()
+    shows(page, "#gain-now", "now 0.4")
+    enter(page, "#leak", " ,95")
+    page.keyboard.press("Enter")
+    shows_law(page, loop, 0.3, 0.95)
+    page.press("#gain", "ArrowUp")
+    page.click("#set")
+    shows_law(page, loop, 0.31, 0.95)
+    loop.ctl("set", "gain=0.35")
+    shows_law(page, loop, 0.35, 0.95)
+
+
+def what_is_no_number_is_never_sent(page, loop):
+    sent = posts(page)
+    for text in ["0 3", "0;3", "o.3", "0.3x", "0,3,1", "1,000.5", "0x1", "1e999", ""]:
+        enter(page, "#gain", text)
+        page.keyboard.press("Enter")
+        shows(page, "#refusal", f"“{text}” is not a number" if text else "is empty")
+        shows_law(page, loop, 0.35, 0.95)
+    assert sent == []
+
+
+def a_refused_value_gives_way_to_the_real_one(page, loop):
+    enter(page, "#gain", "0.25")
+    enter(page, "#leak", "7")
     page.click("#set")
     shows(page, "#refusal", "control.leak")
-    assert loop.ctl("status")["gain"] == 0.4
-    page.fill("#leak", "0.95")
+    shows_law(page, loop, 0.35, 0.95)
+    enter(page, "#gain", "0.25")
     page.keyboard.press("Enter")
-    shows(page, "#answer", "set")
-    status = loop.ctl("status")
-    assert (status["gain"], status["leak"]) == (0.25, 0.95)
+    shows_law(page, loop, 0.25, 0.95)
+
+
+def a_dangerous_gain_waits_for_its_own_button(page, loop):
+    sent = posts(page)
+    for text, why, withdraw in [
+        ("30", "can oscillate", lambda: page.click("#cancel")),
+        ("-0,3", "is negative", lambda: page.keyboard.press("Escape")),
+    ]:
+        enter(page, "#gain", text)
+        page.keyboard.press("Enter")
+        page.keyboard.press("Enter")
+        page.dblclick("#set")
+        shows(page, "#danger", why)
+        withdraw()
+        expect(page.locator("#question")).to_be_hidden()
+        shows_law(page, loop, 0.25, 0.95)
+    enter(page, "#gain", "30")
+    page.keyboard.press("Enter")
+    page.keyboard.type("0")
+    expect(page.locator("#question")).to_be_hidden()
+    assert "set" not in sent
+
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Apply gain 300 anyway").click()
+    shows_law(page, loop, 300, 0.95)
+    expect(page.locator("#gain")).to_have_class("bad")
+    shows(page, "#refusal", "Warning: control.gain is 300")
+    # The limit itself needs no confirmation, and nor does a new leak.
+    enter(page, "#leak", "0.9")
+    page.keyboard.press("Enter")
+    shows_law(page, loop, 300, 0.9)
+    limit = loop.ctl("status")["gain_limit"]
+    enter(page, "#gain", str(limit))
+    page.keyboard.press("Enter")
+    shows_law(page, loop, limit, 0.9)
     loop.ctl("set", "gain=0.35")
-    expect(page.locator("#gain")).to_have_value("0.35")
 
 
 def a_click_pokes_the_actuator_under_it(page, loop):
@@ -111,9 +217,16 @@ def a_click_pokes_the_actuator_under_it(page, loop):
     page.fill("#amplitude", "5")
     mirror.click(position=place)
     shows(page, "#refusal", "mirror.max")
+    enter(page, "#amplitude", "0;01")
+    mirror.click(position=place)
+    shows(page, "#refusal", "“0;01” is not a number")
+    enter(page, "#amplitude", "0,01")
+    mirror.click(position=place)
+    shows(page, "#poked", f"{actuator} poked by 0.010")
+    assert abs(command(loop)[actuator] - 0.01) < 1e-8
     page.fill("#amplitude", "1")
     mirror.click(position=place, modifiers=["Shift"])
-    shows(page, "#poked", f"{actuator} poked")
+    shows(page, "#poked", f"{actuator} poked by −1.0")
     shows(page, "#saturated", "1 saturated")
     assert command(loop) == {actuator: -1}
     page.click("#clear")
@@ -124,14 +237,56 @@ def a_click_pokes_the_actuator_under_it(page, loop):
     assert command(loop) == {}
 
 
-def a_recording_starts_and_stops(page, loop):
+def a_poke_is_shown_for_as_long_as_it_acts(page, loop):
+    loop.ctl("poke", "100", "0.25")
+    shows(page, "#poked", "100 poked by 0.25")
+    page.click("#hold")
+    is_in(page, loop, "held")
+    page.click("#clear")
+    shows(page, "#refusal", "held, so it keeps the disturbance")
+    expect(page.locator("#answer")).to_be_empty()
+    shows(page, "#poked", "100 poked")
+    assert command(loop) == {100: 0.25}
+    page.click("#park")
+    shows(page, "#mirror footer", "actuators · 0 to 0")
+    expect(page.locator("#poked")).to_be_empty()
+    expect(page.locator("#clear")).not_to_have_class(re.compile("due"))
+    page.click("#open")
+    is_in(page, loop, "open")
+
+
+def a_double_click_starts_or_stops_one_recording(page, loop):
+    sent, folder = posts(page), Path(FOLDER).resolve()
     page.fill("#folder", FOLDER)
-    page.click("#record")
-    shows(page, "#recording", re.compile(f"[1-9].* frames in {FOLDER}"))
-    page.click("#record")
-    shows(page, "#record", "Record")
+    slow_double_click(page, "#record", lambda: shows(page, "#written", "Recording:"))
+    shows(page, "#written", re.compile("Recording: [1-9]"))
+    expect(page.locator("#path")).to_have_text(str(folder))
+    slow_double_click(page, "#stop", lambda: shows(page, "#written", "Recorded:"))
     assert not loop.ctl("status")["recording"]["running"]
-    assert Path(FOLDER, "manifest.json").exists()
+    assert sent == ["record", "record/stop"]
+    assert (folder / "manifest.json").exists()
+
+
+def a_failed_recording_has_a_banner(page, loop):
+    folder = Path("home/data").resolve()
+    page.fill("#folder", "~/data")
+    page.click("#record")
+    expect(page.locator("#path")).to_have_text(str(folder))
+    assert not Path("~").exists()
+    expect(page.locator("#failure")).to_be_hidden()
+    # The next segment now has nowhere to go.
+    folder.rename("moved")
+    folder.touch()
+    shows(page, "#failure", "The recording failed")
+    shows(page, "#failure", loop.ctl("status")["recording"]["error"])
+    expect(page).to_have_title(re.compile("⚠ .*recording failed"))
+    page.reload()
+    expect(page.locator("#failure")).to_be_visible()
+    nothing_is_cut_off(page, SCREENS[:1])
+    page.click("#failure button")
+    expect(page).not_to_have_title(re.compile("recording failed"))
+    expect(page.locator("#failure")).to_be_hidden()
+    shows(page, "#written", "Failed:")
 
 
 def a_trip_gives_its_reason(page, loop):
@@ -140,24 +295,56 @@ def a_trip_gives_its_reason(page, loop):
     loop.ctl("set", "threshold=1e6")
     shows(page, "#notice", "the light was lost")
     is_in(page, loop, "tripped")
+    nothing_is_cut_off(page, SCREENS[:1])
     loop.ctl("set", "threshold=20")
     page.click("#reset")
     is_in(page, loop, "open")
 
 
-def what_is_out_of_date_says_so(page, loop, tunnel):
-    tunnel.flowing.clear()
-    shows(page, "#stamp", "Stale")
-    expect(page.locator("#state")).to_have_text("stale")
-    tunnel.flowing.set()
-    expect(page.locator("#stamp")).to_be_hidden()
+def a_stale_page_opens_the_loop_but_never_unparks(page, loop, tunnel):
+    escape, click = lambda: page.keyboard.press("Escape"), lambda: page.click("#open")
+    for unseen, opener, state in [
+        ("close", escape, "open"),
+        ("park", escape, "parked"),
+        ("park", click, "parked"),
+    ]:
+        tunnel.flowing.clear()
+        shows(page, "#stamp", "Stale")
+        expect(page.locator("#state")).to_have_text("stale")
+        expect(page.locator("#flatten")).to_be_disabled()
+        loop.ctl(unseen)
+        with page.expect_response("**/v1/open"):
+            opener()
+            tunnel.flowing.set()
+        is_in(page, loop, state)
+        expect(page.locator("#stamp")).to_be_hidden()
+    loop.ctl("open")
+    is_in(page, loop, "open")
+
+
+def a_lost_connection_says_what_to_do(page, loop, tunnel):
+    enter(page, "#gain", "30")
+    page.keyboard.press("Enter")
+    expect(page.locator("#question")).to_be_visible()
     tunnel.cut()
     shows(page, "#stamp", "Connection lost")
+    shows(page, "#advice", "strehl ctl status")
+    shows(page, "#advice", "A killed loop does not park the mirror")
+    nothing_is_cut_off(page, SCREENS[:1])
+    expect(page.locator("#question")).to_be_hidden()
     expect(page.locator("#close")).to_be_disabled()
     page.click("#open")
     shows(page, "#refusal", "cannot be reached")
     tunnel.is_cut = False
     is_in(page, loop, "open")
+
+
+def nothing_can_be_sent(page, why):
+    sent = posts(page)
+    expect(page.locator(":is(#switches, #settings) :enabled")).to_have_count(0)
+    page.keyboard.press("Escape")
+    shows(page, "#refusal", why)
+    assert sent == []
 
 
 def other_viewers_come_and_go(loop):
@@ -180,6 +367,7 @@ def main():
     expect.set_options(timeout=60_000)
     subprocess.run([STREHL, "init"], check=True)
     Path("rig.toml").rename(RIG)
+    Path("home").mkdir()
     with Loop(STREHL, "run", "--config", RIG, *QUICK) as loop, laptop() as page:
         tunnel, addresses, errors = Tunnel(loop.link), [], []
         page.on("request", lambda request: addresses.append(request.url))
@@ -190,19 +378,27 @@ def main():
         every_panel_is_drawn(page)
         assert errors == []
         buttons_and_the_key_change_the_state(page, loop)
-        gain_and_leak_are_set_and_checked(page, loop)
+        a_decimal_comma_is_a_decimal_point(page, loop)
+        what_is_no_number_is_never_sent(page, loop)
+        a_refused_value_gives_way_to_the_real_one(page, loop)
+        a_dangerous_gain_waits_for_its_own_button(page, loop)
         a_click_pokes_the_actuator_under_it(page, loop)
-        a_recording_starts_and_stops(page, loop)
+        a_poke_is_shown_for_as_long_as_it_acts(page, loop)
+        a_double_click_starts_or_stops_one_recording(page, loop)
+        a_failed_recording_has_a_banner(page, loop)
         a_trip_gives_its_reason(page, loop)
         other_viewers_come_and_go(loop)
-        what_is_out_of_date_says_so(page, loop, tunnel)
+        a_stale_page_opens_the_loop_but_never_unparks(page, loop, tunnel)
+        a_lost_connection_says_what_to_do(page, loop, tunnel)
 
         page.goto(f"http://{tunnel.origin}/#token=00")
         shows(page, "#state", "no access")
+        nothing_can_be_sent(page, "token")
         page.goto(tunnel.link)
         is_in(page, loop, "open")
         loop.ctl("stop")
         shows(page, "#stamp", "The loop has ended")
+        nothing_can_be_sent(page, "the loop has ended")
 
         assert {urlsplit(address).netloc for address in addresses} == {tunnel.origin}
         a_silent_camera_leaves_the_state_current(page)

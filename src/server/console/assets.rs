@@ -19,8 +19,8 @@ macro_rules! assets {
 
 /// Each one's path, type and text.
 const ASSETS: &[(&str, &str, &str)] = assets!(
-    "axes.js" "cells.js" "charts.js" "colours.js" "controls.js" "images.js" "link.js" "main.js" "maps.js"
-    "numbers.js" "panel.js" "plane.js" "status.js"
+    "axes.js" "cells.js" "charts.js" "colours.js" "controls.js" "elements.js" "fields.js" "images.js" "law.js"
+    "link.js" "main.js" "maps.js" "numbers.js" "panel.js" "plane.js" "recorder.js" "requests.js" "status.js"
 );
 
 pub fn is_asset(path: &str) -> bool {

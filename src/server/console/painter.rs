@@ -149,14 +149,16 @@ impl<'a> Painter<'a> {
         let saturated: Vec<u8> = (0..sent.len())
             .map(|i| u8::from(is_saturated(sent[i], last[i], limits.min[i], limits.max[i], limits.slew)))
             .collect();
+        let (residuals, status) = (self.desk.residuals(), self.desk.status());
+        // A parked loop still remembers the disturbance, though the mirror has lost it.
+        let acting = if status.disturbed { &self.disturbance[..] } else { &[] };
         let (disturbed, amplitudes): (Vec<u32>, Vec<f32>) =
-            (0..).zip(self.disturbance.iter().copied()).filter(|&(_, amplitude)| amplitude != 0.0).unzip();
+            (0..).zip(acting.iter().copied()).filter(|&(_, amplitude)| amplitude != 0.0).unzip();
         let [open, closed] =
             [false, true].map(|closed| self.spectra.density(closed, setup.config.r#loop.rate_hz));
         let bars = self.desk.latency_bars(BARS_PER_DECADE);
         let bars: Vec<_> =
             bars.iter().map(|bar| [bar.from_us as f32, bar.to_us as f32, bar.frames as f32]).collect();
-        let (residuals, status) = (self.desk.residuals(), self.desk.status());
         let star = self.desk.panel().and_then(Panel::star_image);
 
         let mut packet = Packet::default();

@@ -62,7 +62,8 @@ export function write(context, text, x, y, align, colour = ink.faint) {
 
 export function writeUpright(context, text, x, y) {
   context.save();
-  context.translate(Math.round(x), Math.round(y));
+  // A label that is longer than its axis must still end on the canvas.
+  context.translate(Math.round(x), Math.round(Math.max(y, context.measureText(text).width / 2 + 1)));
   context.rotate(-Math.PI / 2);
   write(context, text, 0, 0, "center");
   context.restore();
@@ -74,13 +75,31 @@ export function rule(context, colour, left, top, right, bottom) {
   context.fillRect(Math.round(left), Math.round(top), Math.max(right - left, 1), Math.max(bottom - top, 1));
 }
 
+/** As many ticks of a horizontal scale as have room for their labels. */
+function ticksWithRoom(context, x) {
+  const reach = ([, label]) => context.measureText(label).width / 2 + 3;
+  const collide = (left, right) => x.place(left[0]) + reach(left) > x.place(right[0]) - reach(right);
+  let ticks = [];
+  for (const spacing of [45, 60, 80, 110, 150]) {
+    ticks = x.ticks(spacing);
+    if (!ticks.some((tick, index) => index > 0 && collide(ticks[index - 1], tick))) break;
+  }
+  return ticks;
+}
+
+/** Writes text about `x`, but no further to either side than `left` and `right`. */
+export function writeBetween(context, text, x, y, [left, right], colour) {
+  const half = context.measureText(text).width / 2;
+  write(context, text, Math.min(Math.max(x, left + half), right - half), y, "center", colour);
+}
+
 /** The ticks and labels to the left of the plot and below it. y runs upwards. */
 export function drawAxes(context, x, y, { xLabel, yLabel, margin, grid }) {
-  for (const [value, label] of x.ticks(45)) {
+  for (const [value, label] of ticksWithRoom(context, x)) {
     const at = x.place(value);
     if (grid) rule(context, ink.grid, at, y.end, at, y.start);
     rule(context, ink.edge, at, y.start, at, y.start + 4);
-    write(context, label, at, y.start + 11, "center");
+    writeBetween(context, label, at, y.start + 11, [0, context.canvas.width / devicePixelRatio]);
   }
   for (const [value, label] of y.ticks(grid ? 30 : 45)) {
     const at = y.place(value);

@@ -1,6 +1,6 @@
 // The residual against time, its spectrum, and the histogram of latency.
 
-import { drawAxes, inShort, linear, logarithmic, rule, within, write } from "./axes.js";
+import { drawAxes, inShort, linear, logarithmic, rule, within, writeBetween } from "./axes.js";
 import { stroke } from "./cells.js";
 import { ink } from "./colours.js";
 import { slopeUnit } from "./maps.js";
@@ -9,7 +9,7 @@ import { Panel } from "./panel.js";
 
 const HISTORY_S = 30;
 const STATES = ["open", "closed", "held", "tripped", "parked"];
-const MARGIN = 52;
+const MARGIN = 56;
 
 class Chart extends Panel {
   /** `x` and `y` are each [kind of scale, from, to, label]. Returns the x under the pointer, or null. */
@@ -129,7 +129,8 @@ export class Latency extends Chart {
     const bars = latency.rows().map(([from, to, frames]) => ({ from, to, frames }));
     const least = 10 ** Math.floor(Math.log10(Math.min(bars[0]?.from ?? Infinity, deadline / 2)));
     const most = Math.max(bars.at(-1)?.to ?? 0, deadline * 1.5) * 1.5;
-    const tallest = 10 ** Math.ceil(Math.log10(2 * largestSize(bars.map(({ frames }) => frames)) + 2));
+    // The bars leave the top sixth of the plot to the deadline's label.
+    const tallest = 10 ** Math.ceil(1.2 * Math.log10(largestSize(bars.map(({ frames }) => frames)) + 2));
     const axes = [
       [logarithmic, least, most, "frame to command (µs)"],
       [logarithmic, 0.6, tallest, "frames"],
@@ -142,9 +143,8 @@ export class Latency extends Chart {
         context.fillRect(left, top, Math.max(right - left - (right - left > 3), 1), y.start - top);
       }
       const colour = paced ? ink.alarm : ink.faint;
-      for (let dash = y.end; dash < y.start; dash += 7) rule(context, colour, limit, dash, limit, dash + 4);
-      const [offset, align] = x.end - limit > 110 ? [5, "left"] : [-5, "right"];
-      write(context, `deadline ${count(deadline)} µs`, limit + offset, y.end + 8, align, colour);
+      for (let dash = y.end + 16; dash < y.start; dash += 7) rule(context, colour, limit, dash, limit, dash + 4);
+      writeBetween(context, `deadline ${count(deadline)} µs`, limit, y.end + 8, [x.start + 2, x.end], colour);
     });
 
     const bar = bars.find(({ from, to }) => pointed >= from && pointed < to);

@@ -1,138 +1,88 @@
-// Buttons, fields and keys. Each is one request to the control API, which does all the checking.
+// The buttons that change the state, the Escape key and pokes, and which controls are in reach.
 
-import { count } from "./numbers.js";
+import { element } from "./elements.js";
+import { numberIn, stepByArrows, whyNoNumber } from "./fields.js";
+import { Law } from "./law.js";
+import { Recorder } from "./recorder.js";
+import { Requests } from "./requests.js";
 
-const REFUSAL_MS = 12000;
-const UNANSWERED_MS = 2000;
-const element = (id) => document.getElementById(id);
-
-function folderByTime() {
-  const stamp = new Date().toISOString().replace(/[-:]|\.\d+/g, "");
-  return `recording-${stamp}`;
-}
+/** Why nothing can be sent, for each state of the link in which that is so. */
+const BARRIERS = { refused: "this link does not have the loop's token", ended: "the loop has ended" };
 
 export class Controls {
-  #status = null;
+  #scene = null;
+  /** Whether the state shown is the loop's present one. */
   #isLive = false;
-  #isReadOnly = false;
-  /** Routes that have not answered yet. */
-  #waiting = new Set();
-  #dismissal = null;
+  /** Why nothing can be sent, or null. */
+  #barrier = null;
 
   constructor(link) {
-    this.link = link;
+    this.requests = new Requests(link);
+    this.law = new Law(this.requests);
+    this.recorder = new Recorder(this.requests);
     for (const button of document.querySelectorAll("[data-route]")) {
-      button.addEventListener("click", () => this.#send(button.dataset.route, button.dataset.route));
+      button.addEventListener("click", () => this.requests.send(button.dataset.route, button.dataset.route));
     }
+    element("open").addEventListener("click", () => this.#clickOpen());
     addEventListener("keydown", (event) => this.#press(event), { capture: true });
-    element("law").addEventListener("input", ({ target }) => target.classList.add("edited"));
-    element("law").addEventListener("submit", (event) => this.#setLaw(event));
-    element("clear").addEventListener("click", () => this.#send("clear", "play"));
-    element("recorder").addEventListener("submit", (event) => this.#record(event));
-    element("refusal")
-      .querySelector("button")
-      .addEventListener("click", () => this.#complain(""));
+    element("clear").addEventListener("click", () => this.requests.send("clear the poke", "play"));
+    stepByArrows(element("amplitude"), 0.01);
   }
 
-  #complain(text) {
-    element("refusal").hidden = !text;
-    element("refusal").firstChild.textContent = text;
-    clearTimeout(this.#dismissal);
+  /** Whether the page shows, and knows, that the mirror is held or parked. */
+  get #isAtRest() {
+    return this.#isLive && ["held", "parked"].includes(this.#scene.picture.status.state);
   }
 
-  #refuse(name, why) {
-    this.#complain(`Cannot ${name}: ${why}`);
-    this.#dismissal = setTimeout(() => this.#complain(""), REFUSAL_MS);
+  /** The button releases a held or parked mirror only for an operator who can see that it is so. */
+  #clickOpen() {
+    if (this.#isAtRest) this.requests.send("open", "open");
+    else this.#openIfClosed();
   }
 
-  /** Returns whether it was done. */
-  async #send(name, route, body) {
-    // A browser has few connections to a server, and one must stay free for opening the loop.
-    if (route !== "open" && (this.#waiting.has(route) || this.#waiting.size >= 3)) {
-      this.#refuse(name, "the loop has not answered the last request yet");
-      return false;
-    }
-    if (route !== "open") this.#waiting.add(route);
-    const warning = setTimeout(() => this.#complain(`No answer yet to: ${name}`), UNANSWERED_MS);
-    try {
-      const { frame } = await this.link.post(route, body);
-      element("answer").textContent = `${name}: frame ${count(frame)}`;
-      this.#complain("");
-      return true;
-    } catch (error) {
-      this.#refuse(name, error.message);
-      return false;
-    } finally {
-      clearTimeout(warning);
-      this.#waiting.delete(route);
-    }
+  /** The loop decides, because what the page last saw may be out of date. */
+  async #openIfClosed() {
+    const answer = await this.requests.send("open", "open", { if_closed: true });
+    if (answer && answer.state !== "open") this.requests.warn(`The loop is not closed, so it stays ${answer.state}.`);
   }
 
-  /** Escape opens the loop from anywhere. It leaves a parked mirror alone, which opening would move. */
+  /** Escape opens a closed loop from anywhere, and never moves a mirror that is at rest. */
   #press(event) {
-    if (event.key !== "Escape" || event.repeat || this.#isReadOnly) return;
+    if (event.key !== "Escape" || event.repeat) return;
+    if (this.#barrier) this.requests.refuse("open", this.#barrier);
+    else this.#openIfClosed();
     // A stray Space or Enter must not now press Close again, or apply half a number.
     document.activeElement.blur();
-    for (const name of ["gain", "leak"]) element(name).classList.remove("edited");
-    if (!this.#isLive || this.#status.state !== "parked") this.#send("open", "open");
-  }
-
-  async #setLaw(event) {
-    event.preventDefault();
-    const edited = [...element("law").querySelectorAll(".edited")];
-    const blank = edited.find((field) => !Number.isFinite(field.valueAsNumber));
-    if (blank) return this.#refuse("set", `the ${blank.id} must be a number`);
-    const values = Object.fromEntries(edited.map((field) => [`control.${field.id}`, field.valueAsNumber]));
-    if (edited.length && (await this.#send("set", "set", values))) {
-      const isAsSent = (field) => field.valueAsNumber === values[`control.${field.id}`];
-      edited.filter(isAsSent).forEach((field) => field.classList.remove("edited"));
-    }
+    this.law.revert();
   }
 
   poke(actuator, sign) {
-    if (this.#isReadOnly) return;
-    const amplitude = sign * element("amplitude").valueAsNumber;
-    if (!this.#isLive) this.#refuse("poke", "the picture is out of date");
-    else if (!Number.isFinite(amplitude)) this.#refuse("poke", "first give an amplitude, in the mirror's units");
-    else this.#send("poke", "poke", { actuator, amplitude });
+    const field = element("amplitude");
+    const amplitude = numberIn(field);
+    if (this.#barrier) this.requests.refuse("poke", this.#barrier);
+    else if (!this.#isLive) this.requests.refuse("poke", "the picture is out of date");
+    else if (amplitude === null) this.requests.refuse("poke", whyNoNumber(field));
+    else this.requests.send("poke", "poke", { actuator, amplitude: sign * amplitude });
   }
 
-  async #record(event) {
-    event.preventDefault();
-    if (this.#status.recording?.running) await this.#send("stop", "record/stop");
-    else if (await this.#send("record", "record", { out: element("folder").value.trim() || folderByTime() })) {
-      element("folder").value = "";
-    }
+  show(scene) {
+    const { layout, picture } = scene;
+    if (!this.#scene && layout.poke) element("amplitude").value = Number(layout.poke.toPrecision(2));
+    this.#scene = scene;
+    element("reset").classList.toggle("due", picture.status.trip !== null);
+    element("clear").classList.toggle("due", picture.status.disturbed);
+    this.law.show(picture.status);
+    this.recorder.show(picture.status);
   }
 
-  show({ layout, picture: { status, disturbed } }) {
-    if (!this.#status && layout.poke) element("amplitude").value = Number(layout.poke.toPrecision(2));
-    [this.#status, this.#isReadOnly] = [status, layout.read_only];
-    for (const name of ["gain", "leak"]) {
-      const field = element(name);
-      if (!field.classList.contains("edited") && field.valueAsNumber !== status[name]) field.value = status[name];
-    }
-    element("reset").classList.toggle("due", status.trip !== null);
-    element("clear").classList.toggle("due", disturbed.length > 0);
-    this.#showRecording(status.recording);
-  }
-
-  #showRecording(recording) {
-    if (!recording) return;
-    const { folder, running, written, dropped, error } = recording;
-    const [button, line] = [element("record"), element("recording")];
-    if (button.classList.contains("due") !== running) button.textContent = running ? "Stop" : "Record";
-    button.classList.toggle("due", running);
-    element("folder").disabled = running;
-    const facts = [error, `${count(written)} frames`, dropped && `${count(dropped)} dropped`].filter(Boolean);
-    line.textContent = line.title = `${facts.join(", ")} in ${folder}`;
-    line.classList.toggle("bad", Boolean(error || dropped));
-  }
-
-  /** Without a present picture, only what makes the loop do less stays in reach. */
-  review(isLive) {
-    this.#isLive = isLive;
-    element("switches").disabled = element("settings").disabled = this.#isReadOnly;
-    document.querySelectorAll(".needs-data").forEach((button) => (button.disabled = !isLive));
+  /** Without a present picture, only what cannot set a resting mirror going stays in reach. */
+  review(link) {
+    this.#isLive = link === "live" || link === "frameless";
+    this.#barrier = BARRIERS[link] ?? (this.#scene?.layout.read_only ? "this loop can only be watched" : null);
+    for (const id of ["switches", "settings"]) element(id).disabled = this.#barrier !== null;
+    for (const button of document.querySelectorAll(".needs-data")) button.disabled = !this.#isLive;
+    element("open").classList.toggle("releases", this.#isAtRest);
+    this.law.review(this.#isLive);
+    this.recorder.review(this.#isLive);
   }
 }

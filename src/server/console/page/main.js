@@ -3,6 +3,7 @@
 import { Latency, Residual, Spectrum } from "./charts.js";
 import { setTheme } from "./colours.js";
 import { Controls } from "./controls.js";
+import { dropSecondClicks } from "./elements.js";
 import { Camera, Star } from "./images.js";
 import { Link } from "./link.js";
 import { Mirror, Slopes } from "./maps.js";
@@ -17,7 +18,7 @@ const mirror = new Mirror((actuator, sign) => controls.poke(actuator, sign));
 const panels = [new Camera(), new Slopes(), mirror, new Residual(), new Spectrum(), new Latency(), new Star()];
 
 function review() {
-  controls.review(status.review(link.state));
+  controls.review(status.review(link.state, controls.recorder.hasFailed));
 }
 
 function show(scene) {
@@ -42,6 +43,7 @@ document.getElementById("theme").addEventListener("click", () => {
   applyTheme();
 });
 
+dropSecondClicks();
 applyTheme();
 review();
 setInterval(review, REVIEW_MS);

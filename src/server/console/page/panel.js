@@ -12,7 +12,8 @@ export class Panel {
     this.section = document.getElementById(id);
     this.canvas = this.section.querySelector("canvas");
     new ResizeObserver(() => this.redraw()).observe(this.canvas);
-    this.section.querySelector(".enlarge").addEventListener("click", () => this.section.classList.toggle("enlarged"));
+    const enlarge = this.section.querySelector(".enlarge");
+    enlarge.addEventListener("click", () => (enlarge.ariaPressed = this.section.classList.toggle("enlarged")));
     this.canvas.addEventListener("pointermove", (event) => this.#point([event.offsetX, event.offsetY]));
     this.canvas.addEventListener("pointerleave", () => this.#point(null));
   }

@@ -1,17 +1,18 @@
 // The state, the counts, and whether any of it can still be believed.
 
+import { element, setText } from "./elements.js";
 import { count, figure } from "./numbers.js";
 
 const STALE_S = 2;
 const RATE_OVER_S = 3;
 
-const element = (id) => document.getElementById(id);
 const nowS = () => performance.now() / 1000;
 
-/** Leaves the same text alone, so that it can be selected and is not read aloud again. */
-function setText(id, text) {
-  if (element(id).textContent !== text) element(id).textContent = text;
-}
+/** What to do when no picture comes. */
+const WITHOUT_PICTURES =
+  "This page keeps trying. Check the network and any tunnel, and run “strehl ctl status” on the loop's machine. " +
+  "A killed loop does not park the mirror, which stays at its last command: " +
+  "start the loop again, open its new link, and press Park.";
 
 export class Status {
   #scene = null;
@@ -49,7 +50,7 @@ export class Status {
   #judge(linkState) {
     const ago = (then) => `${Math.floor(nowS() - then)} s`;
     if (linkState === "refused") {
-      const advice = "Each run has a link of its own: `strehl ctl console` prints it.";
+      const advice = "Each run has a link of its own: “strehl ctl console” prints it.";
       return {
         link: "refused",
         word: "no access",
@@ -78,7 +79,7 @@ export class Status {
         linkState === "lost" ? ["lost", "no link", "Connection lost"] : ["stale", "stale", "Stale"];
       const last = picture ? `The loop was ${picture.status.state}, and may still be running. ` : "";
       const stamp = picture ? `${what}: no data for ${ago(this.#pictureS)}` : what;
-      return { link, word, notice: `${what}: the loop's state is unknown`, advice: `${last}Trying again.`, stamp };
+      return { link, word, notice: `${what}: the loop's state is unknown`, advice: last + WITHOUT_PICTURES, stamp };
     }
 
     const { state, camera, mirror, engine, device_error } = picture.status;
@@ -101,15 +102,15 @@ export class Status {
     };
   }
 
-  /** Brings the top of the page up to date. Returns whether the state shown is the loop's present one. */
-  review(linkState) {
+  /** Brings the top of the page up to date. Returns the state of the link, as `#judge` names it. */
+  review(linkState, hasRecordingFailed) {
     const { link, word, notice, advice, stamp = "", isCalm = false } = this.#judge(linkState);
     Object.assign(document.body.dataset, { link, state: word });
     document.body.classList.toggle("alarm", !isCalm);
     Object.entries({ state: word, notice, advice, stamp }).forEach(([id, text]) => setText(id, text));
-    element("advice").title = advice;
     element("stamp").hidden = !stamp;
-    document.title = `${isCalm ? "" : "⚠ "}${word} · ${this.#scene?.layout.rig ?? "strehl"}`;
-    return link === "live" || link === "frameless";
+    const title = [word, hasRecordingFailed && "recording failed", this.#scene?.layout.rig ?? "strehl"];
+    document.title = `${isCalm && !hasRecordingFailed ? "" : "⚠ "}${title.filter(Boolean).join(" · ")}`;
+    return link;
   }
 }
