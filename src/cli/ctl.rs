@@ -125,7 +125,7 @@ pub enum Array {
 
 /// The loop has its own working folder.
 fn absolute(path: &Path) -> Result<Value> {
-    Ok(serde_json::to_value(std::path::absolute(path)?)?)
+    Ok(crate::config::path_text::encode(&std::path::absolute(path)?).into())
 }
 
 /// A key that can change may be given without its table.

@@ -20,15 +20,18 @@ const NOMINAL_RANGE: f32 = 2.0;
 const FOREIGN_SHARE: f32 = 0.3;
 
 /// The mirror's way is cut into legs. A leg ends once an actuator has moved by this share of the range,
-const LEG_SHARE: f32 = 0.05;
+const LEG_SHARE: f32 = 0.035;
 /// and half a time constant, `1 / gain`, has passed. A leg that takes over eight is a drift, and no runaway.
 const LEG_TIME_CONSTANTS: [f32; 2] = [0.5, 8.0];
 /// A runaway has at least so many legs, each with this cosine to the one before and this share of its residual,
 const LEGS: u32 = 3;
-const LEG_COSINE: f32 = 0.3;
+const LEG_COSINE: f32 = 0.5;
 const LEG_RESIDUAL: f32 = 0.95;
 /// and it makes the deformation grow so many times.
 const GROWTH: f32 = 2.2;
+/// Unless the slew holds it back, it ends by moving this share of the deformation in each time constant. A
+/// loop that follows something large and steady moves far less.
+const PACE: f32 = 0.25;
 
 /// The longest half period of an oscillation, in frames. A delay of `d` frames gives `2d - 1`.
 const LAGS: usize = 16;
@@ -88,6 +91,7 @@ struct Run {
     legs: u32,
     frames: u32,
     first_residual: f32,
+    highest_residual: f32,
     first_deformation: f32,
 }
 
@@ -98,24 +102,26 @@ struct Runaway {
     residual: f32,
     /// The last leg and its run, if that leg was the loop's own.
     last: Option<(Leg, Run)>,
+    /// What the loop closed on, until the first leg has ended. A pyramid may be saturated by then.
+    open_residual: Option<f32>,
 }
 
 impl Runaway {
-    fn from(start: Position) -> Self {
-        Self { start, frames: 0, residual: 0.0, last: None }
+    fn new(start: Position, open_residual: Option<f32>) -> Self {
+        Self { start, frames: 0, residual: 0.0, last: None, open_residual }
     }
 
     /// At the end of a leg that completes a runaway: its frames, and how many times the residual has grown.
-    fn follow(&mut self, now: &Position, residual: f32, gain: f32, range: f32) -> Option<(u32, f32)> {
+    fn follow(&mut self, now: &Position, residual: f32, plan: &Plan, range: f32) -> Option<(u32, f32)> {
         self.frames = self.frames.saturating_add(1);
         self.residual += (residual - self.residual) / self.frames.min(8) as f32;
         let (movement, foreign) = now.since(&self.start);
-        let time_constants = self.frames as f32 * gain;
-        let is_far = movement.iter().any(|moved| moved.abs() >= LEG_SHARE * range);
-        if !is_far || self.frames < 2 || time_constants < LEG_TIME_CONSTANTS[0] {
+        let time_constants = self.frames as f32 * plan.gain.abs();
+        let farthest = movement.iter().fold(0.0, |farthest, moved| moved.abs().max(farthest));
+        if farthest < LEG_SHARE * range || self.frames < 2 || time_constants < LEG_TIME_CONSTANTS[0] {
             return None;
         }
-        let Self { start, frames, residual, last } = std::mem::replace(self, Self::from(*now));
+        let Self { start, frames, residual, last, open_residual } = std::mem::replace(self, Self::new(*now, None));
         if foreign >= FOREIGN_SHARE * length(&movement) {
             return None;
         }
@@ -127,13 +133,24 @@ impl Runaway {
                 && time_constants <= LEG_TIME_CONSTANTS[1]
         };
         let run = match last {
-            Some((last, run)) if carries_on(&last) => {
-                Run { legs: run.legs + 1, frames: run.frames.saturating_add(frames), ..run }
-            }
-            _ => Run { legs: 1, frames, first_residual: residual, first_deformation: before },
+            Some((last, run)) if carries_on(&last) => Run {
+                legs: run.legs + 1,
+                frames: run.frames.saturating_add(frames),
+                highest_residual: run.highest_residual.max(residual),
+                ..run
+            },
+            _ => Run {
+                legs: 1,
+                frames,
+                first_residual: open_residual.map_or(residual, |open| open.min(residual)),
+                highest_residual: 0.0,
+                first_deformation: before,
+            },
         };
-        let is_runaway = run.legs >= LEGS && after > GROWTH * run.first_deformation;
-        let found = is_runaway.then_some((run.frames, residual / run.first_residual));
+        let is_at_slew = farthest > 0.9 * plan.limits.slew * frames as f32;
+        let is_fast = is_at_slew || length(&movement) > PACE * time_constants * after;
+        let is_runaway = run.legs >= LEGS && after > GROWTH * run.first_deformation && is_fast;
+        let found = is_runaway.then_some((run.frames, run.highest_residual / run.first_residual));
         self.last = Some((Leg { movement, residual }, run));
         found
     }
@@ -243,8 +260,8 @@ impl Divergence {
         if self.swing.frames >= self.frames.max(SWING_FRAMES) {
             return Some(Symptom::Oscillation);
         }
-        let runaway = self.runaway.get_or_insert_with(|| Runaway::from(last));
-        let (frames, ratio) = runaway.follow(&now, residual, plan.gain.abs(), range)?;
+        let runaway = self.runaway.get_or_insert_with(|| Runaway::new(last, Some(residual)));
+        let (frames, ratio) = runaway.follow(&now, residual, plan, range)?;
         (frames >= self.frames && ratio > self.ratio).then_some(Symptom::WrongSign)
     }
 }

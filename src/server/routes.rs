@@ -1,7 +1,7 @@
 //! Version 1 of the API.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::body::Bytes;
@@ -20,6 +20,7 @@ use tokio::sync::{Mutex, oneshot};
 use super::access::{Admission, Policy};
 use super::connections::Activity;
 use super::packet;
+use crate::config::path_text;
 use crate::error::{About, Error, Result, ensure};
 use crate::realtime::{Applied, Disturbance, Switch};
 use crate::rig::{Desk, Wanted};
@@ -48,7 +49,7 @@ struct Poke {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Play {
-    file: Option<PathBuf>,
+    file: Option<String>,
     #[serde(default)]
     repeat: bool,
 }
@@ -56,13 +57,13 @@ struct Play {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Snapshot {
-    out: Option<PathBuf>,
+    out: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Record {
-    out: PathBuf,
+    out: String,
     pixels: Option<bool>,
     last_seconds: Option<f64>,
 }
@@ -189,13 +190,14 @@ fn answer_with(applied: Applied, warning: Option<String>) -> Value {
 }
 
 /// The full path, with `~` standing for the home folder as it does in a shell.
-fn full_path(path: &Path) -> Result<PathBuf> {
-    ensure!(!path.as_os_str().is_empty(), "the name is empty");
+fn full_path(name: &str) -> Result<PathBuf> {
+    ensure!(!name.is_empty(), "the name is empty");
+    let path = path_text::decode(name);
     match path.strip_prefix("~") {
         Ok(rest) => {
             Ok(std::env::home_dir().ok_or(Error::new("~ names no folder: HOME is not set"))?.join(rest))
         }
-        Err(_) => Ok(std::path::absolute(path)?),
+        Err(_) => Ok(std::path::absolute(&path)?),
     }
 }
 
@@ -233,7 +235,7 @@ fn play(desk: &Desk, Play { file, repeat }: Play) -> Result<Value> {
     })?;
     let stays = applied.disturbed && !applied.mode.is_driving();
     let warning = format!(
-        "the mirror is {}, so it keeps the disturbance until the loop is opened or closed",
+        "the mirror is {}, so it keeps the disturbance until it moves again",
         applied.mode
     );
     Ok(answer_with(applied, stays.then_some(warning)))

@@ -61,5 +61,9 @@ extern "C" fn on_fault(signal: libc::c_int, info: *mut libc::siginfo_t, _: *mut 
                 std::ptr::null_mut(),
             )
         };
+        if !is_fault {
+            // SAFETY: it takes no pointer. A signal that was sent does not recur by itself.
+            unsafe { libc::raise(signal) };
+        }
     }
 }

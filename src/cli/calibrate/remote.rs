@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::calibrate::{RunningLoop, Stretch};
 use crate::cli::Terminal;
+use crate::config::path_text;
 use crate::error::{Error, Result, ensure};
 use crate::formats::{Sample, write_image};
 use crate::realtime::{Mode, Trip};
@@ -51,9 +52,8 @@ impl Remote<'_> {
 
     /// Makes a request that names a file of these rows.
     fn send(&self, route: &str, values: &[f32], columns: usize, body: Value) -> Result<()> {
-        _ = fs::remove_file(&self.scratch);
-        let sent = write_image(&self.scratch, Sample::F32, &[values.len() / columns, columns], values)
-            .and_then(|_| self.client.ask(route, Some(body)));
+        write_image(&self.scratch, Sample::F32, &[values.len() / columns, columns], values)?;
+        let sent = self.client.ask(route, Some(body));
         _ = fs::remove_file(&self.scratch);
         sent.map(drop)
     }
@@ -101,7 +101,7 @@ impl RunningLoop for Remote<'_> {
                 "play",
                 shapes,
                 self.found.actuators,
-                json!({ "file": self.scratch.to_str(), "repeat": true }),
+                json!({ "file": path_text::encode(&self.scratch), "repeat": true }),
             ),
             None => self.client.ask("play", Some(json!({}))).map(drop),
         }
@@ -111,7 +111,7 @@ impl RunningLoop for Remote<'_> {
         let now = status(&self.client)?.gain;
         ensure!(now == self.gain, "someone has set control.gain to {now}, and tuning would undo that");
         let values = json!({
-            "control.matrix": self.scratch.to_str(),
+            "control.matrix": path_text::encode(&self.scratch),
             "control.gain": gain,
             "control.transpose": false,
             "control.slope_order": null,

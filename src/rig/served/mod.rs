@@ -56,6 +56,7 @@ pub struct Service {
     /// The highest that its `latest` has been.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub best_strehl: Option<f64>,
+    #[serde(serialize_with = "crate::config::path_text::serialize")]
     pub rig: Option<PathBuf>,
 }
 

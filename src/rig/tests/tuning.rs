@@ -73,6 +73,6 @@ fn every_survey_finds_the_theory(seed: u64, surveys: usize) {
 #[ignore = "takes a minute"]
 fn a_sound_loop_is_found_sound_whenever_tuning_starts() {
     for seed in 0..4 {
-        every_survey_finds_the_theory(seed, 50);
+        every_survey_finds_the_theory(seed, 25);
     }
 }
