@@ -70,16 +70,22 @@ fn compare(record: &Record, plan: &Plan) -> Result<Option<(Option<String>, f64)>
     guard.assume(&before.state.sent);
     let wanted: Vec<f32> = expected.command.iter().map(|command| command.value as f32).collect();
     let shortened = guard.send(&wanted, &before.flat).is_none_or(|admitted| admitted.shortened);
-    // A shortened step magnifies rounding without bound, and the guard's own steps owe nothing to the frame.
-    if shortened || !before.mode.is_driving() || before.entering {
+    // The guard's own steps owe nothing to the frame.
+    if !before.mode.is_driving() || before.entering {
         expected.command.clear();
     }
     let loosest = expected.command.iter().map(|command| command.tolerance).fold(0.0, f64::max);
     for ((command, &guarded), &wanted) in expected.command.iter_mut().zip(guard.sent()).zip(&wanted) {
-        if guarded != wanted {
-            *command = Expected { value: guarded.into(), tolerance: loosest };
+        match (guarded != wanted, shortened) {
+            // What an actuator gives back at the neighbour or stroke limit can magnify rounding without bound.
+            (true, true) => *command = Expected { value: guarded.into(), tolerance: f64::INFINITY },
+            (true, false) => *command = Expected { value: guarded.into(), tolerance: loosest },
+            // It may have had to give back as much as it and its neighbour were rounded by.
+            (false, true) => command.tolerance += loosest,
+            (false, false) => {}
         }
     }
+    let held = expected.command.iter().filter(|command| command.tolerance.is_finite()).count();
     let describe = |what, (index, expected, actual): (usize, Expected, f32)| {
         format!(
             "frame {}: {what} {index} is {actual}, and the reference has {:.7} ± {:.1e}",
@@ -95,6 +101,6 @@ fn compare(record: &Record, plan: &Plan) -> Result<Option<(Option<String>, f64)>
         .zip(&record.sent)
         .map(|(expected, &sent)| (f64::from(sent) - expected.value).abs());
     let mismatch = slope.or(command);
-    let is_judged = mismatch.is_some() || !expected.command.is_empty() && !expected.is_vague;
+    let is_judged = mismatch.is_some() || 2 * held > plan.actuators() && !expected.is_vague;
     Ok(is_judged.then(|| (mismatch, errors.fold(0.0, f64::max))))
 }

@@ -142,8 +142,8 @@ pub fn caveats(report: &Report) -> Vec<String> {
     });
     let unchecked = (report.check.unchecked_frames > 0).then(|| {
         format!(
-            "{} of the {} sampled frames could not be checked against the reference: the guard shortened or \
-             replaced their commands, or all their light was lost in rounding.",
+            "{} of the {} sampled frames could not be checked against the reference: the guard altered \
+             most of their commands, or all their light was lost in rounding.",
             report.check.unchecked_frames,
             report.check.unchecked_frames + report.check.frames
         )

@@ -12,6 +12,7 @@ use strehl_hw::{DeviceError, Loaded, alpao, bmc, plugin};
 
 use super::options::RigOptions;
 use super::{Exit, Terminal};
+use crate::config::path_text;
 use crate::config::{CameraDriver, Config, MirrorDriver, Stated};
 use crate::error::{About, Result};
 
@@ -46,6 +47,7 @@ struct Driver {
     camera: bool,
     mirror: bool,
     available: bool,
+    #[serde(serialize_with = "path_text::serialize")]
     library: Option<PathBuf>,
     version: Option<String>,
     error: Option<String>,
@@ -66,6 +68,7 @@ struct Stream {
 #[derive(Serialize)]
 struct Inventory {
     drivers: Vec<Driver>,
+    #[serde(serialize_with = "path_text::serialize_required")]
     milk_folder: PathBuf,
     streams: Vec<Stream>,
     /// `None` unless they were searched for.

@@ -52,6 +52,10 @@ pub fn serialize<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result
     path.as_deref().map(encode).serialize(serializer)
 }
 
+pub fn serialize_required<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    encode(path).serialize(serializer)
+}
+
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D::Error> {
     // A `PathBuf` is asked for, so that a value of another type is told that a path was expected.
     let text = Option::<PathBuf>::deserialize(deserializer)?;

@@ -1,10 +1,10 @@
 //! A key that stands for an array.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use super::path_text;
 
@@ -14,11 +14,7 @@ use super::path_text;
 pub enum Values {
     Uniform(f64),
     List(Vec<f64>),
-    File(#[serde(serialize_with = "file_name")] PathBuf),
-}
-
-fn file_name<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-    path_text::encode(path).serialize(serializer)
+    File(#[serde(serialize_with = "path_text::serialize_required")] PathBuf),
 }
 
 impl<'de> Deserialize<'de> for Values {

@@ -13,8 +13,8 @@ use crate::pipeline::Plan;
 /// No core reads a matrix faster than this, in bytes a nanosecond, even from its nearest cache.
 const FASTEST_CORE: u64 = 300;
 
-/// `workers` has an entry for each CPU worker: its core, if it is to be pinned. The camera must not
-/// have started. `gpu` never falls back; `auto` times both engines, which give the same bits.
+/// `workers` has an entry for each CPU worker: its core, if it is to be pinned. No frame is
+/// taken from the camera. `gpu` never falls back; `auto` times both engines, which give the same bits.
 pub fn build(
     config: &LoopConfig,
     workers: &[Option<usize>],

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::ActuatorMap;
 use super::arrays::{load_rows, load_values};
-use crate::config::{MirrorConfig, Slave, Values};
+use crate::config::{MirrorConfig, Slave, Values, checksum};
 use crate::error::{About, Error, Result, ensure};
 
 /// Stands for a limit that is not set. Sums of a few such values are still finite.
@@ -34,12 +34,20 @@ pub struct Limits {
     pub slaves: Vec<Slave>,
     pub positions: Option<Vec<[f32; 2]>>,
     pub map: Option<ActuatorMap>,
+    /// A checksum of the keys that say what a command does to the device.
+    pub coding: u32,
 }
 
 /// The nearest f32 that is not above `value`, so that rounding never widens a limit.
 pub fn at_most(value: f64) -> f32 {
     let nearest = value as f32;
     if f64::from(nearest) > value { nearest.next_down() } else { nearest }
+}
+
+fn coding(mirror: &MirrorConfig) -> u32 {
+    let channels = mirror.channel_map.as_deref().and_then(|map| checksum(map).ok()).unwrap_or_default();
+    let [low, high] = mirror.scale.unwrap_or_default();
+    crc32fast::hash(format!("{} {channels} {low} {high}", mirror.square_root).as_bytes())
 }
 
 impl Limits {
@@ -110,6 +118,7 @@ impl Limits {
             slaves: mirror.slaves.clone(),
             positions,
             map,
+            coding: coding(mirror),
         };
         if mirror.reset_on_exit {
             limits.check_reset()?;

@@ -38,8 +38,10 @@ pub(super) fn saved_path(mirror: &str, actuators: usize) -> Result<PathBuf> {
 
 /// The sole right to the mirror of this name, until it is dropped.
 pub(super) fn claim(mirror: &str) -> Result<MachineLock> {
-    let lock = MachineLock::take(&short_name(mirror)).about(format_args!("cannot claim the mirror {mirror}"))?;
+    let lock =
+        MachineLock::take(&short_name(mirror)).about(format_args!("cannot claim the mirror {mirror}"))?;
     lock.ok_or_else(|| {
-        Error::new(format!("another loop holds the mirror {mirror}")).help("stop it first, with `strehl ctl stop`")
+        Error::new(format!("another loop holds the mirror {mirror}"))
+            .help("stop it first, with `strehl ctl stop`")
     })
 }

@@ -6,6 +6,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{Ordering, compiler_fence};
 
@@ -26,6 +27,8 @@ const FLAGS: usize = MAGIC.len();
 const SECOND_SLOT: u8 = 1;
 const KNOWN: u8 = 2;
 const IN_DOUBT: u8 = 4;
+/// Where the checksum of the mirror's coding is.
+const CODING: Range<usize> = 12..16;
 
 /// How well a mirror's shape is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +38,15 @@ pub enum Certainty {
     /// A later command was on its way, so the mirror may be one step further.
     InDoubt,
     Known,
+}
+
+/// A mirror's shape, as far as it is known.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Found {
+    pub shape: Vec<f32>,
+    pub certainty: Certainty,
+    /// The `Limits::coding` that it was sent under. Version 1 did not save that.
+    pub coding: Option<u32>,
 }
 
 pub struct Commands {
@@ -47,9 +59,10 @@ fn slot_bytes(actuators: usize) -> usize {
 }
 
 /// A whole file, with `shape` as its last command.
-fn image(shape: &[f32], certainty: Certainty) -> Vec<u8> {
+fn image(shape: &[f32], certainty: Certainty, coding: u32) -> Vec<u8> {
     let mut bytes = vec![0; LINE_BYTES + 2 * slot_bytes(shape.len())];
     bytes[..MAGIC.len()].copy_from_slice(MAGIC);
+    bytes[CODING].copy_from_slice(&coding.to_ne_bytes());
     bytes[FLAGS] = match certainty {
         Certainty::Guessed => 0,
         Certainty::InDoubt => KNOWN | IN_DOUBT,
@@ -63,7 +76,7 @@ fn image(shape: &[f32], certainty: Certainty) -> Vec<u8> {
 
 impl Commands {
     /// The last command that an earlier process left in this file, if there is one.
-    pub fn left_in(path: &Path, actuators: usize) -> Option<(Vec<f32>, Certainty)> {
+    pub fn left_in(path: &Path, actuators: usize) -> Option<Found> {
         let bytes = fs::read(path).ok()?;
         let (start, certainty) = if bytes.starts_with(MAGIC_1) {
             (MAGIC_1.len(), Certainty::InDoubt)
@@ -73,17 +86,18 @@ impl Commands {
             (start, if flags & IN_DOUBT == 0 { Certainty::Known } else { Certainty::InDoubt })
         };
         let (values, _) = bytes.get(start..start + 4 * actuators)?.as_chunks();
-        Some((values.iter().copied().map(f32::from_ne_bytes).collect(), certainty))
+        let coding = bytes.starts_with(MAGIC).then(|| bytemuck::pod_read_unaligned(&bytes[CODING]));
+        Some(Found { shape: values.iter().copied().map(f32::from_ne_bytes).collect(), certainty, coding })
     }
 
     /// Puts a new file at `path`. Every byte is written before it is mapped, so a full folder is an error
     /// now, and not a SIGBUS later.
-    pub fn in_file(path: &Path, shape: &[f32], certainty: Certainty) -> Result<Self> {
+    pub fn in_file(path: &Path, shape: &[f32], certainty: Certainty, coding: u32) -> Result<Self> {
         let partial = path.with_extension("partial");
         let make = || {
             let mut file =
                 File::options().read(true).write(true).create(true).truncate(true).open(&partial)?;
-            file.write_all(&image(shape, certainty))?;
+            file.write_all(&image(shape, certainty, coding))?;
             let memory = os::map_private_file(&file)?;
             fs::rename(&partial, path)?;
             Ok(Self { memory, actuators: shape.len() })
@@ -93,7 +107,7 @@ impl Commands {
 
     /// For a simulated mirror, whose shape ends with the process.
     pub fn in_memory(shape: &[f32]) -> Result<Self> {
-        let bytes = image(shape, Certainty::Known);
+        let bytes = image(shape, Certainty::Known, 0);
         let mut memory = MmapMut::map_anon(bytes.len())?;
         memory.copy_from_slice(&bytes);
         Ok(Self { memory, actuators: shape.len() })

@@ -32,18 +32,24 @@ const GROWTH: f32 = 2.2;
 /// Unless the slew holds it back, it ends by moving this share of the deformation in each time constant. A
 /// loop that follows something large and steady moves far less.
 const PACE: f32 = 0.25;
+/// A residual that grows so many times in one frame has jumped, and no leg spans that. A knock from outside
+/// can saturate the sensor, so the jump counts as a rise only if the loop then magnifies the mirror's own shape.
+const JUMP: f32 = 1.5;
+const MAGNIFYING_COSINE: f32 = 0.7;
 
 /// The longest half period of an oscillation, in frames. A delay of `d` frames gives `2d - 1`.
 const LAGS: usize = 16;
-/// The frames that its running means remember, and the least that it must last.
+/// The frames that its running means remember.
+const MEMORY_FRAMES: f32 = 16.0;
+/// The least that it must last.
 const SWING_FRAMES: u32 = 16;
 /// Steps undo each other if those half a period apart have this correlation, with the sign reversed.
 const REVERSAL: f32 = 0.65;
 /// They are large if their rms is this share of the range or, down to the smaller share, most of the slew.
-const SWING_SHARES: [f32; 2] = [0.005, 0.03];
+const SWING_SHARES: [f32; 2] = [0.005, 0.035];
 const SLEW_SHARE: f32 = 0.6;
 /// Steps of this share of the range throw the spots so far that they lose all rhythm, and count without it.
-const THRASHING_SHARE: f32 = 0.08;
+const THRASHING_SHARE: f32 = 0.1;
 
 /// A value for each watched actuator. A small mirror leaves the rest at zero.
 type Sample = [f32; WATCHED];
@@ -61,6 +67,11 @@ fn length(a: &Sample) -> f32 {
     dot(a, a).sqrt()
 }
 
+/// It is not a number if either is zero.
+fn cosine(a: &Sample, b: &Sample) -> f32 {
+    dot(a, b) / (length(a) * length(b))
+}
+
 fn minus(a: &Sample, b: &Sample) -> Sample {
     std::array::from_fn(|index| a[index] - b[index])
 }
@@ -71,14 +82,6 @@ struct Position {
     integrator: Sample,
     /// The mirror's shape, less the flat.
     deformation: Sample,
-}
-
-impl Position {
-    /// The loop's own movement since `earlier`, and the length of what else moved the mirror.
-    fn since(&self, earlier: &Self) -> (Sample, f32) {
-        let own = minus(&self.integrator, &earlier.integrator);
-        (own, length(&minus(&minus(&self.deformation, &earlier.deformation), &own)))
-    }
 }
 
 struct Leg {
@@ -96,42 +99,57 @@ struct Run {
 }
 
 struct Runaway {
-    /// Of the leg that is under way: where it began, its frames, and its mean residual.
+    /// Of the leg that is under way: where it began, its frames, its mean residual, and how far anything
+    /// but the loop has moved the mirror.
     start: Position,
     frames: u32,
     residual: f32,
+    foreign: f32,
     /// The last leg and its run, if that leg was the loop's own.
     last: Option<(Leg, Run)>,
     /// What the loop closed on, until the first leg has ended. A pyramid may be saturated by then.
     open_residual: Option<f32>,
+    /// If the leg began with a jump: the residual before that.
+    calm_residual: Option<f32>,
 }
 
 impl Runaway {
-    fn new(start: Position, open_residual: Option<f32>) -> Self {
-        Self { start, frames: 0, residual: 0.0, last: None, open_residual }
+    fn at(start: Position) -> Self {
+        Self {
+            start,
+            frames: 0,
+            residual: 0.0,
+            foreign: 0.0,
+            last: None,
+            open_residual: None,
+            calm_residual: None,
+        }
     }
 
     /// At the end of a leg that completes a runaway: its frames, and how many times the residual has grown.
     fn follow(&mut self, now: &Position, residual: f32, plan: &Plan, range: f32) -> Option<(u32, f32)> {
         self.frames = self.frames.saturating_add(1);
         self.residual += (residual - self.residual) / self.frames.min(8) as f32;
-        let (movement, foreign) = now.since(&self.start);
+        let movement = minus(&now.integrator, &self.start.integrator);
         let time_constants = self.frames as f32 * plan.gain.abs();
         let farthest = movement.iter().fold(0.0, |farthest, moved| moved.abs().max(farthest));
         if farthest < LEG_SHARE * range || self.frames < 2 || time_constants < LEG_TIME_CONSTANTS[0] {
             return None;
         }
-        let Self { start, frames, residual, last, open_residual } = std::mem::replace(self, Self::new(*now, None));
+        let Self { start, frames, residual, foreign, last, open_residual, calm_residual } =
+            std::mem::replace(self, Self::at(*now));
         if foreign >= FOREIGN_SHARE * length(&movement) {
             return None;
         }
         let (before, after) = (length(&start.deformation), length(&now.deformation));
         let carries_on = |last: &Leg| {
-            dot(&movement, &last.movement) > LEG_COSINE * length(&movement) * length(&last.movement)
+            cosine(&movement, &last.movement) > LEG_COSINE
                 && residual > LEG_RESIDUAL * last.residual
                 && after > before
                 && time_constants <= LEG_TIME_CONSTANTS[1]
         };
+        let is_magnifying = cosine(&movement, &start.deformation) > MAGNIFYING_COSINE;
+        let earlier_residual = open_residual.or(calm_residual.filter(|_| is_magnifying));
         let run = match last {
             Some((last, run)) if carries_on(&last) => Run {
                 legs: run.legs + 1,
@@ -142,7 +160,7 @@ impl Runaway {
             _ => Run {
                 legs: 1,
                 frames,
-                first_residual: open_residual.map_or(residual, |open| open.min(residual)),
+                first_residual: earlier_residual.map_or(residual, |earlier| earlier.min(residual)),
                 highest_residual: 0.0,
                 first_deformation: before,
             },
@@ -179,11 +197,15 @@ impl Swing {
         frames: 0,
     };
 
+    /// Whether the mirror's recent movement has been the loop's own.
+    fn is_own(&self) -> bool {
+        self.foreign_power < FOREIGN_SHARE.powi(2) * self.powers[0]
+    }
+
     /// `large` and `thrashing` are lengths of a step.
     fn follow(&mut self, step: Sample, foreign: f32, large: f32, thrashing: f32) {
         let update = |mean: &mut f32, value: f32| {
-            *mean =
-                if value.is_finite() { flush(*mean + (value - *mean) / SWING_FRAMES as f32) } else { 0.0 };
+            *mean = if value.is_finite() { flush(*mean + (value - *mean) / MEMORY_FRAMES) } else { 0.0 };
         };
         self.powers.copy_within(..LAGS, 1);
         update(&mut self.powers[0], dot(&step, &step));
@@ -198,8 +220,7 @@ impl Swing {
         self.next = (self.next + 1) % LAGS;
 
         let size = self.powers[0].sqrt();
-        let is_own = self.foreign_power.sqrt() < FOREIGN_SHARE * size;
-        let swings = is_own && (is_reversing && size > large || size > thrashing);
+        let swings = self.is_own() && (is_reversing && size > large || size > thrashing);
         self.frames = if swings { self.frames.saturating_add(1) } else { 0 };
     }
 }
@@ -210,7 +231,8 @@ pub struct Divergence {
     /// How many times the residual must grow in a runaway.
     ratio: f32,
     watched: Vec<usize>,
-    last: Option<Position>,
+    /// The last frame's position and residual.
+    last: Option<(Position, f32)>,
     runaway: Option<Runaway>,
     swing: Swing,
 }
@@ -239,7 +261,7 @@ impl Divergence {
             integrator: self.sample(|actuator| state.integrator[actuator]),
             deformation: self.sample(|actuator| state.sent[actuator] - limits.flat[actuator]),
         };
-        let last = self.last.replace(now).unwrap_or(now);
+        let (last, last_residual) = self.last.replace((now, residual)).unwrap_or((now, residual));
         if !is_judged || self.frames == 0 || !residual.is_finite() {
             if self.runaway.take().is_some() {
                 self.swing = Swing::STILL;
@@ -252,7 +274,8 @@ impl Divergence {
             .fold(0.0, f32::max);
         let range = if widest < UNLIMITED / 2.0 { widest } else { NOMINAL_RANGE };
 
-        let (step, foreign) = now.since(&last);
+        let step = minus(&now.integrator, &last.integrator);
+        let foreign = length(&minus(&minus(&now.deformation, &last.deformation), &step));
         let large = (SLEW_SHARE * limits.slew).clamp(SWING_SHARES[0] * range, SWING_SHARES[1] * range);
         let [large, thrashing] =
             [large, THRASHING_SHARE * range].map(|rms| rms * (self.watched.len() as f32).sqrt());
@@ -260,7 +283,15 @@ impl Divergence {
         if self.swing.frames >= self.frames.max(SWING_FRAMES) {
             return Some(Symptom::Oscillation);
         }
-        let runaway = self.runaway.get_or_insert_with(|| Runaway::new(last, Some(residual)));
+        let closing = || Runaway { open_residual: Some(residual), ..Runaway::at(last) };
+        let runaway = self.runaway.get_or_insert_with(closing);
+        if residual > JUMP * last_residual {
+            // A jump that follows a new flat or a disturbance says nothing about the loop.
+            let is_unexplained = self.swing.is_own();
+            let calm_residual = runaway.calm_residual.or(Some(last_residual)).filter(|_| is_unexplained);
+            *runaway = Runaway { calm_residual, ..Runaway::at(last) };
+        }
+        runaway.foreign += foreign;
         let (frames, ratio) = runaway.follow(&now, residual, plan, range)?;
         (frames >= self.frames && ratio > self.ratio).then_some(Symptom::WrongSign)
     }

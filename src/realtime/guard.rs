@@ -67,9 +67,12 @@ impl Guard {
             Commands::in_memory(&sent)?
         } else {
             let path = saved_path(&device.name, actuators)?;
-            Commands::in_file(&path, &sent, certainty).about(path.display()).map_err(|error| {
-                error.help("the mirror's last command is kept there; make room, or set STREHL_RUNTIME_DIR")
-            })?
+            Commands::in_file(&path, &sent, certainty, limits.coding).about(path.display()).map_err(
+                |error| {
+                    error
+                        .help("the mirror's last command is kept there; make room, or set STREHL_RUNTIME_DIR")
+                },
+            )?
         };
         let outlet = Arc::new(Mutex::new(Outlet::new(mirror, commands, limits, period)));
         if !device.simulated {
@@ -212,7 +215,14 @@ fn present_shape(mirror: &mut dyn Mirror, limits: &Limits) -> Result<(Vec<f32>, 
     } else if simulated {
         (limits.flat.clone(), Certainty::Known)
     } else if let Some(saved) = Commands::left_in(&saved_path(&name, actuators)?, actuators) {
-        saved
+        ensure!(
+            saved.coding.is_none_or(|coding| coding == limits.coding) || saved.shape.iter().all(|&value| value == 0.0),
+            "{name} was left in a shape that was sent with another mirror.square_root, mirror.channel_map or \
+             mirror.scale, so the first command would make it jump";
+            "run it once with the old keys and mirror.safe = 0; or, if it has been switched off since, delete {}",
+            saved_path(&name, actuators)?.display()
+        );
+        (saved.shape, saved.certainty)
     } else {
         let fresh = mirror.at_power_on().map(|value| vec![value; actuators]);
         tracing::warn!(

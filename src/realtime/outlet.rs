@@ -32,6 +32,8 @@ pub struct Outlet {
     mirror: Box<dyn Mirror>,
     is_real: bool,
     pub commands: Commands,
+    /// The command that a real mirror refused last, if that is all that it may have instead of the last one.
+    refused: Vec<f32>,
     pub limits: Arc<Limits>,
     pub easing: Easing,
     /// Between two commands that no frame paces.
@@ -50,6 +52,7 @@ impl Outlet {
             is_real: !mirror.device().simulated,
             mirror,
             commands,
+            refused: Vec::with_capacity(limits.flat.len()),
             easing: Easing::new(limits.flat.len()),
             limits,
             step_ns: period.min(LONGEST_STEP).as_nanos() as u64,
@@ -62,23 +65,29 @@ impl Outlet {
     /// Sends the next command, which must already be within the limits. False if the mirror refused.
     pub fn hand_over(&mut self) -> bool {
         self.engaged = true;
-        let outcome = self.remove_doubt().and_then(|()| {
-            self.commands.begin_send();
-            self.send_ns[0] = clock::now_ns();
-            self.mirror.send(self.commands.both().1)
-        });
+        let outcome = self.remove_doubt().and_then(|()| self.send_next());
         self.send_ns[1] = clock::now_ns();
-        match outcome {
-            Ok(()) => self.commands.end_send(),
-            Err(ref refusal) => _ = self.refusal.get_or_insert_with(|| refusal.clone()),
-        }
-        outcome.is_ok()
+        let Err(refusal) = outcome else { return true };
+        self.refusal.get_or_insert(refusal);
+        false
     }
 
-    /// A real mirror may have taken a command that was refused, or that a killed process was sending. The
-    /// next one could be two steps from there, so the mirror first gets the last one again, for a period.
+    fn send_next(&mut self) -> Result<(), DeviceError> {
+        self.commands.begin_send();
+        self.send_ns[0] = clock::now_ns();
+        let outcome = self.mirror.send(self.commands.both().1);
+        self.refused.clear();
+        match outcome {
+            Ok(()) => self.commands.end_send(),
+            Err(_) => self.refused.extend_from_slice(self.commands.both().1),
+        }
+        outcome
+    }
+
+    /// A real mirror may have taken a command that it refused, or that a killed process was sending. Another
+    /// one could be two steps from there, so the mirror first gets the last one again, for a period.
     fn remove_doubt(&mut self) -> Result<(), DeviceError> {
-        if self.is_real && self.commands.is_in_doubt() {
+        if self.is_real && self.commands.is_in_doubt() && *self.commands.both().1 != self.refused {
             self.send_ns[0] = clock::now_ns();
             self.mirror.send(self.commands.last())?;
             clock::spin_until(self.send_ns[0] + self.step_ns);

@@ -12,7 +12,7 @@ use strehl_sim::Fault;
 use super::{Desk, Rig, Stability, Status, publish};
 use crate::engine::gpu::Access;
 use crate::engine::{self, Description};
-use crate::error::{About, Error, Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::realtime::{
     Change, Controller, Cores, Guard, Loop, LoopOptions, Rules, Scheduling, Switch, Tap, Tick, Trip, Usage,
 };
@@ -119,8 +119,7 @@ impl Session {
         loop_options.taps[Desk::PUBLISHER] = publish::start(&setup.config, &setup.plan)?;
         let mut recorder = None;
         if let Some(folder) = &options.record {
-            let (started, tap) =
-                Recorder::start(&std::path::absolute(folder).about("the recording")?, setup.clone(), provenance.clone(), !paced)?;
+            let (started, tap) = Recorder::start(folder, setup.clone(), provenance.clone(), !paced)?;
             (recorder, loop_options.taps[Desk::RECORDER]) = (Some(started), Some(tap));
         }
         let (mode, counters) = (controller.memory().mode, camera.counters());

@@ -19,7 +19,7 @@ use crate::lock::lock;
 
 const MOST_STRANGERS: usize = 64;
 const MOST_CLIENTS: usize = 192;
-/// After a failure to accept, as when the process has no descriptor left.
+/// After a failure to accept, as when the process has no descriptor left. Idle connections give some back.
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// In the order in which connections give way.
@@ -55,12 +55,15 @@ impl Activity {
 pub async fn serve(listener: TcpListener, router: Router) {
     let mut open: Vec<(Activity, JoinHandle<()>)> = Vec::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let accepted = listener.accept().await;
+        open.retain(|(_, task)| !task.is_finished());
+        let Ok((stream, _)) = accepted else {
+            let half = open.len().div_ceil(2);
+            make_room(&mut open, half, |standing| standing != Standing::WaitingClient);
             tokio::time::sleep(PAUSE).await;
             continue;
         };
         _ = stream.set_nodelay(true);
-        open.retain(|(_, task)| !task.is_finished());
         make_room(&mut open, MOST_STRANGERS, |standing| standing == Standing::Stranger);
         make_room(&mut open, MOST_CLIENTS, |standing| standing != Standing::Stranger);
 

@@ -28,6 +28,9 @@ use crate::rig::{Desk, Wanted};
 /// Enough for a list of the most slopes that a rig can have. Larger arrays come as files.
 const MAX_BODY_BYTES: usize = 4 << 20;
 
+/// Its requests are served one at a time, in the order in which they came.
+type Queue = Arc<Mutex<()>>;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Nothing {}
@@ -80,18 +83,19 @@ pub fn router(desk: Arc<Desk>, policy: Policy, console: Router<Arc<Desk>>) -> Ro
             }
         }
     };
-    // Slow requests wait their turn here, where they hold no thread and end with their client. A
-    // change of state never waits behind them.
-    let queue = Some(Arc::new(Mutex::new(())));
-    let switch = |switch| action(&None, move |desk, Nothing {}| desk.switch(switch).map(answer));
+    // Requests wait their turn here, where they hold no thread and end with their client. Changes of state
+    // have a queue apart from the slow ones, and opening and parking each have their own.
+    let (queue, switches) = (Queue::default(), Queue::default());
+    let switch =
+        |queue: &Queue, switch| action(queue, move |desk, Nothing {}| desk.switch(switch).map(answer));
     console
         .route("/v1/status", get(async |State(desk): State<Arc<Desk>>| Json(desk.status())))
-        .route("/v1/open", action(&None, open))
-        .route("/v1/close", switch(Switch::Close))
-        .route("/v1/hold", switch(Switch::Hold))
-        .route("/v1/flatten", switch(Switch::Flatten))
-        .route("/v1/reset", switch(Switch::Reset))
-        .route("/v1/park", switch(Switch::Park))
+        .route("/v1/open", action(&Queue::default(), open))
+        .route("/v1/close", switch(&switches, Switch::Close))
+        .route("/v1/hold", switch(&switches, Switch::Hold))
+        .route("/v1/flatten", switch(&switches, Switch::Flatten))
+        .route("/v1/reset", switch(&switches, Switch::Reset))
+        .route("/v1/park", switch(&Queue::default(), Switch::Park))
         .route("/v1/set", action(&queue, set))
         .route("/v1/poke", action(&queue, poke))
         .route("/v1/play", action(&queue, play))
@@ -132,7 +136,7 @@ pub fn refusal(status: StatusCode, error: Error) -> Response {
 
 /// A POST that is answered in JSON.
 fn action<T: DeserializeOwned + 'static>(
-    queue: &Option<Arc<Mutex<()>>>,
+    queue: &Queue,
     work: impl Fn(&Desk, T) -> Result<Value> + Copy + Send + Sync + 'static,
 ) -> MethodRouter<Arc<Desk>> {
     slow_post(queue.clone(), move |desk, request, _| {
@@ -142,7 +146,7 @@ fn action<T: DeserializeOwned + 'static>(
 
 /// Captures wait only for each other.
 fn capture() -> MethodRouter<Arc<Desk>> {
-    slow_post(Some(Arc::default()), |desk, wanted: Wanted, abandoned| {
+    slow_post(Queue::default(), |desk, wanted: Wanted, abandoned| {
         Ok(packet::encode(&desk.capture(wanted, abandoned)?)?.into_response())
     })
 }
@@ -150,7 +154,7 @@ fn capture() -> MethodRouter<Arc<Desk>> {
 /// A POST whose work may wait for the loop or a disk, and so is done away from the server's thread.
 /// The work can ask whether its client has gone.
 fn slow_post<T: DeserializeOwned + 'static>(
-    queue: Option<Arc<Mutex<()>>>,
+    queue: Queue,
     work: impl Fn(&Desk, T, &dyn Fn() -> bool) -> Result<Response> + Copy + Send + Sync + 'static,
 ) -> MethodRouter<Arc<Desk>> {
     post(async move |State(desk): State<Arc<Desk>>, body: Result<Bytes, BytesRejection>| {
@@ -159,10 +163,7 @@ fn slow_post<T: DeserializeOwned + 'static>(
             Ok(body) => body,
             Err(rejection) => return refusal(rejection.status(), Error::new(rejection.body_text())),
         };
-        let turn = match &queue {
-            Some(queue) => Some(queue.clone().lock_owned().await),
-            None => None,
-        };
+        let turn = queue.clone().lock_owned().await;
         let (client, _waiting) = oneshot::channel::<()>();
         let outcome = tokio::task::spawn_blocking(move || {
             // The work keeps the turn even if its client goes, so a queue never has more than one thread.
@@ -189,15 +190,15 @@ fn answer_with(applied: Applied, warning: Option<String>) -> Value {
     answer
 }
 
-/// The full path, with `~` standing for the home folder as it does in a shell.
-fn full_path(name: &str) -> Result<PathBuf> {
+/// The path that a name stands for. `~` is the home folder, as in a shell.
+fn path_of(name: &str) -> Result<PathBuf> {
     ensure!(!name.is_empty(), "the name is empty");
     let path = path_text::decode(name);
     match path.strip_prefix("~") {
         Ok(rest) => {
             Ok(std::env::home_dir().ok_or(Error::new("~ names no folder: HOME is not set"))?.join(rest))
         }
-        Err(_) => Ok(std::path::absolute(&path)?),
+        Err(_) => Ok(path),
     }
 }
 
@@ -231,13 +232,10 @@ fn poke(desk: &Desk, Poke { actuator, amplitude }: Poke) -> Result<Value> {
 
 fn play(desk: &Desk, Play { file, repeat }: Play) -> Result<Value> {
     let applied = desk.disturb(|setup| {
-        file.map(|file| Disturbance::load(&full_path(&file)?, setup.plan.actuators(), repeat)).transpose()
+        file.map(|file| Disturbance::load(&path_of(&file)?, setup.plan.actuators(), repeat)).transpose()
     })?;
     let stays = applied.disturbed && !applied.mode.is_driving();
-    let warning = format!(
-        "the mirror is {}, so it keeps the disturbance until it moves again",
-        applied.mode
-    );
+    let warning = format!("the mirror is {}, so it keeps the disturbance until it moves again", applied.mode);
     Ok(answer_with(applied, stays.then_some(warning)))
 }
 
@@ -246,7 +244,7 @@ fn snapshot(desk: &Desk, Snapshot { out }: Snapshot) -> Result<Value> {
     let mut value = json!({ "frame": record.tick.frame, "state": record.tick.mode });
     match out {
         Some(out) => {
-            crate::telemetry::save_snapshot(&full_path(&out)?, &record, desk.setup().plan.geometry.format)?
+            crate::telemetry::save_snapshot(&path_of(&out)?, &record, desk.setup().plan.geometry.format)?
         }
         None => {
             [value["slopes"], value["flux"], value["command"]] =
@@ -261,6 +259,6 @@ fn record(desk: &Desk, Record { out, pixels, last_seconds }: Record) -> Result<V
         pixels.map(|pixels| ("record.pixels", pixels.into())),
         last_seconds.map(|seconds| ("record.last_seconds", seconds.into())),
     ];
-    desk.record(&full_path(&out).about("the recording")?, values.into_iter().flatten().collect())
+    desk.record(&path_of(&out).about("the recording")?, values.into_iter().flatten().collect())
         .map(|applied| with_recording(desk, applied))
 }

@@ -94,6 +94,13 @@ fn a_picture_shows_the_mirror_the_frame_and_the_counts_as_they_are() {
 
     shell.json("ctl set flat=0.125 max=1");
     assert_eq!(viewer.await_packet("layout", |_| true).array("flat").1, [0.125; 228]);
+
+    // A slow loop pushes the poke past the neighbour limit, sooner or later.
+    shell.json("ctl flatten");
+    shell.await_status(|_| shell.run("ctl set neighbour=0.02 gain=1e-4 leak=1").code == Some(0));
+    shell.json("ctl close");
+    shell.json("ctl poke 100 0.0199");
+    viewer.await_picture(|picture| picture.header["held_back"].as_u64() > Some(0));
 }
 
 #[test]

@@ -31,9 +31,7 @@ pub fn verifies_exactly(shell: &Shell, line: &str) -> Value {
 /// Records a loop while everything that can change does, with a trip in the middle.
 fn record_an_eventful_run(shell: &Shell, options: &str) {
     let limits = "--set mirror.slew=0.05 --set mirror.neighbour=0.3 --set mirror.dead=[5] --set record.segment_frames=70";
-    // The turbulence reaches the neighbour limit now and then, and that must not trip the loop first.
-    let trips = "--set trip.saturated_frames=0 --set trip.divergence_frames=0";
-    let job = start(shell, &format!("--record whole {limits} {trips} {options}"));
+    let job = start(shell, &format!("--record whole {limits} {options}"));
     shell.write_fits("wave.fits", &[8, 228], (0..8 * 228).map(|index| 0.02 * f64::from(index / 228).sin()));
     shell.write_fits("offset.fits", &[408], [0.05; 408]);
     let ctl = |lines: &[&str]| lines.iter().for_each(|line| _ = shell.json(&format!("ctl {line}")));

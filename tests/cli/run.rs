@@ -42,6 +42,14 @@ fn with_no_gain_nothing_improves() {
 }
 
 #[test]
+fn a_neighbour_limit_that_acts_costs_little_strehl() {
+    let shell = Shell::new();
+    let [free, limited] = ["", "--set mirror.neighbour=0.3"]
+        .map(|limit| strehl(&shell.json(&format!("run {QUICK} --frames 3000 --no-api {limit}"))).1);
+    assert!(limited != free && limited > free - 0.02, "{limited} against {free}");
+}
+
+#[test]
 fn lockstep_gives_the_same_result_however_the_work_is_done() {
     let shell = Shell::new();
     let run = |settings| {
@@ -93,7 +101,7 @@ fn each_fault_trips_the_loop_for_its_own_reason_and_in_time() {
     for (fault, reason, frames) in [
         ("lost-light", "lost-light", 119..=119),
         ("saturation", "saturation", 200..=400),
-        ("wrong-sign", "divergence", 104..=104),
+        ("wrong-sign", "divergence", 105..=105),
         ("camera-silence", "camera-silence", 99..=99),
         ("mirror-error", "mirror-error", 100..=100),
         ("engine-hang", "engine-failure", 100..=100),
@@ -124,6 +132,18 @@ fn a_matrix_of_the_wrong_sign_trips_either_sensor_from_the_start() {
             result["trip"]["reason"] == "divergence" && result["trip"]["frame"].as_u64() < Some(40),
             "{result}"
         );
+    }
+}
+
+#[test]
+fn too_much_gain_trips_either_sensor_as_an_oscillation() {
+    let shell = Shell::new();
+    for rig in [QUICK, "--preset pyramid --lockstep"] {
+        let ran = shell
+            .run(&format!("run {rig} --frames 500 --json --set control.gain=1.5 --set mirror.slew=0.05"));
+        let trip = &ran.json(1)["trip"];
+        assert!(trip["reason"] == "divergence" && trip["symptom"] == "oscillation", "{trip}");
+        assert!(ran.stderr.contains("it oscillated"));
     }
 }
 

@@ -74,14 +74,10 @@ impl Plugin {
         attempt(call, |error| open(entries.as_ptr().cast(), error))
     }
 
-    /// Names a device by what the plug-in calls it, or else by the plug-in's file. A link to that file gives
-    /// the same name, so that it cannot be used to claim one mirror twice.
+    /// Names a device by what the plug-in calls it, or else by the plug-in's file.
     fn name(&self, given: &Text) -> String {
         match given.0[0] {
-            0 => {
-                let file = self.library.canonicalize().unwrap_or_else(|_| self.library.clone());
-                format!("plugin {}", file.file_name().unwrap_or_default().display())
-            }
+            0 => format!("plugin {}", self.library.file_name().unwrap_or_default().display()),
             _ => format!("plugin {given}"),
         }
     }

@@ -94,12 +94,3 @@ fn a_mirror_needs_no_name_and_none_of_the_optional_functions() {
         ("plugin libstandin.so".into(), Ok(false))
     );
 }
-
-#[test]
-fn a_nameless_mirror_has_the_same_name_through_a_link_to_its_library() {
-    let stand_in = StandIn::new("plugin.c", "BARE");
-    let link = stand_in.library.with_file_name("liblink.so");
-    std::os::unix::fs::symlink(&stand_in.library, &link).unwrap();
-    let mirror = Plugin { library: link, options: Vec::new() }.mirror(false).unwrap();
-    assert_eq!(mirror.device().name, "plugin libstandin.so");
-}

@@ -225,7 +225,9 @@ impl Tune {
             self.measure_only || ceiling.is_none_or(|gain| gain > 0.0),
             "the rig's control.gain caps every mode, and is not above zero"; "remove it from the rig"
         );
-        let scratch = std::path::absolute(station.folder.path().join(format!("tune.{}.partial.fits", std::process::id())))?;
+        let scratch = std::path::absolute(
+            station.folder.path().join(format!("tune.{}.partial.fits", std::process::id())),
+        )?;
         let around = Surroundings {
             terminal: station.terminal,
             files: station.folder.paths.clone(),

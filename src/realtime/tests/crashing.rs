@@ -46,6 +46,10 @@ fn a_crash_parks_the_mirror_and_then_ends_the_process_as_it_would_have() {
         std::fs::remove_file(&path).unwrap();
         let says_why = String::from_utf8_lossy(&output.stderr).contains(words);
         assert!(output.status.signal() == Some(signal) && says_why, "{how}: {output:?}");
-        assert_eq!(left, Some((vec![0.5; 9], Certainty::Known)), "{how}");
+        assert_eq!(
+            left.map(|left| (left.shape, left.certainty)),
+            Some((vec![0.5; 9], Certainty::Known)),
+            "{how}"
+        );
     }
 }

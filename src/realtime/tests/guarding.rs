@@ -114,6 +114,19 @@ fn a_restart_after_a_clean_end_sends_no_command_twice() {
 }
 
 #[test]
+fn a_saved_shape_is_not_taken_up_under_keys_that_give_it_another_meaning() {
+    let real = mute("recoded");
+    let run = |keys: &str| {
+        let mirror = real.0.clone();
+        mirror.glass().limits = limits(&format!("flat = 0.5\nmin = 0\nmax = 1\nslew = 0.125\n{keys}"));
+        guard(&mirror).map(|mut guard| guard.hold())
+    };
+    assert_eq!(run(""), Ok(true));
+    assert!(run("scale = [0, 2]").unwrap_err().message.contains("would make it jump"));
+    assert_eq!((run("safe = 0"), run("scale = [0, 2]")), (Ok(true), Ok(true)));
+}
+
+#[test]
 fn a_command_that_the_first_release_saved_is_taken_up_within_the_slew() {
     let real = mute("upgraded");
     let saved = [b"strehl/1", bytemuck::cast_slice::<f32, u8>(&[0.75; 9])].concat();
@@ -132,6 +145,15 @@ fn parking_outlasts_refusals_and_keeps_the_slew_after_one_that_was_taken_after_a
     real.0.glass().false_refusals = 1;
     assert!(guard.send(&[1.0; 9], &[0.5; 9]).is_none());
     real.0.glass().refusals = 25;
+    assert_eq!((guard.park(), real.0.shape()), (Ok(()), vec![0.5; 9]));
+}
+
+#[test]
+fn a_mirror_that_refuses_every_other_command_is_parked() {
+    let real = mute("busy");
+    let mut guard = guard(&real.0).unwrap();
+    (0..4).for_each(|_| _ = guard.send(&[0.9; 9], &[0.5; 9]));
+    real.0.glass().refuses_every_other = true;
     assert_eq!((guard.park(), real.0.shape()), (Ok(()), vec![0.5; 9]));
 }
 

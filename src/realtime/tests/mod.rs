@@ -30,6 +30,7 @@ struct Glass {
     false_refusals: u32,
     /// It refuses this many more commands.
     refusals: u32,
+    refuses_every_other: bool,
     panics_at: Option<u64>,
 }
 
@@ -53,6 +54,7 @@ impl StrictMirror {
             refuses: false,
             false_refusals: 0,
             refusals: 0,
+            refuses_every_other: false,
             panics_at: None,
         };
         Self { glass: Arc::new(Mutex::new(glass)), device: Device::simulated("strict"), reads_back: true }
@@ -118,7 +120,7 @@ impl Mirror for StrictMirror {
             drop(glass);
             panic!("the driver has a bug");
         }
-        if glass.refuses || glass.refusals > 0 {
+        if glass.refuses || glass.refusals > 0 || glass.refuses_every_other && glass.sends % 2 == 1 {
             glass.refusals = glass.refusals.saturating_sub(1);
             return Err(DeviceError::new("refused"));
         }

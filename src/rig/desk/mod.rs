@@ -226,7 +226,8 @@ impl Desk {
             threshold: config.pixels.threshold,
             strehl: score.map(Into::into),
             recording: recorder.as_ref().map(Recorder::status).or_else(|| recorded.clone()),
-            device_error: self.complaint(),
+            // The complaint can be here before the turn that tripped has been collected.
+            device_error: latest.trip.and(self.complaint()),
             camera_counts: self
                 .counters
                 .iter()

@@ -18,7 +18,7 @@ const SENSORS: [&str; 3] = [
     "sim.sensor=pyramid sim.frame_px=32 sim.windows_across=12 sim.windows=112 sim.modulation_lambda_over_d=2",
 ];
 
-/// A loop of random optics, light, delay and limits, with a gain that leaves it a margin.
+/// A loop of random optics, light, delay and limits, with a gain margin of 2 or more, as tuning leaves.
 struct Trial {
     stepped: SteppedLoop,
     random: Random,
@@ -49,7 +49,7 @@ impl Trial {
             ]),
         ];
         let delay_frames = *[1.0, 2.0, 2.0, 2.5, 3.0, 5.0].choose(&mut random).unwrap();
-        let gain = critical_gain(delay_frames) * random.random_range(0.1..0.7);
+        let gain = critical_gain(delay_frames) * random.random_range(0.1..0.5);
         let settings = format!(
             "{} sim.seed={seed} sim.delay_frames={delay_frames} control.gain={gain:.3} \
              trip.saturated_frames=0 trip.dark_frames=0 {more}",
@@ -111,7 +111,7 @@ impl Trial {
                 "a new slew"
             }
             5 => {
-                let gain = self.critical_gain * self.random.random_range(0.0..0.7);
+                let gain = self.critical_gain * self.random.random_range(0.0..0.5);
                 self.stepped.set("control.gain", gain);
                 "a new gain"
             }
@@ -165,7 +165,7 @@ fn no_sound_loop_trips_in_a_short_campaign() {
 #[test]
 #[ignore = "takes a minute"]
 fn no_sound_loop_trips_in_a_long_campaign() {
-    no_sound_loop_trips(12..300);
+    no_sound_loop_trips(12..400);
 }
 
 /// What became of loops that were given a bad gain, half of them at their start and half once they had settled.

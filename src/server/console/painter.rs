@@ -94,6 +94,8 @@ struct Painter<'a> {
     exposure: Option<Exposure>,
     /// The mirror's shape after the last turn, and before it. Empty until there has been one.
     commands: [Vec<f32>; 2],
+    /// How many actuators that turn left at a limit of any kind. It is zero after a gap.
+    limited: u32,
     disturbance: Vec<f32>,
 }
 
@@ -106,7 +108,17 @@ impl<'a> Painter<'a> {
         let spectra = Spectra::new(transform, plan.slopes())?;
         desk.view_through([Some(turn_tap), Some(frame_tap)]);
         let (commands, disturbance) = Default::default();
-        Ok(Self { desk, turns, frames, held: None, spectra, exposure: None, commands, disturbance })
+        Ok(Self {
+            desk,
+            turns,
+            frames,
+            held: None,
+            spectra,
+            exposure: None,
+            commands,
+            limited: 0,
+            disturbance,
+        })
     }
 
     fn follow_until(&mut self, limit: Instant) {
@@ -120,6 +132,7 @@ impl<'a> Painter<'a> {
                 let follows = record.dropped.is_none() && !self.commands[1].is_empty();
                 let unknown = if follows { 1 } else { 2 };
                 self.commands[..unknown].iter_mut().for_each(|command| command.clone_from(&record.sent));
+                self.limited = if follows { record.tick.health.saturated } else { 0 };
                 self.turns.recycle(record);
             }
         }
@@ -149,7 +162,14 @@ impl<'a> Painter<'a> {
         let saturated: Vec<u8> = (0..sent.len())
             .map(|i| u8::from(is_saturated(sent[i], last[i], limits.min[i], limits.max[i], limits.slew)))
             .collect();
-        let (residuals, status) = (self.desk.residuals(), self.desk.status());
+        let held_back = self.limited.saturating_sub(saturated.iter().copied().map(u32::from).sum());
+        let (residuals, mut status) = (self.desk.residuals(), self.desk.status());
+        // Whoever watches does not know the loop's working folder.
+        if let Some(recording) = &mut status.recording
+            && let Ok(full) = std::path::absolute(&recording.folder)
+        {
+            recording.folder = full;
+        }
         // A parked loop still remembers the disturbance, though the mirror has lost it.
         let acting = if status.disturbed { &self.disturbance[..] } else { &[] };
         let (disturbed, amplitudes): (Vec<u32>, Vec<f32>) =
@@ -182,6 +202,7 @@ impl<'a> Painter<'a> {
             "trip_reason": status.trip.map(|trip| trip.reason.to_string()),
             "ended": !self.turns.is_attached(),
             "viewers": viewers,
+            "held_back": held_back,
             "lambda_over_d_per_px": star.as_ref().map(|star| star.lambda_over_d_per_px),
             "frame": self.exposure.as_ref().map(|exposure| exposure.frame),
             "camera": self.exposure.as_ref().map(|exposure| &exposure.thumbnail),

@@ -52,7 +52,8 @@ pub struct State {
     pub lost: u64,
     harm: Option<String>,
     next_id: u32,
-    marks: u64,
+    /// The numbers of the last mark that was sent behind the commands, and of the last that came.
+    marks: [u64; 2],
 }
 
 pub struct Bench {
@@ -100,8 +101,8 @@ impl Limits {
 
 impl State {
     fn receive(&mut self, packet: &[u8]) {
-        if packet == b"mark" {
-            self.marks += 1;
+        if let Ok(number) = packet.try_into() {
+            self.marks[1] = u64::from_le_bytes(number);
             return;
         }
         let id = u32::from_le_bytes(packet[12..16].try_into().unwrap());
@@ -247,7 +248,7 @@ impl Bench {
             lost: 0,
             harm: None,
             next_id: 0,
-            marks: 0,
+            marks: [0; 2],
         }));
         let (for_mirror, for_camera) = (Arc::downgrade(&state), Arc::downgrade(&state));
         std::thread::spawn(move || be_the_mirror(for_mirror, socket));
@@ -262,10 +263,11 @@ impl Bench {
     /// The mirror's shape once it has taken every command sent so far, provided that it has come to no harm.
     #[track_caller]
     pub fn shape(&self) -> [f64; ACTUATORS] {
-        let (marks, socket) = (self.state().marks, UdpSocket::bind("127.0.0.1:0").unwrap());
+        self.state().marks[0] += 1;
+        let (mark, socket) = (self.state().marks[0], UdpSocket::bind("127.0.0.1:0").unwrap());
         eventually("the mark behind the commands", || {
-            socket.send_to(b"mark", self.mirror).unwrap();
-            self.state().marks > marks
+            socket.send_to(&mark.to_le_bytes(), self.mirror).unwrap();
+            self.state().marks[1] == mark
         });
         let harm = self.state().harm.clone();
         assert_eq!(harm, None);

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -59,9 +60,12 @@ fn a_restart_after_a_kill_keeps_the_slew() {
     for _ in 0..15 {
         let (job, api) = bench.start("");
         eventually("the flat", || bench.is_parked());
-        api.post("poke", &json!({ "actuator": 12, "amplitude": 0.24 }));
+        assert_eq!(api.post("poke", &json!({ "actuator": 12, "amplitude": 0.24 })).0, 200);
+        let start = Instant::now();
         // Spinning, so that the kill follows a command as closely as it can.
-        while bench.state().shape[12] < 0.05 {}
+        while bench.state().shape[12] < 0.05 {
+            assert!(start.elapsed() < Duration::from_secs(60));
+        }
         job.kill();
         assert!(!bench.is_parked());
     }

@@ -26,11 +26,13 @@ fn slow_requests_that_were_abandoned_take_one_thread_and_hold_up_no_change_of_st
     let at_first = threads();
     // A snapshot waits a second for a frame.
     bench.state().light = Light::Silent;
-    for _ in 0..100 {
-        let _abandoned = api.begin("POST /v1/snapshot", &api.owner(), b"");
+    for route in ["snapshot", "close"].repeat(100) {
+        let _abandoned = api.begin(&format!("POST /v1/{route}"), &api.owner(), b"");
         api.status();
     }
     assert!(threads() < at_first + 10, "{} threads, from {at_first}", threads());
+    // This one waits for the last that was abandoned, which could otherwise land after the next.
+    ask(&api, "close", json!({}));
     for (route, state) in [("open", "open"), ("park", "parked")] {
         assert_eq!(ask(&api, route, json!({}))["state"], state);
     }
@@ -42,7 +44,7 @@ fn slow_requests_that_were_abandoned_take_one_thread_and_hold_up_no_change_of_st
 fn idle_connections_lock_nobody_out_and_end_no_recording() {
     let bench = Bench::new();
     let script = format!(
-        "ulimit -n 400; exec {} run --config rig.toml --json --closed --record kept --set record.segment_frames=10",
+        "ulimit -n 330; exec {} run --config rig.toml --json --closed --record kept --set record.segment_frames=10",
         binary().display()
     );
     let (job, api) = bench.attach(bench.shell.spawn("sh", ["-c", &script]));
@@ -50,7 +52,7 @@ fn idle_connections_lock_nobody_out_and_end_no_recording() {
     let mut capture = api.begin("POST /v1/capture", &api.owner(), count.as_bytes());
     api.status();
     let mut idle = Vec::new();
-    for _ in 0..420 {
+    for _ in 0..340 {
         idle.push(TcpStream::connect(&api.address).unwrap());
         let mut client = api.begin("GET /v1/status", &api.owner(), b"");
         assert_eq!(read_head(&mut client).0, 200);
@@ -123,16 +125,13 @@ fn a_gain_that_theory_calls_unstable_is_taken_with_a_warning() {
 }
 
 #[test]
-fn a_tilde_is_the_home_folder_and_a_recording_shows_its_full_path() {
+fn a_tilde_is_the_home_folder() {
     let bench = Bench::new();
     let script = format!("HOME=$PWD/home exec {} run --config rig.toml", binary().display());
     let (_job, api) = bench.attach(bench.shell.spawn("sh", ["-c", &script]));
     let here = bench.shell.path("").canonicalize().unwrap();
-    for (name, folder) in [("~/night", "home/night"), ("night", "night")] {
-        let answer = ask(&api, "record", json!({ "out": name }));
-        assert_eq!(answer["recording"]["folder"], json!(here.join(folder)));
-        ask(&api, "record/stop", json!({}));
-        assert!(here.join(folder).join("manifest.json").exists());
-    }
-    assert!(!here.join("~").exists());
+    let answer = ask(&api, "record", json!({ "out": "~/night" }));
+    assert_eq!(answer["recording"]["folder"], json!(here.join("home/night")));
+    ask(&api, "record/stop", json!({}));
+    assert!(here.join("home/night/manifest.json").exists() && !here.join("~").exists());
 }

@@ -101,13 +101,12 @@ export class Mirror extends Plane {
     if (actuator !== null) this.poke(actuator, event.shiftKey ? -1 : 1);
   }
 
-  #tell({ saturated, disturbed, amplitudes, status }) {
+  #tell({ saturated, disturbed, amplitudes, held_back: heldBack }) {
     const atLimit = saturated.reduce((sum, flag) => sum + flag, 0);
     const key = document.getElementById("saturated");
-    // A neighbour or stroke limit holds back every actuator, though none is at a limit of its own.
-    const isShortened = status.saturated === saturated.length && atLimit < saturated.length;
-    key.textContent = isShortened ? "step shortened" : `${count(atLimit)} saturated`;
-    key.classList.toggle("bad", isShortened || atLimit > 0);
+    // A neighbour or stroke limit holds back actuators that are at no limit of their own.
+    key.textContent = heldBack ? `${count(atLimit + heldBack)} at a limit` : `${count(atLimit)} saturated`;
+    key.classList.toggle("bad", atLimit + heldBack > 0);
     let poked = disturbed.length ? `${count(disturbed.length)} disturbed` : "";
     if (disturbed.length === 1) poked = `${disturbed[0]} poked by ${figure(amplitudes[0], 2)}`;
     document.getElementById("poked").textContent = poked;
