@@ -210,6 +210,17 @@ fn on_a_bright_star_each_fault_is_caught_and_named_on_every_sensor() {
 }
 
 #[test]
+fn slaves_hide_neither_fault() {
+    let slaves = (0..12).map(|slave| format!("{{actuator={},masters=[{}]}}", 3 * slave, 3 * slave + 1));
+    let slaves = slaves.collect::<Vec<_>>().join(",");
+    for (gain, symptom) in [(-0.4, Symptom::WrongSign), (2.0, Symptom::Oscillation)] {
+        let mut stepped =
+            SteppedLoop::new(&format!("mirror.slaves=[{slaves}] mirror.slew=0.05 control.gain={gain}"));
+        assert_eq!((0..100).find_map(|_| stepped.step()), Some(Reason::Divergence { symptom }));
+    }
+}
+
+#[test]
 #[ignore = "takes a minute"]
 fn on_any_bench_most_faults_are_caught_and_few_misnamed() {
     let of_each = |photons| {

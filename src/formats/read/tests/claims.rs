@@ -32,7 +32,8 @@ fn the_decoder_of_tiles_is_given_only_sizes_that_were_checked() {
 
 #[test]
 fn a_tile_that_unpacks_to_more_than_its_size_is_refused_in_every_wrapping() {
-    let wrappings: [fn(&[u8]) -> Vec<u8>; 4] = [
+    type Wrap = fn(&[u8]) -> Vec<u8>;
+    let wrappings: [Wrap; 4] = [
         gzip,
         zlib,
         |bytes| zlib(bytes)[2..].into(),

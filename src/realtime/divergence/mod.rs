@@ -1,0 +1,88 @@
+//! Tells a loop that has gone unstable from one that is only hard at work.
+//!
+//! A loop has the *wrong sign* when its own steps carry the mirror outward until the deformation has more
+//! than doubled, and the residual rises on the way instead of falling. It *oscillates* when its own steps
+//! are large and keep undoing each other.
+//!
+//! Its own steps are the integrator's. While a flat, a reset or a disturbance moves the mirror too, neither
+//! is judged. The constants are set by the campaign in `rig/tests/divergence.rs`.
+//! Real-time contract: nothing here allocates, and the work does not grow with the mirror.
+
+mod runaway;
+mod sample;
+mod swing;
+
+use self::runaway::Runaway;
+use self::sample::{Position, Sample, WATCHED, length, minus};
+use self::swing::Swing;
+use super::Symptom;
+use crate::engine::State;
+use crate::pipeline::{Plan, UNLIMITED};
+
+/// The range that a mirror without limits is taken to have.
+const NOMINAL_RANGE: f32 = 2.0;
+/// A movement is the loop's own if all else moved the mirror by less than this share of it.
+const FOREIGN_SHARE: f32 = 0.3;
+
+pub struct Divergence {
+    /// The least that either symptom must last. Zero turns both off.
+    frames: u32,
+    /// How many times the residual must grow in a runaway.
+    ratio: f32,
+    watched: Vec<usize>,
+    /// The last frame's position and residual.
+    last: Option<(Position, f32)>,
+    runaway: Option<Runaway>,
+    swing: Swing,
+}
+
+impl Divergence {
+    pub fn new(actuators: usize, frames: u32, ratio: f32) -> Self {
+        // Steps of the golden ratio fall into no row or column of a grid.
+        let scattered =
+            |index: usize| ((index as f64 * 0.618_033_988_75).fract() * actuators as f64) as usize;
+        let watched = if actuators <= WATCHED {
+            (0..actuators).collect()
+        } else {
+            (0..WATCHED).map(scattered).collect()
+        };
+        Self { frames, ratio, watched, last: None, runaway: None, swing: Swing::STILL }
+    }
+
+    fn sample(&self, value: impl Fn(usize) -> f32) -> Sample {
+        std::array::from_fn(|index| self.watched.get(index).map_or(0.0, |&actuator| value(actuator)))
+    }
+
+    /// Takes the state that a measured frame left. Only a closed loop that has light is judged.
+    pub fn judge(&mut self, state: &State, plan: &Plan, residual: f32, is_judged: bool) -> Option<Symptom> {
+        let limits = &plan.limits;
+        let now = Position {
+            integrator: self.sample(|actuator| state.integrator[actuator]),
+            base: self.sample(|actuator| state.base[actuator]),
+            deformation: self.sample(|actuator| state.sent[actuator] - limits.flat[actuator]),
+        };
+        let (last, last_residual) = self.last.replace((now, residual)).unwrap_or((now, residual));
+        if !is_judged || self.frames == 0 || !residual.is_finite() {
+            if self.runaway.take().is_some() {
+                self.swing = Swing::STILL;
+            }
+            return None;
+        }
+        let widest = self
+            .sample(|actuator| limits.max[actuator] - limits.min[actuator])
+            .into_iter()
+            .fold(0.0, f32::max);
+        let range = if widest < UNLIMITED / 2.0 { widest } else { NOMINAL_RANGE };
+        let step = minus(&now.integrator, &last.integrator);
+        let foreign = length(&minus(&now.base, &last.base));
+
+        let swinging = self.swing.follow(step, self.watched.len(), foreign, limits.slew, range);
+        if swinging.is_some_and(|frames| frames >= self.frames) {
+            return Some(Symptom::Oscillation);
+        }
+        let runaway = self.runaway.get_or_insert_with(|| Runaway::closing(last, residual));
+        runaway.note_jump(last, [last_residual, residual], !self.swing.is_own());
+        let (frames, ratio) = runaway.follow(&now, residual, foreign, plan, range)?;
+        (frames >= self.frames && ratio > self.ratio).then_some(Symptom::WrongSign)
+    }
+}

@@ -1,0 +1,135 @@
+//! Sees a wrong sign: the mirror's way is cut into legs, and several in a row go outward with no fall of the residual.
+
+use super::FOREIGN_SHARE;
+use super::sample::{Position, Sample, cosine, length, minus};
+use crate::pipeline::Plan;
+
+/// A leg ends once an actuator has moved by this share of the range,
+const LEG_SHARE: f32 = 0.035;
+/// and half a time constant, `1 / gain`, has passed. A leg that takes over eight is a drift, and no runaway.
+const LEG_TIME_CONSTANTS: [f32; 2] = [0.5, 8.0];
+/// A runaway has at least so many legs, each with this cosine to the one before and this share of its residual,
+const LEGS: u32 = 3;
+const LEG_COSINE: f32 = 0.5;
+const LEG_RESIDUAL: f32 = 0.95;
+/// and it makes the deformation grow so many times.
+const GROWTH: f32 = 2.2;
+/// Unless the slew holds it back, it ends by moving this share of the deformation in each time constant. A
+/// loop that follows something large and steady moves far less.
+const PACE: f32 = 0.25;
+/// A residual that grows so many times in one frame has jumped, and no leg spans that. A knock from outside
+/// can saturate the sensor, so the jump counts as a rise only if the loop then magnifies the mirror's own shape.
+const JUMP: f32 = 1.5;
+const MAGNIFYING_COSINE: f32 = 0.8;
+
+struct Leg {
+    movement: Sample,
+    residual: f32,
+}
+
+/// Legs in a row that went outward with no fall of the residual.
+struct Run {
+    legs: u32,
+    frames: u32,
+    first_residual: f32,
+    highest_residual: f32,
+    first_deformation: f32,
+}
+
+pub struct Runaway {
+    /// Of the leg that is under way: where it began, its frames, its mean residual, and how far anything
+    /// but the loop has moved the mirror.
+    start: Position,
+    frames: u32,
+    residual: f32,
+    foreign: f32,
+    /// The last leg and its run, if that leg was the loop's own.
+    last: Option<(Leg, Run)>,
+    /// What the loop closed on, until the first leg has ended. A pyramid may be saturated by then.
+    open_residual: Option<f32>,
+    /// If the leg began with a jump: the residual before that.
+    calm_residual: Option<f32>,
+}
+
+impl Runaway {
+    fn at(start: Position) -> Self {
+        Self {
+            start,
+            frames: 0,
+            residual: 0.0,
+            foreign: 0.0,
+            last: None,
+            open_residual: None,
+            calm_residual: None,
+        }
+    }
+
+    /// For a loop that has just closed on this residual.
+    pub fn closing(start: Position, residual: f32) -> Self {
+        Self { open_residual: Some(residual), ..Self::at(start) }
+    }
+
+    /// Begins anew from `last` if the residual has jumped since. A jump that a new flat or a disturbance
+    /// explains says nothing about the loop.
+    pub fn note_jump(&mut self, last: Position, [before, now]: [f32; 2], is_explained: bool) {
+        if now > JUMP * before {
+            let calm_residual = self.calm_residual.or(Some(before)).filter(|_| !is_explained);
+            *self = Self { calm_residual, ..Self::at(last) };
+        }
+    }
+
+    /// At the end of a leg that completes a runaway: its frames, and how many times the residual has grown.
+    pub fn follow(
+        &mut self,
+        now: &Position,
+        residual: f32,
+        foreign: f32,
+        plan: &Plan,
+        range: f32,
+    ) -> Option<(u32, f32)> {
+        self.foreign += foreign;
+        self.frames = self.frames.saturating_add(1);
+        self.residual += (residual - self.residual) / self.frames.min(8) as f32;
+        let movement = minus(&now.integrator, &self.start.integrator);
+        let time_constants = self.frames as f32 * plan.gain.abs();
+        let farthest = movement.iter().fold(0.0, |farthest, moved| moved.abs().max(farthest));
+        if farthest < LEG_SHARE * range || self.frames < 2 || time_constants < LEG_TIME_CONSTANTS[0] {
+            return None;
+        }
+        let Self { start, frames, residual, foreign, last, open_residual, calm_residual } =
+            std::mem::replace(self, Self::at(*now));
+        if foreign >= FOREIGN_SHARE * length(&movement) {
+            return None;
+        }
+        let (before, after) = (length(&start.deformation), length(&now.deformation));
+        let carries_on = |last: &Leg| {
+            cosine(&movement, &last.movement) > LEG_COSINE
+                && residual > LEG_RESIDUAL * last.residual
+                && after > before
+                && time_constants <= LEG_TIME_CONSTANTS[1]
+        };
+        let is_magnifying = cosine(&movement, &start.deformation) > MAGNIFYING_COSINE;
+        let earlier_residual = open_residual.or(calm_residual.filter(|_| is_magnifying));
+        let run = match last {
+            Some((last, run)) if carries_on(&last) => Run {
+                legs: run.legs + 1,
+                frames: run.frames.saturating_add(frames),
+                highest_residual: run.highest_residual.max(residual),
+                ..run
+            },
+            _ => Run {
+                legs: 1,
+                frames,
+                first_residual: earlier_residual.map_or(residual, |earlier| earlier.min(residual)),
+                highest_residual: 0.0,
+                first_deformation: before,
+            },
+        };
+        let is_at_slew = farthest > 0.9 * plan.limits.slew * frames as f32;
+        let is_fast = is_at_slew || length(&movement) > PACE * time_constants * after;
+        let is_runaway = run.legs >= LEGS && after > GROWTH * run.first_deformation && is_fast;
+        let found = is_runaway.then_some((run.frames, run.highest_residual / run.first_residual));
+        self.last = Some((Leg { movement, residual }, run));
+        found
+    }
+}
