@@ -39,7 +39,7 @@ fn files(shell: &Shell, folder: &str) -> Vec<(String, Vec<u8>)> {
 
 #[test]
 fn a_vibration_is_found_across_segments_without_the_pixels_or_the_matrix() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     record(&shell, "night", 400, "");
     unseal(&shell, "night");
     fs::remove_file(shell.path("night/arrays/0000-control.matrix.fits")).unwrap();
@@ -67,7 +67,7 @@ fn a_vibration_is_found_across_segments_without_the_pixels_or_the_matrix() {
 
 #[test]
 fn rates_are_grouped_apart_and_the_threads_change_no_byte() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     fs::create_dir(shell.path("all")).unwrap();
     record(&shell, "all/a", 70, "--set record.pixels=false");
     record(&shell, "all/c", 250, "--set sim.seed=2");
@@ -88,7 +88,7 @@ fn rates_are_grouped_apart_and_the_threads_change_no_byte() {
 
 #[test]
 fn saturation_follows_the_limits_in_the_log_and_its_gaps_and_trips_are_counted() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     record(&shell, "night", 100, "");
     unseal(&shell, "night");
     shell.write_fits("night/segment-000000/commands.fits", &[100, 228], vec![0.5; 22_800]);
@@ -108,7 +108,7 @@ fn saturation_follows_the_limits_in_the_log_and_its_gaps_and_trips_are_counted()
 
 #[test]
 fn a_killed_short_recording_without_pixels_is_analysed_and_all_three_are_said() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let job = shell.start("run --preset lab --lockstep --set sim.spots=gaussian --set record.pixels=false --set record.segment_frames=50 --record cut");
     shell.await_status(|_| shell.path("cut/segment-000002").exists());
     job.signal("KILL");
@@ -122,7 +122,7 @@ fn a_killed_short_recording_without_pixels_is_analysed_and_all_three_are_said() 
 
 #[test]
 fn damaged_and_foreign_folders_are_named_and_the_rest_are_analysed() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     fs::create_dir_all(shell.path("all/foreign")).unwrap();
     record(&shell, "all/sound", 150, "--set record.pixels=false");
     copy(&shell, "all/sound", "all/damaged");
@@ -147,7 +147,7 @@ fn damaged_and_foreign_folders_are_named_and_the_rest_are_analysed() {
 
 #[test]
 fn an_interrupted_analysis_writes_nothing() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     record(&shell, "night", 20, "");
     unseal(&shell, "night");
     // With a pipe for its log, the analysis waits in mid-pass until the pipe is closed.
@@ -168,7 +168,7 @@ fn an_interrupted_analysis_writes_nothing() {
 #[test]
 #[ignore = "needs Python with astropy and scipy"]
 fn the_spectra_are_scipys_and_astropy_opens_every_table() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     record(
         &shell,
         "long",

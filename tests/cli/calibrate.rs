@@ -13,7 +13,7 @@ fn blocks(language: &str) -> impl Iterator<Item = &'static str> {
 
 /// A shell with the walkthrough's crooked bench as `rig.toml`.
 fn bench() -> Shell {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     fs::write(shell.path("rig.toml"), blocks("toml").next().unwrap()).unwrap();
     shell
 }
@@ -80,7 +80,7 @@ const SH16: &str = "--config data/sh16/rig.toml --out found";
 
 #[test]
 fn a_reference_is_the_mean_of_the_frames_slopes_whatever_the_offset() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let result =
         shell.json(&format!("calibrate reference data/sh16/frames.fits {SH16} --set sensor.offset=0.5"));
     assert!(result["notes"][0].as_str().unwrap().contains("the rig sets sensor.reference"), "{result}");
@@ -92,7 +92,7 @@ fn a_reference_is_the_mean_of_the_frames_slopes_whatever_the_offset() {
 
 #[test]
 fn a_file_for_other_windows_is_refused_though_its_size_fits() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.json(&format!("calibrate reference data/sh16/frames.fits {SH16}"));
     shell.json(&format!("calibrate interaction data/sh16/interaction_matrix.fits {SH16}"));
     shell.json(&format!("calibrate invert --modes 227 {SH16}"));
@@ -117,7 +117,7 @@ fn a_file_for_other_windows_is_refused_though_its_size_fits() {
 
 #[test]
 fn found_pupils_serve_a_sensor_of_raw_pixels_too() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let points =
         shell.json("calibrate pupils data/pyr/frames.fits --dark data/pyr/dark.fits --out found")["count"]
             .as_u64()
@@ -128,7 +128,7 @@ fn found_pupils_serve_a_sensor_of_raw_pixels_too() {
 
 #[test]
 fn whatever_a_hot_pixel_reads_it_moves_no_slope() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let hot = 4 * 16 + 5;
     let frame = |spot: f64, hot_counts: f64| {
         (0..256).map(move |index| {
@@ -151,7 +151,7 @@ fn whatever_a_hot_pixel_reads_it_moves_no_slope() {
 
 #[test]
 fn saved_pokes_give_their_matrix_and_saved_steps_their_delay() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let matrix = shell.read_fits("data/pyr/interaction_matrix.fits").1;
     let sign = |pattern: usize, actuator: usize| {
         if (pattern & actuator).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 }

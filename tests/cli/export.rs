@@ -15,7 +15,7 @@ fn copy(shell: &Shell, name: &str) {
 
 #[test]
 fn an_export_holds_the_recorded_frames_and_only_the_settings_that_lasted() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let whole = shell.json(&format!("export {EVENTFUL} --aot whole.fits"));
     let has = |image: &str| whole["images"].as_array().unwrap().contains(&image.into());
     assert!(has("CONTROL_MATRIX") && !has("TIME_FILTER_NUM") && !has("REF_MEASUREMENTS"), "{whole}");
@@ -33,7 +33,7 @@ fn an_export_holds_the_recorded_frames_and_only_the_settings_that_lasted() {
 
 #[test]
 fn an_export_that_cannot_be_right_writes_nothing() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     fs::write(shell.path("mine.fits"), "mine").unwrap();
     shell.refuses(&format!("export {EVENTFUL} --aot mine.fits"), &["mine.fits already exists"]);
     assert_eq!(fs::read(shell.path("mine.fits")).unwrap(), b"mine");
@@ -51,7 +51,7 @@ fn an_export_that_cannot_be_right_writes_nothing() {
 #[test]
 #[ignore = "needs Python with aotpy"]
 fn aotpy_at_its_strictest_reads_what_was_recorded() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.json(&format!(
         "run {QUICK} --frames 30 --record spots --set record.segment_frames=20 --set sim.stroke_um=4"
     ));

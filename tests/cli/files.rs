@@ -7,7 +7,7 @@ use crate::shell::{Shell, binary};
 
 #[test]
 fn inspect_gives_the_figures_of_the_finite_values_and_says_what_it_skipped() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     fs::write(shell.path("flat.csv"), "Flat\r\nx;y\r\n0,5;nan\r\n-2;4,5\r\n").unwrap();
     let found = shell.json("inspect flat.csv");
     let figures = ["shape", "min", "max", "mean", "not_finite"].map(|field| found[field].clone());
@@ -19,7 +19,7 @@ fn inspect_gives_the_figures_of_the_finite_values_and_says_what_it_skipped() {
 
 #[test]
 fn a_long_line_takes_little_more_memory_than_its_values_and_too_little_is_an_error() {
-    let (shell, binary) = (Shell::new(), binary());
+    let (shell, binary) = (Shell::unhurried(), binary());
     // Its values take 24 MB.
     fs::write(shell.path("line.txt"), "1 ".repeat(3_000_000)).unwrap();
     let inspect = |megabytes: u32| {
@@ -33,7 +33,7 @@ fn a_long_line_takes_little_more_memory_than_its_values_and_too_little_is_an_err
 
 #[test]
 fn a_folder_whose_name_is_not_utf_8_holds_a_rig_a_calibration_and_a_recording() {
-    let (shell, binary) = (Shell::new(), binary());
+    let (shell, binary) = (Shell::unhurried(), binary());
     let json = |line: &str| {
         let script = format!("D=$(printf 'caf\\351'); exec \"$0\" {line} --json");
         shell.spawn("sh", ["-c", &script, binary.to_str().unwrap()]).wait().json(0)
@@ -50,7 +50,7 @@ fn a_folder_whose_name_is_not_utf_8_holds_a_rig_a_calibration_and_a_recording() 
 
 #[test]
 fn a_rig_in_a_labs_own_files_replays_as_the_plain_one_does() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.json("replay data/sh16/frames.fits --config data/sh16/rig.toml --out plain --range ..11");
     fs::create_dir_all(shell.path("lab/frames")).unwrap();
     let frames = fs::read(shell.path("data/sh16/frames.fits")).unwrap();
@@ -79,7 +79,7 @@ fn a_rig_in_a_labs_own_files_replays_as_the_plain_one_does() {
 
 #[test]
 fn a_recording_needs_neither_the_map_nor_the_layout_of_its_rig() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let numbers = (1..=240).map(|number| {
         if number == 9 {
             -1.0

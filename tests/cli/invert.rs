@@ -11,7 +11,7 @@ fn distance(a: &[f64], b: &[f64]) -> f64 {
 
 #[test]
 fn a_count_alone_gives_numpys_pseudo_inverse_and_overwrites_nothing() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     for (case, modes) in [("sh16", 227), ("pyr", 95)] {
         let line =
             format!("calibrate invert data/{case}/interaction_matrix.fits --modes {modes} --out {case}.fits");
@@ -32,7 +32,7 @@ fn a_count_alone_gives_numpys_pseudo_inverse_and_overwrites_nothing() {
 
 #[test]
 fn a_singular_cube_of_slope_maps_is_inverted_up_to_its_rank() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     // Planes of 2 x 4, with x and y side by side. Actuator 0 gives the first x, 1 is dead, and 2 gives the last y.
     let mut cube = [0.0; 24];
     (cube[0], cube[23]) = (2.0, 4.0);
@@ -49,7 +49,7 @@ fn a_singular_cube_of_slope_maps_is_inverted_up_to_its_rank() {
 
 #[test]
 fn the_users_modes_get_their_gains() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.write_fits("im.fits", &[2, 3], [2.0, 0.0, 0.0, 0.0, 2.0, 0.0]);
     shell.write_fits("modes.fits", &[2, 2], [1.0, 1.0, 3.0, -3.0]);
     shell.json("calibrate invert im.fits --transpose --basis modes.fits --gains 1,0.5 --out cm.fits");
@@ -58,7 +58,7 @@ fn the_users_modes_get_their_gains() {
 
 #[test]
 fn an_ill_conditioned_result_is_written_and_called_bad() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.write_fits("im.fits", &[3, 2], [1.0, 0.0, 0.0, 1e-4, 0.0, 0.0]);
     assert_eq!(
         shell.run("calibrate invert im.fits --modes 2 --out cm.fits --json").json(1)["verdict"],
@@ -70,7 +70,7 @@ fn an_ill_conditioned_result_is_written_and_called_bad() {
 
 #[test]
 fn bad_requests_are_refused_by_name() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.write_fits("im.fits", &[3, 2], [1.0, 0.0, 0.0, 1.0, 0.0, 0.0]);
     shell.write_fits("nan.fits", &[3, 2], [1.0, 0.0, 0.0, f64::NAN, 0.0, 0.0]);
     shell.write_fits("zero.fits", &[3, 2], [0.0; 6]);
@@ -97,7 +97,7 @@ fn bad_requests_are_refused_by_name() {
 
 #[test]
 fn a_rigs_folder_gets_a_matrix_that_replays_as_numpys_does() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let rig = "--config data/sh16/rig.toml --set control.matrix= --set calibration.folder=cal";
     let result =
         shell.json(&format!("calibrate invert data/sh16/interaction_matrix.fits {rig} --ratio 0.06"));

@@ -88,7 +88,7 @@ fn what_was_recorded_on_a_gpu_replays_bit_for_bit_on_both_engines() {
 
 #[test]
 fn without_pixels_a_recording_verifies_from_its_slopes() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.json(&format!("run {QUICK} --frames 100 --record spots --set record.pixels=false"));
     assert!(
         verifies_exactly(&shell, "spots")["frames"] == 100
@@ -193,7 +193,7 @@ const TINY_SEGMENTS: &str = "--set record.pixels=false --set record.segment_fram
 
 #[test]
 fn what_is_written_grows_with_the_segments_and_not_with_their_square() {
-    let (shell, binary) = (Shell::new(), binary());
+    let (shell, binary) = (Shell::unhurried(), binary());
     let written_bytes = |frames: u32| -> u64 {
         let run = format!("run {QUICK} {TINY_SEGMENTS} --frames {frames} --record {frames}");
         // A process's count takes in that of each child that has ended.
@@ -230,7 +230,7 @@ fn a_killed_recording_has_every_segment_even_if_its_manifest_lags() {
 
 #[test]
 fn every_reader_refuses_a_manifest_that_has_lost_a_segment() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.json(&format!("run {QUICK} --frames 30 --record kept --set record.segment_frames=10"));
     let whole = manifest(&shell, "kept");
     for (lost, keeps_checksums) in [(2, true), (1, true), (2, false)] {
@@ -287,7 +287,7 @@ fn a_full_disk_stops_the_recording_and_not_the_loop() {
 
 #[test]
 fn damage_is_named_by_its_file_and_a_difference_by_its_frame() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.json(&format!("run {QUICK} --frames 60 --record kept --set record.segment_frames=25"));
     let tamper = |name: &str, offset: usize| {
         let mut bytes = fs::read(shell.path(name)).unwrap();
@@ -316,7 +316,7 @@ fn damage_is_named_by_its_file_and_a_difference_by_its_frame() {
 
 #[test]
 fn other_settings_show_what_would_have_been_commanded() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.json(&format!("run {QUICK} --frames 30 --record kept --set record.segment_frames=10"));
     let ran = shell.run("replay kept --out halved --set control.gain=0.2");
     assert!(ran.code == Some(0) && ran.stdout.contains("cannot respond"), "{ran:?}");
@@ -331,7 +331,7 @@ fn other_settings_show_what_would_have_been_commanded() {
 #[test]
 #[ignore = "needs Python with astropy"]
 fn astropy_opens_a_recording_and_numpy_agrees_with_it() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.json(&format!("run {QUICK} --frames 40 --record kept --set record.segment_frames=15"));
     shell.python("recording.py", "kept");
 }

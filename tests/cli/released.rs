@@ -6,7 +6,7 @@ use crate::shell::Shell;
 
 #[test]
 fn every_recording_of_the_first_release_verifies_bit_for_bit() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     for (name, frames) in [
         ("recording-v1", 12),
         ("released/pyramid", 16),
@@ -25,7 +25,7 @@ fn every_recording_of_the_first_release_verifies_bit_for_bit() {
 
 #[test]
 fn the_limits_of_those_recordings_act() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     for key in ["neighbour", "stroke"] {
         let line = format!("replay data/released/{key} --set mirror.{key}=100 --out {key}");
         assert!(shell.json(&line)["largest_difference"].as_f64() > Some(0.01), "{key}");
@@ -34,7 +34,7 @@ fn the_limits_of_those_recordings_act() {
 
 #[test]
 fn a_calibration_folder_of_the_first_release_gives_the_loop_the_same_arrays() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.json("run --config data/released/bench/rig.toml --lockstep --no-api --frames 1 --record now");
     for key in
         ["pixels.dark", "pixels.flat_field", "sensor.subapertures", "sensor.reference", "control.matrix"]

@@ -3,7 +3,7 @@ use std::fs;
 use crate::shell::Shell;
 
 fn gives_the_expected_results(engine: &str) {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     for case in ["sh16", "pyr"] {
         let result = shell.json(&format!(
             "replay data/{case}/frames.fits --config data/{case}/rig.toml --out {case} --engine {engine}"
@@ -38,7 +38,7 @@ const SH16: &str = "replay data/sh16/frames.fits --config data/sh16/rig.toml";
 
 #[test]
 fn limits_apply_but_trips_only_if_they_are_configured() {
-    let (shell, tight) = (Shell::new(), "--set mirror.min=-0.001 --set mirror.max=0.001");
+    let (shell, tight) = (Shell::unhurried(), "--set mirror.min=-0.001 --set mirror.max=0.001");
     shell.json(&format!("{SH16} --out limited {tight}"));
     let largest =
         shell.read_fits("limited/commands.fits").1.into_iter().fold(0.0, |most, value| value.abs().max(most));
@@ -51,7 +51,7 @@ fn limits_apply_but_trips_only_if_they_are_configured() {
 
 #[test]
 fn a_simulated_rig_takes_frames_of_another_pixel_type_than_its_own() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let (shape, pixels) = shell.read_fits("data/recording-v1/segment-000000/frames.fits");
     shell.write_fits("floats.fits", &shape, pixels);
     let rig = "--config data/recording-v1/rig.toml --set control.matrix=";
@@ -62,7 +62,7 @@ fn a_simulated_rig_takes_frames_of_another_pixel_type_than_its_own() {
 
 #[test]
 fn frames_without_light_are_counted() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let dark = ["--out lit", "--out dark --set pixels.threshold=1e9"]
         .map(|options| shell.json(&format!("{SH16} {options}"))["dark_frames"].clone());
     assert_eq!(dark, [0, 50]);
@@ -70,7 +70,7 @@ fn frames_without_light_are_counted() {
 
 #[test]
 fn a_range_gives_just_its_frames() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.json(&format!("{SH16} --out part --range 10..13"));
     let (part, expected) =
         (shell.read_fits("part/slopes.fits"), shell.read_fits("data/sh16/expected_slopes.fits").1);
@@ -81,7 +81,7 @@ fn a_range_gives_just_its_frames() {
 
 #[test]
 fn bad_files_are_refused_by_name_and_nothing_is_written() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let frames = fs::read(shell.path("data/sh16/frames.fits")).unwrap();
     fs::write(shell.path("cut.fits"), &frames[..frames.len() / 2]).unwrap();
     fs::write(shell.path("empty.fits"), "").unwrap();

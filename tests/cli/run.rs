@@ -10,7 +10,7 @@ fn strehl(result: &Value) -> (f64, f64) {
 
 #[test]
 fn every_simulated_bench_calibrates_itself_and_closes() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     for preset in ["lab", "xao", "pyramid"] {
         let result = shell.json(&format!("run --preset {preset} --lockstep --frames 200"));
         let (open, closed) = strehl(&result);
@@ -20,7 +20,7 @@ fn every_simulated_bench_calibrates_itself_and_closes() {
 
 #[test]
 fn the_largest_presets_close_on_a_pupil_of_sixteen_windows() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     for (preset, diameter_m, windows, across, actuators) in
         [("elt", 7.8, 192, 17, 224), ("max", 4.0, 256, 32, 1024)]
     {
@@ -37,13 +37,13 @@ fn the_largest_presets_close_on_a_pupil_of_sixteen_windows() {
 #[test]
 fn with_no_gain_nothing_improves() {
     let (open, closed) =
-        strehl(&Shell::new().json(&format!("run {QUICK} --frames 200 --set control.gain=0")));
+        strehl(&Shell::unhurried().json(&format!("run {QUICK} --frames 200 --set control.gain=0")));
     assert!(open == closed && open < 0.25);
 }
 
 #[test]
 fn a_neighbour_limit_that_acts_costs_little_strehl() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let [free, limited] = ["", "--set mirror.neighbour=0.3"]
         .map(|limit| strehl(&shell.json(&format!("run {QUICK} --frames 3000 --no-api {limit}"))).1);
     assert!(limited != free && limited > free - 0.02, "{limited} against {free}");
@@ -61,7 +61,7 @@ fn lockstep_gives_the_same_result_however_the_work_is_done() {
 
 #[test]
 fn an_f16_matrix_reports_its_error_and_costs_no_strehl() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let [single, half] = ["f32", "f16"].map(|precision| {
         shell.run(&format!("run {QUICK} --frames 300 --json --set control.precision={precision}"))
     });
@@ -87,7 +87,7 @@ fn a_paced_loop_accounts_for_every_frame() {
 
 #[test]
 fn a_seeded_preset_says_so() {
-    let ran = Shell::new().run("run --preset elt --lockstep --frames 3 --engine cpu --json");
+    let ran = Shell::unhurried().run("run --preset elt --lockstep --frames 3 --engine cpu --json");
     assert!(
         ran.json(0)["seeded_matrix"] == true
             && ran.json(0).get("strehl").is_none()
@@ -123,7 +123,7 @@ fn each_fault_trips_the_loop_for_its_own_reason_and_in_time() {
 
 #[test]
 fn a_matrix_of_the_wrong_sign_trips_either_sensor_from_the_start() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     for preset in ["lab", "pyramid"] {
         let result = shell
             .run(&format!("run --preset {preset} --lockstep --frames 500 --json --set control.gain=-0.4"))
@@ -137,7 +137,7 @@ fn a_matrix_of_the_wrong_sign_trips_either_sensor_from_the_start() {
 
 #[test]
 fn too_much_gain_trips_either_sensor_as_an_oscillation() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     for rig in [QUICK, "--preset pyramid --lockstep"] {
         let ran = shell
             .run(&format!("run {rig} --frames 500 --json --set control.gain=1.5 --set mirror.slew=0.05"));
@@ -149,7 +149,7 @@ fn too_much_gain_trips_either_sensor_as_an_oscillation() {
 
 #[test]
 fn each_signal_parks_the_mirror() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     for signal in ["INT", "TERM", "HUP", "USR1"] {
         let job = shell.start(&format!("run {QUICK} --json"));
         shell.await_status(|status| status["frames"].as_u64() > Some(10));
@@ -162,12 +162,15 @@ fn each_signal_parks_the_mirror() {
 #[test]
 fn a_mirror_that_was_never_sent_anything_is_not_called_parked() {
     let silent = "--set mirror.safe=0.3 --set sim.fault=camera-silence --set sim.fault_frame=0";
-    assert_eq!(Shell::new().run(&format!("run {QUICK} --frames 5 --json {silent}")).json(1)["parked"], false);
+    assert_eq!(
+        Shell::unhurried().run(&format!("run {QUICK} --frames 5 --json {silent}")).json(1)["parked"],
+        false
+    );
 }
 
 #[test]
 fn init_writes_a_rig_that_runs_and_overwrites_nothing() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     shell.json("init");
     assert_eq!(shell.json("run --config rig.toml --lockstep --frames 5")["frames"], 5);
     shell.refuses("init", &["rig.toml already exists"]);
@@ -175,7 +178,7 @@ fn init_writes_a_rig_that_runs_and_overwrites_nothing() {
 
 #[test]
 fn bad_input_is_refused_before_the_loop_starts() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     for (line, words) in [
         ("run", &["--preset"][..]),
         ("run --config missing.toml", &["missing.toml", "No such file"]),

@@ -1,19 +1,20 @@
 //! A scratch folder in which to run the command.
 
+use std::any::Any;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-/// The loops spin, so the tests take turns.
-static TURN: Mutex<()> = Mutex::new(());
+/// A loop that keeps a clock spins, so its test has the machine to itself.
+static TURN: RwLock<()> = RwLock::new(());
 
 pub struct Shell {
     folder: tempfile::TempDir,
-    _turn: MutexGuard<'static, ()>,
+    _turn: Box<dyn Any>,
 }
 
 #[derive(Debug)]
@@ -35,7 +36,15 @@ pub fn binary() -> PathBuf {
 impl Shell {
     /// Has `tests/data` as `data`.
     pub fn new() -> Self {
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        Self::holding(Box::new(TURN.write().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// The same for a test in which nothing keeps a clock. Such tests run side by side.
+    pub fn unhurried() -> Self {
+        Self::holding(Box::new(TURN.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    fn holding(_turn: Box<dyn Any>) -> Self {
         let folder = tempfile::tempdir().unwrap();
         std::os::unix::fs::symlink(fs::canonicalize("tests/data").unwrap(), folder.path().join("data"))
             .unwrap();

@@ -6,7 +6,7 @@ use crate::shell::Shell;
 
 #[test]
 fn spots_recover_the_windows_that_made_the_frames() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let found = shell.json("calibrate spots data/sh16/frames.fits --dark data/sh16/dark.fits --out found");
     assert_eq!((&found["count"], &found["lattice"]), (&204.into(), &"square".into()));
     assert!((found["pitch_px"].as_f64().unwrap() - 8.0).abs() < 0.05, "{found}");
@@ -24,7 +24,7 @@ fn spots_recover_the_windows_that_made_the_frames() {
 
 #[test]
 fn pupils_write_their_points_and_a_mask_of_them() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let found =
         shell.json("calibrate pupils data/pyr/frames.fits --out found --radius 12 --drop 45,4 --add 15,47");
     for (pupil, [x, y]) in [[15.5, 15.5], [47.5, 15.5], [15.5, 47.5], [47.5, 47.5]].into_iter().enumerate() {
@@ -42,7 +42,7 @@ fn pupils_write_their_points_and_a_mask_of_them() {
 
 #[test]
 fn a_rigs_camera_gives_the_sites_of_its_bench() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let spots = shell.json("calibrate spots --preset lab --out lab");
     assert_eq!((&spots["count"], &spots["window_px"]), (&204.into(), &8.into()), "{spots}");
     let pupils = shell.json("calibrate pupils --preset pyramid --out pyramid");
@@ -51,7 +51,7 @@ fn a_rigs_camera_gives_the_sites_of_its_bench() {
 
 #[test]
 fn a_frame_without_sites_is_refused_and_nothing_is_written() {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     let spots = "calibrate spots data/sh16/frames.fits --out out";
     shell.refuses("calibrate spots data/sh16/dark.fits --out out", &["dark.fits", "no lattice"]);
     shell.refuses("calibrate spots data/pyr/frames.fits --out out", &["no lattice", "calibrate pupils"]);

@@ -29,7 +29,7 @@ actuators = 37
 "#;
 
 fn bench() -> Shell {
-    let shell = Shell::new();
+    let shell = Shell::unhurried();
     fs::write(shell.path("rig.toml"), RIG).unwrap();
     shell
 }

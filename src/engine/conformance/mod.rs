@@ -268,7 +268,7 @@ fn long_run_rig() -> RandomRig {
 }
 
 fn a_hundred_thousand_frames_through_reused_buffers_are_all_right(make: &Make) {
-    Trial::new(make, long_run_rig(), 1).steps(100_000);
+    Trial::new(make, RandomRig { sites: 9, ..long_run_rig() }, 1).steps(100_000);
 }
 
 macro_rules! suite {

@@ -115,6 +115,7 @@ fn a_restart_after_a_clean_end_sends_no_command_twice() {
 
 #[test]
 fn a_saved_shape_is_not_taken_up_under_keys_that_give_it_another_meaning() {
+    const RECODED: &str = "driver = 'bmc'\nserial = 'any'\nsquare_root = true";
     let real = mute("recoded");
     let run = |keys: &str| {
         let mirror = real.0.clone();
@@ -122,8 +123,8 @@ fn a_saved_shape_is_not_taken_up_under_keys_that_give_it_another_meaning() {
         guard(&mirror).map(|mut guard| guard.hold())
     };
     assert_eq!(run(""), Ok(true));
-    assert!(run("scale = [0, 2]").unwrap_err().message.contains("would make it jump"));
-    assert_eq!((run("safe = 0"), run("scale = [0, 2]")), (Ok(true), Ok(true)));
+    assert!(run(RECODED).unwrap_err().message.contains("would make it jump"));
+    assert_eq!((run("safe = 0"), run(RECODED)), (Ok(true), Ok(true)));
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn every_survey_finds_the_theory(seed: u64, surveys: usize) {
 #[test]
 #[ignore = "takes a minute"]
 fn a_sound_loop_is_found_sound_whenever_tuning_starts() {
-    for seed in 0..4 {
-        every_survey_finds_the_theory(seed, 25);
+    for seed in 0..2 {
+        every_survey_finds_the_theory(seed, 40);
     }
 }

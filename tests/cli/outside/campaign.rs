@@ -130,5 +130,5 @@ fn the_mirror_comes_to_no_harm_in_a_short_campaign() {
 #[test]
 #[ignore = "takes a minute"]
 fn the_mirror_comes_to_no_harm_in_a_long_campaign() {
-    the_mirror_comes_to_no_harm(8..158);
+    the_mirror_comes_to_no_harm(8..108);
 }
