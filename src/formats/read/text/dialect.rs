@@ -73,7 +73,7 @@ impl Dialect {
             () => blank,
         };
         let plain = Self { separator, decimal_comma: false };
-        if told.is_some() || separator == ',' && !has('"') {
+        if told.is_some() || !has(',') || separator == ',' && !has('"') {
             return Ok(Self { decimal_comma: told == Some(true), ..plain });
         }
         let mut with_comma =

@@ -76,7 +76,9 @@ fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
         skipped += usize::from(is_numbered(first) && !second.starts_with([',', ';', '\t']));
     }
     let (body, header) = (lines(text).skip(skipped), lines(text).take(skipped).last().map(|(line, _)| line));
-    let numeric = body.clone().map(|(line, _)| line).filter(|line| is_row(line));
+    // Finding the dialect takes several passes, and whether a line is a row is slow to tell.
+    let are_rows: Vec<bool> = body.clone().map(|(line, _)| is_row(line)).collect();
+    let numeric = body.clone().zip(&are_rows).filter(|(_, is_row)| **is_row).map(|((line, _), _)| line);
     let dialect = Dialect::of(numeric, header, (comma || point).then_some(comma))?;
     let (first, first_number) = body.clone().next().unwrap_or_default();
     let width = dialect.width(first);
