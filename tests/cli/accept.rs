@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use crate::shell::Shell;
 
-/// Criteria that a noisy machine meets too.
+/// Criteria that a noisy machine meets too. Its source may forfeit most periods, so the warm-up is short.
 pub const EASY: &str = "accept --preset lab --engine cpu --duration 1s --deadline-us 1e6 --allowed-misses 1000000 --set accept.source_slack=1 \
-    --set accept.min_frames=10 --set trip.silence_frames=100000";
+    --set accept.warm_up_frames=2 --set accept.min_frames=2 --set trip.silence_frames=100000";
 
 fn report(shell: &Shell, folder: &str) -> Value {
     serde_json::from_slice(&fs::read(shell.path(folder).join("report.json")).unwrap()).unwrap()
