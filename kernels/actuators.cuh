@@ -10,42 +10,39 @@ class Actuators {
     });
   }
 
-  __device__ void replace(const Links& links) {
+  // Between two frames: ends the step that is provisional, if one is, and takes what the host has changed.
+  __device__ void follow(const LawLinks& links, Doorbell bell) {
     each([&](Actuator& a, u32 i, u32) {
-      a.integrator = __ldcv(links.state + i);
-      a.base = __ldcv(links.state + ACTUATORS + i);
-      a.last = __ldcv(links.state + 2 * ACTUATORS + i);
+      if (is_provisional) a.law.settle(bell.verdict(), links, i);
+      if (bell.has(Doorbell::RELOAD_BASE)) a.law.load_base(links, i);
+      if (bell.has(Doorbell::RELOAD_STATE)) a.law.load_state(links, i);
     });
+    is_provisional = false;
   }
 
-  __device__ void commit() {
-    each([](Actuator& a, u32, u32) { a.integrator = a.next_integrator, a.last = a.command; });
-  }
-
-  // Writes the command to the host. The step stays provisional until `commit`.
+  // Writes the command to the host.
   __device__ void drive(const Links& links, const Settings& settings, const float* sums, float mean_flux) {
     each([&](Actuator& a, u32 i, u32 row) {
       float error = sums[row] * a.weight;
       if (NORMALISED) error = mean_flux > 0 ? error / mean_flux - a.bias : 0.f;
-      float free = integrate(a.integrator, error, settings.gain, settings.leak);
-      a.command = limit(a.base + free, a.last, a.min, a.max, a.slew);
-      asm volatile("st.relaxed.sys.global.f32 [%0], %1;" ::"l"(links.command + i), "f"(a.command) : "memory");
-      a.next_integrator = absorb(a.integrator, free, a.base, a.command);
+      float command = a.law.step(settings, error, [&](float wanted, float last) { return limit(wanted, last, a.min, a.max, a.slew); });
+      asm volatile("st.relaxed.sys.global.f32 [%0], %1;" ::"l"(links.command + i), "f"(command) : "memory");
     });
+    is_provisional = true;
   }
 
-  __device__ void report(float* integrator) {
-    each([&](Actuator& a, u32 i, u32) { integrator[i] = a.next_integrator; });
+  __device__ void report(const LawLinks& links) {
+    each([&](Actuator& a, u32 i, u32) { a.law.follow_up(links, i); });
   }
 
  private:
   struct Actuator {
     float weight, bias, min, max, slew;
-    float integrator, base, last;
-    float next_integrator, command;
+    Law law;
   };
   static constexpr u32 EACH = (ROWS + THREADS - 1) / THREADS;
   Actuator own[EACH];
+  bool is_provisional = false;
 
   template <typename Visit>
   __device__ void each(Visit visit) {

@@ -2,7 +2,7 @@
 // each frame, from device memory to device memory. cuBLAS does the rest.
 using u32 = unsigned int;
 
-struct Sensing {
+struct BaselineLinks {
   const Pixel* frame;
   const float *dark, *flat_field, *zero;
   const uint4* sites;
@@ -17,7 +17,7 @@ __device__ inline float sum_lanes(float value) {
 }
 
 // A warp for each window.
-extern "C" __global__ void centroids(Sensing s) {
+extern "C" __global__ void centroids(BaselineLinks s) {
   u32 site = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
   if (site >= SITES) return;
   uint4 window = s.sites[site];
@@ -34,7 +34,7 @@ extern "C" __global__ void centroids(Sensing s) {
 }
 
 // One block of 1,024 threads.
-extern "C" __global__ void pupils(Sensing s) {
+extern "C" __global__ void pupils(BaselineLinks s) {
   __shared__ float sums[32];
   float flux = 0;
   for (u32 i = threadIdx.x; i < SITES; i += blockDim.x) {

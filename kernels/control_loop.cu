@@ -1,12 +1,12 @@
-// The resident kernel. Block WORKERS is the herald; every other block senses some of the sites and
+// The resident kernel. Block WORKERS is the relay block; every other block senses some of the sites and
 // drives ROWS actuators. The sizes in capitals come from the host (src/engine/gpu/layout.rs).
 #include "signals.cuh"
 #include "links.cuh"
 #include "exchange.cuh"
 #include "sense.cuh"
 #include "reconstruct.cuh"
-#include "filter.cuh"
 #include "limit.cuh"
+#include "law.cuh"
 #include "actuators.cuh"
 #include "report.cuh"
 
@@ -16,12 +16,12 @@ struct Shared {
   u32 stage[STAGE_IS_SHARED ? STAGE_WORDS : 4];
   float sums[ROWS];
   Settings settings;
-  Stamps stamps;
+  StageTimes times;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host has not asked for enough shared memory");
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links links) {
-  if (blockIdx.x == WORKERS) return herald(links.host, links.device);
+  if (blockIdx.x == WORKERS) return relay_doorbell(links.host, links.device);
 
   extern __shared__ uint4 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
@@ -31,14 +31,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links link
   Actuators actuators;
   u32 tables_loaded = NONE, matrix_loaded = NONE, frames = 0;
 
-  for (Bell last = {0}, bell; !(bell = await_bell(links.device, last)).stop(); last = bell) {
+  for (Doorbell last = {0}, bell; !(bell = await_bell(links.device, last)).stop(); last = bell) {
     if (bell.step() != last.step()) {  // Between two frames.
-      if (bell.replaces()) {
-        load_settings(links, shared.settings);
-        actuators.replace(links);
-      } else {
-        actuators.commit();
-      }
+      actuators.follow(links.law, bell);
+      if (bell.has(Doorbell::RELOAD_SETTINGS)) load_settings(links, shared.settings);
       if (settings.tables != tables_loaded) {
         sensor.forget_task();
         actuators.load(links.tables(tables_loaded = settings.tables));
@@ -49,18 +45,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links link
       if (bell.rows() == 0) reconstructor.warm(links.matrix(settings.matrix));
     }
 
-    stamp(shared.stamps.rung);
+    note_time(shared.times.rung);
     u32 chunks = bell.rows() == HEIGHT ? CHUNKS : links.chunks_ready[bell.rows()];
     sensor.advance(links, settings, bell);
-    if (!reconstructor.advance(links, links.matrix(settings.matrix), chunks, shared.stamps)) return;
+    if (!reconstructor.advance(links, links.matrix(settings.matrix), chunks, shared.times)) return;
     if (bell.rows() < HEIGHT) continue;
 
     float mean_flux = 1;
     if (NORMALISED && !find_mean_flux(links, shared.signal, mean_flux)) return;
     reconstructor.finish(shared.sums);
-    stamp(shared.stamps.summed);
+    note_time(shared.times.summed);
     actuators.drive(links, settings, shared.sums, mean_flux);
     if (!announce_command(links, bell, ++frames)) return;
-    report(links, settings, actuators, mean_flux, shared.stamps, bell, frames);
+    report(links, settings, actuators, mean_flux, shared.times, bell, frames);
   }
 }

@@ -1,4 +1,5 @@
-// The kernel's argument, and the records that it shares with src/engine/gpu/.
+// The kernel's argument, and the records that it shares with the host. src/engine/gpu/links.rs declares the same
+// structures, and has their types and offsets asserted when this compiles.
 #pragma once
 
 constexpr u32 NONE = ~0u;
@@ -12,7 +13,7 @@ struct Settings {
 };
 
 // On the GPU's clock: the doorbell seen, the first slopes in hand, the sums made, the command out.
-struct Stamps {
+struct StageTimes {
   u64 rung, sensed, summed, done;
 };
 
@@ -23,15 +24,21 @@ struct alignas(16) Tables {
   float weight[ACTUATORS], bias[ACTUATORS], min[ACTUATORS], max[ACTUATORS], slew[ACTUATORS];
 };
 
+// Each array has a value for each actuator.
+struct LawLinks {
+  const float *base, *integrator, *sent;  // read only when the doorbell says so
+  float* next_integrator;
+};
+
 struct Links {
   // Mapped host memory.
   HostSignals* host;
-  const char* frames;
+  const unsigned char* frames;
   const Settings* settings;
-  const float* state;  // integrator, base and last command: ACTUATORS each
+  LawLinks law;
   float* command;
-  float* outcome;  // integrator, slopes and flux
-  Stamps* stamps;
+  float* measured;  // the slopes, then each site's flux
+  StageTimes* times;
   // Device memory.
   DeviceSignals* device;
   u32* exchange;
@@ -52,6 +59,6 @@ __device__ inline void load_settings(const Links& links, Settings& settings) {
   __syncthreads();
 }
 
-__device__ inline void stamp(u64& time) {
+__device__ inline void note_time(u64& time) {
   if (blockIdx.x == 0 && threadIdx.x == 0) time = now_ns();
 }

@@ -57,12 +57,12 @@ class Reconstructor {
   }
 
   // Applies the chunks before `ready`. False on a stop.
-  __device__ bool advance(const Links& links, const uint4* matrix, u32 ready, Stamps& stamps) {
+  __device__ bool advance(const Links& links, const uint4* matrix, u32 ready, StageTimes& times) {
     for (bool first = true; applied < ready; first = false) {
       u32 to = min(applied + BATCH_CHUNKS, ready);
       if (!first) __syncthreads();
       if (!collect(links, applied, to, signal)) return false;
-      if (first) stamp(stamps.sensed);
+      if (first) note_time(times.sensed);
       if (has_rows()) apply_batch(matrix, to);
       applied = to;
     }

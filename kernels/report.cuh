@@ -3,17 +3,17 @@
 
 // Tells the host that the command is whole, and waits, as a block, until it is. False on a stop.
 //
-// A short command is SELF_EVIDENT: the host has emptied its words, as in exchange.cuh, and can see
+// With HOST_POLLS_COMMAND, the host has emptied the words of a short command, as in exchange.cuh. It sees
 // that each has come sooner than two fences and a counter could say so. The flag then only tells the
 // host when to start looking, since watching lines that are being written slows the writes.
-__device__ inline bool announce_command(const Links& links, Bell bell, u32 frames) {
+__device__ inline bool announce_command(const Links& links, Doorbell bell, u32 frames) {
   DeviceSignals& device = *links.device;
-  if (SELF_EVIDENT && blockIdx.x == 0 && threadIdx.x == 0) {
+  if (HOST_POLLS_COMMAND && blockIdx.x == 0 && threadIdx.x == 0) {
     asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(&links.host->done.word), "l"(bell.step()) : "memory");
     device.done_ns.word = now_ns();
   }
   if (arrive_last(device.finished, frames)) {
-    if (!SELF_EVIDENT) release_to_host(links.host->done, bell.step()), device.done_ns.word = now_ns();
+    if (!HOST_POLLS_COMMAND) release_to_host(links.host->done, bell.step()), device.done_ns.word = now_ns();
     release(device.gate, bell.step());
   }
   bool stop = false;
@@ -22,20 +22,20 @@ __device__ inline bool announce_command(const Links& links, Bell bell, u32 frame
   return !__syncthreads_or(stop);
 }
 
-// Sends the integrator, the slopes, the flux and the stamps, and empties the exchange for the next frame.
+// Sends the integrator, the slopes, the flux and the times, and empties the exchange for the next frame.
 __device__ inline void report(const Links& links, const Settings& settings, Actuators& actuators, float mean_flux,
-                              const Stamps& stamps, Bell bell, u32 frames) {
-  actuators.report(links.outcome);
+                              const StageTimes& times, Doorbell bell, u32 frames) {
+  actuators.report(links.law);
   for (u32 i = blockIdx.x * THREADS + threadIdx.x; i < (PER_SITE + 1) * SITES; i += WORKERS * THREADS) {
     u32 rank = links.ranks[i % SITES], part = i / SITES;  // the signal's parts, then the flux
     u32* word = place(links, part < PER_SITE ? PER_SITE * rank + part : FLUX_START + rank);
     float value = __uint_as_float(__ldcg(word));
     if (NORMALISED && part < PER_SITE)
       value = mean_flux > 0 ? value / mean_flux - __ldcg(links.tables(settings.tables).zero + PER_SITE * rank + part) : 0.f;
-    links.outcome[ACTUATORS + i] = value;
+    links.measured[i] = value;
     *word = EMPTY;
   }
   if (blockIdx.x == 0 && threadIdx.x == 0)
-    *links.stamps = {stamps.rung, stamps.sensed, stamps.summed, __ldcg(&links.device->done_ns.word)};
+    *links.times = {times.rung, times.sensed, times.summed, __ldcg(&links.device->done_ns.word)};
   if (arrive_last(links.device->reported, frames)) release_to_host(links.host->reported, bell.step());
 }

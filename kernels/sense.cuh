@@ -2,15 +2,17 @@
 // tasks b, b + WORKERS, and so on. A task reads just the 16-byte pieces of the frame that it uses.
 #pragma once
 
+struct TaskSite {
+  u32 width, height, first_column, first_run;
+};
+
 struct Task {
   u32 rows_needed, first_rank, sites, pieces, columns;
-  // There follow: each piece's number in the frame, each Site, each window column's site, and the runs.
+  // There follow: each piece's number in the frame, each TaskSite, each window column's site, and the runs.
   // A run says where, among the pixels of the pieces, a window's row or a pupil's pixel is.
-  struct Site {
-    u32 width, height, first_column, first_run;
-  };
+  
   __device__ const u32* piece() const { return &columns + 1; }
-  __device__ const Site* site() const { return reinterpret_cast<const Site*>(piece() + pieces); }
+  __device__ const TaskSite* site() const { return reinterpret_cast<const TaskSite*>(piece() + pieces); }
   __device__ const u32* column_site() const { return reinterpret_cast<const u32*>(site() + sites); }
   __device__ const u32* run() const { return column_site() + columns; }
 };
@@ -26,7 +28,7 @@ static_assert(sizeof(Stage) <= 4 * STAGE_WORDS, "the host has not made room for 
 
 // The doorbell was acquired, so an ordinary load will do, and is faster than a volatile one. It is
 // spelt out so that the compiler cannot take the frame for a constant.
-__device__ inline uint4 read_piece(const char* frame, u32 piece) {
+__device__ inline uint4 read_piece(const unsigned char* frame, u32 piece) {
   uint4 v;
   asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
@@ -44,7 +46,7 @@ class Sensor {
   __device__ void begin(const Links& links, const Settings& settings) { load(links, settings, blockIdx.x); }
 
   // Does each of this block's tasks whose rows have landed.
-  __device__ void advance(const Links& links, const Settings& settings, Bell bell) {
+  __device__ void advance(const Links& links, const Settings& settings, Doorbell bell) {
     while (next < TASKS && task().rows_needed <= bell.rows()) {
       calibrate(links.frames + u64(bell.slot()) * SLOT_BYTES, links.tables(settings.tables), settings.threshold);
       if (!NORMALISED) find_centroids(links, links.tables(settings.tables));
@@ -75,7 +77,7 @@ class Sensor {
     for (u32 i = threadIdx.x; i < task().sites; i += THREADS) stage.zero[i] = __ldcg(zero + i);
   }
 
-  __device__ void calibrate(const char* frame, const Tables& tables, float threshold) {
+  __device__ void calibrate(const unsigned char* frame, const Tables& tables, float threshold) {
     for (u32 i = threadIdx.x; i < task().pieces; i += THREADS) {
       u32 piece = task().piece()[i];
       union {
@@ -106,14 +108,14 @@ class Sensor {
 
   __device__ void find_cuts() {
     for (u32 i = threadIdx.x; i < task().columns; i += THREADS) {
-      Task::Site site = task().site()[task().column_site()[i]];
+      TaskSite site = task().site()[task().column_site()[i]];
       float peak = 0;
       for (u32 y = 0; y < site.height; y++) peak = fmaxf(peak, pixels()[task().run()[site.first_run + y] + i - site.first_column]);
       stage.column[i].x = peak;
     }
     __syncthreads();
     for (u32 i = threadIdx.x; i < task().sites; i += THREADS) {
-      Task::Site site = task().site()[i];
+      TaskSite site = task().site()[i];
       float peak = 0;
       for (u32 k = 0; k < site.width; k++) peak = fmaxf(peak, stage.column[site.first_column + k].x);
       stage.cut[i] = PEAK_FRACTION * peak;
@@ -134,7 +136,7 @@ class Sensor {
   __device__ void find_centroids(const Links& links, const Tables& tables) {
     if (PEAK_FRACTION > 0) find_cuts();
     for (u32 i = threadIdx.x; i < task().columns; i += THREADS) {
-      Task::Site site = task().site()[task().column_site()[i]];
+      TaskSite site = task().site()[task().column_site()[i]];
       u32 height = WINDOW_HEIGHT ? WINDOW_HEIGHT : site.height;
       float sum = 0, moment = 0, dy = -0.5f * float(height - 1);
       float cut = PEAK_FRACTION > 0 ? stage.cut[task().column_site()[i]] : 0.f;
@@ -147,7 +149,7 @@ class Sensor {
     }
     __syncthreads();
     for (u32 i = threadIdx.x; i < task().sites; i += THREADS) {
-      Task::Site site = task().site()[i];
+      TaskSite site = task().site()[i];
       u32 width = WINDOW_WIDTH ? WINDOW_WIDTH : site.width;
       float flux = 0, x = 0, y = 0, dx = -0.5f * float(width - 1);
 #pragma unroll 8

@@ -5,37 +5,41 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 
 // Each word has a cache line of its own.
-struct alignas(128) Line {
+struct alignas(128) Flag {
   u64 word;
 };
 
 // In mapped host memory.
 struct HostSignals {
-  Line doorbell;
-  Line heartbeat;  // the host changes it while it has no frame to ring for
-  Line done;       // the last step whose command is in host memory
-  Line reported;   // the last step whose slopes and state are there too
-  Line exited;
+  Flag doorbell;
+  Flag heartbeat;  // the host changes it while it has no frame to ring for
+  Flag done;       // the last step whose command is in host memory
+  Flag reported;   // the last step whose slopes and state are there too
+  Flag exited;
 };
 
 // In device memory, zero at launch.
 struct DeviceSignals {
-  Line relay;  // the doorbell, for the workers
-  Line finished, gate, reported;
-  Line done_ns;
+  Flag relay;  // the doorbell, for the workers
+  Flag finished, gate, reported;
+  Flag done_ns;
 };
 
-// The doorbell describes where the host has got to, not what just happened, so a block that misses a
-// value loses nothing.
-struct Bell {
+// What became of the last step that was computed.
+enum class Verdict : u32 { AsComputed, Altered, Discarded };
+
+// The doorbell describes where the host has got to, not what just happened, so a block that misses a value
+// loses nothing. The verdict and the reload bits stay in it until the next frame has been computed.
+struct Doorbell {
+  static constexpr u32 RELOAD_SETTINGS = 4, RELOAD_BASE = 8, RELOAD_STATE = 16;
+  static constexpr u32 SLOT_SHIFT = 5, ROWS_SHIFT = 13, STEP_SHIFT = 26;
+
   u64 word;
-  __device__ u64 step() const { return word >> 26; }
-  __device__ u32 rows() const { return word >> 10 & 0xffff; }
-  __device__ u32 slot() const { return word >> 2 & 0xff; }
-  // The verdict on the step before: take the host's state, or else commit.
-  __device__ bool replaces() const { return word & 1; }
-  // A drill: the herald stops passing the doorbell on.
-  __device__ bool mutes() const { return word & 2; }
+  __device__ Verdict verdict() const { return Verdict(word % RELOAD_SETTINGS); }
+  __device__ bool has(u32 reload) const { return word & reload; }
+  __device__ u32 slot() const { return word % (1 << ROWS_SHIFT) >> SLOT_SHIFT; }
+  __device__ u32 rows() const { return word % (1 << STEP_SHIFT) >> ROWS_SHIFT; }
+  __device__ u64 step() const { return word >> STEP_SHIFT; }
   __device__ bool stop() const { return word == ~0ull; }
 };
 
@@ -45,31 +49,31 @@ __device__ inline u64 now_ns() {
   return time;
 }
 
-__device__ inline u64 acquire_from_host(const Line& line) {
+__device__ inline u64 acquire_from_host(const Flag& flag) {
   u64 word;
-  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(word) : "l"(&line.word) : "memory");
+  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(word) : "l"(&flag.word) : "memory");
   return word;
 }
 
-__device__ inline void release_to_host(Line& line, u64 word) {
-  asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(&line.word), "l"(word) : "memory");
+__device__ inline void release_to_host(Flag& flag, u64 word) {
+  asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(&flag.word), "l"(word) : "memory");
 }
 
-__device__ inline u64 acquire(const Line& line) {
+__device__ inline u64 acquire(const Flag& flag) {
   u64 word;
-  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(&line.word) : "memory");
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(&flag.word) : "memory");
   return word;
 }
 
-__device__ inline void release(Line& line, u64 word) {
-  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(&line.word), "l"(word) : "memory");
+__device__ inline void release(Flag& flag, u64 word) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(&flag.word), "l"(word) : "memory");
 }
 
-__device__ inline bool stopping(const DeviceSignals* device) { return Bell{acquire(device->relay)}.stop(); }
+__device__ inline bool stopping(const DeviceSignals* device) { return Doorbell{acquire(device->relay)}.stop(); }
 
 // Counts this block in, for the `round`th time. True in thread 0 of the last block to arrive, which
 // has then acquired what every block wrote, and can release all of it to the host with one fence.
-__device__ inline bool arrive_last(Line& counter, u32 round) {
+__device__ inline bool arrive_last(Flag& counter, u32 round) {
   __syncthreads();
   if (threadIdx.x != 0) return false;
   u64 before;
@@ -79,15 +83,14 @@ __device__ inline bool arrive_last(Line& counter, u32 round) {
 
 // Polls the host, so that no other block has to: polls of one host line queue behind each other.
 // Tells the workers to stop when the host does, or when it gives no sign of life for HEARTBEAT_NS.
-__device__ inline void herald(HostSignals* host, DeviceSignals* device) {
+__device__ inline void relay_doorbell(HostSignals* host, DeviceSignals* device) {
   if (threadIdx.x != 0) return;
   u64 passed = 0, heartbeat = 0, alive_ns = now_ns();
-  for (bool muted = false;;) {
-    Bell bell = {acquire_from_host(host->doorbell)};
+  for (;;) {
+    Doorbell bell = {acquire_from_host(host->doorbell)};
     if (bell.stop()) break;
     if (bell.word != passed) {
-      muted |= bell.mutes();
-      if (!muted) release(device->relay, bell.word);
+      release(device->relay, bell.word);
       passed = bell.word, alive_ns = now_ns();
     } else if (now_ns() - alive_ns > HEARTBEAT_NS) {
       u64 beat = acquire_from_host(host->heartbeat);
@@ -100,7 +103,7 @@ __device__ inline void herald(HostSignals* host, DeviceSignals* device) {
 }
 
 // Waits, as a block, for the doorbell to change.
-__device__ inline Bell await_bell(const DeviceSignals* device, Bell last) {
+__device__ inline Doorbell await_bell(const DeviceSignals* device, Doorbell last) {
   __shared__ u64 seen;
   __syncthreads();
   if (threadIdx.x == 0) {

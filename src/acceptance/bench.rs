@@ -15,7 +15,7 @@ use strehl_sim::Movie;
 use super::host::Host;
 use crate::config::{Config, EngineChoice, Precision};
 use crate::engine::reference::{self, first_mismatch};
-use crate::engine::{Built, Engine, State, Wait, cpu, gpu};
+use crate::engine::{Built, Engine, LawInputs, LawState, Verdict, Wait, cpu, gpu};
 use crate::error::{Error, Result, ensure};
 use crate::pipeline::{Limits, Plan};
 use crate::realtime::{Cores, allowed_cores, confine, pin};
@@ -190,7 +190,7 @@ enum Contender {
 /// A step that is kept, to be held to the reference when the timing is over.
 struct Sample {
     frame: u64,
-    before: State,
+    before: LawState,
     slopes: Vec<f32>,
     command: Vec<f32>,
 }
@@ -223,9 +223,9 @@ fn time(
         / blocks as u64;
     let mut camera = SteppedCamera::new(movie.clone(), Delivery { readout: camera.readout, blocks })?;
     let cores = Cores::choose(config)?;
-    let mut state = State::at(&plan.limits.flat, true);
+
     let own = |(mut engine, _): Built| {
-        engine.replace(&state);
+        engine.set_inputs(&LawInputs::at(&plan.limits.flat, true));
         Contender::Engine(engine)
     };
     let mut contender = match method {
@@ -238,7 +238,7 @@ fn time(
         Method::Cublas | Method::CublasGraph => {
             // The baselines are spared the limits.
             plan.limits = Arc::new(Limits::load(&Default::default(), plan.actuators(), None)?);
-            state = State::at(&plan.limits.flat, true);
+
             Contender::Baseline(Box::new(gpu::Baseline::new(
                 &plan,
                 camera.ring(),
@@ -248,6 +248,7 @@ fn time(
         }
     };
 
+    let mut state = LawState::at(&plan.limits.flat);
     let (mut latency, mut stages, mut samples) =
         (Durations::default(), <[Durations; 3]>::default(), Vec::new());
     Metronome::new(config, cores.r#loop, frames).run(|due_ns, number| {
@@ -278,17 +279,18 @@ fn time(
         state.integrator.copy_from_slice(command);
         match &mut contender {
             Contender::Engine(engine) => {
-                let outcome = engine.outcome(&mut wait)?;
-                state.integrator.copy_from_slice(outcome.integrator);
+                let measured = engine.measurement(&mut wait)?;
+
                 stages
                     .iter_mut()
-                    .zip(outcome.stages_ns)
+                    .zip(measured.stages_ns)
                     .filter(|_| number.is_some())
                     .for_each(|(stage, ns)| stage.add(ns.into()));
                 if let Some((before, command)) = sample {
-                    samples.push(Sample { frame: frame.id, before, slopes: outcome.slopes.into(), command });
+                    samples.push(Sample { frame: frame.id, before, slopes: measured.slopes.into(), command });
                 }
-                engine.commit();
+                engine.settle(Verdict::AsComputed);
+                state.copy_from(engine.state());
             }
             Contender::Baseline(baseline) => {
                 if let Some((before, command)) = sample {
@@ -304,8 +306,9 @@ fn time(
     };
 
     ensure!(!samples.is_empty(), "no frame was timed");
+    let inputs = LawInputs::at(&plan.limits.flat, true);
     let is_right = |Sample { frame, before, slopes, command }: &Sample| {
-        let expected = reference::step(&plan, movie.frame(*frame as usize), before, slopes);
+        let expected = reference::step(&plan, movie.frame(*frame as usize), before, &inputs, slopes);
         first_mismatch(&expected.slopes, slopes).or(first_mismatch(&expected.command, command)).is_none()
     };
     let stages_us = Some(stages.map(|stage| stage.quantile_us(0.5))).filter(|stages| *stages != [0.0; 3]);

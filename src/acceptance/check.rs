@@ -12,7 +12,7 @@ use super::report::Check;
 use crate::engine::reference::{self, Expected, first_mismatch};
 use crate::error::Result;
 use crate::pipeline::Plan;
-use crate::realtime::{Fate, Guard, Record, Sampling, Tap, TapReader, tap};
+use crate::realtime::{Checkpoint, Fate, Guard, Record, Sampling, Tap, TapReader, tap};
 use crate::rig::Desk;
 use crate::telemetry::Setup;
 
@@ -61,13 +61,15 @@ impl Checker {
 /// What is wrong with a sample, if anything, and its command's largest error. `None` if nothing is seen
 /// to be wrong, but the command could not be judged.
 fn compare(record: &Record, plan: &Plan) -> Result<Option<(Option<String>, f64)>> {
-    let Some(before) = record.before.as_ref().filter(|_| record.tick.fate == Fate::Measured) else {
+    let Some(Checkpoint { law, servo: before }) =
+        record.before.as_deref().filter(|_| record.tick.fate == Fate::Measured)
+    else {
         return Ok(None);
     };
-    let mut expected = reference::step(plan, &record.pixels, &before.state, &record.slopes);
+    let mut expected = reference::step(plan, &record.pixels, law, &before.inputs, &record.slopes);
     let mut guard =
         Guard::new(Box::new(NullMirror::new(plan.actuators())), plan.limits.clone(), Duration::ZERO)?;
-    guard.assume(&before.state.sent);
+    guard.assume(&law.sent);
     let wanted: Vec<f32> = expected.command.iter().map(|command| command.value as f32).collect();
     let shortened = guard.send(&wanted, &before.flat).is_none_or(|admitted| admitted.shortened);
     // The guard's own steps owe nothing to the frame.

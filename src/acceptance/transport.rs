@@ -6,7 +6,7 @@ use strehl_hw::clock;
 use super::bench::Metronome;
 use super::host::Host;
 use crate::config::Config;
-use crate::engine::gpu::{Ferry, Route};
+use crate::engine::gpu::{Route, Transfer};
 use crate::error::Result;
 use crate::realtime::Cores;
 use crate::telemetry::{Durations, Percentiles};
@@ -40,25 +40,25 @@ pub fn measure(config: &Config, bytes_in: usize, bytes_out: usize, frames: Optio
     ];
     let mut rows = Vec::new();
     for (method, route) in routes {
-        let mut ferry = Ferry::new(config.r#loop.gpu, route, bytes_in, bytes_out)?;
+        let mut transfer = Transfer::new(config.r#loop.gpu, route, bytes_in, bytes_out)?;
         let metronome = Metronome::new(config, Cores::choose(config)?.r#loop, frames.or(Some(1000)));
         let (mut parts, mut whole, mut verified) = (<[Durations; 3]>::default(), Durations::default(), true);
         for in_parts in [true, false] {
             metronome.run(|due_ns, number| {
-                ferry.load();
+                transfer.load();
                 let start_ns = clock::spin_until(due_ns);
                 if in_parts {
-                    let times_ns = ferry.cross_in_parts()?;
+                    let times_ns = transfer.cross_in_parts()?;
                     parts
                         .iter_mut()
                         .zip(times_ns)
                         .filter(|_| number.is_some())
                         .for_each(|(part, ns)| part.add(ns));
                 } else {
-                    ferry.cross()?;
+                    transfer.cross()?;
                     number.iter().for_each(|_| whole.add(clock::now_ns() - start_ns));
                 }
-                verified &= number.is_none_or(|number| number % 100 != 0) || ferry.arrived();
+                verified &= number.is_none_or(|number| number % 100 != 0) || transfer.arrived();
                 Ok(())
             })?;
         }

@@ -86,16 +86,16 @@ impl Controller {
         frame.copy_from_slice(pixels);
         self.stepper.step(self.frames)?;
         self.frames += 1;
-        vector(&self.stepper.controller.memory().state.sent)
+        vector(self.stepper.servo.sent())
     }
 
     /// The last frame's `slopes`, `flux` or `command`, or the array that a key has put in force.
     pub fn array(&self, name: &str) -> Result<Option<Array>> {
-        let (controller, geometry) = (&self.stepper.controller, &self.setup.plan.geometry);
+        let (servo, geometry) = (&self.stepper.servo, &self.setup.plan.geometry);
         let array = match (name, geometry.kind()) {
-            ("slopes", _) => vector(controller.measured().0),
-            ("flux", _) => vector(controller.measured().1),
-            ("command", _) => vector(&controller.memory().state.sent),
+            ("slopes", _) => vector(servo.measured().0),
+            ("flux", _) => vector(servo.measured().1),
+            ("command", _) => vector(servo.sent()),
             ("sensor.subapertures", SensorKind::ShackHartmann) | ("sensor.pupils", SensorKind::Pyramid) => {
                 Array::of("int32", &[geometry.site_count(), 4], geometry.table().as_flattened())
             }
@@ -131,7 +131,7 @@ impl Controller {
             }
             _ => self.apply(Change::Switch(Switch::deserialize(Value::from(route))?))?,
         }
-        let (memory, format) = (self.stepper.controller.memory(), self.setup.plan.geometry.format);
+        let (memory, format) = (self.stepper.servo.state(), self.setup.plan.geometry.format);
         let status = json!({
             "frame": self.frames,
             "state": memory.mode,
@@ -143,8 +143,8 @@ impl Controller {
     }
 
     fn apply(&mut self, mut change: Change) -> Result<()> {
-        let controller = &mut self.stepper.controller;
-        controller.permits(&change).and_then(|()| controller.apply(&mut change)).map_err(Error::new)
+        let servo = &mut self.stepper.servo;
+        servo.request(&mut change).map_err(Error::new)
     }
 
     fn set(&mut self, values: Value) -> Result<()> {

@@ -8,7 +8,7 @@ use strehl_hw::{
 };
 
 use crate::config::{MirrorConfig, Precision};
-use crate::engine::{Engine, Wait, cpu};
+use crate::engine::{Engine, Verdict, Wait, cpu};
 use crate::error::{Error, Result};
 use crate::pipeline::{Limits, Matrix, Plan};
 
@@ -63,10 +63,10 @@ impl Meter {
         self.engine.ring(frame.slot, self.camera.ring().format().height);
         let mut wait = Wait::at_most(Duration::MAX);
         self.engine.command(&mut wait)?;
-        let outcome = self.engine.outcome(&mut wait)?;
-        self.slopes.copy_from_slice(outcome.slopes);
-        self.flux.copy_from_slice(outcome.flux);
-        self.engine.discard();
+        let measured = self.engine.measurement(&mut wait)?;
+        self.slopes.copy_from_slice(measured.slopes);
+        self.flux.copy_from_slice(measured.flux);
+        self.engine.settle(Verdict::Discarded);
         Ok(&self.slopes)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use strehl_hw::{FrameRing, clock};
 
 use super::gpu::Access;
-use super::{Built, Engine, Wait, cpu, gpu};
+use super::{Built, Engine, Verdict, Wait, cpu, gpu};
 use crate::config::{EngineChoice, LoopConfig};
 use crate::error::{About, Result};
 use crate::pipeline::Plan;
@@ -63,8 +63,8 @@ fn median_step_ns(engine: &mut dyn Engine, rows: usize) -> Result<u64> {
         engine.ring(0, rows);
         engine.command(&mut wait)?;
         *time = clock::now_ns() - start_ns;
-        engine.outcome(&mut wait)?;
-        engine.discard();
+        engine.measurement(&mut wait)?;
+        engine.settle(Verdict::Discarded);
     }
     times.sort_unstable();
     Ok(times[times.len() / 2])

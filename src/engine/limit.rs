@@ -29,12 +29,3 @@ pub fn is_saturated(sent: f32, last: f32, min: f32, max: f32, slew: f32) -> bool
     let (low, high) = (limit(-UNLIMITED, last, min, max, slew), limit(UNLIMITED, last, min, max, slew));
     (low < high) & ((sent <= low) | (sent >= high))
 }
-
-/// The integrator after `base + free` was wanted and `sent` went out. It gives back as much of its
-/// own step from `before` as was refused, and no more: it cannot wind up, and what a poke runs into
-/// leaves no trace in it.
-#[inline(always)]
-pub fn absorb(before: f32, free: f32, base: f32, sent: f32) -> f32 {
-    let (low, high) = if before < free { (before, free) } else { (free, before) };
-    if sent == base + free { free } else { flush(clamp(sent - base, low, high)) }
-}

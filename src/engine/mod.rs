@@ -5,13 +5,13 @@
 //! no system call, unless it has to restart a kernel. All of that is left to its [`Stager`]. Nothing
 //! that it does outlasts the [`Wait`] that it is given.
 //!
-//! A step goes `ring` (once for each block of rows), `command`, `outcome`, and then one verdict:
-//! `commit`, `discard` or `replace`.
+//! A step is these calls in order: `ring` (once for each block of rows), `command`, `measurement` and
+//! `settle`. The other calls come between two steps.
 
 mod choose;
 pub mod cpu;
-mod filter;
 pub mod gpu;
+mod law;
 pub mod limit;
 pub mod reference;
 mod tables;
@@ -20,45 +20,16 @@ mod wait;
 use std::any::Any;
 
 pub use choose::build;
+pub use law::{LawInputs, LawState, Verdict};
 use serde::{Deserialize, Serialize};
 pub use wait::{Failure, Wait};
 
 use crate::error::Result;
 use crate::pipeline::Plan;
 
-/// All that an engine carries from one frame to the next.
-#[derive(Clone, Debug, PartialEq)]
-pub struct State {
-    /// The loop's own part of the command, `c`.
-    pub integrator: Vec<f32>,
-    /// The rest of it: flat plus disturbance.
-    pub base: Vec<f32>,
-    /// The last command sent.
-    pub sent: Vec<f32>,
-    /// If not, the integrator is frozen.
-    pub closed: bool,
-}
-
-impl State {
-    /// With the mirror at rest in `shape`.
-    pub fn at(shape: &[f32], closed: bool) -> Self {
-        Self { integrator: vec![0.0; shape.len()], base: shape.to_vec(), sent: shape.to_vec(), closed }
-    }
-
-    /// `clone_from`, which is sure not to allocate.
-    pub fn copy_from(&mut self, other: &Self) {
-        self.integrator.copy_from_slice(&other.integrator);
-        self.base.copy_from_slice(&other.base);
-        self.sent.copy_from_slice(&other.sent);
-        self.closed = other.closed;
-    }
-}
-
-/// What a step made, besides its command.
+/// What a step measured.
 #[derive(Clone, Copy, Debug)]
-pub struct Outcome<'a> {
-    /// The integrator, should the step be committed.
-    pub integrator: &'a [f32],
+pub struct Measurement<'a> {
     pub slopes: &'a [f32],
     /// Each site's sum of calibrated pixels; zero where there is no light.
     pub flux: &'a [f32],
@@ -104,17 +75,20 @@ pub trait Engine: Send {
     /// actuator can be by itself.
     fn command(&mut self, wait: &mut Wait) -> Result<&[f32], Failure>;
 
-    /// Waits for the rest of the step.
-    fn outcome(&mut self, wait: &mut Wait) -> Result<Outcome<'_>, Failure>;
+    /// Waits for the rest of the step, which the command does not have to wait for.
+    fn measurement(&mut self, wait: &mut Wait) -> Result<Measurement<'_>, Failure>;
 
-    /// The step stands.
-    fn commit(&mut self);
+    /// Ends the step, and moves the law's state on as the verdict says.
+    fn settle(&mut self, verdict: Verdict);
 
-    /// The step never happened.
-    fn discard(&mut self);
+    /// The law's state after the last step that was settled.
+    fn state(&self) -> &LawState;
 
-    /// Carries on from `state`. It can also be called between steps.
-    fn replace(&mut self, state: &State);
+    /// Replaces the law's state, as a reset or a replay does.
+    fn restore(&mut self, state: &LawState);
+
+    /// Gives the law its inputs, which hold until the next call.
+    fn set_inputs(&mut self, inputs: &LawInputs);
 
     /// Switches to a staged plan, between steps.
     fn adopt(&mut self, staged: &mut Staged);
@@ -122,10 +96,7 @@ pub trait Engine: Send {
     /// Says that the host is alive, though it has no frame.
     fn keep_alive(&mut self) {}
 
-    /// Makes the engine stop answering, as a drill.
-    fn hang(&mut self);
-
-    /// Gets the engine ready for a new step after a failure.
+    /// Gives up the step in hand after a failure, and gets ready for a new one. The law keeps its state.
     fn revive(&mut self, wait: &mut Wait) -> Result<(), Failure>;
 }
 

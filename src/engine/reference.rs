@@ -8,7 +8,7 @@
 
 use strehl_hw::PixelType;
 
-use super::State;
+use super::{LawInputs, LawState};
 use crate::config::SensorKind;
 use crate::pipeline::{Plan, Refinement, Sites};
 
@@ -43,13 +43,13 @@ pub struct Step {
 }
 
 /// What an engine should make of a frame, given the slopes that it says it `measured`.
-pub fn step(plan: &Plan, frame: &[u8], state: &State, measured: &[f32]) -> Step {
+pub fn step(plan: &Plan, frame: &[u8], state: &LawState, inputs: &LawInputs, measured: &[f32]) -> Step {
     let (slopes, vague_slopes) = slopes(plan, frame, measured);
     let accepted: Vec<f64> = (slopes.iter().zip(measured))
         .map(|(slope, &measured)| if slope.admits(measured) { measured.into() } else { slope.value })
         .collect();
     let (limits, driven) = (&plan.limits, plan.limits.driven());
-    let (gain, leak) = if state.closed { (f64::from(plan.gain), f64::from(plan.leak)) } else { (0.0, 1.0) };
+    let (gain, leak) = if inputs.closed { (f64::from(plan.gain), f64::from(plan.leak)) } else { (0.0, 1.0) };
     // The longest chain of roundings in a row's sum grows with its length.
     let summing = EPSILON * (10.0 + slopes.len() as f64 / 64.0);
     let zero = |j: usize| f64::from(plan.reference[j].abs() + plan.offset[j].abs());
@@ -65,7 +65,7 @@ pub fn step(plan: &Plan, frame: &[u8], state: &State, measured: &[f32]) -> Step 
                 error += m * accepted[j];
                 doubt += m.abs() * doubts[j];
             }
-            let [before, base, last] = [state.integrator[i], state.base[i], state.sent[i]].map(f64::from);
+            let [before, base, last] = [state.integrator[i], inputs.base[i], state.sent[i]].map(f64::from);
             let free = leak * before - gain * error;
             let mut sent = base + free;
             if !master[i] {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::filter::Law;
+use super::law::Law;
 use crate::pipeline::{Plan, UNLIMITED};
 
 /// Column `j` of a row is added into lane `j % LANES`; the lanes are then summed by halves.

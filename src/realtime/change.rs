@@ -1,4 +1,4 @@
-//! Changes to a running loop, and the line that carries them.
+//! Changes to a running loop, and the channel that carries them.
 //!
 //! A change travels to the loop in a box, and comes back in the same box with whatever it displaced,
 //! so the loop neither allocates nor frees.
@@ -8,24 +8,11 @@ use std::time::Duration;
 
 use ringbuf::traits::{Consumer, Observer, Producer, Split};
 use ringbuf::{HeapCons, HeapProd, HeapRb};
-use serde::{Deserialize, Serialize};
 
-use super::{Disturbance, Mode, Tap, Trip};
+use super::{Disturbance, Mode, Refusal, Switch, Tap, Trip};
 use crate::engine::Staged;
 use crate::error::{Error, Result};
 use crate::pipeline::Plan;
-
-/// A change of state.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Switch {
-    Open,
-    Close,
-    Hold,
-    Flatten,
-    Reset,
-    Park,
-}
 
 /// Something that changes what is sent.
 pub enum Change {
@@ -54,39 +41,39 @@ pub struct Applied {
     pub disturbed: bool,
 }
 
-pub(super) struct Parcel {
+pub(super) struct OrderInFlight {
     pub order: Order,
-    pub answer: Result<Applied, &'static str>,
+    pub answer: Result<Applied, Refusal>,
 }
 
-/// The far end of a line to the loop. It carries one order at a time.
-pub struct Line {
-    out: HeapProd<Box<Parcel>>,
-    back: HeapCons<Box<Parcel>>,
+/// Sends orders to the loop, one at a time.
+pub struct OrderSender {
+    out: HeapProd<Box<OrderInFlight>>,
+    back: HeapCons<Box<OrderInFlight>>,
 }
 
-/// The loop's end.
-pub(super) struct Inbox {
-    orders: HeapCons<Box<Parcel>>,
-    answers: HeapProd<Box<Parcel>>,
+/// The loop's end of the channel.
+pub(super) struct OrderReceiver {
+    orders: HeapCons<Box<OrderInFlight>>,
+    answers: HeapProd<Box<OrderInFlight>>,
 }
 
-pub(super) fn line() -> (Line, Inbox) {
+pub(super) fn order_channel() -> (OrderSender, OrderReceiver) {
     let ((out, orders), (answers, back)) = (HeapRb::new(1).split(), HeapRb::new(1).split());
-    (Line { out, back }, Inbox { orders, answers })
+    (OrderSender { out, back }, OrderReceiver { orders, answers })
 }
 
-impl Line {
+impl OrderSender {
     /// Waits until the loop has taken or refused the order. Its own time limits bound the wait.
     pub fn send(&mut self, order: Order) -> Result<Applied> {
         let stopped = || Error::new("the loop has stopped");
         self.out
-            .try_push(Box::new(Parcel { order, answer: Ok(Applied::default()) }))
+            .try_push(Box::new(OrderInFlight { order, answer: Ok(Applied::default()) }))
             .map_err(|_| stopped())?;
         loop {
             let running = self.back.write_is_held();
             match self.back.try_pop() {
-                Some(parcel) => return parcel.answer.map_err(Error::new),
+                Some(in_flight) => return in_flight.answer.map_err(Error::new),
                 None if running => std::thread::sleep(Duration::from_micros(200)),
                 None => return Err(stopped()),
             }
@@ -94,16 +81,16 @@ impl Line {
     }
 }
 
-impl Inbox {
+impl OrderReceiver {
     pub fn has_order(&self) -> bool {
         !self.orders.is_empty()
     }
 
-    pub fn serve(&mut self, carry_out: impl FnOnce(&mut Order) -> Result<Applied, &'static str>) {
-        if let Some(mut parcel) = self.orders.try_pop() {
-            parcel.answer = carry_out(&mut parcel.order);
-            // There is room: the line sends no order before it has the last one back.
-            _ = self.answers.try_push(parcel);
+    pub fn serve(&mut self, carry_out: impl FnOnce(&mut Order) -> Result<Applied, Refusal>) {
+        if let Some(mut in_flight) = self.orders.try_pop() {
+            in_flight.answer = carry_out(&mut in_flight.order);
+            // There is room: the sender sends no order before it has the last one back.
+            _ = self.answers.try_push(in_flight);
         }
     }
 }

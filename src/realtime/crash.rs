@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock, TryLockError, Weak};
 use std::time::{Duration, Instant};
 
-use super::outlet::Outlet;
+use super::guarded_mirror::GuardedMirror;
 use crate::error::{About, Result};
 use crate::lock::lock;
 
@@ -26,7 +26,7 @@ const RELEASE: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(1);
 
-static OUTLETS: Mutex<Vec<Weak<Mutex<Outlet>>>> = Mutex::new(Vec::new());
+static MIRRORS: Mutex<Vec<Weak<Mutex<GuardedMirror>>>> = Mutex::new(Vec::new());
 /// Wakes the thread that parks.
 static ALARM: OnceLock<PipeWriter> = OnceLock::new();
 /// The action that each of [`SIGNALS`] had before.
@@ -35,10 +35,10 @@ static PARKING_STEPS: AtomicU64 = AtomicU64::new(0);
 static PARKING_IS_OVER: AtomicBool = AtomicBool::new(false);
 
 /// Has this mirror parked in a crash, for as long as it is open.
-pub(super) fn protect(outlet: &Arc<Mutex<Outlet>>) {
-    let mut outlets = lock(&OUTLETS);
-    outlets.retain(|outlet| outlet.strong_count() > 0);
-    outlets.push(Arc::downgrade(outlet));
+pub(super) fn protect(guarded: &Arc<Mutex<GuardedMirror>>) {
+    let mut mirrors = lock(&MIRRORS);
+    mirrors.retain(|guarded| guarded.strong_count() > 0);
+    mirrors.push(Arc::downgrade(guarded));
 }
 
 /// Installs the handlers, once. One of these signals that another process sends is no crash, and is
@@ -50,7 +50,7 @@ pub fn park_on_crash() -> Result<()> {
     }
     let work = move || {
         if alarm.read_exact(&mut [0]).is_ok() {
-            lock(&OUTLETS).iter().filter_map(Weak::upgrade).for_each(seize_and_park);
+            lock(&MIRRORS).iter().filter_map(Weak::upgrade).for_each(seize_and_park);
         }
         PARKING_IS_OVER.store(true, SeqCst);
         // Ending the thread would free memory, and the crash may have left the allocator locked.
@@ -72,15 +72,15 @@ pub fn park_on_crash() -> Result<()> {
     Ok(())
 }
 
-fn seize_and_park(outlet: Arc<Mutex<Outlet>>) {
+fn seize_and_park(guarded: Arc<Mutex<GuardedMirror>>) {
     let (mut asked, mut steps) = (Instant::now(), PARKING_STEPS.load(SeqCst));
     let mut seized = loop {
-        match outlet.try_lock() {
+        match guarded.try_lock() {
             Ok(seized) => break seized,
             Err(TryLockError::Poisoned(poisoned)) => break poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => std::thread::sleep(POLL / 10),
         }
-        // A guard that is parking holds its outlet until it has done.
+        // A guard that is parking holds its guarded mirror until it has done.
         if steps != PARKING_STEPS.load(SeqCst) {
             (asked, steps) = (Instant::now(), PARKING_STEPS.load(SeqCst));
         } else if asked.elapsed() > RELEASE {
@@ -90,7 +90,7 @@ fn seize_and_park(outlet: Arc<Mutex<Outlet>>) {
     _ = seized.park(note_progress);
     // The guard must never send again, and the driver must not be closed on this thread.
     std::mem::forget(seized);
-    std::mem::forget(outlet);
+    std::mem::forget(guarded);
 }
 
 /// Tells a crashed thread that parking goes on.

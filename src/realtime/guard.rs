@@ -4,6 +4,7 @@
 //! host memory to park, and it parks when it is dropped, on a panic too.
 
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use strehl_hw::{Device, DeviceError, Mirror};
 use super::claim::{claim, saved_path};
 use super::commands::{Certainty, Commands};
 use super::crash;
-use super::outlet::{Outlet, Unparked};
+use super::guarded_mirror::{GuardedMirror, Unparked};
 use crate::engine::cpu::Simd;
 use crate::engine::limit::{is_saturated, limit};
 use crate::error::{About, Error, Result, ensure};
@@ -31,12 +32,12 @@ pub struct Admitted {
 
 pub struct Guard {
     /// Nothing else takes this lock, unless the process is crashing. It drops before the claim.
-    outlet: Arc<Mutex<Outlet>>,
+    guarded: Arc<Mutex<GuardedMirror>>,
     claim: Option<MachineLock>,
     /// What the mirror itself can take.
     range: RangeInclusive<f32>,
     simd: Simd,
-    /// The mirror's shape, and when it was sent: copies of the outlet's, made after each send.
+    /// The mirror's shape, and when it was sent: copies of the guarded mirror's, made after each send.
     sent: Vec<f32>,
     send_ns: [u64; 2],
     slaved: Vec<f32>,
@@ -62,23 +63,23 @@ impl Guard {
                 "{key} reaches {bound}, but {name} takes commands from {low} to {high}"
             )));
         }
-        let (sent, certainty) = present_shape(&mut *mirror, &limits)?;
-        let commands = if device.simulated {
-            Commands::in_memory(&sent)?
-        } else {
-            let path = saved_path(&device.name, actuators)?;
+        let saved_file = (!device.simulated).then(|| saved_path(&device.name, actuators)).transpose()?;
+        let (sent, certainty) = present_shape(&mut *mirror, &limits, saved_file.as_deref())?;
+        let commands = if let Some(path) = saved_file {
             Commands::in_file(&path, &sent, certainty, limits.coding).about(path.display()).map_err(
                 |error| {
                     error
                         .help("the mirror's last command is kept there; make room, or set STREHL_RUNTIME_DIR")
                 },
             )?
+        } else {
+            Commands::in_memory(&sent)?
         };
-        let outlet = Arc::new(Mutex::new(Outlet::new(mirror, commands, limits, period)));
+        let guarded = Arc::new(Mutex::new(GuardedMirror::new(mirror, commands, limits, period)));
         if !device.simulated {
-            crash::protect(&outlet);
+            crash::protect(&guarded);
         }
-        Ok(Self { outlet, claim, range, simd: Simd::best(), slaved: sent.clone(), sent, send_ns: [0; 2] })
+        Ok(Self { guarded, claim, range, simd: Simd::best(), slaved: sent.clone(), sent, send_ns: [0; 2] })
     }
 
     /// A real mirror is never driven on default limits.
@@ -114,33 +115,33 @@ impl Guard {
 
     /// Why the mirror first refused a command, since this was last asked.
     pub fn take_refusal(&mut self) -> Option<DeviceError> {
-        lock(&self.outlet).refusal.take()
+        lock(&self.guarded).refusal.take()
     }
 
     pub fn set_limits(&mut self, limits: Arc<Limits>) {
-        lock(&self.outlet).limits = limits;
+        lock(&self.guarded).limits = limits;
     }
 
     /// Limits as this version of the arithmetic did, as the replay of an older recording must.
     pub fn follow_arithmetic(&mut self, version: u32) {
-        lock(&self.outlet).easing.arithmetic = version;
+        lock(&self.guarded).easing.arithmetic = version;
     }
 
     /// Takes a simulated mirror to be in `shape`, as a replay must after a gap.
     pub fn assume(&mut self, shape: &[f32]) {
         assert!(!self.is_real(), "a real mirror's shape is never assumed");
-        self.operate(|outlet, _| {
-            outlet.commands.both().1.copy_from_slice(shape);
-            outlet.commands.end_send();
+        self.operate(|guarded, _| {
+            guarded.commands.both().1.copy_from_slice(shape);
+            guarded.commands.end_send();
         });
     }
 
-    /// Gives `work` the outlet and a spare shape, and then notes what the mirror has.
-    fn operate<T>(&mut self, work: impl FnOnce(&mut Outlet, &mut [f32]) -> T) -> T {
-        let mut outlet = lock(&self.outlet);
-        let outcome = work(&mut outlet, &mut self.slaved);
-        self.sent.copy_from_slice(outlet.commands.last());
-        self.send_ns = outlet.send_ns;
+    /// Gives `work` the guarded mirror and a spare shape, and then notes what the mirror has.
+    fn operate<T>(&mut self, work: impl FnOnce(&mut GuardedMirror, &mut [f32]) -> T) -> T {
+        let mut guarded = lock(&self.guarded);
+        let outcome = work(&mut guarded, &mut self.slaved);
+        self.sent.copy_from_slice(guarded.commands.last());
+        self.send_ns = guarded.send_ns;
         outcome
     }
 
@@ -148,8 +149,8 @@ impl Guard {
     /// mirror refused.
     pub fn send(&mut self, wanted: &[f32], flat: &[f32]) -> Option<Admitted> {
         let simd = self.simd;
-        self.operate(|outlet, slaved| {
-            let (limits, (last, next)) = (&*outlet.limits, outlet.commands.both());
+        self.operate(|guarded, slaved| {
+            let (limits, (last, next)) = (&*guarded.limits, guarded.commands.both());
             let has_followers = limits.followers().next().is_some();
             let mut source = wanted;
             if has_followers {
@@ -162,41 +163,41 @@ impl Guard {
                 || limit_each(next, source, last, limits),
             );
             let altered = clamped || has_followers && next != wanted;
-            let shortened = outlet.easing.ease(limits, last, next);
-            outlet.hand_over().then_some(Admitted { altered: altered || shortened, shortened })
+            let shortened = guarded.easing.ease(limits, last, next);
+            guarded.hand_over().then_some(Admitted { altered: altered || shortened, shortened })
         })
     }
 
     /// Sends the last command again.
     pub fn hold(&mut self) -> bool {
-        self.operate(|outlet, _| outlet.hold())
+        self.operate(|guarded, _| guarded.hold())
     }
 
     /// Takes one step of the straight way to the safe shape, or else to the flat.
     pub fn approach(&mut self, safe: bool) -> bool {
-        self.operate(|outlet, _| outlet.approach(safe))
+        self.operate(|guarded, _| guarded.approach(safe))
     }
 
     /// How many actuators the command that was just admitted left at a limit.
     pub fn saturated(&self, admitted: Admitted) -> u32 {
-        let outlet = &mut *lock(&self.outlet);
-        let (sent, before) = outlet.commands.both();
+        let guarded = &mut *lock(&self.guarded);
+        let (sent, before) = guarded.commands.both();
         let clamped = self.simd.run(
             #[inline(always)]
-            || count_saturated(sent, before, &outlet.limits),
+            || count_saturated(sent, before, &guarded.limits),
         );
-        let eased = if admitted.shortened { outlet.easing.count_eased(sent) } else { 0 };
+        let eased = if admitted.shortened { guarded.easing.count_eased(sent) } else { 0 };
         (clamped + eased).min(sent.len() as u32)
     }
 
     pub fn is_parked(&self) -> bool {
-        self.sent == lock(&self.outlet).limits.safe
+        self.sent == lock(&self.guarded).limits.safe
     }
 
     /// Ramps to the safe shape, a step each period. A mirror that was never sent anything is left alone.
     pub fn park(&mut self) -> Result<()> {
-        self.operate(|outlet, _| {
-            let cause = match (outlet.park(crash::note_progress), &outlet.refusal) {
+        self.operate(|guarded, _| {
+            let cause = match (guarded.park(crash::note_progress), &guarded.refusal) {
                 (Ok(()), _) => return Ok(()),
                 (Err(Unparked::Refused), Some(refusal)) => refusal.to_string(),
                 (Err(_), _) => "mirror.ramp is too small to move it".into(),
@@ -206,21 +207,28 @@ impl Guard {
     }
 }
 
-/// From the mirror's read-back or, failing that, from the last command that was saved for it.
-fn present_shape(mirror: &mut dyn Mirror, limits: &Limits) -> Result<(Vec<f32>, Certainty)> {
-    let (Device { name, simulated, .. }, actuators) = (mirror.device(), limits.flat.len());
+/// Learns a mirror's shape from its read-back or, failing that, from the last command that was saved for it.
+/// A simulated mirror has no `saved_file`.
+fn present_shape(
+    mirror: &mut dyn Mirror,
+    limits: &Limits,
+    saved_file: Option<&Path>,
+) -> Result<(Vec<f32>, Certainty)> {
+    let (name, actuators) = (mirror.device().name, limits.flat.len());
     let mut read = vec![0.0; actuators];
     let (shape, certainty) = if mirror.read_back(&mut read).about(&name)? {
         (read, Certainty::Known)
-    } else if simulated {
+    } else if saved_file.is_none() {
         (limits.flat.clone(), Certainty::Known)
-    } else if let Some(saved) = Commands::left_in(&saved_path(&name, actuators)?, actuators) {
+    } else if let Some(path) = saved_file
+        && let Some(saved) = Commands::left_in(path, actuators)
+    {
         ensure!(
             saved.coding.is_none_or(|coding| coding == limits.coding) || saved.shape.iter().all(|&value| value == 0.0),
             "{name} was left in a shape that was sent with another mirror.square_root, mirror.channel_map or \
              mirror.scale, so the first command would make it jump";
             "run it once with the old keys and mirror.safe = 0; or, if it has been switched off since, delete {}",
-            saved_path(&name, actuators)?.display()
+            path.display()
         );
         (saved.shape, saved.certainty)
     } else {

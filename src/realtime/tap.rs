@@ -12,7 +12,7 @@ use ringbuf::{HeapCons, HeapProd, HeapRb};
 use serde::{Deserialize, Serialize};
 use strehl_hw::SlotView;
 
-use super::{Controller, Fate, Memory, Tick, Trip};
+use super::{Checkpoint, Fate, Servo, Tick, Trip};
 use crate::engine::Wait;
 use crate::error::{About, Result};
 use crate::formats::reserve;
@@ -36,7 +36,7 @@ pub struct Record {
     /// Its `changes` count from when the tap was put in.
     pub tick: Tick,
     /// The controller's state when the turn began.
-    pub before: Option<Box<Memory>>,
+    pub before: Option<Box<Checkpoint>>,
     /// What was dropped just before.
     pub dropped: Option<Dropped>,
     /// Zeros in a turn that measured nothing, and empty if the tap takes no pixels.
@@ -70,10 +70,10 @@ impl Sampling {
 pub struct Tap {
     sampling: Sampling,
     free: HeapCons<Box<Record>>,
-    free_states: HeapCons<Box<Memory>>,
+    free_states: HeapCons<Box<Checkpoint>>,
     full: HeapProd<Box<Record>>,
     record: Option<Box<Record>>,
-    state: Option<Box<Memory>>,
+    state: Option<Box<Checkpoint>>,
     /// Turns until the next record, and records until the next state.
     wait: u64,
     state_wait: u64,
@@ -86,7 +86,7 @@ pub struct Tap {
 /// The other end.
 pub struct TapReader {
     free: HeapProd<Box<Record>>,
-    free_states: HeapProd<Box<Memory>>,
+    free_states: HeapProd<Box<Checkpoint>>,
     full: HeapCons<Box<Record>>,
     dropped_last: Arc<OnceLock<Dropped>>,
 }
@@ -112,7 +112,7 @@ pub fn tap(plan: &Plan, sampling: Sampling) -> Result<(Tap, TapReader)> {
         sent: vec![1.0; plan.actuators()],
     };
     free_in.push_iter((0..records).map(|_| Box::new(record())));
-    let state = Memory::at(&plan.limits.flat);
+    let state = Checkpoint::at(&plan.limits.flat);
     states_in.push_iter((0..states).map(|_| Box::new(state.clone())));
     let dropped_last = Arc::new(OnceLock::new());
     let reader = TapReader {
@@ -143,7 +143,7 @@ impl Tap {
     }
 
     /// Before a turn: takes a record, and the state if one is due.
-    pub(super) fn before(&mut self, memory: &Memory) {
+    pub(super) fn before(&mut self, servo: &Servo) {
         if self.wait > 0 {
             return;
         }
@@ -154,7 +154,9 @@ impl Tap {
         self.record = self.record.take().or_else(|| self.free.try_pop());
         if self.state_wait == 0 && self.record.is_some() {
             self.state = self.state.take().or_else(|| self.free_states.try_pop());
-            self.state.iter_mut().for_each(|state| state.copy_from(memory));
+            if let Some(state) = &mut self.state {
+                servo.save(state);
+            }
         }
     }
 
@@ -162,7 +164,7 @@ impl Tap {
     pub(super) fn after(
         &mut self,
         tick: &Tick,
-        controller: &Controller,
+        servo: &Servo,
         pixels: SlotView,
         intact: impl FnOnce() -> bool,
     ) {
@@ -173,7 +175,7 @@ impl Tap {
         let lacks_state = self.state_wait == 0 && self.state.is_none();
         let Some(record) = self.record.as_mut().filter(|_| !lacks_state) else { return self.drop_turn(tick) };
         if tick.fate == Fate::Measured {
-            let (slopes, flux) = controller.measured();
+            let (slopes, flux) = servo.measured();
             record.slopes.copy_from_slice(slopes);
             record.flux.copy_from_slice(flux);
             if self.sampling.pixels {
@@ -187,7 +189,7 @@ impl Tap {
             record.slopes.fill(0.0);
             record.flux.fill(0.0);
         }
-        record.sent.copy_from_slice(&controller.memory().state.sent);
+        record.sent.copy_from_slice(servo.sent());
         (record.tick, record.dropped, record.before) = (*tick, self.dropped.take(), self.state.take());
         record.tick.changes -= self.earlier_changes;
         self.state_wait = self.state_wait.checked_sub(1).unwrap_or(self.sampling.state_every - 1);

@@ -3,6 +3,7 @@
 mod capture;
 mod desk;
 mod devices;
+pub(crate) mod drill;
 mod drivers;
 mod planning;
 mod publish;

@@ -9,12 +9,13 @@ use serde::Serialize;
 use strehl_hw::Device;
 use strehl_sim::Fault;
 
-use super::{Desk, Rig, Stability, Status, publish};
+use super::{Desk, Rig, Stability, Status, drill, publish};
 use crate::engine::gpu::Access;
 use crate::engine::{self, Description};
 use crate::error::{Error, Result, ensure};
 use crate::realtime::{
-    Change, Controller, Cores, Guard, Loop, LoopOptions, Rules, Scheduling, Switch, Tap, Tick, Trip, Usage,
+    Change, Cores, Guard, LoopThread, Scheduling, Servo, Switch, Tap, ThreadOptions, Tick, Trip, TripRules,
+    Usage,
 };
 use crate::telemetry::{Provenance, Recorder, Setup};
 
@@ -39,7 +40,7 @@ pub struct SessionOptions {
 
 /// A running loop. Dropping it parks the mirror, stops the engine and ends the recording, in that order.
 pub struct Session {
-    running: Loop,
+    running: LoopThread,
     pub desk: Arc<Desk>,
     pub engine: Description,
     pub camera: Device,
@@ -81,6 +82,10 @@ impl Session {
         let guard = Guard::new(mirror, plan.limits.clone(), config.r#loop.period())?;
         let access = if paced { Access::Sole } else { Access::Shared };
         let (engine, stager) = engine::build(&config.r#loop, &cores.workers, &plan, camera.ring(), access)?;
+        let (camera, engine) = match config.sim.fault {
+            Some(Fault::EngineHang) => drill::hang_engine_at(config.sim.fault_frame, camera, engine),
+            _ => (camera, engine),
+        };
         let (description, period, trip) = (engine.describe(), config.r#loop.period(), &config.trip);
         // Without a clock to keep, threads may share cores, and a slow answer means nothing.
         let (shortest, longest) =
@@ -88,14 +93,13 @@ impl Session {
         let periods = |set: Option<u32>, default: u32| {
             set.map_or((period * default).clamp(shortest, longest), |set| period * set)
         };
-        let mut controller =
-            Controller::new(guard, engine, plan.clone(), trip, periods(trip.engine_frames, 200));
+        let mut servo = Servo::new(guard, engine, plan.clone(), trip, periods(trip.engine_frames, 200));
         if options.closed || mirror_device.simulated {
-            controller.apply(&mut Change::Switch(Switch::Close)).map_err(Error::new)?;
+            servo.apply(&mut Change::Switch(Switch::Close)).map_err(Error::new)?;
         }
 
-        let rules = Rules::new(trip, &plan, config.r#loop.deadline_ns(), true);
-        let mut loop_options = LoopOptions {
+        let rules = TripRules::new(trip, &plan, config.r#loop.deadline_ns(), true);
+        let mut loop_options = ThreadOptions {
             period,
             silence: periods(trip.silence_frames, 1000)
                 .max(period * if trip.silence_frames.is_none() { 5 } else { 0 }),
@@ -105,7 +109,6 @@ impl Session {
             frames: options.frames,
             duration: options.duration,
             ends_on_trip: options.frames.is_some() || options.duration.is_some(),
-            hang_at: (config.sim.fault == Some(Fault::EngineHang)).then_some(config.sim.fault_frame),
             stop: options.stop.clone(),
             taps: [None, None, options.tap, None, None, None, None],
         };
@@ -122,8 +125,8 @@ impl Session {
             let (started, tap) = Recorder::start(folder, setup.clone(), provenance.clone(), !paced)?;
             (recorder, loop_options.taps[Desk::RECORDER]) = (Some(started), Some(tap));
         }
-        let (mode, counters) = (controller.memory().mode, camera.counters());
-        let (running, line) = Loop::start(controller, camera, loop_options)?;
+        let (mode, counters) = (servo.state().mode, camera.counters());
+        let (running, line) = LoopThread::start(servo, camera, loop_options)?;
         let desk = Arc::new(Desk::new(super::desk::Parts {
             line,
             stager,
@@ -132,7 +135,7 @@ impl Session {
             provenance,
             panel,
             counters,
-            complaint: running.complaint.clone(),
+            complaint: running.device_error(),
             paced,
             stability: options.stability,
             mode,
@@ -190,7 +193,7 @@ impl Session {
                 device_error: self
                     .desk
                     .complaint()
-                    .or(ending.complaint.map(|complaint| complaint.to_string())),
+                    .or(ending.device_error.map(|complaint| complaint.to_string())),
                 ..self.desk.status()
             },
             first_trip: self.desk.first_trip(),

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::engine::{Wait, cpu};
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{Matrix, Plan};
-use crate::realtime::{Change, Controller, Guard, Switch};
+use crate::realtime::{Change, Guard, Servo, Switch};
 
 /// Frames in a dark or a flat field.
 const AVERAGED: usize = 32;
@@ -90,15 +90,15 @@ pub fn film(config: &Config, plan: &Plan) -> Result<Movie> {
     const FRAMES: usize = 500;
     let (mut camera, guard, _) = twin(&faultless(config, true), config, plan)?;
     let (engine, _) = cpu::build(plan, camera.ring(), cpu::Simd::best(), &[])?;
-    let mut controller = Controller::new(guard, engine, plan.clone(), &config.trip, Duration::MAX);
-    controller.apply(&mut Change::Switch(Switch::Close)).map_err(Error::new)?;
+    let mut servo = Servo::new(guard, engine, plan.clone(), &config.trip, Duration::MAX);
+    servo.apply(&mut Change::Switch(Switch::Close)).map_err(Error::new)?;
     let mut frames = Vec::new();
     for number in 0..SETTLING + FRAMES {
         let Arrival::Frame(frame) = camera.newest()? else {
             return Err(Error::new("the simulator gave no frame"));
         };
-        controller.prepare();
-        controller.step(&mut camera, frame, Wait::at_most(Duration::MAX));
+        servo.prepare();
+        servo.step(&mut camera, frame, Wait::at_most(Duration::MAX));
         frames.extend((number >= SETTLING).then(|| camera.ring().view(frame.slot).to_vec()));
     }
     Ok(Movie::new(plan.geometry.format, frames))

@@ -77,7 +77,7 @@ pub fn replay_cube(mut cube: Cube, config: &Config, plan: &Plan, offline: Offlin
     for frame in first..=last {
         results.carry_on(frame - first, last + 1 - first)?;
         replayed.trip = replayed.trip.or(stepper.step(frame)?);
-        results.add(&stepper.controller, &mut replayed)?;
+        results.add(&stepper.servo, &mut replayed)?;
     }
     results.publish().map(|()| replayed)
 }

@@ -11,11 +11,11 @@ use super::manifest::{
 };
 use super::row::Row;
 use crate::config::{Config, Origin, Stated, checksum, path_text};
-use crate::engine::State;
+use crate::engine::{LawInputs, LawState};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, read_versioned, shape_text};
 use crate::pipeline::Geometry;
-use crate::realtime::Memory;
+use crate::realtime::{Checkpoint, ServoState};
 
 pub struct Recording {
     pub folder: PathBuf,
@@ -221,7 +221,7 @@ impl Recording {
     }
 
     /// The controller's state before a segment's first turn.
-    pub fn memory(&self, segment: usize) -> Result<Memory> {
+    pub fn checkpoint(&self, segment: usize) -> Result<Checkpoint> {
         let Stream { name, mut reader } = self.stream(segment, "state", &[self.manifest.actuators])?;
         let mut arrays = [(); 5].map(|()| vec![0.0; self.manifest.actuators]);
         ensure!(reader.shape()[0] == arrays.len(), "{} does not have {} rows", name.display(), arrays.len());
@@ -231,16 +231,9 @@ impl Recording {
             .about(name.display())?;
         let [integrator, base, sent, flat, disturbance] = arrays;
         let Scalars { mode, trip, cursor, entering, ramps_due } = self.manifest.segments[segment].state;
-        Ok(Memory {
-            state: State { integrator, base, sent, closed: false },
-            flat,
-            disturbance,
-            cursor,
-            mode,
-            trip,
-            entering,
-            ramps_due,
-        })
+        let inputs = LawInputs { base, closed: false };
+        let servo = ServoState { inputs, flat, disturbance, cursor, mode, trip, entering, ramps_due };
+        Ok(Checkpoint { law: LawState { integrator, sent }, servo })
     }
 }
 

@@ -17,7 +17,7 @@ use crate::config::{Config, EngineChoice};
 use crate::engine::Stager;
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{ARITHMETIC_VERSION, Plan, Supplied};
-use crate::realtime::{Change, Controller, Disturbance, Fate, Trip};
+use crate::realtime::{Change, Checkpoint, Disturbance, Fate, Servo, Trip};
 
 /// How far a command may be off when it cannot be exact, times its size if that is over 1.
 const TOLERANCE: f32 = 1e-5;
@@ -56,12 +56,12 @@ pub struct Difference {
 }
 
 /// Refuses the commands that the recorded mirror refused.
-struct Understudy {
+struct ReplayMirror {
     actuators: usize,
     refuses: Arc<AtomicBool>,
 }
 
-impl Mirror for Understudy {
+impl Mirror for ReplayMirror {
     fn device(&self) -> Device {
         Device::simulated("replay")
     }
@@ -83,7 +83,7 @@ struct Rerun<'a, E: Iterator> {
     events: Peekable<E>,
     /// A trip that has been read from the log, and its turn.
     trip: Option<(u64, Trip)>,
-    controller: Controller,
+    servo: Servo,
     stager: Box<dyn Stager>,
     camera: SteppedCamera<Cube>,
     refuses: Arc<AtomicBool>,
@@ -129,8 +129,8 @@ pub fn replay_recording(
         }
         rerun.comparison.gaps += usize::from(next_tick.is_some_and(|tick| tick != first_tick));
         // With other settings the state is the replay's own, for as long as the frames are unbroken.
-        let mut memory = (!rerun.comparison.altered || next_tick != Some(first_tick))
-            .then(|| recording.memory(segment))
+        let mut checkpoint = (!rerun.comparison.altered || next_tick != Some(first_tick))
+            .then(|| recording.checkpoint(segment))
             .transpose()?;
         while let Some(turn) = turns.next()? {
             if turn.row.frame > *results.offline.range.end() {
@@ -138,16 +138,16 @@ pub fn replay_recording(
             }
             results.carry_on(done, total)?;
             rerun.catch_up(turn.row.tick)?;
-            match memory.take() {
-                Some(memory) => rerun.controller.restore(&memory),
-                None => rerun.controller.prepare(),
+            match checkpoint.take() {
+                Some(checkpoint) => rerun.servo.restore(&checkpoint),
+                None => rerun.servo.prepare(),
             }
             rerun.turn(&turn, turn.row.tick - first_tick)?;
             (done, next_tick) = (done + 1, Some(turn.row.tick + 1));
             if results.offline.range.contains(&turn.row.frame) {
                 rerun.compare(&turn);
                 if turn.row.fate == Fate::Measured {
-                    results.add(&rerun.controller, &mut rerun.comparison.replayed)?;
+                    results.add(&rerun.servo, &mut rerun.comparison.replayed)?;
                 }
             }
             if options.verify && rerun.comparison.first_difference.is_some() {
@@ -200,9 +200,9 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
         );
         let camera = SteppedCamera::new(Cube::empty(manifest.frame), Delivery::default())?;
         let refuses = Arc::new(AtomicBool::new(false));
-        let mirror = Understudy { actuators: plan.actuators(), refuses: refuses.clone() };
-        let (mut controller, stager, replayed) = controller(&config, &plan, camera.ring(), mirror)?;
-        controller.guard().follow_arithmetic(manifest.arithmetic);
+        let mirror = ReplayMirror { actuators: plan.actuators(), refuses: refuses.clone() };
+        let (mut servo, stager, replayed) = controller(&config, &plan, camera.ring(), mirror)?;
+        servo.guard().follow_arithmetic(manifest.arithmetic);
         // Slopes that are divided by `m` are rounded after the division, which the sums come before.
         let exact = (1..=ARITHMETIC_VERSION).contains(&manifest.arithmetic)
             && (manifest.pixels || plan.geometry.flux_shares().is_none());
@@ -220,7 +220,7 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
             pinned,
             events: events.peekable(),
             trip: None,
-            controller,
+            servo,
             stager,
             camera,
             refuses,
@@ -252,7 +252,7 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
                 }
                 Kind::Discarded | Kind::Gap { .. } => continue,
             };
-            self.controller.apply(&mut change).map_err(Error::new)?;
+            self.servo.apply(&mut change).map_err(Error::new)?;
             if let Change::Plan(..) = change {
                 self.stager.adopted();
             }
@@ -277,20 +277,21 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
         match turn.row.fate {
             Fate::Measured if self.recording.manifest.pixels => {
                 self.camera.source().seek(row)?;
-                step(&mut self.controller, &mut self.camera)?;
+                step(&mut self.servo, &mut self.camera)?;
             }
-            Fate::Measured => _ = self.controller.step_from_slopes(turn.slopes, turn.flux),
-            Fate::Blind => _ = self.controller.step_blind(),
+            Fate::Measured => _ = self.servo.step_from_slopes(turn.slopes, turn.flux),
+            Fate::Blind => _ = self.servo.step_blind(),
             // The engine gave a command and then failed, before the slopes that made it were in.
             Fate::Unanswered if turn.row.sent_ns.is_some() => {
-                let mut memory = self.controller.memory().clone();
-                memory.state.sent.copy_from_slice(turn.command);
-                self.controller.restore(&memory);
+                let mut checkpoint = Checkpoint::at(turn.command);
+                self.servo.save(&mut checkpoint);
+                checkpoint.law.sent.copy_from_slice(turn.command);
+                self.servo.restore(&checkpoint);
             }
             Fate::Torn | Fate::Unanswered | Fate::Silent | Fate::Waiting => {}
         }
         if let Some((_, trip)) = self.trip.take().filter(|&(tick, _)| tick == turn.row.tick) {
-            self.controller.trip(trip.reason, trip.frame);
+            self.servo.trip(trip.reason, trip.frame);
             self.comparison.replayed.trip.get_or_insert(trip);
         }
         Ok(())
@@ -298,9 +299,7 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
 
     fn compare(&mut self, turn: &Turn) {
         let Comparison { tolerance, largest_difference, first_difference, .. } = &mut self.comparison;
-        for (actuator, (&recorded, &replayed)) in
-            turn.command.iter().zip(&self.controller.memory().state.sent).enumerate()
-        {
+        for (actuator, (&recorded, &replayed)) in turn.command.iter().zip(self.servo.sent()).enumerate() {
             let difference = (recorded - replayed).abs();
             *largest_difference = largest_difference.max(difference);
             if recorded.to_bits() != replayed.to_bits()

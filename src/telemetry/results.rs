@@ -15,7 +15,7 @@ use crate::engine::{self, Stager};
 use crate::error::{About, Result, ensure};
 use crate::formats::{Draft, ImageWriter, Sample, refuse_existing};
 use crate::pipeline::Plan;
-use crate::realtime::{Controller, Guard, Trip};
+use crate::realtime::{Guard, Servo, Trip};
 
 const FILES: [&str; 2] = ["slopes.fits", "commands.fits"];
 
@@ -60,7 +60,7 @@ pub(super) fn controller(
     plan: &Plan,
     ring: &FrameRing,
     mirror: impl Mirror + 'static,
-) -> Result<(Controller, Box<dyn Stager>, Replayed)> {
+) -> Result<(Servo, Box<dyn Stager>, Replayed)> {
     let workers = vec![None; config.r#loop.workers];
     let (engine, stager) = engine::build(&config.r#loop, &workers, plan, ring, Access::Shared)?;
     let replayed = Replayed {
@@ -70,11 +70,7 @@ pub(super) fn controller(
         ..Default::default()
     };
     let guard = Guard::new(Box::new(mirror), plan.limits.clone(), Duration::ZERO)?;
-    Ok((
-        Controller::new(guard, engine, plan.clone(), &config.trip, Duration::from_secs(30)),
-        stager,
-        replayed,
-    ))
+    Ok((Servo::new(guard, engine, plan.clone(), &config.trip, Duration::from_secs(30)), stager, replayed))
 }
 
 pub(super) struct Results<'a> {
@@ -105,13 +101,11 @@ impl<'a> Results<'a> {
     }
 
     /// Counts and writes the frame just measured.
-    pub fn add(&mut self, controller: &Controller, replayed: &mut Replayed) -> Result<()> {
-        let flux = controller.measured().1;
+    pub fn add(&mut self, servo: &Servo, replayed: &mut Replayed) -> Result<()> {
+        let flux = servo.measured().1;
         replayed.frames += 1;
         replayed.dark_frames += u64::from(2 * flux.iter().filter(|&&flux| flux == 0.0).count() > flux.len());
-        for ((draft, writer), values) in
-            self.files.iter_mut().zip([controller.measured().0, &controller.memory().state.sent])
-        {
+        for ((draft, writer), values) in self.files.iter_mut().zip([servo.measured().0, servo.sent()]) {
             writer.append(values).about(draft.path().display())?;
         }
         self.due_ns += self.period_ns;

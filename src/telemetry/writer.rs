@@ -22,7 +22,7 @@ use super::{Provenance, Setup};
 use crate::error::{About, Error, Result};
 use crate::formats::{ImageWriter, Sample, rewrite_own, write_new};
 use crate::pipeline::ARITHMETIC_VERSION;
-use crate::realtime::{Dropped, Fate, Memory, Record};
+use crate::realtime::{Checkpoint, Dropped, Fate, Record, ServoState};
 
 const CHECKPOINT: Duration = Duration::from_millis(250);
 const STREAMS: [&str; 5] = ["times", "slopes", "flux", "commands", "frames"];
@@ -142,11 +142,11 @@ impl Writer {
     pub fn record(&mut self, record: &Record) -> Result<()> {
         let tick = &record.tick;
         record.dropped.map_or(Ok(()), |dropped| self.gap(dropped))?;
-        if let Some(memory) = &record.before
+        if let Some(checkpoint) = &record.before
             && (self.streams.is_empty() || record.dropped.is_some() || self.rows >= self.segment_frames)
         {
             let previous_rows = self.close_segment()?;
-            self.open_segment(tick.number, tick.frame, memory, previous_rows)?;
+            self.open_segment(tick.number, tick.frame, checkpoint, previous_rows)?;
         }
         let discarded = matches!(tick.fate, Fate::Torn | Fate::Unanswered).then_some(Kind::Discarded);
         self.log(
@@ -190,20 +190,14 @@ impl Writer {
         &mut self,
         first_tick: u64,
         first_frame: u64,
-        memory: &Memory,
+        Checkpoint { law, servo }: &Checkpoint,
         previous_rows: u64,
     ) -> Result<()> {
         let Manifest { frame, slopes, actuators, pixels, .. } = self.manifest;
         let number = self.manifest.segments.len();
         let state_file = segment_file(number, "state");
         fs::create_dir(self.store.folder.join(segment_folder(number))).about(&state_file)?;
-        let arrays = [
-            &memory.state.integrator,
-            &memory.state.base,
-            &memory.state.sent,
-            &memory.flat,
-            &memory.disturbance,
-        ];
+        let arrays = [&law.integrator, &servo.inputs.base, &law.sent, &servo.flat, &servo.disturbance];
         self.store.save(
             &state_file,
             Sample::F32,
@@ -224,7 +218,7 @@ impl Writer {
             let file = File::create_new(self.store.folder.join(&name)).about(&name)?;
             self.streams.push(ImageWriter::new(file, sample, shape).about(&name)?);
         }
-        let Memory { mode, trip, cursor, entering, ramps_due, .. } = *memory;
+        let ServoState { mode, trip, cursor, entering, ramps_due, .. } = *servo;
         let state = Scalars { mode, trip, cursor, entering, ramps_due };
         self.list(Segment { first_tick, first_frame, rows: None, state }, previous_rows)
     }

@@ -12,7 +12,7 @@ use strehl_hw::{Camera, FrameFormat, FrameRing, PixelType, Progress, Readout, St
 use trial::{Trial, finish, patience};
 
 use super::reference::{self, first_mismatch};
-use super::{Built, Engine, Failure, State, Wait, cpu, gpu};
+use super::{Built, Engine, LawInputs, LawState, Verdict, Wait, cpu, gpu};
 use crate::config::Precision;
 use crate::pipeline::{Geometry, Limits, Plan, Refinement, Sites};
 use crate::testing::{RandomRig, Slide, projector, random, show, sole_use_of_gpu};
@@ -32,9 +32,11 @@ fn rigs_with_slaves_and_dead_actuators_match_the_reference(make: &Make) {
         // Other actuators become the slaves and their masters.
         let limits =
             Limits::load(&RandomRig { seed: seed + 100, ..rig }.mirror(), rig.actuators, None).unwrap();
-        trial.state = State::at(&limits.flat, true);
+        trial.state = LawState::at(&limits.flat);
+        trial.inputs = LawInputs::at(&limits.flat, true);
         trial.adopt(Plan { limits: limits.into(), ..trial.plan.clone() });
-        trial.replace();
+        trial.restore();
+        trial.set_inputs();
         trial.steps(3);
     }
 }
@@ -207,20 +209,37 @@ fn a_discarded_frame_leaves_no_trace(make: &Make) {
             // Only the engine on trial sees this frame.
             trial.feed(&trial.rig.frame(&mut random(99)));
             finish(&mut *trial.engines[0].0);
-            trial.engines[0].0.discard();
+            trial.engines[0].0.settle(Verdict::Discarded);
             trial.steps(2);
         }
     }
 }
 
-fn a_replaced_state_is_carried_on_and_an_open_loop_is_frozen(make: &Make) {
+fn an_altered_command_is_absorbed_while_the_base_moves(make: &Make) {
+    for rig in [RandomRig::new(1), RandomRig { actuators: 3_001, ..RandomRig::new(4) }] {
+        let mut trial = Trial::new(make, rig, 2);
+        trial.alter = |command| command.iter_mut().step_by(3).for_each(|value| *value = 0.3 + 0.4 * *value);
+        for frame in 0..12 {
+            // The engine may see any number of these changes between two frames.
+            for _ in 0..frame % 4 {
+                trial.inputs.base.rotate_left(1);
+                trial.set_inputs();
+            }
+            trial.steps(1);
+        }
+    }
+}
+
+fn a_restored_state_is_carried_on_and_an_open_loop_is_frozen(make: &Make) {
     let mut trial = Trial::new(make, RandomRig::new(1), 1);
     trial.steps(3);
+    trial.state.integrator.rotate_left(1);
+    trial.restore();
     // A poke far into the limit.
-    trial.state.base[0] += 5.0;
-    trial.state.closed = false;
+    trial.inputs.base[0] += 5.0;
+    trial.inputs.closed = false;
     let integrator = trial.state.integrator.clone();
-    trial.replace();
+    trial.set_inputs();
     trial.steps(8);
     assert_eq!((&trial.state.integrator, trial.state.sent[0]), (&integrator, trial.plan.limits.max[0]));
 }
@@ -243,14 +262,14 @@ fn a_new_plan_is_used_whole_from_the_next_frame(make: &Make) {
     }
 }
 
-fn a_hung_engine_times_out_and_is_revived_with_its_state(make: &Make) {
+fn an_engine_that_is_revived_in_the_middle_of_a_step_keeps_its_state(make: &Make) {
     let mut trial = Trial::new(make, RandomRig::new(0), 2);
-    trial.steps(2);
-    trial.engines[0].0.hang();
-    trial.feed(&trial.rig.frame(&mut random(99)));
-    let engine = &mut trial.engines[0].0;
-    assert_eq!(engine.command(&mut Wait::at_most(Duration::from_millis(20))).err(), Some(Failure::Silent));
-    engine.revive(&mut patience()).unwrap();
+    for rows in [trial.rig.height / 2, trial.rig.height] {
+        trial.steps(2);
+        let engine = &mut trial.engines[0].0;
+        engine.ring(0, rows);
+        engine.revive(&mut patience()).unwrap();
+    }
     trial.steps(2);
 }
 
@@ -290,9 +309,10 @@ macro_rules! suite {
                 a_frame_without_usable_light_gives_zero_slopes
                 a_saturated_actuator_recovers_in_one_frame
                 a_discarded_frame_leaves_no_trace
-                a_replaced_state_is_carried_on_and_an_open_loop_is_frozen
+                an_altered_command_is_absorbed_while_the_base_moves
+                a_restored_state_is_carried_on_and_an_open_loop_is_frozen
                 a_new_plan_is_used_whole_from_the_next_frame
-                a_hung_engine_times_out_and_is_revived_with_its_state
+                an_engine_that_is_revived_in_the_middle_of_a_step_keeps_its_state
                 $($more)?
             );
         }

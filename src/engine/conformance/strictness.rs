@@ -11,10 +11,15 @@ fn first_step(rig: RandomRig, plan: &Plan, pixels: &[u8]) -> (Vec<f32>, Vec<f32>
     (trial.state.sent, slopes)
 }
 
+fn expected_first_step(plan: &Plan, pixels: &[u8], slopes: &[f32]) -> reference::Step {
+    let flat = &plan.limits.flat;
+    reference::step(plan, pixels, &LawState::at(flat), &LawInputs::at(flat, true), slopes)
+}
+
 #[test]
 fn the_reference_is_strict_enough_to_see_one_wrong_column() {
     let (rig, plan) = (RandomRig::new(0), RandomRig::new(0).plan());
-    let (pixels, state) = (rig.frame(&mut random(1)), State::at(&plan.limits.flat, true));
+    let pixels = rig.frame(&mut random(1));
     let (_, slopes) = first_step(rig, &plan, &pixels);
     let lit = slopes.iter().position(|&slope| slope != 0.0).unwrap();
     let mut offset = plan.offset.to_vec();
@@ -22,15 +27,15 @@ fn the_reference_is_strict_enough_to_see_one_wrong_column() {
     let (wrong, wrong_slopes) = first_step(rig, &Plan { offset: offset.into(), ..plan.clone() }, &pixels);
     // The command is seen to be wrong whichever slopes the engine owns up to.
     for told in [&slopes, &wrong_slopes] {
-        assert!(first_mismatch(&reference::step(&plan, &pixels, &state, told).command, &wrong).is_some());
+        assert!(first_mismatch(&expected_first_step(&plan, &pixels, told).command, &wrong).is_some());
     }
 }
 
 #[test]
 fn a_window_at_the_edge_of_darkness_excuses_no_command_and_no_slope_beyond_its_window() {
     let (rig, plan, pixels) = at_the_edge_of_darkness();
-    let ((command, slopes), state) = (first_step(rig, &plan, &pixels), State::at(&plan.limits.flat, true));
-    let expected = reference::step(&plan, &pixels, &state, &slopes);
+    let (command, slopes) = first_step(rig, &plan, &pixels);
+    let expected = expected_first_step(&plan, &pixels, &slopes);
     assert!(expected.slopes[0].tolerance > 0.5 && !expected.is_vague);
     let first_wrong = |expected, right: &[f32], index: usize, error: f32| {
         let mut wrong = right.to_vec();
@@ -43,7 +48,7 @@ fn a_window_at_the_edge_of_darkness_excuses_no_command_and_no_slope_beyond_its_w
     assert_eq!(first_wrong(&expected.slopes, &slopes, 1, 1e-4), Some(1));
     // The spot is on the first pixel of its window, and this puts it outside.
     assert_eq!(first_wrong(&expected.slopes, &slopes, 0, -0.1), Some(0));
-    assert!(reference::step(&plan, &[10; 9], &state, &slopes).is_vague);
+    assert!(expected_first_step(&plan, &[10; 9], &slopes).is_vague);
 }
 
 #[test]
@@ -54,10 +59,10 @@ fn a_window_at_the_flux_floor_may_be_dark_or_right_and_nothing_else() {
     let zeros = Arc::<[f32]>::from([0.0; 6]);
     let plan =
         Plan { geometry: geometry.into(), threshold: 0.0, reference: zeros.clone(), offset: zeros, ..plan };
-    let (pixels, state) = ([25, 0, 75, 0, 0, 0, 0, 0, 0], State::at(&plan.limits.flat, true));
+    let pixels = [25, 0, 75, 0, 0, 0, 0, 0, 0];
     let admitted = [0.5, 0.0, 0.25].map(|slope| {
         let slopes = [slope, 0.0, 0.0, 0.0, 0.0, 0.0];
-        first_mismatch(&reference::step(&plan, &pixels, &state, &slopes).slopes, &slopes).is_none()
+        first_mismatch(&expected_first_step(&plan, &pixels, &slopes).slopes, &slopes).is_none()
     });
     assert_eq!(admitted, [true, true, false]);
 }

@@ -6,17 +6,20 @@ pub fn patience() -> Wait {
     Wait::at_most(Duration::from_secs(60))
 }
 
-/// Command, integrator, slopes and flux.
-pub fn finish(engine: &mut dyn Engine) -> [Vec<f32>; 4] {
+/// Waits for a step's command, slopes and flux.
+pub fn finish(engine: &mut dyn Engine) -> [Vec<f32>; 3] {
     let command = engine.command(&mut patience()).unwrap().to_vec();
-    let outcome = engine.outcome(&mut patience()).unwrap();
-    [command, outcome.integrator.to_vec(), outcome.slopes.to_vec(), outcome.flux.to_vec()]
+    let measured = engine.measurement(&mut patience()).unwrap();
+    [command, measured.slopes.to_vec(), measured.flux.to_vec()]
 }
 
 pub struct Trial {
     pub rig: RandomRig,
     pub plan: Plan,
-    pub state: State,
+    pub state: LawState,
+    pub inputs: LawInputs,
+    /// Stands for the guard: it may alter a command on its way to the mirror.
+    pub alter: fn(&mut [f32]),
     /// The engine on trial, then its portable twin.
     pub engines: [Built; 2],
     camera: SteppedCamera<Slide>,
@@ -31,14 +34,20 @@ impl Trial {
     pub fn of(make: &Make, rig: RandomRig, plan: Plan, blocks: usize) -> Self {
         let camera = projector(&rig, blocks);
         let twin = cpu::build(&plan, camera.ring(), cpu::Simd::available()[0], &[]).unwrap();
-        let (engines, state) = ([make(&plan, camera.ring()), twin], State::at(&plan.limits.flat, true));
-        let mut trial = Self { rig, plan, state, engines, camera, random: random(rig.seed) };
-        trial.replace();
+        let engines = [make(&plan, camera.ring()), twin];
+        let (state, inputs) = (LawState::at(&plan.limits.flat), LawInputs::at(&plan.limits.flat, true));
+        let mut trial =
+            Self { rig, plan, state, inputs, alter: |_| (), engines, camera, random: random(rig.seed) };
+        trial.set_inputs();
         trial
     }
 
-    pub fn replace(&mut self) {
-        self.engines.iter_mut().for_each(|(engine, _)| engine.replace(&self.state));
+    pub fn set_inputs(&mut self) {
+        self.engines.iter_mut().for_each(|(engine, _)| engine.set_inputs(&self.inputs));
+    }
+
+    pub fn restore(&mut self) {
+        self.engines.iter_mut().for_each(|(engine, _)| engine.restore(&self.state));
     }
 
     pub fn adopt(&mut self, plan: Plan) {
@@ -60,29 +69,42 @@ impl Trial {
         frame.slot
     }
 
-    /// Checks and commits a step, and returns its slopes.
+    /// Takes a step, checks it, and returns its slopes.
     pub fn step_on(&mut self, pixels: &[u8]) -> Vec<f32> {
         let slot = self.feed(pixels);
         self.engines[1].0.ring(slot, self.rig.height);
-        let [ours, twins] = [0, 1].map(|which| finish(&mut *self.engines[which].0));
-        let expected = reference::step(&self.plan, pixels, &self.state, &ours[2]);
-        let checks = [
-            ("slope", &expected.slopes, 2),
-            ("command", &expected.command, 0),
-            ("state", &expected.integrator, 1),
-        ];
-        for (name, expected, part) in checks {
-            let mismatch = first_mismatch(expected, &ours[part]);
-            assert!(mismatch.is_none(), "{name} {mismatch:?} in {:?}", self.rig);
-        }
-        let bits = |results: &[Vec<f32>; 4]| {
+        let [ours, twins] = self.engines.each_mut().map(|(engine, _)| {
+            let [command, slopes, flux] = finish(&mut **engine);
+            let mut sent = command.clone();
+            (self.alter)(&mut sent);
+            engine.settle(if sent == command { Verdict::AsComputed } else { Verdict::Altered(&sent) });
+            assert_eq!(engine.state().sent, sent);
+            [command, slopes, flux, engine.state().integrator.clone(), sent]
+        });
+        let bits = |results: &[Vec<f32>; 5]| {
             results.iter().flatten().map(|value| value.to_bits()).collect::<Vec<_>>()
         };
         let differing = bits(&ours).iter().zip(bits(&twins)).position(|(&ours, twins)| ours != twins);
+
+        let [command, slopes, _, integrator, sent] = ours;
+        let mut expected = reference::step(&self.plan, pixels, &self.state, &self.inputs, &slopes);
+        for i in (0..sent.len()).filter(|&i| sent[i] != command[i]) {
+            // The integrator keeps as much of its step as the mirror took.
+            let (before, kept) = (f64::from(self.state.integrator[i]), &mut expected.integrator[i].value);
+            let taken = f64::from(sent[i]) - f64::from(self.inputs.base[i]);
+            *kept = taken.clamp(before.min(*kept), before.max(*kept));
+        }
+        let checks = [
+            ("slope", &expected.slopes, &slopes),
+            ("command", &expected.command, &command),
+            ("state", &expected.integrator, &integrator),
+        ];
+        for (name, expected, actual) in checks {
+            let mismatch = first_mismatch(expected, actual);
+            assert!(mismatch.is_none(), "{name} {mismatch:?} in {:?}", self.rig);
+        }
         assert_eq!(differing, None, "the bits are not the portable engine's, in {:?}", self.rig);
-        self.engines.iter_mut().for_each(|(engine, _)| engine.commit());
-        let [command, integrator, slopes, _] = ours;
-        (self.state.sent, self.state.integrator) = (command, integrator);
+        self.state = LawState { integrator, sent };
         slopes
     }
 

@@ -13,10 +13,12 @@ pub use simd::Simd;
 use strehl_hw::{FrameRing, clock};
 use workers::{Board, Workers};
 
-use super::filter::Law;
-use super::limit::{absorb, limit};
+use super::law::{Law, Provisional, absorb, integrate};
+use super::limit::limit;
 use super::tables::Tables;
-use super::{Built, Description, Engine, Failure, Outcome, Staged, Stager, State, Wait};
+use super::{
+    Built, Description, Engine, Failure, LawInputs, LawState, Measurement, Staged, Stager, Verdict, Wait,
+};
 use crate::error::Result;
 use crate::pipeline::Plan;
 
@@ -38,7 +40,8 @@ struct CpuEngine {
     prepared: Prepared,
     product: Product,
     workers: Option<Workers>,
-    state: State,
+    state: LawState,
+    inputs: LawInputs,
     /// Groups sensed in this step.
     sensed: usize,
     /// These two are by rank.
@@ -51,7 +54,6 @@ struct CpuEngine {
     command: Vec<f32>,
     integrator: Vec<f32>,
     stamps_ns: [u64; 4],
-    hung: bool,
 }
 
 /// `workers` has an entry for each thread that shares the work: its core, if it is to be pinned. With
@@ -73,7 +75,8 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
         prepared,
         product: Product::new(simd, if workers.is_none() { plan.actuators() } else { 0 }),
         workers,
-        state: State::at(&plan.limits.flat, false),
+        state: LawState::at(&plan.limits.flat),
+        inputs: LawInputs::at(&plan.limits.flat, false),
         sensed: 0,
         signal: vec![Lanes::default(); reconstruct::groups(plan)],
         ranked_flux: per_site.clone(),
@@ -84,7 +87,6 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
         command: per_actuator.clone(),
         integrator: per_actuator,
         stamps_ns: [0; 4],
-        hung: false,
     };
     Ok((Box::new(engine), Box::new(stager)))
 }
@@ -110,7 +112,7 @@ impl CpuEngine {
     fn drive(&mut self) {
         let (tables, state, n) = (&*self.prepared.tables, &self.state, self.command.len());
         let (law, normalised, mean) =
-            (Law::from(&self.prepared.plan).when(state.closed), self.is_normalised(), self.mean_flux);
+            (Law::from(&self.prepared.plan).when(self.inputs.closed), self.is_normalised(), self.mean_flux);
         let errors = &mut self.totals[..n];
         for ((error, weight), bias) in errors.iter_mut().zip(&tables.weight).zip(&tables.bias) {
             *error *= weight;
@@ -118,11 +120,11 @@ impl CpuEngine {
                 *error = if mean > 0.0 { *error / mean - bias } else { 0.0 };
             }
         }
-        let (before, base, last) = (&state.integrator[..n], &state.base[..n], &state.sent[..n]);
+        let (before, base, last) = (&state.integrator[..n], &self.inputs.base[..n], &state.sent[..n]);
         let (min, max, slew) = (&tables.min[..n], &tables.max[..n], &tables.slew[..n]);
         let (command, integrator) = (&mut self.command[..n], &mut self.integrator[..n]);
         for i in 0..n {
-            let free = law.integrate(before[i], errors[i]);
+            let free = integrate(law, before[i], errors[i]);
             command[i] = limit(base[i] + free, last[i], min[i], max[i], slew[i]);
             integrator[i] = absorb(before[i], free, base[i], command[i]);
         }
@@ -182,9 +184,6 @@ impl Engine for CpuEngine {
     }
 
     fn command(&mut self, wait: &mut Wait) -> Result<&[f32], Failure> {
-        if self.hung {
-            wait.until(|| false)?;
-        }
         match &mut self.workers {
             Some(workers) => self.stamps_ns[1] = workers.collect(&mut self.totals, wait)?,
             None => self.totals.copy_from_slice(&self.product.totals()[..self.command.len()]),
@@ -202,7 +201,7 @@ impl Engine for CpuEngine {
         Ok(&self.command)
     }
 
-    fn outcome(&mut self, _: &mut Wait) -> Result<Outcome<'_>, Failure> {
+    fn measurement(&mut self, _: &mut Wait) -> Result<Measurement<'_>, Failure> {
         if !self.is_normalised() {
             self.gather();
         }
@@ -224,23 +223,29 @@ impl Engine for CpuEngine {
         let stages_ns = std::array::from_fn(|stage| {
             self.stamps_ns[stage + 1].saturating_sub(self.stamps_ns[stage].max(self.stamps_ns[0])) as u32
         });
-        Ok(Outcome { integrator: &self.integrator, slopes: &self.slopes, flux: &self.flux, stages_ns })
+        Ok(Measurement { slopes: &self.slopes, flux: &self.flux, stages_ns })
     }
 
-    fn commit(&mut self) {
-        self.state.integrator.copy_from_slice(&self.integrator);
-        self.state.sent.copy_from_slice(&self.command);
-        self.discard();
-    }
-
-    fn discard(&mut self) {
+    fn settle(&mut self, verdict: Verdict) {
+        let step = Provisional { integrator: &self.integrator, command: &self.command };
+        self.simd.run(
+            #[inline(always)]
+            || self.state.settle(verdict, step, &self.inputs.base),
+        );
         self.sensed = 0;
         self.product.clear();
     }
 
-    fn replace(&mut self, state: &State) {
+    fn state(&self) -> &LawState {
+        &self.state
+    }
+
+    fn restore(&mut self, state: &LawState) {
         self.state.copy_from(state);
-        self.discard();
+    }
+
+    fn set_inputs(&mut self, inputs: &LawInputs) {
+        self.inputs.copy_from(inputs);
     }
 
     fn adopt(&mut self, staged: &mut Staged) {
@@ -248,14 +253,9 @@ impl Engine for CpuEngine {
         self.workers.iter_mut().for_each(Workers::swap);
     }
 
-    fn hang(&mut self) {
-        self.hung = true;
-    }
-
     fn revive(&mut self, wait: &mut Wait) -> Result<(), Failure> {
-        self.hung = false;
         self.workers.iter_mut().try_for_each(|workers| workers.drain(&mut self.totals, wait))?;
-        self.discard();
+        self.settle(Verdict::Discarded);
         Ok(())
     }
 }

@@ -7,8 +7,9 @@ use half::f16;
 
 use super::cuda::{Buffer, Gpu, Mapped, Stream};
 use super::layout::{CHUNK_ROW_BYTES, Layout};
+use super::layout_check::Checks;
 use crate::config::Precision;
-use crate::engine::filter::Law;
+use crate::engine::law::Law;
 use crate::engine::tables::{LANES, Tables};
 use crate::engine::{Staged, Stager};
 use crate::error::{Error, Result};
@@ -34,14 +35,42 @@ pub struct Selection {
     pub matrix: u32,
 }
 
-/// `Tables` of kernels/links.cuh.
+/// The arrays of `Tables` in kernels/links.cuh: each one's name, and its length with the padding.
+pub fn table_lengths(plan: &Plan) -> [(&'static str, usize); 9] {
+    let (map, actuators) = (plan.dark.len().next_multiple_of(16), plan.actuators());
+    [
+        ("dark", map),
+        ("flat_field", map),
+        ("pixel_weight", if plan.geometry.refinement.is_some() { map } else { 4 }),
+        ("zero", plan.slopes()),
+        ("weight", actuators),
+        ("bias", actuators),
+        ("min", actuators),
+        ("max", actuators),
+        ("slew", actuators),
+    ]
+}
+
+/// Holds `Tables` to [`table_lengths`].
+pub fn check(checks: &mut Checks, plan: &Plan) {
+    let mut offset = 0;
+    for (name, length) in table_lengths(plan) {
+        checks.offset("Tables", name, offset).value(format!("sizeof(Tables::{name})"), 4 * length);
+        offset += 4 * length;
+    }
+}
+
+/// The content of a bank of tables.
 pub fn table_words(plan: &Plan) -> Vec<f32> {
     let Tables { zero, weight, bias, min, max, slew } = Tables::new(plan);
-    let padding = &[0.0; 16][..plan.dark.len().next_multiple_of(16) - plan.dark.len()];
-    let refinement = plan.geometry.refinement.as_ref();
-    let pixel_weight = refinement.map_or(vec![0.0; 4], |refinement| [&refinement.weights, padding].concat());
-    let maps = [&plan.dark[..], padding, &plan.flat_field, padding, &pixel_weight].concat();
-    [maps, zero, weight, bias, min, max, slew].concat()
+    let pixel_weight = plan.geometry.refinement.as_ref().map_or(&[][..], |refinement| &refinement.weights);
+    let arrays = [&plan.dark, &plan.flat_field, pixel_weight, &zero, &weight, &bias, &min, &max, &slew];
+    let mut words = Vec::new();
+    for (array, (_, length)) in arrays.into_iter().zip(table_lengths(plan)) {
+        words.extend_from_slice(array);
+        words.resize(words.len() + length - array.len(), 0.0);
+    }
+    words
 }
 
 pub struct Uploader {

@@ -9,9 +9,27 @@ use super::compile::compile;
 use super::cublas::{Blas, Graph};
 use super::cuda::{Buffer, Gpu, Grid, Kernel, Mapped, Registered, Stream};
 use super::layout::pixel_type;
+use super::layout_check::{Checks, ConstPointer, Pointer, Uint4, cpp_names, shared_struct};
 use crate::config::{GpuChoice, SensorKind};
 use crate::error::{Result, ensure};
 use crate::pipeline::{Geometry, Plan};
+
+/// A pixel of the type that the kernel is compiled for.
+#[derive(Clone, Copy)]
+pub enum Pixel {}
+cpp_names!(Pixel = "Pixel");
+
+shared_struct! {
+    /// The argument of the kernels in kernels/baseline.cu.
+    BaselineLinks {
+        frame: ConstPointer<Pixel>,
+        dark: ConstPointer<f32>,
+        flat_field: ConstPointer<f32>,
+        zero: ConstPointer<f32>,
+        sites: ConstPointer<Uint4>,
+        slopes: Pointer<f32>,
+    }
+}
 
 pub struct Baseline {
     /// One for each slot, or none.
@@ -21,8 +39,12 @@ pub struct Baseline {
     kernel: Kernel,
     grid: Grid,
     frames: Registered,
-    /// `Sensing` of kernels/baseline.cu: frame, dark, flat field, zero, sites, slopes.
-    sensing: [Buffer; 6],
+    frame: Buffer,
+    dark: Buffer,
+    flat_field: Buffer,
+    zero: Buffer,
+    sites: Buffer,
+    slopes: Buffer,
     matrix: Buffer,
     integrator: Buffer,
     command: Mapped<f32>,
@@ -37,7 +59,7 @@ pub(super) fn code(plan: &Plan, card: &Card) -> Result<Vec<u8>> {
         ("SITES", plan.geometry.site_count().to_string()),
         ("THRESHOLD", format!("{:e}f", plan.threshold)),
     ];
-    compile("baseline.cu", &constants, card)
+    compile("baseline.cu", &constants, Checks::default().structure::<BaselineLinks>(), card)
 }
 
 impl Baseline {
@@ -60,14 +82,12 @@ impl Baseline {
         let mut baseline = Self {
             graphs: Vec::new(),
             frames: gpu.register(ring)?,
-            sensing: [
-                gpu.allocate(ring.format().bytes())?,
-                stream.filled(&plan.dark)?,
-                stream.filled(&plan.flat_field)?,
-                stream.filled(&plan.zero())?,
-                stream.filled(plan.geometry.table())?,
-                gpu.allocate(4 * plan.slopes())?,
-            ],
+            frame: gpu.allocate(ring.format().bytes())?,
+            dark: stream.filled(&plan.dark)?,
+            flat_field: stream.filled(&plan.flat_field)?,
+            zero: stream.filled(&plan.zero())?,
+            sites: stream.filled(plan.geometry.table())?,
+            slopes: gpu.allocate(4 * plan.slopes())?,
             matrix: stream.filled(plan.matrix.values())?,
             integrator: stream.filled(&vec![0f32; plan.actuators()])?,
             command: gpu.map(plan.actuators())?,
@@ -88,10 +108,17 @@ impl Baseline {
     }
 
     fn enqueue(&mut self, slot: usize) -> Result<()> {
-        let [frame, .., slopes] = &self.sensing;
-        self.stream.start_frame_upload(frame, &self.frames, slot)?;
-        self.stream.launch(&self.kernel, self.grid, &self.sensing.each_ref().map(|buffer| buffer.address))?;
-        self.blas.gemv(-self.gain, &self.matrix, slopes, self.leak, &self.integrator)?;
+        let links = BaselineLinks {
+            frame: self.frame.pointer().read_only(),
+            dark: self.dark.pointer().read_only(),
+            flat_field: self.flat_field.pointer().read_only(),
+            zero: self.zero.pointer().read_only(),
+            sites: self.sites.pointer().read_only(),
+            slopes: self.slopes.pointer(),
+        };
+        self.stream.start_frame_upload(&self.frame, &self.frames, slot)?;
+        self.stream.launch(&self.kernel, self.grid, &links)?;
+        self.blas.gemv(-self.gain, &self.matrix, &self.slopes, self.leak, &self.integrator)?;
         self.stream.start_download(&self.integrator, &mut self.command)
     }
 
@@ -107,9 +134,8 @@ impl Baseline {
 
     /// The slopes of the last step.
     pub fn slopes(&self) -> Result<Vec<f32>> {
-        let [.., on_device] = &self.sensing;
-        let mut slopes = vec![0.0; on_device.bytes / 4];
-        self.stream.download(on_device, &mut slopes)?;
+        let mut slopes = vec![0.0; self.slopes.bytes / 4];
+        self.stream.download(&self.slopes, &mut slopes)?;
         Ok(slopes)
     }
 }

@@ -1,6 +1,7 @@
 //! Compiles the kernels with NVRTC. Their sources are inside the binary.
 
 use super::card::Card;
+use super::layout_check::Checks;
 use super::nvrtc::Nvrtc;
 use crate::error::Result;
 
@@ -10,14 +11,14 @@ macro_rules! sources {
 
 const SOURCES: [(&str, &str); 12] = sources![
     "baseline.cu",
-    "ferry.cu",
+    "transfer.cu",
     "control_loop.cu",
     "signals.cuh",
     "links.cuh",
     "exchange.cuh",
     "sense.cuh",
     "reconstruct.cuh",
-    "filter.cuh",
+    "law.cuh",
     "limit.cuh",
     "actuators.cuh",
     "report.cuh"
@@ -34,7 +35,7 @@ fn expand(name: &str) -> String {
 }
 
 /// Machine code for a card. Unlike PTX, it loads on a driver of an older minor version than NVRTC.
-pub fn compile(name: &str, constants: &[(&str, String)], card: &Card) -> Result<Vec<u8>> {
+pub fn compile(name: &str, constants: &[(&str, String)], checks: &Checks, card: &Card) -> Result<Vec<u8>> {
     let mut options: Vec<_> = constants.iter().map(|(name, value)| format!("-D{name}={value}")).collect();
     // A product and a sum are fused only where the source says `fmaf`, as on the CPU.
     options.extend([
@@ -42,5 +43,5 @@ pub fn compile(name: &str, constants: &[(&str, String)], card: &Card) -> Result<
         "--fmad=false".into(),
         format!("--gpu-architecture=sm_{}", card.capability),
     ]);
-    Nvrtc::find(Some(card))?.compile(&expand(name), &options)
+    Nvrtc::find(Some(card))?.compile(&(expand(name) + &checks.source()), &options)
 }

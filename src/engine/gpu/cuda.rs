@@ -16,6 +16,7 @@ use strehl_hw::FrameRing;
 
 use super::card::Card;
 use super::claim::{Access, GpuClaim};
+use super::layout_check::{Pointer, SharedStruct};
 use crate::error::{Error, Result};
 
 /// How long a loop waits for a card whose last user may be just ending.
@@ -105,6 +106,12 @@ pub struct Buffer {
     pub bytes: usize,
 }
 
+impl Buffer {
+    pub fn pointer<T>(&self) -> Pointer<T> {
+        Pointer::new(self.address)
+    }
+}
+
 impl Drop for Buffer {
     fn drop(&mut self) {
         _ = self.gpu.context.bind_to_thread();
@@ -124,6 +131,10 @@ impl<T: Pod> Mapped<T> {
     /// Under unified addressing, which every supported device has, a kernel uses the host's address.
     pub fn address(&self) -> u64 {
         self.pointer as u64
+    }
+
+    pub fn pointer(&self) -> Pointer<T> {
+        Pointer::new(self.address())
     }
 
     /// Read what a kernel writes only after acquiring the flag that follows it.
@@ -246,11 +257,11 @@ impl Stream {
         Ok(unsafe { result::memcpy_dtoh_async(to.get_mut(), from.address, self.0.cu_stream()) }?)
     }
 
-    /// Launches a kernel whose one argument is a structure of these addresses and sizes.
+    /// Launches a kernel that takes this structure as its one argument.
     ///
     /// The kernels are this crate's own: their bounds are compiled in from the sizes that their
     /// buffers were made with, and the driver frees no buffer while a kernel runs.
-    pub fn launch(&self, kernel: &Kernel, grid: Grid, argument: &[u64]) -> Result<()> {
+    pub fn launch(&self, kernel: &Kernel, grid: Grid, argument: &impl SharedStruct) -> Result<()> {
         self.0.context().bind_to_thread()?;
         if grid.shared_bytes > 0 {
             let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
@@ -258,7 +269,7 @@ impl Stream {
         }
         let launch = if grid.cooperative { result::launch_cooperative_kernel } else { result::launch_kernel };
         let (blocks, threads) = ((grid.blocks as u32, 1, 1), (grid.threads as u32, 1, 1));
-        let arguments = &mut [argument.as_ptr().cast_mut().cast()];
+        let arguments = &mut [std::ptr::from_ref(argument).cast_mut().cast()];
         // SAFETY: see above. The driver copies the argument before it returns.
         Ok(unsafe {
             launch(

@@ -1,6 +1,6 @@
 //! The host's half of kernels/signals.cuh, and the life of a resident kernel.
 
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, offset_of};
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -8,16 +8,10 @@ use std::time::Duration;
 
 use super::cuda::{Buffer, Flags, Gpu, Grid, Kernel, Stream};
 use super::driver_thread::DriverThread;
-use crate::engine::Wait;
+use super::layout_check::{Checks, Pointer, SharedStruct, shared_struct};
+use crate::engine::{Verdict, Wait};
 use crate::error::{Result, ensure};
 
-/// Words in a `Line`.
-const LINE: usize = 16;
-/// The lines of `HostSignals` and of `DeviceSignals`.
-const DOORBELL: usize = 0;
-const HEARTBEAT: usize = 1;
-const HOST_LINES: usize = 5;
-const DEVICE_LINES: usize = 5;
 /// How long a kernel is given to exit. After that, it is left to the end of the process.
 const EXIT_PATIENCE: Duration = Duration::from_millis(400);
 /// How long the driver is given to stop the kernel and free everything.
@@ -26,36 +20,113 @@ const RELEASE_PATIENCE: Duration = Duration::from_secs(10);
 /// A second resident kernel would wait for ever for the first one's multiprocessors.
 static OCCUPIED: AtomicBool = AtomicBool::new(false);
 
-/// Where the host has got to. Steps count from 1.
+shared_struct! {
+    /// A word with a cache line of its own.
+    #[repr(align(128))]
+    Flag {
+        word: u64,
+    }
+}
+
+shared_struct! {
+    /// The flags in mapped host memory. kernels/signals.cuh says what each one holds.
+    HostSignals {
+        doorbell: Flag,
+        heartbeat: Flag,
+        done: Flag,
+        reported: Flag,
+        exited: Flag,
+    }
+}
+
+shared_struct! {
+    /// The flags in device memory. The host only zeroes them.
+    DeviceSignals {
+        relay: Flag,
+        finished: Flag,
+        gate: Flag,
+        reported: Flag,
+        done_ns: Flag,
+    }
+}
+
+/// Where the host has got to. A block may miss a value, so `verdict` and `reloads` stay in the doorbell
+/// until the next frame has been computed.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Bell {
+pub struct Doorbell {
+    /// This counts from 1, and rises with each verdict and each change between two frames.
     pub step: u64,
     pub rows: usize,
     pub slot: usize,
-    pub replaces: bool,
-    pub mutes: bool,
+    /// The verdict on the last step that was computed, as [`code`](Self::code) gives it.
+    pub verdict: u64,
+    /// What the kernel must read again from the host's memory: any of the `RELOAD` bits.
+    pub reloads: u64,
 }
 
-/// The words that the kernel answers in.
+impl Doorbell {
+    pub const RELOAD_SETTINGS: u64 = 4;
+    pub const RELOAD_BASE: u64 = 8;
+    pub const RELOAD_STATE: u64 = 16;
+    const SLOT_SHIFT: u64 = 5;
+    const ROWS_SHIFT: u64 = 13;
+    const STEP_SHIFT: u64 = 26;
+
+    pub fn code(verdict: Verdict) -> u64 {
+        match verdict {
+            Verdict::AsComputed => 0,
+            Verdict::Altered(_) => 1,
+            Verdict::Discarded => 2,
+        }
+    }
+
+    fn word(self) -> u64 {
+        let Self { step, rows, slot, verdict, reloads } = self;
+        step << Self::STEP_SHIFT
+            | (rows as u64) << Self::ROWS_SHIFT
+            | (slot as u64) << Self::SLOT_SHIFT
+            | reloads
+            | verdict
+    }
+}
+
+/// The flags that the kernel answers in.
 #[derive(Clone, Copy)]
-pub enum Answer {
-    Done = 2,
+pub enum Reply {
+    Done,
     Reported,
     Exited,
 }
 
+/// Holds kernels/signals.cuh to this file.
+pub fn check(checks: &mut Checks) {
+    checks
+        .structure::<Flag>()
+        .structure::<HostSignals>()
+        .structure::<DeviceSignals>()
+        .value("u32(Verdict::AsComputed)", Doorbell::code(Verdict::AsComputed))
+        .value("u32(Verdict::Altered)", Doorbell::code(Verdict::Altered(&[])))
+        .value("u32(Verdict::Discarded)", Doorbell::code(Verdict::Discarded))
+        .value("Doorbell::RELOAD_SETTINGS", Doorbell::RELOAD_SETTINGS)
+        .value("Doorbell::RELOAD_BASE", Doorbell::RELOAD_BASE)
+        .value("Doorbell::RELOAD_STATE", Doorbell::RELOAD_STATE)
+        .value("Doorbell::SLOT_SHIFT", Doorbell::SLOT_SHIFT)
+        .value("Doorbell::ROWS_SHIFT", Doorbell::ROWS_SHIFT)
+        .value("Doorbell::STEP_SHIFT", Doorbell::STEP_SHIFT);
+}
+
 /// This process's right to a resident kernel. Take it before loading or freeing anything on the GPU,
 /// which would block while another is resident.
-pub struct Tenancy(());
+pub struct KernelPermit(());
 
-impl Tenancy {
+impl KernelPermit {
     pub fn take() -> Result<Self> {
         ensure!(!OCCUPIED.swap(true, Acquire), "this process already has a resident kernel");
         Ok(Self(()))
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for KernelPermit {
     fn drop(&mut self) {
         OCCUPIED.store(false, Release);
     }
@@ -67,7 +138,7 @@ pub struct Resident {
     pub stream: Stream,
     host: Flags,
     device: Buffer,
-    _tenancy: Tenancy,
+    _permit: KernelPermit,
 }
 
 impl Resident {
@@ -76,49 +147,49 @@ impl Resident {
         ("HEARTBEAT_NS", format!("{}ull", heartbeat.as_nanos()))
     }
 
-    pub fn new(gpu: &Gpu, tenancy: Tenancy, kernel: Kernel, grid: Grid) -> Result<Self> {
-        let (host, device) = (Flags::new(gpu, HOST_LINES * LINE)?, gpu.allocate(8 * DEVICE_LINES * LINE)?);
-        Ok(Self { kernel, grid, stream: gpu.stream()?, host, device, _tenancy: tenancy })
+    pub fn new(gpu: &Gpu, permit: KernelPermit, kernel: Kernel, grid: Grid) -> Result<Self> {
+        let (host, device) =
+            (Flags::new(gpu, size_of::<HostSignals>() / 8)?, gpu.allocate(size_of::<DeviceSignals>())?);
+        Ok(Self { kernel, grid, stream: gpu.stream()?, host, device, _permit: permit })
     }
 
-    /// The addresses of `HostSignals` and `DeviceSignals`.
-    pub fn addresses(&self) -> (u64, u64) {
-        (self.host.address(), self.device.address)
+    pub fn signals(&self) -> (Pointer<HostSignals>, Pointer<DeviceSignals>) {
+        (Pointer::new(self.host.address()), self.device.pointer())
     }
 
-    fn line(&self, number: usize) -> &AtomicU64 {
-        &self.host.words()[number * LINE]
+    /// The flag at this offset within [`HostSignals`].
+    fn flag(&self, offset: usize) -> &AtomicU64 {
+        &self.host.words()[offset / 8]
     }
 
     /// Starts the kernel. No earlier one may be running.
-    pub fn launch(&self, argument: &[u64]) -> Result<()> {
+    pub fn launch(&self, argument: &impl SharedStruct) -> Result<()> {
         self.host.words().iter().for_each(|word| word.store(0, Relaxed));
-        self.stream.upload(&self.device, 0, &[0u64; DEVICE_LINES * LINE])?;
+        self.stream.upload(&self.device, 0, &[0u8; size_of::<DeviceSignals>()])?;
         self.stream.launch(&self.kernel, self.grid, argument)
     }
 
     fn store(&self, word: u64) {
-        // Pairs with the herald's acquiring load, for the pixels and the state written before.
-        self.line(DOORBELL).store(word, Release);
+        // Pairs with the relay block's acquiring load, for the pixels and the state written before.
+        self.flag(offset_of!(HostSignals, doorbell)).store(word, Release);
     }
 
-    pub fn ring(&self, Bell { step, rows, slot, replaces, mutes }: Bell) {
-        self.store(
-            step << 26
-                | (rows as u64) << 10
-                | (slot as u64) << 2
-                | u64::from(mutes) << 1
-                | u64::from(replaces),
-        );
+    pub fn ring(&self, bell: Doorbell) {
+        self.store(bell.word());
     }
 
     pub fn beat(&self) {
-        self.line(HEARTBEAT).fetch_add(1, Relaxed);
+        self.flag(offset_of!(HostSignals, heartbeat)).fetch_add(1, Relaxed);
     }
 
-    pub fn read(&self, answer: Answer) -> u64 {
-        // Pairs with `release_to_host`.
-        self.line(answer as usize).load(Acquire)
+    pub fn read(&self, reply: Reply) -> u64 {
+        let offset = match reply {
+            Reply::Done => offset_of!(HostSignals, done),
+            Reply::Reported => offset_of!(HostSignals, reported),
+            Reply::Exited => offset_of!(HostSignals, exited),
+        };
+        // This pairs with `release_to_host`.
+        self.flag(offset).load(Acquire)
     }
 
     /// Tells the kernel to exit, and waits for a while. False if it is still running.

@@ -19,7 +19,7 @@ const MOST_REGISTER_WORDS: usize = 20;
 /// How much of L2 is filled in idle time. The rest is for what streams through.
 const WARM_PERCENT: usize = 70;
 /// Past this many actuators, the host takes longer to check each word than the kernel to fence them.
-const SELF_EVIDENT_ACTUATORS: usize = 2048;
+const MOST_POLLED_ACTUATORS: usize = 2048;
 /// One row of one chunk: 16 bytes for each lane.
 pub const CHUNK_ROW_BYTES: usize = 512;
 /// A word whose value has not come yet. It is a NaN, and no slope or command is.
@@ -31,7 +31,7 @@ const SPARE_SHARED_BYTES: usize = 256;
 
 pub struct Layout {
     pub tasks: Tasks,
-    /// Blocks that compute. One more is the herald.
+    /// Blocks that compute. One more is the relay block.
     pub workers: usize,
     /// Actuators for each worker.
     pub rows: usize,
@@ -47,7 +47,7 @@ pub struct Layout {
     pub stage_is_shared: bool,
     shared_bytes: usize,
     /// The host checks that each word of a command has come, and the kernel needs no fence.
-    pub self_evident: bool,
+    pub host_polls_command: bool,
 }
 
 impl Layout {
@@ -90,7 +90,7 @@ impl Layout {
             warm_chunks,
             stage_words,
             stage_is_shared,
-            self_evident: actuators <= SELF_EVIDENT_ACTUATORS,
+            host_polls_command: actuators <= MOST_POLLED_ACTUATORS,
         }
     }
 
@@ -165,7 +165,7 @@ impl Layout {
             ("WINDOW_WIDTH", common(2)),
             ("WINDOW_HEIGHT", common(3)),
             ("ACTUATORS", plan.actuators()),
-            ("SELF_EVIDENT", self.self_evident.into()),
+            ("HOST_POLLS_COMMAND", self.host_polls_command.into()),
             ("THREADS", THREADS),
             ("WORKERS", self.workers),
             ("SHARED_BYTES", self.shared_bytes),

@@ -10,31 +10,40 @@ use super::cuda::{Buffer, Gpu, Mapped};
 use super::doorbell::Resident;
 use super::frames::{FrameAddress, Frames};
 use super::layout::Layout;
+use super::layout_check::Pointer;
+use super::links::{LawLinks, Links, Settings, StageTimes};
 use crate::error::{Result, ensure};
 use crate::pipeline::Plan;
 
-pub struct Memory {
+pub struct KernelMemory {
     pub resident: Arc<Resident>,
     /// Only the driver's thread locks it.
     pub launcher: Arc<Mutex<Launcher>>,
     pub frames: Frames,
-    pub settings: Mapped<u32>,
-    /// Integrator, base and last command. It is always the committed state, so a kernel can start from it.
-    pub state: Mapped<f32>,
-    pub command: Mapped<f32>,
-    pub outcome: Mapped<f32>,
-    pub stamps: Mapped<u64>,
+    pub mapped: MappedArrays,
     /// The engine owns it, so that its memory is freed only after the kernel has stopped.
     pub uploader: Arc<Mutex<Uploader>>,
 }
 
-impl AsRef<Resident> for Memory {
+/// The host memory that [`Links`] points to.
+pub struct MappedArrays {
+    pub settings: Mapped<Settings>,
+    pub base: Mapped<f32>,
+    pub integrator: Mapped<f32>,
+    pub sent: Mapped<f32>,
+    pub next_integrator: Mapped<f32>,
+    pub command: Mapped<f32>,
+    pub measured: Mapped<f32>,
+    pub times: Mapped<StageTimes>,
+}
+
+impl AsRef<Resident> for KernelMemory {
     fn as_ref(&self) -> &Resident {
         &self.resident
     }
 }
 
-impl Memory {
+impl KernelMemory {
     pub fn new(
         gpu: &Gpu,
         card: &Card,
@@ -52,7 +61,8 @@ impl Memory {
         let mut ranks = vec![0; sites];
         plan.geometry.order.iter().zip(0u32..).for_each(|(&site, rank)| ranks[site as usize] = rank);
         let filled = |words: &[u32]| resident.stream.filled(words);
-        let maps = [filled(&layout.tasks.words)?, filled(&layout.chunks_ready(plan))?, filled(&ranks)?];
+        let (tasks, ranks) = (filled(&layout.tasks.words)?, filled(&ranks)?);
+        let chunks_ready = filled(&layout.chunks_ready(plan))?;
         let empty_exchange = layout.empty_exchange(plan);
         let (exchange, stages) = (filled(&empty_exchange)?, gpu.allocate(stages_bytes)?);
         let banks = Arc::new(Banks {
@@ -63,27 +73,53 @@ impl Memory {
                 .collect(),
         });
         let (frames, frame_address) = Frames::new(gpu, ring)?;
-        let (settings, state, command) = (gpu.map(5)?, gpu.map(3 * actuators)?, gpu.map(actuators)?);
-        let (outcome, stamps) = (gpu.map(actuators + plan.slopes() + sites)?, gpu.map(4)?);
+        let mapped = MappedArrays {
+            settings: gpu.map(1)?,
+            base: gpu.map(actuators)?,
+            integrator: gpu.map(actuators)?,
+            sent: gpu.map(actuators)?,
+            next_integrator: gpu.map(actuators)?,
+            command: gpu.map(actuators)?,
+            measured: gpu.map(plan.slopes() + sites)?,
+            times: gpu.map(1)?,
+        };
+        let (host, device) = resident.signals();
+        let links = Links {
+            host,
+            // Each launch finds the frames anew.
+            frames: Pointer::new(0).read_only(),
+            settings: mapped.settings.pointer().read_only(),
+            law: LawLinks {
+                base: mapped.base.pointer().read_only(),
+                integrator: mapped.integrator.pointer().read_only(),
+                sent: mapped.sent.pointer().read_only(),
+                next_integrator: mapped.next_integrator.pointer(),
+            },
+            command: mapped.command.pointer(),
+            measured: mapped.measured.pointer(),
+            times: mapped.times.pointer(),
+            device,
+            exchange: exchange.pointer(),
+            stages: stages.pointer(),
+            tasks: tasks.pointer().read_only(),
+            chunks_ready: chunks_ready.pointer().read_only(),
+            ranks: ranks.pointer().read_only(),
+            table_banks: banks.tables.each_ref().map(|bank| bank.pointer().read_only()),
+            matrix_banks: [0, banks.matrices.len() - 1]
+                .map(|bank| banks.matrices[bank].pointer().read_only()),
+        };
+
         let uploader = Arc::new(Mutex::new(Uploader::new(gpu, banks.clone(), layout, plan, &tables)?));
         let resident = Arc::new(resident);
         let launcher = Arc::new(Mutex::new(Launcher {
             resident: resident.clone(),
             frame_address,
-            mapped: [
-                settings.address(),
-                state.address(),
-                command.address(),
-                outcome.address(),
-                stamps.address(),
-            ],
+            links,
             exchange,
             empty_exchange,
-            stages,
-            maps,
-            banks,
+            _linked: ([stages, tasks, chunks_ready, ranks], banks),
         }));
-        Ok(Self { resident, launcher, frames, settings, state, command, outcome, stamps, uploader })
+        Ok(Self { resident, launcher, frames, mapped, uploader })
     }
 }
 
@@ -91,14 +127,11 @@ impl Memory {
 pub struct Launcher {
     resident: Arc<Resident>,
     frame_address: FrameAddress,
-    /// The addresses of the settings, the state, the command, the outcome and the stamps.
-    mapped: [u64; 5],
+    links: Links,
     exchange: Buffer,
     empty_exchange: Vec<u32>,
-    stages: Buffer,
-    /// The tasks, the chunks ready for each count of rows, and each site's rank.
-    maps: [Buffer; 3],
-    banks: Arc<Banks>,
+    /// The rest of the device memory that `links` points to.
+    _linked: ([Buffer; 4], Arc<Banks>),
 }
 
 impl Launcher {
@@ -106,34 +139,8 @@ impl Launcher {
     /// block for any length of time.
     pub fn launch(&mut self) -> Result<()> {
         ensure!(self.resident.stop(), "the kernel does not stop");
-        let frames = self.frame_address.renew()?;
+        self.links.frames = Pointer::new(self.frame_address.renew()?).read_only();
         self.resident.stream.upload(&self.exchange, 0, &self.empty_exchange)?;
-        self.resident.launch(&self.links(frames))
-    }
-
-    /// `Links` of kernels/links.cuh.
-    fn links(&self, frames: u64) -> [u64; 17] {
-        let (host, device) = self.resident.addresses();
-        let [settings, state, command, outcome, stamps] = self.mapped;
-        let Banks { tables, matrices } = &*self.banks;
-        [
-            host,
-            frames,
-            settings,
-            state,
-            command,
-            outcome,
-            stamps,
-            device,
-            self.exchange.address,
-            self.stages.address,
-            self.maps[0].address,
-            self.maps[1].address,
-            self.maps[2].address,
-            tables[0].address,
-            tables[1].address,
-            matrices[0].address,
-            matrices[matrices.len() - 1].address,
-        ]
+        self.resident.launch(&self.links)
     }
 }

@@ -11,13 +11,15 @@ mod cuda;
 mod device;
 mod doorbell;
 mod driver_thread;
-mod ferry;
 mod frames;
 mod layout;
+mod layout_check;
+mod links;
 mod memory;
 mod nvrtc;
 mod tasks;
 mod toolkit;
+mod transfer;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
@@ -28,17 +30,22 @@ pub use baseline::Baseline;
 pub use card::{Card, is_installed};
 pub use claim::{Access, GpuClaim};
 use cuda::Gpu;
-use doorbell::{Answer, Bell, Resident, Running, Tenancy};
-pub use ferry::{Ferry, Route};
+use doorbell::{Doorbell, KernelPermit, Reply, Resident, Running};
 use layout::{EMPTY, Layout};
-use memory::Memory;
+use layout_check::Checks;
+use links::{Settings, StageTimes};
+use memory::{KernelMemory, MappedArrays};
 pub use nvrtc::Nvrtc;
 use strehl_hw::FrameRing;
 #[cfg(test)]
 pub use toolkit::Version;
 pub use toolkit::set_package_folders;
+pub use transfer::{Route, Transfer};
 
-use super::{Built, Description, Engine, Failure, Outcome, Staged, Stager, State, Wait};
+use super::law::Provisional;
+use super::{
+    Built, Description, Engine, Failure, LawInputs, LawState, Measurement, Staged, Stager, Verdict, Wait,
+};
 use crate::config::GpuChoice;
 use crate::error::{Error, Result};
 use crate::lock::lock;
@@ -67,16 +74,19 @@ impl Options {
 }
 
 struct GpuEngine {
-    memory: Running<Memory>,
+    memory: Running<KernelMemory>,
     detail: String,
     /// False from when a launch is asked for until it is seen to succeed. Meanwhile the doorbell
     /// belongs to the driver's thread.
     is_launched: bool,
     selection: Selection,
-    self_evident: bool,
+    host_polls_command: bool,
     slopes: usize,
-    closed: bool,
-    bell: Bell,
+    /// The host's copy of the kernel's state, to record and to relaunch from. Each verdict moves it on as it
+    /// does the kernel's own, so that nobody waits for the kernel to send its state back.
+    state: LawState,
+    inputs: LawInputs,
+    bell: Doorbell,
 }
 
 /// Opens a card for a moment, to see that the driver allows it.
@@ -94,12 +104,12 @@ fn start(plan: &Plan, ring: &FrameRing, options: Options) -> Result<(GpuEngine, 
     card.multiprocessors = card.multiprocessors.min(options.multiprocessors);
     card.check()?;
     let gpu = Gpu::open(&card, options.access)?;
-    let tenancy = Tenancy::take()?;
+    let permit = KernelPermit::take()?;
     let layout = Arc::new(Layout::new(plan, &card));
     let [kernel] =
         gpu.load(compile_for(plan, &layout, ring.stride(), &card, options.heartbeat)?, ["control_loop"])?;
-    let resident = Resident::new(&gpu, tenancy, kernel, layout.grid())?;
-    let memory = Memory::new(&gpu, &card, plan, ring, layout.clone(), resident)?;
+    let resident = Resident::new(&gpu, permit, kernel, layout.grid())?;
+    let memory = KernelMemory::new(&gpu, &card, plan, ring, layout.clone(), resident)?;
     let stager = GpuStager(Arc::downgrade(&memory.uploader));
     let copied = if memory.frames.are_copied() { ", frames copied" } else { "" };
     let mut engine = GpuEngine {
@@ -107,19 +117,19 @@ fn start(plan: &Plan, ring: &FrameRing, options: Options) -> Result<(GpuEngine, 
         detail: format!("{card}, {:.0}% of the matrix on chip{copied}", 100.0 * layout.on_chip()),
         is_launched: false,
         memory: Running::new(memory)?,
-        self_evident: layout.self_evident,
+        host_polls_command: layout.host_polls_command,
         slopes: plan.slopes(),
-        closed: false,
-        bell: Bell::default(),
+        state: LawState::at(&plan.limits.flat),
+        inputs: LawInputs::at(&plan.limits.flat, false),
+        bell: Doorbell { step: 1, ..Doorbell::default() },
     };
-    engine.replace(&State::at(&plan.limits.flat, false));
     let mut wait = Wait::at_most(Duration::from_secs(30));
     engine.launch(&mut wait)??;
     // One frame for nothing: the first real one then finds the kernel started and its caches warm.
     engine.ring(0, ring.format().height);
     engine.command(&mut wait)?;
-    engine.outcome(&mut wait)?;
-    engine.discard();
+    engine.measurement(&mut wait)?;
+    engine.settle(Verdict::Discarded);
     Ok((engine, stager))
 }
 
@@ -131,7 +141,16 @@ fn compile_for(
     heartbeat: Duration,
 ) -> Result<Vec<u8>> {
     let constants = [layout.constants(plan, slot_bytes), vec![Resident::constant(heartbeat)]].concat();
-    compile::compile("control_loop.cu", &constants, card)
+    compile::compile("control_loop.cu", &constants, &checks_for(plan), card)
+}
+
+fn checks_for(plan: &Plan) -> Checks {
+    let mut checks = Checks::default();
+    doorbell::check(&mut checks);
+    links::check(&mut checks);
+    tasks::check(&mut checks);
+    banks::check(&mut checks, plan);
+    checks
 }
 
 impl GpuEngine {
@@ -143,7 +162,7 @@ impl GpuEngine {
         let launched = self.memory.driver.call(wait, move || lock(&launcher).launch())?;
         if launched.is_ok() {
             self.is_launched = true;
-            self.bell.replaces = true;
+            self.offer(Doorbell::RELOAD_SETTINGS | Doorbell::RELOAD_BASE | Doorbell::RELOAD_STATE);
             self.empty_command();
             self.ring_bell();
         }
@@ -161,16 +180,19 @@ impl GpuEngine {
     }
 
     /// Waits for an answer to this step. A kernel that has given the host up is started again.
-    fn await_answer(&mut self, answer: Answer, wait: &mut Wait) -> Result<(), Failure> {
+    fn await_reply(&mut self, reply: Reply, wait: &mut Wait) -> Result<(), Failure> {
         loop {
-            let (Memory { resident, command, .. }, step) = (&mut *self.memory, self.bell.step);
-            let unseen =
-                if self.self_evident && matches!(answer, Answer::Done) { command.atomics() } else { &[] };
+            let (KernelMemory { resident, mapped, .. }, step) = (&mut *self.memory, self.bell.step);
+            let unseen = if self.host_polls_command && matches!(reply, Reply::Done) {
+                mapped.command.atomics()
+            } else {
+                &[]
+            };
             let is_whole = || unseen.iter().fold(true, |whole, word| whole & (word.load(Relaxed) != EMPTY));
             let mut answered = false;
             wait.until(|| {
-                answered = resident.read(answer) == step && is_whole();
-                answered || resident.read(Answer::Exited) != 0
+                answered = resident.read(reply) == step && is_whole();
+                answered || resident.read(Reply::Exited) != 0
             })?;
             if answered {
                 return Ok(());
@@ -180,21 +202,34 @@ impl GpuEngine {
     }
 
     fn empty_command(&mut self) {
-        if self.self_evident {
-            self.memory.command.atomics().iter().for_each(|word| word.store(EMPTY, Relaxed));
+        if self.host_polls_command {
+            self.memory.mapped.command.atomics().iter().for_each(|word| word.store(EMPTY, Relaxed));
         }
     }
 
-    /// Gives the verdict at once, so that the kernel settles it while it has nothing else to do.
-    fn next_step(&mut self, replaces: bool) {
-        if replaces {
-            let (Selection { law, tables, matrix }, closed) = (self.selection, self.closed);
-            let law = law.when(closed);
-            let words = [law.threshold.to_bits(), law.gain.to_bits(), law.leak.to_bits(), tables, matrix];
-            self.memory.settings.get_mut().copy_from_slice(&words);
+    /// Writes what `reloads` names where the kernel reads it. The next doorbell tells the kernel to.
+    fn offer(&mut self, reloads: u64) {
+        let MappedArrays { settings, base, integrator, sent, .. } = &mut self.memory.mapped;
+        if reloads & Doorbell::RELOAD_SETTINGS != 0 {
+            let Selection { law, tables, matrix } = self.selection;
+            let law = law.when(self.inputs.closed);
+            settings.get_mut()[0] =
+                Settings { threshold: law.threshold, gain: law.gain, leak: law.leak, tables, matrix };
         }
-        self.empty_command();
-        self.bell = Bell { step: self.bell.step + 1, rows: 0, slot: 0, replaces, ..self.bell };
+        if reloads & Doorbell::RELOAD_BASE != 0 {
+            base.get_mut().copy_from_slice(&self.inputs.base);
+        }
+        if reloads & Doorbell::RELOAD_STATE != 0 {
+            integrator.get_mut().copy_from_slice(&self.state.integrator);
+            sent.get_mut().copy_from_slice(&self.state.sent);
+        }
+        self.bell.reloads |= reloads;
+    }
+
+    /// Rings at once, so that the kernel takes the news while it has nothing else to do.
+    fn next_step(&mut self, reloads: u64) {
+        self.offer(reloads);
+        self.bell = Doorbell { step: self.bell.step + 1, rows: 0, slot: 0, ..self.bell };
         self.ring_bell();
     }
 }
@@ -206,7 +241,7 @@ impl Engine for GpuEngine {
 
     fn ring(&mut self, slot: usize, rows: usize) {
         let Some(slot) = self.memory.frames.present(slot, rows) else { return };
-        self.bell = Bell { slot, rows, ..self.bell };
+        self.bell = Doorbell { slot, rows, ..self.bell };
         self.ring_bell();
     }
 
@@ -214,58 +249,60 @@ impl Engine for GpuEngine {
         if !self.is_launched || self.memory.frames.are_stale() {
             self.relaunch(wait)?;
         }
-        self.await_answer(Answer::Done, wait)?;
-        Ok(self.memory.command.get())
+        self.await_reply(Reply::Done, wait)?;
+        Ok(self.memory.mapped.command.get())
     }
 
-    fn outcome(&mut self, wait: &mut Wait) -> Result<Outcome<'_>, Failure> {
-        self.await_answer(Answer::Reported, wait)?;
-        let Memory { command, outcome, stamps, .. } = &*self.memory;
-        let (integrator, sensed) = outcome.get().split_at(command.get().len());
-        let (slopes, flux) = sensed.split_at(self.slopes);
-        // A last block of rows that completes no site leaves an earlier stamp for the slopes.
-        let (stamps, rung) = (stamps.get(), stamps.get()[0]);
-        let stages_ns =
-            std::array::from_fn(|stage| stamps[stage + 1].saturating_sub(stamps[stage].max(rung)) as u32);
-        Ok(Outcome { integrator, slopes, flux, stages_ns })
+    fn measurement(&mut self, wait: &mut Wait) -> Result<Measurement<'_>, Failure> {
+        self.await_reply(Reply::Reported, wait)?;
+        let MappedArrays { measured, times, .. } = &self.memory.mapped;
+        let (slopes, flux) = measured.get().split_at(self.slopes);
+        // A last block of rows that completes no site leaves an earlier time for the slopes.
+        let StageTimes { rung, sensed, summed, done } = times.get()[0];
+        let stages_ns = [(rung, sensed), (sensed, summed), (summed, done)]
+            .map(|(start, end)| end.saturating_sub(start.max(rung)) as u32);
+        Ok(Measurement { slopes, flux, stages_ns })
     }
 
-    fn commit(&mut self) {
-        let Memory { state, command, outcome, .. } = &mut *self.memory;
-        let (state, actuators) = (state.get_mut(), command.get().len());
-        state[..actuators].copy_from_slice(&outcome.get()[..actuators]);
-        state[2 * actuators..].copy_from_slice(command.get());
-        self.next_step(false);
+    fn settle(&mut self, verdict: Verdict) {
+        let MappedArrays { next_integrator, command, sent, .. } = &mut self.memory.mapped;
+        let step = Provisional { integrator: next_integrator.get(), command: command.get() };
+        let is_sound = self.state.settle(verdict, step, &self.inputs.base);
+        if let Verdict::Altered(altered) = verdict {
+            sent.get_mut().copy_from_slice(altered);
+        }
+        self.empty_command();
+        // Every block has computed this step, and so has seen the reloads that came before it.
+        self.bell = Doorbell { verdict: Doorbell::code(verdict), reloads: 0, ..self.bell };
+        self.next_step(if is_sound { 0 } else { Doorbell::RELOAD_STATE });
     }
 
-    fn discard(&mut self) {
-        self.next_step(true);
+    fn state(&self) -> &LawState {
+        &self.state
     }
 
-    fn replace(&mut self, state: &State) {
-        let parts = self.memory.state.get_mut().chunks_mut(state.sent.len());
-        parts
-            .zip([&state.integrator, &state.base, &state.sent])
-            .for_each(|(to, from)| to.copy_from_slice(from));
-        self.closed = state.closed;
-        self.next_step(true);
+    fn restore(&mut self, state: &LawState) {
+        self.state.copy_from(state);
+        self.next_step(Doorbell::RELOAD_STATE);
+    }
+
+    fn set_inputs(&mut self, inputs: &LawInputs) {
+        let settings = if inputs.closed == self.inputs.closed { 0 } else { Doorbell::RELOAD_SETTINGS };
+        self.inputs.copy_from(inputs);
+        self.next_step(settings | Doorbell::RELOAD_BASE);
     }
 
     fn adopt(&mut self, staged: &mut Staged) {
         self.selection = *staged.downcast_ref().expect("staged for this engine");
-        self.next_step(true);
+        self.next_step(Doorbell::RELOAD_SETTINGS);
     }
 
     fn keep_alive(&mut self) {
         self.memory.resident.beat();
     }
 
-    fn hang(&mut self) {
-        self.bell.mutes = true;
-    }
-
     fn revive(&mut self, wait: &mut Wait) -> Result<(), Failure> {
-        self.bell = Bell { step: self.bell.step + 1, ..Bell::default() };
+        self.bell = Doorbell { step: self.bell.step + 1, ..Doorbell::default() };
         self.relaunch(wait)
     }
 }

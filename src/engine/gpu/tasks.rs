@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
+
+use super::layout_check::{Checks, shared_struct};
 use crate::pipeline::{Geometry, Sites};
 
 /// Frames are read in aligned pieces of this many bytes.
@@ -12,6 +15,33 @@ const MOST_PIECES: usize = 256;
 const MOST_SITES: usize = 256;
 /// A task this small goes on into sites that need more rows, rather than end.
 const FEW_PIECES: usize = 32;
+
+shared_struct! {
+    /// The head of a task. kernels/task.cuh says what follows it.
+    #[derive(Pod, Zeroable)]
+    Task {
+        rows_needed: u32,
+        first_rank: u32,
+        sites: u32,
+        pieces: u32,
+        columns: u32,
+    }
+}
+
+shared_struct! {
+    /// One site of a task: its size, and where its columns and its runs start among the task's.
+    #[derive(Pod, Zeroable)]
+    TaskSite {
+        width: u32,
+        height: u32,
+        first_column: u32,
+        first_run: u32,
+    }
+}
+
+pub fn check(checks: &mut Checks) {
+    checks.structure::<Task>().structure::<TaskSite>();
+}
 
 /// Every task, and the largest of each thing that a block must make room for.
 #[derive(Default)]
@@ -71,23 +101,35 @@ impl Tasks {
         let (mut sites, mut column_sites, mut staged_runs) = (Vec::new(), Vec::new(), Vec::new());
         for (site, rank) in ranks.clone().enumerate() {
             let runs = runs(geometry, rank);
-            sites.extend([runs[0].len(), runs.len(), column_sites.len(), staged_runs.len()]);
-            column_sites.extend(std::iter::repeat_n(site, runs[0].len()));
+            sites.push(TaskSite {
+                width: runs[0].len() as u32,
+                height: runs.len() as u32,
+                first_column: column_sites.len() as u32,
+                first_run: staged_runs.len() as u32,
+            });
+            column_sites.extend(std::iter::repeat_n(site as u32, runs[0].len()));
             // The pieces are in order, so those of one run lie side by side when they are staged.
             let staged = |pixel: usize| {
                 pieces.partition_point(|&piece| piece < pixel / per_piece) * per_piece + pixel % per_piece
             };
-            staged_runs.extend(runs.iter().map(|run| staged(run.start)));
+            staged_runs.extend(runs.iter().map(|run| staged(run.start) as u32));
         }
-        let rows_needed = geometry.rows_needed[ranks.end - 1] as usize;
-        let head = [rows_needed, ranks.start, ranks.len(), pieces.len(), column_sites.len()];
-        let words = [&head[..], &pieces, &sites, &column_sites, &staged_runs].concat();
-        self.words.extend(words.iter().map(|&word| word as u32));
-        self.ends.push((rows_needed, ranks.end));
+        let head = Task {
+            rows_needed: geometry.rows_needed[ranks.end - 1],
+            first_rank: ranks.start as u32,
+            sites: ranks.len() as u32,
+            pieces: pieces.len() as u32,
+            columns: column_sites.len() as u32,
+        };
+        let start = self.words.len();
+        self.words.extend_from_slice(bytemuck::cast_slice(&[head]));
+        self.words.extend(pieces.iter().map(|&piece| piece as u32));
+        self.words.extend([bytemuck::cast_slice(&sites), &column_sites[..], &staged_runs].concat());
+        self.ends.push((head.rows_needed as usize, ranks.end));
         self.most_pieces = self.most_pieces.max(pieces.len());
         self.most_columns = self.most_columns.max(column_sites.len());
         self.most_sites = self.most_sites.max(ranks.len());
-        self.most_words = self.most_words.max(words.len());
+        self.most_words = self.most_words.max(self.words.len() - start);
     }
 
     /// How many sites the tasks have sensed once `rows` rows have landed.

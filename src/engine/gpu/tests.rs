@@ -91,7 +91,7 @@ fn nvrtc_compiles_the_kernel_for_every_kind_of_rig_and_card() {
         assert!(code.unwrap_or_else(|error| panic!("{rig:?}: {error}")).starts_with(b"\x7fELF"));
         baseline::code(&plan, card).unwrap();
     }
-    ferry::code(32, [128 << 10, 64 << 10], &cards[0]).unwrap();
+    transfer::code(32, [128 << 10, 64 << 10], &cards[0]).unwrap();
 }
 
 #[test]
@@ -103,8 +103,8 @@ fn a_relaunch_that_the_driver_holds_up_is_given_up_and_revived_later_on_a_gpu() 
     let (plan, mut camera) = (rig.plan(), projector(&rig, 1));
     let options = Options { heartbeat: briefly, ..Options::on(0) };
     let (mut engine, mut stager) = start(&plan, camera.ring(), options).unwrap();
-    let closed = State::at(&plan.limits.flat, true);
-    engine.replace(&closed);
+    let closed = LawInputs::at(&plan.limits.flat, true);
+    engine.set_inputs(&closed);
     wait_until_idle(0);
 
     // This job stands for a call to the driver that does not return.
@@ -121,11 +121,54 @@ fn a_relaunch_that_the_driver_holds_up_is_given_up_and_revived_later_on_a_gpu() 
     engine.revive(&mut Wait::at_most(patiently)).unwrap();
 
     let (mut twin, _) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[]).unwrap();
-    twin.replace(&closed);
+    twin.set_inputs(&closed);
     let [ours, twins] = [&mut engine as &mut dyn Engine, &mut *twin].map(|engine| {
         engine.ring(frame.slot, rig.height);
         engine.command(&mut Wait::at_most(patiently)).unwrap().to_vec()
     });
     assert_eq!(ours, twins);
-    assert_ne!(ours, closed.sent);
+    assert_ne!(ours, closed.base);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn a_kernel_that_lays_a_structure_out_otherwise_than_the_host_does_not_compile() {
+    mod swapped {
+        super::layout_check::shared_struct! { Settings { gain: f32, threshold: f32, leak: f32, tables: u32, matrix: u32, } }
+    }
+    mod retyped {
+        super::layout_check::shared_struct! { Settings { threshold: f32, gain: u32, leak: f32, tables: u32, matrix: u32, } }
+    }
+    mod shorter {
+        super::layout_check::shared_struct! { Settings { threshold: f32, gain: f32, leak: f32, tables: u32, } }
+    }
+    let card = Card { cuda_version: Nvrtc::find(None).unwrap().abilities.version, ..made_up_card() };
+    let plan = RandomRig::new(0).plan();
+    let mut constants = Layout::new(&plan, &card).constants(&plan, 1 << 20);
+    constants.push(Resident::constant(Duration::from_secs(1)));
+    for (checks, complaint) in [
+        (Checks::default().structure::<swapped::Settings>(), "the host has offset_of(Settings, gain) = 0"),
+        (Checks::default().structure::<retyped::Settings>(), "decltype(Settings::gain), unsigned int>"),
+        (Checks::default().structure::<shorter::Settings>(), "the host has sizeof(Settings) = 16"),
+    ] {
+        let error = compile::compile("control_loop.cu", &constants, checks, &card).unwrap_err();
+        assert!(error.to_string().contains(complaint), "{error}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_altered_command_or_a_new_base_reloads_no_state_on_a_gpu() {
+    let _gpu = sole_use_of_gpu();
+    let rig = RandomRig::new(0);
+    let (plan, camera) = (rig.plan(), projector(&rig, 1));
+    let (mut engine, _stager) = start(&plan, camera.ring(), Options::on(0)).unwrap();
+    engine.ring(0, rig.height);
+    let mut wait = Wait::at_most(Duration::from_secs(60));
+    engine.command(&mut wait).unwrap();
+    engine.measurement(&mut wait).unwrap();
+    engine.settle(Verdict::Altered(&plan.limits.min));
+    assert_eq!(engine.bell.reloads, 0);
+    engine.set_inputs(&LawInputs::at(&plan.limits.max, false));
+    assert_eq!(engine.bell.reloads, Doorbell::RELOAD_BASE);
 }

@@ -15,9 +15,8 @@ mod swing;
 use self::runaway::Runaway;
 use self::sample::{Position, Sample, WATCHED, length, minus};
 use self::swing::Swing;
-use super::Symptom;
-use crate::engine::State;
-use crate::pipeline::{Plan, UNLIMITED};
+use super::{Servo, Symptom};
+use crate::pipeline::UNLIMITED;
 
 /// The range that a mirror without limits is taken to have.
 const NOMINAL_RANGE: f32 = 2.0;
@@ -54,12 +53,14 @@ impl Divergence {
     }
 
     /// Takes the state that a measured frame left. Only a closed loop that has light is judged.
-    pub fn judge(&mut self, state: &State, plan: &Plan, residual: f32, is_judged: bool) -> Option<Symptom> {
+    pub fn judge(&mut self, servo: &Servo, residual: f32, is_judged: bool) -> Option<Symptom> {
+        let (plan, law, base, sent) =
+            (servo.plan(), servo.law_state(), &servo.state().inputs.base, servo.sent());
         let limits = &plan.limits;
         let now = Position {
-            integrator: self.sample(|actuator| state.integrator[actuator]),
-            base: self.sample(|actuator| state.base[actuator]),
-            deformation: self.sample(|actuator| state.sent[actuator] - limits.flat[actuator]),
+            integrator: self.sample(|actuator| law.integrator[actuator]),
+            base: self.sample(|actuator| base[actuator]),
+            deformation: self.sample(|actuator| sent[actuator] - limits.flat[actuator]),
         };
         let (last, last_residual) = self.last.replace((now, residual)).unwrap_or((now, residual));
         if !is_judged || self.frames == 0 || !residual.is_finite() {

@@ -80,16 +80,17 @@ fn withstand(engine: fn(&Plan, &dyn Camera) -> Built, first: usize, blows: Vec<B
                 _ = bench.change(Change::Disturb(Some(Arc::new(Disturbance::new(shapes, 9, true)))))
             }
             Blow::Switch(switch) => _ = bench.change(Change::Switch(switch)),
-            Blow::Trip => _ = bench.controller.trip(Reason::Saturation, 0),
+            Blow::Trip => _ = bench.servo.trip(Reason::Saturation, 0),
             Blow::Refuse(refuses) => mirror.glass().refuses = refuses,
         }
-        let (shape, memory) = (bench.steps(3), bench.controller.memory());
-        let state = [&memory.state.integrator, &memory.state.base, &memory.flat, &memory.disturbance];
+        let (shape, state) = (bench.steps(3), bench.servo.state());
+        let arrays =
+            [&bench.servo.law_state().integrator, &state.inputs.base, &state.flat, &state.disturbance];
         assert!(
-            state.iter().copied().flatten().all(|value| value.is_finite() && !value.is_subnormal()),
-            "{memory:?}"
+            arrays.iter().copied().flatten().all(|value| value.is_finite() && !value.is_subnormal()),
+            "{state:?}"
         );
-        assert_eq!(memory.state.sent, shape);
+        assert_eq!(bench.servo.sent(), shape);
     }
     mirror.glass().refuses = false;
     let safe = bench.plan.limits.safe.clone();

@@ -163,7 +163,7 @@ fn on_gpu(plan: &Plan, camera: &dyn Camera) -> Built {
 }
 
 struct Bench {
-    controller: Controller,
+    servo: Servo,
     stager: Box<dyn Stager>,
     camera: SteppedCamera<Slide>,
     mirror: StrictMirror,
@@ -186,14 +186,14 @@ impl Bench {
         let camera = projector(&small_rig(), 3);
         let (engine, stager) = engine(&plan, &camera);
         let guard = Guard::new(Box::new(mirror.clone()), plan.limits.clone(), Duration::ZERO).unwrap();
-        let controller = Controller::new(guard, engine, plan.clone(), trip, Duration::from_millis(500));
-        Self { controller, stager, camera, mirror, plan, pixels: small_rig().frame(&mut random(1)) }
+        let servo = Servo::new(guard, engine, plan.clone(), trip, Duration::from_millis(500));
+        Self { servo, stager, camera, mirror, plan, pixels: small_rig().frame(&mut random(1)) }
     }
 
     fn step(&mut self) -> Tick {
-        self.controller.prepare();
+        self.servo.prepare();
         let frame = show(&mut self.camera, &self.pixels);
-        self.controller.step(&mut self.camera, frame, Wait::at_most(Duration::from_secs(5)))
+        self.servo.step(&mut self.camera, frame, Wait::at_most(Duration::from_secs(5)))
     }
 
     /// The mirror's shape after this many frames.
@@ -203,7 +203,7 @@ impl Bench {
     }
 
     fn change(&mut self, mut change: Change) -> Result<(), &'static str> {
-        self.controller.permits(&change).and_then(|()| self.controller.apply(&mut change))
+        self.servo.request(&mut change)
     }
 
     fn switch(&mut self, switch: Switch) -> &mut Self {
@@ -229,6 +229,6 @@ impl Bench {
     }
 
     fn integrator(&self) -> Vec<f32> {
-        self.controller.memory().state.integrator.clone()
+        self.servo.law_state().integrator.clone()
     }
 }

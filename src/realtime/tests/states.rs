@@ -70,12 +70,12 @@ fn a_trip_holds_or_parks_and_only_a_reset_clears_it() {
         let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
         let mut bench = Bench::of(mirror, plan, &TripConfig { action, ..Default::default() }, on_cpu);
         let shape = bench.switch(Switch::Close).steps(3);
-        bench.controller.trip(Reason::LostLight, 2);
+        bench.servo.trip(Reason::LostLight, 2);
         assert_eq!(bench.steps(8), if action == TripAction::Hold { shape } else { vec![0.25; 9] });
-        assert_eq!(bench.controller.memory().mode, end);
+        assert_eq!(bench.servo.state().mode, end);
         assert!(bench.change(Change::Switch(Switch::Close)).unwrap_err().contains("reset"));
         assert_eq!(
-            (bench.switch(Switch::Reset).steps(8), bench.controller.memory().mode),
+            (bench.switch(Switch::Reset).steps(8), bench.servo.state().mode),
             (vec![0.5; 9], Mode::Open)
         );
     }
@@ -122,9 +122,9 @@ fn a_torn_or_abandoned_frame_reaches_no_mirror_and_leaves_no_trace() {
     bench.switch(Switch::Close).poke(1, 0.3);
     // Three blocks land, and the fourth question comes after the engine has read them.
     for answers in 0..4 {
-        bench.controller.prepare();
+        bench.servo.prepare();
         let frame = show(&mut bench.camera, &small_rig().frame(&mut random(50)));
-        let tick = bench.controller.step(
+        let tick = bench.servo.step(
             &mut Fickle(&mut bench.camera, answers),
             frame,
             Wait::at_most(Duration::from_secs(5)),
@@ -138,7 +138,7 @@ fn a_torn_or_abandoned_frame_reaches_no_mirror_and_leaves_no_trace() {
 #[test]
 fn darkness_that_only_fading_shows_does_not_become_the_usual() {
     let bench = Bench::new("");
-    let mut watch = Watch::new(Rules::new(&TripConfig::default(), &bench.plan, u64::MAX, true), 9);
+    let mut watch = TripMonitor::new(TripRules::new(&TripConfig::default(), &bench.plan, u64::MAX, true), 9);
     let mut trips = |mode, mean_flux| {
         let tick = Tick {
             mode,
@@ -146,7 +146,7 @@ fn darkness_that_only_fading_shows_does_not_become_the_usual() {
             health: Health { mean_flux, ..Default::default() },
             ..Default::default()
         };
-        (0..100).any(|_| watch.judge(&tick, &bench.controller) == Some(Reason::LostLight))
+        (0..100).any(|_| watch.judge(&tick, &bench.servo) == Some(Reason::LostLight))
     };
     let night = [
         (Mode::Closed, 1e3),

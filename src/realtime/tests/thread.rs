@@ -2,6 +2,7 @@ use strehl_hw::{Arrival, Frame, FrameRing, PacedCamera, Pacing, Progress};
 
 use super::*;
 use crate::realtime::cores::schedule;
+use crate::realtime::cycle::LoopState;
 use crate::testing::sole_use_of_gpu;
 
 const PERIOD: Duration = Duration::from_micros(200);
@@ -13,7 +14,7 @@ fn start(
     mirror: &StrictMirror,
     engine: fn(&Plan, &dyn Camera) -> Built,
     hang_at: Option<u64>,
-) -> (Loop, Line, Box<dyn Stager>) {
+) -> (LoopThread, OrderSender, Box<dyn Stager>) {
     let slide = Slide(small_rig().format(), small_rig().frame(&mut random(1)));
     let mut pacing = Pacing::every(PERIOD);
     // On a busy machine a short ring would tear most frames.
@@ -28,30 +29,41 @@ fn start_on(
     mirror: &StrictMirror,
     engine: fn(&Plan, &dyn Camera) -> Built,
     hang_at: Option<u64>,
-) -> (Loop, Line, Box<dyn Stager>) {
+) -> (LoopThread, OrderSender, Box<dyn Stager>) {
+    let (servo, camera, options, stager) = parts(camera, plan, mirror, engine, hang_at);
+    let (running, orders) = LoopThread::start(servo, camera, options).unwrap();
+    (running, orders, stager)
+}
+
+fn parts(
+    camera: Box<dyn Camera>,
+    plan: &Plan,
+    mirror: &StrictMirror,
+    engine: fn(&Plan, &dyn Camera) -> Built,
+    hang_at: Option<u64>,
+) -> (Servo, Box<dyn Camera>, ThreadOptions, Box<dyn Stager>) {
     let (period, trip) = (PERIOD, TripConfig::default());
     let (engine, stager) = engine(plan, &*camera);
+    let (camera, engine) = crate::rig::drill::hang_engine_at(hang_at.unwrap_or(u64::MAX), camera, engine);
     let guard = Guard::new(Box::new(mirror.clone()), plan.limits.clone(), period).unwrap();
-    let mut controller = Controller::new(guard, engine, plan.clone(), &trip, Duration::from_millis(200));
-    controller.apply(&mut Change::Switch(Switch::Close)).unwrap();
-    let options = LoopOptions {
+    let mut servo = Servo::new(guard, engine, plan.clone(), &trip, Duration::from_millis(200));
+    servo.apply(&mut Change::Switch(Switch::Close)).unwrap();
+    let options = ThreadOptions {
         period,
         silence: Duration::from_secs(30),
-        rules: Rules::new(&trip, plan, u64::MAX, false),
+        rules: TripRules::new(&trip, plan, u64::MAX, false),
         core: None,
         realtime: false,
         frames: None,
         duration: None,
         ends_on_trip: false,
-        hang_at,
         stop: Arc::default(),
         taps: Default::default(),
     };
-    let (running, line) = Loop::start(controller, camera, options).unwrap();
-    (running, line, stager)
+    (servo, camera, options, stager)
 }
 
-fn await_tick(running: &mut Loop, mut wanted: impl FnMut(&Tick) -> bool) -> Tick {
+fn await_tick(running: &mut LoopThread, mut wanted: impl FnMut(&Tick) -> bool) -> Tick {
     let mut wait = Wait::at_most(Duration::from_secs(60));
     loop {
         if let Some(tick) = running.ticks().find(&mut wanted) {
@@ -65,8 +77,8 @@ fn await_tick(running: &mut Loop, mut wanted: impl FnMut(&Tick) -> bool) -> Tick
 fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) {
     let plan = plan_with(LIMITS);
     let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
-    let (mut running, mut line, mut stager) = start(&plan, &mirror, engine, None);
-    let mut order = |order| line.send(order).unwrap().tick;
+    let (mut running, mut orders, mut stager) = start(&plan, &mirror, engine, None);
+    let mut order = |order| orders.send(order).unwrap().tick;
     // Too small a tap, so that it drops turns as well.
     let (tap, mut reader) =
         tap(&plan, Sampling { pixels: true, every: 1, state_every: 3, records: 8, patient: false }).unwrap();
@@ -94,12 +106,12 @@ fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) 
 fn an_engine_that_stops_answering_ends_with_the_mirror_parked(engine: fn(&Plan, &dyn Camera) -> Built) {
     let plan = plan_with(LIMITS);
     let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
-    let (mut running, mut line, _stager) = start(&plan, &mirror, engine, Some(50));
+    let (mut running, mut orders, _stager) = start(&plan, &mirror, engine, Some(50));
     let trip = await_tick(&mut running, |tick| tick.trip.is_some()).trip.unwrap();
     assert!(trip.reason == Reason::EngineFailure && trip.frame >= 50);
     assert_eq!(await_tick(&mut running, |tick| tick.after.0 == Mode::Parked).fate, Fate::Blind);
     assert_eq!(mirror.shape(), [0.25; 9]);
-    let at = line.send(Order::Change(Change::Switch(Switch::Reset))).unwrap().tick;
+    let at = orders.send(Order::Change(Change::Switch(Switch::Reset))).unwrap().tick;
     await_tick(&mut running, |tick| tick.number > at + 20 && tick.fate == Fate::Measured);
     assert_eq!(mirror.shape(), [0.5; 9]);
 }
@@ -110,6 +122,38 @@ fn a_panic_parks_the_mirror(engine: fn(&Plan, &dyn Camera) -> Built) {
     mirror.glass().panics_at = Some(20);
     assert!(start(&plan, &mirror, engine, None).0.join().err().unwrap().message.contains("panicked"));
     assert_eq!(mirror.shape(), [0.25; 9]);
+}
+
+fn another_thread_can_take_each_step_of_the_loop(engine: fn(&Plan, &dyn Camera) -> Built) {
+    let plan = plan_with(LIMITS);
+    let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+    let mut camera = projector(&small_rig(), 3);
+    camera.source().1 = small_rig().frame(&mut random(1));
+    let (servo, camera, options, _stager) = parts(Box::new(camera), &plan, &mirror, engine, None);
+    let (mut state, _orders, _news) = LoopState::new(servo, camera, options);
+    let steps: [fn(&mut LoopState); 5] = [
+        |state| assert!(state.begin_turn()),
+        |state| match state.await_frame() {
+            Arrival::Frame(frame) => state.sense(frame),
+            arrival => panic!("{arrival:?}"),
+        },
+        LoopState::send,
+        LoopState::settle,
+        LoopState::report,
+    ];
+    for step in steps.repeat(10) {
+        let take_over = move || {
+            step(&mut state);
+            state
+        };
+        state = std::thread::spawn(take_over).join().unwrap();
+    }
+    assert_eq!(mirror.shape(), Bench::new(LIMITS).switch(Switch::Close).steps(10));
+}
+
+#[test]
+fn another_thread_can_take_each_step_of_the_loop_on_the_cpu() {
+    another_thread_can_take_each_step_of_the_loop(on_cpu);
 }
 
 #[test]
@@ -136,6 +180,7 @@ fn the_same_holds_on_a_gpu() {
     let _gpu = sole_use_of_gpu();
     // Each leaves the GPU free for the next, or that would find a kernel still resident.
     a_panic_parks_the_mirror(on_gpu);
+    another_thread_can_take_each_step_of_the_loop(on_gpu);
     an_engine_that_stops_answering_ends_with_the_mirror_parked(on_gpu);
     the_loop_thread_never_uses_the_heap(on_gpu);
 }
@@ -184,9 +229,9 @@ fn parking_waits_for_no_camera() {
     for tears in [false, true] {
         let plan = plan_with(LIMITS);
         let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
-        let (mut running, mut line, _stager) =
+        let (mut running, mut orders, _stager) =
             start_on(Box::new(Useless(projector(&small_rig(), 1), tears)), &plan, &mirror, on_cpu, None);
-        assert_eq!(line.send(Order::Change(Change::Switch(Switch::Park))).unwrap().trip, None);
+        assert_eq!(orders.send(Order::Change(Change::Switch(Switch::Park))).unwrap().trip, None);
         await_tick(&mut running, |_| mirror.shape() == [0.25; 9]);
     }
 }

@@ -23,7 +23,7 @@ use crate::engine::Stager;
 use crate::error::{Error, Result, ensure};
 use crate::lock::lock;
 use crate::realtime::{
-    Applied, Change, Disturbance, Fate, Line, Mode, Order, Record, Sampling, Switch, Tick, Trip, tap,
+    Applied, Change, Disturbance, Fate, Mode, Order, OrderSender, Record, Sampling, Switch, Tick, Trip, tap,
 };
 use crate::telemetry::{
     Action, Counts, Notice, Percentiles, Provenance, Recorder, RecordingStatus, Setup, Tally,
@@ -88,7 +88,7 @@ impl From<Score> for Strehl {
 }
 
 pub(super) struct Parts {
-    pub line: Line,
+    pub line: OrderSender,
     pub stager: Box<dyn Stager>,
     pub setup: Arc<Setup>,
     pub recorder: Option<Recorder>,
@@ -107,7 +107,7 @@ pub(super) struct Parts {
 pub struct Desk {
     capturing: Mutex<()>,
     workshop: Mutex<Box<dyn Stager>>,
-    line: Mutex<Line>,
+    line: Mutex<OrderSender>,
     books: Mutex<Books>,
     provenance: Provenance,
     panel: Option<Panel>,
@@ -244,7 +244,7 @@ impl Desk {
     /// `setup` is the one that the change leaves, if it differs.
     fn change(
         &self,
-        line: &mut Line,
+        line: &mut OrderSender,
         change: Change,
         action: Action,
         setup: Option<Setup>,

@@ -13,7 +13,7 @@ use super::{nominal_format, plan_for};
 use crate::config::Config;
 use crate::engine::{Stager, Wait, cpu};
 use crate::pipeline::Plan;
-use crate::realtime::{Change, Controller, Guard, Reason, Rules, Switch, Watch};
+use crate::realtime::{Change, Guard, Reason, Servo, Switch, TripMonitor, TripRules};
 
 /// Six windows and seven actuators across. It is the bench of `tests/cli/tune.rs`.
 const SMALL_RIG: &str = r#"
@@ -58,10 +58,10 @@ impl<M: Mirror> Mirror for Shaken<M> {
 }
 
 struct SteppedLoop {
-    controller: Controller,
+    servo: Servo,
     stager: Box<dyn Stager>,
     camera: SteppedCamera<Sensor>,
-    watch: Watch,
+    watch: TripMonitor,
     config: Config,
     plan: Plan,
     added: Arc<Mutex<Vec<f32>>>,
@@ -80,16 +80,19 @@ impl SteppedLoop {
         let mirror = Box::new(Shaken { mirror, added: added.clone() });
         let guard = Guard::new(mirror, plan.limits.clone(), Duration::ZERO).unwrap();
         let (engine, stager) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[]).unwrap();
-        let controller = Controller::new(guard, engine, plan.clone(), &config.trip, Duration::MAX);
-        let watch = Watch::new(Rules::new(&config.trip, &plan, 0, true).without_deadline(), plan.actuators());
-        let mut stepped = Self { controller, stager, camera, watch, config, plan, added };
+        let servo = Servo::new(guard, engine, plan.clone(), &config.trip, Duration::MAX);
+        let watch = TripMonitor::new(
+            TripRules::new(&config.trip, &plan, 0, true).without_deadline(),
+            plan.actuators(),
+        );
+        let mut stepped = Self { servo, stager, camera, watch, config, plan, added };
         stepped.change(Change::Switch(Switch::Close));
         stepped
     }
 
     /// False if the loop refused it.
     fn change(&mut self, mut change: Change) -> bool {
-        self.controller.permits(&change).and_then(|()| self.controller.apply(&mut change)).is_ok()
+        self.servo.request(&mut change).is_ok()
     }
 
     /// A value that the limits or the mirror's present shape rule out is left out.
@@ -105,9 +108,9 @@ impl SteppedLoop {
 
     /// Takes a frame, and says why the loop would trip on it.
     fn step(&mut self) -> Option<Reason> {
-        self.controller.prepare();
+        self.servo.prepare();
         let Ok(Arrival::Frame(frame)) = self.camera.newest() else { panic!("the bench gave no frame") };
-        let tick = self.controller.step(&mut self.camera, frame, Wait::at_most(Duration::MAX));
-        self.watch.judge(&tick, &self.controller)
+        let tick = self.servo.step(&mut self.camera, frame, Wait::at_most(Duration::MAX));
+        self.watch.judge(&tick, &self.servo)
     }
 }

@@ -12,8 +12,8 @@ impl RunningLoop for SteppedLoop {
         let (mut slopes, mut commands) = (Vec::new(), Vec::new());
         for _ in 0..frames {
             assert_eq!(self.step(), None);
-            slopes.extend(self.controller.measured().0);
-            commands.extend(&self.controller.memory().state.sent);
+            slopes.extend(self.servo.measured().0);
+            commands.extend(self.servo.sent());
         }
         Ok(Stretch { slopes, commands })
     }

@@ -144,7 +144,9 @@ impl<'a> Painter<'a> {
 
     fn take_frame(&mut self, Setup { config, plan, .. }: &Setup) {
         let Some(record) = self.frames.try_next() else { return };
-        record.before.iter().for_each(|before| self.disturbance.clone_from(&before.disturbance));
+        if let Some(before) = &record.before {
+            self.disturbance.clone_from(&before.servo.disturbance);
+        }
         if record.tick.fate == Fate::Measured {
             self.exposure = Some(Exposure {
                 frame: record.tick.frame,

@@ -1,6 +1,6 @@
 //! A mirror, with all that it takes to park it: its commands, its limits and its pace.
 //!
-//! A [`Guard`](super::Guard) owns each outlet. Only when the process is crashing does anything else take
+//! A [`Guard`](super::Guard) owns each guarded mirror. Only when the process is crashing does anything else take
 //! it. Real-time contract: nothing here allocates, but for what the driver does.
 
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::pipeline::{Limits, flush};
 const PARKING_PATIENCE: Duration = Duration::from_secs(3);
 /// Between two tries of a mirror that refuses.
 const RETRY: Duration = Duration::from_millis(2);
-/// However slow the loop is, the outlet's own steps come at least this often.
+/// However slow the loop is, the guarded mirror's own steps come at least this often.
 const LONGEST_STEP: Duration = Duration::from_millis(20);
 
 /// Why a mirror did not reach its safe shape.
@@ -28,7 +28,7 @@ pub enum Unparked {
     Stuck,
 }
 
-pub struct Outlet {
+pub struct GuardedMirror {
     mirror: Box<dyn Mirror>,
     is_real: bool,
     pub commands: Commands,
@@ -40,13 +40,13 @@ pub struct Outlet {
     step_ns: u64,
     /// When the mirror was last handed a command, and when it had taken it.
     pub send_ns: [u64; 2],
-    /// Whether anything has been sent since the outlet was made or last parked.
+    /// Whether anything has been sent since the guarded mirror was made or last parked.
     engaged: bool,
     /// Why the mirror first refused a command, since this was last taken.
     pub refusal: Option<DeviceError>,
 }
 
-impl Outlet {
+impl GuardedMirror {
     pub fn new(mirror: Box<dyn Mirror>, commands: Commands, limits: Arc<Limits>, period: Duration) -> Self {
         Self {
             is_real: !mirror.device().simulated,
@@ -84,10 +84,15 @@ impl Outlet {
         outcome
     }
 
+    /// Whether the mirror may have taken a command that it was not seen to take. A simulated one never has.
+    fn is_in_doubt(&self) -> bool {
+        self.is_real && self.commands.is_in_doubt()
+    }
+
     /// A real mirror may have taken a command that it refused, or that a killed process was sending. Another
     /// one could be two steps from there, so the mirror first gets the last one again, for a period.
     fn remove_doubt(&mut self) -> Result<(), DeviceError> {
-        if self.is_real && self.commands.is_in_doubt() && *self.commands.both().1 != self.refused {
+        if self.is_in_doubt() && *self.commands.both().1 != self.refused {
             self.send_ns[0] = clock::now_ns();
             self.mirror.send(self.commands.last())?;
             clock::spin_until(self.send_ns[0] + self.step_ns);
@@ -107,12 +112,14 @@ impl Outlet {
     pub fn approach(&mut self, safe: bool) -> bool {
         let (limits, (last, next)) = (&*self.limits, self.commands.both());
         next.copy_from_slice(last);
-        ramp(next, if safe { &limits.safe } else { &limits.flat }, limits.ramp);
+        let has_moved = ramp(next, if safe { &limits.safe } else { &limits.flat }, limits.ramp);
         for (next, &last) in next.iter_mut().zip(last) {
             let reach = reach(last, limits.slew);
             *next = flush(clamp(*next, last - reach, last + reach));
         }
-        self.easing.ease_ramp(limits, last, next);
+        if has_moved {
+            self.easing.ease_ramp(limits, last, next);
+        }
         self.hand_over()
     }
 
@@ -126,8 +133,7 @@ impl Outlet {
         let patience_ns = if self.is_real { PARKING_PATIENCE.as_nanos() as u64 } else { 0 };
         let mut taken_ns = clock::now_ns();
         let outcome = loop {
-            let is_sure = !(self.is_real && self.commands.is_in_doubt());
-            if is_sure && self.commands.last() == self.limits.safe {
+            if !self.is_in_doubt() && self.commands.last() == self.limits.safe {
                 break Ok(());
             }
             let tried_ns = clock::wait_until(self.send_ns[0] + self.step_ns);

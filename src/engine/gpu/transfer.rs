@@ -8,13 +8,14 @@ use super::card::Card;
 use super::claim::Access;
 use super::compile::compile;
 use super::cuda::{Buffer, Gpu, Grid, Kernel, Mapped};
-use super::doorbell::{Answer, Bell, Resident, Running, Tenancy};
+use super::doorbell::{self, DeviceSignals, Doorbell, HostSignals, KernelPermit, Reply, Resident, Running};
+use super::layout_check::{Checks, ConstPointer, Pointer, Uint4, shared_struct};
 use crate::config::GpuChoice;
 use crate::engine::Wait;
 use crate::error::Result;
 
 const THREADS: usize = 128;
-/// Which ends of a trip stay in device memory, as kernels/ferry.cu counts them.
+/// Which ends of a trip stay in device memory, as kernels/transfer.cu counts them.
 const NEAR_IN: usize = 1;
 const NEAR_OUT: usize = 2;
 
@@ -30,7 +31,17 @@ pub enum Route {
     Resident,
 }
 
-struct Memory {
+shared_struct! {
+    /// The argument of the kernels in kernels/transfer.cu.
+    TransferLinks {
+        host: Pointer<HostSignals>,
+        device: Pointer<DeviceSignals>,
+        input: [ConstPointer<Uint4>; 2],
+        output: [Pointer<Uint4>; 2],
+    }
+}
+
+struct TransferMemory {
     resident: Resident,
     once: Kernel,
     /// In, then out.
@@ -39,17 +50,17 @@ struct Memory {
     device: [Buffer; 2],
 }
 
-impl AsRef<Resident> for Memory {
+impl AsRef<Resident> for TransferMemory {
     fn as_ref(&self) -> &Resident {
         &self.resident
     }
 }
 
-pub struct Ferry {
-    memory: Running<Memory>,
+pub struct Transfer {
+    memory: Running<TransferMemory>,
     route: Route,
     grid: Grid,
-    cargo: u32,
+    payload: u32,
     step: u64,
 }
 
@@ -62,24 +73,26 @@ pub(super) fn code(workers: usize, bytes: [usize; 2], card: &Card) -> Result<Vec
     ];
     let mut constants = Vec::from(sizes.map(|(name, size)| (name, format!("{size}u"))));
     constants.push(Resident::constant(Duration::from_secs(30)));
-    compile("ferry.cu", &constants, card)
+    let mut checks = Checks::default();
+    doorbell::check(&mut checks);
+    compile("transfer.cu", &constants, checks.structure::<TransferLinks>(), card)
 }
 
-impl Ferry {
+impl Transfer {
     /// The sizes are multiples of 16.
     pub fn new(choice: GpuChoice, route: Route, bytes_in: usize, bytes_out: usize) -> Result<Self> {
         let (card, bytes) = (Card::find(choice)?, [bytes_in, bytes_out]);
         card.check()?;
         let gpu = Gpu::open(&card, Access::Sole)?;
         card.check_room(bytes_in + bytes_out, gpu.free_bytes()?)?;
-        let (tenancy, workers) =
-            (Tenancy::take()?, (bytes_out / 16).div_ceil(THREADS).min(4 * card.multiprocessors));
+        let (permit, workers) =
+            (KernelPermit::take()?, (bytes_out / 16).div_ceil(THREADS).min(4 * card.multiprocessors));
         let [once, forever] = gpu.load(code(workers, bytes, &card)?, ["fold_once", "fold_resident"])?;
         let grid = Grid { blocks: workers, threads: THREADS, shared_bytes: 0, cooperative: false };
-        let memory = Running::new(Memory {
+        let memory = Running::new(TransferMemory {
             resident: Resident::new(
                 &gpu,
-                tenancy,
+                permit,
                 forever,
                 Grid { blocks: workers + 1, cooperative: true, ..grid },
             )?,
@@ -88,25 +101,27 @@ impl Ferry {
             pageable: bytes.map(|bytes| vec![1; bytes / 4]),
             device: [gpu.allocate(bytes_in)?, gpu.allocate(bytes_out)?],
         })?;
-        let ferry = Self { memory, route, grid, cargo: 0, step: 0 };
+        let transfer = Self { memory, route, grid, payload: 0, step: 0 };
         if route == Route::Resident {
-            ferry.memory.resident.launch(&ferry.argument(0))?;
+            transfer.memory.resident.launch(&transfer.argument(0))?;
         }
-        Ok(ferry)
+        Ok(transfer)
     }
 
-    /// `Ferry` of kernels/ferry.cu, with the `near` ends in the places that a single launch uses.
-    fn argument(&self, near: usize) -> [u64; 6] {
-        let (Memory { resident, pinned, device, .. }, pick) =
-            (&*self.memory, |end: usize| near & (1 << end) != 0);
-        let [inward, outward] =
-            [0, 1].map(|end| if pick(end) { device[end].address } else { pinned[end].address() });
-        let (host, signals) = resident.addresses();
-        [host, signals, inward, device[0].address, outward, device[1].address]
+    /// The kernels' argument. A single launch uses the first address of each end, so the `near` ends have
+    /// their device memory there.
+    fn argument(&self, near: usize) -> TransferLinks {
+        let TransferMemory { resident, pinned, device, .. } = &*self.memory;
+        let [input, output] = [0, 1].map(|end| {
+            let first = if near & (1 << end) != 0 { device[end].address } else { pinned[end].address() };
+            [first, device[end].address].map(Pointer::new)
+        });
+        let (host, device) = resident.signals();
+        TransferLinks { host, device, input: input.map(Pointer::read_only), output }
     }
 
     fn host_ends(&mut self) -> [&mut [u32]; 2] {
-        let Memory { pinned, pageable, .. } = &mut *self.memory;
+        let TransferMemory { pinned, pageable, .. } = &mut *self.memory;
         if self.route == Route::Pageable {
             pageable.each_mut().map(Vec::as_mut_slice)
         } else {
@@ -116,23 +131,24 @@ impl Ferry {
 
     /// Puts new data at the start of the trip.
     pub fn load(&mut self) {
-        self.cargo += 1;
-        let cargo = self.cargo;
-        self.host_ends()[0].fill(cargo);
+        self.payload += 1;
+        let payload = self.payload;
+        self.host_ends()[0].fill(payload);
     }
 
     /// Whether the end of the trip holds what the last load should have become.
     pub fn arrived(&mut self) -> bool {
-        let (cargo, [inward, outward]) = (self.cargo, self.host_ends());
+        let (payload, [inward, outward]) = (self.payload, self.host_ends());
         let summed = |index: usize| {
             (inward.len() - index % inward.len()).div_ceil(outward.len().min(inward.len())) as u32
         };
-        outward.iter().enumerate().all(|(index, &word)| word == cargo.wrapping_mul(summed(index)))
+        outward.iter().enumerate().all(|(index, &word)| word == payload.wrapping_mul(summed(index)))
     }
 
     /// Starts the copy of one end: 0 in, 1 out.
     fn copy(&mut self, end: usize) -> Result<()> {
-        let (route, Memory { resident, pinned, pageable, device, .. }) = (self.route, &mut *self.memory);
+        let (route, TransferMemory { resident, pinned, pageable, device, .. }) =
+            (self.route, &mut *self.memory);
         match (route, end) {
             (Route::Pageable, 0) => resident.stream.upload(&device[0], 0, &pageable[0]),
             (Route::Pageable, _) => resident.stream.download(&device[1], &mut pageable[1]),
@@ -147,8 +163,8 @@ impl Ferry {
             return resident.stream.launch(&self.memory.once, self.grid, &self.argument(near));
         }
         self.step += 1;
-        resident.ring(Bell { step: self.step, slot: near, ..Bell::default() });
-        Ok(Wait::at_most(Duration::from_secs(5)).until(|| resident.read(Answer::Done) == self.step)?)
+        resident.ring(Doorbell { step: self.step, slot: near, ..Doorbell::default() });
+        Ok(Wait::at_most(Duration::from_secs(5)).until(|| resident.read(Reply::Done) == self.step)?)
     }
 
     /// Does some work, waits for it, and says how long that took.
@@ -163,11 +179,12 @@ impl Ferry {
 
     /// The whole trip, with one wait at its end.
     pub fn cross(&mut self) -> Result<()> {
-        let trip = |ferry: &mut Self| match ferry.route {
-            Route::Pageable | Route::Pinned => {
-                ferry.copy(0).and_then(|()| ferry.compute(NEAR_IN | NEAR_OUT)).and_then(|()| ferry.copy(1))
-            }
-            Route::Mapped | Route::Resident => ferry.compute(0),
+        let trip = |transfer: &mut Self| match transfer.route {
+            Route::Pageable | Route::Pinned => transfer
+                .copy(0)
+                .and_then(|()| transfer.compute(NEAR_IN | NEAR_OUT))
+                .and_then(|()| transfer.copy(1)),
+            Route::Mapped | Route::Resident => transfer.compute(0),
         };
         self.timed(trip).map(drop)
     }
@@ -177,12 +194,12 @@ impl Ferry {
     pub fn cross_in_parts(&mut self) -> Result<[u64; 3]> {
         if matches!(self.route, Route::Pageable | Route::Pinned) {
             return Ok([
-                self.timed(|ferry| ferry.copy(0))?,
-                self.timed(|ferry| ferry.compute(NEAR_IN | NEAR_OUT))?,
-                self.timed(|ferry| ferry.copy(1))?,
+                self.timed(|transfer| transfer.copy(0))?,
+                self.timed(|transfer| transfer.compute(NEAR_IN | NEAR_OUT))?,
+                self.timed(|transfer| transfer.copy(1))?,
             ]);
         }
-        let mut time = |near| self.timed(|ferry| ferry.compute(near));
+        let mut time = |near| self.timed(|transfer| transfer.compute(near));
         let (alone, with_in, with_both) = (time(NEAR_IN | NEAR_OUT)?, time(NEAR_OUT)?, time(0)?);
         Ok([with_in.saturating_sub(alone), alone, with_both.saturating_sub(with_in)])
     }

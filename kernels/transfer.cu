@@ -2,11 +2,11 @@
 #include "signals.cuh"
 
 // Each end is in mapped host memory [0] and in device memory [1].
-struct Ferry {
+struct TransferLinks {
   HostSignals* host;
   DeviceSignals* device;
-  const uint4* in[2];
-  uint4* out[2];
+  const uint4* input[2];
+  uint4* output[2];
 };
 
 // Output word i is the sum of input words i, i + WORDS_OUT, and so on. The input wraps if it is shorter.
@@ -22,14 +22,14 @@ __device__ inline void fold(const uint4* in, uint4* out) {
   }
 }
 
-extern "C" __global__ void fold_once(Ferry ferry) { fold(ferry.in[0], ferry.out[0]); }
+extern "C" __global__ void fold_once(TransferLinks links) { fold(links.input[0], links.output[0]); }
 
 // Bit 0 of the doorbell's slot takes the input from device memory, and bit 1 leaves the output there.
-extern "C" __global__ void fold_resident(Ferry ferry) {
-  if (blockIdx.x == WORKERS) return herald(ferry.host, ferry.device);
+extern "C" __global__ void fold_resident(TransferLinks links) {
+  if (blockIdx.x == WORKERS) return relay_doorbell(links.host, links.device);
   u32 rounds = 0;
-  for (Bell bell = {0}; !(bell = await_bell(ferry.device, bell)).stop();) {
-    fold(bell.slot() & 1 ? ferry.in[1] : ferry.in[0], bell.slot() & 2 ? ferry.out[1] : ferry.out[0]);
-    if (arrive_last(ferry.device->finished, ++rounds)) release_to_host(ferry.host->done, bell.step());
+  for (Doorbell bell = {0}; !(bell = await_bell(links.device, bell)).stop();) {
+    fold(bell.slot() & 1 ? links.input[1] : links.input[0], bell.slot() & 2 ? links.output[1] : links.output[0]);
+    if (arrive_last(links.device->finished, ++rounds)) release_to_host(links.host->done, bell.step());
   }
 }

@@ -1,13 +1,13 @@
 //! Decides when the loop must trip, from what the host sees of each turn.
 
 use super::divergence::Divergence;
-use super::{Controller, Fate, Mode, Reason, Tick};
+use super::{Fate, Mode, Reason, Servo, Tick};
 use crate::config::TripConfig;
 use crate::pipeline::{Plan, flush};
 
 /// The trip thresholds in force. A count of zero turns its rule off.
 #[derive(Clone, Copy, Debug)]
-pub struct Rules {
+pub struct TripRules {
     pub dark_sites: f64,
     pub dark_frames: u32,
     pub saturated_actuators: f64,
@@ -18,7 +18,7 @@ pub struct Rules {
     pub missed_frames: u32,
 }
 
-impl Rules {
+impl TripRules {
     /// With `defaults`, a rule that the rig does not mention is on.
     pub fn new(trip: &TripConfig, plan: &Plan, deadline_ns: u64, defaults: bool) -> Self {
         let frames = |set: Option<u32>, default| set.unwrap_or(if defaults { default } else { 0 });
@@ -63,8 +63,8 @@ impl Usual {
     }
 }
 
-pub struct Watch {
-    rules: Rules,
+pub struct TripMonitor {
+    rules: TripRules,
     dark: Streak,
     saturated: Streak,
     divergence: Divergence,
@@ -75,15 +75,15 @@ pub struct Watch {
     misses: u32,
 }
 
-impl Watch {
-    pub fn new(rules: Rules, actuators: usize) -> Self {
+impl TripMonitor {
+    pub fn new(rules: TripRules, actuators: usize) -> Self {
         let (dark, saturated, flux) = Default::default();
         let divergence = Divergence::new(actuators, rules.divergence_frames, rules.divergence_ratio);
         Self { rules, dark, saturated, divergence, flux, faded: false, misses: 0 }
     }
 
     /// `tick` is the turn that `controller` has just taken.
-    pub fn judge(&mut self, tick: &Tick, controller: &Controller) -> Option<Reason> {
+    pub fn judge(&mut self, tick: &Tick, servo: &Servo) -> Option<Reason> {
         match tick.fate {
             Fate::Unanswered => return Some(Reason::EngineFailure),
             Fate::Silent => return Some(Reason::CameraSilence),
@@ -117,8 +117,8 @@ impl Watch {
         let saturated = f64::from(health.saturated) > rules.saturated_actuators;
         let is_lost = self.dark.reaches(rules.dark_frames, closed && dark);
         let is_stuck = self.saturated.reaches(rules.saturated_frames, closed && saturated);
-        let (state, plan) = (&controller.memory().state, controller.plan());
-        let symptom = self.divergence.judge(state, plan, health.residual, closed && !dark);
+
+        let symptom = self.divergence.judge(servo, health.residual, closed && !dark);
         let divergence = symptom.map(|symptom| Reason::Divergence { symptom });
         is_lost.then_some(Reason::LostLight).or(divergence).or(is_stuck.then_some(Reason::Saturation))
     }

@@ -1,0 +1,45 @@
+// The control law of one actuator. src/engine/law.rs does the same on the CPU, operation for operation.
+#pragma once
+
+class Law {
+ public:
+  __device__ void load_base(const LawLinks& links, u32 actuator) { base = __ldcv(links.base + actuator); }
+
+  __device__ void load_state(const LawLinks& links, u32 actuator) {
+    integrator = __ldcv(links.integrator + actuator);
+    sent = __ldcv(links.sent + actuator);
+  }
+
+  // Returns the command, which is provisional until `settle`. `limit` takes the wanted command and the last one.
+  template <typename Limit>
+  __device__ float step(const Settings& settings, float error, Limit limit) {
+    free = settings.leak * integrator - settings.gain * error;
+    free = isfinite(free) ? flush(free) : integrator;
+    return command = limit(base + free, sent);
+  }
+
+  // The step's work that the command does not wait for.
+  __device__ void follow_up(const LawLinks& links, u32 actuator) {
+    links.next_integrator[actuator] = free = absorb(command);
+  }
+
+  __device__ void settle(Verdict verdict, const LawLinks& links, u32 actuator) {
+    if (verdict == Verdict::AsComputed) {
+      sent = command;
+      integrator = free;
+    } else if (verdict == Verdict::Altered) {
+      sent = __ldcv(links.sent + actuator);
+      integrator = absorb(sent);
+    }
+  }
+
+ private:
+  float base;
+  float integrator, sent;  // the state
+  float free, command;     // what the step in hand would make of it
+
+  // Anti-windup: the integrator gives back as much of its own step as `taken` lacks.
+  __device__ float absorb(float taken) const {
+    return taken == base + free ? free : flush(clamp(taken - base, fminf(integrator, free), fmaxf(integrator, free)));
+  }
+};

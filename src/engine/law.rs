@@ -1,0 +1,124 @@
+//! The control law: its state, its inputs, its step, and what each verdict does to it.
+//!
+//! kernels/law.cuh does the same on the GPU, operation for operation.
+
+use super::limit::clamp;
+use crate::pipeline::flush;
+
+/// All that a law carries from one frame to the next. The engine owns it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LawState {
+    /// The loop's own part of the command, `c`.
+    pub integrator: Vec<f32>,
+    /// The last command that the mirror was sent. The slew limit counts from it.
+    pub sent: Vec<f32>,
+}
+
+/// What the host tells the law between two frames.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LawInputs {
+    /// The part of the command that is not the loop's own: the flat plus the disturbance.
+    pub base: Vec<f32>,
+    /// An open loop leaves the integrator as it is.
+    pub closed: bool,
+}
+
+/// The host's answer to a step, which is provisional until then.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict<'a> {
+    /// The mirror got the engine's command.
+    AsComputed,
+    /// The guard altered the command, and the mirror got this one.
+    Altered(&'a [f32]),
+    /// The mirror got nothing from this step, which must leave no trace.
+    Discarded,
+}
+
+/// What a step would make of the state, if it stood as computed.
+#[derive(Clone, Copy)]
+pub(super) struct Provisional<'a> {
+    pub integrator: &'a [f32],
+    pub command: &'a [f32],
+}
+
+impl LawState {
+    /// The state of a law at rest, with the mirror in `shape`.
+    pub fn at(shape: &[f32]) -> Self {
+        Self { integrator: vec![0.0; shape.len()], sent: shape.to_vec() }
+    }
+
+    /// Does what `clone_from` does, and is sure not to allocate.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.integrator.copy_from_slice(&other.integrator);
+        self.sent.copy_from_slice(&other.sent);
+    }
+
+    /// Ends a step. Returns false if the step's integrator was not finite, which only a fault of the
+    /// hardware can cause. The values that were not finite are then left out.
+    #[inline(always)]
+    pub(super) fn settle(&mut self, verdict: Verdict, step: Provisional, base: &[f32]) -> bool {
+        let sent = match verdict {
+            Verdict::AsComputed => step.command,
+            Verdict::Altered(sent) => sent,
+            Verdict::Discarded => return true,
+        };
+        self.sent.copy_from_slice(sent);
+        // This is a fold because `all` stops early, and so cannot be vectorised.
+        let is_finite = step.integrator.iter().fold(true, |finite, value| finite & value.is_finite());
+        if is_finite && matches!(verdict, Verdict::AsComputed) {
+            self.integrator.copy_from_slice(step.integrator);
+            return true;
+        }
+        for (((kept, &free), &base), &sent) in
+            self.integrator.iter_mut().zip(step.integrator).zip(base).zip(sent)
+        {
+            *kept = absorb(*kept, if free.is_finite() { free } else { *kept }, base, sent);
+        }
+        is_finite
+    }
+}
+
+impl LawInputs {
+    /// The inputs that keep a law at rest in `shape`.
+    pub fn at(shape: &[f32], closed: bool) -> Self {
+        Self { base: shape.to_vec(), closed }
+    }
+
+    /// Does what `clone_from` does, and is sure not to allocate.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.base.copy_from_slice(&other.base);
+        self.closed = other.closed;
+    }
+}
+
+/// The scalars of a plan.
+#[derive(Clone, Copy, Debug)]
+pub struct Law {
+    pub threshold: f32,
+    pub gain: f32,
+    pub leak: f32,
+}
+
+impl Law {
+    /// The law in force: an open loop leaves the integrator as it is.
+    pub fn when(self, closed: bool) -> Self {
+        if closed { self } else { Self { gain: 0.0, leak: 1.0, ..self } }
+    }
+}
+
+/// `c[t] = leak * c[t-1] - gain * error`. A result that is not finite is not adopted.
+#[inline(always)]
+pub(super) fn integrate(law: Law, integrator: f32, error: f32) -> f32 {
+    let next = law.leak * integrator - law.gain * error;
+    if next.is_finite() { flush(next) } else { integrator }
+}
+
+/// Anti-windup: the integrator after `base + free` was wanted and `sent` went out.
+///
+/// The integrator gives back as much of its own step from `before` as was refused, and no more. So it cannot
+/// wind up, and a poke that runs into a limit leaves no trace in it.
+#[inline(always)]
+pub(super) fn absorb(before: f32, free: f32, base: f32, sent: f32) -> f32 {
+    let (low, high) = if before < free { (before, free) } else { (free, before) };
+    if sent == base + free { free } else { flush(clamp(sent - base, low, high)) }
+}

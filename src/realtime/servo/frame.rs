@@ -1,0 +1,180 @@
+//! One frame's way from the camera to the mirror: `prepare`, `sense`, `send` and `settle`.
+
+use strehl_hw::{Camera, Frame, Progress, clock};
+
+use super::Servo;
+use crate::engine::{Verdict, Wait};
+use crate::realtime::guard::Admitted;
+use crate::realtime::modes::ModeEvent;
+use crate::realtime::{Fate, Health, Mode, ServoState, Tick, ramp};
+
+/// A frame between two stages. With the servo itself, it is all that the next stage needs.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    pub tick: Tick,
+    /// The time that the engine has left for this frame.
+    engine_wait: Wait,
+    /// What the guard made of the engine's command, if the mirror took that.
+    admitted: Option<Admitted>,
+}
+
+impl Servo {
+    /// Moves the ramps on, and gives the engine the next frame's inputs.
+    pub fn prepare(&mut self) {
+        if self.is_driving() && std::mem::take(&mut self.state.ramps_due) {
+            self.move_ramps();
+        }
+        self.pass_inputs_on();
+    }
+
+    fn move_ramps(&mut self) {
+        let ServoState { inputs, flat, disturbance, cursor, .. } = &mut self.state;
+        let playing = self.disturbance.as_ref().zip(*cursor).and_then(|(shapes, cursor)| shapes.play(cursor));
+        *cursor = playing.map(|(_, next)| next);
+        let limits = &self.plan.limits;
+        let target = playing.map_or(&self.zeros[..], |(shape, _)| shape);
+        if ramp(flat, &limits.flat, limits.ramp) | ramp(disturbance, target, limits.ramp) {
+            for ((base, flat), added) in inputs.base.iter_mut().zip(&*flat).zip(&*disturbance) {
+                *base = flat + added;
+            }
+            self.is_displaced = *disturbance != self.zeros;
+            self.has_new_inputs = true;
+        }
+    }
+
+    pub(super) fn pass_inputs_on(&mut self) {
+        let closed = self.state.mode == Mode::Closed && !self.state.entering;
+        self.has_new_inputs |= std::mem::replace(&mut self.state.inputs.closed, closed) != closed;
+        if !self.engine_is_down && std::mem::take(&mut self.has_new_inputs) {
+            self.engine.set_inputs(&self.state.inputs);
+        }
+    }
+
+    /// Starts the engine on a frame's rows as they land. `rows_wait` bounds the readout.
+    pub fn sense(&mut self, camera: &mut dyn Camera, frame: Frame, mut rows_wait: Wait) -> Turn {
+        let mut tick = Tick { frame: frame.id, mode: self.state.mode, ..Tick::default() };
+        let height = self.plan.geometry.format.height;
+        let mut rung = 0;
+        tick.fate = loop {
+            match camera.progress(frame) {
+                Progress::Whole(stamps) => {
+                    tick.times.published_ns = stamps.published_ns;
+                    tick.times.due_ns = stamps.due_ns;
+                    break Fate::Measured;
+                }
+                Progress::Lost => break Fate::Torn,
+                Progress::Rows(rows) if rows > rung && rows < height => {
+                    rung = rows;
+                    self.engine.ring(frame.slot, rows);
+                }
+                Progress::Rows(_) if rows_wait.spin() => self.engine.keep_alive(),
+                Progress::Rows(_) => break Fate::Silent,
+            }
+        };
+        // The engine finishes even a frame that is of no use, which is then discarded.
+        tick.times.noticed_ns = clock::now_ns();
+        self.engine.ring(frame.slot, height);
+        self.turn_of(tick)
+    }
+
+    pub(in crate::realtime) fn turn_of(&self, tick: Tick) -> Turn {
+        Turn { tick, engine_wait: Wait::since(tick.times.noticed_ns, self.engine_patience), admitted: None }
+    }
+
+    /// Waits for the engine's command, and has the guard send it. `is_intact` says whether the frame is
+    /// still whole, now that the engine has read it.
+    pub fn send(&mut self, turn: &mut Turn, is_intact: impl FnOnce() -> bool) {
+        let (tick, is_driving) = (&mut turn.tick, self.is_driving());
+        let Ok(command) = self.engine.command(&mut turn.engine_wait) else { return self.lose_engine(tick) };
+        if tick.fate == Fate::Measured && !is_intact() {
+            tick.fate = Fate::Torn;
+        }
+        tick.times.answered_ns = clock::now_ns();
+        tick.times.stalled_ns = turn.engine_wait.stalled_ns;
+        if tick.fate != Fate::Measured {
+            return;
+        }
+        if is_driving {
+            turn.admitted = self.guard.send(command, &self.state.flat);
+            tick.sent = turn.admitted.is_some();
+        } else {
+            tick.sent = self.send_guards_own();
+        }
+        [tick.times.guarded_ns, tick.times.sent_ns] = self.guard.send_ns();
+    }
+
+    /// Takes what the engine measured, and answers its step with a verdict.
+    pub fn settle(&mut self, turn: &mut Turn) {
+        let tick = &mut turn.tick;
+        if tick.fate == Fate::Unanswered {
+            return;
+        }
+        let Ok(measured) = self.engine.measurement(&mut turn.engine_wait) else {
+            return self.lose_engine(tick);
+        };
+        tick.times.stages_ns = measured.stages_ns;
+        if tick.fate == Fate::Measured {
+            self.slopes.copy_from_slice(measured.slopes);
+            self.flux.copy_from_slice(measured.flux);
+            let least_total =
+                self.plan.geometry.flux_floor * self.plan.geometry.flux_shares().unwrap_or(0) as f32;
+            tick.health = Health::of(&self.slopes, &self.flux, self.min_flux, least_total);
+        }
+        self.engine.settle(match turn.admitted {
+            None => Verdict::Discarded,
+            Some(Admitted { altered: true, .. }) => Verdict::Altered(self.guard.sent()),
+            Some(Admitted { altered: false, .. }) => Verdict::AsComputed,
+        });
+        if let Some(admitted) = turn.admitted {
+            tick.health.saturated = self.guard.saturated(admitted);
+            self.state.ramps_due = true;
+        }
+    }
+
+    fn lose_engine(&mut self, tick: &mut Tick) {
+        tick.fate = Fate::Unanswered;
+        self.engine_is_down = true;
+    }
+
+    /// Holds the mirror, or ramps it to its safe shape or into its limits. None of these needs the engine.
+    fn send_guards_own(&mut self) -> bool {
+        let (is_parking, is_entering) = (self.is_parking(), self.state.mode.is_driving());
+        let sent =
+            if is_parking || is_entering { self.guard.approach(is_parking) } else { self.guard.hold() };
+        self.state.ramps_due = true;
+        if is_parking && self.guard.is_parked() {
+            _ = self.follow(ModeEvent::ReachedSafeShape);
+        }
+        if self.state.entering {
+            self.state.entering = !self.plan.limits.allows(self.guard.sent());
+            self.start_afresh();
+        }
+        sent
+    }
+
+    /// Takes a frame through `sense`, `send` and `settle`.
+    pub fn step(&mut self, camera: &mut dyn Camera, frame: Frame, rows_wait: Wait) -> Tick {
+        let mut turn = self.sense(camera, frame, rows_wait);
+        self.send(&mut turn, || matches!(camera.progress(frame), Progress::Whole(_)));
+        self.settle(&mut turn);
+        turn.tick
+    }
+
+    /// Takes a step from slopes and flux instead of pixels. Returns `None` if the engine needs pixels.
+    pub fn step_from_slopes(&mut self, slopes: &[f32], flux: &[f32]) -> Option<Tick> {
+        let mut tick = Tick { mode: self.state.mode, ..Tick::default() };
+        tick.times.noticed_ns = clock::now_ns();
+        let mut turn = self.engine.ring_slopes(slopes, flux).then(|| self.turn_of(tick))?;
+        self.send(&mut turn, || true);
+        self.settle(&mut turn);
+        Some(turn.tick)
+    }
+
+    /// Lets the guard take a step of its own, in a turn that has no frame.
+    pub fn step_blind(&mut self) -> Tick {
+        let mut tick = Tick { fate: Fate::Blind, mode: self.state.mode, ..Tick::default() };
+        tick.sent = self.send_guards_own();
+        [tick.times.guarded_ns, tick.times.sent_ns] = self.guard.send_ns();
+        tick
+    }
+}

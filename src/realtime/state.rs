@@ -1,0 +1,63 @@
+//! All that a servo carries from one frame to the next.
+
+use super::{Mode, Trip};
+use crate::engine::{LawInputs, LawState};
+
+/// The part that the host owns. The engine owns the rest, which is the law's state.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServoState {
+    /// Its base is the sum of `flat` and `disturbance`.
+    pub inputs: LawInputs,
+    /// These two say how far each ramp has come.
+    pub flat: Vec<f32>,
+    pub disturbance: Vec<f32>,
+    /// The next shape of the disturbance, while one is playing.
+    pub cursor: Option<usize>,
+    pub mode: Mode,
+    pub trip: Option<Trip>,
+    /// The mirror was found outside the limits, and the guard is still bringing it in.
+    pub entering: bool,
+    /// The ramps have not moved since the last command.
+    pub ramps_due: bool,
+}
+
+/// A copy of both parts, which a replay can carry on from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint {
+    pub law: LawState,
+    pub servo: ServoState,
+}
+
+impl ServoState {
+    /// The state of an open loop whose mirror is at rest in `shape`.
+    pub fn at(shape: &[f32]) -> Self {
+        Self {
+            inputs: LawInputs::at(shape, false),
+            flat: shape.to_vec(),
+            disturbance: vec![0.0; shape.len()],
+            cursor: None,
+            mode: Mode::Open,
+            trip: None,
+            entering: false,
+            ramps_due: true,
+        }
+    }
+
+    /// Does what `clone_from` does, and is sure not to allocate.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.inputs.copy_from(&other.inputs);
+        self.flat.copy_from_slice(&other.flat);
+        self.disturbance.copy_from_slice(&other.disturbance);
+        self.cursor = other.cursor;
+        self.mode = other.mode;
+        self.trip = other.trip;
+        self.entering = other.entering;
+        self.ramps_due = other.ramps_due;
+    }
+}
+
+impl Checkpoint {
+    pub fn at(shape: &[f32]) -> Self {
+        Self { law: LawState::at(shape), servo: ServoState::at(shape) }
+    }
+}
