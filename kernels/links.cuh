@@ -19,7 +19,7 @@ struct StageTimes {
 
 struct alignas(16) Tables {
   float dark[MAP_PIXELS], flat_field[MAP_PIXELS];
-  float pixel_weight[REFINED ? MAP_PIXELS : 4];
+  float pixel_weight[WEIGHTED ? MAP_PIXELS : 4];
   float zero[PER_SITE * SITES];  // reference + offset, by column
   float weight[ACTUATORS], bias[ACTUATORS], min[ACTUATORS], max[ACTUATORS], slew[ACTUATORS];
 };

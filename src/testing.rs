@@ -14,7 +14,7 @@ use strehl_hw::*;
 use crate::config::{MirrorConfig, PciAddress, Precision, Slave, Values};
 use crate::engine::gpu::{Card, Version};
 use crate::lock::lock;
-use crate::pipeline::{Geometry, Limits, Matrix, Plan, Refinement, Sites};
+use crate::pipeline::{Estimator, Geometry, Law, Limits, Matrix, Plan, SensorPlan, Sites, Weighting};
 
 /// The same cases on every run.
 pub fn seeded(cases: u32) -> Cases {
@@ -123,7 +123,7 @@ impl RandomRig {
         if self.faint && self.pyramid { self.sites } else { 2 * self.sites }
     }
 
-    fn geometry(&self, table: Vec<[u32; 4]>) -> Geometry {
+    fn sensor(&self, table: Vec<[u32; 4]>) -> SensorPlan {
         let (format, mut random) = (self.format(), random(self.seed + 1));
         let geometry = match (self.pyramid, self.faint) {
             (true, true) => {
@@ -132,14 +132,16 @@ impl RandomRig {
             (true, false) => Geometry::new(format, self.readout, Sites::Pupils(table)),
             (false, _) => Geometry::new(format, self.readout, Sites::Windows(table)),
         };
-        let mut geometry = geometry.unwrap();
+        let mut sensor = SensorPlan::plain(geometry.unwrap());
         if self.faint {
+            sensor.flux_floor = if self.pixel == PixelType::U8 { 300.0 } else { 20_000.0 };
+        }
+        if self.faint && !self.pyramid {
             let weights = (0..format.pixels()).map(|_| random.random_range(-0.2..2.0f32).max(0.0)).collect();
             let peak_fraction = [0.3, 0.0, 0.9][self.seed as usize % 3];
-            geometry.refinement = (!self.pyramid).then_some(Refinement { weights, peak_fraction });
-            geometry.flux_floor = if self.pixel == PixelType::U8 { 300.0 } else { 20_000.0 };
+            sensor.estimator = Estimator::WeightedGravity(Weighting { weights, peak_fraction }.into());
         }
-        geometry
+        sensor
     }
 
     pub fn matrix(&self, seed: u64) -> Arc<Matrix> {
@@ -166,18 +168,16 @@ impl RandomRig {
         let table = (0..self.sites).map(site).collect();
         let mut values =
             |len, low, high| (0..len).map(|_| random.random_range(low..high)).collect::<Arc<[f32]>>();
-        Plan {
-            geometry: Arc::new(self.geometry(table)),
+        let sensor = SensorPlan {
             dark: values(format.pixels(), 5.0, 15.0),
             flat_field: values(format.pixels(), 0.8, 1.2),
             threshold: 7.5,
             reference: values(self.slopes(), -0.2, 0.2),
             offset: values(self.slopes(), -0.1, 0.1),
-            matrix: self.matrix(self.seed),
-            gain: 0.5,
-            leak: 0.9,
-            limits: Arc::new(Limits::load(&self.mirror(), self.actuators, None).unwrap()),
-        }
+            ..self.sensor(table)
+        };
+        let limits = Limits::load(&self.mirror(), self.actuators, None).unwrap();
+        Plan::single(sensor, self.matrix(self.seed), Law { gain: 0.5, leak: 0.9 }, limits.into())
     }
 
     /// Noise over the pixel type's range, with a band of rows that has no light.
@@ -193,6 +193,25 @@ impl RandomRig {
             }
         }
         bytes
+    }
+}
+
+/// Variations on a plan.
+impl Plan {
+    pub fn with_law(&self, gain: f32, leak: f32) -> Self {
+        Self { law: Law { gain, leak }, ..self.clone() }
+    }
+
+    pub fn with_gain(&self, gain: f32) -> Self {
+        self.with_law(gain, self.law.leak)
+    }
+
+    pub fn with_sensor(&self, sensor: SensorPlan) -> Self {
+        Self { sensors: [sensor].into(), ..self.clone() }
+    }
+
+    pub fn with_limits(&self, limits: Arc<Limits>) -> Self {
+        Self::single(self.sensor().clone(), self.matrix.clone(), self.law, limits)
     }
 }
 

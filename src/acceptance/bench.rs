@@ -214,7 +214,7 @@ fn time(
     }
     let (camera, period_us) = (&config.camera, 1e6 / config.r#loop.rate_hz);
     let blocks = if matches!(method, Method::CpuStreamed | Method::GpuStreamed) {
-        camera.readout_blocks.min(plan.geometry.format.height)
+        camera.readout_blocks.min(plan.sensor().geometry.format.height)
     } else {
         1
     };
@@ -225,7 +225,7 @@ fn time(
     let cores = Cores::choose(config)?;
 
     let own = |(mut engine, _): Built| {
-        engine.set_inputs(&LawInputs::at(&plan.limits.flat, true));
+        engine.set_inputs(&LawInputs::at(&plan.mirror().limits.flat, true));
         Contender::Engine(engine)
     };
     let mut contender = match method {
@@ -237,7 +237,7 @@ fn time(
         }
         Method::Cublas | Method::CublasGraph => {
             // The baselines are spared the limits.
-            plan.limits = Arc::new(Limits::load(&Default::default(), plan.actuators(), None)?);
+            plan.mirror_mut().limits = Arc::new(Limits::load(&Default::default(), plan.actuators(), None)?);
 
             Contender::Baseline(Box::new(gpu::Baseline::new(
                 &plan,
@@ -248,7 +248,7 @@ fn time(
         }
     };
 
-    let mut state = LawState::at(&plan.limits.flat);
+    let mut state = LawState::at(&plan.mirror().limits.flat);
     let (mut latency, mut stages, mut samples) =
         (Durations::default(), <[Durations; 3]>::default(), Vec::new());
     Metronome::new(config, cores.r#loop, frames).run(|due_ns, number| {
@@ -267,7 +267,7 @@ fn time(
         let mut wait = Wait::since(now_ns, Duration::from_secs(10));
         let command = match &mut contender {
             Contender::Engine(engine) => {
-                engine.ring(frame.slot, plan.geometry.format.height);
+                engine.ring(frame.slot, plan.sensor().geometry.format.height);
                 engine.command(&mut wait)?
             }
             Contender::Baseline(baseline) => baseline.step(frame.slot)?,
@@ -306,7 +306,7 @@ fn time(
     };
 
     ensure!(!samples.is_empty(), "no frame was timed");
-    let inputs = LawInputs::at(&plan.limits.flat, true);
+    let inputs = LawInputs::at(&plan.mirror().limits.flat, true);
     let is_right = |Sample { frame, before, slopes, command }: &Sample| {
         let expected = reference::step(&plan, movie.frame(*frame as usize), before, &inputs, slopes);
         first_mismatch(&expected.slopes, slopes).or(first_mismatch(&expected.command, command)).is_none()

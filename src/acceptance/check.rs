@@ -24,7 +24,7 @@ pub struct Checker {
 impl Checker {
     /// For a run of about `frames` frames. A larger rig gets fewer samples: some seconds of work in all.
     pub fn new(plan: &Plan, frames: u64) -> Result<(Self, Tap)> {
-        let work = plan.matrix.values().len() + 10 * plan.geometry.format.pixels();
+        let work = plan.matrix.values().len() + 10 * plan.sensor().geometry.format.pixels();
         let records = (500_000_000 / work).clamp(8, 256);
         let every = frames.div_ceil(records as u64).max(64);
         let (tap, reader) =
@@ -67,8 +67,11 @@ fn compare(record: &Record, plan: &Plan) -> Result<Option<(Option<String>, f64)>
         return Ok(None);
     };
     let mut expected = reference::step(plan, &record.pixels, law, &before.inputs, &record.slopes);
-    let mut guard =
-        Guard::new(Box::new(NullMirror::new(plan.actuators())), plan.limits.clone(), Duration::ZERO)?;
+    let mut guard = Guard::new(
+        Box::new(NullMirror::new(plan.actuators())),
+        plan.mirror().limits.clone(),
+        Duration::ZERO,
+    )?;
     guard.assume(&law.sent);
     let wanted: Vec<f32> = expected.command.iter().map(|command| command.value as f32).collect();
     let shortened = guard.send(&wanted, &before.flat).is_none_or(|admitted| admitted.shortened);

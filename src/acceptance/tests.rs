@@ -220,12 +220,12 @@ fn a_stall_in_a_real_loop_is_measured_blamed_and_fails_the_run() {
 fn fast_and_wrong_fails() {
     // An engine follows the order of the sites, and the reference does not: this one drops a window.
     let report = trial("", |rig| {
-        let geometry = &rig.plan.geometry;
+        let geometry = &rig.plan.sensor().geometry;
         let mut wrong =
             crate::pipeline::Geometry::new(geometry.format, Default::default(), geometry.sites.clone())
                 .unwrap();
         wrong.order[0] = wrong.order[1];
-        rig.plan.geometry = wrong.into();
+        rig.plan.sensor_mut().geometry = wrong.into();
     });
     assert!(report.verdict == Verdict::Fail && report.reasons[0].contains("wrong"), "{:?}", report.reasons);
 }

@@ -113,7 +113,7 @@ impl Trial {
             command: std::env::args_os().map(|argument| argument.to_string_lossy().into()).collect(),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             rig: options.rig,
-            frame: plan.geometry.format,
+            frame: plan.sensor().geometry.format,
             slopes: plan.slopes(),
             actuators: plan.actuators(),
             precision: plan.matrix.precision(),

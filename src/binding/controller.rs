@@ -91,7 +91,7 @@ impl Controller {
 
     /// The last frame's `slopes`, `flux` or `command`, or the array that a key has put in force.
     pub fn array(&self, name: &str) -> Result<Option<Array>> {
-        let (servo, geometry) = (&self.stepper.servo, &self.setup.plan.geometry);
+        let (servo, geometry) = (&self.stepper.servo, &self.setup.plan.sensor().geometry);
         let array = match (name, geometry.kind()) {
             ("slopes", _) => vector(servo.measured().0),
             ("flux", _) => vector(servo.measured().1),
@@ -100,9 +100,8 @@ impl Controller {
                 Array::of("int32", &[geometry.site_count(), 4], geometry.table().as_flattened())
             }
             _ => {
-                return self
-                    .setup
-                    .array(name)
+                return crate::config::Key::named(name)
+                    .and_then(|key| self.setup.plan.array(key, &self.setup.config))
                     .map(|(shape, values)| Array::of("float32", &shape, values))
                     .transpose();
             }
@@ -122,16 +121,18 @@ impl Controller {
         match request {
             Request::Status => {}
             Request::Set { .. } => self.set(body)?,
-            Request::Poke { actuator, amplitude } => {
-                self.disturb(Some(Disturbance::poke(actuator, amplitude as f32, &self.setup.plan.limits)?))?
-            }
+            Request::Poke { actuator, amplitude } => self.disturb(Some(Disturbance::poke(
+                actuator,
+                amplitude as f32,
+                &self.setup.plan.mirror().limits,
+            )?))?,
             Request::Play { file, repeat, .. } => {
                 let load = |file: PathBuf| Disturbance::load(&file, self.setup.plan.actuators(), repeat);
                 self.disturb(file.map(load).transpose()?)?
             }
             _ => self.apply(Change::Switch(Switch::deserialize(Value::from(route))?))?,
         }
-        let (memory, format) = (self.stepper.servo.state(), self.setup.plan.geometry.format);
+        let (memory, format) = (self.stepper.servo.state(), self.setup.plan.sensor().geometry.format);
         let status = json!({
             "frame": self.frames,
             "state": memory.mode,
@@ -151,7 +152,7 @@ impl Controller {
         let values = toml::Table::deserialize(values)?;
         let keys: Vec<_> = values.keys().map(String::as_str).collect();
         let config = self.setup.config.with_values(keys.iter().copied().zip(values.values().cloned()))?;
-        let plan = self.setup.plan.revised(&config, &keys)?;
+        let plan = self.setup.plan.revised(&config, &keys, None)?;
         let staged = self.stepper.stager.stage(&plan)?;
         self.apply(Change::Plan(plan.clone(), staged))?;
         self.stepper.stager.adopted();
@@ -160,7 +161,7 @@ impl Controller {
     }
 
     fn disturb(&mut self, disturbance: Option<Disturbance>) -> Result<()> {
-        disturbance.iter().try_for_each(|disturbance| disturbance.check(&self.setup.plan.limits))?;
+        disturbance.iter().try_for_each(|disturbance| disturbance.check(&self.setup.plan.mirror().limits))?;
         self.apply(Change::Disturb(disturbance.map(Arc::new)))
     }
 }

@@ -16,8 +16,8 @@ pub use recording::Recording;
 pub use remote::Loop;
 use strehl_hw::PixelType;
 
-use crate::cli::ctl::{Request, full_key};
-use crate::config::Config;
+use crate::cli::ctl::Request;
+use crate::config::{Key, check_known, full_key};
 pub use crate::engine::gpu::set_package_folders;
 use crate::error::About;
 pub use crate::error::{Error, Result};
@@ -76,11 +76,9 @@ impl Array {
 
 /// A key of the rig with its table, and whether it can name a file.
 pub fn look_up(key: &str) -> Result<(String, bool)> {
-    let key = full_key(key);
-    let mut config = Config::default().with_values([(key.as_str(), "".into())])?;
-    config = config.with_values([(key.as_str(), "file".into())]).unwrap_or(config);
-    let takes_file = config.files_mut().any(|(name, _)| name == key);
-    Ok((key, takes_file))
+    let name = full_key(key);
+    check_known(name)?;
+    Ok((name.into(), Key::named(name).is_some_and(Key::takes_array)))
 }
 
 /// Sends the warnings that the command would log to standard error, unless a log is set up already.

@@ -32,11 +32,12 @@ impl Recording {
     /// Every key as it was before the first turn, by its table. Files are named from the recording's folder.
     pub fn rig(&self) -> Result<String> {
         let mut config = self.recording.config()?;
-        for (_, path) in config.files_mut() {
+        config.visit_files(|_, path| {
             if let Ok(within) = path.strip_prefix(&self.recording.folder) {
                 *path = within.into();
             }
-        }
+            Ok(())
+        })?;
         Ok(serde_json::to_string(&config)?)
     }
 

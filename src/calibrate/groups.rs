@@ -54,7 +54,7 @@ impl Probe<'_> {
         reach: Option<&Reach>,
         progress: &mut dyn FnMut(),
     ) -> Result<Vec<f32>> {
-        let (limits, mut meter, slopes) = (&plan.limits, Meter::new(plan)?, plan.slopes());
+        let (limits, mut meter, slopes) = (&plan.mirror().limits, Meter::new(plan)?, plan.slopes());
         let is_driven = limits.driven();
         let driven: Vec<_> = (0..plan.actuators()).filter(|&actuator| is_driven[actuator]).collect();
         // The stroke limit is on the sum over all actuators, so a group could break it where one does not.

@@ -10,7 +10,7 @@ use strehl_hw::{
 use crate::config::{MirrorConfig, Precision};
 use crate::engine::{Engine, Verdict, Wait, cpu};
 use crate::error::{Error, Result};
-use crate::pipeline::{Limits, Matrix, Plan};
+use crate::pipeline::{Limits, Matrix, Plan, SensorPlan};
 
 /// Hands one frame to the ring that the engine reads.
 struct Tray {
@@ -44,15 +44,16 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(plan: &Plan) -> Result<Self> {
-        let (format, slopes) = (plan.geometry.format, vec![0.0; plan.slopes()]);
+        let (format, slopes) = (plan.sensor().geometry.format, vec![0.0; plan.slopes()]);
         let zeros: Arc<[f32]> = slopes.clone().into();
         let matrix = Arc::new(Matrix::new(slopes.clone(), plan.slopes(), Precision::F32)?);
         let limits = Arc::new(Limits::load(&MirrorConfig::default(), 1, None)?);
-        let plan = Plan { reference: zeros.clone(), offset: zeros, matrix, limits, ..plan.clone() };
+        let sensor = SensorPlan { reference: zeros.clone(), offset: zeros, ..plan.sensor().clone() };
+        let plan = Plan::single(sensor, matrix, plan.law, limits);
         let camera =
             SteppedCamera::new(Tray { format, pixels: vec![0; format.bytes()] }, Delivery::default())?;
         let (engine, _) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[])?;
-        Ok(Self { engine, camera, slopes, flux: vec![0.0; plan.geometry.site_count()] })
+        Ok(Self { engine, camera, slopes, flux: vec![0.0; plan.sensor().geometry.site_count()] })
     }
 
     /// The slopes of a frame in the plan's format.

@@ -25,7 +25,8 @@ pub struct Reference {
 
 impl Reference {
     pub fn measure(viewer: &mut Viewer, plan: &Plan, frames: usize, report: Report) -> Result<Self> {
-        let (mut meter, sites, format) = (Meter::new(plan)?, plan.geometry.site_count(), viewer.format());
+        let (mut meter, sites, format) =
+            (Meter::new(plan)?, plan.sensor().geometry.site_count(), viewer.format());
         let [mut slopes, mut flux, mut lit, mut pixels] =
             [plan.slopes(), sites, sites, format.pixels()].map(Moments::new);
         for frame in 1..=frames {
@@ -38,7 +39,7 @@ impl Reference {
         }
         let (mut means, lit) = (slopes.means(), lit.means());
         // A window without light reads zero, which says nothing of where its spot is.
-        if plan.geometry.kind() == SensorKind::ShackHartmann {
+        if plan.sensor().geometry.kind() == SensorKind::ShackHartmann {
             means
                 .iter_mut()
                 .zip(lit.iter().cycle())
@@ -56,7 +57,7 @@ impl Reference {
 
     /// Whether the frames show more than their own noise.
     fn has_light(&self, plan: &Plan) -> bool {
-        let pixels = self.image.mean.iter().zip(&*plan.dark).zip(&*plan.flat_field);
+        let pixels = self.image.mean.iter().zip(&*plan.sensor().dark).zip(&*plan.sensor().flat_field);
         let [faint, bright] =
             quantiles(pixels.map(|((raw, dark), factor)| (raw - dark) * factor), [0.25, 0.999]);
         bright - faint > LEAST_CONTRAST * median(self.image.noise.iter().copied())
@@ -64,10 +65,10 @@ impl Reference {
 
     /// How many spots are further than a quarter of their window from its middle.
     fn astray(&self, plan: &Plan) -> usize {
-        if plan.geometry.kind() != SensorKind::ShackHartmann {
+        if plan.sensor().geometry.kind() != SensorKind::ShackHartmann {
             return 0;
         }
-        let windows = plan.geometry.table();
+        let windows = plan.sensor().geometry.table();
         let (xs, ys) = self.slopes.split_at(windows.len());
         let is_astray = |((window, x), y): &((&[u32; 4], &f32), &f32)| {
             4.0 * x.abs() > window[2] as f32 || 4.0 * y.abs() > window[3] as f32
@@ -77,7 +78,7 @@ impl Reference {
 
     pub fn outcome(self, plan: &Plan, stamp: Stamp) -> Outcome {
         let (mut outcome, geometry, frames) =
-            (Outcome::new(Step::Reference, stamp), &plan.geometry, self.image.frames);
+            (Outcome::new(Step::Reference, stamp), &plan.sensor().geometry, self.image.frames);
         let (dark, astray) = (self.lit.iter().filter(|&&lit| lit < 0.5).count(), self.astray(plan));
         let (size, noise, most) = (rms(&self.slopes), rms(&self.noise), MOST_AMISS * self.lit.len() as f64);
         let flux = median(self.flux.iter().copied());

@@ -6,6 +6,7 @@ use clap::{Subcommand, ValueEnum};
 use serde_json::{Map, Value, json};
 
 use super::{Exit, Terminal, run};
+use crate::config::full_key;
 use crate::error::{Error, Result, ensure};
 use crate::server::Client;
 
@@ -128,14 +129,6 @@ fn absolute(path: &Path) -> Result<Value> {
     Ok(crate::config::path_text::encode(&std::path::absolute(path)?).into())
 }
 
-/// A key that can change may be given without its table.
-pub fn full_key(key: &str) -> String {
-    let known = crate::config::known_keys();
-    let mut candidates =
-        ["pixels", "sensor", "control", "mirror"].into_iter().map(|table| format!("{table}.{key}"));
-    candidates.find(|full| known.contains(full)).unwrap_or(key.into())
-}
-
 fn settings(words: &[String]) -> Result<Value> {
     let pairs = match words {
         [key, value] if !key.contains('=') => vec![(key.as_str(), value.as_str())],
@@ -143,7 +136,7 @@ fn settings(words: &[String]) -> Result<Value> {
     };
     let mut values = Map::new();
     for (key, text) in pairs {
-        let value = match crate::config::parse_value(&full_key(key), text) {
+        let value = match crate::config::parse_value(full_key(key), text) {
             toml::Value::String(word) if word.is_empty() || word == "null" => "".into(),
             toml::Value::String(file) if Path::new(&file).exists() || file.contains(['.', '/']) => {
                 absolute(file.as_ref())?
@@ -152,7 +145,7 @@ fn settings(words: &[String]) -> Result<Value> {
         };
         // JSON has no NaN, and null would restore the default.
         ensure!(!value.is_null(), "{key} is {text}, but must be finite");
-        values.insert(full_key(key), value);
+        values.insert(full_key(key).into(), value);
     }
     Ok(values.into())
 }

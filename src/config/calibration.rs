@@ -8,18 +8,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::KEYS;
 use crate::error::{About, Result, ensure};
 use crate::formats::read_versioned;
-
-/// The files that stand for keys of the rig.
-pub(super) const FILE_KEYS: [(&str, &str); 6] = [
-    ("dark.fits", "pixels.dark"),
-    ("flat_field.fits", "pixels.flat_field"),
-    ("subapertures.fits", "sensor.subapertures"),
-    ("pupils.fits", "sensor.pupils"),
-    ("reference.fits", "sensor.reference"),
-    ("control_matrix.fits", "control.matrix"),
-];
 
 /// The steps of a calibration, in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -93,7 +84,7 @@ pub fn checksum(path: &Path) -> Result<String> {
 
 /// The key that a file of the folder stands for.
 pub fn key_of_file(name: &str) -> Option<&'static str> {
-    FILE_KEYS.iter().find(|(file, _)| *file == name).map(|(_, key)| *key)
+    KEYS.iter().find(|key| key.calibration_file == Some(name)).map(|key| key.name)
 }
 
 impl Calibration {

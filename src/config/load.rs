@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use toml::{Table, Value};
 
 use super::windows;
-use super::{CONFIG_VERSION, Config, Preset, Stated};
+use super::{CONFIG_VERSION, Config, KEYS, Key, Preset, Stated, key};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::decode_text;
 
@@ -76,16 +77,17 @@ impl Config {
             );
         }
         let mut config = Self::from_table(table)?;
-        for (key, path) in config.files_mut() {
+        config.visit_files(|key, path| {
             let name = path.to_string_lossy();
             ensure!(!name.is_empty(), "{key} is an empty name"; "give a file, or leave the key out");
             ensure!(!name.contains(char::is_control), "{key} is {name:?}, with a control character"; "{BACKSLASH}");
-            *path = windows::resolve(key, path, folder)?;
-        }
-        config.calibration.folder = config.calibration.folder.map(|path| folder.join(path));
-        config.milk.folder = config.milk.folder.map(|streams| folder.join(streams));
-        for path in [&mut config.camera.library, &mut config.mirror.library, &mut config.mirror.channel_map] {
-            *path = path.as_ref().map(|path| folder.join(path));
+            *path = windows::resolve(key.name, path, folder)?;
+Ok(())
+})?;
+        for key in KEYS.iter().filter(|key| !key.takes_array()) {
+            if let Some(path) = key.path_mut(&mut config) {
+                *path = folder.join(&path);
+            }
         }
         Ok(config)
     }
@@ -102,10 +104,8 @@ impl Config {
     pub fn with_values<'a>(&self, values: impl IntoIterator<Item = (&'a str, Value)>) -> Result<Self> {
         let mut table = Table::try_from(self).map_err(Error::new)?;
         for (key, value) in values {
-            let known = known_keys();
-            let Some((section, name)) = key.split_once('.').filter(|_| known.iter().any(|k| k == key)) else {
-                return Err(unknown_key(key, &known));
-            };
+            check_known(key)?;
+            let (section, name) = key.split_once('.').unwrap_or_default();
             if let Some(Value::Table(section)) = table.get_mut(section) {
                 _ = if value.as_str() == Some("") {
                     section.remove(name)
@@ -132,7 +132,7 @@ impl Config {
             if let Some(key) =
                 unknown.next().or_else(|| (!is_section && section != "version").then(|| section.clone()))
             {
-                return Err(unknown_key(&key, &known));
+                return Err(unknown_key(&key, known));
             }
         }
         let config: Self = serde_path_to_error::deserialize(Value::Table(table))
@@ -190,15 +190,25 @@ fn read_text(path: &Path) -> Result<String> {
     Ok(text)
 }
 
-/// Every `section.key`.
-pub fn known_keys() -> Vec<String> {
-    let tree = serde_json::to_value(Config::default()).unwrap_or_default();
-    let sections = tree.as_object().into_iter().flatten();
-    sections
-        .flat_map(|(section, keys)| {
-            keys.as_object().into_iter().flatten().map(move |(key, _)| format!("{section}.{key}"))
-        })
-        .collect()
+/// Every `table.key`, with the simulator's.
+pub(super) fn known_keys() -> &'static [String] {
+    static KNOWN: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let simulators = serde_json::to_value(Config::default().sim).unwrap_or_default();
+        let simulators = simulators.as_object().into_iter().flatten().map(|(name, _)| format!("sim.{name}"));
+        KEYS.iter().map(|key| key.name.into()).chain(simulators).collect()
+    });
+    &KNOWN
+}
+
+/// Refuses a name that is no key's, and names the nearest key.
+pub fn check_known(name: &str) -> Result<()> {
+    if known_keys().iter().any(|key| key == name) { Ok(()) } else { Err(unknown_key(name, known_keys())) }
+}
+
+/// A key of a table that has live keys may be given without its table. This adds the table.
+pub fn full_key(name: &str) -> &str {
+    let in_table = |table| Key::named(&format!("{table}.{name}"));
+    ["pixels", "sensor", "control", "mirror"].into_iter().find_map(in_table).map_or(name, |key| key.name)
 }
 
 fn unknown_key(key: &str, known: &[String]) -> Error {
@@ -213,4 +223,11 @@ fn unknown_key(key: &str, known: &[String]) -> Error {
     };
     let nearest = known.iter().max_by(|a, b| nearness(a).total_cmp(&nearness(b))).map_or("", String::as_str);
     Error::new(format!("unknown key {key}")).help(format!("the nearest known key is {nearest}"))
+}
+
+/// The values that say that the matrix's file is plain: `[actuators, slopes]`, with all x and then all y.
+pub fn plain_matrix_layout() -> impl Iterator<Item = (&'static str, Value)> {
+    // Left unset, `transpose` would draw a warning for a square matrix.
+    let value = |key| if key == key::control::transpose { false.into() } else { "".into() };
+    KEYS.iter().filter(|key| key.is_layout).map(move |&key| (key.name, value(key)))
 }

@@ -4,6 +4,7 @@ mod calibration;
 mod check;
 mod drivers;
 mod gpu;
+mod keys;
 mod load;
 pub mod path_text;
 mod preset;
@@ -14,7 +15,8 @@ mod windows;
 
 pub use calibration::{Calibration, Entry, Step, checksum, key_of_file};
 pub use gpu::{GpuChoice, PciAddress};
-pub use load::{Origin, known_keys, parse_value, split_setting};
+pub use keys::{Key, Liveness, PlanPart, Shape};
+pub use load::{Origin, check_known, full_key, parse_value, plain_matrix_layout, split_setting};
 pub use preset::Preset;
 pub use schema::*;
 pub use stated::Stated;

@@ -1,6 +1,10 @@
-//! Every key of `rig.toml`, with its default. docs/configuration.md says what each one means.
+//! The one table of keys: each key of `rig.toml` with its type, its default, and the facts that drive its
+//! checking, its loading, its live changes and its recording. `keys.rs` explains the facts.
+//!
+//! docs/configuration.md says what each key means, and a test holds that page to this table.
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,27 +12,12 @@ use serde::{Deserialize, Serialize};
 use strehl_hw::{PixelType, Readout};
 use strehl_sim::Design;
 
-use super::{GpuChoice, Values, path_text};
+use super::keys::{Field, tables};
+use super::{GpuChoice, Key, PlanPart, Shape, Values, path_text};
+use crate::error::Result;
 
 /// The newest format that this program reads, and the one that it writes.
 pub const CONFIG_VERSION: u32 = 1;
-
-/// Declares a table: each key with its type and its default.
-macro_rules! table {
-    ($name:ident { $($(#[$attribute:meta])* $key:ident: $kind:ty = $default:expr,)* }) => {
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-        #[serde(default, deny_unknown_fields, expecting = "a table")]
-        pub struct $name {
-            $($(#[$attribute])* pub $key: $kind,)*
-        }
-
-        impl Default for $name {
-            fn default() -> Self {
-                Self { $($key: $default,)* }
-            }
-        }
-    };
-}
 
 /// Declares a key's choice of words.
 macro_rules! choice {
@@ -38,6 +27,8 @@ macro_rules! choice {
         pub enum $name {
             $($word,)*
         }
+
+        impl Field for $name {}
     )*};
 }
 
@@ -63,135 +54,168 @@ pub enum Numbering {
     FromOne,
 }
 
-table! { Config {
-    version: u32 = CONFIG_VERSION,
-    r#loop: LoopConfig = LoopConfig::default(),
-    camera: CameraConfig = CameraConfig::default(),
-    pixels: PixelsConfig = PixelsConfig::default(),
-    sensor: SensorConfig = SensorConfig::default(),
-    control: ControlConfig = ControlConfig::default(),
-    mirror: MirrorConfig = MirrorConfig::default(),
-    milk: MilkConfig = MilkConfig::default(),
-    trip: TripConfig = TripConfig::default(),
-    calibration: CalibrationConfig = CalibrationConfig::default(),
-    accept: AcceptConfig = AcceptConfig::default(),
-    record: RecordConfig = RecordConfig::default(),
-    sim: Design = Design::default(),
-}}
+const POSITIVE: RangeInclusive<f64> = 1e-12..=1e12;
+const FRACTION: RangeInclusive<f64> = 0.0..=1.0;
 
-table! { LoopConfig {
-    rate_hz: f64 = 2000.0,
-    deadline_us: f64 = 500.0,
-    engine: EngineChoice = EngineChoice::Auto,
-    core: Option<usize> = None,
-    realtime: bool = true,
-    workers: usize = 0,
-    worker_cores: Option<Vec<usize>> = None,
-    gpu: GpuChoice = GpuChoice::Number(0),
-}}
+tables! {
+    [r#loop "loop"] LoopConfig {
+        rate_hz: f64 = 2000.0, range(0.1..=1e6);
+        deadline_us: f64 = 500.0, range(0.001..=1e8);
+        engine: EngineChoice = EngineChoice::Auto;
+        core: Option<usize> = None;
+        realtime: bool = true;
+        workers: usize = 0, range(0.0..=256.0);
+        worker_cores: Option<Vec<usize>> = None;
+        gpu: GpuChoice = GpuChoice::Number(0);
+    }
 
-table! { CameraConfig {
-    driver: Option<CameraDriver> = None,
-    #[serde(with = "path_text")]
-    file: Option<PathBuf> = None,
-    width: Option<usize> = None,
-    height: Option<usize> = None,
-    pixel: Option<PixelType> = None,
-    readout: Readout = Readout::TopDown,
-    readout_us: f64 = 0.0,
-    readout_blocks: usize = 16,
-    slots: usize = 4,
-    core: Option<usize> = None,
-    stream: Option<String> = None,
-    listen: Option<SocketAddr> = None,
-    sender: Option<IpAddr> = None,
-    #[serde(with = "path_text")]
-    library: Option<PathBuf> = None,
-    name: Option<String> = None,
-    options: Option<toml::Table> = None,
-    device: Option<String> = None,
-    region: Option<[u16; 4]> = None,
-    pixel_format: Option<String> = None,
-    exposure_us: Option<f64> = None,
-    trigger: Option<String> = None,
-    features: Option<toml::Value> = None,
-}}
+    [camera "camera"] CameraConfig {
+        driver: Option<CameraDriver> = None;
+        #[serde(with = "path_text")]
+        file: Option<PathBuf> = None, shape(Shape::Frames);
+        width: Option<usize> = None, range(1.0..=4096.0);
+        height: Option<usize> = None, range(1.0..=4096.0);
+        pixel: Option<PixelType> = None;
+        readout: Readout = Readout::TopDown;
+        readout_us: f64 = 0.0;
+        readout_blocks: usize = 16, range(1.0..=4096.0);
+        slots: usize = 4, range(2.0..=256.0);
+        core: Option<usize> = None;
+        stream: Option<String> = None, drivers(&["milk"]);
+        listen: Option<SocketAddr> = None, drivers(&["udp"]);
+        sender: Option<IpAddr> = None, drivers(&["udp"]);
+        #[serde(with = "path_text")]
+        library: Option<PathBuf> = None, drivers(&["aravis", "plugin"]);
+        name: Option<String> = None, drivers(&["rust"]);
+        options: Option<toml::Table> = None, drivers(&["plugin", "rust"]);
+        device: Option<String> = None, drivers(&["aravis"]);
+        region: Option<[u16; 4]> = None, drivers(&["aravis"]);
+        pixel_format: Option<String> = None, drivers(&["aravis"]);
+        exposure_us: Option<f64> = None, range(POSITIVE), drivers(&["aravis"]);
+        trigger: Option<String> = None, drivers(&["aravis"]);
+        features: Option<toml::Value> = None, drivers(&["aravis"]);
+    }
 
-table! { PixelsConfig {
-    dark: Option<Values> = None,
-    flat_field: Option<Values> = None,
-    threshold: f64 = 0.0,
-}}
+    [pixels "pixels"] PixelsConfig {
+        dark: Option<Values> = None, shape(Shape::Frame), live(PlanPart::Dark), calibrated("dark.fits");
+        flat_field: Option<Values> = None,
+            shape(Shape::Frame), fill(1.0), live(PlanPart::FlatField), calibrated("flat_field.fits");
+        threshold: f64 = 0.0, range(-1e12..=1e12), live(PlanPart::Threshold);
+    }
 
-table! { SensorConfig {
-    kind: Option<SensorKind> = None,
-    #[serde(with = "path_text")]
-    subapertures: Option<PathBuf> = None,
-    #[serde(with = "path_text")]
-    pupils: Option<PathBuf> = None,
-    mask: Option<Values> = None,
-    weights: Option<Values> = None,
-    weight_fwhm_px: Option<f64> = None,
-    peak_fraction: Option<f64> = None,
-    flux_floor: f64 = 0.0,
-    reference: Option<Values> = None,
-    offset: Option<Values> = None,
-}}
+    [sensor "sensor"] SensorConfig {
+        kind: Option<SensorKind> = None;
+        #[serde(with = "path_text")]
+        subapertures: Option<PathBuf> = None, shape(Shape::Sites), calibrated("subapertures.fits");
+        #[serde(with = "path_text")]
+        pupils: Option<PathBuf> = None, shape(Shape::Sites), calibrated("pupils.fits");
+        mask: Option<Values> = None, shape(Shape::Frame);
+        weights: Option<Values> = None, shape(Shape::Frame), fill(1.0);
+        weight_fwhm_px: Option<f64> = None, range(0.5..=1e4);
+        peak_fraction: Option<f64> = None, range(0.0..=0.99);
+        flux_floor: f64 = 0.0, range(0.0..=1e12);
+        reference: Option<Values> = None,
+            shape(Shape::Slopes), live(PlanPart::Reference), calibrated("reference.fits");
+        offset: Option<Values> = None, shape(Shape::Slopes), live(PlanPart::Offset);
+    }
 
-table! { ControlConfig {
-    #[serde(with = "path_text")]
-    matrix: Option<PathBuf> = None,
-    transpose: Option<bool> = None,
-    slope_order: Option<SlopeOrder> = None,
-    #[serde(with = "path_text")]
-    slope_mask: Option<PathBuf> = None,
-    precision: Precision = Precision::F32,
-    gain: f64 = 0.4,
-    leak: f64 = 0.99,
-}}
+    [control "control"] ControlConfig {
+        #[serde(with = "path_text")]
+        matrix: Option<PathBuf> = None,
+            shape(Shape::Matrix), live(PlanPart::Matrix), calibrated("control_matrix.fits");
+        transpose: Option<bool> = None, matrix_layout();
+        slope_order: Option<SlopeOrder> = None, matrix_layout();
+        #[serde(with = "path_text")]
+        slope_mask: Option<PathBuf> = None, shape(Shape::StoredSlopes), matrix_layout();
+        precision: Precision = Precision::F32;
+        gain: f64 = 0.4, range(-1e6..=1e6), live(PlanPart::Law);
+        leak: f64 = 0.99, range(FRACTION), live(PlanPart::Law);
+    }
 
-table! { MirrorConfig {
-    driver: Option<MirrorDriver> = None,
-    stream: Option<String> = None,
-    address: Option<SocketAddr> = None,
-    actuators: Option<usize> = None,
-    encoding: Option<Encoding> = None,
-    scale: Option<[f64; 2]> = None,
-    packet_bytes: Option<usize> = None,
-    #[serde(with = "path_text")]
-    library: Option<PathBuf> = None,
-    name: Option<String> = None,
-    options: Option<toml::Table> = None,
-    serial: Option<String> = None,
-    #[serde(with = "path_text")]
-    channel_map: Option<PathBuf> = None,
-    square_root: bool = false,
-    reset_on_exit: bool = false,
-    flat: Option<Values> = None,
-    safe: Option<Values> = None,
-    min: Option<Values> = None,
-    max: Option<Values> = None,
-    slew: Option<f64> = None,
-    ramp: Option<f64> = None,
-    neighbour: Option<f64> = None,
-    neighbour_radius: Option<f64> = None,
-    #[serde(with = "path_text")]
-    positions: Option<PathBuf> = None,
-    #[serde(with = "path_text")]
-    map: Option<PathBuf> = None,
-    numbering: Option<Numbering> = None,
-    stroke: Option<f64> = None,
-    dead: Vec<usize> = Vec::new(),
-    slaves: Vec<Slave> = Vec::new(),
-}}
+    [mirror "mirror"] MirrorConfig {
+        driver: Option<MirrorDriver> = None;
+        stream: Option<String> = None, drivers(&["milk"]);
+        address: Option<SocketAddr> = None, drivers(&["udp"]);
+        actuators: Option<usize> = None, range(1.0..=65_536.0);
+        encoding: Option<Encoding> = None, drivers(&["udp"]);
+        scale: Option<[f64; 2]> = None, drivers(&["udp"]);
+        packet_bytes: Option<usize> = None, range(64.0..=65_507.0), drivers(&["udp"]);
+        #[serde(with = "path_text")]
+        library: Option<PathBuf> = None, drivers(&["alpao", "bmc", "plugin"]);
+        name: Option<String> = None, drivers(&["rust"]);
+        options: Option<toml::Table> = None, drivers(&["alpao", "plugin", "rust"]);
+        serial: Option<String> = None, drivers(&["alpao", "bmc"]);
+        #[serde(with = "path_text")]
+        channel_map: Option<PathBuf> = None, drivers(&["bmc"]);
+        square_root: bool = false, drivers(&["bmc"]);
+        reset_on_exit: bool = false, drivers(&["alpao", "bmc", "plugin"]);
+        flat: Option<Values> = None, shape(Shape::Actuators), live(PlanPart::Limits);
+        safe: Option<Values> = None, shape(Shape::Actuators), live(PlanPart::Limits);
+        min: Option<Values> = None, shape(Shape::Actuators), live(PlanPart::Limits);
+        max: Option<Values> = None, shape(Shape::Actuators), live(PlanPart::Limits);
+        slew: Option<f64> = None, range(POSITIVE), live(PlanPart::Limits);
+        ramp: Option<f64> = None, range(POSITIVE), live(PlanPart::Limits);
+        neighbour: Option<f64> = None, range(POSITIVE), live(PlanPart::Limits);
+        neighbour_radius: Option<f64> = None, range(POSITIVE), live(PlanPart::Limits);
+        #[serde(with = "path_text")]
+        positions: Option<PathBuf> = None, shape(Shape::Positions), live(PlanPart::Limits);
+        #[serde(with = "path_text")]
+        map: Option<PathBuf> = None, shape(Shape::Grid);
+        numbering: Option<Numbering> = None;
+        stroke: Option<f64> = None, range(POSITIVE), live(PlanPart::Limits);
+        dead: Vec<usize> = Vec::new(), live(PlanPart::Limits);
+        slaves: Vec<Slave> = Vec::new(), live(PlanPart::Limits);
+    }
 
-table! { MilkConfig {
-    #[serde(with = "path_text")]
-    folder: Option<PathBuf> = None,
-    publish: Option<String> = None,
-    publish_every: u64 = 1,
-    version: String = strehl_hw::milk::VERSIONS[0].into(),
-}}
+    [milk "milk"] MilkConfig {
+        #[serde(with = "path_text")]
+        folder: Option<PathBuf> = None;
+        publish: Option<String> = None;
+        publish_every: u64 = 1, range(1.0..=1e9);
+        version: String = strehl_hw::milk::VERSIONS[0].into();
+    }
+
+    // A count of frames that is unset takes its default in a live loop, and is off in a replay.
+    [trip "trip"] TripConfig {
+        action: TripAction = TripAction::Park;
+        dark_fraction: f64 = 0.5, range(FRACTION);
+        min_flux: f64 = 0.0, range(0.0..=1e12);
+        dark_frames: Option<u32> = None;
+        saturated_fraction: f64 = 0.1, range(FRACTION);
+        saturated_frames: Option<u32> = None;
+        divergence_ratio: f64 = 1.15, range(1.0..=1e6);
+        divergence_frames: Option<u32> = None;
+        missed_frames: Option<u32> = None, range(0.0..=1e6);
+        silence_frames: Option<u32> = None, range(2.0..=1e9);
+        engine_frames: Option<u32> = None, range(1.0..=1e9);
+    }
+
+    [calibration "calibration"] CalibrationConfig {
+        #[serde(with = "path_text")]
+        folder: Option<PathBuf> = None;
+        poke: f64 = 0.005, range(POSITIVE);
+        cutoff: f64 = 0.03, range(1e-6..=1.0);
+    }
+
+    [accept "accept"] AcceptConfig {
+        warm_up_frames: u64 = 200, range(0.0..=1e9);
+        min_frames: u64 = 1000;
+        allowed_misses: u64 = 0;
+        source_slack: f64 = 0.01, range(FRACTION);
+        p50_us: Option<f64> = None, range(POSITIVE);
+        p99_us: Option<f64> = None, range(POSITIVE);
+        p999_us: Option<f64> = None, range(POSITIVE);
+        p9999_us: Option<f64> = None, range(POSITIVE);
+        jitter_us: Option<f64> = None, range(POSITIVE);
+    }
+
+    [record "record"] RecordConfig {
+        pixels: bool = true;
+        last_seconds: Option<f64> = None, range(0.001..=3600.0);
+        segment_frames: u64 = 10_000, range(1.0..=1e9);
+        buffer_mb: usize = 256, range(1.0..=1e6);
+    }
+}
 
 /// An actuator that follows the mean of others.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -201,46 +225,24 @@ pub struct Slave {
     pub masters: Vec<usize>,
 }
 
-// A count of frames that is unset takes its default in a live loop, and is off in a replay.
-table! { TripConfig {
-    action: TripAction = TripAction::Park,
-    dark_fraction: f64 = 0.5,
-    min_flux: f64 = 0.0,
-    dark_frames: Option<u32> = None,
-    saturated_fraction: f64 = 0.1,
-    saturated_frames: Option<u32> = None,
-    divergence_ratio: f64 = 1.15,
-    divergence_frames: Option<u32> = None,
-    missed_frames: Option<u32> = None,
-    silence_frames: Option<u32> = None,
-    engine_frames: Option<u32> = None,
-}}
+/// Lets keys have these types, of which the table needs to know nothing.
+macro_rules! plain_fields {
+    ($($kind:ty),*) => {$(impl Field for $kind {})*};
+}
 
-table! { CalibrationConfig {
-    #[serde(with = "path_text")]
-    folder: Option<PathBuf> = None,
-    poke: f64 = 0.005,
-    cutoff: f64 = 0.03,
-}}
-
-table! { AcceptConfig {
-    warm_up_frames: u64 = 200,
-    min_frames: u64 = 1000,
-    allowed_misses: u64 = 0,
-    source_slack: f64 = 0.01,
-    p50_us: Option<f64> = None,
-    p99_us: Option<f64> = None,
-    p999_us: Option<f64> = None,
-    p9999_us: Option<f64> = None,
-    jitter_us: Option<f64> = None,
-}}
-
-table! { RecordConfig {
-    pixels: bool = true,
-    last_seconds: Option<f64> = None,
-    segment_frames: u64 = 10_000,
-    buffer_mb: usize = 256,
-}}
+plain_fields!(
+    bool,
+    String,
+    Vec<usize>,
+    Vec<Slave>,
+    [u16; 4],
+    [f64; 2],
+    SocketAddr,
+    IpAddr,
+    toml::Table,
+    toml::Value
+);
+plain_fields!(PixelType, Readout, GpuChoice, Numbering);
 
 impl SensorConfig {
     /// Whether the rig says where its sensor measures.
@@ -259,34 +261,25 @@ impl LoopConfig {
     }
 }
 
+impl Key {
+    /// The key that has this whole name.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        KEYS.iter().copied().find(|key| key.name == name)
+    }
+
+    /// Whether the key can name a file that holds an array.
+    pub fn takes_array(&self) -> bool {
+        self.shape.is_some()
+    }
+}
+
 impl Config {
-    /// Every key that names a file, with the file.
-    pub fn files_mut(&mut self) -> impl Iterator<Item = (&'static str, &mut PathBuf)> {
-        fn file(values: &mut Option<Values>) -> Option<&mut PathBuf> {
-            match values {
-                Some(Values::File(path)) => Some(path),
-                _ => None,
-            }
-        }
-        let files = [
-            ("camera.file", self.camera.file.as_mut()),
-            ("pixels.dark", file(&mut self.pixels.dark)),
-            ("pixels.flat_field", file(&mut self.pixels.flat_field)),
-            ("sensor.subapertures", self.sensor.subapertures.as_mut()),
-            ("sensor.pupils", self.sensor.pupils.as_mut()),
-            ("sensor.mask", file(&mut self.sensor.mask)),
-            ("sensor.weights", file(&mut self.sensor.weights)),
-            ("sensor.reference", file(&mut self.sensor.reference)),
-            ("sensor.offset", file(&mut self.sensor.offset)),
-            ("control.matrix", self.control.matrix.as_mut()),
-            ("control.slope_mask", self.control.slope_mask.as_mut()),
-            ("mirror.flat", file(&mut self.mirror.flat)),
-            ("mirror.safe", file(&mut self.mirror.safe)),
-            ("mirror.min", file(&mut self.mirror.min)),
-            ("mirror.max", file(&mut self.mirror.max)),
-            ("mirror.positions", self.mirror.positions.as_mut()),
-            ("mirror.map", self.mirror.map.as_mut()),
-        ];
-        files.into_iter().filter_map(|(key, path)| Some((key, path?)))
+    /// Shows `visit` each array file that the rig names, with its key.
+    pub fn visit_files(
+        &mut self,
+        mut visit: impl FnMut(&'static Key, &mut PathBuf) -> Result<()>,
+    ) -> Result<()> {
+        let mut keys = KEYS.iter().filter(|key| key.takes_array());
+        keys.try_for_each(|key| key.path_mut(self).map_or(Ok(()), |path| visit(key, path)))
     }
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use toml::Value;
 
-use super::calibration::{Calibration, FILE_KEYS, Step, key_of_file};
-use super::{Config, Origin, SensorKind, path_text};
+use super::calibration::{Calibration, Step, key_of_file};
+use super::{Config, KEYS, Origin, SensorKind, key, path_text, plain_matrix_layout};
 use crate::error::{About, Result, ensure};
 
 /// The keys of which a rig may have one.
@@ -60,11 +60,10 @@ impl Stated {
         values.retain(|(key, _)| self.shadow(key).is_none());
         if values.iter().any(|(key, _)| *key == "control.matrix") {
             // The rig's layout keys describe a file of its own.
-            values.extend([
-                ("control.transpose", false.into()),
-                ("control.slope_order", "blocks".into()),
-                ("control.slope_mask", "".into()),
-            ]);
+            for (key, value) in plain_matrix_layout() {
+                values.push((key, value));
+            }
+            values.push((key::control::slope_order.name, "blocks".into()));
         }
         self.config.with_values(values)
     }
@@ -105,7 +104,8 @@ impl Stated {
         folder: &Path,
         paths: &BTreeMap<String, PathBuf>,
     ) {
-        for (name, key) in FILE_KEYS.into_iter().filter(|(_, key)| self.shadow(key).is_none()) {
+        let files = KEYS.iter().filter_map(|key| Some((key.calibration_file?, key.name)));
+        for (name, key) in files.filter(|(_, key)| self.shadow(key).is_none()) {
             let plain = folder.join(name);
             let is_used = paths.get(name) == Some(&plain);
             if (is_used || !paths.contains_key(name)) && plain.exists() && !calibration.wrote(folder, name) {

@@ -3,7 +3,7 @@
 //! kernels/law.cuh does the same on the GPU, operation for operation.
 
 use super::limit::clamp;
-use crate::pipeline::flush;
+use crate::pipeline::{Law, flush};
 
 /// All that a law carries from one frame to the next. The engine owns it.
 #[derive(Clone, Debug, PartialEq)]
@@ -88,21 +88,6 @@ impl LawInputs {
     pub fn copy_from(&mut self, other: &Self) {
         self.base.copy_from_slice(&other.base);
         self.closed = other.closed;
-    }
-}
-
-/// The scalars of a plan.
-#[derive(Clone, Copy, Debug)]
-pub struct Law {
-    pub threshold: f32,
-    pub gain: f32,
-    pub leak: f32,
-}
-
-impl Law {
-    /// The law in force: an open loop leaves the integrator as it is.
-    pub fn when(self, closed: bool) -> Self {
-        if closed { self } else { Self { gain: 0.0, leak: 1.0, ..self } }
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::law::Law;
-use crate::pipeline::{Plan, UNLIMITED};
+use crate::pipeline::{MirrorPlan, Plan, SensorPlan, UNLIMITED};
 
 /// Column `j` of a row is added into lane `j % LANES`; the lanes are then summed by halves.
 pub const LANES: usize = 32;
@@ -22,39 +21,42 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(plan: &Plan) -> Self {
-        let (limits, matrix) = (&plan.limits, &plan.matrix);
-        let zero = plan.zero();
-        let driven = limits.driven();
+        let (sensor, matrix, zero) = (plan.sensor(), &plan.matrix, plan.zero());
+        let driven: Vec<bool> = plan.mirrors.iter().flat_map(|mirror| mirror.limits.driven()).collect();
         let bias =
             |row| matrix.rounded_row(row).zip(&zero).map(|(m, &z)| f64::from(m) * f64::from(z)).sum::<f64>();
-        let normalised = plan.geometry.flux_shares().is_some();
+        let normalised = sensor.flux_shares().is_some();
         let rows = 0..plan.actuators();
         let mut tables = Self {
             weight: rows.clone().map(|row| if driven[row] { matrix.scale(row) } else { 0.0 }).collect(),
             bias: rows.map(|row| if normalised && driven[row] { bias(row) as f32 } else { 0.0 }).collect(),
-            zero: plan.geometry.column_slopes().map(|slope| zero[slope]).collect(),
-            min: limits.min.clone(),
-            max: limits.max.clone(),
-            slew: vec![limits.slew; plan.actuators()],
+            zero: sensor.geometry.column_slopes().map(|slope| zero[slope]).collect(),
+            min: Vec::new(),
+            max: Vec::new(),
+            slew: Vec::new(),
         };
-        // Slaving comes before clamping and needs the whole vector, so masters are left to the guard.
-        for &master in limits.slaves.iter().flat_map(|slave| &slave.masters) {
-            (tables.min[master], tables.max[master], tables.slew[master]) =
-                (-UNLIMITED, UNLIMITED, UNLIMITED);
+        for MirrorPlan { limits, rows } in plan.mirrors.iter() {
+            tables.min.extend(&limits.min);
+            tables.max.extend(&limits.max);
+            tables.slew.resize(rows.end, limits.slew);
+            // Slaving comes before clamping and needs the whole vector, so masters are left to the guard.
+            for master in limits.slaves.iter().flat_map(|slave| &slave.masters) {
+                tables.min[rows.start + master] = -UNLIMITED;
+                tables.max[rows.start + master] = UNLIMITED;
+                tables.slew[rows.start + master] = UNLIMITED;
+            }
         }
         tables
     }
 
     /// Whether two plans have the same arrays, whatever their scalars.
     pub fn same(a: &Plan, b: &Plan) -> bool {
-        let arrays =
-            |plan: &Plan| [&plan.dark, &plan.flat_field, &plan.reference, &plan.offset].map(Arc::as_ptr);
-        arrays(a) == arrays(b) && Arc::ptr_eq(&a.matrix, &b.matrix) && Arc::ptr_eq(&a.limits, &b.limits)
-    }
-}
-
-impl From<&Plan> for Law {
-    fn from(plan: &Plan) -> Self {
-        Self { threshold: plan.threshold, gain: plan.gain, leak: plan.leak }
+        let arrays = |sensor: &SensorPlan| {
+            [&sensor.dark, &sensor.flat_field, &sensor.reference, &sensor.offset].map(Arc::as_ptr)
+        };
+        let limits = |mirror: &MirrorPlan| Arc::as_ptr(&mirror.limits);
+        a.sensors.iter().map(arrays).eq(b.sensors.iter().map(arrays))
+            && Arc::ptr_eq(&a.matrix, &b.matrix)
+            && a.mirrors.iter().map(limits).eq(b.mirrors.iter().map(limits))
     }
 }

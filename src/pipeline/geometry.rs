@@ -3,15 +3,23 @@
 use std::collections::BTreeSet;
 
 use strehl_hw::{FrameFormat, Readout};
-pub use strehl_sim::Sites;
 
 use super::arrays::{load_rows, load_values, subject};
-use super::{Refinement, flush};
+
 use crate::config::{SensorConfig, SensorKind};
 use crate::error::{About, Error, Result, ensure};
 
 const MAX_SIDE: usize = 4096;
 const MAX_SITES: usize = 65_536;
+
+/// The places in a frame where a sensor measures.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sites {
+    /// Each window's x0, y0, width and height.
+    Windows(Vec<[u32; 4]>),
+    /// Each pupil point's pixel in A, B, C and D, as an index into the frame.
+    Pupils(Vec<[u32; 4]>),
+}
 
 /// A site is one Shack-Hartmann window or one pyramid pupil point, and gives an x and a y slope. Where
 /// the signal is the pixels themselves, a site is a window of one pixel, and gives one value.
@@ -23,9 +31,6 @@ pub struct Geometry {
     pub format: FrameFormat,
     kind: SensorKind,
     pub sites: Sites,
-    pub refinement: Option<Refinement>,
-    /// A window with less flux has no light; nor has any other sensor whose `m` is less.
-    pub flux_floor: f32,
     /// The site of each rank.
     pub order: Vec<u32>,
     /// For each rank, how many rows must have landed. It never falls.
@@ -81,7 +86,7 @@ impl Geometry {
         let (rows_needed, order) = keys.into_iter().map(|(rows, _, site)| (rows, site)).unzip();
         let kind =
             if let Sites::Windows(_) = sites { SensorKind::ShackHartmann } else { SensorKind::Pyramid };
-        Ok(Self { format, kind, sites, refinement: None, flux_floor: 0.0, order, rows_needed })
+        Ok(Self { format, kind, sites, order, rows_needed })
     }
 
     /// With the pixels of these indices as the signal.
@@ -105,14 +110,11 @@ impl Geometry {
         readout: Readout,
         supplied: Option<Sites>,
     ) -> Result<Self> {
-        let mut geometry = if sensor.kind == Some(SensorKind::Pixels) {
-            Self::load_pixels(sensor, format, readout, supplied)?
-        } else {
-            ensure!(sensor.mask.is_none(), "sensor.mask needs sensor.kind = \"pixels\"");
-            Self::load_plain(sensor, format, readout, supplied)?
-        };
-        geometry.refinement = Refinement::load(sensor, geometry.kind, format, geometry.table())?;
-        Ok(Self { flux_floor: flush(sensor.flux_floor as f32), ..geometry })
+        if sensor.kind == Some(SensorKind::Pixels) {
+            return Self::load_pixels(sensor, format, readout, supplied);
+        }
+        ensure!(sensor.mask.is_none(), "sensor.mask needs sensor.kind = \"pixels\"");
+        Self::load_plain(sensor, format, readout, supplied)
     }
 
     /// The pixels of `sensor.mask`, or else of the pupils, row by row.
@@ -199,15 +201,6 @@ impl Geometry {
     /// How many values of the signal each site gives.
     pub fn per_site(&self) -> usize {
         if self.kind == SensorKind::Pixels { 1 } else { 2 }
-    }
-
-    /// If the signal is divided by `m`: what the sites' summed flux is divided by to give that.
-    pub fn flux_shares(&self) -> Option<usize> {
-        match self.kind {
-            SensorKind::ShackHartmann => None,
-            SensorKind::Pyramid => Some(self.site_count()),
-            SensorKind::Pixels => Some(1),
-        }
     }
 
     /// The windows or the pupil points.

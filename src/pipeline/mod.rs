@@ -1,23 +1,25 @@
 //! What to compute: a [`Plan`], checked once when it is built and immutable afterwards.
 
 mod arrays;
+mod estimator;
 mod geometry;
 mod layout;
 mod limits;
+mod load;
 mod map;
 mod matrix;
 mod plan;
-mod sensing;
 mod stamp;
 
 pub use arrays::load_values;
+pub use estimator::{Estimator, Weighting};
 pub use geometry::{Geometry, Sites};
 pub use layout::{MatrixLayout, PlainMatrix, Role};
 pub use limits::{Limits, UNLIMITED, at_most};
+pub use load::Supplied;
 pub use map::ActuatorMap;
 pub use matrix::Matrix;
-pub use plan::{Plan, Supplied};
-pub use sensing::Refinement;
+pub use plan::{Law, MirrorPlan, Plan, SensorPlan};
 pub use stamp::Stamp;
 
 /// Names the order and the rounding of every sum. Two runs with the same number, on any engines,

@@ -61,8 +61,10 @@ pub struct Sampling {
 
 impl Sampling {
     pub fn record_bytes(plan: &Plan, pixels: bool) -> usize {
-        let pixels = if pixels { plan.geometry.format.bytes() } else { 0 };
-        size_of::<Record>() + pixels + 4 * (plan.slopes() + plan.geometry.site_count() + plan.actuators())
+        let pixels = if pixels { plan.sensor().geometry.format.bytes() } else { 0 };
+        size_of::<Record>()
+            + pixels
+            + 4 * (plan.slopes() + plan.sensor().geometry.site_count() + plan.actuators())
     }
 }
 
@@ -106,13 +108,13 @@ pub fn tap(plan: &Plan, sampling: Sampling) -> Result<(Tap, TapReader)> {
         tick: Tick::default(),
         before: None,
         dropped: None,
-        pixels: vec![1; if pixels { plan.geometry.format.bytes() } else { 0 }],
+        pixels: vec![1; if pixels { plan.sensor().geometry.format.bytes() } else { 0 }],
         slopes: vec![1.0; plan.slopes()],
-        flux: vec![1.0; plan.geometry.site_count()],
+        flux: vec![1.0; plan.sensor().geometry.site_count()],
         sent: vec![1.0; plan.actuators()],
     };
     free_in.push_iter((0..records).map(|_| Box::new(record())));
-    let state = Checkpoint::at(&plan.limits.flat);
+    let state = Checkpoint::at(&plan.mirror().limits.flat);
     states_in.push_iter((0..states).map(|_| Box::new(state.clone())));
     let dropped_last = Arc::new(OnceLock::new());
     let reader = TapReader {

@@ -23,7 +23,7 @@ impl TripRules {
     pub fn new(trip: &TripConfig, plan: &Plan, deadline_ns: u64, defaults: bool) -> Self {
         let frames = |set: Option<u32>, default| set.unwrap_or(if defaults { default } else { 0 });
         Self {
-            dark_sites: trip.dark_fraction * plan.geometry.site_count() as f64,
+            dark_sites: trip.dark_fraction * plan.sensor().geometry.site_count() as f64,
             dark_frames: frames(trip.dark_frames, 20),
             saturated_actuators: trip.saturated_fraction * plan.actuators() as f64,
             saturated_frames: frames(trip.saturated_frames, 100),

@@ -61,7 +61,7 @@ impl Wanted {
 impl Capture {
     /// An empty one, with room for what is wanted.
     pub(super) fn with_room(wanted: Wanted, plan: &Plan) -> Result<Self> {
-        let (count, format) = (wanted.count, plan.geometry.format);
+        let (count, format) = (wanted.count, plan.sensor().geometry.format);
         ensure!(count > 0, "a capture needs a count of 1 or more");
         let pixel_bytes = usize::from(wanted.frames) * format.bytes();
         let slopes = usize::from(wanted.slopes) * plan.slopes();

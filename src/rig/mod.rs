@@ -19,6 +19,7 @@ pub use drivers::Drivers;
 pub use planning::{movie, nominal_format, plan_for, seeded_plan};
 pub use served::{Served, ServedOptions, Service};
 pub use session::{Session, SessionOptions, Summary};
+pub use simulated::sites_of;
 pub use stability::Stability;
 
 #[cfg(test)]

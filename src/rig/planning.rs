@@ -3,11 +3,11 @@
 use strehl_hw::{FrameFormat, FrameSource, PixelType};
 use strehl_sim::Movie;
 
-use super::simulated::{self, Progress};
+use super::simulated::{self, Progress, sites_of};
 use crate::config::{CameraDriver, Config, Values};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, reserve};
-use crate::pipeline::{Plan, Supplied};
+use crate::pipeline::{Plan, Sites, Supplied};
 use crate::telemetry::Cube;
 
 const SEEDED_FRAMES: usize = 64;
@@ -57,7 +57,7 @@ pub fn seeded_plan(config: &Config, format: FrameFormat) -> Result<Plan> {
             "the frames are {height} x {width}, but sim.frame_px is {}",
             layout.format.width
         );
-        let (sites, actuators) = (Some(layout.sites), Some(layout.positions.len()));
+        let (sites, actuators) = (Some(sites_of(layout.sites)), Some(layout.positions.len()));
         supplied =
             Supplied { sites, actuators, positions: Some(layout.positions), seed: Some(config.sim.seed) };
     }
@@ -78,8 +78,13 @@ pub fn plan_for(config: &Config, format: FrameFormat, paced: bool, progress: Pro
 
 /// `camera.file` in memory, or else seeded frames.
 pub fn movie(config: &Config, plan: &Plan) -> Result<Movie> {
-    let (format, sites) = (plan.geometry.format, &plan.geometry.sites);
+    let geometry = &plan.sensor().geometry;
+    let format = geometry.format;
     let Some(file) = &config.camera.file else {
+        let sites = &match geometry.sites.clone() {
+            Sites::Windows(windows) => strehl_sim::Sites::Windows(windows),
+            Sites::Pupils(points) => strehl_sim::Sites::Pupils(points),
+        };
         return Ok(Movie::seeded(
             format,
             sites,

@@ -23,7 +23,8 @@ pub fn start(config: &Config, plan: &Plan) -> Result<Option<Tap>> {
         StreamWriter::create(&path, format, 1, &config.milk.version).about(KEY)
     };
     let floats = |height, width| FrameFormat { width, height, pixel: PixelType::F32 };
-    let (geometry, grid) = (&plan.geometry, milk::grid(plan.limits.map.clone(), plan.actuators()));
+    let (geometry, grid) =
+        (&plan.sensor().geometry, milk::grid(plan.mirror().limits.map.clone(), plan.actuators()));
     let mut frames = create("frame", geometry.format)?;
     let mut slopes = create("slopes", floats(geometry.per_site(), geometry.site_count()))?;
     let mut commands = create("command", floats(grid.height, grid.width))?;

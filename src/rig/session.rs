@@ -79,7 +79,7 @@ impl Session {
         if let Some(warning) = options.stability.warning(config.control.gain) {
             tracing::warn!("{warning}");
         }
-        let guard = Guard::new(mirror, plan.limits.clone(), config.r#loop.period())?;
+        let guard = Guard::new(mirror, plan.mirror().limits.clone(), config.r#loop.period())?;
         let access = if paced { Access::Sole } else { Access::Shared };
         let (engine, stager) = engine::build(&config.r#loop, &cores.workers, &plan, camera.ring(), access)?;
         let (camera, engine) = match config.sim.fault {

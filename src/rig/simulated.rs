@@ -10,7 +10,7 @@ use crate::calibrate::{FlatField, Probe, Reach, Reference, Viewer, truncated_inv
 use crate::config::Config;
 use crate::engine::{Wait, cpu};
 use crate::error::{About, Error, Result, ensure};
-use crate::pipeline::{Matrix, Plan};
+use crate::pipeline::{Matrix, Plan, Sites};
 use crate::realtime::{Change, Guard, Servo, Switch};
 
 /// Frames in a dark or a flat field.
@@ -18,6 +18,14 @@ const AVERAGED: usize = 32;
 
 /// Told how many actuators have been poked, of how many.
 pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+
+/// The sites of a simulated bench's drawings, as a plan takes them.
+pub fn sites_of(drawn: strehl_sim::Sites) -> Sites {
+    match drawn {
+        strehl_sim::Sites::Windows(windows) => Sites::Windows(windows),
+        strehl_sim::Sites::Pupils(points) => Sites::Pupils(points),
+    }
+}
 
 /// The same bench without faults, with the spots that a paced or unpaced run has.
 fn faultless(config: &Config, paced: bool) -> Design {
@@ -30,15 +38,19 @@ fn twin(design: &Design, config: &Config, plan: &Plan) -> Result<(SteppedCamera<
     let Bench { sensor, mirror, panel } = Bench::new(design, config.r#loop.period(), Timing::Lockstep)?;
     Ok((
         SteppedCamera::new(sensor, Delivery::default())?,
-        Guard::new(Box::new(mirror), plan.limits.clone(), Duration::ZERO)?,
+        Guard::new(Box::new(mirror), plan.mirror().limits.clone(), Duration::ZERO)?,
         panel,
     ))
 }
 
 /// Which slopes each actuator can change, if they are the x and y of the bench's own windows.
 fn reach(design: &Design, plan: &Plan) -> Result<Option<Reach>> {
-    let own = plan.geometry.sites == design.layout()?.sites && plan.slopes() == 2 * design.windows;
-    Ok(design.reach()?.filter(|_| own).map(|reached| Reach::new(reached, design.windows, &plan.limits)))
+    let own = plan.sensor().geometry.sites == sites_of(design.layout()?.sites)
+        && plan.slopes() == 2 * design.windows;
+    Ok(design
+        .reach()?
+        .filter(|_| own)
+        .map(|reached| Reach::new(reached, design.windows, &plan.mirror().limits)))
 }
 
 /// Measures whatever the rig does not give, as one would on a bench: with the shutter, two lamps, and
@@ -48,23 +60,24 @@ pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: Progre
     let design =
         Design { lamp_noise: false, turbulence: false, delay_frames: 1.0, ..faultless(config, paced) };
     let (mut camera, mut guard, panel) = twin(&design, config, plan)?;
-    let mut probe = Probe::new(Viewer::new(&mut camera), &mut guard, plan.limits.clone(), 1);
+    let mut probe = Probe::new(Viewer::new(&mut camera), &mut guard, plan.mirror().limits.clone(), 1);
     let mut mean_under = |light| {
         panel.set_light(light);
         probe.viewer.mean(AVERAGED, &mut |_, _| ()).map(|frame| frame.mean)
     };
     if config.pixels.dark.is_none() {
-        plan.dark = mean_under(Light::Off)?.into();
+        plan.sensor_mut().dark = mean_under(Light::Off)?.into();
     }
     if config.pixels.flat_field.is_none() {
-        let flat_field = FlatField::new(&mean_under(Light::Flat)?, &plan.dark);
+        let flat_field = FlatField::new(&mean_under(Light::Flat)?, &plan.sensor().dark);
         ensure!(flat_field.level > 0.0, "the flat field has no light");
-        plan.flat_field = flat_field.factors.into();
+        plan.sensor_mut().flat_field = flat_field.factors.into();
     }
     panel.set_light(Light::Lamp);
     probe.flatten()?;
     if config.sensor.reference.is_none() {
-        plan.reference = Reference::measure(&mut probe.viewer, plan, 1, &mut |_, _| ())?.slopes.into();
+        plan.sensor_mut().reference =
+            Reference::measure(&mut probe.viewer, plan, 1, &mut |_, _| ())?.slopes.into();
     }
     if config.control.matrix.is_none() {
         let (mut poked, actuators) = (0, plan.actuators() as u64);
@@ -101,7 +114,7 @@ pub fn film(config: &Config, plan: &Plan) -> Result<Movie> {
         servo.step(&mut camera, frame, Wait::at_most(Duration::MAX));
         frames.extend((number >= SETTLING).then(|| camera.ring().view(frame.slot).to_vec()));
     }
-    Ok(Movie::new(plan.geometry.format, frames))
+    Ok(Movie::new(plan.sensor().geometry.format, frames))
 }
 
 #[cfg(test)]
@@ -129,7 +142,7 @@ mod tests {
         let design = faultless(&config, true);
         let measure = |reach: Option<&Reach>| {
             let (mut camera, mut guard, _) = twin(&design, &config, &plan).unwrap();
-            let mut probe = Probe::new(Viewer::new(&mut camera), &mut guard, plan.limits.clone(), 2);
+            let mut probe = Probe::new(Viewer::new(&mut camera), &mut guard, plan.mirror().limits.clone(), 2);
             probe.responses(&plan, 0.005, reach, &mut || ()).unwrap()
         };
         let singly = measure(None);

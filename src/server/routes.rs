@@ -227,7 +227,8 @@ fn set(desk: &Desk, values: BTreeMap<String, Value>) -> Result<Value> {
 
 fn poke(desk: &Desk, Poke { actuator, amplitude }: Poke) -> Result<Value> {
     ensure!(amplitude.is_finite(), "the amplitude is {amplitude}");
-    desk.disturb(|setup| Disturbance::poke(actuator, amplitude, &setup.plan.limits).map(Some)).map(answer)
+    desk.disturb(|setup| Disturbance::poke(actuator, amplitude, &setup.plan.mirror().limits).map(Some))
+        .map(answer)
 }
 
 fn play(desk: &Desk, Play { file, repeat }: Play) -> Result<Value> {
@@ -243,9 +244,11 @@ fn snapshot(desk: &Desk, Snapshot { out }: Snapshot) -> Result<Value> {
     let record = desk.snapshot()?;
     let mut value = json!({ "frame": record.tick.frame, "state": record.tick.mode });
     match out {
-        Some(out) => {
-            crate::telemetry::save_snapshot(&path_of(&out)?, &record, desk.setup().plan.geometry.format)?
-        }
+        Some(out) => crate::telemetry::save_snapshot(
+            &path_of(&out)?,
+            &record,
+            desk.setup().plan.sensor().geometry.format,
+        )?,
         None => {
             [value["slopes"], value["flux"], value["command"]] =
                 [record.slopes, record.flux, record.sent].map(Value::from)

@@ -33,17 +33,19 @@ pub struct Running {
 }
 
 pub fn encode(Setup { config, plan, .. }: &Setup, disturbed: bool) -> Result<Vec<u8>> {
-    let (mut config, Stamp { frame, geometry, .. }) = (config.clone(), Stamp::of_sensor(&plan.geometry));
-    for (_, path) in config.files_mut() {
+    let (mut config, Stamp { frame, geometry, .. }) =
+        (config.clone(), Stamp::of_sensor(&plan.sensor().geometry));
+    config.visit_files(|_, path| {
         *path = std::path::absolute(&*path)?;
-    }
+        Ok(())
+    })?;
     let header = Header {
         rig: config.to_text()?,
         frame,
         geometry,
         slopes: plan.slopes(),
         actuators: plan.actuators(),
-        positions: plan.limits.positions.clone(),
+        positions: plan.mirror().limits.positions.clone(),
         disturbed,
     };
     let mut packet = Packet::default();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
+use crate::config::{Config, Key};
 use crate::pipeline::Plan;
 use crate::realtime::{Applied, Disturbance, Reason, Switch};
 
@@ -21,7 +21,7 @@ pub struct Setup {
 pub enum Action {
     Switch(Switch),
     /// These keys took new values.
-    Set(Vec<String>),
+    Set(Vec<&'static Key>),
     Disturb,
 }
 

@@ -205,7 +205,7 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
         servo.guard().follow_arithmetic(manifest.arithmetic);
         // Slopes that are divided by `m` are rounded after the division, which the sums come before.
         let exact = (1..=ARITHMETIC_VERSION).contains(&manifest.arithmetic)
-            && (manifest.pixels || plan.geometry.flux_shares().is_none());
+            && (manifest.pixels || plan.sensor().flux_shares().is_none());
         let comparison = Comparison {
             replayed,
             tolerance: if exact { 0.0 } else { TOLERANCE },
@@ -265,9 +265,11 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
         let located = |value| self.recording.locate(value);
         self.config =
             self.config.with_values(values.iter().map(|(key, value)| (key.as_str(), located(value))))?;
-        self.plan = self
-            .plan
-            .revised(&self.config, &values.iter().map(|(key, _)| key.as_str()).collect::<Vec<_>>())?;
+        self.plan = self.plan.revised(
+            &self.config,
+            &values.iter().map(|(key, _)| key.as_str()).collect::<Vec<_>>(),
+            None,
+        )?;
         Ok(Change::Plan(self.plan.clone(), self.stager.stage(&self.plan)?))
     }
 

@@ -69,7 +69,7 @@ pub(super) fn controller(
         actuators: plan.actuators(),
         ..Default::default()
     };
-    let guard = Guard::new(Box::new(mirror), plan.limits.clone(), Duration::ZERO)?;
+    let guard = Guard::new(Box::new(mirror), plan.mirror().limits.clone(), Duration::ZERO)?;
     Ok((Servo::new(guard, engine, plan.clone(), &config.trip, Duration::from_secs(30)), stager, replayed))
 }
 

@@ -64,12 +64,12 @@ fn known_sensor(station: &Station, slopes: usize, path: &Path) -> Result<Option<
         path.display(),
         plan.slopes()
     );
-    Stamp::of_sensor(&plan.geometry).admit("the matrix", path)?;
+    Stamp::of_sensor(&plan.sensor().geometry).admit("the matrix", path)?;
     Ok(Some(plan))
 }
 
 fn judge(responses: Responses, sensor: Option<Plan>, limits: &Limits, file: &Path) -> Result<Outcome> {
-    let geometry = sensor.as_ref().map(|plan| &*plan.geometry);
+    let geometry = sensor.as_ref().map(|plan| &*plan.sensor().geometry);
     let stamp = geometry.map_or_else(|| Stamp::read(file), |geometry| Ok(Stamp::of_sensor(geometry)))?;
     responses.outcome(geometry, limits.positions.as_deref(), stamp)
 }

@@ -96,7 +96,10 @@ impl Known {
                 pixel: PixelType::U16,
             });
             let format = nominal_format(&config).or_else(|error| stamped.ok_or(error))?;
-            let drawn = is_drawn.then(|| config.sim.layout()).transpose()?.map(|layout| layout.sites);
+            let drawn = is_drawn
+                .then(|| config.sim.layout())
+                .transpose()?
+                .map(|layout| crate::rig::sites_of(layout.sites));
             Geometry::load(&config.sensor, format, config.camera.readout, drawn)
         };
         let geometry = (has_sites || is_drawn).then(load).transpose()?;

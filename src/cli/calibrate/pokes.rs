@@ -126,7 +126,8 @@ impl Pokes {
     pub fn measure(&self, planned: Planned, station: &mut Station) -> Result<Outcome> {
         let (format, mut progress) = (station.format(None)?, station.terminal.progress("poking"));
         let plan = station.sensor(format)?;
-        let (mut meter, stamp) = (Meter::new(&plan)?, station.sign(Stamp::of_sensor(&plan.geometry)));
+        let (mut meter, stamp) =
+            (Meter::new(&plan)?, station.sign(Stamp::of_sensor(&plan.sensor().geometry)));
         drop(planned.patterns.reserve(2 * plan.slopes())?);
         let settle_frames = self.settle.map(|frames| frames as u64).or(station.settle_frames());
         let mut probe = station.hardware()?.probe(settle_frames)?;
@@ -149,7 +150,8 @@ impl Pokes {
             Responses::measure(&mut probe, &mut meter, &patterns, (choice.amplitude, effort), &mut progress)?;
         let settle_frames = probe.settle_frames;
         station.hardware()?.park()?;
-        let mut outcome = responses.outcome(Some(&plan.geometry), limits.positions.as_deref(), stamp)?;
+        let mut outcome =
+            responses.outcome(Some(&plan.sensor().geometry), limits.positions.as_deref(), stamp)?;
         describe(&mut outcome, &patterns, choice.amplitude, repeats);
         outcome.figure("frames", effort.frames).figure("settle_frames", settle_frames);
         outcome.line(

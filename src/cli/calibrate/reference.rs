@@ -32,6 +32,6 @@ impl Reference {
         let reference = station.view(file, Light::Lamp, frames, |viewer, frames| {
             calibrate::Reference::measure(viewer, &plan, frames, &mut progress)
         })?;
-        Ok(reference.outcome(&plan, station.sign(Stamp::of_sensor(&plan.geometry))))
+        Ok(reference.outcome(&plan, station.sign(Stamp::of_sensor(&plan.sensor().geometry))))
     }
 }

@@ -128,8 +128,9 @@ impl<'a> Station<'a> {
         (config.sensor.reference, config.sensor.offset) = (None, None);
         let layout =
             (config.camera.driver == Some(CameraDriver::Sim)).then(|| config.sim.layout()).transpose()?;
-        let sites =
-            layout.filter(|layout| layout.format.pixels() == format.pixels()).map(|layout| layout.sites);
+        let sites = layout
+            .filter(|layout| layout.format.pixels() == format.pixels())
+            .map(|layout| crate::rig::sites_of(layout.sites));
         Plan::load(&config, format, Supplied { sites, positions: None, actuators: Some(1), seed: Some(0) })
     }
 

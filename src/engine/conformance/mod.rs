@@ -4,7 +4,6 @@
 mod strictness;
 mod trial;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rand::Rng;
@@ -14,7 +13,7 @@ use trial::{Trial, finish, patience};
 use super::reference::{self, first_mismatch};
 use super::{Built, Engine, LawInputs, LawState, Verdict, Wait, cpu, gpu};
 use crate::config::Precision;
-use crate::pipeline::{Geometry, Limits, Plan, Refinement, Sites};
+use crate::pipeline::{Estimator, Geometry, Limits, Plan, SensorPlan, Sites, Weighting};
 use crate::testing::{RandomRig, Slide, projector, random, show, sole_use_of_gpu};
 
 type Make = dyn Fn(&Plan, &FrameRing) -> Built;
@@ -27,14 +26,14 @@ fn rigs_with_slaves_and_dead_actuators_match_the_reference(make: &Make) {
     for seed in 64..72 {
         let rig =
             RandomRig { followers: true, actuators: 10 + 37 * (seed as usize % 8), ..RandomRig::new(seed) };
-        let mut trial = Trial::of(make, rig, Plan { gain: 20.0, ..rig.plan() }, 1 + seed as usize % 3);
+        let mut trial = Trial::of(make, rig, rig.plan().with_gain(20.0), 1 + seed as usize % 3);
         trial.steps(3);
         // Other actuators become the slaves and their masters.
         let limits =
             Limits::load(&RandomRig { seed: seed + 100, ..rig }.mirror(), rig.actuators, None).unwrap();
         trial.state = LawState::at(&limits.flat);
         trial.inputs = LawInputs::at(&limits.flat, true);
-        trial.adopt(Plan { limits: limits.into(), ..trial.plan.clone() });
+        trial.adopt(trial.plan.with_limits(limits.into()));
         trial.restore();
         trial.set_inputs();
         trial.steps(3);
@@ -43,9 +42,9 @@ fn rigs_with_slaves_and_dead_actuators_match_the_reference(make: &Make) {
 
 fn masters_are_left_for_the_guard_to_limit_and_followers_do_not_integrate(make: &Make) {
     let rig = RandomRig { followers: true, actuators: 100, ..RandomRig::new(0) };
-    let mut trial = Trial::of(make, rig, Plan { gain: 1e5, ..rig.plan() }, 1);
+    let mut trial = Trial::of(make, rig, rig.plan().with_gain(1e5), 1);
     trial.steps(1);
-    let (limits, state) = (&trial.plan.limits, &trial.state);
+    let (limits, state) = (&trial.plan.mirror().limits, &trial.state);
     assert_eq!((limits.slaves.len(), limits.dead.len()), (20, 10));
     for (actuator, is_driven) in limits.driven().into_iter().enumerate() {
         let is_master = limits.slaves.iter().any(|slave| slave.masters.contains(&actuator));
@@ -58,9 +57,10 @@ fn masters_are_left_for_the_guard_to_limit_and_followers_do_not_integrate(make: 
 fn at_the_edge_of_darkness() -> (RandomRig, Plan, Vec<u8>) {
     let rig = RandomRig { width: 9, height: 1, pixel: PixelType::U8, sites: 3, ..RandomRig::new(0) };
     let windows = Sites::Windows(vec![[0, 0, 3, 1], [3, 0, 3, 1], [6, 0, 3, 1]]);
-    let geometry = Arc::new(Geometry::new(rig.format(), rig.readout, windows).unwrap());
-    let (dark, flat_field) = ([0.0; 9].into(), [1.0; 9].into());
-    let plan = Plan { geometry, dark, flat_field, threshold: 10f32.next_down(), ..rig.plan() };
+    let sensor = SensorPlan::plain(Geometry::new(rig.format(), rig.readout, windows).unwrap());
+    let plan = rig.plan();
+    let SensorPlan { reference, offset, .. } = plan.sensor().clone();
+    let plan = plan.with_sensor(SensorPlan { threshold: 10f32.next_down(), reference, offset, ..sensor });
     (rig, plan, vec![10, 0, 0, 50, 90, 20, 30, 40, 200])
 }
 
@@ -106,16 +106,8 @@ fn a_matrix_too_large_for_any_cache_works(make: &Make) {
 fn a_centroid_is_counted_from_the_windows_centre(make: &Make) {
     let rig = RandomRig { width: 7, height: 5, pixel: PixelType::U8, sites: 2, ..RandomRig::new(0) };
     let windows = Sites::Windows(vec![[1, 1, 4, 3], [3, 0, 4, 3]]);
-    let geometry = Arc::new(Geometry::new(rig.format(), rig.readout, windows).unwrap());
-    let (dark, flat_field) = ([0.0; 35].into(), [1.0; 35].into());
-    let plan = Plan {
-        geometry,
-        dark,
-        flat_field,
-        reference: [0.25; 4].into(),
-        offset: [0.0; 4].into(),
-        ..rig.plan()
-    };
+    let sensor = SensorPlan::plain(Geometry::new(rig.format(), rig.readout, windows).unwrap());
+    let plan = rig.plan().with_sensor(SensorPlan { reference: [0.25; 4].into(), ..sensor });
     let mut pixels = [0; 35];
     pixels[3 * 7 + 1] = 200;
     // The second window has no light, so its slopes are zero whatever the reference.
@@ -133,7 +125,7 @@ fn signal_of(
     make: &Make,
     pyramid: bool,
     sites: usize,
-    geometry: impl Fn(FrameFormat) -> Geometry,
+    sensor: impl Fn(FrameFormat) -> SensorPlan,
     pixels: [u8; 6],
 ) -> Vec<f32> {
     let rig = RandomRig {
@@ -145,36 +137,28 @@ fn signal_of(
         faint: true,
         ..RandomRig::new(0)
     };
-    let (plan, geometry) = (rig.plan(), Arc::new(geometry(rig.format())));
-    let (dark, flat_field, zeros) =
-        ([0.0; 6].into(), [1.0; 6].into(), Arc::<[f32]>::from(vec![0.0; plan.slopes()]));
-    let plan =
-        Plan { geometry, dark, flat_field, threshold: 0.0, reference: zeros.clone(), offset: zeros, ..plan };
-    Trial::of(make, rig, plan, 1).step_on(&pixels)
+    Trial::of(make, rig, rig.plan().with_sensor(sensor(rig.format())), 1).step_on(&pixels)
 }
 
 fn the_cut_the_weights_and_the_floor_are_as_stated(make: &Make) {
-    let geometry = |format| {
-        let mut geometry =
-            Geometry::new(format, Readout::TopDown, Sites::Windows(vec![[0, 0, 3, 1], [3, 0, 3, 1]]))
-                .unwrap();
-        geometry.refinement =
-            Some(Refinement { weights: vec![1.0, 1.0, 2.0, 1.0, 1.0, 1.0], peak_fraction: 0.25 });
-        geometry.flux_floor = 10.0;
-        geometry
+    let sensor = |format| {
+        let geometry =
+            Geometry::new(format, Readout::TopDown, Sites::Windows(vec![[0, 0, 3, 1], [3, 0, 3, 1]]));
+        let weighting = Weighting { weights: vec![1.0, 1.0, 2.0, 1.0, 1.0, 1.0], peak_fraction: 0.25 };
+        let estimator = Estimator::WeightedGravity(weighting.into());
+        SensorPlan { estimator, flux_floor: 10.0, ..SensorPlan::plain(geometry.unwrap()) }
     };
     // The first window becomes 0, 30, 10 and the second 9, 0, 0, which is under the floor.
-    assert_eq!(signal_of(make, false, 2, geometry, [8, 40, 15, 12, 0, 0]), [0.25, 0.0, 0.0, 0.0]);
+    assert_eq!(signal_of(make, false, 2, sensor, [8, 40, 15, 12, 0, 0]), [0.25, 0.0, 0.0, 0.0]);
 }
 
 fn pixels_are_shares_of_their_sum(make: &Make) {
-    let geometry = |format| {
-        let mut geometry = Geometry::of_pixels(format, Readout::TopDown, [0, 2, 5].into_iter()).unwrap();
-        geometry.flux_floor = 10.0;
-        geometry
+    let sensor = |format| {
+        let geometry = Geometry::of_pixels(format, Readout::TopDown, [0, 2, 5].into_iter()).unwrap();
+        SensorPlan { flux_floor: 10.0, ..SensorPlan::plain(geometry) }
     };
-    assert_eq!(signal_of(make, true, 3, geometry, [2, 99, 6, 99, 99, 8]), [0.125, 0.375, 0.5]);
-    assert_eq!(signal_of(make, true, 3, geometry, [2, 99, 6, 99, 99, 1]), [0.0; 3]);
+    assert_eq!(signal_of(make, true, 3, sensor, [2, 99, 6, 99, 99, 8]), [0.125, 0.375, 0.5]);
+    assert_eq!(signal_of(make, true, 3, sensor, [2, 99, 6, 99, 99, 1]), [0.0; 3]);
 }
 
 fn a_frame_without_usable_light_gives_zero_slopes(make: &Make) {
@@ -190,14 +174,14 @@ fn a_frame_without_usable_light_gives_zero_slopes(make: &Make) {
 
 fn a_saturated_actuator_recovers_in_one_frame(make: &Make) {
     let rig = RandomRig::new(0);
-    let mut trial = Trial::of(make, rig, Plan { gain: 1e3, leak: 1.0, ..rig.plan() }, 1);
-    let (pixels, limits) = (rig.frame(&mut random(1)), trial.plan.limits.clone());
+    let mut trial = Trial::of(make, rig, rig.plan().with_law(1e3, 1.0), 1);
+    let (pixels, limits) = (rig.frame(&mut random(1)), trial.plan.mirror().limits.clone());
     let saturated = |sent: &[f32]| {
         (0..sent.len()).filter(|&i| sent[i] == limits.min[i] || sent[i] == limits.max[i]).count()
     };
     (0..50).for_each(|_| _ = trial.step_on(&pixels));
     assert_eq!(saturated(&trial.state.sent), rig.actuators);
-    trial.adopt(Plan { gain: -1.0, ..trial.plan.clone() });
+    trial.adopt(trial.plan.with_gain(-1.0));
     trial.step_on(&pixels);
     assert_eq!(saturated(&trial.state.sent), 0);
 }
@@ -241,7 +225,10 @@ fn a_restored_state_is_carried_on_and_an_open_loop_is_frozen(make: &Make) {
     let integrator = trial.state.integrator.clone();
     trial.set_inputs();
     trial.steps(8);
-    assert_eq!((&trial.state.integrator, trial.state.sent[0]), (&integrator, trial.plan.limits.max[0]));
+    assert_eq!(
+        (&trial.state.integrator, trial.state.sent[0]),
+        (&integrator, trial.plan.mirror().limits.max[0])
+    );
 }
 
 fn a_new_plan_is_used_whole_from_the_next_frame(make: &Make) {
@@ -252,9 +239,14 @@ fn a_new_plan_is_used_whole_from_the_next_frame(make: &Make) {
             // A plan that is staged and never adopted changes nothing.
             drop(trial.engines[0].1.stage(&Plan { matrix: rig.matrix(0), ..trial.plan.clone() }));
             trial.steps(1);
+            let sensor = trial.plan.sensor().clone();
+            let SensorPlan { dark, reference, .. } = other.sensor().clone();
             trial.adopt(match seed % 3 {
-                0 => Plan { gain: 0.1 * seed as f32, threshold: seed as f32, ..trial.plan.clone() },
-                1 => Plan { dark: other.dark, reference: other.reference, ..trial.plan.clone() },
+                0 => trial
+                    .plan
+                    .with_gain(0.1 * seed as f32)
+                    .with_sensor(SensorPlan { threshold: seed as f32, ..sensor }),
+                1 => trial.plan.with_sensor(SensorPlan { dark, reference, ..sensor }),
                 _ => Plan { matrix: other.matrix, ..trial.plan.clone() },
             });
             trial.steps(2);

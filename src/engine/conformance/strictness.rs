@@ -12,7 +12,7 @@ fn first_step(rig: RandomRig, plan: &Plan, pixels: &[u8]) -> (Vec<f32>, Vec<f32>
 }
 
 fn expected_first_step(plan: &Plan, pixels: &[u8], slopes: &[f32]) -> reference::Step {
-    let flat = &plan.limits.flat;
+    let flat = &plan.mirror().limits.flat;
     reference::step(plan, pixels, &LawState::at(flat), &LawInputs::at(flat, true), slopes)
 }
 
@@ -22,9 +22,13 @@ fn the_reference_is_strict_enough_to_see_one_wrong_column() {
     let pixels = rig.frame(&mut random(1));
     let (_, slopes) = first_step(rig, &plan, &pixels);
     let lit = slopes.iter().position(|&slope| slope != 0.0).unwrap();
-    let mut offset = plan.offset.to_vec();
+    let mut offset = plan.sensor().offset.to_vec();
     offset[lit] += 0.1;
-    let (wrong, wrong_slopes) = first_step(rig, &Plan { offset: offset.into(), ..plan.clone() }, &pixels);
+    let (wrong, wrong_slopes) = first_step(
+        rig,
+        &plan.with_sensor(SensorPlan { offset: offset.into(), ..plan.sensor().clone() }),
+        &pixels,
+    );
     // The command is seen to be wrong whichever slopes the engine owns up to.
     for told in [&slopes, &wrong_slopes] {
         assert!(first_mismatch(&expected_first_step(&plan, &pixels, told).command, &wrong).is_some());
@@ -54,11 +58,8 @@ fn a_window_at_the_edge_of_darkness_excuses_no_command_and_no_slope_beyond_its_w
 #[test]
 fn a_window_at_the_flux_floor_may_be_dark_or_right_and_nothing_else() {
     let (rig, plan, _) = at_the_edge_of_darkness();
-    let mut geometry = Geometry::new(rig.format(), rig.readout, plan.geometry.sites.clone()).unwrap();
-    geometry.flux_floor = 100.0;
-    let zeros = Arc::<[f32]>::from([0.0; 6]);
-    let plan =
-        Plan { geometry: geometry.into(), threshold: 0.0, reference: zeros.clone(), offset: zeros, ..plan };
+    let geometry = Geometry::new(rig.format(), rig.readout, plan.sensor().geometry.sites.clone()).unwrap();
+    let plan = plan.with_sensor(SensorPlan { flux_floor: 100.0, ..SensorPlan::plain(geometry) });
     let pixels = [25, 0, 75, 0, 0, 0, 0, 0, 0];
     let admitted = [0.5, 0.0, 0.25].map(|slope| {
         let slopes = [slope, 0.0, 0.0, 0.0, 0.0, 0.0];

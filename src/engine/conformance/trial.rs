@@ -35,7 +35,8 @@ impl Trial {
         let camera = projector(&rig, blocks);
         let twin = cpu::build(&plan, camera.ring(), cpu::Simd::available()[0], &[]).unwrap();
         let engines = [make(&plan, camera.ring()), twin];
-        let (state, inputs) = (LawState::at(&plan.limits.flat), LawInputs::at(&plan.limits.flat, true));
+        let (state, inputs) =
+            (LawState::at(&plan.mirror().limits.flat), LawInputs::at(&plan.mirror().limits.flat, true));
         let mut trial =
             Self { rig, plan, state, inputs, alter: |_| (), engines, camera, random: random(rig.seed) };
         trial.set_inputs();

@@ -13,7 +13,7 @@ pub use simd::Simd;
 use strehl_hw::{FrameRing, clock};
 use workers::{Board, Workers};
 
-use super::law::{Law, Provisional, absorb, integrate};
+use super::law::{Provisional, absorb, integrate};
 use super::limit::limit;
 use super::tables::Tables;
 use super::{
@@ -68,15 +68,16 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
         (!workers.is_empty()).then(|| Workers::start(&prepared, ring, simd, workers)).transpose()?;
     let stager =
         CpuStager { last: prepared.clone(), next: None, board: workers.as_ref().map(Workers::board) };
-    let (per_actuator, per_site) = (vec![0.0; plan.actuators()], vec![0.0; plan.geometry.site_count()]);
+    let (per_actuator, per_site) =
+        (vec![0.0; plan.actuators()], vec![0.0; plan.sensor().geometry.site_count()]);
     let engine = CpuEngine {
         simd,
         ring: ring.clone(),
         prepared,
         product: Product::new(simd, if workers.is_none() { plan.actuators() } else { 0 }),
         workers,
-        state: LawState::at(&plan.limits.flat),
-        inputs: LawInputs::at(&plan.limits.flat, false),
+        state: LawState::at(&plan.mirror().limits.flat),
+        inputs: LawInputs::at(&plan.mirror().limits.flat, false),
         sensed: 0,
         signal: vec![Lanes::default(); reconstruct::groups(plan)],
         ranked_flux: per_site.clone(),
@@ -93,7 +94,7 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
 
 impl CpuEngine {
     fn is_normalised(&self) -> bool {
-        self.prepared.plan.geometry.flux_shares().is_some()
+        self.prepared.plan.sensor().flux_shares().is_some()
     }
 
     fn multiply(&mut self) {
@@ -102,7 +103,7 @@ impl CpuEngine {
     }
 
     fn gather(&mut self) {
-        let flux = self.ranked_flux.chunks_mut(sense::group_sites(&self.prepared.plan.geometry));
+        let flux = self.ranked_flux.chunks_mut(sense::group_sites(&self.prepared.plan.sensor().geometry));
         if let Some(workers) = &self.workers {
             workers.gather(self.signal.iter_mut().zip(flux));
         }
@@ -112,7 +113,7 @@ impl CpuEngine {
     fn drive(&mut self) {
         let (tables, state, n) = (&*self.prepared.tables, &self.state, self.command.len());
         let (law, normalised, mean) =
-            (Law::from(&self.prepared.plan).when(self.inputs.closed), self.is_normalised(), self.mean_flux);
+            (self.prepared.plan.law.when(self.inputs.closed), self.is_normalised(), self.mean_flux);
         let errors = &mut self.totals[..n];
         for ((error, weight), bias) in errors.iter_mut().zip(&tables.weight).zip(&tables.bias) {
             *error *= weight;
@@ -145,14 +146,14 @@ impl Engine for CpuEngine {
     fn ring(&mut self, slot: usize, rows: usize) {
         self.stamps_ns[0] = clock::now_ns();
         let (Prepared { plan, tables, .. }, frame) = (&self.prepared, self.ring.view(slot));
-        let ready = sense::groups_ready(&plan.geometry, rows);
+        let ready = sense::groups_ready(&plan.sensor().geometry, rows);
         if let Some(workers) = &mut self.workers {
             return workers.ring(slot, ready);
         }
         let places = self
             .signal
             .iter_mut()
-            .zip(self.ranked_flux.chunks_mut(sense::group_sites(&plan.geometry)))
+            .zip(self.ranked_flux.chunks_mut(sense::group_sites(&plan.sensor().geometry)))
             .enumerate();
         for (number, (signal, flux)) in places.take(ready).skip(self.sensed) {
             let group = sense::measure(self.simd, plan, &tables.zero, frame, number);
@@ -171,11 +172,11 @@ impl Engine for CpuEngine {
         let (normalised, Prepared { plan, tables, .. }) = (self.is_normalised(), &self.prepared);
         self.ranked_flux
             .iter_mut()
-            .zip(&plan.geometry.order)
+            .zip(&plan.sensor().geometry.order)
             .for_each(|(ranked, &site)| *ranked = flux[site as usize]);
         let (mean, signal) =
-            (sense::mean_flux(&plan.geometry, &self.ranked_flux), bytemuck::cast_slice_mut(&mut self.signal));
-        for ((slope, signal), zero) in plan.geometry.column_slopes().zip(signal).zip(&tables.zero) {
+            (sense::mean_flux(plan.sensor(), &self.ranked_flux), bytemuck::cast_slice_mut(&mut self.signal));
+        for ((slope, signal), zero) in plan.sensor().geometry.column_slopes().zip(signal).zip(&tables.zero) {
             *signal = if normalised { (slopes[slope] + zero) * mean } else { slopes[slope] };
         }
         self.sensed = self.signal.len();
@@ -190,7 +191,7 @@ impl Engine for CpuEngine {
         }
         if self.is_normalised() {
             self.gather();
-            self.mean_flux = sense::mean_flux(&self.prepared.plan.geometry, &self.ranked_flux);
+            self.mean_flux = sense::mean_flux(self.prepared.plan.sensor(), &self.ranked_flux);
         }
         self.stamps_ns[2] = clock::now_ns();
         self.simd.run(
@@ -207,13 +208,14 @@ impl Engine for CpuEngine {
         }
         let (normalised, mean, Prepared { plan, tables, .. }) =
             (self.is_normalised(), self.mean_flux, &self.prepared);
-        plan.geometry
+        plan.sensor()
+            .geometry
             .order
             .iter()
             .zip(&self.ranked_flux)
             .for_each(|(&site, &flux)| self.flux[site as usize] = flux);
         let signal: &[f32] = bytemuck::cast_slice(&self.signal);
-        for ((slope, &signal), zero) in plan.geometry.column_slopes().zip(signal).zip(&tables.zero) {
+        for ((slope, &signal), zero) in plan.sensor().geometry.column_slopes().zip(signal).zip(&tables.zero) {
             self.slopes[slope] = match normalised {
                 false => signal,
                 true if mean > 0.0 => signal / mean - zero,

@@ -47,7 +47,7 @@ impl Panel {
     }
 
     fn fill<T: Stored>(&mut self, plan: &Plan, rows: Range<usize>, round: impl Fn(f32) -> T) {
-        let slopes: Vec<usize> = plan.geometry.column_slopes().collect();
+        let slopes: Vec<usize> = plan.sensor().geometry.column_slopes().collect();
         let stored: &mut [T] = bytemuck::cast_slice_mut(&mut self.memory[self.used.clone()]);
         for (stored, row) in stored.chunks_mut(groups(plan) * LANES).zip(rows) {
             let (values, scale) = (plan.matrix.row(row), plan.matrix.scale(row));

@@ -9,11 +9,11 @@ use super::cuda::{Buffer, Gpu, Mapped, Stream};
 use super::layout::{CHUNK_ROW_BYTES, Layout};
 use super::layout_check::Checks;
 use crate::config::Precision;
-use crate::engine::law::Law;
+
 use crate::engine::tables::{LANES, Tables};
 use crate::engine::{Staged, Stager};
 use crate::error::{Error, Result};
-use crate::pipeline::Plan;
+use crate::pipeline::{Law, Plan};
 
 /// One large copy beside the loop delays every frame; small ones with pauses delay none.
 const PIECE_BYTES: usize = 64 << 10;
@@ -30,6 +30,7 @@ pub struct Banks {
 /// What the kernel is told of a plan: its scalars, and how often each bank has been swapped.
 #[derive(Clone, Copy)]
 pub struct Selection {
+    pub threshold: f32,
     pub law: Law,
     pub tables: u32,
     pub matrix: u32,
@@ -37,11 +38,11 @@ pub struct Selection {
 
 /// The arrays of `Tables` in kernels/links.cuh: each one's name, and its length with the padding.
 pub fn table_lengths(plan: &Plan) -> [(&'static str, usize); 9] {
-    let (map, actuators) = (plan.dark.len().next_multiple_of(16), plan.actuators());
+    let (map, actuators) = (plan.sensor().dark.len().next_multiple_of(16), plan.actuators());
     [
         ("dark", map),
         ("flat_field", map),
-        ("pixel_weight", if plan.geometry.refinement.is_some() { map } else { 4 }),
+        ("pixel_weight", if plan.sensor().estimator.weighting().is_some() { map } else { 4 }),
         ("zero", plan.slopes()),
         ("weight", actuators),
         ("bias", actuators),
@@ -63,8 +64,18 @@ pub fn check(checks: &mut Checks, plan: &Plan) {
 /// The content of a bank of tables.
 pub fn table_words(plan: &Plan) -> Vec<f32> {
     let Tables { zero, weight, bias, min, max, slew } = Tables::new(plan);
-    let pixel_weight = plan.geometry.refinement.as_ref().map_or(&[][..], |refinement| &refinement.weights);
-    let arrays = [&plan.dark, &plan.flat_field, pixel_weight, &zero, &weight, &bias, &min, &max, &slew];
+    let pixel_weight = plan.sensor().estimator.weighting().map_or(&[][..], |weighting| &weighting.weights);
+    let arrays = [
+        &plan.sensor().dark,
+        &plan.sensor().flat_field,
+        pixel_weight,
+        &zero,
+        &weight,
+        &bias,
+        &min,
+        &max,
+        &slew,
+    ];
     let mut words = Vec::new();
     for (array, (_, length)) in arrays.into_iter().zip(table_lengths(plan)) {
         words.extend_from_slice(array);
@@ -92,7 +103,10 @@ impl Uploader {
         plan: &Plan,
         tables: &[f32],
     ) -> Result<Self> {
-        let last = (plan.clone(), Selection { law: plan.into(), tables: 0, matrix: 0 });
+        let last = (
+            plan.clone(),
+            Selection { threshold: plan.sensor().threshold, law: plan.law, tables: 0, matrix: 0 },
+        );
         let (stream, piece) = (gpu.stream()?, gpu.map(FIRST_PIECE_BYTES / 4)?);
         let mut uploader = Self { banks, layout, stream, piece, beside_loop: false, last, next: None };
         uploader.upload_tables(tables, 0)?;
@@ -148,7 +162,7 @@ impl Uploader {
             Error::new("the GPU has no room for a second matrix")
                 .help("stop the loop, and start it with the new one")
         })?;
-        let slopes: Vec<usize> = plan.geometry.column_slopes().collect();
+        let slopes: Vec<usize> = plan.sensor().geometry.column_slopes().collect();
         let (rows_at_once, per_lane) = (self.piece_bytes() / CHUNK_ROW_BYTES, layout.chunk / LANES);
         for (chunk, slopes) in slopes.chunks(layout.chunk).enumerate() {
             let places: Vec<usize> =
@@ -175,7 +189,7 @@ impl Uploader {
 
 impl Stager for Uploader {
     fn stage(&mut self, plan: &Plan) -> Result<Staged> {
-        let mut selection = Selection { law: plan.into(), ..self.last.1 };
+        let mut selection = Selection { threshold: plan.sensor().threshold, law: plan.law, ..self.last.1 };
         if !Tables::same(plan, &self.last.0) {
             selection.tables += 1;
             self.upload_tables(&table_words(plan), selection.tables)?;

@@ -10,9 +10,9 @@ use super::cublas::{Blas, Graph};
 use super::cuda::{Buffer, Gpu, Grid, Kernel, Mapped, Registered, Stream};
 use super::layout::pixel_type;
 use super::layout_check::{Checks, ConstPointer, Pointer, Uint4, cpp_names, shared_struct};
-use crate::config::{GpuChoice, SensorKind};
+use crate::config::GpuChoice;
 use crate::error::{Result, ensure};
-use crate::pipeline::{Geometry, Plan};
+use crate::pipeline::{Estimator, Plan, SensorPlan};
 
 /// A pixel of the type that the kernel is compiled for.
 #[derive(Clone, Copy)]
@@ -54,10 +54,10 @@ pub struct Baseline {
 
 pub(super) fn code(plan: &Plan, card: &Card) -> Result<Vec<u8>> {
     let constants = [
-        ("Pixel", pixel_type(plan.geometry.format.pixel).into()),
-        ("WIDTH", plan.geometry.format.width.to_string()),
-        ("SITES", plan.geometry.site_count().to_string()),
-        ("THRESHOLD", format!("{:e}f", plan.threshold)),
+        ("Pixel", pixel_type(plan.sensor().geometry.format.pixel).into()),
+        ("WIDTH", plan.sensor().geometry.format.width.to_string()),
+        ("SITES", plan.sensor().geometry.site_count().to_string()),
+        ("THRESHOLD", format!("{:e}f", plan.sensor().threshold)),
     ];
     compile("baseline.cu", &constants, Checks::default().structure::<BaselineLinks>(), card)
 }
@@ -65,17 +65,17 @@ pub(super) fn code(plan: &Plan, card: &Card) -> Result<Vec<u8>> {
 impl Baseline {
     /// Starts with the integrator at zero.
     pub fn new(plan: &Plan, ring: &FrameRing, choice: GpuChoice, as_graph: bool) -> Result<Self> {
-        let Geometry { refinement, flux_floor, .. } = &*plan.geometry;
+        let SensorPlan { estimator, flux_floor, .. } = plan.sensor();
         ensure!(
-            plan.geometry.kind() != SensorKind::Pixels && refinement.is_none() && *flux_floor == 0.0,
+            matches!(estimator, Estimator::Gravity | Estimator::Pyramid) && *flux_floor == 0.0,
             "the cuBLAS baseline has only the plain centre of gravity and the plain pyramid"
         );
         let card = Card::find(choice)?;
         let gpu = Gpu::open(&card, Access::Sole)?;
         let stream = gpu.stream()?;
         let blas = Blas::new(&stream)?;
-        let (name, blocks, threads) = match plan.geometry.kind() {
-            SensorKind::ShackHartmann => ("centroids", plan.geometry.site_count().div_ceil(8), 256),
+        let (name, blocks, threads) = match estimator {
+            Estimator::Gravity => ("centroids", plan.sensor().geometry.site_count().div_ceil(8), 256),
             _ => ("pupils", 1, 1024),
         };
         let [kernel] = gpu.load(code(plan, &card)?, [name])?;
@@ -83,17 +83,17 @@ impl Baseline {
             graphs: Vec::new(),
             frames: gpu.register(ring)?,
             frame: gpu.allocate(ring.format().bytes())?,
-            dark: stream.filled(&plan.dark)?,
-            flat_field: stream.filled(&plan.flat_field)?,
+            dark: stream.filled(&plan.sensor().dark)?,
+            flat_field: stream.filled(&plan.sensor().flat_field)?,
             zero: stream.filled(&plan.zero())?,
-            sites: stream.filled(plan.geometry.table())?,
+            sites: stream.filled(plan.sensor().geometry.table())?,
             slopes: gpu.allocate(4 * plan.slopes())?,
             matrix: stream.filled(plan.matrix.values())?,
             integrator: stream.filled(&vec![0f32; plan.actuators()])?,
             command: gpu.map(plan.actuators())?,
             grid: Grid { blocks, threads, shared_bytes: 0, cooperative: false },
-            gain: plan.gain,
-            leak: plan.leak,
+            gain: plan.law.gain,
+            leak: plan.law.leak,
             blas,
             stream,
             kernel,

@@ -9,13 +9,17 @@ macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../kernels/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 12] = sources![
+const SOURCES: &[(&str, &str)] = &sources![
     "baseline.cu",
     "transfer.cu",
     "control_loop.cu",
     "signals.cuh",
     "links.cuh",
     "exchange.cuh",
+    "task.cuh",
+    "estimators/gravity.cuh",
+    "estimators/pyramid.cuh",
+    "estimators/pixels.cuh",
     "sense.cuh",
     "reconstruct.cuh",
     "law.cuh",

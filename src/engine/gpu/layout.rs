@@ -5,7 +5,7 @@ use strehl_hw::PixelType;
 use super::card::Card;
 use super::cuda::Grid;
 use super::tasks::Tasks;
-use crate::pipeline::{Plan, Sites, flush};
+use crate::pipeline::{Estimator, Plan, Sites, flush};
 
 /// At this many threads each can have 128 registers.
 const THREADS: usize = 512;
@@ -52,7 +52,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(plan: &Plan, card: &Card) -> Self {
-        let (tasks, actuators) = (Tasks::new(&plan.geometry), plan.actuators());
+        let (tasks, actuators) = (Tasks::new(&plan.sensor().geometry), plan.actuators());
         let blocks = tasks.ends.len().max(actuators.div_ceil(FEWEST_ROWS)).min(card.multiprocessors - 1);
         let rows_per_warp = actuators.div_ceil(blocks).div_ceil(THREADS / 32);
         let rows = actuators.div_ceil(blocks).next_multiple_of(rows_per_warp);
@@ -61,7 +61,7 @@ impl Layout {
         let chunk = CHUNK_ROW_BYTES / plan.matrix.value_bytes();
         let chunks = plan.slopes().div_ceil(chunk);
         let batch_chunks = chunks.min(BATCH_COLUMNS / chunk);
-        let stage_words = tasks.stage_words(plan.geometry.format.pixel.bytes());
+        let stage_words = tasks.stage_words(plan.sensor().geometry.format.pixel.bytes());
         let stage_is_shared = 4 * stage_words <= MOST_STAGE_BYTES;
         let stage_bytes = if stage_is_shared { 4 * stage_words } else { 0 };
         let working_bytes = 4 * batch_chunks * chunk + stage_bytes + 4 * rows + SPARE_SHARED_BYTES;
@@ -120,18 +120,20 @@ impl Layout {
     /// For each count of rows landed, how many chunks of columns can be applied.
     pub fn chunks_ready(&self, plan: &Plan) -> Vec<u32> {
         let chunks = |sites| {
-            if sites == plan.geometry.site_count() {
+            if sites == plan.sensor().geometry.site_count() {
                 self.chunks
             } else {
-                plan.geometry.per_site() * sites / self.chunk
+                plan.sensor().geometry.per_site() * sites / self.chunk
             }
         };
-        (0..=plan.geometry.format.height).map(|rows| chunks(self.tasks.sites_ready(rows)) as u32).collect()
+        (0..=plan.sensor().geometry.format.height)
+            .map(|rows| chunks(self.tasks.sites_ready(rows)) as u32)
+            .collect()
     }
 
     /// The exchange before any frame: [`EMPTY`] where a value will come, and zero in the padding.
     pub fn empty_exchange(&self, plan: &Plan) -> Vec<u32> {
-        let (flux_start, sites) = (self.chunks * self.chunk, plan.geometry.site_count());
+        let (flux_start, sites) = (self.chunks * self.chunk, plan.sensor().geometry.site_count());
         let mut words = vec![0; flux_start + sites.next_multiple_of(self.chunk)];
         for item in (0..plan.slopes()).chain(flux_start..flux_start + sites) {
             words[item / 128 * 128 + item % 32 * 4 + item % 128 / 32] = EMPTY;
@@ -141,7 +143,8 @@ impl Layout {
 
     /// What the kernel is compiled with.
     pub fn constants(&self, plan: &Plan, slot_bytes: usize) -> Vec<(&'static str, String)> {
-        let (geometry, tasks) = (&plan.geometry, &self.tasks);
+        let (sensor, tasks) = (plan.sensor(), &self.tasks);
+        let (geometry, weighting) = (&sensor.geometry, sensor.estimator.weighting());
         let pyramid = matches!(geometry.sites, Sites::Pupils(_));
         // The windows' width or height, or zero if they differ.
         let common = |field: usize| {
@@ -158,9 +161,9 @@ impl Layout {
             ("HEIGHT", geometry.format.height),
             ("SLOT_BYTES", slot_bytes),
             ("PER_SITE", geometry.per_site()),
-            ("NORMALISED", geometry.flux_shares().is_some().into()),
-            ("FLUX_SHARES", geometry.flux_shares().unwrap_or(1)),
-            ("REFINED", geometry.refinement.is_some().into()),
+            ("NORMALISED", sensor.flux_shares().is_some().into()),
+            ("FLUX_SHARES", sensor.flux_shares().unwrap_or(1)),
+            ("WEIGHTED", weighting.is_some().into()),
             ("SITES", geometry.site_count()),
             ("WINDOW_WIDTH", common(2)),
             ("WINDOW_HEIGHT", common(3)),
@@ -187,11 +190,21 @@ impl Layout {
             ("WARM_STRIDE", far_chunks / self.warm_chunks.max(1)),
         ];
         let mut constants: Vec<_> = sizes.map(|(name, size)| (name, format!("{size}u"))).into();
-        let peak_fraction = geometry.refinement.as_ref().map_or(0.0, |refinement| refinement.peak_fraction);
-        let reals = [("PEAK_FRACTION", peak_fraction), ("FLUX_FLOOR", geometry.flux_floor)];
+        let peak_fraction = weighting.map_or(0.0, |weighting| weighting.peak_fraction);
+        let reals = [("PEAK_FRACTION", peak_fraction), ("FLUX_FLOOR", sensor.flux_floor)];
         constants.extend(reals.map(|(name, value)| (name, format!("{:e}f", flush(value)))));
+        constants.push(("Estimator", estimator_class(&sensor.estimator).into()));
         constants.push(("Pixel", pixel_type(geometry.format.pixel).into()));
         constants
+    }
+}
+
+/// The class in kernels/estimators that is an estimator's stage.
+fn estimator_class(estimator: &Estimator) -> &'static str {
+    match estimator {
+        Estimator::Gravity | Estimator::WeightedGravity(_) => "GravityStage",
+        Estimator::Pyramid => "PyramidStage",
+        Estimator::Pixels => "PixelsStage",
     }
 }
 

@@ -52,14 +52,14 @@ impl KernelMemory {
         layout: Arc<Layout>,
         resident: Resident,
     ) -> Result<Self> {
-        let (actuators, sites) = (plan.actuators(), plan.geometry.site_count());
+        let (actuators, sites) = (plan.actuators(), plan.sensor().geometry.site_count());
         let tables = banks::table_words(plan);
         let stages_bytes = if layout.stage_is_shared { 0 } else { 4 * layout.stage_words * layout.workers };
         let needed = layout.matrix_bytes() + 8 * tables.len() + stages_bytes + 4 * layout.tasks.words.len();
         card.check_room(needed, gpu.free_bytes()?)?;
 
         let mut ranks = vec![0; sites];
-        plan.geometry.order.iter().zip(0u32..).for_each(|(&site, rank)| ranks[site as usize] = rank);
+        plan.sensor().geometry.order.iter().zip(0u32..).for_each(|(&site, rank)| ranks[site as usize] = rank);
         let filled = |words: &[u32]| resident.stream.filled(words);
         let (tasks, ranks) = (filled(&layout.tasks.words)?, filled(&ranks)?);
         let chunks_ready = filled(&layout.chunks_ready(plan))?;

@@ -49,7 +49,7 @@ use super::{
 use crate::config::GpuChoice;
 use crate::error::{Error, Result};
 use crate::lock::lock;
-use crate::pipeline::Plan;
+use crate::pipeline::{Law, Plan};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -119,8 +119,8 @@ fn start(plan: &Plan, ring: &FrameRing, options: Options) -> Result<(GpuEngine, 
         memory: Running::new(memory)?,
         host_polls_command: layout.host_polls_command,
         slopes: plan.slopes(),
-        state: LawState::at(&plan.limits.flat),
-        inputs: LawInputs::at(&plan.limits.flat, false),
+        state: LawState::at(&plan.mirror().limits.flat),
+        inputs: LawInputs::at(&plan.mirror().limits.flat, false),
         bell: Doorbell { step: 1, ..Doorbell::default() },
     };
     let mut wait = Wait::at_most(Duration::from_secs(30));
@@ -211,10 +211,9 @@ impl GpuEngine {
     fn offer(&mut self, reloads: u64) {
         let MappedArrays { settings, base, integrator, sent, .. } = &mut self.memory.mapped;
         if reloads & Doorbell::RELOAD_SETTINGS != 0 {
-            let Selection { law, tables, matrix } = self.selection;
-            let law = law.when(self.inputs.closed);
-            settings.get_mut()[0] =
-                Settings { threshold: law.threshold, gain: law.gain, leak: law.leak, tables, matrix };
+            let Selection { threshold, law, tables, matrix } = self.selection;
+            let Law { gain, leak } = law.when(self.inputs.closed);
+            settings.get_mut()[0] = Settings { threshold, gain, leak, tables, matrix };
         }
         if reloads & Doorbell::RELOAD_BASE != 0 {
             base.get_mut().copy_from_slice(&self.inputs.base);

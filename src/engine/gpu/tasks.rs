@@ -1,4 +1,4 @@
-//! Divides the sites among the blocks that sense. kernels/sense.cuh reads what this writes.
+//! Divides the sites among the blocks that sense. kernels/task.cuh reads what this writes.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

@@ -61,12 +61,13 @@ fn every_layout_covers_its_plan_and_fits_its_card() {
     for seed in 0..100 {
         let plan = RandomRig::new(seed).plan();
         for card in [card(75, 2, 64), card(90, 132, 227)] {
-            let (layout, height) = (Layout::new(&plan, &card), plan.geometry.format.height);
+            let (layout, height) = (Layout::new(&plan, &card), plan.sensor().geometry.format.height);
             let grid = layout.grid();
             assert!(grid.blocks <= card.multiprocessors && grid.shared_bytes < card.shared_bytes);
             assert!(layout.stored_rows() >= plan.actuators());
             assert!(
-                (0..=height).all(|rows| layout.tasks.sites_ready(rows) <= plan.geometry.sites_ready(rows))
+                (0..=height)
+                    .all(|rows| layout.tasks.sites_ready(rows) <= plan.sensor().geometry.sites_ready(rows))
             );
             assert_eq!(layout.chunks_ready(&plan)[height] as usize, layout.chunks);
         }
@@ -103,7 +104,7 @@ fn a_relaunch_that_the_driver_holds_up_is_given_up_and_revived_later_on_a_gpu() 
     let (plan, mut camera) = (rig.plan(), projector(&rig, 1));
     let options = Options { heartbeat: briefly, ..Options::on(0) };
     let (mut engine, mut stager) = start(&plan, camera.ring(), options).unwrap();
-    let closed = LawInputs::at(&plan.limits.flat, true);
+    let closed = LawInputs::at(&plan.mirror().limits.flat, true);
     engine.set_inputs(&closed);
     wait_until_idle(0);
 
@@ -115,7 +116,7 @@ fn a_relaunch_that_the_driver_holds_up_is_given_up_and_revived_later_on_a_gpu() 
     engine.ring(frame.slot, rig.height);
     assert_eq!(engine.command(&mut Wait::at_most(briefly)).err(), Some(Failure::Silent));
     assert_eq!(engine.revive(&mut Wait::at_most(briefly)), Err(Failure::Silent));
-    let plan = Plan { gain: 0.25, ..plan };
+    let plan = plan.with_gain(0.25);
     engine.adopt(&mut stager.stage(&plan).unwrap());
     drop(unblock);
     engine.revive(&mut Wait::at_most(patiently)).unwrap();
@@ -167,8 +168,8 @@ fn an_altered_command_or_a_new_base_reloads_no_state_on_a_gpu() {
     let mut wait = Wait::at_most(Duration::from_secs(60));
     engine.command(&mut wait).unwrap();
     engine.measurement(&mut wait).unwrap();
-    engine.settle(Verdict::Altered(&plan.limits.min));
+    engine.settle(Verdict::Altered(&plan.mirror().limits.min));
     assert_eq!(engine.bell.reloads, 0);
-    engine.set_inputs(&LawInputs::at(&plan.limits.max, false));
+    engine.set_inputs(&LawInputs::at(&plan.mirror().limits.max, false));
     assert_eq!(engine.bell.reloads, Doorbell::RELOAD_BASE);
 }

@@ -56,7 +56,7 @@ impl Divergence {
     pub fn judge(&mut self, servo: &Servo, residual: f32, is_judged: bool) -> Option<Symptom> {
         let (plan, law, base, sent) =
             (servo.plan(), servo.law_state(), &servo.state().inputs.base, servo.sent());
-        let limits = &plan.limits;
+        let limits = &plan.mirror().limits;
         let now = Position {
             integrator: self.sample(|actuator| law.integrator[actuator]),
             base: self.sample(|actuator| base[actuator]),

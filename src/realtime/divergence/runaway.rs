@@ -91,7 +91,7 @@ impl Runaway {
         self.frames = self.frames.saturating_add(1);
         self.residual += (residual - self.residual) / self.frames.min(8) as f32;
         let movement = minus(&now.integrator, &self.start.integrator);
-        let time_constants = self.frames as f32 * plan.gain.abs();
+        let time_constants = self.frames as f32 * plan.law.gain.abs();
         let farthest = movement.iter().fold(0.0, |farthest, moved| moved.abs().max(farthest));
         if farthest < LEG_SHARE * range || self.frames < 2 || time_constants < LEG_TIME_CONSTANTS[0] {
             return None;
@@ -125,7 +125,7 @@ impl Runaway {
                 first_deformation: before,
             },
         };
-        let is_at_slew = farthest > 0.9 * plan.limits.slew * frames as f32;
+        let is_at_slew = farthest > 0.9 * plan.mirror().limits.slew * frames as f32;
         let is_fast = is_at_slew || length(&movement) > PACE * time_constants * after;
         let is_runaway = run.legs >= LEGS && after > GROWTH * run.first_deformation && is_fast;
         let found = is_runaway.then_some((run.frames, run.highest_residual / run.first_residual));

@@ -29,10 +29,10 @@ impl Servo {
                 _ if self.state.entering => Err("the mirror is still on its way into the limits"),
                 _ => Ok(()),
             },
-            Change::Plan(plan, _) if !Arc::ptr_eq(&plan.limits, &self.plan.limits) => {
-                if !self.guard.can_keep(&plan.limits) {
+            Change::Plan(plan, _) if !Arc::ptr_eq(&plan.mirror().limits, &self.plan.mirror().limits) => {
+                if !self.guard.can_keep(&plan.mirror().limits) {
                     Err("mirror.min or mirror.max is beyond what the mirror can take")
-                } else if !plan.limits.allows(self.guard.sent()) {
+                } else if !plan.mirror().limits.allows(self.guard.sent()) {
                     Err("the mirror's present shape breaks the new limits: flatten it first")
                 } else {
                     Ok(())
@@ -49,7 +49,7 @@ impl Servo {
             Change::Switch(switch) => self.follow(ModeEvent::Asked(*switch))?,
             Change::Plan(plan, staged) => {
                 self.engine.adopt(staged);
-                self.guard.set_limits(plan.limits.clone());
+                self.guard.set_limits(plan.mirror().limits.clone());
                 std::mem::swap(&mut self.plan, plan);
             }
             Change::Disturb(disturbance) => {

@@ -31,7 +31,7 @@ impl Servo {
         let ServoState { inputs, flat, disturbance, cursor, .. } = &mut self.state;
         let playing = self.disturbance.as_ref().zip(*cursor).and_then(|(shapes, cursor)| shapes.play(cursor));
         *cursor = playing.map(|(_, next)| next);
-        let limits = &self.plan.limits;
+        let limits = &self.plan.mirror().limits;
         let target = playing.map_or(&self.zeros[..], |(shape, _)| shape);
         if ramp(flat, &limits.flat, limits.ramp) | ramp(disturbance, target, limits.ramp) {
             for ((base, flat), added) in inputs.base.iter_mut().zip(&*flat).zip(&*disturbance) {
@@ -53,7 +53,7 @@ impl Servo {
     /// Starts the engine on a frame's rows as they land. `rows_wait` bounds the readout.
     pub fn sense(&mut self, camera: &mut dyn Camera, frame: Frame, mut rows_wait: Wait) -> Turn {
         let mut tick = Tick { frame: frame.id, mode: self.state.mode, ..Tick::default() };
-        let height = self.plan.geometry.format.height;
+        let height = self.plan.sensor().geometry.format.height;
         let mut rung = 0;
         tick.fate = loop {
             match camera.progress(frame) {
@@ -117,7 +117,7 @@ impl Servo {
             self.slopes.copy_from_slice(measured.slopes);
             self.flux.copy_from_slice(measured.flux);
             let least_total =
-                self.plan.geometry.flux_floor * self.plan.geometry.flux_shares().unwrap_or(0) as f32;
+                self.plan.sensor().flux_floor * self.plan.sensor().flux_shares().unwrap_or(0) as f32;
             tick.health = Health::of(&self.slopes, &self.flux, self.min_flux, least_total);
         }
         self.engine.settle(match turn.admitted {
@@ -146,7 +146,7 @@ impl Servo {
             _ = self.follow(ModeEvent::ReachedSafeShape);
         }
         if self.state.entering {
-            self.state.entering = !self.plan.limits.allows(self.guard.sent());
+            self.state.entering = !self.plan.mirror().limits.allows(self.guard.sent());
             self.start_afresh();
         }
         sent

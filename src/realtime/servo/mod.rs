@@ -54,7 +54,10 @@ impl Servo {
         let at_rest = LawState::at(guard.sent());
         engine.restore(&at_rest);
         Self {
-            state: ServoState { entering: !plan.limits.allows(guard.sent()), ..ServoState::at(guard.sent()) },
+            state: ServoState {
+                entering: !plan.mirror().limits.allows(guard.sent()),
+                ..ServoState::at(guard.sent())
+            },
             disturbance: None,
             is_displaced: false,
             has_new_inputs: true,
@@ -63,7 +66,7 @@ impl Servo {
             on_trip: trip.action,
             min_flux: trip.min_flux as f32,
             slopes: vec![0.0; plan.slopes()],
-            flux: vec![0.0; plan.geometry.site_count()],
+            flux: vec![0.0; plan.sensor().geometry.site_count()],
             at_rest,
             zeros: vec![0.0; plan.actuators()],
             guard,

@@ -58,7 +58,7 @@ fn blow() -> impl Strategy<Value = Blow> {
 
 fn withstand(engine: fn(&Plan, &dyn Camera) -> Built, first: usize, blows: Vec<Blow>) {
     let plan = plan_with(LIMITS[first]);
-    let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+    let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
     let mut bench = Bench::of(mirror.clone(), plan, &TripConfig::default(), engine);
     bench.switch(Switch::Close);
     for blow in blows {
@@ -67,15 +67,15 @@ fn withstand(engine: fn(&Plan, &dyn Camera) -> Built, first: usize, blows: Vec<B
         });
         match blow {
             Blow::Frame(values) => {
-                bench.pixels = bytemuck::cast_slice(&repeated(values, plan.dark.len())).to_vec()
+                bench.pixels = bytemuck::cast_slice(&repeated(values, plan.sensor().dark.len())).to_vec()
             }
             Blow::Matrix(values) => {
                 let matrix =
                     Matrix::new(repeated(values, 9 * plan.slopes()), plan.slopes(), Precision::F32).unwrap();
                 bench.adopt(Plan { matrix: Arc::new(matrix), ..plan }).unwrap();
             }
-            Blow::Law(gain, leak) => bench.adopt(Plan { gain, leak, ..plan }).unwrap(),
-            Blow::Limits(which) => _ = bench.adopt(Plan { limits: limits(LIMITS[which]), ..plan }),
+            Blow::Law(gain, leak) => bench.adopt(plan.with_law(gain, leak)).unwrap(),
+            Blow::Limits(which) => _ = bench.adopt(plan.with_limits(limits(LIMITS[which]))),
             Blow::Disturb(shapes) => {
                 _ = bench.change(Change::Disturb(Some(Arc::new(Disturbance::new(shapes, 9, true)))))
             }
@@ -93,7 +93,7 @@ fn withstand(engine: fn(&Plan, &dyn Camera) -> Built, first: usize, blows: Vec<B
         assert_eq!(bench.servo.sent(), shape);
     }
     mirror.glass().refuses = false;
-    let safe = bench.plan.limits.safe.clone();
+    let safe = bench.plan.mirror().limits.safe.clone();
     drop(bench);
     assert_eq!(mirror.shape(), safe);
 }

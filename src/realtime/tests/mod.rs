@@ -151,7 +151,7 @@ fn limits(keys: &str) -> Arc<Limits> {
 }
 
 fn plan_with(keys: &str) -> Plan {
-    Plan { limits: limits(keys), ..small_rig().plan() }
+    small_rig().plan().with_limits(limits(keys))
 }
 
 fn on_cpu(plan: &Plan, camera: &dyn Camera) -> Built {
@@ -174,7 +174,12 @@ struct Bench {
 impl Bench {
     fn new(keys: &str) -> Self {
         let plan = plan_with(keys);
-        Self::of(StrictMirror::at(&plan.limits.flat, &plan.limits), plan, &TripConfig::default(), on_cpu)
+        Self::of(
+            StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits),
+            plan,
+            &TripConfig::default(),
+            on_cpu,
+        )
     }
 
     fn of(
@@ -185,7 +190,8 @@ impl Bench {
     ) -> Self {
         let camera = projector(&small_rig(), 3);
         let (engine, stager) = engine(&plan, &camera);
-        let guard = Guard::new(Box::new(mirror.clone()), plan.limits.clone(), Duration::ZERO).unwrap();
+        let guard =
+            Guard::new(Box::new(mirror.clone()), plan.mirror().limits.clone(), Duration::ZERO).unwrap();
         let servo = Servo::new(guard, engine, plan.clone(), trip, Duration::from_millis(500));
         Self { servo, stager, camera, mirror, plan, pixels: small_rig().frame(&mut random(1)) }
     }
@@ -213,7 +219,7 @@ impl Bench {
 
     fn poke(&mut self, actuator: usize, amplitude: f32) -> &mut Self {
         self.change(Change::Disturb(Some(Arc::new(
-            Disturbance::poke(actuator, amplitude, &self.plan.limits).unwrap(),
+            Disturbance::poke(actuator, amplitude, &self.plan.mirror().limits).unwrap(),
         ))))
         .unwrap();
         self
@@ -223,7 +229,7 @@ impl Bench {
         let staged = self.stager.stage(&plan).unwrap();
         self.change(Change::Plan(plan.clone(), staged))?;
         self.stager.adopted();
-        self.mirror.glass().limits = plan.limits.clone();
+        self.mirror.glass().limits = plan.mirror().limits.clone();
         self.plan = plan;
         Ok(())
     }

@@ -21,7 +21,7 @@ fn a_held_mirror_ignores_even_a_poke() {
     let mut bench = Bench::new(LIMITS);
     let shape = bench.switch(Switch::Close).steps(3);
     assert_eq!(bench.poke(4, 0.05).switch(Switch::Hold).steps(3), shape);
-    let poke = Disturbance::poke(3, 0.1, &bench.plan.limits).unwrap();
+    let poke = Disturbance::poke(3, 0.1, &bench.plan.mirror().limits).unwrap();
     assert!(bench.change(Change::Disturb(Some(poke.into()))).unwrap_err().contains("held"));
     assert!((bench.switch(Switch::Open).steps(1)[4] - shape[4] - 0.05).abs() < 1e-6);
 }
@@ -44,7 +44,7 @@ fn the_integrator_does_not_wind_up_against_the_guards_limits() {
         "min = -0.01\nmax = 0.01\nslaves = [{ actuator = 0, masters = [1] }]",
     ] {
         let mut bench = Bench::new(keys);
-        bench.adopt(Plan { leak: 1.0, ..bench.plan.clone() }).unwrap();
+        bench.adopt(bench.plan.with_law(bench.plan.law.gain, 1.0)).unwrap();
         let shape = bench.switch(Switch::Close).steps(200);
         assert_eq!(bench.integrator()[1..], shape[1..], "{keys}");
         assert!(bench.step().health.saturated > 0);
@@ -55,7 +55,7 @@ fn the_integrator_does_not_wind_up_against_the_guards_limits() {
 fn a_decaying_state_reaches_zero_without_turning_subnormal() {
     let mut bench = Bench::new("");
     bench.switch(Switch::Close).steps(3);
-    bench.adopt(Plan { gain: 0.0, leak: 0.5, ..bench.plan.clone() }).unwrap();
+    bench.adopt(bench.plan.with_law(0.0, 0.5)).unwrap();
     for _ in 0..120 {
         bench.step();
         assert!(bench.integrator().iter().all(|value| !value.is_subnormal()));
@@ -67,7 +67,7 @@ fn a_decaying_state_reaches_zero_without_turning_subnormal() {
 fn a_trip_holds_or_parks_and_only_a_reset_clears_it() {
     for (action, end) in [(TripAction::Hold, Mode::Tripped), (TripAction::Park, Mode::Parked)] {
         let plan = plan_with(LIMITS);
-        let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+        let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
         let mut bench = Bench::of(mirror, plan, &TripConfig { action, ..Default::default() }, on_cpu);
         let shape = bench.switch(Switch::Close).steps(3);
         bench.servo.trip(Reason::LostLight, 2);
@@ -85,7 +85,7 @@ fn a_trip_holds_or_parks_and_only_a_reset_clears_it() {
 fn limits_that_the_mirror_now_breaks_are_refused() {
     let mut bench = Bench::new(LIMITS);
     bench.poke(0, 0.4).steps(6);
-    let tighter = Plan { limits: limits("flat = 0.5\nmin = 0\nmax = 0.6\nslew = 0.1"), ..bench.plan.clone() };
+    let tighter = bench.plan.with_limits(limits("flat = 0.5\nmin = 0\nmax = 0.6\nslew = 0.1"));
     assert!(bench.adopt(tighter.clone()).unwrap_err().contains("flatten"));
     bench.switch(Switch::Flatten).steps(6);
     assert_eq!(bench.adopt(tighter), Ok(()));

@@ -45,7 +45,7 @@ fn parts(
     let (period, trip) = (PERIOD, TripConfig::default());
     let (engine, stager) = engine(plan, &*camera);
     let (camera, engine) = crate::rig::drill::hang_engine_at(hang_at.unwrap_or(u64::MAX), camera, engine);
-    let guard = Guard::new(Box::new(mirror.clone()), plan.limits.clone(), period).unwrap();
+    let guard = Guard::new(Box::new(mirror.clone()), plan.mirror().limits.clone(), period).unwrap();
     let mut servo = Servo::new(guard, engine, plan.clone(), &trip, Duration::from_millis(200));
     servo.apply(&mut Change::Switch(Switch::Close)).unwrap();
     let options = ThreadOptions {
@@ -76,7 +76,7 @@ fn await_tick(running: &mut LoopThread, mut wanted: impl FnMut(&Tick) -> bool) -
 
 fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) {
     let plan = plan_with(LIMITS);
-    let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+    let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
     let (mut running, mut orders, mut stager) = start(&plan, &mirror, engine, None);
     let mut order = |order| orders.send(order).unwrap().tick;
     // Too small a tap, so that it drops turns as well.
@@ -86,7 +86,7 @@ fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) 
     for (seed, switch) in
         (0..).zip([Switch::Hold, Switch::Flatten, Switch::Park, Switch::Reset, Switch::Close])
     {
-        let plan = Plan { matrix: small_rig().matrix(seed), limits: limits(LIMITS), ..plan.clone() };
+        let plan = Plan { matrix: small_rig().matrix(seed), ..plan.with_limits(limits(LIMITS)) };
         order(Order::Change(Change::Plan(plan.clone(), stager.stage(&plan).unwrap())));
         stager.adopted();
         order(Order::Change(Change::Disturb(None)));
@@ -94,7 +94,9 @@ fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) 
         await_tick(&mut running, |tick| tick.number > at + 100);
         reader.try_next().into_iter().for_each(|record| reader.recycle(record));
     }
-    order(Order::Change(Change::Disturb(Some(Arc::new(Disturbance::poke(4, 0.05, &plan.limits).unwrap())))));
+    order(Order::Change(Change::Disturb(Some(Arc::new(
+        Disturbance::poke(4, 0.05, &plan.mirror().limits).unwrap(),
+    )))));
     let at = order(Order::Tap(0, None));
     await_tick(&mut running, |tick| tick.number > at + 100);
     drop(running);
@@ -105,7 +107,7 @@ fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) 
 
 fn an_engine_that_stops_answering_ends_with_the_mirror_parked(engine: fn(&Plan, &dyn Camera) -> Built) {
     let plan = plan_with(LIMITS);
-    let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+    let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
     let (mut running, mut orders, _stager) = start(&plan, &mirror, engine, Some(50));
     let trip = await_tick(&mut running, |tick| tick.trip.is_some()).trip.unwrap();
     assert!(trip.reason == Reason::EngineFailure && trip.frame >= 50);
@@ -118,7 +120,7 @@ fn an_engine_that_stops_answering_ends_with_the_mirror_parked(engine: fn(&Plan, 
 
 fn a_panic_parks_the_mirror(engine: fn(&Plan, &dyn Camera) -> Built) {
     let plan = plan_with(LIMITS);
-    let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+    let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
     mirror.glass().panics_at = Some(20);
     assert!(start(&plan, &mirror, engine, None).0.join().err().unwrap().message.contains("panicked"));
     assert_eq!(mirror.shape(), [0.25; 9]);
@@ -126,7 +128,7 @@ fn a_panic_parks_the_mirror(engine: fn(&Plan, &dyn Camera) -> Built) {
 
 fn another_thread_can_take_each_step_of_the_loop(engine: fn(&Plan, &dyn Camera) -> Built) {
     let plan = plan_with(LIMITS);
-    let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+    let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
     let mut camera = projector(&small_rig(), 3);
     camera.source().1 = small_rig().frame(&mut random(1));
     let (servo, camera, options, _stager) = parts(Box::new(camera), &plan, &mirror, engine, None);
@@ -228,7 +230,7 @@ impl Camera for Useless {
 fn parking_waits_for_no_camera() {
     for tears in [false, true] {
         let plan = plan_with(LIMITS);
-        let mirror = StrictMirror::at(&plan.limits.flat, &plan.limits);
+        let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
         let (mut running, mut orders, _stager) =
             start_on(Box::new(Useless(projector(&small_rig(), 1), tears)), &plan, &mirror, on_cpu, None);
         assert_eq!(orders.send(Order::Change(Change::Switch(Switch::Park))).unwrap().trip, None);

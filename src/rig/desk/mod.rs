@@ -283,15 +283,15 @@ impl Desk {
         let keys: Vec<&str> = values.iter().map(|(key, _)| key.as_str()).collect();
         let config =
             setup.config.with_values(values.iter().map(|(key, value)| (key.as_str(), value.clone())))?;
-        let plan = setup.plan.revised(&config, &keys)?;
+        let plan = setup.plan.revised(&config, &keys, None)?;
         if self.provenance.mirror_is_real {
-            crate::realtime::Guard::require_explicit(&plan.limits)?;
+            crate::realtime::Guard::require_explicit(&plan.mirror().limits)?;
         }
         if keys.contains(&"control.matrix") {
             plan.report_rounding();
         }
         let change = Change::Plan(plan.clone(), stager.stage(&plan)?);
-        let action = Action::Set(keys.iter().map(|&key| key.into()).collect());
+        let action = Action::Set(keys.iter().filter_map(|key| crate::config::Key::named(key)).collect());
         let applied = self.change(
             &mut lock(&self.line),
             change,
@@ -306,7 +306,7 @@ impl Desk {
     pub fn disturb(&self, make: impl FnOnce(&Setup) -> Result<Option<Disturbance>>) -> Result<Applied> {
         let (_workshop, setup) = (lock(&self.workshop), self.setup());
         let disturbance = make(&setup)?.map(Arc::new);
-        disturbance.iter().try_for_each(|disturbance| disturbance.check(&setup.plan.limits))?;
+        disturbance.iter().try_for_each(|disturbance| disturbance.check(&setup.plan.mirror().limits))?;
         self.change(
             &mut lock(&self.line),
             Change::Disturb(disturbance.clone()),

@@ -63,7 +63,7 @@ impl Trial {
     /// A smooth shape that reaches about `size`.
     fn shape(&mut self, size: f32) -> Vec<f32> {
         let [x_rate, y_rate, phase] = [1.0, 1.0, TAU].map(|most| self.random.random_range(-most..most));
-        let positions = self.stepped.plan.limits.positions.as_ref().unwrap();
+        let positions = self.stepped.plan.mirror().limits.positions.as_ref().unwrap();
         let pitch = positions[1][0] - positions[0][0];
         positions.iter().map(|[x, y]| size * ((x_rate * x + y_rate * y) / pitch + phase).sin()).collect()
     }
@@ -188,7 +188,7 @@ fn catch(seeds: Range<u64>, more: &str, symptom: Symptom) -> Caught {
         let mut trial = Trial::new(seed, more);
         assert_eq!(trial.run(100 * (seed as usize % 2)), None, "{}", trial.settings);
         let gain = match symptom {
-            Symptom::WrongSign => -f64::from(trial.stepped.plan.gain),
+            Symptom::WrongSign => -f64::from(trial.stepped.plan.law.gain),
             Symptom::Oscillation => trial.critical_gain * trial.random.random_range(1.5..3.0),
         };
         trial.stepped.set("control.gain", gain);

@@ -78,7 +78,7 @@ impl SteppedLoop {
         let camera = SteppedCamera::new(sensor, Delivery::default()).unwrap();
         let added = Arc::new(Mutex::new(vec![0.0; plan.actuators()]));
         let mirror = Box::new(Shaken { mirror, added: added.clone() });
-        let guard = Guard::new(mirror, plan.limits.clone(), Duration::ZERO).unwrap();
+        let guard = Guard::new(mirror, plan.mirror().limits.clone(), Duration::ZERO).unwrap();
         let (engine, stager) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[]).unwrap();
         let servo = Servo::new(guard, engine, plan.clone(), &config.trip, Duration::MAX);
         let watch = TripMonitor::new(
@@ -98,7 +98,7 @@ impl SteppedLoop {
     /// A value that the limits or the mirror's present shape rule out is left out.
     fn set(&mut self, key: &str, value: impl Into<toml::Value>) {
         let config = self.config.with_values([(key, value.into())]).unwrap();
-        let Ok(plan) = self.plan.revised(&config, &[key]) else { return };
+        let Ok(plan) = self.plan.revised(&config, &[key], None) else { return };
         let staged = self.stager.stage(&plan).unwrap();
         if self.change(Change::Plan(plan.clone(), staged)) {
             self.stager.adopted();

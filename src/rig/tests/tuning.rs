@@ -39,7 +39,7 @@ fn every_survey_finds_the_theory(seed: u64, surveys: usize) {
     let (delay, crossover_hz, peak_hz, peak_db) =
         [(3.0, 94.5, 177.0, 10.1), (2.0, 119.7, 260.0, 5.1)][seed as usize % 2];
     let mut stepped = SteppedLoop::new(&format!("sim.delay_frames={delay} sim.seed={seed} control.leak=1"));
-    let limits = stepped.plan.limits.clone();
+    let limits = stepped.plan.mirror().limits.clone();
     let places = limits.positions.as_deref().map(Places::given);
     let tuner = Tuner {
         control: ModalControl::of_matrix(stepped.plan.matrix.values(), stepped.plan.slopes(), places)

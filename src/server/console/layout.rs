@@ -17,7 +17,7 @@ fn gentle_poke(limits: &Limits) -> Option<f32> {
 }
 
 pub fn layout(desk: &Desk, Setup { config, plan, .. }: &Setup, gallery: &Gallery) -> Result<Vec<u8>> {
-    let (geometry, limits) = (&plan.geometry, &plan.limits);
+    let (geometry, limits) = (&plan.sensor().geometry, &plan.mirror().limits);
     let driven: Vec<u8> = limits.driven().into_iter().map(u8::from).collect();
     let mut packet = Packet::default();
     packet.add_table("sites", geometry.table());

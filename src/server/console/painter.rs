@@ -62,7 +62,7 @@ fn paint_while_watched(desk: &Desk, gallery: &Gallery) -> Result<()> {
         painter.follow_until(due);
 
         let before = std::mem::replace(&mut setup, desk.setup());
-        if !Arc::ptr_eq(&before.plan.limits, &setup.plan.limits) {
+        if !Arc::ptr_eq(&before.plan.mirror().limits, &setup.plan.mirror().limits) {
             laid_out = layout(desk, &setup, gallery)?.into();
         }
         let is_last = gallery.closing.load(Relaxed);
@@ -150,7 +150,7 @@ impl<'a> Painter<'a> {
         if record.tick.fate == Fate::Measured {
             self.exposure = Some(Exposure {
                 frame: record.tick.frame,
-                thumbnail: Thumbnail::new(plan.geometry.format, &record.pixels),
+                thumbnail: Thumbnail::new(plan.sensor().geometry.format, &record.pixels),
                 slopes: record.slopes.clone(),
                 dark: record.flux.iter().map(|&flux| u8::from(flux <= config.trip.min_flux as f32)).collect(),
             });
@@ -160,7 +160,7 @@ impl<'a> Painter<'a> {
 
     fn paint(&mut self, setup: &Setup, viewers: usize) -> Result<Vec<u8>> {
         self.take_frame(setup);
-        let (limits, [sent, last]) = (&setup.plan.limits, &self.commands);
+        let (limits, [sent, last]) = (&setup.plan.mirror().limits, &self.commands);
         let saturated: Vec<u8> = (0..sent.len())
             .map(|i| u8::from(is_saturated(sent[i], last[i], limits.min[i], limits.max[i], limits.slew)))
             .collect();

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::Serialize;
 use strehl_hw::FrameFormat;
 
-use crate::config::{SensorKind, Values};
+use crate::config::{SensorKind, Values, key};
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{Geometry, Limits, Sites, UNLIMITED, load_values};
 use crate::telemetry::Recording;
@@ -88,13 +88,15 @@ impl Source {
         let rig_file = folder.join(RIG);
         check(&recording, &rig_file)?;
         let mut config = recording.config()?;
-        for (key, file) in config.files_mut() {
-            if key.starts_with("mirror.")
-                || ["sensor.subapertures", "sensor.pupils", "sensor.mask", "sensor.weights"].contains(&key)
-            {
-                check(&recording, file)?;
+        // Only the files that are read here are checked.
+        let of_the_sensor =
+            [key::sensor::subapertures, key::sensor::pupils, key::sensor::mask, key::sensor::weights];
+        config.visit_files(|key, file| {
+            match key.name.starts_with("mirror.") || of_the_sensor.contains(&key) {
+                true => check(&recording, file),
+                false => Ok(()),
             }
-        }
+        })?;
         let manifest = &recording.manifest;
         let geometry = Geometry::load(&config.sensor, manifest.frame, config.camera.readout, None)
             .about(rig_file.display())?;
@@ -153,8 +155,8 @@ impl Source {
     /// Follows a `set` event, if it changes the mirror's range.
     pub fn set(&mut self, key: &str, value: toml::Value) -> Result<()> {
         let (bound, unset) = match key {
-            "mirror.min" => (&mut self.min, -UNLIMITED),
-            "mirror.max" => (&mut self.max, UNLIMITED),
+            _ if key == key::mirror::min.name => (&mut self.min, -UNLIMITED),
+            _ if key == key::mirror::max.name => (&mut self.max, UNLIMITED),
             _ => return Ok(()),
         };
         let values = match value.try_into().map_err(Error::new).about(key)? {

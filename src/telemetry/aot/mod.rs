@@ -101,11 +101,15 @@ impl<'a> Images<'a> {
 
     fn calibration(&mut self, plan: &Plan, units: &Units, [dimensions, sites]: [usize; 2]) -> Result<()> {
         let (frame, actuators) =
-            ([plan.geometry.format.height, plan.geometry.format.width], plan.actuators());
-        self.setting("DARK", &["pixels.dark"], (&frame, "adu"), plan.dark.iter().copied())?;
-        self.setting("FLAT_FIELD", &["pixels.flat_field"], (&frame, ""), plan.flat_field.iter().copied())?;
-        let reference =
-            plan.reference.iter().zip(plan.offset.iter()).map(|(reference, offset)| reference + offset);
+            ([plan.sensor().geometry.format.height, plan.sensor().geometry.format.width], plan.actuators());
+        self.setting("DARK", &["pixels.dark"], (&frame, "adu"), plan.sensor().dark.iter().copied())?;
+        self.setting(
+            "FLAT_FIELD",
+            &["pixels.flat_field"],
+            (&frame, ""),
+            plan.sensor().flat_field.iter().copied(),
+        )?;
+        let reference = plan.sensor().zero();
         let keys = ["sensor.reference", "sensor.offset"];
         self.setting("REF_MEASUREMENTS", &keys, (&[dimensions, sites], units.slope), reference)?;
         let matrix = plan.matrix.values().iter().map(|&value| units.length(value));
@@ -115,7 +119,7 @@ impl<'a> Images<'a> {
             (&[actuators, dimensions, sites], units.matrix()),
             matrix,
         )?;
-        let flat = plan.limits.flat.iter().map(|&value| units.length(value));
+        let flat = plan.mirror().limits.flat.iter().map(|&value| units.length(value));
         self.setting(
             "REF_COMMANDS",
             &["mirror.flat"],
@@ -123,8 +127,8 @@ impl<'a> Images<'a> {
             flat,
         )?;
         let keys = ["control.gain", "control.leak"];
-        self.setting("TIME_FILTER_NUM", &keys, (&[1, 1], ""), [plan.gain])?;
-        self.setting("TIME_FILTER_DEN", &keys, (&[1, 2], ""), [1.0, -plan.leak])
+        self.setting("TIME_FILTER_NUM", &keys, (&[1, 1], ""), [plan.law.gain])?;
+        self.setting("TIME_FILTER_DEN", &keys, (&[1, 2], ""), [1.0, -plan.law.leak])
     }
 
     fn mask(&mut self, grid: Option<&Grid>) -> Result<()> {
@@ -180,12 +184,12 @@ pub fn export(recording: &Recording, out: &Path, options: Options) -> Result<Exp
     let metres_per_unit = metres_per_unit.or(is_simulated.then_some(config.sim.stroke_um / 1e6));
     let (frames, closed_frames, actuators, format) =
         (*frames, *closed_frames, plan.actuators(), manifest.frame);
-    let grid = match &plan.geometry.sites {
+    let grid = match &plan.sensor().geometry.sites {
         Sites::Windows(windows) => Grid::of_windows(windows),
         Sites::Pupils(points) => Grid::of_pupils(points, format.width),
     };
-    let slope_unit = if plan.geometry.kind() == SensorKind::ShackHartmann { "pix" } else { "" };
-    let (sites, units) = (plan.geometry.site_count(), Units { slope: slope_unit, metres_per_unit });
+    let slope_unit = if plan.sensor().geometry.kind() == SensorKind::ShackHartmann { "pix" } else { "" };
+    let (sites, units) = (plan.sensor().geometry.site_count(), Units { slope: slope_unit, metres_per_unit });
     let dimensions = plan.slopes() / sites;
     let unix_s = |row: &Row| row.start_ns.map_or(f64::NAN, |ns| manifest.origin_unix_s + ns as f64 / 1e9);
 
@@ -210,7 +214,7 @@ pub fn export(recording: &Recording, out: &Path, options: Options) -> Result<Exp
             manifest.pixels.then(|| images.series("PIXEL_INTENSITIES", format.pixel.into(), &cube, "adu"));
         let mut pixels = pixels.transpose()?;
         let closed = [0, frames].contains(&closed_frames).then_some(closed_frames > 0);
-        let (rate_hz, sensor, grid) = (manifest.rate_hz, plan.geometry.kind(), grid.as_ref());
+        let (rate_hz, sensor, grid) = (manifest.rate_hz, plan.sensor().geometry.kind(), grid.as_ref());
         let system = System {
             frames,
             rate_hz,

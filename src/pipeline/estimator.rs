@@ -1,22 +1,70 @@
-//! What faint and real spots need beyond a plain centre of gravity.
+//! How a sensor's pixels become its signal.
+//!
+//! Each estimator has a stage in `engine/cpu/sense`, another in `kernels/estimators`, and its definition in
+//! f64 in `engine/reference/estimators.rs`.
+
+use std::sync::Arc;
 
 use strehl_hw::FrameFormat;
 
-use super::{flush, load_values};
+use super::{Geometry, flush, load_values};
 use crate::config::{SensorConfig, SensorKind, Values};
 use crate::error::{Result, ensure};
 
+#[derive(Clone, Debug)]
+pub enum Estimator {
+    /// Each window's centre of gravity.
+    Gravity,
+    /// The same, for faint or real spots, after each pixel has been cut and weighted.
+    WeightedGravity(Arc<Weighting>),
+    /// The differences between a pyramid's four pupils, divided by the sites' mean flux.
+    Pyramid,
+    /// The pixels themselves, divided by their sum.
+    Pixels,
+}
+
+impl Estimator {
+    /// The estimator that `[sensor]` asks for.
+    pub fn load(sensor: &SensorConfig, geometry: &Geometry) -> Result<Self> {
+        let weighting = Weighting::load(sensor, geometry.kind(), geometry.format, geometry.table())?;
+        Ok(weighting
+            .map_or(Self::plain(geometry.kind()), |weighting| Self::WeightedGravity(weighting.into())))
+    }
+
+    /// The estimator of a sensor whose rig asks for nothing more.
+    pub fn plain(kind: SensorKind) -> Self {
+        match kind {
+            SensorKind::ShackHartmann => Self::Gravity,
+            SensorKind::Pyramid => Self::Pyramid,
+            SensorKind::Pixels => Self::Pixels,
+        }
+    }
+
+    /// If the signal is divided by `m`, the sites' summed flux is divided by this to give `m`.
+    pub fn flux_shares(&self, sites: usize) -> Option<usize> {
+        match self {
+            Self::Gravity | Self::WeightedGravity(_) => None,
+            Self::Pyramid => Some(sites),
+            Self::Pixels => Some(1),
+        }
+    }
+
+    pub fn weighting(&self) -> Option<&Weighting> {
+        if let Self::WeightedGravity(weighting) = self { Some(weighting) } else { None }
+    }
+}
+
 /// Within a window, `p` becomes `max(p - peak_fraction * peak, 0) * weight`.
 #[derive(Clone, Debug)]
-pub struct Refinement {
-    /// For each pixel of the frame.
+pub struct Weighting {
+    /// There is a weight for each pixel of the frame.
     pub weights: Vec<f32>,
     pub peak_fraction: f32,
 }
 
-impl Refinement {
-    /// `None` if the rig asks for a plain centre of gravity.
-    pub fn load(
+impl Weighting {
+    /// Returns `None` if the rig asks for a plain centre of gravity.
+    fn load(
         sensor: &SensorConfig,
         kind: SensorKind,
         format: FrameFormat,

@@ -1,0 +1,16 @@
+// The pixels themselves as the signal. src/engine/cpu/sense/pixels.rs does the same.
+#pragma once
+
+struct PixelsStage {
+  __device__ static void prepare(const Tables&, Stage&) {}
+
+  // Their sum is not known until the last row, so the pixels go out undivided.
+  __device__ static void estimate(const Links& links, const Tables&, Stage& stage) {
+    for (u32 i = threadIdx.x; i < stage.task().sites; i += THREADS) {
+      float p = stage.pixels()[stage.task().run()[i]];
+      if (!isfinite(p)) p = 0;
+      publish(links, stage.task().first_rank + i, p);
+      publish(links, FLUX_START + stage.task().first_rank + i, p);
+    }
+  }
+};

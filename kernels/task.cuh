@@ -1,0 +1,37 @@
+// A task is some sites that one block senses together. src/engine/gpu/tasks.rs writes the tasks.
+#pragma once
+
+struct TaskSite {
+  u32 width, height, first_column, first_run;
+};
+
+struct Task {
+  u32 rows_needed, first_rank, sites, pieces, columns;
+  // There follow: each piece's number in the frame, each TaskSite, each window column's site, and the runs.
+  // A run says where, among the pixels of the pieces, a window's row or a pupil's pixel is.
+  
+  __device__ const u32* piece() const { return &columns + 1; }
+  __device__ const TaskSite* site() const { return reinterpret_cast<const TaskSite*>(piece() + pieces); }
+  __device__ const u32* column_site() const { return reinterpret_cast<const u32*>(site() + sites); }
+  __device__ const u32* run() const { return column_site() + columns; }
+};
+
+// Where a block keeps its task, and the calibrated pixels that its estimator works on.
+struct Stage {
+  float4 pixel[MOST_PIECES * PER_PIECE / 4];
+  float2 column[MOST_COLUMNS];  // the sum of a window's column, and its moment in y
+  float2 zero[MOST_SITES];
+  float cut[MOST_SITES];  // the share of a window's peak that is taken off its pixels
+  u32 task_words[MOST_TASK_WORDS];
+
+  __device__ const Task& task() const { return *reinterpret_cast<const Task*>(task_words); }
+  __device__ const float* pixels() const { return reinterpret_cast<const float*>(pixel); }
+};
+static_assert(sizeof(Stage) <= 4 * STAGE_WORDS, "the host has not made room for the stage");
+
+// Hands a site's two slopes and its flux to every block. A site without light gives zeros.
+__device__ inline void publish_site(const Links& links, u32 rank, bool lit, float x, float y, float flux) {
+  publish(links, 2 * rank, lit ? x : 0.f);
+  publish(links, 2 * rank + 1, lit ? y : 0.f);
+  publish(links, FLUX_START + rank, lit ? flux : 0.f);
+}

@@ -1,0 +1,261 @@
+//! What the table of keys in `schema.rs` can say of a key, and the macro that reads the table.
+
+use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use super::{Config, Values};
+
+/// One key of `rig.toml`. Its type and its default are those of its field in [`Config`].
+#[derive(Clone, Debug)]
+pub struct Key {
+    /// The name has its table, as in `control.gain`.
+    pub name: &'static str,
+    /// The numbers that it may have.
+    pub range: Option<RangeInclusive<f64>>,
+    /// The array that it stands for, if it stands for one.
+    pub shape: Option<Shape>,
+    /// The value of each element of that array while the key is unset.
+    pub fill: f32,
+    pub live: Liveness,
+    /// The only drivers that read it. It is empty if the key is not a driver's.
+    pub drivers: &'static [&'static str],
+    /// The file of a calibration folder that stands in for it.
+    pub calibration_file: Option<&'static str>,
+    /// The key says how another key's file is laid out. A recording, which saves plain arrays, leaves it unset.
+    pub is_layout: bool,
+    read: fn(&Config) -> &dyn Field,
+    write: fn(&mut Config) -> &mut dyn Field,
+}
+
+/// The axes of an array, in NumPy's order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// `[height, width]` of a frame.
+    Frame,
+    /// `[frames, height, width]`.
+    Frames,
+    /// `[n, 4]`, with a row for each site.
+    Sites,
+    Slopes,
+    /// Like the slopes of one actuator in the matrix's file.
+    StoredSlopes,
+    /// `[actuators, slopes]`.
+    Matrix,
+    Actuators,
+    /// `[actuators, 2]`.
+    Positions,
+    /// `[height, width]` of the mirror's grid.
+    Grid,
+}
+
+/// Whether a key can change while the loop runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Liveness {
+    Fixed,
+    /// A change makes this part of the plan stale, and the part is built again.
+    Live(PlanPart),
+    /// It can change only together with `control.matrix`, whose file it describes.
+    WithMatrix,
+}
+
+/// A part of a plan that can be built again by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PlanPart {
+    Dark,
+    FlatField,
+    Threshold,
+    Reference,
+    Offset,
+    Matrix,
+    Law,
+    Limits,
+}
+
+impl Key {
+    pub(super) const fn new(
+        name: &'static str,
+        read: fn(&Config) -> &dyn Field,
+        write: fn(&mut Config) -> &mut dyn Field,
+    ) -> Self {
+        Self {
+            name,
+            range: None,
+            shape: None,
+            fill: 0.0,
+            live: Liveness::Fixed,
+            drivers: &[],
+            calibration_file: None,
+            is_layout: false,
+            read,
+            write,
+        }
+    }
+
+    pub(super) const fn range(self, range: RangeInclusive<f64>) -> Self {
+        Self { range: Some(range), ..self }
+    }
+
+    pub(super) const fn shape(self, shape: Shape) -> Self {
+        Self { shape: Some(shape), ..self }
+    }
+
+    pub(super) const fn fill(self, fill: f32) -> Self {
+        Self { fill, ..self }
+    }
+
+    pub(super) const fn live(self, stale: PlanPart) -> Self {
+        Self { live: Liveness::Live(stale), ..self }
+    }
+
+    pub(super) const fn matrix_layout(self) -> Self {
+        Self { live: Liveness::WithMatrix, is_layout: true, ..self }
+    }
+
+    pub(super) const fn drivers(self, drivers: &'static [&'static str]) -> Self {
+        Self { drivers, ..self }
+    }
+
+    pub(super) const fn calibrated(self, file: &'static str) -> Self {
+        Self { calibration_file: Some(file), ..self }
+    }
+
+    /// The key's value in a rig, if that is a number.
+    pub fn number(&self, config: &Config) -> Option<f64> {
+        (self.read)(config).number()
+    }
+
+    /// The array that a rig gives for the key, if it gives one.
+    pub fn values<'a>(&self, config: &'a Config) -> Option<&'a Values> {
+        (self.read)(config).values()
+    }
+
+    /// The file or folder that a rig names with the key, if it names one.
+    pub fn path_mut<'a>(&self, config: &'a mut Config) -> Option<&'a mut PathBuf> {
+        (self.write)(config).path_mut()
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// The type of a field of [`Config`], as far as the table of keys needs to look into it.
+pub(super) trait Field {
+    fn number(&self) -> Option<f64> {
+        None
+    }
+
+    fn values(&self) -> Option<&Values> {
+        None
+    }
+
+    fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        None
+    }
+}
+
+impl<T: Field> Field for Option<T> {
+    fn number(&self) -> Option<f64> {
+        self.as_ref()?.number()
+    }
+
+    fn values(&self) -> Option<&Values> {
+        self.as_ref()?.values()
+    }
+
+    fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        self.as_mut()?.path_mut()
+    }
+}
+
+impl Field for PathBuf {
+    fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        Some(self)
+    }
+}
+
+impl Field for Values {
+    fn values(&self) -> Option<&Values> {
+        Some(self)
+    }
+
+    fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        if let Self::File(path) = self { Some(path) } else { None }
+    }
+}
+
+macro_rules! numeric_fields {
+    ($($kind:ty),*) => {$(
+        impl Field for $kind {
+            fn number(&self) -> Option<f64> {
+                Some(*self as f64)
+            }
+        }
+    )*};
+}
+numeric_fields!(f64, usize, u64, u32);
+
+/// Reads the table of keys. For each TOML table it declares a structure with its defaults. For each key it
+/// declares a [`Key`], named as in the file: `key::control::gain`.
+macro_rules! tables {
+    ($(
+        [$table:ident $table_name:literal] $structure:ident {
+            $($(#[$attribute:meta])* $key:ident: $kind:ty = $default:expr $(, $fact:ident($($value:expr)?))*;)*
+        }
+    )*) => {
+        /// A whole `rig.toml`.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields, expecting = "a table")]
+        pub struct Config {
+            pub version: u32,
+            $(pub $table: $structure,)*
+            /// The simulator declares and checks its own keys.
+            pub sim: Design,
+        }
+
+        impl Default for Config {
+            fn default() -> Self {
+                Self { version: CONFIG_VERSION, $($table: Default::default(),)* sim: Design::default() }
+            }
+        }
+
+        $(
+            #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+            #[serde(default, deny_unknown_fields, expecting = "a table")]
+            pub struct $structure {
+                $($(#[$attribute])* pub $key: $kind,)*
+            }
+
+            impl Default for $structure {
+                fn default() -> Self {
+                    Self { $($key: $default,)* }
+                }
+            }
+        )*
+
+        #[allow(non_upper_case_globals, reason = "each key is spelt as in the file")]
+        pub mod key {$(
+            pub mod $table {
+                use super::super::*;
+                $(pub const $key: &Key = &Key::new(
+                    concat!($table_name, ".", stringify!($key)),
+                    |config| &config.$table.$key,
+                    |config| &mut config.$table.$key,
+                )$(.$fact($($value)?))*;)*
+            }
+        )*}
+
+        /// Every key but the simulator's, in the order of the table.
+        pub static KEYS: &[&Key] = &[$($(key::$table::$key,)*)*];
+    };
+}
+pub(super) use tables;

@@ -1,0 +1,112 @@
+//! Pixels to slopes, with a file for each estimator. The order of the sums is that of kernels/estimators.
+
+mod gravity;
+mod pixels;
+mod pyramid;
+
+use bytemuck::Pod;
+use strehl_hw::{PixelType, SlotView};
+
+use super::simd::{Lanes, Simd};
+use crate::engine::tables::LANES;
+use crate::pipeline::{Estimator, Geometry, Plan, SensorPlan};
+
+/// Windows or pupil points whose columns make one group.
+const GROUP_SITES: usize = LANES / 2;
+
+/// What a group of sites measured, by rank.
+#[derive(Default)]
+pub struct Group {
+    /// Slopes, or differences or pixels that are not yet divided by `m`.
+    pub signal: Lanes,
+    pub flux: [f32; LANES],
+}
+
+/// How many sites make one group.
+pub fn group_sites(geometry: &Geometry) -> usize {
+    LANES / geometry.per_site()
+}
+
+/// How many groups are complete once `rows` rows have landed.
+pub fn groups_ready(geometry: &Geometry, rows: usize) -> usize {
+    let (sites, per_group) = (geometry.sites_ready(rows), group_sites(geometry));
+    if sites == geometry.site_count() { sites.div_ceil(per_group) } else { sites / per_group }
+}
+
+/// Measures one group. `zero` is reference plus offset, by column.
+pub fn measure(simd: Simd, plan: &Plan, zero: &[f32], frame: SlotView, group: usize) -> Group {
+    let sensor = plan.sensor();
+    simd.run(
+        #[inline(always)]
+        || match sensor.geometry.format.pixel {
+            PixelType::U8 => measure_as::<u8>(sensor, zero, frame, group),
+            PixelType::U16 => measure_as::<u16>(sensor, zero, frame, group),
+            PixelType::I16 => measure_as::<i16>(sensor, zero, frame, group),
+            PixelType::F32 => measure_as::<f32>(sensor, zero, frame, group),
+        },
+    )
+}
+
+#[inline(always)]
+fn measure_as<P: Pod + Into<f32>>(sensor: &SensorPlan, zero: &[f32], frame: SlotView, group: usize) -> Group {
+    let (raw, geometry) = (frame.cast::<P>(), &*sensor.geometry);
+    let frame = CalibratedFrame {
+        raw,
+        dark: &sensor.dark[..raw.len()],
+        flat_field: &sensor.flat_field[..raw.len()],
+        threshold: sensor.threshold,
+        width: geometry.format.width,
+    };
+    let (zero, floor) = (&zero[group * LANES..], sensor.flux_floor);
+    match &sensor.estimator {
+        Estimator::Gravity => gravity::plain(&frame, &sites_of(geometry, group).0, zero, floor),
+        Estimator::WeightedGravity(weighting) => {
+            gravity::weighted(&frame, &sites_of(geometry, group).0, weighting, zero, floor)
+        }
+        Estimator::Pyramid => {
+            let (points, count) = sites_of(geometry, group);
+            pyramid::differences(&frame, &points[..count])
+        }
+        Estimator::Pixels => pixels::values(&frame, geometry, group),
+    }
+}
+
+/// The windows or pupil points of a group, and how many there are. The last group is padded with zeros.
+#[inline(always)]
+fn sites_of(geometry: &Geometry, group: usize) -> ([[u32; 4]; GROUP_SITES], usize) {
+    let (mut sites, ranked) = ([[0; 4]; GROUP_SITES], &geometry.order[group * GROUP_SITES..]);
+    for (entry, &site) in sites.iter_mut().zip(ranked) {
+        *entry = geometry.table()[site as usize];
+    }
+    (sites, ranked.len().min(GROUP_SITES))
+}
+
+/// A frame whose pixels are calibrated as they are read.
+struct CalibratedFrame<'a, P> {
+    raw: SlotView<'a, P>,
+    dark: &'a [f32],
+    flat_field: &'a [f32],
+    threshold: f32,
+    width: usize,
+}
+
+impl<P: Pod + Into<f32>> CalibratedFrame<'_, P> {
+    #[inline(always)]
+    fn calibrate(&self, raw: P, dark: f32, flat_field: f32) -> f32 {
+        let p = (raw.into() - dark) * flat_field - self.threshold;
+        if p > 0.0 { p } else { 0.0 }
+    }
+
+    #[inline(always)]
+    fn at(&self, i: usize) -> f32 {
+        self.calibrate(self.raw.get(i), self.dark[i], self.flat_field[i])
+    }
+}
+
+/// What the signal is divided by, `m`, or zero if there is no light. `flux` is by rank.
+pub fn mean_flux(sensor: &SensorPlan, flux: &[f32]) -> f32 {
+    let mut lanes = Lanes::default();
+    flux.iter().enumerate().for_each(|(rank, flux)| lanes.0[rank % LANES] += flux);
+    let mean = lanes.sum() / sensor.flux_shares().unwrap_or(1) as f32;
+    if mean.is_finite() && mean >= sensor.flux_floor { mean } else { 0.0 }
+}

@@ -1,0 +1,123 @@
+//! The arithmetic as docs/conventions.md states it, in f64, with no thought for speed.
+//!
+//! It is a function of the state rather than an [`Engine`](super::Engine), so that any one step of a
+//! running loop can be checked alone. With each value it gives how far single precision may stray.
+//!
+//! A step is checked in two stages: the slopes against the pixels, and then the command against those
+//! slopes. So a window whose light is lost in rounding loosens the check of its own slopes, and no other.
+
+mod estimators;
+
+use estimators::Ratio;
+use strehl_hw::PixelType;
+
+use super::{LawInputs, LawState};
+
+use crate::pipeline::{Plan, SensorPlan};
+
+const EPSILON: f64 = f32::EPSILON as f64;
+
+/// An exact value, and the rounding error that an engine is allowed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Expected {
+    pub value: f64,
+    pub tolerance: f64,
+}
+
+impl Expected {
+    fn admits(&self, actual: f32) -> bool {
+        (f64::from(actual) - self.value).abs() <= self.tolerance
+    }
+}
+
+/// The first of `actual` that is not within its tolerance, with its index.
+pub fn first_mismatch(expected: &[Expected], actual: &[f32]) -> Option<(usize, Expected, f32)> {
+    (0..expected.len()).find(|&i| !expected[i].admits(actual[i])).map(|i| (i, expected[i], actual[i]))
+}
+
+pub struct Step {
+    pub slopes: Vec<Expected>,
+    /// Rounding decides the light at every site, so that no slope is held to more than its range.
+    pub is_vague: bool,
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the conformance suite looks inside an engine"))]
+    pub integrator: Vec<Expected>,
+    /// Before the guard: not yet slaved or shortened, and with masters not yet clamped.
+    pub command: Vec<Expected>,
+}
+
+/// What an engine should make of a frame, given the slopes that it says it `measured`.
+pub fn step(plan: &Plan, frame: &[u8], state: &LawState, inputs: &LawInputs, measured: &[f32]) -> Step {
+    let (slopes, vague_slopes) = slopes(plan.sensor(), frame, measured);
+    let accepted: Vec<f64> = (slopes.iter().zip(measured))
+        .map(|(slope, &measured)| if slope.admits(measured) { measured.into() } else { slope.value })
+        .collect();
+    let (limits, driven) = (&plan.mirror().limits, plan.mirror().limits.driven());
+    let (gain, leak) =
+        if inputs.closed { (f64::from(plan.law.gain), f64::from(plan.law.leak)) } else { (0.0, 1.0) };
+    // The longest chain of roundings in a row's sum grows with its length.
+    let summing = EPSILON * (10.0 + slopes.len() as f64 / 64.0);
+    let zero = |j: usize| f64::from(plan.sensor().reference[j].abs() + plan.sensor().offset[j].abs());
+    let doubts: Vec<f64> =
+        accepted.iter().enumerate().map(|(j, slope)| summing * (slope.abs() + 2.0 * zero(j))).collect();
+    let mut master = vec![false; plan.actuators()];
+    limits.slaves.iter().flat_map(|slave| &slave.masters).for_each(|&i| master[i] = true);
+
+    let (integrator, command) = (0..plan.actuators())
+        .map(|i| {
+            let (mut error, mut doubt) = (0.0, 0.0);
+            for (j, m) in plan.matrix.rounded_row(i).map(f64::from).enumerate().filter(|_| driven[i]) {
+                error += m * accepted[j];
+                doubt += m.abs() * doubts[j];
+            }
+            let [before, base, last] = [state.integrator[i], inputs.base[i], state.sent[i]].map(f64::from);
+            let free = leak * before - gain * error;
+            let mut sent = base + free;
+            if !master[i] {
+                let slew = f64::from(limits.slew);
+                sent = sent.clamp(limits.min[i].into(), limits.max[i].into()).clamp(last - slew, last + slew);
+            }
+            let kept = (sent - base).clamp(before.min(free), before.max(free));
+            let tolerance =
+                gain.abs() * doubt + 4.0 * EPSILON * (before.abs() + base.abs() + free.abs() + last.abs());
+            (Expected { value: kept, tolerance }, Expected { value: sent, tolerance })
+        })
+        .unzip();
+    Step { is_vague: vague_slopes == slopes.len(), slopes, integrator, command }
+}
+
+/// One pixel of a frame, as the camera gave it.
+pub fn raw(pixel: PixelType, frame: &[u8], index: usize) -> f64 {
+    let bytes = &frame[index * pixel.bytes()..][..pixel.bytes()];
+    match pixel {
+        PixelType::U8 => bytes[0].into(),
+        PixelType::U16 => bytemuck::pod_read_unaligned::<u16>(bytes).into(),
+        PixelType::I16 => bytemuck::pod_read_unaligned::<i16>(bytes).into(),
+        PixelType::F32 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
+    }
+}
+
+/// The slopes, and how many of them are known only to lie within their range.
+fn slopes(sensor: &SensorPlan, frame: &[u8], measured: &[f32]) -> (Vec<Expected>, usize) {
+    let (floor, mut vague) = (f64::from(sensor.flux_floor), 0);
+    let is_light = |flux: f64| flux > 0.0 && flux >= floor;
+    let slope = |(j, Ratio { above, below, most }): (usize, Ratio)| {
+        let may_be_lit = is_light(below.value + below.tolerance) && below.value <= f32::MAX.into();
+        let may_be_dark = !is_light(below.value - below.tolerance);
+        let is_vague = may_be_lit && below.value <= 2.0 * below.tolerance;
+        vague += usize::from(is_vague);
+        // A dark site's slope is exactly zero. Where rounding decides, an engine may take either side.
+        if !may_be_lit || may_be_dark && measured[j] == 0.0 {
+            return Expected::default();
+        }
+        let (ratio, doubt) = if is_vague {
+            (0.0, 1.001 * most)
+        } else {
+            let ratio = above.value / below.value;
+            (ratio, 2.0 * (above.tolerance + ratio.abs() * below.tolerance) / below.value)
+        };
+        let zero = f64::from(sensor.reference[j]) + f64::from(sensor.offset[j]);
+        Expected { value: ratio - zero, tolerance: doubt + 2.0 * EPSILON * (ratio.abs() + zero.abs()) }
+    };
+    let slopes = estimators::ratios(sensor, frame).into_iter().enumerate().map(slope).collect();
+    (slopes, vague)
+}

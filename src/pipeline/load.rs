@@ -1,0 +1,213 @@
+//! Builds a plan from a rig, and builds again the parts that a live change has made stale.
+
+use std::sync::Arc;
+
+use strehl_hw::FrameFormat;
+
+use super::{
+    ActuatorMap, Estimator, Geometry, Law, Limits, Matrix, Plan, SensorPlan, Sites, Stamp, flush, load_values,
+};
+use crate::config::{Config, Key, Liveness, PlanPart, Shape, Values, key};
+use crate::error::{About, Error, Result, ensure};
+
+/// What the devices can tell about a rig, where its configuration does not.
+#[derive(Clone, Debug, Default)]
+pub struct Supplied {
+    pub sites: Option<Sites>,
+    pub positions: Option<Vec<[f32; 2]>>,
+    pub actuators: Option<usize>,
+    /// Without `control.matrix`, stand in a seeded matrix.
+    pub seed: Option<u64>,
+}
+
+/// The array that a key of a sensor stands for.
+fn sensor_array(key: &Key, config: &Config, geometry: &Geometry) -> Result<Arc<[f32]>> {
+    let shape: &[usize] = match key.shape {
+        Some(Shape::Frame) => &[geometry.format.height, geometry.format.width],
+        _ => &[geometry.slopes()],
+    };
+    let unset = Values::Uniform(key.fill.into());
+    Ok(load_values(key.name, key.values(config).unwrap_or(&unset), shape)?.into())
+}
+
+fn law(config: &Config) -> Law {
+    Law { gain: config.control.gain as f32, leak: config.control.leak as f32 }
+}
+
+fn matrix(
+    config: &Config,
+    map: Option<&ActuatorMap>,
+    slopes: usize,
+    actuators: Option<usize>,
+    seed: Option<u64>,
+) -> Result<Arc<Matrix>> {
+    let control = &config.control;
+    let matrix = match (&control.matrix, actuators.zip(seed)) {
+        (Some(path), _) => Matrix::load(path, control, map, slopes, actuators)?,
+        (None, Some((actuators, seed))) => Matrix::seeded(actuators, slopes, control.precision, seed)?,
+        (None, None) => {
+            return Err(Error::new("control.matrix is not set")
+                .help("name a file of [actuators, slopes], or make one with `strehl calibrate all`"));
+        }
+    };
+    Ok(Arc::new(matrix))
+}
+
+/// Refuses those of the `chosen` keys' files that say that they were made for another rig.
+fn admit_files(
+    config: &Config,
+    geometry: &Geometry,
+    map: Option<&ActuatorMap>,
+    actuators: Option<usize>,
+    chosen: impl Fn(&Key) -> bool,
+) -> Result<()> {
+    let (rig, mut config) = (Stamp { actuators, ..Stamp::of_sensor(geometry) }, config.clone());
+    let (frames, wired) = (Stamp::of_frames(geometry.format), rig.clone().wired(&config.mirror, map));
+    config.visit_files(|key, path| match key.shape.filter(|_| chosen(key)) {
+        Some(Shape::Sites) => frames.admit(key.name, path),
+        Some(Shape::Slopes) => rig.admit(key.name, path),
+        Some(Shape::Matrix) => wired.admit(key.name, path),
+        _ => Ok(()),
+    })
+}
+
+/// The part of a plan that a change of `name` makes stale. `changed` are all the keys that change with it.
+fn stale_part(name: &str, changed: &[&str]) -> Result<PlanPart> {
+    match Key::named(name).map(|key| key.live) {
+        Some(Liveness::Live(part)) => Ok(part),
+        Some(Liveness::WithMatrix) => {
+            let help = match name == key::control::transpose.name {
+                true => "use `strehl ctl load matrix FILE --transpose`",
+                false => "set both in one `strehl ctl set`",
+            };
+            let matrix = key::control::matrix;
+            ensure!(changed.contains(&matrix.name), "{name} can change only with {matrix}"; "{help}");
+            Ok(PlanPart::Matrix)
+        }
+        _ => Err(Error::new(format!("{name} cannot change while the loop runs")).help(
+            "the keys that can are pixels.*, sensor.reference, sensor.offset, control.gain, control.leak, \
+             control.matrix, and mirror.* except its driver's and its map",
+        )),
+    }
+}
+
+/// The limits after a change of the keys `changed`. The other arrays keep the values that they have in `old`.
+fn revised_limits(old: &Limits, config: &Config, changed: &[&str]) -> Result<Limits> {
+    let (mut mirror, is_kept) = (config.mirror.clone(), |key: &Key| !changed.contains(&key.name));
+    let list = |kept: &[f32]| Some(Values::List(kept.iter().map(|&value| value.into()).collect()));
+    for (key, values, kept) in [
+        (key::mirror::flat, &mut mirror.flat, &old.flat),
+        (key::mirror::min, &mut mirror.min, &old.min),
+        (key::mirror::max, &mut mirror.max, &old.max),
+    ] {
+        if values.is_some() && is_kept(key) {
+            *values = list(kept);
+        }
+    }
+    // The safe shape does not move with a new flat, even where the rig leaves it unset.
+    if is_kept(key::mirror::safe) {
+        mirror.safe = list(&old.safe);
+    }
+    if is_kept(key::mirror::positions) {
+        mirror.positions = None;
+    }
+    Limits::on_map(&mirror, old.map.clone(), old.flat.len(), old.positions.clone())
+}
+
+impl Plan {
+    /// Reads and checks every array, for frames of this format.
+    pub fn load(config: &Config, format: FrameFormat, supplied: Supplied) -> Result<Self> {
+        let geometry = Geometry::load(&config.sensor, format, config.camera.readout, supplied.sites)?;
+        let estimator = Estimator::load(&config.sensor, &geometry)?;
+        let map = ActuatorMap::load(&config.mirror)?;
+        let positions = map.as_ref().map(ActuatorMap::positions).or(supplied.positions);
+        let actuators = supplied.actuators.or(map.as_ref().map(|map| map.cells.len()));
+        admit_files(config, &geometry, map.as_ref(), actuators, |_| true)?;
+        let matrix = matrix(config, map.as_ref(), geometry.slopes(), actuators, supplied.seed)?;
+        let sensor = SensorPlan {
+            dark: sensor_array(key::pixels::dark, config, &geometry)?,
+            flat_field: sensor_array(key::pixels::flat_field, config, &geometry)?,
+            threshold: config.pixels.threshold as f32,
+            estimator,
+            flux_floor: flush(config.sensor.flux_floor as f32),
+            reference: sensor_array(key::sensor::reference, config, &geometry)?,
+            offset: sensor_array(key::sensor::offset, config, &geometry)?,
+            columns: 0..geometry.slopes(),
+            geometry: geometry.into(),
+        };
+        let limits = Limits::on_map(&config.mirror, map, matrix.actuators(), positions)?;
+        Ok(Self::single(sensor, matrix, law(config), limits.into()))
+    }
+
+    /// This plan with the keys `changed` taken anew from `config`. No other file is read again, since it may
+    /// have changed since it was checked. `new_matrix` is `[actuators, slopes]`, in place of the matrix's file.
+    pub fn revised(&self, config: &Config, changed: &[&str], new_matrix: Option<&[f32]>) -> Result<Self> {
+        let (geometry, limits) = (&self.sensor().geometry, &self.mirror().limits);
+        let (slopes, actuators, map) = (self.slopes(), Some(self.actuators()), limits.map.as_ref());
+        let mut stale = Vec::new();
+        for name in changed {
+            let part = stale_part(name, changed)?;
+            if !stale.contains(&part) {
+                stale.push(part);
+            }
+        }
+        admit_files(config, geometry, map, actuators, |key| changed.contains(&key.name))?;
+
+        let (mut plan, array) = (self.clone(), |key| sensor_array(key, config, geometry));
+        for part in stale {
+            match part {
+                PlanPart::Dark => plan.sensor_mut().dark = array(key::pixels::dark)?,
+                PlanPart::FlatField => plan.sensor_mut().flat_field = array(key::pixels::flat_field)?,
+                PlanPart::Threshold => plan.sensor_mut().threshold = config.pixels.threshold as f32,
+                PlanPart::Reference => plan.sensor_mut().reference = array(key::sensor::reference)?,
+                PlanPart::Offset => plan.sensor_mut().offset = array(key::sensor::offset)?,
+                PlanPart::Law => plan.law = law(config),
+                PlanPart::Limits => {
+                    plan.mirror_mut().limits = revised_limits(limits, config, changed)?.into()
+                }
+                PlanPart::Matrix => {
+                    plan.matrix = match new_matrix {
+                        Some(values) => self.matrix_like_ours(values)?.into(),
+                        None => matrix(config, map, slopes, actuators, None)?,
+                    }
+                }
+            }
+        }
+        Ok(plan)
+    }
+
+    fn matrix_like_ours(&self, values: &[f32]) -> Result<Matrix> {
+        let (actuators, slopes, given) = (self.actuators(), self.slopes(), values.len());
+        ensure!(
+            given == actuators * slopes,
+            "the matrix has {given} values, but this rig needs {actuators} actuators x {slopes} slopes"
+        );
+        Matrix::copy_of(values, slopes, self.matrix.precision()).about("the matrix")
+    }
+
+    /// The shape and the values of the array that a live key has put in force, if the key stands for one.
+    /// A limit that is not set has none.
+    pub fn array(&self, key: &Key, config: &Config) -> Option<(Vec<usize>, &[f32])> {
+        let (sensor, limits) = (self.sensor(), &self.mirror().limits);
+        let arrays: [(&Key, Option<&[f32]>); 10] = [
+            (key::pixels::dark, Some(&sensor.dark)),
+            (key::pixels::flat_field, Some(&sensor.flat_field)),
+            (key::sensor::reference, Some(&sensor.reference)),
+            (key::sensor::offset, Some(&sensor.offset)),
+            (key::control::matrix, Some(self.matrix.values())),
+            (key::mirror::flat, Some(&limits.flat)),
+            (key::mirror::safe, Some(&limits.safe)),
+            (key::mirror::min, config.mirror.min.as_ref().map(|_| &limits.min[..])),
+            (key::mirror::max, config.mirror.max.as_ref().map(|_| &limits.max[..])),
+            (key::mirror::positions, limits.positions.as_deref().map(<[_]>::as_flattened)),
+        ];
+        let values = arrays.into_iter().find(|(listed, _)| *listed == key)?.1?;
+        let shape = match key.shape? {
+            Shape::Frame => vec![sensor.geometry.format.height, sensor.geometry.format.width],
+            Shape::Matrix => vec![self.actuators(), self.slopes()],
+            Shape::Positions => vec![self.actuators(), 2],
+            _ => vec![values.len()],
+        };
+        Some((shape, values))
+    }
+}
