@@ -110,6 +110,22 @@ fn a_name_that_is_empty_or_leads_back_to_a_file_is_refused_before_anything_is_ma
     assert_eq!(fs::read(at("other")).unwrap(), b"other");
 }
 
+#[test]
+fn a_byte_order_mark_chooses_the_encoding_and_invalid_bytes_are_replaced() {
+    let cases: [(&[u8], &str); _] = [
+        (b"5 \xc2\xb5m", "5 µm"),
+        (b"\xef\xbb\xbf5 \xc2\xb5m", "5 µm"),
+        (b"\xff\xfe\xb5\0m\0", "µm"),
+        (b"\xfe\xff\0\xb5\0m", "µm"),
+        (b"5 \xb5m", "5 \u{fffd}m"),
+        (b"\xff\xfe\0\xd8m\0", "\u{fffd}m"),
+        (b"\xff\xfem\x005", "m\u{fffd}"),
+    ];
+    for (bytes, text) in cases {
+        assert_eq!(decode_text(bytes).unwrap(), text);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(300))]
 
