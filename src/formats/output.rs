@@ -3,10 +3,14 @@
 //! The `refuse_` functions only spare the user a long wait for an error. What protects a file is that
 //! each name is taken by a system call that fails if the name exists.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Mutex;
+
+use tempfile::TempPath;
 
 use crate::error::{About, Error, Result, ensure};
 use crate::lock::lock;
@@ -68,27 +72,36 @@ pub fn make_folder(folder: &Path) -> Result<bool> {
     fs::create_dir_all(folder).about(folder.display()).map(|()| is_new)
 }
 
-/// Moves a file to a name that must be free.
+/// Moves a file to a name that must be free. After a failure the file is still at `from`.
 pub fn rename_new(from: &Path, to: &Path) -> Result<()> {
-    let rename = || -> io::Result<()> {
-        // Unlike a rename, a link never replaces a file.
-        if fs::hard_link(from, to).is_ok() {
-            return fs::remove_file(from);
-        }
-        // Not every file system has links. There an empty file takes the name first.
-        File::create_new(to)?;
-        fs::rename(from, to).inspect_err(|_| _ = fs::remove_file(to))
-    };
-    rename().map_err(|cause| match cause.kind() {
+    let mut from = TempPath::try_from_path(from).about(to.display())?;
+    from.disable_cleanup(true);
+    persist_new(from, to)
+}
+
+fn persist_new(from: TempPath, to: &Path) -> Result<()> {
+    from.persist_noclobber(to).map_err(|failure| match failure.error.kind() {
         ErrorKind::AlreadyExists => already_exists(to),
-        _ => Error::from(cause).about(to.display()),
+        _ => Error::from(failure.error).about(to.display()),
     })
 }
 
-/// A file being written under a temporary name, and removed unless it is published.
+/// A file that is being written under a temporary name. It is removed unless it is published.
 pub struct Draft {
-    temporary: PathBuf,
-    path: PathBuf,
+    // Fields are dropped in this order, so the file is gone before its folder is removed.
+    temporary: TempPath,
+    destination: DraftDestination,
+}
+
+/// The path that a draft will be published at. Dropping it removes the path's folder, if that was made for a
+/// draft and is now empty.
+struct DraftDestination(PathBuf);
+
+impl Drop for DraftDestination {
+    fn drop(&mut self) {
+        let mut made = lock(&MADE);
+        made.retain(|folder| Some(folder.as_path()) != self.0.parent() || fs::remove_dir(folder).is_err());
+    }
 }
 
 impl Draft {
@@ -103,15 +116,25 @@ impl Draft {
         Self::beside(path)
     }
 
+    /// Creates the file `NAME.XXXXXXXX.partial` in the folder of `path`.
     fn beside(path: &Path) -> Result<(Self, File)> {
-        let mut temporary = path.as_os_str().to_owned();
-        temporary.push(format!(".{:08x}.partial", getrandom::u32().map_err(Error::new)?));
-        let file = File::create_new(&temporary).about(path.display())?;
-        Ok((Self { temporary: temporary.into(), path: path.to_owned() }, file))
+        // `Path::file_name` would take `new/` for `new`, and that mistake would show only on publishing.
+        let bytes = path.as_os_str().as_bytes();
+        let name_start = bytes.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
+        let (folder, name) = bytes.split_at(name_start);
+        // `tempfile_in` would make the file private to its owner, and put the temporary name into errors.
+        let (file, temporary) = tempfile::Builder::new()
+            .prefix(OsStr::from_bytes(&[name, b"."].concat()))
+            .rand_bytes(8)
+            .suffix(".partial")
+            .make_in(OsStr::from_bytes(folder), |temporary| File::create_new(temporary))
+            .about(path.display())?
+            .into_parts();
+        Ok((Self { temporary, destination: DraftDestination(path.to_owned()) }, file))
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        &self.destination.0
     }
 
     /// Where the file is until it is published.
@@ -119,17 +142,9 @@ impl Draft {
         &self.temporary
     }
 
+    /// Gives the file its final name, or fails if that name has been taken in the meantime.
     pub fn publish(self) -> Result<()> {
-        rename_new(&self.temporary, &self.path)
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        _ = fs::remove_file(&self.temporary);
-        // The last draft out removes a folder that one of them made, unless anything was published there.
-        let mut made = lock(&MADE);
-        made.retain(|folder| Some(folder.as_path()) != self.path.parent() || fs::remove_dir(folder).is_err());
+        persist_new(self.temporary, &self.destination.0)
     }
 }
 
@@ -143,5 +158,6 @@ pub fn write_new(path: &Path, content: &[u8]) -> Result<()> {
 /// Replaces, in one step, a file that the caller has itself made with [`write_new`].
 pub fn rewrite_own(path: &Path, content: &[u8]) -> Result<()> {
     let (draft, mut file) = Draft::beside(path)?;
-    file.write_all(content).and_then(|()| fs::rename(&draft.temporary, path)).about(path.display())
+    file.write_all(content).about(path.display())?;
+    draft.temporary.persist(path).map_err(|failure| failure.error).about(path.display())
 }

@@ -95,6 +95,46 @@ fn a_file_that_appears_while_a_draft_is_written_is_kept() {
 }
 
 #[test]
+fn a_published_draft_has_the_permissions_of_any_new_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("result");
+    write_new(&path, b"result").unwrap();
+    let ordinary = File::create(folder.path().join("ordinary")).unwrap();
+    assert_eq!(path.metadata().unwrap().permissions(), ordinary.metadata().unwrap().permissions());
+}
+
+#[test]
+fn the_last_abandoned_draft_removes_the_folder_that_was_made_for_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let new = folder.path().join("new");
+    let [first, second] = ["a", "b"].map(|name| Draft::create(&new.join(name)).unwrap());
+    drop(first);
+    assert!(new.exists());
+    drop(second);
+    assert!(!new.exists());
+}
+
+#[test]
+fn a_draft_that_cannot_be_created_is_refused_under_its_final_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("missing/");
+    let message = Draft::create(&path).err().unwrap().message;
+    assert_eq!(message, format!("{}: No such file or directory (os error 2)", path.display()));
+}
+
+#[test]
+fn a_rename_to_a_name_that_is_taken_keeps_both_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let [from, taken, free] = ["from", "taken", "free"].map(|name| folder.path().join(name));
+    fs::write(&from, "from").unwrap();
+    fs::write(&taken, "taken").unwrap();
+    assert!(rename_new(&from, &taken).unwrap_err().message.contains("already exists"));
+    rename_new(&from, &free).unwrap();
+    assert!(!from.exists());
+    assert_eq!([taken, free].map(|path| fs::read_to_string(path).unwrap()), ["taken", "from"]);
+}
+
+#[test]
 fn a_name_that_is_empty_or_leads_back_to_a_file_is_refused_before_anything_is_made() {
     let folder = tempfile::tempdir().unwrap();
     let at = |name: &str| folder.path().join(name);
