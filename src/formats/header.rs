@@ -1,7 +1,10 @@
 //! FITS headers: 80-character cards in blocks of 2,880 bytes.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use crate::error::{Error, Result, ensure};
 
@@ -14,6 +17,8 @@ pub struct Header {
     values: HashMap<String, String>,
     /// Its length in the file.
     pub bytes: u64,
+    /// The offset of the END card from the start of the header.
+    end_card: u64,
 }
 
 impl Header {
@@ -22,10 +27,11 @@ impl Header {
         let mut block = [0; BLOCK];
         for blocks in 1..=MAX_BLOCKS {
             ensure!(from.read_exact(&mut block).is_ok(), "it is truncated: the file ends inside a header");
-            for card in block.chunks(CARD) {
+            for (index, card) in block.chunks(CARD).enumerate() {
                 let card = String::from_utf8_lossy(card).replace('\0', " ");
                 if card.get(..8).is_some_and(|keyword| keyword.trim().eq_ignore_ascii_case("END")) {
-                    return Ok(Self { values, bytes: (blocks * BLOCK) as u64 });
+                    let end_card = ((blocks - 1) * BLOCK + index * CARD) as u64;
+                    return Ok(Self { values, bytes: (blocks * BLOCK) as u64, end_card });
                 }
                 // The sign belongs in column 9, and not every program puts it there.
                 if let Some((keyword, rest)) = card.split_once('=') {
@@ -75,17 +81,31 @@ pub fn quoted(text: &str) -> String {
     format!("'{text:<8}'")
 }
 
-/// Lays out cards of (keyword, value as FITS spells it) and END, padded to whole blocks.
-pub fn encode(cards: &[(String, String)]) -> Vec<u8> {
+/// Lays out the cards, followed by END. Each card is a keyword and its value as FITS spells it.
+fn cards_text(cards: &[(String, String)]) -> String {
     let mut text = String::new();
     for (keyword, value) in cards {
         let value = if value.starts_with('\'') { value.clone() } else { format!("{value:>20}") };
         text += &format!("{:<CARD$.CARD$}", format!("{keyword:<8}= {value}"));
     }
-    text += "END";
-    let mut bytes = text.into_bytes();
+    text + "END"
+}
+
+/// Returns a header of these cards, padded to whole blocks.
+pub fn encode(cards: &[(String, String)]) -> Vec<u8> {
+    let mut bytes = cards_text(cards).into_bytes();
     bytes.resize(bytes.len().next_multiple_of(BLOCK), b' ');
     bytes
+}
+
+/// Adds cards to the primary header of an uncompressed FITS file, in place. Each card is a keyword and its value
+/// as FITS spells it. The header's last block must have room for them.
+pub fn append_cards(path: &Path, cards: &[(String, String)]) -> Result<()> {
+    let file = File::options().read(true).write(true).open(path)?;
+    let header = Header::read(&file)?;
+    let text = cards_text(cards);
+    ensure!(header.end_card + text.len() as u64 <= header.bytes, "its header is full");
+    Ok(file.write_all_at(text.as_bytes(), header.end_card)?)
 }
 
 /// The header of a file whose data are all in extensions, with `more` cards.

@@ -12,13 +12,13 @@ mod unicode;
 mod writer;
 
 pub use extension::{Extensions, Region};
-pub use header::quoted;
+pub use header::{append_cards, quoted};
 pub use json::read_versioned;
 pub use memory::{check_room, reserve, shape_text};
 pub use output::{
     Draft, make_folder, refuse_existing, refuse_used_folder, rename_new, rewrite_own, write_new,
 };
-pub use read::{ImageReader, Reading, without_selector};
+pub use read::{ImageReader, Reading, read_primary_header, without_selector};
 pub use statistics::Statistics;
 pub use table::Table;
 pub use unicode::decode_text;

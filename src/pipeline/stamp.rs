@@ -1,7 +1,5 @@
 //! What a calibration's file was made with, as cards in its FITS header.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
@@ -10,12 +8,12 @@ use strehl_hw::FrameFormat;
 use super::arrays::subject;
 use super::{ActuatorMap, Geometry};
 use crate::config::{MirrorConfig, MirrorDriver};
-use crate::error::{About, Error, Result, ensure};
-use crate::formats::without_selector;
+use crate::error::{About, Result, ensure};
+use crate::formats::{append_cards, quoted, read_primary_header};
 
 const VERSION: usize = 1;
-const BLOCK: usize = 2880;
-const CARD: usize = 80;
+/// A longer text is cut to this many characters, so that it fits on one card.
+const MAX_TEXT: usize = 66;
 
 /// A part that is `None` is not known, or does not matter to the file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,19 +59,10 @@ impl Stamp {
 
     /// That of a file. One that has none, or is not FITS, gives the default, which fits any rig.
     pub fn read(path: &Path) -> Result<Self> {
-        let (path, mut block) = (without_selector(path), [0; BLOCK]);
-        let is_read =
-            path.is_file() && File::open(path).and_then(|file| file.read_exact_at(&mut block, 0)).is_ok();
-        let text = |keyword: &str| {
-            let start = format!("{keyword:<8}=");
-            let value = block.chunks(CARD).find_map(|card| card.strip_prefix(start.as_bytes()))?;
-            let value = String::from_utf8_lossy(value);
-            Some(value.split('\'').nth(1).or(value.split('/').next())?.trim().to_owned())
-        };
-        let count = |keyword| text(keyword)?.parse::<usize>().ok();
-        let Some(version) = count("STREHLV").filter(|_| is_read && block.starts_with(b"SIMPLE")) else {
-            return Ok(Self::default());
-        };
+        let Some(header) = read_primary_header(path) else { return Ok(Self::default()) };
+        let text = |keyword| header.text(keyword).map(str::to_owned);
+        let count = |keyword| header.count(keyword).ok();
+        let Some(version) = count("STREHLV") else { return Ok(Self::default()) };
         ensure!(
             version == VERSION,
             "its stamp's version is {version}, and this strehl reads version {VERSION}"; "use a newer strehl"
@@ -90,34 +79,25 @@ impl Stamp {
 
     /// Adds the cards to a FITS file that has just been written, whose first block has room for them.
     pub fn write(&self, path: &Path) -> Result<()> {
-        let number = |value: usize| format!("{value:>20}");
-        let quoted = |text: &str| {
+        let number = |value: usize| value.to_string();
+        let text = |text: &str| {
             let printable = |c: char| if c == ' ' || c.is_ascii_graphic() && c != '\'' { c } else { '?' };
-            format!("'{:<8.66}'", text.chars().map(printable).collect::<String>())
+            quoted(&text.chars().map(printable).take(MAX_TEXT).collect::<String>())
         };
         let date = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
         let cards = [
             ("STREHLV", Some(number(VERSION))),
-            ("DATE", Some(quoted(date.trim_end_matches('Z')))),
+            ("DATE", Some(text(date.trim_end_matches('Z')))),
             ("FRAMEH", self.frame.map(|[height, _]| number(height))),
             ("FRAMEW", self.frame.map(|[_, width]| number(width))),
-            ("GEOMETRY", self.geometry.as_deref().map(quoted)),
+            ("GEOMETRY", self.geometry.as_deref().map(text)),
             ("NACT", self.actuators.map(number)),
-            ("WIRING", self.wiring.as_deref().map(quoted)),
-            ("CAMERA", self.camera.as_deref().map(quoted)),
-            ("MIRROR", self.mirror.as_deref().map(quoted)),
+            ("WIRING", self.wiring.as_deref().map(text)),
+            ("CAMERA", self.camera.as_deref().map(text)),
+            ("MIRROR", self.mirror.as_deref().map(text)),
         ];
-        let cards =
-            cards.into_iter().filter_map(|(keyword, value)| Some(format!("{keyword:<8}= {:<70}", value?)));
-        let text = cards.collect::<String>() + "END";
-        let write = || {
-            let (file, mut block) = (File::options().read(true).write(true).open(path)?, [0; BLOCK]);
-            file.read_exact_at(&mut block, 0)?;
-            let end = block.chunks(CARD).position(|card| card.starts_with(b"END ")).map(|card| card * CARD);
-            let end = end.filter(|end| end + text.len() <= BLOCK).ok_or(Error::new("its header is full"))?;
-            Ok::<_, Error>(file.write_all_at(text.as_bytes(), end as u64)?)
-        };
-        write().about(path.display())
+        let known = cards.into_iter().filter_map(|(keyword, value)| Some((keyword.to_owned(), value?)));
+        append_cards(path, &known.collect::<Vec<_>>()).about(path.display())
     }
 
     /// Refuses the file that `key` names if it was made for another rig than this stamp's.
@@ -145,5 +125,86 @@ impl Stamp {
             ensure!(made == rig, "{subject} was made for {made} actuators, but this rig has {rig}"; "{HELP}");
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::io::Write;
+    use std::path::PathBuf;
+
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+
+    use super::*;
+    use crate::formats::{ImageReader, Sample, write_image};
+
+    fn stamp(geometry: &str) -> Stamp {
+        Stamp {
+            frame: Some([16, 32]),
+            geometry: Some(geometry.into()),
+            actuators: Some(97),
+            wiring: Some("rows".into()),
+            camera: Some("udp://host/a=b".into()),
+            mirror: None,
+        }
+    }
+
+    /// Writes an image of 1 MiB with this stamp, and a gzipped copy. Returns their paths in that order.
+    fn stamped_files(folder: &Path, stamp: &Stamp) -> [PathBuf; 2] {
+        let [plain, gzipped] = ["cm.fits", "cm.fits.gz"].map(|name| folder.join(name));
+        write_image(&plain, Sample::I32, &[512, 512], &Vec::from_iter(0..512 * 512i32)).unwrap();
+        stamp.write(&plain).unwrap();
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&fs::read(&plain).unwrap()).unwrap();
+        fs::write(&gzipped, encoder.finish().unwrap()).unwrap();
+        [plain, gzipped]
+    }
+
+    #[test]
+    fn a_file_is_admitted_only_for_its_own_geometry_whether_gzipped_or_not() {
+        let folder = tempfile::tempdir().unwrap();
+        for file in stamped_files(folder.path(), &stamp("ours")) {
+            for selector in ["", "[0]", "[1]"] {
+                let path = PathBuf::from(format!("{}{selector}", file.display()));
+                assert_eq!(Stamp::read(&path), Ok(stamp("ours")), "{path:?}");
+                assert_eq!(stamp("ours").admit("control.matrix", &path), Ok(()));
+                let error = stamp("theirs").admit("control.matrix", &path).unwrap_err();
+                assert!(error.message.contains("made for another geometry"), "{error}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_stamp_is_read_without_the_data() {
+        let folder = tempfile::tempdir().unwrap();
+        for file in stamped_files(folder.path(), &stamp("ours")) {
+            let bytes = fs::read(&file).unwrap();
+            fs::write(&file, &bytes[..bytes.len() / 2]).unwrap();
+            assert!(ImageReader::open(&file).and_then(|reader| reader.read_all(|value| value)).is_err());
+            assert_eq!(Stamp::read(&file), Ok(stamp("ours")));
+        }
+    }
+
+    #[test]
+    fn whatever_has_no_stamp_fits_any_rig() {
+        let folder = tempfile::tempdir().unwrap();
+        write_image(&folder.path().join("bare.fits"), Sample::U8, &[1], &[0u8]).unwrap();
+        let cards = format!("{:80}{:80}{:2720}", "STREHLV = 1", "NACT    = 5", "END");
+        fs::write(folder.path().join("not-fits.txt"), cards).unwrap();
+        for name in ["bare.fits", "not-fits.txt", "missing.fits", ""] {
+            assert_eq!(Stamp::read(&folder.path().join(name)), Ok(Stamp::default()), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_full_header_is_refused_and_left_as_it_was() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("full.fits");
+        write_image(&path, Sample::U8, &[1; 30], &[7u8]).unwrap();
+        let before = fs::read(&path).unwrap();
+        assert!(stamp("ours").write(&path).unwrap_err().message.ends_with("its header is full"));
+        assert_eq!(fs::read(&path).unwrap(), before);
     }
 }

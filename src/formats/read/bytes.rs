@@ -61,12 +61,15 @@ impl Clone for Bytes {
 }
 
 impl Bytes {
+    /// Opens a file. If it is gzipped, the bytes are what it unpacks to.
     pub fn open(path: &Path) -> Result<Self> {
         // Opening a pipe would wait for its writer.
         ensure!(path.metadata()?.is_file(), "it is not a regular file");
         let file = Arc::new(File::open(path)?);
         let span = Span { from: 0, to: file.metadata()?.len(), file };
-        Ok(Self { span, packing: Packing::None, stream: None, position: 0 })
+        let mut bytes = Self { span, packing: Packing::None, stream: None, position: 0 };
+        let is_gzip = bytes.start()?.starts_with(&[0x1f, 0x8b]);
+        Ok(if is_gzip { bytes.part(0, u64::MAX, Packing::Gzip) } else { bytes })
     }
 
     /// What these bytes of a plain file unpack to.
@@ -74,10 +77,6 @@ impl Bytes {
         let span =
             Span { file: self.span.file.clone(), from, to: from.saturating_add(length).min(self.span.to) };
         Self { span, packing, stream: None, position: 0 }
-    }
-
-    pub fn gunzipped(&self) -> Self {
-        self.part(0, u64::MAX, Packing::Gzip)
     }
 
     pub fn is_packed(&self) -> bool {

@@ -23,6 +23,7 @@ use strehl_hw::PixelType;
 use self::bytes::Bytes;
 use self::choice::Selector;
 use self::values::Values;
+use super::header::Header;
 use super::{reserve, shape_text};
 use crate::error::{Error, Result, ensure};
 
@@ -73,12 +74,8 @@ impl ImageReader {
 
     fn open_file(path: &Path, selector: Selector) -> Result<Self> {
         let mut bytes = Bytes::open(path)?;
-        let mut start = bytes.start()?;
-        let is_gzip = start.starts_with(&[0x1f, 0x8b]);
-        if is_gzip {
-            bytes = bytes.gunzipped();
-            start = bytes.start()?;
-        }
+        let start = bytes.start()?;
+        let is_gzip = bytes.is_packed();
         ensure!(!start.is_empty(), "the file is empty");
         let has = |magics: &[&[u8]]| magics.iter().any(|magic| start.starts_with(magic));
         let plain = |bytes| {
@@ -186,6 +183,13 @@ impl ImageReader {
         }
         Ok(values)
     }
+}
+
+/// Reads the primary header of a FITS file, which may be gzipped, without reading its data. A selector after the
+/// path is ignored. Returns `None` for a folder, another format, or a file that cannot be read.
+pub fn read_primary_header(path: &Path) -> Option<Header> {
+    let mut bytes = Bytes::open(without_selector(path)).ok()?;
+    if fits::begins(&bytes.start().ok()?) { Header::read(bytes).ok() } else { None }
 }
 
 /// The file or the folder that a path names, without the selector that may follow it.
