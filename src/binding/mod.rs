@@ -21,6 +21,7 @@ use crate::config::Config;
 pub use crate::engine::gpu::set_package_folders;
 use crate::error::About;
 pub use crate::error::{Error, Result};
+pub use crate::formats::quiet_decoder_panics;
 use crate::formats::{ImageReader, reserve};
 
 /// Values in NumPy's order and the host's byte order.

@@ -23,6 +23,7 @@ use strehl_hw::PixelType;
 use self::bytes::Bytes;
 use self::choice::Selector;
 use self::values::Values;
+pub use self::values::quiet_decoder_panics;
 use super::header::Header;
 use super::{reserve, shape_text};
 use crate::error::{Error, Result, ensure};

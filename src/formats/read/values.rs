@@ -122,9 +122,17 @@ fn permuted(mut stored: ImageReader, axes: &[usize], note: &str) -> ImageReader 
     ImageReader::new(shape, pixel, reading, Blocks::new(GATHERED, total, gather))
 }
 
-/// Runs another crate's decoder. Whether it fails or panics, the user gets a plain error.
-pub fn decode<T, E: Display>(format: &str, decoder: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    thread_local!(static DECODING: Cell<bool> = const { Cell::new(false) });
+thread_local! {
+    /// Whether this thread is inside [`decode`].
+    static DECODING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Installs a panic hook that prints nothing when a file's decoder panics, since such a panic is caught and
+/// reported as an error. Every other panic goes to the previous hook.
+///
+/// The hook belongs to the whole process, so only a program calls this, and never the library. A second call does
+/// nothing.
+pub fn quiet_decoder_panics() {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let report = panic::take_hook();
@@ -134,6 +142,10 @@ pub fn decode<T, E: Display>(format: &str, decoder: impl FnOnce() -> Result<T, E
             }
         }));
     });
+}
+
+/// Runs another crate's decoder. Whether it fails or panics, the user gets a plain error.
+pub fn decode<T, E: Display>(format: &str, decoder: impl FnOnce() -> Result<T, E>) -> Result<T> {
     let before = DECODING.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(decoder));
     DECODING.set(before);
