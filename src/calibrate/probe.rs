@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::statistics::{Moments, dot};
-use super::viewer::Seen;
+use super::viewer::{Seen, insist};
 use super::{Meter, Viewer};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Result, ensure};
 use crate::pipeline::{Limits, flush};
 use crate::realtime::{Guard, ramp};
 
@@ -57,15 +57,6 @@ pub fn poked(limits: &Limits, pattern: &[f32], amplitude: f32) -> Vec<f32> {
     limits.enslave(&mut shape, &limits.flat);
     shape.iter_mut().for_each(|value| *value = flush(*value));
     shape
-}
-
-/// Makes a refusal an error.
-pub(super) fn insist(guard: &mut Guard, send: impl FnOnce(&mut Guard) -> bool) -> Result<()> {
-    if send(guard) {
-        return Ok(());
-    }
-    let refusal = guard.take_refusal().map_or(String::new(), |refusal| format!(": {refusal}"));
-    Err(Error::new(format!("the mirror refused a command{refusal}")))
 }
 
 impl<'a> Probe<'a> {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use strehl_hw::{Arrival, Camera, FrameFormat, PixelType, Progress, clock};
 
-use super::probe::insist;
 use super::statistics::Moments;
 use crate::engine::{Wait, reference};
 use crate::error::{Error, Result, ensure};
@@ -45,6 +44,15 @@ pub struct Viewer<'a> {
     pub stop: Arc<AtomicBool>,
     /// A mirror that is sent its shape again before each frame.
     pub(super) held: Option<&'a mut Guard>,
+}
+
+/// Makes a refusal an error.
+pub(super) fn insist(guard: &mut Guard, send: impl FnOnce(&mut Guard) -> bool) -> Result<()> {
+    if send(guard) {
+        return Ok(());
+    }
+    let refusal = guard.take_refusal().map_or(String::new(), |refusal| format!(": {refusal}"));
+    Err(Error::new(format!("the mirror refused a command{refusal}")))
 }
 
 impl<'a> Viewer<'a> {

@@ -2,26 +2,10 @@
 
 use std::fmt::{Display, Write};
 
+use super::escape::escape;
 use super::{Chart, Map};
 
 const STYLE: &str = include_str!("style.css");
-
-/// Safe in an element and in a quoted attribute. Control characters show as `�`.
-pub(super) fn escape(text: impl Display) -> String {
-    let mut safe = String::new();
-    for c in text.to_string().chars() {
-        match c {
-            '&' => safe.push_str("&amp;"),
-            '<' => safe.push_str("&lt;"),
-            '>' => safe.push_str("&gt;"),
-            '"' => safe.push_str("&quot;"),
-            '\'' => safe.push_str("&#39;"),
-            _ if c.is_control() && c != '\n' && c != '\t' => safe.push('\u{fffd}'),
-            _ => safe.push(c),
-        }
-    }
-    safe
-}
 
 /// A part of a page. The classes are those of `style.css`.
 #[derive(Clone, Debug, Default)]

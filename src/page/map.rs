@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::Axis;
-use super::chart::{drawing, label, upright_label};
+use super::svg::{drawing, label, upright_label};
 
 const MOST_SQUARES: usize = 65_536;
 const SHADES: usize = 64;

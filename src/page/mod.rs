@@ -15,10 +15,12 @@
 
 mod axis;
 mod chart;
+mod escape;
 mod html;
 mod map;
 mod number;
 mod photo;
+mod svg;
 
 pub use axis::Axis;
 pub use chart::{Chart, Colour, Series};

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Axis;
-use super::chart::{drawing, label, upright_label};
+use super::svg::{drawing, label, upright_label};
 
 const WIDTH: f64 = 720.0;
 const SIDE: f64 = 650.0;

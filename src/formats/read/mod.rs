@@ -6,6 +6,7 @@ mod choice;
 mod coding;
 mod fits;
 mod folder;
+mod hdu;
 mod mat;
 mod npy;
 mod picture;

@@ -12,7 +12,7 @@ use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 
 use super::bytes::Bytes;
 use super::coding::Coding;
-use super::fits::{Unit, shape_of};
+use super::hdu::{Unit, shape_of};
 use super::values::{Blocks, MOST_AT_ONCE, check_block, decode};
 use super::{ImageReader, count};
 use crate::error::{Error, Result, ensure};
