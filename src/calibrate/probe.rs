@@ -1,4 +1,4 @@
-//! Moves a guarded mirror, and sees what the sensor makes of it.
+//! Moves a mirror through its guard, and measures how the sensor responds.
 
 use std::sync::Arc;
 
@@ -14,43 +14,44 @@ pub struct Probe<'a> {
     pub viewer: Viewer<'a>,
     guard: &'a mut Guard,
     pub limits: Arc<Limits>,
-    /// From the last frame before a command to the first that shows it fully.
+    /// The number of frames from the last one before a command to the first that shows the command fully.
     pub settle_frames: u64,
-    /// No command has been sent since the last frame.
+    /// Whether no command has been sent since the last frame.
     is_due: bool,
 }
 
 /// How each poke is measured.
 #[derive(Clone, Copy, Debug)]
 pub struct Effort {
-    /// Averaged at each push and each pull.
+    /// The number of frames that are averaged at each push and at each pull.
     pub frames: usize,
-    /// Pairs of a push and a pull.
+    /// The number of pairs of a push and a pull.
     pub repeats: usize,
 }
 
-/// The slopes' change for a unit of one pattern.
+/// The change of the slopes for a unit amplitude of one pattern.
 #[derive(Clone)]
 pub struct Response {
     pub slopes: Vec<f32>,
-    /// The expected sum of the squares of their errors, from the repeats' scatter.
+    /// The expected sum of the squares of the slopes' errors, estimated from the scatter between repeats.
     pub noise_power: f64,
 }
 
 impl Response {
-    /// From the repeats, each of which is a response by itself.
+    /// Averages the repeats, each of which is a response by itself.
     pub fn of(repeats: &Moments) -> Self {
         let scatter = repeats.deviations();
         Self { slopes: repeats.means(), noise_power: dot(&scatter, &scatter) / repeats.count() as f64 }
     }
 
-    /// The sum of squares that there would be without noise.
+    /// The sum of the squares of the slopes that there would be without noise.
     pub fn signal_power(&self) -> f64 {
         dot(&self.slopes, &self.slopes) - self.noise_power
     }
 }
 
-/// The flat plus `amplitude` of `pattern`, with the followers in their places.
+/// Returns the flat plus `amplitude` times `pattern`. Dead actuators stay at the flat, and slaves follow
+/// their masters.
 pub fn poked(limits: &Limits, pattern: &[f32], amplitude: f32) -> Vec<f32> {
     let mut shape: Vec<f32> =
         limits.flat.iter().zip(pattern).map(|(flat, part)| flat + amplitude * part).collect();
@@ -60,7 +61,7 @@ pub fn poked(limits: &Limits, pattern: &[f32], amplitude: f32) -> Vec<f32> {
 }
 
 impl<'a> Probe<'a> {
-    /// `limits` are the guard's.
+    /// `limits` must be the limits that the guard enforces.
     pub fn new(viewer: Viewer<'a>, guard: &'a mut Guard, limits: Arc<Limits>, settle_frames: u64) -> Self {
         Self { viewer, guard, limits, settle_frames, is_due: false }
     }
@@ -70,14 +71,16 @@ impl<'a> Probe<'a> {
         insist(self.guard, send)
     }
 
-    /// The camera alone. A real mirror goes on being sent its shape, as in [`look`](Self::look).
+    /// Gives up moving the mirror, and returns the viewer. A real mirror is still sent its shape before each
+    /// frame, as in [`look`](Self::look).
     pub fn into_viewer(self) -> Viewer<'a> {
         let Self { mut viewer, guard, .. } = self;
         viewer.held = guard.is_real().then_some(guard);
         viewer
     }
 
-    /// The next frame. A real mirror that stands still is sent its shape again first, since it may have a watchdog.
+    /// Takes the next frame. A real mirror that stands still is first sent its shape again, since it may
+    /// have a watchdog.
     pub(super) fn look(&mut self) -> Result<Seen> {
         if self.is_due && self.guard.is_real() {
             self.send(Guard::hold)?;
@@ -101,7 +104,7 @@ impl<'a> Probe<'a> {
         }
     }
 
-    /// Ramps to the flat from wherever the mirror was found, and waits until that shows.
+    /// Ramps to the flat from wherever the mirror was found, and waits until the frames show it.
     pub fn flatten(&mut self) -> Result<()> {
         let limits = self.limits.clone();
         self.look()?;
@@ -118,7 +121,7 @@ impl<'a> Probe<'a> {
         self.go_to(&shape)
     }
 
-    /// As [`poke`](Self::poke), for a shape that is known to be allowed.
+    /// Ramps as [`poke`](Self::poke) does, to a shape that is known to be allowed.
     pub(super) fn go_to(&mut self, shape: &[f32]) -> Result<()> {
         let (limits, mut next) = (self.limits.clone(), shape.to_vec());
         self.travel(shape, |guard| {
@@ -130,8 +133,9 @@ impl<'a> Probe<'a> {
 
     /// Returns with the viewer holding the first frame that shows the last command fully.
     fn settle(&mut self) -> Result<()> {
-        let ([_, sent_ns], mut seen) = (self.guard.send_ns(), self.look()?);
-        // A camera that runs free may have had this frame ready before the command.
+        let [_, sent_ns] = self.guard.send_ns();
+        let mut seen = self.look()?;
+        // A free-running camera may have had this frame ready before the command was sent.
         let is_later = seen.published_ns.is_some_and(|published_ns| published_ns >= sent_ns);
         let first = seen.id;
         while seen.id.wrapping_sub(first).saturating_add(is_later.into()) < self.settle_frames {
@@ -140,7 +144,8 @@ impl<'a> Probe<'a> {
         Ok(())
     }
 
-    /// The mean slopes at a poke.
+    /// Pokes the mirror unless it is already in that shape, and returns the mean slopes over `frames`
+    /// frames.
     fn slopes_at(
         &mut self,
         meter: &mut Meter,
@@ -163,7 +168,8 @@ impl<'a> Probe<'a> {
         Ok(sums.into_iter().map(|sum| sum / frames as f32).collect())
     }
 
-    /// Goes push, pull, pull, push and so on, so that a steady drift cancels.
+    /// Measures the response to a pattern. The order is push, pull, pull, push and so on, so that a steady
+    /// drift cancels.
     pub fn push_pull(
         &mut self,
         meter: &mut Meter,

@@ -11,10 +11,10 @@ use crate::engine::{Wait, reference};
 use crate::error::{Error, Result, ensure};
 use crate::realtime::Guard;
 
-/// Told how much is done, of how much.
+/// A progress callback, which is given the amount done and the total.
 pub type Report<'a> = &'a mut dyn FnMut(u64, u64);
 
-/// A frame whose pixels the viewer holds.
+/// The identity and the times of the frame whose pixels the viewer holds.
 #[derive(Clone, Copy, Debug)]
 pub struct Seen {
     pub id: u64,
@@ -28,25 +28,25 @@ pub struct Seen {
 pub struct MeanFrame {
     pub format: FrameFormat,
     pub frames: usize,
-    /// NaN where a frame had one.
+    /// A pixel's mean is NaN if the pixel was NaN in any frame.
     pub mean: Vec<f32>,
-    /// Zero if there was one frame.
+    /// The standard deviations, which are zero if there was only one frame.
     pub noise: Vec<f32>,
 }
 
-/// A camera that has been started.
+/// Takes frames from a camera that has been started.
 pub struct Viewer<'a> {
     camera: &'a mut dyn Camera,
     pixels: Vec<u8>,
     /// How long to wait for a frame.
     pub patience: Duration,
-    /// Once it is set, asking for a frame is an error.
+    /// Once this flag is set, asking for a frame is an error.
     pub stop: Arc<AtomicBool>,
-    /// A mirror that is sent its shape again before each frame.
+    /// The guard of a mirror that must be sent its shape again before each frame.
     pub(super) held: Option<&'a mut Guard>,
 }
 
-/// Makes a refusal an error.
+/// Calls `send`, and returns an error with the guard's reason if the command was refused.
 pub(super) fn insist(guard: &mut Guard, send: impl FnOnce(&mut Guard) -> bool) -> Result<()> {
     if send(guard) {
         return Ok(());
@@ -65,14 +65,17 @@ impl<'a> Viewer<'a> {
         self.camera.ring().format()
     }
 
-    /// Those of the last frame.
+    /// The pixels of the last frame.
     pub fn pixels(&self) -> &[u8] {
         &self.pixels
     }
 
-    /// The newest frame that has not been seen. It is copied, and kept only if it was still whole after that.
+    /// Takes the newest frame that has not been taken yet. The frame is copied, and kept only if it was
+    /// still whole after the copy.
     pub fn look(&mut self) -> Result<Seen> {
-        self.held.iter_mut().try_for_each(|guard| insist(guard, Guard::hold))?;
+        if let Some(guard) = &mut self.held {
+            insist(guard, Guard::hold)?;
+        }
         let (mut wait, mut torn) = (Wait::at_most(self.patience), 0);
         while wait.spin() {
             ensure!(!self.stop.load(Ordering::Relaxed), "interrupted");
@@ -98,7 +101,7 @@ impl<'a> Viewer<'a> {
         Err(Error::new(format!("the camera gave no frame in {seconds} s")).help("check that it is acquiring"))
     }
 
-    /// Lets so many frames go by.
+    /// Lets this many frames go by.
     pub fn skip(&mut self, frames: u64) -> Result<()> {
         let first = self.look()?.id;
         while self.look()?.id.wrapping_sub(first) < frames {}
@@ -127,7 +130,7 @@ impl MeanFrame {
         Self { format, frames: moments.count(), mean: moments.means(), noise: moments.deviations() }
     }
 
-    /// The share of pixels that were nearly always at the top of their type.
+    /// Returns the fraction of the pixels that were nearly always at the largest value of their type.
     pub fn saturated(&self) -> f64 {
         let top = match self.format.pixel {
             PixelType::U8 => u8::MAX.into(),

@@ -9,12 +9,14 @@ use crate::error::{Result, ensure};
 
 const BUFFER: usize = 1 << 20;
 
+/// A FITS file to which extensions are added one after another.
 pub struct Extensions<'a> {
     file: &'a File,
     end: u64,
 }
 
-/// Room in the file, to be filled from its start to its end.
+/// The part of the file that is reserved for an extension's values. It must be filled in order, from start
+/// to end.
 pub struct Region<'a> {
     file: &'a File,
     sample: Sample,
@@ -24,7 +26,8 @@ pub struct Region<'a> {
 }
 
 impl<'a> Extensions<'a> {
-    /// Starts an empty file. A card's value is as FITS spells it.
+    /// Writes the primary header, with these cards, to an empty file. Each value must be spelt as FITS
+    /// spells it.
     pub fn new(file: &'a File, cards: &[(&str, String)]) -> Result<Self> {
         let mut extensions = Self { file, end: 0 };
         extensions.add(&primary(cards), Sample::U8, 0)?;
@@ -40,6 +43,7 @@ impl<'a> Extensions<'a> {
         Ok(Region { file: self.file, sample, at, end, buffer: Vec::new() })
     }
 
+    /// Adds an image extension with `more` cards, and returns the region for its values.
     pub fn image(
         &mut self,
         name: &str,
@@ -54,17 +58,19 @@ impl<'a> Extensions<'a> {
         self.add(&encode(&cards), sample, shape.iter().product())
     }
 
-    /// The region takes the f64 values of the table's lists.
+    /// Adds a table extension, and returns the region for the f64 values of the table's lists.
     pub fn table(&mut self, table: &Table) -> Result<Region<'a>> {
         self.add(&table.encode(&[])?, Sample::F64, table.listed)
     }
 }
 
 impl Region<'_> {
-    /// Gives away all but the next so many values.
+    /// Shortens this region to its next `values` values, and returns the rest as a region of its own.
     pub fn split_off(&mut self, values: usize) -> Self {
         let at = self.at + (self.buffer.len() + values * self.sample.bytes()) as u64;
-        Self { at, end: std::mem::replace(&mut self.end, at), buffer: Vec::new(), ..*self }
+        let rest = Self { at, buffer: Vec::new(), ..*self };
+        self.end = at;
+        rest
     }
 
     /// Appends values of the region's own type.
@@ -87,7 +93,7 @@ impl Region<'_> {
         Ok(())
     }
 
-    /// Fails unless it is full.
+    /// Writes what is still buffered, and fails unless the region is now full.
     pub fn finish(mut self) -> Result<()> {
         self.flush()?;
         ensure!(self.at == self.end, "an array is shorter than its header says");

@@ -15,7 +15,7 @@ const MAX_BLOCKS: usize = 10_000;
 /// The values of one header, by keyword.
 pub struct Header {
     values: HashMap<String, String>,
-    /// Its length in the file.
+    /// The header's length in the file, with its padding.
     pub bytes: u64,
     /// The offset of the END card from the start of the header.
     end_card: u64,
@@ -33,7 +33,7 @@ impl Header {
                     let end_card = ((blocks - 1) * BLOCK + index * CARD) as u64;
                     return Ok(Self { values, bytes: (blocks * BLOCK) as u64, end_card });
                 }
-                // The sign belongs in column 9, and not every program puts it there.
+                // The equals sign belongs in column 9, but not every program puts it there.
                 if let Some((keyword, rest)) = card.split_once('=') {
                     values.entry(keyword.trim().to_uppercase()).or_insert_with(|| value(rest.trim()));
                 }
@@ -69,14 +69,14 @@ impl Header {
     }
 }
 
-/// A card's value, without its quotes and its comment.
+/// Returns a card's value without its quotes and its comment.
 fn value(text: &str) -> String {
     let inner =
         text.strip_prefix('\'').map_or_else(|| text.split('/').next(), |rest| rest.split('\'').next());
     inner.unwrap_or_default().trim().into()
 }
 
-/// Text as the value of a card. It must be ASCII, and have no quote.
+/// Spells text as the value of a card. The text must be ASCII, and contain no quote.
 pub fn quoted(text: &str) -> String {
     format!("'{text:<8}'")
 }
@@ -108,7 +108,7 @@ pub fn append_cards(path: &Path, cards: &[(String, String)]) -> Result<()> {
     Ok(file.write_all_at(text.as_bytes(), header.end_card)?)
 }
 
-/// The header of a file whose data are all in extensions, with `more` cards.
+/// Returns the primary header of a file whose data are all in extensions. `more` are additional cards.
 pub fn primary(more: &[(&str, String)]) -> Vec<u8> {
     let first = [("SIMPLE", "T"), ("BITPIX", "8"), ("NAXIS", "0"), ("EXTEND", "T")];
     let cards = first.into_iter().chain(more.iter().map(|(keyword, value)| (*keyword, value.as_str())));

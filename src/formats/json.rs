@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Result, ensure};
 
-/// Reads a document whose `format` and `version` must be these.
+/// Reads a JSON document, and fails unless its `format` and `version` fields have the given values.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, format: &str, version: u32) -> Result<T> {
     let document: serde_json::Value = serde_json::from_reader(BufReader::new(File::open(path)?))?;
     ensure!(document["format"] == format, "its format is not {format}");

@@ -1,8 +1,8 @@
-//! Allocation whose size comes from a file or a configuration.
+//! Allocates memory whose size comes from a file or a configuration, so that too large a size is an error.
 
 use crate::error::{Error, Result, ensure};
 
-/// An empty vector with room for `len` values, or an error if this machine does not have it.
+/// Returns an empty vector with room for `len` values, or an error if this machine does not have the memory.
 pub fn reserve<T>(len: usize) -> Result<Vec<T>> {
     const SMALL: usize = 16 << 20;
     let bytes = len.saturating_mul(size_of::<T>());
@@ -19,13 +19,14 @@ pub fn reserve<T>(len: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
-/// Fails unless so many bytes can be allocated. It stands before code that would abort if they cannot.
+/// Fails unless this many bytes can be allocated. Call it before code that aborts when an allocation fails.
 pub fn check_room(bytes: usize) -> Result<()> {
     // The compiler would remove an allocation that nothing uses.
     reserve::<u8>(bytes).map(|room| drop(std::hint::black_box(room)))
 }
 
-/// The machine's, or less under a container's or a service's limit.
+/// Returns the machine's available memory, or what is left of a container's or a service's limit if that is
+/// less.
 fn available_bytes() -> Option<usize> {
     let read = |path: &str| std::fs::read_to_string(path).ok();
     let field = |path: &str, key: &str| {
@@ -50,7 +51,7 @@ fn available_bytes() -> Option<usize> {
         .min()
 }
 
-/// `3 x 4`.
+/// Writes a shape for a message, as in `3 x 4`.
 pub fn shape_text(shape: &[usize]) -> String {
     shape.iter().map(usize::to_string).collect::<Vec<_>>().join(" x ")
 }

@@ -1,4 +1,4 @@
-//! Array files, and output that never overwrites.
+//! Reads and writes array files. No output ever overwrites an existing file.
 
 mod extension;
 mod header;

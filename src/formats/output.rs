@@ -1,7 +1,7 @@
-//! Results appear whole or not at all, and never in place of a file that is already there.
+//! A result appears whole or not at all, and never replaces a file that is already there.
 //!
-//! The `refuse_` functions only spare the user a long wait for an error. What protects a file is that
-//! each name is taken by a system call that fails if the name exists.
+//! The `refuse_` functions only spare the user a long wait for an error. The real protection is that each
+//! file gets its name from a system call that fails if the name exists.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -15,7 +15,7 @@ use tempfile::TempPath;
 use crate::error::{About, Error, Result, ensure};
 use crate::lock::lock;
 
-/// Folders that were made for drafts.
+/// The folders that were made for drafts. The last draft to be dropped in one removes it, if it is empty.
 static MADE: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 fn refuse_empty(path: &Path) -> Result<()> {
@@ -23,7 +23,8 @@ fn refuse_empty(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Where `path` will lead once its folders have been made. `new/../old` leads nowhere before that.
+/// Returns where `path` will lead once its folders have been made. Until then, the system cannot resolve a
+/// path such as `new/../old`.
 fn destination(path: &Path) -> PathBuf {
     let mut place = PathBuf::from(".");
     for component in path.components() {
@@ -60,7 +61,7 @@ pub fn refuse_used_folder(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Makes `folder` and those above it. True if it was not there.
+/// Makes `folder` and those above it. Returns true if it did not exist before.
 pub fn make_folder(folder: &Path) -> Result<bool> {
     refuse_empty(folder)?;
     let is_new = !destination(folder).exists();
@@ -137,7 +138,7 @@ impl Draft {
         &self.destination.0
     }
 
-    /// Where the file is until it is published.
+    /// The path that the file has until it is published.
     pub fn temporary(&self) -> &Path {
         &self.temporary
     }

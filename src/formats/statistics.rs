@@ -7,7 +7,7 @@ use crate::error::Result;
 
 const PIECE: u64 = 1 << 16;
 
-/// Over the finite values. The figures are `None` if there is none.
+/// The statistics of an array's finite values. The figures are `None` if it has no finite value.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Statistics {
     pub min: Option<f64>,
@@ -19,16 +19,20 @@ pub struct Statistics {
 impl Statistics {
     pub fn of(mut reader: ImageReader, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
         let (total, mut piece) = (reader.count(), Vec::new());
-        let (mut min, mut max, mut sum, mut finite) = (f64::INFINITY, f64::NEG_INFINITY, 0.0, 0u64);
-        // A power of two: it rounds nothing, and the sum of the largest values cannot overflow.
+        let (mut min, mut max) = (f64::INFINITY, f64::NEG_INFINITY);
+        let (mut sum, mut finite) = (0.0, 0u64);
+        // Each value is scaled before it is summed, so that even the largest values cannot overflow the sum.
+        // The weight is a power of two, so the scaling rounds nothing.
         let weight = 0.5f64.powi(total.ilog2() as i32 + 1);
         for first in (0..total).step_by(PIECE as usize) {
             piece.resize(PIECE.min(total - first) as usize, 0.0);
             reader.read(&mut piece, |value| value)?;
             let mut part = 0.0;
             for &value in piece.iter().filter(|value| value.is_finite()) {
-                (min, max, part, finite) =
-                    (min.min(value), max.max(value), part + weight * value, finite + 1);
+                min = min.min(value);
+                max = max.max(value);
+                part += weight * value;
+                finite += 1;
             }
             sum += part;
             progress(first + piece.len() as u64, total);

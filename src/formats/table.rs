@@ -4,27 +4,27 @@ use std::io::{self, Write};
 
 use super::header::{BLOCK, encode, primary, quoted};
 
-/// An integer's cell that has no value.
+/// The number that marks an integer cell as having no value.
 const NULL: i64 = -32768;
 
 struct Column {
     name: &'static str,
     unit: &'static str,
-    /// `TFORM`.
+    /// The value of its `TFORM` card, which gives the type of its cells.
     form: String,
-    /// The bytes of one cell.
+    /// The size of one cell in bytes.
     width: usize,
-    /// As FITS stores them.
+    /// The bytes of all its cells, as FITS stores them.
     cells: Vec<u8>,
 }
 
-/// Columns of one length. A unit is spelt as FITS spells it, or is empty.
+/// A table whose columns all have the same length. A column's unit is spelt as FITS spells it, or is empty.
 pub struct Table {
     name: &'static str,
     columns: Vec<Column>,
-    /// The integer columns that may be empty.
+    /// The names of the integer columns whose cells may be empty.
     nullable: Vec<&'static str>,
-    /// How many reals its lists hold.
+    /// The total number of values in the table's lists.
     pub(super) listed: usize,
 }
 
@@ -51,7 +51,8 @@ impl Table {
         self
     }
 
-    /// Lists of reals with these lengths. Their values follow the table, in the order in which they are declared.
+    /// Adds a column whose cells are lists of reals with these lengths. The lists' values follow the table
+    /// in the file, in the order in which they are declared.
     pub fn lists(
         mut self,
         name: &'static str,
@@ -61,7 +62,8 @@ impl Table {
         let (mut cells, mut longest) = (Vec::new(), 0);
         for length in lengths {
             cells.extend([length as u64, 8 * self.listed as u64].map(u64::to_be_bytes).as_flattened());
-            (self.listed, longest) = (self.listed + length, longest.max(length));
+            self.listed += length;
+            longest = longest.max(length);
         }
         self.columns.push(Column { name, unit, form: format!("QD({longest})"), width: 16, cells });
         self
@@ -97,7 +99,7 @@ impl Table {
         self
     }
 
-    /// Writes a whole file, whose table says which `FORMAT` and `VERSION` it is.
+    /// Writes a whole file. The table's header gets `FORMAT` and `VERSION` cards with the given values.
     pub fn write(&self, format: &str, version: u32, mut to: impl Write) -> io::Result<()> {
         let mut extension = self.encode(&[("FORMAT", quoted(format)), ("VERSION", version.to_string())])?;
         extension.resize(extension.len().next_multiple_of(BLOCK), 0);
@@ -106,7 +108,7 @@ impl Table {
         to.flush()
     }
 
-    /// The extension's header, with `more` cards, and its rows.
+    /// Returns the extension's header, with `more` cards, followed by its rows.
     pub(super) fn encode(&self, more: &[(&str, String)]) -> io::Result<Vec<u8>> {
         let rows = self.columns.first().map_or(0, |column| column.cells.len() / column.width);
         if let Some(column) = self.columns.iter().find(|column| column.cells.len() != rows * column.width) {
@@ -130,15 +132,15 @@ impl Table {
             let texts = [("TTYPE", column.name), ("TFORM", &column.form), ("TUNIT", column.unit)];
             let given = texts.into_iter().filter(|(_, text)| !text.is_empty());
             cards.extend(given.map(|(keyword, text)| (format!("{keyword}{number}"), quoted(text))));
-            cards.extend(
-                self.nullable.contains(&column.name).then(|| (format!("TNULL{number}"), NULL.to_string())),
-            );
+            if self.nullable.contains(&column.name) {
+                cards.push((format!("TNULL{number}"), NULL.to_string()));
+            }
         }
         let mut bytes = encode(&cards);
         for row in 0..rows {
-            self.columns
-                .iter()
-                .for_each(|Column { cells, width, .. }| bytes.extend(&cells[row * width..][..*width]));
+            for Column { cells, width, .. } in &self.columns {
+                bytes.extend(&cells[row * width..][..*width]);
+            }
         }
         Ok(bytes)
     }

@@ -53,7 +53,8 @@ impl Sample {
         self.bitpix().unsigned_abs() as usize / 8
     }
 
-    /// The cards that describe an image of this shape. An extension has more to say after its `axes`.
+    /// Returns the cards that describe an image of this shape. `after_axes` are the cards that an extension
+    /// must have straight after its axes.
     pub(super) fn cards(self, shape: &[usize], after_axes: &[(&str, &str)]) -> Vec<(String, String)> {
         let mut cards =
             vec![("BITPIX".into(), self.bitpix().to_string()), ("NAXIS".into(), shape.len().to_string())];
@@ -65,7 +66,7 @@ impl Sample {
         cards
     }
 
-    /// Turns values in the host's order into what FITS stores.
+    /// Converts values in place, from the host's byte order to the form that FITS stores.
     pub(super) fn store(self, bytes: &mut [u8]) {
         fn each<const N: usize>(bytes: &mut [u8], stored: impl Fn([u8; N]) -> [u8; N]) {
             bytes.as_chunks_mut().0.iter_mut().for_each(|value| *value = stored(*value));
@@ -80,7 +81,7 @@ impl Sample {
     }
 }
 
-/// An image of shape `[items, ...item_shape]`.
+/// Writes an image of shape `[items, ...item_shape]`, to which items are appended.
 pub struct ImageWriter {
     file: File,
     sample: Sample,
@@ -120,7 +121,8 @@ impl ImageWriter {
         Ok(())
     }
 
-    /// After a failed write: keeps the whole items that reached the disk, which needs no more room.
+    /// Recovers from a failed write by keeping the whole items that reached the disk. It needs no more disk
+    /// space.
     pub fn salvage(&mut self) -> Result<()> {
         let reached = self.file.metadata()?.len().saturating_sub(BLOCK as u64);
         self.written = reached.min(self.written + self.buffer.len() as u64);

@@ -1,4 +1,4 @@
-//! From values to places along an axis, and its ticks.
+//! Maps values to positions along an axis, and chooses the axis's ticks.
 
 use super::significant;
 
@@ -18,18 +18,19 @@ impl Axis {
         Self { label: label.into(), is_log: false, included: Vec::new() }
     }
 
-    /// Values of zero or less have no place on it, and count as missing.
+    /// A logarithmic axis. Values of zero or less have no place on it, and count as missing.
     pub fn log(label: impl Into<String>) -> Self {
         Self { is_log: true, ..Self::linear(label) }
     }
 
-    /// Reaches at least to this value, whatever the data.
+    /// Makes the axis reach at least to this value, whatever the data.
     pub fn including(mut self, value: f64) -> Self {
         self.included.push(value);
         self
     }
 
-    /// The value, or its logarithm, if it can be drawn.
+    /// Returns the value, or its logarithm on a logarithmic axis. Returns `None` if the value cannot be
+    /// drawn.
     pub(super) fn level(&self, value: f64) -> Option<f64> {
         let level = if self.is_log { value.log10() } else { value };
         (level.is_finite() && value.abs() <= LARGEST).then_some(level)
@@ -74,12 +75,14 @@ pub(super) struct Scale<'a> {
 }
 
 impl Scale<'_> {
+    /// Returns the value's position in pixels, or `None` if the value cannot be drawn.
     pub fn place(&self, value: f64) -> Option<f64> {
         let share = (self.axis.level(value)? - self.low) / (self.high - self.low);
         Some(self.from + share * (self.to - self.from))
     }
 
-    /// About `wanted` round values at most: their places and their labels.
+    /// Returns the positions and the labels of ticks at round values. There are at most about `wanted` of
+    /// them.
     pub fn ticks(&self, wanted: usize) -> Vec<(f64, String)> {
         let decades = self.high - self.low;
         let values = if !self.axis.is_log {
@@ -100,7 +103,7 @@ impl Scale<'_> {
     }
 }
 
-/// The multiples of 1, 2 or 5 times a power of ten that cover the range.
+/// Returns evenly spaced values that cover the range. Their step is 1, 2 or 5 times a power of ten.
 fn round_values(low: f64, high: f64, wanted: usize) -> Vec<f64> {
     let least_step = (high - low) / wanted as f64;
     let power = 10f64.powf(least_step.log10().floor());

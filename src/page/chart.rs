@@ -1,4 +1,4 @@
-//! Series against two axes, as inline SVG.
+//! Draws series of points against two axes, as inline SVG.
 
 use std::fmt::Write;
 
@@ -7,7 +7,8 @@ use super::svg::{drawing, label, text_width, upright_label};
 
 const LINE_HEIGHT: f64 = 15.0;
 
-/// They stay apart for colour-blind readers. Series without one take them in this order.
+/// Colours that colour-blind readers can tell apart. Series that are given no colour take them in this
+/// order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Colour {
     Blue,
@@ -33,7 +34,8 @@ enum Shape {
     Points,
 }
 
-/// Points (x, y). NaN stands for a missing value. A series with an empty name is not in the legend.
+/// A named series of points (x, y). NaN stands for a missing value. A series with an empty name is not in
+/// the legend.
 #[derive(Clone, Debug)]
 pub struct Series {
     name: String,
@@ -43,7 +45,8 @@ pub struct Series {
 }
 
 impl Series {
-    /// It is broken wherever a point cannot be drawn. A point left alone shows as a dot.
+    /// A line through the points, with a gap wherever a point cannot be drawn. A point between two gaps
+    /// shows as a dot.
     pub fn line(name: impl Into<String>, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
         Self { name: name.into(), shape: Shape::Line, points: points.into_iter().collect(), colour: None }
     }
@@ -52,12 +55,13 @@ impl Series {
         Self { shape: Shape::Points, ..Self::line(name, points) }
     }
 
-    /// A line that is level across each (from x, to x, y).
+    /// A line that is level across each bin. A bin is (from x, to x, y).
     pub fn steps(name: impl Into<String>, bins: impl IntoIterator<Item = (f64, f64, f64)>) -> Self {
         Self::line(name, bins.into_iter().flat_map(|(from, to, y)| [(from, y), (to, y)]))
     }
 
-    /// A bar for each (from x, to x, y). They stand on zero, or on the foot of a log axis.
+    /// A bar for each bin, which is (from x, to x, y). The bars stand on zero, or on the bottom of a log
+    /// axis.
     pub fn bars(name: impl Into<String>, bins: impl IntoIterator<Item = (f64, f64, f64)>) -> Self {
         Self { shape: Shape::Bars, ..Self::steps(name, bins) }
     }
@@ -72,7 +76,7 @@ impl Series {
         if self.shape == Shape::Bars {
             let base = y.place(0.0).unwrap_or(foot);
             for ((from, top), (to, _)) in places.chunks_exact(2).filter_map(|ends| ends[0].zip(ends[1])) {
-                // However narrow its bin, a bar must be seen.
+                // A bar is at least one pixel wide, so that it is visible however narrow its bin is.
                 _ = write!(bars, "M{from:.1} {base:.1}V{top:.1}H{:.1}V{base:.1}z", to.max(from + 1.0));
             }
         } else {
@@ -95,7 +99,7 @@ impl Series {
     }
 }
 
-/// The axes reach to all the data and all the markers.
+/// A chart whose axes cover all its data and all its markers.
 #[derive(Clone, Debug)]
 pub struct Chart {
     pub(super) title: String,
@@ -113,7 +117,7 @@ impl Chart {
         Self { title: title.into(), x, y, series, verticals, horizontals, is_half: false }
     }
 
-    /// Later series are drawn over earlier ones.
+    /// Adds a series. Later series are drawn over earlier ones.
     pub fn with(mut self, series: Series) -> Self {
         self.series.push(series);
         self
@@ -129,7 +133,7 @@ impl Chart {
         self
     }
 
-    /// For half the page's width, with lettering of the same size.
+    /// Sizes the chart for half the page's width, with lettering of the same size.
     pub fn half(self) -> Self {
         Self { is_half: true, ..self }
     }
@@ -139,13 +143,14 @@ impl Chart {
         self.series.iter().zip(colours).map(|(series, next)| (series, series.colour.unwrap_or(next).code()))
     }
 
-    /// Draws the legend in as many rows as it takes, and returns where it ends.
+    /// Draws the legend in as many rows as it takes, and returns the y at which it ends.
     fn legend(&self, svg: &mut String, width: f64) -> f64 {
         let (mut x, mut y) = (width, 0.0);
         for (series, colour) in self.coloured().filter(|(series, _)| !series.name.is_empty()) {
             let length = 32.0 + text_width(&series.name);
             if x + length > width {
-                (x, y) = (2.0, y + LINE_HEIGHT);
+                x = 2.0;
+                y += LINE_HEIGHT;
             }
             let (class, paint, path) = match series.shape {
                 Shape::Line => ("line", "stroke", "h14"),
@@ -169,7 +174,7 @@ impl Chart {
         let top = self.legend(&mut svg, width) + 8.0;
         let (foot, right) = (top + plot_height, width - 14.0);
 
-        // A missing y still has its x, so that a gap at either end shows as one.
+        // A point whose y is missing still extends the x axis, so that a gap at either end is visible.
         let points =
             || self.series.iter().flat_map(|series| &series.points).filter(|p| self.x.level(p.0).is_some());
         let has_bars = self.series.iter().any(|series| series.shape == Shape::Bars);

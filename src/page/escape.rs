@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-/// Safe in an element and in a quoted attribute. Control characters show as `�`.
+/// Makes text safe to put in an element or in a quoted attribute. Control characters are shown as `�`.
 pub(super) fn escape(text: impl Display) -> String {
     let mut safe = String::new();
     for c in text.to_string().chars() {

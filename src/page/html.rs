@@ -1,4 +1,4 @@
-//! Markup, built so that text cannot become any.
+//! Builds HTML in such a way that text can never become markup.
 
 use std::fmt::{Display, Write};
 
@@ -12,7 +12,7 @@ const STYLE: &str = include_str!("style.css");
 pub struct Html(String);
 
 impl Html {
-    /// The whole document, with this as its body.
+    /// Returns the whole document, with this part as its body.
     pub fn page(&self, title: impl Display) -> String {
         format!(
             "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
@@ -24,7 +24,7 @@ impl Html {
         )
     }
 
-    /// An element around whatever `fill` adds. The class may be empty.
+    /// Adds an element around whatever `fill` adds. The class may be empty.
     pub fn within(
         &mut self,
         tag: &'static str,
@@ -58,12 +58,12 @@ impl Html {
         self.element("h2", "", text)
     }
 
-    /// A heading and what follows it, kept on one sheet if they fit.
+    /// Adds a heading and whatever `fill` adds. In print they stay on one sheet if they fit.
     pub fn section(&mut self, heading: impl Display, fill: impl FnOnce(&mut Self)) -> &mut Self {
         self.within("section", "", |html| fill(html.heading(heading)))
     }
 
-    /// Puts the things that `fill` adds two abreast. Charts among them should be [`Chart::half`].
+    /// Lays out the things that `fill` adds in two columns. Charts among them should be [`Chart::half`].
     pub fn columns(&mut self, fill: impl FnOnce(&mut Self)) -> &mut Self {
         self.within("div", "columns", fill)
     }
@@ -72,7 +72,7 @@ impl Html {
         self.element("p", "", text)
     }
 
-    /// Small print.
+    /// Adds a paragraph in small print.
     pub fn note(&mut self, text: impl Display) -> &mut Self {
         self.element("p", "note", text)
     }
@@ -81,7 +81,7 @@ impl Html {
         self.within("ul", "", |html| items.into_iter().for_each(|item| _ = html.element("li", "", item)))
     }
 
-    /// Labelled values, one to a line.
+    /// Adds labelled values, one to a line.
     pub fn fields(&mut self, lines: impl IntoIterator<Item = (impl Display, impl Display)>) -> &mut Self {
         self.within("dl", "", |html| {
             for (label, value) in lines {
@@ -114,7 +114,7 @@ impl Html {
         self.figure(&map.title, &map.svg())
     }
 
-    /// `png` shows a frame of this width and height, with row 0 at its foot.
+    /// Adds a picture of a frame. `png` shows a frame of this width and height, with row 0 at the bottom.
     pub fn photo(&mut self, title: &str, png: &[u8], size: (usize, usize)) -> &mut Self {
         self.figure(title, &super::photo::svg(title, png, size))
     }
@@ -124,7 +124,7 @@ impl Html {
     }
 }
 
-/// The first column is words, set left. The others are numbers, set right.
+/// A table whose first column holds words, aligned left. The other columns hold numbers, aligned right.
 #[derive(Clone, Debug)]
 pub struct Table {
     header: Vec<String>,
@@ -141,7 +141,7 @@ impl Table {
         }
     }
 
-    /// Makes another column one of words.
+    /// Marks another column as holding words.
     pub fn words(mut self, column: usize) -> Self {
         self.words.push(column);
         self
@@ -151,7 +151,7 @@ impl Table {
         self.styled_row("", cells)
     }
 
-    /// The class is `bad`, `faint`, `part` (of the row above) or `total`.
+    /// Adds a row of the class `bad`, `faint`, `part` (a part of the row above) or `total`.
     pub fn styled_row(
         &mut self,
         class: &'static str,

@@ -1,4 +1,4 @@
-//! Values at places in a plane, such as actuators or subapertures, as coloured squares.
+//! Draws values at places in a plane, such as actuators or subapertures, as coloured squares.
 
 use std::fmt::Write;
 
@@ -11,7 +11,8 @@ const SIDE: f64 = 256.0;
 const TOP: f64 = 8.0;
 const MISSING: &str = "#d5d9de";
 
-/// Viridis, at even steps: its lightness rises evenly, so it also prints in grey.
+/// The viridis colour map, sampled at even steps. Its lightness rises evenly, so it also prints well in
+/// grey.
 const VIRIDIS: [[u8; 3]; 9] = [
     [68, 1, 84],
     [71, 45, 123],
@@ -34,7 +35,7 @@ fn colour(shade: usize) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
-/// It takes half the page's width. x runs right and y up, to one scale.
+/// A map that takes half the page's width. x runs to the right and y runs up, at the same scale.
 #[derive(Clone, Debug)]
 pub struct Map {
     pub(super) title: String,
@@ -51,8 +52,8 @@ impl Map {
         squares: impl IntoIterator<Item = (f64, f64, f64)>,
     ) -> Self {
         let placed = squares.into_iter().filter(|square| square.0.abs() < 1e300 && square.1.abs() < 1e300);
-        let (mut title, mut squares): (String, Vec<_>) =
-            (title.into(), placed.take(MOST_SQUARES + 1).collect());
+        let mut title: String = title.into();
+        let mut squares: Vec<_> = placed.take(MOST_SQUARES + 1).collect();
         if squares.len() > MOST_SQUARES {
             squares.pop();
             title += " (the first 65,536)";
@@ -60,7 +61,8 @@ impl Map {
         Self { title, bar, squares }
     }
 
-    /// The median distance to the nearest neighbour, over a sample: squares of that side just touch.
+    /// Returns the median distance to the nearest neighbour, over a sample of the squares. Squares with that
+    /// side just touch.
     fn pitch(&self) -> f64 {
         let nearest = |from: &(f64, f64, f64)| {
             let distances = self.squares.iter().map(|to| (to.0 - from.0).abs().max((to.1 - from.1).abs()));
@@ -91,7 +93,7 @@ impl Map {
         let corner = |from_centre: f64| SIDE * (0.5 + from_centre / span) - side / 2.0;
         let bar = self.bar.fit(self.squares.iter().map(|square| square.2), 0.0, foot, TOP);
 
-        // One path to a shade keeps the largest map near two megabytes.
+        // All the squares of a shade share one path, which keeps the largest map near two megabytes.
         let mut paths = vec![String::new(); SHADES + 1];
         for &(x, y, value) in &self.squares {
             let shade = |at: f64| (((foot - at) / SIDE * SHADES as f64) as usize).min(SHADES - 1);

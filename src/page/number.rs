@@ -1,6 +1,6 @@
-//! Numbers as a reader wants them.
+//! Formats numbers for people to read.
 
-/// `1,234,567`
+/// Groups the digits in threes, as in `1,234,567`.
 pub fn grouped(count: u64) -> String {
     let digits = count.to_string();
     let mut text = String::new();
@@ -13,7 +13,8 @@ pub fn grouped(count: u64) -> String {
     text
 }
 
-/// Rounded to so many digits, or to a whole number: `0.25`, `1,500`, `3×10⁻⁷`. What is not finite is a dash.
+/// Rounds to `digits` significant digits, or to a whole number if that keeps more: `0.25`, `1,500`,
+/// `3×10⁻⁷`. A value that is not finite becomes a dash.
 pub fn significant(value: f64, digits: usize) -> String {
     if !value.is_finite() {
         return "–".into();

@@ -12,7 +12,7 @@ const SIDE: f64 = 650.0;
 const LEFT: f64 = 50.0;
 const TOP: f64 = 8.0;
 
-/// `png` shows a frame of `width` x `height` pixels, with row 0 at its foot.
+/// Draws `png`, which shows a frame of `width` x `height` pixels with row 0 at the bottom.
 pub(super) fn svg(title: &str, png: &[u8], (width, height): (usize, usize)) -> String {
     let zoom = SIDE / width.max(height) as f64;
     let (across, down) = (width as f64 * zoom, height as f64 * zoom);

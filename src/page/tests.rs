@@ -6,7 +6,7 @@ fn labels(axis: Axis, values: &[f64]) -> Vec<String> {
     axis.fit(values.iter().copied(), 0.0, 0.0, 100.0).ticks(6).into_iter().map(|tick| tick.1).collect()
 }
 
-/// The outlines of the paths of one class.
+/// Returns the `d` attribute of each path of this class.
 fn paths<'a>(svg: &'a str, class: &str) -> Vec<&'a str> {
     let start = format!("<path class=\"{class}\"");
     svg.split(&start)

@@ -1,4 +1,4 @@
-//! What a calibration's file was made with, as cards in its FITS header.
+//! Records which rig a calibration's file was made with, as cards in its FITS header.
 
 use std::path::Path;
 
@@ -15,10 +15,11 @@ const VERSION: usize = 1;
 /// A longer text is cut to this many characters, so that it fits on one card.
 const MAX_TEXT: usize = 66;
 
-/// A part that is `None` is not known, or does not matter to the file.
+/// A description of the rig that a file was made with. A field that is `None` is not known, or does not
+/// matter to the file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
-    /// Height and width.
+    /// The height and the width of the camera's frames.
     pub frame: Option<[usize; 2]>,
     /// A hash of the sensor's kind and sites.
     pub geometry: Option<String>,
@@ -42,7 +43,8 @@ impl Stamp {
         Self { geometry: Some(format!("{:.16x}", hash.finalize())), ..Self::of_frames(geometry.format) }
     }
 
-    /// Only a milk mirror's map decides which actuator a command moves.
+    /// Adds the wiring if the mirror is a milk mirror. For no other mirror does the map decide which
+    /// actuator a command moves.
     pub fn wired(self, mirror: &MirrorConfig, map: Option<&ActuatorMap>) -> Self {
         let moved = map.filter(|map| !map.cells.iter().copied().eq(0..map.width * map.height));
         let hash =
@@ -57,7 +59,8 @@ impl Stamp {
         Self { actuators: Some(actuators), ..self }
     }
 
-    /// That of a file. One that has none, or is not FITS, gives the default, which fits any rig.
+    /// Reads the stamp of a FITS file, which may be gzipped. A file that has no stamp, or is not FITS, gives
+    /// the default stamp, which fits any rig.
     pub fn read(path: &Path) -> Result<Self> {
         let Some(header) = read_primary_header(path) else { return Ok(Self::default()) };
         let text = |keyword| header.text(keyword).map(str::to_owned);
@@ -77,7 +80,7 @@ impl Stamp {
         })
     }
 
-    /// Adds the cards to a FITS file that has just been written, whose first block has room for them.
+    /// Adds the stamp's cards to a FITS file that has just been written. Its header must have room for them.
     pub fn write(&self, path: &Path) -> Result<()> {
         let number = |value: usize| value.to_string();
         let text = |text: &str| {

@@ -60,7 +60,7 @@ fn a_rig_in_a_labs_own_files_replays_as_the_plain_one_does() {
         let npy = [b"\x93NUMPY\x01\0", &[header.len() as u8, 0][..], header.as_bytes(), &unsigned].concat();
         fs::write(shell.path(format!("lab/frames/f{number}.npy")), npy).unwrap();
     }
-    // Transposed and interleaved, as a German spreadsheet saves it.
+    // The matrix is written transposed and interleaved, in the way that a German spreadsheet saves it.
     let matrix = shell.read_fits("data/sh16/control_matrix.fits").1;
     let row = |row: usize| {
         let cells = matrix[row / 2 + 204 * (row % 2)..].iter().step_by(408).map(|value| format!("{value:e}"));

@@ -12,7 +12,7 @@ use crate::error::{Error, Result, ensure};
 
 /// Deflate cannot pack more bytes than this into one.
 pub const MOST_DEFLATED: u64 = 1032;
-/// How far it is worth unpacking data that is not wanted, to reach a checksum or another header.
+/// The most unwanted bytes that are unpacked just to reach a checksum or another header.
 pub const SHORT_WAY: u64 = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,14 +20,14 @@ pub enum Packing {
     None,
     Gzip,
     Zlib,
-    /// A member of a zip archive, which has its checksum elsewhere.
+    /// A member of a zip archive. Its checksum is stored apart from its data, so it is given here.
     Zip {
         deflated: bool,
         crc: u32,
     },
 }
 
-/// A range of a file, with a position of its own.
+/// A range of bytes in a file. Reading advances `from`, and does not move the file's own position.
 #[derive(Clone)]
 struct Span {
     file: Arc<File>,
@@ -45,12 +45,21 @@ impl Read for Span {
     }
 }
 
-/// Moving is free until the next read. In packed bytes, a read further back starts from the beginning.
+/// A reader of the unpacked bytes that only moves forward.
+struct OpenReader {
+    reader: Box<dyn Read + Send + Sync>,
+    position: u64,
+    /// The checksum of what has been read so far. It is computed only for a member of a zip archive.
+    checksum: crc32fast::Hasher,
+}
+
+/// A reader of bytes that may be packed. Setting `position` costs nothing until the next read. If the bytes
+/// are packed, reading from an earlier position unpacks them again from the beginning.
 pub struct Bytes {
     span: Span,
     packing: Packing,
-    /// With its own position, and for a zip member the checksum so far.
-    stream: Option<(Box<dyn Read + Send + Sync>, u64, crc32fast::Hasher)>,
+    /// The reader that the last read used. It is kept for the next read.
+    stream: Option<OpenReader>,
     pub position: u64,
 }
 
@@ -72,7 +81,7 @@ impl Bytes {
         Ok(if is_gzip { bytes.part(0, u64::MAX, Packing::Gzip) } else { bytes })
     }
 
-    /// What these bytes of a plain file unpack to.
+    /// Returns what `length` bytes at the offset `from` unpack to. The file as a whole must not be packed.
     pub fn part(&self, from: u64, length: u64, packing: Packing) -> Self {
         let span =
             Span { file: self.span.file.clone(), from, to: from.saturating_add(length).min(self.span.to) };
@@ -83,21 +92,21 @@ impl Bytes {
         !matches!(self.packing, Packing::None | Packing::Zip { deflated: false, .. })
     }
 
-    /// How many bytes there are or, if they are packed, can be.
+    /// Returns the number of bytes or, if they are packed, the most that they can unpack to.
     pub fn most(&self) -> u64 {
         let length = self.span.to.saturating_sub(self.span.from);
         if self.is_packed() { length.saturating_mul(MOST_DEFLATED) } else { length }
     }
 
-    /// Fails unless `length` bytes can follow. `what` needs them.
+    /// Fails unless `length` more bytes can follow. `what` tells the message what needs them.
     pub fn require(&self, length: u64, what: impl std::fmt::Display) -> Result<()> {
-        let (left, at_most) =
-            (self.most().saturating_sub(self.position), if self.is_packed() { "at most " } else { "" });
+        let left = self.most().saturating_sub(self.position);
+        let at_most = if self.is_packed() { "at most " } else { "" };
         ensure!(length <= left, "it is truncated: {what} need {length} bytes, and {at_most}{left} are there");
         Ok(())
     }
 
-    /// Enough of the first bytes to tell the format.
+    /// Returns enough of the first bytes to recognise the format, and moves back to the start.
     pub fn start(&mut self) -> Result<Vec<u8>> {
         let mut start = Vec::new();
         self.position = 0;
@@ -115,7 +124,7 @@ impl Bytes {
         self.fill(&mut array).map(|()| array)
     }
 
-    /// The next whole number, of 1 to 8 bytes.
+    /// Reads an unsigned integer of `size` bytes, from 1 to 8.
     pub fn unsigned(&mut self, size: usize, big_endian: bool) -> Result<u64> {
         let bytes = &mut [0; 8][..size];
         self.fill(bytes)?;
@@ -125,19 +134,21 @@ impl Bytes {
         Ok(bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
-    /// Reads on, `most` bytes or to the end, where packed bytes have their checksum. Returns how many it read.
+    /// Reads and discards `most` bytes, or fewer if the end comes first, and returns how many it read. The
+    /// checksum of packed bytes is checked on reaching the end.
     pub fn drain(&mut self, most: u64) -> Result<u64> {
         io::copy(&mut self.by_ref().take(most), &mut io::sink()).map_err(in_plain_words)
     }
 
+    /// Reads on to the checksum and checks it, if there is one and it is within [`SHORT_WAY`] bytes.
     pub fn verify(&mut self) -> Result<()> {
         if self.packing == Packing::None { Ok(()) } else { self.drain(SHORT_WAY).map(drop) }
     }
 
-    fn restart(&self) -> (Box<dyn Read + Send + Sync>, u64, crc32fast::Hasher) {
+    fn restart(&self) -> OpenReader {
         let at = if self.packing == Packing::None { self.position } else { 0 };
         let span = Span { from: self.span.from.saturating_add(at), ..self.span.clone() };
-        let stream: Box<dyn Read + Send + Sync> = match self.packing {
+        let reader: Box<dyn Read + Send + Sync> = match self.packing {
             Packing::None | Packing::Zip { deflated: false, .. } => {
                 Box::new(BufReader::with_capacity(1 << 14, span))
             }
@@ -145,7 +156,7 @@ impl Bytes {
             Packing::Zlib => Box::new(ZlibDecoder::new(span)),
             Packing::Zip { deflated: true, .. } => Box::new(DeflateDecoder::new(span)),
         };
-        (stream, at, crc32fast::Hasher::new())
+        OpenReader { reader, position: at, checksum: crc32fast::Hasher::new() }
     }
 }
 
@@ -154,10 +165,10 @@ impl Read for Bytes {
         let (position, packing) = (self.position, self.packing);
         let leads_here = |at: u64| at == position || at < position && packing != Packing::None;
         let stream =
-            self.stream.take().filter(|(_, at, _)| leads_here(*at)).unwrap_or_else(|| self.restart());
-        let (stream, at, checksum) = self.stream.insert(stream);
+            self.stream.take().filter(|open| leads_here(open.position)).unwrap_or_else(|| self.restart());
+        let OpenReader { reader, position: at, checksum } = self.stream.insert(stream);
         let mut advance = |into: &mut [u8], at: &mut u64| {
-            let read = stream.read(into)?;
+            let read = reader.read(into)?;
             *at += read as u64;
             if let Packing::Zip { crc, .. } = packing {
                 checksum.update(&into[..read]);

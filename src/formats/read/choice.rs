@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::error::{Error, Result, ensure};
 
-/// How many names a message lists.
+/// The most names that a message lists.
 pub const MOST_LISTED: usize = 12;
 
 /// The words between the brackets.
@@ -14,7 +14,8 @@ pub const MOST_LISTED: usize = 12;
 pub struct Selector(pub Vec<String>);
 
 impl Selector {
-    /// A file whose own name ends in brackets is that file.
+    /// Splits a path into the file's name and its selector. If a file exists whose own name ends in
+    /// brackets, the path means that file and has no selector.
     pub fn split(path: &Path) -> (&Path, Self) {
         let inner = path.as_os_str().as_bytes().strip_suffix(b"]").filter(|_| !path.exists());
         let Some((inner, at)) =
@@ -27,7 +28,7 @@ impl Selector {
         (Path::new(OsStr::from_bytes(&inner[..at])), Self(words.collect()))
     }
 
-    /// Removes this word. True if it was there.
+    /// Removes this word from the selector. Returns true if it was there.
     pub fn take_flag(&mut self, flag: &str) -> bool {
         self.0.extract_if(.., |word| word == flag).count() > 0
     }
@@ -37,13 +38,14 @@ impl Selector {
         (!self.0.is_empty()).then(|| self.0.join(","))
     }
 
-    /// For a kind of file that has no parts.
+    /// Fails unless the selector is empty. It is for a kind of file that has no parts.
     pub fn refuse(&self, kind: &str) -> Result<()> {
         ensure!(self.0.is_empty(), "[{}] means nothing for {kind}", self.0.join(","); "leave it out");
         Ok(())
     }
 
-    /// The index of the name that is asked for, or of the only one. `kind` is what they are, in the plural.
+    /// Returns the index of the name that is asked for, or of the only name if none is asked for. `kind`
+    /// tells the messages what the names stand for, in the plural.
     pub fn choose(&self, names: &[String], kind: &str) -> Result<usize> {
         match (self.part(), names) {
             (_, []) => Err(Error::new(format!("it holds no {kind}"))),
@@ -59,7 +61,7 @@ impl Selector {
     }
 }
 
-/// The first few names, made safe for a terminal.
+/// Lists the first few names, escaped so that they are safe to print on a terminal.
 pub fn listed(names: &[String]) -> String {
     let shown = names.iter().take(MOST_LISTED).map(|name| format!("[{}]", name.escape_debug()));
     shown.chain((names.len() > MOST_LISTED).then(|| "...".into())).collect::<Vec<_>>().join(" ")

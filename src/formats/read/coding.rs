@@ -9,6 +9,7 @@ use super::{ImageReader, Reading, count};
 use crate::error::{Result, ensure};
 use crate::formats::shape_text;
 
+/// The type of the numbers in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Number {
     Bool,
@@ -26,7 +27,7 @@ pub enum Number {
 }
 
 impl Number {
-    /// By NumPy's letter for its kind, and its size.
+    /// Finds the type that has this size, and this letter for its kind in NumPy.
     pub fn of(kind: char, bytes: usize) -> Option<Self> {
         use Number::*;
         let all = [Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64];
@@ -60,7 +61,8 @@ impl Number {
     }
 }
 
-/// A value is `zero + scale * stored`, or NaN where an integer is `blank`.
+/// How a file stores its values. A value is `zero + scale * stored`, or NaN where a stored integer equals
+/// `blank`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Coding {
     pub number: Number,
@@ -122,7 +124,8 @@ impl Coding {
             Number::U32 => each!(u32, f64::from),
             Number::I32 => each!(i32, |stored| whole(i64::from(stored))),
             Number::U64 => each!(u64, |stored| stored as f64),
-            // FITS's unsigned 64 bits: in f64 the offset would round small values away.
+            // FITS stores unsigned 64-bit integers with an offset of 2^63. Adding it in f64 would round
+            // small values away, so it is added to the integer.
             Number::I64 if (zero, scale, blank) == (-(i64::MIN as f64), 1.0, None) => {
                 each!(u64, |stored: u64| (stored ^ (1 << 63)) as f64);
                 zero = 0.0;
@@ -137,7 +140,7 @@ impl Coding {
         }
     }
 
-    /// The array that starts where `bytes` stands, with its last axis varying fastest.
+    /// Opens the array that starts at the position of `bytes`, and whose last axis varies fastest.
     pub fn open(self, bytes: Bytes, shape: Vec<usize>, format: &str) -> Result<ImageReader> {
         let count = count(&shape);
         ensure!(count > 0, "{}", ImageReader::EMPTY);
@@ -147,6 +150,7 @@ impl Coding {
     }
 }
 
+/// Values that lie one after another in a file, and are decoded as they are read.
 struct Coded {
     coding: Coding,
     bytes: Bytes,

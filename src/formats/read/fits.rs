@@ -1,4 +1,4 @@
-//! FITS: finds the images among a file's header-data units.
+//! Finds the images among the header-data units of a FITS file.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use super::hdu::{Unit, number_of};
 use super::{ImageReader, tiles};
 use crate::error::{Error, Result, ensure};
 
-/// How many units are listed beyond the one that is read.
+/// The most units that are listed after the one that is read.
 const MOST_LISTED: usize = 1000;
 
 pub fn begins(start: &[u8]) -> bool {
@@ -29,7 +29,8 @@ fn coding(unit: &Unit) -> Result<Coding> {
     })
 }
 
-/// The unit after this one. Whatever else follows the data is ignored.
+/// Reads the unit that follows the one with this `number`, which ends at `end`. Anything there that is not
+/// an extension is ignored.
 fn next(bytes: &mut Bytes, end: u64, number: usize) -> Result<Option<Unit>> {
     bytes.position = end;
     let follows = bytes.array::<8>().is_ok_and(|word| word.eq_ignore_ascii_case(b"XTENSION"));
@@ -38,9 +39,12 @@ fn next(bytes: &mut Bytes, end: u64, number: usize) -> Result<Option<Unit>> {
 }
 
 pub fn open(mut bytes: Bytes, selector: &Selector, path: &Path) -> Result<ImageReader> {
-    let (mut unit, mut others) = (Unit::read(&mut bytes, 0)?, Vec::new());
+    let mut unit = Unit::read(&mut bytes, 0)?;
+    let mut others = Vec::new();
     while !unit.is(&selector.0) {
-        others.extend(unit.has_image().then(|| unit.label()));
+        if unit.has_image() {
+            others.push(unit.label());
+        }
         let Some(following) = next(&mut bytes, unit.end(), unit.number)? else {
             ensure!(unit.header.text("GROUPS") != Some("T"), "it holds random groups, not an image");
             ensure!(!others.is_empty(), "{}", ImageReader::EMPTY);
@@ -59,8 +63,11 @@ pub fn open(mut bytes: Bytes, selector: &Selector, path: &Path) -> Result<ImageR
         && (!bytes.is_packed() || end - unit.start <= SHORT_WAY)
         && let Ok(Some(later)) = next(&mut bytes, end, number)
     {
-        others.extend(later.has_image().then(|| later.label()));
-        (end, number) = (later.end(), later.number);
+        if later.has_image() {
+            others.push(later.label());
+        }
+        end = later.end();
+        number = later.number;
     }
     if selector.0.is_empty() && !others.is_empty() {
         let (path, first) = (path.display(), unit.number);
@@ -73,6 +80,7 @@ pub fn open(mut bytes: Bytes, selector: &Selector, path: &Path) -> Result<ImageR
     } else {
         coding.open(bytes, unit.shape, "FITS")?
     };
-    (reader.reading.part, reader.reading.other_parts) = (Some(label), others);
+    reader.reading.part = Some(label);
+    reader.reading.other_parts = others;
     Ok(reader)
 }

@@ -1,4 +1,4 @@
-//! A folder of numbered frames, as one cube.
+//! Reads a folder of numbered frames as one cube.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,7 +15,7 @@ use crate::formats::shape_text;
 /// The files whose names differ only in their numbers, each with those numbers.
 type Series = Vec<(Vec<u128>, PathBuf)>;
 
-/// `Frame_012.tif` is number 12 of `frame_#.tif`.
+/// Splits a file's name into a pattern and its numbers. `Frame_012.tif` is number 12 of `frame_#.tif`.
 fn pattern(name: &str) -> (String, Vec<u128>) {
     let (mut pattern, mut numbers) = (Vec::new(), Vec::new());
     for run in name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
@@ -38,16 +38,19 @@ fn open_frame(path: &Path) -> Result<ImageReader> {
     ImageReader::open_file(path, Selector::default()).about(name(path))
 }
 
-/// Each series in natural order, and how many files are in none.
+/// Returns each series by its pattern, sorted by its numbers, and the count of files that have no number.
 fn list(folder: &Path) -> Result<(BTreeMap<String, Series>, usize)> {
     let (mut all, mut unnumbered) = (BTreeMap::<_, Series>::new(), 0);
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         let (pattern, numbers) = pattern(&path.file_name().unwrap_or_default().to_string_lossy());
-        match () {
-            () if pattern.starts_with('.') || path.is_dir() => {}
-            () if numbers.is_empty() => unnumbered += 1,
-            () => all.entry(pattern).or_default().push((numbers, path)),
+        if pattern.starts_with('.') || path.is_dir() {
+            continue;
+        }
+        if numbers.is_empty() {
+            unnumbered += 1;
+        } else {
+            all.entry(pattern).or_default().push((numbers, path));
         }
     }
     all.values_mut().for_each(|series| series.sort());
@@ -58,7 +61,8 @@ pub fn open(folder: &Path, selector: &Selector) -> Result<ImageReader> {
     let (mut all, unnumbered) = list(folder)?;
     ensure!(!all.is_empty(), "it is a folder without numbered files"; "name a file, or a folder of frames such as frame_1.fits, frame_2.fits");
     if all.len() > 1 {
-        // Logs and the notes beside each frame are numbered too. One damaged frame does not rule its series out.
+        // Logs, and the notes beside each frame, are numbered too, so only series that hold arrays are kept.
+        // Three files of each are tried, so that one damaged frame does not rule its series out.
         all.retain(|_, series| series.iter().take(3).any(|(_, path)| open_frame(path).is_ok()));
     }
     let mut patterns: Vec<_> = all.keys().cloned().collect();
@@ -70,7 +74,9 @@ pub fn open(folder: &Path, selector: &Selector) -> Result<ImageReader> {
         name(&series[0].1),
         name(&series[series.len() - 1].1)
     )];
-    notes.extend((unnumbered > 0).then(|| format!("{unnumbered} files without a number are left out")));
+    if unnumbered > 0 {
+        notes.push(format!("{unnumbered} files without a number are left out"));
+    }
     let mut jumps = 0;
     for pair in series.windows(2) {
         let [(before, first), (after, second)] = pair else { continue };
@@ -106,14 +112,15 @@ pub fn open(folder: &Path, selector: &Selector) -> Result<ImageReader> {
     Ok(ImageReader::new(shape, pixel, reading, Files { files, open: None }))
 }
 
-/// A file may hold several frames, as when a camera splits a long film.
+/// Returns the shape of one frame. A file may hold several frames, as when a camera splits a long recording.
 fn frame_shape(reader: &ImageReader) -> Vec<usize> {
     reader.cube_shape().map_or_else(|_| reader.shape.clone(), |[_, height, width]| vec![height, width])
 }
 
 struct Files {
-    /// Each with the index of the value after its last.
+    /// Each file's path, after the index at which its values end in the cube.
     files: Vec<(u64, PathBuf)>,
+    /// The file that was read last, with its index in `files`.
     open: Option<(usize, ImageReader)>,
 }
 
@@ -121,15 +128,16 @@ impl Values for Files {
     fn read(&mut self, mut first: u64, mut into: &mut [f64]) -> Result<()> {
         while !into.is_empty() {
             let number = self.files.partition_point(|(end, _)| *end <= first);
-            let ((end, path), start) =
-                (&self.files[number], number.checked_sub(1).map_or(0, |before| self.files[before].0));
+            let (end, path) = &self.files[number];
+            let start = number.checked_sub(1).map_or(0, |before| self.files[before].0);
             let open = self.open.take().filter(|(open, _)| *open == number);
             let (_, reader) =
                 self.open.insert(open.map_or_else(|| open_frame(path).map(|reader| (number, reader)), Ok)?);
             ensure!(reader.count() == end - start, "{} has changed since it was opened", name(path));
             let (now, later) = into.split_at_mut((end - first).min(into.len() as u64) as usize);
             reader.values.read(first - start, now).about(name(path))?;
-            (first, into) = (first + now.len() as u64, later);
+            first += now.len() as u64;
+            into = later;
         }
         Ok(())
     }

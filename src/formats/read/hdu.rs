@@ -7,12 +7,12 @@ use crate::error::{Error, Result, ensure};
 use crate::formats::header::{BLOCK, Header};
 use crate::formats::shape_text;
 
-/// A header and where its data lie.
+/// A header, and the place of its data in the file.
 pub struct Unit {
     pub number: usize,
     pub header: Header,
     pub start: u64,
-    /// Of the data, with a table's heap.
+    /// The length of the data in bytes, including a table's heap.
     pub length: u64,
     pub shape: Vec<usize>,
 }
@@ -55,7 +55,8 @@ impl Unit {
             .or((self.number == 0).then_some("PRIMARY"))
     }
 
-    /// By its number, its name, or its name and version.
+    /// Whether a selector's words choose this unit, by its number, its name, or its name and version. An
+    /// empty selector chooses any unit that has an image.
     pub fn is(&self, words: &[String]) -> bool {
         let is_named = |word: &str| self.name().is_some_and(|name| name.eq_ignore_ascii_case(word));
         match words {
@@ -87,7 +88,7 @@ pub fn number_of(header: &Header, keyword: &str) -> Result<Number> {
     })
 }
 
-/// In NumPy order. `keyword` is NAXIS or ZNAXIS.
+/// Returns the shape in NumPy order. `keyword` is NAXIS or ZNAXIS.
 pub fn shape_of(header: &Header, keyword: &str) -> Result<Vec<usize>> {
     let axes = header.count(keyword)?;
     ensure!(axes <= 999, "its header says {keyword} = {axes}");

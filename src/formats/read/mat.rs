@@ -11,18 +11,19 @@ const MATRIX: u64 = 14;
 const COMPRESSED: u64 = 15;
 const MOST_VARIABLES: usize = 10_000;
 const MOST_NESTED: usize = 8;
-/// Of a variable's name, with those of the structs that it is in.
+/// The longest name of a variable, including the names of the structs that it is in.
 const MOST_NAME_BYTES: usize = 4096;
-/// Of a name, a shape or the names of a struct's fields.
+/// The longest element that may hold a name, a shape, or the names of a struct's fields.
 const MOST_HEADER_BYTES: u64 = 1 << 16;
 
 struct Variable {
     name: String,
-    /// Where its values start, or why it cannot be read.
+    /// The bytes at which its values start, their encoding and their shape; or else why it cannot be read.
     content: Result<(Bytes, Coding, Vec<usize>)>,
 }
 
-/// Whether it is big-endian, and its version: 1 for level 5, and 2 for HDF5.
+/// Parses the signature of level 5. Returns whether the file is big-endian, and its version: 1 for level 5,
+/// and 2 for HDF5.
 fn level_5(start: &[u8]) -> Option<(bool, u8)> {
     match *start.get(124..128)? {
         [0, version @ (1 | 2), b'I', b'M'] => Some((false, version)),
@@ -31,8 +32,9 @@ fn level_5(start: &[u8]) -> Option<(bool, u8)> {
     }
 }
 
-/// Level 4 has no signature. Each variable starts with its type, rows, columns, whether it is complex,
-/// and the length of its name.
+/// Parses the header of a level 4 variable, since level 4 has no signature. Returns its five words, and
+/// whether they are big-endian. The words are its type, its rows, its columns, whether it is complex, and
+/// the length of its name.
 fn level_4(start: &[u8]) -> Option<([usize; 5], bool)> {
     let words: &[[u8; 4]; 5] = start.as_chunks().0.first_chunk()?;
     [false, true].into_iter().find_map(|big_endian| {
@@ -79,7 +81,8 @@ pub fn open(mut bytes: Bytes, selector: &Selector) -> Result<ImageReader> {
     };
     let mut reader =
         variables.swap_remove(0).content.and_then(open).about(format_args!("[{}]", name.escape_debug()))?;
-    (reader.reading.part, reader.reading.other_parts) = (Some(name), names);
+    reader.reading.part = Some(name);
+    reader.reading.other_parts = names;
     Ok(reader)
 }
 
@@ -99,7 +102,9 @@ fn list_level_4(mut bytes: Bytes) -> Result<Vec<Variable>> {
             _ => Ok((bytes.clone(), Coding::new(number, big_endian), vec![rows, columns])),
         };
         let is_text = kind % 10 == 1;
-        variables.extend((!is_text).then(|| Variable { name: text(&name), content }));
+        if !is_text {
+            variables.push(Variable { name: text(&name), content });
+        }
         let length = super::count(&[rows, columns, 1 + is_complex, number.bytes()]);
         bytes.position = bytes.position.saturating_add(length);
     }
@@ -110,7 +115,8 @@ fn list_level_5(mut bytes: Bytes, big_endian: bool) -> Result<Vec<Variable>> {
     let mut variables = Vec::new();
     bytes.position = 128;
     while bytes.position + 8 <= bytes.most() {
-        let (kind, length) = (bytes.unsigned(4, big_endian)?, bytes.unsigned(4, big_endian)?);
+        let kind = bytes.unsigned(4, big_endian)?;
+        let length = bytes.unsigned(4, big_endian)?;
         bytes.require(length, "its variables")?;
         let element = match kind {
             COMPRESSED => bytes.part(bytes.position, length, Packing::Zlib),
@@ -122,17 +128,18 @@ fn list_level_5(mut bytes: Bytes, big_endian: bool) -> Result<Vec<Variable>> {
     Ok(variables)
 }
 
-/// The tagged data of level 5.
+/// Reads the tagged data elements of level 5.
 struct Elements {
     bytes: Bytes,
     big_endian: bool,
 }
 
 impl Elements {
-    /// The type and the length of the data that follow, and where the next element starts.
+    /// Reads a tag. Returns the type and the length of the data that follow, and where the next element
+    /// starts.
     fn tag(&mut self) -> Result<(u64, u64, u64)> {
         let first = self.bytes.unsigned(4, self.big_endian)?;
-        // Up to four bytes share eight with their tag.
+        // Data of up to four bytes are packed together with their tag into eight bytes.
         if first >> 16 != 0 {
             return Ok((first & 0xffff, first >> 16, self.bytes.position + 4));
         }
@@ -140,6 +147,7 @@ impl Elements {
         Ok((first, length, self.bytes.position + length.next_multiple_of(8)))
     }
 
+    /// Reads the whole data of an element that must be short, such as a name or a shape.
     fn short(&mut self) -> Result<Vec<u8>> {
         let (_, length, next) = self.tag()?;
         ensure!(length <= MOST_HEADER_BYTES, "it is damaged: a name or a shape claims {length} bytes");
@@ -154,8 +162,9 @@ impl Elements {
         Ok(self.short()?.as_chunks().0.iter().map(|&bytes| word(bytes) as usize).collect())
     }
 
-    /// Adds the next element to `found` if it is numeric, or its numeric fields if it is one struct.
-    /// `field` is its name if it is a field itself. Returns where the next element starts.
+    /// Adds the next element to `found` if it is numeric, or its numeric fields if it is a single struct. If
+    /// the element is itself a field of a struct, `field` is its name. Returns where the next element
+    /// starts.
     fn matrix(&mut self, field: Option<String>, depth: usize, found: &mut Vec<Variable>) -> Result<u64> {
         use Number::*;
         const STRUCT: usize = 2;
@@ -169,13 +178,14 @@ impl Elements {
         if !matches!(flags & 0xff, STRUCT | SPARSE..=15) {
             return Ok(next);
         }
-        let (shape, own_name) = (self.words()?, text(&self.short()?));
+        let shape = self.words()?;
+        let own_name = text(&self.short()?);
         let name = field.unwrap_or(own_name);
         ensure!(name.len() <= MOST_NAME_BYTES, "it is damaged: a name has {} bytes", name.len());
         ensure!(shape.len() <= 64, "it is damaged: a variable claims {} axes", shape.len());
         ensure!(found.len() < MOST_VARIABLES, "it has more than {MOST_VARIABLES} variables");
         let content = match flags & 0xff {
-            // What has no name is MATLAB's own.
+            // A variable without a name is internal to MATLAB.
             _ if name.is_empty() || shape.contains(&0) => return Ok(next),
             STRUCT => {
                 if super::count(&shape) == 1 && depth < MOST_NESTED {

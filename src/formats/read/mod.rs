@@ -1,5 +1,5 @@
-//! The one reader of arrays. It knows a format by its content, and reads in pieces, so that a cube of
-//! any length takes constant memory. docs/files.md says what it takes.
+//! The one reader of arrays. It recognises a format by the file's content, and reads in pieces, so that a
+//! cube of any length takes constant memory. docs/files.md lists what it accepts.
 
 mod bytes;
 mod choice;
@@ -29,13 +29,14 @@ use super::header::Header;
 use super::{reserve, shape_text};
 use crate::error::{Error, Result, ensure};
 
+/// How many values are read at a time.
 const PIECE: usize = 1 << 12;
 
-/// How a file is read.
+/// A description of how a file is read, for the user.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Reading {
     pub format: String,
-    /// Which extension, variable or series, as it is written between brackets.
+    /// The extension, variable or series that is read, as it is written between brackets.
     pub part: Option<String>,
     pub other_parts: Vec<String>,
     /// The type of the values in the file, by NumPy's name.
@@ -43,11 +44,12 @@ pub struct Reading {
     pub bzero: Option<f64>,
     pub bscale: Option<f64>,
     pub blank: Option<i64>,
-    /// Whatever else was skipped, or taken in one way and not another.
+    /// Notes on anything else that was skipped, or that could have been interpreted in another way.
     pub notes: Vec<String>,
 }
 
-/// One array of a file or a folder. Its errors do not name the file: the caller knows what it is for.
+/// Reads one array from a file or a folder. Its errors do not name the file, because the caller knows better
+/// what the file is for.
 pub struct ImageReader {
     shape: Vec<usize>,
     pixel: PixelType,
@@ -59,11 +61,11 @@ pub struct ImageReader {
 }
 
 impl ImageReader {
-    /// The message for a sound file with nothing to read.
+    /// The error message for a valid file that has nothing to read.
     pub const EMPTY: &str = "it holds no image: only a table, a bare header, or an axis of length 0";
 
-    /// Reads the header, and checks that the file can hold all that it promises. The path may end in a
-    /// selector, as in `file.fits[1]`.
+    /// Reads the header, and checks that the file is long enough for the data that the header describes. The
+    /// path may end in a selector, as in `file.fits[1]`.
     pub fn open(path: &Path) -> Result<Self> {
         let (path, mut selector) = Selector::split(path);
         let frames_last = selector.take_flag("frames-last");
@@ -108,12 +110,12 @@ impl ImageReader {
         Self { shape, pixel, reading, values: Box::new(values), next: 0, piece: Vec::new() }
     }
 
-    /// In NumPy order: the last axis varies fastest.
+    /// The array's shape in NumPy order, in which the last axis varies fastest.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
-    /// The shape as `[frames, height, width]`, whatever axes of length 1 it has besides.
+    /// Returns the shape as `[frames, height, width]`, ignoring any further axes of length 1.
     pub fn cube_shape(&self) -> Result<[usize; 3]> {
         let long: Vec<_> = self.shape.iter().copied().filter(|&side| side != 1).collect();
         match (&self.shape[..], &long[..]) {
@@ -128,12 +130,12 @@ impl ImageReader {
         }
     }
 
-    /// How many values it has.
+    /// The number of values in the array.
     pub fn count(&self) -> u64 {
         count(&self.shape)
     }
 
-    /// The camera pixel type that holds these values as they are, or else f32.
+    /// The camera pixel type that holds these values unchanged, or f32 if there is none.
     pub fn pixel_type(&self) -> PixelType {
         self.pixel
     }
@@ -194,7 +196,7 @@ pub fn read_primary_header(path: &Path) -> Option<Header> {
     if fits::begins(&bytes.start().ok()?) { Header::read(bytes).ok() } else { None }
 }
 
-/// The file or the folder that a path names, without the selector that may follow it.
+/// Returns the file or the folder that a path names, without the selector that may follow it.
 pub fn without_selector(path: &Path) -> &Path {
     Selector::split(path).0
 }

@@ -13,7 +13,7 @@ pub const MAGIC: &[u8] = b"\x93NUMPY";
 const MOST_HEADER_BYTES: u64 = 1 << 16;
 const MOST_AXES: usize = 64;
 
-/// What follows `'key':` in the header, which is a Python dictionary.
+/// Returns the text that follows `'key':` in the header, which is a Python dictionary.
 fn entry<'a>(header: &'a str, key: &str) -> Option<&'a str> {
     let (_, rest) = header.split_once(key)?;
     Some(rest.split_once(':')?.1.trim_start())
@@ -76,7 +76,8 @@ pub fn open_archive(bytes: Bytes, selector: &Selector) -> Result<ImageReader> {
     ensure!(deflated || method == CompressionMethod::STORE, "it is not compressed as NumPy does it"; "save it again with numpy.savez");
     let member = bytes.part(start, length, Packing::Zip { deflated, crc });
     let mut reader = open(member).about(format_args!("[{}]", name.escape_debug()))?;
-    (reader.reading.format, reader.reading.part, reader.reading.other_parts) =
-        ("npz".into(), Some(name), names);
+    reader.reading.format = "npz".into();
+    reader.reading.part = Some(name);
+    reader.reading.other_parts = names;
     Ok(reader)
 }

@@ -12,17 +12,18 @@ const COLOURS: [&str; 3] = ["red", "green", "blue"];
 pub struct Picture {
     pub width: usize,
     pub height: usize,
-    /// Samples in a pixel: grey, grey and alpha, colour, or colour and alpha.
+    /// The number of samples in a pixel: 1 for grey, 2 for grey and alpha, 3 for colour, and 4 for colour
+    /// and alpha.
     pub channels: usize,
-    /// Each channel is a whole picture of its own.
+    /// Whether each channel is stored as a whole picture of its own.
     pub planar: bool,
-    /// In a sample. Under 8, there is one channel.
+    /// The number of bits in a sample. If it is under 8, there is only one channel.
     pub bits: usize,
     pub coding: Coding,
 }
 
 impl Picture {
-    /// The channel that the selector names, which is taken out of it.
+    /// Returns the channel that the selector names, and removes that name from the selector.
     pub fn colour(&self, selector: &mut Selector) -> Option<usize> {
         COLOURS.iter().position(|colour| self.channels >= 3 && selector.take_flag(colour))
     }
@@ -48,14 +49,15 @@ impl Picture {
         self.height * self.row_bytes()
     }
 
-    /// Room for the samples.
+    /// Allocates a buffer for the samples.
     pub fn buffer(&self) -> Result<Vec<u8>> {
         let mut buffer = reserve(self.bytes())?;
         buffer.resize(self.bytes(), 0);
         Ok(buffer)
     }
 
-    /// One value for each pixel. Without a `colour`, the colours must agree.
+    /// Decodes `samples` into one value for each pixel. If no `colour` is chosen, red, green and blue must
+    /// be equal.
     pub fn values(&self, samples: &[u8], colour: Option<usize>, into: &mut [f64]) -> Result<()> {
         let Self { width, height, channels, bits, coding, .. } = *self;
         if bits < 8 {

@@ -1,4 +1,5 @@
-//! PNG, with its samples as they are stored: no gamma, and a palette's indices.
+//! Reads a PNG's samples as they are stored. No gamma is applied, and a picture with a palette gives its
+//! indices.
 
 use std::io::BufReader;
 use std::path::Path;
@@ -33,7 +34,8 @@ pub fn open(bytes: Bytes, mut selector: Selector, path: &Path) -> Result<ImageRe
         bytes.most()
     );
     ensure!(info.animation_control.is_none_or(|film| film.num_frames <= 1), "it is an animation"; "save it as a TIFF stack");
-    let (colour, mut reading) = (picture.colour(&mut selector), coding.reading("PNG"));
+    let colour = picture.colour(&mut selector);
+    let mut reading = coding.reading("PNG");
     reading.notes.extend(picture.note(colour));
 
     let mut greys = None;
@@ -44,7 +46,7 @@ pub fn open(bytes: Bytes, mut selector: Selector, path: &Path) -> Result<ImageRe
             .iter()
             .map(|&[red, green, blue]| (red == green && red == blue).then_some(red));
         let levels: Option<Vec<u8>> = levels.collect();
-        // Programs that shrink files turn a grey picture into this.
+        // Programs that shrink files may give a grey picture a palette whose indices differ from its greys.
         let is_shuffled = levels
             .as_ref()
             .is_some_and(|levels| levels.iter().zip(0..=255).any(|(&level, index)| level != index));
@@ -63,7 +65,8 @@ pub fn open(bytes: Bytes, mut selector: Selector, path: &Path) -> Result<ImageRe
     selector.refuse("this PNG")?;
 
     let unpack = move |_, into: &mut [f64]| {
-        let (mut reader, mut samples) = (start(&bytes)?, picture.buffer()?);
+        let mut reader = start(&bytes)?;
+        let mut samples = picture.buffer()?;
         decode("PNG", || reader.next_frame(&mut samples))?;
         picture.values(&samples, colour, into)?;
         if let Some(greys) = &greys {

@@ -1,4 +1,4 @@
-//! TIFF and BigTIFF: one picture, or a stack that is read a page at a time.
+//! Reads TIFF and BigTIFF: one picture, or a stack that is read a page at a time.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -22,25 +22,26 @@ const PHOTOMETRIC: u64 = 262;
 const WHITE_IS_ZERO: u64 = 0;
 const BLACK_IS_ZERO: u8 = 1;
 const PALETTE: u64 = 3;
-/// More bytes than LZW, deflate or PackBits can pack into one.
+/// An upper bound on how many bytes LZW, deflate or PackBits can pack into one.
 const MOST_PACKED: u64 = 4096;
 /// How many pixels wider than its picture a tile may be.
 const MOST_OVERHANG: u64 = 1 << 16;
 
-/// The file with its pages relabelled as plain grey. The decoder would refuse a palette, and would
-/// invert a picture whose zero is white, but the stored numbers are the camera's.
+/// The file with its pages relabelled as plain grey. The decoder would refuse a palette, and would invert a
+/// picture whose zero is white, but we need the stored numbers, because those are what the camera measured.
 struct Relabelled {
     bytes: Bytes,
-    /// The bytes that read as [`BLACK_IS_ZERO`].
+    /// The offsets of the bytes that are replaced by [`BLACK_IS_ZERO`].
     labels: BTreeSet<u64>,
 }
 
 impl Read for Relabelled {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let (from, read) = (self.bytes.position, self.bytes.read(into)?);
-        self.labels
-            .range(from..self.bytes.position)
-            .for_each(|at| into[(at - from) as usize] = BLACK_IS_ZERO);
+        let from = self.bytes.position;
+        let read = self.bytes.read(into)?;
+        for at in self.labels.range(from..self.bytes.position) {
+            into[(at - from) as usize] = BLACK_IS_ZERO;
+        }
         Ok(read)
     }
 }
@@ -51,20 +52,21 @@ impl Seek for Relabelled {
     }
 }
 
-/// Follows the chain of pages. Returns how many there are, and where the labels to change lie.
+/// Follows the chain of pages. Returns how many there are, and the offsets of the labels that must be
+/// changed.
 fn survey(mut bytes: Bytes, big_endian: bool) -> Result<(usize, BTreeSet<u64>)> {
     bytes.position = 2;
     let (count_size, offset_size) = if bytes.unsigned(2, big_endian)? == 43 { (8, 8) } else { (2, 4) };
     let (mut seen, mut labels) = (HashSet::new(), BTreeSet::new());
-    // Pages whose tags overlap could take time with the square of the file's length.
+    // If the pages' tags could overlap, the time taken could grow with the square of the file's length.
     let mut room_for_tags = bytes.most() / 12;
     bytes.position = offset_size as u64;
     while let page @ 1.. = bytes.unsigned(offset_size, big_endian)? {
         ensure!(seen.insert(page), "it is damaged: its pages run in a circle");
         bytes.position = page;
         for _ in 0..bytes.unsigned(count_size, big_endian)? {
-            let (tag, size) =
-                (bytes.unsigned(2, big_endian)?, if bytes.unsigned(2, big_endian)? == 4 { 4 } else { 2 });
+            let tag = bytes.unsigned(2, big_endian)?;
+            let size = if bytes.unsigned(2, big_endian)? == 4 { 4 } else { 2 };
             let values = bytes.unsigned(offset_size, big_endian)?;
             ensure!(
                 values <= bytes.most() || !LAYOUT_TAGS.contains(&tag),
@@ -89,7 +91,7 @@ fn tag(decoder: &mut Decoder<Relabelled>, tag: Tag, default: u64) -> Result<u64>
     Ok(values.and_then(|values| values.first().copied()).unwrap_or(default))
 }
 
-/// Moves to a page. `None` if it is only a preview of another.
+/// Moves to a page, and returns its layout. Returns `None` if the page is only a preview of another.
 fn turn_to(decoder: &mut Decoder<Relabelled>, page: usize) -> Result<Option<Picture>> {
     decode("TIFF", || decoder.seek_to_image(page))?;
     if page > 0 && tag(decoder, Tag::NewSubfileType, 0)? & 1 == 1 {
@@ -124,7 +126,8 @@ fn turn_to(decoder: &mut Decoder<Relabelled>, page: usize) -> Result<Option<Pict
     picture.check().map(|()| Some(picture))
 }
 
-/// ImageJ gives a stack of over 4 GB one page, and lays the others behind it.
+/// Returns the number of frames that ImageJ's description claims. ImageJ writes a stack of over 4 GB as one
+/// page, and puts the other frames straight after that page's data.
 fn imagej_frames(decoder: &mut Decoder<Relabelled>) -> Option<usize> {
     let text = decode("TIFF", || decoder.get_tag_ascii_string(Tag::ImageDescription)).ok()?;
     text.strip_prefix("ImageJ=")?.lines().find_map(|line| line.strip_prefix("images=")?.parse().ok())
@@ -176,7 +179,8 @@ pub fn open(mut bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
     reading.notes.extend(note.into_iter().chain(picture.note(colour)));
     let shape = if pages.len() > 1 { vec![pages.len(), height, width] } else { vec![height, width] };
     let unpack = move |frame: u64, into: &mut [f64]| {
-        let (page, mut samples) = (pages[frame as usize], picture.buffer()?);
+        let page = pages[frame as usize];
+        let mut samples = picture.buffer()?;
         let read = || decoder.seek_to_image(page).and_then(|()| decoder.read_image_bytes(&mut samples));
         decode("TIFF", read)
             .and_then(|()| picture.values(&samples, colour, into))

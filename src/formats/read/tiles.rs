@@ -1,5 +1,6 @@
-//! Tile-compressed FITS. `fitsio-pure` decodes it, and is handed a band of tiles at a time as if that
-//! were the whole image.
+//! Reads tile-compressed FITS. The `fitsio-pure` crate decodes it, and is handed one band of tiles at a time
+//! as if that were the whole image. A layer is the tiles at one position along the slowest axis, and a band
+//! is one or more consecutive layers.
 
 use std::io::{self, Read};
 
@@ -22,27 +23,28 @@ use crate::formats::{check_room, reserve, shape_text};
 const FORMAT: &str = "tile-compressed FITS";
 /// A band has about this many values, unless one layer of tiles has more.
 const BAND: u64 = if cfg!(test) { 4 } else { 1 << 16 };
-/// The period of the standard's dither.
+/// The period of the dither sequence that the FITS standard defines.
 const DITHERS: u64 = 10_000;
-/// Of a row of the table, which has a few pointers and numbers.
+/// The longest row of the table that is accepted. A row has only a few pointers and numbers.
 const MOST_ROW_BYTES: usize = 1024;
-/// What a tile's packing may add to its values.
+/// How many bytes a tile's packing may add to those of its values.
 const TILE_OVERHEAD: u64 = 256;
-/// About how much the decoder allocates for each value of the tile that it is working on.
+/// About how many bytes the decoder allocates for each value of the tile that it is working on.
 const WORKING_BYTES: u64 = 24;
 
 /// A column whose cells point into the heap.
 struct Pointers {
-    /// Within a row.
+    /// The offset of the column's cell within a row, in bytes.
     offset: usize,
-    /// Of the count, and of the offset that follows it.
+    /// The size in bytes of each of a cell's two numbers: the count of elements, and then their offset in
+    /// the heap.
     size: usize,
     element_bytes: u64,
     is_deflated: bool,
 }
 
 struct Tiles {
-    /// One for the table and one for the heap, so that each only moves forward.
+    /// There is one reader for the table and one for the heap, so that each only moves forward.
     bytes: [Bytes; 2],
     cards: Vec<Card>,
     columns: Vec<Pointers>,
@@ -96,8 +98,8 @@ fn set_card(cards: &mut Vec<Card>, keyword: &str, value: Value) -> fitsio_pure::
     Card::new(keyword, value).map(|card| cards.push(card))
 }
 
-/// The cards for the decoder, which trusts them. It parses a sloppy header in its own way, so each size is
-/// replaced by the one that has been checked here.
+/// Returns the cards for the decoder, which trusts them. The decoder parses a sloppy header in its own way,
+/// so each size is replaced by the one that has been checked here.
 fn checked_cards(text: &[u8], header: &Header, shape: &[usize], tile: &[usize]) -> Result<Vec<Card>> {
     let fields = fields(header)?;
     let (row_bytes, rows) = (header.count("NAXIS1")?, header.count("NAXIS2")?);
@@ -136,7 +138,7 @@ fn unpacks_within(tile: &[u8], most: u64) -> bool {
         [0x1f, 0x8b, ..] => outcome(&mut MultiGzDecoder::new(tile)),
         _ => outcome(&mut ZlibDecoder::new(tile)).or_else(|_| outcome(&mut DeflateDecoder::new(tile))),
     };
-    // Damage is for the decoder to name.
+    // A damaged tile passes here, so that the decoder can say what is wrong with it.
     unpacked.ok().is_none_or(|bytes| bytes < most)
 }
 
@@ -180,8 +182,9 @@ pub fn open(mut bytes: Bytes, unit: &Unit, coding: Coding) -> Result<ImageReader
         header.text("ZCMPTYPE").unwrap_or_default(),
         shape_text(&tile)
     ));
-    let (axis, plane, rows_in_band) =
-        (format!("ZNAXIS{}", shape.len()), count(&shape[1..]), layers * count(&grid[1..]));
+    let axis = format!("ZNAXIS{}", shape.len());
+    let plane = count(&shape[1..]);
+    let rows_in_band = layers * count(&grid[1..]);
     let unpack = move |band: u64, into: &mut [f64]| {
         let first = band * rows_in_band;
         let band_rows = rows_in_band.min(rows - first);
@@ -208,12 +211,15 @@ pub fn open(mut bytes: Bytes, unit: &Unit, coding: Coding) -> Result<ImageReader
 }
 
 impl Tiles {
-    /// So many rows of the table, followed by a heap of their tiles alone.
+    /// Returns `rows` rows of the table, starting at row `first`, followed by a heap that holds only their
+    /// tiles.
     fn gather(&mut self, first: u64, rows: u64) -> Result<Vec<u8>> {
-        // Tiles that are longer than this, packed or not, are not what the header says.
+        // A tile that is longer than this, packed or unpacked, cannot have the size that the header gives
+        // it.
         let most_bytes = |tiles: u64| tiles * (16 * self.tile_values + TILE_OVERHEAD) + 4096;
         let (most_tile_bytes, most_heap_bytes) = (most_bytes(1), most_bytes(rows));
-        let ([table, heap], table_bytes) = (&mut self.bytes, rows as usize * self.row_bytes);
+        let [table, heap] = &mut self.bytes;
+        let table_bytes = rows as usize * self.row_bytes;
         let mut data = reserve(table_bytes)?;
         data.resize(table_bytes, 0);
         table.position = self.start + first * self.row_bytes as u64;
@@ -243,7 +249,8 @@ impl Tiles {
         Ok(data)
     }
 
-    /// Decodes what has been gathered, which makes an image whose slowest axis is as `axis` says.
+    /// Decodes the result of [`gather`](Self::gather) as an image of its own. `axis` is the keyword and the
+    /// length of that image's slowest axis.
     fn unpack(&self, data: &[u8], first: u64, rows: u64, axis: (&str, u64)) -> Result<ImageData> {
         let table_bytes = rows as usize * self.row_bytes;
         let dither = (self.dither + first + DITHERS - 1) % DITHERS + 1;

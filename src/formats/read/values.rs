@@ -1,4 +1,4 @@
-//! Where a reader's values come from, when they cannot be taken straight from the file.
+//! The sources of a reader's values, for values that cannot be taken straight from the file.
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -9,13 +9,15 @@ use super::{ImageReader, PIECE, count};
 use crate::error::{Error, Result, ensure};
 use crate::formats::{reserve, shape_text};
 
-/// The most values that are unpacked at once: the largest preset's matrix.
+/// The most values that are unpacked at once. It is the size of the largest preset's matrix.
 pub const MOST_AT_ONCE: u64 = 1 << 27;
-/// How many values one pass over a file gathers, when it is stored in another order.
+/// How many values one pass over a file gathers, when the file stores its axes in another order.
 const GATHERED: u64 = if cfg!(test) { 16 } else { 1 << 25 };
 
+/// Gives an [`ImageReader`] its values, in NumPy order.
 pub trait Values: Send + Sync {
-    /// Fills `into` from the value with the index `first`. The range lies within the array.
+    /// Fills `into`, starting with the value whose index is `first`. The caller keeps the range within the
+    /// array.
     fn read(&mut self, first: u64, into: &mut [f64]) -> Result<()>;
 }
 
@@ -28,11 +30,12 @@ impl Values for Vec<f64> {
 
 /// An array that is unpacked a block at a time, and not before it is read.
 pub struct Blocks<F> {
-    /// The values in a block. The last may have fewer.
+    /// The number of values in a block. The last block may have fewer.
     length: u64,
     total: u64,
     /// Fills in the block with this number.
     unpack: F,
+    /// The number of the block that `block` holds, if it holds one.
     number: Option<u64>,
     block: Vec<f64>,
 }
@@ -60,7 +63,8 @@ impl<F: FnMut(u64, &mut [f64]) -> Result<()> + Send + Sync> Values for Blocks<F>
             let rest = &self.block[(first % self.length) as usize..];
             let (now, later) = into.split_at_mut(rest.len().min(into.len()));
             now.copy_from_slice(&rest[..now.len()]);
-            (first, into) = (first + now.len() as u64, later);
+            first += now.len() as u64;
+            into = later;
         }
         Ok(())
     }
@@ -77,7 +81,8 @@ pub fn check_block(shape: &[usize]) -> Result<()> {
     Ok(())
 }
 
-/// A column-major array, from a reader that has its axes in the order in which they are stored.
+/// Presents a column-major array in NumPy order. `stored` has its axes in the order in which the file stores
+/// them.
 pub fn reversed(stored: ImageReader) -> ImageReader {
     let axes: Vec<_> = (0..stored.shape.len()).rev().collect();
     permuted(stored, &axes, "it is stored column by column")
@@ -89,7 +94,8 @@ pub fn last_axis_first(stored: ImageReader) -> ImageReader {
     permuted(stored, &axes, "its last axis is moved to the front")
 }
 
-/// As NumPy's `transpose(axes)`. Each block of the result takes one pass over the stored values.
+/// Reorders the axes as NumPy's `transpose(axes)` does. Each block of the result takes one pass over the
+/// stored values.
 fn permuted(mut stored: ImageReader, axes: &[usize], note: &str) -> ImageReader {
     let shape: Vec<_> = axes.iter().map(|&axis| stored.shape[axis]).collect();
     if shape.iter().filter(|&&side| side != 1).count() <= 1 {
@@ -109,11 +115,13 @@ fn permuted(mut stored: ImageReader, axes: &[usize], note: &str) -> ImageReader 
                     *to = value;
                 }
                 for axis in (0..strides.len()).rev() {
-                    (counters[axis], index) = (counters[axis] + 1, index + strides[axis]);
+                    counters[axis] += 1;
+                    index += strides[axis];
                     if counters[axis] < stored.shape[axis] as u64 {
                         break;
                     }
-                    (counters[axis], index) = (0, index - counters[axis] * strides[axis]);
+                    index -= counters[axis] * strides[axis];
+                    counters[axis] = 0;
                 }
             }
         }

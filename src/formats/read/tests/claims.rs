@@ -1,9 +1,9 @@
-//! Numbers in a file that would make a decoder run for ever, or allocate without bound.
+//! Tests of numbers in a file that would make a decoder run for ever, or allocate without bound.
 
 use super::samples::{gzip, mat_struct, one_tile, tiff_with, zlib};
 use super::{read, refusal};
 
-/// A first value of 7, and eight blocks in which nothing changes.
+/// A Rice-coded tile: a first value of 7, and eight blocks in which nothing changes.
 const RICE: [u8; 6] = [0, 7, 0, 0, 0, 0];
 
 fn sevens() -> crate::error::Result<super::Array> {

@@ -1,4 +1,4 @@
-//! The reader against astropy, NumPy, SciPy, tifffile and Pillow.
+//! Compares the reader with astropy, NumPy, SciPy, tifffile and Pillow.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,11 +9,11 @@ use super::read_path;
 #[derive(serde::Deserialize)]
 struct Case {
     path: PathBuf,
-    /// None for a file that must be refused.
+    /// The expected shape, or `None` for a file that must be refused.
     shape: Option<Vec<usize>>,
 }
 
-/// Returns how many cases there were.
+/// Compares the files that the script writes, and those in `folders`. Returns how many cases there were.
 fn compare(folders: &[&str]) -> usize {
     let out = tempfile::tempdir().unwrap();
     assert!(

@@ -38,7 +38,7 @@ fn a_damaged_file_is_refused_or_read_in_full() {
     let path = folder.path().join("damaged");
     let text = ("text", "# a\r\n\"x\";y\r\n0,5;-1,5e3;\r\n2;nan\r\n\u{2212}3;4\r\n".into());
     for (format, sound) in samples::cubes().into_iter().chain(samples::planes()).chain([text]) {
-        // Padding is most of a FITS file, and damage to it shows nothing.
+        // Most of a FITS file is padding, and damaging that would test nothing.
         let places: Vec<_> = (0..sound.len())
             .filter(|&at| sound[at..].iter().take(4).any(|byte| !b" \0".contains(byte)))
             .collect();

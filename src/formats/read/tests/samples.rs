@@ -1,4 +1,5 @@
-//! One cube in each format: 2 x 3 x 4, whose values count from 0 in NumPy order.
+//! Sample files that hold the same cube in each format. It is 2 x 3 x 4, and its values count from 0 in
+//! NumPy order.
 
 use std::io::{Cursor, Write};
 
@@ -28,7 +29,7 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// A header and its data. `cards` is as `BITPIX=8 NAXIS=0`.
+/// A FITS header and its data. `cards` is written as in `BITPIX=8 NAXIS=0`.
 pub fn unit(cards: &str, data: &[u8]) -> Vec<u8> {
     let cards = cards.split_whitespace().map(|card| card.split_once('=').unwrap());
     let mut bytes =
@@ -41,7 +42,7 @@ pub fn fits() -> Vec<u8> {
     unit("SIMPLE=T BITPIX=8 NAXIS=3 NAXIS1=4 NAXIS2=3 NAXIS3=2", &Vec::from_iter(0..24))
 }
 
-/// A gzip tile for each of the cube's planes, under a header that claims so many.
+/// A FITS file with a gzip tile for each of the cube's two planes, whose header claims `planes` planes.
 pub fn tiles(planes: u64) -> Vec<u8> {
     let [first, second] = [0..12, 12..24].map(|plane| gzip(&Vec::from_iter(plane)));
     let rows = [first.len(), 0, second.len(), first.len()].map(|word| (word as u32).to_be_bytes());
@@ -54,7 +55,8 @@ pub fn tiles(planes: u64) -> Vec<u8> {
     [primary(&[]), unit(&cards, &[rows.as_flattened(), &first, &second].concat())].concat()
 }
 
-/// 16 x 16 values of 16 bits in one tile. The cards in `first` come before the usual ones, and win.
+/// A FITS file with 16 x 16 values of 16 bits in one tile. The cards in `first` come before the usual ones,
+/// and so override them.
 pub fn one_tile(first: &str, tile: &[u8]) -> Vec<u8> {
     let cards = format!(
         "XTENSION='BINTABLE' {first} BITPIX=8 NAXIS=2 NAXIS1=8 NAXIS2=1 PCOUNT={} GCOUNT=1 TFIELDS=1 \
@@ -66,7 +68,8 @@ pub fn one_tile(first: &str, tile: &[u8]) -> Vec<u8> {
     [primary(&[]), unit(&cards, &[row.as_flattened(), tile].concat())].concat()
 }
 
-/// A TIFF of 2 x 2 bytes, with more tags of one long word. Each is its number, its count and its value.
+/// A TIFF of 2 x 2 bytes, with `more` tags of the type LONG. Each tag is given as its number, its count and
+/// its value.
 pub fn tiff_with(more: &[(u16, u32, u32)]) -> Vec<u8> {
     let usual = [(256, 1, 2), (257, 1, 2), (258, 1, 8), (262, 1, 1)];
     let mut bytes = b"II*\0\x0c\0\0\0\x01\x02\x03\x04".to_vec();
@@ -77,7 +80,7 @@ pub fn tiff_with(more: &[(u16, u32, u32)]) -> Vec<u8> {
     [bytes, vec![0; 4]].concat()
 }
 
-/// A MATLAB struct with one field of this name, which holds 7 and says that it is so many bytes long.
+/// A MATLAB struct with one field of this name. The field holds 7, and claims to be `length` bytes long.
 pub fn mat_struct(field: &str, length: u32) -> Vec<u8> {
     let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
     let mut name = field.as_bytes().to_vec();
@@ -112,7 +115,8 @@ fn mat(big_endian: bool, compressed: bool) -> Vec<u8> {
     let word = |word: u32| if big_endian { word.to_be_bytes() } else { word.to_le_bytes() };
     let words = |words: &[u32]| words.iter().flat_map(|&each| word(each)).collect::<Vec<_>>();
     let element = |kind, data: &[u8]| [&words(&[kind, data.len() as u32]), data].concat();
-    // Flags of a double, three axes, a name in the short form, and values that are stored as bytes.
+    // The variable has the flags of a double, three axes, a name in the short form, and values that are
+    // stored as bytes.
     let content =
         [words(&[6, 8, 6, 0, 5, 12, 2, 3, 4, 0, 0x4_0001]), b"cube".into(), element(2, &by_columns())];
     let mut variable = element(14, &content.concat());

@@ -1,4 +1,4 @@
-//! How a text file parts its numbers, and how it spells them.
+//! How a text file separates its numbers, and how it spells them.
 
 use super::shown;
 use crate::error::{Error, Result};
@@ -14,13 +14,15 @@ pub struct Dialect {
     pub decimal_comma: bool,
 }
 
-/// With a decimal point. Fortran's exponent and a typesetter's minus are understood.
+/// Parses a number that has a decimal point. Fortran's `D` exponent and the Unicode minus sign are
+/// understood.
 pub fn number(text: &str) -> Option<f64> {
     let respelled = || text.replace(['D', 'd'], "e").replace('\u{2212}', "-").parse().ok();
     text.parse().ok().or_else(|| (text.len() <= LONGEST_NUMBER).then(respelled)?)
 }
 
-/// With a decimal comma. A point among those parts thousands, or is a mistake, so it is refused.
+/// Parses a number that has a decimal comma. A point in such a number either separates thousands or is a
+/// mistake, so it is refused.
 fn number_with_comma(text: &str) -> Option<f64> {
     (text.len() <= LONGEST_NUMBER && !text.contains('.')).then(|| number(&text.replace(',', ".")))?
 }
@@ -36,7 +38,7 @@ pub fn words(line: &str) -> impl Iterator<Item = &str> {
         .filter(|word| !word.is_empty())
 }
 
-/// `12,345`, which may have a separator of thousands.
+/// Whether a cell looks like `12,345`, whose comma may separate thousands.
 fn may_be_thousands(cell: &str) -> bool {
     let digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     cell.trim_start_matches('-').split_once(',').is_some_and(|(high, low)| {
@@ -54,7 +56,8 @@ fn ambiguous(cell: &str, or_else: &str, other_help: &str) -> Error {
 }
 
 impl Dialect {
-    /// From the lines of numbers, the line above them, and what the user has said of the comma.
+    /// Infers the dialect from the lines of numbers and the header line above them. `told` is whether the
+    /// user has said that the comma is decimal, or `None` if the user has said nothing.
     pub fn of<'a>(
         lines: impl Iterator<Item = &'a str> + Clone,
         header: Option<&str>,
@@ -105,7 +108,8 @@ impl Dialect {
         if let Some(decimal_comma) = told {
             return Ok(!decimal_comma);
         }
-        // What is left can be read as a pair of whole numbers only if every line is one.
+        // Every comma could be decimal. The commas could also separate pairs of whole numbers, but only if
+        // every line is such a pair.
         let is_pair = |line: &str| {
             line.trim().split_once(',').is_some_and(|(first, second)| {
                 let is_padded = second.len() > 1 && second.starts_with('0');
@@ -121,8 +125,8 @@ impl Dialect {
         Err(ambiguous(words.next().unwrap_or_default(), "be two numbers", "if not, add [decimal-point]"))
     }
 
-    /// A line's cells, without their quotes. They are never collected: a list of them would take many times
-    /// the memory of the line.
+    /// Iterates over a line's cells, without their quotes. They are never collected, because a list of them
+    /// would take many times the memory of the line.
     pub fn cells(self, line: &str) -> impl Iterator<Item = &str> + Clone {
         let mut quoted = false;
         let parts = move |c: char| {

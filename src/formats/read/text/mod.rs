@@ -1,4 +1,5 @@
-//! A table of numbers in text, as programs and spreadsheets write it. It is held in memory.
+//! Reads a table of numbers from text, as programs and spreadsheets write it. The whole table is held in
+//! memory.
 
 mod dialect;
 
@@ -14,9 +15,9 @@ use crate::error::{Error, Result, ensure};
 use crate::formats::{decode_text, reserve};
 
 const MOST_BYTES: u64 = 256 << 20;
-/// What a spreadsheet puts in a cell that has no value. These are not comments.
+/// The codes that a spreadsheet puts in a cell that has no value. They start with `#`, but are not comments.
 const FAULTS: [&str; 6] = ["#N/A", "#DIV/0", "#VALUE!", "#NUM!", "#REF!", "#NAME?"];
-/// DOS ends a file with it.
+/// The character with which DOS ends a file.
 const END: char = '\x1a';
 
 pub fn begins(start: &[u8]) -> bool {
@@ -32,13 +33,13 @@ fn without_comment(line: &str) -> &str {
     marks.find(|&at| !FAULTS.iter().any(|fault| line[at..].starts_with(fault))).map_or(line, |at| &line[..at])
 }
 
-/// The lines that have something in them, each with its number.
+/// Iterates over the lines that are not empty once comments are removed, each with its line number.
 fn lines(text: &str) -> impl Iterator<Item = (&str, usize)> + Clone {
     let all = text.trim_end_matches(END).lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
     all.map(without_comment).zip(1..).filter(|(line, _)| words(line).next().is_some())
 }
 
-/// As much of a text as a message has room for.
+/// Returns as much of a text as a message has room for.
 fn beginning(text: &str) -> String {
     text.chars().take(60).collect()
 }
@@ -57,7 +58,8 @@ pub fn open(mut bytes: Bytes, selector: Selector) -> Result<ImageReader> {
 }
 
 fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
-    let (comma, point) = (selector.take_flag("decimal-comma"), selector.take_flag("decimal-point"));
+    let comma = selector.take_flag("decimal-comma");
+    let point = selector.take_flag("decimal-point");
     // Columns of words may stand beside those that are chosen.
     let has_labels = !selector.0.is_empty() && !lines(text).any(|(line, _)| is_numeric(line));
     let is_row = |line: &str| {
@@ -76,16 +78,17 @@ fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
         skipped += usize::from(is_numbered(first) && !second.starts_with([',', ';', '\t']));
     }
     let (body, header) = (lines(text).skip(skipped), lines(text).take(skipped).last().map(|(line, _)| line));
-    // Finding the dialect takes several passes, and whether a line is a row is slow to tell.
+    // Finding the dialect takes several passes, and `is_row` is slow, so its answers are kept.
     let are_rows: Vec<bool> = body.clone().map(|(line, _)| is_row(line)).collect();
     let numeric = body.clone().zip(&are_rows).filter(|(_, is_row)| **is_row).map(|((line, _), _)| line);
     let dialect = Dialect::of(numeric, header, (comma || point).then_some(comma))?;
     let (first, first_number) = body.clone().next().unwrap_or_default();
     let width = dialect.width(first);
-    lines(text).take(skipped).try_for_each(|(line, number)| match is_numbered(line) {
-        true => Ok(()),
-        false => refuse_damaged_row(dialect, line, number, width),
-    })?;
+    for (line, number) in lines(text).take(skipped) {
+        if !is_numbered(line) {
+            refuse_damaged_row(dialect, line, number, width)?;
+        }
+    }
 
     let mut notes = vec![dialect.describe()];
     notes.extend(
@@ -93,7 +96,9 @@ fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
             .take(skipped.min(5))
             .map(|(line, number)| format!("line {number} is skipped: {}", shown(line))),
     );
-    notes.extend((skipped > 5).then(|| format!("so are {} more lines", skipped - 5)));
+    if skipped > 5 {
+        notes.push(format!("so are {} more lines", skipped - 5));
+    }
     let names = header.filter(|header| dialect.width(header) == width).into_iter();
     let names = names.flat_map(|header| dialect.cells(header).take(width));
     let margin = dialect.cells(first).take(width).take_while(|cell| cell.is_empty()).count();
@@ -103,14 +108,15 @@ fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
             .all(|((line, _), row)| dialect.cells(line).next().is_some_and(|cell| cell.parse() == Ok(row)))
     };
     let has_index = names.clone().next() == Some("") && counts_rows();
-    notes.extend(
-        has_index.then(|| "the first column has no name and counts the rows, so it is skipped".into()),
-    );
+    if has_index {
+        notes.push("the first column has no name and counts the rows, so it is skipped".into());
+    }
     let chosen = choose_columns(&selector, names, margin + usize::from(has_index)..width)?;
 
     let (rows, columns) = (body.clone().count(), chosen.iter().map(Range::len).sum::<usize>());
     ensure!((rows * columns) as u64 <= MOST_AT_ONCE, "it is {rows} x {columns}, too much for text"; "save it as FITS or npy");
-    // A row takes a byte for each cell, so a long first line cannot claim room for rows that are not there.
+    // Each cell takes at least a byte of the text. This bound keeps a long first line from reserving memory
+    // for rows that are not there.
     let mut values = reserve(rows.min(text.len() / width) * columns)?;
     for (line, number) in body {
         let found = dialect.width(line);
@@ -141,7 +147,7 @@ fn not_a_number(dialect: Dialect, cell: &str, line: usize, column: usize) -> Err
     ))
 }
 
-/// A first row with a slip in it must not pass for a header.
+/// Fails if a skipped line looks like a row with a typing mistake, which must not be taken for a header.
 fn refuse_damaged_row(dialect: Dialect, line: &str, number: usize, columns: usize) -> Result<()> {
     let cells = dialect.cells(line);
     let numbers = cells.clone().filter(|cell| dialect.number(cell).is_some()).count();
@@ -156,7 +162,8 @@ fn refuse_damaged_row(dialect: Dialect, line: &str, number: usize, columns: usiz
     Ok(())
 }
 
-/// The columns that the selector gives by name or by number, or else all that `hold` values.
+/// Returns the columns that the selector gives by name or by number. An empty selector gives all of `hold`,
+/// the columns that contain values.
 fn choose_columns<'a>(
     selector: &Selector,
     names: impl Iterator<Item = &'a str> + Clone,
