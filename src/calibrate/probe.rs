@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::statistics::{Moments, dot};
-use super::viewer::{Seen, insist};
+use super::viewer::{TakenFrame, send_or_fail};
 use super::{Meter, Viewer};
 use crate::error::{Result, ensure};
 use crate::pipeline::{Limits, flush};
@@ -17,7 +17,7 @@ pub struct Probe<'a> {
     /// The number of frames from the last one before a command to the first that shows the command fully.
     pub settle_frames: u64,
     /// Whether no command has been sent since the last frame.
-    is_due: bool,
+    is_command_due: bool,
 }
 
 /// How each poke is measured.
@@ -63,12 +63,12 @@ pub fn poked(limits: &Limits, pattern: &[f32], amplitude: f32) -> Vec<f32> {
 impl<'a> Probe<'a> {
     /// `limits` must be the limits that the guard enforces.
     pub fn new(viewer: Viewer<'a>, guard: &'a mut Guard, limits: Arc<Limits>, settle_frames: u64) -> Self {
-        Self { viewer, guard, limits, settle_frames, is_due: false }
+        Self { viewer, guard, limits, settle_frames, is_command_due: false }
     }
 
     fn send(&mut self, send: impl FnOnce(&mut Guard) -> bool) -> Result<()> {
-        self.is_due = false;
-        insist(self.guard, send)
+        self.is_command_due = false;
+        send_or_fail(self.guard, send)
     }
 
     /// Gives up moving the mirror, and returns the viewer. A real mirror is still sent its shape before each
@@ -81,16 +81,16 @@ impl<'a> Probe<'a> {
 
     /// Takes the next frame. A real mirror that stands still is first sent its shape again, since it may
     /// have a watchdog.
-    pub(super) fn look(&mut self) -> Result<Seen> {
-        if self.is_due && self.guard.is_real() {
+    pub(super) fn look(&mut self) -> Result<TakenFrame> {
+        if self.is_command_due && self.guard.is_real() {
             self.send(Guard::hold)?;
         }
-        self.is_due = true;
+        self.is_command_due = true;
         self.viewer.look()
     }
 
     /// Repeats `step`, which sends one command, until the mirror is in `shape`.
-    fn travel(&mut self, shape: &[f32], mut step: impl FnMut(&mut Guard) -> bool) -> Result<()> {
+    fn step_until(&mut self, shape: &[f32], mut step: impl FnMut(&mut Guard) -> bool) -> Result<()> {
         loop {
             let before = self.guard.sent().to_vec();
             self.send(&mut step)?;
@@ -108,7 +108,7 @@ impl<'a> Probe<'a> {
     pub fn flatten(&mut self) -> Result<()> {
         let limits = self.limits.clone();
         self.look()?;
-        self.travel(&limits.flat, |guard| guard.approach(false))?;
+        self.step_until(&limits.flat, |guard| guard.approach(false))?;
         self.settle()
     }
 
@@ -124,7 +124,7 @@ impl<'a> Probe<'a> {
     /// Ramps as [`poke`](Self::poke) does, to a shape that is known to be allowed.
     pub(super) fn go_to(&mut self, shape: &[f32]) -> Result<()> {
         let (limits, mut next) = (self.limits.clone(), shape.to_vec());
-        self.travel(shape, |guard| {
+        self.step_until(shape, |guard| {
             next.copy_from_slice(guard.sent());
             ramp(&mut next, shape, limits.ramp);
             guard.send(&next, &limits.flat).is_some()
@@ -134,12 +134,12 @@ impl<'a> Probe<'a> {
     /// Returns with the viewer holding the first frame that shows the last command fully.
     fn settle(&mut self) -> Result<()> {
         let [_, sent_ns] = self.guard.send_ns();
-        let mut seen = self.look()?;
+        let mut frame = self.look()?;
         // A free-running camera may have had this frame ready before the command was sent.
-        let is_later = seen.published_ns.is_some_and(|published_ns| published_ns >= sent_ns);
-        let first = seen.id;
-        while seen.id.wrapping_sub(first).saturating_add(is_later.into()) < self.settle_frames {
-            seen = self.look()?;
+        let is_later = frame.published_ns.is_some_and(|published_ns| published_ns >= sent_ns);
+        let first = frame.id;
+        while frame.id.wrapping_sub(first).saturating_add(is_later.into()) < self.settle_frames {
+            frame = self.look()?;
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ pub type Report<'a> = &'a mut dyn FnMut(u64, u64);
 
 /// The identity and the times of the frame whose pixels the viewer holds.
 #[derive(Clone, Copy, Debug)]
-pub struct Seen {
+pub struct TakenFrame {
     pub id: u64,
     /// When the camera published it, if the camera can tell.
     pub published_ns: Option<u64>,
@@ -47,7 +47,7 @@ pub struct Viewer<'a> {
 }
 
 /// Calls `send`, and returns an error with the guard's reason if the command was refused.
-pub(super) fn insist(guard: &mut Guard, send: impl FnOnce(&mut Guard) -> bool) -> Result<()> {
+pub(super) fn send_or_fail(guard: &mut Guard, send: impl FnOnce(&mut Guard) -> bool) -> Result<()> {
     if send(guard) {
         return Ok(());
     }
@@ -72,9 +72,9 @@ impl<'a> Viewer<'a> {
 
     /// Takes the newest frame that has not been taken yet. The frame is copied, and kept only if it was
     /// still whole after the copy.
-    pub fn look(&mut self) -> Result<Seen> {
+    pub fn look(&mut self) -> Result<TakenFrame> {
         if let Some(guard) = &mut self.held {
-            insist(guard, Guard::hold)?;
+            send_or_fail(guard, Guard::hold)?;
         }
         let (mut wait, mut torn) = (Wait::at_most(self.patience), 0);
         while wait.spin() {
@@ -88,7 +88,7 @@ impl<'a> Viewer<'a> {
             let was_whole = matches!(self.camera.progress(frame), Progress::Whole(_));
             self.camera.ring().view(frame.slot).copy_to(&mut self.pixels);
             if let (true, Progress::Whole(stamps)) = (was_whole, self.camera.progress(frame)) {
-                return Ok(Seen {
+                return Ok(TakenFrame {
                     id: frame.id,
                     published_ns: stamps.published_ns,
                     taken_ns: clock::now_ns(),

@@ -7,7 +7,7 @@ use super::header::{BLOCK, encode, primary, quoted};
 use super::{Sample, Table};
 use crate::error::{Result, ensure};
 
-const BUFFER: usize = 1 << 20;
+const BUFFER_BYTES: usize = 1 << 20;
 
 /// A FITS file to which extensions are added one after another.
 pub struct Extensions<'a> {
@@ -60,7 +60,7 @@ impl<'a> Extensions<'a> {
 
     /// Adds a table extension, and returns the region for the f64 values of the table's lists.
     pub fn table(&mut self, table: &Table) -> Result<Region<'a>> {
-        self.add(&table.encode(&[])?, Sample::F64, table.listed)
+        self.add(&table.encode(&[])?, Sample::F64, table.list_values)
     }
 }
 
@@ -75,9 +75,9 @@ impl Region<'_> {
 
     /// Appends values of the region's own type.
     pub fn append<T: bytemuck::Pod>(&mut self, values: &[T]) -> Result<()> {
-        for piece in bytemuck::cast_slice::<T, u8>(values).chunks(BUFFER) {
+        for piece in bytemuck::cast_slice::<T, u8>(values).chunks(BUFFER_BYTES) {
             self.buffer.extend_from_slice(piece);
-            if self.buffer.len() >= BUFFER {
+            if self.buffer.len() >= BUFFER_BYTES {
                 self.flush()?;
             }
         }

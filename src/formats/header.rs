@@ -13,7 +13,7 @@ const CARD: usize = 80;
 const MAX_BLOCKS: usize = 10_000;
 
 /// The values of one header, by keyword.
-pub struct Header {
+pub struct FitsHeader {
     values: HashMap<String, String>,
     /// The header's length in the file, with its padding.
     pub bytes: u64,
@@ -21,7 +21,7 @@ pub struct Header {
     end_card: u64,
 }
 
-impl Header {
+impl FitsHeader {
     pub fn read(mut from: impl Read) -> Result<Self> {
         let mut values = HashMap::new();
         let mut block = [0; BLOCK];
@@ -102,7 +102,7 @@ pub fn encode(cards: &[(String, String)]) -> Vec<u8> {
 /// as FITS spells it. The header's last block must have room for them.
 pub fn append_cards(path: &Path, cards: &[(String, String)]) -> Result<()> {
     let file = File::options().read(true).write(true).open(path)?;
-    let header = Header::read(&file)?;
+    let header = FitsHeader::read(&file)?;
     let text = cards_text(cards);
     ensure!(header.end_card + text.len() as u64 <= header.bytes, "its header is full");
     Ok(file.write_all_at(text.as_bytes(), header.end_card)?)

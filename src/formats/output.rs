@@ -16,7 +16,7 @@ use crate::error::{About, Error, Result, ensure};
 use crate::lock::lock;
 
 /// The folders that were made for drafts. The last draft to be dropped in one removes it, if it is empty.
-static MADE: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+static FOLDERS_MADE_FOR_DRAFTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 fn refuse_empty(path: &Path) -> Result<()> {
     ensure!(!path.as_os_str().is_empty(), "the name of the output is empty"; "give it a name");
@@ -100,7 +100,7 @@ struct DraftDestination(PathBuf);
 
 impl Drop for DraftDestination {
     fn drop(&mut self) {
-        let mut made = lock(&MADE);
+        let mut made = lock(&FOLDERS_MADE_FOR_DRAFTS);
         made.retain(|folder| Some(folder.as_path()) != self.0.parent() || fs::remove_dir(folder).is_err());
     }
 }
@@ -112,7 +112,7 @@ impl Draft {
         if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty())
             && make_folder(folder)?
         {
-            lock(&MADE).push(folder.into());
+            lock(&FOLDERS_MADE_FOR_DRAFTS).push(folder.into());
         }
         Self::beside(path)
     }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::ImageReader;
 use crate::error::Result;
 
-const PIECE: u64 = 1 << 16;
+const PIECE_VALUES: u64 = 1 << 16;
 
 /// The statistics of an array's finite values. The figures are `None` if it has no finite value.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -24,8 +24,8 @@ impl Statistics {
         // Each value is scaled before it is summed, so that even the largest values cannot overflow the sum.
         // The weight is a power of two, so the scaling rounds nothing.
         let weight = 0.5f64.powi(total.ilog2() as i32 + 1);
-        for first in (0..total).step_by(PIECE as usize) {
-            piece.resize(PIECE.min(total - first) as usize, 0.0);
+        for first in (0..total).step_by(PIECE_VALUES as usize) {
+            piece.resize(PIECE_VALUES.min(total - first) as usize, 0.0);
             reader.read(&mut piece, |value| value)?;
             let mut part = 0.0;
             for &value in piece.iter().filter(|value| value.is_finite()) {

@@ -25,12 +25,12 @@ pub struct Table {
     /// The names of the integer columns whose cells may be empty.
     nullable: Vec<&'static str>,
     /// The total number of values in the table's lists.
-    pub(super) listed: usize,
+    pub(super) list_values: usize,
 }
 
 impl Table {
     pub fn new(name: &'static str) -> Self {
-        Self { name, columns: Vec::new(), nullable: Vec::new(), listed: 0 }
+        Self { name, columns: Vec::new(), nullable: Vec::new(), list_values: 0 }
     }
 
     pub fn integers(mut self, name: &'static str, values: impl IntoIterator<Item = u64>) -> Self {
@@ -61,8 +61,8 @@ impl Table {
     ) -> Self {
         let (mut cells, mut longest) = (Vec::new(), 0);
         for length in lengths {
-            cells.extend([length as u64, 8 * self.listed as u64].map(u64::to_be_bytes).as_flattened());
-            self.listed += length;
+            cells.extend([length as u64, 8 * self.list_values as u64].map(u64::to_be_bytes).as_flattened());
+            self.list_values += length;
             longest = longest.max(length);
         }
         self.columns.push(Column { name, unit, form: format!("QD({longest})"), width: 16, cells });
@@ -121,7 +121,7 @@ impl Table {
             ("NAXIS", "2".into()),
             ("NAXIS1", row_bytes.to_string()),
             ("NAXIS2", rows.to_string()),
-            ("PCOUNT", (8 * self.listed).to_string()),
+            ("PCOUNT", (8 * self.list_values).to_string()),
             ("GCOUNT", "1".into()),
             ("TFIELDS", self.columns.len().to_string()),
             ("EXTNAME", quoted(&self.name.to_uppercase())),
@@ -148,7 +148,7 @@ impl Table {
 
 #[cfg(test)]
 mod tests {
-    use super::super::header::Header;
+    use super::super::header::FitsHeader;
     use super::*;
 
     #[test]
@@ -157,7 +157,7 @@ mod tests {
             Table::new("t").integers("N", [258]).reals("X", "s", [1.0]).flags("B", [true]).texts("S", ["é"]);
         let mut bytes = Vec::new();
         table.write("test", 3, &mut bytes).unwrap();
-        let header = Header::read(&bytes[BLOCK..]).unwrap();
+        let header = FitsHeader::read(&bytes[BLOCK..]).unwrap();
         let values = ["NAXIS1", "NAXIS2", "TFORM4", "TUNIT2", "VERSION"].map(|key| header.text(key).unwrap());
         assert_eq!((values, bytes.len()), (["23", "1", "6A", "s", "3"], 3 * BLOCK));
         assert_eq!(&bytes[2 * BLOCK..][..23], b"\0\0\0\0\0\0\x01\x02\x3f\xf0\0\0\0\0\0\0T\\u{e9}");

@@ -12,7 +12,7 @@ use strehl_hw::PixelType;
 use super::header::{BLOCK, encode};
 use crate::error::{About, Result};
 
-const BUFFER: usize = 1 << 20;
+const BUFFER_BYTES: usize = 1 << 20;
 
 /// The type of the values in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,11 +102,11 @@ impl ImageWriter {
 
     /// Appends values of the file's own type.
     pub fn append<T: bytemuck::Pod>(&mut self, values: &[T]) -> Result<()> {
-        for piece in bytemuck::cast_slice::<T, u8>(values).chunks(BUFFER) {
+        for piece in bytemuck::cast_slice::<T, u8>(values).chunks(BUFFER_BYTES) {
             let start = self.buffer.len();
             self.buffer.extend_from_slice(piece);
             self.sample.store(&mut self.buffer[start..]);
-            if self.buffer.len() >= BUFFER {
+            if self.buffer.len() >= BUFFER_BYTES {
                 self.flush()?;
             }
         }

@@ -43,7 +43,7 @@ impl Axis {
         margin: f64,
         from: f64,
         to: f64,
-    ) -> Scale<'_> {
+    ) -> FittedAxis<'_> {
         let levels = values.chain(self.included.iter().copied()).filter_map(|value| self.level(value));
         let ends = levels.map(|level| (level, level)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         let (least, most) = ends.unwrap_or((0.0, 1.0));
@@ -55,7 +55,7 @@ impl Axis {
             true => 0.1 * most.abs(),
         };
         let starts_at_zero = !self.is_log && least == 0.0;
-        Scale {
+        FittedAxis {
             axis: self,
             low: if starts_at_zero { 0.0 } else { least - spare },
             high: most + spare,
@@ -66,7 +66,7 @@ impl Axis {
 }
 
 /// An axis that has been fitted to its data.
-pub(super) struct Scale<'a> {
+pub(super) struct FittedAxis<'a> {
     axis: &'a Axis,
     low: f64,
     high: f64,
@@ -74,7 +74,7 @@ pub(super) struct Scale<'a> {
     to: f64,
 }
 
-impl Scale<'_> {
+impl FittedAxis<'_> {
     /// Returns the value's position in pixels, or `None` if the value cannot be drawn.
     pub fn place(&self, value: f64) -> Option<f64> {
         let share = (self.axis.level(value)? - self.low) / (self.high - self.low);

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use super::axis::{Axis, Scale};
-use super::svg::{drawing, label, text_width, upright_label};
+use super::axis::{Axis, FittedAxis};
+use super::svg::{drawing, label, text_width, vertical_label};
 
 const LINE_HEIGHT: f64 = 15.0;
 
@@ -28,7 +28,7 @@ impl Colour {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Shape {
+enum SeriesStyle {
     Line,
     Bars,
     Points,
@@ -39,7 +39,7 @@ enum Shape {
 #[derive(Clone, Debug)]
 pub struct Series {
     name: String,
-    shape: Shape,
+    style: SeriesStyle,
     points: Vec<(f64, f64)>,
     colour: Option<Colour>,
 }
@@ -48,11 +48,16 @@ impl Series {
     /// A line through the points, with a gap wherever a point cannot be drawn. A point between two gaps
     /// shows as a dot.
     pub fn line(name: impl Into<String>, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
-        Self { name: name.into(), shape: Shape::Line, points: points.into_iter().collect(), colour: None }
+        Self {
+            name: name.into(),
+            style: SeriesStyle::Line,
+            points: points.into_iter().collect(),
+            colour: None,
+        }
     }
 
     pub fn points(name: impl Into<String>, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
-        Self { shape: Shape::Points, ..Self::line(name, points) }
+        Self { style: SeriesStyle::Points, ..Self::line(name, points) }
     }
 
     /// A line that is level across each bin. A bin is (from x, to x, y).
@@ -63,18 +68,18 @@ impl Series {
     /// A bar for each bin, which is (from x, to x, y). The bars stand on zero, or on the bottom of a log
     /// axis.
     pub fn bars(name: impl Into<String>, bins: impl IntoIterator<Item = (f64, f64, f64)>) -> Self {
-        Self { shape: Shape::Bars, ..Self::steps(name, bins) }
+        Self { style: SeriesStyle::Bars, ..Self::steps(name, bins) }
     }
 
     pub fn colour(self, colour: Colour) -> Self {
         Self { colour: Some(colour), ..self }
     }
 
-    fn draw(&self, svg: &mut String, colour: &str, x: &Scale, y: &Scale, foot: f64) {
+    fn draw(&self, svg: &mut String, colour: &str, x: &FittedAxis, y: &FittedAxis, bottom: f64) {
         let places: Vec<_> = self.points.iter().map(|point| x.place(point.0).zip(y.place(point.1))).collect();
         let (mut bars, mut lines, mut dots) = (String::new(), String::new(), String::new());
-        if self.shape == Shape::Bars {
-            let base = y.place(0.0).unwrap_or(foot);
+        if self.style == SeriesStyle::Bars {
+            let base = y.place(0.0).unwrap_or(bottom);
             for ((from, top), (to, _)) in places.chunks_exact(2).filter_map(|ends| ends[0].zip(ends[1])) {
                 // A bar is at least one pixel wide, so that it is visible however narrow its bin is.
                 _ = write!(bars, "M{from:.1} {base:.1}V{top:.1}H{:.1}V{base:.1}z", to.max(from + 1.0));
@@ -82,14 +87,14 @@ impl Series {
         } else {
             for run in places.split(Option::is_none) {
                 for (index, (x, y)) in run.iter().flatten().enumerate() {
-                    _ = match self.shape == Shape::Points || run.len() == 1 {
+                    _ = match self.style == SeriesStyle::Points || run.len() == 1 {
                         true => write!(dots, "M{x:.1} {y:.1}h0"),
                         false => write!(lines, "{}{x:.1} {y:.1}", if index == 0 { 'M' } else { 'L' }),
                     };
                 }
             }
         }
-        let dot = if self.shape == Shape::Points { "points" } else { "lone" };
+        let dot = if self.style == SeriesStyle::Points { "points" } else { "lone" };
         for (class, paint, path) in [("bars", "fill", bars), ("line", "stroke", lines), (dot, "stroke", dots)]
         {
             if !path.is_empty() {
@@ -152,10 +157,10 @@ impl Chart {
                 x = 2.0;
                 y += LINE_HEIGHT;
             }
-            let (class, paint, path) = match series.shape {
-                Shape::Line => ("line", "stroke", "h14"),
-                Shape::Points => ("points", "stroke", "m7 0h0"),
-                Shape::Bars => ("bars", "fill", "m0 -4h14v8h-14z"),
+            let (class, paint, path) = match series.style {
+                SeriesStyle::Line => ("line", "stroke", "h14"),
+                SeriesStyle::Points => ("points", "stroke", "m7 0h0"),
+                SeriesStyle::Bars => ("bars", "fill", "m0 -4h14v8h-14z"),
             };
             _ = writeln!(
                 svg,
@@ -172,14 +177,14 @@ impl Chart {
         let (width, plot_height) = if self.is_half { (360.0, 170.0) } else { (740.0, 190.0) };
         let mut svg = String::new();
         let top = self.legend(&mut svg, width) + 8.0;
-        let (foot, right) = (top + plot_height, width - 14.0);
+        let (bottom, right) = (top + plot_height, width - 14.0);
 
         // A point whose y is missing still extends the x axis, so that a gap at either end is visible.
         let points =
             || self.series.iter().flat_map(|series| &series.points).filter(|p| self.x.level(p.0).is_some());
-        let has_bars = self.series.iter().any(|series| series.shape == Shape::Bars);
+        let has_bars = self.series.iter().any(|series| series.style == SeriesStyle::Bars);
         let ys = points().map(|point| point.1).chain(self.horizontals.iter().map(|marker| marker.0));
-        let y = self.y.fit(ys.chain(has_bars.then_some(0.0)), 0.08, foot, top);
+        let y = self.y.fit(ys.chain(has_bars.then_some(0.0)), 0.08, bottom, top);
         let y_ticks = y.ticks(7);
         let left = 24.0 + y_ticks.iter().map(|tick| text_width(&tick.1)).fold(20.0, f64::max);
         let xs = points().map(|point| point.0).chain(self.verticals.iter().map(|marker| marker.0));
@@ -189,10 +194,10 @@ impl Chart {
         let mut grid = String::new();
         let mut free_from = 0.0;
         for (at, text) in x.ticks(if self.is_half { 6 } else { 10 }).iter().filter(|_| !is_empty) {
-            _ = write!(grid, "M{at:.1} {top}V{foot}");
+            _ = write!(grid, "M{at:.1} {top}V{bottom}");
             let reach = text_width(text) / 2.0;
             if at - reach >= free_from {
-                label(&mut svg, (at.min(width - reach), foot + 14.0), "middle", text);
+                label(&mut svg, (at.min(width - reach), bottom + 14.0), "middle", text);
                 free_from = at + reach + 4.0;
             }
         }
@@ -201,20 +206,26 @@ impl Chart {
             label(&mut svg, (left - 5.0, at + 4.0), "end", text);
         }
         _ = writeln!(svg, r#"<path class="grid" d="{grid}"/>"#);
-        _ = writeln!(svg, r#"<path class="frame" d="M{left:.1} {top}H{right}V{foot}H{left:.1}z"/>"#);
-        let centre = ((left + right) / 2.0, (top + foot) / 2.0);
-        label(&mut svg, (centre.0, foot + 30.0), "middle", &self.x.label);
-        upright_label(&mut svg, (11.0, centre.1), &self.y.label);
+        _ = writeln!(svg, r#"<path class="frame" d="M{left:.1} {top}H{right}V{bottom}H{left:.1}z"/>"#);
+        let centre = ((left + right) / 2.0, (top + bottom) / 2.0);
+        label(&mut svg, (centre.0, bottom + 30.0), "middle", &self.x.label);
+        vertical_label(&mut svg, (11.0, centre.1), &self.y.label);
         if is_empty {
             label(&mut svg, centre, "middle", "no data");
         } else {
-            self.coloured().for_each(|(series, colour)| series.draw(&mut svg, colour, &x, &y, foot));
-            self.markers(&mut svg, &x, &y, [left, right, top, foot]);
+            self.coloured().for_each(|(series, colour)| series.draw(&mut svg, colour, &x, &y, bottom));
+            self.markers(&mut svg, &x, &y, [left, right, top, bottom]);
         }
-        drawing(&self.title, self.is_half, (width, foot + 36.0), &svg)
+        drawing(&self.title, self.is_half, (width, bottom + 36.0), &svg)
     }
 
-    fn markers(&self, svg: &mut String, x: &Scale, y: &Scale, [left, right, top, foot]: [f64; 4]) {
+    fn markers(
+        &self,
+        svg: &mut String,
+        x: &FittedAxis,
+        y: &FittedAxis,
+        [left, right, top, bottom]: [f64; 4],
+    ) {
         let mut mark = |path: String, at, anchor, text| {
             _ = write!(svg, r#"<path class="marker" d="{path}"/><g class="over">"#);
             label(svg, at, anchor, text);
@@ -224,7 +235,7 @@ impl Chart {
             let Some(at) = x.place(*value) else { continue };
             let (shift, anchor) = if at > (left + right) / 2.0 { (-5.0, "end") } else { (5.0, "start") };
             let line = top + LINE_HEIGHT * (index % 8 + 1) as f64;
-            mark(format!("M{at:.1} {top}V{foot}"), (at + shift, line), anchor, text);
+            mark(format!("M{at:.1} {top}V{bottom}"), (at + shift, line), anchor, text);
         }
         for (value, text) in &self.horizontals {
             let Some(at) = y.place(*value) else { continue };

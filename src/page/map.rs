@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use super::Axis;
-use super::svg::{drawing, label, upright_label};
+use super::svg::{drawing, label, vertical_label};
 
-const MOST_SQUARES: usize = 65_536;
+const MAX_SQUARES: usize = 65_536;
 const SHADES: usize = 64;
 const SIDE: f64 = 256.0;
 const TOP: f64 = 8.0;
@@ -53,8 +53,8 @@ impl Map {
     ) -> Self {
         let placed = squares.into_iter().filter(|square| square.0.abs() < 1e300 && square.1.abs() < 1e300);
         let mut title: String = title.into();
-        let mut squares: Vec<_> = placed.take(MOST_SQUARES + 1).collect();
-        if squares.len() > MOST_SQUARES {
+        let mut squares: Vec<_> = placed.take(MAX_SQUARES + 1).collect();
+        if squares.len() > MAX_SQUARES {
             squares.pop();
             title += " (the first 65,536)";
         }
@@ -87,16 +87,16 @@ impl Map {
             label(&mut svg, (size.0 / 2.0, size.1 / 2.0), "middle", "no data");
             return drawing(&self.title, true, size, &svg);
         };
-        let (pitch, foot) = (self.pitch(), TOP + SIDE);
+        let (pitch, bottom) = (self.pitch(), TOP + SIDE);
         let span = (xs.1 - xs.0).max(ys.1 - ys.0) + pitch;
         let side = (pitch / span * SIDE).max(1.0);
         let corner = |from_centre: f64| SIDE * (0.5 + from_centre / span) - side / 2.0;
-        let bar = self.bar.fit(self.squares.iter().map(|square| square.2), 0.0, foot, TOP);
+        let bar = self.bar.fit(self.squares.iter().map(|square| square.2), 0.0, bottom, TOP);
 
         // All the squares of a shade share one path, which keeps the largest map near two megabytes.
         let mut paths = vec![String::new(); SHADES + 1];
         for &(x, y, value) in &self.squares {
-            let shade = |at: f64| (((foot - at) / SIDE * SHADES as f64) as usize).min(SHADES - 1);
+            let shade = |at: f64| (((bottom - at) / SIDE * SHADES as f64) as usize).min(SHADES - 1);
             let (x, y) = (corner(x - xs.0.midpoint(xs.1)), TOP + corner(ys.0.midpoint(ys.1) - y));
             let path = &mut paths[bar.place(value).map_or(SHADES, shade)];
             _ = write!(path, "M{x:.2} {y:.2}h{0:.2}v{0:.2}h-{0:.2}z", side + 0.02);
@@ -108,7 +108,7 @@ impl Map {
         }
         let (left, step) = (SIDE + 26.0, SIDE / SHADES as f64);
         for shade in 0..SHADES {
-            let (fill, from) = (colour(shade), foot - step * shade as f64);
+            let (fill, from) = (colour(shade), bottom - step * shade as f64);
             _ = writeln!(svg, r#"<path fill="{fill}" d="M{left} {from}h12V{TOP}h-12z"/>"#);
         }
         svg += "</g>\n";
@@ -116,7 +116,7 @@ impl Map {
             _ = writeln!(svg, r#"<path class="frame" d="M{} {at:.1}h4"/>"#, left + 12.0);
             label(&mut svg, (left + 18.0, at + 4.0), "start", &text);
         }
-        upright_label(&mut svg, (left - 6.0, TOP + SIDE / 2.0), &self.bar.label);
+        vertical_label(&mut svg, (left - 6.0, TOP + SIDE / 2.0), &self.bar.label);
         drawing(&self.title, true, size, &svg)
     }
 }

@@ -29,8 +29,8 @@ pub fn significant(value: f64, digits: usize) -> String {
         let number = format!("{}.{}", grouped(whole.parse().unwrap_or(0)), fraction.trim_end_matches('0'));
         return format!("{sign}{}", number.trim_end_matches('.'));
     }
-    let raised = |c: char| c.to_digit(10).and_then(|digit| "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().nth(digit as usize));
-    let exponent: String = exponent.chars().map(|c| raised(c).unwrap_or('⁻')).collect();
+    let superscript = |c: char| c.to_digit(10).and_then(|digit| "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().nth(digit as usize));
+    let exponent: String = exponent.chars().map(|c| superscript(c).unwrap_or('⁻')).collect();
     match mantissa.trim_end_matches('0').trim_end_matches('.') {
         "1" => format!("{sign}10{exponent}"),
         mantissa => format!("{sign}{mantissa}×10{exponent}"),

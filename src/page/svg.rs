@@ -13,7 +13,7 @@ pub(super) fn label(svg: &mut String, (x, y): (f64, f64), anchor: &str, text: &s
 }
 
 /// Draws text that reads upwards, centred on the point.
-pub(super) fn upright_label(svg: &mut String, (x, y): (f64, f64), text: &str) {
+pub(super) fn vertical_label(svg: &mut String, (x, y): (f64, f64), text: &str) {
     let turn = format!("translate({x:.1} {y:.1}) rotate(-90)");
     _ = writeln!(svg, r#"<text transform="{turn}" text-anchor="middle">{}</text>"#, escape(text));
 }

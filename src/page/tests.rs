@@ -16,7 +16,7 @@ fn paths<'a>(svg: &'a str, class: &str) -> Vec<&'a str> {
 }
 
 #[test]
-fn numbers_are_grouped_rounded_and_raised() {
+fn numbers_are_grouped_rounded_and_given_superscript_exponents() {
     assert_eq!([0, 999, 1000, 1_234_567].map(grouped), ["0", "999", "1,000", "1,234,567"]);
     let values = [0.0, -0.25, 1500.4, 0.99999, 3e-7, 1e6, 2.5e10, f64::NAN];
     let texts = ["0", "−0.25", "1,500", "1", "3×10⁻⁷", "10⁶", "2.5×10¹⁰", "–"];

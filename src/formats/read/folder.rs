@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use strehl_hw::PixelType;
 
-use super::choice::Selector;
-use super::values::Values;
+use super::selector::Selector;
+use super::values::ValueSource;
 use super::{ImageReader, Reading, count};
 use crate::error::{About, Result, ensure};
 use crate::formats::shape_text;
 
 /// The files whose names differ only in their numbers, each with those numbers.
-type Series = Vec<(Vec<u128>, PathBuf)>;
+type FrameSeries = Vec<(Vec<u128>, PathBuf)>;
 
 /// Splits a file's name into a pattern and its numbers. `Frame_012.tif` is number 12 of `frame_#.tif`.
 fn pattern(name: &str) -> (String, Vec<u128>) {
@@ -39,8 +39,8 @@ fn open_frame(path: &Path) -> Result<ImageReader> {
 }
 
 /// Returns each series by its pattern, sorted by its numbers, and the count of files that have no number.
-fn list(folder: &Path) -> Result<(BTreeMap<String, Series>, usize)> {
-    let (mut all, mut unnumbered) = (BTreeMap::<_, Series>::new(), 0);
+fn list(folder: &Path) -> Result<(BTreeMap<String, FrameSeries>, usize)> {
+    let (mut all, mut unnumbered) = (BTreeMap::<_, FrameSeries>::new(), 0);
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         let (pattern, numbers) = pattern(&path.file_name().unwrap_or_default().to_string_lossy());
@@ -109,7 +109,7 @@ pub fn open(folder: &Path, selector: &Selector) -> Result<ImageReader> {
     let format = format!("folder of {}", first.reading.format);
     notes.extend(first.reading.notes.iter().cloned());
     let reading = Reading { format, part: Some(pattern), other_parts: patterns, notes, ..first.reading };
-    Ok(ImageReader::new(shape, pixel, reading, Files { files, open: None }))
+    Ok(ImageReader::new(shape, pixel, reading, FolderValues { files, open: None }))
 }
 
 /// Returns the shape of one frame. A file may hold several frames, as when a camera splits a long recording.
@@ -117,14 +117,14 @@ fn frame_shape(reader: &ImageReader) -> Vec<usize> {
     reader.cube_shape().map_or_else(|_| reader.shape.clone(), |[_, height, width]| vec![height, width])
 }
 
-struct Files {
+struct FolderValues {
     /// Each file's path, after the index at which its values end in the cube.
     files: Vec<(u64, PathBuf)>,
     /// The file that was read last, with its index in `files`.
     open: Option<(usize, ImageReader)>,
 }
 
-impl Values for Files {
+impl ValueSource for FolderValues {
     fn read(&mut self, mut first: u64, mut into: &mut [f64]) -> Result<()> {
         while !into.is_empty() {
             let number = self.files.partition_point(|(end, _)| *end <= first);

@@ -1,26 +1,26 @@
 //! A FITS file is a sequence of header-data units (HDUs). This module reads the header of one.
 
 use super::bytes::Bytes;
-use super::coding::Number;
 use super::count;
+use super::encoding::NumberType;
 use crate::error::{Error, Result, ensure};
-use crate::formats::header::{BLOCK, Header};
+use crate::formats::header::{BLOCK, FitsHeader};
 use crate::formats::shape_text;
 
 /// A header, and the place of its data in the file.
-pub struct Unit {
+pub struct HeaderDataUnit {
     pub number: usize,
-    pub header: Header,
+    pub header: FitsHeader,
     pub start: u64,
     /// The length of the data in bytes, including a table's heap.
     pub length: u64,
     pub shape: Vec<usize>,
 }
 
-impl Unit {
+impl HeaderDataUnit {
     pub fn read(bytes: &mut Bytes, number: usize) -> Result<Self> {
-        let header = Header::read(&mut *bytes)?;
-        let (size, shape) = (number_of(&header, "BITPIX")?.bytes() as u64, shape_of(&header, "NAXIS")?);
+        let header = FitsHeader::read(&mut *bytes)?;
+        let (size, shape) = (number_type(&header, "BITPIX")?.bytes() as u64, shape_of(&header, "NAXIS")?);
         let values = match &shape[..] {
             [] => 0,
             [group @ .., 0] if header.text("GROUPS") == Some("T") => count(group),
@@ -57,7 +57,7 @@ impl Unit {
 
     /// Whether a selector's words choose this unit, by its number, its name, or its name and version. An
     /// empty selector chooses any unit that has an image.
-    pub fn is(&self, words: &[String]) -> bool {
+    pub fn is_selected_by(&self, words: &[String]) -> bool {
         let is_named = |word: &str| self.name().is_some_and(|name| name.eq_ignore_ascii_case(word));
         match words {
             [] => self.has_image(),
@@ -75,12 +75,12 @@ impl Unit {
     }
 }
 
-pub fn number_of(header: &Header, keyword: &str) -> Result<Number> {
+pub fn number_type(header: &FitsHeader, keyword: &str) -> Result<NumberType> {
     let bitpix = header.integer(keyword)?;
     let number = match bitpix {
-        8 => Some(Number::U8),
-        16 | 32 | 64 => Number::of('i', bitpix as usize / 8),
-        -32 | -64 => Number::of('f', bitpix.unsigned_abs() as usize / 8),
+        8 => Some(NumberType::U8),
+        16 | 32 | 64 => NumberType::of('i', bitpix as usize / 8),
+        -32 | -64 => NumberType::of('f', bitpix.unsigned_abs() as usize / 8),
         _ => None,
     };
     number.ok_or_else(|| {
@@ -89,7 +89,7 @@ pub fn number_of(header: &Header, keyword: &str) -> Result<Number> {
 }
 
 /// Returns the shape in NumPy order. `keyword` is NAXIS or ZNAXIS.
-pub fn shape_of(header: &Header, keyword: &str) -> Result<Vec<usize>> {
+pub fn shape_of(header: &FitsHeader, keyword: &str) -> Result<Vec<usize>> {
     let axes = header.count(keyword)?;
     ensure!(axes <= 999, "its header says {keyword} = {axes}");
     (1..=axes).rev().map(|axis| header.count(&format!("{keyword}{axis}"))).collect()

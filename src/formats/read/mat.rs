@@ -2,24 +2,24 @@
 
 use super::ImageReader;
 use super::bytes::{Bytes, Packing};
-use super::choice::Selector;
-use super::coding::{Coding, Number};
+use super::encoding::{NumberType, ValueEncoding};
+use super::selector::Selector;
 use super::values::reversed;
 use crate::error::{About, Error, Result, ensure};
 
 const MATRIX: u64 = 14;
 const COMPRESSED: u64 = 15;
-const MOST_VARIABLES: usize = 10_000;
-const MOST_NESTED: usize = 8;
+const MAX_VARIABLES: usize = 10_000;
+const MAX_NESTED: usize = 8;
 /// The longest name of a variable, including the names of the structs that it is in.
-const MOST_NAME_BYTES: usize = 4096;
+const MAX_NAME_BYTES: usize = 4096;
 /// The longest element that may hold a name, a shape, or the names of a struct's fields.
-const MOST_HEADER_BYTES: u64 = 1 << 16;
+const MAX_HEADER_BYTES: u64 = 1 << 16;
 
 struct Variable {
     name: String,
     /// The bytes at which its values start, their encoding and their shape; or else why it cannot be read.
-    content: Result<(Bytes, Coding, Vec<usize>)>,
+    content: Result<(Bytes, ValueEncoding, Vec<usize>)>,
 }
 
 /// Parses the signature of level 5. Returns whether the file is big-endian, and its version: 1 for level 5,
@@ -47,7 +47,7 @@ fn level_4(start: &[u8]) -> Option<([usize; 5], bool)> {
     })
 }
 
-pub fn begins(start: &[u8]) -> bool {
+pub fn recognises(start: &[u8]) -> bool {
     level_5(start).is_some() || level_4(start).is_some()
 }
 
@@ -64,7 +64,7 @@ fn text(bytes: &[u8]) -> String {
 }
 
 pub fn open(mut bytes: Bytes, selector: &Selector) -> Result<ImageReader> {
-    let (mut variables, format) = match level_5(&bytes.start()?) {
+    let (mut variables, format) = match level_5(&bytes.first_bytes()?) {
         None => (list_level_4(bytes)?, "MATLAB level 4"),
         Some((big_endian, 1)) => (list_level_5(bytes, big_endian)?, "MATLAB level 5"),
         Some(_) => {
@@ -75,9 +75,9 @@ pub fn open(mut bytes: Bytes, selector: &Selector) -> Result<ImageReader> {
     let mut names: Vec<_> = variables.iter().map(|variable| variable.name.clone()).collect();
     let name = names.remove(selector.choose(&names, "numeric variables")?);
     variables.retain(|variable| variable.name == name);
-    let open = |(bytes, coding, mut shape): (_, Coding, Vec<_>)| {
+    let open = |(bytes, encoding, mut shape): (_, ValueEncoding, Vec<_>)| {
         shape.reverse();
-        coding.open(bytes, shape, format).map(reversed)
+        encoding.open(bytes, shape, format).map(reversed)
     };
     let mut reader =
         variables.swap_remove(0).content.and_then(open).about(format_args!("[{}]", name.escape_debug()))?;
@@ -87,9 +87,9 @@ pub fn open(mut bytes: Bytes, selector: &Selector) -> Result<ImageReader> {
 }
 
 fn list_level_4(mut bytes: Bytes) -> Result<Vec<Variable>> {
-    use Number::*;
+    use NumberType::*;
     let mut variables = Vec::new();
-    while bytes.position < bytes.most() && variables.len() < MOST_VARIABLES {
+    while bytes.position < bytes.max_length() && variables.len() < MAX_VARIABLES {
         let header = level_4(&bytes.array::<20>()?)
             .ok_or_else(|| Error::new("it is damaged: a variable has no valid header"))?;
         let ([kind, rows, columns, is_complex, name_length], big_endian) = header;
@@ -99,7 +99,7 @@ fn list_level_4(mut bytes: Bytes) -> Result<Vec<Variable>> {
         let content = match (kind % 10, is_complex) {
             (2, _) => Err(sparse()),
             (_, 1) => Err(complex()),
-            _ => Ok((bytes.clone(), Coding::new(number, big_endian), vec![rows, columns])),
+            _ => Ok((bytes.clone(), ValueEncoding::new(number, big_endian), vec![rows, columns])),
         };
         let is_text = kind % 10 == 1;
         if !is_text {
@@ -114,7 +114,7 @@ fn list_level_4(mut bytes: Bytes) -> Result<Vec<Variable>> {
 fn list_level_5(mut bytes: Bytes, big_endian: bool) -> Result<Vec<Variable>> {
     let mut variables = Vec::new();
     bytes.position = 128;
-    while bytes.position + 8 <= bytes.most() {
+    while bytes.position + 8 <= bytes.max_length() {
         let kind = bytes.unsigned(4, big_endian)?;
         let length = bytes.unsigned(4, big_endian)?;
         bytes.require(length, "its variables")?;
@@ -122,19 +122,19 @@ fn list_level_5(mut bytes: Bytes, big_endian: bool) -> Result<Vec<Variable>> {
             COMPRESSED => bytes.part(bytes.position, length, Packing::Zlib),
             _ => bytes.part(bytes.position - 8, length + 8, Packing::None),
         };
-        Elements { bytes: element, big_endian }.matrix(None, 0, &mut variables)?;
+        ElementReader { bytes: element, big_endian }.matrix(None, 0, &mut variables)?;
         bytes.position += length;
     }
     Ok(variables)
 }
 
 /// Reads the tagged data elements of level 5.
-struct Elements {
+struct ElementReader {
     bytes: Bytes,
     big_endian: bool,
 }
 
-impl Elements {
+impl ElementReader {
     /// Reads a tag. Returns the type and the length of the data that follow, and where the next element
     /// starts.
     fn tag(&mut self) -> Result<(u64, u64, u64)> {
@@ -148,9 +148,9 @@ impl Elements {
     }
 
     /// Reads the whole data of an element that must be short, such as a name or a shape.
-    fn short(&mut self) -> Result<Vec<u8>> {
+    fn short_element(&mut self) -> Result<Vec<u8>> {
         let (_, length, next) = self.tag()?;
-        ensure!(length <= MOST_HEADER_BYTES, "it is damaged: a name or a shape claims {length} bytes");
+        ensure!(length <= MAX_HEADER_BYTES, "it is damaged: a name or a shape claims {length} bytes");
         let mut data = vec![0; length as usize];
         self.bytes.fill(&mut data)?;
         self.bytes.position = next;
@@ -159,14 +159,14 @@ impl Elements {
 
     fn words(&mut self) -> Result<Vec<usize>> {
         let word = if self.big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
-        Ok(self.short()?.as_chunks().0.iter().map(|&bytes| word(bytes) as usize).collect())
+        Ok(self.short_element()?.as_chunks().0.iter().map(|&bytes| word(bytes) as usize).collect())
     }
 
     /// Adds the next element to `found` if it is numeric, or its numeric fields if it is a single struct. If
     /// the element is itself a field of a struct, `field` is its name. Returns where the next element
     /// starts.
     fn matrix(&mut self, field: Option<String>, depth: usize, found: &mut Vec<Variable>) -> Result<u64> {
-        use Number::*;
+        use NumberType::*;
         const STRUCT: usize = 2;
         const SPARSE: usize = 5;
         const COMPLEX: usize = 0x800;
@@ -179,18 +179,18 @@ impl Elements {
             return Ok(next);
         }
         let shape = self.words()?;
-        let own_name = text(&self.short()?);
+        let own_name = text(&self.short_element()?);
         let name = field.unwrap_or(own_name);
-        ensure!(name.len() <= MOST_NAME_BYTES, "it is damaged: a name has {} bytes", name.len());
+        ensure!(name.len() <= MAX_NAME_BYTES, "it is damaged: a name has {} bytes", name.len());
         ensure!(shape.len() <= 64, "it is damaged: a variable claims {} axes", shape.len());
-        ensure!(found.len() < MOST_VARIABLES, "it has more than {MOST_VARIABLES} variables");
+        ensure!(found.len() < MAX_VARIABLES, "it has more than {MAX_VARIABLES} variables");
         let content = match flags & 0xff {
             // A variable without a name is internal to MATLAB.
             _ if name.is_empty() || shape.contains(&0) => return Ok(next),
             STRUCT => {
-                if super::count(&shape) == 1 && depth < MOST_NESTED {
+                if super::count(&shape) == 1 && depth < MAX_NESTED {
                     let width = self.words()?.first().copied().unwrap_or(0).max(1);
-                    for field in self.short()?.chunks(width) {
+                    for field in self.short_element()?.chunks(width) {
                         let end = self.matrix(Some(format!("{name}.{}", text(field))), depth + 1, found)?;
                         // Fields that overlap would be read again at each level of nesting.
                         ensure!(end >= self.bytes.position, "it is damaged: a field is longer than it says");
@@ -217,11 +217,13 @@ impl Elements {
                     (13, U64),
                 ];
                 let fits =
-                    |number: Number| super::count(&shape).saturating_mul(number.bytes() as u64) == length;
+                    |number: NumberType| super::count(&shape).saturating_mul(number.bytes() as u64) == length;
                 let number = types.into_iter().find(|&(code, number)| code == kind && fits(number));
                 let number =
                     number.ok_or_else(|| Error::new("it is damaged: its values do not match its shape"));
-                number.map(|(_, number)| (self.bytes.clone(), Coding::new(number, self.big_endian), shape))
+                number.map(|(_, number)| {
+                    (self.bytes.clone(), ValueEncoding::new(number, self.big_endian), shape)
+                })
             }
         };
         found.push(Variable { name, content });

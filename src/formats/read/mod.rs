@@ -2,8 +2,7 @@
 //! cube of any length takes constant memory. docs/files.md lists what it accepts.
 
 mod bytes;
-mod choice;
-mod coding;
+mod encoding;
 mod fits;
 mod folder;
 mod hdu;
@@ -11,6 +10,7 @@ mod mat;
 mod npy;
 mod picture;
 mod png;
+mod selector;
 mod text;
 mod tiff;
 mod tiles;
@@ -22,15 +22,15 @@ use serde::Serialize;
 use strehl_hw::PixelType;
 
 use self::bytes::Bytes;
-use self::choice::Selector;
-use self::values::Values;
+use self::selector::Selector;
+use self::values::ValueSource;
 pub use self::values::quiet_decoder_panics;
-use super::header::Header;
+use super::header::FitsHeader;
 use super::{reserve, shape_text};
 use crate::error::{Error, Result, ensure};
 
 /// How many values are read at a time.
-const PIECE: usize = 1 << 12;
+const PIECE_VALUES: usize = 1 << 12;
 
 /// A description of how a file is read, for the user.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -54,7 +54,7 @@ pub struct ImageReader {
     shape: Vec<usize>,
     pixel: PixelType,
     reading: Reading,
-    values: Box<dyn Values>,
+    values: Box<dyn ValueSource>,
     /// The index of the next value.
     next: u64,
     piece: Vec<f64>,
@@ -78,7 +78,7 @@ impl ImageReader {
 
     fn open_file(path: &Path, selector: Selector) -> Result<Self> {
         let mut bytes = Bytes::open(path)?;
-        let start = bytes.start()?;
+        let start = bytes.first_bytes()?;
         let is_gzip = bytes.is_packed();
         ensure!(!start.is_empty(), "the file is empty");
         let has = |magics: &[&[u8]]| magics.iter().any(|magic| start.starts_with(magic));
@@ -88,15 +88,15 @@ impl ImageReader {
         };
         let mut reader =
             match () {
-                () if fits::begins(&start) => fits::open(bytes, &selector, path),
+                () if fits::recognises(&start) => fits::open(bytes, &selector, path),
                 () if has(&[npy::MAGIC]) => selector.refuse("an npy file").and_then(|()| npy::open(bytes)),
                 () if has(&[b"PK\x03\x04", b"PK\x05\x06"]) => npy::open_archive(plain(bytes)?, &selector),
                 () if has(&[b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"]) => tiff::open(plain(bytes)?, selector),
                 () if has(&[b"\x89PNG"]) => png::open(plain(bytes)?, selector, path),
-                () if mat::begins(&start) => mat::open(plain(bytes)?, &selector),
+                () if mat::recognises(&start) => mat::open(plain(bytes)?, &selector),
                 () if has(&[b"\x89HDF"]) => Err(Error::new("it is HDF5, which strehl does not read")
                     .help("save the array as FITS or npy")),
-                () if text::begins(&start) => text::open(bytes, selector),
+                () if text::recognises(&start) => text::open(bytes, selector),
                 () => Err(Error::new("it is not a FITS file, nor npy, npz, TIFF, PNG, .mat or text")),
             }?;
         if is_gzip {
@@ -105,7 +105,12 @@ impl ImageReader {
         Ok(reader)
     }
 
-    fn new(shape: Vec<usize>, pixel: PixelType, reading: Reading, values: impl Values + 'static) -> Self {
+    fn new(
+        shape: Vec<usize>,
+        pixel: PixelType,
+        reading: Reading,
+        values: impl ValueSource + 'static,
+    ) -> Self {
         let shape = if shape.is_empty() { vec![1] } else { shape };
         Self { shape, pixel, reading, values: Box::new(values), next: 0, piece: Vec::new() }
     }
@@ -154,7 +159,7 @@ impl ImageReader {
     /// Reads the next values, scaled as the header says. Undefined ones are NaN.
     pub fn read<T>(&mut self, into: &mut [T], convert: impl Fn(f64) -> T) -> Result<()> {
         ensure!(into.len() as u64 <= self.count() - self.next, "it has only {} values", self.count());
-        for into in into.chunks_mut(PIECE) {
+        for into in into.chunks_mut(PIECE_VALUES) {
             self.piece.resize(into.len(), 0.0);
             self.values.read(self.next, &mut self.piece)?;
             into.iter_mut().zip(&self.piece).for_each(|(to, &from)| *to = convert(from));
@@ -182,7 +187,7 @@ impl ImageReader {
         while let done = values.len()
             && done < len
         {
-            values.resize(len.min(done + PIECE), T::default());
+            values.resize(len.min(done + PIECE_VALUES), T::default());
             self.read(&mut values[done..], &convert)?;
         }
         Ok(values)
@@ -191,9 +196,9 @@ impl ImageReader {
 
 /// Reads the primary header of a FITS file, which may be gzipped, without reading its data. A selector after the
 /// path is ignored. Returns `None` for a folder, another format, or a file that cannot be read.
-pub fn read_primary_header(path: &Path) -> Option<Header> {
+pub fn read_primary_header(path: &Path) -> Option<FitsHeader> {
     let mut bytes = Bytes::open(without_selector(path)).ok()?;
-    if fits::begins(&bytes.start().ok()?) { Header::read(bytes).ok() } else { None }
+    if fits::recognises(&bytes.first_bytes().ok()?) { FitsHeader::read(bytes).ok() } else { None }
 }
 
 /// Returns the file or the folder that a path names, without the selector that may follow it.

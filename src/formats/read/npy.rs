@@ -4,14 +4,14 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::ImageReader;
 use super::bytes::{Bytes, Packing};
-use super::choice::Selector;
-use super::coding::{Coding, Number};
+use super::encoding::{NumberType, ValueEncoding};
+use super::selector::Selector;
 use super::values::{decode, reversed};
 use crate::error::{About, Error, Result, ensure};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
-const MOST_HEADER_BYTES: u64 = 1 << 16;
-const MOST_AXES: usize = 64;
+const MAX_HEADER_BYTES: u64 = 1 << 16;
+const MAX_AXES: usize = 64;
 
 /// Returns the text that follows `'key':` in the header, which is a Python dictionary.
 fn entry<'a>(header: &'a str, key: &str) -> Option<&'a str> {
@@ -24,18 +24,18 @@ fn shape(header: &str) -> Option<Vec<usize>> {
     let sides = sides.split(',').map(str::trim).filter(|side| !side.is_empty());
     // Python 2 wrote long integers as 3L.
     let sides: Vec<_> = sides.map(|side| side.trim_end_matches('L').parse().ok()).collect::<Option<_>>()?;
-    (sides.len() <= MOST_AXES).then_some(sides)
+    (sides.len() <= MAX_AXES).then_some(sides)
 }
 
-fn coding(descr: &str) -> Result<Coding> {
+fn encoding(descr: &str) -> Result<ValueEncoding> {
     let help = "save an array of real numbers, as with array.astype(float)";
     ensure!(!descr.starts_with('['), "it holds records with named fields"; "{help}");
     let code = descr.split(['\'', '"']).nth(1).unwrap_or_default();
     let mut letters = code.trim_start_matches(['<', '>', '|', '=']).chars();
-    let number = letters.next().and_then(|kind| Number::of(kind, letters.as_str().parse().ok()?));
+    let number = letters.next().and_then(|kind| NumberType::of(kind, letters.as_str().parse().ok()?));
     let number = number
         .ok_or_else(|| Error::new(format!("its dtype is {code:?}, which strehl does not read")).help(help))?;
-    Ok(Coding::new(number, code.starts_with('>')))
+    Ok(ValueEncoding::new(number, code.starts_with('>')))
 }
 
 pub fn open(mut bytes: Bytes) -> Result<ImageReader> {
@@ -43,18 +43,18 @@ pub fn open(mut bytes: Bytes) -> Result<ImageReader> {
     ensure!(magic == MAGIC, "it is not an npy file");
     ensure!((1..=3).contains(&version), "its npy version is {version}, and strehl reads 1 to 3");
     let length = bytes.unsigned(if version == 1 { 2 } else { 4 }, false)?;
-    ensure!(length <= MOST_HEADER_BYTES, "it is damaged: its header claims {length} bytes");
+    ensure!(length <= MAX_HEADER_BYTES, "it is damaged: its header claims {length} bytes");
     let mut header = vec![0; length as usize];
     bytes.fill(&mut header)?;
     let header = String::from_utf8_lossy(&header);
     let lacks = |key| Error::new(format!("it is damaged: its header has no valid {key}"));
-    let coding = coding(entry(&header, "descr").ok_or_else(|| lacks("descr"))?)?;
+    let encoding = encoding(entry(&header, "descr").ok_or_else(|| lacks("descr"))?)?;
     let mut shape = shape(&header).ok_or_else(|| lacks("shape"))?;
     match entry(&header, "fortran_order") {
-        Some(order) if order.starts_with("False") => coding.open(bytes, shape, "npy"),
+        Some(order) if order.starts_with("False") => encoding.open(bytes, shape, "npy"),
         Some(order) if order.starts_with("True") => {
             shape.reverse();
-            coding.open(bytes, shape, "npy").map(reversed)
+            encoding.open(bytes, shape, "npy").map(reversed)
         }
         _ => Err(lacks("fortran_order")),
     }

@@ -1,7 +1,7 @@
 //! What PNG and TIFF share: rows of samples, which may be packed into bits or be in colour.
 
-use super::choice::Selector;
-use super::coding::Coding;
+use super::encoding::ValueEncoding;
+use super::selector::Selector;
 use super::values::check_block;
 use crate::error::{Result, ensure};
 use crate::formats::reserve;
@@ -19,7 +19,7 @@ pub struct Picture {
     pub planar: bool,
     /// The number of bits in a sample. If it is under 8, there is only one channel.
     pub bits: usize,
-    pub coding: Coding,
+    pub encoding: ValueEncoding,
 }
 
 impl Picture {
@@ -59,7 +59,7 @@ impl Picture {
     /// Decodes `samples` into one value for each pixel. If no `colour` is chosen, red, green and blue must
     /// be equal.
     pub fn values(&self, samples: &[u8], colour: Option<usize>, into: &mut [f64]) -> Result<()> {
-        let Self { width, height, channels, bits, coding, .. } = *self;
+        let Self { width, height, channels, bits, encoding, .. } = *self;
         if bits < 8 {
             for (row, into) in samples.chunks(self.row_bytes()).zip(into.chunks_mut(width)) {
                 for (bit, to) in (0..).step_by(bits).zip(into) {
@@ -69,14 +69,14 @@ impl Picture {
             return Ok(());
         }
         if channels == 1 {
-            coding.decode(samples, into);
+            encoding.decode(samples, into);
             return Ok(());
         }
         let (size, mut pixel) = (bits / 8, [0.0; 4]);
         let (pixel_step, channel_step) = if self.planar { (1, width * height) } else { (channels, 1) };
         for (index, to) in into.iter_mut().enumerate() {
             for (channel, value) in pixel[..channels].chunks_mut(1).enumerate() {
-                coding.decode(&samples[(index * pixel_step + channel * channel_step) * size..], value);
+                encoding.decode(&samples[(index * pixel_step + channel * channel_step) * size..], value);
             }
             ensure!(
                 channels < 3 || colour.is_some() || pixel[1..3].iter().all(|other| other.total_cmp(&pixel[0]).is_eq()),

@@ -7,14 +7,14 @@ use std::path::Path;
 use png::{ColorType, Decoder};
 
 use super::ImageReader;
-use super::bytes::{Bytes, MOST_DEFLATED};
-use super::choice::Selector;
-use super::coding::{Coding, Number};
+use super::bytes::{Bytes, MAX_DEFLATE_RATIO};
+use super::encoding::{NumberType, ValueEncoding};
 use super::picture::Picture;
-use super::values::{Blocks, decode};
+use super::selector::Selector;
+use super::values::{BlockValues, decode};
 use crate::error::{Result, ensure};
 
-fn start(bytes: &Bytes) -> Result<png::Reader<BufReader<Bytes>>> {
+fn start_decoder(bytes: &Bytes) -> Result<png::Reader<BufReader<Bytes>>> {
     let mut decoder = Decoder::new(BufReader::new(bytes.clone()));
     decoder.set_ignore_text_chunk(true);
     decoder.set_ignore_iccp_chunk(true);
@@ -22,20 +22,21 @@ fn start(bytes: &Bytes) -> Result<png::Reader<BufReader<Bytes>>> {
 }
 
 pub fn open(bytes: Bytes, mut selector: Selector, path: &Path) -> Result<ImageReader> {
-    let reader = start(&bytes)?;
+    let reader = start_decoder(&bytes)?;
     let info = reader.info();
     let (width, height, bits) = (info.width as usize, info.height as usize, info.bit_depth as usize);
-    let coding = Coding::new(if bits == 16 { Number::U16 } else { Number::U8 }, true);
-    let picture = Picture { width, height, channels: info.color_type.samples(), planar: false, bits, coding };
+    let encoding = ValueEncoding::new(if bits == 16 { NumberType::U16 } else { NumberType::U8 }, true);
+    let picture =
+        Picture { width, height, channels: info.color_type.samples(), planar: false, bits, encoding };
     picture.check()?;
     ensure!(
-        picture.bytes() as u64 / MOST_DEFLATED <= bytes.most(),
+        picture.bytes() as u64 / MAX_DEFLATE_RATIO <= bytes.max_length(),
         "it is truncated: {height} x {width} pixels cannot be packed into {} bytes",
-        bytes.most()
+        bytes.max_length()
     );
-    ensure!(info.animation_control.is_none_or(|film| film.num_frames <= 1), "it is an animation"; "save it as a TIFF stack");
+    ensure!(info.animation_control.is_none_or(|animation| animation.num_frames <= 1), "it is an animation"; "save it as a TIFF stack");
     let colour = picture.colour(&mut selector);
-    let mut reading = coding.reading("PNG");
+    let mut reading = encoding.reading("PNG");
     reading.notes.extend(picture.note(colour));
 
     let mut greys = None;
@@ -65,7 +66,7 @@ pub fn open(bytes: Bytes, mut selector: Selector, path: &Path) -> Result<ImageRe
     selector.refuse("this PNG")?;
 
     let unpack = move |_, into: &mut [f64]| {
-        let mut reader = start(&bytes)?;
+        let mut reader = start_decoder(&bytes)?;
         let mut samples = picture.buffer()?;
         decode("PNG", || reader.next_frame(&mut samples))?;
         picture.values(&samples, colour, into)?;
@@ -78,8 +79,8 @@ pub fn open(bytes: Bytes, mut selector: Selector, path: &Path) -> Result<ImageRe
     let pixels = (width * height) as u64;
     Ok(ImageReader::new(
         vec![height, width],
-        coding.pixel_type(),
+        encoding.pixel_type(),
         reading,
-        Blocks::new(pixels, pixels, unpack),
+        BlockValues::new(pixels, pixels, unpack),
     ))
 }

@@ -10,10 +10,10 @@ use tiff::tags::Tag;
 
 use super::ImageReader;
 use super::bytes::Bytes;
-use super::choice::Selector;
-use super::coding::{Coding, Number};
+use super::encoding::{NumberType, ValueEncoding};
 use super::picture::Picture;
-use super::values::{Blocks, decode};
+use super::selector::Selector;
+use super::values::{BlockValues, decode};
 use crate::error::{About, Error, Result, ensure};
 
 /// The tags that describe a picture's layout, which the decoder reads whole.
@@ -23,19 +23,19 @@ const WHITE_IS_ZERO: u64 = 0;
 const BLACK_IS_ZERO: u8 = 1;
 const PALETTE: u64 = 3;
 /// An upper bound on how many bytes LZW, deflate or PackBits can pack into one.
-const MOST_PACKED: u64 = 4096;
+const MAX_PACKING_RATIO: u64 = 4096;
 /// How many pixels wider than its picture a tile may be.
-const MOST_OVERHANG: u64 = 1 << 16;
+const MAX_OVERHANG: u64 = 1 << 16;
 
 /// The file with its pages relabelled as plain grey. The decoder would refuse a palette, and would invert a
 /// picture whose zero is white, but we need the stored numbers, because those are what the camera measured.
-struct Relabelled {
+struct RelabelledTiff {
     bytes: Bytes,
     /// The offsets of the bytes that are replaced by [`BLACK_IS_ZERO`].
     labels: BTreeSet<u64>,
 }
 
-impl Read for Relabelled {
+impl Read for RelabelledTiff {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let from = self.bytes.position;
         let read = self.bytes.read(into)?;
@@ -46,7 +46,7 @@ impl Read for Relabelled {
     }
 }
 
-impl Seek for Relabelled {
+impl Seek for RelabelledTiff {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.bytes.seek(to)
     }
@@ -54,12 +54,12 @@ impl Seek for Relabelled {
 
 /// Follows the chain of pages. Returns how many there are, and the offsets of the labels that must be
 /// changed.
-fn survey(mut bytes: Bytes, big_endian: bool) -> Result<(usize, BTreeSet<u64>)> {
+fn scan_pages(mut bytes: Bytes, big_endian: bool) -> Result<(usize, BTreeSet<u64>)> {
     bytes.position = 2;
     let (count_size, offset_size) = if bytes.unsigned(2, big_endian)? == 43 { (8, 8) } else { (2, 4) };
     let (mut seen, mut labels) = (HashSet::new(), BTreeSet::new());
     // If the pages' tags could overlap, the time taken could grow with the square of the file's length.
-    let mut room_for_tags = bytes.most() / 12;
+    let mut tags_left = bytes.max_length() / 12;
     bytes.position = offset_size as u64;
     while let page @ 1.. = bytes.unsigned(offset_size, big_endian)? {
         ensure!(seen.insert(page), "it is damaged: its pages run in a circle");
@@ -69,11 +69,11 @@ fn survey(mut bytes: Bytes, big_endian: bool) -> Result<(usize, BTreeSet<u64>)> 
             let size = if bytes.unsigned(2, big_endian)? == 4 { 4 } else { 2 };
             let values = bytes.unsigned(offset_size, big_endian)?;
             ensure!(
-                values <= bytes.most() || !LAYOUT_TAGS.contains(&tag),
+                values <= bytes.max_length() || !LAYOUT_TAGS.contains(&tag),
                 "it is damaged: its tag {tag} claims {values} values"
             );
-            ensure!(room_for_tags > 0, "it is damaged: its pages overlap");
-            room_for_tags -= 1;
+            ensure!(tags_left > 0, "it is damaged: its pages overlap");
+            tags_left -= 1;
             let low_byte = bytes.position + if big_endian { size as u64 - 1 } else { 0 };
             let value = bytes.unsigned(size, big_endian)?;
             bytes.unsigned(offset_size - size, big_endian)?;
@@ -86,13 +86,13 @@ fn survey(mut bytes: Bytes, big_endian: bool) -> Result<(usize, BTreeSet<u64>)> 
     Ok((seen.len(), labels))
 }
 
-fn tag(decoder: &mut Decoder<Relabelled>, tag: Tag, default: u64) -> Result<u64> {
+fn tag(decoder: &mut Decoder<RelabelledTiff>, tag: Tag, default: u64) -> Result<u64> {
     let values = decode("TIFF", || decoder.find_tag_unsigned_vec::<u64>(tag))?;
     Ok(values.and_then(|values| values.first().copied()).unwrap_or(default))
 }
 
 /// Moves to a page, and returns its layout. Returns `None` if the page is only a preview of another.
-fn turn_to(decoder: &mut Decoder<Relabelled>, page: usize) -> Result<Option<Picture>> {
+fn select_page(decoder: &mut Decoder<RelabelledTiff>, page: usize) -> Result<Option<Picture>> {
     decode("TIFF", || decoder.seek_to_image(page))?;
     if page > 0 && tag(decoder, Tag::NewSubfileType, 0)? & 1 == 1 {
         return Ok(None);
@@ -112,44 +112,44 @@ fn turn_to(decoder: &mut Decoder<Relabelled>, page: usize) -> Result<Option<Pict
         3 => 'f',
         _ => 'u',
     };
-    let number = Number::of(kind, bits.div_ceil(8))
+    let number = NumberType::of(kind, bits.div_ceil(8))
         .ok_or_else(|| Error::new(format!("it has floats of {bits} bits")))?;
     let planar = channels > 1 && tag(decoder, Tag::PlanarConfiguration, 1)? == 2;
     // The decoder makes room for a whole row of a tile, even where that lies outside the picture.
     let tile_width = tag(decoder, Tag::TileWidth, 0)?;
     ensure!(
-        tile_width <= u64::from(width) + MOST_OVERHANG,
+        tile_width <= u64::from(width) + MAX_OVERHANG,
         "it is damaged: its tiles are {tile_width} pixels wide, and the picture only {width}"
     );
     let (width, height) = (width as usize, height as usize);
-    let picture = Picture { width, height, channels, planar, bits, coding: Coding::native(number) };
+    let picture = Picture { width, height, channels, planar, bits, encoding: ValueEncoding::native(number) };
     picture.check().map(|()| Some(picture))
 }
 
 /// Returns the number of frames that ImageJ's description claims. ImageJ writes a stack of over 4 GB as one
 /// page, and puts the other frames straight after that page's data.
-fn imagej_frames(decoder: &mut Decoder<Relabelled>) -> Option<usize> {
+fn imagej_frames(decoder: &mut Decoder<RelabelledTiff>) -> Option<usize> {
     let text = decode("TIFF", || decoder.get_tag_ascii_string(Tag::ImageDescription)).ok()?;
     text.strip_prefix("ImageJ=")?.lines().find_map(|line| line.strip_prefix("images=")?.parse().ok())
 }
 
 pub fn open(mut bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
-    let big_endian = bytes.start()?.starts_with(b"MM");
-    let (count, labels) = survey(bytes.clone(), big_endian)?;
+    let big_endian = bytes.first_bytes()?.starts_with(b"MM");
+    let (count, labels) = scan_pages(bytes.clone(), big_endian)?;
     let note =
         (!labels.is_empty()).then(|| "its palette is ignored, and the stored numbers are read".to_owned());
     let mut limits = Limits::default();
-    limits.intermediate_buffer_size = limits.intermediate_buffer_size.max(bytes.most() as usize);
+    limits.intermediate_buffer_size = limits.intermediate_buffer_size.max(bytes.max_length() as usize);
     let mut decoder =
-        decode("TIFF", || Decoder::new(Relabelled { bytes: bytes.clone(), labels }))?.with_limits(limits);
+        decode("TIFF", || Decoder::new(RelabelledTiff { bytes: bytes.clone(), labels }))?.with_limits(limits);
 
     let wanted = selector.0.iter().position(|word| word.parse::<usize>().is_ok());
     let wanted = wanted.and_then(|word| selector.0.remove(word).parse::<usize>().ok());
     ensure!(wanted.is_none_or(|page| page < count), "its pages run from [0] to [{}]", count - 1);
     let first = wanted.unwrap_or(0);
-    let picture =
-        turn_to(&mut decoder, first)?.ok_or_else(|| Error::new(format!("[{first}] is only a preview")))?;
-    let Picture { width, height, coding, .. } = picture;
+    let picture = select_page(&mut decoder, first)?
+        .ok_or_else(|| Error::new(format!("[{first}] is only a preview")))?;
+    let Picture { width, height, encoding, .. } = picture;
     let colour = picture.colour(&mut selector);
     selector.refuse("this TIFF")?;
     let is_plain = tag(&mut decoder, Tag::Compression, 1)? == 1;
@@ -158,23 +158,25 @@ pub fn open(mut bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
     {
         ensure!(is_plain && picture.channels == 1, "it says that it has {frames} frames, but has one page");
         bytes.position = tag(&mut decoder, Tag::StripOffsets, 0)?;
-        return Coding { big_endian, ..coding }.open(bytes, vec![frames, height, width], "TIFF");
+        return ValueEncoding { big_endian, ..encoding }.open(bytes, vec![frames, height, width], "TIFF");
     }
 
     let mut pages = vec![first];
     for page in (1..count).filter(|_| wanted.is_none()) {
-        let Some(other) = turn_to(&mut decoder, page).about(format_args!("page {page}"))? else { continue };
-        let told = |picture: Picture| {
-            format!("{} x {} of {}", picture.height, picture.width, picture.coding.number.name())
+        let Some(other) = select_page(&mut decoder, page).about(format_args!("page {page}"))? else {
+            continue;
         };
-        ensure!(other == picture, "page {page} ({}) is not like page 0 ({})", told(other), told(picture); "add [0] to the name to read one page");
+        let describe = |picture: Picture| {
+            format!("{} x {} of {}", picture.height, picture.width, picture.encoding.number.name())
+        };
+        ensure!(other == picture, "page {page} ({}) is not like page 0 ({})", describe(other), describe(picture); "add [0] to the name to read one page");
         pages.push(page);
     }
     let length = picture.bytes() as u64;
-    let least = if is_plain { length.saturating_mul(pages.len() as u64) } else { length / MOST_PACKED };
+    let least = if is_plain { length.saturating_mul(pages.len() as u64) } else { length / MAX_PACKING_RATIO };
     bytes.require(least, format_args!("{} pages of {height} x {width}", pages.len()))?;
 
-    let mut reading = coding.reading("TIFF");
+    let mut reading = encoding.reading("TIFF");
     reading.part = wanted.map(|page| page.to_string());
     reading.notes.extend(note.into_iter().chain(picture.note(colour)));
     let shape = if pages.len() > 1 { vec![pages.len(), height, width] } else { vec![height, width] };
@@ -186,6 +188,6 @@ pub fn open(mut bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
             .and_then(|()| picture.values(&samples, colour, into))
             .about(format_args!("page {page}"))
     };
-    let values = Blocks::new((height * width) as u64, super::count(&shape), unpack);
-    Ok(ImageReader::new(shape, coding.pixel_type(), reading, values))
+    let values = BlockValues::new((height * width) as u64, super::count(&shape), unpack);
+    Ok(ImageReader::new(shape, encoding.pixel_type(), reading, values))
 }

@@ -12,28 +12,28 @@ use fitsio_pure::value::Value;
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 
 use super::bytes::Bytes;
-use super::coding::Coding;
-use super::hdu::{Unit, shape_of};
-use super::values::{Blocks, MOST_AT_ONCE, check_block, decode};
+use super::encoding::ValueEncoding;
+use super::hdu::{HeaderDataUnit, shape_of};
+use super::values::{BlockValues, MAX_VALUES_AT_ONCE, check_block, decode};
 use super::{ImageReader, count};
 use crate::error::{Error, Result, ensure};
-use crate::formats::header::Header;
+use crate::formats::header::FitsHeader;
 use crate::formats::{check_room, reserve, shape_text};
 
 const FORMAT: &str = "tile-compressed FITS";
 /// A band has about this many values, unless one layer of tiles has more.
-const BAND: u64 = if cfg!(test) { 4 } else { 1 << 16 };
+const BAND_VALUES: u64 = if cfg!(test) { 4 } else { 1 << 16 };
 /// The period of the dither sequence that the FITS standard defines.
-const DITHERS: u64 = 10_000;
+const DITHER_PERIOD: u64 = 10_000;
 /// The longest row of the table that is accepted. A row has only a few pointers and numbers.
-const MOST_ROW_BYTES: usize = 1024;
+const MAX_ROW_BYTES: usize = 1024;
 /// How many bytes a tile's packing may add to those of its values.
 const TILE_OVERHEAD: u64 = 256;
 /// About how many bytes the decoder allocates for each value of the tile that it is working on.
 const WORKING_BYTES: u64 = 24;
 
 /// A column whose cells point into the heap.
-struct Pointers {
+struct PointerColumn {
     /// The offset of the column's cell within a row, in bytes.
     offset: usize,
     /// The size in bytes of each of a cell's two numbers: the count of elements, and then their offset in
@@ -47,7 +47,7 @@ struct Tiles {
     /// There is one reader for the table and one for the heap, so that each only moves forward.
     bytes: [Bytes; 2],
     cards: Vec<Card>,
-    columns: Vec<Pointers>,
+    columns: Vec<PointerColumn>,
     start: u64,
     heap: u64,
     row_bytes: usize,
@@ -55,13 +55,13 @@ struct Tiles {
     dither: u64,
 }
 
-fn fields(header: &Header) -> Result<usize> {
+fn fields(header: &FitsHeader) -> Result<usize> {
     let fields = header.count("TFIELDS")?;
     ensure!(fields <= 999, "its header says TFIELDS = {fields}");
     Ok(fields)
 }
 
-fn pointers(header: &Header, row_bytes: usize) -> Result<Vec<Pointers>> {
+fn pointer_columns(header: &FitsHeader, row_bytes: usize) -> Result<Vec<PointerColumn>> {
     let bytes_of = |kind| match kind {
         Some('I') => 2,
         Some('J' | 'E') => 4,
@@ -82,12 +82,12 @@ fn pointers(header: &Header, row_bytes: usize) -> Result<Vec<Pointers>> {
                 }
                 name => name == Some("GZIP_COMPRESSED_DATA"),
             };
-            columns.push(Pointers { offset, size: bytes_of(kind) / 2, element_bytes, is_deflated });
+            columns.push(PointerColumn { offset, size: bytes_of(kind) / 2, element_bytes, is_deflated });
         }
         offset = offset.saturating_add(repeat.saturating_mul(bytes_of(kind)));
     }
     ensure!(
-        offset == row_bytes && row_bytes <= MOST_ROW_BYTES && !columns.is_empty(),
+        offset == row_bytes && row_bytes <= MAX_ROW_BYTES && !columns.is_empty(),
         "it is damaged: its table of tiles does not match its header"
     );
     Ok(columns)
@@ -100,7 +100,7 @@ fn set_card(cards: &mut Vec<Card>, keyword: &str, value: Value) -> fitsio_pure::
 
 /// Returns the cards for the decoder, which trusts them. The decoder parses a sloppy header in its own way,
 /// so each size is replaced by the one that has been checked here.
-fn checked_cards(text: &[u8], header: &Header, shape: &[usize], tile: &[usize]) -> Result<Vec<Card>> {
+fn checked_cards(text: &[u8], header: &FitsHeader, shape: &[usize], tile: &[usize]) -> Result<Vec<Card>> {
     let fields = fields(header)?;
     let (row_bytes, rows) = (header.count("NAXIS1")?, header.count("NAXIS2")?);
     let sizes =
@@ -123,7 +123,7 @@ fn checked_cards(text: &[u8], header: &Header, shape: &[usize], tile: &[usize]) 
     // The decoder goes through a tile a block at a time, and counts in 32 bits.
     if let HduInfo::CompressedImage { zcmptype, blocksize, .. } = info {
         ensure!(
-            !zcmptype.starts_with("RICE") || (1..=MOST_AT_ONCE).contains(&(blocksize as u64)),
+            !zcmptype.starts_with("RICE") || (1..=MAX_VALUES_AT_ONCE).contains(&(blocksize as u64)),
             "it is damaged: its Rice block size is {}",
             blocksize as i64
         );
@@ -131,18 +131,18 @@ fn checked_cards(text: &[u8], header: &Header, shape: &[usize], tile: &[usize]) 
     Ok(cards)
 }
 
-/// Whether a deflated tile unpacks to under `most` bytes, in each wrapping that the decoder would try.
-fn unpacks_within(tile: &[u8], most: u64) -> bool {
-    let outcome = |decoder: &mut dyn Read| io::copy(&mut decoder.take(most), &mut io::sink());
+/// Whether a deflated tile unpacks to under `limit` bytes, in each wrapping that the decoder would try.
+fn unpacks_within(tile: &[u8], limit: u64) -> bool {
+    let outcome = |decoder: &mut dyn Read| io::copy(&mut decoder.take(limit), &mut io::sink());
     let unpacked = match tile {
         [0x1f, 0x8b, ..] => outcome(&mut MultiGzDecoder::new(tile)),
         _ => outcome(&mut ZlibDecoder::new(tile)).or_else(|_| outcome(&mut DeflateDecoder::new(tile))),
     };
     // A damaged tile passes here, so that the decoder can say what is wrong with it.
-    unpacked.ok().is_none_or(|bytes| bytes < most)
+    unpacked.ok().is_none_or(|bytes| bytes < limit)
 }
 
-pub fn open(mut bytes: Bytes, unit: &Unit, coding: Coding) -> Result<ImageReader> {
+pub fn open(mut bytes: Bytes, unit: &HeaderDataUnit, encoding: ValueEncoding) -> Result<ImageReader> {
     let (header, shape) = (&unit.header, shape_of(&unit.header, "ZNAXIS")?);
     ensure!(!shape.is_empty() && count(&shape) > 0, "{}", ImageReader::EMPTY);
     let tile_side = |(&side, axis): (&usize, usize)| {
@@ -159,7 +159,7 @@ pub fn open(mut bytes: Bytes, unit: &Unit, coding: Coding) -> Result<ImageReader
     );
     let layer = [&tile[..1], &shape[1..]].concat();
     check_block(&layer)?;
-    let layers = BAND.div_ceil(count(&layer));
+    let layers = BAND_VALUES.div_ceil(count(&layer));
 
     let mut text = vec![0; header.bytes as usize];
     bytes.position = unit.start - header.bytes;
@@ -167,16 +167,16 @@ pub fn open(mut bytes: Bytes, unit: &Unit, coding: Coding) -> Result<ImageReader
     let heap = header.count("THEAP").map_or(rows.saturating_mul(row_bytes as u64), |heap| heap as u64);
     let mut tiles = Tiles {
         bytes: [bytes.clone(), bytes],
-        columns: pointers(header, row_bytes)?,
+        columns: pointer_columns(header, row_bytes)?,
         cards: checked_cards(&text, header, &shape, &tile)?,
         start: unit.start,
         heap: unit.start.saturating_add(heap),
         row_bytes,
         tile_values: count(&tile),
-        dither: header.count("ZDITHER0").unwrap_or(1) as u64 % DITHERS,
+        dither: header.count("ZDITHER0").unwrap_or(1) as u64 % DITHER_PERIOD,
     };
 
-    let mut reading = coding.reading("FITS");
+    let mut reading = encoding.reading("FITS");
     reading.notes.push(format!(
         "{} tiles of {}",
         header.text("ZCMPTYPE").unwrap_or_default(),
@@ -189,7 +189,7 @@ pub fn open(mut bytes: Bytes, unit: &Unit, coding: Coding) -> Result<ImageReader
         let first = band * rows_in_band;
         let band_rows = rows_in_band.min(rows - first);
         let data = tiles.gather(first, band_rows)?;
-        check_room(into.len() * coding.number.bytes() + (WORKING_BYTES * tiles.tile_values) as usize)?;
+        check_room(into.len() * encoding.number.bytes() + (WORKING_BYTES * tiles.tile_values) as usize)?;
         let image = tiles.unpack(&data, first, band_rows, (&axis, into.len() as u64 / plane))?;
         let stored: &[u8] = match &image {
             ImageData::U8(values) => values,
@@ -200,14 +200,14 @@ pub fn open(mut bytes: Bytes, unit: &Unit, coding: Coding) -> Result<ImageReader
             ImageData::F64(values) => bytemuck::cast_slice(values),
         };
         ensure!(
-            stored.len() == into.len() * coding.number.bytes(),
+            stored.len() == into.len() * encoding.number.bytes(),
             "it is damaged: its tiles do not fill the image"
         );
-        Coding { big_endian: cfg!(target_endian = "big"), ..coding }.decode(stored, into);
+        ValueEncoding { big_endian: cfg!(target_endian = "big"), ..encoding }.decode(stored, into);
         Ok(())
     };
-    let values = Blocks::new(layers * count(&layer), count(&shape), unpack);
-    Ok(ImageReader::new(shape, coding.pixel_type(), reading, values))
+    let values = BlockValues::new(layers * count(&layer), count(&shape), unpack);
+    Ok(ImageReader::new(shape, encoding.pixel_type(), reading, values))
 }
 
 impl Tiles {
@@ -216,8 +216,8 @@ impl Tiles {
     fn gather(&mut self, first: u64, rows: u64) -> Result<Vec<u8>> {
         // A tile that is longer than this, packed or unpacked, cannot have the size that the header gives
         // it.
-        let most_bytes = |tiles: u64| tiles * (16 * self.tile_values + TILE_OVERHEAD) + 4096;
-        let (most_tile_bytes, most_heap_bytes) = (most_bytes(1), most_bytes(rows));
+        let max_bytes = |tiles: u64| tiles * (16 * self.tile_values + TILE_OVERHEAD) + 4096;
+        let (max_tile_bytes, max_heap_bytes) = (max_bytes(1), max_bytes(rows));
         let [table, heap] = &mut self.bytes;
         let table_bytes = rows as usize * self.row_bytes;
         let mut data = reserve(table_bytes)?;
@@ -225,21 +225,21 @@ impl Tiles {
         table.position = self.start + first * self.row_bytes as u64;
         table.fill(&mut data)?;
         for row in (0..table_bytes).step_by(self.row_bytes) {
-            for &Pointers { offset, size, element_bytes, is_deflated } in &self.columns {
+            for &PointerColumn { offset, size, element_bytes, is_deflated } in &self.columns {
                 let (at, end) = (row + offset, data.len());
                 let [elements, place] = [at, at + size].map(|at| {
                     data[at..at + size].iter().fold(0u64, |number, &byte| number << 8 | u64::from(byte))
                 });
                 let length = elements.saturating_mul(element_bytes);
-                let left = most_heap_bytes - (end - table_bytes) as u64;
-                ensure!(length <= most_tile_bytes.min(left), "it is damaged: a tile claims {length} bytes");
+                let left = max_heap_bytes - (end - table_bytes) as u64;
+                ensure!(length <= max_tile_bytes.min(left), "it is damaged: a tile claims {length} bytes");
                 heap.position = self.heap.saturating_add(place);
                 heap.require(length, "its tiles")?;
                 data.try_reserve(length as usize).map_err(Error::new)?;
                 data.resize(end + length as usize, 0);
                 heap.fill(&mut data[end..])?;
                 ensure!(
-                    !is_deflated || length == 0 || unpacks_within(&data[end..], most_tile_bytes),
+                    !is_deflated || length == 0 || unpacks_within(&data[end..], max_tile_bytes),
                     "it is damaged: a tile unpacks to more than its size"
                 );
                 let new_place = ((end - table_bytes) as u64).to_be_bytes();
@@ -253,7 +253,7 @@ impl Tiles {
     /// length of that image's slowest axis.
     fn unpack(&self, data: &[u8], first: u64, rows: u64, axis: (&str, u64)) -> Result<ImageData> {
         let table_bytes = rows as usize * self.row_bytes;
-        let dither = (self.dither + first + DITHERS - 1) % DITHERS + 1;
+        let dither = (self.dither + first + DITHER_PERIOD - 1) % DITHER_PERIOD + 1;
         let changes =
             [axis, ("NAXIS2", rows), ("PCOUNT", (data.len() - table_bytes) as u64), ("ZDITHER0", dither)];
         decode(FORMAT, || {

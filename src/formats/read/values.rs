@@ -5,23 +5,23 @@ use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-use super::{ImageReader, PIECE, count};
+use super::{ImageReader, PIECE_VALUES, count};
 use crate::error::{Error, Result, ensure};
 use crate::formats::{reserve, shape_text};
 
 /// The most values that are unpacked at once. It is the size of the largest preset's matrix.
-pub const MOST_AT_ONCE: u64 = 1 << 27;
+pub const MAX_VALUES_AT_ONCE: u64 = 1 << 27;
 /// How many values one pass over a file gathers, when the file stores its axes in another order.
-const GATHERED: u64 = if cfg!(test) { 16 } else { 1 << 25 };
+const VALUES_PER_PASS: u64 = if cfg!(test) { 16 } else { 1 << 25 };
 
 /// Gives an [`ImageReader`] its values, in NumPy order.
-pub trait Values: Send + Sync {
+pub trait ValueSource: Send + Sync {
     /// Fills `into`, starting with the value whose index is `first`. The caller keeps the range within the
     /// array.
     fn read(&mut self, first: u64, into: &mut [f64]) -> Result<()>;
 }
 
-impl Values for Vec<f64> {
+impl ValueSource for Vec<f64> {
     fn read(&mut self, first: u64, into: &mut [f64]) -> Result<()> {
         into.copy_from_slice(&self[first as usize..][..into.len()]);
         Ok(())
@@ -29,7 +29,7 @@ impl Values for Vec<f64> {
 }
 
 /// An array that is unpacked a block at a time, and not before it is read.
-pub struct Blocks<F> {
+pub struct BlockValues<F> {
     /// The number of values in a block. The last block may have fewer.
     length: u64,
     total: u64,
@@ -40,13 +40,13 @@ pub struct Blocks<F> {
     block: Vec<f64>,
 }
 
-impl<F: FnMut(u64, &mut [f64]) -> Result<()> + Send + Sync> Blocks<F> {
+impl<F: FnMut(u64, &mut [f64]) -> Result<()> + Send + Sync> BlockValues<F> {
     pub fn new(length: u64, total: u64, unpack: F) -> Self {
         Self { length, total, unpack, number: None, block: Vec::new() }
     }
 }
 
-impl<F: FnMut(u64, &mut [f64]) -> Result<()> + Send + Sync> Values for Blocks<F> {
+impl<F: FnMut(u64, &mut [f64]) -> Result<()> + Send + Sync> ValueSource for BlockValues<F> {
     fn read(&mut self, mut first: u64, mut into: &mut [f64]) -> Result<()> {
         while !into.is_empty() {
             let number = first / self.length;
@@ -74,8 +74,8 @@ impl<F: FnMut(u64, &mut [f64]) -> Result<()> + Send + Sync> Values for Blocks<F>
 pub fn check_block(shape: &[usize]) -> Result<()> {
     ensure!(count(shape) > 0, "{}", ImageReader::EMPTY);
     ensure!(
-        count(shape) <= MOST_AT_ONCE,
-        "it would unpack {} values at once, and the limit is {MOST_AT_ONCE}", shape_text(shape);
+        count(shape) <= MAX_VALUES_AT_ONCE,
+        "it would unpack {} values at once, and the limit is {MAX_VALUES_AT_ONCE}", shape_text(shape);
         "if it is really so large, save it as plain FITS or npy"
     );
     Ok(())
@@ -106,12 +106,12 @@ fn permuted(mut stored: ImageReader, axes: &[usize], note: &str) -> ImageReader 
     let (total, pixel, mut reading) = (stored.count(), stored.pixel, stored.reading.clone());
     reading.notes.push(note.into());
     let gather = move |number: u64, block: &mut [f64]| {
-        let (mut piece, mut counters, mut index) = (vec![0.0; PIECE], vec![0; strides.len()], 0u64);
-        for first in (0..total).step_by(PIECE) {
-            let piece = &mut piece[..(total - first).min(PIECE as u64) as usize];
+        let (mut piece, mut counters, mut index) = (vec![0.0; PIECE_VALUES], vec![0; strides.len()], 0u64);
+        for first in (0..total).step_by(PIECE_VALUES) {
+            let piece = &mut piece[..(total - first).min(PIECE_VALUES as u64) as usize];
             stored.values.read(first, piece)?;
             for &value in &*piece {
-                if let Some(to) = block.get_mut(index.wrapping_sub(number * GATHERED) as usize) {
+                if let Some(to) = block.get_mut(index.wrapping_sub(number * VALUES_PER_PASS) as usize) {
                     *to = value;
                 }
                 for axis in (0..strides.len()).rev() {
@@ -127,7 +127,7 @@ fn permuted(mut stored: ImageReader, axes: &[usize], note: &str) -> ImageReader 
         }
         Ok(())
     };
-    ImageReader::new(shape, pixel, reading, Blocks::new(GATHERED, total, gather))
+    ImageReader::new(shape, pixel, reading, BlockValues::new(VALUES_PER_PASS, total, gather))
 }
 
 thread_local! {

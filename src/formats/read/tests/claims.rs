@@ -6,7 +6,7 @@ use super::{read, refusal};
 /// A Rice-coded tile: a first value of 7, and eight blocks in which nothing changes.
 const RICE: [u8; 6] = [0, 7, 0, 0, 0, 0];
 
-fn sevens() -> crate::error::Result<super::Array> {
+fn sevens() -> crate::error::Result<super::ShapeAndValues> {
     Ok((vec![16, 16], vec![7.0; 256]))
 }
 
@@ -32,8 +32,8 @@ fn the_decoder_of_tiles_is_given_only_sizes_that_were_checked() {
 
 #[test]
 fn a_tile_that_unpacks_to_more_than_its_size_is_refused_in_every_wrapping() {
-    type Wrap = fn(&[u8]) -> Vec<u8>;
-    let wrappings: [Wrap; 4] = [
+    type Compress = fn(&[u8]) -> Vec<u8>;
+    let wrappings: [Compress; 4] = [
         gzip,
         zlib,
         |bytes| zlib(bytes)[2..].into(),

@@ -7,7 +7,7 @@ use std::process::Command;
 use super::read_path;
 
 #[derive(serde::Deserialize)]
-struct Case {
+struct LibraryCase {
     path: PathBuf,
     /// The expected shape, or `None` for a file that must be refused.
     shape: Option<Vec<usize>>,
@@ -25,8 +25,9 @@ fn compare(folders: &[&str]) -> usize {
             .unwrap()
             .success()
     );
-    let cases: Vec<Case> = serde_json::from_slice(&fs::read(out.path().join("cases.json")).unwrap()).unwrap();
-    let fault = |(number, Case { path, shape }): (usize, &Case)| {
+    let cases: Vec<LibraryCase> =
+        serde_json::from_slice(&fs::read(out.path().join("cases.json")).unwrap()).unwrap();
+    let fault = |(number, LibraryCase { path, shape }): (usize, &LibraryCase)| {
         let fault = match (read_path(path), shape) {
             (Err(_), None) => return None,
             (Err(error), Some(_)) => error.message,

@@ -8,7 +8,7 @@ use flate2::write::{GzEncoder, ZlibEncoder};
 
 use crate::formats::header::{BLOCK, encode, primary};
 
-pub fn cube() -> super::Array {
+pub fn cube() -> super::ShapeAndValues {
     (vec![2, 3, 4], (0..24).map(f64::from).collect())
 }
 

@@ -48,7 +48,7 @@ fn a_comma_that_may_be_decimal_is_never_guessed() {
 }
 
 #[test]
-fn a_slip_is_refused_with_its_line() {
+fn a_typing_mistake_is_refused_with_its_line() {
     for (text, cause) in [
         ("1 2\n3\n", "line 2 (\"3\") has 1 columns"),
         ("1,2,3\n4,,6\n", "line 2, column 2 is empty"),

@@ -1,6 +1,6 @@
 //! How a text file separates its numbers, and how it spells them.
 
-use super::shown;
+use super::quoted_excerpt;
 use crate::error::{Error, Result};
 
 const SEPARATORS: [char; 3] = [',', ';', '|'];
@@ -51,17 +51,17 @@ fn may_be_thousands(cell: &str) -> bool {
 }
 
 fn ambiguous(cell: &str, or_else: &str, other_help: &str) -> Error {
-    Error::new(format!("{} may have a decimal comma, or {or_else}", shown(cell)))
+    Error::new(format!("{} may have a decimal comma, or {or_else}", quoted_excerpt(cell)))
         .help(format!("add [decimal-comma] to the file's name if it is the first; {other_help}"))
 }
 
 impl Dialect {
-    /// Infers the dialect from the lines of numbers and the header line above them. `told` is whether the
+    /// Infers the dialect from the lines of numbers and the header line above them. `stated_decimal_comma` is whether the
     /// user has said that the comma is decimal, or `None` if the user has said nothing.
     pub fn of<'a>(
         lines: impl Iterator<Item = &'a str> + Clone,
         header: Option<&str>,
-        told: Option<bool>,
+        stated_decimal_comma: Option<bool>,
     ) -> Result<Self> {
         let has = |c: char| lines.clone().any(|line| line.contains(c));
         let blank = if lines.clone().any(|line| line.trim().contains('\t') && !line.trim().contains(' ')) {
@@ -72,12 +72,14 @@ impl Dialect {
         let separator = match () {
             () if has(';') => ';',
             () if has('|') => '|',
-            () if has(',') && Self::commas_part(lines.clone(), header, told)? => ',',
+            () if has(',') && Self::commas_are_separators(lines.clone(), header, stated_decimal_comma)? => {
+                ','
+            }
             () => blank,
         };
         let plain = Self { separator, decimal_comma: false };
-        if told.is_some() || !has(',') || separator == ',' && !has('"') {
-            return Ok(Self { decimal_comma: told == Some(true), ..plain });
+        if stated_decimal_comma.is_some() || !has(',') || separator == ',' && !has('"') {
+            return Ok(Self { decimal_comma: stated_decimal_comma == Some(true), ..plain });
         }
         let mut with_comma =
             lines.flat_map(|line| plain.cells(line)).filter(|cell| cell.contains(',')).peekable();
@@ -89,10 +91,10 @@ impl Dialect {
     }
 
     /// Whether the commas stand between numbers, and not within them.
-    fn commas_part<'a>(
+    fn commas_are_separators<'a>(
         lines: impl Iterator<Item = &'a str> + Clone,
         header: Option<&str>,
-        told: Option<bool>,
+        stated_decimal_comma: Option<bool>,
     ) -> Result<bool> {
         let may_be_decimal = |word: &str| {
             word.split_once(',').is_none_or(|(whole, fraction)| {
@@ -105,7 +107,7 @@ impl Dialect {
         if !words.clone().all(may_be_decimal) {
             return Ok(true);
         }
-        if let Some(decimal_comma) = told {
+        if let Some(decimal_comma) = stated_decimal_comma {
             return Ok(!decimal_comma);
         }
         // Every comma could be decimal. The commas could also separate pairs of whole numbers, but only if
@@ -129,11 +131,11 @@ impl Dialect {
     /// would take many times the memory of the line.
     pub fn cells(self, line: &str) -> impl Iterator<Item = &str> + Clone {
         let mut quoted = false;
-        let parts = move |c: char| {
+        let is_separator = move |c: char| {
             quoted ^= c == '"';
             !quoted && (c == self.separator || self.separator == ' ' && c.is_whitespace())
         };
-        let cells = line.split(parts).map(|cell| cell.trim().trim_matches('"').trim());
+        let cells = line.split(is_separator).map(|cell| cell.trim().trim_matches('"').trim());
         cells.filter(move |cell| self.separator != ' ' || !cell.is_empty())
     }
 

@@ -7,21 +7,21 @@ use std::ops::Range;
 
 use self::dialect::{Dialect, is_numeric, number, words};
 use super::bytes::Bytes;
-use super::choice::{MOST_LISTED, Selector, listed};
-use super::coding::{Coding, Number};
-use super::values::MOST_AT_ONCE;
+use super::encoding::{NumberType, ValueEncoding};
+use super::selector::{MAX_LISTED, Selector, listed};
+use super::values::MAX_VALUES_AT_ONCE;
 use super::{ImageReader, Reading};
 use crate::error::{Error, Result, ensure};
 use crate::formats::{decode_text, reserve};
 
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 /// The codes that a spreadsheet puts in a cell that has no value. They start with `#`, but are not comments.
-const FAULTS: [&str; 6] = ["#N/A", "#DIV/0", "#VALUE!", "#NUM!", "#REF!", "#NAME?"];
+const SPREADSHEET_ERRORS: [&str; 6] = ["#N/A", "#DIV/0", "#VALUE!", "#NUM!", "#REF!", "#NAME?"];
 /// The character with which DOS ends a file.
-const END: char = '\x1a';
+const DOS_END_OF_FILE: char = '\x1a';
 
-pub fn begins(start: &[u8]) -> bool {
-    let is_binary = |c: char| c.is_ascii_control() && !c.is_whitespace() && c != END;
+pub fn recognises(start: &[u8]) -> bool {
+    let is_binary = |c: char| c.is_ascii_control() && !c.is_whitespace() && c != DOS_END_OF_FILE;
     decode_text(start).is_ok_and(|text| !text.contains(is_binary))
 }
 
@@ -30,27 +30,32 @@ fn without_comment(line: &str) -> &str {
         return "";
     }
     let mut marks = line.match_indices('#').map(|(at, _)| at);
-    marks.find(|&at| !FAULTS.iter().any(|fault| line[at..].starts_with(fault))).map_or(line, |at| &line[..at])
+    marks
+        .find(|&at| !SPREADSHEET_ERRORS.iter().any(|code| line[at..].starts_with(code)))
+        .map_or(line, |at| &line[..at])
 }
 
 /// Iterates over the lines that are not empty once comments are removed, each with its line number.
 fn lines(text: &str) -> impl Iterator<Item = (&str, usize)> + Clone {
-    let all = text.trim_end_matches(END).lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
+    let all = text
+        .trim_end_matches(DOS_END_OF_FILE)
+        .lines()
+        .flat_map(|line| line.trim_end_matches('\r').split('\r'));
     all.map(without_comment).zip(1..).filter(|(line, _)| words(line).next().is_some())
 }
 
 /// Returns as much of a text as a message has room for.
-fn beginning(text: &str) -> String {
+fn excerpt(text: &str) -> String {
     text.chars().take(60).collect()
 }
 
-fn shown(text: &str) -> String {
-    format!("{:?}", beginning(text))
+fn quoted_excerpt(text: &str) -> String {
+    format!("{:?}", excerpt(text))
 }
 
 pub fn open(mut bytes: Bytes, selector: Selector) -> Result<ImageReader> {
-    let length = if bytes.is_packed() { bytes.clone().drain(MOST_BYTES + 1)? } else { bytes.most() };
-    ensure!(length <= MOST_BYTES, "it is text of over {} MiB", MOST_BYTES >> 20; "save it as FITS or npy");
+    let length = if bytes.is_packed() { bytes.clone().drain(MAX_BYTES + 1)? } else { bytes.max_length() };
+    ensure!(length <= MAX_BYTES, "it is text of over {} MiB", MAX_BYTES >> 20; "save it as FITS or npy");
     let mut content = reserve(length as usize)?;
     content.resize(length as usize, 0);
     bytes.fill(&mut content)?;
@@ -94,7 +99,7 @@ fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
     notes.extend(
         lines(text)
             .take(skipped.min(5))
-            .map(|(line, number)| format!("line {number} is skipped: {}", shown(line))),
+            .map(|(line, number)| format!("line {number} is skipped: {}", quoted_excerpt(line))),
     );
     if skipped > 5 {
         notes.push(format!("so are {} more lines", skipped - 5));
@@ -114,7 +119,7 @@ fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
     let chosen = choose_columns(&selector, names, margin + usize::from(has_index)..width)?;
 
     let (rows, columns) = (body.clone().count(), chosen.iter().map(Range::len).sum::<usize>());
-    ensure!((rows * columns) as u64 <= MOST_AT_ONCE, "it is {rows} x {columns}, too much for text"; "save it as FITS or npy");
+    ensure!((rows * columns) as u64 <= MAX_VALUES_AT_ONCE, "it is {rows} x {columns}, too much for text"; "save it as FITS or npy");
     // Each cell takes at least a byte of the text. This bound keeps a long first line from reserving memory
     // for rows that are not there.
     let mut values = reserve(rows.min(text.len() / width) * columns)?;
@@ -122,7 +127,7 @@ fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
         let found = dialect.width(line);
         ensure!(
             found == width,
-            "line {number} ({}) has {found} columns, but line {first_number} has {width}", shown(line);
+            "line {number} ({}) has {found} columns, but line {first_number} has {width}", quoted_excerpt(line);
             "put # before a line that is not part of the table"
         );
         let cells = dialect.cells(line);
@@ -134,13 +139,17 @@ fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
         }
     }
     let shape = [rows, columns].into_iter().filter(|&side| side != 1).collect();
-    let coding = Coding::native(Number::F64);
-    let reading = Reading { part: selector.part(), notes, ..coding.reading("text") };
-    Ok(ImageReader::new(shape, coding.pixel_type(), reading, values))
+    let encoding = ValueEncoding::native(NumberType::F64);
+    let reading = Reading { part: selector.part(), notes, ..encoding.reading("text") };
+    Ok(ImageReader::new(shape, encoding.pixel_type(), reading, values))
 }
 
 fn not_a_number(dialect: Dialect, cell: &str, line: usize, column: usize) -> Error {
-    let what = if cell.is_empty() { "is empty".into() } else { format!("is {}, not a number", shown(cell)) };
+    let what = if cell.is_empty() {
+        "is empty".into()
+    } else {
+        format!("is {}, not a number", quoted_excerpt(cell))
+    };
     Error::new(format!("line {line}, column {} {what}", column + 1)).help(format!(
         "the file is read as {}; # starts a comment, and nan is a missing value",
         dialect.describe()
@@ -151,33 +160,33 @@ fn not_a_number(dialect: Dialect, cell: &str, line: usize, column: usize) -> Err
 fn refuse_damaged_row(dialect: Dialect, line: &str, number: usize, columns: usize) -> Result<()> {
     let cells = dialect.cells(line);
     let numbers = cells.clone().filter(|cell| dialect.number(cell).is_some()).count();
-    let nearly = |cell: &&str| {
+    let resembles_number = |cell: &&str| {
         cell.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit() || c == '#')
     };
     ensure!(
-        dialect.width(line) != columns || 2 * numbers < columns && 2 * cells.filter(nearly).count() <= columns,
-        "line {number} ({}) may be a header, or a row with something that is not a number", shown(line);
+        dialect.width(line) != columns || 2 * numbers < columns && 2 * cells.filter(resembles_number).count() <= columns,
+        "line {number} ({}) may be a header, or a row with something that is not a number", quoted_excerpt(line);
         "mend it, or put # before it"
     );
     Ok(())
 }
 
-/// Returns the columns that the selector gives by name or by number. An empty selector gives all of `hold`,
+/// Returns the columns that the selector gives by name or by number. An empty selector gives all of `value_columns`,
 /// the columns that contain values.
 fn choose_columns<'a>(
     selector: &Selector,
     names: impl Iterator<Item = &'a str> + Clone,
-    hold: Range<usize>,
+    value_columns: Range<usize>,
 ) -> Result<Vec<Range<usize>>> {
-    ensure!(!hold.is_empty(), "{}", ImageReader::EMPTY);
+    ensure!(!value_columns.is_empty(), "{}", ImageReader::EMPTY);
     let column = |word: &String| {
-        let by_number = || hold.clone().nth(word.parse().ok()?);
+        let by_number = || value_columns.clone().nth(word.parse().ok()?);
         let column = names.clone().position(|name| name == word).or_else(by_number).ok_or_else(|| {
-            let names: Vec<_> = names.clone().take(MOST_LISTED + 1).map(beginning).collect();
-            let help = format!("its columns are [0] to [{}] {}", hold.len() - 1, listed(&names));
+            let names: Vec<_> = names.clone().take(MAX_LISTED + 1).map(excerpt).collect();
+            let help = format!("its columns are [0] to [{}] {}", value_columns.len() - 1, listed(&names));
             Error::new(format!("it has no column [{word}]")).help(help.trim_end())
         })?;
         Ok(column..column + 1)
     };
-    if selector.0.is_empty() { Ok(vec![hold]) } else { selector.0.iter().map(column).collect() }
+    if selector.0.is_empty() { Ok(vec![value_columns]) } else { selector.0.iter().map(column).collect() }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::error::{Error, Result, ensure};
 
 /// The most names that a message lists.
-pub const MOST_LISTED: usize = 12;
+pub const MAX_LISTED: usize = 12;
 
 /// The words between the brackets.
 #[derive(Default)]
@@ -63,6 +63,6 @@ impl Selector {
 
 /// Lists the first few names, escaped so that they are safe to print on a terminal.
 pub fn listed(names: &[String]) -> String {
-    let shown = names.iter().take(MOST_LISTED).map(|name| format!("[{}]", name.escape_debug()));
-    shown.chain((names.len() > MOST_LISTED).then(|| "...".into())).collect::<Vec<_>>().join(" ")
+    let shown = names.iter().take(MAX_LISTED).map(|name| format!("[{}]", name.escape_debug()));
+    shown.chain((names.len() > MAX_LISTED).then(|| "...".into())).collect::<Vec<_>>().join(" ")
 }

@@ -4,14 +4,14 @@ use half::f16;
 use strehl_hw::PixelType;
 
 use super::bytes::Bytes;
-use super::values::Values;
+use super::values::ValueSource;
 use super::{ImageReader, Reading, count};
 use crate::error::{Result, ensure};
 use crate::formats::shape_text;
 
 /// The type of the numbers in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Number {
+pub enum NumberType {
     Bool,
     U8,
     I8,
@@ -26,10 +26,10 @@ pub enum Number {
     F64,
 }
 
-impl Number {
+impl NumberType {
     /// Finds the type that has this size, and this letter for its kind in NumPy.
     pub fn of(kind: char, bytes: usize) -> Option<Self> {
-        use Number::*;
+        use NumberType::*;
         let all = [Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64];
         all.into_iter().find(|number| number.name().starts_with(kind) && number.bytes() == bytes)
     }
@@ -64,28 +64,28 @@ impl Number {
 /// How a file stores its values. A value is `zero + scale * stored`, or NaN where a stored integer equals
 /// `blank`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Coding {
-    pub number: Number,
+pub struct ValueEncoding {
+    pub number: NumberType,
     pub big_endian: bool,
     pub zero: f64,
     pub scale: f64,
     pub blank: Option<i64>,
 }
 
-impl Coding {
-    pub fn new(number: Number, big_endian: bool) -> Self {
+impl ValueEncoding {
+    pub fn new(number: NumberType, big_endian: bool) -> Self {
         Self { number, big_endian, zero: 0.0, scale: 1.0, blank: None }
     }
 
-    pub fn native(number: Number) -> Self {
+    pub fn native(number: NumberType) -> Self {
         Self::new(number, cfg!(target_endian = "big"))
     }
 
     pub fn pixel_type(&self) -> PixelType {
         match (self.number, self.zero, self.scale, self.blank) {
-            (Number::U8 | Number::Bool, 0.0, 1.0, None) => PixelType::U8,
-            (Number::U16, 0.0, 1.0, None) | (Number::I16, 32768.0, 1.0, None) => PixelType::U16,
-            (Number::I16, 0.0, 1.0, None) => PixelType::I16,
+            (NumberType::U8 | NumberType::Bool, 0.0, 1.0, None) => PixelType::U8,
+            (NumberType::U16, 0.0, 1.0, None) | (NumberType::I16, 32768.0, 1.0, None) => PixelType::U16,
+            (NumberType::I16, 0.0, 1.0, None) => PixelType::I16,
             _ => PixelType::F32,
         }
     }
@@ -116,24 +116,24 @@ impl Coding {
         let Self { mut zero, scale, blank, .. } = *self;
         let whole = |stored: i64| if blank == Some(stored) { f64::NAN } else { stored as f64 };
         match self.number {
-            Number::Bool => each!(u8, |stored| f64::from(stored != 0)),
-            Number::U8 => each!(u8, |stored| whole(i64::from(stored))),
-            Number::I8 => each!(i8, f64::from),
-            Number::U16 => each!(u16, f64::from),
-            Number::I16 => each!(i16, |stored| whole(i64::from(stored))),
-            Number::U32 => each!(u32, f64::from),
-            Number::I32 => each!(i32, |stored| whole(i64::from(stored))),
-            Number::U64 => each!(u64, |stored| stored as f64),
+            NumberType::Bool => each!(u8, |stored| f64::from(stored != 0)),
+            NumberType::U8 => each!(u8, |stored| whole(i64::from(stored))),
+            NumberType::I8 => each!(i8, f64::from),
+            NumberType::U16 => each!(u16, f64::from),
+            NumberType::I16 => each!(i16, |stored| whole(i64::from(stored))),
+            NumberType::U32 => each!(u32, f64::from),
+            NumberType::I32 => each!(i32, |stored| whole(i64::from(stored))),
+            NumberType::U64 => each!(u64, |stored| stored as f64),
             // FITS stores unsigned 64-bit integers with an offset of 2^63. Adding it in f64 would round
             // small values away, so it is added to the integer.
-            Number::I64 if (zero, scale, blank) == (-(i64::MIN as f64), 1.0, None) => {
+            NumberType::I64 if (zero, scale, blank) == (-(i64::MIN as f64), 1.0, None) => {
                 each!(u64, |stored: u64| (stored ^ (1 << 63)) as f64);
                 zero = 0.0;
             }
-            Number::I64 => each!(i64, whole),
-            Number::F16 => each!(f16, f16::to_f64),
-            Number::F32 => each!(f32, f64::from),
-            Number::F64 => each!(f64, std::convert::identity),
+            NumberType::I64 => each!(i64, whole),
+            NumberType::F16 => each!(f16, f16::to_f64),
+            NumberType::F32 => each!(f32, f64::from),
+            NumberType::F64 => each!(f64, std::convert::identity),
         }
         if (zero, scale) != (0.0, 1.0) {
             into.iter_mut().for_each(|value| *value = zero + scale * *value);
@@ -145,27 +145,27 @@ impl Coding {
         let count = count(&shape);
         ensure!(count > 0, "{}", ImageReader::EMPTY);
         bytes.require(count.saturating_mul(self.number.bytes() as u64), shape_text(&shape) + " values")?;
-        let values = Coded { coding: self, start: bytes.position, bytes, count, piece: Vec::new() };
+        let values = EncodedValues { encoding: self, start: bytes.position, bytes, count, piece: Vec::new() };
         Ok(ImageReader::new(shape, self.pixel_type(), self.reading(format), values))
     }
 }
 
 /// Values that lie one after another in a file, and are decoded as they are read.
-struct Coded {
-    coding: Coding,
+struct EncodedValues {
+    encoding: ValueEncoding,
     bytes: Bytes,
     start: u64,
     count: u64,
     piece: Vec<u8>,
 }
 
-impl Values for Coded {
+impl ValueSource for EncodedValues {
     fn read(&mut self, first: u64, into: &mut [f64]) -> Result<()> {
-        let size = self.coding.number.bytes();
+        let size = self.encoding.number.bytes();
         self.bytes.position = self.start + first * size as u64;
         self.piece.resize(into.len() * size, 0);
         self.bytes.fill(&mut self.piece)?;
-        self.coding.decode(&self.piece, into);
+        self.encoding.decode(&self.piece, into);
         if first + into.len() as u64 == self.count { self.bytes.verify() } else { Ok(()) }
     }
 }
