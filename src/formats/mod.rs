@@ -18,7 +18,7 @@ pub use memory::{check_room, reserve, shape_text};
 pub use output::{
     Draft, make_folder, refuse_existing, refuse_used_folder, rename_new, rewrite_own, write_new,
 };
-pub use read::{ImageReader, Reading, quiet_decoder_panics, read_primary_header, without_selector};
+pub use read::{ImageReader, Reading, quiet_decoder_panics, read_primary_header};
 pub use statistics::Statistics;
 pub use table::Table;
 pub use unicode::decode_text;

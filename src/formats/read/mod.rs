@@ -197,16 +197,12 @@ impl ImageReader {
 /// Reads the primary header of a FITS file, which may be gzipped, without reading its data. A selector after the
 /// path is ignored. Returns `None` for a folder, another format, or a file that cannot be read.
 pub fn read_primary_header(path: &Path) -> Option<FitsHeader> {
-    let mut bytes = Bytes::open(without_selector(path)).ok()?;
+    let (path, _selector) = Selector::split(path);
+    let mut bytes = Bytes::open(path).ok()?;
     if fits::recognises(&bytes.first_bytes().ok()?) { FitsHeader::read(bytes).ok() } else { None }
 }
 
-/// Returns the file or the folder that a path names, without the selector that may follow it.
-pub fn without_selector(path: &Path) -> &Path {
-    Selector::split(path).0
-}
-
-/// How many values a shape has, or `u64::MAX` if it is more.
+/// Returns the number of values in a shape, or `u64::MAX` if that number overflows.
 fn count(shape: &[usize]) -> u64 {
     shape.iter().fold(1, |count, &side| count.saturating_mul(side as u64))
 }
