@@ -98,8 +98,8 @@ pub fn encode(cards: &[(String, String)]) -> Vec<u8> {
     bytes
 }
 
-/// Adds cards to the primary header of an uncompressed FITS file, in place. Each card is a keyword and its value
-/// as FITS spells it. The header's last block must have room for them.
+/// Adds cards to the primary header of an uncompressed FITS file, in place. Each card is a keyword and its
+/// value as FITS spells it. The header's last block must have room for them.
 pub fn append_cards(path: &Path, cards: &[(String, String)]) -> Result<()> {
     let file = File::options().read(true).write(true).open(path)?;
     let header = FitsHeader::read(&file)?;

@@ -143,7 +143,8 @@ impl Bytes {
         io::copy(&mut self.by_ref().take(limit), &mut io::sink()).map_err(read_error)
     }
 
-    /// Reads on to the checksum and checks it, if there is one and it is within [`MAX_DISCARDED_BYTES`] bytes.
+    /// Reads on to the checksum and checks it, if there is one and it is within [`MAX_DISCARDED_BYTES`]
+    /// bytes.
     pub fn verify(&mut self) -> Result<()> {
         if self.packing == Packing::None { Ok(()) } else { self.drain(MAX_DISCARDED_BYTES).map(drop) }
     }

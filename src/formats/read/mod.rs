@@ -183,7 +183,8 @@ impl ImageReader {
     pub fn read_all<T: Clone + Default>(mut self, convert: impl Fn(f64) -> T) -> Result<Vec<T>> {
         let len = self.count() as usize;
         let mut values = reserve(len)?;
-        // Only reading shows that a compressed file is as long as it says, so memory is touched as it is needed.
+        // Only reading shows that a compressed file is as long as it says, so memory is touched as it is
+        // needed.
         while let done = values.len()
             && done < len
         {
@@ -194,8 +195,8 @@ impl ImageReader {
     }
 }
 
-/// Reads the primary header of a FITS file, which may be gzipped, without reading its data. A selector after the
-/// path is ignored. Returns `None` for a folder, another format, or a file that cannot be read.
+/// Reads the primary header of a FITS file, which may be gzipped, without reading its data. A selector after
+/// the path is ignored. Returns `None` for a folder, another format, or a file that cannot be read.
 pub fn read_primary_header(path: &Path) -> Option<FitsHeader> {
     let (path, _selector) = Selector::split(path);
     let mut bytes = Bytes::open(path).ok()?;

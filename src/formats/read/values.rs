@@ -138,8 +138,8 @@ thread_local! {
 /// Installs a panic hook that prints nothing when a file's decoder panics, since such a panic is caught and
 /// reported as an error. Every other panic goes to the previous hook.
 ///
-/// The hook belongs to the whole process, so only a program calls this, and never the library. A second call does
-/// nothing.
+/// The hook belongs to the whole process, so only a program calls this, and never the library. A second call
+/// does nothing.
 pub fn quiet_decoder_panics() {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {

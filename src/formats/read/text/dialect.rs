@@ -56,8 +56,8 @@ fn ambiguous(cell: &str, or_else: &str, other_help: &str) -> Error {
 }
 
 impl Dialect {
-    /// Infers the dialect from the lines of numbers and the header line above them. `stated_decimal_comma` is whether the
-    /// user has said that the comma is decimal, or `None` if the user has said nothing.
+    /// Infers the dialect from the lines of numbers and the header line above them. `stated_decimal_comma`
+    /// is whether the user has said that the comma is decimal, or `None` if the user has said nothing.
     pub fn of<'a>(
         lines: impl Iterator<Item = &'a str> + Clone,
         header: Option<&str>,

@@ -171,8 +171,8 @@ fn refuse_damaged_row(dialect: Dialect, line: &str, number: usize, columns: usiz
     Ok(())
 }
 
-/// Returns the columns that the selector gives by name or by number. An empty selector gives all of `value_columns`,
-/// the columns that contain values.
+/// Returns the columns that the selector gives by name or by number. An empty selector gives all of
+/// `value_columns`, the columns that contain values.
 fn choose_columns<'a>(
     selector: &Selector,
     names: impl Iterator<Item = &'a str> + Clone,
