@@ -1,4 +1,4 @@
-//! Array files, and output that never overwrites.
+//! Reads and writes array files. No output ever overwrites an existing file.
 
 mod extension;
 mod header;
@@ -12,13 +12,13 @@ mod unicode;
 mod writer;
 
 pub use extension::{Extensions, Region};
-pub use header::quoted;
+pub use header::{append_cards, quoted};
 pub use json::read_versioned;
 pub use memory::{check_room, reserve, shape_text};
 pub use output::{
     Draft, make_folder, refuse_existing, refuse_used_folder, rename_new, rewrite_own, write_new,
 };
-pub use read::{ImageReader, Reading, without_selector};
+pub use read::{ImageReader, Reading, quiet_decoder_panics, read_primary_header};
 pub use statistics::Statistics;
 pub use table::Table;
 pub use unicode::decode_text;

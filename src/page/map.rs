@@ -1,17 +1,18 @@
-//! Values at places in a plane, such as actuators or subapertures, as coloured squares.
+//! Draws values at places in a plane, such as actuators or subapertures, as coloured squares.
 
 use std::fmt::Write;
 
 use super::Axis;
-use super::chart::{drawing, label, upright_label};
+use super::svg::{drawing, label, vertical_label};
 
-const MOST_SQUARES: usize = 65_536;
+const MAX_SQUARES: usize = 65_536;
 const SHADES: usize = 64;
 const SIDE: f64 = 256.0;
 const TOP: f64 = 8.0;
 const MISSING: &str = "#d5d9de";
 
-/// Viridis, at even steps: its lightness rises evenly, so it also prints in grey.
+/// The viridis colour map, sampled at even steps. Its lightness rises evenly, so it also prints well in
+/// grey.
 const VIRIDIS: [[u8; 3]; 9] = [
     [68, 1, 84],
     [71, 45, 123],
@@ -34,7 +35,7 @@ fn colour(shade: usize) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
-/// It takes half the page's width. x runs right and y up, to one scale.
+/// A map that takes half the page's width. x runs to the right and y runs up, at the same scale.
 #[derive(Clone, Debug)]
 pub struct Map {
     pub(super) title: String,
@@ -51,16 +52,17 @@ impl Map {
         squares: impl IntoIterator<Item = (f64, f64, f64)>,
     ) -> Self {
         let placed = squares.into_iter().filter(|square| square.0.abs() < 1e300 && square.1.abs() < 1e300);
-        let (mut title, mut squares): (String, Vec<_>) =
-            (title.into(), placed.take(MOST_SQUARES + 1).collect());
-        if squares.len() > MOST_SQUARES {
+        let mut title: String = title.into();
+        let mut squares: Vec<_> = placed.take(MAX_SQUARES + 1).collect();
+        if squares.len() > MAX_SQUARES {
             squares.pop();
             title += " (the first 65,536)";
         }
         Self { title, bar, squares }
     }
 
-    /// The median distance to the nearest neighbour, over a sample: squares of that side just touch.
+    /// Returns the median distance to the nearest neighbour, over a sample of the squares. Squares with that
+    /// side just touch.
     fn pitch(&self) -> f64 {
         let nearest = |from: &(f64, f64, f64)| {
             let distances = self.squares.iter().map(|to| (to.0 - from.0).abs().max((to.1 - from.1).abs()));
@@ -85,16 +87,16 @@ impl Map {
             label(&mut svg, (size.0 / 2.0, size.1 / 2.0), "middle", "no data");
             return drawing(&self.title, true, size, &svg);
         };
-        let (pitch, foot) = (self.pitch(), TOP + SIDE);
+        let (pitch, bottom) = (self.pitch(), TOP + SIDE);
         let span = (xs.1 - xs.0).max(ys.1 - ys.0) + pitch;
         let side = (pitch / span * SIDE).max(1.0);
         let corner = |from_centre: f64| SIDE * (0.5 + from_centre / span) - side / 2.0;
-        let bar = self.bar.fit(self.squares.iter().map(|square| square.2), 0.0, foot, TOP);
+        let bar = self.bar.fit(self.squares.iter().map(|square| square.2), 0.0, bottom, TOP);
 
-        // One path to a shade keeps the largest map near two megabytes.
+        // All the squares of a shade share one path, which keeps the largest map near two megabytes.
         let mut paths = vec![String::new(); SHADES + 1];
         for &(x, y, value) in &self.squares {
-            let shade = |at: f64| (((foot - at) / SIDE * SHADES as f64) as usize).min(SHADES - 1);
+            let shade = |at: f64| (((bottom - at) / SIDE * SHADES as f64) as usize).min(SHADES - 1);
             let (x, y) = (corner(x - xs.0.midpoint(xs.1)), TOP + corner(ys.0.midpoint(ys.1) - y));
             let path = &mut paths[bar.place(value).map_or(SHADES, shade)];
             _ = write!(path, "M{x:.2} {y:.2}h{0:.2}v{0:.2}h-{0:.2}z", side + 0.02);
@@ -106,7 +108,7 @@ impl Map {
         }
         let (left, step) = (SIDE + 26.0, SIDE / SHADES as f64);
         for shade in 0..SHADES {
-            let (fill, from) = (colour(shade), foot - step * shade as f64);
+            let (fill, from) = (colour(shade), bottom - step * shade as f64);
             _ = writeln!(svg, r#"<path fill="{fill}" d="M{left} {from}h12V{TOP}h-12z"/>"#);
         }
         svg += "</g>\n";
@@ -114,7 +116,7 @@ impl Map {
             _ = writeln!(svg, r#"<path class="frame" d="M{} {at:.1}h4"/>"#, left + 12.0);
             label(&mut svg, (left + 18.0, at + 4.0), "start", &text);
         }
-        upright_label(&mut svg, (left - 6.0, TOP + SIDE / 2.0), &self.bar.label);
+        vertical_label(&mut svg, (left - 6.0, TOP + SIDE / 2.0), &self.bar.label);
         drawing(&self.title, true, size, &svg)
     }
 }

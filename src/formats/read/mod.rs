@@ -1,15 +1,16 @@
-//! The one reader of arrays. It knows a format by its content, and reads in pieces, so that a cube of
-//! any length takes constant memory. docs/files.md says what it takes.
+//! The one reader of arrays. It recognises a format by the file's content, and reads in pieces, so that a
+//! cube of any length takes constant memory. docs/files.md lists what it accepts.
 
 mod bytes;
-mod choice;
-mod coding;
+mod encoding;
 mod fits;
 mod folder;
+mod hdu;
 mod mat;
 mod npy;
 mod picture;
 mod png;
+mod selector;
 mod text;
 mod tiff;
 mod tiles;
@@ -21,18 +22,21 @@ use serde::Serialize;
 use strehl_hw::PixelType;
 
 use self::bytes::Bytes;
-use self::choice::Selector;
-use self::values::Values;
+use self::selector::Selector;
+use self::values::ValueSource;
+pub use self::values::quiet_decoder_panics;
+use super::header::FitsHeader;
 use super::{reserve, shape_text};
 use crate::error::{Error, Result, ensure};
 
-const PIECE: usize = 1 << 12;
+/// How many values are read at a time.
+const PIECE_VALUES: usize = 1 << 12;
 
-/// How a file is read.
+/// A description of how a file is read, for the user.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Reading {
     pub format: String,
-    /// Which extension, variable or series, as it is written between brackets.
+    /// The extension, variable or series that is read, as it is written between brackets.
     pub part: Option<String>,
     pub other_parts: Vec<String>,
     /// The type of the values in the file, by NumPy's name.
@@ -40,27 +44,28 @@ pub struct Reading {
     pub bzero: Option<f64>,
     pub bscale: Option<f64>,
     pub blank: Option<i64>,
-    /// Whatever else was skipped, or taken in one way and not another.
+    /// Notes on anything else that was skipped, or that could have been interpreted in another way.
     pub notes: Vec<String>,
 }
 
-/// One array of a file or a folder. Its errors do not name the file: the caller knows what it is for.
+/// Reads one array from a file or a folder. Its errors do not name the file, because the caller knows better
+/// what the file is for.
 pub struct ImageReader {
     shape: Vec<usize>,
     pixel: PixelType,
     reading: Reading,
-    values: Box<dyn Values>,
+    values: Box<dyn ValueSource>,
     /// The index of the next value.
     next: u64,
     piece: Vec<f64>,
 }
 
 impl ImageReader {
-    /// The message for a sound file with nothing to read.
+    /// The error message for a valid file that has nothing to read.
     pub const EMPTY: &str = "it holds no image: only a table, a bare header, or an axis of length 0";
 
-    /// Reads the header, and checks that the file can hold all that it promises. The path may end in a
-    /// selector, as in `file.fits[1]`.
+    /// Reads the header, and checks that the file is long enough for the data that the header describes. The
+    /// path may end in a selector, as in `file.fits[1]`.
     pub fn open(path: &Path) -> Result<Self> {
         let (path, mut selector) = Selector::split(path);
         let frames_last = selector.take_flag("frames-last");
@@ -73,12 +78,8 @@ impl ImageReader {
 
     fn open_file(path: &Path, selector: Selector) -> Result<Self> {
         let mut bytes = Bytes::open(path)?;
-        let mut start = bytes.start()?;
-        let is_gzip = start.starts_with(&[0x1f, 0x8b]);
-        if is_gzip {
-            bytes = bytes.gunzipped();
-            start = bytes.start()?;
-        }
+        let start = bytes.first_bytes()?;
+        let is_gzip = bytes.is_packed();
         ensure!(!start.is_empty(), "the file is empty");
         let has = |magics: &[&[u8]]| magics.iter().any(|magic| start.starts_with(magic));
         let plain = |bytes| {
@@ -87,15 +88,15 @@ impl ImageReader {
         };
         let mut reader =
             match () {
-                () if fits::begins(&start) => fits::open(bytes, &selector, path),
+                () if fits::recognises(&start) => fits::open(bytes, &selector, path),
                 () if has(&[npy::MAGIC]) => selector.refuse("an npy file").and_then(|()| npy::open(bytes)),
                 () if has(&[b"PK\x03\x04", b"PK\x05\x06"]) => npy::open_archive(plain(bytes)?, &selector),
                 () if has(&[b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"]) => tiff::open(plain(bytes)?, selector),
                 () if has(&[b"\x89PNG"]) => png::open(plain(bytes)?, selector, path),
-                () if mat::begins(&start) => mat::open(plain(bytes)?, &selector),
+                () if mat::recognises(&start) => mat::open(plain(bytes)?, &selector),
                 () if has(&[b"\x89HDF"]) => Err(Error::new("it is HDF5, which strehl does not read")
                     .help("save the array as FITS or npy")),
-                () if text::begins(&start) => text::open(bytes, selector),
+                () if text::recognises(&start) => text::open(bytes, selector),
                 () => Err(Error::new("it is not a FITS file, nor npy, npz, TIFF, PNG, .mat or text")),
             }?;
         if is_gzip {
@@ -104,17 +105,22 @@ impl ImageReader {
         Ok(reader)
     }
 
-    fn new(shape: Vec<usize>, pixel: PixelType, reading: Reading, values: impl Values + 'static) -> Self {
+    fn new(
+        shape: Vec<usize>,
+        pixel: PixelType,
+        reading: Reading,
+        values: impl ValueSource + 'static,
+    ) -> Self {
         let shape = if shape.is_empty() { vec![1] } else { shape };
         Self { shape, pixel, reading, values: Box::new(values), next: 0, piece: Vec::new() }
     }
 
-    /// In NumPy order: the last axis varies fastest.
+    /// The array's shape in NumPy order, in which the last axis varies fastest.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
-    /// The shape as `[frames, height, width]`, whatever axes of length 1 it has besides.
+    /// Returns the shape as `[frames, height, width]`, ignoring any further axes of length 1.
     pub fn cube_shape(&self) -> Result<[usize; 3]> {
         let long: Vec<_> = self.shape.iter().copied().filter(|&side| side != 1).collect();
         match (&self.shape[..], &long[..]) {
@@ -129,12 +135,12 @@ impl ImageReader {
         }
     }
 
-    /// How many values it has.
+    /// The number of values in the array.
     pub fn count(&self) -> u64 {
         count(&self.shape)
     }
 
-    /// The camera pixel type that holds these values as they are, or else f32.
+    /// The camera pixel type that holds these values unchanged, or f32 if there is none.
     pub fn pixel_type(&self) -> PixelType {
         self.pixel
     }
@@ -153,7 +159,7 @@ impl ImageReader {
     /// Reads the next values, scaled as the header says. Undefined ones are NaN.
     pub fn read<T>(&mut self, into: &mut [T], convert: impl Fn(f64) -> T) -> Result<()> {
         ensure!(into.len() as u64 <= self.count() - self.next, "it has only {} values", self.count());
-        for into in into.chunks_mut(PIECE) {
+        for into in into.chunks_mut(PIECE_VALUES) {
             self.piece.resize(into.len(), 0.0);
             self.values.read(self.next, &mut self.piece)?;
             into.iter_mut().zip(&self.piece).for_each(|(to, &from)| *to = convert(from));
@@ -177,23 +183,27 @@ impl ImageReader {
     pub fn read_all<T: Clone + Default>(mut self, convert: impl Fn(f64) -> T) -> Result<Vec<T>> {
         let len = self.count() as usize;
         let mut values = reserve(len)?;
-        // Only reading shows that a compressed file is as long as it says, so memory is touched as it is needed.
+        // Only reading shows that a compressed file is as long as it says, so memory is touched as it is
+        // needed.
         while let done = values.len()
             && done < len
         {
-            values.resize(len.min(done + PIECE), T::default());
+            values.resize(len.min(done + PIECE_VALUES), T::default());
             self.read(&mut values[done..], &convert)?;
         }
         Ok(values)
     }
 }
 
-/// The file or the folder that a path names, without the selector that may follow it.
-pub fn without_selector(path: &Path) -> &Path {
-    Selector::split(path).0
+/// Reads the primary header of a FITS file, which may be gzipped, without reading its data. A selector after
+/// the path is ignored. Returns `None` for a folder, another format, or a file that cannot be read.
+pub fn read_primary_header(path: &Path) -> Option<FitsHeader> {
+    let (path, _selector) = Selector::split(path);
+    let mut bytes = Bytes::open(path).ok()?;
+    if fits::recognises(&bytes.first_bytes().ok()?) { FitsHeader::read(bytes).ok() } else { None }
 }
 
-/// How many values a shape has, or `u64::MAX` if it is more.
+/// Returns the number of values in a shape, or `u64::MAX` if that number overflows.
 fn count(shape: &[usize]) -> u64 {
     shape.iter().fold(1, |count, &side| count.saturating_mul(side as u64))
 }

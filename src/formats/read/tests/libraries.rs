@@ -1,4 +1,4 @@
-//! The reader against astropy, NumPy, SciPy, tifffile and Pillow.
+//! Compares the reader with astropy, NumPy, SciPy, tifffile and Pillow.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,13 +7,13 @@ use std::process::Command;
 use super::read_path;
 
 #[derive(serde::Deserialize)]
-struct Case {
+struct LibraryCase {
     path: PathBuf,
-    /// None for a file that must be refused.
+    /// The expected shape, or `None` for a file that must be refused.
     shape: Option<Vec<usize>>,
 }
 
-/// Returns how many cases there were.
+/// Compares the files that the script writes, and those in `folders`. Returns how many cases there were.
 fn compare(folders: &[&str]) -> usize {
     let out = tempfile::tempdir().unwrap();
     assert!(
@@ -25,8 +25,9 @@ fn compare(folders: &[&str]) -> usize {
             .unwrap()
             .success()
     );
-    let cases: Vec<Case> = serde_json::from_slice(&fs::read(out.path().join("cases.json")).unwrap()).unwrap();
-    let fault = |(number, Case { path, shape }): (usize, &Case)| {
+    let cases: Vec<LibraryCase> =
+        serde_json::from_slice(&fs::read(out.path().join("cases.json")).unwrap()).unwrap();
+    let fault = |(number, LibraryCase { path, shape }): (usize, &LibraryCase)| {
         let fault = match (read_path(path), shape) {
             (Err(_), None) => return None,
             (Err(error), Some(_)) => error.message,
