@@ -3,16 +3,17 @@
 //! Real-time contract: `send` allocates nothing and takes no lock. `asdkSend` does as it pleases, and
 //! waits for the transfer unless `SyncMode` is 1.
 #![allow(unsafe_code)]
+#![expect(clippy::result_large_err, reason = "to box the SDK's message would allocate on the loop thread")]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use crate::sdk::{Failures, Library, Travel, Words, c_string, calls};
+use crate::sdk::{Library, SdkError, SdkMirror, c_string, calls};
 use crate::{Device, DeviceError, Loaded, Mirror};
 
-/// These would throw through Rust, or make the mirror jump.
+const MAX_ACTUATORS: u32 = 65_536;
+/// The user may not set these parameters: they would make the SDK throw through Rust, or the mirror jump.
 const RESERVED: [&str; 3] = ["UseException", "ResetOnClose", "DacReset"];
 
 calls! { Sdk {
@@ -56,25 +57,19 @@ pub fn probe(file: Option<&Path>) -> Result<Loaded, DeviceError> {
     load(file).map(|(library, _)| library.loaded(None))
 }
 
-/// The top of the SDK's stack of errors.
-struct LastError {
-    code: u32,
-    message: [u8; 512],
-}
-
-impl Display for LastError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (error {})", Words(&self.message), self.code)
-    }
-}
-
 impl Sdk {
-    /// Only its code says whether there was one: the call's own status does not.
-    fn last_error(&self) -> LastError {
-        let mut error = LastError { code: 0, message: [0; 512] };
+    /// Takes the top of the SDK's stack of errors. Its code is zero if there was none. The status that
+    /// `asdkGetLastError` itself returns does not tell that.
+    fn last_error(&self) -> SdkError<[u8; 512]> {
+        let (mut code, mut message) = (0, [0u8; 512]);
         // SAFETY: both places are ours, and the buffer is a byte longer than the SDK is told.
-        unsafe { (self.asdkGetLastError)(&mut error.code, error.message.as_mut_ptr().cast(), 511) };
-        error
+        unsafe { (self.asdkGetLastError)(&mut code, message.as_mut_ptr().cast(), 511) };
+        SdkError { code: code.into(), message }
+    }
+
+    /// Turns the status that a call returned into its error.
+    fn check(&self, status: c_int) -> Result<(), SdkError<[u8; 512]>> {
+        if status == 0 { Ok(()) } else { Err(self.last_error()) }
     }
 
     fn forget_errors(&self) {
@@ -86,10 +81,7 @@ impl Sdk {
 pub struct AlpaoMirror {
     sdk: Sdk,
     handle: *mut c_void,
-    device: Device,
-    travel: Travel,
-    values: Vec<f64>,
-    failures: Failures,
+    mirror: SdkMirror<f64>,
     reset_on_exit: bool,
     reset_on_close_refusal: Option<DeviceError>,
 }
@@ -104,7 +96,7 @@ impl AlpaoMirror {
             return Err(DeviceError::new(format!("the parameter {key} cannot be set")));
         }
         let (serial, (_, sdk)) = (c_string(&settings.serial)?, load(settings.library.as_deref())?);
-        let refused = |error: LastError| {
+        let refused = |error: SdkError<_>| {
             DeviceError::new(format!(
                 "asdkInit: {error}; the SDK needs {}.acfg in $ACECFG or in the working folder",
                 settings.serial
@@ -117,28 +109,25 @@ impl AlpaoMirror {
             return Err(refused(error));
         }
         // From here on, dropping it releases the handle.
-        let mut mirror = Self {
+        let mut alpao = Self {
             sdk,
             handle,
-            device: settings.device(),
-            travel: Travel::new(0, -1.0..=1.0),
-            values: Vec::new(),
-            failures: Failures::new(),
+            mirror: SdkMirror::new(settings.device(), -1.0..=1.0),
             reset_on_exit: settings.reset_on_exit,
             reset_on_close_refusal: None,
         };
         if error.code != 0 {
             return Err(refused(error));
         }
-        mirror.set(c"UseException", 0.0)?;
+        alpao.set(c"UseException", 0.0)?;
         // An SDK that has this key would reset at the release, from any shape.
-        mirror.reset_on_close_refusal = mirror.set(c"ResetOnClose", 0.0).err();
+        alpao.reset_on_close_refusal = alpao.set(c"ResetOnClose", 0.0).err();
         for (key, value) in &settings.parameters {
-            mirror.set(&c_string(key)?, *value)?;
+            alpao.set(&c_string(key)?, *value)?;
         }
-        mirror.travel.actuators = mirror.count()?;
-        mirror.values = vec![0.0; mirror.travel.actuators];
-        Ok(mirror)
+        let count = alpao.actuator_count()?;
+        alpao.mirror.set_actuators(count, MAX_ACTUATORS)?;
+        Ok(alpao)
     }
 
     /// The SDK's words, if it would not turn `ResetOnClose` off. The mirror may then jump to zero when it
@@ -149,36 +138,30 @@ impl AlpaoMirror {
 
     fn set(&mut self, key: &CStr, value: f64) -> Result<(), DeviceError> {
         // SAFETY: the handle is open, and the key is a C string.
-        match unsafe { (self.sdk.asdkSet)(self.handle, key.as_ptr(), value) } {
-            0 => Ok(()),
-            _ => Err(DeviceError::new(format!("asdkSet {key:?}: {}", self.sdk.last_error()))),
-        }
+        let status = unsafe { (self.sdk.asdkSet)(self.handle, key.as_ptr(), value) };
+        self.sdk.check(status).map_err(|error| error.in_call(format_args!("asdkSet {key:?}")))
     }
 
-    fn count(&mut self) -> Result<usize, DeviceError> {
+    fn actuator_count(&mut self) -> Result<f64, DeviceError> {
         let mut count = 0.0;
         // SAFETY: the handle is open, and this key's value is one double.
-        if unsafe { (self.sdk.asdkGet)(self.handle, c"NbOfActuator".as_ptr(), &mut count) } != 0 {
-            return Err(DeviceError::new(format!("asdkGet \"NbOfActuator\": {}", self.sdk.last_error())));
-        }
-        if !(1.0..=65_536.0).contains(&count) || count.fract() != 0.0 {
-            return Err(DeviceError::new(format!("the SDK says that the mirror has {count} actuators")));
-        }
-        Ok(count as usize)
+        let status = unsafe { (self.sdk.asdkGet)(self.handle, c"NbOfActuator".as_ptr(), &mut count) };
+        self.sdk.check(status).map_err(|error| error.in_call("asdkGet \"NbOfActuator\""))?;
+        Ok(count)
     }
 }
 
 impl Mirror for AlpaoMirror {
     fn device(&self) -> Device {
-        self.device.clone()
+        self.mirror.device.clone()
     }
 
     fn actuators(&self) -> usize {
-        self.travel.actuators
+        self.mirror.values.len()
     }
 
     fn range(&self) -> Option<RangeInclusive<f32>> {
-        Some(self.travel.range.clone())
+        Some(self.mirror.range.clone())
     }
 
     fn at_power_on(&self) -> Option<f32> {
@@ -186,13 +169,10 @@ impl Mirror for AlpaoMirror {
     }
 
     fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {
-        self.values.iter_mut().zip(self.travel.admit(command)?).for_each(|(to, value)| *to = value.into());
-        // SAFETY: the handle is open, and there is a value for each of its actuators.
-        if unsafe { (self.sdk.asdkSend)(self.handle, self.values.as_ptr()) } != 0 {
-            return Err(self.failures.report(format_args!("asdkSend: {}", self.sdk.last_error())));
-        }
-        self.travel.reached(command);
-        Ok(())
+        self.mirror.send(command, f64::from, "asdkSend", |values| {
+            // SAFETY: the handle is open, and there is a value for each of its actuators.
+            self.sdk.check(unsafe { (self.sdk.asdkSend)(self.handle, values) })
+        })
     }
 }
 
@@ -200,7 +180,7 @@ impl Drop for AlpaoMirror {
     fn drop(&mut self) {
         // SAFETY: the handle is open, and is not used again.
         unsafe {
-            if self.reset_on_exit && self.travel.allows_reset() {
+            if self.reset_on_exit && self.mirror.allows_reset() {
                 (self.sdk.asdkReset)(self.handle);
             }
             (self.sdk.asdkRelease)(self.handle);

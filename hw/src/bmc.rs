@@ -4,12 +4,11 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
-use crate::sdk::{Failures, Library, Travel, Words, c_string, calls, text};
+use crate::sdk::{Library, SdkError, SdkMirror, c_string, calls, text};
 use crate::{Device, DeviceError, Loaded, Mirror};
 
 const FOLDER: &str = "/opt/Boston Micromachines/lib";
@@ -71,35 +70,18 @@ pub fn probe(file: Option<&Path>) -> Result<Loaded, DeviceError> {
     load(file).map(|(library, sdk)| library.loaded(Some(unsafe { text((sdk.BMCVersionString)()) })))
 }
 
-struct Failure {
-    call: &'static str,
-    code: c_int,
-    words: &'static [u8],
-}
-
-impl Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {} (error {})", self.call, Words(self.words), self.code)
-    }
-}
-
-impl From<Failure> for DeviceError {
-    fn from(failure: Failure) -> Self {
-        Self::new(failure.to_string())
-    }
-}
-
 impl Sdk {
-    fn check(&self, call: &'static str, code: c_int) -> Result<(), Failure> {
+    /// Turns the code that a call returned into its error.
+    fn check(&self, code: c_int) -> Result<(), SdkError<&'static [u8]>> {
         if code == 0 {
             return Ok(());
         }
         // SAFETY: the answer is null or a static string, in a library that stays loaded.
-        let words = unsafe {
+        let message = unsafe {
             let string = (self.BMCErrorString)(code);
             if string.is_null() { &[] } else { CStr::from_ptr(string).to_bytes() }
         };
-        Err(Failure { call, code, words })
+        Err(SdkError { code: code.into(), message })
     }
 }
 
@@ -110,10 +92,7 @@ pub struct BmcMirror {
     sdk: Sdk,
     /// The SDK's `DM`. It never moves.
     dm: Vec<u64>,
-    device: Device,
-    travel: Travel,
-    voltages: Vec<f64>,
-    failures: Failures,
+    mirror: SdkMirror<f64>,
     square_root: bool,
     reset_on_exit: bool,
 }
@@ -131,28 +110,24 @@ impl BmcMirror {
         let (_, sdk) = load(settings.library.as_deref())?;
         let mut dm = vec![0u64; DM_BYTES / 8];
         // SAFETY: the block is zeroed, aligned and larger than a `DM`, and the serial is a C string.
-        sdk.check("BMCOpen", unsafe { (sdk.BMCOpen)(dm.as_mut_ptr().cast(), serial.as_ptr()) })?;
+        let code = unsafe { (sdk.BMCOpen)(dm.as_mut_ptr().cast(), serial.as_ptr()) };
+        sdk.check(code).map_err(|error| error.in_call("BMCOpen"))?;
         // SAFETY: the field lies within the block, and is aligned.
         let count = unsafe { dm.as_ptr().byte_add(ACT_COUNT_OFFSET).cast::<u32>().read() };
         // From here on, dropping it closes the mirror.
-        let mut mirror = Self {
+        let mut bmc = Self {
             sdk,
             dm,
-            device: settings.device(),
-            travel: Travel::new(count as usize, 0.0..=1.0),
-            voltages: Vec::new(),
-            failures: Failures::new(),
+            mirror: SdkMirror::new(settings.device(), 0.0..=1.0),
             square_root: settings.square_root,
             reset_on_exit: settings.reset_on_exit,
         };
-        if !(1..=MAX_ACTUATORS).contains(&count) {
-            return Err(DeviceError::new(format!("the SDK says that the mirror has {count} actuators")));
-        }
-        mirror.voltages = vec![0.0; count as usize];
+        bmc.mirror.set_actuators(count.into(), MAX_ACTUATORS)?;
         let path = map.as_deref().map_or(null(), CStr::as_ptr);
         // SAFETY: the mirror is open, and the path is null or a C string. The SDK keeps the table.
-        sdk.check("BMCLoadMap", unsafe { (sdk.BMCLoadMap)(mirror.dm(), path, null_mut()) })?;
-        Ok(mirror)
+        let code = unsafe { (sdk.BMCLoadMap)(bmc.dm(), path, null_mut()) };
+        sdk.check(code).map_err(|error| error.in_call("BMCLoadMap"))?;
+        Ok(bmc)
     }
 
     fn dm(&mut self) -> *mut c_void {
@@ -162,15 +137,15 @@ impl BmcMirror {
 
 impl Mirror for BmcMirror {
     fn device(&self) -> Device {
-        self.device.clone()
+        self.mirror.device.clone()
     }
 
     fn actuators(&self) -> usize {
-        self.travel.actuators
+        self.mirror.values.len()
     }
 
     fn range(&self) -> Option<RangeInclusive<f32>> {
-        Some(self.travel.range.clone())
+        Some(self.mirror.range.clone())
     }
 
     fn at_power_on(&self) -> Option<f32> {
@@ -178,14 +153,12 @@ impl Mirror for BmcMirror {
     }
 
     fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {
-        for (voltage, value) in self.voltages.iter_mut().zip(self.travel.admit(command)?) {
-            *voltage = if self.square_root { f64::from(value).sqrt() } else { value.into() };
-        }
-        // SAFETY: the mirror is open, its map is loaded, and there is a value for each actuator.
-        let code = unsafe { (self.sdk.BMCSetArray)(self.dm(), self.voltages.as_ptr(), null()) };
-        self.sdk.check("BMCSetArray", code).map_err(|failure| self.failures.report(failure))?;
-        self.travel.reached(command);
-        Ok(())
+        let dm = self.dm();
+        let voltage = |value| if self.square_root { f64::from(value).sqrt() } else { f64::from(value) };
+        self.mirror.send(command, voltage, "BMCSetArray", |voltages| {
+            // SAFETY: the mirror is open, its map is loaded, and there is a value for each actuator.
+            self.sdk.check(unsafe { (self.sdk.BMCSetArray)(dm, voltages, null()) })
+        })
     }
 }
 
@@ -193,7 +166,7 @@ impl Drop for BmcMirror {
     fn drop(&mut self) {
         // SAFETY: the mirror is open, and is not used again.
         unsafe {
-            if self.reset_on_exit && self.travel.allows_reset() {
+            if self.reset_on_exit && self.mirror.allows_reset() {
                 (self.sdk.BMCClearArray)(self.dm());
             }
             (self.sdk.BMCClose)(self.dm());

@@ -2,13 +2,16 @@
 //!
 //! Real-time contract: `send` allocates nothing and takes no lock, and asks the same of the plug-in.
 
+use std::convert::identity;
 use std::ffi::{c_char, c_int, c_void};
 use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 
-use super::{OK, Plugin, Text, attempt, load};
-use crate::sdk::{Failures, Travel, calls};
+use super::{Plugin, Text, attempt, load, with_error_text};
+use crate::sdk::{SdkMirror, calls};
 use crate::{Device, DeviceError, Mirror};
+
+const MAX_ACTUATORS: u32 = 65_536;
 
 calls! { Calls {
     fn strehl_mirror_open(*const c_void, *mut c_void, *mut *mut c_void, *mut c_char) -> c_int;
@@ -37,10 +40,7 @@ pub struct PluginMirror {
     read_back: Option<ReadBack>,
     reset: Option<Reset>,
     handle: *mut c_void,
-    device: Device,
-    travel: Travel,
-    values: Vec<f32>,
-    failures: Failures,
+    mirror: SdkMirror<f32>,
 }
 
 // SAFETY: the header tells a plug-in that its calls come from several threads, one at a time.
@@ -60,58 +60,51 @@ impl Plugin {
         })?;
         let Info { actuators, min, max, name } = info;
         // From here on, dropping it closes the mirror.
-        let mut mirror = PluginMirror {
+        let mut opened = PluginMirror {
             calls,
             read_back: ReadBack::bind(&library).ok(),
             reset,
             handle,
-            device: Device::real(self.name(&name)),
-            travel: Travel::new(actuators as usize, min..=max),
-            values: Vec::new(),
-            failures: Failures::new(),
+            mirror: SdkMirror::new(Device::real(self.name(&name)), min..=max),
         };
-        if !((1..=65_536).contains(&actuators) && min < max) {
+        if !((1..=MAX_ACTUATORS).contains(&actuators) && min < max) {
             return Err(DeviceError::new(format!(
                 "strehl_mirror_open gave {actuators} actuators, with a range of {min} to {max}"
             )));
         }
-        mirror.values = vec![0.0; actuators as usize];
-        Ok(mirror)
+        opened.mirror.set_actuators(actuators.into(), MAX_ACTUATORS)?;
+        Ok(opened)
     }
 }
 
 impl Mirror for PluginMirror {
     fn device(&self) -> Device {
-        self.device.clone()
+        self.mirror.device.clone()
     }
 
     fn actuators(&self) -> usize {
-        self.travel.actuators
+        self.mirror.values.len()
     }
 
     fn range(&self) -> Option<RangeInclusive<f32>> {
-        Some(self.travel.range.clone())
+        Some(self.mirror.range.clone())
     }
 
     fn read_back(&mut self, command: &mut [f32]) -> Result<bool, DeviceError> {
         let Some(ReadBack { strehl_mirror_read_back }) = self.read_back else { return Ok(false) };
         // SAFETY: the mirror is open, and there is room for each of its actuators.
         attempt("strehl_mirror_read_back", |error| unsafe {
-            strehl_mirror_read_back(self.handle, self.values.as_mut_ptr(), error)
+            strehl_mirror_read_back(self.handle, self.mirror.values.as_mut_ptr(), error)
         })?;
-        command.iter_mut().zip(&self.values).for_each(|(to, &value)| *to = value);
+        command.iter_mut().zip(&self.mirror.values).for_each(|(to, &value)| *to = value);
         Ok(true)
     }
 
     fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {
-        self.values.iter_mut().zip(self.travel.admit(command)?).for_each(|(to, value)| *to = value);
-        let mut error = Text::new();
-        // SAFETY: the mirror is open, and there is a value for each of its actuators.
-        if unsafe { (self.calls.strehl_mirror_send)(self.handle, self.values.as_ptr(), error.room()) } != OK {
-            return Err(self.failures.report(format_args!("strehl_mirror_send: {error}")));
-        }
-        self.travel.reached(command);
-        Ok(())
+        self.mirror.send(command, identity, "strehl_mirror_send", |values| {
+            // SAFETY: the mirror is open, and there is a value for each of its actuators.
+            with_error_text(|error| unsafe { (self.calls.strehl_mirror_send)(self.handle, values, error) })
+        })
     }
 }
 
@@ -119,7 +112,7 @@ impl Drop for PluginMirror {
     fn drop(&mut self) {
         // SAFETY: the mirror is open, and is not used again.
         unsafe {
-            if let Some(reset) = self.reset.filter(|_| self.travel.allows_reset()) {
+            if let Some(reset) = self.reset.filter(|_| self.mirror.allows_reset()) {
                 (reset.strehl_mirror_reset)(self.handle);
             }
             (self.calls.strehl_mirror_close)(self.handle);

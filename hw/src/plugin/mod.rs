@@ -1,5 +1,9 @@
 //! Cameras and mirrors in shared libraries that implement `include/strehl_plugin.h`.
 #![allow(unsafe_code)]
+#![expect(
+    clippy::result_large_err,
+    reason = "to box the plug-in's message would allocate on the loop thread"
+)]
 
 mod camera;
 mod mirror;
@@ -12,7 +16,7 @@ use std::ptr::null;
 pub use camera::CameraSettings;
 pub use mirror::PluginMirror;
 
-use crate::sdk::{Library, Words, c_string, calls};
+use crate::sdk::{Library, Printable, c_string, calls};
 use crate::{DeviceError, Loaded};
 
 /// The version of the interface.
@@ -83,13 +87,15 @@ impl Plugin {
     }
 }
 
-/// Makes a call that can fail, away from the loop thread.
-fn attempt(call: &str, make: impl FnOnce(*mut c_char) -> c_int) -> Result<(), DeviceError> {
+/// Makes a call that can fail, and gives it room for its error. This allocates nothing.
+fn with_error_text(make: impl FnOnce(*mut c_char) -> c_int) -> Result<(), Text> {
     let mut error = Text::new();
-    match make(error.room()) {
-        OK => Ok(()),
-        _ => Err(DeviceError::new(format!("{call}: {error}"))),
-    }
+    if make(error.room()) == OK { Ok(()) } else { Err(error) }
+}
+
+/// Makes the call named `call`. Its error allocates, so this is not for the loop thread.
+fn attempt(call: &str, make: impl FnOnce(*mut c_char) -> c_int) -> Result<(), DeviceError> {
+    with_error_text(make).map_err(|error| DeviceError::new(format!("{call}: {error}")))
 }
 
 /// `char[STREHL_TEXT_SIZE]`.
@@ -108,6 +114,6 @@ impl Text {
 
 impl Display for Text {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Words(&self.0).fmt(f)
+        Printable(&self.0).fmt(f)
     }
 }

@@ -1,10 +1,10 @@
 //! What the drivers that load a C library share.
 
-mod failure;
 mod library;
-mod travel;
+mod message;
+mod mirror;
 
-pub(crate) use failure::{Failures, Words};
 pub use library::Loaded;
 pub(crate) use library::{Library, c_string, calls, text};
-pub(crate) use travel::Travel;
+pub(crate) use message::{Printable, SdkError};
+pub(crate) use mirror::SdkMirror;
