@@ -1,15 +1,6 @@
 //! The camera, as the loop sees it.
 
-use crate::{Counter, Device, DeviceError, FrameRing};
-
-/// A frame that has begun to land in a slot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Frame {
-    /// The source's own count. It rises by one for each frame offered, so a gap is a skipped frame.
-    pub id: u64,
-    /// Where in the ring its pixels are.
-    pub slot: usize,
-}
+use crate::{Counter, Device, DeviceError, Frame, FrameRing, Progress};
 
 /// The answer to [`Camera::newest`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,26 +11,6 @@ pub enum Arrival {
     Nothing,
     /// There will be no more frames.
     Ended,
-}
-
-/// When a frame's last row landed, on [`clock::now_ns`](crate::clock::now_ns).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamps {
-    /// When it did, if the source can tell.
-    pub published_ns: Option<u64>,
-    /// When it should have, if the source keeps a schedule.
-    pub due_ns: Option<u64>,
-}
-
-/// The answer to [`Camera::progress`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
-    /// This many rows have landed, counted in the [`Readout`](crate::Readout) order.
-    Rows(usize),
-    /// Every row has landed, and none has been overwritten.
-    Whole(Stamps),
-    /// The frame was overwritten, or will never be finished.
-    Lost,
 }
 
 /// A source of frames.

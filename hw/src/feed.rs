@@ -3,47 +3,30 @@
 //! Real-time contract: neither side allocates, blocks or waits for the other. A writer that laps the
 //! reader overwrites the frame being read, and the reader is told that it was lost.
 
+mod locks;
+
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
+
+use locks::{ROW_BITS, SlotLock};
 
 use crate::ring::RingWriter;
 use crate::{DeviceError, Frame, FrameFormat, FrameRing, Progress, Stamps};
-
-const ROW_BITS: u32 = 16;
-/// A time that the camera did not give.
-const UNKNOWN: u64 = u64::MAX;
-
-/// A frame's id plus one, above the count of its rows that have landed. Zero is "no frame yet".
-fn mark(id: u64, rows: usize) -> u64 {
-    (id + 1) << ROW_BITS | rows as u64
-}
-
-fn unmark(mark: u64) -> Option<(u64, usize)> {
-    Some(((mark >> ROW_BITS).checked_sub(1)?, (mark % (1 << ROW_BITS)) as usize))
-}
-
-#[derive(Default)]
-#[repr(align(128))]
-struct Slot {
-    mark: AtomicU64,
-    published_ns: AtomicU64,
-    due_ns: AtomicU64,
-}
 
 /// A camera thread's end of a frame ring. See [`FedCamera`](crate::FedCamera).
 ///
 /// For each frame: [`begin`](Self::begin), [`write`](Self::write) its pixels, and
 /// [`publish`](Self::publish) them, whole or as the rows land.
 pub struct Feed {
-    slots: Arc<[Slot]>,
+    slots: Arc<[SlotLock]>,
     ring: RingWriter,
     next_slot: usize,
     stopped: Arc<AtomicBool>,
 }
 
 pub(crate) struct FeedReader {
-    slots: Arc<[Slot]>,
+    slots: Arc<[SlotLock]>,
     ring: FrameRing,
     next_id: u64,
     stopped: Arc<AtomicBool>,
@@ -54,7 +37,7 @@ pub(crate) fn feed(format: FrameFormat, slots: usize) -> Result<(Feed, FeedReade
         return Err(DeviceError::new(format!("a frame cannot have {} rows", format.height)));
     }
     let (ring, stopped) = (RingWriter::new(format, slots)?, Arc::<AtomicBool>::default());
-    let slots: Arc<[Slot]> = (0..slots).map(|_| Slot::default()).collect();
+    let slots: Arc<[SlotLock]> = (0..slots).map(|_| SlotLock::default()).collect();
     let reader =
         FeedReader { slots: slots.clone(), ring: ring.ring().clone(), next_id: 0, stopped: stopped.clone() };
     Ok((Feed { slots, ring, next_slot: 0, stopped }, reader))
@@ -97,18 +80,12 @@ impl Feed {
     /// Announces that `rows` rows of `frame` have landed, counted in the readout order. The stamps
     /// count with the last row. No row may be written again once it has been announced.
     pub fn publish(&mut self, frame: Frame, rows: usize, stamps: Stamps) {
-        let slot = &self.slots[frame.slot];
-        slot.published_ns.store(stamps.published_ns.unwrap_or(UNKNOWN), Relaxed);
-        slot.due_ns.store(stamps.due_ns.unwrap_or(UNKNOWN), Relaxed);
-        // Pairs with the reader's acquiring loads of the mark.
-        slot.mark.store(mark(frame.id, rows.min(self.ring().format().height)), Release);
+        self.slots[frame.slot].publish(frame.id, rows.min(self.ring().format().height), stamps);
     }
 
     /// Declares the frame in `slot` lost: it will never be finished, or is about to be overwritten.
     pub fn withdraw(&mut self, slot: usize) {
-        self.slots[slot].mark.store(0, Relaxed);
-        // Pairs with the fence in `FeedReader::progress`: whoever saw a new pixel sees the new mark.
-        fence(Release);
+        self.slots[slot].withdraw();
     }
 
     /// Where `slot` starts, for a library that writes the pixels itself, in any order of slots. It has
@@ -128,41 +105,15 @@ impl FeedReader {
         self.stopped.store(true, Relaxed);
     }
 
-    /// The newest frame not yet handed out, and whether it is whole. Whole ones come first.
-    fn scan(&self) -> Option<(bool, u64, usize)> {
-        let height = self.ring.format().height;
-        (self.slots.iter().enumerate())
-            .filter_map(|(slot, state)| {
-                let (id, rows) = unmark(state.mark.load(Acquire))?;
-                (id >= self.next_id && rows > 0).then_some((rows == height, id, slot))
-            })
-            .max()
-    }
-
+    /// The newest whole frame not yet handed out or, failing that, one that is still landing.
     pub(crate) fn newest(&mut self) -> Option<Frame> {
-        let (_, id, slot) = match self.scan()? {
-            // A scan is not atomic: a frame that is still landing must not hide a whole one before it.
-            (false, ..) => self.scan()?,
-            whole => whole,
-        };
-        self.next_id = id + 1;
-        Some(Frame { id, slot })
+        let frame = locks::newest(&self.slots, self.next_id, self.ring.format().height)?;
+        self.next_id = frame.id + 1;
+        Some(frame)
     }
 
     pub(crate) fn progress(&self, frame: Frame) -> Progress {
-        let slot = &self.slots[frame.slot];
-        let seen = slot.mark.load(Acquire);
-        let known = |stamp: &AtomicU64| Some(stamp.load(Relaxed)).filter(|&ns| ns != UNKNOWN);
-        let stamps = Stamps { published_ns: known(&slot.published_ns), due_ns: known(&slot.due_ns) };
-        // Pairs with the fence in `Feed::withdraw`, for the stamps and for every pixel read so far.
-        fence(Acquire);
-        match (unmark(seen), unmark(slot.mark.load(Relaxed))) {
-            (Some((_, rows)), Some((id, _))) if id == frame.id && rows < self.ring.format().height => {
-                Progress::Rows(rows)
-            }
-            (_, Some((id, _))) if id == frame.id => Progress::Whole(stamps),
-            _ => Progress::Lost,
-        }
+        self.slots[frame.slot].progress(frame.id, self.ring.format().height)
     }
 }
 
