@@ -1,34 +1,8 @@
-//! The grids of a bench: wavefront samples, windows and actuators.
+//! The sizes of a bench's wavefront, windows and frame.
 
+use crate::grid::{Cell, Turn, depth};
 use crate::lenslets::Lattice;
 use crate::{Design, SensorKind};
-
-/// A column and a row of a square grid.
-pub(crate) type Cell = [usize; 2];
-
-/// A rotation from +x towards +y.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Turn {
-    sin: f64,
-    cos: f64,
-}
-
-impl Turn {
-    pub(crate) const NONE: Self = Self { sin: 0.0, cos: 1.0 };
-
-    pub(crate) fn by(degrees: f64) -> Self {
-        let (sin, cos) = degrees.to_radians().sin_cos();
-        Self { sin, cos }
-    }
-
-    pub(crate) fn apply(self, [x, y]: [f64; 2]) -> [f64; 2] {
-        [self.cos * x - self.sin * y, self.sin * x + self.cos * y]
-    }
-
-    pub(crate) fn undo(self, point: [f64; 2]) -> [f64; 2] {
-        Self { sin: -self.sin, ..self }.apply(point)
-    }
-}
 
 /// The sizes that follow from a design.
 #[derive(Clone, Copy, Debug)]
@@ -110,35 +84,5 @@ impl Geometry {
     /// A wavefront with no aberration.
     pub(crate) fn plane(&self) -> Vec<f32> {
         vec![0.0; self.samples * self.samples]
-    }
-}
-
-/// How far inside the pupil a point is, in radii. Negative outside.
-fn depth(radius: f64, obscuration: f64) -> f64 {
-    let from_hole = if obscuration > 0.0 { radius - obscuration } else { 1.0 };
-    from_hole.min(1.0 - radius)
-}
-
-/// The `count` cells that lie deepest within a pupil `diameter` cells wide, in row-major order.
-fn deepest(count: usize, across: usize, diameter: usize, obscuration: f64) -> Vec<Cell> {
-    // Whole numbers of half cells, so that cells at one radius tie exactly.
-    let square = |index: usize| (2 * index + 1).abs_diff(across).pow(2);
-    let radius = |index: usize| ((square(index % across) + square(index / across)) as f64).sqrt();
-    let mut ranked: Vec<_> = (0..across * across)
-        .map(|index| (depth(radius(index) / diameter as f64, obscuration), index))
-        .collect();
-    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-    ranked.truncate(count);
-    ranked.sort_by_key(|&(_, index)| index);
-    ranked.into_iter().map(|(_, index)| [index % across, index / across]).collect()
-}
-
-impl Design {
-    pub(crate) fn window_cells(&self) -> Vec<Cell> {
-        deepest(self.windows, self.windows_across, self.windows_across, self.obscuration)
-    }
-
-    pub(crate) fn actuator_cells(&self) -> Vec<Cell> {
-        deepest(self.actuators, self.actuators_across, self.actuators_across - 1, self.obscuration)
     }
 }

@@ -4,7 +4,7 @@
 //! them, and its pixels need not divide the pitch.
 
 use crate::Design;
-use crate::geometry::{Cell, Geometry, Turn};
+use crate::grid::{Cell, Turn};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lattice {
@@ -49,16 +49,16 @@ impl Lattice {
     }
 
     /// Tilts each lenslet's part of `wavefront` so that its spot moves from the middle of its window to
-    /// the lenslet's axis, which is up to half a pixel away.
-    pub(crate) fn add_offsets(&self, design: &Design, geometry: &Geometry, wavefront: &mut [f32]) {
-        let side = geometry.samples_per_window;
+    /// the lenslet's axis, which is up to half a pixel away. A lenslet is `side` samples wide.
+    pub(crate) fn add_offsets(&self, design: &Design, side: usize, wavefront: &mut [f32]) {
+        let samples = design.windows_across * side;
         // A rise of one wavelength across a lenslet moves its spot by lambda/d.
         let um_per_px = design.pixel_lambda_over_d * design.sensor_wavelength_nm / 1000.0;
         for cell in design.window_cells() {
             let offset_px = self.exact_corner_px(cell).map(|exact| exact - exact.round());
             let [tip, tilt] = self.turn.undo(offset_px).map(|px| px * um_per_px / side as f64);
             for (x, y) in (0..side).flat_map(|y| (0..side).map(move |x| (x, y))) {
-                let sample = (cell[1] * side + y) * geometry.samples + cell[0] * side + x;
+                let sample = (cell[1] * side + y) * samples + cell[0] * side + x;
                 wavefront[sample] += (tip * x as f64 + tilt * y as f64) as f32;
             }
         }

@@ -30,6 +30,7 @@ mod delay;
 mod design;
 mod detector;
 mod geometry;
+mod grid;
 mod lanes;
 mod layout;
 mod lenslets;

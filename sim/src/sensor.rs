@@ -61,7 +61,7 @@ impl Sensor {
         let (pickoff, science) = science_path(design, geometry, beam.clone());
         let mut aberration = aberration::of_sensor(design, geometry);
         if let Some(lattice) = &geometry.lattice {
-            lattice.add_offsets(design, geometry, &mut aberration);
+            lattice.add_offsets(design, geometry.samples_per_window, &mut aberration);
         }
         Self {
             panel: Panel::new(design.light, scoreboard, science),

@@ -7,7 +7,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::geometry::{Cell, Geometry, Turn};
+use crate::geometry::Geometry;
+use crate::grid::{Cell, Turn};
 use crate::{Design, Flip};
 
 /// A profile ends below this, so that a poke leaves the rest of the pupil exactly as it was.

@@ -11,7 +11,8 @@ use wide::f32x8;
 use super::Optics;
 use super::rebin::Rebin;
 use crate::Design;
-use crate::geometry::{Cell, Geometry, Turn};
+use crate::geometry::Geometry;
+use crate::grid::{Cell, Turn};
 use crate::lanes::eight;
 use crate::phasor::phasor;
 

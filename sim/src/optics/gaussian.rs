@@ -6,7 +6,8 @@ use wide::f32x4;
 
 use super::Optics;
 use crate::Design;
-use crate::geometry::{Cell, Geometry};
+use crate::geometry::Geometry;
+use crate::grid::Cell;
 use crate::lanes::four;
 
 /// The standard deviation of a spot, in lambda/d: a little wider than the diffraction core.

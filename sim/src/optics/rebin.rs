@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::geometry::Turn;
+use crate::grid::Turn;
 
 /// Points across a pixel, with which its overlap with each sample is measured.
 const POINTS: usize = 32;
