@@ -1,6 +1,6 @@
 //! ALPAO's mirrors, through their SDK. It has been tested against a stand-in for the SDK only.
 //!
-//! Real-time contract: `send` allocates nothing and takes no lock. `asdkSend` does as it pleases, and
+//! Real-time contract: `send` allocates nothing and takes no lock. `asdkSend` makes no such promise, and
 //! waits for the transfer unless `SyncMode` is 1.
 #![allow(unsafe_code)]
 #![expect(clippy::result_large_err, reason = "to box the SDK's message would allocate on the loop thread")]
@@ -9,14 +9,14 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use crate::sdk::{Library, SdkError, SdkMirror, c_string, calls};
+use crate::sdk::{SdkError, SdkMirror, SharedLibrary, c_string, calls};
 use crate::{Device, DeviceError, Loaded, Mirror};
 
 const MAX_ACTUATORS: u32 = 65_536;
 /// The user may not set these parameters: they would make the SDK throw through Rust, or the mirror jump.
 const RESERVED: [&str; 3] = ["UseException", "ResetOnClose", "DacReset"];
 
-calls! { Sdk {
+calls! { AlpaoSdk {
     fn asdkInit(*const c_char) -> *mut c_void;
     fn asdkGet(*mut c_void, *const c_char, *mut f64) -> c_int;
     fn asdkSet(*mut c_void, *const c_char, f64) -> c_int;
@@ -30,26 +30,26 @@ calls! { Sdk {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The SDK's file. `libasdk.so` on the library path, by default.
+    /// The SDK's file. The default is `libasdk.so` on the library path.
     pub library: Option<PathBuf>,
-    /// Such as `BAL002`.
+    /// The mirror's serial number, such as `BAL002`.
     pub serial: String,
-    /// Keys for `asdkSet`, such as `SyncMode`.
+    /// Keys and values for `asdkSet`, such as `SyncMode`.
     pub parameters: Vec<(String, f64)>,
-    /// Call `asdkReset` before the release, if the last command was zero.
+    /// Whether to call `asdkReset` before the release, if the last command was zero.
     pub reset_on_exit: bool,
 }
 
 impl Settings {
-    /// The mirror that these name.
+    /// The mirror that these settings name.
     pub fn device(&self) -> Device {
         Device::real(format!("alpao {}", self.serial))
     }
 }
 
-fn load(file: Option<&Path>) -> Result<(Library, Sdk), DeviceError> {
-    let library = Library::load("ALPAO's SDK", file, &["libasdk.so"])?;
-    Sdk::bind(&library).map(|sdk| (library, sdk))
+fn load(file: Option<&Path>) -> Result<(SharedLibrary, AlpaoSdk), DeviceError> {
+    let library = SharedLibrary::load("ALPAO's SDK", file, &["libasdk.so"])?;
+    AlpaoSdk::bind(&library).map(|sdk| (library, sdk))
 }
 
 /// Loads the SDK, from `file` or from its usual place. Opens no mirror.
@@ -57,7 +57,7 @@ pub fn probe(file: Option<&Path>) -> Result<Loaded, DeviceError> {
     load(file).map(|(library, _)| library.loaded(None))
 }
 
-impl Sdk {
+impl AlpaoSdk {
     /// Takes the top of the SDK's stack of errors. Its code is zero if there was none. The status that
     /// `asdkGetLastError` itself returns does not tell that.
     fn last_error(&self) -> SdkError<[u8; 512]> {
@@ -79,7 +79,7 @@ impl Sdk {
 
 /// An open mirror. Commands run from -1 to 1.
 pub struct AlpaoMirror {
-    sdk: Sdk,
+    sdk: AlpaoSdk,
     handle: *mut c_void,
     mirror: SdkMirror<f64>,
     reset_on_exit: bool,
@@ -95,7 +95,8 @@ impl AlpaoMirror {
         if let Some((key, _)) = settings.parameters.iter().find(|(key, _)| RESERVED.contains(&key.as_str())) {
             return Err(DeviceError::new(format!("the parameter {key} cannot be set")));
         }
-        let (serial, (_, sdk)) = (c_string(&settings.serial)?, load(settings.library.as_deref())?);
+        let serial = c_string(&settings.serial)?;
+        let (_, sdk) = load(settings.library.as_deref())?;
         let refused = |error: SdkError<_>| {
             DeviceError::new(format!(
                 "asdkInit: {error}; the SDK needs {}.acfg in $ACECFG or in the working folder",
@@ -104,11 +105,12 @@ impl AlpaoMirror {
         };
         sdk.forget_errors();
         // SAFETY: the serial is a C string.
-        let (handle, error) = (unsafe { (sdk.asdkInit)(serial.as_ptr()) }, sdk.last_error());
+        let handle = unsafe { (sdk.asdkInit)(serial.as_ptr()) };
+        let error = sdk.last_error();
         if handle.is_null() {
             return Err(refused(error));
         }
-        // From here on, dropping it releases the handle.
+        // From here on, dropping the mirror releases the handle.
         let mut alpao = Self {
             sdk,
             handle,
@@ -130,7 +132,7 @@ impl AlpaoMirror {
         Ok(alpao)
     }
 
-    /// The SDK's words, if it would not turn `ResetOnClose` off. The mirror may then jump to zero when it
+    /// The SDK's error, if it would not turn `ResetOnClose` off. The mirror may then jump to zero when it
     /// is released.
     pub fn reset_on_close_refusal(&self) -> Option<&DeviceError> {
         self.reset_on_close_refusal.as_ref()

@@ -1,6 +1,6 @@
 //! Boston Micromachines' mirrors, through their SDK. It has been tested against a stand-in for the SDK only.
 //!
-//! Real-time contract: `send` allocates nothing and takes no lock. `BMCSetArray` does as it pleases.
+//! Real-time contract: `send` allocates nothing and takes no lock. `BMCSetArray` makes no such promise.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -8,11 +8,11 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
-use crate::sdk::{Library, SdkError, SdkMirror, c_string, calls, text};
+use crate::sdk::{SdkError, SdkMirror, SharedLibrary, c_string, calls, text};
 use crate::{Device, DeviceError, Loaded, Mirror};
 
 const FOLDER: &str = "/opt/Boston Micromachines/lib";
-const USUAL: [&str; 3] =
+const USUAL_FILES: [&str; 3] =
     ["libBMC.so.3", "/opt/Boston Micromachines/lib/libBMC.so.3", "/opt/Boston Micromachines/lib/libBMC.so"];
 /// The SDK may use this library's symbols without naming it.
 const PCIE: &str = "libBMC_PCIeAPI.so";
@@ -22,7 +22,7 @@ const MAX_ACTUATORS: u32 = 4096;
 const DM_BYTES: usize = 64 << 10;
 const ACT_COUNT_OFFSET: usize = 28;
 
-calls! { Sdk {
+calls! { BmcSdk {
     fn BMCOpen(*mut c_void, *const c_char) -> c_int;
     fn BMCLoadMap(*mut c_void, *const c_char, *mut u32) -> c_int;
     fn BMCSetArray(*mut c_void, *const f64, *const u32) -> c_int;
@@ -38,30 +38,30 @@ calls! { Sdk {
 pub struct Settings {
     /// The SDK's file. By default `libBMC.so.3`, on the library path or where Boston's installer puts it.
     pub library: Option<PathBuf>,
-    /// 11 characters.
+    /// The mirror's serial number, which has 11 characters.
     pub serial: String,
     /// The SDK's file that maps actuators to channels. By default, the one in the mirror's profile.
     pub map: Option<PathBuf>,
-    /// Commands are fractions of the stroke, and the SDK gets their square roots.
+    /// If true, commands are fractions of the stroke, and the SDK gets their square roots.
     pub square_root: bool,
-    /// Call `BMCClearArray` before closing, if the last command was zero.
+    /// Whether to call `BMCClearArray` before closing, if the last command was zero.
     pub reset_on_exit: bool,
 }
 
 impl Settings {
-    /// The mirror that these name.
+    /// The mirror that these settings name.
     pub fn device(&self) -> Device {
         Device::real(format!("bmc {}", self.serial))
     }
 }
 
-fn load(file: Option<&Path>) -> Result<(Library, Sdk), DeviceError> {
+fn load(file: Option<&Path>) -> Result<(SharedLibrary, BmcSdk), DeviceError> {
     let beside = file.and_then(|file| std::path::absolute(file.with_file_name(PCIE)).ok());
-    Library::preload(
+    SharedLibrary::preload(
         beside.map_or_else(|| vec![PCIE.into(), Path::new(FOLDER).join(PCIE)], |file| vec![file]),
     );
-    let library = Library::load("Boston Micromachines' SDK", file, &USUAL)?;
-    Sdk::bind(&library).map(|sdk| (library, sdk))
+    let library = SharedLibrary::load("Boston Micromachines' SDK", file, &USUAL_FILES)?;
+    BmcSdk::bind(&library).map(|sdk| (library, sdk))
 }
 
 /// Loads the SDK, from `file` or from its usual places. Opens no mirror.
@@ -70,7 +70,7 @@ pub fn probe(file: Option<&Path>) -> Result<Loaded, DeviceError> {
     load(file).map(|(library, sdk)| library.loaded(Some(unsafe { text((sdk.BMCVersionString)()) })))
 }
 
-impl Sdk {
+impl BmcSdk {
     /// Turns the code that a call returned into its error.
     fn check(&self, code: c_int) -> Result<(), SdkError<&'static [u8]>> {
         if code == 0 {
@@ -89,7 +89,7 @@ impl Sdk {
 ///
 /// It cannot tell its shape: `BMCGetArray` gives only the SDK's record of what this process has sent.
 pub struct BmcMirror {
-    sdk: Sdk,
+    sdk: BmcSdk,
     /// The SDK's `DM`. It never moves.
     dm: Vec<u64>,
     mirror: SdkMirror<f64>,
@@ -114,7 +114,7 @@ impl BmcMirror {
         sdk.check(code).map_err(|error| error.in_call("BMCOpen"))?;
         // SAFETY: the field lies within the block, and is aligned.
         let count = unsafe { dm.as_ptr().byte_add(ACT_COUNT_OFFSET).cast::<u32>().read() };
-        // From here on, dropping it closes the mirror.
+        // From here on, dropping `bmc` closes the mirror.
         let mut bmc = Self {
             sdk,
             dm,

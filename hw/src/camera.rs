@@ -7,7 +7,7 @@ use crate::{Counter, Device, DeviceError, Frame, FrameRing, Progress};
 pub enum Arrival {
     /// A frame that has not been handed out before.
     Frame(Frame),
-    /// Nothing new yet.
+    /// No new frame has come yet.
     Nothing,
     /// There will be no more frames.
     Ended,
@@ -24,12 +24,13 @@ pub trait Camera: Send {
     /// The memory that frames land in. An engine reads them there, without a copy.
     fn ring(&self) -> &FrameRing;
 
-    /// What the driver counts. Asked once, before the start; the counts appear in the loop's status.
+    /// What the driver counts. The loop asks once, before the start, and the counts appear in the loop's
+    /// status.
     fn counters(&self) -> Vec<Counter> {
         Vec::new()
     }
 
-    /// Starts the frames. Called once, when the loop is ready for them.
+    /// Starts the frames. The loop calls this once, when it is ready for them.
     fn start(&mut self) -> Result<(), DeviceError> {
         Ok(())
     }

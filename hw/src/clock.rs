@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-/// Nanoseconds of `CLOCK_MONOTONIC`. Linux serves it from the vDSO, with no system call.
+/// Reads `CLOCK_MONOTONIC` in nanoseconds. Linux serves it from the vDSO, with no system call.
 pub fn now_ns() -> u64 {
     read_ns(libc::CLOCK_MONOTONIC)
 }
 
-/// Nanoseconds of one of the clocks that every Linux has.
+/// Reads one of the clocks that every Linux has, in nanoseconds.
 #[allow(unsafe_code)]
 pub(crate) fn read_ns(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -27,7 +27,8 @@ pub fn spin_until(due_ns: u64) -> u64 {
     }
 }
 
-/// Waits until `due_ns`: asleep for most of a long wait, spinning for its end. Not for the loop thread.
+/// Waits until `due_ns`, and returns the time then. It sleeps for most of a long wait and spins for the
+/// end, so the loop thread must not call it.
 pub fn wait_until(due_ns: u64) -> u64 {
     const WAKE_EARLY_NS: u64 = 1_000_000;
     if let Some(sleep_ns) = due_ns.checked_sub(now_ns() + WAKE_EARLY_NS) {

@@ -27,14 +27,14 @@ impl Device {
     }
 }
 
-/// A failure in a device's own words. Making one from a `&'static str` allocates nothing, and nor does
-/// cloning any.
+/// A device's failure, with its message. Making one from a `&'static str` allocates nothing, and cloning
+/// one never does.
 #[derive(Clone, thiserror::Error)]
 #[error("{}", self.text())]
-pub struct DeviceError(Words);
+pub struct DeviceError(ErrorText);
 
 #[derive(Clone)]
-enum Words {
+enum ErrorText {
     Fixed(&'static str),
     Shared(Arc<String>),
 }
@@ -43,20 +43,20 @@ impl DeviceError {
     /// An error with this message.
     pub fn new(message: impl Into<Cow<'static, str>>) -> Self {
         Self(match message.into() {
-            Cow::Borrowed(text) => Words::Fixed(text),
-            Cow::Owned(text) => Words::Shared(text.into()),
+            Cow::Borrowed(text) => ErrorText::Fixed(text),
+            Cow::Owned(text) => ErrorText::Shared(text.into()),
         })
     }
 
-    /// One whose words were written into room that had been set aside.
+    /// An error whose message was written into a string that had been allocated beforehand.
     pub(crate) fn sharing(message: Arc<String>) -> Self {
-        Self(Words::Shared(message))
+        Self(ErrorText::Shared(message))
     }
 
     fn text(&self) -> &str {
         match &self.0 {
-            Words::Fixed(text) => text,
-            Words::Shared(text) => text,
+            ErrorText::Fixed(text) => text,
+            ErrorText::Shared(text) => text,
         }
     }
 }
@@ -83,7 +83,7 @@ pub struct Counter {
 }
 
 impl Counter {
-    /// At zero. The name is a JSON key, such as `incomplete_frames`.
+    /// A counter that starts at zero. The name is a JSON key, such as `incomplete_frames`.
     pub fn new(name: &'static str) -> Self {
         Self { name, count: Arc::default() }
     }
@@ -93,7 +93,7 @@ impl Counter {
         self.name
     }
 
-    /// Counts `more`, from any thread.
+    /// Adds `more` to the count. Any thread may call this.
     pub fn add(&self, more: u64) {
         self.count.fetch_add(more, Ordering::Relaxed);
     }

@@ -50,15 +50,16 @@ impl FedCamera {
         fill: impl FnOnce(&mut Feed) -> Result<(), DeviceError> + Send + 'static,
     ) -> Result<Self, DeviceError> {
         let (mut writer, reader) = feed(format, slots)?;
-        let ((starter, started), outcome) = (sync_channel(1), Arc::new(OnceLock::new()));
-        let theirs = Arc::clone(&outcome);
+        let (starter, started) = sync_channel(1);
+        let outcome = Arc::new(OnceLock::new());
+        let thread_outcome = Arc::clone(&outcome);
         let thread = spawn("strehl-camera", move || {
             if let Some(id) = core {
                 core_affinity::set_for_current(core_affinity::CoreId { id });
             }
             if started.recv().is_ok() {
                 let outcome = catch_unwind(AssertUnwindSafe(|| fill(&mut writer)));
-                _ = theirs.set(outcome.unwrap_or(Err(DeviceError::new("the frame source panicked"))));
+                _ = thread_outcome.set(outcome.unwrap_or(Err(DeviceError::new("the frame source panicked"))));
             }
         })?;
         Ok(Self {
@@ -71,7 +72,7 @@ impl FedCamera {
         })
     }
 
-    /// With these as its [`Camera::counters`].
+    /// Adds these to the camera's [`Camera::counters`].
     pub fn counting(mut self, counters: impl IntoIterator<Item = Counter>) -> Self {
         self.counters.extend(counters);
         self
@@ -97,12 +98,14 @@ impl Camera for FedCamera {
     }
 
     fn start(&mut self) -> Result<(), DeviceError> {
-        self.starter.iter().for_each(|starter| _ = starter.try_send(()));
+        if let Some(starter) = &self.starter {
+            _ = starter.try_send(());
+        }
         Ok(())
     }
 
     fn newest(&mut self) -> Result<Arrival, DeviceError> {
-        // Read first, so that a source's last frame is not missed.
+        // The outcome is read before the frames, so that a source's last frame is not missed.
         let outcome = self.outcome.get();
         match (self.reader.newest(), outcome) {
             (Some(frame), _) => Ok(Arrival::Frame(frame)),

@@ -77,8 +77,8 @@ impl Feed {
         self.ring.slice(frame.slot)
     }
 
-    /// Announces that `rows` rows of `frame` have landed, counted in the readout order. The stamps
-    /// count with the last row. No row may be written again once it has been announced.
+    /// Announces that `rows` rows of `frame` have landed, counted in the readout order. The reader
+    /// gets the stamps that come with the last row. No row may be written again once it has been announced.
     pub fn publish(&mut self, frame: Frame, rows: usize, stamps: Stamps) {
         self.slots[frame.slot].publish(frame.id, rows.min(self.ring().format().height), stamps);
     }
@@ -88,9 +88,9 @@ impl Feed {
         self.slots[slot].withdraw();
     }
 
-    /// Where `slot` starts, for a library that writes the pixels itself, in any order of slots. It has
-    /// [`FrameRing::stride`] bytes there. [`withdraw`](Self::withdraw) a slot before lending it, and
-    /// publish `Frame { id, slot }` when it comes back.
+    /// Where `slot` starts, for a library that writes the pixels itself, in any order of slots. The library
+    /// may use [`FrameRing::stride`] bytes there. Call [`withdraw`](Self::withdraw) before lending it a
+    /// slot, and publish `Frame { id, slot }` when the slot comes back.
     pub fn address(&self, slot: usize) -> *mut u8 {
         self.ring.address(slot)
     }

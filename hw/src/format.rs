@@ -38,9 +38,9 @@ impl fmt::Display for PixelType {
 /// A frame: `height` rows of `width` pixels, with nothing between the rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FrameFormat {
-    /// Columns.
+    /// The number of columns.
     pub width: usize,
-    /// Rows.
+    /// The number of rows.
     pub height: usize,
     /// The type of each pixel.
     pub pixel: PixelType,

@@ -1,9 +1,9 @@
 //! What the controller needs from a camera and a deformable mirror.
 //!
 //! A driver implements [`Camera`] or [`Mirror`]. One whose SDK waits for frames is best written as a
-//! function that fills a [`Feed`], which [`FedCamera`] runs on a thread of its own. Anything that computes its frames (a simulator, a
-//! movie, a file) implements the simpler [`FrameSource`], and becomes a camera through
-//! [`SteppedCamera`] or [`PacedCamera`].
+//! function that fills a [`Feed`], which [`FedCamera`] runs on a thread of its own. Anything that computes
+//! its frames (a simulator, a movie, a file) implements the simpler [`FrameSource`], and becomes a camera
+//! through [`SteppedCamera`] or [`PacedCamera`].
 
 pub mod alpao;
 pub mod aravis;

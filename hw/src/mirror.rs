@@ -18,18 +18,19 @@ pub trait Mirror: Send {
     }
 
     /// Writes the shape that the mirror has now into `command`. Returns false if it cannot tell.
-    /// An SDK's record of what this process has sent does not tell, since an earlier process may have moved it.
+    /// An SDK's record of what this process has sent is not enough, since an earlier process may have moved
+    /// the mirror.
     fn read_back(&mut self, _command: &mut [f32]) -> Result<bool, DeviceError> {
         Ok(false)
     }
 
-    /// Where every actuator stands once the device has been switched on, if that is known. A mirror that
-    /// cannot tell its shape, and of which none is saved, is taken to be there.
+    /// Where every actuator stands once the device has been switched on, if that is known. If a mirror
+    /// cannot tell its shape and no shape was saved for it, the guard assumes that it stands there.
     fn at_power_on(&self) -> Option<f32> {
         None
     }
 
-    /// Hands a command to the device. Called on the loop thread: it should not allocate or lock.
+    /// Hands a command to the device. The loop thread calls this, so it should not allocate or lock.
     fn send(&mut self, command: &[f32]) -> Result<(), DeviceError>;
 }
 
@@ -38,7 +39,7 @@ pub(crate) fn check_command(command: &[f32], actuators: usize) -> Result<(), Dev
     if command.len() != actuators {
         return Err(DeviceError::new("the command does not have one value for each actuator"));
     }
-    // A fold, because `all` stops early and so cannot be vectorised.
+    // This is a fold because `all` stops early and so cannot be vectorised.
     if !command.iter().fold(true, |finite, value| finite & value.is_finite()) {
         return Err(DeviceError::new("the command has a value that is not finite"));
     }
@@ -52,7 +53,7 @@ pub struct NullMirror {
 }
 
 impl NullMirror {
-    /// One with this many actuators.
+    /// Makes a mirror with this many actuators.
     pub fn new(actuators: usize) -> Self {
         Self { actuators }
     }

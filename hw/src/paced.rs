@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::fed::spawn;
-use crate::source::Latent;
+use crate::source::ExposureBuffer;
 use crate::{
     Arrival, Camera, Delivery, Device, DeviceError, Exposure, FedCamera, Feed, Frame, FrameRing, FrameSource,
     Progress, Stamps, clock,
@@ -19,22 +19,22 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Pacing {
-    /// From one frame to the next.
+    /// The time from one frame to the next.
     pub period: Duration,
     /// How the rows are grouped and ordered.
     pub delivery: Delivery,
     /// The time over which the blocks land, evenly; the last lands when the frame is due.
     pub readout_time: Duration,
-    /// Frames in the ring.
+    /// How many frames the ring holds.
     pub slots: usize,
-    /// The core that publishes.
+    /// The core of the thread that publishes the frames.
     pub core: Option<usize>,
-    /// Exposes the next frame on a second thread while this one is read out, at one more frame of delay.
+    /// Whether a second thread exposes the next frame while this one is read out. That adds a frame of delay.
     pub expose_ahead: bool,
 }
 
 impl Pacing {
-    /// Whole frames, one every `period`, from any core.
+    /// A schedule of whole frames, one every `period`, published from any core.
     pub fn every(period: Duration) -> Self {
         let delivery = Delivery::default();
         Self { period, delivery, readout_time: Duration::ZERO, slots: 4, core: None, expose_ahead: false }
@@ -50,16 +50,17 @@ impl PacedCamera {
         let (device, format) = (source.device(), source.format());
         pacing.delivery.blocks = pacing.delivery.blocks.clamp(1, format.height.max(1));
         let exposer = Exposer::new(Box::new(source), pacing.expose_ahead)?;
-        let fill = move |feed: &mut Feed| play(exposer, Latent::new(format), feed, pacing);
+        let fill = move |feed: &mut Feed| play(exposer, ExposureBuffer::new(format), feed, pacing);
         FedCamera::new(device, format, pacing.slots, pacing.core, fill).map(Self)
     }
 }
 
-type Exposed = (Latent, Result<Exposure, DeviceError>);
+type Exposed = (ExposureBuffer, Result<Exposure, DeviceError>);
 
+/// Exposes frames, either on the camera's own thread or one frame ahead on another.
 enum Exposer {
     Here(Box<dyn FrameSource>),
-    Ahead { requests: SyncSender<(u64, Latent)>, answers: Receiver<Exposed> },
+    Ahead { requests: SyncSender<(u64, ExposureBuffer)>, answers: Receiver<Exposed> },
 }
 
 impl Exposer {
@@ -69,11 +70,11 @@ impl Exposer {
         }
         let (requests, inbox) = sync_channel(1);
         let (outbox, answers) = sync_channel(1);
-        let first = (0, Latent::new(source.format()));
+        let first = (0, ExposureBuffer::new(source.format()));
         spawn("strehl-expose", move || {
-            for (period, mut latent) in std::iter::once(first).chain(inbox) {
-                let exposure = source.expose(period, latent.pixels());
-                if outbox.send((latent, exposure)).is_err() {
+            for (period, mut buffer) in std::iter::once(first).chain(inbox) {
+                let exposure = source.expose(period, buffer.pixels());
+                if outbox.send((buffer, exposure)).is_err() {
                     return;
                 }
             }
@@ -81,22 +82,22 @@ impl Exposer {
         Ok(Self::Ahead { requests, answers })
     }
 
-    fn expose(&mut self, period: u64, mut latent: Latent) -> Exposed {
+    fn expose(&mut self, period: u64, mut buffer: ExposureBuffer) -> Exposed {
         match self {
             Self::Here(source) => {
-                let exposure = source.expose(period, latent.pixels());
-                (latent, exposure)
+                let exposure = source.expose(period, buffer.pixels());
+                (buffer, exposure)
             }
             Self::Ahead { requests, answers } => loop {
                 match answers.try_recv() {
                     Ok(exposed) => {
                         // If that thread has just died, the next call finds out.
-                        _ = requests.try_send((period + 1, latent));
+                        _ = requests.try_send((period + 1, buffer));
                         return exposed;
                     }
                     Err(TryRecvError::Empty) => thread::yield_now(),
                     Err(TryRecvError::Disconnected) => {
-                        return (latent, Err(DeviceError::new("the frame source panicked")));
+                        return (buffer, Err(DeviceError::new("the frame source panicked")));
                     }
                 }
             },
@@ -106,7 +107,7 @@ impl Exposer {
 
 fn play(
     mut exposer: Exposer,
-    mut latent: Latent,
+    mut buffer: ExposureBuffer,
     feed: &mut Feed,
     pacing: Pacing,
 ) -> Result<(), DeviceError> {
@@ -115,10 +116,10 @@ fn play(
     let block_ns = pacing.readout_time.min(pacing.period).as_nanos() as u64 / blocks as u64;
     let (origin_ns, mut period, mut id) = (clock::now_ns() + period_ns, 0, 0);
     while !feed.is_stopped() {
-        let exposure;
-        (latent, exposure) = exposer.expose(period, latent);
+        let (filled, exposure) = exposer.expose(period, buffer);
+        buffer = filled;
         let due_ns = origin_ns + period * period_ns;
-        // At a very low rate, stay able to stop.
+        // At a very low rate the thread sleeps in short naps, so that it still notices a stop.
         while due_ns - block_ns * blocks as u64 > clock::now_ns() + 2 * NAP_NS && !feed.is_stopped() {
             thread::sleep(Duration::from_nanos(NAP_NS));
         }
@@ -131,7 +132,7 @@ fn play(
                 id += 1;
                 for block in 0..blocks {
                     let rows =
-                        latent.read_out(pacing.delivery, block, |offset, row| feed.write(frame, offset, row));
+                        buffer.read_out(pacing.delivery, block, |offset, row| feed.write(frame, offset, row));
                     let now_ns = clock::wait_until(due_ns - (blocks - 1 - block) as u64 * block_ns);
                     feed.publish(frame, rows, Stamps { published_ns: Some(now_ns), due_ns: Some(due_ns) });
                 }

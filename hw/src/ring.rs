@@ -30,7 +30,7 @@ pub struct FrameRing {
 #[derive(Debug)]
 pub(crate) struct Pages {
     pub(crate) memory: MmapRaw,
-    /// Rises before and after each such change, and so is odd during one.
+    /// This count rises before and after each change of pages, and so is odd during one.
     pub(crate) generation: AtomicU64,
 }
 
@@ -48,7 +48,8 @@ impl FrameRing {
     /// The most slots that a ring can have.
     pub const MAX_SLOTS: usize = 256;
 
-    /// Frames that lie one after the other, from byte `offset` of memory that another process writes.
+    /// Makes a ring of frames that lie one after the other, from byte `offset` of memory that another
+    /// process writes.
     pub(crate) fn over(pages: Arc<Pages>, offset: usize, format: FrameFormat, slots: usize) -> Self {
         assert!(offset + slots * format.bytes() <= pages.memory.len());
         Self { pages, format, slots, offset, stride: format.bytes() }
@@ -74,7 +75,8 @@ impl FrameRing {
         self.offset
     }
 
-    /// Changes when other pages are put behind the same addresses, as when a stream is made anew.
+    /// A count that changes when other pages are put behind the same addresses, as when a stream is made
+    /// anew.
     /// Whoever has registered the mapping with a device must then do so again.
     pub fn generation(&self) -> u64 {
         // Pairs with the driver's release, once the new pages are there.

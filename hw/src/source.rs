@@ -22,7 +22,7 @@ pub trait FrameSource: Send {
     fn format(&self) -> FrameFormat;
 
     /// Fills `pixels`, which is aligned for any pixel type, with the frame of period number `period`.
-    /// Periods count from zero and rise; a paced source that falls behind is spared some.
+    /// Periods count from zero and rise; a paced camera skips some if the source falls behind.
     fn expose(&mut self, period: u64, pixels: &mut [u8]) -> Result<Exposure, DeviceError>;
 }
 
@@ -31,7 +31,7 @@ pub trait FrameSource: Send {
 pub struct Delivery {
     /// The order of the rows.
     pub readout: Readout,
-    /// 1 for whole frames.
+    /// How many groups of rows a frame is cut into. With 1, frames come whole.
     pub blocks: usize,
 }
 
@@ -41,13 +41,13 @@ impl Default for Delivery {
     }
 }
 
-/// A frame that has been exposed and waits to be read out.
-pub(crate) struct Latent {
+/// The memory that a source exposes a frame into, and from which the frame is then read out into a slot.
+pub(crate) struct ExposureBuffer {
     words: Vec<u32>,
     format: FrameFormat,
 }
 
-impl Latent {
+impl ExposureBuffer {
     pub(crate) fn new(format: FrameFormat) -> Self {
         Self { words: vec![0; format.bytes().div_ceil(4)], format }
     }

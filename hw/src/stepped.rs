@@ -1,7 +1,7 @@
 //! A camera in lockstep with its reader: no thread, no schedule, and no frame is ever skipped.
 
 use crate::ring::RingWriter;
-use crate::source::Latent;
+use crate::source::ExposureBuffer;
 use crate::{
     Arrival, Camera, Delivery, Device, DeviceError, Exposure, Frame, FrameRing, FrameSource, Progress,
     Stamps, clock,
@@ -14,7 +14,7 @@ const SLOTS: usize = 2;
 pub struct SteppedCamera<S> {
     source: S,
     delivery: Delivery,
-    latent: Latent,
+    buffer: ExposureBuffer,
     writer: RingWriter,
     frames: u64,
     blocks_landed: usize,
@@ -29,7 +29,7 @@ impl<S: FrameSource> SteppedCamera<S> {
             source,
             delivery: Delivery { blocks: delivery.blocks.clamp(1, format.height.max(1)), ..delivery },
             writer: RingWriter::new(format, SLOTS)?,
-            latent: Latent::new(format),
+            buffer: ExposureBuffer::new(format),
             frames: 0,
             blocks_landed: 0,
             stamps: Stamps::default(),
@@ -53,7 +53,7 @@ impl<S: FrameSource> Camera for SteppedCamera<S> {
 
     fn newest(&mut self) -> Result<Arrival, DeviceError> {
         let id = self.frames;
-        Ok(match self.source.expose(id, self.latent.pixels())? {
+        Ok(match self.source.expose(id, self.buffer.pixels())? {
             Exposure::Taken => {
                 self.frames += 1;
                 self.blocks_landed = 0;
@@ -70,7 +70,7 @@ impl<S: FrameSource> Camera for SteppedCamera<S> {
         }
         if self.blocks_landed < self.delivery.blocks {
             let write = |offset, row: &[u8]| self.writer.write(frame.slot, offset, row);
-            let rows = self.latent.read_out(self.delivery, self.blocks_landed, write);
+            let rows = self.buffer.read_out(self.delivery, self.blocks_landed, write);
             self.blocks_landed += 1;
             if self.blocks_landed < self.delivery.blocks {
                 return Progress::Rows(rows);

@@ -3,44 +3,44 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
-use super::api::{Calls, Object, Pointer};
-use crate::source::Latent;
+use super::api::{AravisCalls, GObject, Pointer};
+use crate::source::ExposureBuffer;
 use crate::{Exposure, FrameSource, view};
 
 /// A source that a fake camera calls. It must outlive the camera's stream.
-pub(super) struct Scene(*mut Showing);
+pub(super) struct FakeCameraSource(*mut PaintState);
 
-struct Showing {
-    calls: Calls,
+struct PaintState {
+    calls: AravisCalls,
     source: Box<dyn FrameSource>,
-    latent: Latent,
+    frame: ExposureBuffer,
     period: u64,
 }
 
 // SAFETY: what it points to is `Send`, and only the stream's thread uses it until it is dropped.
-unsafe impl Send for Scene {}
+unsafe impl Send for FakeCameraSource {}
 
-impl Scene {
+impl FakeCameraSource {
     /// # Safety
     ///
     /// `camera` must be the fake, and the source's format that of its frames.
-    pub(super) unsafe fn show(calls: Calls, camera: &Object, source: Box<dyn FrameSource>) -> Self {
-        let latent = Latent::new(source.format());
-        let showing = Box::into_raw(Box::new(Showing { calls, source, latent, period: 0 }));
+    pub(super) unsafe fn show(calls: AravisCalls, camera: &GObject, source: Box<dyn FrameSource>) -> Self {
+        let frame = ExposureBuffer::new(source.format());
+        let state = Box::into_raw(Box::new(PaintState { calls, source, frame, period: 0 }));
         // SAFETY: the camera is alive, and its device is a fake one.
         unsafe {
             let fake = (calls.arv_fake_device_get_fake_camera)((calls.arv_camera_get_device)(camera.pointer));
-            (calls.arv_fake_camera_set_fill_pattern)(fake, paint, showing.cast());
+            (calls.arv_fake_camera_set_fill_pattern)(fake, paint, state.cast());
         }
-        Self(showing)
+        Self(state)
     }
 }
 
 /// The fake camera cannot withhold a frame, so one that the source does not give is dark.
-unsafe extern "C" fn paint(buffer: Pointer, showing: Pointer, _exposure: u32, _gain: u32, _format: u32) {
+unsafe extern "C" fn paint(buffer: Pointer, state: Pointer, _exposure: u32, _gain: u32, _format: u32) {
     // SAFETY: this is the pointer from `show`, and only this thread uses it.
-    let Showing { calls, source, latent, period } = unsafe { &mut *showing.cast() };
-    let pixels = latent.pixels();
+    let PaintState { calls, source, frame, period } = unsafe { &mut *state.cast() };
+    let pixels = frame.pixels();
     if !matches!(catch_unwind(AssertUnwindSafe(|| source.expose(*period, pixels))), Ok(Ok(Exposure::Taken))) {
         pixels.fill(0);
     }
@@ -49,7 +49,7 @@ unsafe extern "C" fn paint(buffer: Pointer, showing: Pointer, _exposure: u32, _g
     *period += 1;
 }
 
-impl Drop for Scene {
+impl Drop for FakeCameraSource {
     fn drop(&mut self) {
         // SAFETY: it came from a box, and the stream that used it has ended.
         drop(unsafe { Box::from_raw(self.0) });

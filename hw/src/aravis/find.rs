@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::path::Path;
 
-use super::api::{Api, Interface, Object};
+use super::api::{AravisApi, GObject, Interface};
 use crate::DeviceError;
 use crate::sdk::{c_string, text};
 
@@ -15,7 +15,7 @@ pub(super) const FAKE: &str = "Fake_1";
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Found {
-    /// What opens it, as [`Settings::device`](super::Settings::device).
+    /// The value of [`Settings::device`](super::Settings::device) that opens this camera.
     pub device: String,
     /// Aravis's name for it.
     pub name: String,
@@ -29,7 +29,7 @@ pub struct Found {
 
 /// Lists the cameras on these interfaces. [`Interface::GigE`] broadcasts on every network.
 pub fn search(library: Option<&Path>, interfaces: &[Interface]) -> Result<Vec<Found>, DeviceError> {
-    let (api, _) = Api::load(library)?;
+    let (api, _) = AravisApi::load(library)?;
     let calls = api.calls;
     // SAFETY: each index is in the list, which nothing of ours changes while the interfaces are locked.
     Ok(api.only_on(interfaces, || unsafe {
@@ -52,12 +52,12 @@ pub fn search(library: Option<&Path>, interfaces: &[Interface]) -> Result<Vec<Fo
 
 /// How a camera is reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Route<'a> {
+pub(super) enum CameraLocator<'a> {
     Address(Ipv4Addr),
     Name(Interface, &'a str),
 }
 
-impl<'a> Route<'a> {
+impl<'a> CameraLocator<'a> {
     pub(super) fn to(device: &'a str) -> Result<Self, DeviceError> {
         let route = match (device.parse::<Ipv4Addr>(), device.strip_prefix("gige:")) {
             (Ok(address), _) => Self::Address(address),
@@ -78,7 +78,7 @@ impl<'a> Route<'a> {
         }
     }
 
-    pub(super) fn open(self, api: &Api) -> Result<Object, DeviceError> {
+    pub(super) fn open(self, api: &AravisApi) -> Result<GObject, DeviceError> {
         match self {
             Self::Address(address) => open_at(api, address),
             Self::Name(interface, name) => {
@@ -97,8 +97,8 @@ impl<'a> Route<'a> {
     }
 }
 
-/// Talks to this address alone.
-fn open_at(api: &Api, camera: Ipv4Addr) -> Result<Object, DeviceError> {
+/// Opens the GigE camera at this address, and sends nothing to any other.
+fn open_at(api: &AravisApi, camera: Ipv4Addr) -> Result<GObject, DeviceError> {
     // Connecting a datagram socket sends nothing, and shows which of our addresses the route starts at.
     let route = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))
         .and_then(|socket| socket.connect((camera, CONTROL_PORT)).and_then(|()| socket.local_addr()));
@@ -125,12 +125,15 @@ mod tests {
 
     #[test]
     fn only_a_name_that_asks_for_it_is_looked_for_on_the_network() {
-        assert_eq!(Route::to("127.0.0.1"), Ok(Route::Address(Ipv4Addr::LOCALHOST)));
-        assert_eq!(Route::to("Basler-123"), Ok(Route::Name(Interface::Usb, "Basler-123")));
-        assert_eq!(Route::to("gige:Basler-123"), Ok(Route::Name(Interface::GigE, "Basler-123")));
-        assert_eq!(Route::to("Fake_1"), Ok(Route::Name(Interface::Fake, "Fake_1")));
+        assert_eq!(CameraLocator::to("127.0.0.1"), Ok(CameraLocator::Address(Ipv4Addr::LOCALHOST)));
+        assert_eq!(CameraLocator::to("Basler-123"), Ok(CameraLocator::Name(Interface::Usb, "Basler-123")));
+        assert_eq!(
+            CameraLocator::to("gige:Basler-123"),
+            Ok(CameraLocator::Name(Interface::GigE, "Basler-123"))
+        );
+        assert_eq!(CameraLocator::to("Fake_1"), Ok(CameraLocator::Name(Interface::Fake, "Fake_1")));
         for nobody in ["", " ", "gige:", "0.0.0.0", "255.255.255.255", "224.0.0.1"] {
-            assert!(Route::to(nobody).is_err(), "{nobody}");
+            assert!(CameraLocator::to(nobody).is_err(), "{nobody}");
         }
     }
 }

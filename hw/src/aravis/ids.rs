@@ -2,19 +2,19 @@
 
 /// The ids of GigE Vision 1 run from 1 to this, and then from 1 again.
 const LAST_SHORT: u64 = 65_535;
-/// A longer step is not taken for lost frames.
+/// A step longer than this is taken for a restart of the ids, and not for lost frames.
 const LONGEST_STEP: u64 = 1 << 24;
 
 /// How an id follows the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum IdStep {
     Forward(u64),
     Wrapped(u64),
-    /// It repeats or goes back, so the distance is not known.
+    /// The id repeats, goes back or leaps, so the number of frames in between is not known.
     Restarted,
 }
 
-impl Step {
+impl IdStep {
     pub(super) fn between(last: u64, next: u64) -> Self {
         if next > last {
             return if next - last <= LONGEST_STEP { Self::Forward(next - last) } else { Self::Restarted };
@@ -41,18 +41,18 @@ mod tests {
     #[test]
     fn a_wrap_is_one_step_and_hides_no_loss() {
         for (last, next, step) in [
-            (7, 8, Step::Forward(1)),
-            (7, 10, Step::Forward(3)),
-            (65_535, 1, Step::Wrapped(1)),
-            (65_535, 0, Step::Wrapped(1)),
-            (65_534, 2, Step::Wrapped(3)),
-            (65_535, 65_536, Step::Forward(1)),
-            (9, 9, Step::Restarted),
-            (900, 1, Step::Restarted),
-            (70_000, 1, Step::Restarted),
-            (1, u64::MAX, Step::Restarted),
+            (7, 8, IdStep::Forward(1)),
+            (7, 10, IdStep::Forward(3)),
+            (65_535, 1, IdStep::Wrapped(1)),
+            (65_535, 0, IdStep::Wrapped(1)),
+            (65_534, 2, IdStep::Wrapped(3)),
+            (65_535, 65_536, IdStep::Forward(1)),
+            (9, 9, IdStep::Restarted),
+            (900, 1, IdStep::Restarted),
+            (70_000, 1, IdStep::Restarted),
+            (1, u64::MAX, IdStep::Restarted),
         ] {
-            assert_eq!(Step::between(last, next), step, "{last} to {next}");
+            assert_eq!(IdStep::between(last, next), step, "{last} to {next}");
         }
     }
 }

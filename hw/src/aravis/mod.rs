@@ -18,12 +18,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use api::Interface;
-use api::{Api, Object};
-use fake::Scene;
-use find::{FAKE, Route};
+use api::{AravisApi, GObject};
+use fake::FakeCameraSource;
+use find::{CameraLocator, FAKE};
 pub use find::{Found, search};
-use receiver::{Receiver, lock, on_event};
-use setup::Setup;
+use receiver::{StreamReceiver, lock, on_event};
+use setup::CameraSetup;
 
 use crate::feed::{FeedReader, feed};
 use crate::{
@@ -31,9 +31,9 @@ use crate::{
     Progress,
 };
 
-/// Slots that Aravis has to fill, besides those that can be read.
+/// How many slots are lent to Aravis to fill, besides those that can be read.
 const LENT: usize = 4;
-/// The packet socket hands packets over on a timer of 5 ms.
+/// The packet socket is not used, because it hands packets over on a timer of 5 ms.
 const WITHOUT_PACKET_SOCKET: c_int = 1;
 const SYNCHRONOUS_USB: c_int = 0;
 const ASYNCHRONOUS_USB: c_int = 1;
@@ -46,13 +46,13 @@ const NEVER_RESEND: c_int = 0;
 /// The value of a GenICam feature.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
-    /// For a boolean. True also executes a command.
+    /// The value of a boolean feature. True also executes a command.
     Boolean(bool),
-    /// For an integer or a float.
+    /// The value of an integer or a float feature.
     Integer(i64),
-    /// For a float.
+    /// The value of a float feature.
     Float(f64),
-    /// For an enumeration or a string.
+    /// The value of an enumeration or a string feature.
     Text(String),
 }
 
@@ -60,21 +60,22 @@ pub enum Value {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Aravis's file. `libaravis-0.8.so.0` on the library path, by default.
+    /// Aravis's file. The default is `libaravis-0.8.so.0` on the library path.
     pub library: Option<PathBuf>,
     /// A GigE camera's IPv4 address, a USB camera's name, or `Fake_1`. Only `gige:NAME` searches the network.
     pub device: String,
-    /// x, y, width and height.
+    /// The x, y, width and height of the region of the sensor that is read.
     pub region: Option<[u16; 4]>,
-    /// Such as `Mono12`.
+    /// The name of the pixel format, such as `Mono12`.
     pub pixel_format: Option<String>,
-    /// Of each frame.
+    /// The exposure time of each frame.
     pub exposure_us: Option<f64>,
     /// A camera without a trigger must keep this rate, to 1 %.
     pub rate_hz: f64,
     /// What starts a frame, such as `Line1`.
     pub trigger: Option<String>,
-    /// Set in this order, after all the rest. User sets, binning, decimation and reversal come before it.
+    /// Other GenICam features. They are set in this order after all the other settings, except that user
+    /// sets, binning, decimation and reversal are set before them.
     pub features: Vec<(String, Value)>,
     /// How many of the newest frames stay readable.
     pub slots: usize,
@@ -83,7 +84,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// This camera as it is, at this rate.
+    /// Settings that ask this camera for this rate, and leave the rest as the camera has it.
     pub fn new(device: impl Into<String>, rate_hz: f64) -> Self {
         Self {
             library: None,
@@ -104,28 +105,28 @@ impl Settings {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Achieved {
-    /// Of its frames.
+    /// The format of its frames.
     pub format: FrameFormat,
-    /// Unless it is triggered, or has no rate to set.
+    /// Its frame rate, unless it is triggered or has no rate to set.
     pub rate_hz: Option<f64>,
-    /// If it tells.
+    /// Its exposure time, if it reports one.
     pub exposure_us: Option<f64>,
 }
 
 /// Loads Aravis, from `file` or from its usual place. Looks for no camera.
 pub fn probe(file: Option<&Path>) -> Result<Loaded, DeviceError> {
-    Api::load(file).map(|(_, loaded)| loaded)
+    AravisApi::load(file).map(|(_, loaded)| loaded)
 }
 
 /// An open camera. Dropping it stops the frames and gives up the control of the camera.
 pub struct AravisCamera {
-    // The fields drop in this order. The stream's thread uses the scene and the receiver until it ends.
-    stream: Object,
-    camera: Object,
-    _scene: Option<Scene>,
-    receiver: Arc<Mutex<Receiver>>,
+    // The fields drop in this order. The stream's thread uses the source and the receiver until it ends.
+    stream: GObject,
+    camera: GObject,
+    _source: Option<FakeCameraSource>,
+    receiver: Arc<Mutex<StreamReceiver>>,
     reader: FeedReader,
-    api: Api,
+    api: AravisApi,
     device: Device,
     achieved: Achieved,
     asked_hz: f64,
@@ -143,14 +144,14 @@ impl AravisCamera {
         Self::open_with(settings, Some(Box::new(source)))
     }
 
-    /// What was read back.
+    /// The settings that were read back from the camera.
     pub fn achieved(&self) -> Achieved {
         self.achieved
     }
 
     /// Starts the frames, and times them for about half a second, or for a few frames of a slow camera.
     /// Some cameras take the rate that they are set to only as a cap. Frames that are lost on the way
-    /// count as sent. `None` if too few come to tell.
+    /// count as sent. Returns `None` if too few come to tell.
     ///
     /// The frames keep coming. A later [`Camera::start`] passes over those that came before it.
     pub fn measure_rate_hz(&mut self) -> Result<Option<f64>, DeviceError> {
@@ -164,25 +165,26 @@ impl AravisCamera {
         if source.is_some() && !is_fake {
             return Err(DeviceError::new(format!("only {FAKE} can show a frame source")));
         }
-        let (route, (api, _)) = (Route::to(&settings.device)?, Api::load(settings.library.as_deref())?);
+        let route = CameraLocator::to(&settings.device)?;
+        let (api, _) = AravisApi::load(settings.library.as_deref())?;
         let camera = route.open(&api)?;
-        let achieved = Setup::of(&api, &camera).apply(settings)?;
+        let achieved = CameraSetup::of(&api, &camera).apply(settings)?;
         let format = achieved.format;
         if let Some(shown) = source.as_ref().map(|source| source.format()).filter(|&shown| shown != format) {
             return Err(DeviceError::new(format!("the source has {shown:?}, but the camera has {format:?}")));
         }
         // SAFETY: it was just checked that the camera is the fake, and has the source's format.
-        let scene = source.map(|source| unsafe { Scene::show(api.calls, &camera, source) });
+        let fake_source = source.map(|source| unsafe { FakeCameraSource::show(api.calls, &camera, source) });
         let kept = settings.slots.clamp(1, FrameRing::MAX_SLOTS - LENT);
         let (feed, reader) = feed(format, kept + LENT)?;
-        let receiver = Arc::new(Mutex::new(Receiver::new(api.calls, feed, kept, settings.core)));
+        let receiver = Arc::new(Mutex::new(StreamReceiver::new(api.calls, feed, kept, settings.core)));
         // SAFETY: the receiver drops after the stream.
         let stream = unsafe { create_stream(&api, &camera, &receiver, format)? };
         let device = if is_fake { Device::simulated(name) } else { Device::real(name) };
         Ok(Self {
             stream,
             camera,
-            _scene: scene,
+            _source: fake_source,
             receiver,
             reader,
             api,
@@ -194,17 +196,17 @@ impl AravisCamera {
     }
 }
 
-/// A stream that is set for latency.
+/// Creates a stream, with the options that give the lowest latency.
 ///
 /// # Safety
 ///
-/// `receiver` must outlive it.
+/// `receiver` must outlive the stream.
 unsafe fn create_stream(
-    api: &Api,
-    camera: &Object,
-    receiver: &Mutex<Receiver>,
+    api: &AravisApi,
+    camera: &GObject,
+    receiver: &Mutex<StreamReceiver>,
     format: FrameFormat,
-) -> Result<Object, DeviceError> {
+) -> Result<GObject, DeviceError> {
     let (calls, camera, receiver) = (&api.calls, camera.pointer, std::ptr::from_ref(receiver).cast_mut());
     // SAFETY: the camera is alive, each call is for its kind, and a GigE stream has these properties.
     unsafe {

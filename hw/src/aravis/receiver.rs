@@ -8,26 +8,26 @@ use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::api::{Calls, Pointer};
-use super::ids::Step;
+use super::api::{AravisCalls, Pointer};
+use super::ids::IdStep;
 use crate::{Counter, Feed, Frame, Stamps, clock};
 
 const BUFFER_DONE: c_int = 3;
 const SUCCESS: c_int = 0;
 
-pub(super) struct Receiver {
-    calls: Calls,
+pub(super) struct StreamReceiver {
+    calls: AravisCalls,
     feed: Feed,
-    /// Null but while the frames run.
+    /// The stream while the frames run, and null at other times.
     stream: Pointer,
     /// How many finished buffers stay readable.
     kept: usize,
-    /// Where the thread has yet to move.
+    /// The core that Aravis's thread is to be pinned to. It is `None` once that has been done.
     core: Option<usize>,
     /// The last whole frame's id: the camera's, and ours.
     last: Option<(u64, u64)>,
-    /// Frames since then that were not whole.
-    spoilt: u64,
+    /// How many frames since the last whole one were incomplete.
+    spoilt_frames: u64,
     incomplete: Counter,
     missing: Counter,
     wraps: Counter,
@@ -35,16 +35,16 @@ pub(super) struct Receiver {
 }
 
 // SAFETY: a stream's queues may be used from any thread.
-unsafe impl Send for Receiver {}
+unsafe impl Send for StreamReceiver {}
 
 /// The loop thread takes this lock at the start and the end only.
-pub(super) fn lock(receiver: &Mutex<Receiver>) -> MutexGuard<'_, Receiver> {
+pub(super) fn lock(receiver: &Mutex<StreamReceiver>) -> MutexGuard<'_, StreamReceiver> {
     receiver.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// # Safety
 ///
-/// `receiver` must be a `Mutex<Receiver>` that outlives the stream, and the rest as Aravis gives them.
+/// `receiver` must be a `Mutex<StreamReceiver>` that outlives the stream, and the rest as Aravis gives them.
 pub(super) unsafe extern "C" fn on_event(receiver: Pointer, event: c_int, buffer: Pointer) {
     if event == BUFFER_DONE && !buffer.is_null() {
         // SAFETY: as the caller promises.
@@ -52,8 +52,8 @@ pub(super) unsafe extern "C" fn on_event(receiver: Pointer, event: c_int, buffer
     }
 }
 
-impl Receiver {
-    pub(super) fn new(calls: Calls, feed: Feed, kept: usize, core: Option<usize>) -> Self {
+impl StreamReceiver {
+    pub(super) fn new(calls: AravisCalls, feed: Feed, kept: usize, core: Option<usize>) -> Self {
         let [incomplete, missing, wraps, restarts] =
             ["incomplete_frames", "missing_frames", "id_wraps", "id_restarts"].map(Counter::new);
         Self {
@@ -63,7 +63,7 @@ impl Receiver {
             kept,
             core,
             last: None,
-            spoilt: 0,
+            spoilt_frames: 0,
             incomplete,
             missing,
             wraps,
@@ -75,7 +75,7 @@ impl Receiver {
         [&self.incomplete, &self.missing, &self.wraps, &self.restarts].map(Counter::clone).into()
     }
 
-    /// Lends every slot, once.
+    /// Lends every slot to the stream. If a stream is already attached, it lends nothing.
     ///
     /// # Safety
     ///
@@ -123,23 +123,24 @@ impl Receiver {
         } else {
             // Its id is not to be trusted: the packet that carries it may be the one that was lost.
             self.incomplete.add(1);
-            self.spoilt += 1;
+            self.spoilt_frames += 1;
         }
         self.lend_oldest();
-        // Over asynchronous USB this is not the thread that tells of its start.
+        // The thread is pinned here and not at the stream's start event, because over asynchronous USB that
+        // event comes from another thread.
         if let Some(id) = self.core.take() {
             core_affinity::set_for_current(core_affinity::CoreId { id });
         }
     }
 
-    /// Our id for the next whole frame.
+    /// Gives our id to the next whole frame, and counts what the camera's id shows to have been missed.
     fn number(&mut self, camera_id: u64) -> u64 {
-        let spoilt = std::mem::take(&mut self.spoilt);
+        let spoilt_frames = std::mem::take(&mut self.spoilt_frames);
         let id = self.last.map_or(0, |(last_camera_id, last_id)| {
-            let step = Step::between(last_camera_id, camera_id);
-            self.wraps.add(matches!(step, Step::Wrapped(_)).into());
-            self.restarts.add((step == Step::Restarted).into());
-            self.missing.add((step.frames() - 1).saturating_sub(spoilt));
+            let step = IdStep::between(last_camera_id, camera_id);
+            self.wraps.add(matches!(step, IdStep::Wrapped(_)).into());
+            self.restarts.add((step == IdStep::Restarted).into());
+            self.missing.add((step.frames() - 1).saturating_sub(spoilt_frames));
             last_id + step.frames()
         });
         self.last = Some((camera_id, id));

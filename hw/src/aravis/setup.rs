@@ -2,25 +2,26 @@
 
 use std::ffi::c_int;
 
-use super::api::{Api, Calls, Object, Pointer};
+use super::api::{AravisApi, AravisCalls, GObject, Pointer};
 use super::{Achieved, Settings, Value};
 use crate::sdk::{c_string, text};
 use crate::{DeviceError, FrameFormat, PixelType};
 
-/// These change what the region and the other settings mean, or overwrite them.
+/// Features whose names start with these are set first, because they change what the region and the other
+/// settings mean, or overwrite them.
 const EARLY: [&str; 4] = ["UserSet", "Binning", "Decimation", "Reverse"];
 const CONTINUOUS: c_int = 0;
 /// How far the camera's rate may be from the rig's, as a fraction.
 const RATE_TOLERANCE: f64 = 0.01;
 
-pub(super) struct Setup<'a> {
-    api: &'a Api,
-    calls: &'a Calls,
+pub(super) struct CameraSetup<'a> {
+    api: &'a AravisApi,
+    calls: &'a AravisCalls,
     camera: Pointer,
 }
 
-impl<'a> Setup<'a> {
-    pub(super) fn of(api: &'a Api, camera: &'a Object) -> Self {
+impl<'a> CameraSetup<'a> {
+    pub(super) fn of(api: &'a AravisApi, camera: &'a GObject) -> Self {
         Self { api, calls: &api.calls, camera: camera.pointer }
     }
 
@@ -77,7 +78,8 @@ impl<'a> Setup<'a> {
         })
     }
 
-    /// True if the camera keeps the rate itself, and can tell it.
+    /// Sets the exposure, and the trigger or the rate. Returns true if the camera keeps the rate itself,
+    /// and can report it.
     fn set_timing(&self, settings: &Settings) -> Result<bool, DeviceError> {
         let Self { api, calls, camera } = *self;
         let trigger = settings.trigger.as_ref().map(c_string).transpose()?;
@@ -145,7 +147,8 @@ impl<'a> Setup<'a> {
         }
     }
 
-    /// The frames that it will send, if they can be read where they land.
+    /// Reads the format of the frames that the camera will send. It fails if an engine could not read them
+    /// in place.
     fn format(&self, settings: &Settings) -> Result<FrameFormat, DeviceError> {
         let Self { api, calls, camera } = *self;
         let (what, mut region) = ("cannot read the frames' format", [0; 4]);
@@ -185,7 +188,7 @@ impl<'a> Setup<'a> {
     }
 }
 
-/// The formats that have one grey pixel in a byte or in two.
+/// Recognises the formats that have one grey pixel in a byte or in two.
 fn pixel_type(code: u32) -> Option<PixelType> {
     match code {
         0x0108_0001 => Some(PixelType::U8),

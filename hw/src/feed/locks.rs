@@ -81,7 +81,7 @@ pub(super) fn newest(slots: &[SlotLock], first_id: u64, height: usize) -> Option
 fn scan(slots: &[SlotLock], first_id: u64, height: usize) -> Option<(bool, u64, usize)> {
     (slots.iter().enumerate())
         .filter_map(|(slot, lock)| {
-            // Pairs with the store in `SlotLock::publish`, for the pixels and for the marks of earlier frames.
+            // Pairs with the store in `SlotLock::publish`, for the pixels and for earlier frames' marks.
             let (id, rows) = unmark(lock.mark.load(Acquire))?;
             (id >= first_id && rows > 0).then_some((rows == height, id, slot))
         })

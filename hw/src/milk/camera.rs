@@ -10,40 +10,40 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::fence;
 
 use super::failure;
-use super::follow::Followed;
+use super::follow::FollowedStream;
 use super::layout::{self, at};
-use super::unmarked::{Position, SliceTracker};
+use super::unmarked::{RingPosition, SliceTracker};
 use crate::ring::RingWriter;
 use crate::{Arrival, Camera, Counter, Device, DeviceError, Frame, FrameRing, Progress, Stamps, clock};
 
-/// A count that leaps further has been set, not counted.
+/// If the stream's count leaps further than this, it was set to a new value and did not count frames.
 const LONGEST_LEAP: u64 = 1 << 32;
 /// A stamp that is older than this is from another clock, or was never set.
 const OLDEST_STAMP_NS: u64 = 1_000_000_000;
 
 /// The last frame that was handed out, or passed over.
 #[derive(Clone, Copy, Default)]
-struct Seen {
+struct LastFrame {
     generation: u64,
     count: u64,
     id: u64,
     slice: Option<usize>,
     published_ns: Option<u64>,
-    /// In an unmarked ring, the next frame had been counted already when this one was handed out.
+    /// Whether, in an unmarked ring, the next frame had already been counted when this one was handed out.
     is_late: bool,
 }
 
 /// A 2-D stream or a ring of them, as a camera. A frame's id is the stream's `cnt0`, and goes on rising
 /// if that starts again.
 pub struct MilkCamera {
-    stream: Followed,
+    stream: FollowedStream,
     ring: FrameRing,
-    /// For a ring with more slices than an engine can name: each frame is copied into this.
+    /// If the stream's ring has more slices than an engine can name, each frame is copied into this ring.
     copy: Option<RingWriter>,
-    /// For a ring without the ring bit.
+    /// Finds the whole slices, if the stream is a ring without the ring bit.
     unmarked: Option<SliceTracker>,
-    seen: Seen,
-    /// Earlier ids are from before the count last started again.
+    seen: LastFrame,
+    /// The first id since the stream's count last started again.
     first_id: u64,
     restarts: Counter,
 }
@@ -60,7 +60,7 @@ impl MilkCamera {
             }
             opened => (opened, true),
         };
-        let (file, layout) = opened.map_err(|cause| layout::complaint(path, &cause))?;
+        let (file, layout) = opened.map_err(|cause| layout::open_error(path, &cause))?;
         let Some(format) = layout.format() else {
             return Err(failure(
                 path,
@@ -70,8 +70,13 @@ impl MilkCamera {
         if layout.slices > 1 && !layout.is_ring() && !layout.may_be_unmarked_ring() {
             return Err(failure(path, format_args!("it is a cube of {layout}, not a ring of frames")));
         }
-        let stream =
-            Followed::new(path, (file, layout), at::PIXELS + layout.pixel_bytes(), writable, |_, _| None)?;
+        let stream = FollowedStream::new(
+            path,
+            (file, layout),
+            at::PIXELS + layout.pixel_bytes(),
+            writable,
+            |_, _| None,
+        )?;
         let copy = (layout.slices > FrameRing::MAX_SLOTS).then(|| RingWriter::new(format, 1)).transpose()?;
         let ring = match &copy {
             Some(copy) => copy.ring().clone(),
@@ -79,7 +84,8 @@ impl MilkCamera {
         };
         let restarts = Counter::new("stream_restarts");
         let unmarked = layout.may_be_unmarked_ring().then(SliceTracker::default);
-        let mut camera = Self { stream, ring, copy, unmarked, seen: Seen::default(), first_id: 0, restarts };
+        let mut camera =
+            Self { stream, ring, copy, unmarked, seen: LastFrame::default(), first_id: 0, restarts };
         camera.start()?;
         Ok(camera)
     }
@@ -89,7 +95,8 @@ impl MilkCamera {
         self.copy.is_some()
     }
 
-    /// `writetime` on our clock. The library stamps with TAI, and some cameras with UTC.
+    /// Converts the stream's `writetime` to our clock. The library stamps with TAI, and some cameras with
+    /// UTC.
     fn published_ns(&self) -> Option<u64> {
         let [seconds, nanoseconds] =
             [0, 8].map(|word| self.stream.shared().u64(at::WRITETIME + word).load(Relaxed));
@@ -128,14 +135,15 @@ impl MilkCamera {
         // What the new stream holds already is taken, unless its stamp shows it to be old.
         let unstamped = shared.u64(at::WRITETIME).load(Relaxed) == 0;
         let fresh = count > 0 && (unstamped || self.published_ns().is_some());
-        self.seen = Seen { generation, count: count - u64::from(fresh), id: seen.id, ..Seen::default() };
+        self.seen =
+            LastFrame { generation, count: count - u64::from(fresh), id: seen.id, ..LastFrame::default() };
         self.unmarked = self.unmarked.map(|_| SliceTracker::default());
         self.first_id = seen.id + 1;
         self.restarts.add(1);
     }
 
     /// The newest frame that is known to be whole, when the header was last seen to count `count`.
-    fn newest_whole(&mut self, count: u64) -> Result<Option<Position>, DeviceError> {
+    fn newest_whole(&mut self, count: u64) -> Result<Option<RingPosition>, DeviceError> {
         let (shared, slices) = (self.stream.shared(), self.stream.layout().slices);
         let named = shared.u64(at::CNT1).load(Acquire) as usize;
         let writing = shared.u8(at::WRITE).load(Acquire) != 0;
@@ -143,7 +151,7 @@ impl MilkCamera {
             return Ok(None);
         }
         if let Some(tracker) = &mut self.unmarked {
-            let whole = tracker.observe(Position { count, slice: named });
+            let whole = tracker.observe(RingPosition { count, slice: named });
             if named >= slices || tracker.is_cube() {
                 return Err(DeviceError::new(
                     "the stream is a cube, not a ring of frames: its cnt1 does not go round its slices",
@@ -154,7 +162,7 @@ impl MilkCamera {
         let (slice, ahead) = (named % slices, count.wrapping_sub(self.seen.count) as usize);
         // A ring's writer moves `cnt1` before `cnt0`, so the slice may be that of the frame after this count.
         let is_early = self.seen.slice.is_some_and(|last| slice == (last + ahead + 1) % slices);
-        Ok((!writing || slices > 1 && !is_early).then_some(Position { count, slice }))
+        Ok((!writing || slices > 1 && !is_early).then_some(RingPosition { count, slice }))
     }
 }
 
@@ -174,7 +182,8 @@ impl Camera for MilkCamera {
     fn start(&mut self) -> Result<(), DeviceError> {
         let shared = self.stream.shared();
         let (generation, count) = (shared.generation(), shared.u64(at::CNT0).load(Acquire));
-        self.seen = Seen { generation, count, id: self.seen.id.max(count % (1 << 47)), ..Seen::default() };
+        self.seen =
+            LastFrame { generation, count, id: self.seen.id.max(count % (1 << 47)), ..LastFrame::default() };
         Ok(())
     }
 
@@ -189,12 +198,13 @@ impl Camera for MilkCamera {
             self.restart(generation, count);
             return Ok(Arrival::Nothing);
         }
-        let is_new = |whole: &Position| (1..=LONGEST_LEAP).contains(&whole.count.wrapping_sub(seen.count));
+        let is_new =
+            |whole: &RingPosition| (1..=LONGEST_LEAP).contains(&whole.count.wrapping_sub(seen.count));
         let Some(whole) = self.newest_whole(count)?.filter(is_new) else { return Ok(Arrival::Nothing) };
         let (id, is_late) = (seen.id + whole.count.wrapping_sub(seen.count), whole.count != count);
         let published_ns = self.published_ns().filter(|_| !is_late);
         self.seen =
-            Seen { generation, count: whole.count, id, slice: Some(whole.slice), published_ns, is_late };
+            LastFrame { generation, count: whole.count, id, slice: Some(whole.slice), published_ns, is_late };
         let Some(copy) = &mut self.copy else { return Ok(Arrival::Frame(Frame { id, slot: whole.slice })) };
         let bytes = self.stream.layout().slice_bytes();
         copy.copy_from(0, self.stream.shared().view(at::PIXELS + whole.slice * bytes, bytes));

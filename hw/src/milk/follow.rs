@@ -1,8 +1,8 @@
-//! Notices when a stream is removed or made anew, of which its readers are not told.
+//! Notices when a stream is removed or made anew, since milk does not tell a stream's readers.
 //!
-//! A thread of its own looks at the path. If a like stream has taken the old one's place, it maps that
-//! behind the same addresses. Real-time contract: [`Followed::check`] makes no system call, allocates
-//! nothing and never waits.
+//! A thread of its own looks at the path. If a stream of the same size and type has taken the old one's
+//! place, it maps the new one behind the same addresses. Real-time contract: [`FollowedStream::check`]
+//! makes no system call, allocates nothing and never waits.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -17,60 +17,76 @@ use std::time::Duration;
 
 use super::failure;
 use super::layout::{self, Layout};
-use super::shared::Shared;
+use super::shared::MappedStream;
 use crate::fed::spawn;
 use crate::{Device, DeviceError};
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// Says why a new stream cannot stand in for the one that is mapped.
-pub(super) type Objection = fn(ours: (&Shared, &Layout), new: (&File, &Layout)) -> Option<String>;
+pub(super) type ReplacementCheck =
+    fn(ours: (&MappedStream, &Layout), new: (&File, &Layout)) -> Option<String>;
 
-struct Watch {
-    shared: Shared,
+/// What the watching thread shares with the stream's user.
+struct StreamWatcher {
+    shared: MappedStream,
     layout: Layout,
     shape: [usize; 4],
     path: PathBuf,
     writable: bool,
-    objection: Objection,
-    troubled: AtomicBool,
-    trouble: Mutex<Option<DeviceError>>,
+    check_replacement: ReplacementCheck,
+    has_error: AtomicBool,
+    error: Mutex<Option<DeviceError>>,
 }
 
-pub(super) struct Followed {
-    watch: Arc<Watch>,
+/// A mapped stream, and the thread that watches its path.
+pub(super) struct FollowedStream {
+    watch: Arc<StreamWatcher>,
     device: Device,
     thread: Option<(SyncSender<()>, JoinHandle<()>)>,
 }
 
 /// The device, the inode, and the time of creation, which tells if a file was written anew in place.
-type Identity = (u64, u64, [u8; 16]);
+type FileIdentity = (u64, u64, [u8; 16]);
 
-fn identity(file: &File) -> io::Result<Identity> {
+fn identity(file: &File) -> io::Result<FileIdentity> {
     let (metadata, mut created) = (file.metadata()?, [0; 16]);
     file.read_exact_at(&mut created, layout::at::CREATIONTIME as u64)?;
     Ok((metadata.dev(), metadata.ino(), created))
 }
 
-impl Followed {
+impl FollowedStream {
     /// Maps the first `bytes` of a stream that has been opened from `path`.
     pub(super) fn new(
         path: &Path,
         (file, layout): (File, Layout),
         bytes: usize,
         writable: bool,
-        objection: Objection,
+        check_replacement: ReplacementCheck,
     ) -> Result<Self, DeviceError> {
         let open = || {
-            Ok::<_, io::Error>((Shared::map(&file, bytes, writable)?, identity(&file)?, path.canonicalize()?))
+            Ok::<_, io::Error>((
+                MappedStream::map(&file, bytes, writable)?,
+                identity(&file)?,
+                path.canonicalize()?,
+            ))
         };
         let (shared, mut current, real_path) = open().map_err(|cause| failure(path, cause))?;
-        let (shape, path, (troubled, trouble)) = (shared.shape(), path.to_owned(), Default::default());
-        let watch = Arc::new(Watch { shared, layout, shape, path, writable, objection, troubled, trouble });
-        let (theirs, (stopper, stop)) = (watch.clone(), sync_channel(0));
+        let watch = Arc::new(StreamWatcher {
+            shape: shared.shape(),
+            shared,
+            layout,
+            path: path.to_owned(),
+            writable,
+            check_replacement,
+            has_error: AtomicBool::new(false),
+            error: Mutex::new(None),
+        });
+        let watcher = watch.clone();
+        let (stopper, stop) = sync_channel(0);
         let thread = spawn("strehl-stream", move || {
             while stop.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
-                theirs.tell(theirs.look(&mut current).err());
+                watcher.set_error(watcher.look(&mut current).err());
             }
         })?;
         Ok(Self {
@@ -80,7 +96,7 @@ impl Followed {
         })
     }
 
-    pub(super) fn shared(&self) -> &Shared {
+    pub(super) fn shared(&self) -> &MappedStream {
         &self.watch.shared
     }
 
@@ -88,23 +104,23 @@ impl Followed {
         &self.watch.layout
     }
 
-    /// Named by its real path, so that a link to a mirror's stream is the same mirror.
+    /// The device is named by the stream's real path, so that a link to a mirror's stream is the same mirror.
     pub(super) fn device(&self) -> Device {
         self.device.clone()
     }
 
     /// Fails unless what is mapped is the stream at the path, as far as is known yet.
     pub(super) fn check(&self) -> Result<(), DeviceError> {
-        let Watch { shared, shape, troubled, trouble, .. } = &*self.watch;
-        if !troubled.load(Acquire) && shared.shape() == *shape {
+        let StreamWatcher { shared, shape, has_error, error, .. } = &*self.watch;
+        if !has_error.load(Acquire) && shared.shape() == *shape {
             return Ok(());
         }
-        let known = trouble.try_lock().ok().and_then(|trouble| trouble.clone());
+        let known = error.try_lock().ok().and_then(|error| error.clone());
         Err(known.unwrap_or(DeviceError::new("the stream is being made anew")))
     }
 }
 
-impl Drop for Followed {
+impl Drop for FollowedStream {
     fn drop(&mut self) {
         if let Some((stopper, thread)) = self.thread.take() {
             drop(stopper);
@@ -113,18 +129,19 @@ impl Drop for Followed {
     }
 }
 
-impl Watch {
-    fn tell(&self, trouble: Option<DeviceError>) {
-        let troubled = trouble.is_some();
-        if let Ok(mut told) = self.trouble.lock()
-            && *told != trouble
+impl StreamWatcher {
+    fn set_error(&self, error: Option<DeviceError>) {
+        let has_error = error.is_some();
+        if let Ok(mut stored) = self.error.lock()
+            && *stored != error
         {
-            *told = trouble;
+            *stored = error;
         }
-        self.troubled.store(troubled, Release);
+        self.has_error.store(has_error, Release);
     }
 
-    fn look(&self, current: &mut Identity) -> Result<(), DeviceError> {
+    /// Looks at the path once, and maps the stream there if it is new and can stand in for the `current` one.
+    fn look(&self, current: &mut FileIdentity) -> Result<(), DeviceError> {
         let (file, layout) = match layout::open(&self.path, self.writable) {
             Ok(opened) => opened,
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
@@ -135,7 +152,7 @@ impl Watch {
             }
             // A lack of descriptors or of memory says nothing about the stream.
             Err(_) => {
-                return self.trouble.lock().ok().and_then(|trouble| trouble.clone()).map_or(Ok(()), Err);
+                return self.error.lock().ok().and_then(|error| error.clone()).map_or(Ok(()), Err);
             }
         };
         let found = identity(&file).unwrap_or(*current);
@@ -151,8 +168,8 @@ impl Watch {
                 self.layout
             )));
         }
-        if let Some(objection) = (self.objection)((&self.shared, &self.layout), (&file, &layout)) {
-            return Err(made_anew(&objection));
+        if let Some(reason) = (self.check_replacement)((&self.shared, &self.layout), (&file, &layout)) {
+            return Err(made_anew(&reason));
         }
         if found == *current && self.shared.shape() == self.shape {
             return Ok(());

@@ -75,11 +75,11 @@ const PIXEL_CODES: [(PixelType, u8); 4] =
 /// What a stream holds. It never changes while the stream lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
-    /// Columns.
+    /// The number of columns.
     pub width: usize,
-    /// Rows.
+    /// The number of rows.
     pub height: usize,
-    /// 1 unless it is a ring or a cube.
+    /// The number of slices, which is 1 unless the stream is a ring or a cube.
     pub slices: usize,
     pub(super) datatype: u8,
     pub(super) imagetype: u64,
@@ -104,7 +104,7 @@ pub(super) struct Sections {
     pub end: usize,
 }
 
-fn unsound(message: String) -> io::Error {
+fn invalid_data(message: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, message)
 }
 
@@ -113,14 +113,14 @@ pub(super) fn open(path: &Path, writable: bool) -> io::Result<(File, Layout)> {
     let file = OpenOptions::new().read(true).write(writable).custom_flags(libc::O_NONBLOCK).open(path)?;
     let (metadata, mut header) = (file.metadata()?, [0; at::PIXELS]);
     if !metadata.is_file() || file.read_exact_at(&mut header, 0).is_err() {
-        return Err(unsound("it is not a stream: it has no whole header".into()));
+        return Err(invalid_data("it is not a stream: it has no whole header".into()));
     }
-    let layout = Layout::parse(&header, metadata.len()).map_err(unsound)?;
+    let layout = Layout::parse(&header, metadata.len()).map_err(invalid_data)?;
     Ok((file, layout))
 }
 
-/// [`open`]'s error, for the user.
-pub(super) fn complaint(path: &Path, cause: &io::Error) -> DeviceError {
+/// Turns an error of [`open`] into one for the user.
+pub(super) fn open_error(path: &Path, cause: &io::Error) -> DeviceError {
     match cause.kind() {
         ErrorKind::NotFound => failure(path, "there is no such stream"),
         _ => failure(path, cause),
@@ -135,10 +135,11 @@ impl Layout {
             file.read_exact_at(&mut count, at::CNT0 as u64)?;
             Ok((layout, u64::from_le_bytes(count)))
         };
-        read().map_err(|cause| complaint(path, &cause))
+        read().map_err(|cause| open_error(path, &cause))
     }
 
-    /// With the semaphores and traces that milk's programs expect, and one keyword.
+    /// The layout of a stream that strehl makes. It has the semaphores and traces that milk's programs
+    /// expect, and one keyword.
     pub(super) fn usual(format: FrameFormat, slices: usize) -> Self {
         let datatype = PIXEL_CODES.iter().find(|(pixel, _)| *pixel == format.pixel).map_or(0, |code| code.1);
         let (FrameFormat { width, height, .. }, imagetype) =
@@ -262,7 +263,7 @@ impl Layout {
 }
 
 impl fmt::Display for Layout {
-    /// In NumPy order: `4 x 240 x 320 u16`.
+    /// Shows the sizes in NumPy's order, as in `4 x 240 x 320 u16`.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.slices > 1 {
             write!(f, "{} x ", self.slices)?;

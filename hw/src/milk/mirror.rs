@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::failure;
-use super::follow::Followed;
+use super::follow::FollowedStream;
 use super::layout::{self, Layout, at};
-use super::shared::Shared;
+use super::shared::MappedStream;
 use super::writer::Publisher;
 use crate::mirror::check_command;
 use crate::{Device, DeviceError, Mirror, PixelType};
@@ -18,7 +18,7 @@ use crate::{Device, DeviceError, Mirror, PixelType};
 pub struct Channel {
     /// The channel's columns.
     pub width: usize,
-    /// Its rows.
+    /// The channel's rows.
     pub height: usize,
     /// For each actuator, `y * width + x`. Other cells are left as they are.
     pub cells: Vec<usize>,
@@ -29,7 +29,7 @@ pub struct Channel {
 /// A channel that is made anew, or that another process writes, has lost its shape, and the next command
 /// would be a leap. So commands are then refused, for as long as it does not hold the last one.
 pub struct MilkMirror {
-    stream: Followed,
+    stream: FollowedStream,
     publisher: Publisher,
     cells: Option<Vec<usize>>,
     /// The shape that was last sent or read back, and the stream's count then.
@@ -37,7 +37,11 @@ pub struct MilkMirror {
     count: Option<u64>,
 }
 
-fn objection((shared, ours): (&Shared, &Layout), (file, new): (&File, &Layout)) -> Option<String> {
+/// A new channel can stand in for the old one only if it has the same layout and holds the same shape.
+fn check_replacement(
+    (shared, ours): (&MappedStream, &Layout),
+    (file, new): (&File, &Layout),
+) -> Option<String> {
     if ours != new {
         return Some(" with other keywords, semaphores or history; start the loop again".into());
     }
@@ -50,7 +54,7 @@ fn objection((shared, ours): (&Shared, &Layout), (file, new): (&File, &Layout)) 
 impl MilkMirror {
     /// Maps the stream at `path`, and writes nothing. Without a map, every cell is an actuator, row by row.
     pub fn open(path: &Path, map: Option<Channel>) -> Result<Self, DeviceError> {
-        let (file, layout) = layout::open(path, true).map_err(|cause| layout::complaint(path, &cause))?;
+        let (file, layout) = layout::open(path, true).map_err(|cause| layout::open_error(path, &cause))?;
         if layout.slices > 1 || layout.format().is_none_or(|format| format.pixel != PixelType::F32) {
             return Err(failure(
                 path,
@@ -66,7 +70,8 @@ impl MilkMirror {
                 format_args!("it holds {layout}, but the actuator map is {height} x {width}"),
             ));
         }
-        let stream = Followed::new(path, (file, layout), layout.sections().end, true, objection)?;
+        let stream =
+            FollowedStream::new(path, (file, layout), layout.sections().end, true, check_replacement)?;
         let cells = map.map(|map| map.cells);
         let last = vec![0.0; cells.as_ref().map_or(layout.width * layout.height, Vec::len)];
         Ok(Self { stream, publisher: Publisher::new(layout), cells, last, count: None })
@@ -123,7 +128,7 @@ impl Mirror for MilkMirror {
             }
         });
         self.remember(command);
-        // A file that was cut short meanwhile has not taken it.
+        // If the file was cut short meanwhile, the command did not reach the mirror.
         self.stream.check()
     }
 }

@@ -25,7 +25,7 @@ use crate::DeviceError;
 const SUFFIX: &str = ".im.shm";
 const LONGEST_NAME: usize = 79;
 
-/// Where milk's own programs look: the first folder there is of `$MILK_SHM_DIR`, `/milk/shm` and `/tmp`.
+/// Where milk's own programs look: the first of `$MILK_SHM_DIR`, `/milk/shm` and `/tmp` that exists.
 pub fn folder() -> PathBuf {
     let named = std::env::var_os("MILK_SHM_DIR").map(PathBuf::from);
     named.into_iter().chain(["/milk/shm".into()]).find(|folder| folder.is_dir()).unwrap_or("/tmp".into())

@@ -12,27 +12,27 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use memmap2::MmapOptions;
 
 use super::layout::at;
-use super::truncation::Watched;
+use super::truncation::TruncationGuard;
 use crate::ring::Pages;
 use crate::{SlotView, view};
 
 /// The library posts a semaphore only while its value is under this.
 const MOST_POSTS: libc::c_int = 10;
 
-pub(super) struct Shared {
-    _watched: Watched,
+pub(super) struct MappedStream {
+    _truncation_guard: TruncationGuard,
     pub pages: Arc<Pages>,
     writable: bool,
 }
 
-impl Shared {
+impl MappedStream {
     /// Maps the first `bytes` of a stream, and brings them into memory.
     pub(super) fn map(file: &File, bytes: usize, writable: bool) -> io::Result<Self> {
         let mut options = MmapOptions::new();
         options.len(bytes).populate();
         let memory = if writable { options.map_raw(file)? } else { options.map_raw_read_only(file)? };
         Ok(Self {
-            _watched: Watched::new(memory.as_ptr() as usize, bytes),
+            _truncation_guard: TruncationGuard::new(memory.as_ptr() as usize, bytes),
             pages: Pages::new(memory),
             writable,
         })
@@ -45,7 +45,7 @@ impl Shared {
         let flags = libc::MAP_SHARED | libc::MAP_FIXED | libc::MAP_POPULATE;
         generation.fetch_add(1, AcqRel);
         // SAFETY: the range is our own mapping, and the kernel swaps it in one step, so it is never
-        // unmapped under a reader. To a reader this is one more writer, which the generation gives away.
+        // unmapped under a reader. To a reader this is one more writer, which the generation reveals.
         let mapped = unsafe {
             libc::mmap(memory.as_mut_ptr().cast(), memory.len(), access, flags, file.as_raw_fd(), 0)
         };
@@ -91,7 +91,8 @@ impl Shared {
         [width, height, slices, self.u8(at::DATATYPE).load(Relaxed).into()]
     }
 
-    /// Bytes that may change while they are read: take them as numbers, and ask afterwards if they did.
+    /// A view of bytes that may change while they are read. Use them only as numbers, and check afterwards
+    /// whether they changed.
     pub(super) fn view(&self, offset: usize, bytes: usize) -> SlotView<'_> {
         // SAFETY: `place` checks the range, and the mapping lasts as long as `self`.
         unsafe { SlotView::new(self.place(offset, bytes), bytes) }

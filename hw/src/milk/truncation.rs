@@ -1,8 +1,8 @@
 //! Keeps the process alive when a mapped stream's file is cut short.
 //!
 //! Touching a page past the end of a file raises SIGBUS, which would end the process with the mirror
-//! wherever it stood. For a watched range the handler puts zeros there instead. Zeros are no valid
-//! header, so the driver then fails in the ordinary way. Any other fault goes to the handler before.
+//! wherever it stood. For a watched range the handler puts zeros there instead. Zeros are not a valid
+//! header, so the driver then fails in the ordinary way. Any other fault goes to the earlier handler.
 #![allow(unsafe_code)]
 
 use std::sync::OnceLock;
@@ -14,28 +14,35 @@ static RANGES: [[AtomicUsize; 2]; 256] = [const { [AtomicUsize::new(0), AtomicUs
 static EARLIER: OnceLock<libc::sigaction> = OnceLock::new();
 
 /// Watches a range until it is dropped, which must be before the range is unmapped.
-pub(super) struct Watched(Option<&'static [AtomicUsize; 2]>);
+pub(super) struct TruncationGuard(Option<&'static [AtomicUsize; 2]>);
 
-impl Watched {
+impl TruncationGuard {
     pub(super) fn new(start: usize, bytes: usize) -> Self {
         EARLIER.get_or_init(|| {
             // SAFETY: zeros are a valid `sigaction`, and the handler has the signature that SA_SIGINFO asks for.
             unsafe {
                 let [mut ours, mut earlier]: [libc::sigaction; 2] = std::mem::zeroed();
-                (ours.sa_sigaction, ours.sa_flags) =
-                    (on_fault as *const () as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
+                ours.sa_sigaction = on_fault as *const () as usize;
+                ours.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
                 libc::sigaction(libc::SIGBUS, &ours, &mut earlier);
                 earlier
             }
         });
         let entry = RANGES.iter().find(|[free, _]| free.compare_exchange(0, start, SeqCst, SeqCst).is_ok());
-        Self(entry.inspect(|[_, end]| end.store(start + bytes, SeqCst)))
+        if let Some([_, end]) = entry {
+            end.store(start + bytes, SeqCst);
+        }
+        Self(entry)
     }
 }
 
-impl Drop for Watched {
+impl Drop for TruncationGuard {
     fn drop(&mut self) {
-        self.0.into_iter().flatten().rev().for_each(|word| word.store(0, SeqCst));
+        if let Some([start, end]) = self.0 {
+            // The start is cleared last, because that frees the entry.
+            end.store(0, SeqCst);
+            start.store(0, SeqCst);
+        }
     }
 }
 

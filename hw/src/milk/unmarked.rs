@@ -9,7 +9,7 @@ const MOST_IN_ONE_SLICE: u32 = 16;
 
 /// `cnt0` and `cnt1`, as they were at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Position {
+pub(super) struct RingPosition {
     pub count: u64,
     pub slice: usize,
 }
@@ -17,8 +17,8 @@ pub(super) struct Position {
 /// Compares each look at the header with the one before.
 #[derive(Clone, Copy, Default)]
 pub(super) struct SliceTracker {
-    last: Option<Position>,
-    /// `cnt1` was seen to move while `cnt0` stood still, so it names the next frame.
+    last: Option<RingPosition>,
+    /// Whether `cnt1` was seen to move while `cnt0` stood still, in which case it names the next frame.
     is_landing: bool,
     /// How many frames in a row were counted while `cnt1` stood still.
     in_one_slice: u32,
@@ -26,7 +26,7 @@ pub(super) struct SliceTracker {
 
 impl SliceTracker {
     /// Takes a look at the header. Returns a slice that is now known to be whole, with its frame's count.
-    pub(super) fn observe(&mut self, now: Position) -> Option<Position> {
+    pub(super) fn observe(&mut self, now: RingPosition) -> Option<RingPosition> {
         let last = self.last.replace(now)?;
         let (counted, has_moved) = (now.count.wrapping_sub(last.count), now.slice != last.slice);
         if has_moved {
@@ -40,7 +40,8 @@ impl SliceTracker {
         match (counted, was_landing, has_moved) {
             // The frame that was landing has been counted.
             (1, true, false) => Some(now),
-            // Its landing was missed, so `cnt1` may name the next frame already. The slice before is safe.
+            // No look saw this frame landing, so `cnt1` may name the next frame already. The slice before
+            // is safe.
             (1, false, true) => Some(last),
             (1, false, false) => {
                 self.in_one_slice = self.in_one_slice.saturating_add(1);

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::fence;
 
 use super::layout::{self, Layout, SEMAPHORE_BYTES, Sections, TRACE_BYTES, at};
-use super::shared::Shared;
+use super::shared::MappedStream;
 use super::{SUFFIX, failure};
 use crate::{DeviceError, FrameFormat, clock};
 
@@ -35,8 +35,8 @@ impl Publisher {
         Self { layout, sections: layout.sections(), process: std::process::id() }
     }
 
-    /// Publishes the slice that `fill` writes. It is given the slice's offset.
-    pub(super) fn publish(&self, shared: &Shared, fill: impl FnOnce(usize)) {
+    /// Publishes the slice that `fill` writes. `fill` is given the slice's offset.
+    pub(super) fn publish(&self, shared: &MappedStream, fill: impl FnOnce(usize)) {
         let Self { layout, sections, process } = self;
         let (slices, count) = (layout.slices, shared.u64(at::CNT0).load(Relaxed).wrapping_add(1));
         let slice = (shared.u64(at::CNT1).load(Relaxed) as usize % slices + 1) % slices;
@@ -52,7 +52,7 @@ impl Publisher {
             shared.u64(sections.slice_records + 32 * slices + 8 * slice).store(count, Relaxed);
         }
         [at::ATIME, at::WRITETIME].into_iter().for_each(|offset| shared.write(offset, &now));
-        // Each pairs with a reader's acquiring load.
+        // Each of these stores pairs with a reader's acquiring load.
         shared.u64(at::CNT1).store(slice as u64, Release);
         shared.u64(at::CNT0).store(count, Release);
         shared.u8(at::WRITE).store(0, Release);
@@ -63,7 +63,7 @@ impl Publisher {
         }
     }
 
-    fn keep_history(&self, shared: &Shared) {
+    fn keep_history(&self, shared: &MappedStream) {
         let (depth, bytes) = (self.layout.history, self.layout.pixel_bytes());
         let Some(slot) = (shared.u32(at::CBINDEX).load(Relaxed) as usize + 1).checked_rem(depth) else {
             return;
@@ -74,11 +74,11 @@ impl Publisher {
     }
 }
 
-/// A stream of our own making. It stays when this is dropped, as milk's do.
+/// A stream that strehl has made. Its file stays when this is dropped, as the files of milk's own streams do.
 pub struct StreamWriter {
-    shared: Shared,
+    shared: MappedStream,
     publisher: Publisher,
-    /// Locked, which tells another strehl that the stream is in use.
+    /// The file is kept locked, which tells another strehl that the stream is in use.
     _file: File,
 }
 
@@ -97,24 +97,24 @@ impl StreamWriter {
             let file = OpenOptions::new().read(true).write(true).create_new(true).open(&draft)?;
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let made =
-                Self::furnish(file, Layout::usual(format, slices), name.trim_end_matches(SUFFIX), version);
+                Self::initialise(file, Layout::usual(format, slices), name.trim_end_matches(SUFFIX), version);
             made.and_then(|writer| fs::rename(&draft, path).map(|()| writer))
                 .inspect_err(|_| _ = fs::remove_file(&draft))
         };
         create().map_err(|cause| failure(path, format_args!("cannot make the stream: {cause}")))
     }
 
-    fn furnish(mut file: File, layout: Layout, name: &str, version: &str) -> io::Result<Self> {
+    fn initialise(mut file: File, layout: Layout, name: &str, version: &str) -> io::Result<Self> {
         let (sections, ring) = (layout.sections(), layout.slices > 1);
         if name.len() >= at::NAXIS - at::NAME || version.len() >= at::NAME {
             return Err(io::Error::other("its name or its version is too long"));
         }
-        // Written out, so that a full disk is an error now and not a fault later.
+        // The zeros are written out, so that a full disk is an error now and not a fault later.
         file.write_all(&vec![0; sections.end])?;
-        // A reader changes the semaphore that it waits on.
+        // Every user may write the file, because a reader changes the semaphore that it waits on.
         file.set_permissions(Permissions::from_mode(0o666))?;
         file.try_lock()?;
-        let shared = Shared::map(&file, sections.end, true)?;
+        let shared = MappedStream::map(&file, sections.end, true)?;
         let fields = [
             (at::NAXIS, 1, if ring { 3 } else { 2 }),
             (at::SIZE, 4, layout.width),

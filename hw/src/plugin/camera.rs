@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 
-use super::{OK, Plugin, Text, attempt, load};
+use super::{OK, Plugin, TextBuffer, attempt, load};
 use crate::sdk::calls;
 use crate::{Counter, Device, DeviceError, FedCamera, Feed, Frame, FrameFormat, PixelType, Stamps, clock};
 
@@ -12,29 +12,29 @@ const INCOMPLETE: c_int = 2;
 const ENDED: c_int = 3;
 /// How soon a camera without frames notices that it is being closed.
 const TIMEOUT_MS: u32 = 100;
-/// Ids stay far below what a feed can hold.
+/// Ids must stay under this, which is far below what a feed can hold.
 const MAX_ID: u64 = 1 << 47;
 
-calls! { Calls {
+calls! { CameraCalls {
     fn strehl_camera_open(*const c_void, *mut c_void, *mut *mut c_void, *mut c_char) -> c_int;
     fn strehl_camera_read(*mut c_void, *mut u8, u32, *mut u64, *mut c_char) -> c_int;
     fn strehl_camera_close(*mut c_void);
 }}
-calls! { Start {
+calls! { StartCall {
     fn strehl_camera_start(*mut c_void, *mut c_char) -> c_int;
 }}
 
-/// `strehl_camera_info`.
+/// The header's `strehl_camera_info`.
 #[repr(C)]
-struct Info {
+struct CameraInfo {
     rate_hz: f64,
     width: u32,
     height: u32,
     pixel: u32,
-    name: Text,
+    name: TextBuffer,
 }
 
-impl Info {
+impl CameraInfo {
     fn format(&self) -> Result<FrameFormat, DeviceError> {
         let Self { width, height, pixel, .. } = *self;
         let types = [PixelType::U8, PixelType::U16, PixelType::I16, PixelType::F32];
@@ -54,48 +54,48 @@ impl Info {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CameraSettings {
-    /// Frames a second.
+    /// The rate, in frames a second.
     pub rate_hz: f64,
-    /// Columns, or 0 to leave that to the plug-in.
+    /// The number of columns, or 0 to leave that to the plug-in.
     pub width: u32,
-    /// Rows, likewise.
+    /// The number of rows, or 0 to leave that to the plug-in.
     pub height: u32,
-    /// Frames in the ring.
+    /// How many frames the ring holds.
     pub slots: usize,
     /// The core of the thread that reads.
     pub core: Option<usize>,
 }
 
 impl CameraSettings {
-    /// Frames of any size, at this rate.
+    /// Asks for frames of any size, at this rate.
     pub fn at(rate_hz: f64) -> Self {
         Self { rate_hz, width: 0, height: 0, slots: 4, core: None }
     }
 }
 
 /// An open camera. Dropping it closes it.
-struct Open {
-    calls: Calls,
-    start: Option<Start>,
+struct PluginCamera {
+    calls: CameraCalls,
+    start: Option<StartCall>,
     handle: *mut c_void,
 }
 
 // SAFETY: the header tells a plug-in that its calls come from several threads, one at a time.
-unsafe impl Send for Open {}
+unsafe impl Send for PluginCamera {}
 
 impl Plugin {
-    /// Opens its camera, which always counts as a real one.
+    /// Opens the plug-in's camera, which always counts as a real one.
     pub fn camera(&self, settings: &CameraSettings) -> Result<FedCamera, DeviceError> {
         let &CameraSettings { rate_hz, width, height, slots, core } = settings;
         let library = load(&self.library)?;
-        let (calls, start) = (Calls::bind(&library)?, Start::bind(&library).ok());
+        let (calls, start) = (CameraCalls::bind(&library)?, StartCall::bind(&library).ok());
         let (mut info, mut handle) =
-            (Info { rate_hz, width, height, pixel: 0, name: Text::new() }, null_mut());
+            (CameraInfo { rate_hz, width, height, pixel: 0, name: TextBuffer::new() }, null_mut());
         // SAFETY: the arguments are as the header describes them.
         self.open_with("strehl_camera_open", |options, error| unsafe {
             (calls.strehl_camera_open)(options, (&raw mut info).cast(), &mut handle, error)
         })?;
-        let open = Open { calls, start, handle };
+        let open = PluginCamera { calls, start, handle };
         let counters = [Counter::new("incomplete_frames"), Counter::new("missing_frames")];
         let (device, counted) = (Device::real(self.name(&info.name)), counters.clone());
         let camera =
@@ -104,15 +104,16 @@ impl Plugin {
     }
 }
 
-impl Open {
+impl PluginCamera {
     fn fill(self, feed: &mut Feed, [incomplete, missing]: [Counter; 2]) -> Result<(), DeviceError> {
-        if let Some(Start { strehl_camera_start }) = self.start {
+        if let Some(StartCall { strehl_camera_start }) = self.start {
             // SAFETY: the camera is open.
             attempt("strehl_camera_start", |error| unsafe { strehl_camera_start(self.handle, error) })?;
         }
-        let (rows, mut next) = (feed.ring().format().height, feed.begin(0));
+        let rows = feed.ring().format().height;
+        let mut next = feed.begin(0);
         while !feed.is_stopped() {
-            let (pixels, mut id, mut error) = (feed.address(next.slot), next.id, Text::new());
+            let (pixels, mut id, mut error) = (feed.address(next.slot), next.id, TextBuffer::new());
             // SAFETY: the camera is open, and the slot has room for a frame and has been withdrawn.
             let status = unsafe {
                 (self.calls.strehl_camera_read)(self.handle, pixels, TIMEOUT_MS, &mut id, error.room())
@@ -142,7 +143,7 @@ impl Open {
     }
 }
 
-impl Drop for Open {
+impl Drop for PluginCamera {
     fn drop(&mut self) {
         // SAFETY: the camera is open, and is not used again.
         unsafe { (self.calls.strehl_camera_close)(self.handle) }

@@ -7,38 +7,38 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 
-use super::{Plugin, Text, attempt, load, with_error_text};
+use super::{Plugin, TextBuffer, attempt, load, with_error_text};
 use crate::sdk::{SdkMirror, calls};
 use crate::{Device, DeviceError, Mirror};
 
 const MAX_ACTUATORS: u32 = 65_536;
 
-calls! { Calls {
+calls! { MirrorCalls {
     fn strehl_mirror_open(*const c_void, *mut c_void, *mut *mut c_void, *mut c_char) -> c_int;
     fn strehl_mirror_send(*mut c_void, *const f32, *mut c_char) -> c_int;
     fn strehl_mirror_close(*mut c_void);
 }}
-calls! { ReadBack {
+calls! { ReadBackCall {
     fn strehl_mirror_read_back(*mut c_void, *mut f32, *mut c_char) -> c_int;
 }}
-calls! { Reset {
+calls! { ResetCall {
     fn strehl_mirror_reset(*mut c_void);
 }}
 
-/// `strehl_mirror_info`.
+/// The header's `strehl_mirror_info`.
 #[repr(C)]
-struct Info {
+struct MirrorInfo {
     actuators: u32,
     min: f32,
     max: f32,
-    name: Text,
+    name: TextBuffer,
 }
 
 /// An open mirror. It always counts as a real one.
 pub struct PluginMirror {
-    calls: Calls,
-    read_back: Option<ReadBack>,
-    reset: Option<Reset>,
+    calls: MirrorCalls,
+    read_back: Option<ReadBackCall>,
+    reset: Option<ResetCall>,
     handle: *mut c_void,
     mirror: SdkMirror<f32>,
 }
@@ -47,22 +47,23 @@ pub struct PluginMirror {
 unsafe impl Send for PluginMirror {}
 
 impl Plugin {
-    /// Opens its mirror. With `reset_on_exit` it is reset before it is closed, if its last command was zero.
+    /// Opens the plug-in's mirror. With `reset_on_exit` the mirror is reset before it is closed, if its
+    /// last command was zero.
     pub fn mirror(&self, reset_on_exit: bool) -> Result<PluginMirror, DeviceError> {
         let library = load(&self.library)?;
         let (calls, reset) =
-            (Calls::bind(&library)?, reset_on_exit.then(|| Reset::bind(&library)).transpose()?);
+            (MirrorCalls::bind(&library)?, reset_on_exit.then(|| ResetCall::bind(&library)).transpose()?);
         let (mut info, mut handle) =
-            (Info { actuators: 0, min: 0.0, max: 0.0, name: Text::new() }, null_mut());
+            (MirrorInfo { actuators: 0, min: 0.0, max: 0.0, name: TextBuffer::new() }, null_mut());
         // SAFETY: the arguments are as the header describes them.
         self.open_with("strehl_mirror_open", |options, error| unsafe {
             (calls.strehl_mirror_open)(options, (&raw mut info).cast(), &mut handle, error)
         })?;
-        let Info { actuators, min, max, name } = info;
-        // From here on, dropping it closes the mirror.
+        let MirrorInfo { actuators, min, max, name } = info;
+        // From here on, dropping `opened` closes the mirror.
         let mut opened = PluginMirror {
             calls,
-            read_back: ReadBack::bind(&library).ok(),
+            read_back: ReadBackCall::bind(&library).ok(),
             reset,
             handle,
             mirror: SdkMirror::new(Device::real(self.name(&name)), min..=max),
@@ -91,7 +92,7 @@ impl Mirror for PluginMirror {
     }
 
     fn read_back(&mut self, command: &mut [f32]) -> Result<bool, DeviceError> {
-        let Some(ReadBack { strehl_mirror_read_back }) = self.read_back else { return Ok(false) };
+        let Some(ReadBackCall { strehl_mirror_read_back }) = self.read_back else { return Ok(false) };
         // SAFETY: the mirror is open, and there is room for each of its actuators.
         attempt("strehl_mirror_read_back", |error| unsafe {
             strehl_mirror_read_back(self.handle, self.mirror.values.as_mut_ptr(), error)

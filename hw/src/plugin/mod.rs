@@ -16,7 +16,7 @@ use std::ptr::null;
 pub use camera::CameraSettings;
 pub use mirror::PluginMirror;
 
-use crate::sdk::{Library, Printable, c_string, calls};
+use crate::sdk::{Printable, SharedLibrary, c_string, calls};
 use crate::{DeviceError, Loaded};
 
 /// The version of the interface.
@@ -24,11 +24,11 @@ pub const VERSION: u32 = 1;
 
 const OK: c_int = 0;
 
-calls! { Preamble {
+calls! { VersionCall {
     fn strehl_plugin_version() -> u32;
 }}
 
-/// A plug-in, and what it is told.
+/// A plug-in, and the options that it is opened with.
 #[derive(Clone, Debug)]
 pub struct Plugin {
     /// The shared library.
@@ -42,12 +42,12 @@ pub fn probe(file: &Path) -> Result<Loaded, DeviceError> {
     load(file).map(|library| library.loaded(Some(format!("interface {VERSION}"))))
 }
 
-fn load(file: &Path) -> Result<Library, DeviceError> {
-    let library = Library::load("the plug-in", Some(file), &[])?;
-    let preamble = Preamble::bind(&library)
+fn load(file: &Path) -> Result<SharedLibrary, DeviceError> {
+    let library = SharedLibrary::load("the plug-in", Some(file), &[])?;
+    let version = VersionCall::bind(&library)
         .map_err(|error| DeviceError::new(format!("{error}, so it is not a strehl plug-in")))?;
     // SAFETY: every version of the interface has this function.
-    match unsafe { (preamble.strehl_plugin_version)() } {
+    match unsafe { (version.strehl_plugin_version)() } {
         VERSION => Ok(library),
         other => Err(DeviceError::new(format!(
             "{} has version {other} of the plug-in interface, and this strehl has version {VERSION}; \
@@ -57,15 +57,16 @@ fn load(file: &Path) -> Result<Library, DeviceError> {
     }
 }
 
-/// `strehl_option`.
+/// The header's `strehl_option`.
 #[repr(C)]
-struct Entry {
+struct PluginOption {
     key: *const c_char,
     value: *const c_char,
 }
 
 impl Plugin {
-    /// Calls an `open` with the options as a list for C, and room for its error.
+    /// Calls one of the plug-in's `open` functions, with the options as a list for C and with room for its
+    /// error.
     fn open_with(
         &self,
         call: &str,
@@ -73,13 +74,14 @@ impl Plugin {
     ) -> Result<(), DeviceError> {
         let strings = self.options.iter().map(|(key, value)| Ok((c_string(key)?, c_string(value)?)));
         let strings: Vec<(CString, CString)> = strings.collect::<Result<_, DeviceError>>()?;
-        let entries = strings.iter().map(|(key, value)| Entry { key: key.as_ptr(), value: value.as_ptr() });
-        let entries: Vec<_> = entries.chain([Entry { key: null(), value: null() }]).collect();
+        let entries =
+            strings.iter().map(|(key, value)| PluginOption { key: key.as_ptr(), value: value.as_ptr() });
+        let entries: Vec<_> = entries.chain([PluginOption { key: null(), value: null() }]).collect();
         attempt(call, |error| open(entries.as_ptr().cast(), error))
     }
 
     /// Names a device by what the plug-in calls it, or else by the plug-in's file.
-    fn name(&self, given: &Text) -> String {
+    fn name(&self, given: &TextBuffer) -> String {
         match given.0[0] {
             0 => format!("plugin {}", self.library.file_name().unwrap_or_default().display()),
             _ => format!("plugin {given}"),
@@ -88,8 +90,8 @@ impl Plugin {
 }
 
 /// Makes a call that can fail, and gives it room for its error. This allocates nothing.
-fn with_error_text(make: impl FnOnce(*mut c_char) -> c_int) -> Result<(), Text> {
-    let mut error = Text::new();
+fn with_error_text(make: impl FnOnce(*mut c_char) -> c_int) -> Result<(), TextBuffer> {
+    let mut error = TextBuffer::new();
     if make(error.room()) == OK { Ok(()) } else { Err(error) }
 }
 
@@ -98,11 +100,11 @@ fn attempt(call: &str, make: impl FnOnce(*mut c_char) -> c_int) -> Result<(), De
     with_error_text(make).map_err(|error| DeviceError::new(format!("{call}: {error}")))
 }
 
-/// `char[STREHL_TEXT_SIZE]`.
+/// The header's `char[STREHL_TEXT_SIZE]`, into which a plug-in writes a name or an error.
 #[repr(transparent)]
-struct Text([u8; 256]);
+struct TextBuffer([u8; 256]);
 
-impl Text {
+impl TextBuffer {
     fn new() -> Self {
         Self([0; 256])
     }
@@ -112,7 +114,7 @@ impl Text {
     }
 }
 
-impl Display for Text {
+impl Display for TextBuffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Printable(&self.0).fmt(f)
     }

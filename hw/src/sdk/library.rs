@@ -15,14 +15,14 @@ use crate::DeviceError;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Loaded {
-    /// The file.
+    /// The library's file.
     pub path: PathBuf,
-    /// Its version, if it tells that without a device.
+    /// The library's version, if it gives one without a device being opened.
     pub version: Option<String>,
 }
 
-/// It is never unloaded, since an SDK's threads and GLib's types outlive their devices.
-pub(crate) struct Library {
+/// A loaded library. It is never unloaded, since an SDK's threads and GLib's types outlive their devices.
+pub(crate) struct SharedLibrary {
     handle: ManuallyDrop<unix::Library>,
     path: PathBuf,
 }
@@ -34,7 +34,7 @@ struct LinkMap {
     name: *const c_char,
 }
 
-impl Library {
+impl SharedLibrary {
     /// Loads `file`, or else the first of `usual` that loads. Every symbol is bound at once, so that
     /// none is looked up on the loop thread.
     pub(crate) fn load(what: &str, file: Option<&Path>, usual: &[&str]) -> Result<Self, DeviceError> {
@@ -51,7 +51,7 @@ impl Library {
         Err(DeviceError::new(format!("cannot load {what}: {}", reasons.join("; "))))
     }
 
-    /// Loads the first of `files` that there is, for a library that needs it without saying so.
+    /// Loads the first of `files` that can be loaded, for a library that uses its symbols without naming it.
     pub(crate) fn preload(files: impl IntoIterator<Item = PathBuf>) {
         _ = files.into_iter().find(|file| Self::open(file, RTLD_LAZY | RTLD_GLOBAL).is_ok());
     }
@@ -95,7 +95,7 @@ macro_rules! calls {
         }
 
         impl $table {
-            pub(crate) fn bind(library: &$crate::sdk::Library) -> Result<Self, $crate::DeviceError> {
+            pub(crate) fn bind(library: &$crate::sdk::SharedLibrary) -> Result<Self, $crate::DeviceError> {
                 // SAFETY: each signature is declared as the library's header has it.
                 unsafe { Ok(Self { $($name: library.function(stringify!($name))?,)* }) }
             }
@@ -109,7 +109,7 @@ pub(crate) fn c_string(text: impl AsRef<std::ffi::OsStr>) -> Result<CString, Dev
     CString::new(text.as_bytes()).map_err(|_| DeviceError::new(format!("{text:?} has a NUL character")))
 }
 
-/// A copy of a library's string. Null is empty.
+/// Copies a library's string. A null pointer gives an empty one.
 ///
 /// # Safety
 ///

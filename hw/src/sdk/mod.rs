@@ -5,6 +5,6 @@ mod message;
 mod mirror;
 
 pub use library::Loaded;
-pub(crate) use library::{Library, c_string, calls, text};
+pub(crate) use library::{SharedLibrary, c_string, calls, text};
 pub(crate) use message::{Printable, SdkError};
 pub(crate) use mirror::SdkMirror;

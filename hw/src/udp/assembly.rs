@@ -3,31 +3,31 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::packet::{Flaw, Part, Whole};
+use super::packet::{PacketFlaw, Part, Payload};
 use crate::Counter;
 
 /// After this long without a packet that could be used, the sender may have restarted or moved.
 const QUIET_NS: u64 = 250_000_000;
-/// An id that is further ahead is taken to be wrong.
+/// An id that is further ahead than this is taken to be wrong.
 const LONGEST_GAP: u32 = 1 << 16;
 
 #[derive(Clone, Debug)]
-pub(super) struct Counts {
-    /// Rows or actuators that never came, of the frames or commands that some packet came of.
+pub(super) struct PacketCounters {
+    /// Rows or actuators that never came, counted in the frames or commands of which some packet did come.
     lost: Counter,
     repeated: Counter,
     reordered: Counter,
     short: Counter,
     foreign: Counter,
-    /// Frames or commands that were given up, or that no packet came of.
+    /// Frames or commands that were given up, or of which no packet came at all.
     incomplete: Counter,
 }
 
-impl Counts {
-    fn new(of: Whole) -> Self {
+impl PacketCounters {
+    fn new(of: Payload) -> Self {
         let [lost, incomplete] = match of {
-            Whole::Frame(_) => ["lost_rows", "incomplete_frames"],
-            Whole::Command { .. } => ["lost_values", "incomplete_commands"],
+            Payload::Frame(_) => ["lost_rows", "incomplete_frames"],
+            Payload::Command { .. } => ["lost_values", "incomplete_commands"],
         };
         let names =
             [lost, "repeated_packets", "reordered_packets", "short_packets", "foreign_packets", incomplete];
@@ -43,65 +43,74 @@ impl Counts {
 
 /// What to do about a packet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Ruling {
-    /// The frame that was landing will never be whole.
+pub(super) struct PacketDecision {
+    /// Whether the frame that was landing will now never be whole.
     pub abandons: bool,
-    /// The packet is the next part of the frame with this id, which does not wrap.
+    /// If the packet is the next part of a frame, this is the frame's id, which does not wrap, and the part.
     pub takes: Option<(u64, Part)>,
 }
 
+/// The frame or command that is being put together.
 #[derive(Clone, Copy)]
-struct Current {
+struct PartialPayload {
     sender: SocketAddr,
     wire_id: u32,
     id: u64,
-    /// Items that have come in order.
+    /// How many items, rows or actuators, have come in order.
     landed: usize,
     spoilt: bool,
 }
 
 pub(super) struct Assembly {
-    of: Whole,
+    of: Payload,
     only_from: Option<IpAddr>,
-    current: Option<Current>,
+    current: Option<PartialPayload>,
     /// Which items of the current id have come, in order or not.
     seen: Vec<bool>,
     taken_ns: u64,
-    pub counts: Counts,
+    pub counts: PacketCounters,
 }
 
 impl Assembly {
-    pub(super) fn new(of: Whole, only_from: Option<IpAddr>) -> Self {
+    pub(super) fn new(of: Payload, only_from: Option<IpAddr>) -> Self {
         Self {
             of,
             only_from,
             current: None,
             seen: vec![false; of.items().0],
             taken_ns: 0,
-            counts: Counts::new(of),
+            counts: PacketCounters::new(of),
         }
     }
 
-    /// Rules on a packet of `length` bytes that begins with `start`.
-    pub(super) fn rule(&mut self, start: &[u8], length: usize, sender: SocketAddr, now_ns: u64) -> Ruling {
+    /// Decides what to do with a packet of `length` bytes that begins with `start`.
+    pub(super) fn decide(
+        &mut self,
+        start: &[u8],
+        length: usize,
+        sender: SocketAddr,
+        now_ns: u64,
+    ) -> PacketDecision {
         let parsed = Part::parse(start, length, self.of);
         // Commands count from zero, so a controller that has just started is known at once.
         let is_opening =
-            matches!((self.of, parsed), (Whole::Command { .. }, Ok(Part { id: 0, first: 0, .. })));
+            matches!((self.of, parsed), (Payload::Command { .. }, Ok(Part { id: 0, first: 0, .. })));
         let is_new = self.current.is_some_and(|current| current.sender != sender);
         let quiet = now_ns - self.taken_ns > QUIET_NS || is_opening && is_new;
         let is_barred =
             self.only_from.is_some_and(|address| address.to_canonical() != sender.ip().to_canonical());
-        let parsed = if is_barred || is_new && !quiet { Err(Flaw::Foreign) } else { parsed };
-        let ruling = parsed
-            .map_err(|flaw| if flaw == Flaw::Short { &self.counts.short } else { &self.counts.foreign });
-        match ruling {
+        let parsed = if is_barred || is_new && !quiet { Err(PacketFlaw::Foreign) } else { parsed };
+        let checked =
+            parsed.map_err(
+                |flaw| if flaw == PacketFlaw::Short { &self.counts.short } else { &self.counts.foreign },
+            );
+        match checked {
             Ok(part) => self.place(part, sender, quiet, now_ns),
             Err(counter) => refuse(counter),
         }
     }
 
-    fn place(&mut self, part: Part, sender: SocketAddr, quiet: bool, now_ns: u64) -> Ruling {
+    fn place(&mut self, part: Part, sender: SocketAddr, quiet: bool, now_ns: u64) -> PacketDecision {
         let mut abandons = false;
         let mut current = match self.current {
             Some(current) if (current.sender, current.wire_id) == (sender, part.id) => current,
@@ -118,11 +127,11 @@ impl Assembly {
                 self.counts.incomplete.add(step - 1 + u64::from(abandons));
                 self.counts.lost.add(self.seen.iter().filter(|&&seen| !seen).count() as u64);
                 self.seen.fill(false);
-                Current { sender, wire_id: part.id, id: old.id + step, landed: 0, spoilt: false }
+                PartialPayload { sender, wire_id: part.id, id: old.id + step, landed: 0, spoilt: false }
             }
             // Listening began in the middle of a frame, which is no fault of the sender's.
-            None if part.first > 0 => return Ruling::default(),
-            None => Current { sender, wire_id: part.id, id: 0, landed: 0, spoilt: false },
+            None if part.first > 0 => return PacketDecision::default(),
+            None => PartialPayload { sender, wire_id: part.id, id: 0, landed: 0, spoilt: false },
         };
         let (items, later) = self.seen[part.first..].split_at_mut(part.count);
         let mut takes = None;
@@ -133,21 +142,23 @@ impl Assembly {
             if current.spoilt {
                 self.counts.reordered.add(later.contains(&true).into());
             } else if part.first == current.landed {
-                (takes, self.taken_ns) = (Some((current.id, part)), now_ns);
+                takes = Some((current.id, part));
+                self.taken_ns = now_ns;
                 current.landed += part.count;
             } else {
                 self.counts.incomplete.add(1);
-                (current.spoilt, abandons) = (true, abandons || current.landed > 0);
+                current.spoilt = true;
+                abandons |= current.landed > 0;
             }
         }
         self.current = Some(current);
-        Ruling { abandons, takes }
+        PacketDecision { abandons, takes }
     }
 }
 
-fn refuse(counter: &Counter) -> Ruling {
+fn refuse(counter: &Counter) -> PacketDecision {
     counter.add(1);
-    Ruling::default()
+    PacketDecision::default()
 }
 
 #[cfg(test)]
@@ -159,7 +170,7 @@ mod tests {
     use super::*;
     use crate::{FrameFormat, PixelType};
 
-    const FRAME: Whole = Whole::Frame(FrameFormat { width: 1, height: 3, pixel: PixelType::U8 });
+    const FRAME: Payload = Payload::Frame(FrameFormat { width: 1, height: 3, pixel: PixelType::U8 });
 
     /// Sends rows, as (wire id, row, port, milliseconds). Gives the ids of the frames made, and the counts.
     fn receive(rows: &[(u32, usize, u16, u64)]) -> (Vec<u64>, Vec<u64>) {
@@ -167,7 +178,8 @@ mod tests {
         for &(id, first, port, ms) in rows {
             let (header, sender) =
                 (Part { id, first, count: 1 }.header(FRAME), ([127, 0, 0, 1], port).into());
-            let Ruling { abandons, takes } = assembly.rule(&header, HEADER_BYTES + 1, sender, ms * 1_000_000);
+            let PacketDecision { abandons, takes } =
+                assembly.decide(&header, HEADER_BYTES + 1, sender, ms * 1_000_000);
             assert!(!abandons || !landing.is_empty());
             landing.retain(|_| !abandons);
             let Some((frame, part)) = takes else { continue };

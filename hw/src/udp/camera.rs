@@ -6,7 +6,7 @@ use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
 use super::assembly::Assembly;
-use super::packet::{HEADER_BYTES, Whole};
+use super::packet::{HEADER_BYTES, Payload};
 use super::socket;
 use crate::{Device, DeviceError, FedCamera, Feed, Frame, FrameFormat, Readout, Stamps, clock};
 
@@ -18,29 +18,29 @@ pub struct Reception {
     pub format: FrameFormat,
     /// The order of the rows.
     pub readout: Readout,
-    /// The only host to be heard.
+    /// If it is given, packets from any other host are refused.
     pub sender: Option<IpAddr>,
-    /// Frames in the ring.
+    /// How many frames the ring holds.
     pub slots: usize,
     /// The receiving thread's core.
     pub core: Option<usize>,
-    /// The thread spins between packets rather than sleep, which saves the time that waking takes.
+    /// Whether the thread spins between packets instead of sleeping, which saves the time that waking takes.
     pub spins: bool,
 }
 
 impl Reception {
-    /// Rows from the top down, from any one sender.
+    /// Expects rows from the top down, from any one sender.
     pub fn new(format: FrameFormat) -> Self {
         Self { format, readout: Readout::TopDown, sender: None, slots: 4, core: None, spins: false }
     }
 }
 
-/// The camera whose packets come to `socket`.
+/// Makes the camera whose packets come to `socket`.
 pub fn camera(socket: UdpSocket, reception: Reception) -> Result<FedCamera, DeviceError> {
     let failure = |cause: io::Error| DeviceError::new(format!("cannot receive frames: {cause}"));
     let Reception { format, sender, slots, core, .. } = reception;
     let device = Device::real(format!("udp {}", socket.local_addr().map_err(failure)?));
-    let assembly = Assembly::new(Whole::Frame(format), sender);
+    let assembly = Assembly::new(Payload::Frame(format), sender);
     let counters = assembly.counts.all();
     let fill = move |feed: &mut Feed| receive(&socket, reception, assembly, feed).map_err(failure);
     Ok(FedCamera::new(device, format, slots, core, fill)?.counting(counters))
@@ -66,21 +66,24 @@ fn receive(
             Err(cause) => return Err(cause),
         };
         let (length, now_ns) = (socket::next_length(socket)?, clock::now_ns());
-        let ruling = assembly.rule(&header, length, sender, now_ns);
-        if let Some(frame) = landing.take_if(|_| ruling.abandons) {
+        let decision = assembly.decide(&header, length, sender, now_ns);
+        if let Some(frame) = landing.take_if(|_| decision.abandons) {
             feed.withdraw(frame.slot);
         }
-        let Some((id, part)) = ruling.takes else {
+        let Some((id, part)) = decision.takes else {
             socket.recv(&mut header)?;
             continue;
         };
-        let (frame, landed) = (*landing.get_or_insert_with(|| feed.begin(id)), part.first + part.count);
+        let frame = *landing.get_or_insert_with(|| feed.begin(id));
+        let landed = part.first + part.count;
         let offsets = (part.first..landed).map(|turn| readout.row(turn, format.height) * format.row_bytes());
         if socket::receive_rows(socket, feed, frame, offsets)? != length {
             return Err(io::Error::other("another reader took a packet from the socket"));
         }
         feed.publish(frame, landed, Stamps { published_ns: Some(now_ns), due_ns: None });
-        landing.take_if(|_| landed == format.height);
+        if landed == format.height {
+            landing = None;
+        }
     }
     Ok(())
 }

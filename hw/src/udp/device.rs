@@ -4,7 +4,7 @@ use std::net::{SocketAddr, UdpSocket};
 
 use super::assembly::Assembly;
 use super::mirror::connect;
-use super::packet::{Coding, HEADER_BYTES, LARGEST_PACKET, MOST_ROWS, Part, Whole};
+use super::packet::{Coding, HEADER_BYTES, LARGEST_PACKET, MOST_ROWS, Part, Payload};
 use crate::{Counter, DeviceError, FrameFormat, Readout, clock};
 
 /// Sends frames, as a camera would.
@@ -16,7 +16,7 @@ pub struct FrameSender {
 }
 
 impl FrameSender {
-    /// Sends nothing yet.
+    /// Opens a socket to the address `to`, and sends nothing yet.
     pub fn open(to: SocketAddr, format: FrameFormat, readout: Readout) -> Result<Self, DeviceError> {
         Ok(Self { socket: connect(to)?, format, readout, packet: Vec::with_capacity(LARGEST_PACKET) })
     }
@@ -26,12 +26,12 @@ impl FrameSender {
         ((LARGEST_PACKET - HEADER_BYTES) / self.format.row_bytes()).min(MOST_ROWS)
     }
 
-    /// Sends `count` rows of a frame, after the `first` of the readout. Like a camera, it does not
+    /// Sends `count` rows of a frame, skipping `first` rows of the readout. Like a camera, it does not
     /// care whether anyone listens.
     pub fn send(&mut self, id: u32, pixels: &[u8], first: usize, count: usize) {
         let row_bytes = self.format.row_bytes();
         self.packet.clear();
-        self.packet.extend(Part { id, first, count }.header(Whole::Frame(self.format)));
+        self.packet.extend(Part { id, first, count }.header(Payload::Frame(self.format)));
         for turn in first..first + count {
             self.packet
                 .extend(&pixels[self.readout.row(turn, self.format.height) * row_bytes..][..row_bytes]);
@@ -50,10 +50,10 @@ pub struct CommandReceiver {
 }
 
 impl CommandReceiver {
-    /// For commands of this length and coding.
+    /// Makes a receiver for commands of this length and coding.
     pub fn new(socket: UdpSocket, actuators: usize, coding: Coding) -> Result<Self, DeviceError> {
         socket.set_nonblocking(true).map_err(|cause| DeviceError::new(cause.to_string()))?;
-        let assembly = Assembly::new(coding.whole(actuators), None);
+        let assembly = Assembly::new(coding.payload(actuators), None);
         Ok(Self { socket, coding, assembly, packet: vec![0; 1 << 16], landing: vec![0.0; actuators] })
     }
 
@@ -66,7 +66,7 @@ impl CommandReceiver {
     pub fn receive(&mut self, command: &mut [f32]) -> u64 {
         let mut whole = 0;
         while let Ok((length, sender)) = self.socket.recv_from(&mut self.packet) {
-            let Some((_, part)) = self.assembly.rule(&self.packet, length, sender, clock::now_ns()).takes
+            let Some((_, part)) = self.assembly.decide(&self.packet, length, sender, clock::now_ns()).takes
             else {
                 continue;
             };

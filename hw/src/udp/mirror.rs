@@ -10,7 +10,7 @@ use super::packet::{Coding, HEADER_BYTES, LARGEST_PACKET, Part};
 use crate::mirror::check_command;
 use crate::{Device, DeviceError, Mirror};
 
-/// A socket that sends to `address` alone.
+/// Opens a socket that sends to `address` alone.
 pub(super) fn connect(mut address: SocketAddr) -> Result<UdpSocket, DeviceError> {
     // `::ffff:192.168.7.2` is the IPv4 address, and must be checked and named as that.
     address.set_ip(address.ip().to_canonical());
@@ -34,12 +34,12 @@ pub struct UdpMirror {
     coding: Coding,
     packet: Vec<u8>,
     next_id: u32,
-    /// The last command failed.
-    doubtful: bool,
+    /// Whether the last command could not be sent.
+    last_send_failed: bool,
 }
 
 impl UdpMirror {
-    /// Sends nothing yet. A command is cut into packets of at most `packet_bytes`.
+    /// Opens the socket, and sends nothing yet. A command is cut into packets of at most `packet_bytes`.
     pub fn open(
         address: SocketAddr,
         actuators: usize,
@@ -47,31 +47,34 @@ impl UdpMirror {
         packet_bytes: usize,
     ) -> Result<Self, DeviceError> {
         let socket = connect(address)?;
-        socket.set_nonblocking(true).map_err(in_few_words)?;
+        socket.set_nonblocking(true).map_err(fixed_error)?;
         // The mirror is claimed by this name. The kernel drops a scope that makes no difference, as in `::1%1`.
-        let address = socket.peer_addr().map_err(in_few_words)?;
+        let address = socket.peer_addr().map_err(fixed_error)?;
         let packet = vec![0; packet_bytes.clamp(HEADER_BYTES + 4, LARGEST_PACKET)];
-        Ok(Self { socket, address, actuators, coding, packet, next_id: 0, doubtful: false })
+        Ok(Self { socket, address, actuators, coding, packet, next_id: 0, last_send_failed: false })
     }
 
     fn transmit(&mut self, id: u32, command: &[f32]) -> io::Result<()> {
-        let whole = self.coding.whole(self.actuators);
-        let value_bytes = whole.items().1;
+        let payload = self.coding.payload(self.actuators);
+        let value_bytes = payload.items().1;
         let per_packet = (self.packet.len() - HEADER_BYTES) / value_bytes;
         for (index, values) in command.chunks(per_packet).enumerate() {
             let packet = &mut self.packet[..HEADER_BYTES + values.len() * value_bytes];
             let (header, body) = packet.split_at_mut(HEADER_BYTES);
-            header
-                .copy_from_slice(&Part { id, first: index * per_packet, count: values.len() }.header(whole));
+            header.copy_from_slice(
+                &Part { id, first: index * per_packet, count: values.len() }.header(payload),
+            );
             self.coding.encode(values, body);
             self.socket.send(packet)?;
         }
-        // A refusal is reported by the call after the one that drew it, so every other one would seem to work.
-        if self.doubtful { self.socket.take_error()?.map_or(Ok(()), Err) } else { Ok(()) }
+        // The kernel reports a refused packet at the next send, so every second command would seem to work.
+        // After a failure the socket is therefore asked at once.
+        if self.last_send_failed { self.socket.take_error()?.map_or(Ok(()), Err) } else { Ok(()) }
     }
 }
 
-fn in_few_words(cause: io::Error) -> DeviceError {
+/// Gives the error a fixed message, so that the loop thread allocates nothing.
+fn fixed_error(cause: io::Error) -> DeviceError {
     DeviceError::new(match cause.kind() {
         ErrorKind::ConnectionRefused => "nothing listens on the mirror's UDP port",
         ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable | ErrorKind::NetworkDown => {
@@ -108,7 +111,7 @@ impl Mirror for UdpMirror {
         let id = self.next_id;
         self.next_id = id.wrapping_add(1);
         let outcome = self.transmit(id, command);
-        self.doubtful = outcome.is_err();
-        outcome.map_err(in_few_words)
+        self.last_send_failed = outcome.is_err();
+        outcome.map_err(fixed_error)
     }
 }

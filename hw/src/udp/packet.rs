@@ -11,14 +11,14 @@ pub(super) const MOST_ROWS: usize = 512;
 const MAGIC: [u8; 4] = *b"STRL";
 const VERSION: u8 = 1;
 
-/// What a packet is a part of.
+/// What a packet carries a part of: a frame or a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Whole {
+pub(super) enum Payload {
     Frame(FrameFormat),
     Command { actuators: usize, value: PixelType },
 }
 
-impl Whole {
+impl Payload {
     /// How many items, rows or actuators, there are, and the bytes in each.
     pub(super) fn items(self) -> (usize, usize) {
         match self {
@@ -45,9 +45,9 @@ pub(super) struct Part {
     pub count: usize,
 }
 
-/// Why a packet is no part of anything.
+/// Why a packet cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Flaw {
+pub(super) enum PacketFlaw {
     /// It is shorter than its header says, or longer.
     Short,
     /// It is of another protocol, version or size.
@@ -55,25 +55,25 @@ pub(super) enum Flaw {
 }
 
 impl Part {
-    pub(super) fn header(self, of: Whole) -> [u8; HEADER_BYTES] {
+    pub(super) fn header(self, of: Payload) -> [u8; HEADER_BYTES] {
         let place = [self.id, self.first as u32, self.count as u32].map(u32::to_le_bytes);
         bytemuck::cast([of.signature(), bytemuck::cast(place)])
     }
 
-    /// From the start of a packet that has `length` bytes in all.
-    pub(super) fn parse(start: &[u8], length: usize, of: Whole) -> Result<Self, Flaw> {
+    /// Reads the header from the `start` of a packet that has `length` bytes in all.
+    pub(super) fn parse(start: &[u8], length: usize, of: Payload) -> Result<Self, PacketFlaw> {
         let start = &start[..length.min(start.len())];
         if start.iter().zip(of.signature()).any(|(&found, expected)| found != expected) {
-            return Err(Flaw::Foreign);
+            return Err(PacketFlaw::Foreign);
         }
-        let &[_, _, _, id, first, count, ..] = start.as_chunks().0 else { return Err(Flaw::Short) };
+        let &[_, _, _, id, first, count, ..] = start.as_chunks().0 else { return Err(PacketFlaw::Short) };
         let [first, count] = [first, count].map(|word| u32::from_le_bytes(word) as usize);
         let (items, item_bytes) = of.items();
-        if count == 0 || first + count > items || matches!(of, Whole::Frame(_)) && count > MOST_ROWS {
-            return Err(Flaw::Foreign);
+        if count == 0 || first + count > items || matches!(of, Payload::Frame(_)) && count > MOST_ROWS {
+            return Err(PacketFlaw::Foreign);
         }
         if length != HEADER_BYTES + count * item_bytes {
-            return Err(Flaw::Short);
+            return Err(PacketFlaw::Short);
         }
         Ok(Self { id: u32::from_le_bytes(id), first, count })
     }
@@ -83,9 +83,9 @@ impl Part {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Coding {
-    /// As they are.
+    /// Each value is sent as it is.
     F32,
-    /// As the nearest of 65,536 even steps.
+    /// Each value is sent as the nearest of 65,536 even steps.
     U16 {
         /// The command that 0 stands for.
         low: f32,
@@ -95,8 +95,8 @@ pub enum Coding {
 }
 
 impl Coding {
-    pub(super) fn whole(self, actuators: usize) -> Whole {
-        Whole::Command { actuators, value: if self == Self::F32 { PixelType::F32 } else { PixelType::U16 } }
+    pub(super) fn payload(self, actuators: usize) -> Payload {
+        Payload::Command { actuators, value: if self == Self::F32 { PixelType::F32 } else { PixelType::U16 } }
     }
 
     pub(super) fn encode(self, values: &[f32], to: &mut [u8]) {
@@ -134,13 +134,13 @@ mod tests {
 
     use super::*;
 
-    const FRAME: Whole = Whole::Frame(FrameFormat { width: 258, height: 600, pixel: PixelType::U16 });
+    const FRAME: Payload = Payload::Frame(FrameFormat { width: 258, height: 600, pixel: PixelType::U16 });
 
     #[test]
     fn headers_are_as_the_manual_gives_them() {
         let header = Part { id: 0x0403_0201, first: 7, count: 2 }.header(FRAME);
         assert_eq!(&header, b"STRL\x01\x01\x02\0\x02\x01\x58\x02\x01\x02\x03\x04\x07\0\0\0\x02\0\0\0");
-        let header = Part { id: 9, first: 0, count: 97 }.header(Coding::F32.whole(97));
+        let header = Part { id: 9, first: 0, count: 97 }.header(Coding::F32.payload(97));
         assert_eq!(&header, b"STRL\x01\x02\x04\0\x61\0\0\0\x09\0\0\0\0\0\0\0\x61\0\0\0");
     }
 

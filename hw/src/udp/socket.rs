@@ -8,15 +8,15 @@ use std::os::fd::AsRawFd;
 use super::packet::{HEADER_BYTES, MOST_ROWS};
 use crate::{DeviceError, Feed, Frame};
 
-/// Asked of the kernel, which grants at most `net.core.rmem_max`.
+/// The size of the receive buffer that is asked for. The kernel grants at most `net.core.rmem_max`.
 const BUFFER_BYTES: libc::c_int = 8 << 20;
 
-/// A socket on `address`, with as large a buffer as the system allows.
+/// Opens a socket on `address`, with as large a buffer as the system allows.
 pub fn listen(address: SocketAddr) -> Result<UdpSocket, DeviceError> {
     let socket = UdpSocket::bind(address)
         .map_err(|cause| DeviceError::new(format!("cannot listen on {address}: {cause}")))?;
     let (size, length) = (BUFFER_BYTES, size_of::<libc::c_int>() as libc::socklen_t);
-    // The first needs a privilege, and is not held to the system's limit.
+    // The first option needs a privilege, and is not held to the system's limit.
     _ = [libc::SO_RCVBUFFORCE, libc::SO_RCVBUF].into_iter().find(|&option| {
         // SAFETY: the socket is open, and the option is a live integer of this length.
         unsafe {

@@ -1,4 +1,5 @@
-//! The Aravis driver, against Aravis's own fake cameras. Only a network of loopback alone sees a packet.
+//! The Aravis driver, against Aravis's own fake cameras. Packets are sent only in a network that has
+//! nothing but loopback.
 
 use std::ffi::{c_char, c_void};
 use std::path::Path;
@@ -13,7 +14,8 @@ const FORMAT: FrameFormat = FrameFormat { width: 64, height: 32, pixel: PixelTyp
 
 fn settings(device: &str) -> Settings {
     let mut settings = Settings::new(device, 500.0);
-    (settings.region, settings.pixel_format) = (Some([8, 4, 64, 32]), Some("Mono16".into()));
+    settings.region = Some([8, 4, 64, 32]);
+    settings.pixel_format = Some("Mono16".into());
     settings
 }
 
@@ -23,7 +25,7 @@ fn with_features(features: &[(&str, Value)]) -> Settings {
     settings
 }
 
-/// The fake's period in microseconds. Unlike its frame rate, this has no limit.
+/// Settings that give the fake this period in microseconds. Unlike its frame rate, the period has no limit.
 fn period_us(period_us: i64) -> Settings {
     let mut settings = with_features(&[("AcquisitionFramePeriodRegister", Value::Integer(period_us))]);
     settings.rate_hz = 1e6 / period_us as f64;
@@ -41,10 +43,10 @@ fn is_ramp(bytes: &[u8]) -> bool {
     pixels.iter().enumerate().all(|(index, &pixel)| pixel == at(index))
 }
 
-/// Every pixel is the frame's number.
-struct Numbered(FrameFormat);
+/// A source in whose frames every pixel is the frame's number.
+struct NumberedSource(FrameFormat);
 
-impl FrameSource for Numbered {
+impl FrameSource for NumberedSource {
     fn device(&self) -> Device {
         Device::simulated("numbered")
     }
@@ -130,7 +132,8 @@ fn what_a_camera_cannot_do_is_refused() {
 #[ignore = "needs libaravis"]
 fn a_triggered_camera_has_no_rate_of_its_own() {
     let mut asked = settings("Fake_1");
-    (asked.trigger, asked.rate_hz) = (Some("Line0".into()), 5000.0);
+    asked.trigger = Some("Line0".into());
+    asked.rate_hz = 5000.0;
     let mut camera = AravisCamera::open(&asked).unwrap();
     assert_eq!(camera.achieved().rate_hz, None);
     camera.start().unwrap();
@@ -142,7 +145,7 @@ fn a_triggered_camera_has_no_rate_of_its_own() {
 fn a_slot_keeps_its_frame_until_that_is_declared_lost_and_the_newest_comes_first() {
     let mut asked = period_us(100);
     asked.slots = 2;
-    let mut camera = AravisCamera::showing(&asked, Numbered(FORMAT)).unwrap();
+    let mut camera = AravisCamera::showing(&asked, NumberedSource(FORMAT)).unwrap();
     camera.start().unwrap();
     let mut earliest = 0;
     for _ in 0..200 {
@@ -155,7 +158,7 @@ fn a_slot_keeps_its_frame_until_that_is_declared_lost_and_the_newest_comes_first
             assert!(unchanged || lost);
             lost.then_some(())
         });
-        // It was lost to two newer frames, of which the older is passed over.
+        // The frame was lost because two newer ones came, and the older of those is passed over.
         earliest = frame.id + 2;
     }
 }
@@ -165,7 +168,7 @@ fn a_slot_keeps_its_frame_until_that_is_declared_lost_and_the_newest_comes_first
 fn ids_rise_by_one_through_the_cameras_wrap() {
     let (mut asked, format) = (period_us(100), FrameFormat { width: 2, height: 2, ..FORMAT });
     asked.region = Some([0, 0, 2, 2]);
-    let mut camera = AravisCamera::showing(&asked, Numbered(format)).unwrap();
+    let mut camera = AravisCamera::showing(&asked, NumberedSource(format)).unwrap();
     camera.start().unwrap();
     // The fake's ids start at 65,401.
     eventually(|| (count(&camera, "id_wraps") > 0).then_some(()));
@@ -212,8 +215,9 @@ impl GigEServer {
     }
 }
 
-/// True within a network that has only loopback. Elsewhere it runs the calling test again, in such a one.
-fn is_cut_off() -> bool {
+/// Returns true within a network that has only loopback. Elsewhere it runs the calling test again in such a
+/// network.
+fn is_in_loopback_network() -> bool {
     const INSIDE: &str = "STREHL_TEST_IS_CUT_OFF";
     if std::env::var_os(INSIDE).is_some() {
         let routes = std::fs::read_to_string("/proc/net/route").unwrap();
@@ -242,7 +246,7 @@ fn is_cut_off() -> bool {
 #[test]
 #[ignore = "needs libaravis, unshare and ip"]
 fn a_gige_camera_conforms_while_it_loses_packets_and_is_free_again_afterwards() {
-    if !is_cut_off() {
+    if !is_in_loopback_network() {
         return;
     }
     let (server, mut asked) = (GigEServer::start(), settings("127.0.0.1"));

@@ -8,11 +8,12 @@ use strehl_hw::{Arrival, Camera, Frame, Mirror, Progress, clock};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
-struct Counting;
+/// The system's allocator, with a count of its allocations.
+struct CountingAllocator;
 
 // SAFETY: every call goes to the system's allocator unchanged.
 #[allow(unsafe_code)]
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         // SAFETY: the caller's promise is the same.
@@ -26,7 +27,7 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 /// Does `work` as the loop thread would, and checks that it allocates nothing.
 pub fn in_real_time<T>(work: impl FnOnce() -> T) -> T {
@@ -67,7 +68,7 @@ pub fn whole_frame(camera: &mut dyn Camera) -> (Frame, Vec<u8>) {
     })
 }
 
-/// Holds a camera to the suite, while a thread calls `offer` with 0, 1, 2 and so on.
+/// Runs the suite on a camera, while a thread calls `offer` with 0, 1, 2 and so on.
 pub fn offered_camera(
     camera: &mut dyn Camera,
     is_sound: impl Fn(&[u8]) -> bool + Send,
@@ -82,7 +83,7 @@ pub fn offered_camera(
     });
 }
 
-/// Holds a camera that has not been started to the suite. Its frames must keep coming and differ from
+/// Runs the suite on a camera that has not been started. Its frames must keep coming and differ from
 /// one to the next. `is_sound` says whether pixels are all of one frame.
 pub fn camera(camera: &mut dyn Camera, is_sound: impl Fn(&[u8]) -> bool) {
     assert!(!camera.device().name.is_empty());
@@ -97,13 +98,14 @@ pub fn camera(camera: &mut dyn Camera, is_sound: impl Fn(&[u8]) -> bool) {
         // An old frame is either still there, or known to be lost.
         let kept = camera.ring().view(last.slot).to_vec();
         assert!(camera.progress(last) == Progress::Lost || is_sound(&kept));
-        (last, changed) = (frame, changed || pixels != first_pixels);
+        last = frame;
+        changed |= pixels != first_pixels;
     }
     assert!(changed, "every frame was the same");
     assert_eq!(camera.progress(first), Progress::Lost);
 }
 
-/// Holds a mirror that takes commands from 0 to 1 to the suite. `shape` gives the last command that
+/// Runs the suite on a mirror that takes commands from 0 to 1. `shape` gives the last command that
 /// reached the device, in the units of a command and to within `tolerance`.
 pub fn mirror(mut mirror: Box<dyn Mirror>, tolerance: f32, mut shape: impl FnMut() -> Vec<f32>) {
     let actuators = mirror.actuators();

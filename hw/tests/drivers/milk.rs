@@ -70,7 +70,7 @@ fn only_new_and_finished_frames_are_taken_and_one_that_is_touched_is_torn() {
     let mut camera = MilkCamera::open(&path).unwrap();
     assert_eq!(camera.newest(), Ok(Arrival::Nothing));
     (0..3).for_each(|_| writer.publish(&[2; 30]));
-    // A writer that died in the middle of a frame.
+    // This imitates a writer that died in the middle of a frame.
     poke(&path, 288, &[1]);
     assert_eq!(camera.newest(), Ok(Arrival::Nothing));
     writer.publish(&[3; 30]);

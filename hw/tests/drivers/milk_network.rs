@@ -15,12 +15,12 @@ use crate::milk::{WIDE, next, place, poke, race};
 const BYTES: usize = WIDE.bytes();
 
 /// Takes a receiver's three steps, one at a time. Frame `n` is filled with `n`.
-struct Receiver {
+struct MilkNetworkReceiver {
     file: File,
     header: MmapRaw,
 }
 
-impl Receiver {
+impl MilkNetworkReceiver {
     fn create(path: &Path, slices: usize) -> Self {
         drop(StreamWriter::create(path, WIDE, slices, "2.00").unwrap());
         let file = File::options().read(true).write(true).open(path).unwrap();
@@ -71,7 +71,7 @@ fn whole_pixels(camera: &mut MilkCamera, frame: Frame) -> Option<Vec<u8>> {
 fn a_frame_is_taken_as_soon_as_it_is_counted_even_after_skipped_slices() {
     for slices in [4, 300] {
         let (_folder, path) = place();
-        let (receiver, mut camera) = (Receiver::create(&path, slices), open(&path));
+        let (receiver, mut camera) = (MilkNetworkReceiver::create(&path, slices), open(&path));
         for (count, slice) in (1..).zip([0, 1, 3, 2]) {
             receiver.name(slice);
             receiver.copy(slice, count, BYTES / 2);
@@ -87,7 +87,7 @@ fn a_frame_is_taken_as_soon_as_it_is_counted_even_after_skipped_slices() {
 #[test]
 fn a_slice_that_is_named_and_half_copied_is_never_handed_out() {
     let (_folder, path) = place();
-    let (receiver, mut camera) = (Receiver::create(&path, 4), open(&path));
+    let (receiver, mut camera) = (MilkNetworkReceiver::create(&path, 4), open(&path));
     receiver.deliver(0, 1);
     receiver.name(1);
     receiver.copy(1, 2, BYTES / 2);
@@ -103,7 +103,7 @@ fn a_slice_that_is_named_and_half_copied_is_never_handed_out() {
 #[test]
 fn a_reader_that_misses_every_copy_is_one_frame_behind_and_knows_when_its_slice_is_named_again() {
     let (_folder, path) = place();
-    let (receiver, mut camera) = (Receiver::create(&path, 2), open(&path));
+    let (receiver, mut camera) = (MilkNetworkReceiver::create(&path, 2), open(&path));
     receiver.deliver(0, 1);
     assert_eq!(camera.newest(), Ok(Arrival::Nothing));
     for count in 2..6 {
@@ -121,7 +121,7 @@ fn a_reader_that_misses_every_copy_is_one_frame_behind_and_knows_when_its_slice_
 #[test]
 fn a_frame_is_lost_once_another_is_counted_since_that_may_have_gone_to_any_slice() {
     let (_folder, path) = place();
-    let (receiver, mut camera) = (Receiver::create(&path, 8), open(&path));
+    let (receiver, mut camera) = (MilkNetworkReceiver::create(&path, 8), open(&path));
     receiver.name(0);
     assert_eq!(camera.newest(), Ok(Arrival::Nothing));
     receiver.deliver(0, 1);
@@ -137,7 +137,7 @@ fn a_frame_is_lost_once_another_is_counted_since_that_may_have_gone_to_any_slice
 fn a_racing_receiver_never_passes_off_a_torn_frame_as_whole() {
     for slices in [2, 5] {
         let (_folder, path) = place();
-        let (receiver, mut camera) = (Receiver::create(&path, slices), open(&path));
+        let (receiver, mut camera) = (MilkNetworkReceiver::create(&path, slices), open(&path));
         race(&mut camera, 1, |count| receiver.deliver((count as usize - 1) % slices, count));
     }
 }
@@ -145,7 +145,7 @@ fn a_racing_receiver_never_passes_off_a_torn_frame_as_whole() {
 #[test]
 fn a_cube_gives_no_frame_and_is_called_a_cube() {
     let (_folder, path) = place();
-    let (receiver, mut camera) = (Receiver::create(&path, 4), open(&path));
+    let (receiver, mut camera) = (MilkNetworkReceiver::create(&path, 4), open(&path));
     let mut answers = (1..100).map(|count| {
         receiver.count(count);
         camera.newest()

@@ -59,7 +59,8 @@ fn our_ring_is_the_c_librarys_but_for_its_times_its_ids_and_our_keyword() {
     (1..=5).for_each(|n| writer.publish(bytemuck::cast_slice(&pattern(5, |x, y| 1000 * n + 100 * y + x))));
     let mut ours = fs::read(&path).unwrap();
     ours.drain(480..480 + 128);
-    // Times and the creator; the inode; the count of keywords; the log's semaphore; writers' ids; times.
+    // These bytes may differ: the times and the creator, the inode, the count of keywords, the log's
+    // semaphore, the writers' ids, and more times.
     let free = [152..220, 232..240, 290..291, 800..832, 872..912, 1632..1728];
     let differing = (0..theirs.len())
         .filter(|place| ours[*place] != theirs[*place] && !free.iter().any(|range| range.contains(place)));
@@ -73,22 +74,22 @@ fn a_command_goes_into_a_channels_history_as_the_c_library_would_put_it() {
     let path = fixture(folder.path(), "fx_f32_2d");
     MilkMirror::open(&path, None).unwrap().send(&[0.5; 21]).unwrap();
     let bytes = fs::read(&path).unwrap();
-    // cnt0, CBindex, CBcycle, and a semaphore that was full already.
+    // The offsets are those of cnt0, CBindex, CBcycle, and a semaphore that was full already.
     assert_eq!([264, 296, 304, 472].map(|offset| bytes[offset]), [14, 0, 7, 10]);
     assert_eq!(&bytes[1720..1720 + 84], bytemuck::cast_slice::<f32, u8>(&[0.5; 21]));
 }
 
 /// A stream in the one folder that `risio` knows, under a name of this test's own.
-struct Named(String, PathBuf);
+struct RisioStream(String, PathBuf);
 
-impl Named {
+impl RisioStream {
     fn new(what: &str) -> Self {
         let name = format!("strehl_test_{}_{what}", std::process::id());
         Self(name.clone(), milk::path("/dev/shm".as_ref(), &name).unwrap())
     }
 }
 
-impl Drop for Named {
+impl Drop for RisioStream {
     fn drop(&mut self) {
         _ = fs::remove_file(&self.1);
     }
@@ -97,7 +98,7 @@ impl Drop for Named {
 #[test]
 fn risio_is_woken_by_our_images_and_rings_and_reads_their_pixels() {
     for slices in [1, 3] {
-        let stream = Named::new(&format!("ours{slices}"));
+        let stream = RisioStream::new(&format!("ours{slices}"));
         let mut writer = StreamWriter::create(&stream.1, FORMAT, slices, "2.00").unwrap();
         let mut image = ShmImage::<u16>::open(&stream.0).unwrap();
         for number in 0..20 {
@@ -114,7 +115,7 @@ fn risio_is_woken_by_our_images_and_rings_and_reads_their_pixels() {
 
 #[test]
 fn a_stream_that_risio_made_is_a_mirror_and_a_camera() {
-    let stream = Named::new("theirs");
+    let stream = RisioStream::new("theirs");
     let mut image = ShmImage::<f32>::create_new(&stream.0, &[3, 2]).unwrap();
     let (mut mirror, mut camera) =
         (MilkMirror::open(&stream.1, None).unwrap(), MilkCamera::open(&stream.1).unwrap());

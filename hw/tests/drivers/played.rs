@@ -6,14 +6,14 @@ use strehl_hw::*;
 
 use crate::conformance;
 
-/// `last` frames, each filled with its number plus one, and then `end`.
-struct Numbered {
+/// A source that gives `last` frames, each filled with its number plus one, and then `end`.
+struct FiniteSource {
     taken: u8,
     last: u8,
     end: Result<Exposure, DeviceError>,
 }
 
-impl FrameSource for Numbered {
+impl FrameSource for FiniteSource {
     fn device(&self) -> Device {
         Device::simulated("numbered")
     }
@@ -36,7 +36,7 @@ impl FrameSource for Numbered {
 fn stepped_rows_land_in_the_readout_order() {
     let delivery = Delivery { readout: Readout::BothEdges, blocks: 2 };
     let mut camera =
-        SteppedCamera::new(Numbered { taken: 0, last: 10, end: Ok(Exposure::Ended) }, delivery).unwrap();
+        SteppedCamera::new(FiniteSource { taken: 0, last: 10, end: Ok(Exposure::Ended) }, delivery).unwrap();
     let Ok(Arrival::Frame(frame)) = camera.newest() else { panic!("no frame") };
     assert_eq!(camera.progress(frame), Progress::Rows(2));
     assert_eq!(camera.ring().view(frame.slot).to_vec(), [1, 0, 0, 0, 1]);
@@ -48,8 +48,10 @@ fn stepped_rows_land_in_the_readout_order() {
 fn paced_frames_keep_to_the_grid_and_the_source_has_the_last_word() {
     for (expose_ahead, end) in [(false, Ok(Exposure::Ended)), (true, Err(DeviceError::new("unplugged")))] {
         let mut pacing = Pacing::every(Duration::from_millis(1));
-        (pacing.slots, pacing.expose_ahead) = (16, expose_ahead);
-        let mut camera = PacedCamera::new(Numbered { taken: 0, last: 10, end: end.clone() }, pacing).unwrap();
+        pacing.slots = 16;
+        pacing.expose_ahead = expose_ahead;
+        let mut camera =
+            PacedCamera::new(FiniteSource { taken: 0, last: 10, end: end.clone() }, pacing).unwrap();
         camera.start().unwrap();
         let mut seen = Vec::new();
         let last_word = loop {
@@ -71,7 +73,7 @@ fn paced_frames_keep_to_the_grid_and_the_source_has_the_last_word() {
 
 #[test]
 fn both_players_conform() {
-    let source = || Numbered { taken: 0, last: u8::MAX, end: Ok(Exposure::Ended) };
+    let source = || FiniteSource { taken: 0, last: u8::MAX, end: Ok(Exposure::Ended) };
     let is_sound = |pixels: &[u8]| pixels == [pixels[0]; 5];
     let delivery = Delivery { readout: Readout::BottomUp, blocks: 3 };
     conformance::camera(&mut SteppedCamera::new(source(), delivery).unwrap(), is_sound);

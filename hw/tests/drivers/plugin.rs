@@ -1,4 +1,4 @@
-//! The C plug-in interface. Its mirrors are also among the vendors'.
+//! The C plug-in interface. Its mirrors are also tested in `vendors.rs`.
 
 use strehl_hw::plugin::{self, CameraSettings, Plugin};
 use strehl_hw::{Arrival, Camera, DeviceError, FedCamera, Mirror};
@@ -14,7 +14,7 @@ fn camera(stand_in: &StandIn) -> Result<FedCamera, DeviceError> {
     plugin(stand_in).camera(&CameraSettings::at(500.0))
 }
 
-/// The id of the last frame, and how the frames ended.
+/// Reads every frame. Returns the id of the last one, and how the frames ended.
 fn play_out(camera: &mut FedCamera) -> (Option<u64>, Result<Arrival, String>) {
     let mut last = None;
     camera.start().unwrap();
@@ -33,7 +33,8 @@ fn play_out(camera: &mut FedCamera) -> (Option<u64>, Result<Arrival, String>) {
 fn a_plug_ins_camera_conforms_and_is_told_what_the_rig_asks() {
     let stand_in = StandIn::new("plugin.c", "SCRIPT=\"fnifs\"");
     let (mut plugin, mut settings) = (plugin(&stand_in), CameraSettings::at(250.0));
-    (plugin.options, settings.width) = (vec![("gain".into(), "high".into())], 6);
+    plugin.options = vec![("gain".into(), "high".into())];
+    settings.width = 6;
     let mut camera = plugin.camera(&settings).unwrap();
     assert_eq!(camera.device().name, "plugin scripted");
     conformance::camera(&mut camera, |pixels| pixels == pixels[..2].repeat(24) && pixels[1] != 0xde);

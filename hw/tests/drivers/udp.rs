@@ -34,7 +34,7 @@ fn the_camera_conforms_in_every_readout_order() {
     }
 }
 
-/// Two rows, built as the manual says and with none of the driver's help.
+/// A packet of two rows, built as the manual says and with none of the driver's help.
 fn packet(id: u32, first: u32, pixel: u8) -> Vec<u8> {
     [
         &b"STRL\x01\x01\x01\0\x02\0\x04\0"[..],

@@ -14,20 +14,23 @@ const BMC_SERIAL: &str = "25CW004#014";
 
 fn alpao_settings(sdk: &StandIn) -> alpao::Settings {
     let mut settings = alpao::Settings::default();
-    (settings.library, settings.serial) = (Some(sdk.library.clone()), "BAL002".into());
+    settings.library = Some(sdk.library.clone());
+    settings.serial = "BAL002".into();
     settings
 }
 
 fn bmc_settings(sdk: &StandIn) -> bmc::Settings {
     let mut settings = bmc::Settings::default();
-    (settings.library, settings.serial) = (Some(sdk.library.clone()), BMC_SERIAL.into());
+    settings.library = Some(sdk.library.clone());
+    settings.serial = BMC_SERIAL.into();
     settings
 }
 
 /// Opens the driver that goes with the stand-in built from `source`.
 fn open(source: &str, sdk: &StandIn, reset_on_exit: bool) -> Opened {
     let (mut alpao, mut bmc) = (alpao_settings(sdk), bmc_settings(sdk));
-    (alpao.reset_on_exit, bmc.reset_on_exit) = (reset_on_exit, reset_on_exit);
+    alpao.reset_on_exit = reset_on_exit;
+    bmc.reset_on_exit = reset_on_exit;
     Ok(match source {
         "alpao.c" => Box::new(alpao::AlpaoMirror::open(&alpao)?),
         "bmc.c" => Box::new(bmc::BmcMirror::open(&bmc)?),
@@ -172,7 +175,8 @@ fn an_alpao_sdk_that_would_reset_at_the_release_is_told_not_to() {
 fn bostons_sdk_gets_the_square_root_of_each_command() {
     let sdk = StandIn::new("bmc.c", "COUNT=4");
     let mut settings = bmc_settings(&sdk);
-    (settings.square_root, settings.map) = (true, Some("kilo.map".into()));
+    settings.square_root = true;
+    settings.map = Some("kilo.map".into());
     bmc::BmcMirror::open(&settings).unwrap().send(&[0.0, 0.0625, 0.5625, 1.0]).unwrap();
     assert_eq!(sdk.commands(), [[0.0, 0.25, 0.75, 1.0]]);
     assert_eq!(sdk.calls()[1], "map kilo.map");

@@ -21,7 +21,8 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    /// Builds `source` with each `NAME` or `NAME=VALUE` defined. journal.h lists those that all take.
+    /// Builds `source` with each `NAME` or `NAME=VALUE` defined. journal.h lists those that every stand-in
+    /// takes.
     /// A word that starts with a dash goes to the compiler as it is.
     pub fn new(source: &str, defines: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
@@ -47,7 +48,7 @@ impl StandIn {
         assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
     }
 
-    /// Its whole lines so far, provided that no call was wrong.
+    /// The journal's complete lines so far. It panics if the stand-in has noted a wrong call.
     fn journal(&self) -> Vec<String> {
         let journal = fs::read_to_string(self.folder.path().join("journal")).unwrap_or_default();
         assert!(!journal.contains("MISUSE"), "{journal}");
@@ -62,7 +63,7 @@ impl StandIn {
         calls
     }
 
-    /// The commands that it took.
+    /// The commands that the stand-in has taken.
     pub fn commands(&self) -> Vec<Vec<f64>> {
         let values = |line: &String| {
             Some(line.strip_prefix("send")?.split_whitespace().map(|value| value.parse().unwrap()).collect())
