@@ -2,7 +2,7 @@
 
 use faer::{MatMut, MatRef};
 
-/// `[rows, columns]`.
+/// A matrix of shape `[rows, columns]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dense {
     values: Vec<f64>,
@@ -20,18 +20,18 @@ pub fn dot(a: &[f64], b: &[f64]) -> f64 {
 }
 
 impl Dense {
-    /// From whole rows of `columns` values, which must be at least one.
+    /// Makes a matrix from whole rows of `columns` values each. `columns` must be at least one.
     pub fn new(values: Vec<f64>, columns: usize) -> Self {
         assert!(values.len().is_multiple_of(columns), "{} values are not rows of {columns}", values.len());
         Self { rows: values.len() / columns, columns, values }
     }
 
-    /// All zeros.
+    /// Makes a matrix of zeros.
     pub fn zeros(rows: usize, columns: usize) -> Self {
         Self { values: vec![0.0; rows * columns], rows, columns }
     }
 
-    /// As [`new`](Self::new), from single precision.
+    /// Makes a matrix as [`new`](Self::new) does, from values in single precision.
     pub fn widen(values: &[f32], columns: usize) -> Self {
         Self::new(values.iter().map(|&value| value.into()).collect(), columns)
     }
@@ -51,7 +51,7 @@ impl Dense {
         self.columns
     }
 
-    /// Row after row.
+    /// All the values, row after row.
     pub fn values(&self) -> &[f64] {
         &self.values
     }
@@ -86,7 +86,7 @@ impl Dense {
         self.values.shrink_to_fit();
     }
 
-    /// The matrix as it is.
+    /// Borrows the matrix, not transposed.
     pub fn view(&self) -> View<'_> {
         View(MatRef::from_row_major_slice(&self.values, self.rows, self.columns))
     }
@@ -98,9 +98,9 @@ impl Dense {
 
     /// The transpose, as a copy.
     pub fn transposed(&self) -> Self {
-        let mut turned = Self::zeros(self.columns, self.rows);
-        turned.writable().copy_from(self.t().0);
-        turned
+        let mut transposed = Self::zeros(self.columns, self.rows);
+        transposed.writable().copy_from(self.t().0);
+        transposed
     }
 
     pub(crate) fn writable(&mut self) -> MatMut<'_, f64> {

@@ -31,7 +31,7 @@ fn on_allowed_cores<T: Send>(multiplications: usize, mut work: impl FnMut(Par) -
         .unwrap_or_else(|_| work(Par::Seq))
 }
 
-/// `a @ b`.
+/// The matrix product `a @ b`.
 pub fn product(View(a): View, View(b): View) -> Dense {
     let mut result = Dense::zeros(a.nrows(), b.ncols());
     on_allowed_cores(a.nrows() * a.ncols() * b.ncols(), |threads| {
@@ -40,7 +40,7 @@ pub fn product(View(a): View, View(b): View) -> Dense {
     result
 }
 
-/// `a @ a.T`, in half the time of the product.
+/// Computes `a @ a.T`, in half the time that [`product`] would take.
 pub fn gram(View(a): View) -> Dense {
     let side = a.nrows();
     let mut result = Dense::zeros(side, side);
@@ -57,9 +57,9 @@ pub fn gram(View(a): View) -> Dense {
 
 /// The eigenvalues of a symmetric matrix, and its eigenvectors.
 pub struct Eigen {
-    /// In falling order.
+    /// The eigenvalues, in falling order.
     pub values: Vec<f64>,
-    /// A unit vector in each row.
+    /// The eigenvectors, one in each row and each of unit length.
     pub vectors: Dense,
 }
 
@@ -87,7 +87,7 @@ pub fn eigen(symmetric: &Dense) -> Result<Eigen, Undecomposable> {
     Ok(Eigen { values: values.column_vector().iter().rev().copied().collect(), vectors })
 }
 
-/// `rows @ inverse(symmetric)`, by Cholesky's factorisation: each row is solved for, in place.
+/// Computes `rows @ inverse(symmetric)` by Cholesky's factorisation: each row is solved for, in place.
 pub fn solve(mut symmetric: Dense, mut rows: Dense) -> Result<Dense, Undecomposable> {
     let side = symmetric.rows();
     on_allowed_cores(side * side * (side / 6 + rows.rows()), |threads| {

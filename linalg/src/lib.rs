@@ -1,4 +1,5 @@
-//! Dense linear algebra and Fourier transforms in f64, for calibration and analysis. It is internal to strehl, and never on a frame's way.
+//! Dense linear algebra and Fourier transforms in f64, for calibration and analysis. It is internal to
+//! strehl, and the loop never uses it to process a frame.
 //!
 //! faer and rustfft do the work. Their generics are slow to compile, so they are instantiated here, once.
 //!

@@ -1,24 +1,25 @@
 //! The singular value decomposition, from the smaller of the two Gram matrices.
 //!
 //! That is several times as fast as a direct one. It squares the condition number, so in f64 it is
-//! exact to single precision down to about 1e-4 of the largest singular value, and blind under 1e-7.
+//! exact to single precision down to about 1e-4 of the largest singular value, and it cannot resolve values
+//! under 1e-7 of the largest.
 
 use crate::{Dense, Undecomposable, eigen, gram, product};
 
 /// A matrix whose singular values are known, so that one can choose how many vectors to ask for.
 pub struct Svd {
-    /// In falling order, as many as the shorter side.
+    /// The singular values, in falling order. There are as many as the matrix's shorter side is long.
     pub values: Vec<f64>,
     matrix: Dense,
-    /// Those of the shorter side.
+    /// The singular vectors of the shorter side.
     vectors: Dense,
 }
 
 /// Singular vectors, one in each row: the matrix is about `left.T @ diag(values) @ right`.
 pub struct Factors {
-    /// `[count, rows]`.
+    /// The left singular vectors, of shape `[count, rows]`.
     pub left: Dense,
-    /// `[count, columns]`.
+    /// The right singular vectors, of shape `[count, columns]`.
     pub right: Dense,
 }
 

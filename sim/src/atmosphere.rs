@@ -1,7 +1,7 @@
 //! Frozen flow: screens that the wind carries across the pupil.
 
 use crate::Design;
-use crate::geometry::Geometry;
+use crate::geometry::BenchGeometry;
 use crate::screen::Screen;
 
 struct Layer {
@@ -17,7 +17,7 @@ pub(crate) struct Atmosphere {
 }
 
 impl Atmosphere {
-    pub(crate) fn new(design: &Design, geometry: &Geometry) -> Self {
+    pub(crate) fn new(design: &Design, geometry: &BenchGeometry) -> Self {
         let total: f64 = design.layer_weights.iter().sum();
         let layer = |(index, screen): (usize, Screen)| {
             let (sin, cos) = design.wind_deg[index].to_radians().sin_cos();
@@ -62,7 +62,7 @@ mod tests {
 
     use super::*;
 
-    /// 32 samples of 1/8 m across the pupil, and screens of 128.
+    /// A design with 32 samples of 1/8 m across the pupil, and screens of 128.
     fn coarse() -> Design {
         Design {
             windows_across: 4,
@@ -75,7 +75,7 @@ mod tests {
     }
 
     /// The wavefronts at `times_s` of one layer.
-    fn blown<const N: usize>(m_per_s: f64, deg: f64, times_s: [f64; N]) -> [Vec<f32>; N] {
+    fn layer_wavefronts<const N: usize>(m_per_s: f64, deg: f64, times_s: [f64; N]) -> [Vec<f32>; N] {
         let design =
             Design { layer_weights: vec![1.0], wind_m_per_s: vec![m_per_s], wind_deg: vec![deg], ..coarse() };
         let geometry = design.check().unwrap();
@@ -95,6 +95,7 @@ mod tests {
             / ((32 - dx) * (32 - dy)) as f64
     }
 
+    /// The structure function in theory:
     /// `0.17253 (L0/r0)^(5/3) (1 - 2^(1/6) / Gamma(5/6) x^(5/6) K_5/6(x))` with `x = 2 pi r / L0`.
     fn von_karman_rad2(r_m: f64, design: &Design) -> f64 {
         const GAMMA_5_6: f64 = 1.128_787;
@@ -127,23 +128,24 @@ mod tests {
 
     #[test]
     fn the_wind_carries_a_layer_along_unchanged() {
-        // 3/8 m along x and 4/8 m along y in a tenth of a second.
-        let [before, after] = blown(6.25, 4f64.atan2(3.0).to_degrees(), [0.013, 0.113]);
+        // The layer moves 3/8 m along x and 4/8 m along y in a tenth of a second.
+        let [before, after] = layer_wavefronts(6.25, 4f64.atan2(3.0).to_degrees(), [0.013, 0.113]);
         assert!(mean_square(&before, &after, [3, 4]) < 1e-10);
         assert!(mean_square(&before, &after, [0, 0]) > 0.01);
     }
 
     #[test]
     fn a_shift_of_half_a_sample_lies_halfway() {
-        let [start, half, whole] = blown(1.0, 0.0, [0.0, 0.0625, 0.125]);
+        let [start, half, whole] = layer_wavefronts(1.0, 0.0, [0.0, 0.0625, 0.125]);
         let between: Vec<_> = start.iter().zip(&whole).map(|(start, whole)| (start + whole) / 2.0).collect();
         assert!(mean_square(&half, &between, [0, 0]) < 1e-10);
     }
 
     #[test]
     fn a_layer_never_jumps_even_after_a_year() {
-        // Steps of 0.4 samples, twice round the screen.
-        let frames = blown::<700>(10.0, 30.0, std::array::from_fn(|frame| 3.2e7 + frame as f64 * 0.005));
+        // The layer moves in steps of 0.4 samples, twice round the screen.
+        let frames =
+            layer_wavefronts::<700>(10.0, 30.0, std::array::from_fn(|frame| 3.2e7 + frame as f64 * 0.005));
         let changes: Vec<_> = frames.windows(2).map(|pair| mean_square(&pair[0], &pair[1], [0, 0])).collect();
         let mean = changes.iter().sum::<f64>() / changes.len() as f64;
         assert!(changes.iter().all(|change| (0.4..2.5).contains(&(change / mean))));

@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use crate::delay::DelayLine;
 use crate::mailbox::mailbox;
-use crate::optics::Model;
+use crate::optics::OpticsModel;
 use crate::score::Coverage;
 use crate::{Design, DesignError, Panel, Sensor, SensorKind, SimMirror, Spots};
 
 /// How the sensor will be driven.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timing {
-    /// By a [`SteppedCamera`](strehl_hw::SteppedCamera): each frame waits for the last one's command.
+    /// A [`SteppedCamera`](strehl_hw::SteppedCamera) drives it, so each frame waits for the last one's
+    /// command.
     Lockstep,
-    /// By a [`PacedCamera`](strehl_hw::PacedCamera).
+    /// A [`PacedCamera`](strehl_hw::PacedCamera) drives it by the clock.
     Paced {
-        /// As in [`Pacing`](strehl_hw::Pacing).
+        /// The value of this field in the camera's [`Pacing`](strehl_hw::Pacing).
         expose_ahead: bool,
     },
 }
@@ -47,9 +48,9 @@ impl Bench {
         let geometry = design.check()?;
         let paced = timing != Timing::Lockstep;
         let model = match (design.sensor, design.spots, paced) {
-            (SensorKind::Pyramid, ..) => Model::Pyramid,
-            (_, Spots::Diffractive, _) | (_, Spots::Auto, false) => Model::Diffractive,
-            (_, Spots::Gaussian, _) | (_, Spots::Auto, true) => Model::Gaussian,
+            (SensorKind::Pyramid, ..) => OpticsModel::Pyramid,
+            (_, Spots::Diffractive, _) | (_, Spots::Auto, false) => OpticsModel::Diffractive,
+            (_, Spots::Gaussian, _) | (_, Spots::Auto, true) => OpticsModel::Gaussian,
         };
         let (sender, receiver) = mailbox(design.actuators);
         let extra_frames = (design.delay_frames - timing.least_delay_frames()).max(0.0);

@@ -3,14 +3,14 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use crate::geometry::Geometry;
-use crate::lenslets::Lattice;
+use crate::geometry::BenchGeometry;
+use crate::lenslets::LensletArray;
 use crate::{Design, SensorKind};
 
 const MAX_SITES: usize = 65_536;
 const MAX_ACROSS: usize = 512;
 const MAX_LAYERS: usize = 16;
-const WINDOW_PX: RangeInclusive<usize> = 2..=Geometry::MAX_WINDOW_PX;
+const WINDOW_PX: RangeInclusive<usize> = 2..=BenchGeometry::MAX_WINDOW_PX;
 const PUPIL_SAMPLES: RangeInclusive<usize> = 8..=1280;
 const MAX_PYRAMID_SAMPLES: usize = 2048;
 const MAX_SCREEN_SAMPLES: usize = 4096;
@@ -52,15 +52,15 @@ fn each_within<T: PartialOrd + Display>(
 
 impl Design {
     /// The sizes that follow from this design, if all of it is sound.
-    pub(crate) fn check(&self) -> Result<Geometry, DesignError> {
+    pub(crate) fn check(&self) -> Result<BenchGeometry, DesignError> {
         self.check_quantities()?;
         self.check_layers()?;
         self.check_grids()?;
         self.check_flaws()?;
         if self.sensor == SensorKind::ShackHartmann {
-            self.check_lattice()?;
+            self.check_lenslets()?;
         }
-        let geometry = Geometry::of(self);
+        let geometry = BenchGeometry::of(self);
         self.check_sampling(&geometry)?;
         Ok(geometry)
     }
@@ -156,16 +156,16 @@ impl Design {
         within("hot_pixels", self.hot_pixels, 0..=self.frame_px * self.frame_px / 10)
     }
 
-    fn check_lattice(&self) -> Checked {
-        let lattice = Lattice::of(self);
-        require("lenslet_rotation_deg", WINDOW_PX.contains(&lattice.window_px()), || {
+    fn check_lenslets(&self) -> Checked {
+        let lenslets = LensletArray::of(self);
+        require("lenslet_rotation_deg", WINDOW_PX.contains(&lenslets.window_px()), || {
             format!(
                 "is {}, which leaves windows of one pixel; raise lenslet_pitch_px",
                 self.lenslet_rotation_deg
             )
         })?;
-        let last_px = self.frame_px as f64 - lattice.window_px() as f64;
-        let corners = self.window_cells().into_iter().flat_map(|cell| lattice.corner_px(cell));
+        let last_px = self.frame_px as f64 - lenslets.window_px() as f64;
+        let corners = self.window_cells().into_iter().flat_map(|cell| lenslets.corner_px(cell));
         let beyond_px = corners.map(|px| (px - last_px).max(-px)).fold(0.0, f64::max);
         require("frame_px", beyond_px == 0.0, || {
             format!(
@@ -176,7 +176,7 @@ impl Design {
         })
     }
 
-    fn check_sampling(&self, geometry: &Geometry) -> Checked {
+    fn check_sampling(&self, geometry: &BenchGeometry) -> Checked {
         let (per_window, samples) = (geometry.samples_per_window, geometry.samples);
         require("samples_per_window", PUPIL_SAMPLES.contains(&samples), || {
             let (least, most) = PUPIL_SAMPLES.into_inner();

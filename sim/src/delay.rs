@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
-use crate::mailbox::Receiver;
+use crate::mailbox::MailboxReceiver;
 
 pub(crate) struct DelayLine {
-    receiver: Receiver,
-    /// Oldest first: the command that the mirror leaves in this frame, the one that it takes, and those
-    /// that wait.
+    receiver: MailboxReceiver,
+    /// The commands, oldest first: the one that the mirror leaves in this frame, the one that it takes, and
+    /// those that wait.
     commands: VecDeque<Vec<f32>>,
     /// The share of a frame that the mirror still spends on the command that it leaves.
     lag: f32,
@@ -17,7 +17,7 @@ pub(crate) struct DelayLine {
 
 impl DelayLine {
     /// With no `extra_frames`, a command acts on all of the first frame exposed after it was sent.
-    pub(crate) fn new(receiver: Receiver, actuators: usize, extra_frames: f64) -> Self {
+    pub(crate) fn new(receiver: MailboxReceiver, actuators: usize, extra_frames: f64) -> Self {
         let flat = vec![0.0; actuators];
         let commands = vec![flat.clone(); extra_frames as usize + 2].into();
         Self { receiver, commands, lag: extra_frames.fract() as f32, mean: flat.clone(), previous: flat }
@@ -39,7 +39,7 @@ impl DelayLine {
         &self.mean
     }
 
-    /// Whether it differs from that of the frame before.
+    /// Whether that mean command differs from that of the frame before.
     pub(crate) fn moved(&self) -> bool {
         self.mean != self.previous
     }

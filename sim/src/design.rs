@@ -19,7 +19,7 @@ pub enum SensorKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Spots {
-    /// Diffractive in lockstep, Gaussian when paced.
+    /// The spots are diffractive in lockstep, and Gaussian when paced.
     Auto,
     /// The far field of each lenslet, with Poisson photon noise.
     Diffractive,
@@ -31,7 +31,7 @@ pub enum Spots {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Flip {
-    /// Neither.
+    /// Neither axis is reversed.
     None,
     /// Left and right change places.
     X,
@@ -55,7 +55,7 @@ pub enum Fault {
     MirrorError,
     /// The mirror takes one and a half periods to accept a command.
     SlowMirror,
-    /// For the controller to act on. The bench carries on as usual.
+    /// The controller makes its engine hang. The bench itself carries on as usual.
     EngineHang,
 }
 
@@ -90,9 +90,9 @@ pub struct Design {
     pub frame_px: usize,
     /// Lenslets across the pupil or, for a pyramid, pixels across one image of it.
     pub windows_across: usize,
-    /// How many of that grid are used: those that lie deepest within the pupil.
+    /// How many cells of that grid are used: those that lie deepest within the pupil.
     pub windows: usize,
-    /// Wavefront samples across one of them. Left out, it follows from the sensor.
+    /// Wavefront samples across one window. If it is left out, it follows from the sensor.
     pub samples_per_window: Option<usize>,
     /// The wavelength that the sensor sees.
     pub sensor_wavelength_nm: f64,
@@ -102,33 +102,33 @@ pub struct Design {
     pub modulation_lambda_over_d: f64,
     /// The rms of a static aberration that only the sensor sees.
     pub sensor_aberration_nm: f64,
-    /// The distance between spots. Left out, it is the most whole pixels that fit the frame.
+    /// The distance between spots. If it is left out, it is the most whole pixels that fit the frame.
     pub lenslet_pitch_px: Option<f64>,
     /// How far the lenslet array is turned on the detector, from +x towards +y.
     pub lenslet_rotation_deg: f64,
-    /// The x and y of its middle, from that of the frame.
+    /// The x and y of the lenslet array's middle, measured from the frame's middle.
     pub lenslet_shift_px: [f64; 2],
 
     /// Actuators across the pupil. The first and the last lie on its rim.
     pub actuators_across: usize,
-    /// How many of that grid exist: those that lie deepest within the pupil.
+    /// How many actuators of that grid exist: those that lie deepest within the pupil.
     pub actuators: usize,
     /// The optical path that a command of 1 adds at its actuator.
     pub stroke_um: f64,
-    /// The share of that which is left one pitch away.
+    /// The share of the stroke that is left one pitch away.
     pub coupling: f64,
-    /// How the sensor sees the mirror: first flipped,
+    /// How the sensor sees the mirror flipped. The flip comes first, then the rotation, and then the shift.
     pub mirror_flip: Flip,
-    /// then turned about its middle, from +x towards +y,
+    /// How far the sensor sees the mirror turned about its middle, from +x towards +y,
     pub mirror_rotation_deg: f64,
-    /// then shifted along x and y.
+    /// How far the sensor sees the mirror shifted along x and y.
     pub mirror_shift_pitches: [f64; 2],
     /// The actuators that stay at zero whatever they are sent, numbered from zero.
     pub dead_actuators: Vec<usize>,
-    /// If not, the mirror accepts every command and stays flat.
+    /// Whether the mirror moves. If not, it accepts every command and stays flat.
     pub mirror_responds: bool,
 
-    /// If not, the star shines through still air.
+    /// Whether there is turbulence. If not, the star shines through still air.
     pub turbulence: bool,
     /// The Fried parameter of all the layers together, at 500 nm.
     pub r0_m: f64,
@@ -138,7 +138,7 @@ pub struct Design {
     pub layer_weights: Vec<f64>,
     /// The speed of each layer.
     pub wind_m_per_s: Vec<f64>,
-    /// Where each layer moves to, from +x towards +y.
+    /// The direction in which each layer moves, from +x towards +y.
     pub wind_deg: Vec<f64>,
 
     /// The type of a pixel. `u8` holds a sixteenth of the counts.
@@ -157,7 +157,7 @@ pub struct Design {
     pub flat_rms: f64,
     /// How many pixels have a dark current.
     pub hot_pixels: usize,
-    /// What that adds to each of them, with its shot noise.
+    /// The counts that the dark current adds to each hot pixel, with its shot noise.
     pub hot_pixel_counts: f64,
 
     /// What goes wrong, if anything.

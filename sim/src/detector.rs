@@ -5,16 +5,16 @@ use strehl_hw::FrameFormat;
 use wide::f32x4;
 
 use crate::lanes::four;
-use crate::random::{Random, Stream, normal, poisson};
+use crate::random::{Random, RandomStream, normal, poisson};
 use crate::{Design, pixels};
 
-/// The places in the table at which a row's noise can start.
+/// The number of places in the table at which a row's noise can start.
 const TABLE_STARTS: usize = 1 << 15;
 
 /// How noise is drawn.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Noise {
-    /// Not at all: an ideal long exposure.
+    /// There is no noise, as in an ideal long exposure.
     None,
     /// Poisson photons and normal read noise, afresh for each pixel.
     Exact,
@@ -24,7 +24,7 @@ pub(crate) enum Noise {
 
 /// What falls on the detector, in photons.
 #[derive(Clone, Copy)]
-pub(crate) enum Flux<'a> {
+pub(crate) enum Illumination<'a> {
     Uniform(f32),
     Image { shares: &'a [f32], photons: f32 },
 }
@@ -47,14 +47,14 @@ pub(crate) struct Detector {
 impl Detector {
     pub(crate) fn new(design: &Design) -> Self {
         let format = design.format();
-        let mut random = Stream::Patterns.seeded(design.seed);
+        let mut random = RandomStream::Patterns.seeded(design.seed);
         let mut pattern = |mean: f64, rms: f64| -> Vec<f32> {
             (0..format.pixels()).map(|_| (mean as f32 + rms as f32 * normal(&mut random)).max(0.0)).collect()
         };
         let (dark, flat) =
             (pattern(design.dark_counts, design.dark_rms_counts), pattern(1.0, design.flat_rms));
         let mut hot = vec![Vec::new(); format.height];
-        let mut random = Stream::HotPixels.seeded(design.seed);
+        let mut random = RandomStream::HotPixels.seeded(design.seed);
         let mut left = design.hot_pixels;
         while left > 0 {
             let (x, y) = (random.random_range(0..format.width), random.random_range(0..format.height));
@@ -64,7 +64,7 @@ impl Detector {
             }
         }
         let padded = format.width.next_multiple_of(4);
-        let mut random = Stream::Noise.seeded(design.seed);
+        let mut random = RandomStream::Noise.seeded(design.seed);
         Self {
             format,
             dark,
@@ -88,14 +88,16 @@ impl Detector {
         counts / self.counts_per_electron
     }
 
-    pub(crate) fn read(&mut self, flux: Flux, noise: Noise, frame: &mut [u8]) {
+    pub(crate) fn read(&mut self, flux: Illumination, noise: Noise, frame: &mut [u8]) {
         let (width, gain) = (self.format.width, self.counts_per_electron);
         for (y, bytes) in frame.chunks_exact_mut(self.format.row_bytes()).enumerate() {
             self.row[width..].fill(0.0);
             let responses = self.row[..width].iter_mut().zip(&self.flat[y * width..]);
             match flux {
-                Flux::Uniform(photons) => responses.for_each(|(electrons, flat)| *electrons = flat * photons),
-                Flux::Image { shares, photons } => (responses.zip(&shares[y * width..]))
+                Illumination::Uniform(photons) => {
+                    responses.for_each(|(electrons, flat)| *electrons = flat * photons)
+                }
+                Illumination::Image { shares, photons } => (responses.zip(&shares[y * width..]))
                     .for_each(|((electrons, flat), share)| *electrons = flat * share * photons),
             }
             self.hot[y].iter().for_each(|&x| self.row[x] += self.hot_e);

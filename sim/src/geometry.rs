@@ -1,19 +1,19 @@
 //! The sizes of a bench's wavefront, windows and frame.
 
-use crate::grid::{Cell, Turn, depth};
-use crate::lenslets::Lattice;
+use crate::grid::{GridCell, Rotation, depth};
+use crate::lenslets::LensletArray;
 use crate::{Design, SensorKind};
 
 /// The sizes that follow from a design.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Geometry {
+pub(crate) struct BenchGeometry {
     pub(crate) frame_px: usize,
-    /// Pixels across a window; 1 for a pyramid.
+    /// Pixels across a window. It is 1 for a pyramid.
     pub(crate) window_px: usize,
     /// Pixels before the first pupil of a pyramid.
     pub(crate) margin_px: usize,
-    /// A pyramid has none.
-    pub(crate) lattice: Option<Lattice>,
+    /// The lenslet array of a Shack-Hartmann sensor. A pyramid has none.
+    pub(crate) lenslets: Option<LensletArray>,
     pub(crate) samples_per_window: usize,
     /// Samples across the pupil.
     pub(crate) samples: usize,
@@ -23,18 +23,19 @@ pub(crate) struct Geometry {
     obscuration: f64,
 }
 
-impl Geometry {
+impl BenchGeometry {
     pub(crate) const MAX_WINDOW_PX: usize = 64;
 
-    /// Each value of `design` must be within its range.
+    /// Works out the sizes. Each value of `design` must be within its range.
     pub(crate) fn of(design: &Design) -> Self {
         let (frame_px, across) = (design.frame_px, design.windows_across);
-        let lattice = (design.sensor == SensorKind::ShackHartmann).then(|| Lattice::of(design));
-        let (window_px, margin_px, wanted_samples) = match lattice {
-            Some(lattice) => {
-                // n samples repeat a spot every n lambda/d: keep the copies well outside the window.
-                let field = lattice.window_px() as f64 * design.pixel_lambda_over_d;
-                (lattice.window_px(), 0, ((field / 0.75).ceil() as usize).max(4))
+        let lenslets = (design.sensor == SensorKind::ShackHartmann).then(|| LensletArray::of(design));
+        let (window_px, margin_px, wanted_samples) = match lenslets {
+            Some(lenslets) => {
+                // With n samples a spot repeats every n lambda/d. This many keep the copies well outside
+                // the window.
+                let field = lenslets.window_px() as f64 * design.pixel_lambda_over_d;
+                (lenslets.window_px(), 0, ((field / 0.75).ceil() as usize).max(4))
             }
             None => (1, (frame_px / 2 - across) / 2, 2),
         };
@@ -47,7 +48,7 @@ impl Geometry {
             frame_px,
             window_px,
             margin_px,
-            lattice,
+            lenslets,
             samples_per_window,
             samples,
             sample_m,
@@ -57,16 +58,16 @@ impl Geometry {
     }
 
     /// The first pixel of the window in `cell`, as x and y.
-    pub(crate) fn corner_px(&self, cell: Cell) -> [usize; 2] {
-        match &self.lattice {
-            Some(lattice) => lattice.corner_px(cell).map(|px| px as usize),
+    pub(crate) fn corner_px(&self, cell: GridCell) -> [usize; 2] {
+        match &self.lenslets {
+            Some(lenslets) => lenslets.corner_px(cell).map(|px| px as usize),
             None => cell.map(|index| self.margin_px + index),
         }
     }
 
-    /// From the wavefront's axes to the detector's.
-    pub(crate) fn turn(&self) -> Turn {
-        self.lattice.map_or(Turn::NONE, |lattice| lattice.turn)
+    /// The rotation from the wavefront's axes to the detector's.
+    pub(crate) fn rotation(&self) -> Rotation {
+        self.lenslets.map_or(Rotation::NONE, |lenslets| lenslets.rotation)
     }
 
     /// The x and y of every sample, in pupil radii from the centre.
@@ -76,7 +77,7 @@ impl Geometry {
         (0..side * side).map(move |index| [radii(index % side), radii(index / side)])
     }
 
-    /// 1 for each sample that light passes through, and 0 for the others.
+    /// A mask with 1 for each sample that light passes through, and 0 for the others.
     pub(crate) fn pupil(&self) -> Vec<f32> {
         self.points().map(|[x, y]| f32::from(depth(x.hypot(y), self.obscuration) >= 0.0)).collect()
     }

@@ -3,16 +3,16 @@
 use crate::Design;
 
 /// A column and a row of a square grid.
-pub(crate) type Cell = [usize; 2];
+pub(crate) type GridCell = [usize; 2];
 
 /// A rotation from +x towards +y.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Turn {
+pub(crate) struct Rotation {
     sin: f64,
     cos: f64,
 }
 
-impl Turn {
+impl Rotation {
     pub(crate) const NONE: Self = Self { sin: 0.0, cos: 1.0 };
 
     pub(crate) fn by(degrees: f64) -> Self {
@@ -29,15 +29,15 @@ impl Turn {
     }
 }
 
-/// How far inside the pupil a point is, in radii. Negative outside.
+/// How far inside the pupil a point is, in radii. It is negative for a point outside.
 pub(crate) fn depth(radius: f64, obscuration: f64) -> f64 {
     let from_hole = if obscuration > 0.0 { radius - obscuration } else { 1.0 };
     from_hole.min(1.0 - radius)
 }
 
 /// The `count` cells that lie deepest within a pupil `diameter` cells wide, in row-major order.
-fn deepest(count: usize, across: usize, diameter: usize, obscuration: f64) -> Vec<Cell> {
-    // Whole numbers of half cells, so that cells at one radius tie exactly.
+fn deepest(count: usize, across: usize, diameter: usize, obscuration: f64) -> Vec<GridCell> {
+    // Distances are whole numbers of half cells, so that cells at one radius tie exactly.
     let square = |index: usize| (2 * index + 1).abs_diff(across).pow(2);
     let radius = |index: usize| ((square(index % across) + square(index / across)) as f64).sqrt();
     let mut ranked: Vec<_> = (0..across * across)
@@ -50,11 +50,11 @@ fn deepest(count: usize, across: usize, diameter: usize, obscuration: f64) -> Ve
 }
 
 impl Design {
-    pub(crate) fn window_cells(&self) -> Vec<Cell> {
+    pub(crate) fn window_cells(&self) -> Vec<GridCell> {
         deepest(self.windows, self.windows_across, self.windows_across, self.obscuration)
     }
 
-    pub(crate) fn actuator_cells(&self) -> Vec<Cell> {
+    pub(crate) fn actuator_cells(&self) -> Vec<GridCell> {
         deepest(self.actuators, self.actuators_across, self.actuators_across - 1, self.obscuration)
     }
 }

@@ -1,7 +1,7 @@
 //! One number in every lane of a vector.
 //!
 //! At `opt-level = 2`, `wide`'s own `splat`, which its products with a scalar also use, is built on the
-//! stack and stalls the loop around it. These stay in registers.
+//! stack and stalls the loop around it. The functions here stay in registers.
 
 use wide::{f32x4, f32x8};
 

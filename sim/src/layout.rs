@@ -15,7 +15,7 @@ pub enum Sites {
     Pupils(Vec<[u32; 4]>),
 }
 
-/// What a bench's drawings would tell.
+/// What is known of a bench from its design alone: its frames, its sites and its actuators' positions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layout {
     /// The format of every frame.
@@ -50,7 +50,8 @@ impl Design {
     }
 
     /// For each actuator, the numbers of the windows whose spots it can move: it leaves every other one
-    /// exactly as it was. `None` for a pyramid, which spreads each actuator's signal over all its points.
+    /// exactly as it was. Returns `None` for a pyramid, which spreads each actuator's signal over all its
+    /// points.
     pub fn reach(&self) -> Result<Option<Vec<Vec<usize>>>, DesignError> {
         let geometry = self.check()?;
         if self.sensor == SensorKind::Pyramid {

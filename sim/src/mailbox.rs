@@ -7,44 +7,44 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-/// Set beside the spare slot's number while it holds a message that has not been read.
+/// This bit is set beside the spare slot's number while that slot holds a message that has not been read.
 const UNREAD: usize = 4;
 
-struct Slots {
+struct MailboxSlots {
     words: [Box<[AtomicU32]>; 3],
     spare: AtomicUsize,
 }
 
-pub(crate) struct Sender {
-    slots: Arc<Slots>,
+pub(crate) struct MailboxSender {
+    slots: Arc<MailboxSlots>,
     own: usize,
 }
 
-pub(crate) struct Receiver {
-    slots: Arc<Slots>,
+pub(crate) struct MailboxReceiver {
+    slots: Arc<MailboxSlots>,
     own: usize,
 }
 
 /// A mailbox for messages of `words` words. It starts with a message of zeros.
-pub(crate) fn mailbox(words: usize) -> (Sender, Receiver) {
+pub(crate) fn mailbox(words: usize) -> (MailboxSender, MailboxReceiver) {
     let words = [(); 3].map(|()| (0..words).map(|_| AtomicU32::new(0)).collect());
-    let slots = Arc::new(Slots { words, spare: AtomicUsize::new(2) });
-    (Sender { slots: slots.clone(), own: 0 }, Receiver { slots, own: 1 })
+    let slots = Arc::new(MailboxSlots { words, spare: AtomicUsize::new(2) });
+    (MailboxSender { slots: slots.clone(), own: 0 }, MailboxReceiver { slots, own: 1 })
 }
 
-impl Sender {
+impl MailboxSender {
     pub(crate) fn post(&mut self, message: &[u32]) {
         self.slots.words[self.own].iter().zip(message).for_each(|(word, &value)| word.store(value, Relaxed));
-        // Pairs with the swap in `Receiver::newest`: each side is done with the slot that it gives up.
+        // Pairs with the swap in `MailboxReceiver::newest`: each side is done with the slot that it gives up.
         self.own = self.slots.spare.swap(self.own | UNREAD, AcqRel) & !UNREAD;
     }
 }
 
-impl Receiver {
+impl MailboxReceiver {
     /// Copies the newest message, whether or not it was read before.
     pub(crate) fn newest(&mut self, message: &mut [u32]) {
         if self.slots.spare.load(Relaxed) & UNREAD != 0 {
-            // Pairs with the swap in `Sender::post`.
+            // Pairs with the swap in `MailboxSender::post`.
             self.own = self.slots.spare.swap(self.own, AcqRel) & !UNREAD;
         }
         message

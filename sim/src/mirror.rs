@@ -9,21 +9,26 @@ use std::time::{Duration, Instant};
 
 use strehl_hw::{Device, DeviceError, Mirror};
 
-use crate::mailbox::Sender;
+use crate::mailbox::MailboxSender;
 use crate::{Design, Fault};
 
 /// The deformable mirror of a [`Bench`](crate::Bench). Zero is flat, and an actuator stops at -1 and 1.
 pub struct SimMirror {
-    sender: Sender,
+    sender: MailboxSender,
     accepted: Vec<f32>,
     fault: Option<Fault>,
-    /// Raised by the sensor, which counts the frames.
+    /// Whether the fault applies now. The sensor sets this, since it counts the frames.
     faulty: Arc<AtomicBool>,
     period: Duration,
 }
 
 impl SimMirror {
-    pub(crate) fn new(design: &Design, period: Duration, sender: Sender, faulty: Arc<AtomicBool>) -> Self {
+    pub(crate) fn new(
+        design: &Design,
+        period: Duration,
+        sender: MailboxSender,
+        faulty: Arc<AtomicBool>,
+    ) -> Self {
         Self { sender, accepted: vec![0.0; design.actuators], fault: design.fault, faulty, period }
     }
 
@@ -52,7 +57,7 @@ impl Mirror for SimMirror {
 
     fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {
         self.check_length(command)?;
-        // A fold, because `all` stops early and so cannot be vectorised.
+        // This is a fold because `all` stops early and so cannot be vectorised.
         if !command.iter().fold(true, |finite, value| finite & value.is_finite()) {
             return Err(DeviceError::new("the simulated mirror was sent a value that is not finite"));
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rand::Rng;
 use strehl_hw::{Device, DeviceError, Exposure, FrameFormat, FrameSource};
 
-use crate::random::{Stream, normal};
+use crate::random::{RandomStream, normal};
 use crate::{Sites, pixels};
 
 const PEAK_COUNTS: f32 = 3200.0;
@@ -46,7 +46,7 @@ impl Movie {
     /// # Panics
     /// If `frames` is zero.
     pub fn seeded(format: FrameFormat, sites: &Sites, frames: usize, seed: u64) -> Self {
-        let mut random = Stream::Movie.seeded(seed);
+        let mut random = RandomStream::Movie.seeded(seed);
         let (Sites::Windows(list) | Sites::Pupils(list)) = sites;
         let mut wave = || (random.random_range(0.3..1.0), random.random::<f32>());
         let orbits: Vec<[(f32, f32); 2]> = list.iter().map(|_| [wave(), wave()]).collect();

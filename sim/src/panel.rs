@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::{Deserialize, Serialize};
 
 use crate::science::ScienceCamera;
-use crate::score::Scoreboard;
+use crate::score::ScoreReader;
 use crate::{Score, StarImage};
 
 /// What the sensor looks at.
@@ -25,27 +25,27 @@ pub enum Light {
     Star,
 }
 
-struct Controls {
+struct PanelState {
     light: AtomicU8,
     /// Only readers take these locks; the sensor never does.
-    scoreboard: Mutex<Scoreboard>,
+    score_reader: Mutex<ScoreReader>,
     science: Mutex<ScienceCamera>,
 }
 
 /// Switches the light of a [`Bench`](crate::Bench) and reads its score, from any thread.
 #[derive(Clone)]
-pub struct Panel(Arc<Controls>);
+pub struct Panel(Arc<PanelState>);
 
 impl Panel {
-    pub(crate) fn new(light: Light, scoreboard: Scoreboard, science: ScienceCamera) -> Self {
-        Self(Arc::new(Controls {
+    pub(crate) fn new(light: Light, score_reader: ScoreReader, science: ScienceCamera) -> Self {
+        Self(Arc::new(PanelState {
             light: AtomicU8::new(light as u8),
-            scoreboard: Mutex::new(scoreboard),
+            score_reader: Mutex::new(score_reader),
             science: Mutex::new(science),
         }))
     }
 
-    /// Takes effect with the next exposure.
+    /// Switches the light, from the next exposure on.
     pub fn set_light(&self, light: Light) {
         self.0.light.store(light as u8, Ordering::Relaxed);
     }
@@ -57,7 +57,7 @@ impl Panel {
 
     /// The score so far, or `None` before the first star frame.
     pub fn score(&self) -> Option<Score> {
-        self.0.scoreboard.lock().unwrap_or_else(PoisonError::into_inner).read()
+        self.0.score_reader.lock().unwrap_or_else(PoisonError::into_inner).read()
     }
 
     /// The image of the star, or of the lamp, in the newest frame; `None` if that had neither.

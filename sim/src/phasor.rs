@@ -8,7 +8,7 @@ pub(crate) const ROUNDER: f32 = (3 << 22) as f32;
 /// The cosine and the sine of `turns` whole circles, to within 6e-5.
 #[inline(always)]
 pub(crate) fn phasor(turns: f32) -> (f32, f32) {
-    // Taylor series at half the angle, where they converge fast.
+    // The Taylor series are taken at half the angle, where they converge fast.
     let half = PI * (turns - ((turns + ROUNDER) - ROUNDER));
     let q = half * half;
     let sin =

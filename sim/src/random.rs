@@ -5,8 +5,9 @@ use rand_distr::{Poisson, StandardNormal};
 
 pub(crate) type Random = rand_xoshiro::Xoshiro256PlusPlus;
 
+/// What a stream is for. Its place in this list decides its draws, so add new ones at the end.
 #[derive(Clone, Copy)]
-pub(crate) enum Stream {
+pub(crate) enum RandomStream {
     Turbulence,
     Aberration,
     Patterns,
@@ -16,7 +17,7 @@ pub(crate) enum Stream {
     ScienceAberration,
 }
 
-impl Stream {
+impl RandomStream {
     pub(crate) fn seeded(self, seed: u64) -> Random {
         let mut random = Random::seed_from_u64(seed);
         (0..self as usize).for_each(|_| random.jump());

@@ -1,6 +1,6 @@
 //! The science camera: the image of the star, computed by whoever asks for it.
 //!
-//! Real-time contract: the sensor only posts each frame's moment and command to a mailbox. The reader
+//! Real-time contract: the sensor only posts each frame's conditions and command to a mailbox. The reader
 //! traces the wavefront again from those.
 
 use std::f64::consts::TAU;
@@ -8,9 +8,9 @@ use std::f64::consts::TAU;
 use bytemuck::{Pod, Zeroable};
 use rustfft::num_complex::Complex32;
 
-use crate::beam::{Beam, Moment};
-use crate::geometry::Geometry;
-use crate::mailbox::{Receiver, Sender, mailbox};
+use crate::beam::{Beam, StarConditions};
+use crate::geometry::BenchGeometry;
+use crate::mailbox::{MailboxReceiver, MailboxSender, mailbox};
 use crate::{Design, aberration};
 
 const SIDE_PX: usize = 64;
@@ -23,7 +23,7 @@ pub struct StarImage {
     pub side_px: usize,
     /// The angle of a pixel, in wavelengths over the diameter of the pupil.
     pub lambda_over_d_per_px: f64,
-    /// Row by row, as a share of the peak of a perfect image.
+    /// The intensities, row by row, as a share of the peak of a perfect image.
     pub pixels: Vec<f32>,
 }
 
@@ -36,38 +36,42 @@ impl StarImage {
 
 /// The point source in a frame.
 #[derive(Clone, Copy)]
-pub(crate) enum Source {
+pub(crate) enum PointSource {
     None,
     Lamp,
-    Star(Moment),
+    Star(StarConditions),
 }
 
-/// The start of a message, which the command follows. All zeros is no source.
+/// The start of a message, which the command follows. A header of zeros means that there is no source.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-struct Header {
+struct MessageHeader {
     lamp: u32,
     star: u32,
-    moment: Moment,
+    conditions: StarConditions,
 }
 
-const HEADER_WORDS: usize = size_of::<Header>() / size_of::<u32>();
+const HEADER_WORDS: usize = size_of::<MessageHeader>() / size_of::<u32>();
 
-/// The sensor's end.
+/// The sensor's end of the mailbox, which posts what each frame saw.
 pub(crate) struct Pickoff {
-    sender: Sender,
+    sender: MailboxSender,
     message: Vec<u32>,
 }
 
-/// The panel's end.
+/// The panel's end of the mailbox, which computes the image.
 pub(crate) struct ScienceCamera {
-    receiver: Receiver,
+    receiver: MailboxReceiver,
     design: Design,
-    geometry: Geometry,
+    geometry: BenchGeometry,
     beam: Beam,
 }
 
-pub(crate) fn science_path(design: &Design, geometry: &Geometry, beam: Beam) -> (Pickoff, ScienceCamera) {
+pub(crate) fn science_path(
+    design: &Design,
+    geometry: &BenchGeometry,
+    beam: Beam,
+) -> (Pickoff, ScienceCamera) {
     let (sender, receiver) = mailbox(HEADER_WORDS + design.actuators);
     (
         Pickoff { sender, message: vec![0; HEADER_WORDS + design.actuators] },
@@ -76,11 +80,11 @@ pub(crate) fn science_path(design: &Design, geometry: &Geometry, beam: Beam) -> 
 }
 
 impl Pickoff {
-    pub(crate) fn post(&mut self, source: Source, command: &[f32]) {
+    pub(crate) fn post(&mut self, source: PointSource, command: &[f32]) {
         let header = match source {
-            Source::None => Header::default(),
-            Source::Lamp => Header { lamp: 1, ..Header::default() },
-            Source::Star(moment) => Header { lamp: 0, star: 1, moment },
+            PointSource::None => MessageHeader::default(),
+            PointSource::Lamp => MessageHeader { lamp: 1, ..MessageHeader::default() },
+            PointSource::Star(conditions) => MessageHeader { lamp: 0, star: 1, conditions },
         };
         self.message[..HEADER_WORDS].copy_from_slice(bytemuck::cast_slice(&[header]));
         self.message[HEADER_WORDS..].copy_from_slice(bytemuck::cast_slice(command));
@@ -92,11 +96,12 @@ impl ScienceCamera {
     pub(crate) fn image(&mut self) -> Option<StarImage> {
         let mut message = vec![0; HEADER_WORDS + self.design.actuators];
         self.receiver.newest(&mut message);
-        let header: Header = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&message[..HEADER_WORDS]));
+        let header: MessageHeader =
+            bytemuck::pod_read_unaligned(bytemuck::cast_slice(&message[..HEADER_WORDS]));
         let command = bytemuck::cast_slice(&message[HEADER_WORDS..]);
         let mut wavefront = self.geometry.plane();
         if header.star != 0 {
-            self.beam.trace(header.moment, command, &mut self.geometry.plane(), &mut wavefront);
+            self.beam.trace(header.conditions, command, &mut self.geometry.plane(), &mut wavefront);
         } else if header.lamp != 0 {
             self.beam.surface.add_to(&mut wavefront, command, 1.0);
         } else {

@@ -3,8 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 use wide::f32x8;
 
-use crate::geometry::Geometry;
-use crate::mailbox::{Receiver, Sender, mailbox};
+use crate::geometry::BenchGeometry;
+use crate::mailbox::{MailboxReceiver, MailboxSender, mailbox};
 use crate::phasor::phasor;
 use crate::{Design, aberration};
 
@@ -25,13 +25,13 @@ pub struct Score {
     pub closed: f64,
     /// The rms optical path without the mirror, less piston.
     pub open_rms_nm: f64,
-    /// The same with the mirror.
+    /// The rms optical path with the mirror, less piston.
     pub closed_rms_nm: f64,
     /// The Strehl ratio with the mirror over roughly the last 40 frames.
     pub latest: f64,
 }
 
-/// Of one wavefront, or summed over several.
+/// The Strehl ratio and the variance of one wavefront, or their sums over several.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 struct Quality {
@@ -48,15 +48,16 @@ struct Totals {
     closed: Quality,
 }
 
+/// What the sensor posts to the panel after each frame that it scores.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-struct Report {
+struct ScoreMessage {
     all: Totals,
     start_up: Totals,
     latest: f64,
 }
 
-/// How much is looked at: one in so many star frames, and one in so many rows of the wavefront.
+/// How much is scored: one in so many star frames, and one in so many rows of the wavefront.
 #[derive(Clone, Copy)]
 pub(crate) struct Coverage {
     frames: usize,
@@ -65,7 +66,7 @@ pub(crate) struct Coverage {
 
 impl Coverage {
     pub(crate) const FULL: Self = Self { frames: 1, rows: 1 };
-    /// For a paced bench, which has little time.
+    /// A paced bench has little time, so it scores less.
     pub(crate) const SPARSE: Self = Self { frames: 4, rows: 3 };
 }
 
@@ -79,20 +80,24 @@ pub(crate) struct Scorer {
     coverage: Coverage,
     /// The science camera's own aberration, and room for a wavefront with it.
     own: Option<[Vec<f32>; 2]>,
-    /// For one row: the field's two parts, the path and its square.
+    /// Room for one row's terms: the field's real and imaginary parts, the path and its square.
     terms: [Vec<f32>; 4],
     /// The totals after 0, 1, 2... scored frames, until the start-up is over.
     history: Vec<Totals>,
-    report: Report,
-    sender: Sender,
+    report: ScoreMessage,
+    sender: MailboxSender,
 }
 
 /// The panel's end of the score.
-pub(crate) struct Scoreboard(Receiver);
+pub(crate) struct ScoreReader(MailboxReceiver);
 
-/// Both ends of a score.
-pub(crate) fn scoring(design: &Design, geometry: &Geometry, coverage: Coverage) -> (Scorer, Scoreboard) {
-    let (sender, receiver) = mailbox(size_of::<Report>() / size_of::<u32>());
+/// Makes both ends of a score.
+pub(crate) fn scoring(
+    design: &Design,
+    geometry: &BenchGeometry,
+    coverage: Coverage,
+) -> (Scorer, ScoreReader) {
+    let (sender, receiver) = mailbox(size_of::<ScoreMessage>() / size_of::<u32>());
     let pupil = geometry.pupil();
     let scorer = Scorer {
         lit: pupil.iter().position(|&open| open > 0.0).unwrap_or(0),
@@ -103,10 +108,10 @@ pub(crate) fn scoring(design: &Design, geometry: &Geometry, coverage: Coverage) 
         own: aberration::of_science(design, geometry).map(|own| [own, geometry.plane()]),
         terms: [(); 4].map(|()| vec![0.0; geometry.samples]),
         history: vec![Totals::default(); START_UP_FRAMES.div_ceil(coverage.frames) + 1],
-        report: Report::default(),
+        report: ScoreMessage::default(),
         sender,
     };
-    (scorer, Scoreboard(receiver))
+    (scorer, ScoreReader(receiver))
 }
 
 impl Scorer {
@@ -116,7 +121,7 @@ impl Scorer {
             return;
         }
         let (open, closed) = (self.quality(incoming), self.quality(residual));
-        let Report { all, start_up, latest } = &mut self.report;
+        let ScoreMessage { all, start_up, latest } = &mut self.report;
         all.frames += 1.0;
         for (sum, one) in [(&mut all.open, open), (&mut all.closed, closed)] {
             sum.strehl += one.strehl;
@@ -149,7 +154,8 @@ impl Scorer {
             let [res, ims, paths, squares] = &mut self.terms;
             for ((path, open), (re, im)) in row.iter().zip(pupil).zip(res.iter_mut().zip(ims)) {
                 let (cos, sin) = phasor((path - piston_um) * turns_per_um);
-                (*re, *im) = (open * cos, open * sin);
+                *re = open * cos;
+                *im = open * sin;
             }
             for ((path, open), (lit, square)) in row.iter().zip(pupil).zip(paths.iter_mut().zip(squares)) {
                 *lit = open * (path - piston_um);
@@ -168,11 +174,11 @@ fn total(terms: &[f32]) -> f64 {
     f64::from(lanes.iter().chain(rest).sum::<f32>())
 }
 
-impl Scoreboard {
+impl ScoreReader {
     pub(crate) fn read(&mut self) -> Option<Score> {
-        let mut report = [Report::default()];
+        let mut report = [ScoreMessage::default()];
         self.0.newest(bytemuck::cast_slice_mut(&mut report));
-        let [Report { all, start_up, latest }] = report;
+        let [ScoreMessage { all, start_up, latest }] = report;
         let frames = all.frames - start_up.frames;
         let strehl = |all: Quality, start_up: Quality| (all.strehl - start_up.strehl) / frames;
         let rms_nm = |all: Quality, start_up: Quality| {

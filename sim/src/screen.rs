@@ -6,8 +6,8 @@ use rustfft::FftPlanner;
 use rustfft::num_complex::Complex32;
 
 use crate::Design;
-use crate::geometry::Geometry;
-use crate::random::{Stream, normal};
+use crate::geometry::BenchGeometry;
+use crate::random::{RandomStream, normal};
 
 /// The wavelength at which the Fried parameter is given.
 const R0_WAVELENGTH_UM: f64 = 0.5;
@@ -22,11 +22,11 @@ pub(crate) struct Screen {
 
 impl Screen {
     /// An independent screen for each layer, each as strong as the whole atmosphere.
-    pub(crate) fn for_layers(design: &Design, geometry: &Geometry) -> Vec<Self> {
+    pub(crate) fn for_layers(design: &Design, geometry: &BenchGeometry) -> Vec<Self> {
         let (side, layers) = (geometry.screen_samples, design.layer_weights.len());
         let amplitudes = amplitudes_um(design, geometry);
         let fft = FftPlanner::new().plan_fft_forward(side);
-        let mut random = Stream::Turbulence.seeded(design.seed);
+        let mut random = RandomStream::Turbulence.seeded(design.seed);
         let mut field = vec![Complex32::ZERO; side * side];
         let mut screens = Vec::with_capacity(layers);
         while screens.len() < layers {
@@ -49,7 +49,7 @@ impl Screen {
         screens
     }
 
-    fn new(field: &[Complex32], geometry: &Geometry, part: impl Fn(&Complex32) -> f32) -> Self {
+    fn new(field: &[Complex32], geometry: &BenchGeometry, part: impl Fn(&Complex32) -> f32) -> Self {
         let side = geometry.screen_samples;
         let stride = side + geometry.samples;
         let mut path_um = Vec::with_capacity(side * stride);
@@ -71,7 +71,7 @@ impl Screen {
 
 /// The rms of each spatial frequency from zero to Nyquist in y and x, from the phase spectrum
 /// `0.0229 r0^(-5/3) (f^2 + 1/L0^2)^(-11/6)`. Piston is left out.
-fn amplitudes_um(design: &Design, geometry: &Geometry) -> Vec<Vec<f32>> {
+fn amplitudes_um(design: &Design, geometry: &BenchGeometry) -> Vec<Vec<f32>> {
     let step = 1.0 / (geometry.screen_samples as f64 * geometry.sample_m);
     let scale = (0.0229 * design.r0_m.powf(-5.0 / 3.0)).sqrt() * step * R0_WAVELENGTH_UM / TAU;
     let amplitude = |x: usize, y: usize| {
@@ -82,7 +82,7 @@ fn amplitudes_um(design: &Design, geometry: &Geometry) -> Vec<Vec<f32>> {
     (0..=nyquist).map(|y| (0..=nyquist).map(|x| amplitude(x, y)).collect()).collect()
 }
 
-/// Works in bands of columns, which stay in the cache.
+/// Transposes a square in place. It works in bands of columns, which stay in the cache.
 fn transpose(square: &mut [Complex32], side: usize) {
     const BAND: usize = 8;
     for first in (0..side).step_by(BAND) {

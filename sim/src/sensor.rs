@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use strehl_hw::{Device, DeviceError, Exposure, FrameFormat, FrameSource};
 
-use crate::beam::{Beam, Moment};
+use crate::beam::{Beam, StarConditions};
 use crate::delay::DelayLine;
-use crate::detector::{Detector, Flux, Noise};
-use crate::geometry::Geometry;
-use crate::optics::{Model, Optics};
-use crate::science::{Pickoff, Source, science_path};
+use crate::detector::{Detector, Illumination, Noise};
+use crate::geometry::BenchGeometry;
+use crate::optics::{OpticsModel, SensorOptics};
+use crate::science::{Pickoff, PointSource, science_path};
 use crate::score::{Coverage, Scorer, scoring};
 use crate::{Design, Fault, Light, Panel, aberration};
 
@@ -36,10 +36,10 @@ pub struct Sensor {
     delay: DelayLine,
     scorer: Scorer,
     pickoff: Pickoff,
-    /// All that only the sensor sees.
+    /// The part of the wavefront that only the sensor sees.
     aberration: Vec<f32>,
-    model: Model,
-    optics: Box<dyn Optics>,
+    model: OpticsModel,
+    optics: Box<dyn SensorOptics>,
     detector: Detector,
 
     incoming: Vec<f32>,
@@ -50,21 +50,21 @@ pub struct Sensor {
 impl Sensor {
     pub(crate) fn new(
         design: &Design,
-        geometry: &Geometry,
+        geometry: &BenchGeometry,
         period: Duration,
-        model: Model,
+        model: OpticsModel,
         delay: DelayLine,
         coverage: Coverage,
     ) -> Self {
         let beam = Beam::new(design, geometry, period);
-        let (scorer, scoreboard) = scoring(design, geometry, coverage);
+        let (scorer, score_reader) = scoring(design, geometry, coverage);
         let (pickoff, science) = science_path(design, geometry, beam.clone());
         let mut aberration = aberration::of_sensor(design, geometry);
-        if let Some(lattice) = &geometry.lattice {
-            lattice.add_offsets(design, geometry.samples_per_window, &mut aberration);
+        if let Some(lenslets) = &geometry.lenslets {
+            lenslets.add_offsets(design, geometry.samples_per_window, &mut aberration);
         }
         Self {
-            panel: Panel::new(design.light, scoreboard, science),
+            panel: Panel::new(design.light, score_reader, science),
             lamp_noise: design.lamp_noise,
             star_photons: design.photons_per_window as f32,
             star_frames: 0,
@@ -87,7 +87,7 @@ impl Sensor {
 
     /// The value of [`Design::spots`] in effect: "gaussian", or "diffractive", as a pyramid always is.
     pub fn spot_model(&self) -> &'static str {
-        if self.model == Model::Gaussian { "gaussian" } else { "diffractive" }
+        if self.model == OpticsModel::Gaussian { "gaussian" } else { "diffractive" }
     }
 
     pub(crate) fn panel(&self) -> Panel {
@@ -100,17 +100,17 @@ impl Sensor {
     }
 
     fn noise(&self) -> Noise {
-        if self.model == Model::Gaussian { Noise::Tabulated } else { Noise::Exact }
+        if self.model == OpticsModel::Gaussian { Noise::Tabulated } else { Noise::Exact }
     }
 
     fn expose_uniform(&mut self, counts: f32, pixels: &mut [u8]) -> Exposure {
-        self.pickoff.post(Source::None, self.delay.command());
-        self.detector.read(Flux::Uniform(self.detector.photons_for(counts)), self.noise(), pixels);
+        self.pickoff.post(PointSource::None, self.delay.command());
+        self.detector.read(Illumination::Uniform(self.detector.photons_for(counts)), self.noise(), pixels);
         Exposure::Taken
     }
 
     fn expose_lamp(&mut self, pixels: &mut [u8]) -> Exposure {
-        self.pickoff.post(Source::Lamp, self.delay.command());
+        self.pickoff.post(PointSource::Lamp, self.delay.command());
         if self.last_light != Light::Lamp || self.delay.moved() {
             self.residual.copy_from_slice(&self.aberration);
             self.beam.surface.add_to(&mut self.residual, self.delay.command(), 1.0);
@@ -118,20 +118,20 @@ impl Sensor {
         }
         let photons = self.detector.photons_for(LAMP_COUNTS);
         let noise = if self.lamp_noise { self.noise() } else { Noise::None };
-        self.detector.read(Flux::Image { shares: self.optics.image(), photons }, noise, pixels);
+        self.detector.read(Illumination::Image { shares: self.optics.image(), photons }, noise, pixels);
         Exposure::Taken
     }
 
     fn expose_star(&mut self, period: u64, fault: Option<Fault>, pixels: &mut [u8]) -> Exposure {
         let overloaded = fault == Some(Fault::Saturation);
-        let moment = Moment {
+        let conditions = StarConditions {
             period,
             overload_frames: if overloaded { self.star_frames - self.fault_frame } else { 0 },
             mirror_sign: if fault == Some(Fault::WrongSign) { -1.0 } else { 1.0 },
         };
-        self.beam.trace(moment, self.delay.command(), &mut self.incoming, &mut self.residual);
+        self.beam.trace(conditions, self.delay.command(), &mut self.incoming, &mut self.residual);
         if fault != Some(Fault::LostLight) {
-            self.pickoff.post(Source::Star(moment), self.delay.command());
+            self.pickoff.post(PointSource::Star(conditions), self.delay.command());
         }
         self.scorer.offer(self.star_frames, &self.incoming, &self.residual);
         self.star_frames += 1;
@@ -141,7 +141,7 @@ impl Sensor {
             _ => {
                 self.residual.iter_mut().zip(&self.aberration).for_each(|(path, own)| *path += own);
                 self.optics.form(&self.residual);
-                let flux = Flux::Image { shares: self.optics.image(), photons: self.star_photons };
+                let flux = Illumination::Image { shares: self.optics.image(), photons: self.star_photons };
                 self.detector.read(flux, self.noise(), pixels);
                 Exposure::Taken
             }
@@ -152,9 +152,9 @@ impl Sensor {
 impl FrameSource for Sensor {
     fn device(&self) -> Device {
         Device::simulated(match self.model {
-            Model::Diffractive => "sim (diffractive spots)",
-            Model::Gaussian => "sim (gaussian spots)",
-            Model::Pyramid => "sim (pyramid)",
+            OpticsModel::Diffractive => "sim (diffractive spots)",
+            OpticsModel::Gaussian => "sim (gaussian spots)",
+            OpticsModel::Pyramid => "sim (pyramid)",
         })
     }
 
@@ -166,7 +166,8 @@ impl FrameSource for Sensor {
         if pixels.len() != self.format().bytes() {
             return Err(DeviceError::new("the buffer is not the size of a simulated frame"));
         }
-        // Before any work: when paced, the command from the frame just published is on its way.
+        // The command is taken before any other work. On a paced bench the command from the frame just
+        // published is still on its way, and must not be seen yet.
         self.delay.advance();
         let light = self.panel.light();
         let fault = self.fault.filter(|_| light == Light::Star && self.star_frames >= self.fault_frame);

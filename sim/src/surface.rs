@@ -7,8 +7,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::geometry::Geometry;
-use crate::grid::{Cell, Turn};
+use crate::geometry::BenchGeometry;
+use crate::grid::{GridCell, Rotation};
 use crate::{Design, Flip};
 
 /// A profile ends below this, so that a poke leaves the rest of the pupil exactly as it was.
@@ -37,11 +37,11 @@ impl Profile {
     }
 }
 
-/// One that works.
+/// An actuator that is not dead.
 #[derive(Clone, Copy)]
-struct Actuator {
+struct WorkingActuator {
     index: usize,
-    /// The numbers of its profiles.
+    /// The indices of its profiles along x and along y.
     across: usize,
     down: usize,
 }
@@ -49,14 +49,14 @@ struct Actuator {
 #[derive(Clone)]
 pub(crate) struct Surface {
     profiles: Vec<Profile>,
-    actuators: Vec<Actuator>,
+    actuators: Vec<WorkingActuator>,
     stroke_um: f32,
-    /// All zeros between rows.
+    /// Room for the sum of one row of actuators along x. It is all zeros between rows.
     line: Vec<f32>,
 }
 
 /// Where the actuator in `cell` acts, in pitches from the corner of the pupil's square.
-fn place(design: &Design, cell: Cell) -> [f64; 2] {
+fn place(design: &Design, cell: GridCell) -> [f64; 2] {
     let middle = (design.actuators_across - 1) as f64 / 2.0;
     let [x, y] = cell.map(|index| index as f64 - middle);
     let flipped = match design.mirror_flip {
@@ -64,23 +64,23 @@ fn place(design: &Design, cell: Cell) -> [f64; 2] {
         Flip::X => [-x, y],
         Flip::Y => [x, -y],
     };
-    let turned = Turn::by(design.mirror_rotation_deg).apply(flipped);
+    let turned = Rotation::by(design.mirror_rotation_deg).apply(flipped);
     [0, 1].map(|axis| middle + turned[axis] + design.mirror_shift_pitches[axis])
 }
 
 impl Surface {
-    pub(crate) fn new(design: &Design, geometry: &Geometry) -> Self {
+    pub(crate) fn new(design: &Design, geometry: &BenchGeometry) -> Self {
         let mut works = vec![design.mirror_responds; design.actuators];
         design.dead_actuators.iter().for_each(|&dead| works[dead] = false);
         let (mut profiles, mut numbers) = (Vec::new(), HashMap::new());
-        let actuator = |(index, cell): (usize, Cell)| {
+        let actuator = |(index, cell): (usize, GridCell)| {
             let [across, down] = place(design, cell).map(|pitches| {
                 *numbers.entry(pitches.to_bits()).or_insert_with(|| {
                     profiles.push(Profile::new(design, geometry.samples, pitches));
                     profiles.len() - 1
                 })
             });
-            Actuator { index, across, down }
+            WorkingActuator { index, across, down }
         };
         let cells = design.actuator_cells().into_iter().enumerate();
         let actuators = cells.filter(|&(index, _)| works[index]).map(actuator).collect();
@@ -96,7 +96,8 @@ impl Surface {
                 let across = &self.profiles[actuator.across];
                 let peak_um = command[actuator.index].clamp(-1.0, 1.0) * sign * self.stroke_um;
                 add_scaled(&mut self.line[across.first..], &across.values, peak_um);
-                (first, end) = (first.min(across.first), end.max(across.span().end));
+                first = first.min(across.first);
+                end = end.max(across.span().end);
             }
             let Some(line) = self.line.get_mut(first..end) else { continue };
             let down = &self.profiles[actuators[0].down];
@@ -111,7 +112,8 @@ impl Surface {
 
     /// The number of each actuator that works, and the columns and rows of the samples that it moves.
     pub(crate) fn footprints(&self) -> impl Iterator<Item = (usize, [Range<usize>; 2])> {
-        let spans = |actuator: &Actuator| [actuator.across, actuator.down].map(|at| self.profiles[at].span());
+        let spans =
+            |actuator: &WorkingActuator| [actuator.across, actuator.down].map(|at| self.profiles[at].span());
         self.actuators.iter().map(move |actuator| (actuator.index, spans(actuator)))
     }
 }
@@ -127,7 +129,7 @@ mod tests {
     use super::*;
     use crate::atmosphere::Atmosphere;
 
-    /// Pitches of 0.5 m and 9 samples, with actuators in the corners too.
+    /// A design with pitches of 0.5 m and 9 samples, and with actuators in the corners too.
     fn square() -> Design {
         Design {
             obscuration: 0.0,

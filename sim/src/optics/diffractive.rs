@@ -8,11 +8,11 @@ use std::ops::Range;
 
 use wide::f32x8;
 
-use super::Optics;
+use super::SensorOptics;
 use super::rebin::Rebin;
 use crate::Design;
-use crate::geometry::Geometry;
-use crate::grid::{Cell, Turn};
+use crate::geometry::BenchGeometry;
+use crate::grid::{GridCell, Rotation};
 use crate::lanes::eight;
 use crate::phasor::phasor;
 
@@ -40,17 +40,17 @@ impl Strip {
 }
 
 pub(super) struct DiffractiveSpots {
-    geometry: Geometry,
-    cells: Vec<Cell>,
+    geometry: BenchGeometry,
+    cells: Vec<GridCell>,
     pupil: Vec<f32>,
     turns_per_um: f32,
     /// The pixel that each sampled angle falls in: of a window, or of the far field in `rebin`.
     pixel_of_angle: Vec<usize>,
-    /// For a turned array.
+    /// Sums the far field into pixels, if the lenslet array is rotated on the detector.
     rebin: Option<Rebin>,
     /// The transform's matrix, `[angle][sample]`.
     kernel: Vec<(f32, f32)>,
-    /// The same as `[strip of angles][sample]`.
+    /// The same matrix, laid out as `[strip of angles][sample]`.
     kernel_strips: Vec<Strip>,
     /// One lenslet's field, `[y][x]`, and its transform along x for one strip of angles, `[y]`.
     field: Vec<(f32, f32)>,
@@ -61,16 +61,17 @@ pub(super) struct DiffractiveSpots {
 }
 
 impl DiffractiveSpots {
-    pub(super) fn new(design: &Design, geometry: &Geometry) -> Self {
+    pub(super) fn new(design: &Design, geometry: &BenchGeometry) -> Self {
         let side = geometry.samples_per_window;
         let angles_per_px = (2.0 * design.pixel_lambda_over_d).ceil() as usize;
-        let turn = geometry.turn();
-        let rebin = (turn != Turn::NONE).then(|| Rebin::new(turn, geometry.window_px, angles_per_px));
+        let rotation = geometry.rotation();
+        let rebin =
+            (rotation != Rotation::NONE).then(|| Rebin::new(rotation, geometry.window_px, angles_per_px));
         let (angles, binning) = rebin
             .as_ref()
             .map_or((geometry.window_px * angles_per_px, angles_per_px), |rebin| (rebin.angles, 1));
         let step = design.pixel_lambda_over_d / angles_per_px as f64;
-        // Scaled so that a whole spot from a fully lit lenslet sums to 1.
+        // The kernel is scaled so that a whole spot from a fully lit lenslet sums to 1.
         let scale = step.sqrt() / side as f64;
         let mut kernel = Vec::with_capacity(angles * side);
         let mut kernel_strips = vec![Strip::default(); angles.div_ceil(LANES) * side];
@@ -102,12 +103,12 @@ impl DiffractiveSpots {
     }
 
     /// The samples of the lenslet in `cell`, row by row.
-    fn rows(&self, [column, row]: Cell) -> impl Iterator<Item = Range<usize>> + use<> {
+    fn rows(&self, [column, row]: GridCell) -> impl Iterator<Item = Range<usize>> + use<> {
         let (side, stride) = (self.geometry.samples_per_window, self.geometry.samples);
         (row * side..(row + 1) * side).map(move |y| y * stride + column * side).map(move |at| at..at + side)
     }
 
-    fn illuminate(&mut self, cell: Cell, wavefront: &[f32]) {
+    fn illuminate(&mut self, cell: GridCell, wavefront: &[f32]) {
         for (row, field) in self.rows(cell).zip(self.field.chunks_exact_mut(self.halfway.len())) {
             let samples = wavefront[row.clone()].iter().zip(&self.pupil[row]);
             for (amplitude, (path, open)) in field.iter_mut().zip(samples) {
@@ -117,8 +118,8 @@ impl DiffractiveSpots {
         }
     }
 
-    fn focus(&mut self, cell: Cell) {
-        let Geometry { frame_px, window_px, samples_per_window: side, .. } = self.geometry;
+    fn focus(&mut self, cell: GridCell) {
+        let BenchGeometry { frame_px, window_px, samples_per_window: side, .. } = self.geometry;
         let [x0, y0] = self.geometry.corner_px(cell);
         let corner = y0 * frame_px + x0;
         let (window, width, stride) = match &mut self.rebin {
@@ -146,7 +147,7 @@ impl DiffractiveSpots {
     }
 }
 
-impl Optics for DiffractiveSpots {
+impl SensorOptics for DiffractiveSpots {
     fn form(&mut self, wavefront: &[f32]) {
         for window in 0..self.cells.len() {
             let cell = self.cells[window];

@@ -4,10 +4,10 @@ use std::f64::consts::TAU;
 
 use wide::f32x4;
 
-use super::Optics;
+use super::SensorOptics;
 use crate::Design;
-use crate::geometry::Geometry;
-use crate::grid::Cell;
+use crate::geometry::BenchGeometry;
+use crate::grid::GridCell;
 use crate::lanes::four;
 
 /// The standard deviation of a spot, in lambda/d: a little wider than the diffraction core.
@@ -19,7 +19,8 @@ const LANES: usize = 4;
 
 /// A spot's cross-section in one window, tabulated against its displacement.
 struct Profiles {
-    /// `[step][group of pixels]`, from one side of the window to the other. Both ends are dark.
+    /// The table is laid out as `[step][group of pixels]`. Its steps run from one side of the window to the
+    /// other. Both ends are dark.
     table: Vec<f32x4>,
     centre_step: f32,
 }
@@ -31,7 +32,7 @@ impl Profiles {
         let light = |step: usize, pixel: usize| {
             let shift_px = (step as f64 - half_steps as f64) / STEPS_PER_PX as f64;
             let sigmas = (pixel as f64 + 0.5 - window_px as f64 / 2.0 - shift_px) / sigma_px;
-            // Cut off, since products of the far tails would be subnormal and slow.
+            // The Gaussian is cut off, since products of the far tails would be subnormal and slow.
             let height = if sigmas.abs() < TAIL_SIGMAS { (-0.5 * sigmas * sigmas).exp() } else { 0.0 };
             (height / (sigma_px * TAU.sqrt())) as f32
         };
@@ -55,11 +56,11 @@ impl Profiles {
 struct Lenslet {
     /// The index of its window's first pixel.
     corner: usize,
-    /// The share of it that is lit.
+    /// The share of the lenslet that is lit.
     light: f32,
-    /// The end of its runs along x, and of those along y, which follow them.
+    /// Where in `runs` this lenslet's runs along x end, and where its runs along y, which follow them, end.
     runs_end: [usize; 2],
-    /// From the summed rise of those runs to the spot's displacement.
+    /// The factor from the summed rise of those runs to the spot's displacement.
     px_per_um: [f32; 2],
 }
 
@@ -77,12 +78,12 @@ pub(super) struct GaussianSpots {
 }
 
 impl GaussianSpots {
-    pub(super) fn new(design: &Design, geometry: &Geometry) -> Self {
+    pub(super) fn new(design: &Design, geometry: &BenchGeometry) -> Self {
         let (side, stride, pupil) = (geometry.samples_per_window, geometry.samples, geometry.pupil());
         // A rise of one wavelength across a lenslet moves its spot by lambda/d.
         let px_per_um = side as f64 * 1000.0 / design.sensor_wavelength_nm / design.pixel_lambda_over_d;
         let mut runs = Vec::new();
-        let lenslet = |cell: Cell| {
+        let lenslet = |cell: GridCell| {
             let first = (cell[1] * stride + cell[0]) * side;
             let axes = [(1, stride), (stride, 1)].map(|(along, aside)| {
                 let mut steps = 0;
@@ -112,7 +113,8 @@ impl GaussianSpots {
             window_px: geometry.window_px,
             lenslets,
             runs,
-            axes: [[1.0, 0.0], [0.0, 1.0]].map(|axis| geometry.turn().apply(axis).map(|part| part as f32)),
+            axes: [[1.0, 0.0], [0.0, 1.0]]
+                .map(|axis| geometry.rotation().apply(axis).map(|part| part as f32)),
             profiles: Profiles::new(geometry.window_px, sigma_px.max(LEAST_SIGMA_PX)),
             image: vec![0.0; geometry.frame_px.pow(2)],
         }
@@ -120,7 +122,7 @@ impl GaussianSpots {
 
     #[inline(always)]
     fn draw(&mut self, wavefront: &[f32], window_px: usize) {
-        let mut profiles = [[f32x4::ZERO; Geometry::MAX_WINDOW_PX / LANES]; 2];
+        let mut profiles = [[f32x4::ZERO; BenchGeometry::MAX_WINDOW_PX / LANES]; 2];
         let mut next_run = 0;
         for lenslet in &self.lenslets {
             let mut shift_px = [0.0; 2];
@@ -153,7 +155,7 @@ impl GaussianSpots {
     }
 }
 
-impl Optics for GaussianSpots {
+impl SensorOptics for GaussianSpots {
     fn form(&mut self, wavefront: &[f32]) {
         // The usual sizes get their own copies, with the short loops unrolled.
         match self.window_px {

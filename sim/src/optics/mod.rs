@@ -9,9 +9,9 @@ mod pyramid;
 mod rebin;
 
 use crate::Design;
-use crate::geometry::Geometry;
+use crate::geometry::BenchGeometry;
 
-pub(crate) trait Optics: Send {
+pub(crate) trait SensorOptics: Send {
     /// Forms the image of `wavefront`, without allocating.
     fn form(&mut self, wavefront: &[f32]);
 
@@ -20,14 +20,14 @@ pub(crate) trait Optics: Send {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Model {
+pub(crate) enum OpticsModel {
     Diffractive,
     Gaussian,
     Pyramid,
 }
 
-impl Model {
-    pub(crate) fn build(self, design: &Design, geometry: &Geometry) -> Box<dyn Optics> {
+impl OpticsModel {
+    pub(crate) fn build(self, design: &Design, geometry: &BenchGeometry) -> Box<dyn SensorOptics> {
         match self {
             Self::Diffractive => Box::new(diffractive::DiffractiveSpots::new(design, geometry)),
             Self::Gaussian => Box::new(gaussian::GaussianSpots::new(design, geometry)),

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use rustfft::num_complex::Complex32;
 use rustfft::{Fft, FftPlanner};
 
-use super::Optics;
+use super::SensorOptics;
 use crate::Design;
-use crate::geometry::Geometry;
+use crate::geometry::BenchGeometry;
 use crate::phasor::phasor;
 
 fn turned(turns: f64) -> Complex32 {
@@ -28,10 +28,10 @@ struct Roof {
 }
 
 impl Roof {
-    fn new(geometry: &Geometry) -> Self {
+    fn new(geometry: &BenchGeometry) -> Self {
         let length = geometry.frame_px * geometry.samples_per_window;
         let face = |bin: usize| {
-            // Bins stand half a step off, so that the ridge falls between two of them.
+            // The bins are offset by half a step, so that the ridge falls between two of them.
             let (frequency, image_px) = if 2 * bin < length {
                 (bin as f64 + 0.5, geometry.margin_px + geometry.frame_px / 2)
             } else {
@@ -66,7 +66,7 @@ impl Roof {
 }
 
 pub(super) struct Pyramid {
-    geometry: Geometry,
+    geometry: BenchGeometry,
     pupil: Vec<f32>,
     turns_per_um: f32,
     /// The factors along x and y of each point of the modulation.
@@ -76,16 +76,16 @@ pub(super) struct Pyramid {
     field: Vec<Complex32>,
     halfway: Vec<Complex32>,
     line: Vec<Complex32>,
-    /// `[pixel row][sample column]`.
+    /// The light summed over the modulation, as `[pixel row][sample column]`.
     intensity: Vec<f32>,
     image: Vec<f32>,
 }
 
 impl Pyramid {
-    pub(super) fn new(design: &Design, geometry: &Geometry) -> Self {
+    pub(super) fn new(design: &Design, geometry: &BenchGeometry) -> Self {
         let (samples, length) = (geometry.samples, geometry.frame_px * geometry.samples_per_window);
         let radius = design.modulation_lambda_over_d;
-        // At most lambda/D apart, and the same number on each face.
+        // The points are at most lambda/D apart, and each face has the same number of them.
         let points = ((TAU * radius).ceil() as usize).next_multiple_of(4).max(1);
         let tilt = |point: usize| {
             let (sin, cos) = (TAU * (point as f64 + 0.5) / points as f64).sin_cos();
@@ -109,7 +109,7 @@ impl Pyramid {
     }
 }
 
-impl Optics for Pyramid {
+impl SensorOptics for Pyramid {
     fn form(&mut self, wavefront: &[f32]) {
         let (samples, per_px, length) =
             (self.geometry.samples, self.geometry.samples_per_window, self.line.len());

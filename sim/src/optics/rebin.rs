@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::grid::Turn;
+use crate::grid::Rotation;
 
 /// Points across a pixel, with which its overlap with each sample is measured.
 const POINTS: usize = 32;
@@ -17,9 +17,9 @@ pub(super) struct Rebin {
 }
 
 impl Rebin {
-    pub(super) fn new(turn: Turn, window_px: usize, angles_per_px: usize) -> Self {
+    pub(super) fn new(rotation: Rotation, window_px: usize, angles_per_px: usize) -> Self {
         let half_px = window_px as f64 / 2.0;
-        let [a, b] = turn.apply([half_px * angles_per_px as f64, 0.0]);
+        let [a, b] = rotation.apply([half_px * angles_per_px as f64, 0.0]);
         let angles = 2 * (a.abs() + b.abs()).ceil() as usize;
         let share = (angles_per_px as f32 / POINTS as f32).powi(2);
         let overlaps = |pixel: usize| {
@@ -28,7 +28,7 @@ impl Rebin {
                 let place = [(pixel % window_px, point % POINTS), (pixel / window_px, point / POINTS)]
                     .map(|(pixel, point)| pixel as f64 + (point as f64 + 0.5) / POINTS as f64 - half_px);
                 let [x, y] =
-                    turn.undo(place).map(|px| (px * angles_per_px as f64 + angles as f64 / 2.0) as usize);
+                    rotation.undo(place).map(|px| (px * angles_per_px as f64 + angles as f64 / 2.0) as usize);
                 *shares.entry(y * angles + x).or_insert(0.0) += share;
             }
             shares.into_iter().collect()

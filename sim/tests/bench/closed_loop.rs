@@ -1,15 +1,15 @@
-//! A controller that never sees the truth improves it.
+//! A controller that sees only the frames improves the true wavefront.
 
 use strehl_sim::{Design, Light, Spots};
 
-use crate::controller::Controller;
-use crate::rig::{Rig, assert_near, crooked, pyramid, small};
+use crate::controller::SimpleController;
+use crate::rig::{DrivenBench, assert_near, crooked, pyramid, small};
 
 /// Fitting leaves `0.23 (pitch/r0)^(5/3)` square radians. Interpolating the screens takes up to a third
 /// off that; aliasing and lag add to it.
 fn assert_closes(design: &Design) {
-    let mut rig = Rig::new(design, Light::Star);
-    Controller::calibrated(design).run(&mut rig, 200);
+    let mut rig = DrivenBench::new(design, Light::Star);
+    SimpleController::calibrated(design).run(&mut rig, 200);
     let score = rig.bench.panel.score().unwrap();
     let r0_m = design.r0_m * (design.science_wavelength_nm / 500.0).powf(1.2);
     let pitch_m = design.diameter_m / (design.actuators_across - 1) as f64;
@@ -35,8 +35,8 @@ fn the_default_bench_closes_with_gaussian_spots() {
 #[test]
 fn a_crooked_bench_closes_nearly_as_well() {
     let design = crooked(Spots::Diffractive);
-    let mut rig = Rig::new(&design, Light::Star);
-    Controller::calibrated(&design).run(&mut rig, 120);
+    let mut rig = DrivenBench::new(&design, Light::Star);
+    SimpleController::calibrated(&design).run(&mut rig, 120);
     let score = rig.bench.panel.score().unwrap();
     // Fitting alone would leave 0.93.
     assert!(score.open < 0.2 && (0.83..0.93).contains(&score.closed), "{score:?}");
@@ -49,7 +49,7 @@ fn a_pyramid_closes() {
 
 #[test]
 fn a_flat_mirror_improves_nothing_and_only_the_star_is_scored() {
-    let mut rig = Rig::new(&small(Spots::Gaussian), Light::Lamp);
+    let mut rig = DrivenBench::new(&small(Spots::Gaussian), Light::Lamp);
     rig.frame();
     assert_eq!(rig.bench.panel.score(), None);
     rig.bench.panel.set_light(Light::Star);

@@ -3,28 +3,28 @@
 use strehl_hw::Mirror;
 use strehl_sim::{Design, Light};
 
-use crate::rig::Rig;
+use crate::rig::DrivenBench;
 
 const THRESHOLD: f64 = 20.0;
 const POKE: f32 = 0.004;
 const GAIN: f64 = 0.4;
 const LEAK: f64 = 0.995;
-/// Of the least-squares fit, as a share of the strongest actuator's squared response.
+/// The damping of the least-squares fit, as a share of the strongest actuator's squared response.
 const DAMPING: f64 = 0.002;
 
 #[derive(Clone)]
-pub struct Controller {
+pub struct SimpleController {
     dark: Vec<f64>,
     flat: Vec<f64>,
     reference: Vec<f64>,
-    /// `[actuator][slope]`.
+    /// The control matrix, as `[actuator][slope]`.
     matrix: Vec<Vec<f64>>,
     pub command: Vec<f32>,
 }
 
-impl Controller {
+impl SimpleController {
     pub fn calibrated(design: &Design) -> Self {
-        let mut rig = Rig::new(&Design { delay_frames: 1.0, ..design.clone() }, Light::Off);
+        let mut rig = DrivenBench::new(&Design { delay_frames: 1.0, ..design.clone() }, Light::Off);
         let dark = rig.mean_frame(32);
         rig.bench.panel.set_light(Light::Flat);
         let lit: Vec<_> = rig.mean_frame(32).iter().zip(&dark).map(|(lit, dark)| lit - dark).collect();
@@ -47,7 +47,7 @@ impl Controller {
         controller
     }
 
-    fn measure(&self, rig: &mut Rig) -> Vec<f64> {
+    fn measure(&self, rig: &mut DrivenBench) -> Vec<f64> {
         let mut frame = rig.frame();
         for (pixel, (dark, flat)) in frame.iter_mut().zip(self.dark.iter().zip(&self.flat)) {
             *pixel = ((*pixel - dark) * flat - THRESHOLD).max(0.0);
@@ -55,7 +55,7 @@ impl Controller {
         rig.signals(&frame).concat()
     }
 
-    pub fn run(&mut self, rig: &mut Rig, frames: usize) {
+    pub fn run(&mut self, rig: &mut DrivenBench, frames: usize) {
         for _ in 0..frames {
             let slopes: Vec<_> =
                 self.measure(rig).iter().zip(&self.reference).map(|(now, zero)| now - zero).collect();

@@ -2,7 +2,7 @@
 
 use strehl_sim::{Bench, Design, Light, SensorKind, Sites, Spots, Timing};
 
-use crate::rig::{PERIOD, Rig, pyramid, small};
+use crate::rig::{DrivenBench, PERIOD, pyramid, small};
 
 #[test]
 fn the_default_layout_is_a_symmetric_annulus_in_row_major_order() {
@@ -115,7 +115,7 @@ fn odd_and_extreme_designs_give_finite_frames_and_scores() {
             let (windows, actuators) = (windows_across * windows_across, actuators_across + 1);
             let design =
                 Design { frame_px, windows_across, windows, actuators_across, actuators, ..base.clone() };
-            let mut rig = Rig::new(&design, Light::Star);
+            let mut rig = DrivenBench::new(&design, Light::Star);
             rig.bend(|[x, y]| 1e30 * (x - y));
             assert!(rig.frames(3).concat().iter().all(|pixel| pixel.is_finite()), "{design:?}");
             assert!(rig.bench.panel.score().unwrap().closed_rms_nm.is_finite(), "{design:?}");

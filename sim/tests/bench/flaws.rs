@@ -1,9 +1,9 @@
-//! A bench that is not as drawn: its lenslets, its mirror and its detector.
+//! A bench with flaws in its lenslets, its mirror and its detector.
 
 use strehl_hw::Mirror;
 use strehl_sim::{Design, Flip, Light, Sites, Spots};
 
-use crate::rig::{Rig, assert_near, crooked, ideal, small};
+use crate::rig::{DrivenBench, assert_near, crooked, ideal, small};
 
 const MODELS: [Spots; 2] = [Spots::Diffractive, Spots::Gaussian];
 
@@ -12,7 +12,7 @@ fn turned([x, y]: [f64; 2], degrees: f64) -> [f64; 2] {
     [cos * x - sin * y, sin * x + cos * y]
 }
 
-fn windows(rig: &Rig) -> Vec<[u32; 4]> {
+fn windows(rig: &DrivenBench) -> Vec<[u32; 4]> {
     let Sites::Windows(windows) = &rig.layout.sites else { panic!("not windows") };
     windows.clone()
 }
@@ -33,7 +33,7 @@ fn inner(spots: Spots, lenslet_rotation_deg: f64) -> Design {
 #[test]
 fn spots_lie_on_the_turned_lattice_each_in_a_window_of_its_own() {
     for (spots, degrees) in MODELS.into_iter().flat_map(|spots| [0.0, 3.0, -31.0].map(|deg| (spots, deg))) {
-        let mut rig = Rig::new(&inner(spots, degrees), Light::Lamp);
+        let mut rig = DrivenBench::new(&inner(spots, degrees), Light::Lamp);
         let (frame, windows) = (rig.frame(), windows(&rig));
         for (number, (signal, &[x0, y0, side, _])) in rig.signals(&frame).iter().zip(&windows).enumerate() {
             let [x, y] = turned([number % 4, number / 4].map(|cell| (cell as f64 - 1.5) * 10.37), degrees);
@@ -54,7 +54,7 @@ fn spots_lie_on_the_turned_lattice_each_in_a_window_of_its_own() {
 fn a_turned_array_turns_the_motion_of_its_spots() {
     for spots in MODELS {
         let [straight, crooked] = [0.0, 20.0].map(|degrees| {
-            let mut rig = Rig::new(&inner(spots, degrees), Light::Lamp);
+            let mut rig = DrivenBench::new(&inner(spots, degrees), Light::Lamp);
             let [push, pull] = [0.01, -0.01].map(|tip| {
                 rig.bend(|[x, _]| tip * (x - 4.0));
                 let frame = rig.frame();
@@ -71,7 +71,7 @@ fn a_turned_array_turns_the_motion_of_its_spots() {
 /// slopes of a round bump are centred on its top.
 fn seen_at(design: Design) -> [f64; 2] {
     let fine = Design { frame_px: 128, windows_across: 16, windows: 208, ..design };
-    let mut rig = Rig::new(&ideal(fine), Light::Lamp);
+    let mut rig = DrivenBench::new(&ideal(fine), Light::Lamp);
     rig.bend(|at| if at == [5.0, 3.0] { 0.02 } else { 0.0 });
     let frame = rig.frame();
     let weights: Vec<_> = rig.signals(&frame).iter().map(|[x, y]| x * x + y * y).collect();
@@ -97,7 +97,7 @@ fn the_mirror_is_flipped_then_turned_then_shifted() {
 
 /// For each actuator, the windows whose spots its poke moves.
 fn moved_windows(design: &Design) -> Vec<Vec<usize>> {
-    let mut rig = Rig::new(&ideal(design.clone()), Light::Lamp);
+    let mut rig = DrivenBench::new(&ideal(design.clone()), Light::Lamp);
     let frame = rig.frame();
     let still = rig.signals(&frame);
     let moved = |actuator: usize| {
@@ -131,12 +131,12 @@ fn a_mirror_that_does_not_respond_takes_commands_and_moves_nothing() {
 #[test]
 fn hot_pixels_have_their_dark_current_and_its_shot_noise() {
     let design = Design { hot_pixels: 400, read_noise_e: 0.0, ..ideal(small(Spots::Diffractive)) };
-    let frames = Rig::new(&design, Light::Off).frames(10);
+    let frames = DrivenBench::new(&design, Light::Off).frames(10);
     let places = |frame: &[f64]| (0..frame.len()).filter(|&at| frame[at] > 0.0).collect::<Vec<_>>();
     assert_eq!((places(&frames[0]).len(), places(&frames[0])), (400, places(&frames[9])));
     let hot: Vec<_> = frames.concat().into_iter().filter(|&counts| counts > 0.0).collect();
     assert_near(hot.iter().sum::<f64>() / 4000.0, 2000.0, 5.0);
-    // 500 electrons of 4 counts each.
+    // A hot pixel has 500 electrons of 4 counts each.
     assert_near(
         hot.iter().map(|counts| (counts - 2000.0).powi(2)).sum::<f64>() / 4000.0,
         16.0 * 500.0,
@@ -147,8 +147,8 @@ fn hot_pixels_have_their_dark_current_and_its_shot_noise() {
 #[test]
 fn a_noisy_lamp_has_the_variance_of_its_photons() {
     let design = Design { lamp_noise: true, read_noise_e: 0.0, ..ideal(small(Spots::Diffractive)) };
-    let exact = Rig::new(&Design { lamp_noise: false, ..design.clone() }, Light::Lamp).frame();
-    let noisy = Rig::new(&design, Light::Lamp).frames(40).concat();
+    let exact = DrivenBench::new(&Design { lamp_noise: false, ..design.clone() }, Light::Lamp).frame();
+    let noisy = DrivenBench::new(&design, Light::Lamp).frames(40).concat();
     let squares: f64 =
         noisy.iter().zip(exact.iter().cycle()).map(|(noisy, exact)| (noisy - exact).powi(2)).sum();
     assert_near(squares / 40.0 / exact.iter().sum::<f64>(), 4.0, 0.2);

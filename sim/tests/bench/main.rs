@@ -1,4 +1,4 @@
-//! The bench from outside, against theory.
+//! Tests the bench through its public interface, against theory.
 
 mod closed_loop;
 mod controller;

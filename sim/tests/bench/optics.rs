@@ -4,7 +4,7 @@ use std::f64::consts::PI;
 
 use strehl_sim::{Design, Light, Spots};
 
-use crate::rig::{Rig, assert_near, ideal, pyramid, small};
+use crate::rig::{DrivenBench, assert_near, ideal, pyramid, small};
 
 /// The mean signal within half the pupil's radius, when the mirror tilts the wavefront by
 /// `waves_per_pitch` along x and y.
@@ -15,8 +15,10 @@ fn signal_of_tilt(design: Design, waves_per_pitch: [f64; 2]) -> [f64; 2] {
     let middle = (design.actuators_across - 1) as f32 / 2.0;
     let [tip, tilt] = waves_per_pitch.map(|waves| (waves / unit_waves) as f32);
     let across = design.windows_across;
-    let mut rig =
-        Rig::new(&Design { windows: (across * across * 3 / 16).next_multiple_of(4), ..design }, Light::Lamp);
+    let mut rig = DrivenBench::new(
+        &Design { windows: (across * across * 3 / 16).next_multiple_of(4), ..design },
+        Light::Lamp,
+    );
     rig.bend(|[x, y]| tip * (x - middle) + tilt * (y - middle));
     let frame = rig.frame();
     let signals = rig.signals(&frame);
@@ -66,7 +68,7 @@ fn the_two_spot_models_have_nearly_the_same_gain() {
 fn a_diffractive_spot_is_the_square_of_a_sinc() {
     let design =
         Design { samples_per_window: Some(32), pixel_lambda_over_d: 0.4, ..small(Spots::Diffractive) };
-    let frame = Rig::new(&ideal(design), Light::Lamp).frame();
+    let frame = DrivenBench::new(&ideal(design), Light::Lamp).frame();
     let share = |pixel: usize| {
         let angle = PI * 0.4 * (pixel as f64 - 3.5);
         0.4 * (angle.sin() / angle).powi(2)
@@ -91,7 +93,7 @@ fn a_pyramids_signal_follows_the_tilt_over_the_modulation() {
 
 #[test]
 fn a_pyramid_conserves_light_and_shares_a_plane_wave_equally() {
-    let mut rig = Rig::new(&ideal(pyramid()), Light::Lamp);
+    let mut rig = DrivenBench::new(&ideal(pyramid()), Light::Lamp);
     let frame = rig.frame();
     let pupil_px = PI * 12.0 * 12.0 * (1.0 - 0.2 * 0.2);
     assert_near(frame.iter().sum::<f64>() / 8000.0 / pupil_px, 1.0, 0.01);
@@ -104,7 +106,7 @@ fn a_lamp_frame_depends_on_the_mirror_and_not_on_what_came_before() {
     for design in [small(Spots::Diffractive), small(Spots::Gaussian), pyramid()] {
         let design = Design { delay_frames: 1.0, ..design };
         let poke = |place: [f32; 2]| move |at| if at == place { 0.02 } else { 0.0 };
-        let [mut fresh, mut used] = [Light::Lamp, Light::Star].map(|light| Rig::new(&design, light));
+        let [mut fresh, mut used] = [Light::Lamp, Light::Star].map(|light| DrivenBench::new(&design, light));
         used.bend(poke([2.0, 3.0]));
         used.frame();
         used.bench.panel.set_light(Light::Lamp);
@@ -112,7 +114,7 @@ fn a_lamp_frame_depends_on_the_mirror_and_not_on_what_came_before() {
             used.bend(poke(place));
             fresh.bend(poke(place));
             assert!(used.frames(2) == vec![fresh.frame(); 2]);
-            fresh = Rig::new(&design, Light::Lamp);
+            fresh = DrivenBench::new(&design, Light::Lamp);
         }
     }
 }

@@ -28,7 +28,7 @@ pub fn small(spots: Spots) -> Design {
     }
 }
 
-/// The default bench, badly put together.
+/// The default bench, misaligned and with dead actuators and hot pixels.
 pub fn crooked(spots: Spots) -> Design {
     Design {
         spots,
@@ -59,7 +59,7 @@ pub fn pyramid() -> Design {
     }
 }
 
-/// The same with no patterns, no aberration, no rounding and the least delay.
+/// Gives `design` no patterns, no aberration, no rounding and the least delay.
 pub fn ideal(design: Design) -> Design {
     Design {
         pixel: PixelType::F32,
@@ -106,13 +106,13 @@ pub fn measure(sites: &Sites, width: usize, frame: &[f64]) -> Vec<[f64; 2]> {
     }
 }
 
-pub struct Rig {
+pub struct DrivenBench {
     pub bench: Bench,
     pub layout: Layout,
     period: u64,
 }
 
-impl Rig {
+impl DrivenBench {
     pub fn new(design: &Design, light: Light) -> Self {
         Self::timed(design, light, Timing::Lockstep)
     }

@@ -3,12 +3,12 @@
 use strehl_hw::{FrameSource, Mirror};
 use strehl_sim::{Design, Light, Spots, Timing};
 
-use crate::rig::{Rig, assert_near, ideal, pyramid, small};
+use crate::rig::{DrivenBench, assert_near, ideal, pyramid, small};
 
 /// How many exposures it takes until a command shows.
 fn exposures_until_seen(delay_frames: u8, timing: Timing) -> usize {
     let design = Design { delay_frames: delay_frames.into(), ..small(Spots::Auto) };
-    let mut rig = Rig::timed(&design, Light::Lamp, timing);
+    let mut rig = DrivenBench::timed(&design, Light::Lamp, timing);
     let still = rig.frame();
     rig.bend(|[x, _]| 0.01 * x);
     1 + rig.frames(10).iter().position(|frame| *frame != still).unwrap()
@@ -29,7 +29,8 @@ fn a_paced_bench_adds_only_the_delay_that_the_camera_does_not() {
 
 #[test]
 fn a_fraction_of_a_frames_delay_splits_a_step_between_two_frames() {
-    let mut rig = Rig::new(&Design { delay_frames: 2.3, ..ideal(small(Spots::Gaussian)) }, Light::Lamp);
+    let mut rig =
+        DrivenBench::new(&Design { delay_frames: 2.3, ..ideal(small(Spots::Gaussian)) }, Light::Lamp);
     rig.bend(|[x, _]| 0.01 * x);
     let moved: Vec<_> = rig.frames(5).iter().map(|frame| rig.signals(frame)[25][0]).collect();
     for (now, share) in moved.iter().zip([0.0, 0.7, 1.0, 1.0]) {
@@ -41,7 +42,7 @@ fn a_fraction_of_a_frames_delay_splits_a_step_between_two_frames() {
 fn a_seed_decides_every_frame() {
     for design in [small(Spots::Diffractive), small(Spots::Gaussian), pyramid()] {
         let run = |seed| {
-            let mut rig = Rig::new(&Design { seed, ..design.clone() }, Light::Star);
+            let mut rig = DrivenBench::new(&Design { seed, ..design.clone() }, Light::Star);
             rig.bend(|[_, y]| 0.01 * y);
             (rig.frames(4), rig.bench.panel.score())
         };
@@ -58,14 +59,14 @@ fn the_timing_chooses_the_spots_unless_the_design_does() {
         (small(Spots::Diffractive), paced, "diffractive", "sim (diffractive spots)"),
         (Design { spots: Spots::Gaussian, ..pyramid() }, paced, "diffractive", "sim (pyramid)"),
     ] {
-        let sensor = Rig::timed(&design, Light::Star, timing).bench.sensor;
+        let sensor = DrivenBench::timed(&design, Light::Star, timing).bench.sensor;
         assert_eq!((sensor.spot_model(), sensor.device().name.as_str()), (model, name));
     }
 }
 
 #[test]
 fn the_mirror_keeps_its_last_good_command() {
-    let mut mirror = Rig::new(&small(Spots::Auto), Light::Star).bench.mirror;
+    let mut mirror = DrivenBench::new(&small(Spots::Auto), Light::Star).bench.mirror;
     let mut shape = [1.0; 69];
     assert_eq!((mirror.read_back(&mut shape), shape), (Ok(true), [0.0; 69]));
     mirror.send(&[0.25; 69]).unwrap();
@@ -76,7 +77,8 @@ fn the_mirror_keeps_its_last_good_command() {
 #[test]
 fn the_sparse_score_of_a_paced_bench_agrees_with_the_full_one() {
     let [full, sparse] = [Timing::Lockstep, Timing::Paced { expose_ahead: false }].map(|timing| {
-        let mut rig = Rig::timed(&Design { r0_m: 0.5, ..small(Spots::Gaussian) }, Light::Star, timing);
+        let mut rig =
+            DrivenBench::timed(&Design { r0_m: 0.5, ..small(Spots::Gaussian) }, Light::Star, timing);
         rig.frames(400);
         rig.bench.panel.score().unwrap()
     });
