@@ -108,8 +108,8 @@ fn landing_rows() {
 
 /// A frame comes whole, and the next one begins to land.
 ///
-/// If the first frame came row by row too, the reader could still pass it over: the camera would have to finish
-/// it and begin the next between two loads of the second scan. That skips a frame, and tears none.
+/// If the first frame came row by row too, the reader could still pass it over: the camera would have to
+/// finish it and begin the next between two loads of the second scan. That skips a frame, and tears none.
 fn whole_then_landing() {
     loom::model(|| {
         let ring = ModelRing::start(2, |ring| {

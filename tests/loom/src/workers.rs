@@ -1,7 +1,8 @@
 //! The loop thread and two workers, through two steps with a swap of the plan between them.
 //!
-//! Three spinning threads have no end of executions, so the search has bounds: see [`Search`]. Every execution
-//! runs both steps to their end and checks them. Outside the bounds it only follows one fair schedule.
+//! Three spinning threads have no end of executions, so the search has bounds: see [`SearchBounds`]. Every
+//! execution runs both steps to their end and checks them. Outside the bounds it only follows one fair
+//! schedule.
 
 #[path = "../../../src/engine/cpu/workers/exchange.rs"]
 mod exchange;
@@ -79,7 +80,7 @@ impl Arithmetic<Gain> for ModelArithmetic<'_> {
 
 /// The bounds within which loom tries every schedule and every stale load.
 #[derive(Clone, Copy)]
-struct Search {
+struct SearchBounds {
     first_step: u64,
     last_step: u64,
     /// How often a thread may be interrupted. A switch at the end of a spin does not count.
@@ -88,9 +89,9 @@ struct Search {
     spins: usize,
 }
 
-const BOTH_STEPS: Search = Search { first_step: 1, last_step: 2, preemptions: 1, spins: 8 };
-const FIRST_STEP: Search = Search { first_step: 1, last_step: 1, preemptions: 2, spins: 4 };
-const SECOND_STEP: Search = Search { first_step: 2, last_step: 2, preemptions: 3, spins: 5 };
+const BOTH_STEPS: SearchBounds = SearchBounds { first_step: 1, last_step: 2, preemptions: 1, spins: 8 };
+const FIRST_STEP: SearchBounds = SearchBounds { first_step: 1, last_step: 1, preemptions: 2, spins: 4 };
+const SECOND_STEP: SearchBounds = SearchBounds { first_step: 2, last_step: 2, preemptions: 3, spins: 5 };
 
 thread_local! {
     /// `None` while loom is not searching.
@@ -157,7 +158,7 @@ fn run_step(exchange: &Exchange<Gain>, pixels: &ModelPixels, step: u64, blocks: 
 }
 
 /// The first frame lands a group at a time. Then the plan is swapped, and the second frame comes whole.
-fn two_steps(search: Search) {
+fn two_steps(search: SearchBounds) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(search.preemptions);
     builder.check(move || {

@@ -1,7 +1,7 @@
 //! How the loop thread and the workers hand a step to each other.
 //!
 //! 1. The loop thread rings the doorbell, which says how many groups have their pixels in which slot.
-//! 2. Worker `w` of `n` senses groups `w`, `w + n` and so on into shared memory, and marks how far it has come.
+//! 2. Worker `w` of `n` senses groups `w`, `w + n` and so on into shared memory, and marks its progress.
 //! 3. Each worker multiplies its own rows by the groups that all of the workers have sensed.
 //! 4. After the last group it stores its totals and marks the step done, and the loop thread collects them.
 //!
