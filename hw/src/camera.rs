@@ -1,45 +1,16 @@
 //! The camera, as the loop sees it.
 
-use crate::{Counter, Device, DeviceError, FrameRing};
-
-/// A frame that has begun to land in a slot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Frame {
-    /// The source's own count. It rises by one for each frame offered, so a gap is a skipped frame.
-    pub id: u64,
-    /// Where in the ring its pixels are.
-    pub slot: usize,
-}
+use crate::{Counter, Device, DeviceError, Frame, FrameRing, Progress};
 
 /// The answer to [`Camera::newest`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrival {
     /// A frame that has not been handed out before.
     Frame(Frame),
-    /// Nothing new yet.
+    /// No new frame has come yet.
     Nothing,
     /// There will be no more frames.
     Ended,
-}
-
-/// When a frame's last row landed, on [`clock::now_ns`](crate::clock::now_ns).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamps {
-    /// When it did, if the source can tell.
-    pub published_ns: Option<u64>,
-    /// When it should have, if the source keeps a schedule.
-    pub due_ns: Option<u64>,
-}
-
-/// The answer to [`Camera::progress`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
-    /// This many rows have landed, counted in the [`Readout`](crate::Readout) order.
-    Rows(usize),
-    /// Every row has landed, and none has been overwritten.
-    Whole(Stamps),
-    /// The frame was overwritten, or will never be finished.
-    Lost,
 }
 
 /// A source of frames.
@@ -53,12 +24,13 @@ pub trait Camera: Send {
     /// The memory that frames land in. An engine reads them there, without a copy.
     fn ring(&self) -> &FrameRing;
 
-    /// What the driver counts. Asked once, before the start; the counts appear in the loop's status.
+    /// What the driver counts. The loop asks once, before the start, and the counts appear in the loop's
+    /// status.
     fn counters(&self) -> Vec<Counter> {
         Vec::new()
     }
 
-    /// Starts the frames. Called once, when the loop is ready for them.
+    /// Starts the frames. The loop calls this once, when it is ready for them.
     fn start(&mut self) -> Result<(), DeviceError> {
         Ok(())
     }

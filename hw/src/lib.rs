@@ -1,9 +1,9 @@
 //! What the controller needs from a camera and a deformable mirror.
 //!
 //! A driver implements [`Camera`] or [`Mirror`]. One whose SDK waits for frames is best written as a
-//! function that fills a [`Feed`], which [`FedCamera`] runs on a thread of its own. Anything that computes its frames (a simulator, a
-//! movie, a file) implements the simpler [`FrameSource`], and becomes a camera through
-//! [`SteppedCamera`] or [`PacedCamera`].
+//! function that fills a [`Feed`], which [`FedCamera`] runs on a thread of its own. Anything that computes
+//! its frames (a simulator, a movie, a file) implements the simpler [`FrameSource`], and becomes a camera
+//! through [`SteppedCamera`] or [`PacedCamera`].
 
 pub mod alpao;
 pub mod aravis;
@@ -14,6 +14,7 @@ mod device;
 mod fed;
 mod feed;
 mod format;
+mod frame;
 pub mod milk;
 mod mirror;
 mod paced;
@@ -25,11 +26,12 @@ mod stepped;
 pub mod udp;
 mod view;
 
-pub use camera::{Arrival, Camera, Frame, Progress, Stamps};
+pub use camera::{Arrival, Camera};
 pub use device::{Counter, Device, DeviceError};
 pub use fed::FedCamera;
 pub use feed::Feed;
 pub use format::{FrameFormat, PixelType, Readout};
+pub use frame::{Frame, Progress, Stamps};
 pub use mirror::{Mirror, NullMirror};
 pub use paced::{PacedCamera, Pacing};
 pub use ring::FrameRing;

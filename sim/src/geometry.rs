@@ -1,45 +1,19 @@
-//! The grids of a bench: wavefront samples, windows and actuators.
+//! The sizes of a bench's wavefront, windows and frame.
 
-use crate::lenslets::Lattice;
+use crate::grid::{GridCell, Rotation, depth};
+use crate::lenslets::LensletArray;
 use crate::{Design, SensorKind};
-
-/// A column and a row of a square grid.
-pub(crate) type Cell = [usize; 2];
-
-/// A rotation from +x towards +y.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Turn {
-    sin: f64,
-    cos: f64,
-}
-
-impl Turn {
-    pub(crate) const NONE: Self = Self { sin: 0.0, cos: 1.0 };
-
-    pub(crate) fn by(degrees: f64) -> Self {
-        let (sin, cos) = degrees.to_radians().sin_cos();
-        Self { sin, cos }
-    }
-
-    pub(crate) fn apply(self, [x, y]: [f64; 2]) -> [f64; 2] {
-        [self.cos * x - self.sin * y, self.sin * x + self.cos * y]
-    }
-
-    pub(crate) fn undo(self, point: [f64; 2]) -> [f64; 2] {
-        Self { sin: -self.sin, ..self }.apply(point)
-    }
-}
 
 /// The sizes that follow from a design.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Geometry {
+pub(crate) struct BenchGeometry {
     pub(crate) frame_px: usize,
-    /// Pixels across a window; 1 for a pyramid.
+    /// Pixels across a window. It is 1 for a pyramid.
     pub(crate) window_px: usize,
     /// Pixels before the first pupil of a pyramid.
     pub(crate) margin_px: usize,
-    /// A pyramid has none.
-    pub(crate) lattice: Option<Lattice>,
+    /// The lenslet array of a Shack-Hartmann sensor. A pyramid has none.
+    pub(crate) lenslets: Option<LensletArray>,
     pub(crate) samples_per_window: usize,
     /// Samples across the pupil.
     pub(crate) samples: usize,
@@ -49,18 +23,19 @@ pub(crate) struct Geometry {
     obscuration: f64,
 }
 
-impl Geometry {
+impl BenchGeometry {
     pub(crate) const MAX_WINDOW_PX: usize = 64;
 
-    /// Each value of `design` must be within its range.
+    /// Works out the sizes. Each value of `design` must be within its range.
     pub(crate) fn of(design: &Design) -> Self {
         let (frame_px, across) = (design.frame_px, design.windows_across);
-        let lattice = (design.sensor == SensorKind::ShackHartmann).then(|| Lattice::of(design));
-        let (window_px, margin_px, wanted_samples) = match lattice {
-            Some(lattice) => {
-                // n samples repeat a spot every n lambda/d: keep the copies well outside the window.
-                let field = lattice.window_px() as f64 * design.pixel_lambda_over_d;
-                (lattice.window_px(), 0, ((field / 0.75).ceil() as usize).max(4))
+        let lenslets = (design.sensor == SensorKind::ShackHartmann).then(|| LensletArray::of(design));
+        let (window_px, margin_px, wanted_samples) = match lenslets {
+            Some(lenslets) => {
+                // With n samples a spot repeats every n lambda/d. This many keep the copies well outside
+                // the window.
+                let field = lenslets.window_px() as f64 * design.pixel_lambda_over_d;
+                (lenslets.window_px(), 0, ((field / 0.75).ceil() as usize).max(4))
             }
             None => (1, (frame_px / 2 - across) / 2, 2),
         };
@@ -73,7 +48,7 @@ impl Geometry {
             frame_px,
             window_px,
             margin_px,
-            lattice,
+            lenslets,
             samples_per_window,
             samples,
             sample_m,
@@ -83,16 +58,16 @@ impl Geometry {
     }
 
     /// The first pixel of the window in `cell`, as x and y.
-    pub(crate) fn corner_px(&self, cell: Cell) -> [usize; 2] {
-        match &self.lattice {
-            Some(lattice) => lattice.corner_px(cell).map(|px| px as usize),
+    pub(crate) fn corner_px(&self, cell: GridCell) -> [usize; 2] {
+        match &self.lenslets {
+            Some(lenslets) => lenslets.corner_px(cell).map(|px| px as usize),
             None => cell.map(|index| self.margin_px + index),
         }
     }
 
-    /// From the wavefront's axes to the detector's.
-    pub(crate) fn turn(&self) -> Turn {
-        self.lattice.map_or(Turn::NONE, |lattice| lattice.turn)
+    /// The rotation from the wavefront's axes to the detector's.
+    pub(crate) fn rotation(&self) -> Rotation {
+        self.lenslets.map_or(Rotation::NONE, |lenslets| lenslets.rotation)
     }
 
     /// The x and y of every sample, in pupil radii from the centre.
@@ -102,7 +77,7 @@ impl Geometry {
         (0..side * side).map(move |index| [radii(index % side), radii(index / side)])
     }
 
-    /// 1 for each sample that light passes through, and 0 for the others.
+    /// A mask with 1 for each sample that light passes through, and 0 for the others.
     pub(crate) fn pupil(&self) -> Vec<f32> {
         self.points().map(|[x, y]| f32::from(depth(x.hypot(y), self.obscuration) >= 0.0)).collect()
     }
@@ -110,35 +85,5 @@ impl Geometry {
     /// A wavefront with no aberration.
     pub(crate) fn plane(&self) -> Vec<f32> {
         vec![0.0; self.samples * self.samples]
-    }
-}
-
-/// How far inside the pupil a point is, in radii. Negative outside.
-fn depth(radius: f64, obscuration: f64) -> f64 {
-    let from_hole = if obscuration > 0.0 { radius - obscuration } else { 1.0 };
-    from_hole.min(1.0 - radius)
-}
-
-/// The `count` cells that lie deepest within a pupil `diameter` cells wide, in row-major order.
-fn deepest(count: usize, across: usize, diameter: usize, obscuration: f64) -> Vec<Cell> {
-    // Whole numbers of half cells, so that cells at one radius tie exactly.
-    let square = |index: usize| (2 * index + 1).abs_diff(across).pow(2);
-    let radius = |index: usize| ((square(index % across) + square(index / across)) as f64).sqrt();
-    let mut ranked: Vec<_> = (0..across * across)
-        .map(|index| (depth(radius(index) / diameter as f64, obscuration), index))
-        .collect();
-    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-    ranked.truncate(count);
-    ranked.sort_by_key(|&(_, index)| index);
-    ranked.into_iter().map(|(_, index)| [index % across, index / across]).collect()
-}
-
-impl Design {
-    pub(crate) fn window_cells(&self) -> Vec<Cell> {
-        deepest(self.windows, self.windows_across, self.windows_across, self.obscuration)
-    }
-
-    pub(crate) fn actuator_cells(&self) -> Vec<Cell> {
-        deepest(self.actuators, self.actuators_across, self.actuators_across - 1, self.obscuration)
     }
 }
