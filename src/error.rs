@@ -2,31 +2,75 @@
 
 use std::fmt::{self, Display};
 
-/// A failure, in words for the user.
+use serde::{Deserialize, Serialize};
+
+/// A failure: its kind for programs, and its words for people.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub struct Error {
+    /// What sort of thing went wrong. Match on this, since the words may change.
+    pub kind: ErrorKind,
     /// What went wrong, and where.
     pub message: String,
     /// What to do about it.
     pub help: Option<String>,
 }
 
+/// The sorts of failure that a program may want to tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A key, a file's content or a request is not valid. Trying again will not help.
+    Input,
+    /// The system could not read or write a file, or give a resource.
+    Io,
+    /// A camera or a mirror failed, or a mirror could not be parked.
+    Device,
+    /// The engine cannot run here, or has stopped answering.
+    Engine,
+    /// Something else holds the mirror, the GPU or the calibration folder.
+    Busy,
+    /// The loop's present state rules the request out, as when it has tripped. Nothing has changed.
+    Refused,
+    /// No such loop is running, or it has ended.
+    NoLoop,
+    /// A recording fails its checksums, or has lost a part.
+    Damaged,
+    /// The work was asked to stop before it was done.
+    Interrupted,
+}
+
 /// A value, or the failure to make it.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    /// One without help.
-    pub fn new(message: impl Display) -> Self {
-        Self { message: message.to_string(), help: None }
+    /// An error of the kind [`ErrorKind::Input`], without help.
+    pub(crate) fn new(message: impl Display) -> Self {
+        Self::of(ErrorKind::Input, message)
+    }
+
+    pub(crate) fn of(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string(), help: None }
+    }
+
+    /// The loop's reason for not making a change.
+    pub(crate) fn from_refusal(reason: &'static str) -> Self {
+        Self::of(ErrorKind::Refused, reason)
+    }
+
+    /// Gives the error this kind, unless it has a more particular one than [`ErrorKind::Input`].
+    pub(crate) fn or_kind(self, kind: ErrorKind) -> Self {
+        if self.kind == ErrorKind::Input { Self { kind, ..self } } else { self }
     }
 
     /// Adds what to do about it.
-    pub fn help(self, help: impl Display) -> Self {
+    pub(crate) fn help(self, help: impl Display) -> Self {
         Self { help: Some(help.to_string()), ..self }
     }
 
     /// Says which file or key the message is about.
-    pub fn about(self, subject: impl Display) -> Self {
+    pub(crate) fn about(self, subject: impl Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
 }
@@ -38,17 +82,25 @@ impl Display for Error {
     }
 }
 
-macro_rules! in_its_own_words {
-    ($($source:ty),*) => {$(
+/// Turns other crates' errors into ours, in their own words.
+macro_rules! conversions {
+    ($($(#[$attribute:meta])* $source:ty => $kind:ident,)*) => {$(
+        $(#[$attribute])*
         impl From<$source> for Error {
             fn from(cause: $source) -> Self {
-                Self::new(cause)
+                Self::of(ErrorKind::$kind, cause)
             }
         }
     )*};
 }
-in_its_own_words!(std::io::Error, serde_json::Error, strehl_hw::DeviceError, strehl_sim::DesignError);
-in_its_own_words!(strehl_linalg::Undecomposable);
+
+conversions! {
+    std::io::Error => Io,
+    strehl_hw::DeviceError => Device,
+    #[doc(hidden)] serde_json::Error => Input,
+    #[doc(hidden)] strehl_sim::DesignError => Input,
+    #[doc(hidden)] strehl_linalg::Undecomposable => Input,
+}
 
 /// [`Error::about`], for a result.
 pub trait About<T> {
@@ -61,13 +113,16 @@ impl<T, E: Into<Error>> About<T> for Result<T, E> {
     }
 }
 
-/// Returns an error unless the condition holds. Help follows a semicolon.
+/// Returns an error unless the condition holds. Help follows a semicolon. The kind is `Input`, unless
+/// `kind = Name,` comes first.
 macro_rules! ensure {
-    ($condition:expr, $($message:expr),+ $(; $($help:expr),+)?) => {
+    (kind = $kind:ident, $condition:expr, $($message:expr),+ $(; $($help:expr),+)?) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::error::Error::new(format!($($message),+))$(.help(format!($($help),+)))?);
+            let error = $crate::error::Error::of($crate::error::ErrorKind::$kind, format!($($message),+));
+            return Err(error$(.help(format!($($help),+)))?);
         }
     };
+    ($($rest:tt)*) => { $crate::error::ensure!(kind = Input, $($rest)*) };
 }
 pub(crate) use ensure;

@@ -1,27 +1,51 @@
 //! A real-time controller for adaptive optics.
 //!
-//! This library is the `strehl` command, which [`main`] runs. Cameras and mirrors are defined in the
-//! `strehl-hw` crate, and [`main_with`] runs the command with yours.
+//! A [`Rig`] describes a bench, as `rig.toml` does. From it you can make:
 //!
-//! This closes a small simulated loop, records it, and checks that a replay gives the same commands:
+//! - a [`Controller`], which turns each frame that you hand it into a command, and opens no device;
+//! - a [`Loop`], which runs the rig's camera and mirror on a pinned thread, and takes [`Request`]s meanwhile;
+//! - a [`Calibrator`], which measures the rig and keeps the result in its calibration folder.
+//!
+//! A [`Recording`] reads what a loop has recorded. Every failure is an [`Error`], whose [`ErrorKind`] a program
+//! can match on.
+//!
+//! This closes a small simulated loop and records it. It then steps a controller through the recorded frames,
+//! which gives the same commands, bit for bit:
 //!
 //! ```
-//! use std::process::ExitCode;
+//! use strehl::{Controller, ErrorKind, Loop, LoopOptions, Preset, Recording, Request, Rig, Settings};
 //!
-//! let folder = tempfile::tempdir()?;
-//! std::env::set_current_dir(&folder)?;
-//! let strehl = |line: &str| strehl::main(line.split(' ').map(Into::into));
+//! let rig = Rig::preset(Preset::Lab).with(&Settings::new().set("sim.spots", "gaussian").set("gain", 0.3))?;
+//! let scratch = tempfile::tempdir()?;
+//! let night = scratch.path().join("night");
 //!
-//! let run = "strehl run --preset lab --set sim.spots=gaussian --lockstep --frames 20 --no-api --record night";
-//! assert_eq!(strehl(run), ExitCode::SUCCESS);
-//! assert_eq!(strehl("strehl replay night --verify"), ExitCode::SUCCESS);
-//! assert_eq!(strehl("strehl replay no-such-night --verify"), ExitCode::from(2));
-//! # Ok::<(), std::io::Error>(())
+//! let mut options = LoopOptions::default();
+//! options.lockstep = true;
+//! options.frames = Some(50);
+//! options.record = Some(night.clone());
+//! let mut running = Loop::start(&rig, &strehl::Drivers::new(), &options)?;
+//! running.wait()?;
+//! let strehl = running.status()?.strehl.expect("a simulated bench knows its image");
+//! assert!(strehl.latest > 0.5 && strehl.open < 0.1);
+//!
+//! let recording = Recording::open(&night)?;
+//! let mut controller = Controller::new(&rig)?;
+//! for (frame, command) in recording.frames(0..50)?.iter().zip(recording.commands(0..50)?) {
+//!     assert_eq!(controller.step(frame)?, command);
+//! }
+//!
+//! controller.request(Request::Park)?;
+//! assert_eq!(controller.request(Request::Close).unwrap_err().kind, ErrorKind::Refused);
+//! # Ok::<(), strehl::Error>(())
 //! ```
 //!
-//! Each module uses only those that are listed after it: `binding`, `cli`, `server`, `acceptance`, `rig`,
-//! `calibrate`, `telemetry`, `realtime`, `engine`, `pipeline`, `config`, `page`, `formats`.
+//! Cameras and mirrors are defined in the `strehl-hw` crate, and [`Drivers`] brings yours to a rig.
+//! `examples/embedded_loop.rs` runs a loop inside another program.
+//!
+//! The library never ends the process, and installs no panic hook. It logs through `tracing`. Only
+//! [`park_on_crash`] and the command itself, which [`main`] runs, install signal handlers.
 
+// Each folder uses only those that docs/architecture.md lists below it.
 mod acceptance;
 #[doc(hidden)]
 pub mod binding;
@@ -43,4 +67,10 @@ mod telemetry;
 mod testing;
 
 pub use cli::{main, main_with};
-pub use rig::Drivers;
+pub use config::{Preset, Rig, Settings, Step};
+pub use error::{Error, ErrorKind, Result};
+pub use realtime::{Mode, Reason, Symptom, Trip, park_on_crash};
+pub use rig::commission::{CalibrationReport, Calibrator, Operator, StepReport, Unattended};
+pub use rig::{Answer, Capture, Controller, Drivers, Loop, LoopOptions, Request, Status, Strehl};
+pub use strehl_sim::Light;
+pub use telemetry::{Counts, Percentiles, RecordedEvent, RecordedTurn, Recording, RecordingStatus};

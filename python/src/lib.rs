@@ -1,5 +1,7 @@
-//! `strehl._native`: the library's binding, with the GIL released around every call into it.
+//! `strehl._native`: the library's types for Python, with the GIL released around every call into them.
 //! `strehl/_native.pyi` has the types, and the Python beside that is the interface.
+
+mod requests;
 
 use std::panic::resume_unwind;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -8,26 +10,27 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use strehl::binding;
+use strehl::binding::{self, NumpyArray};
 
 pyo3::import_exception!(strehl._error, Error);
 
 /// How long a wait goes on before Python's signal handlers get a turn.
 const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
 
-fn raise(error: binding::Error) -> PyErr {
-    Error::new_err((error.message, error.help))
+fn raise(error: strehl::Error) -> PyErr {
+    let kind = binding::json(&error.kind).unwrap_or_default();
+    Error::new_err((error.message, error.help, kind.trim_matches('"').to_owned()))
 }
 
 /// For work that is soon done.
-fn briefly<T: Send>(py: Python, work: impl FnOnce() -> binding::Result<T> + Send) -> PyResult<T> {
+fn briefly<T: Send>(py: Python, work: impl FnOnce() -> strehl::Result<T> + Send) -> PyResult<T> {
     py.detach(work).map_err(raise)
 }
 
 /// For work that Ctrl-C need not wait for. It has a thread of its own, on which it then ends unseen.
 fn interruptibly<T: Send + 'static>(
     py: Python,
-    work: impl FnOnce() -> binding::Result<T> + Send + 'static,
+    work: impl FnOnce() -> strehl::Result<T> + Send + 'static,
 ) -> PyResult<T> {
     let (sender, mut receiver) = mpsc::channel();
     let worker =
@@ -43,9 +46,9 @@ fn interruptibly<T: Send + 'static>(
 }
 
 /// The arguments of `numpy.ndarray`: a shape, a type and a buffer.
-type Parts<'py> = (Vec<usize>, &'static str, Bound<'py, PyByteArray>);
+type ArrayParts<'py> = (Vec<usize>, &'static str, Bound<'py, PyByteArray>);
 
-fn parts(py: Python, array: binding::Array) -> PyResult<Parts> {
+fn parts(py: Python, array: NumpyArray) -> PyResult<ArrayParts> {
     let bytes = PyByteArray::new_with(py, array.bytes().len(), |bytes| {
         bytes.copy_from_slice(array.bytes());
         Ok(())
@@ -59,9 +62,14 @@ mod _native {
     use std::io::Write;
     use std::path::PathBuf;
     use std::process::ExitCode;
-    use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+    use std::sync::{Arc, Mutex, PoisonError};
+
+    use strehl::Rig;
 
     use super::*;
+    #[pymodule_export]
+    use crate::requests::PyRequest;
+    use crate::requests::{KeyValues, settings};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -70,6 +78,7 @@ mod _native {
     #[pyfunction]
     fn main(py: Python, arguments: Vec<OsString>) -> u8 {
         const PANICKED: u8 = 101;
+        binding::quiet_decoder_panics();
         let exit = py.detach(|| std::panic::catch_unwind(|| strehl::main(arguments))).ok();
         _ = std::io::stdout().flush();
         (0..=u8::MAX).find(|&status| Some(ExitCode::from(status)) == exit).unwrap_or(PANICKED)
@@ -87,95 +96,167 @@ mod _native {
     }
 
     #[pyfunction]
-    fn read_array(py: Python, path: PathBuf) -> PyResult<Parts> {
-        parts(py, interruptibly(py, move || binding::Array::read(&path))?)
+    fn read_array(py: Python, path: PathBuf) -> PyResult<ArrayParts> {
+        parts(py, interruptibly(py, move || NumpyArray::read(&path))?)
     }
 
     /// Threads take turns. The lock is only ever waited for without the GIL.
-    #[pyclass(frozen)]
-    struct Controller(Mutex<binding::Controller>);
+    #[pyclass(frozen, name = "Controller")]
+    struct PyController(Mutex<strehl::Controller>);
 
-    impl Controller {
-        fn turn(&self) -> MutexGuard<'_, binding::Controller> {
-            self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    impl PyController {
+        /// Waits for this thread's turn, and then does `work`.
+        fn with<T: Send>(
+            &self,
+            py: Python,
+            work: impl FnOnce(&mut strehl::Controller) -> strehl::Result<T> + Send,
+        ) -> PyResult<T> {
+            briefly(py, || work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
         }
     }
 
     #[pymethods]
-    impl Controller {
+    impl PyController {
         #[new]
-        fn new(
-            py: Python,
-            file: Option<PathBuf>,
-            preset: Option<String>,
-            settings: Vec<String>,
-        ) -> PyResult<Self> {
+        fn new(py: Python, file: Option<PathBuf>, preset: Option<String>, keys: KeyValues) -> PyResult<Self> {
             binding::log_warnings();
-            let make = move || binding::Controller::new(file, preset.as_deref(), &settings);
+            let make = move || {
+                let rig = match (file, preset) {
+                    (Some(file), _) => Rig::load(file)?,
+                    (None, Some(preset)) => Rig::preset(preset.parse()?),
+                    (None, None) => Rig::default(),
+                };
+                strehl::Controller::new(&rig.with(&settings(keys))?)
+            };
             Ok(Self(interruptibly(py, make)?.into()))
         }
 
-        fn step<'py>(&self, py: Python<'py>, pixels: &[u8]) -> PyResult<Parts<'py>> {
-            parts(py, briefly(py, || self.turn().step(pixels))?)
+        /// Takes the bytes of a frame of f32.
+        fn step<'py>(&self, py: Python<'py>, pixels: &[u8]) -> PyResult<ArrayParts<'py>> {
+            let pixels: Vec<f32> = pixels.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect();
+            parts(py, self.with(py, |controller| NumpyArray::vector(controller.step(&pixels)?))?)
         }
 
-        fn array<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Option<Parts<'py>>> {
-            briefly(py, || self.turn().array(name))?.map(|array| parts(py, array)).transpose()
+        /// Returns the answer as JSON.
+        fn request(&self, py: Python, request: &PyRequest) -> PyResult<String> {
+            self.with(py, |controller| binding::json(&controller.request(request.0.clone())?))
+        }
+
+        fn slopes<'py>(&self, py: Python<'py>) -> PyResult<ArrayParts<'py>> {
+            parts(py, self.with(py, |controller| NumpyArray::vector(controller.slopes()))?)
+        }
+
+        fn flux<'py>(&self, py: Python<'py>) -> PyResult<ArrayParts<'py>> {
+            parts(py, self.with(py, |controller| NumpyArray::vector(controller.flux()))?)
+        }
+
+        fn command<'py>(&self, py: Python<'py>) -> PyResult<ArrayParts<'py>> {
+            parts(py, self.with(py, |controller| NumpyArray::vector(controller.command()))?)
+        }
+
+        fn array<'py>(&self, py: Python<'py>, key: &str) -> PyResult<Option<ArrayParts<'py>>> {
+            let array = self.with(py, |controller| binding::array_in_force(controller, key))?;
+            array.map(|array| parts(py, array)).transpose()
         }
 
         fn rig(&self, py: Python) -> PyResult<String> {
-            briefly(py, || self.turn().rig())
+            self.with(py, |controller| binding::keys_in_force(controller))
         }
 
-        fn ask(&self, py: Python, words: Vec<String>) -> PyResult<String> {
-            briefly(py, || self.turn().ask(&words))
+        fn frame_shape(&self, py: Python) -> PyResult<(usize, usize)> {
+            self.with(py, |controller| Ok(controller.frame_shape().into()))
+        }
+
+        fn frames(&self, py: Python) -> PyResult<u64> {
+            self.with(py, |controller| Ok(controller.frames()))
+        }
+
+        fn engine(&self, py: Python) -> PyResult<String> {
+            self.with(py, |controller| Ok(controller.engine().into()))
+        }
+
+        fn state(&self, py: Python) -> PyResult<String> {
+            self.with(py, |controller| Ok(controller.state().to_string()))
+        }
+
+        /// Returns JSON, which is null if no trip stands.
+        fn trip(&self, py: Python) -> PyResult<String> {
+            self.with(py, |controller| binding::json(&controller.trip()))
         }
     }
 
-    #[pyclass(frozen)]
-    struct Loop(Arc<binding::Loop>);
+    #[pyclass(frozen, name = "Loop")]
+    struct PyLoop(Arc<binding::RemoteLoop>);
 
+    impl PyLoop {
+        fn with<T: Send + 'static>(
+            &self,
+            py: Python,
+            work: impl FnOnce(&binding::RemoteLoop) -> strehl::Result<T> + Send + 'static,
+        ) -> PyResult<T> {
+            let remote = self.0.clone();
+            interruptibly(py, move || work(&remote))
+        }
+    }
+
+    /// A status and an answer come as JSON.
     #[pymethods]
-    impl Loop {
+    impl PyLoop {
         #[new]
         fn new(py: Python, pid: Option<u32>) -> PyResult<Self> {
-            Ok(Self(briefly(py, || binding::Loop::find(pid))?.into()))
+            Ok(Self(briefly(py, || binding::RemoteLoop::find(pid))?.into()))
         }
 
         fn address(&self) -> (u32, &str, &str) {
             self.0.address()
         }
 
-        fn ask(&self, py: Python, words: Vec<String>) -> PyResult<String> {
-            let remote = self.0.clone();
-            interruptibly(py, move || remote.ask(&words))
+        fn console_link(&self) -> String {
+            self.0.console_link()
+        }
+
+        fn status(&self, py: Python) -> PyResult<String> {
+            self.with(py, binding::RemoteLoop::status)
+        }
+
+        fn request(&self, py: Python, request: &PyRequest) -> PyResult<String> {
+            let request = request.0.clone();
+            self.with(py, move |remote| binding::json(&remote.request(&request)?))
+        }
+
+        fn snapshot(&self, py: Python, folder: PathBuf) -> PyResult<String> {
+            self.with(py, move |remote| binding::json(&remote.snapshot(&folder)?))
+        }
+
+        fn stop(&self, py: Python) -> PyResult<()> {
+            self.with(py, binding::RemoteLoop::stop)
         }
     }
 
-    #[pyclass(frozen)]
-    struct Recording(Arc<binding::Recording>);
+    #[pyclass(frozen, name = "Recording")]
+    struct PyRecording(Arc<strehl::Recording>);
 
     #[pymethods]
-    impl Recording {
+    impl PyRecording {
         #[new]
         fn new(py: Python, folder: PathBuf) -> PyResult<Self> {
-            Ok(Self(briefly(py, || binding::Recording::open(&folder))?.into()))
+            Ok(Self(briefly(py, || strehl::Recording::open(&folder))?.into()))
         }
 
         fn lengths(&self) -> Vec<u64> {
-            self.0.lengths.clone()
+            binding::segment_lengths(&self.0).into()
         }
 
         fn manifest(&self, py: Python) -> PyResult<String> {
-            briefly(py, || self.0.manifest())
+            briefly(py, || binding::manifest(&self.0))
         }
 
         fn rig(&self, py: Python) -> PyResult<String> {
-            briefly(py, || self.0.rig())
+            briefly(py, || binding::recorded_keys(&self.0))
         }
 
         fn events(&self, py: Python) -> PyResult<String> {
-            briefly(py, || self.0.events())
+            briefly(py, || binding::json(&self.0.events()?))
         }
 
         fn check(&self, py: Python) -> PyResult<()> {
@@ -189,8 +270,8 @@ mod _native {
             name: &str,
             segment: usize,
             rows: Vec<u64>,
-        ) -> PyResult<Parts<'py>> {
-            parts(py, briefly(py, || self.0.read(name, segment, &rows))?)
+        ) -> PyResult<ArrayParts<'py>> {
+            parts(py, briefly(py, || binding::read_rows(&self.0, name, segment, &rows))?)
         }
     }
 }

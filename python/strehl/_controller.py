@@ -3,13 +3,13 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from . import _native
-from ._controls import Controls
+from ._controls import Controls, State
 from ._error import Error
 from ._settings import File, Floats, Scratch, Value, real_array
 
@@ -50,26 +50,22 @@ class Controller(Controls):
         `settings` and `keys` are as for `set`, but take any key of the rig.
         `frame_shape` is `(height, width)`, for a rig that does not tell it.
         """
+        if config is not None and preset is not None:
+            raise Error("a rig comes from a file or a preset, not from both")
         named: dict[str, Value] = {"loop.engine": engine} if engine else {}
         if frame_shape is not None:
             named["camera.height"], named["camera.width"] = frame_shape
         with Scratch() as scratch:
-            words = scratch.settings(settings or {}, named, keys)
-            self._native = _native.Controller(config, preset, words)
-        height, width = self._ask("status")["frame_shape"]
-        self._frame_shape: tuple[int, int] = (height, width)
+            values = scratch.settings(settings or {}, named, keys)
+            self._native = _native.Controller(config, preset, values)
+        self._frame_shape = self._native.frame_shape()
 
     def __repr__(self) -> str:
         sizes = f"{self.slopes.size} slopes x {self.command.size} actuators"
         return f"<strehl.Controller: {sizes}, {self.state} after {self.frames} frames>"
 
-    def _ask(self, *words: str) -> dict[str, Any]:
-        return dict(json.loads(self._native.ask(list(words))))
-
-    def _array(self, name: str) -> NDArray[Any]:
-        parts = self._native.array(name)
-        assert parts is not None
-        return np.ndarray(*parts)
+    def _request(self, request: _native.Request) -> dict[str, Any]:
+        return dict(json.loads(self._native.request(request)))
 
     def step(self, frame: ArrayLike) -> Floats:
         """Take raw pixels, `[height, width]`, and return the command for the mirror."""
@@ -95,6 +91,11 @@ class Controller(Controls):
         return value
 
     @property
+    def state(self) -> State:
+        """The controller's state just now."""
+        return cast(State, self._native.state())
+
+    @property
     def frame_shape(self) -> tuple[int, int]:
         """`(height, width)`."""
         return self._frame_shape
@@ -102,30 +103,30 @@ class Controller(Controls):
     @property
     def slopes(self) -> Floats:
         """Of the last frame: all x, then all y, less the reference and the offset."""
-        return self._array("slopes")
+        return np.ndarray(*self._native.slopes())
 
     @property
     def flux(self) -> Floats:
         """Of the last frame: each site's sum of calibrated pixels."""
-        return self._array("flux")
+        return np.ndarray(*self._native.flux())
 
     @property
     def command(self) -> Floats:
         """The mirror's shape: what the last step returned."""
-        return self._array("command")
+        return np.ndarray(*self._native.command())
 
     @property
     def frames(self) -> int:
         """How many frames it has taken."""
-        return int(self._ask("status")["frame"])
+        return self._native.frames()
 
     @property
     def engine(self) -> str:
         """`cpu` or `gpu`."""
-        return str(self._ask("status")["engine"])
+        return self._native.engine()
 
     @property
     def trip(self) -> Trip | None:
         """The trip that stands, until a `reset`."""
-        trip = self._ask("status")["trip"]
+        trip = json.loads(self._native.trip())
         return Trip(trip["reason"], trip["frame"]) if trip else None

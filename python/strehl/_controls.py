@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._error import Error
-from ._settings import File, Scratch, Value
+from ._native import Request
+from ._settings import File, Scratch, Value, real_number
 
 State: TypeAlias = Literal["open", "closed", "held", "tripped", "parked"]
 
@@ -26,44 +27,43 @@ class Controls(ABC):
     __slots__ = ("__weakref__",)
 
     @abstractmethod
-    def _ask(self, *words: str) -> dict[str, Any]:
-        """The answer to `strehl ctl --json WORDS`."""
+    def _request(self, request: Request) -> dict[str, Any]:
+        """Make the change, and return what `strehl ctl --json` would print."""
 
-    def _change(self, *words: str) -> int:
-        answer = self._ask(*words)
+    def _change(self, request: Request) -> int:
+        answer = self._request(request)
         if "warning" in answer:
             warnings.warn(answer["warning"], stacklevel=3)
         return int(answer["frame"])
 
     @property
+    @abstractmethod
     def state(self) -> State:
         """The loop's state just now."""
-        state: State = self._ask("status")["state"]
-        return state
 
     def open_loop(self) -> int:
         """Freeze the integrator, and go on measuring."""
-        return self._change("open")
+        return self._change(Request.OPEN)
 
     def close_loop(self) -> int:
         """Let the integrator drive the mirror."""
-        return self._change("close")
+        return self._change(Request.CLOSE)
 
     def hold(self) -> int:
         """Keep the mirror exactly where it is."""
-        return self._change("hold")
+        return self._change(Request.HOLD)
 
     def flatten(self) -> int:
         """Open the loop, and ramp to the flat."""
-        return self._change("flatten")
+        return self._change(Request.FLATTEN)
 
     def reset(self) -> int:
         """Clear a trip, the integrator and any disturbance. A closed loop stays closed."""
-        return self._change("reset")
+        return self._change(Request.RESET)
 
     def park(self) -> int:
         """Ramp to the safe shape, and stay there."""
-        return self._change("park")
+        return self._change(Request.PARK)
 
     def set(self, settings: Mapping[str, Value] | None = None, /, **keys: Value) -> int:
         """Change keys of the rig, all in the same frame.
@@ -72,21 +72,21 @@ class Controls(ABC):
         Where a key takes a file, it takes an array too. `None` unsets a key.
         """
         with Scratch() as scratch:
-            words = scratch.settings(settings or {}, keys)
-            if not words:
-                raise Error("there is nothing to set")
-            return self._change("set", *words)
+            return self._change(Request.set(scratch.settings(settings or {}, keys)))
 
     def poke(self, actuator: int, amplitude: float) -> int:
         """Push one actuator, in place of any other disturbance. Zero ends the poke."""
-        return self._change("poke", "--", str(actuator), str(amplitude))
+        if not (str(actuator).isdecimal() and int(actuator) < 2**63):
+            raise Error(f"the actuator is {actuator!r}, but must be a number from 0")
+        size = real_number(amplitude, "the amplitude")
+        return self._change(Request.poke(int(actuator), size))
 
     def play(self, shapes: ArrayLike | File, *, repeat: bool = False) -> int:
         """Add `[frames, actuators]` to the command, one shape in each frame."""
         with Scratch() as scratch:
             file = scratch.file("the disturbance", shapes)
-            return self._change("play", file, *(["--repeat"] if repeat else []))
+            return self._change(Request.play(file, bool(repeat)))
 
     def stop_playing(self) -> int:
         """Ramp the present disturbance away."""
-        return self._change("play", "--stop")
+        return self._change(Request.STOP_PLAYING)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._controls import STATES, Controls, State
 from ._error import Error
-from ._settings import File, Floats, Scratch
+from ._settings import File, Floats, Scratch, real_number
 
 CAPTURE_VERSION = 1
 
@@ -58,8 +58,14 @@ class Loop(Controls):
     def __repr__(self) -> str:
         return f"<strehl.Loop: process {self.pid}>"
 
-    def _ask(self, *words: str) -> dict[str, Any]:
-        return dict(json.loads(self._native.ask(list(words))))
+    def _request(self, request: _native.Request) -> dict[str, Any]:
+        return dict(json.loads(self._native.request(request)))
+
+    @property
+    def state(self) -> State:
+        """The loop's state just now."""
+        state: State = self.status()["state"]
+        return state
 
     @property
     def pid(self) -> int:
@@ -68,17 +74,17 @@ class Loop(Controls):
 
     def status(self) -> dict[str, Any]:
         """What `strehl ctl status --json` prints: the state, counts, latency and more."""
-        return self._ask("status")
+        return dict(json.loads(self._native.status()))
 
     def console_link(self) -> str:
         """The address of the loop's console, with its token."""
-        return str(self._ask("console")["link"])
+        return self._native.console_link()
 
     def snapshot(self, out: File | None = None) -> Snapshot:
         """The next frame, with its slopes, flux and command. `out` keeps them as files."""
         with Scratch() as scratch:
             folder = scratch.path("snapshot") if out is None else Path(out).absolute()
-            answer = self._ask("snapshot", str(folder))
+            answer = json.loads(self._native.snapshot(folder))
             arrays: dict[str, NDArray[Any]] = {
                 name: np.ndarray(*_native.read_array(folder / f"{name}.fits"))
                 for name in ["frame", "slopes", "flux", "command"]
@@ -134,7 +140,9 @@ class Loop(Controls):
                 with connection.getresponse() as response:
                     header = json.loads(response.readline())
                     if response.status != http.client.OK:
-                        raise Error(header["error"], header["help"])
+                        raise Error(
+                            header["error"], header["help"], header.get("kind", "input")
+                        )
                     body = bytearray(response.length or 0)
                     if response.readinto(body) < len(body):
                         raise ConnectionError("its answer is cut short")
@@ -144,7 +152,9 @@ class Loop(Controls):
             http.client.HTTPException,
             json.JSONDecodeError,
         ) as cause:
-            raise Error(f"the loop (process {pid}) does not answer: {cause}") from None
+            raise Error(
+                f"the loop (process {pid}) does not answer: {cause}", kind="no-loop"
+            ) from None
 
     def record(
         self, out: File, *, pixels: bool = True, last_seconds: float | None = None
@@ -154,18 +164,18 @@ class Loop(Controls):
         The pixels are left out if either `pixels` or the rig says so.
         With `last_seconds` only so much is kept, in memory, and written on a trip.
         """
-        options = [] if pixels else ["--no-pixels"]
         if last_seconds is not None:
-            options.append(f"--last={last_seconds}")
-        return self._change("record", os.path.abspath(out), *options)
+            last_seconds = real_number(last_seconds, "last_seconds")
+        folder, with_pixels = os.path.abspath(out), None if pixels else False
+        return self._change(_native.Request.record(folder, with_pixels, last_seconds))
 
     def stop_recording(self) -> dict[str, Any]:
         """End the recording. Returns its `folder`, and the turns `written` and `dropped`."""
-        return dict(self._ask("record", "--stop")["recording"])
+        return dict(self._request(_native.Request.STOP_RECORDING)["recording"])
 
     def stop(self) -> None:
         """Park the mirror, and wait until the loop has ended."""
-        self._ask("stop")
+        self._native.stop()
 
 
 def connect(pid: int | None = None, *, wait_s: float = 0) -> Loop:

@@ -69,11 +69,10 @@ class Recording:
     @cached_property
     def events(self) -> list[Event]:
         """All that happened besides frames, in the order of its turns."""
-        events = [
+        return [
             Event(line.pop("tick"), line.pop("frame"), line.pop("kind"), line)
             for line in json.loads(self._native.events())
         ]
-        return sorted(events, key=lambda event: event.tick)
 
     @cached_property
     def ticks(self) -> NDArray[np.int64]:

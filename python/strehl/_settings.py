@@ -1,6 +1,5 @@
-"""Python's values as the command's words, and NumPy's arrays as files for it to read."""
+"""Python's values as the library's, and NumPy's arrays as files for it to read."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -39,29 +38,29 @@ def real_array(values: object, subject: str) -> NDArray[Any]:
     return array
 
 
-def toml_text(key: str, value: object) -> str:
+def plain_value(key: str, value: object) -> object:
+    """The value in Python's plain types. An empty string unsets its key."""
     match value:
         case np.generic() | np.ndarray() if value.dtype.kind in "biufU":
-            return toml_text(
-                key,
-                value.astype(float).tolist()
-                if value.dtype.kind == "f"
-                else value.tolist(),
-            )
+            return (value.astype(float) if value.dtype.kind == "f" else value).tolist()
         case None:
-            return '""'
+            return ""
         case os.PathLike():
-            return toml_text(key, os.path.abspath(value))
-        case bool() | str():
-            return json.dumps(value, ensure_ascii=False)
-        case int() | float():
-            return repr(value)
+            return os.path.abspath(value)
+        case bool() | str() | int() | float():
+            return value
         case Mapping():
-            pairs = (f"{name} = {toml_text(key, item)}" for name, item in value.items())
-            return "{" + ", ".join(pairs) + "}"
+            return {str(name): plain_value(key, item) for name, item in value.items()}
         case list() | tuple() | range():
-            return "[" + ", ".join(toml_text(key, item) for item in value) + "]"
+            return [plain_value(key, item) for item in value]
     raise Error(f"{key} cannot be a {type(value).__name__}")
+
+
+def real_number(value: Any, subject: str) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise Error(f"{subject} is {value!r}, but must be a number") from None
 
 
 class Scratch:
@@ -103,8 +102,8 @@ class Scratch:
         self._files.append(file)
         return file
 
-    def settings(self, *tables: Mapping[str, Value]) -> list[str]:
-        """`key=value` for each key. Of two values for one key, the later counts."""
+    def settings(self, *tables: Mapping[str, Value]) -> list[tuple[str, object]]:
+        """Each key with its plain value. Of two values for one key, the later counts."""
         values: dict[str, object] = {}
         for name, value in (pair for table in tables for pair in table.items()):
             key, takes_file = _native.look_up(name)
@@ -113,4 +112,4 @@ class Scratch:
                 values[key] = self.file(key, value)
                 if key == "control.matrix":
                     values = {**PLAIN_MATRIX, **values}
-        return [f"{key}={toml_text(key, value)}" for key, value in values.items()]
+        return [(key, plain_value(key, value)) for key, value in values.items()]

@@ -245,3 +245,18 @@ def test_threads_take_whole_turns():
     assert sorted(map(bits, commands)) == sorted(
         map(bits, run(alone, [FRAMES[0]] * 200)[1])
     )
+
+
+def test_an_error_has_a_kind():
+    controller = strehl.Controller(RIG)
+    controller.park()
+    for kind, fail in [
+        ("io", lambda: strehl.Controller("missing.toml")),
+        ("input", lambda: controller.set(leak=2)),
+        ("input", lambda: controller.poke(-1, 0.1)),
+        ("refused", controller.close_loop),
+        ("no-loop", lambda: strehl.connect(1)),
+    ]:
+        with pytest.raises(strehl.Error) as caught:
+            fail()
+        assert pickle.loads(pickle.dumps(caught.value)).kind == kind

@@ -7,7 +7,6 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::ValueEnum;
 use serde::Serialize;
 use strehl_hw::{Arrival, Camera, Delivery, Progress, SteppedCamera, clock};
 use strehl_sim::Movie;
@@ -25,24 +24,34 @@ use crate::telemetry::{Durations, Percentiles};
 /// A streamed row's readout, as a share of the period, unless the rig gives its own.
 const READOUT_SHARE: f64 = 0.8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Method {
     Cpu,
     CpuF16,
-    /// Working during the readout; timed from the last row
+    /// The streamed methods work during the readout, and are timed from the last row.
     CpuStreamed,
     Gpu,
     GpuF16,
-    /// Working during the readout; timed from the last row
     GpuStreamed,
-    /// Pinned copy, slopes kernel, cuBLAS, copy back
+    /// A pinned copy, a slopes kernel, cuBLAS and a copy back.
     Cublas,
-    /// The same as a CUDA graph
+    /// The same as a CUDA graph.
     CublasGraph,
 }
 
 impl Method {
+    pub const ALL: [Self; 8] = [
+        Self::Cpu,
+        Self::CpuF16,
+        Self::CpuStreamed,
+        Self::Gpu,
+        Self::GpuF16,
+        Self::GpuStreamed,
+        Self::Cublas,
+        Self::CublasGraph,
+    ];
+
     fn needs_gpu(self) -> bool {
         !matches!(self, Self::Cpu | Self::CpuF16 | Self::CpuStreamed)
     }
@@ -50,7 +59,7 @@ impl Method {
 
 impl Display for Method {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_possible_value().iter().try_for_each(|value| f.write_str(value.get_name()))
+        self.serialize(f)
     }
 }
 

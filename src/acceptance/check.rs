@@ -13,7 +13,7 @@ use crate::engine::reference::{self, Expected, first_mismatch};
 use crate::error::Result;
 use crate::pipeline::Plan;
 use crate::realtime::{Checkpoint, Fate, Guard, Record, Sampling, Tap, TapReader, tap};
-use crate::rig::Desk;
+use crate::rig::LoopHandle;
 use crate::telemetry::Setup;
 
 pub struct Checker {
@@ -33,9 +33,9 @@ impl Checker {
     }
 
     /// Pairs new samples with the plan that they were made with. One that a change has overtaken is given back.
-    pub fn collect(&mut self, desk: &Desk) {
+    pub fn collect(&mut self, handle: &LoopHandle) {
         while let Some(record) = self.reader.try_next() {
-            match desk.setup_after(record.tick.changes).filter(|_| record.tick.latency_ns().is_some()) {
+            match handle.setup_after(record.tick.changes).filter(|_| record.tick.latency_ns().is_some()) {
                 Some(setup) => self.samples.push((record, setup)),
                 None => self.reader.recycle(record),
             }

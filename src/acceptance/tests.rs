@@ -9,7 +9,7 @@ use super::report::{MissesBy, Party, Spread};
 use super::*;
 use crate::config::{Config, Origin, Preset};
 use crate::realtime::{Fate, Mode, Tick, Times};
-use crate::rig::{Pace, Rig};
+use crate::rig::{OpenRig, Pace};
 use crate::telemetry::Counts;
 
 const US: u64 = 1000;
@@ -163,14 +163,16 @@ fn no_miss_in_n_frames_bounds_the_rate_near_three_over_n() {
 }
 
 /// A real loop, slow and with a deadline so long that no noise of a test machine can miss it.
-fn trial(settings: &str, tamper: impl FnOnce(&mut Rig)) -> Report {
+fn trial(settings: &str, tamper: impl FnOnce(&mut OpenRig)) -> Report {
     let usual = "loop.rate_hz=200 loop.deadline_us=1e6 loop.engine=cpu loop.realtime=false camera.driver=movie mirror.driver=none \
         camera.slots=256 accept.warm_up_frames=5 accept.min_frames=20 accept.source_slack=1 accept.allowed_misses=100000";
     let settings: Vec<_> =
         usual.split_whitespace().chain(settings.split_whitespace()).map(String::from).collect();
-    let mut rig = Rig::open(
+    let mut rig = OpenRig::open(
         Config::load(&Origin::Preset(Preset::Lab), &settings).unwrap(),
+        None,
         Pace::Clock,
+        &Default::default(),
         &mut |_, _| (),
     )
     .unwrap();

@@ -19,7 +19,7 @@ use crate::config::Config;
 use crate::error::{About, Result};
 use crate::formats::{Draft, ImageWriter, Sample, refuse_existing};
 use crate::realtime::Tick;
-use crate::rig::{Desk, Rig, Session, SessionOptions};
+use crate::rig::{LoopHandle, OpenRig, Session, SessionOptions};
 
 const FILES: [&str; 3] = ["report.json", "report.html", "samples.fits"];
 const SAMPLE_COLUMNS: usize = 13;
@@ -76,7 +76,7 @@ fn sample(Tick { frame, skipped, fate, sent, times, .. }: &Tick) -> [i64; SAMPLE
 
 impl Trial {
     pub fn start(
-        rig: Rig,
+        rig: OpenRig,
         options: TrialOptions,
         earlier: Option<Earlier>,
         stop: Arc<AtomicBool>,
@@ -102,7 +102,7 @@ impl Trial {
                 closed,
                 record,
                 counts_misses: true,
-                stability: Default::default(),
+
                 tap: Some(tap),
                 stop,
             },
@@ -135,8 +135,8 @@ impl Trial {
         Ok(Self { session, config, run, host, length, meter, checker, earlier, reports, samples })
     }
 
-    pub fn desk(&self) -> Arc<Desk> {
-        self.session.desk.clone()
+    pub fn handle(&self) -> Arc<LoopHandle> {
+        self.session.handle.clone()
     }
 
     /// Runs to the end and writes the files. `meanwhile` is told how long there is to go, and
@@ -144,7 +144,7 @@ impl Trial {
     pub fn run(
         self,
         audience: impl FnOnce() -> Option<Audience>,
-        mut meanwhile: impl FnMut(&Desk, Duration),
+        mut meanwhile: impl FnMut(&LoopHandle, Duration),
     ) -> Result<Report> {
         let Self {
             session,
@@ -158,7 +158,7 @@ impl Trial {
             reports,
             mut samples,
         } = self;
-        let (desk, started) = (session.desk.clone(), Instant::now());
+        let (handle, started) = (session.handle.clone(), Instant::now());
         let each = |tick: &Tick| {
             run.changes = tick.changes;
             if let (Some(counted), Some((draft, writer))) = (meter.add(tick), &mut samples)
@@ -168,11 +168,11 @@ impl Trial {
                 samples = None;
             }
         };
-        let summary = session.run(each, |desk| {
-            checker.collect(desk);
-            meanwhile(desk, length.saturating_sub(started.elapsed()));
+        let summary = session.run(each, |handle| {
+            checker.collect(handle);
+            meanwhile(handle, length.saturating_sub(started.elapsed()));
         })?;
-        checker.collect(&desk);
+        checker.collect(&handle);
 
         let run = Run {
             state: summary.status.state,

@@ -1,8 +1,7 @@
-//! What the Python wheel needs of this crate. **It is no part of the public interface**: it can change
-//! in any release, and the wheel is always built from the same commit.
+//! What the Python wheel needs beyond the crate's public interface: NumPy's arrays, JSON, and a few more facts.
 //!
-//! Requests and settings come as the words of a command line, and so meet its checks and its
-//! messages. Arrays come as files, and go back as an [`Array`]. All else goes back as JSON.
+//! **It is no part of the public interface**: it can change in any release, and the wheel is always built
+//! from the same commit.
 
 mod controller;
 mod recording;
@@ -10,22 +9,19 @@ mod remote;
 
 use std::path::Path;
 
-use clap::Parser;
-pub use controller::Controller;
-pub use recording::Recording;
-pub use remote::Loop;
+pub use controller::{array_in_force, keys_in_force};
+pub use recording::{manifest, read_rows, recorded_keys, segment_lengths};
+pub use remote::RemoteLoop;
 use strehl_hw::PixelType;
 
-use crate::cli::ctl::Request;
 use crate::config::{Key, check_known, full_key};
 pub use crate::engine::gpu::set_package_folders;
-use crate::error::About;
-pub use crate::error::{Error, Result};
+use crate::error::{About, Result};
 pub use crate::formats::quiet_decoder_panics;
 use crate::formats::{ImageReader, reserve};
 
 /// Values in NumPy's order and the host's byte order.
-pub struct Array {
+pub struct NumpyArray {
     /// NumPy's name for their type.
     pub dtype: &'static str,
     pub shape: Vec<usize>,
@@ -34,7 +30,7 @@ pub struct Array {
     length: usize,
 }
 
-impl Array {
+impl NumpyArray {
     fn zeros(dtype: &'static str, value_bytes: usize, shape: &[usize]) -> Result<Self> {
         let length = shape.iter().fold(value_bytes, |bytes, &side| bytes.saturating_mul(side));
         let mut words = reserve(length.div_ceil(8))?;
@@ -56,6 +52,10 @@ impl Array {
             PixelType::F32 => "float32",
         };
         Self::zeros(dtype, pixel.bytes(), shape)
+    }
+
+    pub fn vector(values: &[f32]) -> Result<Self> {
+        Self::of("float32", &[values.len()], values)
     }
 
     /// A whole file, in a camera's pixel type or else in f32.
@@ -88,16 +88,7 @@ pub fn log_warnings() {
     _ = log.without_time().with_target(false).try_init();
 }
 
-/// The words that follow `strehl ctl`.
-fn request(words: &[String]) -> Result<Request> {
-    #[derive(Parser)]
-    #[command(no_binary_name = true)]
-    struct Words {
-        #[command(subcommand)]
-        request: Request,
-    }
-    Words::try_parse_from(words).map(|words| words.request).map_err(|error| {
-        let text = error.to_string();
-        Error::new(text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default())
-    })
+/// A value of the public interface as JSON, in the form that the command prints.
+pub fn json(value: &impl serde::Serialize) -> Result<String> {
+    Ok(serde_json::to_string(value)?)
 }

@@ -1,28 +1,43 @@
-//! A running loop.
+//! A loop in another process. Python also needs its address, its console and its snapshots.
 
-use super::{Result, request};
-use crate::cli::ctl::{Request, check_recording};
+use std::path::Path;
+
+use crate::error::Result;
+use crate::rig::{Answer, LoopLink, Request};
 use crate::server::Client;
 
-pub struct Loop(Client);
+pub struct RemoteLoop(Client);
 
-impl Loop {
+impl RemoteLoop {
     pub fn find(pid: Option<u32>) -> Result<Self> {
         Client::find(pid).map(Self)
     }
 
-    /// Its process, URL and token.
+    /// The loop's process, URL and token.
     pub fn address(&self) -> (u32, &str, &str) {
         self.0.address()
     }
 
-    /// Does what `strehl ctl --json WORDS` does, and returns what that prints.
-    pub fn ask(&self, words: &[String]) -> Result<String> {
-        let request = request(words)?;
-        let answer = request.message()?.send(&self.0)?;
-        if !matches!(request, Request::Status) {
-            check_recording(&answer)?;
-        }
-        Ok(answer.to_string())
+    pub fn console_link(&self) -> String {
+        self.0.link()
+    }
+
+    /// What `strehl ctl status --json` prints.
+    pub fn status(&self) -> Result<String> {
+        Ok(self.0.status_json()?.to_string())
+    }
+
+    /// A recording that had stopped early is an error.
+    pub fn request(&self, request: &Request) -> Result<Answer> {
+        let answer = self.0.request(request)?;
+        answer.check_recording().map(|()| answer)
+    }
+
+    pub fn snapshot(&self, folder: &Path) -> Result<Answer> {
+        self.0.snapshot(folder)
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        self.0.stop().map(drop)
     }
 }

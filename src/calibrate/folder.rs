@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use super::Outcome;
 use crate::config::{Calibration, Entry, Step, checksum};
-use crate::error::{About, Error, Result, ensure};
+use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::{make_folder, rename_new, write_new};
 
 /// Revisions kept besides the current one.
@@ -95,8 +95,11 @@ impl Folder {
         let lock = File::open(path).about(path.display())?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                return Err(Error::new(format!("another calibration is under way in {}", path.display()))
-                    .help("wait for it to end"));
+                return Err(Error::of(
+                    ErrorKind::Busy,
+                    format!("another calibration is under way in {}", path.display()),
+                )
+                .help("wait for it to end"));
             }
             Err(cause) => {
                 tracing::warn!("{} cannot be locked against other calibrations: {cause}", path.display())

@@ -116,12 +116,4 @@ impl Outcome {
         );
         body.fields(self.lines.iter().cloned()).append(&self.picture).page(title)
     }
-
-    /// The figures, with the step and its verdict.
-    pub fn json(&self) -> Map<String, Value> {
-        let head = [("step", json!(self.step)), ("verdict", json!(self.verdict()))];
-        let words = [("reasons", json!(self.faults)), ("notes", json!(self.notes))];
-        let named = head.into_iter().chain(words).map(|(key, value)| (key.to_owned(), value));
-        named.chain(self.figures.clone()).collect()
-    }
 }

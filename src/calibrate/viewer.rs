@@ -78,7 +78,7 @@ impl<'a> Viewer<'a> {
         }
         let (mut wait, mut torn) = (Wait::at_most(self.patience), 0);
         while wait.spin() {
-            ensure!(!self.stop.load(Ordering::Relaxed), "interrupted");
+            ensure!(kind = Interrupted, !self.stop.load(Ordering::Relaxed), "interrupted");
             let frame = match self.camera.newest()? {
                 Arrival::Frame(frame) => frame,
                 Arrival::Ended => return Err(Error::new("the camera has no more frames")),

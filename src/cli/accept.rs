@@ -8,9 +8,9 @@ use super::options::{RigOptions, duration};
 use super::terminal::fields;
 use super::{Exit, Terminal, run, signals};
 use crate::acceptance::{Audience, Report, Trial, TrialOptions, Verdict};
-use crate::config::Config;
+use crate::config::{Config, Rig, key};
 use crate::error::{Result, ensure};
-use crate::rig::{Pace, Rig};
+use crate::rig::{Drivers, OpenRig, Pace};
 use crate::server::Listener;
 use crate::telemetry::Recorder;
 
@@ -61,18 +61,19 @@ pub struct Accept {
 }
 
 impl Accept {
-    fn config(&self) -> Result<Config> {
+    fn config(&self, stated: &Rig) -> Result<Config> {
         let flags = [
-            ("loop.deadline_us", self.deadline_us.map(Into::into)),
-            ("accept.allowed_misses", self.allowed_misses.map(Into::into)),
-            ("accept.p99_us", self.p99_us.map(Into::into)),
-            ("accept.jitter_us", self.jitter_us.map(Into::into)),
+            (key::r#loop::deadline_us.name, self.deadline_us.map(Into::into)),
+            (key::accept::allowed_misses.name, self.allowed_misses.map(Into::into)),
+            (key::accept::p99_us.name, self.p99_us.map(Into::into)),
+            (key::accept::jitter_us.name, self.jitter_us.map(Into::into)),
         ];
-        self.rig.load()?.with_values(flags.into_iter().filter_map(|(key, value)| Some((key, value?))))
+        stated.calibrated()?.with_values(flags.into_iter().filter_map(|(key, value)| Some((key, value?))))
     }
 
-    pub fn run(self, terminal: &Terminal) -> Result<Exit> {
-        let (config, name) = (self.config()?, self.rig.origin()?.to_string());
+    pub fn run(self, terminal: &Terminal, drivers: &Drivers) -> Result<Exit> {
+        let stated = self.rig.read()?;
+        let (config, name) = (self.config(&stated)?, self.rig.origin()?.to_string());
         let Self { duration, out, samples, baseline, closed, record, .. } = self;
         record.iter().try_for_each(|folder| Recorder::check_folder(folder))?;
         ensure!(
@@ -84,23 +85,23 @@ impl Accept {
         // A fault needs the live simulator.
         let pace =
             if self.rig.preset.is_some() && config.sim.fault.is_none() { Pace::Filmed } else { Pace::Clock };
-        let (rig, stop) = signals::open_devices(config, |config| {
-            Rig::open(config, pace, &mut terminal.progress("poking"))
+        let (rig, stop) = signals::open_rig(config, |config| {
+            OpenRig::open(config, stated.folder.as_deref(), pace, drivers, &mut terminal.progress("poking"))
         })?;
-        signals::refuse_suspension();
+
         let read_only = self.console.is_some();
         let listener =
             self.listen.or(self.console).map(|address| Listener::bind(address, name)).transpose()?;
         let listener = if read_only { listener.map(Listener::read_only) } else { listener };
         let trial = Trial::start(rig, options, earlier, stop)?;
-        let server = listener.map(|listener| listener.serve(trial.desk())).transpose()?;
+        let server = listener.map(|listener| listener.serve(trial.handle())).transpose()?;
         server.iter().for_each(|server| tracing::info!("console: {}", server.link));
 
         let mut line = terminal.status_line();
         let audience =
             || server.as_ref().map(|server| Audience { read_only, viewers: server.most_viewers() });
-        let report = trial.run(audience, |desk, left| {
-            line.show(|| format!("{} s left  {}", left.as_secs(), run::status_line(&desk.status())))
+        let report = trial.run(audience, |handle, left| {
+            line.show(|| format!("{} s left  {}", left.as_secs(), run::status_line(&handle.status())))
         })?;
         drop(line);
         terminal.result(

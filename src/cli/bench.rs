@@ -3,7 +3,9 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use super::options::Overrides;
+use clap::builder::PossibleValue;
+
+use super::options::{Overrides, preset};
 use super::{Exit, Terminal};
 use crate::acceptance::bench::{Benchmark, Method};
 use crate::acceptance::transport::{self, Transport};
@@ -20,7 +22,7 @@ pub struct Bench {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// It can be repeated [default: lab, xao, elt and max]
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = preset())]
     preset: Vec<Preset>,
     #[command(flatten)]
     overrides: Overrides,
@@ -39,6 +41,28 @@ pub struct Bench {
     /// With --transport: the bytes that come out
     #[arg(long = "out", value_name = "SIZE", value_parser = size, default_value = "64KB", requires = "transport")]
     bytes_out: usize,
+}
+
+impl clap::ValueEnum for Method {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        const STREAMED: &str = "Working during the readout; timed from the last row";
+        Some(match self {
+            Self::Cpu => PossibleValue::new("cpu"),
+            Self::CpuF16 => PossibleValue::new("cpu-f16"),
+            Self::CpuStreamed => PossibleValue::new("cpu-streamed").help(STREAMED),
+            Self::Gpu => PossibleValue::new("gpu"),
+            Self::GpuF16 => PossibleValue::new("gpu-f16"),
+            Self::GpuStreamed => PossibleValue::new("gpu-streamed").help(STREAMED),
+            Self::Cublas => {
+                PossibleValue::new("cublas").help("Pinned copy, slopes kernel, cuBLAS, copy back")
+            }
+            Self::CublasGraph => PossibleValue::new("cublas-graph").help("The same as a CUDA graph"),
+        })
+    }
 }
 
 /// A KB is 1,024 bytes here, as in a frame of 128 KB.

@@ -1,13 +1,14 @@
 //! `strehl ctl`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Subcommand, ValueEnum};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::{Exit, Terminal, run};
-use crate::config::full_key;
-use crate::error::{Error, Result, ensure};
+use crate::config::{Settings, full_key, key, parse_value, split_setting};
+use crate::error::{Result, ensure};
+use crate::rig::{Answer, LoopLink, Request};
 use crate::server::Client;
 
 /// Operate a running loop. A change is answered with the first frame that it applies to
@@ -20,11 +21,11 @@ pub struct Ctl {
     #[arg(long, global = true, display_order = 99)]
     pid: Option<u32>,
     #[command(subcommand)]
-    request: Request,
+    request: CtlCommand,
 }
 
 #[derive(Subcommand)]
-pub enum Request {
+enum CtlCommand {
     /// Show the state, the counts and the latency
     #[command(after_help = "Example:\n  strehl ctl status --json")]
     Status,
@@ -59,7 +60,7 @@ pub enum Request {
     /// Load an array from a file
     #[command(after_help = "Example:\n  strehl ctl load matrix cm.fits")]
     Load {
-        what: Array,
+        what: LoadedArray,
         file: PathBuf,
         /// The matrix is [slopes, actuators]
         #[arg(long)]
@@ -72,7 +73,7 @@ pub enum Request {
         actuator: usize,
         /// Zero ends the poke
         #[arg(allow_negative_numbers = true)]
-        amplitude: f64,
+        amplitude: f32,
     },
     /// Add the shapes of a file of [frames, actuators] to the command, one in each frame
     #[command(after_help = "Example:\n  strehl ctl play shapes.fits --repeat")]
@@ -113,7 +114,7 @@ pub enum Request {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Array {
+enum LoadedArray {
     Dark,
     /// The pixels' gains
     FlatField,
@@ -124,123 +125,77 @@ pub enum Array {
     Matrix,
 }
 
-/// The loop has its own working folder.
-fn absolute(path: &Path) -> Result<Value> {
-    Ok(crate::config::path_text::encode(&std::path::absolute(path)?).into())
-}
-
-fn settings(words: &[String]) -> Result<Value> {
+/// Reads `KEY=VALUE...`, or one `KEY VALUE`.
+fn settings(words: &[String]) -> Result<Settings> {
     let pairs = match words {
         [key, value] if !key.contains('=') => vec![(key.as_str(), value.as_str())],
-        _ => words.iter().map(|word| crate::config::split_setting(word)).collect::<Result<_>>()?,
+        _ => words.iter().map(|word| split_setting(word)).collect::<Result<_>>()?,
     };
-    let mut values = Map::new();
+    let mut settings = Settings::new();
     for (key, text) in pairs {
-        let value = match crate::config::parse_value(full_key(key), text) {
-            toml::Value::String(word) if word.is_empty() || word == "null" => "".into(),
-            toml::Value::String(file) if Path::new(&file).exists() || file.contains(['.', '/']) => {
-                absolute(file.as_ref())?
-            }
-            value => serde_json::to_value(value)?,
-        };
-        // JSON has no NaN, and null would restore the default.
-        ensure!(!value.is_null(), "{key} is {text}, but must be finite");
-        values.insert(full_key(key).into(), value);
+        let value = parse_value(full_key(key), text);
+        ensure!(value.as_float().is_none_or(f64::is_finite), "{key} is {text}, but must be finite");
+        settings.push(full_key(key), if value.as_str() == Some("null") { "".into() } else { value });
     }
-    Ok(values.into())
+    Ok(settings)
 }
 
-/// A request as the API takes it.
-pub struct Message {
-    pub route: &'static str,
-    pub body: Value,
+fn load(what: LoadedArray, file: PathBuf, transpose: bool) -> Result<Settings> {
+    let key = match what {
+        LoadedArray::Dark => key::pixels::dark,
+        LoadedArray::FlatField => key::pixels::flat_field,
+        LoadedArray::Reference => key::sensor::reference,
+        LoadedArray::Offset => key::sensor::offset,
+        LoadedArray::Flat => key::mirror::flat,
+        LoadedArray::Matrix => key::control::matrix,
+    };
+    ensure!(!transpose || key == key::control::matrix, "only a matrix can be transposed");
+    let settings = Settings::new().file(key.name, std::path::absolute(file)?);
+    Ok(if transpose { settings.set(key::control::transpose.name, true) } else { settings })
 }
 
-impl Message {
-    /// A loop that is told to stop has gone when this returns.
-    pub fn send(self, client: &Client) -> Result<Value> {
-        if self.route == "console" {
-            return Ok(json!({ "link": client.link() }));
-        }
-        let answer = client.ask(self.route, (self.route != "status").then_some(self.body))?;
-        if self.route == "stop" {
-            client.await_end()?;
-        }
-        Ok(answer)
+fn print(answer: &Answer, terminal: &Terminal) -> Result<()> {
+    if let Some(warning) = &answer.warning {
+        tracing::warn!("{warning}");
     }
-}
-
-/// Fails if the answer to a change tells of a recording that was cut short.
-pub fn check_recording(answer: &Value) -> Result<()> {
-    match answer["recording"]["error"].as_str() {
-        Some(error) => Err(Error::new(format!("the recording had stopped early: {error}"))),
-        None => Ok(()),
-    }
-}
-
-impl Request {
-    pub fn message(&self) -> Result<Message> {
-        let optional = |path: &Option<PathBuf>| path.as_deref().map(absolute).transpose();
-        let (route, body) = match self {
-            Request::Status => ("status", json!({})),
-            Request::Console => ("console", json!({})),
-            Request::Open => ("open", json!({})),
-            Request::Close => ("close", json!({})),
-            Request::Hold => ("hold", json!({})),
-            Request::Flatten => ("flatten", json!({})),
-            Request::Reset => ("reset", json!({})),
-            Request::Park => ("park", json!({})),
-            Request::Stop => ("stop", json!({})),
-            Request::Set { settings: words } => ("set", settings(words)?),
-            Request::Load { what, file, transpose } => {
-                let name = what
-                    .to_possible_value()
-                    .ok_or_else(|| Error::new("no such array"))?
-                    .get_name()
-                    .replace('-', "_");
-                ensure!(!transpose || name == "matrix", "only a matrix can be transposed");
-                let mut values = json!({ full_key(&name): absolute(file)? });
-                if *transpose {
-                    values["control.transpose"] = true.into();
-                }
-                ("set", values)
-            }
-            Request::Poke { actuator, amplitude } => {
-                ensure!(amplitude.is_finite(), "the amplitude is {amplitude}, but must be finite");
-                ("poke", json!({ "actuator": actuator, "amplitude": amplitude }))
-            }
-            Request::Play { file, repeat, .. } => {
-                ("play", json!({ "file": optional(file)?, "repeat": repeat }))
-            }
-            Request::Snapshot { out } => ("snapshot", json!({ "out": absolute(out)? })),
-            Request::Record { stop: true, .. } => ("record/stop", json!({})),
-            Request::Record { out, no_pixels, last, .. } => {
-                ensure!(last.is_none_or(f64::is_finite), "--last must be finite");
-                (
-                    "record",
-                    json!({ "out": optional(out)?, "pixels": no_pixels.then_some(false), "last_seconds": last }),
-                )
-            }
-        };
-        Ok(Message { route, body })
-    }
+    terminal.result(answer, format!("done at frame {}; the loop is {}", answer.frame, answer.state))?;
+    answer.check_recording()
 }
 
 impl Ctl {
     pub(super) fn run(self, terminal: &Terminal) -> Result<Exit> {
-        let answer = self.request.message()?.send(&Client::find(self.pid)?)?;
-        if let Request::Status = self.request {
-            terminal.result(&answer, run::describe(&serde_json::from_value(answer.clone())?))?;
-            return Ok(Exit::Success);
-        }
-        if let Some(link) = answer["link"].as_str() {
-            return terminal.result(&answer, link).map(|()| Exit::Success);
-        }
-        if let Some(warning) = answer["warning"].as_str() {
-            tracing::warn!("{warning}");
-        }
-        let state = answer["state"].as_str().map_or(String::new(), |state| format!("; the loop is {state}"));
-        terminal.result(&answer, format!("done at frame {}{state}", answer["frame"]))?;
-        check_recording(&answer).map(|()| Exit::Success)
+        let client = || Client::find(self.pid);
+        let change = |request: Request| print(&client()?.request(&request)?, terminal);
+        match self.request {
+            CtlCommand::Status => {
+                let status = client()?.status_json()?;
+                terminal.result(&status, run::describe(&serde_json::from_value(status.clone())?))
+            }
+            CtlCommand::Console => {
+                let link = client()?.link();
+                terminal.result(&json!({ "link": link }), &link)
+            }
+            CtlCommand::Snapshot { out } => print(&client()?.snapshot(&out)?, terminal),
+            CtlCommand::Stop => {
+                let answer = client()?.stop()?;
+                terminal.result(&answer, format!("done at frame {}", answer["frame"]))
+            }
+            CtlCommand::Open => change(Request::Open),
+            CtlCommand::Close => change(Request::Close),
+            CtlCommand::Hold => change(Request::Hold),
+            CtlCommand::Flatten => change(Request::Flatten),
+            CtlCommand::Reset => change(Request::Reset),
+            CtlCommand::Park => change(Request::Park),
+            CtlCommand::Set { settings: words } => change(Request::Set(settings(&words)?)),
+            CtlCommand::Load { what, file, transpose } => change(Request::Set(load(what, file, transpose)?)),
+            CtlCommand::Poke { actuator, amplitude } => change(Request::Poke { actuator, amplitude }),
+            CtlCommand::Play { file: Some(file), repeat, .. } => change(Request::PlayFile { file, repeat }),
+            CtlCommand::Play { file: None, .. } => change(Request::StopPlaying),
+            CtlCommand::Record { out: Some(folder), no_pixels, last, .. } => {
+                change(Request::Record { folder, pixels: no_pixels.then_some(false), last_seconds: last })
+            }
+            CtlCommand::Record { out: None, .. } => change(Request::StopRecording),
+        }?;
+        Ok(Exit::Success)
     }
 }

@@ -13,7 +13,7 @@ use strehl_hw::{DeviceError, Loaded, alpao, bmc, plugin};
 use super::options::RigOptions;
 use super::{Exit, Terminal};
 use crate::config::path_text;
-use crate::config::{CameraDriver, Config, MirrorDriver, Stated};
+use crate::config::{CameraDriver, Config, MirrorDriver};
 use crate::error::{About, Result};
 
 /// How long streams are watched, to tell which are being written.
@@ -136,11 +136,7 @@ fn streams(folder: &Path) -> Result<Vec<Stream>> {
 
 impl Devices {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
-        let settings = self.rig.overrides.settings();
-        let config = match self.rig.origin() {
-            Ok(origin) => Stated::read(&origin, &settings)?.config,
-            Err(_) => Config::default().with(&settings)?,
-        };
+        let config = self.rig.read_if_any()?.config;
         let interface =
             |search: &Search| [Interface::Usb, Interface::GigE, Interface::Fake][*search as usize];
         let interfaces: Vec<_> = self.search.iter().map(interface).collect();

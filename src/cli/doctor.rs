@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::options::RigOptions;
 use super::{Exit, Terminal};
 use crate::acceptance::doctor::{Diagnosis, Finding, Status, diagnose};
-use crate::config::Config;
+
 use crate::error::Result;
 
 /// Find what on this machine could cost a deadline, with the remedies. Nothing is changed
@@ -19,11 +19,7 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
-        let config = match self.rig.origin() {
-            Ok(_) => self.rig.load()?,
-            Err(_) => Config::default().with(&self.rig.overrides.settings())?,
-        };
-        let diagnosis = diagnose(&config)?;
+        let diagnosis = diagnose(&self.rig.load_if_any()?)?;
         terminal.result(&diagnosis, describe(&diagnosis))?;
         Ok(Exit::Success)
     }

@@ -7,7 +7,7 @@ use super::replay::range;
 use super::terminal::fields;
 use super::{Exit, Terminal, signals};
 use crate::error::Result;
-use crate::telemetry::Recording;
+use crate::telemetry::RecordingReader;
 use crate::telemetry::aot::{self, Exported};
 
 /// Write a recording as one file of the Adaptive Optics Telemetry standard (AOT), which aotpy reads
@@ -36,7 +36,7 @@ fn metres(text: &str) -> Result<f64, String> {
 
 impl Export {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
-        let (recording, interrupted) = (Recording::open(&self.recording)?, signals::stop_flag()?);
+        let (recording, interrupted) = (RecordingReader::open(&self.recording)?, signals::stop_flag()?);
         let options = aot::Options {
             range: self.range,
             metres_per_unit: self.metres_per_unit,

@@ -17,7 +17,7 @@ pub struct Init {
     #[arg(default_value = "rig.toml")]
     path: PathBuf,
     /// The rig to start from
-    #[arg(long, value_name = "NAME", default_value = "lab")]
+    #[arg(long, value_name = "NAME", default_value = "lab", value_parser = super::options::preset())]
     preset: Preset,
 }
 

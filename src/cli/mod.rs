@@ -5,13 +5,13 @@ mod analyze;
 mod bench;
 mod calibrate;
 mod completions;
-pub mod ctl;
+mod ctl;
 mod devices;
 mod doctor;
 mod export;
 mod init;
 mod inspect;
-mod layout;
+
 mod options;
 mod replay;
 mod run;
@@ -24,6 +24,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use terminal::Terminal;
+
+use crate::rig::Drivers;
 
 /// A real-time controller for adaptive optics.
 #[derive(Parser)]
@@ -71,20 +73,29 @@ impl Exit {
     }
 }
 
-/// Runs the `strehl` command, in which a rig can also name these drivers.
-pub fn main_with(arguments: impl IntoIterator<Item = OsString>, drivers: crate::Drivers) -> ExitCode {
-    drivers.during(|| main(arguments))
+/// Runs the `strehl` command, and returns its exit status. The first argument is the program's name.
+///
+/// This is the whole of a program: like the command, it prints, sets up the log, and handles signals.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    main_with(arguments, Drivers::new())
 }
 
-/// Runs the `strehl` command. The first argument is the program's name.
-pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let cli = Cli::parse_from(arguments);
+/// Runs the `strehl` command as [`main`] does. A rig can also name these drivers.
+pub fn main_with(arguments: impl IntoIterator<Item = OsString>, drivers: Drivers) -> ExitCode {
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        // `--help` and `--version` end here too, with success.
+        Err(ending) => {
+            _ = ending.print();
+            return ExitCode::from(ending.exit_code() as u8);
+        }
+    };
     let terminal = Terminal::new(cli.json);
     let run = || match cli.command {
         Command::Init(command) => command.run(&terminal),
         Command::Devices(command) => command.run(&terminal),
-        Command::Calibrate(command) => command.run(&terminal),
-        Command::Run(command) => command.run(&terminal),
+        Command::Calibrate(command) => command.run(&terminal, &drivers),
+        Command::Run(command) => command.run(&terminal, &drivers),
         Command::Ctl(command) => command.run(&terminal),
         Command::Replay(command) => command.run(&terminal),
         Command::Analyze(command) => command.run(&terminal),
@@ -92,7 +103,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Export(command) => command.run(&terminal),
         Command::Inspect(command) => command.run(&terminal),
         Command::Doctor(command) => command.run(&terminal),
-        Command::Accept(command) => command.run(&terminal),
+        Command::Accept(command) => command.run(&terminal, &drivers),
         Command::Bench(command) => command.run(&terminal),
         Command::Completions(command) => command.run(&terminal),
     };

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 
-use crate::config::{Config, Origin, Preset};
+use crate::config::{Config, Origin, Preset, Rig, Settings};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -18,7 +19,7 @@ pub enum EngineFlag {
 }
 
 /// What changes a rig from the command line.
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct Overrides {
     /// The engine, in place of loop.engine
     #[arg(long)]
@@ -39,13 +40,13 @@ impl Overrides {
     }
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct RigOptions {
     /// The rig's file
     #[arg(long, value_name = "FILE", conflicts_with = "preset")]
     pub config: Option<PathBuf>,
     /// A simulated rig that is built in
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = preset())]
     pub preset: Option<Preset>,
     #[command(flatten)]
     pub overrides: Overrides,
@@ -60,7 +61,25 @@ impl RigOptions {
     }
 
     pub fn load(&self) -> Result<Config> {
-        Config::load(&self.origin()?, &self.overrides.settings())
+        self.read()?.calibrated()
+    }
+
+    /// The rig as it is stated, without its calibration folder.
+    pub fn read(&self) -> Result<Rig> {
+        Rig::read(&self.origin()?, &self.overrides.settings())
+    }
+
+    /// The same or, if no rig is given, the defaults with `--set`.
+    pub fn read_if_any(&self) -> Result<Rig> {
+        match self.origin() {
+            Ok(_) => self.read(),
+            Err(_) => Rig::default().with(&Settings::parse(&self.overrides.settings())?),
+        }
+    }
+
+    /// The calibrated rig or, if none is given, the defaults with `--set`.
+    pub fn load_if_any(&self) -> Result<Config> {
+        if self.origin().is_ok() { self.load() } else { Ok(self.read_if_any()?.config) }
     }
 }
 
@@ -74,4 +93,17 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     duration
         .filter(|duration| !duration.is_zero() && *duration <= year)
         .ok_or("give a time above zero and up to a year, such as 10s, 5m or 24h".into())
+}
+
+/// Reads a preset's name.
+pub fn preset() -> impl TypedValueParser<Value = Preset> {
+    let help = |preset| match preset {
+        Preset::Lab => "A bench: 408 slopes x 228 actuators",
+        Preset::Xao => "Extreme AO on an 8 m telescope: 2,480 x 1,377",
+        Preset::Elt => "A 39 m telescope: 9,600 x 5,316, with seeded frames and matrix",
+        Preset::Max => "128 KB in, 64 KB out: 8,192 x 16,384, with seeded frames and matrix",
+        Preset::Pyramid => "A small modulated pyramid",
+    };
+    let names = Preset::ALL.map(|preset| PossibleValue::new(preset.name()).help(help(preset)));
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<Preset>())
 }

@@ -10,9 +10,8 @@ use super::terminal::fields;
 use super::{Exit, Terminal, signals};
 use crate::error::{Result, ensure};
 use crate::rig::plan_for;
-use crate::telemetry::{
-    Comparison, Cube, Offline, Recording, ReplayOptions, Replayed, replay_cube, replay_recording,
-};
+use crate::rig::replay::{Comparison, Offline, ReplayOptions, Replayed, replay_cube, replay_recording};
+use crate::telemetry::{Cube, RecordingReader};
 
 /// Run a cube of frames, or a recording, through the controller. No device is opened
 #[derive(clap::Args)]
@@ -61,8 +60,8 @@ impl Replay {
         };
         offline.check_out()?;
         let takes_frames = !self.verify && self.rig.origin().is_ok();
-        if Recording::is_in(&self.input) || self.input.is_dir() && !takes_frames {
-            let recording = Recording::open_as_it_is(&self.input)?;
+        if RecordingReader::is_in(&self.input) || self.input.is_dir() && !takes_frames {
+            let recording = RecordingReader::open_as_it_is(&self.input)?;
             ensure!(self.rig.origin().is_err(), "a recording has its own rig"; "leave out --config and --preset; --set changes its keys");
             ensure!(self.verify || self.out.is_some(), "there is nothing to do"; "add --verify, or --out DIR");
             offline.interrupted = signals::stop_flag()?;

@@ -10,10 +10,10 @@ use serde::Serialize;
 use super::options::{RigOptions, duration};
 use super::terminal::fields;
 use super::{Exit, Terminal, signals};
-use crate::config::Stated;
+
 use crate::error::Result;
 use crate::realtime::Mode;
-use crate::rig::{Pace, Rig, Session, SessionOptions, Stability, Status, Summary};
+use crate::rig::{Drivers, OpenRig, Pace, Session, SessionOptions, Status, Summary};
 use crate::server::Listener;
 use crate::telemetry::Recorder;
 
@@ -49,7 +49,7 @@ pub struct Run {
 }
 
 #[derive(Serialize)]
-struct Outcome {
+struct RunResult {
     #[serde(flatten)]
     summary: Summary,
     lockstep: bool,
@@ -57,15 +57,14 @@ struct Outcome {
 }
 
 impl Run {
-    pub fn run(self, terminal: &Terminal) -> Result<Exit> {
-        let stated = Stated::read(&self.rig.origin()?, &self.rig.overrides.settings())?;
-        let stability = Stability::of(&stated.config, stated.folder.as_deref(), !self.lockstep);
+    pub fn run(self, terminal: &Terminal, drivers: &Drivers) -> Result<Exit> {
+        let stated = self.rig.read()?;
         let config = stated.calibrated()?;
         self.record.iter().try_for_each(|folder| Recorder::check_folder(folder))?;
         let (rate_hz, pace) =
             (config.r#loop.rate_hz, if self.lockstep { Pace::Lockstep } else { Pace::Clock });
-        let (rig, stop) = signals::open_devices(config, |config| {
-            Rig::open(config, pace, &mut terminal.progress("poking"))
+        let (rig, stop) = signals::open_rig(config, |config| {
+            OpenRig::open(config, stated.folder.as_deref(), pace, drivers, &mut terminal.progress("poking"))
         })?;
         let seeded_matrix = rig.seeded_matrix;
         if seeded_matrix {
@@ -73,7 +72,7 @@ impl Run {
                 "the frames and the matrix are seeded: the timing is real, but nothing is corrected"
             );
         }
-        signals::refuse_suspension();
+
         let listener = (!self.no_api)
             .then(|| Listener::bind(self.listen, self.rig.origin()?.to_string()))
             .transpose()?;
@@ -82,20 +81,19 @@ impl Run {
             duration: self.duration,
             closed: self.closed,
             record: self.record,
-            stability,
             stop,
             ..Default::default()
         };
         let session = Session::start(rig, options)?;
         session.scheduling().notes.iter().for_each(|note| tracing::info!("{note}"));
-        let server = listener.map(|listener| listener.serve(session.desk.clone())).transpose()?;
+        let server = listener.map(|listener| listener.serve(session.handle.clone())).transpose()?;
         if let Some(server) = &server {
             tracing::info!("running; `strehl ctl` reaches it at {}", server.url);
             tracing::info!("console: {}", server.link);
         }
 
         let mut line = terminal.status_line();
-        let summary = session.run(|_| (), |desk| line.show(|| status_line(&desk.status())))?;
+        let summary = session.run(|_| (), |handle| line.show(|| status_line(&handle.status())))?;
         drop(line);
         if let Some(reached) =
             summary.status.rate_hz.filter(|&reached| !self.lockstep && reached < 0.9 * rate_hz)
@@ -108,7 +106,7 @@ impl Run {
             summary.status.recording.as_ref().is_some_and(|recording| recording.error.is_some());
         let tripped = summary.status.trip.is_some() || summary.parking_error.is_some();
         let text = describe(&summary.status) + &describe_ending(&summary, self.lockstep);
-        terminal.result(&Outcome { summary, lockstep: self.lockstep, seeded_matrix }, text)?;
+        terminal.result(&RunResult { summary, lockstep: self.lockstep, seeded_matrix }, text)?;
         Ok(if recording_failed && !tripped { Exit::Invalid } else { Exit::failed_if(tripped) })
     }
 }

@@ -8,6 +8,7 @@ use signal_hook::consts::*;
 use crate::config::Config;
 use crate::error::Result;
 use crate::realtime::{has_default_action, ignore_signal, park_on_crash};
+use crate::rig::{OpenRig, open_interruptibly};
 
 /// The signals that are sent to ask a process to end, but for SIGUSR1.
 const USUAL: [i32; 8] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU];
@@ -48,16 +49,13 @@ fn stop_flag_without_usr1() -> Result<Arc<AtomicBool>> {
     Ok(flag)
 }
 
-/// Opens a rig's devices, and gives the [`stop_flag`]. A real mirror must be released even if the signal
-/// comes while it is being opened, so then the flag comes first.
-pub fn open_devices<T>(
+/// Opens a rig for a loop, and gives the [`stop_flag`]. From then on a crash parks the mirror, and Ctrl-Z is ignored.
+pub fn open_rig(
     config: Config,
-    open: impl FnOnce(Config) -> Result<T>,
-) -> Result<(T, Arc<AtomicBool>)> {
+    open: impl FnOnce(Config) -> Result<OpenRig>,
+) -> Result<(OpenRig, Arc<AtomicBool>)> {
     park_on_crash()?;
-    let is_real = config.mirror.driver.is_some_and(|driver| !driver.is_simulated());
-    let early = is_real.then(stop_flag).transpose()?;
-    Ok((open(config)?, early.map_or_else(stop_flag, Ok)?))
+    open_interruptibly(config, stop_flag, open).inspect(|_| refuse_suspension())
 }
 
 /// Keeps Ctrl-Z, and the use of a terminal from the background, from freezing a loop with its mirror

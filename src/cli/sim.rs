@@ -12,7 +12,7 @@ use strehl_sim::Light;
 use super::options::{RigOptions, duration};
 use super::terminal::fields;
 use super::{Exit, Terminal, run, signals};
-use crate::config::{CameraDriver, Config, MirrorDriver, Stated};
+use crate::config::{CameraDriver, Config, MirrorDriver};
 use crate::error::{About, Result, ensure};
 use crate::realtime::pin;
 use crate::rig::{Served, ServedOptions, Service};
@@ -72,7 +72,7 @@ pub struct Sim {
 impl Sim {
     /// The rig with the devices to stand in for.
     fn config(&self) -> Result<Config> {
-        let mut config = Stated::read(&self.rig.origin()?, &self.rig.overrides.settings())?.config;
+        let mut config = self.rig.read()?.config;
         let Config { camera, mirror, milk, .. } = &mut config;
         let is_simulated = camera.driver.is_none_or(CameraDriver::is_simulated);
         if let Some(port) = self.udp {

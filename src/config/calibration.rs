@@ -15,15 +15,25 @@ use crate::formats::read_versioned;
 /// The steps of a calibration, in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Step {
+    /// Measures each pixel's level and noise without light.
     Dark,
+    /// Measures each pixel's response to uniform light.
     FlatField,
+    /// Finds a Shack-Hartmann sensor's windows.
     Spots,
+    /// Finds a pyramid's pupils.
     Pupils,
+    /// Measures the slopes of the calibration source, with the mirror flat.
     Reference,
+    /// Measures the delay from a command to the frame that shows it.
     Latency,
+    /// Measures how the slopes answer each actuator.
     Interaction,
+    /// Turns the interaction matrix into a control matrix.
     Invert,
+    /// Gives each mode of a closed loop its best gain.
     Tune,
 }
 

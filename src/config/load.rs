@@ -1,6 +1,5 @@
 //! From text to a checked [`Config`].
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -9,8 +8,8 @@ use std::sync::LazyLock;
 use toml::{Table, Value};
 
 use super::windows;
-use super::{CONFIG_VERSION, Config, KEYS, Key, Preset, Stated, key};
-use crate::error::{About, Error, Result, ensure};
+use super::{CONFIG_VERSION, Config, KEYS, Key, Preset, Settings, key};
+use crate::error::{Error, Result, ensure};
 use crate::formats::decode_text;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -29,37 +28,6 @@ impl std::fmt::Display for Origin {
             Self::File(path) => path.display().fmt(f),
             Self::Preset(preset) => f.write_str(preset.name()),
         }
-    }
-}
-
-impl Stated {
-    /// Reads a rig, then applies each `key=value` of `settings`. No calibration folder is read.
-    pub fn read(origin: &Origin, settings: &[String]) -> Result<Self> {
-        let (text, beside) = match origin {
-            Origin::Preset(preset) => (preset.text().into(), None),
-            Origin::File(path) => (read_text(path).about(origin)?, path.parent()),
-        };
-        let config = Config::parse(&text, beside.unwrap_or(Path::new(""))).about(origin)?;
-        let mut given = BTreeSet::new();
-        for (section, keys) in text.parse::<Table>().map_err(Error::new)? {
-            given.extend(
-                keys.as_table().into_iter().flat_map(Table::keys).map(|key| format!("{section}.{key}")),
-            );
-        }
-        Self { config, given, folder: beside.map(|beside| beside.join("calibration")) }.with(settings)
-    }
-
-    /// This rig with each `key=value` applied.
-    pub fn with(self, settings: &[String]) -> Result<Self> {
-        let (config, mut given) = (self.config.with(settings)?, self.given);
-        for (key, value) in settings.iter().flat_map(|setting| split_setting(setting)) {
-            _ = if parse_value(key, value).as_str() == Some("") {
-                given.remove(key)
-            } else {
-                given.insert(key.into())
-            };
-        }
-        Ok(Self { folder: config.calibration.folder.clone().or(self.folder), config, given })
     }
 }
 
@@ -94,10 +62,7 @@ Ok(())
 
     /// This rig with each `key=value` applied. Their paths are relative to the working folder.
     pub fn with(&self, settings: &[String]) -> Result<Self> {
-        let pairs = settings
-            .iter()
-            .map(|setting| split_setting(setting).map(|(key, text)| (key, parse_value(key, text))));
-        self.with_values(pairs.collect::<Result<Vec<_>>>()?)
+        self.with_values(Settings::parse(settings)?.values()?)
     }
 
     /// This rig with other values for some keys. An empty string restores a key's default.
@@ -180,7 +145,7 @@ fn in_plain_words(message: &str) -> String {
     })
 }
 
-fn read_text(path: &Path) -> Result<String> {
+pub(super) fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "a configuration may be 1 MiB at most");

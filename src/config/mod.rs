@@ -8,8 +8,9 @@ mod keys;
 mod load;
 pub mod path_text;
 mod preset;
+mod rig;
 mod schema;
-mod stated;
+mod settings;
 mod values;
 mod windows;
 
@@ -18,8 +19,9 @@ pub use gpu::{GpuChoice, PciAddress};
 pub use keys::{Key, Liveness, PlanPart, Shape};
 pub use load::{Origin, check_known, full_key, parse_value, plain_matrix_layout, split_setting};
 pub use preset::Preset;
+pub use rig::Rig;
 pub use schema::*;
-pub use stated::Stated;
+pub use settings::Settings;
 pub use values::Values;
 
 #[cfg(test)]

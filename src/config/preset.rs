@@ -1,7 +1,12 @@
 //! The rigs that are built in.
 
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+
 /// A simulated rig, by name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Preset {
     /// A bench: 408 slopes x 228 actuators
     Lab,
@@ -16,12 +21,14 @@ pub enum Preset {
 }
 
 impl Preset {
-    pub fn name(self) -> &'static str {
+    pub(crate) const ALL: [Self; 5] = [Self::Lab, Self::Xao, Self::Elt, Self::Max, Self::Pyramid];
+
+    pub(crate) fn name(self) -> &'static str {
         self.entry().0
     }
 
     /// Its `rig.toml`.
-    pub fn text(self) -> &'static str {
+    pub(crate) fn text(self) -> &'static str {
         self.entry().1
     }
 
@@ -33,5 +40,17 @@ impl Preset {
             Self::Max => ("max", include_str!("presets/max.toml")),
             Self::Pyramid => ("pyramid", include_str!("presets/pyramid.toml")),
         }
+    }
+}
+
+/// Reads a preset's name, such as `lab`.
+impl FromStr for Preset {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|preset| preset.name() == name).ok_or_else(|| {
+            let names = Self::ALL.map(Self::name).join(", ");
+            Error::new(format!("there is no preset {name:?}")).help(format!("the presets are {names}"))
+        })
     }
 }

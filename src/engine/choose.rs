@@ -7,7 +7,7 @@ use strehl_hw::{FrameRing, clock};
 use super::gpu::Access;
 use super::{Built, Engine, Verdict, Wait, cpu, gpu};
 use crate::config::{EngineChoice, LoopConfig};
-use crate::error::{About, Result};
+use crate::error::{About, ErrorKind, Result};
 use crate::pipeline::Plan;
 
 /// No core reads a matrix faster than this, in bytes a nanosecond, even from its nearest cache.
@@ -26,7 +26,11 @@ pub fn build(
     let on_gpu = || gpu::build(plan, ring, gpu::Options { access, ..gpu::Options::on(config.gpu) });
     let mut gpu = match config.engine {
         EngineChoice::Cpu => return on_cpu(),
-        EngineChoice::Gpu => return on_gpu().about("the GPU engine cannot run"),
+        EngineChoice::Gpu => {
+            return on_gpu()
+                .map_err(|error| error.or_kind(ErrorKind::Engine))
+                .about("the GPU engine cannot run");
+        }
         EngineChoice::Auto => match on_gpu() {
             Ok(gpu) => gpu,
             Err(why) if gpu::is_installed() => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use strehl_hw::clock;
 
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 
 /// Why an engine gave no result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,9 +16,10 @@ pub enum Failure {
     Dead,
 }
 
+#[doc(hidden)]
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        Self::new(failure)
+        Self::of(ErrorKind::Engine, failure)
     }
 }
 

@@ -6,7 +6,7 @@ use super::ActuatorMap;
 use super::arrays::{check_finite, same_shape};
 use super::matrix::MAX_ACTUATORS;
 use crate::config::SlopeOrder;
-use crate::error::{About, Error, Result, ensure};
+use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::{ImageReader, check_room, reserve, shape_text};
 
 /// Of a cube's plane or a mask, before the mask is applied: a whole frame.
@@ -224,6 +224,7 @@ impl MatrixLayout<'_> {
                     wanted_actuators.or(turned.as_ref().map(|[actuators, _]| actuators.used.len()));
                 let when = if transposed { " before it is transposed" } else { "" };
                 Error {
+                    kind: ErrorKind::Input,
                     message: format!("{subject} is {stored}{when}, but this rig needs {}", needs(actuators)),
                     help: turned.map(|_| role.transpose_help(transposed).into()),
                 }

@@ -141,7 +141,12 @@ impl Plan {
 
     /// This plan with the keys `changed` taken anew from `config`. No other file is read again, since it may
     /// have changed since it was checked. `new_matrix` is `[actuators, slopes]`, in place of the matrix's file.
-    pub fn revised(&self, config: &Config, changed: &[&str], new_matrix: Option<&[f32]>) -> Result<Self> {
+    pub fn revised(
+        &self,
+        config: &Config,
+        changed: &[&str],
+        mut new_matrix: Option<Vec<f32>>,
+    ) -> Result<Self> {
         let (geometry, limits) = (&self.sensor().geometry, &self.mirror().limits);
         let (slopes, actuators, map) = (self.slopes(), Some(self.actuators()), limits.map.as_ref());
         let mut stale = Vec::new();
@@ -166,7 +171,7 @@ impl Plan {
                     plan.mirror_mut().limits = revised_limits(limits, config, changed)?.into()
                 }
                 PlanPart::Matrix => {
-                    plan.matrix = match new_matrix {
+                    plan.matrix = match new_matrix.take() {
                         Some(values) => self.matrix_like_ours(values)?.into(),
                         None => matrix(config, map, slopes, actuators, None)?,
                     }
@@ -176,13 +181,13 @@ impl Plan {
         Ok(plan)
     }
 
-    fn matrix_like_ours(&self, values: &[f32]) -> Result<Matrix> {
+    fn matrix_like_ours(&self, values: Vec<f32>) -> Result<Matrix> {
         let (actuators, slopes, given) = (self.actuators(), self.slopes(), values.len());
         ensure!(
             given == actuators * slopes,
             "the matrix has {given} values, but this rig needs {actuators} actuators x {slopes} slopes"
         );
-        Matrix::copy_of(values, slopes, self.matrix.precision()).about("the matrix")
+        Matrix::new(values, slopes, self.matrix.precision()).about("the matrix")
     }
 
     /// The shape and the values of the array that a live key has put in force, if the key stands for one.

@@ -80,14 +80,9 @@ impl Matrix {
 
     /// The same values, to be stored in another precision.
     pub fn with_precision(&self, precision: Precision) -> Result<Self> {
-        Self::copy_of(&self.values, self.slopes, precision).about("the control matrix")
-    }
-
-    /// Copies the values, or fails if there is no memory for the copy.
-    pub fn copy_of(values: &[f32], slopes: usize, precision: Precision) -> Result<Self> {
-        let mut copy = reserve(values.len())?;
-        copy.extend_from_slice(values);
-        Self::new(copy, slopes, precision)
+        let mut values = reserve(self.values.len()).about("the control matrix")?;
+        values.extend_from_slice(&self.values);
+        Self::new(values, self.slopes, precision)
     }
 
     pub fn actuators(&self) -> usize {

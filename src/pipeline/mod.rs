@@ -11,7 +11,7 @@ mod matrix;
 mod plan;
 mod stamp;
 
-pub use arrays::load_values;
+pub use arrays::{check_finite, load_values};
 pub use estimator::{Estimator, Weighting};
 pub use geometry::{Geometry, Sites};
 pub use layout::{MatrixLayout, PlainMatrix, Role};

@@ -11,7 +11,7 @@ use ringbuf::{HeapCons, HeapProd, HeapRb};
 
 use super::{Disturbance, Mode, Refusal, Switch, Tap, Trip};
 use crate::engine::Staged;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::Plan;
 
 /// Something that changes what is sent.
@@ -66,14 +66,14 @@ pub(super) fn order_channel() -> (OrderSender, OrderReceiver) {
 impl OrderSender {
     /// Waits until the loop has taken or refused the order. Its own time limits bound the wait.
     pub fn send(&mut self, order: Order) -> Result<Applied> {
-        let stopped = || Error::new("the loop has stopped");
+        let stopped = || Error::of(ErrorKind::NoLoop, "the loop has stopped");
         self.out
             .try_push(Box::new(OrderInFlight { order, answer: Ok(Applied::default()) }))
             .map_err(|_| stopped())?;
         loop {
             let running = self.back.write_is_held();
             match self.back.try_pop() {
-                Some(in_flight) => return in_flight.answer.map_err(Error::new),
+                Some(in_flight) => return in_flight.answer.map_err(Error::from_refusal),
                 None if running => std::thread::sleep(Duration::from_micros(200)),
                 None => return Err(stopped()),
             }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::os;
-use crate::error::{About, Error, Result, ensure};
+use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::machine_lock::MachineLock;
 
 /// This user's private folder for what lasts until the next boot.
@@ -41,7 +41,7 @@ pub(super) fn claim(mirror: &str) -> Result<MachineLock> {
     let lock =
         MachineLock::take(&short_name(mirror)).about(format_args!("cannot claim the mirror {mirror}"))?;
     lock.ok_or_else(|| {
-        Error::new(format!("another loop holds the mirror {mirror}"))
+        Error::of(ErrorKind::Busy, format!("another loop holds the mirror {mirror}"))
             .help("stop it first, with `strehl ctl stop`")
     })
 }

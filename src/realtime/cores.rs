@@ -1,6 +1,7 @@
 //! Which thread runs where, and with what rights.
 
 use std::fs;
+use std::thread::{self, ThreadId};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,14 +34,14 @@ pub struct Cores {
     /// For a camera that has a thread.
     pub camera: Option<usize>,
     pub workers: Vec<Option<usize>>,
-    /// What the calling thread was allowed before [`Cores::reserve`].
-    restore: Vec<usize>,
+    /// The thread that called [`Cores::reserve`], and the cores that it was allowed before.
+    restore: Option<(ThreadId, Vec<usize>)>,
 }
 
 impl Cores {
     /// Nothing is pinned: for runs that are not paced.
     pub fn floating(config: &Config) -> Self {
-        Self { r#loop: None, camera: None, workers: vec![None; config.r#loop.workers], restore: Vec::new() }
+        Self { r#loop: None, camera: None, workers: vec![None; config.r#loop.workers], restore: None }
     }
 
     /// The cores that the rig names. For the rest: the highest allowed ones, since the system favours
@@ -75,14 +76,14 @@ impl Cores {
         let r#loop = pick(config.r#loop.core);
         let workers =
             (0..config.r#loop.workers).map(|worker| pick(named_workers.get(worker).copied())).collect();
-        Ok(Self { r#loop, workers, camera: pick(config.camera.core), restore: Vec::new() })
+        Ok(Self { r#loop, workers, camera: pick(config.camera.core), restore: None })
     }
 
     /// [`choose`](Self::choose), and keep this thread and those it starts off the cores until the drop.
     pub fn reserve(config: &Config) -> Result<Self> {
         let mut cores = Self::choose(config)?;
-        cores.restore = os::allowed_cores();
-        let mut others = cores.restore.clone();
+        let mut others = os::allowed_cores();
+        cores.restore = Some((thread::current().id(), others.clone()));
         let beside_loop = cores.r#loop.map(siblings).unwrap_or_default();
         let spinning =
             [cores.r#loop].into_iter().chain(cores.workers.iter().copied()).chain([cores.camera]).flatten();
@@ -98,8 +99,10 @@ impl Cores {
 
 impl Drop for Cores {
     fn drop(&mut self) {
-        if !self.restore.is_empty() {
-            os::confine(&self.restore);
+        if let Some((reserver, allowed)) = &self.restore
+            && *reserver == thread::current().id()
+        {
+            os::confine(allowed);
         }
     }
 }

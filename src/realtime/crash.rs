@@ -41,8 +41,11 @@ pub(super) fn protect(guarded: &Arc<Mutex<GuardedMirror>>) {
     mirrors.push(Arc::downgrade(guarded));
 }
 
-/// Installs the handlers, once. One of these signals that another process sends is no crash, and is
-/// turned into SIGTERM.
+/// Has every real mirror of this process parked if the process crashes, as on a bad address or an abort.
+///
+/// It installs handlers for the signals of a crash, which is why only a program should call it, and starts a
+/// thread that waits. One of those signals that another process sends is no crash, and is turned into SIGTERM.
+/// A second call does nothing.
 pub fn park_on_crash() -> Result<()> {
     let (mut alarm, ringer) = std::io::pipe()?;
     if ALARM.set(ringer).is_err() {

@@ -16,7 +16,7 @@ use super::crash;
 use super::guarded_mirror::{GuardedMirror, Unparked};
 use crate::engine::cpu::Simd;
 use crate::engine::limit::{is_saturated, limit};
-use crate::error::{About, Error, Result, ensure};
+use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::lock::lock;
 use crate::machine_lock::MachineLock;
 use crate::pipeline::{Limits, UNLIMITED, flush};
@@ -202,7 +202,7 @@ impl Guard {
                 (Err(Unparked::Refused), Some(refusal)) => refusal.to_string(),
                 (Err(_), _) => "mirror.ramp is too small to move it".into(),
             };
-            Err(Error::new(format!("the mirror could not be parked: {cause}")))
+            Err(Error::of(ErrorKind::Device, format!("the mirror could not be parked: {cause}")))
         })
     }
 }

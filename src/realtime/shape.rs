@@ -6,7 +6,7 @@ use crate::config::Values;
 use crate::engine::limit::clamp;
 use crate::error::{About, Result, ensure};
 use crate::formats::ImageReader;
-use crate::pipeline::{Limits, flush, load_values};
+use crate::pipeline::{Limits, check_finite, flush, load_values};
 
 /// Moves `now` straight towards `target`, no element by more than `step`. False if it was there.
 pub fn ramp(now: &mut [f32], target: &[f32], step: f32) -> bool {
@@ -40,7 +40,14 @@ impl Disturbance {
         Self { is_zero: shapes.iter().all(|&value| value == 0.0), shapes, actuators, repeat }
     }
 
-    /// From a file of `[frames, actuators]`.
+    /// The same from values that may not be finite.
+    pub fn checked(mut shapes: Vec<f32>, actuators: usize, repeat: bool) -> Result<Self> {
+        let shape = [shapes.len() / actuators, actuators];
+        check_finite(&mut shapes, &shape).about("the disturbance")?;
+        Ok(Self::new(shapes, actuators, repeat))
+    }
+
+    /// Reads a file of `[frames, actuators]`.
     pub fn load(path: &Path, actuators: usize, repeat: bool) -> Result<Self> {
         let reader = ImageReader::open(path).about(path.display())?;
         let frames = (reader.shape().iter().product::<usize>() / actuators).max(1);
@@ -54,6 +61,7 @@ impl Disturbance {
     /// One actuator pushed by `amplitude`.
     pub fn poke(actuator: usize, amplitude: f32, limits: &Limits) -> Result<Self> {
         let actuators = limits.flat.len();
+        ensure!(amplitude.is_finite(), "the amplitude is {amplitude}, but must be finite");
         ensure!(
             actuator < actuators,
             "there is no actuator {actuator}: they run from 0 to {}",

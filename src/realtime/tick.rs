@@ -25,23 +25,31 @@ pub enum Fate {
 /// Why a loop tripped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(tag = "reason", rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Reason {
+    /// Too many sites were dark, or the flux fell to a tenth.
     #[error("the light was lost")]
     LostLight,
+    /// Too many actuators stayed at a limit.
     #[error("the mirror stayed saturated")]
     Saturation,
-    /// The first release stored no symptom, and knew only the wrong sign.
+    /// The loop became unstable.
     #[error("the loop diverged: {symptom}")]
     Divergence {
+        /// How it showed. Version 1 of a recording may have none, and then means the wrong sign.
         #[serde(default)]
         symptom: Symptom,
     },
+    /// No frame came for too long.
     #[error("the camera fell silent")]
     CameraSilence,
+    /// The mirror's driver gave an error.
     #[error("the mirror refused a command")]
     MirrorError,
+    /// More frames were late than on time, for too long.
     #[error("too many deadlines were missed")]
     MissedDeadlines,
+    /// The engine gave no command in time.
     #[error("the engine stopped answering")]
     EngineFailure,
 }
@@ -49,18 +57,25 @@ pub enum Reason {
 /// How a loop diverged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Symptom {
+    /// The loop drove the mirror outward while the residual rose.
     #[default]
     #[error("it drove the mirror away, so the matrix or the gain may have the wrong sign")]
     WrongSign,
+    /// Large steps kept undoing each other.
     #[error("it oscillated, so the gain may be too high for its delay")]
     Oscillation,
 }
 
+/// A loop's own decision to stop driving its mirror.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Trip {
+    /// Why it tripped.
     #[serde(flatten)]
     pub reason: Reason,
+    /// The frame that it tripped at.
     pub frame: u64,
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use strehl_hw::FrameFormat;
 
-use crate::error::{About, Error, Result, ensure};
+use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::reserve;
 use crate::pipeline::Plan;
 use crate::realtime::{Fate, Mode, Record, Sampling, TapReader};
@@ -31,9 +31,13 @@ pub struct Wanted {
 
 /// Every frame that the loop measured in a stretch of time, a row for each. What was not wanted is empty.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Capture {
+    /// The size and the pixel type of the frames.
     pub format: FrameFormat,
+    /// The length of a row of `slopes`.
     pub slope_count: usize,
+    /// The length of a row of `commands`.
     pub actuators: usize,
     /// The camera's ids. They jump where the loop skipped a frame, or found it torn.
     pub ids: Vec<u64>,
@@ -158,13 +162,14 @@ impl Follower {
                 self.reader.recycle(record);
             }
             None if attached => std::thread::sleep(Duration::from_millis(1)),
-            None => return Err(Error::new("the loop has stopped")),
+            None => return Err(Error::of(ErrorKind::NoLoop, "the loop has stopped")),
         }
         ensure!(
-            now < self.measured + self.patience,
-            "the loop has measured no frame for {:.0} s", self.patience.as_secs_f64();
-            "`strehl ctl status` says whether it has tripped"
-        );
+        kind = Refused,
+        now < self.measured + self.patience,
+                    "the loop has measured no frame for {:.0} s", self.patience.as_secs_f64();
+                    "`strehl ctl status` says whether it has tripped"
+                );
         Ok(())
     }
 }

@@ -1,12 +1,15 @@
 //! Opens the camera and the mirror that a configuration names.
 
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use strehl_hw::{Camera, Delivery, FrameSource, Mirror, NullMirror, PacedCamera, Pacing, SteppedCamera};
 use strehl_sim::{Bench, Panel, Timing};
 
 use super::simulated::{self, Progress};
-use super::{drivers, movie, nominal_format, plan_for};
+use super::{Drivers, Stability, drivers, movie, nominal_format, plan_for};
 use crate::config::{CameraDriver, Config, MirrorDriver};
 use crate::error::{Error, Result, ensure};
 use crate::pipeline::Plan;
@@ -23,7 +26,7 @@ pub enum Pace {
 }
 
 /// Everything that a loop is made from. Nothing has been sent to the mirror.
-pub struct Rig {
+pub struct OpenRig {
     pub config: Config,
     pub plan: Plan,
     pub camera: Box<dyn Camera>,
@@ -34,6 +37,7 @@ pub struct Rig {
     pub paced: bool,
     /// The matrix is random numbers.
     pub seeded_matrix: bool,
+    pub stability: Stability,
 }
 
 fn play(
@@ -88,14 +92,14 @@ pub struct Devices {
 
 impl Devices {
     /// A simulated bench is in lockstep, and a real camera runs free.
-    pub fn open(config: &Config) -> Result<Self> {
+    pub fn open(config: &Config, own: &Drivers) -> Result<Self> {
         match camera_driver(config)? {
             CameraDriver::Sim => Self::simulate(config, None),
             CameraDriver::Movie => Err(Error::new("camera.driver is \"movie\", whose frames cannot respond")
                 .help("name a real camera, or \"sim\"")),
             _ => {
-                let camera = drivers::camera(config, config.camera.core)?;
-                Ok(Self { camera, mirror: drivers::mirror(config)?, panel: None })
+                let camera = drivers::camera(config, own, config.camera.core)?;
+                Ok(Self { camera, mirror: drivers::mirror(config, own)?, panel: None })
             }
         }
     }
@@ -111,8 +115,15 @@ impl Devices {
     }
 }
 
-impl Rig {
-    pub fn open(config: Config, pace: Pace, progress: Progress) -> Result<Self> {
+impl OpenRig {
+    /// `config` has been completed from `calibration_folder`, which may also know the loop's delay.
+    pub fn open(
+        config: Config,
+        calibration_folder: Option<&Path>,
+        pace: Pace,
+        own: &Drivers,
+        progress: Progress,
+    ) -> Result<Self> {
         let (driver, paced) = (camera_driver(&config)?, pace != Pace::Lockstep);
         Cores::choose(&config)?;
         let reserve = || if paced { Cores::reserve(&config) } else { Ok(Cores::floating(&config)) };
@@ -135,10 +146,10 @@ impl Rig {
         } else {
             ensure!(paced, "--lockstep needs a simulated camera: a real one does not wait for the loop");
             cores = reserve()?;
-            let camera = drivers::camera(&config, cores.camera)?;
+            let camera = drivers::camera(&config, own, cores.camera)?;
             // Every file is checked before the mirror is opened.
             plan = plan_for(&config, camera.ring().format(), paced, progress)?;
-            devices = Devices { camera, mirror: drivers::mirror(&config)?, panel: None };
+            devices = Devices { camera, mirror: drivers::mirror(&config, own)?, panel: None };
         }
         if paced && cores.workers.contains(&None) {
             tracing::warn!(
@@ -148,6 +159,21 @@ impl Rig {
         let Devices { camera, mirror, panel } = devices;
         let mirror = mirror.unwrap_or_else(|| Box::new(NullMirror::new(plan.actuators())));
         let seeded_matrix = driver == CameraDriver::Movie && config.control.matrix.is_none();
-        Ok(Self { config, plan, camera, mirror, panel, cores, paced, seeded_matrix })
+        let stability = Stability::of(&config, calibration_folder, paced);
+        Ok(Self { config, plan, camera, mirror, panel, cores, paced, seeded_matrix, stability })
     }
+}
+
+/// Opens a rig's devices, and asks `stop_flag` for the flag that interrupts the work on them.
+///
+/// Asking may turn a signal from the end of the process into a request to stop. So it is left until the devices
+/// are open, unless the mirror is real: that must be released even if the signal comes while it is being opened.
+pub fn open_interruptibly<T>(
+    config: Config,
+    stop_flag: impl Fn() -> Result<Arc<AtomicBool>>,
+    open: impl FnOnce(Config) -> Result<T>,
+) -> Result<(T, Arc<AtomicBool>)> {
+    let is_real = config.mirror.driver.is_some_and(|driver| !driver.is_simulated());
+    let early = is_real.then(&stop_flag).transpose()?;
+    Ok((open(config)?, early.map_or_else(stop_flag, Ok)?))
 }

@@ -1,26 +1,40 @@
-//! A configuration brought to life: its devices, its plan, and the session that runs them.
+//! A rig brought to life: its devices and its loop, and all that can be asked of them.
+//!
+//! The command, the API and Python are three doors to this folder.
 
 mod capture;
-mod desk;
+pub mod commission;
+mod controller;
 mod devices;
 pub(crate) mod drill;
 mod drivers;
+mod edit;
+mod handle;
 mod planning;
 mod publish;
+pub mod replay;
+mod request;
+mod running;
 mod served;
 mod session;
 mod simulated;
 mod stability;
+mod status;
+mod stepper;
 
 pub use capture::{Capture, Wanted};
-pub use desk::{Desk, Status, Strehl};
-pub use devices::{Devices, Pace, Rig};
+pub use controller::Controller;
+pub use devices::{Devices, OpenRig, Pace, open_interruptibly};
 pub use drivers::Drivers;
+pub use edit::join_rows;
+pub use handle::LoopHandle;
 pub use planning::{movie, nominal_format, plan_for, seeded_plan};
+pub use request::{Answer, Request};
+pub use running::{Loop, LoopLink, LoopOptions};
 pub use served::{Served, ServedOptions, Service};
 pub use session::{Session, SessionOptions, Summary};
-pub use simulated::sites_of;
-pub use stability::Stability;
+use stability::Stability;
+pub use status::{InForce, Status, Strehl};
 
 #[cfg(test)]
 mod tests;

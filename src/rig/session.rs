@@ -9,7 +9,7 @@ use serde::Serialize;
 use strehl_hw::Device;
 use strehl_sim::Fault;
 
-use super::{Desk, Rig, Stability, Status, drill, publish};
+use super::{LoopHandle, OpenRig, Status, drill, publish};
 use crate::engine::gpu::Access;
 use crate::engine::{self, Description};
 use crate::error::{Error, Result, ensure};
@@ -31,7 +31,7 @@ pub struct SessionOptions {
     pub record: Option<PathBuf>,
     /// Missed deadlines are only counted.
     pub counts_misses: bool,
-    pub stability: Stability,
+
     /// One more tap, for the caller.
     pub tap: Option<Tap>,
     /// Ends the loop when it is set.
@@ -41,11 +41,12 @@ pub struct SessionOptions {
 /// A running loop. Dropping it parks the mirror, stops the engine and ends the recording, in that order.
 pub struct Session {
     running: LoopThread,
-    pub desk: Arc<Desk>,
+    pub handle: Arc<LoopHandle>,
     pub engine: Description,
     pub camera: Device,
     pub mirror: Device,
-    _cores: Cores,
+    /// Until this drops, the thread that opened the rig is kept off the cores that spin.
+    pub cores: Cores,
 }
 
 /// How a session ended.
@@ -68,15 +69,15 @@ pub struct Summary {
 }
 
 impl Session {
-    pub fn start(rig: Rig, options: SessionOptions) -> Result<Self> {
-        let Rig { config, plan, camera, mirror, panel, cores, paced, seeded_matrix } = rig;
+    pub fn start(rig: OpenRig, options: SessionOptions) -> Result<Self> {
+        let OpenRig { config, plan, camera, mirror, panel, cores, paced, seeded_matrix, stability } = rig;
         let (camera_device, mirror_device) = (camera.device(), mirror.device());
         ensure!(
             mirror_device.simulated || !(seeded_matrix || camera_device.simulated),
             "{} is a real mirror, and is never driven from a seeded matrix or from frames that cannot respond",
             mirror_device.name
         );
-        if let Some(warning) = options.stability.warning(config.control.gain) {
+        if let Some(warning) = stability.warning(config.control.gain) {
             tracing::warn!("{warning}");
         }
         let guard = Guard::new(mirror, plan.mirror().limits.clone(), config.r#loop.period())?;
@@ -119,36 +120,29 @@ impl Session {
             mirror_is_real: !mirror_device.simulated,
         };
         let setup = Arc::new(Setup { config, plan, disturbance: None });
-        loop_options.taps[Desk::PUBLISHER] = publish::start(&setup.config, &setup.plan)?;
+        loop_options.taps[LoopHandle::PUBLISHER] = publish::start(&setup.config, &setup.plan)?;
         let mut recorder = None;
         if let Some(folder) = &options.record {
             let (started, tap) = Recorder::start(folder, setup.clone(), provenance.clone(), !paced)?;
-            (recorder, loop_options.taps[Desk::RECORDER]) = (Some(started), Some(tap));
+            (recorder, loop_options.taps[LoopHandle::RECORDER]) = (Some(started), Some(tap));
         }
         let (mode, counters) = (servo.state().mode, camera.counters());
-        let (running, line) = LoopThread::start(servo, camera, loop_options)?;
-        let desk = Arc::new(Desk::new(super::desk::Parts {
-            line,
+        let (running, orders) = LoopThread::start(servo, camera, loop_options)?;
+        let handle = Arc::new(LoopHandle::new(super::handle::HandleParts {
+            orders,
             stager,
             setup,
             recorder,
             provenance,
             panel,
             counters,
-            complaint: running.device_error(),
+            device_error: running.device_error(),
             paced,
-            stability: options.stability,
+            stability,
             mode,
             stop: options.stop,
         }));
-        Ok(Self {
-            running,
-            desk,
-            engine: description,
-            camera: camera_device,
-            mirror: mirror_device,
-            _cores: cores,
-        })
+        Ok(Self { running, handle, engine: description, camera: camera_device, mirror: mirror_device, cores })
     }
 
     pub fn scheduling(&self) -> &Scheduling {
@@ -156,21 +150,23 @@ impl Session {
     }
 
     /// Waits for the loop to end. `each` sees every turn, and `meanwhile` is called between batches.
-    pub fn run(mut self, mut each: impl FnMut(&Tick), mut meanwhile: impl FnMut(&Desk)) -> Result<Summary> {
+    pub fn run(
+        mut self,
+        mut each: impl FnMut(&Tick),
+        mut meanwhile: impl FnMut(&LoopHandle),
+    ) -> Result<Summary> {
         let (mut stopping, mut told) = (0, None);
         loop {
             let running = self.running.is_running();
-            self.desk
-                .collect(self.running.ticks().inspect(&mut each))
-                .iter()
-                .for_each(|trip| tracing::warn!("{trip}"));
-            let complaint = self.desk.complaint();
-            complaint
-                .iter()
-                .filter(|_| complaint != told)
-                .for_each(|complaint| tracing::warn!("{complaint}"));
-            told = complaint;
-            stopping += u32::from(self.desk.is_stopping());
+            for trip in self.handle.collect(self.running.ticks().inspect(&mut each)) {
+                tracing::warn!("{trip}");
+            }
+            let device_error = self.handle.device_error();
+            if let Some(error) = device_error.as_ref().filter(|_| device_error != told) {
+                tracing::warn!("{error}");
+            }
+            told = device_error;
+            stopping += u32::from(self.handle.is_stopping());
             if stopping == 50 {
                 tracing::info!(
                     "parking the mirror at the pace of mirror.ramp; killing the process now would leave it where it is"
@@ -179,11 +175,11 @@ impl Session {
             if !running {
                 break;
             }
-            meanwhile(&self.desk);
+            meanwhile(&self.handle);
             std::thread::sleep(POLL);
         }
         let ending = self.running.join();
-        self.desk.end_recording();
+        self.handle.end_recording();
         let ending = ending?;
         if let Err(error) = &ending.parking {
             tracing::error!("{error}");
@@ -191,12 +187,12 @@ impl Session {
         Ok(Summary {
             status: Status {
                 device_error: self
-                    .desk
-                    .complaint()
-                    .or(ending.device_error.map(|complaint| complaint.to_string())),
-                ..self.desk.status()
+                    .handle
+                    .device_error()
+                    .or(ending.device_error.map(|device_error| device_error.to_string())),
+                ..self.handle.status()
             },
-            first_trip: self.desk.first_trip(),
+            first_trip: self.handle.first_trip(),
             parked: ending.parking == Ok(true),
             parking_error: ending.parking.err().map(|error| error.message),
             stopped: ending.stopped,
@@ -209,8 +205,8 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.desk.stop();
+        self.handle.stop();
         _ = self.running.join();
-        self.desk.end_recording();
+        self.handle.end_recording();
     }
 }

@@ -14,12 +14,6 @@ pub struct Stability {
     delay_frames: f64,
 }
 
-impl Default for Stability {
-    fn default() -> Self {
-        Self { delay_frames: LEAST_DELAY_FRAMES }
-    }
-}
-
 impl Stability {
     /// From a simulated bench's delay, or else from the one that was measured into the calibration folder.
     pub fn of(config: &Config, folder: Option<&Path>, paced: bool) -> Self {
@@ -28,7 +22,7 @@ impl Stability {
         } else {
             folder.and_then(measured_delay_frames)
         };
-        delay_frames.map_or_else(Self::default, |delay_frames| Self { delay_frames })
+        Self { delay_frames: delay_frames.unwrap_or(LEAST_DELAY_FRAMES) }
     }
 
     pub fn gain_limit(self) -> f64 {

@@ -1,18 +1,63 @@
-//! The other end of the API, for `strehl ctl`.
+//! The other end of the API, which reaches a loop in another process.
 
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
-use super::packet;
+use super::refusal::read_refusal;
 use super::registry::{self, Entry};
-use crate::error::{Error, Result};
-use crate::rig::{Capture, Wanted};
+use super::{messages, packet};
+use crate::error::{About, Error, ErrorKind, Result, ensure};
+use crate::formats::{ImageWriter, Sample};
+use crate::realtime::runtime_folder;
+use crate::rig::{Answer, Capture, InForce, Loop, LoopLink, Request, Status, Wanted, join_rows};
 
 /// A large matrix takes a while to read and upload.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-pub struct Client(Entry);
+pub struct Client {
+    entry: Entry,
+    /// Where arrays are put on their way to the loop, in place of the runtime folder.
+    pub scratch_folder: Option<PathBuf>,
+}
+
+impl Loop {
+    /// Reaches the one `strehl run` of this user, or the one in process `pid`, through its control API.
+    pub fn connect(pid: Option<u32>) -> Result<Self> {
+        Ok(Client::find(pid)?.into_loop())
+    }
+}
+
+impl LoopLink for Client {
+    fn request(&self, request: &Request) -> Result<Answer> {
+        // The file lasts until the loop has answered.
+        let mut scratch = None;
+        let save =
+            |rows: &[Vec<f32>], subject: &str| Ok(scratch.insert(self.save(rows, subject)?).path().into());
+        let (route, body) = messages::encode(request, save)?;
+        Ok(serde_json::from_value(self.ask(route, Some(body))?)?)
+    }
+
+    fn status(&self) -> Result<Status> {
+        Ok(serde_json::from_value(self.status_json()?)?)
+    }
+
+    /// This takes as long as the frames do. The loop says if they stop coming.
+    fn capture(&self, wanted: Wanted) -> Result<Capture> {
+        packet::decode(&self.fetch("capture", Some(serde_json::to_value(wanted)?), None)?)
+    }
+
+    fn in_force(&self) -> Result<InForce> {
+        super::setup::decode(&self.fetch("setup", Some(json!({})), Some(PATIENCE))?)
+    }
+
+    fn ask_to_stop(&self) -> Result<()> {
+        self.ask("stop", Some(json!({}))).map(drop)
+    }
+}
 
 impl Client {
     /// This user's one loop, or the one with this process id.
@@ -26,34 +71,60 @@ impl Client {
                 .help("choose one with --pid"));
         }
         let which = pid.map_or(String::new(), |pid| format!(" as process {pid}"));
-        entries.pop().map(Self).ok_or_else(|| {
-            Error::new(format!("no loop of yours is running{which}")).help("start one with `strehl run`")
+        entries.pop().map(|entry| Self { entry, scratch_folder: None }).ok_or_else(|| {
+            Error::of(ErrorKind::NoLoop, format!("no loop of yours is running{which}"))
+                .help("start one with `strehl run`")
         })
     }
 
     /// The loop's process, URL and token.
     pub fn address(&self) -> (u32, &str, &str) {
-        (self.0.pid, &self.0.url, &self.0.token)
+        (self.entry.pid, &self.entry.url, &self.entry.token)
     }
 
     /// The console's address, with the token.
     pub fn link(&self) -> String {
-        self.0.link()
+        self.entry.link()
     }
 
-    /// A POST if there is a body, or else a GET.
-    pub fn ask(&self, route: &str, body: Option<Value>) -> Result<Value> {
+    pub fn into_loop(self) -> Loop {
+        let client = Arc::new(self);
+        Loop::of_another_process(client.clone(), move || client.await_end(Duration::MAX))
+    }
+
+    /// The status as the loop gives it, with any fields that this version does not know.
+    pub fn status_json(&self) -> Result<Value> {
+        self.ask("status", None)
+    }
+
+    /// Has the next frame saved in a folder, with its slopes, flux and command.
+    pub fn snapshot(&self, folder: &Path) -> Result<Answer> {
+        Ok(serde_json::from_value(self.ask("snapshot", Some(json!({ "out": messages::name_of(folder)? })))?)?)
+    }
+
+    /// Waits until the loop has parked its mirror and gone. Returns its answer.
+    pub fn stop(&self) -> Result<Value> {
+        let answer = self.ask("stop", Some(json!({})))?;
+        self.await_end(PATIENCE).map(|()| answer)
+    }
+
+    /// Makes a POST if there is a body, and otherwise a GET.
+    fn ask(&self, route: &str, body: Option<Value>) -> Result<Value> {
         Ok(serde_json::from_slice(&self.fetch(route, body, Some(PATIENCE))?)?)
     }
 
-    /// The next frames that the loop measures. It takes as long as they do: the loop says if they stop coming.
-    pub fn capture(&self, wanted: Wanted) -> Result<Capture> {
-        packet::decode(&self.fetch("capture", Some(serde_json::to_value(wanted)?), None)?)
-    }
-
-    /// The rig, the sizes and the matrix that the loop has now.
-    pub fn running(&self) -> Result<super::Running> {
-        super::setup::decode(&self.fetch("setup", Some(serde_json::json!({})), Some(PATIENCE))?)
+    fn save(&self, rows: &[Vec<f32>], subject: &str) -> Result<NamedTempFile> {
+        let width = rows.first().map_or(0, Vec::len);
+        let values = join_rows(rows, width, subject)?;
+        let folder = self.scratch_folder.clone().map_or_else(runtime_folder, Ok)?;
+        let write = || {
+            let file =
+                tempfile::Builder::new().prefix("array.").suffix(".partial.fits").tempfile_in(&folder)?;
+            let mut writer = ImageWriter::new(file.reopen()?, Sample::F32, &[width])?;
+            writer.append(&values)?;
+            writer.checkpoint().map(|_| file)
+        };
+        write().about(folder.display())
     }
 
     pub fn is_any_running() -> Result<bool> {
@@ -61,17 +132,17 @@ impl Client {
     }
 
     pub fn pid(&self) -> u32 {
-        self.0.pid
+        self.entry.pid
     }
 
     /// The rig as the loop's command line named it, and its file if it has one.
-    pub fn rig(&self) -> (&str, Option<std::path::PathBuf>) {
-        let file = std::path::Path::new(&format!("/proc/{}/cwd", self.0.pid)).join(&self.0.rig);
-        (&self.0.rig, file.canonicalize().ok().filter(|file| file.is_file()))
+    pub fn rig(&self) -> (&str, Option<PathBuf>) {
+        let file = Path::new(&format!("/proc/{}/cwd", self.entry.pid)).join(&self.entry.rig);
+        (&self.entry.rig, file.canonicalize().ok().filter(|file| file.is_file()))
     }
 
     fn fetch(&self, route: &str, body: Option<Value>, patience: Option<Duration>) -> Result<Vec<u8>> {
-        let Entry { url, token, pid, .. } = &self.0;
+        let Entry { url, token, pid, .. } = &self.entry;
         // A proxy from the environment must never see the token.
         let config =
             ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(patience);
@@ -85,26 +156,21 @@ impl Client {
                 .send(body.to_string()),
             None => agent.get(url).header("Authorization", bearer).call(),
         };
-        let silent = |cause| Error::new(format!("the loop (process {pid}) does not answer: {cause}"));
+        let silent = |cause| {
+            Error::of(ErrorKind::NoLoop, format!("the loop (process {pid}) does not answer: {cause}"))
+        };
         let mut response = response.map_err(silent)?;
         let bytes = response.body_mut().with_config().limit(u64::MAX).read_to_vec().map_err(silent)?;
         if response.status().is_success() {
             return Ok(bytes);
         }
-        let refusal: Value = serde_json::from_slice(&bytes)?;
-        let text = |key: &str| refusal[key].as_str().map(String::from);
-        Err(Error { message: text("error").unwrap_or(response.status().to_string()), help: text("help") })
+        Err(read_refusal(&bytes).unwrap_or_else(|| Error::new(response.status())))
     }
 
-    /// Waits until the loop has parked its mirror and gone.
-    pub fn await_end(&self) -> Result<()> {
-        let limit = std::time::Instant::now() + PATIENCE;
-        while registry::running()?.iter().any(|entry| entry.pid == self.0.pid) {
-            crate::error::ensure!(
-                std::time::Instant::now() < limit,
-                "the loop (process {}) has not ended",
-                self.0.pid
-            );
+    fn await_end(&self, patience: Duration) -> Result<()> {
+        let (start, pid) = (Instant::now(), self.entry.pid);
+        while registry::running()?.iter().any(|entry| entry.pid == pid) {
+            ensure!(kind = Busy, start.elapsed() < patience, "the loop (process {pid}) has not ended");
             std::thread::sleep(Duration::from_millis(10));
         }
         Ok(())

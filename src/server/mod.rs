@@ -4,7 +4,9 @@ mod access;
 mod client;
 mod connections;
 mod console;
+mod messages;
 mod packet;
+mod refusal;
 mod registry;
 mod routes;
 mod setup;
@@ -17,11 +19,11 @@ use std::time::Duration;
 pub use client::Client;
 use console::Console;
 use registry::{Entry, Registration};
-pub use setup::Running;
+
 use tokio::sync::oneshot;
 
 use crate::error::{About, Error, Result};
-use crate::rig::Desk;
+use crate::rig::LoopHandle;
 
 /// A bound address. It is taken before the loop starts, so that a bad one moves no mirror.
 pub struct Listener {
@@ -77,11 +79,11 @@ impl Listener {
         Self { read_only: true, ..self }
     }
 
-    pub fn serve(self, desk: Arc<Desk>) -> Result<Server> {
+    pub fn serve(self, handle: Arc<LoopHandle>) -> Result<Server> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
         let link = self.entry.link();
-        let (console, pages) = Console::start(desk.clone(), self.entry.rig, self.read_only)?;
+        let (console, pages) = Console::start(handle.clone(), self.entry.rig, self.read_only)?;
         let policy = access::Policy {
             token: self.entry.token,
             loopback: self.socket.local_addr()?.ip().is_loopback(),
@@ -93,7 +95,7 @@ impl Listener {
         };
         let (shutdown, asked) = oneshot::channel();
         let work = move || {
-            runtime.spawn(connections::serve(socket, routes::router(desk, policy, pages)));
+            runtime.spawn(connections::serve(socket, routes::router(handle, policy, pages)));
             // Answers on their way get a moment. No client is waited for.
             runtime.block_on(async {
                 _ = asked.await;

@@ -6,10 +6,11 @@ use super::packet::Packet;
 use crate::config::Config;
 use crate::error::{About, Error, Result};
 use crate::pipeline::Stamp;
+use crate::rig::InForce;
 use crate::telemetry::Setup;
 
 #[derive(Serialize, Deserialize)]
-struct Header {
+struct SetupHeader {
     /// As `rig.toml`, with every live change, and with absolute paths.
     rig: String,
     frame: Option<[usize; 2]>,
@@ -20,18 +21,6 @@ struct Header {
     disturbed: bool,
 }
 
-pub struct Running {
-    pub config: Config,
-    pub stamp: Stamp,
-    pub slopes: usize,
-    pub actuators: usize,
-    pub positions: Option<Vec<[f32; 2]>>,
-    /// A poke or a repeating disturbance is playing.
-    pub disturbed: bool,
-    /// `[actuators, slopes]`.
-    pub matrix: Vec<f32>,
-}
-
 pub fn encode(Setup { config, plan, .. }: &Setup, disturbed: bool) -> Result<Vec<u8>> {
     let (mut config, Stamp { frame, geometry, .. }) =
         (config.clone(), Stamp::of_sensor(&plan.sensor().geometry));
@@ -39,7 +28,7 @@ pub fn encode(Setup { config, plan, .. }: &Setup, disturbed: bool) -> Result<Vec
         *path = std::path::absolute(&*path)?;
         Ok(())
     })?;
-    let header = Header {
+    let header = SetupHeader {
         rig: config.to_text()?,
         frame,
         geometry,
@@ -53,14 +42,14 @@ pub fn encode(Setup { config, plan, .. }: &Setup, disturbed: bool) -> Result<Vec
     packet.seal(serde_json::to_value(header)?)
 }
 
-pub fn decode(packet: &[u8]) -> Result<Running> {
+pub fn decode(packet: &[u8]) -> Result<InForce> {
     let damaged = || Error::new("the loop's setup is cut short or damaged");
     let (line, body) =
         packet.split_at(packet.iter().position(|&byte| byte == b'\n').ok_or_else(damaged)? + 1);
-    let Header { rig, frame, geometry, slopes, actuators, positions, disturbed } =
+    let SetupHeader { rig, frame, geometry, slopes, actuators, positions, disturbed } =
         serde_json::from_slice(line).about("the loop's setup")?;
     let matrix = body.as_chunks().0.get(..actuators.saturating_mul(slopes)).ok_or_else(damaged)?;
-    Ok(Running {
+    Ok(InForce {
         config: Config::parse(&rig, "".as_ref()).about("the loop's rig")?,
         stamp: Stamp { frame, geometry, actuators: Some(actuators), ..Stamp::default() },
         slopes,

@@ -39,12 +39,12 @@ pub struct Event {
     pub tick: u64,
     pub frame: u64,
     #[serde(flatten)]
-    pub kind: Kind,
+    pub kind: EventKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum Kind {
+pub enum EventKind {
     // These three take effect before their turn.
     Switch {
         to: Switch,

@@ -1,7 +1,7 @@
 //! Opens a recording, and streams its segments.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use super::event::Event;
@@ -10,20 +10,20 @@ use super::manifest::{
     ARRAYS, EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, VERSION, segment_file, segment_folder,
 };
 use super::row::Row;
-use crate::config::{Config, Origin, Stated, checksum, path_text};
+use crate::config::{Config, Origin, Rig, checksum, path_text};
 use crate::engine::{LawInputs, LawState};
-use crate::error::{About, Error, Result, ensure};
+use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::{ImageReader, read_versioned, shape_text};
 use crate::pipeline::Geometry;
 use crate::realtime::{Checkpoint, ServoState};
 
-pub struct Recording {
+pub struct RecordingReader {
     pub folder: PathBuf,
     pub manifest: Manifest,
 }
 
 /// One turn of a segment.
-pub struct Turn<'a> {
+pub struct SegmentTurn<'a> {
     pub row: Row,
     pub slopes: &'a [f32],
     pub flux: &'a [f32],
@@ -45,7 +45,7 @@ pub struct Turns {
     pub left: u64,
 }
 
-impl Recording {
+impl RecordingReader {
     /// Whether this folder is a recording, or what is left of one.
     pub fn is_in(folder: &Path) -> bool {
         [MANIFEST, EVENTS].iter().any(|name| folder.join(name).exists())
@@ -54,7 +54,7 @@ impl Recording {
     /// Fails if the manifest has lost a segment.
     pub fn open(folder: &Path) -> Result<Self> {
         let recording = Self::open_as_it_is(folder)?;
-        recording.lost_segment().map_or(Ok(recording), |damage| Err(Error::new(damage)))
+        recording.lost_segment().map_or(Ok(recording), |damage| Err(Error::of(ErrorKind::Damaged, damage)))
     }
 
     /// The caller must ask for [`lost_segment`](Self::lost_segment).
@@ -64,7 +64,7 @@ impl Recording {
         // The journal is opened first, since a recording that ends removes it after its last manifest.
         let journal_path = folder.join(JOURNAL);
         let journal = match File::open(&journal_path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => None,
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => None,
             journal => Some(journal.about(journal_path.display())?),
         };
         let read = || {
@@ -120,11 +120,11 @@ impl Recording {
 
     /// The rig as it was before the first turn.
     pub fn config(&self) -> Result<Config> {
-        Ok(Stated::read(&Origin::File(self.folder.join(RIG)), &[])?.config)
+        Ok(Rig::read(&Origin::File(self.folder.join(RIG)), &[])?.config)
     }
 
     /// A value of a `set` event, with the whole path of the array that it names.
-    pub(super) fn locate(&self, value: &toml::Value) -> toml::Value {
+    pub fn locate(&self, value: &toml::Value) -> toml::Value {
         match value.as_str().filter(|name| name.starts_with(ARRAYS)) {
             Some(name) => path_text::encode(&self.folder.join(name)).into(),
             None => value.clone(),
@@ -238,18 +238,19 @@ impl Recording {
 }
 
 impl Turns {
-    pub fn next(&mut self) -> Result<Option<Turn<'_>>> {
+    pub fn next(&mut self) -> Result<Option<SegmentTurn<'_>>> {
         let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
         let (mut columns, Stream { name, reader }) = ([0; Row::COLUMNS], &mut self.streams[0]);
         reader.read(&mut columns, |value| value as i64).about(name.display())?;
         let row = Row::decode(columns).filter(|row| row.tick == self.next_tick);
-        let row = row
-            .ok_or_else(|| Error::new(format!("{} is damaged at turn {}", name.display(), self.next_tick)))?;
+        let row = row.ok_or_else(|| {
+            Error::of(ErrorKind::Damaged, format!("{} is damaged at turn {}", name.display(), self.next_tick))
+        })?;
         for (Stream { name, reader }, values) in self.streams[1..].iter_mut().zip(&mut self.values) {
             reader.read(values, |value| value as f32).about(name.display())?;
         }
         (self.left, self.next_tick) = (left, row.tick + 1);
         let [slopes, flux, command] = &self.values;
-        Ok(Some(Turn { row, slopes, flux, command }))
+        Ok(Some(SegmentTurn { row, slopes, flux, command }))
     }
 }

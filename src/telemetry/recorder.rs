@@ -19,13 +19,18 @@ use crate::formats::{make_folder, refuse_used_folder};
 use crate::lock::lock;
 use crate::realtime::{Record, Sampling, Tap, TapReader, tap};
 
+/// How a loop's recording stands.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct RecordingStatus {
+    /// Where it is written.
     #[serde(serialize_with = "as_displayed")]
     pub folder: PathBuf,
+    /// Whether it is still being written.
     pub running: bool,
-    /// Turns written, and turns that there was no room for.
+    /// How many turns have been written.
     pub written: u64,
+    /// How many turns there was no room for.
     pub dropped: u64,
     /// Why it stopped before it was asked to.
     pub error: Option<String>,

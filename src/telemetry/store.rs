@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 
 use super::Setup;
-use super::event::Kind;
+use super::event::EventKind;
 use super::manifest::{ARRAYS, RIG};
 use crate::config::{KEYS, Key, Liveness, SensorConfig, SensorKind, Values, key, plain_matrix_layout};
 use crate::error::{Error, Result};
@@ -128,20 +128,20 @@ impl Store {
     }
 
     /// The event that sets `keys` to what they are in `setup`.
-    pub fn set(&mut self, setup: &Setup, keys: &[&Key]) -> Result<Kind> {
+    pub fn set(&mut self, setup: &Setup, keys: &[&Key]) -> Result<EventKind> {
         self.version += 1;
         let values = keys.iter().map(|key| Ok((key.name.into(), self.value(setup, key)?)));
-        Ok(Kind::Set { values: values.collect::<Result<_>>()? })
+        Ok(EventKind::Set { values: values.collect::<Result<_>>()? })
     }
 
     /// The event that starts the disturbance of `setup`.
-    pub fn disturb(&mut self, setup: &Setup) -> Result<Kind> {
+    pub fn disturb(&mut self, setup: &Setup) -> Result<EventKind> {
         let Some(disturbance) = &setup.disturbance else {
-            return Ok(Kind::Disturb { file: None, repeat: false });
+            return Ok(EventKind::Disturb { file: None, repeat: false });
         };
         self.version += 1;
         let shape = [disturbance.frames(), setup.plan.actuators()];
         let file = self.save_array("disturbance", Sample::F32, &shape, disturbance.shapes())?;
-        Ok(Kind::Disturb { file: Some(file), repeat: disturbance.repeat })
+        Ok(EventKind::Disturb { file: Some(file), repeat: disturbance.repeat })
     }
 }

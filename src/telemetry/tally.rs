@@ -5,21 +5,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::realtime::{Fate, Tick, Trip};
 
-/// Offered frames, each in exactly one of the other four counts.
+/// What became of a loop's frames. Each offered frame is in exactly one of the other four counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Counts {
+    /// The frames that the camera gave.
     pub offered: u64,
+    /// Those whose command came by the deadline.
     pub on_time: u64,
-    /// Its command came after the deadline, or never.
+    /// Those whose command came after the deadline, or never.
     pub late: u64,
-    /// A newer frame was there before the loop got to it.
+    /// Those that a newer frame had replaced before the loop got to them.
     pub skipped: u64,
-    /// It was overwritten or abandoned while it was being read.
+    /// Those that were overwritten or abandoned while they were being read.
     pub torn: u64,
 }
 
 impl Counts {
-    pub fn add(&mut self, tick: &Tick, deadline_ns: u64) {
+    pub(crate) fn add(&mut self, tick: &Tick, deadline_ns: u64) {
         self.offered += tick.skipped + u64::from(tick.has_frame());
         self.skipped += tick.skipped;
         match tick.latency_ns() {
@@ -29,22 +32,28 @@ impl Counts {
         }
     }
 
+    /// The frames that were not on time.
     pub fn misses(&self) -> u64 {
         self.offered - self.on_time
     }
 
     /// Frames that the loop took.
-    pub fn taken(&self) -> u64 {
+    pub(crate) fn taken(&self) -> u64 {
         self.offered - self.skipped
     }
 }
 
-/// In microseconds.
+/// Percentiles of some times, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Percentiles {
+    /// The median.
     pub p50: f64,
+    /// The 99th percentile.
     pub p99: f64,
+    /// The 99.9th percentile.
     pub p999: f64,
+    /// The longest.
     pub max: f64,
 }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use strehl_hw::clock;
 
-use super::event::{Action, Event, Kind, Notice};
+use super::event::{Action, Event, EventKind, Notice};
 use super::journal::{JOURNAL, JOURNAL_VERSION, Opening};
 use super::manifest::{
     EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, Segment, VERSION, segment_file, segment_folder,
@@ -40,7 +40,7 @@ pub struct Writer {
     origin_ns: u64,
     segment_frames: u64,
     /// What must be logged before the first turn, once that is known.
-    opening: Option<Kind>,
+    opening: Option<EventKind>,
     events: File,
     events_checksum: crc32fast::Hasher,
     /// The open segment's files, in the order of [`STREAMS`].
@@ -108,7 +108,7 @@ impl Writer {
         self.manifest_due_bytes = self.manifest_due_bytes.saturating_sub(bytes);
     }
 
-    fn log(&mut self, tick: u64, frame: u64, kinds: impl IntoIterator<Item = Kind>) -> Result<()> {
+    fn log(&mut self, tick: u64, frame: u64, kinds: impl IntoIterator<Item = EventKind>) -> Result<()> {
         for kind in self.opening.take().into_iter().chain(kinds) {
             let line = serde_json::to_string(&Event { tick, frame, kind })? + "\n";
             self.events.write_all(line.as_bytes()).about(EVENTS)?;
@@ -119,7 +119,7 @@ impl Writer {
 
     pub fn notice(&mut self, Notice { applied, action, setup }: &Notice) -> Result<()> {
         let kind = match action {
-            Action::Switch(to) => Kind::Switch { to: *to },
+            Action::Switch(to) => EventKind::Switch { to: *to },
             Action::Set(keys) => self.store.set(setup, keys)?,
             Action::Disturb => self.store.disturb(setup)?,
         };
@@ -131,11 +131,11 @@ impl Writer {
         self.log(
             dropped.first_tick,
             dropped.first_frame,
-            [Kind::Gap { ticks: dropped.ticks, last_frame: dropped.last_frame }],
+            [EventKind::Gap { ticks: dropped.ticks, last_frame: dropped.last_frame }],
         )?;
-        dropped
-            .trip
-            .map_or(Ok(()), |(tick, trip)| self.log(tick, trip.frame, [Kind::Trip { reason: trip.reason }]))
+        dropped.trip.map_or(Ok(()), |(tick, trip)| {
+            self.log(tick, trip.frame, [EventKind::Trip { reason: trip.reason }])
+        })
     }
 
     /// Adds a turn. The first, and each one after a gap, must come with the state.
@@ -148,11 +148,11 @@ impl Writer {
             let previous_rows = self.close_segment()?;
             self.open_segment(tick.number, tick.frame, checkpoint, previous_rows)?;
         }
-        let discarded = matches!(tick.fate, Fate::Torn | Fate::Unanswered).then_some(Kind::Discarded);
+        let discarded = matches!(tick.fate, Fate::Torn | Fate::Unanswered).then_some(EventKind::Discarded);
         self.log(
             tick.number,
             tick.frame,
-            discarded.into_iter().chain(tick.trip.map(|trip| Kind::Trip { reason: trip.reason })),
+            discarded.into_iter().chain(tick.trip.map(|trip| EventKind::Trip { reason: trip.reason })),
         )?;
         let times = Row::of(tick, self.origin_ns).encode();
         let [slopes, flux, sent] =

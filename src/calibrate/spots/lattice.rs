@@ -7,7 +7,7 @@ use crate::calibrate::image::Point;
 /// Steps along a lattice's rows, then from row to row.
 pub type Node = [i32; 2];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Symmetry {
     Square,

@@ -1,23 +1,15 @@
 //! `strehl calibrate latency`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::saved::Slopes;
-use super::{Place, Station, amplitude, conduct, count};
-use crate::calibrate::{Meter, Outcome, Stepper, Steps};
-use crate::cli::{Exit, Terminal};
-use crate::config::Values;
-use crate::error::{About, Result, ensure};
-use crate::formats::ImageReader;
-use crate::pipeline::{Stamp, load_values};
-
-const CYCLES: usize = 16;
+use super::{Place, amplitude, count};
+use crate::rig::commission::{LatencyOptions, StepRequest};
 
 /// Measure the delay from a command to the frame that shows it
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 #[command(after_help = "Examples:\n  strehl calibrate latency --config rig.toml\n  \
     strehl calibrate latency slopes.fits --commands commands.fits --set loop.rate_hz=1000 --out calibration")]
-pub struct Latency {
+pub struct LatencyCommand {
     /// Saved slopes or frames of an open loop, one for each row of --commands
     #[arg(value_name = "SLOPES|FRAMES", requires = "commands")]
     file: Option<PathBuf>,
@@ -34,50 +26,9 @@ pub struct Latency {
     repeats: Option<usize>,
 }
 
-impl Latency {
-    pub fn run(self, terminal: &Terminal) -> Result<Exit> {
-        conduct(&self.place, terminal, |station| self.measure(station))
+impl LatencyCommand {
+    pub fn into_request(self) -> (Place, StepRequest) {
+        let Self { file, commands, place, amplitude, repeats } = self;
+        (place, StepRequest::Latency(LatencyOptions { saved: file.zip(commands), amplitude, repeats }))
     }
-
-    pub fn measure(&self, station: &mut Station) -> Result<Outcome> {
-        let nominal_us = 1e6 / station.stated.config.r#loop.rate_hz;
-        if let Some((file, commands)) = self.file.as_ref().zip(self.commands.as_ref()) {
-            return Ok(saved_steps(station, file, commands)?.latency().outcome(nominal_us, Stamp::default()));
-        }
-        let (format, mut progress) = (station.format(None)?, station.terminal.progress("stepping"));
-        let mut meter = Meter::new(&station.sensor(format)?)?;
-        let hardware = station.hardware()?;
-        let limits = hardware.limits()?;
-        let stepper = self
-            .amplitude
-            .map_or_else(|| Stepper::up_to(&limits, None), |size| Stepper::exactly(&limits, size))?;
-        let cycles = self.repeats.unwrap_or(CYCLES);
-        let latency = stepper.measure(&mut hardware.probe(None)?, &mut meter, cycles, &mut progress)?;
-        // In lockstep, frames come as fast as they are computed.
-        let period_us = latency.period_us.filter(|_| !hardware.is_simulated()).unwrap_or(nominal_us);
-        let mut outcome = latency.outcome(period_us, Stamp::default());
-        if (period_us / nominal_us - 1.0).abs() > 0.1 {
-            let (rate_hz, nominal_hz) = (1e6 / period_us, 1e6 / nominal_us);
-            outcome
-                .notes
-                .push(format!("frames came at {rate_hz:.0} Hz, but loop.rate_hz is {nominal_hz:.0}"));
-        }
-        Ok(outcome)
-    }
-}
-
-fn saved_steps(station: &Station, file: &Path, commands: &Path) -> Result<Steps> {
-    let mut saved = Slopes::open(file, station)?;
-    let shape = ImageReader::open(commands).about(commands.display())?.shape().to_vec();
-    ensure!(
-        shape[0] == saved.rows,
-        "{} has {} commands, but {} has {} frames",
-        commands.display(),
-        shape[0],
-        file.display(),
-        saved.rows
-    );
-    let sent = load_values("--commands", &Values::File(commands.into()), &shape)?;
-    Steps::saved(&sent.chunks(sent.len() / saved.rows).collect::<Vec<_>>(), saved.width, || saved.next_row())
-        .about(commands.display())
 }

@@ -1,38 +1,24 @@
-//! `strehl calibrate`: a file for each step.
-//!
-//! A step is a struct of its options, whose `Default` is what `all` uses, with a method
-//! `measure(&self, &mut Station) -> Result<Outcome>`. [`conduct`] does the rest.
+//! `strehl calibrate`: each step's flags, turned into a request to the library's calibrator.
 
-mod all;
-mod dark;
-mod flat_field;
-mod hardware;
 mod interaction;
 mod invert;
 mod latency;
-mod pokes;
-mod pupils;
-mod reference;
-mod remote;
-mod saved;
+mod layout;
+mod operator;
+mod print;
 mod sites;
-mod spots;
-mod station;
 mod tune;
-mod undo;
 
 use std::path::PathBuf;
 
 use clap::Subcommand;
-use serde_json::{Map, Value, json};
-use station::Station;
+use operator::AtTheTerminal;
 
 use super::options::RigOptions;
-use super::terminal::fields;
 use super::{Exit, Terminal};
-use crate::calibrate::Outcome;
-use crate::config::key_of_file;
 use crate::error::Result;
+use crate::rig::Drivers;
+use crate::rig::commission::{Calibrator, FrameChoice, Operator, StepRequest};
 
 /// Commission a bench, step by step, on its devices or on saved files
 #[derive(clap::Args)]
@@ -41,26 +27,45 @@ use crate::error::Result;
 )]
 pub struct Calibrate {
     #[command(subcommand)]
-    step: Command,
+    step: StepCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
-    All(all::All),
-    Dark(dark::Dark),
-    FlatField(flat_field::FlatField),
-    Spots(spots::Spots),
-    Pupils(pupils::Pupils),
-    Reference(reference::Reference),
-    Latency(latency::Latency),
-    Interaction(interaction::Interaction),
-    Invert(invert::Command),
-    Tune(tune::Command),
-    Undo(undo::Undo),
+enum StepCommand {
+    /// Run the series, from the dark to the control matrix, and keep it as one revision
+    #[command(after_help = "Examples:\n  strehl calibrate all --config rig.toml\n  \
+    strehl calibrate all --preset lab --out calibration")]
+    All {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        pokes: interaction::PokeFlags,
+    },
+    /// Measure each pixel's level and noise without light, and find the bad ones
+    #[command(after_help = "Examples:\n  strehl calibrate dark --config rig.toml\n  \
+    strehl calibrate dark darks.fits --out calibration")]
+    Dark(AveragingStep),
+    /// Measure each pixel's response to uniform light, and find the blind ones
+    #[command(after_help = "Examples:\n  strehl calibrate flat-field --config rig.toml\n  \
+    strehl calibrate flat-field flats.fits --out calibration")]
+    FlatField(AveragingStep),
+    Spots(sites::SpotsCommand),
+    Pupils(sites::PupilsCommand),
+    /// Measure the slopes of the calibration source with the mirror flat. sensor.offset is left alone
+    #[command(after_help = "Examples:\n  strehl calibrate reference --config rig.toml\n  \
+    strehl calibrate reference lamp.fits --out calibration")]
+    Reference(AveragingStep),
+    Latency(latency::LatencyCommand),
+    Interaction(interaction::InteractionCommand),
+    Invert(invert::InvertCommand),
+    Tune(tune::TuneCommand),
+    /// Go back to the calibration folder's previous revision
+    #[command(after_help = "Example:\n  strehl calibrate undo --config rig.toml")]
+    Undo(Place),
 }
 
 // Which rig, and which folder.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Place {
     #[command(flatten)]
     pub rig: RigOptions,
@@ -69,39 +74,55 @@ pub struct Place {
     pub out: Option<PathBuf>,
 }
 
-// Which frames to average.
-#[derive(clap::Args, Default)]
-struct Frames {
+// The flags of a step that averages frames.
+#[derive(clap::Args)]
+struct AveragingStep {
     /// Saved frames, in place of the camera's
     #[arg(value_name = "FRAMES")]
     file: Option<PathBuf>,
     /// How many of the camera's frames to average [default: 100]
     #[arg(long, value_name = "N", value_parser = count, conflicts_with = "file")]
     frames: Option<usize>,
+    #[command(flatten)]
+    place: Place,
 }
 
-impl Frames {
-    fn count(&self) -> usize {
-        self.frames.unwrap_or(station::AVERAGED)
+impl Place {
+    fn open<'a>(&self, drivers: &'a Drivers, operator: &'a dyn Operator) -> Result<Calibrator<'a>> {
+        Calibrator::open(&self.rig.read_if_any()?, self.out.as_deref(), drivers, operator)
+    }
+}
+
+impl AveragingStep {
+    fn into_request(self, step: fn(FrameChoice) -> StepRequest) -> (Place, StepRequest) {
+        (self.place, step(FrameChoice { file: self.file, count: self.frames }))
     }
 }
 
 impl Calibrate {
-    pub fn run(self, terminal: &Terminal) -> Result<Exit> {
+    pub fn run(self, terminal: &Terminal, drivers: &Drivers) -> Result<Exit> {
+        let (operator, run) = (AtTheTerminal::new(terminal), |request| run_step(request, terminal, drivers));
         match self.step {
-            Command::All(command) => command.run(terminal),
-            Command::Dark(command) => command.run(terminal),
-            Command::FlatField(command) => command.run(terminal),
-            Command::Spots(command) => command.run(terminal),
-            Command::Pupils(command) => command.run(terminal),
-            Command::Reference(command) => command.run(terminal),
-            Command::Latency(command) => command.run(terminal),
-            Command::Interaction(command) => command.run(terminal),
-            Command::Invert(command) => command.run(terminal),
-            Command::Tune(command) => command.run(terminal),
-            Command::Undo(command) => command.run(terminal),
+            StepCommand::All { place, pokes } => {
+                place.rig.origin()?;
+                print::series(&place.open(drivers, &operator)?.run_series(&pokes.into())?, terminal)
+            }
+            StepCommand::Dark(command) => run(command.into_request(StepRequest::Dark)),
+            StepCommand::FlatField(command) => run(command.into_request(StepRequest::FlatField)),
+            StepCommand::Spots(command) => run(command.into_request()),
+            StepCommand::Pupils(command) => run(command.into_request()?),
+            StepCommand::Reference(command) => run(command.into_request(StepRequest::Reference)),
+            StepCommand::Latency(command) => run(command.into_request()),
+            StepCommand::Interaction(command) => run(command.into_request()),
+            StepCommand::Invert(command) => command.run(terminal, drivers),
+            StepCommand::Tune(command) => command.run(terminal, drivers),
+            StepCommand::Undo(place) => print::one_step(&place.open(drivers, &operator)?.undo()?, terminal),
         }
     }
+}
+
+fn run_step((place, request): (Place, StepRequest), terminal: &Terminal, drivers: &Drivers) -> Result<Exit> {
+    print::one_step(&place.open(drivers, &AtTheTerminal::new(terminal))?.carry_out(&request)?, terminal)
 }
 
 /// A number of frames or repeats.
@@ -118,73 +139,4 @@ fn amplitude(text: &str) -> Result<f32, &'static str> {
         .ok()
         .filter(|size| (1e-12..=1e12).contains(size))
         .ok_or("give a number above zero, in the mirror's units")
-}
-
-/// Runs one step, keeps its result if that is good, and prints it.
-fn conduct(
-    place: &Place,
-    terminal: &Terminal,
-    step: impl FnOnce(&mut Station) -> Result<Outcome>,
-) -> Result<Exit> {
-    let mut station = Station::open(place, terminal)?;
-    let outcome = step(&mut station);
-    let mut outcome = station.release_after(outcome)?;
-    let home = keep(&mut station, &mut outcome)?;
-    if outcome.is_good() {
-        station.folder.commit()?;
-    }
-    let (mut json, mut text) = describe(&outcome, &home);
-    describe_folder(&station, &mut json, &mut text);
-    terminal.result(&json, text)?;
-    Ok(Exit::failed_if(!outcome.is_good()))
-}
-
-/// Stages a good outcome, and sets a bad one aside. Returns the folder in which its files will be.
-fn keep(station: &mut Station, outcome: &mut Outcome) -> Result<PathBuf> {
-    station.check_interrupt()?;
-    if !outcome.is_good() {
-        return station.folder.reject(outcome);
-    }
-    let files = outcome.arrays.iter().filter_map(|array| key_of_file(array.name));
-    let keys = files.chain(outcome.settings.iter().map(|(key, _)| *key));
-    let shadowed = keys.filter_map(|key| Some((key, station.stated.shadow(key)?)));
-    let notes: Vec<_> = shadowed
-        .map(|(key, stated)| format!("the rig sets {stated}, so the {key} found here is not used; remove it from the rig to use this one"))
-        .collect();
-    outcome.notes.extend(notes);
-    station.folder.stage(outcome)?;
-    Ok(station.folder.path().into())
-}
-
-fn describe(outcome: &Outcome, home: &std::path::Path) -> (Map<String, Value>, String) {
-    describe_with_picture(outcome, &home.join(outcome.picture_name()))
-}
-
-fn describe_with_picture(outcome: &Outcome, picture: &std::path::Path) -> (Map<String, Value>, String) {
-    let (mut json, picture) = (outcome.json(), picture.display().to_string());
-    json.insert("picture".into(), json!(picture));
-    let (step, verdict) = (outcome.step.to_string(), outcome.verdict().to_owned());
-    let faults = outcome.faults.iter().map(|fault| ("because", fault.clone()));
-    let notes = outcome.notes.iter().map(|note| ("note", note.clone()));
-    let lines = [(step.as_str(), verdict)].into_iter().chain(faults).chain(outcome.lines.iter().cloned());
-    (json, fields(lines.chain(notes).chain([("picture", picture)])))
-}
-
-/// Adds which revision is now in force, and what it lacks.
-fn describe_folder(station: &Station, json: &mut Map<String, Value>, text: &mut String) {
-    let (calibration, path) = (station.folder.committed(), station.folder.path().display().to_string());
-    let state = match (calibration.revision, station.folder.is_updated()) {
-        (0, _) => "holds no calibration".into(),
-        (revision, true) => format!("is now at revision {revision}"),
-        (revision, false) => format!("stays at revision {revision}"),
-    };
-    *text += &fields([("folder", format!("{path} {state}"))]);
-    let place = |path: &std::path::Path| path.canonicalize().ok();
-    if station.has_rig && station.stated.folder.as_deref().and_then(place) != place(station.folder.path()) {
-        *text += &fields([("note", "for the rig to use this folder, set calibration.folder to it".into())]);
-    }
-    *text += &fields(calibration.renewal().map(|renewal| ("stale", renewal)));
-    json.insert("folder".into(), json!(path));
-    json.insert("revision".into(), json!(calibration.revision));
-    json.insert("stale".into(), json!(calibration.stale));
 }

@@ -1,19 +1,15 @@
-//! What `spots` and `pupils` share: the frame to search, and the choice between the two.
+//! `strehl calibrate spots` and `strehl calibrate pupils`
 
 use std::path::PathBuf;
 
-use strehl_hw::FrameFormat;
-use strehl_sim::Light;
-
-use super::Station;
-use super::station::AVERAGED;
-use crate::calibrate::image::{Image, Point, quantile};
-use crate::calibrate::{Outcome, pupils};
-use crate::config::SensorKind;
+use super::Place;
+use crate::calibrate::image::Point;
+use crate::calibrate::{pupils, spots};
 use crate::error::{Result, ensure};
+use crate::rig::commission::{SensorImage, StepRequest};
 
-#[derive(clap::Args, Default)]
-pub struct Source {
+#[derive(clap::Args)]
+struct ImageFlags {
     /// A frame, or frames to average. Without it, the rig's camera looks at the calibration source
     #[arg(value_name = "IMAGE")]
     image: Option<PathBuf>,
@@ -22,79 +18,128 @@ pub struct Source {
     dark: Option<PathBuf>,
 }
 
-/// A frame as the loop will see it, but for the threshold.
-pub struct View {
-    pub frame: Image,
-    pub format: FrameFormat,
-    /// What to call it in an error.
-    pub name: String,
-    /// That of a dim pixel from frame to frame, if there were frames enough to tell.
-    pub noise: Option<f64>,
-    /// The lamp scatters light that a fainter star will not, so over a dark the threshold is only for noise.
-    pub most_threshold: f64,
+/// Find a Shack-Hartmann frame's lattice, and give each lit spot a window
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  strehl calibrate spots frame.fits --out calibration\n  \
+    strehl calibrate spots --config rig.toml --min-flux 0.5 --drop 120,85")]
+pub struct SpotsCommand {
+    #[command(flatten)]
+    source: ImageFlags,
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    search: SpotFlags,
 }
 
-impl Source {
-    pub fn view(&self, station: &mut Station) -> Result<View> {
-        let (file, pixels) = (self.image.as_deref(), station.config()?.pixels);
-        let mean = match &self.dark {
-            None => station.sensor_image(file)?,
-            Some(path) => {
-                let dark = station.mean_frame(Some(path), Light::Lamp, AVERAGED)?;
-                let mut lit = station.mean_frame(file, Light::Lamp, AVERAGED)?;
-                let [size, wanted] =
-                    [dark.format, lit.format].map(|format| format!("{} x {}", format.height, format.width));
-                ensure!(
-                    size == wanted,
-                    "the dark ({}) is {size}, but the frames are {wanted}",
-                    path.display()
-                );
-                lit.mean.iter_mut().zip(dark.mean).for_each(|(value, dark)| *value -= dark);
-                let factors = station.pixel_array("pixels.flat_field", &pixels.flat_field, lit.format)?;
-                lit.mean
-                    .iter_mut()
-                    .zip(factors.iter().flatten())
-                    .for_each(|(value, factor)| *value *= factor);
-                lit
-            }
-        };
-        let varying = mean.noise.iter().copied().filter(|&noise| noise > 0.0);
-        let noise = Some(f64::from(quantile(varying, 0.1))).filter(|_| mean.frames >= 10);
-        let is_lamp_over_dark = file.is_none() && (self.dark.is_some() || pixels.dark.is_some());
-        Ok(View {
-            frame: Image::new(mean.format.width, mean.format.height, mean.mean),
-            format: mean.format,
-            name: file.map_or("the camera's frame".into(), |file| file.display().to_string()),
-            noise,
-            most_threshold: noise.filter(|_| is_lamp_over_dark).map_or(f64::INFINITY, |noise| 3.0 * noise),
-        })
-    }
-
-    /// The threshold counts from the dark, so the loop must take off the same one.
-    pub fn note_dark(&self, outcome: &mut Outcome) {
-        let note =
-            |dark: &PathBuf| format!("the threshold holds where pixels.dark is that of {}", dark.display());
-        outcome.notes.extend(self.dark.as_ref().map(note));
-    }
+#[derive(clap::Args)]
+#[command(next_help_heading = "Hints and edits")]
+struct SpotFlags {
+    /// The distance between neighbouring spots, to 15%
+    #[arg(long, value_name = "PX")]
+    pitch: Option<f64>,
+    /// The angle of the rows from +x toward +y, to 5 degrees
+    #[arg(long, value_name = "DEG", allow_negative_numbers = true)]
+    rotation: Option<f64>,
+    /// The only kind of lattice to look for
+    #[arg(long, value_name = "KIND")]
+    lattice: Option<LatticeFlag>,
+    /// The side of a window [default: the largest that does not overlap the next]
+    #[arg(long, value_name = "PX")]
+    window: Option<usize>,
+    /// The least brightness of a lit spot, as a share of the median spot's [default: 0.2]
+    #[arg(long, value_name = "SHARE")]
+    min_flux: Option<f64>,
+    /// Give the lenslet at this pixel a window, lit or not. It can be repeated
+    #[arg(long, value_name = "X,Y", value_parser = place)]
+    add: Vec<Point>,
+    /// Give the lenslet at this pixel no window. It can be repeated
+    #[arg(long, value_name = "X,Y", value_parser = place)]
+    drop: Vec<Point>,
 }
 
-/// `spots` or `pupils`: whichever `sensor.kind` calls for or, without it, the camera's frame.
-pub fn measure(station: &mut Station) -> Result<Outcome> {
-    let view = Source::default().view(station)?;
-    let has_pupils = match station.stated.config.sensor.kind {
-        Some(SensorKind::ShackHartmann) => false,
-        Some(SensorKind::Pyramid) => true,
-        _ => pupils::locate(&view.frame.despiked(), None).is_some(),
-    };
-    match has_pupils {
-        true => super::pupils::Search::default().in_view(&view),
-        false => super::spots::Search::default().in_view(&view),
-    }
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LatticeFlag {
+    Square,
+    Hexagonal,
 }
 
-/// `X,Y`
-pub fn place(text: &str) -> Result<Point, String> {
+/// Find a pyramid's four pupils, and the points that are lit in them
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  strehl calibrate pupils frame.fits --out calibration\n  \
+    strehl calibrate pupils --config rig.toml --radius 25 --obscuration 0.3")]
+pub struct PupilsCommand {
+    #[command(flatten)]
+    source: ImageFlags,
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    search: PupilFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Hints and edits")]
+struct PupilFlags {
+    /// The radius within which points are taken. The pupils' own must be within 20% of it
+    #[arg(long, value_name = "PX")]
+    radius: Option<f64>,
+    /// A pupil's centre. Given four times, with --radius, it replaces the search
+    #[arg(long, alias = "center", value_name = "X,Y", value_parser = place, requires = "radius")]
+    centre: Vec<Point>,
+    /// The middle that is left out, as a share of the radius [default: measured]
+    #[arg(long, value_name = "SHARE")]
+    obscuration: Option<f64>,
+    /// The least flux of a lit point, as a share of the median point's [default: 0.5]
+    #[arg(long, value_name = "SHARE")]
+    min_flux: Option<f64>,
+    /// Take the point that has this pixel, lit or not. It can be repeated
+    #[arg(long, value_name = "X,Y", value_parser = place)]
+    add: Vec<Point>,
+    /// Leave out the point that has this pixel. It can be repeated
+    #[arg(long, value_name = "X,Y", value_parser = place)]
+    drop: Vec<Point>,
+}
+
+/// Reads `X,Y`.
+fn place(text: &str) -> Result<Point, String> {
     let number = |text: &str| text.trim().parse::<f64>().ok().filter(|number| number.is_finite());
     let place = text.split_once(',').and_then(|(x, y)| Some(Point::new(number(x)?, number(y)?)));
     place.ok_or("give a column and a row, such as 120,85".into())
+}
+
+impl SpotsCommand {
+    pub fn into_request(self) -> (Place, StepRequest) {
+        let Self { source: ImageFlags { image, dark }, place, search } = self;
+        let hints = spots::Hints {
+            pitch_px: search.pitch,
+            rotation_deg: search.rotation,
+            symmetry: search.lattice.map(|lattice| match lattice {
+                LatticeFlag::Square => spots::Symmetry::Square,
+                LatticeFlag::Hexagonal => spots::Symmetry::Hexagonal,
+            }),
+            window_px: search.window,
+            least_flux: search.min_flux,
+            noise: None,
+            add: search.add,
+            drop: search.drop,
+        };
+        (place, StepRequest::Spots(SensorImage { image, dark }, hints))
+    }
+}
+
+impl PupilsCommand {
+    pub fn into_request(self) -> Result<(Place, StepRequest)> {
+        let Self { source: ImageFlags { image, dark }, place, search } = self;
+        let centres = search.centre.len();
+        ensure!(matches!(centres, 0 | 4), "a pyramid has four pupils, but --centre gives {centres}");
+        let hints = pupils::Hints {
+            radius_px: search.radius,
+            centres: search.centre.try_into().ok(),
+            obscuration: search.obscuration,
+            least_flux: search.min_flux,
+            noise: None,
+            add: search.add,
+            drop: search.drop,
+        };
+        Ok((place, StepRequest::Pupils(SensorImage { image, dark }, hints)))
+    }
 }

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::card::Card;
-use crate::error::{About, Error, Result};
+use crate::error::{About, Error, ErrorKind, Result};
 use crate::machine_lock::MachineLock;
 
 /// How many processes can share a card.
@@ -34,12 +34,12 @@ fn shared_locks(card: &Card) -> impl Iterator<Item = String> {
 }
 
 fn held_by_a_loop(card: &Card) -> Error {
-    Error::new(format!("a running loop or benchmark holds {card}"))
+    Error::of(ErrorKind::Busy, format!("a running loop or benchmark holds {card}"))
         .help("use --engine cpu or another GPU (loop.gpu), or stop that loop with `strehl ctl stop`")
 }
 
 fn shared_by_others(card: &Card) -> Error {
-    Error::new(format!("a replay, a lockstep run or a Python controller is using {card}"))
+    Error::of(ErrorKind::Busy, format!("a replay, a lockstep run or a Python controller is using {card}"))
         .help("let it end (nvidia-smi lists its process), or use another GPU (loop.gpu)")
 }
 

@@ -17,15 +17,16 @@ use strehl_hw::FrameRing;
 use super::card::Card;
 use super::claim::{Access, GpuClaim};
 use super::layout_check::{Pointer, SharedStruct};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// How long a loop waits for a card whose last user may be just ending.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 
+#[doc(hidden)]
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
         let words = error.error_string().map_or("unknown".into(), |text| text.to_string_lossy());
-        let plain = Self::new(format!("CUDA says: {words} ({:?})", error.0));
+        let plain = Self::of(ErrorKind::Engine, format!("CUDA says: {words} ({:?})", error.0));
         match error.0 {
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
                 plain.help("free GPU memory, or set control.precision = \"f16\"")

@@ -121,7 +121,7 @@ pub struct KernelPermit(());
 
 impl KernelPermit {
     pub fn take() -> Result<Self> {
-        ensure!(!OCCUPIED.swap(true, Acquire), "this process already has a resident kernel");
+        ensure!(kind = Busy, !OCCUPIED.swap(true, Acquire), "this process already has a resident kernel");
         Ok(Self(()))
     }
 }

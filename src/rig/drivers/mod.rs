@@ -20,13 +20,13 @@ fn required<'a, T>(key: &str, value: &'a Option<T>, help: &str) -> Result<&'a T>
 }
 
 /// Opens the rig's real camera. `core` is for the driver's thread, if it has one.
-pub fn camera(config: &Config, core: Option<usize>) -> Result<Box<dyn Camera>> {
+pub fn camera(config: &Config, own: &Drivers, core: Option<usize>) -> Result<Box<dyn Camera>> {
     let camera = match config.camera.driver {
         Some(CameraDriver::Milk) => milk::camera(config)?,
         Some(CameraDriver::Udp) => udp::camera(config, core)?,
         Some(CameraDriver::Aravis) => aravis::camera(config, core)?,
         Some(CameraDriver::Plugin) => plugin::camera(config, core)?,
-        Some(CameraDriver::Rust) => rust::camera(config, core)?,
+        Some(CameraDriver::Rust) => own.open_camera(config, core)?,
         None | Some(CameraDriver::Sim | CameraDriver::Movie) => {
             return Err(Error::new("the camera is not real"));
         }
@@ -45,14 +45,14 @@ pub fn camera(config: &Config, core: Option<usize>) -> Result<Box<dyn Camera>> {
 }
 
 /// Opens the rig's real mirror, if it has one. Nothing is sent to it.
-pub fn mirror(config: &Config) -> Result<Option<Box<dyn Mirror>>> {
+pub fn mirror(config: &Config, own: &Drivers) -> Result<Option<Box<dyn Mirror>>> {
     let mirror = match config.mirror.driver {
         Some(MirrorDriver::Milk) => milk::mirror(config)?,
         Some(MirrorDriver::Udp) => udp::mirror(config)?,
         Some(MirrorDriver::Alpao) => vendors::alpao(&config.mirror)?,
         Some(MirrorDriver::Bmc) => vendors::bmc(&config.mirror)?,
         Some(MirrorDriver::Plugin) => plugin::mirror(&config.mirror)?,
-        Some(MirrorDriver::Rust) => rust::mirror(&config.mirror)?,
+        Some(MirrorDriver::Rust) => own.open_mirror(&config.mirror)?,
         None | Some(MirrorDriver::Sim | MirrorDriver::None) => return Ok(None),
     };
     let (name, found) = (mirror.device().name, mirror.actuators());

@@ -1,6 +1,5 @@
 //! `driver = "rust"`: the drivers that a program of the user's brings to the command.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
@@ -14,12 +13,8 @@ use crate::error::{About, Error, Result};
 type OpenCamera = Box<dyn Fn(toml::Table, &CameraSettings) -> Result<Box<dyn Camera>>>;
 type OpenMirror = Box<dyn Fn(toml::Table) -> Result<Box<dyn Mirror>>>;
 
-thread_local! {
-    /// Those of the command that this thread is running.
-    static DRIVERS: RefCell<Drivers> = RefCell::default();
-}
-
-/// Cameras and mirrors of your own, for [`main_with`](crate::main_with).
+/// Cameras and mirrors of your own, for a [`Loop`](crate::Loop), a [`Calibrator`](crate::Calibrator) or
+/// [`main_with`](crate::main_with).
 ///
 /// A rig chooses one with `driver = "rust"` and its `name`. The rig's `options` table is handed over as
 /// any type that serde can make of it.
@@ -60,11 +55,14 @@ impl Drivers {
         self
     }
 
-    /// Does `work`, in which this thread's rigs can name these.
-    pub(crate) fn during<T>(self, work: impl FnOnce() -> T) -> T {
-        let (others, result) = (DRIVERS.replace(self), work());
-        DRIVERS.set(others);
-        result
+    pub(super) fn open_camera(&self, config: &Config, core: Option<usize>) -> Result<Box<dyn Camera>> {
+        let (name, open) = find("camera", &self.cameras, &config.camera.name)?;
+        open(config.camera.options.clone().unwrap_or_default(), &camera_settings(config, core)).about(name)
+    }
+
+    pub(super) fn open_mirror(&self, mirror: &MirrorConfig) -> Result<Box<dyn Mirror>> {
+        let (name, open) = find("mirror", &self.mirrors, &mirror.name)?;
+        open(mirror.options.clone().unwrap_or_default()).about(name)
     }
 }
 
@@ -89,19 +87,5 @@ fn find<'a, T>(
             true => error.help("run the program that passes your drivers to strehl::main_with"),
             false => error.help(format!("it has {:?}", drivers.keys())),
         }
-    })
-}
-
-pub fn camera(config: &Config, core: Option<usize>) -> Result<Box<dyn Camera>> {
-    DRIVERS.with_borrow(|drivers| {
-        let (name, open) = find("camera", &drivers.cameras, &config.camera.name)?;
-        open(config.camera.options.clone().unwrap_or_default(), &camera_settings(config, core)).about(name)
-    })
-}
-
-pub fn mirror(mirror: &MirrorConfig) -> Result<Box<dyn Mirror>> {
-    DRIVERS.with_borrow(|drivers| {
-        let (name, open) = find("mirror", &drivers.mirrors, &mirror.name)?;
-        open(mirror.options.clone().unwrap_or_default()).about(name)
     })
 }

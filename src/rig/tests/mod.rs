@@ -9,11 +9,14 @@ use std::time::Duration;
 use strehl_hw::{Arrival, Camera, Delivery, Device, DeviceError, Mirror, SteppedCamera};
 use strehl_sim::{Bench, Sensor, Timing};
 
+use super::edit::Edit;
 use super::{nominal_format, plan_for};
 use crate::config::Config;
 use crate::engine::{Stager, Wait, cpu};
+use crate::error::Error;
 use crate::pipeline::Plan;
 use crate::realtime::{Change, Guard, Reason, Servo, Switch, TripMonitor, TripRules};
+use crate::telemetry::Setup;
 
 /// Six windows and seven actuators across. It is the bench of `tests/cli/tune.rs`.
 const SMALL_RIG: &str = r#"
@@ -97,12 +100,15 @@ impl SteppedLoop {
 
     /// A value that the limits or the mirror's present shape rule out is left out.
     fn set(&mut self, key: &str, value: impl Into<toml::Value>) {
-        let config = self.config.with_values([(key, value.into())]).unwrap();
-        let Ok(plan) = self.plan.revised(&config, &[key], None) else { return };
-        let staged = self.stager.stage(&plan).unwrap();
-        if self.change(Change::Plan(plan.clone(), staged)) {
-            self.stager.adopted();
-            (self.config, self.plan) = (config, plan);
+        let setup = Setup { config: self.config.clone(), plan: self.plan.clone(), disturbance: None };
+        let edit = Edit::Set { values: vec![(key, value.into())], matrix: None };
+        let changed = edit.carry_out(&setup, &mut *self.stager, |mut prepared| {
+            self.servo.request(&mut prepared.change).map_err(Error::from_refusal)?;
+            Ok(prepared.setup)
+        });
+        if let Ok(Setup { config, plan, .. }) = changed {
+            self.config = config;
+            self.plan = plan;
         }
     }
 

@@ -6,7 +6,7 @@ use super::Gallery;
 use super::spectra::window;
 use crate::error::Result;
 use crate::pipeline::{Limits, UNLIMITED};
-use crate::rig::Desk;
+use crate::rig::LoopHandle;
 use crate::server::packet::Packet;
 use crate::telemetry::Setup;
 
@@ -16,7 +16,7 @@ fn gentle_poke(limits: &Limits) -> Option<f32> {
     ranges.filter(|&range| range > 0.0 && range < UNLIMITED / 2.0).reduce(f32::min).map(|range| range / 40.0)
 }
 
-pub fn layout(desk: &Desk, Setup { config, plan, .. }: &Setup, gallery: &Gallery) -> Result<Vec<u8>> {
+pub fn layout(handle: &LoopHandle, Setup { config, plan, .. }: &Setup, gallery: &Gallery) -> Result<Vec<u8>> {
     let (geometry, limits) = (&plan.sensor().geometry, &plan.mirror().limits);
     let driven: Vec<u8> = limits.driven().into_iter().map(u8::from).collect();
     let mut packet = Packet::default();
@@ -35,8 +35,8 @@ pub fn layout(desk: &Desk, Setup { config, plan, .. }: &Setup, gallery: &Gallery
         "rate_hz": config.r#loop.rate_hz,
         "bin_hz": config.r#loop.rate_hz / window(config.r#loop.rate_hz) as f64,
         "deadline_us": config.r#loop.deadline_us,
-        "paced": desk.is_paced(),
-        "has_star": desk.panel().is_some(),
+        "paced": handle.is_paced(),
+        "has_star": handle.panel().is_some(),
         "poke": gentle_poke(limits),
     }))
 }

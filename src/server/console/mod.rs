@@ -20,7 +20,7 @@ use axum::body::Bytes;
 use tokio::sync::watch;
 
 use crate::error::{About, Result};
-use crate::rig::Desk;
+use crate::rig::LoopHandle;
 
 /// What a viewer is sent. The layout seldom changes, and is sent only when it has.
 #[derive(Clone)]
@@ -50,14 +50,18 @@ pub struct Console {
 
 impl Console {
     /// With its routes.
-    pub fn start(desk: Arc<Desk>, rig: String, read_only: bool) -> Result<(Self, Router<Arc<Desk>>)> {
+    pub fn start(
+        handle: Arc<LoopHandle>,
+        rig: String,
+        read_only: bool,
+    ) -> Result<(Self, Router<Arc<LoopHandle>>)> {
         let (most_viewers, closing) = Default::default();
         let gallery =
             Arc::new(Gallery { scene: watch::Sender::new(None), most_viewers, closing, rig, read_only });
         let shared = gallery.clone();
         let painter = thread::Builder::new()
             .name("strehl-console".into())
-            .spawn(move || painter::work(&desk, &shared))
+            .spawn(move || painter::work(&handle, &shared))
             .about("cannot start the console")?;
         let routes =
             assets::routes().route("/v1/console", socket::route(gallery.clone(), painter.thread().clone()));

@@ -19,7 +19,7 @@ use super::{Gallery, Scene};
 use crate::engine::limit::is_saturated;
 use crate::error::Result;
 use crate::realtime::{Fate, Record, Sampling, TapReader, tap};
-use crate::rig::Desk;
+use crate::rig::LoopHandle;
 use crate::server::packet::Packet;
 use crate::telemetry::Setup;
 use crate::telemetry::analysis::Transform;
@@ -33,13 +33,13 @@ const MOST_TURN_BYTES: usize = 32 << 20;
 const BARS_PER_DECADE: u32 = 20;
 
 /// Sleeps until there is a viewer, paints until there is none, and so on until the gallery closes.
-pub fn work(desk: &Desk, gallery: &Gallery) {
+pub fn work(handle: &LoopHandle, gallery: &Gallery) {
     while !gallery.closing.load(Relaxed) {
         if gallery.scene.is_closed() {
             gallery.scene.send_replace(None);
         } else {
-            let painted = paint_while_watched(desk, gallery);
-            desk.view_through([None, None]);
+            let painted = paint_while_watched(handle, gallery);
+            handle.view_through([None, None]);
             match painted {
                 Ok(()) => continue,
                 Err(error) => tracing::warn!("the console has no pictures: {error}"),
@@ -49,11 +49,11 @@ pub fn work(desk: &Desk, gallery: &Gallery) {
     }
 }
 
-fn paint_while_watched(desk: &Desk, gallery: &Gallery) -> Result<()> {
-    let mut setup = desk.setup();
+fn paint_while_watched(handle: &LoopHandle, gallery: &Gallery) -> Result<()> {
+    let mut setup = handle.setup();
     let transform = Transform::new(window(setup.config.r#loop.rate_hz));
-    let mut painter = Painter::new(desk, &setup, &transform)?;
-    let mut laid_out = Bytes::from(layout(desk, &setup, gallery)?);
+    let mut painter = Painter::new(handle, &setup, &transform)?;
+    let mut laid_out = Bytes::from(layout(handle, &setup, gallery)?);
     let mut due = Instant::now();
     while !gallery.scene.is_closed() {
         due = (due + PICTURE).max(Instant::now() + 2 * POLL);
@@ -61,9 +61,9 @@ fn paint_while_watched(desk: &Desk, gallery: &Gallery) -> Result<()> {
         painter.ask_for_frame();
         painter.follow_until(due);
 
-        let before = std::mem::replace(&mut setup, desk.setup());
+        let before = std::mem::replace(&mut setup, handle.setup());
         if !Arc::ptr_eq(&before.plan.mirror().limits, &setup.plan.mirror().limits) {
-            laid_out = layout(desk, &setup, gallery)?.into();
+            laid_out = layout(handle, &setup, gallery)?.into();
         }
         let is_last = gallery.closing.load(Relaxed);
         let picture = painter.paint(&setup, gallery.scene.receiver_count())?.into();
@@ -85,7 +85,7 @@ struct Exposure {
 }
 
 struct Painter<'a> {
-    desk: &'a Desk,
+    handle: &'a LoopHandle,
     turns: TapReader,
     frames: TapReader,
     /// The record of `frames`, while it is not the loop's.
@@ -100,16 +100,16 @@ struct Painter<'a> {
 }
 
 impl<'a> Painter<'a> {
-    fn new(desk: &'a Desk, Setup { plan, .. }: &Setup, transform: &'a Transform) -> Result<Self> {
+    fn new(handle: &'a LoopHandle, Setup { plan, .. }: &Setup, transform: &'a Transform) -> Result<Self> {
         let one_frame = Sampling { pixels: true, every: 1, state_every: 1, records: 1, patient: false };
         let records = (MOST_TURN_BYTES / Sampling::record_bytes(plan, false)).min(MOST_TURNS);
         let every_turn = Sampling { pixels: false, state_every: u64::MAX, records, ..one_frame };
         let ((turn_tap, turns), (frame_tap, frames)) = (tap(plan, every_turn)?, tap(plan, one_frame)?);
         let spectra = Spectra::new(transform, plan.slopes())?;
-        desk.view_through([Some(turn_tap), Some(frame_tap)]);
+        handle.view_through([Some(turn_tap), Some(frame_tap)]);
         let (commands, disturbance) = Default::default();
         Ok(Self {
-            desk,
+            handle,
             turns,
             frames,
             held: None,
@@ -165,7 +165,7 @@ impl<'a> Painter<'a> {
             .map(|i| u8::from(is_saturated(sent[i], last[i], limits.min[i], limits.max[i], limits.slew)))
             .collect();
         let held_back = self.limited.saturating_sub(saturated.iter().copied().map(u32::from).sum());
-        let (residuals, mut status) = (self.desk.residuals(), self.desk.status());
+        let (residuals, mut status) = (self.handle.residuals(), self.handle.status());
         // Whoever watches does not know the loop's working folder.
         if let Some(recording) = &mut status.recording
             && let Ok(full) = std::path::absolute(&recording.folder)
@@ -178,10 +178,10 @@ impl<'a> Painter<'a> {
             (0..).zip(acting.iter().copied()).filter(|&(_, amplitude)| amplitude != 0.0).unzip();
         let [open, closed] =
             [false, true].map(|closed| self.spectra.density(closed, setup.config.r#loop.rate_hz));
-        let bars = self.desk.latency_bars(BARS_PER_DECADE);
+        let bars = self.handle.latency_bars(BARS_PER_DECADE);
         let bars: Vec<_> =
             bars.iter().map(|bar| [bar.from_us as f32, bar.to_us as f32, bar.frames as f32]).collect();
-        let star = self.desk.panel().and_then(Panel::star_image);
+        let star = self.handle.panel().and_then(Panel::star_image);
 
         let mut packet = Packet::default();
         star.iter().for_each(|star| packet.add("star", &[star.side_px; 2], &star.pixels));

@@ -18,7 +18,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Gallery, Scene};
 use crate::error::Error;
-use crate::server::routes::refusal;
+use crate::server::refusal::refusal;
 
 const PROTOCOL: &str = "strehl-console";
 const MOST_VIEWERS: usize = 32;

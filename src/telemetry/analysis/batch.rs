@@ -39,7 +39,7 @@ struct Job<'a> {
 impl Options<'_> {
     /// Fails if the user has had enough.
     pub(super) fn carry_on(&self) -> Result<()> {
-        ensure!(!self.interrupted.load(Relaxed), "interrupted: nothing was written");
+        ensure!(kind = Interrupted, !self.interrupted.load(Relaxed), "interrupted: nothing was written");
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::output::PAGE;
-use crate::telemetry::Recording;
+use crate::telemetry::RecordingReader;
 
 /// Each folder once, in the order given. A folder that holds recordings stands for its folders, by name.
 /// Whatever is no recording stays in the list, to be refused when it is opened.
@@ -17,7 +17,7 @@ pub fn folders(paths: &[PathBuf]) -> Vec<PathBuf> {
 
 /// Hidden folders and earlier analyses are passed over.
 fn held_by(path: &Path) -> Option<Vec<PathBuf>> {
-    if Recording::is_in(path) {
+    if RecordingReader::is_in(path) {
         return None;
     }
     let shown = fs::read_dir(path)
@@ -25,8 +25,8 @@ fn held_by(path: &Path) -> Option<Vec<PathBuf>> {
         .flatten()
         .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
     let wanted =
-        |folder: &PathBuf| folder.is_dir() && (Recording::is_in(folder) || !folder.join(PAGE).exists());
+        |folder: &PathBuf| folder.is_dir() && (RecordingReader::is_in(folder) || !folder.join(PAGE).exists());
     let mut folders: Vec<_> = shown.map(|entry| entry.path()).filter(wanted).collect();
     folders.sort();
-    folders.iter().any(|folder| Recording::is_in(folder)).then_some(folders)
+    folders.iter().any(|folder| RecordingReader::is_in(folder)).then_some(folders)
 }

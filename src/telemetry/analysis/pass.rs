@@ -6,9 +6,9 @@ use super::trace::Trace;
 use super::welch::{Transform, Welch};
 use crate::error::{About, Result};
 use crate::realtime::{Fate, Trip};
-use crate::telemetry::event::{Event, Kind};
+use crate::telemetry::event::{Event, EventKind};
 use crate::telemetry::manifest::EVENTS;
-use crate::telemetry::reader::Turn;
+use crate::telemetry::reader::SegmentTurn;
 use crate::telemetry::row::Row;
 
 pub struct Pass<'a> {
@@ -72,26 +72,31 @@ impl<'a> Pass<'a> {
     fn follow(&mut self, Event { frame, kind, .. }: Event, source: &mut Source) -> Result<()> {
         let census = &mut self.sums.census;
         match kind {
-            Kind::Set { values } => {
+            EventKind::Set { values } => {
                 let log = source.recording.folder.join(EVENTS);
                 let changed = values.into_iter().try_for_each(|(key, value)| source.set(&key, value));
                 changed.about(format_args!("{}, the change at frame {frame}", log.display()))?;
             }
-            Kind::Trip { reason } => {
+            EventKind::Trip { reason } => {
                 census.trips += 1;
                 self.first_trip.get_or_insert(Trip { reason, frame });
             }
-            Kind::Gap { ticks, .. } => {
+            EventKind::Gap { ticks, .. } => {
                 census.gaps += 1;
                 census.dropped = census.dropped.saturating_add(ticks);
             }
-            Kind::Switch { .. } | Kind::Disturb { .. } | Kind::Discarded => {}
+            EventKind::Switch { .. } | EventKind::Disturb { .. } | EventKind::Discarded => {}
         }
         Ok(())
     }
 
     /// Takes a turn, with the mirror's range at the time.
-    pub fn add(&mut self, &Turn { row, slopes, flux, command }: &Turn, min: &[f32], max: &[f32]) {
+    pub fn add(
+        &mut self,
+        &SegmentTurn { row, slopes, flux, command }: &SegmentTurn,
+        min: &[f32],
+        max: &[f32],
+    ) {
         let census = &mut self.sums.census;
         census.skipped = census.skipped.saturating_add(row.skipped);
         let finite = |values: &[f32]| values.iter().fold(true, |all, value| all & value.is_finite());

@@ -11,7 +11,7 @@ use strehl_hw::FrameFormat;
 use crate::config::{SensorKind, Values, key};
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{Geometry, Limits, Sites, UNLIMITED, load_values};
-use crate::telemetry::Recording;
+use crate::telemetry::RecordingReader;
 use crate::telemetry::manifest::{EVENTS, RIG, segment_file};
 use crate::telemetry::reader::Turns;
 
@@ -33,7 +33,7 @@ pub struct Rig {
 }
 
 pub struct Source {
-    pub recording: Recording,
+    pub recording: RecordingReader,
     pub rig: Rig,
     /// Whether it was recorded with its pixels.
     pub pixels: bool,
@@ -72,7 +72,7 @@ impl std::fmt::Display for Rig {
     }
 }
 
-fn check(recording: &Recording, file: &Path) -> Result<()> {
+fn check(recording: &RecordingReader, file: &Path) -> Result<()> {
     let name = file.strip_prefix(&recording.folder).unwrap_or(file).to_string_lossy();
     let listed = recording.manifest.checksums.contains_key(&*name);
     listed.then(|| recording.first_damaged(&name)).flatten().map_or(Ok(()), |damage| Err(Error::new(damage)))
@@ -82,7 +82,7 @@ impl Source {
     pub fn open(folder: &Path) -> Result<Self> {
         let metadata = folder.metadata().about(folder.display())?;
         ensure!(metadata.is_dir(), "{} is not a folder", folder.display(); "name a recording's folder, or a folder of recordings");
-        let mut recording = Recording::open(folder)?;
+        let mut recording = RecordingReader::open(folder)?;
         // So that the reader does not ask for frames.fits.
         let pixels = std::mem::take(&mut recording.manifest.pixels);
         let rig_file = folder.join(RIG);

@@ -13,7 +13,7 @@ use super::welch::{Spectrum, Transform, Welch};
 use crate::config::SensorKind;
 use crate::realtime::{Fate, Mode};
 use crate::telemetry::Durations;
-use crate::telemetry::reader::Turn;
+use crate::telemetry::reader::SegmentTurn;
 use crate::telemetry::row::Row;
 
 const RATE_HZ: f64 = 1000.0;
@@ -61,7 +61,7 @@ fn pass(turns: impl IntoIterator<Item = (Row, f32)>) -> Sums {
     let mut pass = Pass::new(&rig, &transform, 1).unwrap();
     for (row, value) in turns {
         pass.add(
-            &Turn { row, slopes: &[value; 2], flux: &[7.0], command: &[value; 2] },
+            &SegmentTurn { row, slopes: &[value; 2], flux: &[7.0], command: &[value; 2] },
             &[-1.0; 2],
             &[1.0; 2],
         );

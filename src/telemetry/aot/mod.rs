@@ -16,7 +16,7 @@ use serde::Serialize;
 use self::grid::Grid;
 use self::stretch::Stretch;
 use self::tables::{System, TIME};
-use super::Recording;
+use super::RecordingReader;
 use super::row::Row;
 use crate::config::{CameraDriver, SensorKind};
 use crate::error::{About, Result, ensure};
@@ -169,12 +169,12 @@ fn date(unix_s: f64) -> Option<String> {
 }
 
 /// Streams the measured frames of `recording` to the new file `out`, which appears whole or not at all.
-pub fn export(recording: &Recording, out: &Path, options: Options) -> Result<Exported> {
+pub fn export(recording: &RecordingReader, out: &Path, options: Options) -> Result<Exported> {
     let (Options { range, metres_per_unit, interrupted, progress }, manifest) =
         (options, &recording.manifest);
     refuse_existing(out)?;
     let carry_on = || {
-        ensure!(!interrupted.load(Ordering::Relaxed), "interrupted: nothing was written");
+        ensure!(kind = Interrupted, !interrupted.load(Ordering::Relaxed), "interrupted: nothing was written");
         Ok(())
     };
     let stretch = Stretch::survey(recording, range, carry_on)?;

@@ -7,15 +7,15 @@ use crate::config::Config;
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{Plan, Supplied};
 use crate::realtime::{Fate, Mode};
-use crate::telemetry::Recording;
-use crate::telemetry::event::{Event, Kind};
+use crate::telemetry::RecordingReader;
+use crate::telemetry::event::{Event, EventKind};
 use crate::telemetry::manifest::{ARRAYS, EVENTS, RIG, segment_file, segment_folder};
-use crate::telemetry::reader::Turn;
+use crate::telemetry::reader::SegmentTurn;
 use crate::telemetry::row::Row;
 
 /// The measured frames within a range.
 pub struct Stretch<'a> {
-    pub recording: &'a Recording,
+    pub recording: &'a RecordingReader,
     range: RangeInclusive<u64>,
     /// Each with how many of its turns to go through. A recording may still be growing.
     segments: Vec<(usize, u64)>,
@@ -25,7 +25,7 @@ pub struct Stretch<'a> {
     pub last: Row,
 }
 
-fn check(recording: &Recording, prefix: &str) -> Result<()> {
+fn check(recording: &RecordingReader, prefix: &str) -> Result<()> {
     recording.first_damaged(prefix).map_or(Ok(()), |damage| Err(Error::new(damage)))
 }
 
@@ -36,7 +36,7 @@ fn is_wanted(row: &Row, range: &RangeInclusive<u64>) -> bool {
 impl<'a> Stretch<'a> {
     /// Checks the files and counts the frames.
     pub fn survey(
-        recording: &'a Recording,
+        recording: &'a RecordingReader,
         range: RangeInclusive<u64>,
         carry_on: impl Fn() -> Result<()>,
     ) -> Result<Self> {
@@ -50,7 +50,7 @@ impl<'a> Stretch<'a> {
             check(recording, &segment_folder(segment))?;
             let Some(mut turns) = recording.turns(segment)? else { continue };
             segments.push((segment, turns.left));
-            while let Some(Turn { row, .. }) = turns.next()? {
+            while let Some(SegmentTurn { row, .. }) = turns.next()? {
                 if is_wanted(&row, &range) {
                     frames += 1;
                     closed_frames += usize::from(row.mode == Mode::Closed);
@@ -65,10 +65,10 @@ impl<'a> Stretch<'a> {
 
     /// The rig at the first frame, and the keys that changed before the last, each with the frame of its first change.
     pub fn rig(&self) -> Result<(Config, Plan, BTreeMap<String, u64>)> {
-        let (Recording { folder, manifest }, mut changed) = (self.recording, BTreeMap::new());
+        let (RecordingReader { folder, manifest }, mut changed) = (self.recording, BTreeMap::new());
         let mut config = self.recording.config()?;
         for event in self.recording.events()? {
-            let Event { tick, frame, kind: Kind::Set { values } } = event? else { continue };
+            let Event { tick, frame, kind: EventKind::Set { values } } = event? else { continue };
             if tick <= self.first.tick {
                 config = config.with_values(
                     values.iter().map(|(key, value)| (key.as_str(), self.recording.locate(value))),
@@ -89,7 +89,7 @@ impl<'a> Stretch<'a> {
     }
 
     /// Goes through the frames, each with its pixels, which are empty if the recording has none.
-    pub fn each(&self, mut take: impl FnMut(&Turn, &[u8]) -> Result<()>) -> Result<()> {
+    pub fn each(&self, mut take: impl FnMut(&SegmentTurn, &[u8]) -> Result<()>) -> Result<()> {
         let (format, has_pixels) = (self.recording.manifest.frame, self.recording.manifest.pixels);
         let mut words = vec![0u32; format.bytes().div_ceil(4)];
         let pixels = &mut bytemuck::cast_slice_mut(&mut words)[..if has_pixels { format.bytes() } else { 0 }];

@@ -3,26 +3,26 @@
 use strehl_hw::clock;
 use strehl_sim::Panel;
 
-use super::{Desk, lock};
+use super::{LoopHandle, lock};
 use crate::realtime::{Order, Tap};
 use crate::telemetry::Bar;
 
-impl Desk {
+impl LoopHandle {
     /// Puts the console's taps in, or takes them out. A loop that has ended drops them.
     pub fn view_through(&self, taps: [Option<Tap>; 2]) {
         for (socket, tap) in Self::CONSOLE.into_iter().zip(taps) {
-            _ = lock(&self.line).send(Order::Tap(socket, tap));
+            _ = lock(&self.orders).send(Order::Tap(socket, tap));
         }
     }
 
     /// The rows of [`History::rows`](super::History::rows).
     pub fn residuals(&self) -> Vec<[f32; 5]> {
-        lock(&self.books).history.rows(clock::now_ns())
+        lock(&self.statistics).history.rows(clock::now_ns())
     }
 
     /// Of the whole run.
     pub fn latency_bars(&self, per_decade: u32) -> Vec<Bar> {
-        lock(&self.books).tally.latency.bars(per_decade)
+        lock(&self.statistics).tally.latency.bars(per_decade)
     }
 
     /// Whether the loop keeps a clock, and so a deadline.

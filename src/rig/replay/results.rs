@@ -1,21 +1,20 @@
-//! What the two kinds of replay share: a controller with no device, and the files that they write.
+//! What the two kinds of replay share: their options, their counts, and the files that they write.
 
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use serde::Serialize;
-use strehl_hw::{FrameRing, Mirror, clock};
+use strehl_hw::clock;
 
 use crate::config::Config;
-use crate::engine::gpu::Access;
-use crate::engine::{self, Stager};
+
 use crate::error::{About, Result, ensure};
 use crate::formats::{Draft, ImageWriter, Sample, refuse_existing};
 use crate::pipeline::Plan;
-use crate::realtime::{Guard, Servo, Trip};
+use crate::realtime::{Servo, Trip};
+use crate::rig::stepper::Stepper;
 
 const FILES: [&str; 2] = ["slopes.fits", "commands.fits"];
 
@@ -55,22 +54,16 @@ impl Offline<'_> {
     }
 }
 
-pub(super) fn controller(
-    config: &Config,
-    plan: &Plan,
-    ring: &FrameRing,
-    mirror: impl Mirror + 'static,
-) -> Result<(Servo, Box<dyn Stager>, Replayed)> {
-    let workers = vec![None; config.r#loop.workers];
-    let (engine, stager) = engine::build(&config.r#loop, &workers, plan, ring, Access::Shared)?;
-    let replayed = Replayed {
-        engine: engine.describe().kind,
-        slopes: plan.slopes(),
-        actuators: plan.actuators(),
-        ..Default::default()
-    };
-    let guard = Guard::new(Box::new(mirror), plan.mirror().limits.clone(), Duration::ZERO)?;
-    Ok((Servo::new(guard, engine, plan.clone(), &config.trip, Duration::from_secs(30)), stager, replayed))
+impl Replayed {
+    pub(super) fn none_yet<S>(stepper: &Stepper<S>) -> Self {
+        let plan = &stepper.setup.plan;
+        Self {
+            engine: stepper.engine.clone(),
+            slopes: plan.slopes(),
+            actuators: plan.actuators(),
+            ..Self::default()
+        }
+    }
 }
 
 pub(super) struct Results<'a> {
@@ -96,7 +89,11 @@ impl<'a> Results<'a> {
     /// Reports progress, and fails if the user has had enough.
     pub fn carry_on(&mut self, done: u64, total: u64) -> Result<()> {
         (self.offline.progress)(done, total);
-        ensure!(!self.offline.interrupted.load(Ordering::Relaxed), "interrupted: nothing was written");
+        ensure!(
+            kind = Interrupted,
+            !self.offline.interrupted.load(Ordering::Relaxed),
+            "interrupted: nothing was written"
+        );
         Ok(())
     }
 

@@ -1,26 +1,24 @@
 //! The rig's devices while they are calibrated: the camera, the mirror behind its guard, and the light.
 
-use std::io::{IsTerminal, stderr, stdin};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use strehl_hw::{Camera, FrameFormat, Mirror, NullMirror};
 use strehl_sim::{Light, Panel};
 
+use super::Operator;
 use crate::calibrate::{Probe, Viewer};
-use crate::cli::signals;
 use crate::config::{Config, MirrorDriver};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result};
 use crate::pipeline::{ActuatorMap, Limits, Stamp};
 use crate::realtime::Guard;
-use crate::rig::Devices;
+use crate::rig::{Devices, Drivers, open_interruptibly};
 
 /// Frames that go by after the light has changed, or the mirror while its delay is unknown: a second's
 /// worth, within these bounds.
 const LONG_WAIT: (f64, f64) = (8.0, 100.0);
 
-pub struct Hardware {
+pub struct Hardware<'a> {
     /// First, so that it parks before the camera closes.
     guarded: Option<(Guard, Arc<Limits>)>,
     /// Until a step needs it.
@@ -32,14 +30,18 @@ pub struct Hardware {
     light: Light,
     is_started: bool,
     names: Stamp,
+    operator: &'a dyn Operator,
     pub stop: Arc<AtomicBool>,
 }
 
-impl Hardware {
-    /// Sends nothing. From here on a signal asks to stop, and does not end the process.
-    pub fn open(config: &Config) -> Result<Self> {
-        let (Devices { camera, mut mirror, panel }, stop) =
-            signals::open_devices(config.clone(), |config| Devices::open(&config))?;
+impl<'a> Hardware<'a> {
+    /// Opens the devices, and sends nothing.
+    pub fn open(config: &Config, drivers: &Drivers, operator: &'a dyn Operator) -> Result<Self> {
+        let (Devices { camera, mut mirror, panel }, stop) = open_interruptibly(
+            config.clone(),
+            || operator.stop_flag(),
+            |config| Devices::open(&config, drivers),
+        )?;
         if config.mirror.driver == Some(MirrorDriver::None) {
             let actuators = config.mirror.actuators.or(panel.as_ref().map(|_| config.sim.actuators));
             mirror = actuators.map(|actuators| Box::new(NullMirror::new(actuators)) as _);
@@ -49,7 +51,7 @@ impl Hardware {
             mirror: mirror.as_ref().map(|mirror| mirror.device().name),
             ..Stamp::default().wired(&config.mirror, ActuatorMap::load(&config.mirror)?.as_ref())
         };
-        signals::refuse_suspension();
+
         Ok(Self {
             guarded: None,
             mirror,
@@ -59,6 +61,7 @@ impl Hardware {
             light: Light::Lamp,
             is_started: false,
             names,
+            operator,
             stop,
         })
     }
@@ -81,41 +84,17 @@ impl Hardware {
         Stamp { camera, mirror, wiring, ..stamp }
     }
 
-    /// Whether someone is there to switch the light.
-    pub fn is_attended() -> bool {
-        stdin().is_terminal() && stderr().is_terminal()
-    }
-
-    /// The line that is typed in answer.
-    pub fn ask(&self, question: &str) -> Result<String> {
-        eprint!("{question} ");
-        // A signal does not end a read, so the read is left to a thread.
-        let (sender, answer) = mpsc::channel();
-        std::thread::spawn(move || sender.send(stdin().lines().next()));
-        loop {
-            ensure!(!self.stop.load(Ordering::Relaxed), "interrupted");
-            if let Ok(line) = answer.recv_timeout(Duration::from_millis(50)) {
-                return Ok(line.ok_or(Error::new("there was no answer"))??.trim().to_lowercase());
-            }
-        }
-    }
-
     fn long_wait(&self) -> u64 {
         self.config.r#loop.rate_hz.clamp(LONG_WAIT.0, LONG_WAIT.1) as u64
     }
 
-    /// Switches a simulated bench's light, or asks for it at a terminal. With neither, the light is taken
-    /// to be as the step needs it, and the step's verdict says if it was not.
+    /// Switches a simulated bench's light, or has the operator switch a real one.
     fn illuminate(&mut self, light: Light) -> Result<()> {
         let is_change = std::mem::replace(&mut self.light, light) != light;
         if let Some(panel) = &self.panel {
             panel.set_light(light);
-        } else if is_change && Self::is_attended() {
-            self.ask(match light {
-                Light::Off => "Turn the light off or close the shutter, then press Enter.",
-                Light::Flat => "Light the whole detector evenly, then press Enter.",
-                Light::Lamp | Light::Star => "Turn the calibration source on, then press Enter.",
-            })?;
+        } else if is_change {
+            self.operator.set_light(light)?;
         }
         let is_first = !std::mem::replace(&mut self.is_started, true);
         if is_first {

@@ -3,47 +3,96 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use toml::Value;
+use toml::{Table, Value};
 
 use super::calibration::{Calibration, Step, key_of_file};
-use super::{Config, KEYS, Origin, SensorKind, key, path_text, plain_matrix_layout};
-use crate::error::{About, Result, ensure};
+use super::load::read_text;
+use super::{Config, KEYS, Origin, Preset, SensorKind, Settings, key, path_text, plain_matrix_layout};
+use crate::error::{About, Error, Result, ensure};
 
 /// The keys of which a rig may have one.
-const SITES: [&str; 3] = ["sensor.subapertures", "sensor.pupils", "sensor.mask"];
+const SITES: [&str; 3] = [key::sensor::subapertures.name, key::sensor::pupils.name, key::sensor::mask.name];
 
+/// A rig as its user has described it: the keys of `rig.toml`, and the calibration folder that supplies the rest.
+///
+/// Its keys have been checked. Its files are read, and its devices opened, only by what is made from it. The
+/// default is a rig whose every key has its default.
 #[derive(Clone, Debug, Default)]
-pub struct Stated {
-    pub config: Config,
-    /// The keys that the file or `--set` gave a value, even if that is the default.
-    pub(super) given: BTreeSet<String>,
+pub struct Rig {
+    pub(crate) config: Config,
+    /// The keys that the file or a setting gave a value, even if that is the default.
+    given: BTreeSet<String>,
     /// `calibration.folder`, or else `calibration` beside the rig's file. It need not exist.
-    pub folder: Option<PathBuf>,
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) origin: Option<Origin>,
+}
+
+impl Rig {
+    /// Reads a `rig.toml`.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::read(&Origin::File(path.as_ref().into()), &[])
+    }
+
+    /// A simulated rig that is built in.
+    pub fn preset(preset: Preset) -> Self {
+        Self::read(&Origin::Preset(preset), &[]).expect("every preset is valid")
+    }
+
+    /// This rig with other values for some of its keys.
+    pub fn with(mut self, settings: &Settings) -> Result<Self> {
+        let values = settings.values()?;
+        for (key, value) in &values {
+            if value.as_str() == Some("") {
+                self.given.remove(*key);
+            } else {
+                self.given.insert((*key).into());
+            }
+        }
+        let config = self.config.with_values(values)?;
+        Ok(Self { folder: config.calibration.folder.clone().or(self.folder), config, ..self })
+    }
+
+    /// Reads a rig, then applies each `key=value` of `settings`. No calibration folder is read.
+    pub(crate) fn read(origin: &Origin, settings: &[String]) -> Result<Self> {
+        let (text, beside) = match origin {
+            Origin::Preset(preset) => (preset.text().into(), None),
+            Origin::File(path) => (read_text(path).about(origin)?, path.parent()),
+        };
+        let config = Config::parse(&text, beside.unwrap_or(Path::new(""))).about(origin)?;
+        let mut given = BTreeSet::new();
+        for (section, keys) in text.parse::<Table>().map_err(Error::new)? {
+            given.extend(
+                keys.as_table().into_iter().flat_map(Table::keys).map(|key| format!("{section}.{key}")),
+            );
+        }
+        let folder = beside.map(|beside| beside.join("calibration"));
+        Self { config, given, folder, origin: Some(origin.clone()) }.with(&Settings::parse(settings)?)
+    }
 }
 
 impl Config {
     /// Reads a rig, applies each `key=value` of `settings`, and takes what is still unset from its
     /// calibration folder.
     pub fn load(origin: &Origin, settings: &[String]) -> Result<Self> {
-        Stated::read(origin, settings)?.calibrated()
+        Rig::read(origin, settings)?.calibrated()
     }
 }
 
-impl Stated {
-    pub fn gives(&self, key: &str) -> bool {
+impl Rig {
+    pub(crate) fn gives(&self, key: &str) -> bool {
         self.given.contains(key)
     }
 
     /// The key, if any, with which the rig says where its sensor measures.
-    pub fn sites_key(&self) -> Option<&'static str> {
+    pub(crate) fn sites_key(&self) -> Option<&'static str> {
         SITES.into_iter().find(|key| self.gives(key))
     }
 
     /// The key of the rig, if any, that keeps a calibration's value for `key` from being used.
-    pub fn shadow<'a>(&self, key: &'a str) -> Option<&'a str> {
+    pub(crate) fn shadow<'a>(&self, key: &'a str) -> Option<&'a str> {
         let kinds: &[_] = match key {
-            "sensor.subapertures" => &[SensorKind::ShackHartmann],
-            "sensor.pupils" => &[SensorKind::Pyramid, SensorKind::Pixels],
+            _ if key == key::sensor::subapertures.name => &[SensorKind::ShackHartmann],
+            _ if key == key::sensor::pupils.name => &[SensorKind::Pyramid, SensorKind::Pixels],
             _ => return self.gives(key).then_some(key),
         };
         let other_kind = self.config.sensor.kind.is_some_and(|stated| !kinds.contains(&stated));
@@ -51,7 +100,11 @@ impl Stated {
     }
 
     /// The rig with what it leaves unset taken from `calibration`, whose files are at `paths`.
-    pub fn completed(&self, calibration: &Calibration, paths: &BTreeMap<String, PathBuf>) -> Result<Config> {
+    pub(crate) fn completed(
+        &self,
+        calibration: &Calibration,
+        paths: &BTreeMap<String, PathBuf>,
+    ) -> Result<Config> {
         let settings = calibration.steps.values().flat_map(|entry| &entry.settings);
         let mut values: Vec<_> = settings.map(|(key, value)| (key.as_str(), value.clone())).collect();
         for (name, path) in paths {
@@ -69,15 +122,15 @@ impl Stated {
     }
 
     /// The rig, completed from its folder if that holds a calibration.
-    pub fn calibrated(self) -> Result<Config> {
-        let Some(folder) = &self.folder else { return Ok(self.config) };
+    pub(crate) fn calibrated(&self) -> Result<Config> {
+        let Some(folder) = &self.folder else { return Ok(self.config.clone()) };
         let is_named = self.gives("calibration.folder");
         let Some(calibration) = read_unless_foreign(folder, is_named)? else {
             ensure!(
                 !is_named,
                 "calibration.folder ({}) holds no calibration", folder.display(); "`strehl calibrate all` makes one"
             );
-            return Ok(self.config);
+            return Ok(self.config.clone());
         };
         for (step, key) in [(Step::Reference, "sensor.reference"), (Step::Invert, "control.matrix")] {
             ensure!(

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use strehl_hw::{Delivery, FrameSource, SteppedCamera};
 
-use super::Station;
+use super::Calibrator;
 use crate::calibrate::{Meter, Viewer};
 use crate::error::{About, Result, ensure};
 use crate::formats::ImageReader;
@@ -13,14 +13,14 @@ use crate::telemetry::Cube;
 
 const MAX_SLOPES: usize = 131_072;
 
-enum Source {
+enum SlopeSource {
     Rows(Box<ImageReader>),
     Frames(Box<SteppedCamera<Cube>>, Box<Meter>),
 }
 
 /// A file of `[rows, slopes]`, or of `[rows, height, width]`. It is read a row at a time.
-pub struct Slopes {
-    source: Source,
+pub struct SavedSlopes {
+    source: SlopeSource,
     name: String,
     pub rows: usize,
     pub width: usize,
@@ -28,24 +28,24 @@ pub struct Slopes {
     pub sensor: Option<Plan>,
 }
 
-impl Slopes {
-    pub fn open(path: &Path, station: &Station) -> Result<Self> {
+impl SavedSlopes {
+    pub fn open(path: &Path, calibrator: &Calibrator) -> Result<Self> {
         let name = path.display().to_string();
         let reader = ImageReader::open(path).about(&name)?;
         if let [rows, width] = *reader.shape() {
             ensure!(width <= MAX_SLOPES, "{name} has {width} slopes, and the limit is {MAX_SLOPES}");
-            return Ok(Self { source: Source::Rows(reader.into()), name, rows, width, sensor: None });
+            return Ok(Self { source: SlopeSource::Rows(reader.into()), name, rows, width, sensor: None });
         }
         let cube = Cube::open(path)?;
-        let (rows, plan) = (cube.frames as usize, station.sensor(cube.format())?);
+        let (rows, plan) = (cube.frames as usize, calibrator.sensor(cube.format())?);
         let camera = SteppedCamera::new(cube, Delivery::default())?;
-        let source = Source::Frames(camera.into(), Meter::new(&plan)?.into());
+        let source = SlopeSource::Frames(camera.into(), Meter::new(&plan)?.into());
         Ok(Self { source, name, rows, width: plan.slopes(), sensor: Some(plan) })
     }
 
     pub fn next_row(&mut self) -> Result<Vec<f32>> {
         match &mut self.source {
-            Source::Rows(reader) => {
+            SlopeSource::Rows(reader) => {
                 let mut row = vec![0.0; self.width];
                 reader.read(&mut row, |value| value as f32).about(&self.name)?;
                 ensure!(
@@ -55,7 +55,7 @@ impl Slopes {
                 );
                 Ok(row)
             }
-            Source::Frames(camera, meter) => {
+            SlopeSource::Frames(camera, meter) => {
                 let mut viewer = Viewer::new(&mut **camera);
                 viewer.look()?;
                 Ok(meter.measure(viewer.pixels())?.to_vec())

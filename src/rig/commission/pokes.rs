@@ -2,48 +2,38 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Station, amplitude, count};
+use super::Calibrator;
 use crate::calibrate::{
     Choice, Effort, Latency, Meter, Outcome, Patterns, Probe, Responses, Stepper, ceiling, room,
 };
-use crate::config::{Step, Values};
+use crate::config::{Step, Values, key};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, shape_text};
 use crate::pipeline::{ActuatorMap, Limits, Stamp, load_values};
 
 pub const MATRIX: &str = "interaction_matrix.fits";
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Method {
-    /// One actuator at a time
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PokeMethod {
     PushPull,
-    /// All actuators at once, for much less noise in the same time
     Hadamard,
-    /// The shapes of --modes
     Modal,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Pokes")]
-pub struct Pokes {
-    /// [default: push-pull, or hadamard where single pokes show faintly]
-    #[arg(long)]
-    pub method: Option<Method>,
-    /// The shapes of modal pokes, as [modes, actuators]
-    #[arg(long, value_name = "FILE", required_if_eq("method", "modal"))]
+/// Whatever is `None` is chosen by trying a few pokes.
+#[derive(Default)]
+pub struct PokeOptions {
+    pub method: Option<PokeMethod>,
+    /// A file of `[modes, actuators]`, with the shapes of modal pokes.
     pub modes: Option<PathBuf>,
-    /// The largest move of an actuator from the flat [default: calibration.poke, or as large as stays linear]
-    #[arg(long, value_name = "SIZE", value_parser = amplitude)]
+    /// The largest move of an actuator from the flat.
     pub amplitude: Option<f32>,
-    /// Frames to average at each push and pull [default: as the noise calls for, up to 32]
-    #[arg(long, value_name = "N", value_parser = count)]
-    frames: Option<usize>,
-    /// Pairs of a push and a pull for each pattern [default: 2, and 1 in a saved file]
-    #[arg(long, value_name = "N", value_parser = count)]
+    /// How many frames are averaged at each push and pull.
+    pub frames: Option<usize>,
+    /// How many pairs of a push and a pull each pattern gets.
     pub repeats: Option<usize>,
-    /// Frames to wait after each command [default: from the latency]
-    #[arg(long, value_name = "N", value_parser = count)]
-    settle: Option<usize>,
+    /// How many frames go by after each command.
+    pub settle: Option<usize>,
 }
 
 /// What will be poked, checked against the limits.
@@ -77,25 +67,27 @@ pub fn read_modes(
     Ok((on_grid.map(|map| map.pick(&values)).unwrap_or(values), width))
 }
 
-impl Pokes {
+impl PokeOptions {
     pub fn modal(&self, path: &Path, limits: &Limits) -> Result<Patterns> {
-        ensure!(matches!(self.method, None | Some(Method::Modal)), "--modes is for --method modal");
+        ensure!(matches!(self.method, None | Some(PokeMethod::Modal)), "--modes is for --method modal");
         let (modes, _) = read_modes("--modes", path, limits.map.as_ref(), Some(limits.flat.len()))?;
         Patterns::modal(&limits.driven(), modes).about(path.display())
     }
 
     /// Refuses pokes that the limits would alter. Sends nothing.
-    pub fn plan(&self, station: &mut Station) -> Result<Planned> {
-        station.folder.claim([MATRIX])?;
+    pub(super) fn plan(&self, calibrator: &mut Calibrator) -> Result<Planned> {
+        calibrator.folder.claim([MATRIX])?;
         ensure!(self.repeats != Some(1), "one push and one pull cannot tell the noise"; "give --repeats 2 or more");
-        let limits = station.hardware()?.limits()?;
+        let limits = calibrator.hardware()?.limits()?;
         let patterns = match (&self.modes, self.method) {
             (Some(path), _) => self.modal(path, &limits)?,
-            (None, Some(Method::Hadamard)) => Patterns::hadamard(&limits.driven())?,
+            (None, Some(PokeMethod::Hadamard)) => Patterns::hadamard(&limits.driven())?,
             (None, _) => Patterns::single(&limits.driven())?,
         };
-        let of_rig =
-            station.stated.gives("calibration.poke").then_some(station.stated.config.calibration.poke as f32);
+        let of_rig = calibrator
+            .rig
+            .gives(key::calibration::poke.name)
+            .then_some(calibrator.rig.config.calibration.poke as f32);
         let given = self.amplitude.or(of_rig);
         let amplitude = match given {
             Some(amplitude) => room::admit(&limits, patterns.all(), amplitude).map(|()| amplitude)?,
@@ -123,14 +115,14 @@ impl Pokes {
         Ok((patterns, choice))
     }
 
-    pub fn measure(&self, planned: Planned, station: &mut Station) -> Result<Outcome> {
-        let (format, mut progress) = (station.format(None)?, station.terminal.progress("poking"));
-        let plan = station.sensor(format)?;
+    pub(super) fn measure(&self, planned: Planned, calibrator: &mut Calibrator) -> Result<Outcome> {
+        let (format, mut progress) = (calibrator.format(None)?, calibrator.operator.progress("poking"));
+        let plan = calibrator.sensor(format)?;
         let (mut meter, stamp) =
-            (Meter::new(&plan)?, station.sign(Stamp::of_sensor(&plan.sensor().geometry)));
+            (Meter::new(&plan)?, calibrator.sign(Stamp::of_sensor(&plan.sensor().geometry)));
         drop(planned.patterns.reserve(2 * plan.slopes())?);
-        let settle_frames = self.settle.map(|frames| frames as u64).or(station.settle_frames());
-        let mut probe = station.hardware()?.probe(settle_frames)?;
+        let settle_frames = self.settle.map(|frames| frames as u64).or(calibrator.settle_frames());
+        let mut probe = calibrator.hardware()?.probe(settle_frames)?;
         let limits = probe.limits.clone();
         if settle_frames.is_none() {
             let largest = planned.is_given.then_some(planned.amplitude);
@@ -149,7 +141,7 @@ impl Pokes {
         let responses =
             Responses::measure(&mut probe, &mut meter, &patterns, (choice.amplitude, effort), &mut progress)?;
         let settle_frames = probe.settle_frames;
-        station.hardware()?.park()?;
+        calibrator.hardware()?.park()?;
         let mut outcome =
             responses.outcome(Some(&plan.sensor().geometry), limits.positions.as_deref(), stamp)?;
         describe(&mut outcome, &patterns, choice.amplitude, repeats);

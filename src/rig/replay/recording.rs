@@ -5,19 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
-use strehl_hw::{Camera, Delivery, Device, DeviceError, Mirror, SteppedCamera};
+use strehl_hw::{Device, DeviceError, Mirror};
 
-use super::cube::Cube;
-use super::event::{Event, Kind};
-use super::manifest::{ARRAYS, EVENTS, RIG, segment_file};
-use super::reader::{Recording, Turn};
-use super::results::{Offline, Replayed, Results, controller};
-use super::stepper::step;
-use crate::config::{Config, EngineChoice};
-use crate::engine::Stager;
+use super::results::{Offline, Replayed, Results};
+use crate::config::EngineChoice;
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{ARITHMETIC_VERSION, Plan, Supplied};
 use crate::realtime::{Change, Checkpoint, Disturbance, Fate, Servo, Trip};
+use crate::rig::edit::Edit;
+use crate::rig::stepper::Stepper;
+use crate::telemetry::manifest::{ARRAYS, EVENTS, RIG, segment_file};
+use crate::telemetry::{Cube, Event, EventKind, RecordingReader, SegmentTurn};
 
 /// How far a command may be off when it cannot be exact, times its size if that is over 1.
 const TOLERANCE: f32 = 1e-5;
@@ -76,23 +74,21 @@ impl Mirror for ReplayMirror {
 }
 
 struct Rerun<'a, E: Iterator> {
-    recording: &'a Recording,
-    config: Config,
-    plan: Plan,
+    recording: &'a RecordingReader,
+    stepper: Stepper<Cube>,
+    /// The keys that the user has set, whose recorded changes are ignored.
     pinned: Vec<&'a str>,
     events: Peekable<E>,
     /// A trip that has been read from the log, and its turn.
     trip: Option<(u64, Trip)>,
-    servo: Servo,
-    stager: Box<dyn Stager>,
-    camera: SteppedCamera<Cube>,
+
     refuses: Arc<AtomicBool>,
     comparison: Comparison,
 }
 
 /// Damage that a checksum shows is a finding, not an error.
 pub fn replay_recording(
-    recording: &Recording,
+    recording: &RecordingReader,
     options: &ReplayOptions,
     offline: Offline,
 ) -> Result<Comparison> {
@@ -113,7 +109,7 @@ pub fn replay_recording(
         segments.get(wanted.clone()).into_iter().flatten().map(|segment| segment.rows.unwrap_or(0)).sum();
 
     let mut rerun = Rerun::new(recording, options, recording.events()?)?;
-    let mut results = Results::new(offline, &rerun.config, &rerun.plan)?;
+    let mut results = Results::new(offline, &rerun.stepper.setup.config, &rerun.stepper.setup.plan)?;
     let (mut done, mut next_tick) = (0, None);
     'segments: for segment in wanted {
         rerun.comparison.damage =
@@ -125,7 +121,7 @@ pub fn replay_recording(
         let (first_tick, total) = (segments[segment].first_tick, u64::max(total, done + turns.left));
         if manifest.pixels {
             let name = recording.folder.join(segment_file(segment, "frames")).display().to_string();
-            *rerun.camera.source() = Cube::of(recording.frames(segment)?, name)?;
+            *rerun.stepper.camera.source() = Cube::of(recording.frames(segment)?, name)?;
         }
         rerun.comparison.gaps += usize::from(next_tick.is_some_and(|tick| tick != first_tick));
         // With other settings the state is the replay's own, for as long as the frames are unbroken.
@@ -139,15 +135,15 @@ pub fn replay_recording(
             results.carry_on(done, total)?;
             rerun.catch_up(turn.row.tick)?;
             match checkpoint.take() {
-                Some(checkpoint) => rerun.servo.restore(&checkpoint),
-                None => rerun.servo.prepare(),
+                Some(checkpoint) => rerun.stepper.servo.restore(&checkpoint),
+                None => rerun.stepper.servo.prepare(),
             }
             rerun.turn(&turn, turn.row.tick - first_tick)?;
             (done, next_tick) = (done + 1, Some(turn.row.tick + 1));
             if results.offline.range.contains(&turn.row.frame) {
                 rerun.compare(&turn);
                 if turn.row.fate == Fate::Measured {
-                    results.add(&rerun.servo, &mut rerun.comparison.replayed)?;
+                    results.add(&rerun.stepper.servo, &mut rerun.comparison.replayed)?;
                 }
             }
             if options.verify && rerun.comparison.first_difference.is_some() {
@@ -165,7 +161,7 @@ pub fn replay_recording(
 }
 
 impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
-    fn new(recording: &'a Recording, options: &ReplayOptions<'a>, events: E) -> Result<Self> {
+    fn new(recording: &'a RecordingReader, options: &ReplayOptions<'a>, events: E) -> Result<Self> {
         let manifest = &recording.manifest;
         let mut config = recording.config()?;
         // How the loop was run is the recording machine's business.
@@ -198,34 +194,22 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
             plan.slopes(),
             manifest.slopes
         );
-        let camera = SteppedCamera::new(Cube::empty(manifest.frame), Delivery::default())?;
+
         let refuses = Arc::new(AtomicBool::new(false));
         let mirror = ReplayMirror { actuators: plan.actuators(), refuses: refuses.clone() };
-        let (mut servo, stager, replayed) = controller(&config, &plan, camera.ring(), mirror)?;
-        servo.guard().follow_arithmetic(manifest.arithmetic);
+        let mut stepper = Stepper::new(Cube::empty(manifest.frame), Box::new(mirror), &config, &plan)?;
+        stepper.servo.guard().follow_arithmetic(manifest.arithmetic);
         // Slopes that are divided by `m` are rounded after the division, which the sums come before.
         let exact = (1..=ARITHMETIC_VERSION).contains(&manifest.arithmetic)
             && (manifest.pixels || plan.sensor().flux_shares().is_none());
         let comparison = Comparison {
-            replayed,
+            replayed: Replayed::none_yet(&stepper),
             tolerance: if exact { 0.0 } else { TOLERANCE },
             complete: manifest.complete,
             altered: !pinned.is_empty(),
             ..Default::default()
         };
-        Ok(Self {
-            recording,
-            config,
-            plan,
-            pinned,
-            events: events.peekable(),
-            trip: None,
-            servo,
-            stager,
-            camera,
-            refuses,
-            comparison,
-        })
+        Ok(Self { recording, stepper, pinned, events: events.peekable(), trip: None, refuses, comparison })
     }
 
     /// Makes the changes that came before turn `tick`.
@@ -235,73 +219,62 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
             .next_if(|event| event.as_ref().is_ok_and(|event| event.tick <= tick) || event.is_err())
         {
             let Event { tick, frame, kind } = event?;
-            let mut change = match kind {
-                Kind::Switch { to } => Change::Switch(to),
-                Kind::Set { values } => self
-                    .revise(values.into_iter().collect())
-                    .about(format_args!("the change at frame {frame}"))?,
-                Kind::Disturb { file, repeat } => {
-                    let load = |file| {
-                        Disturbance::load(&self.recording.folder.join(file), self.plan.actuators(), repeat)
-                    };
-                    Change::Disturb(file.map(load).transpose()?.map(Arc::new))
+            match kind {
+                EventKind::Switch { to } => {
+                    self.stepper.servo.apply(&mut Change::Switch(to)).map_err(Error::from_refusal)?
                 }
-                Kind::Trip { reason } => {
-                    self.trip = Some((tick, Trip { reason, frame }));
-                    continue;
+                EventKind::Set { values } => {
+                    let values = values.iter().filter(|(key, _)| !self.pinned.contains(&key.as_str()));
+                    let values =
+                        values.map(|(key, value)| (key.as_str(), self.recording.locate(value))).collect();
+                    let edit = Edit::Set { values, matrix: None };
+                    self.stepper
+                        .edit(edit, Servo::apply)
+                        .about(format_args!("the change at frame {frame}"))?;
                 }
-                Kind::Discarded | Kind::Gap { .. } => continue,
-            };
-            self.servo.apply(&mut change).map_err(Error::new)?;
-            if let Change::Plan(..) = change {
-                self.stager.adopted();
+                EventKind::Disturb { file, repeat } => {
+                    let actuators = self.stepper.setup.plan.actuators();
+                    let load = |file| Disturbance::load(&self.recording.folder.join(file), actuators, repeat);
+                    self.stepper.edit(Edit::Disturb(file.map(load).transpose()?), Servo::apply)?;
+                }
+                EventKind::Trip { reason } => self.trip = Some((tick, Trip { reason, frame })),
+                EventKind::Discarded | EventKind::Gap { .. } => {}
             }
         }
         Ok(())
     }
 
-    fn revise(&mut self, mut values: Vec<(String, toml::Value)>) -> Result<Change> {
-        values.retain(|(key, _)| !self.pinned.contains(&key.as_str()));
-        let located = |value| self.recording.locate(value);
-        self.config =
-            self.config.with_values(values.iter().map(|(key, value)| (key.as_str(), located(value))))?;
-        self.plan = self.plan.revised(
-            &self.config,
-            &values.iter().map(|(key, _)| key.as_str()).collect::<Vec<_>>(),
-            None,
-        )?;
-        Ok(Change::Plan(self.plan.clone(), self.stager.stage(&self.plan)?))
-    }
-
     /// Does what the loop did in the turn at `row` of its segment.
-    fn turn(&mut self, turn: &Turn, row: u64) -> Result<()> {
+    fn turn(&mut self, turn: &SegmentTurn, row: u64) -> Result<()> {
         self.refuses.store(turn.row.sent_ns.is_none(), Ordering::Relaxed);
         match turn.row.fate {
             Fate::Measured if self.recording.manifest.pixels => {
-                self.camera.source().seek(row)?;
-                step(&mut self.servo, &mut self.camera)?;
+                self.stepper.camera.source().seek(row)?;
+                self.stepper.take_frame()?;
             }
-            Fate::Measured => _ = self.servo.step_from_slopes(turn.slopes, turn.flux),
-            Fate::Blind => _ = self.servo.step_blind(),
+            Fate::Measured => _ = self.stepper.servo.step_from_slopes(turn.slopes, turn.flux),
+            Fate::Blind => _ = self.stepper.servo.step_blind(),
             // The engine gave a command and then failed, before the slopes that made it were in.
             Fate::Unanswered if turn.row.sent_ns.is_some() => {
                 let mut checkpoint = Checkpoint::at(turn.command);
-                self.servo.save(&mut checkpoint);
+                self.stepper.servo.save(&mut checkpoint);
                 checkpoint.law.sent.copy_from_slice(turn.command);
-                self.servo.restore(&checkpoint);
+                self.stepper.servo.restore(&checkpoint);
             }
             Fate::Torn | Fate::Unanswered | Fate::Silent | Fate::Waiting => {}
         }
         if let Some((_, trip)) = self.trip.take().filter(|&(tick, _)| tick == turn.row.tick) {
-            self.servo.trip(trip.reason, trip.frame);
+            self.stepper.servo.trip(trip.reason, trip.frame);
             self.comparison.replayed.trip.get_or_insert(trip);
         }
         Ok(())
     }
 
-    fn compare(&mut self, turn: &Turn) {
+    fn compare(&mut self, turn: &SegmentTurn) {
         let Comparison { tolerance, largest_difference, first_difference, .. } = &mut self.comparison;
-        for (actuator, (&recorded, &replayed)) in turn.command.iter().zip(self.servo.sent()).enumerate() {
+        for (actuator, (&recorded, &replayed)) in
+            turn.command.iter().zip(self.stepper.servo.sent()).enumerate()
+        {
             let difference = (recorded - replayed).abs();
             *largest_difference = largest_difference.max(difference);
             if recorded.to_bits() != replayed.to_bits()

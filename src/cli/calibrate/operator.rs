@@ -1,0 +1,84 @@
+//! The operator of `strehl calibrate`: a person at a terminal, if there is one.
+
+use std::cell::OnceCell;
+use std::io::{IsTerminal, stderr, stdin};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use strehl_sim::Light;
+
+use crate::cli::{Terminal, signals};
+use crate::error::{Error, Result, ensure};
+use crate::realtime::park_on_crash;
+use crate::rig::commission::Operator;
+
+pub struct AtTheTerminal<'a> {
+    terminal: &'a Terminal,
+    /// Once this has been made, a signal asks to stop and no longer ends the process.
+    stop: OnceCell<Arc<AtomicBool>>,
+}
+
+fn is_attended() -> bool {
+    stdin().is_terminal() && stderr().is_terminal()
+}
+
+impl<'a> AtTheTerminal<'a> {
+    pub fn new(terminal: &'a Terminal) -> Self {
+        Self { terminal, stop: OnceCell::new() }
+    }
+
+    /// Returns the line that is typed in answer.
+    fn ask(&self, question: &str) -> Result<String> {
+        eprint!("{question} ");
+        // A signal does not end a read, so the read is left to a thread.
+        let ((sender, answer), stop) = (mpsc::channel(), self.stop_flag()?);
+        std::thread::spawn(move || sender.send(stdin().lines().next()));
+        loop {
+            ensure!(kind = Interrupted, !stop.load(Ordering::Relaxed), "interrupted");
+            if let Ok(line) = answer.recv_timeout(Duration::from_millis(50)) {
+                return Ok(line.ok_or(Error::new("there was no answer"))??.trim().to_lowercase());
+            }
+        }
+    }
+}
+
+impl Operator for AtTheTerminal<'_> {
+    fn can_provide(&self, light: Light, otherwise: &str) -> Result<Option<bool>> {
+        if !is_attended() {
+            return Ok(None);
+        }
+        let (action, is_usual) = match light {
+            Light::Off => ("turn the light off for a dark", true),
+            _ => ("light the detector evenly for a flat-field", false),
+        };
+        let choices = if is_usual { "[Y/n]" } else { "[y/N]" };
+        let answer = self.ask(&format!("Can you {action}? Otherwise {otherwise}. {choices}"))?;
+        Ok(Some(if answer.is_empty() { is_usual } else { answer.starts_with('y') }))
+    }
+
+    fn set_light(&self, light: Light) -> Result<()> {
+        if is_attended() {
+            self.ask(match light {
+                Light::Off => "Turn the light off or close the shutter, then press Enter.",
+                Light::Flat => "Light the whole detector evenly, then press Enter.",
+                Light::Lamp | Light::Star => "Turn the calibration source on, then press Enter.",
+            })?;
+        }
+        Ok(())
+    }
+
+    fn progress(&self, task: &'static str) -> Box<dyn FnMut(u64, u64)> {
+        Box::new(self.terminal.progress(task))
+    }
+
+    fn stop_flag(&self) -> Result<Arc<AtomicBool>> {
+        if let Some(stop) = self.stop.get() {
+            return Ok(stop.clone());
+        }
+        park_on_crash()?;
+        let stop = signals::stop_flag()?;
+        signals::refuse_suspension();
+        Ok(self.stop.get_or_init(|| stop).clone())
+    }
+}

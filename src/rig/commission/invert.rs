@@ -1,0 +1,230 @@
+//! The control matrix, from the folder's interaction matrix or from a file's.
+
+use std::path::{Path, PathBuf};
+
+use strehl_hw::{FrameFormat, PixelType};
+use strehl_linalg::{Dense, product};
+
+use super::pokes::{MATRIX, read_modes};
+use super::{Calibrator, FileLayout, StepReport};
+use crate::calibrate::{Basis, Interaction, ModalControl, Outcome, Places, Recipe, check_room, invert};
+use crate::config::{CameraDriver, Config, SensorKind, Step, Values};
+use crate::error::{About, Error, Result, ensure};
+use crate::formats::{Draft, ImageWriter, Sample, refuse_existing, write_new};
+use crate::pipeline::{ActuatorMap, Geometry, Limits, MatrixLayout, PlainMatrix, Role, Stamp, load_values};
+use crate::rig::nominal_format;
+use crate::rig::simulated::sites_of;
+
+/// docs/calibration.md describes the options, under the flags of the same names.
+#[derive(Default)]
+pub struct InvertOptions {
+    /// An interaction matrix, in place of the folder's.
+    pub matrix: Option<PathBuf>,
+    pub modes: Option<u32>,
+    pub ratio: Option<f64>,
+    pub regularise: Option<f64>,
+    /// `singular`, `kl`, `zernike` or a file.
+    pub basis: Option<PathBuf>,
+    /// A file, or a list with commas.
+    pub gains: Option<String>,
+    pub remove_piston: bool,
+    pub remove_waffle: bool,
+    pub slave_unseen: Option<bool>,
+    pub positions: Option<PathBuf>,
+    pub layout: FileLayout,
+}
+
+/// What is known of the rig that a matrix is for.
+struct KnownRig {
+    config: Config,
+    geometry: Option<Geometry>,
+    /// From the measurement: the error of an element, and the actuators that showed nothing.
+    noise: Option<f64>,
+    unseen: Vec<usize>,
+}
+
+impl KnownRig {
+    /// The sites are the rig's, if it has any. `matrix` may have to say how large the frames are.
+    fn of(config: Config, matrix: &Path) -> Result<Self> {
+        let has_sites = config.sensor.has_sites();
+        let is_drawn = !has_sites && config.camera.driver == Some(CameraDriver::Sim);
+        let load = || {
+            let stamped = Stamp::read(matrix)?.frame.map(|[height, width]| FrameFormat {
+                width,
+                height,
+                pixel: PixelType::U16,
+            });
+            let format = nominal_format(&config).or_else(|error| stamped.ok_or(error))?;
+            let drawn =
+                is_drawn.then(|| config.sim.layout()).transpose()?.map(|layout| sites_of(layout.sites));
+            Geometry::load(&config.sensor, format, config.camera.readout, drawn)
+        };
+        let geometry = (has_sites || is_drawn).then(load).transpose()?;
+        Ok(Self { config, geometry, noise: None, unseen: Vec::new() })
+    }
+}
+
+fn read_basis(path: &Path, actuators: usize, map: Option<&ActuatorMap>) -> Result<Dense> {
+    let subject = format!("--basis ({})", path.display());
+    ensure!(path.exists() || path.extension().is_some(), "{subject} is no basis"; "give singular, kl, zernike or a file");
+    let modes = Dense::widen(&read_modes("--basis", path, map, Some(actuators))?.0, actuators);
+    ensure!(
+        modes.rows() <= actuators,
+        "{subject} has {} modes, and the mirror only {actuators} actuators",
+        modes.rows()
+    );
+    Ok(modes)
+}
+
+impl InvertOptions {
+    fn recipe(
+        &self,
+        known: &KnownRig,
+        limits: &Limits,
+        is_for_folder: bool,
+        has_places: bool,
+    ) -> Result<Recipe> {
+        let is_automatic = is_for_folder && self.modes.is_none() && has_places;
+        let basis = match self.basis.as_deref().map(|path| (path, path.to_str())) {
+            None if is_automatic => Basis::KarhunenLoeve,
+            None | Some((_, Some("singular" | "svd"))) => Basis::Singular,
+            Some((_, Some("kl"))) => Basis::KarhunenLoeve,
+            Some((_, Some("zernike"))) => Basis::Zernike,
+            Some((path, _)) => Basis::Given(read_basis(path, limits.flat.len(), limits.map.as_ref())?),
+        };
+        // A count of singular modes is a cut of its own.
+        let is_counted = self.modes.is_some() && matches!(basis, Basis::Singular);
+        let needs_cut = !is_counted && self.ratio.is_none() && self.regularise.is_none();
+        Ok(Recipe {
+            basis,
+            modes: self.modes.map(|modes| modes as usize),
+            ratio: if needs_cut { known.config.calibration.cutoff } else { self.ratio.unwrap_or(0.0) },
+            cut_at_noise: needs_cut,
+            regularisation: self.regularise.unwrap_or(0.0),
+            remove_piston: self.remove_piston,
+            remove_waffle: self.remove_waffle,
+            slave_unseen: self.slave_unseen.unwrap_or(is_automatic),
+        })
+    }
+
+    fn factors(&self, modes: usize) -> Result<Vec<f64>> {
+        let Some(text) = &self.gains else { return Ok(vec![1.0; modes]) };
+        let values = match text.split(',').map(|word| word.trim().parse()).collect::<Result<Vec<f64>, _>>() {
+            Ok(list) if list.len() == 1 => Values::Uniform(list[0]),
+            Ok(list) => Values::List(list),
+            Err(_) => Values::File(text.into()),
+        };
+        let help =
+            format!("give one for each of the {modes} modes, from 0 to 1; control.gain multiplies them all");
+        let factors = load_values("--gains", &values, &[modes]).map_err(|error| error.help(&help))?;
+        if let Some(mode) = factors.iter().position(|factor| !(0.0..=1.0).contains(factor)) {
+            return Err(
+                Error::new(format!("--gains gives mode {mode} the gain {}", factors[mode])).help(help)
+            );
+        }
+        ensure!(factors.iter().any(|&factor| factor > 0.0), "--gains are all zero"; "{help}");
+        Ok(factors.into_iter().map(f64::from).collect())
+    }
+
+    /// The outcome without its arrays, and the matrix in its factors. Only a folder needs `sensed`.
+    fn invert(
+        &self,
+        path: &Path,
+        mut known: KnownRig,
+        is_for_folder: bool,
+    ) -> Result<(Outcome, ModalControl)> {
+        let (mirror, flags) = (&mut known.config.mirror, &self.layout);
+        if flags.map()?.is_some() {
+            (mirror.map, mirror.numbering, mirror.positions) =
+                (flags.actuator_map.clone(), flags.numbering, None);
+        }
+        mirror.positions = self.positions.clone().or(mirror.positions.take());
+        // It bears on no inversion, and a rig whose devices give the positions could not be read with it.
+        mirror.neighbour = None;
+        let map = ActuatorMap::load(mirror)?;
+        let rig = known.geometry.as_ref().map(Stamp::of_sensor);
+        rig.iter().try_for_each(|rig| rig.admit("the interaction matrix", path))?;
+        let layout = MatrixLayout {
+            transpose: flags.transpose.or(self.matrix.is_none().then_some(false)),
+            slope_order: flags.slope_order,
+            slope_mask: flags.slope_mask.as_deref(),
+            map: map.as_ref(),
+            slopes: known.geometry.as_ref().map(Geometry::slopes),
+            actuators: None,
+        };
+        let subject = path.display().to_string();
+        let PlainMatrix { values, slopes, actuators } = layout.read(Role::Interaction, path, &subject)?;
+        check_room(actuators, slopes)?;
+        if actuators > slopes && layout.slopes.is_none() && layout.transpose.is_none() {
+            tracing::warn!(
+                "{subject} is read as {slopes} slopes x {actuators} actuators; if it is the other way round, add --transpose"
+            );
+        }
+        let limits = Limits::load(&known.config.mirror, actuators, None)?;
+        let responses = Dense::widen(&values, actuators).transposed();
+        let values = is_for_folder.then_some(values);
+        // Raw pixels show an actuator in several places at once.
+        let mapping = known.geometry.as_ref().filter(|geometry| geometry.kind() != SensorKind::Pixels);
+        let estimate = |geometry| Places::estimate(&responses, geometry, &known.unseen);
+        let places = limits.positions.as_deref().map(Places::given).or_else(|| mapping.map(estimate));
+        let recipe = self.recipe(&known, &limits, is_for_folder, places.is_some())?;
+
+        tracing::info!("inverting {slopes} slopes x {actuators} actuators");
+        let (KnownRig { noise, unseen, .. }, Limits { dead, slaves, .. }) = (known, limits);
+        let interaction = Interaction { responses, noise, unseen, dead, slaves, places: places.clone() };
+        let (modal, findings) = invert(interaction, &recipe).about(&subject)?;
+        let factors = self.factors(findings.modes)?;
+        let made_with = Stamp::read(path).about(&subject)?;
+        let stamp = rig.map_or(made_with.clone(), |rig| Stamp {
+            frame: rig.frame,
+            geometry: rig.geometry,
+            ..made_with
+        });
+        let outcome = findings.outcome(&modal, places.as_ref(), stamp.with_actuators(actuators));
+        let sense =
+            |values: Vec<f32>| product(modal.projector.view(), Dense::widen(&values, actuators).view());
+        let sensed = values.map_or(Dense::zeros(0, actuators), sense);
+        Ok((outcome, ModalControl { modal, sensed, factors }))
+    }
+
+    pub(super) fn measure(&self, calibrator: &mut Calibrator) -> Result<Outcome> {
+        let path = self.matrix.as_ref().or(calibrator.file(MATRIX)).cloned().ok_or_else(|| {
+            Error::new(format!("{} has no interaction matrix", calibrator.folder.path().display()))
+                .help("measure one with `strehl calibrate interaction`, or name a file")
+        })?;
+        calibrator.folder.claim(ModalControl::FILES)?;
+        let measured = |key| calibrator.figure(Step::Interaction, key).filter(|_| self.matrix.is_none());
+        let known = KnownRig {
+            noise: measured("noise").and_then(|noise| noise.as_f64()),
+            unseen: measured("dead_actuators")
+                .and_then(|dead| serde_json::from_value(dead.clone()).ok())
+                .unwrap_or_default(),
+            ..KnownRig::of(calibrator.config()?, &path)?
+        };
+        let (mut outcome, control) = self.invert(&path, known, true)?;
+        outcome.arrays = control.gain_arrays().into_iter().chain(control.mode_arrays()).collect();
+        Ok(outcome)
+    }
+
+    /// Inverts the matrix in `path` into a file of its own, with its picture beside it.
+    pub fn to_file(&self, path: &Path, out: &Path, config: Config) -> Result<StepReport> {
+        refuse_existing(out)?;
+        let (outcome, ModalControl { modal, factors, .. }) =
+            self.invert(path, KnownRig::of(config, path)?, false)?;
+        let (draft, file) = Draft::create(out)?;
+        let write = || {
+            let mut writer = ImageWriter::new(file, Sample::F32, &[modal.projector.columns()])?;
+            writer.append(&modal.control(&factors))?;
+            writer.checkpoint()
+        };
+        write().about(out.display())?;
+        outcome.stamp.write(draft.temporary())?;
+        draft.publish()?;
+
+        let numbered = (2..).map(|number| out.with_extension(format!("{number}.html")));
+        let mut names = [out.with_extension("html")].into_iter().chain(numbered);
+        let picture = names.find(|name| refuse_existing(name).is_ok()).unwrap_or_default();
+        write_new(&picture, outcome.page().as_bytes())?;
+        Ok(StepReport::new(outcome, picture))
+    }
+}

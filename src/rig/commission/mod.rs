@@ -1,0 +1,209 @@
+//! Commissioning: the steps of a calibration, on a rig's devices or on saved files.
+//!
+//! `calibrate` has the arithmetic. This folder finds each step its frames and its files, and keeps its result.
+//! A step is a structure of options, whose `Default` is what the whole series uses, with a method
+//! `measure(&self, &mut Calibrator) -> Result<Outcome>`.
+
+mod hardware;
+mod inputs;
+mod interaction;
+mod invert;
+mod latency;
+mod layout;
+mod operator;
+mod pixels;
+mod pokes;
+mod reference;
+mod report;
+mod saved;
+mod series;
+mod sites;
+mod tune;
+mod tuned_loop;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use hardware::Hardware;
+pub use inputs::FrameChoice;
+pub use interaction::{InteractionOptions, InteractionSource};
+pub use invert::InvertOptions;
+pub use latency::LatencyOptions;
+pub use layout::FileLayout;
+pub use operator::{Operator, Unattended};
+pub use pokes::{PokeMethod, PokeOptions};
+pub use report::{CalibrationReport, StepReport};
+pub use sites::SensorImage;
+pub use tune::{OwnLoop, TuneOptions};
+
+use super::{Drivers, Loop};
+use crate::calibrate::{Folder, Outcome, pupils, spots};
+use crate::config::{CameraDriver, Rig, Step, key_of_file};
+use crate::error::{Error, ErrorKind, Result};
+
+/// One step of a calibration, with its options. Tuning has methods of its own, since it needs a loop.
+pub enum StepRequest {
+    Dark(FrameChoice),
+    FlatField(FrameChoice),
+    Spots(SensorImage, spots::Hints),
+    Pupils(SensorImage, pupils::Hints),
+    Reference(FrameChoice),
+    Latency(LatencyOptions),
+    Interaction(InteractionOptions),
+    Invert(InvertOptions),
+}
+
+/// Calibrates a rig, as `strehl calibrate` does.
+///
+/// It locks the calibration folder, and opens the rig's devices once a step needs them. Each of its methods
+/// makes one revision of the folder at most, and parks the mirror before it returns. A step that has measured
+/// something unfit for use is no error: its [`StepReport`] has the faults, and the folder stays as it was.
+pub struct Calibrator<'a> {
+    rig: Rig,
+    folder: Folder,
+    drivers: &'a Drivers,
+    operator: &'a dyn Operator,
+    hardware: Option<Hardware<'a>>,
+    /// The operator's flag, once devices have been opened.
+    stop: Arc<AtomicBool>,
+}
+
+impl<'a> Calibrator<'a> {
+    /// Locks `folder`, or else the rig's own calibration folder. No device is opened yet.
+    pub fn open(
+        rig: &Rig,
+        folder: Option<&Path>,
+        drivers: &'a Drivers,
+        operator: &'a dyn Operator,
+    ) -> Result<Self> {
+        let path = folder.or(rig.folder.as_deref()).ok_or_else(|| {
+            Error::new("there is nowhere to put the result").help("add --out DIR, or --config FILE")
+        })?;
+        let folder = Folder::open(path)?;
+        Ok(Self { rig: rig.clone(), folder, drivers, operator, hardware: None, stop: Arc::default() })
+    }
+
+    /// Runs the series from the dark to the control matrix, and keeps it as one revision.
+    pub fn run_all(self) -> Result<CalibrationReport> {
+        self.run_series(&PokeOptions::default())
+    }
+
+    /// Runs one step on the rig's devices, with its default options.
+    ///
+    /// [`Step::Tune`] starts a loop of its own, which only a simulated rig may. For a real one, start the loop
+    /// and call [`tune`](Self::tune).
+    pub fn run(self, step: Step) -> Result<CalibrationReport> {
+        let request = match step {
+            Step::Dark => StepRequest::Dark(Default::default()),
+            Step::FlatField => StepRequest::FlatField(Default::default()),
+            Step::Spots => StepRequest::Spots(Default::default(), Default::default()),
+            Step::Pupils => StepRequest::Pupils(Default::default(), Default::default()),
+            Step::Reference => StepRequest::Reference(Default::default()),
+            Step::Latency => StepRequest::Latency(Default::default()),
+            Step::Interaction => StepRequest::Interaction(Default::default()),
+            Step::Invert => StepRequest::Invert(Default::default()),
+            Step::Tune => {
+                let own = OwnLoop {
+                    lockstep: self.rig.config.camera.driver == Some(CameraDriver::Sim),
+                    closed: false,
+                };
+                return self.tune_own_loop(own, &TuneOptions::default(), |_| Ok(()));
+            }
+        };
+        self.carry_out(&request)
+    }
+
+    /// Measures a closed loop's rejection and delay, and gives each mode its best gain, both in the loop and in
+    /// the folder.
+    pub fn tune(self, running: &Loop) -> Result<CalibrationReport> {
+        self.tune_with(running, &TuneOptions::default())
+    }
+
+    /// Goes back to the folder's previous revision.
+    pub fn undo(mut self) -> Result<CalibrationReport> {
+        self.folder.undo()?;
+        Ok(self.report(Vec::new(), Vec::new()))
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub(crate) fn carry_out(self, request: &StepRequest) -> Result<CalibrationReport> {
+        self.conduct(|calibrator| match request {
+            StepRequest::Dark(frames) => pixels::dark(calibrator, frames),
+            StepRequest::FlatField(frames) => pixels::flat_field(calibrator, frames),
+            StepRequest::Spots(image, hints) => image.measure(calibrator, |view| view.find_spots(hints)),
+            StepRequest::Pupils(image, hints) => image.measure(calibrator, |view| view.find_pupils(hints)),
+            StepRequest::Reference(frames) => reference::measure(calibrator, frames),
+            StepRequest::Latency(options) => options.measure(calibrator),
+            StepRequest::Interaction(options) => options.measure(calibrator),
+            StepRequest::Invert(options) => options.measure(calibrator),
+        })
+    }
+
+    /// Runs one step, and keeps its result if that is good.
+    fn conduct(mut self, step: impl FnOnce(&mut Self) -> Result<Outcome>) -> Result<CalibrationReport> {
+        let outcome = step(&mut self);
+        let outcome = self.release_after(outcome)?;
+        let step = self.keep(outcome)?;
+        if step.is_good() {
+            self.folder.commit()?;
+        }
+        Ok(self.report(vec![step], Vec::new()))
+    }
+
+    /// Stages a good outcome, and sets a bad one aside.
+    fn keep(&mut self, mut outcome: Outcome) -> Result<StepReport> {
+        self.check_interrupt()?;
+        let home = if outcome.is_good() {
+            let files = outcome.arrays.iter().filter_map(|array| key_of_file(array.name));
+            for key in files.chain(outcome.settings.iter().map(|(key, _)| *key)) {
+                outcome.notes.extend(self.rig.shadow(key).map(|stated| {
+                    format!("the rig sets {stated}, so the {key} found here is not used; remove it from the rig to use this one")
+                }));
+            }
+            self.folder.stage(&outcome)?;
+            self.folder.path().into()
+        } else {
+            self.folder.reject(&outcome)?
+        };
+        let picture = home.join(outcome.picture_name());
+        Ok(StepReport::new(outcome, picture))
+    }
+
+    fn report(&self, steps: Vec<StepReport>, skipped: Vec<(Step, String)>) -> CalibrationReport {
+        let (calibration, place) = (self.folder.committed(), |path: &Path| path.canonicalize().ok());
+        CalibrationReport {
+            steps,
+            skipped,
+            folder: self.folder.path().into(),
+            revision: calibration.revision,
+            is_updated: self.folder.is_updated(),
+            stale: calibration.stale.clone(),
+            renewal: calibration.renewal(),
+            is_not_the_rigs: self.rig.origin.is_some()
+                && self.rig.folder.as_deref().and_then(place) != place(self.folder.path()),
+        }
+    }
+
+    /// Lets go of the devices, which parks the mirror.
+    fn release(&mut self) -> Result<()> {
+        self.hardware.take().map_or(Ok(()), |mut hardware| hardware.park())
+    }
+
+    /// Lets go of the devices at the end of some work. Neither's failure hides the other's.
+    fn release_after<T>(&mut self, work: Result<T>) -> Result<T> {
+        match (work, self.release()) {
+            (Err(error), Err(parking)) => {
+                Err(Error { message: format!("{}; then {}", error.message, parking.message), ..parking })
+            }
+            (Err(_), Ok(())) if self.check_interrupt().is_err() => Err(Error::of(
+                ErrorKind::Interrupted,
+                "interrupted: the mirror is at rest, and the calibration is as it was",
+            )),
+            (work, parking) => parking.and(work),
+        }
+    }
+}

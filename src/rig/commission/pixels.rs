@@ -1,0 +1,40 @@
+//! The dark and the flat field.
+
+use strehl_sim::Light;
+
+use super::{Calibrator, FrameChoice};
+use crate::calibrate::{Outcome, dark_outcome, flat_field_outcome};
+use crate::config::{Step, Values, key};
+use crate::error::{Error, Result};
+use crate::pipeline::Stamp;
+
+pub fn dark(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<Outcome> {
+    calibrator.folder.claim(["dark.fits", "dark_noise.fits", "flat_field.fits", "bad_pixels.fits"])?;
+    let dark = calibrator.mean_frame(frames.file.as_deref(), Light::Off, frames.count())?;
+    let is_measured = calibrator.folder.calibration.steps.contains_key(&Step::FlatField);
+    let file = calibrator.file("flat_field.fits").filter(|_| is_measured).cloned().map(Values::File);
+    let flat_field = calibrator.pixel_array("the flat field", &file, dark.format);
+    let (lost, stamp) = (flat_field.clone().err(), calibrator.sign(Stamp::of_frames(dark.format)));
+    let mut outcome = dark_outcome(dark, flat_field.unwrap_or_default(), stamp);
+    outcome.notes.extend(lost.map(|error| format!("{}, so it must be measured again", error.message)));
+    let has = |step| calibrator.folder.calibration.steps.contains_key(&step);
+    if !has(Step::Dark) && (has(Step::Spots) || has(Step::Pupils)) {
+        outcome.notes.push("the threshold was found before this dark: find the spots or pupils again".into());
+    }
+    Ok(outcome)
+}
+
+pub fn flat_field(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<Outcome> {
+    calibrator.folder.claim(["flat_field.fits", "bad_pixels.fits"])?;
+    let format = calibrator.format(frames.file.as_deref())?;
+    let dark = calibrator
+        .pixel_array(key::pixels::dark.name, &calibrator.config()?.pixels.dark, format)?
+        .ok_or_else(|| {
+            Error::new("a flat field needs a dark")
+                .help("run `strehl calibrate dark` first; for frames that have none, add --set pixels.dark=0")
+        })?;
+    let known = calibrator.file("bad_pixels.fits").cloned().map(Values::File);
+    let known = calibrator.pixel_array("the bad pixels", &known, format)?;
+    let lit = calibrator.mean_frame(frames.file.as_deref(), Light::Flat, frames.count())?;
+    Ok(flat_field_outcome(&lit, &dark, known, calibrator.sign(Stamp::of_frames(format))))
+}

@@ -1,0 +1,73 @@
+//! What a calibration tells whoever ran it.
+
+use std::path::PathBuf;
+
+use serde_json::{Map, Value};
+
+use crate::calibrate::Outcome;
+use crate::config::Step;
+
+/// What one step found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StepReport {
+    /// Which step it was.
+    pub step: Step,
+    /// Why the result is unfit for use, each with what to do about it. A good result has none.
+    pub faults: Vec<String>,
+    /// What the user should know, although the result stands.
+    pub notes: Vec<String>,
+    /// The figures that `strehl calibrate --json` prints for the step.
+    pub figures: Map<String, Value>,
+    /// A page of plots. That of a good step exists only if the folder was updated.
+    pub picture: PathBuf,
+    /// The figures for people: a short label, and a line.
+    pub(crate) lines: Vec<(&'static str, String)>,
+}
+
+/// What a [`Calibrator`](super::Calibrator) did, and how it left the folder.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CalibrationReport {
+    /// The steps that ran, in their order. A series ends at its first bad one.
+    pub steps: Vec<StepReport>,
+    /// The steps that a series left out, each with the reason.
+    pub skipped: Vec<(Step, String)>,
+    /// The calibration folder.
+    pub folder: PathBuf,
+    /// The revision that is now in force. A folder that holds no calibration has 0.
+    pub revision: u32,
+    /// Whether that is another revision than before.
+    pub is_updated: bool,
+    /// The steps that must be run again, because the sensor's sites have changed since they were.
+    pub stale: Vec<Step>,
+    /// The commands that would do that, in words.
+    pub(crate) renewal: Option<String>,
+    /// The rig would not find this folder by itself.
+    pub(crate) is_not_the_rigs: bool,
+}
+
+impl StepReport {
+    pub(super) fn new(
+        Outcome { step, faults, notes, figures, lines, .. }: Outcome,
+        picture: PathBuf,
+    ) -> Self {
+        Self { step, faults, notes, figures, picture, lines }
+    }
+
+    /// Whether the result is fit for use.
+    pub fn is_good(&self) -> bool {
+        self.faults.is_empty()
+    }
+
+    pub(crate) fn verdict(&self) -> &'static str {
+        if self.is_good() { "good" } else { "bad" }
+    }
+}
+
+impl CalibrationReport {
+    /// Whether every step that ran was good.
+    pub fn is_good(&self) -> bool {
+        self.steps.iter().all(StepReport::is_good)
+    }
+}

@@ -1,0 +1,113 @@
+//! The whole series, from the dark to the control matrix.
+
+use strehl_sim::Light;
+
+use super::{
+    CalibrationReport, Calibrator, FrameChoice, InvertOptions, LatencyOptions, PokeOptions, StepReport,
+    pixels, reference, sites,
+};
+use crate::calibrate::{ModalControl, Outcome};
+use crate::config::{Step, key};
+use crate::error::Result;
+
+/// What the series has done so far.
+#[derive(Default)]
+struct SeriesSoFar {
+    steps: Vec<StepReport>,
+    skipped: Vec<(Step, String)>,
+}
+
+impl SeriesSoFar {
+    fn has_failed(&self) -> bool {
+        !self.steps.iter().all(StepReport::is_good)
+    }
+
+    /// Runs a step, unless an earlier one was bad.
+    fn run(
+        &mut self,
+        calibrator: &mut Calibrator,
+        step: impl FnOnce(&mut Calibrator) -> Result<Outcome>,
+    ) -> Result<()> {
+        if !self.has_failed() {
+            let outcome = step(calibrator)?;
+            let report = calibrator.keep(outcome)?;
+            tracing::info!("{}: {}", report.step, report.verdict());
+            self.steps.push(report);
+        }
+        Ok(())
+    }
+
+    fn skip(&mut self, step: Step, reason: String) {
+        if !self.has_failed() {
+            tracing::info!("{step}: skipped, since {reason}");
+            self.skipped.push((step, reason));
+        }
+    }
+}
+
+impl Calibrator<'_> {
+    pub(crate) fn run_series(mut self, pokes: &PokeOptions) -> Result<CalibrationReport> {
+        let (had_matrix, mut series) = (self.file("control_matrix.fits").is_some(), SeriesSoFar::default());
+        let ending = self.take_steps(pokes, &mut series);
+        self.release_after(ending)?;
+        // The good steps of a series that failed are worth having, but not in place of a calibration that works.
+        if !series.has_failed() || !had_matrix && series.steps.iter().any(StepReport::is_good) {
+            self.folder.commit()?;
+        }
+        Ok(self.report(series.steps, series.skipped))
+    }
+
+    fn take_steps(&mut self, pokes: &PokeOptions, series: &mut SeriesSoFar) -> Result<()> {
+        let (planned, frames) = (pokes.plan(self)?, FrameChoice::default());
+        self.folder.claim(["reference.fits"].into_iter().chain(ModalControl::FILES))?;
+        match self.obstacle(Step::Dark)? {
+            Some(reason) => series.skip(Step::Dark, reason),
+            None => series.run(self, |calibrator| pixels::dark(calibrator, &frames))?,
+        }
+        if series.has_failed() {
+            return Ok(());
+        }
+        match self.obstacle(Step::FlatField)? {
+            Some(reason) => series.skip(Step::FlatField, reason),
+            None => series.run(self, |calibrator| pixels::flat_field(calibrator, &frames))?,
+        }
+        match self.rig.sites_key() {
+            Some(key) => {
+                let step = if key == key::sensor::subapertures.name { Step::Spots } else { Step::Pupils };
+                series.skip(step, format!("the rig sets {key}"));
+            }
+            None => series.run(self, sites::measure)?,
+        }
+        series.run(self, |calibrator| reference::measure(calibrator, &frames))?;
+        series.run(self, |calibrator| LatencyOptions::default().measure(calibrator))?;
+        series.run(self, |calibrator| pokes.measure(planned, calibrator))?;
+        self.release()?;
+        series.run(self, |calibrator| InvertOptions::default().measure(calibrator))
+    }
+
+    /// Why a step that needs other light than the calibration source is left out, if it is.
+    fn obstacle(&mut self, step: Step) -> Result<Option<String>> {
+        let (key, light, action) = match step {
+            Step::Dark => (key::pixels::dark, Light::Off, "turn the light off"),
+            _ => (key::pixels::flat_field, Light::Flat, "light the detector evenly"),
+        };
+        if self.rig.gives(key.name) {
+            return Ok(Some(format!("the rig sets {key}")));
+        }
+        if step == Step::FlatField && self.config()?.pixels.dark.is_none() {
+            return Ok(Some("there is no dark".into()));
+        }
+        if self.hardware()?.is_simulated() {
+            return Ok(None);
+        }
+        let has_one = self.folder.calibration.steps.contains_key(&step);
+        let instead = if has_one { "the folder's is kept" } else { "there will be none" };
+        Ok(match self.operator.can_provide(light, instead)? {
+            Some(true) => None,
+            Some(false) => Some(format!("it was declined: {instead}")),
+            None => Some(format!(
+                "there is no terminal to ask at: {instead}. For a new one, {action}, run `strehl calibrate {step}`, and then this again"
+            )),
+        })
+    }
+}

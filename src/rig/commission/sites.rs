@@ -1,0 +1,114 @@
+//! The sensor's sites: a Shack-Hartmann sensor's windows, or a pyramid's pupil points.
+
+use std::path::PathBuf;
+
+use strehl_hw::FrameFormat;
+use strehl_sim::Light;
+
+use super::Calibrator;
+use super::inputs::AVERAGED;
+use crate::calibrate::image::{Image, quantile};
+use crate::calibrate::{Outcome, pupils, spots};
+use crate::config::{SensorKind, key};
+use crate::error::{About, Result, ensure};
+
+/// The image that is searched. By default it is the camera's, of the calibration source.
+#[derive(Default)]
+pub struct SensorImage {
+    /// A frame, or frames to average.
+    pub image: Option<PathBuf>,
+    /// A dark frame, or frames to average, in place of the rig's or the folder's.
+    pub dark: Option<PathBuf>,
+}
+
+/// A frame as the loop will see it, but for the threshold.
+pub struct SearchedFrame {
+    frame: Image,
+    format: FrameFormat,
+    /// What to call it in an error.
+    name: String,
+    /// That of a dim pixel from frame to frame, if there were frames enough to tell.
+    noise: Option<f64>,
+    /// The lamp scatters light that a fainter star will not, so over a dark the threshold is only for noise.
+    most_threshold: f64,
+}
+
+impl SensorImage {
+    fn view(&self, calibrator: &mut Calibrator) -> Result<SearchedFrame> {
+        let (file, pixels) = (self.image.as_deref(), calibrator.config()?.pixels);
+        let mean = match &self.dark {
+            None => calibrator.sensor_image(file)?,
+            Some(path) => {
+                let dark = calibrator.mean_frame(Some(path), Light::Lamp, AVERAGED)?;
+                let mut lit = calibrator.mean_frame(file, Light::Lamp, AVERAGED)?;
+                let [size, wanted] =
+                    [dark.format, lit.format].map(|format| format!("{} x {}", format.height, format.width));
+                ensure!(
+                    size == wanted,
+                    "the dark ({}) is {size}, but the frames are {wanted}",
+                    path.display()
+                );
+                lit.mean.iter_mut().zip(dark.mean).for_each(|(value, dark)| *value -= dark);
+                let factors =
+                    calibrator.pixel_array(key::pixels::flat_field.name, &pixels.flat_field, lit.format)?;
+                lit.mean
+                    .iter_mut()
+                    .zip(factors.iter().flatten())
+                    .for_each(|(value, factor)| *value *= factor);
+                lit
+            }
+        };
+        let varying = mean.noise.iter().copied().filter(|&noise| noise > 0.0);
+        let noise = Some(f64::from(quantile(varying, 0.1))).filter(|_| mean.frames >= 10);
+        let is_lamp_over_dark = file.is_none() && (self.dark.is_some() || pixels.dark.is_some());
+        Ok(SearchedFrame {
+            frame: Image::new(mean.format.width, mean.format.height, mean.mean),
+            format: mean.format,
+            name: file.map_or("the camera's frame".into(), |file| file.display().to_string()),
+            noise,
+            most_threshold: noise.filter(|_| is_lamp_over_dark).map_or(f64::INFINITY, |noise| 3.0 * noise),
+        })
+    }
+
+    pub(super) fn measure(
+        &self,
+        calibrator: &mut Calibrator,
+        search: impl FnOnce(&SearchedFrame) -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        let mut outcome = search(&self.view(calibrator)?)?;
+        // The threshold counts from the dark, so the loop must take off the same one.
+        if let Some(dark) = &self.dark {
+            outcome
+                .notes
+                .push(format!("the threshold holds where pixels.dark is that of {}", dark.display()));
+        }
+        Ok(outcome)
+    }
+}
+
+impl SearchedFrame {
+    pub fn find_spots(&self, hints: &spots::Hints) -> Result<Outcome> {
+        let hints = spots::Hints { noise: self.noise, ..hints.clone() };
+        let mut spots = spots::find(&self.frame, &hints).about(&self.name)?;
+        spots.levels.threshold = spots.levels.threshold.min(self.most_threshold);
+        spots.outcome(&self.frame, self.format)
+    }
+
+    pub fn find_pupils(&self, hints: &pupils::Hints) -> Result<Outcome> {
+        let hints = pupils::Hints { noise: self.noise, ..hints.clone() };
+        let mut pupils = pupils::find(&self.frame, &hints).about(&self.name)?;
+        pupils.threshold = pupils.threshold.min(self.most_threshold);
+        pupils.outcome(&self.frame, self.format)
+    }
+}
+
+/// Finds spots or pupils: whichever `sensor.kind` calls for or, without it, whichever the camera's frame shows.
+pub fn measure(calibrator: &mut Calibrator) -> Result<Outcome> {
+    let view = SensorImage::default().view(calibrator)?;
+    let has_pupils = match calibrator.rig.config.sensor.kind {
+        Some(SensorKind::ShackHartmann) => false,
+        Some(SensorKind::Pyramid) => true,
+        _ => pupils::locate(&view.frame.despiked(), None).is_some(),
+    };
+    if has_pupils { view.find_pupils(&Default::default()) } else { view.find_spots(&Default::default()) }
+}

@@ -1,0 +1,220 @@
+//! Tuning: measures a closed loop's rejection and delay, and gives each mode its best gain.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::tuned_loop::{TunedLoop, require_closed};
+use super::{CalibrationReport, Calibrator};
+use crate::calibrate::{FEWEST_FRAMES, ModalControl, Outcome, Places, RunningLoop, Survey, Tuner, Tuning};
+use crate::config::{CameraDriver, MirrorDriver, Step, key};
+use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::pipeline::Limits;
+use crate::realtime::Cores;
+use crate::rig::{Loop, LoopHandle, OpenRig, Pace, Session, SessionOptions, open_interruptibly};
+
+/// docs/tuning.md describes the options, under the flags of the same names.
+pub struct TuneOptions {
+    pub margin: f64,
+    pub frames: usize,
+    pub mode: Option<usize>,
+    pub amplitude: Option<f64>,
+    pub measure_only: bool,
+    pub continuous: bool,
+    pub duration: Option<Duration>,
+}
+
+impl Default for TuneOptions {
+    fn default() -> Self {
+        Self {
+            margin: 2.0,
+            frames: 8192,
+            mode: None,
+            amplitude: None,
+            measure_only: false,
+            continuous: false,
+            duration: None,
+        }
+    }
+}
+
+/// How tuning runs a loop of its own.
+#[derive(Clone, Copy)]
+pub struct OwnLoop {
+    pub lockstep: bool,
+    /// The loop may be closed even though the mirror is real.
+    pub closed: bool,
+}
+
+impl TuneOptions {
+    pub fn check(&self) -> Result<()> {
+        ensure!((1.2..=100.0).contains(&self.margin), "--margin is {}, but must be from 1.2 to 100", self.margin; "2 is usual");
+        ensure!(
+            self.frames >= FEWEST_FRAMES,
+            "--frames is {}, but must be {FEWEST_FRAMES} at least",
+            self.frames
+        );
+        ensure!(self.amplitude.is_none_or(|amplitude| amplitude > 0.0), "--amplitude must be above zero");
+        Ok(())
+    }
+
+    /// Sets the gains again and again. Returns why it ended, unless that was asked for.
+    fn follow(
+        &self,
+        tuner: &Tuner,
+        tuned: &mut TunedLoop,
+        survey: &Survey,
+        tuning: &mut Tuning,
+    ) -> Option<Error> {
+        tuned.until = self.duration.map(|duration| Instant::now() + duration);
+        loop {
+            let [lowest, median, highest] = tuning.range();
+            tracing::info!("the gains are now {lowest:.3} to {highest:.3}, median {median:.3}");
+            if let Err(error) = tuner.follow(tuned, survey, tuning) {
+                return Some(error).filter(|_| !tuned.is_stopped());
+            }
+        }
+    }
+
+    /// Adds to `outcome` as it goes. Returns the gains, if there are any to keep.
+    fn work(&self, tuner: &Tuner, tuned: &mut TunedLoop, outcome: &mut Outcome) -> Result<Option<Tuning>> {
+        let survey = tuner.survey(tuned)?;
+        survey.describe(outcome);
+        if self.measure_only || !outcome.is_good() {
+            return Ok(None);
+        }
+        let mut tuning = tuner.tune(tuned, &survey)?;
+        let follows = (self.continuous || self.duration.is_some()) && !tuning.is_taken_back();
+        if let Some(error) = follows.then(|| self.follow(tuner, tuned, &survey, &mut tuning)).flatten() {
+            if tuned.trip().is_some() {
+                return tuned.restore().and(Err(error));
+            }
+            outcome.notes.push(format!("tuning ended early: {}", error.message));
+        }
+        tuning.describe(outcome);
+        Ok(Some(tuning))
+    }
+
+    fn tune(&self, running: &Loop, calibrator: &Calibrator, stop: &AtomicBool) -> Result<Outcome> {
+        let (found, now) = (running.link.in_force()?, running.status()?);
+        let (config, files, ceiling) = (&found.config, &calibrator.folder.paths, calibrator.gain_ceiling());
+        require_closed(now.state)?;
+        ensure!(kind = Refused, !found.disturbed, "the loop has a disturbance, which tuning would displace"; "end it with `strehl ctl play --stop`");
+        // The arithmetic keeps off the cores that the loop took, even from another process.
+        let _cores = (!running.is_own()).then(|| Cores::reserve(config)).transpose()?;
+        let limits = Limits::load(&config.mirror, found.actuators, found.positions.clone())?;
+        let mut stored = ModalControl::FILES.iter().filter_map(|name| files.get(*name));
+        stored.try_for_each(|path| found.stamp.admit("the calibration", path))?;
+        let stored = ModalControl::read(files, found.actuators, found.slopes)?;
+        // The loop may have been given another matrix than the folder's.
+        let stored = stored.filter(|stored| stored.gives(&found.matrix));
+        let (has_new_modes, places) = (stored.is_none(), limits.positions.as_deref().map(Places::given));
+        let mut tuner = Tuner {
+            control: stored
+                .map_or_else(|| ModalControl::of_matrix(&found.matrix, found.slopes, places), Ok)?,
+            limits: &limits,
+            leak: now.leak,
+            // A simulator's time is not the clock's.
+            rate_hz: now
+                .rate_hz
+                .filter(|_| config.camera.driver != Some(CameraDriver::Sim))
+                .unwrap_or(config.r#loop.rate_hz),
+            frames: self.frames,
+            mode: self.mode,
+            amplitude: self.amplitude,
+            margin: self.margin,
+            ceiling,
+        };
+        let operator = calibrator.operator;
+        let mut tuned = TunedLoop { running, found: &found, operator, stop, until: None, gain: now.gain };
+        let mut outcome =
+            Outcome::new(Step::Tune, found.stamp.clone().wired(&config.mirror, limits.map.as_ref()));
+        match self.work(&tuner, &mut tuned, &mut outcome) {
+            Ok(None) => {}
+            Ok(Some(tuning)) => {
+                tuner.control.factors = tuning.factors();
+                outcome.arrays.extend(tuner.control.gain_arrays());
+                outcome
+                    .arrays
+                    .extend(has_new_modes.then(|| tuner.control.mode_arrays()).into_iter().flatten());
+                outcome
+                    .settings
+                    .extend(ceiling.is_none().then(|| (key::control::gain.name, tuning.control_gain.into())));
+            }
+            Err(error) => {
+                let trip = tuned.trip().ok_or(error)?;
+                outcome.faults.push(format!("{trip}; the loop has its old gains, and no disturbance"));
+            }
+        }
+        // The matrix of an earlier tuning stays in force, and its gain belongs with it.
+        let gain = key::control::gain.name;
+        let earlier =
+            calibrator.folder.calibration.steps.get(&Step::Tune).and_then(|tune| tune.settings.get(gain));
+        outcome.settings.extend(earlier.filter(|_| self.measure_only).map(|value| (gain, value.clone())));
+        Ok(outcome)
+    }
+}
+
+impl Calibrator<'_> {
+    pub(crate) fn tune_with(self, running: &Loop, options: &TuneOptions) -> Result<CalibrationReport> {
+        self.conduct(|calibrator| {
+            calibrator.prepare_tuning(options)?;
+            options.tune(running, calibrator, &*calibrator.operator.stop_flag()?)
+        })
+    }
+
+    /// Runs the rig for as long as the tuning takes, and parks its mirror. `on_start` is given the loop once it
+    /// runs, and what it returns is kept until the loop has ended.
+    pub(crate) fn tune_own_loop<T>(
+        self,
+        own: OwnLoop,
+        options: &TuneOptions,
+        on_start: impl FnOnce(Arc<LoopHandle>) -> Result<T>,
+    ) -> Result<CalibrationReport> {
+        self.conduct(|calibrator| {
+            calibrator.prepare_tuning(options)?;
+            let (config, operator) = (calibrator.config()?, calibrator.operator);
+            ensure!(
+                own.closed || config.mirror.driver.is_none_or(MirrorDriver::is_simulated),
+                "no loop is running, and a real one is closed only on request";
+                "start one with `strehl run`, or add --closed"
+            );
+            let (pace, folder) =
+                (if own.lockstep { Pace::Lockstep } else { Pace::Clock }, calibrator.folder.path());
+            let open = |config| {
+                OpenRig::open(
+                    config,
+                    Some(folder),
+                    pace,
+                    calibrator.drivers,
+                    &mut operator.progress("poking"),
+                )
+            };
+            let (rig, stop) = open_interruptibly(config, || operator.stop_flag(), open)?;
+            let session = Session::start(rig, SessionOptions { closed: true, ..Default::default() })?;
+            let _kept = on_start(session.handle.clone())?;
+            // The flag stops the loop too, so that the mirror is parked even while the tuning is deep in arithmetic.
+            let mut running = Loop::of_session(session, stop.clone())?;
+            let outcome = options.tune(&running, calibrator, &stop);
+            running.stop()?;
+            // Whatever the tuning was doing when its loop was stopped has failed for that reason.
+            let interrupted = Error::of(ErrorKind::Interrupted, "interrupted");
+            outcome.map_err(|error| if stop.load(Relaxed) { interrupted } else { error })
+        })
+    }
+
+    /// `control.gain` caps every mode's gain, if the rig sets it.
+    fn gain_ceiling(&self) -> Option<f64> {
+        self.rig.gives(key::control::gain.name).then_some(self.rig.config.control.gain)
+    }
+
+    fn prepare_tuning(&self, options: &TuneOptions) -> Result<()> {
+        self.folder.claim(ModalControl::FILES)?;
+        ensure!(
+            options.measure_only || self.gain_ceiling().is_none_or(|gain| gain > 0.0),
+            "the rig's control.gain caps every mode, and is not above zero"; "remove it from the rig"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! The engine and the guard, stepped by their caller.
+
+use strehl_hw::{Device, DeviceError, Exposure, FrameFormat, FrameSource, PixelType};
+
+use super::edit::Edit;
+use super::stepper::Stepper;
+use super::{Answer, Request, nominal_format, plan_for};
+use crate::config::Rig;
+use crate::error::{Result, ensure};
+use crate::realtime::{Mode, Servo, Switch, Trip};
+use crate::telemetry::Setup;
+
+/// The frame that the caller last handed in.
+struct CallersFrame {
+    format: FrameFormat,
+    pixels: Vec<f32>,
+}
+
+impl FrameSource for CallersFrame {
+    fn device(&self) -> Device {
+        Device::simulated("the caller")
+    }
+
+    fn format(&self) -> FrameFormat {
+        self.format
+    }
+
+    fn expose(&mut self, _: u64, pixels: &mut [u8]) -> Result<Exposure, DeviceError> {
+        pixels.copy_from_slice(bytemuck::cast_slice(&self.pixels));
+        Ok(Exposure::Taken)
+    }
+}
+
+/// The controller of `strehl run`, which takes one frame at each [`step`](Self::step).
+///
+/// It has no thread and opens no device, whatever the rig names. It gives the same commands as a running
+/// loop would, bit for bit. The mirror's limits apply, but a trip rule applies only if the rig sets it.
+pub struct Controller {
+    stepper: Stepper<CallersFrame>,
+    frames: u64,
+}
+
+impl Controller {
+    /// Reads the rig's arrays. The controller starts closed, with the mirror at its flat.
+    pub fn new(rig: &Rig) -> Result<Self> {
+        let config = rig.calibrated()?;
+        // The engines begin by turning each pixel into an f32, so this format takes any camera's frames and
+        // changes no bit of the result.
+        let format = FrameFormat { pixel: PixelType::F32, ..nominal_format(&config)? };
+        let plan = plan_for(&config, format, false, &mut |_, _| ())?;
+        let frame = CallersFrame { format, pixels: vec![0.0; format.pixels()] };
+        Ok(Self { stepper: Stepper::closed(frame, &config, &plan)?, frames: 0 })
+    }
+
+    /// Takes a frame's raw pixels, row by row, and returns the command for the mirror.
+    pub fn step<P: Copy + Into<f32>>(&mut self, pixels: &[P]) -> Result<&[f32]> {
+        let [height, width] = self.frame_shape();
+        let frame = &mut self.stepper.camera.source().pixels;
+        ensure!(
+            pixels.len() == frame.len(),
+            "the frame has {} pixels, but this rig needs {height} x {width}",
+            pixels.len()
+        );
+        for (kept, &pixel) in frame.iter_mut().zip(pixels) {
+            *kept = pixel.into();
+        }
+        self.stepper.step(self.frames)?;
+        self.frames += 1;
+        Ok(self.command())
+    }
+
+    /// Makes a change, which applies from the next step.
+    pub fn request(&mut self, request: Request) -> Result<Answer> {
+        match (request.switch(), &request) {
+            (Some(switch), _) => self.stepper.switch(switch)?,
+            (_, Request::OpenIfClosed) if self.state() == Mode::Closed => {
+                self.stepper.switch(Switch::Open)?
+            }
+            (_, Request::OpenIfClosed) => {}
+            _ => self.stepper.edit(Edit::of(&request, self.setup())?, Servo::request)?,
+        }
+        Ok(Answer::at(self.frames, self.state()))
+    }
+
+    /// The height and the width of the frames that it takes.
+    pub fn frame_shape(&self) -> [usize; 2] {
+        let format = self.setup().plan.sensor().geometry.format;
+        [format.height, format.width]
+    }
+
+    /// The last frame's slopes: all x, then all y, less the reference and the offset.
+    pub fn slopes(&self) -> &[f32] {
+        self.stepper.servo.measured().0
+    }
+
+    /// The last frame's sum of calibrated pixels at each site.
+    pub fn flux(&self) -> &[f32] {
+        self.stepper.servo.measured().1
+    }
+
+    /// The mirror's shape, which is what the last step returned.
+    pub fn command(&self) -> &[f32] {
+        self.stepper.servo.sent()
+    }
+
+    /// How many frames it has taken.
+    pub fn frames(&self) -> u64 {
+        self.frames
+    }
+
+    /// The controller's mode.
+    pub fn state(&self) -> Mode {
+        self.stepper.servo.state().mode
+    }
+
+    /// The trip that stands, until a reset.
+    pub fn trip(&self) -> Option<Trip> {
+        self.stepper.servo.state().trip
+    }
+
+    /// The engine that it uses: `cpu` or `gpu`.
+    pub fn engine(&self) -> &str {
+        &self.stepper.engine
+    }
+
+    pub(crate) fn setup(&self) -> &Setup {
+        &self.stepper.setup
+    }
+}

@@ -1,0 +1,363 @@
+//! Where a running loop is operated from. Any thread may use it, and none of it is on the loop's path.
+//!
+//! A change is checked and prepared here, applied whole by the loop between two frames, and then told
+//! to the recorder. One that fails at any stage changes nothing.
+
+mod history;
+mod view;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use history::History;
+use strehl_hw::{Counter, DeviceError};
+use strehl_sim::Panel;
+
+use super::capture::{Capture, Follower, Wanted};
+use super::edit::{Edit, PreparedEdit};
+use super::{Answer, Request, Stability, Status};
+use crate::config::key;
+use crate::engine::Stager;
+use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::lock::lock;
+use crate::realtime::{
+    Applied, Change, Fate, Guard, Mode, Order, OrderSender, Record, Sampling, Switch, Tick, Trip, tap,
+};
+use crate::telemetry::{Action, Notice, Provenance, Recorder, RecordingStatus, Setup, Tally};
+
+pub(super) struct HandleParts {
+    pub orders: OrderSender,
+    pub stager: Box<dyn Stager>,
+    pub setup: Arc<Setup>,
+    pub recorder: Option<Recorder>,
+    pub provenance: Provenance,
+    pub panel: Option<Panel>,
+    pub counters: Vec<Counter>,
+    pub device_error: Arc<Mutex<Option<DeviceError>>>,
+    pub paced: bool,
+    pub stability: Stability,
+    pub mode: Mode,
+    pub stop: Arc<AtomicBool>,
+}
+
+/// The locks are taken in the order of the fields. Only `capturing` and `stager` are held for long,
+/// so that opening the loop never waits behind a capture, an upload or a disk.
+pub struct LoopHandle {
+    capturing: Mutex<()>,
+    stager: Mutex<Box<dyn Stager>>,
+    orders: Mutex<OrderSender>,
+    statistics: Mutex<LoopStatistics>,
+    provenance: Provenance,
+    panel: Option<Panel>,
+    counters: Vec<Counter>,
+    device_error: Arc<Mutex<Option<DeviceError>>>,
+    paced: bool,
+    stability: Stability,
+    stop: Arc<AtomicBool>,
+}
+
+struct LoopStatistics {
+    setup: Arc<Setup>,
+    /// How many changes have led to it.
+    changes: u64,
+    tally: Tally,
+    history: History,
+    /// The latest word on the state, from a turn or from a change.
+    latest: Applied,
+    recorder: Option<Recorder>,
+    recorded: Option<RecordingStatus>,
+}
+
+impl LoopHandle {
+    pub(super) const RECORDER: usize = 0;
+    const SNAPSHOT: usize = 1;
+    const CAPTURE: usize = 3;
+    const CONSOLE: [usize; 2] = [4, 5];
+    pub(super) const PUBLISHER: usize = 6;
+
+    pub(super) fn new(parts: HandleParts) -> Self {
+        let statistics = LoopStatistics {
+            setup: parts.setup,
+            changes: 0,
+            tally: Tally::default(),
+            history: History::default(),
+            latest: Applied { mode: parts.mode, ..Default::default() },
+            recorder: parts.recorder,
+            recorded: None,
+        };
+        Self {
+            capturing: Mutex::default(),
+            stager: parts.stager.into(),
+            orders: parts.orders.into(),
+            statistics: statistics.into(),
+            provenance: parts.provenance,
+            panel: parts.panel,
+            counters: parts.counters,
+            device_error: parts.device_error,
+            paced: parts.paced,
+            stability: parts.stability,
+            stop: parts.stop,
+        }
+    }
+
+    /// Returns the trips among them. Nothing is logged under a lock, since a log can block.
+    pub(super) fn collect(&self, ticks: impl Iterator<Item = Tick>) -> Vec<Trip> {
+        let mut trips = Vec::new();
+        let LoopStatistics { setup, tally, history, latest, .. } = &mut *lock(&self.statistics);
+        let deadline_ns = if self.paced { setup.config.r#loop.deadline_ns() } else { u64::MAX };
+        for tick in ticks {
+            tally.add(&tick, deadline_ns);
+            history.add(&tick);
+            if tick.number >= latest.tick {
+                let (mode, trip) = tick.after;
+                let (frame, disturbed) = (tick.frame + 1, tick.disturbed);
+                *latest =
+                    Applied { tick: tick.number + 1, frame, changes: tick.changes, mode, trip, disturbed };
+            }
+            trips.extend(tick.trip);
+        }
+        trips
+    }
+
+    pub fn setup(&self) -> Arc<Setup> {
+        lock(&self.statistics).setup.clone()
+    }
+
+    /// The setup, if it is still the one that this many changes led to.
+    pub fn setup_after(&self, changes: u64) -> Option<Arc<Setup>> {
+        let statistics = lock(&self.statistics);
+        (statistics.changes == changes).then(|| statistics.setup.clone())
+    }
+
+    pub(super) fn device_error(&self) -> Option<String> {
+        lock(&self.device_error).as_ref().map(DeviceError::to_string)
+    }
+
+    pub(super) fn first_trip(&self) -> Option<Trip> {
+        lock(&self.statistics).tally.first_trip
+    }
+
+    pub fn status(&self) -> Status {
+        let LoopStatistics { setup, tally, latest, recorder, recorded, .. } = &*lock(&self.statistics);
+        let (config, last) = (&setup.config, tally.last.unwrap_or_default());
+        let score = self.panel.as_ref().and_then(Panel::score);
+        Status {
+            state: latest.mode,
+            trip: latest.trip,
+            engine: self.provenance.engine.kind.clone(),
+            engine_detail: self.provenance.engine.detail.clone(),
+            camera: self.provenance.camera.clone(),
+            mirror: self.provenance.mirror.clone(),
+            frame: last.frame,
+            frames: tally.counts.taken(),
+            counts: tally.counts,
+            rate_hz: tally.rate_hz(),
+            latency_us: tally.latency.percentiles(),
+            residual: Some(last.health.residual)
+                .filter(|residual| residual.is_finite() && last.sent && last.fate == Fate::Measured),
+            dark_sites: last.health.dark_sites,
+            saturated: last.health.saturated,
+            disturbed: latest.disturbed,
+            gain: config.control.gain,
+            gain_limit: self.stability.gain_limit(),
+            leak: config.control.leak,
+            threshold: config.pixels.threshold,
+            strehl: score.map(Into::into),
+            recording: recorder.as_ref().map(Recorder::status).or_else(|| recorded.clone()),
+            // The device_error can be here before the turn that tripped has been collected.
+            device_error: latest.trip.and(self.device_error()),
+            camera_counts: self
+                .counters
+                .iter()
+                .map(|counter| (counter.name().into(), counter.get()))
+                .collect(),
+        }
+    }
+
+    /// Whether a poke or a repeating disturbance is playing.
+    pub fn is_playing_for_ever(&self) -> bool {
+        let repeats =
+            self.setup().disturbance.as_ref().is_some_and(|played| played.repeat && !played.is_zero());
+        repeats && self.status().disturbed
+    }
+
+    /// Does what is asked, and waits until the loop has taken the change.
+    pub fn request(&self, request: &Request) -> Result<Answer> {
+        if let Some(switch) = request.switch() {
+            return self.switch(switch).map(Answer::of);
+        }
+        let with_recording = |applied| Answer { recording: self.status().recording, ..Answer::of(applied) };
+        match *request {
+            Request::OpenIfClosed => self.open_if_closed().map(Answer::of),
+            Request::Record { ref folder, pixels, last_seconds } => {
+                let pixels = pixels.map(|pixels| (key::record::pixels.name, pixels.into()));
+                let window = last_seconds.map(|seconds| (key::record::last_seconds.name, seconds.into()));
+                self.record(folder, pixels.into_iter().chain(window).collect()).map(with_recording)
+            }
+            Request::StopRecording => self.stop_recording().map(with_recording),
+            _ => self.edit(request),
+        }
+    }
+
+    /// `setup` is the one that the change leaves, if it differs.
+    fn change(
+        &self,
+        orders: &mut OrderSender,
+        change: Change,
+        action: Action,
+        setup: Option<Setup>,
+    ) -> Result<Applied> {
+        let applied = orders.send(Order::Change(change))?;
+        let mut statistics = lock(&self.statistics);
+        if let Some(setup) = setup {
+            statistics.setup = Arc::new(setup);
+        }
+        statistics.changes = applied.changes;
+        if applied.tick >= statistics.latest.tick {
+            statistics.latest = applied;
+        }
+        if let Some(recorder) = &statistics.recorder {
+            recorder.tell(Notice { applied, action, setup: statistics.setup.clone() });
+        }
+        Ok(applied)
+    }
+
+    fn switch(&self, switch: Switch) -> Result<Applied> {
+        self.change(&mut lock(&self.orders), Change::Switch(switch), Action::Switch(switch), None)
+    }
+
+    /// Opens a closed loop, and leaves any other as it is. Holding `orders` keeps out every change of state
+    /// but a trip, and a tripped loop refuses to open.
+    fn open_if_closed(&self) -> Result<Applied> {
+        let mut orders = lock(&self.orders);
+        let latest = lock(&self.statistics).latest;
+        if latest.mode != Mode::Closed {
+            return Ok(latest);
+        }
+        self.change(&mut orders, Change::Switch(Switch::Open), Action::Switch(Switch::Open), None)
+    }
+
+    /// Changes keys or the disturbance.
+    fn edit(&self, request: &Request) -> Result<Answer> {
+        let (mut stager, before) = (lock(&self.stager), self.setup());
+        Edit::of(request, &before)?.carry_out(
+            &before,
+            &mut **stager,
+            |PreparedEdit { change, action, setup }| {
+                if self.provenance.mirror_is_real {
+                    Guard::require_explicit(&setup.plan.mirror().limits)?;
+                }
+                let sets = |key| matches!(&action, Action::Set(keys) if keys.contains(&key));
+                if sets(key::control::matrix) {
+                    setup.plan.report_rounding();
+                }
+                let gain_warning =
+                    self.stability.warning(setup.config.control.gain).filter(|_| sets(key::control::gain));
+                let applied = self.change(&mut lock(&self.orders), change, action, Some(setup))?;
+                let stays = matches!(request, Request::StopPlaying)
+                    && applied.disturbed
+                    && !applied.mode.is_driving();
+                let staying_warning = stays.then(|| {
+                    format!(
+                        "the mirror is {}, so it keeps the disturbance until it moves again",
+                        applied.mode
+                    )
+                });
+                Ok(Answer { warning: gain_warning.or(staying_warning), ..Answer::of(applied) })
+            },
+        )
+    }
+
+    /// The next frame, with its slopes and its command.
+    pub fn snapshot(&self) -> Result<Box<Record>> {
+        let (_stager, setup) = (lock(&self.stager), self.setup());
+        let (tap, mut reader) = tap(
+            &setup.plan,
+            Sampling { pixels: true, every: 1, state_every: 1, records: 3, patient: false },
+        )?;
+        lock(&self.orders).send(Order::Tap(Self::SNAPSHOT, Some(tap)))?;
+        let limit = Instant::now() + Duration::from_secs(1) + 2 * setup.config.r#loop.period();
+        let detach = || _ = lock(&self.orders).send(Order::Tap(Self::SNAPSHOT, None));
+        let mut records =
+            std::iter::from_fn(|| reader.next(|| (Instant::now() > limit).then(detach).unwrap_or(())));
+        let record = records.find(|record| record.tick.fate == Fate::Measured);
+        detach();
+        record.ok_or_else(|| Error::new("no frame came to take a snapshot of"))
+    }
+
+    /// The next frames that the loop measures, all of them. Captures take turns, and hold up nothing
+    /// else. One ends early, with an error, once `abandoned` says so.
+    pub fn capture(&self, wanted: Wanted, abandoned: impl Fn() -> bool) -> Result<Capture> {
+        let (_capturing, setup) = (lock(&self.capturing), self.setup());
+        let mut capture = Capture::with_room(wanted, &setup.plan)?;
+        let (tap, reader) = tap(&setup.plan, wanted.sampling(&setup.plan, self.paced))?;
+        lock(&self.orders).send(Order::Tap(Self::CAPTURE, Some(tap)))?;
+        let mut follower = Follower::new(reader, setup.config.r#loop.period());
+        let filled = capture.fill(wanted, |see| {
+            ensure!(kind = Interrupted, !abandoned(), "the capture was abandoned");
+            follower.next(see)
+        });
+        // A patient tap stops waiting for room once its reader is gone.
+        drop(follower);
+        _ = lock(&self.orders).send(Order::Tap(Self::CAPTURE, None));
+        filled.map(|()| capture)
+    }
+
+    /// Starts a recording. `values` may set keys of `[record]` for it.
+    fn record(&self, folder: &Path, values: Vec<(&str, toml::Value)>) -> Result<Applied> {
+        let _stager = lock(&self.stager);
+        if let Some(status) = self.status().recording.filter(|status| status.running) {
+            return Err(Error::of(
+                ErrorKind::Refused,
+                format!("the loop is already recording, into {}", status.folder.display()),
+            )
+            .help("stop that first"));
+        }
+        self.detach_recorder()?;
+        let setup = self.setup();
+        let setup = Arc::new(Setup { config: setup.config.with_values(values)?, ..Setup::clone(&setup) });
+        let (recorder, tap) = Recorder::start(folder, setup, self.provenance.clone(), !self.paced)?;
+        let mut orders = lock(&self.orders);
+        let applied = orders.send(Order::Tap(Self::RECORDER, Some(tap)))?;
+        lock(&self.statistics).recorder = Some(recorder);
+        Ok(applied)
+    }
+
+    fn detach_recorder(&self) -> Result<Applied> {
+        let mut orders = lock(&self.orders);
+        let applied = orders.send(Order::Tap(Self::RECORDER, None))?;
+        let recorder = lock(&self.statistics).recorder.take();
+        drop(orders);
+        self.finish(recorder);
+        Ok(applied)
+    }
+
+    fn stop_recording(&self) -> Result<Applied> {
+        let _stager = lock(&self.stager);
+        ensure!(kind = Refused, lock(&self.statistics).recorder.is_some(), "the loop is not recording");
+        self.detach_recorder()
+    }
+
+    /// Once the loop has ended.
+    pub(super) fn end_recording(&self) {
+        let (_line, recorder) = (lock(&self.orders), lock(&self.statistics).recorder.take());
+        self.finish(recorder);
+    }
+
+    fn finish(&self, recorder: Option<Recorder>) {
+        if let Some(status) = recorder.map(Recorder::finish) {
+            lock(&self.statistics).recorded = Some(status);
+        }
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    /// Asks the loop to park the mirror and end.
+    pub fn stop(&self) {
+        self.stop.store(true, Ordering::Relaxed);
+    }
+}

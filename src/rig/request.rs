@@ -1,0 +1,124 @@
+//! What can be asked of a loop, and what it answers. The command, the API and Python all come through these.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Settings;
+use crate::error::{Error, ErrorKind, Result};
+use crate::realtime::{Applied, Mode, Switch};
+use crate::telemetry::RecordingStatus;
+
+/// A change to a [`Loop`](crate::Loop) or a [`Controller`](crate::Controller).
+///
+/// A request is applied whole between two frames. One that fails changes nothing.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Request {
+    /// Freezes the integrator, and goes on measuring.
+    Open,
+    /// Opens a closed loop, and leaves any other as it is.
+    OpenIfClosed,
+    /// Lets the law drive the mirror.
+    Close,
+    /// Keeps the mirror exactly where it is.
+    Hold,
+    /// Opens the loop, and ramps to the flat.
+    Flatten,
+    /// Clears a trip, the integrator and any disturbance. A closed loop stays closed.
+    Reset,
+    /// Ramps to the safe shape, and stays there.
+    Park,
+    /// Changes live keys of the rig, all in the same frame.
+    Set(Settings),
+    /// Swaps in a control matrix, and changes other keys in the same frame.
+    SetMatrix {
+        /// A row of slopes for each actuator.
+        matrix: Vec<Vec<f32>>,
+        /// The other keys, if any.
+        settings: Settings,
+    },
+    /// Pushes one actuator, in place of any other disturbance.
+    Poke {
+        /// Actuators are numbered from 0.
+        actuator: usize,
+        /// Zero ends the poke.
+        amplitude: f32,
+    },
+    /// Adds shapes to the command, one in each frame, in place of any other disturbance.
+    Play {
+        /// Each shape has a value for each actuator.
+        shapes: Vec<Vec<f32>>,
+        /// Whether to play them round and round.
+        repeat: bool,
+    },
+    /// Plays the shapes of a file.
+    PlayFile {
+        /// It holds `[frames, actuators]`.
+        file: PathBuf,
+        /// Whether to play them round and round.
+        repeat: bool,
+    },
+    /// Ramps the present disturbance away.
+    StopPlaying,
+    /// Starts a recording. A `Controller` makes none.
+    Record {
+        /// It must be new or empty.
+        folder: PathBuf,
+        /// In place of the rig's `record.pixels`.
+        pixels: Option<bool>,
+        /// In place of the rig's `record.last_seconds`.
+        last_seconds: Option<f64>,
+    },
+    /// Ends the recording.
+    StopRecording,
+}
+
+/// What a [`Request`] has led to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The first frame that the change applies to.
+    pub frame: u64,
+    /// The mode that the change has left the loop in.
+    pub state: Mode,
+    /// Something to know, although the change was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+    /// How the recording stands, if the request started or ended one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recording: Option<RecordingStatus>,
+}
+
+impl Request {
+    /// The change of mode that it asks for, whatever the present mode.
+    pub(crate) fn switch(&self) -> Option<Switch> {
+        match self {
+            Self::Open => Some(Switch::Open),
+            Self::Close => Some(Switch::Close),
+            Self::Hold => Some(Switch::Hold),
+            Self::Flatten => Some(Switch::Flatten),
+            Self::Reset => Some(Switch::Reset),
+            Self::Park => Some(Switch::Park),
+            _ => None,
+        }
+    }
+}
+
+impl Answer {
+    pub(crate) fn at(frame: u64, state: Mode) -> Self {
+        Self { frame, state, warning: None, recording: None }
+    }
+
+    /// Fails if the answer tells of a recording that was cut short.
+    pub(crate) fn check_recording(&self) -> Result<()> {
+        match self.recording.as_ref().and_then(|recording| recording.error.as_ref()) {
+            Some(error) => Err(Error::of(ErrorKind::Io, format!("the recording had stopped early: {error}"))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn of(applied: Applied) -> Self {
+        Self::at(applied.frame, applied.mode)
+    }
+}

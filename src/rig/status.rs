@@ -1,0 +1,104 @@
+//! What a running loop says of itself.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use strehl_sim::Score;
+
+use crate::config::Config;
+use crate::pipeline::Stamp;
+use crate::realtime::{Mode, Trip};
+use crate::telemetry::{Counts, Percentiles, RecordingStatus};
+
+/// A loop as it is now. `strehl ctl status --json` prints the same.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The loop's mode.
+    pub state: Mode,
+    /// The trip that stands, until a reset.
+    pub trip: Option<Trip>,
+    /// `cpu` or `gpu`.
+    pub engine: String,
+    /// The instruction set or the card, in words.
+    pub engine_detail: String,
+    /// The camera's name.
+    pub camera: String,
+    /// The mirror's name.
+    pub mirror: String,
+    /// The camera's id of the last frame.
+    pub frame: u64,
+    /// How many frames the loop has taken.
+    pub frames: u64,
+    /// What became of the frames that the camera offered.
+    pub counts: Counts,
+    /// The rate at which frames have really come.
+    pub rate_hz: Option<f64>,
+    /// The time from a frame to its command, over the whole run.
+    pub latency_us: Percentiles,
+    /// The rms of the last frame's slopes.
+    pub residual: Option<f32>,
+    /// How many sites had no light in the last frame.
+    pub dark_sites: u32,
+    /// How many actuators the last command left at a limit.
+    pub saturated: u32,
+    /// Whether a poke or a disturbance is playing, or is still on the mirror.
+    #[serde(default)]
+    pub disturbed: bool,
+    /// The `control.gain` in force.
+    pub gain: f64,
+    /// The gain above which the loop oscillates, by theory.
+    #[serde(default)]
+    pub gain_limit: f64,
+    /// The `control.leak` in force.
+    pub leak: f64,
+    /// The `pixels.threshold` in force.
+    pub threshold: f64,
+    /// The image's true quality, which only a simulated bench knows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strehl: Option<Strehl>,
+    /// The recording that is running, or else the last one.
+    pub recording: Option<RecordingStatus>,
+    /// What a device said was wrong, if that tripped the loop.
+    #[serde(default)]
+    pub device_error: Option<String>,
+    /// What the camera's driver counts, such as lost packets.
+    #[serde(default)]
+    pub camera_counts: BTreeMap<String, u64>,
+}
+
+/// Strehl ratios and wavefront errors, from a simulator's true wavefront.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Strehl {
+    /// The Strehl ratio that there would have been without the mirror.
+    pub open: f64,
+    /// The Strehl ratio with the mirror.
+    pub closed: f64,
+    /// The Strehl ratio with the mirror, just now.
+    pub latest: f64,
+    /// The wavefront's rms error without the mirror.
+    pub open_rms_nm: f64,
+    /// The wavefront's rms error with the mirror.
+    pub closed_rms_nm: f64,
+}
+
+impl From<Score> for Strehl {
+    fn from(Score { open, closed, latest, open_rms_nm, closed_rms_nm, .. }: Score) -> Self {
+        Self { open, closed, latest, open_rms_nm, closed_rms_nm }
+    }
+}
+
+/// What a loop is running with just now, for tuning it.
+pub struct InForce {
+    /// The rig, with every live change.
+    pub config: Config,
+    pub stamp: Stamp,
+    pub slopes: usize,
+    pub actuators: usize,
+    pub positions: Option<Vec<[f32; 2]>>,
+    /// A poke or a repeating disturbance is playing.
+    pub disturbed: bool,
+    /// `[actuators, slopes]`.
+    pub matrix: Vec<f32>,
+}

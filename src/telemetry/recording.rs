@@ -1,0 +1,177 @@
+//! A recording as a program reads it: by rows, whatever its segments.
+
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use strehl_hw::FrameFormat;
+
+use super::{RecordingReader, Row};
+use crate::error::{About, Error, ErrorKind, Result, ensure};
+use crate::formats::check_room;
+use crate::realtime::{Fate, Mode};
+
+/// A recording, finished or not, as long as it was when it was opened.
+///
+/// It has a row for each turn of the loop, and reads only the rows that are asked for. It holds no file open.
+pub struct Recording {
+    pub(crate) reader: RecordingReader,
+    /// How many rows each segment had when the recording was opened.
+    pub(crate) lengths: Vec<u64>,
+}
+
+/// What became of one turn of a recorded loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RecordedTurn {
+    /// The turn's number. The numbers jump where the recorder had no room.
+    pub tick: u64,
+    /// The camera's id of the turn's frame or, in a turn without one, of the last frame.
+    pub frame: u64,
+    /// Whether a frame was measured. If not, the row's pixels, slopes and flux are zero.
+    pub is_measured: bool,
+    /// The mode that the turn began in.
+    pub state: Mode,
+    /// The time from the frame to its command, if the turn had both.
+    pub latency: Option<Duration>,
+}
+
+/// Something that happened to a recorded loop besides its frames.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RecordedEvent {
+    /// The turn that it happened in, or just before.
+    pub tick: u64,
+    /// That turn's frame.
+    pub frame: u64,
+    /// `switch`, `set`, `disturb`, `trip`, `discarded` or `gap`.
+    pub kind: String,
+    /// The rest of its line in `events.jsonl`, such as `{"reason": "lost-light"}`.
+    #[serde(flatten)]
+    pub details: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Recording {
+    /// Opens a recording's folder.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        let reader = RecordingReader::open(folder.as_ref())?;
+        let lengths =
+            reader.manifest.segments.iter().enumerate().map(|(number, segment)| match segment.rows {
+                Some(rows) => Ok(rows),
+                None => Ok(reader.turns(number)?.map_or(0, |turns| turns.left)),
+            });
+        Ok(Self { lengths: lengths.collect::<Result<_>>()?, reader })
+    }
+
+    /// How many rows it has.
+    pub fn rows(&self) -> u64 {
+        self.lengths.iter().sum()
+    }
+
+    /// The size and the pixel type of the camera's frames.
+    pub fn frame_format(&self) -> FrameFormat {
+        self.reader.manifest.frame
+    }
+
+    /// The rig's `loop.rate_hz`.
+    pub fn rate_hz(&self) -> f64 {
+        self.reader.manifest.rate_hz
+    }
+
+    /// What became of each of these turns.
+    pub fn turns(&self, rows: Range<u64>) -> Result<Vec<RecordedTurn>> {
+        let turn = |columns: Vec<i64>| {
+            let row = columns.try_into().ok().and_then(Row::decode).ok_or_else(|| {
+                Error::of(
+                    ErrorKind::Damaged,
+                    format!("the times of {} are damaged", self.reader.folder.display()),
+                )
+            })?;
+            let is_measured = row.fate == Fate::Measured;
+            let times = row.sent_ns.zip(row.start_ns).filter(|_| is_measured);
+            let latency =
+                times.map(|(sent_ns, start_ns)| Duration::from_nanos(sent_ns.saturating_sub(start_ns)));
+            Ok(RecordedTurn { tick: row.tick, frame: row.frame, is_measured, state: row.mode, latency })
+        };
+        self.read("times", rows, |value| value as i64)?.into_iter().map(turn).collect()
+    }
+
+    /// Each turn's raw pixels, row by row. It fails if the recording was made without them.
+    pub fn frames(&self, rows: Range<u64>) -> Result<Vec<Vec<f32>>> {
+        self.read("frames", rows, |value| value as f32)
+    }
+
+    /// Each turn's slopes: all x, then all y.
+    pub fn slopes(&self, rows: Range<u64>) -> Result<Vec<Vec<f32>>> {
+        self.read("slopes", rows, |value| value as f32)
+    }
+
+    /// Each turn's flux at each site.
+    pub fn flux(&self, rows: Range<u64>) -> Result<Vec<Vec<f32>>> {
+        self.read("flux", rows, |value| value as f32)
+    }
+
+    /// The mirror's shape after each turn.
+    pub fn commands(&self, rows: Range<u64>) -> Result<Vec<Vec<f32>>> {
+        self.read("commands", rows, |value| value as f32)
+    }
+
+    /// All that happened besides frames, in the order of the turns.
+    pub fn events(&self) -> Result<Vec<RecordedEvent>> {
+        let events =
+            self.reader.events()?.map(|event| Ok(serde_json::from_value(serde_json::to_value(event?)?)?));
+        let mut events = events.collect::<Result<Vec<RecordedEvent>>>()?;
+        events.sort_by_key(|event| event.tick);
+        Ok(events)
+    }
+
+    /// Reads every finished file, and fails with [`ErrorKind::Damaged`] if one does not have its checksum.
+    pub fn check(&self) -> Result<()> {
+        self.reader.first_damaged("").map_or(Ok(()), |damage| Err(Error::of(ErrorKind::Damaged, damage)))
+    }
+
+    /// The shape of one row of a segment's file of this name.
+    pub(crate) fn row_shape(&self, name: &str) -> Result<Vec<usize>> {
+        let manifest = &self.reader.manifest;
+        Ok(match name {
+            "frames" => {
+                ensure!(manifest.pixels, "{} was recorded without pixels", self.reader.folder.display());
+                vec![manifest.frame.height, manifest.frame.width]
+            }
+            "slopes" => vec![manifest.slopes],
+            "flux" => vec![manifest.sites()],
+            "commands" => vec![manifest.actuators],
+            _ => vec![Row::COLUMNS],
+        })
+    }
+
+    fn read<T: Copy + Default>(
+        &self,
+        name: &str,
+        rows: Range<u64>,
+        convert: fn(f64) -> T,
+    ) -> Result<Vec<Vec<T>>> {
+        let (shape, total) = (self.row_shape(name)?, self.rows());
+        ensure!(rows.end <= total, "there is no row {}: the recording has {total}", rows.end - 1);
+        let row_values: usize = shape.iter().product();
+        check_room(
+            (rows.end.saturating_sub(rows.start) as usize).saturating_mul(row_values * size_of::<T>()),
+        )?;
+        let (mut read, mut first) = (Vec::new(), 0);
+        for (segment, length) in self.lengths.iter().enumerate() {
+            let here = rows.start.max(first)..rows.end.min(first + length);
+            if !here.is_empty() {
+                let (mut file, path) = self.reader.rows(segment, name, &shape)?;
+                file.seek((here.start - first) * row_values as u64).about(path.display())?;
+                for _ in here {
+                    let mut row = vec![T::default(); row_values];
+                    file.read(&mut row, convert).about(path.display())?;
+                    read.push(row);
+                }
+            }
+            first += length;
+        }
+        Ok(read)
+    }
+}
