@@ -21,7 +21,7 @@ class Actuators {
   }
 
   // Writes the command to the host.
-  __device__ void drive(const Links& links, const Settings& settings, const float* sums, float mean_flux) {
+  __device__ void drive(const Links& links, const KernelSettings& settings, const float* sums, float mean_flux) {
     each([&](Actuator& a, u32 i, u32 row) {
       float error = sums[row] * a.weight;
       if (NORMALISED) error = mean_flux > 0 ? error / mean_flux - a.bias : 0.f;

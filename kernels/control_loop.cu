@@ -15,7 +15,7 @@ struct Shared {
   float4 signal[BATCH_CHUNKS * CHUNK / 4];
   u32 stage[STAGE_IS_SHARED ? STAGE_WORDS : 4];
   float sums[ROWS];
-  Settings settings;
+  KernelSettings settings;
   StageTimes times;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host has not asked for enough shared memory");
@@ -25,7 +25,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links link
 
   extern __shared__ uint4 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
-  const Settings& settings = shared.settings;
+  const KernelSettings& settings = shared.settings;
   Sensor sensor(STAGE_IS_SHARED ? shared.stage : links.stages + u64(blockIdx.x) * STAGE_WORDS);
   Reconstructor reconstructor(shared.held, shared.signal);
   Actuators actuators;

@@ -12,7 +12,7 @@ class Law {
 
   // Returns the command, which is provisional until `settle`. `limit` takes the wanted command and the last one.
   template <typename Limit>
-  __device__ float step(const Settings& settings, float error, Limit limit) {
+  __device__ float step(const KernelSettings& settings, float error, Limit limit) {
     free = settings.leak * integrator - settings.gain * error;
     free = isfinite(free) ? flush(free) : integrator;
     return command = limit(base + free, sent);

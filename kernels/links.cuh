@@ -7,7 +7,7 @@ constexpr u32 PER_PIECE = 16 / sizeof(Pixel);  // frames are read in pieces of 1
 constexpr u32 MAP_PIXELS = (PIXELS + 15) / 16 * 16;
 
 // What the host sets between two frames. `tables` and `matrix` count swaps; the low bit is the bank.
-struct Settings {
+struct KernelSettings {
   float threshold, gain, leak;
   u32 tables, matrix;
 };
@@ -34,7 +34,7 @@ struct Links {
   // Mapped host memory.
   HostSignals* host;
   const unsigned char* frames;
-  const Settings* settings;
+  const KernelSettings* settings;
   LawLinks law;
   float* command;
   float* measured;  // the slopes, then each site's flux
@@ -53,8 +53,8 @@ struct Links {
   __device__ const uint4* matrix(u32 swaps) const { return swaps & 1 ? matrix_banks[1] : matrix_banks[0]; }
 };
 
-__device__ inline void load_settings(const Links& links, Settings& settings) {
-  if (threadIdx.x < sizeof(Settings) / 4)
+__device__ inline void load_settings(const Links& links, KernelSettings& settings) {
+  if (threadIdx.x < sizeof(KernelSettings) / 4)
     reinterpret_cast<u32*>(&settings)[threadIdx.x] = __ldcv(reinterpret_cast<const u32*>(links.settings) + threadIdx.x);
   __syncthreads();
 }

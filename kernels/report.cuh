@@ -23,7 +23,7 @@ __device__ inline bool announce_command(const Links& links, Doorbell bell, u32 f
 }
 
 // Sends the integrator, the slopes, the flux and the times, and empties the exchange for the next frame.
-__device__ inline void report(const Links& links, const Settings& settings, Actuators& actuators, float mean_flux,
+__device__ inline void report(const Links& links, const KernelSettings& settings, Actuators& actuators, float mean_flux,
                               const StageTimes& times, Doorbell bell, u32 frames) {
   actuators.report(links.law);
   for (u32 i = blockIdx.x * THREADS + threadIdx.x; i < (PER_SITE + 1) * SITES; i += WORKERS * THREADS) {

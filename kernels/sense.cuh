@@ -25,10 +25,10 @@ class Sensor {
 
   __device__ void forget_task() { loaded = NONE; }
 
-  __device__ void begin(const Links& links, const Settings& settings) { load(links, settings, blockIdx.x); }
+  __device__ void begin(const Links& links, const KernelSettings& settings) { load(links, settings, blockIdx.x); }
 
   // Does each of this block's tasks whose rows have landed.
-  __device__ void advance(const Links& links, const Settings& settings, Doorbell bell) {
+  __device__ void advance(const Links& links, const KernelSettings& settings, Doorbell bell) {
     while (next < TASKS && stage.task().rows_needed <= bell.rows()) {
       calibrate(links.frames + u64(bell.slot()) * SLOT_BYTES, links.tables(settings.tables), settings.threshold);
       Estimator::estimate(links, links.tables(settings.tables), stage);
@@ -41,7 +41,7 @@ class Sensor {
   u32 next = 0, loaded = NONE;
 
   // Fetches a task's description before its pixels are due. A block with one task keeps it.
-  __device__ void load(const Links& links, const Settings& settings, u32 number) {
+  __device__ void load(const Links& links, const KernelSettings& settings, u32 number) {
     next = number;
     if (number >= TASKS || number == loaded) return;
     loaded = number;

@@ -64,7 +64,7 @@ impl Display for Method {
 }
 
 #[derive(Serialize)]
-pub struct Row {
+pub struct BenchRow {
     /// Or the rig's file.
     pub preset: String,
     pub method: Method,
@@ -92,7 +92,7 @@ impl Display for Advice {
 
 #[derive(Serialize)]
 pub struct Benchmark {
-    pub rows: Vec<Row>,
+    pub rows: Vec<BenchRow>,
     pub recommended: Vec<Advice>,
     /// What could not be timed, and why.
     pub skipped: Vec<String>,
@@ -100,14 +100,14 @@ pub struct Benchmark {
 }
 
 /// Paces a series of timed steps on this thread, which it pins until it is dropped.
-pub(super) struct Metronome {
+pub(super) struct Pacer {
     period_ns: u64,
     /// `None` is 4,000 frames, or what fits in three seconds.
     frames: Option<u64>,
     unpinned: Vec<usize>,
 }
 
-impl Metronome {
+impl Pacer {
     pub fn new(config: &Config, core: Option<usize>, frames: Option<u64>) -> Self {
         let unpinned = allowed_cores();
         core.iter().for_each(|&core| _ = pin(core));
@@ -130,7 +130,7 @@ impl Metronome {
     }
 }
 
-impl Drop for Metronome {
+impl Drop for Pacer {
     fn drop(&mut self) {
         confine(&self.unpinned);
     }
@@ -191,13 +191,13 @@ impl Benchmark {
     }
 }
 
-enum Contender {
+enum TimedMethod {
     Engine(Box<dyn Engine>),
-    Baseline(Box<gpu::Baseline>),
+    Baseline(Box<gpu::CublasBaseline>),
 }
 
 /// A step that is kept, to be held to the reference when the timing is over.
-struct Sample {
+struct KeptStep {
     frame: u64,
     before: LawState,
     slopes: Vec<f32>,
@@ -211,7 +211,7 @@ fn time(
     movie: &Movie,
     method: Method,
     frames: Option<u64>,
-) -> Result<Row> {
+) -> Result<BenchRow> {
     if method.needs_gpu() {
         gpu::Card::find(config.r#loop.gpu)?;
     }
@@ -235,20 +235,20 @@ fn time(
 
     let own = |(mut engine, _): Built| {
         engine.set_inputs(&LawInputs::at(&plan.mirror().limits.flat, true));
-        Contender::Engine(engine)
+        TimedMethod::Engine(engine)
     };
     let mut contender = match method {
         Method::Cpu | Method::CpuF16 | Method::CpuStreamed => {
             own(cpu::build(&plan, camera.ring(), cpu::Simd::best(), &cores.workers)?)
         }
         Method::Gpu | Method::GpuF16 | Method::GpuStreamed => {
-            own(gpu::build(&plan, camera.ring(), gpu::Options::on(config.r#loop.gpu))?)
+            own(gpu::build(&plan, camera.ring(), gpu::GpuOptions::on(config.r#loop.gpu))?)
         }
         Method::Cublas | Method::CublasGraph => {
             // The baselines are spared the limits.
             plan.mirror_mut().limits = Arc::new(Limits::load(&Default::default(), plan.actuators(), None)?);
 
-            Contender::Baseline(Box::new(gpu::Baseline::new(
+            TimedMethod::Baseline(Box::new(gpu::CublasBaseline::new(
                 &plan,
                 camera.ring(),
                 config.r#loop.gpu,
@@ -260,12 +260,12 @@ fn time(
     let mut state = LawState::at(&plan.mirror().limits.flat);
     let (mut latency, mut stages, mut samples) =
         (Durations::default(), <[Durations; 3]>::default(), Vec::new());
-    Metronome::new(config, cores.r#loop, frames).run(|due_ns, number| {
+    Pacer::new(config, cores.r#loop, frames).run(|due_ns, number| {
         let Arrival::Frame(frame) = camera.newest()? else { return Err(Error::new("the movie has ended")) };
         let mut rows_due_ns = due_ns.saturating_sub((blocks as u64 - 1) * block_ns).max(clock::now_ns());
         while let Progress::Rows(rows) = camera.progress(frame) {
             clock::spin_until(rows_due_ns);
-            if let Contender::Engine(engine) = &mut contender {
+            if let TimedMethod::Engine(engine) = &mut contender {
                 engine.ring(frame.slot, rows);
             }
             rows_due_ns += block_ns;
@@ -275,11 +275,11 @@ fn time(
         let start_ns = if blocks > 1 { rows_due_ns } else { now_ns };
         let mut wait = Wait::since(now_ns, Duration::from_secs(10));
         let command = match &mut contender {
-            Contender::Engine(engine) => {
+            TimedMethod::Engine(engine) => {
                 engine.ring(frame.slot, plan.sensor().geometry.format.height);
                 engine.command(&mut wait)?
             }
-            Contender::Baseline(baseline) => baseline.step(frame.slot)?,
+            TimedMethod::Baseline(baseline) => baseline.step(frame.slot)?,
         };
         let took_ns = clock::now_ns() - start_ns;
         number.iter().for_each(|_| latency.add(took_ns));
@@ -287,7 +287,7 @@ fn time(
         state.sent.copy_from_slice(command);
         state.integrator.copy_from_slice(command);
         match &mut contender {
-            Contender::Engine(engine) => {
+            TimedMethod::Engine(engine) => {
                 let measured = engine.measurement(&mut wait)?;
 
                 stages
@@ -296,32 +296,37 @@ fn time(
                     .filter(|_| number.is_some())
                     .for_each(|(stage, ns)| stage.add(ns.into()));
                 if let Some((before, command)) = sample {
-                    samples.push(Sample { frame: frame.id, before, slopes: measured.slopes.into(), command });
+                    samples.push(KeptStep {
+                        frame: frame.id,
+                        before,
+                        slopes: measured.slopes.into(),
+                        command,
+                    });
                 }
                 engine.settle(Verdict::AsComputed);
                 state.copy_from(engine.state());
             }
-            Contender::Baseline(baseline) => {
+            TimedMethod::Baseline(baseline) => {
                 if let Some((before, command)) = sample {
-                    samples.push(Sample { frame: frame.id, before, slopes: baseline.slopes()?, command });
+                    samples.push(KeptStep { frame: frame.id, before, slopes: baseline.slopes()?, command });
                 }
             }
         }
         Ok(())
     })?;
     let detail = match contender {
-        Contender::Engine(engine) => engine.describe().detail,
-        Contender::Baseline(_) => "no limits".into(),
+        TimedMethod::Engine(engine) => engine.describe().detail,
+        TimedMethod::Baseline(_) => "no limits".into(),
     };
 
     ensure!(!samples.is_empty(), "no frame was timed");
     let inputs = LawInputs::at(&plan.mirror().limits.flat, true);
-    let is_right = |Sample { frame, before, slopes, command }: &Sample| {
+    let is_right = |KeptStep { frame, before, slopes, command }: &KeptStep| {
         let expected = reference::step(&plan, movie.frame(*frame as usize), before, &inputs, slopes);
         first_mismatch(&expected.slopes, slopes).or(first_mismatch(&expected.command, command)).is_none()
     };
     let stages_us = Some(stages.map(|stage| stage.quantile_us(0.5))).filter(|stages| *stages != [0.0; 3]);
-    Ok(Row {
+    Ok(BenchRow {
         preset: name.into(),
         method,
         detail,

@@ -46,7 +46,7 @@ fn largest(shares: Shares) -> (Party, f64) {
         .fold((Party::Host, 0.0), |most, next| if next.1 > most.1 { next } else { most })
 }
 
-pub struct Finding {
+pub struct BlamedMiss {
     pub party: Party,
     pub inherited: bool,
     /// The time beyond the usual, skipped frames included.
@@ -89,7 +89,7 @@ impl Assessor {
         (if stands_out { party } else { largest(shares).0 }, excess.iter().sum())
     }
 
-    pub fn assess(&mut self, tick: &Tick) -> Finding {
+    pub fn assess(&mut self, tick: &Tick) -> BlamedMiss {
         let (times, stages) = (&tick.times, stages(&tick.times));
         // The oldest frame that the loop left waiting is the first that it skipped.
         let waited_us = stages.pickup + tick.skipped as f64 * self.period_us;
@@ -124,6 +124,6 @@ impl Assessor {
         let usual_us = usual.iter().sum();
         shares[Party::Source as usize] = source_late_ns(times).unwrap_or(0) as f64 / 1e3;
         self.before = Some(Before { shares, done_ns: times.sent_ns.max(times.answered_ns), blame: party });
-        Finding { party, inherited, excess_us: own_excess_us + busy_us, usual_us }
+        BlamedMiss { party, inherited, excess_us: own_excess_us + busy_us, usual_us }
     }
 }

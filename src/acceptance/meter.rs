@@ -21,7 +21,7 @@ struct TimeBin {
     misses: u64,
 }
 
-pub struct Meter {
+pub struct LatencyMeter {
     deadline_ns: u64,
     period_us: f64,
     /// Offered frames still to be left out.
@@ -48,7 +48,7 @@ pub struct Meter {
     timeline: Vec<TimeBin>,
 }
 
-impl Meter {
+impl LatencyMeter {
     /// `expected_s` is how long the measurement is meant to last.
     pub fn new(config: &Config, expected_s: f64, engine_on_host_thread: bool) -> Self {
         let period_us = 1e6 / config.r#loop.rate_hz;

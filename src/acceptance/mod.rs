@@ -14,7 +14,7 @@ pub mod transport;
 mod trial;
 mod verdict;
 
-pub use report::{Audience, Report, Verdict};
+pub use report::{AcceptanceVerdict, Audience, Report};
 pub use trial::{Trial, TrialOptions};
 
 #[cfg(test)]

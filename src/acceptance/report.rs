@@ -14,14 +14,14 @@ pub const VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum AcceptanceVerdict {
     Pass,
     Fail,
     /// The run proves nothing either way.
     Invalid,
 }
 
-impl Display for Verdict {
+impl Display for AcceptanceVerdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(["pass", "fail", "invalid"][*self as usize])
     }
@@ -31,7 +31,7 @@ impl Display for Verdict {
 pub struct Report {
     pub format: String,
     pub version: u32,
-    pub verdict: Verdict,
+    pub verdict: AcceptanceVerdict,
     /// Why it is that verdict, in sentences.
     pub reasons: Vec<String>,
     /// What belongs beside the verdict: a camera without publish times, simulated devices.
@@ -270,7 +270,7 @@ pub struct Timeline {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Baseline {
     pub file: String,
-    pub verdict: Verdict,
+    pub verdict: AcceptanceVerdict,
     pub rows: Vec<Compared>,
     /// How the two runs were not alike.
     pub differences: Vec<String>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use strehl_hw::{Device, DeviceError, Mirror};
 
-use super::meter::Meter;
+use super::meter::LatencyMeter;
 use super::report::{MissesBy, Party, Spread};
 use super::*;
 use crate::config::{Config, Origin, Preset};
@@ -26,9 +26,9 @@ struct Delay {
 }
 
 /// A loop whose frames take 1 + `engine_us` + 1 + 1 µs and their delays. It takes the newest frame.
-fn measure(frames: u64, engine_us: u64, on_host_thread: bool, delay: impl Fn(u64) -> Delay) -> Meter {
+fn measure(frames: u64, engine_us: u64, on_host_thread: bool, delay: impl Fn(u64) -> Delay) -> LatencyMeter {
     let config = Config::default().with(&["accept.warm_up_frames=100".into()]).unwrap();
-    let mut meter = Meter::new(&config, frames as f64 / 2000.0, on_host_thread);
+    let mut meter = LatencyMeter::new(&config, frames as f64 / 2000.0, on_host_thread);
     let published = |frame: u64| (frame + 1) * PERIOD + delay(frame).source;
     let (mut next, mut ready_ns) = (0, 0);
     while next < frames + 100 {
@@ -61,7 +61,7 @@ fn measure(frames: u64, engine_us: u64, on_host_thread: bool, delay: impl Fn(u64
     meter
 }
 
-fn once(delay: Delay) -> Meter {
+fn once(delay: Delay) -> LatencyMeter {
     measure(4000, 17, false, |frame| if frame == 2100 { delay } else { Delay::default() })
 }
 
@@ -210,11 +210,11 @@ impl Mirror for Drowsy {
 
 #[test]
 fn a_stall_in_a_real_loop_is_measured_blamed_and_fails_the_run() {
-    assert_eq!(trial("", |_| ()).verdict, Verdict::Pass);
+    assert_eq!(trial("", |_| ()).verdict, AcceptanceVerdict::Pass);
     let report =
         trial("loop.deadline_us=5e5 accept.allowed_misses=0", |rig| rig.mirror = Box::new(Drowsy(0)));
     let late = report.worst.iter().find(|frame| frame.latency_us > Some(6e5)).unwrap();
-    assert_eq!((report.verdict, late.blame), (Verdict::Fail, Party::Mirror));
+    assert_eq!((report.verdict, late.blame), (AcceptanceVerdict::Fail, Party::Mirror));
     assert!(late.stages_us.mirror >= 6e5 && report.misses_by.mirror > 1);
 }
 
@@ -229,7 +229,11 @@ fn fast_and_wrong_fails() {
         wrong.order[0] = wrong.order[1];
         rig.plan.sensor_mut().geometry = wrong.into();
     });
-    assert!(report.verdict == Verdict::Fail && report.reasons[0].contains("wrong"), "{:?}", report.reasons);
+    assert!(
+        report.verdict == AcceptanceVerdict::Fail && report.reasons[0].contains("wrong"),
+        "{:?}",
+        report.reasons
+    );
 }
 
 #[test]
@@ -237,7 +241,7 @@ fn a_frame_whose_command_the_reference_cannot_judge_is_not_counted_as_checked() 
     // The guard shortens every step to stay within so small a stroke.
     let report = trial("mirror.stroke=1e-6 trip.saturated_frames=1000000", |_| ());
     assert!(report.check.frames == 0 && report.check.unchecked_frames > 0, "{:?}", report.check);
-    assert_eq!(report.verdict, Verdict::Invalid, "{:?}", report.reasons);
+    assert_eq!(report.verdict, AcceptanceVerdict::Invalid, "{:?}", report.reasons);
     assert!(report.caveats.concat().contains("could not be checked"));
 }
 
@@ -250,7 +254,7 @@ fn a_run_that_proves_nothing_is_invalid() {
     ] {
         let report = trial(settings, |_| ());
         assert!(
-            report.verdict == Verdict::Invalid && report.reasons.concat().contains(reason),
+            report.verdict == AcceptanceVerdict::Invalid && report.reasons.concat().contains(reason),
             "{:?}",
             report.reasons
         );

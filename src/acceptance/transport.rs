@@ -3,7 +3,7 @@
 use serde::Serialize;
 use strehl_hw::clock;
 
-use super::bench::Metronome;
+use super::bench::Pacer;
 use super::host::Host;
 use crate::config::Config;
 use crate::engine::gpu::{Route, Transfer};
@@ -12,7 +12,7 @@ use crate::realtime::Cores;
 use crate::telemetry::{Durations, Percentiles};
 
 #[derive(Serialize)]
-pub struct Row {
+pub struct TransportRow {
     pub method: &'static str,
     /// Medians, each part waited for before the next began.
     pub in_us: f64,
@@ -27,7 +27,7 @@ pub struct Row {
 pub struct Transport {
     pub bytes_in: usize,
     pub bytes_out: usize,
-    pub rows: Vec<Row>,
+    pub rows: Vec<TransportRow>,
     pub host: Host,
 }
 
@@ -41,7 +41,7 @@ pub fn measure(config: &Config, bytes_in: usize, bytes_out: usize, frames: Optio
     let mut rows = Vec::new();
     for (method, route) in routes {
         let mut transfer = Transfer::new(config.r#loop.gpu, route, bytes_in, bytes_out)?;
-        let metronome = Metronome::new(config, Cores::choose(config)?.r#loop, frames.or(Some(1000)));
+        let metronome = Pacer::new(config, Cores::choose(config)?.r#loop, frames.or(Some(1000)));
         let (mut parts, mut whole, mut verified) = (<[Durations; 3]>::default(), Durations::default(), true);
         for in_parts in [true, false] {
             metronome.run(|due_ns, number| {
@@ -63,7 +63,14 @@ pub fn measure(config: &Config, bytes_in: usize, bytes_out: usize, frames: Optio
             })?;
         }
         let [in_us, compute_us, out_us] = parts.map(|part| part.quantile_us(0.5));
-        rows.push(Row { method, in_us, compute_us, out_us, latency_us: whole.percentiles(), verified });
+        rows.push(TransportRow {
+            method,
+            in_us,
+            compute_us,
+            out_us,
+            latency_us: whole.percentiles(),
+            verified,
+        });
     }
     Ok(Transport { bytes_in, bytes_out, rows, host: Host::find(Some(config.r#loop.gpu)) })
 }

@@ -12,8 +12,8 @@ use strehl_hw::Device;
 use super::baseline::Earlier;
 use super::check::Checker;
 use super::host::Host;
-use super::meter::Meter;
-use super::report::{Audience, Check, DeviceUsed, FORMAT, Report, Run, Spread, VERSION, Verdict};
+use super::meter::LatencyMeter;
+use super::report::{AcceptanceVerdict, Audience, Check, DeviceUsed, FORMAT, Report, Run, Spread, VERSION};
 use super::{html, verdict};
 use crate::config::Config;
 use crate::error::{About, Result};
@@ -48,7 +48,7 @@ pub struct Trial {
     run: Run,
     host: Host,
     length: Duration,
-    meter: Meter,
+    meter: LatencyMeter,
     checker: Checker,
     earlier: Option<Earlier>,
     reports: [(Draft, File); 2],
@@ -131,7 +131,7 @@ impl Trial {
             scheduling: session.scheduling().clone(),
             usage: Default::default(),
         };
-        let meter = Meter::new(&config, options.duration.as_secs_f64(), session.engine.on_host_thread);
+        let meter = LatencyMeter::new(&config, options.duration.as_secs_f64(), session.engine.on_host_thread);
         Ok(Self { session, config, run, host, length, meter, checker, earlier, reports, samples })
     }
 
@@ -201,12 +201,12 @@ impl Trial {
 }
 
 /// All of a report but its verdict and its baseline.
-fn compile(meter: &Meter, config: &Config, check: Check, run: Run, host: Host) -> Report {
+fn compile(meter: &LatencyMeter, config: &Config, check: Check, run: Run, host: Host) -> Report {
     let frames = meter.tally.counts;
     let mut report = Report {
         format: FORMAT.into(),
         version: VERSION,
-        verdict: Verdict::Invalid,
+        verdict: AcceptanceVerdict::Invalid,
         reasons: Vec::new(),
         caveats: Vec::new(),
         criteria: Vec::new(),

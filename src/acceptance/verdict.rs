@@ -1,6 +1,6 @@
 //! From the figures to the verdict.
 
-use super::report::{Criterion, Report, Verdict};
+use super::report::{AcceptanceVerdict, Criterion, Report};
 use crate::config::AcceptConfig;
 use crate::realtime::Reason;
 
@@ -63,7 +63,7 @@ pub fn judge(
     config: &AcceptConfig,
     interrupted: bool,
     unreported: u64,
-) -> (Verdict, Vec<String>) {
+) -> (AcceptanceVerdict, Vec<String>) {
     let (frames, source) = (report.frames, &report.source);
     let shortfall = source.forfeited as f64 / (source.forfeited + frames.offered).max(1) as f64;
     let slow_source = || {
@@ -105,17 +105,23 @@ pub fn judge(
     });
     let weak =
         criteria(None).map(|criterion| format!("There were too few frames to judge: {}.", criterion.name));
-    let steps: [(Verdict, Vec<String>); 4] = [
-        (Verdict::Fail, broken.into_iter().flatten().collect()),
-        (Verdict::Invalid, void.into_iter().flatten().collect()),
-        (Verdict::Fail, unmet.collect()),
-        (Verdict::Invalid, weak.chain((shortfall > config.source_slack).then(slow_source)).collect()),
+    let steps: [(AcceptanceVerdict, Vec<String>); 4] = [
+        (AcceptanceVerdict::Fail, broken.into_iter().flatten().collect()),
+        (AcceptanceVerdict::Invalid, void.into_iter().flatten().collect()),
+        (AcceptanceVerdict::Fail, unmet.collect()),
+        (
+            AcceptanceVerdict::Invalid,
+            weak.chain((shortfall > config.source_slack).then(slow_source)).collect(),
+        ),
     ];
     let passed = format!(
         "{} of {} frames at {} Hz met the {} µs deadline.",
         frames.on_time, frames.offered, report.rate_hz, report.deadline_us
     );
-    steps.into_iter().find(|(_, reasons)| !reasons.is_empty()).unwrap_or((Verdict::Pass, vec![passed]))
+    steps
+        .into_iter()
+        .find(|(_, reasons)| !reasons.is_empty())
+        .unwrap_or((AcceptanceVerdict::Pass, vec![passed]))
 }
 
 pub fn caveats(report: &Report) -> Vec<String> {

@@ -8,7 +8,7 @@ use std::iter::once;
 use super::probe::poked;
 use super::room::{admit, as_typed, room, span};
 use super::statistics::dot;
-use super::{Meter, Outcome, Patterns, Probe, Report};
+use super::{Meter, Outcome, Patterns, Probe, ProgressReport};
 use crate::config::Step;
 use crate::error::{Result, ensure};
 use crate::page::{Axis, Chart, Series, significant};
@@ -128,13 +128,13 @@ impl Steps {
 }
 
 /// The steps that measure a mirror's delay: all actuators at once, each step in one command.
-pub struct Stepper {
+pub struct SquareWave {
     pattern: Vec<f32>,
     /// To be tried in turn, until one shows clearly.
     amplitudes: Vec<f32>,
 }
 
-impl Stepper {
+impl SquareWave {
     /// It starts from 0.25% of the range, and may go up to `largest` or else to 4%. Sends nothing.
     pub fn up_to(limits: &Limits, largest: Option<f32>) -> Result<Self> {
         let (pattern, span) = (Patterns::hadamard(&limits.driven())?.pattern(0), span(limits));
@@ -163,7 +163,7 @@ impl Stepper {
         meter: &mut Meter,
         amplitude: f32,
         [hold, cycles]: [usize; 2],
-        report: Report,
+        report: ProgressReport,
     ) -> Result<Latency> {
         let shapes = [-amplitude, amplitude].map(|amplitude| poked(&probe.limits, &self.pattern, amplitude));
         let (mut steps, mut held) = (Steps::new(hold, meter.slopes.len()), Vec::new());
@@ -194,7 +194,7 @@ impl Stepper {
     }
 
     /// A first answer, from as few steps as show one.
-    pub fn search(&self, probe: &mut Probe, meter: &mut Meter, report: Report) -> Result<Latency> {
+    pub fn search(&self, probe: &mut Probe, meter: &mut Meter, report: ProgressReport) -> Result<Latency> {
         tracing::info!("looking for the mirror's delay");
         for &amplitude in &self.amplitudes {
             let latency = self.step(probe, meter, amplitude, [LONG_HOLD, 1], report)?;
@@ -212,7 +212,7 @@ impl Stepper {
         probe: &mut Probe,
         meter: &mut Meter,
         cycles: usize,
-        report: Report,
+        report: ProgressReport,
     ) -> Result<Latency> {
         let rough = self.search(probe, meter, &mut |_, _| ())?;
         let Some(amplitude) = rough.amplitude.filter(|_| rough.is_clear()) else { return Ok(rough) };

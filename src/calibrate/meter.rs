@@ -13,12 +13,12 @@ use crate::error::{Error, Result};
 use crate::pipeline::{Limits, Matrix, Plan, SensorPlan};
 
 /// Hands one frame to the ring that the engine reads.
-struct Tray {
+struct CopiedFrameSource {
     format: FrameFormat,
     pixels: Vec<u8>,
 }
 
-impl FrameSource for Tray {
+impl FrameSource for CopiedFrameSource {
     fn device(&self) -> Device {
         Device::simulated("a copied frame")
     }
@@ -36,7 +36,7 @@ impl FrameSource for Tray {
 /// An engine that only measures, with no reference and no offset.
 pub struct Meter {
     engine: Box<dyn Engine>,
-    camera: SteppedCamera<Tray>,
+    camera: SteppedCamera<CopiedFrameSource>,
     /// Of the last frame.
     pub slopes: Vec<f32>,
     pub flux: Vec<f32>,
@@ -50,8 +50,10 @@ impl Meter {
         let limits = Arc::new(Limits::load(&MirrorConfig::default(), 1, None)?);
         let sensor = SensorPlan { reference: zeros.clone(), offset: zeros, ..plan.sensor().clone() };
         let plan = Plan::single(sensor, matrix, plan.law, limits);
-        let camera =
-            SteppedCamera::new(Tray { format, pixels: vec![0; format.bytes()] }, Delivery::default())?;
+        let camera = SteppedCamera::new(
+            CopiedFrameSource { format, pixels: vec![0; format.bytes()] },
+            Delivery::default(),
+        )?;
         let (engine, _) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[])?;
         Ok(Self { engine, camera, slopes, flux: vec![0.0; plan.sensor().geometry.site_count()] })
     }

@@ -25,7 +25,7 @@ pub use folder::Folder;
 pub use groups::Reach;
 pub use interaction::{Choice, Responses, ceiling};
 pub use invert::{Basis, Interaction, Places, Recipe, check_room, invert, truncated_inverse};
-pub use latency::{Latency, Stepper, Steps};
+pub use latency::{Latency, SquareWave, Steps};
 pub use meter::Meter;
 pub use modal::{Modal, ModalControl};
 pub use outcome::{Array, Outcome};
@@ -35,7 +35,7 @@ pub use probe::{Effort, Probe};
 pub use reference::Reference;
 pub use statistics::transposed;
 pub use tune::{FEWEST_FRAMES, RunningLoop, Stretch, Survey, Tuner, Tuning, critical_gain};
-pub use viewer::{MeanFrame, Report, Viewer};
+pub use viewer::{MeanFrame, ProgressReport, Viewer};
 
 #[cfg(test)]
 mod tests;

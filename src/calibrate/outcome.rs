@@ -17,28 +17,28 @@ pub struct Array {
     /// With its extension, as in `dark.fits`.
     pub name: &'static str,
     pub shape: Vec<usize>,
-    values: Values,
+    values: ArrayValues,
 }
 
-enum Values {
+enum ArrayValues {
     Real(Vec<f32>),
     Whole(Vec<u32>),
 }
 
 impl Array {
     pub fn real(name: &'static str, shape: &[usize], values: Vec<f32>) -> Self {
-        Self { name, shape: shape.to_vec(), values: Values::Real(values) }
+        Self { name, shape: shape.to_vec(), values: ArrayValues::Real(values) }
     }
 
     pub fn whole(name: &'static str, shape: &[usize], values: Vec<u32>) -> Self {
-        Self { name, shape: shape.to_vec(), values: Values::Whole(values) }
+        Self { name, shape: shape.to_vec(), values: ArrayValues::Whole(values) }
     }
 
     /// Writes a new file, with `stamp` in its header.
     pub fn write(&self, path: &Path, stamp: &Stamp) -> Result<()> {
         match &self.values {
-            Values::Real(values) => write_image(path, Sample::F32, &self.shape, values)?,
-            Values::Whole(values) => write_image(path, Sample::I32, &self.shape, values)?,
+            ArrayValues::Real(values) => write_image(path, Sample::F32, &self.shape, values)?,
+            ArrayValues::Whole(values) => write_image(path, Sample::I32, &self.shape, values)?,
         };
         stamp.write(path)
     }

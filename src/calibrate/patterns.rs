@@ -11,7 +11,7 @@ use crate::formats::reserve;
 /// A mode that is a mix of the others to within this adds nothing to them.
 const INDEPENDENCE: f64 = 1e-3;
 
-enum Kind {
+enum PatternKind {
     Single,
     /// The rows of Sylvester's matrix, with each column multiplied by its sign.
     Hadamard {
@@ -26,7 +26,7 @@ enum Kind {
 
 /// Each pattern's largest magnitude is 1, so an amplitude is the largest move of any actuator.
 pub struct Patterns {
-    kind: Kind,
+    kind: PatternKind,
     pub actuators: usize,
     /// The actuators that are neither dead nor slaved.
     pub driven: Vec<usize>,
@@ -36,13 +36,13 @@ impl Patterns {
     pub fn single(is_driven: &[bool]) -> Result<Self> {
         let driven: Vec<_> = (0..is_driven.len()).filter(|&actuator| is_driven[actuator]).collect();
         ensure!(!driven.is_empty(), "every actuator is dead or slaved, so there is nothing to poke");
-        Ok(Self { kind: Kind::Single, actuators: is_driven.len(), driven })
+        Ok(Self { kind: PatternKind::Single, actuators: is_driven.len(), driven })
     }
 
     /// As `scipy.linalg.hadamard` gives them, over the driven actuators.
     pub fn plain_hadamard(is_driven: &[bool]) -> Result<Self> {
         let single = Self::single(is_driven)?;
-        Ok(Self { kind: Kind::Hadamard { signs: vec![1.0; single.driven.len()] }, ..single })
+        Ok(Self { kind: PatternKind::Hadamard { signs: vec![1.0; single.driven.len()] }, ..single })
     }
 
     /// Plain rows include piston, which no sensor sees, and broad stripes, which saturate one. With
@@ -50,7 +50,7 @@ impl Patterns {
     pub fn hadamard(is_driven: &[bool]) -> Result<Self> {
         let (single, mut random) = (Self::single(is_driven)?, Xoshiro256PlusPlus::seed_from_u64(1));
         let signs = single.driven.iter().map(|_| if random.random() { 1.0 } else { -1.0 }).collect();
-        Ok(Self { kind: Kind::Hadamard { signs }, ..single })
+        Ok(Self { kind: PatternKind::Hadamard { signs }, ..single })
     }
 
     /// `modes` is `[modes, actuators]`. Their scale does not matter.
@@ -63,36 +63,36 @@ impl Patterns {
             mode.iter_mut().for_each(|part| *part /= peak);
         }
         let (inverse, _) = truncated_inverse(&modes, single.actuators, INDEPENDENCE)?;
-        Ok(Self { kind: Kind::Modal { modes, inverse }, ..single })
+        Ok(Self { kind: PatternKind::Modal { modes, inverse }, ..single })
     }
 
     pub fn method(&self) -> &'static str {
         match self.kind {
-            Kind::Single => "push-pull",
-            Kind::Hadamard { .. } => "hadamard",
-            Kind::Modal { .. } => "modal",
+            PatternKind::Single => "push-pull",
+            PatternKind::Hadamard { .. } => "hadamard",
+            PatternKind::Modal { .. } => "modal",
         }
     }
 
     pub fn count(&self) -> usize {
         match &self.kind {
-            Kind::Single => self.driven.len(),
-            Kind::Hadamard { .. } => self.driven.len().next_power_of_two(),
-            Kind::Modal { modes, .. } => modes.len() / self.actuators,
+            PatternKind::Single => self.driven.len(),
+            PatternKind::Hadamard { .. } => self.driven.len().next_power_of_two(),
+            PatternKind::Modal { modes, .. } => modes.len() / self.actuators,
         }
     }
 
     pub fn pattern(&self, index: usize) -> Vec<f32> {
         let mut pattern = vec![0.0; self.actuators];
         match &self.kind {
-            Kind::Single => pattern[self.driven[index]] = 1.0,
-            Kind::Hadamard { signs } => {
+            PatternKind::Single => pattern[self.driven[index]] = 1.0,
+            PatternKind::Hadamard { signs } => {
                 for (column, (&actuator, &sign)) in self.driven.iter().zip(signs).enumerate() {
                     pattern[actuator] =
                         if (index & column).count_ones().is_multiple_of(2) { sign } else { -sign };
                 }
             }
-            Kind::Modal { modes, .. } => {
+            PatternKind::Modal { modes, .. } => {
                 pattern.copy_from_slice(&modes[index * self.actuators..][..self.actuators])
             }
         }
@@ -116,7 +116,7 @@ impl Patterns {
     pub fn coverage(&self) -> Vec<f64> {
         let mut coverage = vec![0.0; self.actuators];
         match &self.kind {
-            Kind::Modal { modes, inverse } => {
+            PatternKind::Modal { modes, inverse } => {
                 (modes.iter().zip(inverse).enumerate()).for_each(|(index, (mode, inverse))| {
                     coverage[index % self.actuators] += f64::from(mode * inverse)
                 })
@@ -135,15 +135,15 @@ impl Patterns {
     /// From the patterns' responses, `[patterns, slopes]`, to the actuators', `[actuators, slopes]`.
     pub fn unmix(&self, mut responses: Vec<f32>, slopes: usize) -> Vec<f32> {
         match &self.kind {
-            Kind::Single => {}
-            Kind::Hadamard { signs } => {
+            PatternKind::Single => {}
+            PatternKind::Hadamard { signs } => {
                 transform(&mut responses, slopes);
                 for (row, sign) in responses.chunks_mut(slopes).zip(signs) {
                     let factor = sign / self.count() as f32;
                     row.iter_mut().for_each(|value| *value *= factor);
                 }
             }
-            Kind::Modal { inverse, .. } => {
+            PatternKind::Modal { inverse, .. } => {
                 let (inverse, responses) =
                     (Dense::widen(inverse, self.actuators), Dense::widen(&responses, slopes));
                 return product(inverse.t(), responses.view()).narrow();
@@ -165,11 +165,13 @@ impl Patterns {
         let (mut unmixed, shared) =
             (vec![0.0; self.actuators], powers.iter().sum::<f64>() / (powers.len() as f64).powi(2));
         match &self.kind {
-            Kind::Single => {
+            PatternKind::Single => {
                 self.driven.iter().zip(powers).for_each(|(&actuator, &power)| unmixed[actuator] = power)
             }
-            Kind::Hadamard { .. } => self.driven.iter().for_each(|&actuator| unmixed[actuator] = shared),
-            Kind::Modal { inverse, .. } => {
+            PatternKind::Hadamard { .. } => {
+                self.driven.iter().for_each(|&actuator| unmixed[actuator] = shared)
+            }
+            PatternKind::Modal { inverse, .. } => {
                 for (weights, power) in inverse.chunks(self.actuators).zip(powers) {
                     unmixed
                         .iter_mut()

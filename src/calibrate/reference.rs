@@ -2,7 +2,7 @@
 
 use super::picture::{site_map, slope_maps};
 use super::statistics::{Moments, median, quantiles, rms};
-use super::{Array, MeanFrame, Meter, Outcome, Report, Viewer};
+use super::{Array, MeanFrame, Meter, Outcome, ProgressReport, Viewer};
 use crate::config::{SensorKind, Step};
 use crate::error::Result;
 use crate::page::significant;
@@ -24,7 +24,7 @@ pub struct Reference {
 }
 
 impl Reference {
-    pub fn measure(viewer: &mut Viewer, plan: &Plan, frames: usize, report: Report) -> Result<Self> {
+    pub fn measure(viewer: &mut Viewer, plan: &Plan, frames: usize, report: ProgressReport) -> Result<Self> {
         let (mut meter, sites, format) =
             (Meter::new(plan)?, plan.sensor().geometry.site_count(), viewer.format());
         let [mut slopes, mut flux, mut lit, mut pixels] =

@@ -12,7 +12,7 @@ use crate::error::{Error, Result, ensure};
 use crate::realtime::Guard;
 
 /// A progress callback, which is given the amount done and the total.
-pub type Report<'a> = &'a mut dyn FnMut(u64, u64);
+pub type ProgressReport<'a> = &'a mut dyn FnMut(u64, u64);
 
 /// The identity and the times of the frame whose pixels the viewer holds.
 #[derive(Clone, Copy, Debug)]
@@ -114,7 +114,7 @@ impl<'a> Viewer<'a> {
         (0..format.pixels()).map(move |index| reference::raw(format.pixel, &self.pixels, index))
     }
 
-    pub fn mean(&mut self, frames: usize, report: Report) -> Result<MeanFrame> {
+    pub fn mean(&mut self, frames: usize, report: ProgressReport) -> Result<MeanFrame> {
         let mut moments = Moments::new(self.format().pixels());
         for frame in 1..=frames {
             self.look()?;

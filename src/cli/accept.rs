@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::options::{RigOptions, duration};
 use super::terminal::fields;
 use super::{Exit, Terminal, run, signals};
-use crate::acceptance::{Audience, Report, Trial, TrialOptions, Verdict};
+use crate::acceptance::{AcceptanceVerdict, Audience, Report, Trial, TrialOptions};
 use crate::config::{Config, Rig, key};
 use crate::error::{Result, ensure};
 use crate::rig::{Drivers, OpenRig, Pace};
@@ -109,9 +109,9 @@ impl Accept {
             describe(&report) + &fields([("report", out.join("report.html").display().to_string())]),
         )?;
         Ok(match report.verdict {
-            Verdict::Pass => Exit::Success,
-            Verdict::Fail => Exit::Failed,
-            Verdict::Invalid => Exit::Invalid,
+            AcceptanceVerdict::Pass => Exit::Success,
+            AcceptanceVerdict::Fail => Exit::Failed,
+            AcceptanceVerdict::Invalid => Exit::Invalid,
         })
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::terminal::fields;
 use super::{Exit, Terminal, signals};
 use crate::error::Result;
-use crate::telemetry::analysis::{self, Analysis, Group, Options, PAGE};
+use crate::telemetry::analysis::{self, Analysis, AnalysisOptions, Group, PAGE};
 
 /// Turn recordings into a page of plots and FITS tables: residual, spectra, vibration, maps and latency
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ impl Analyze {
         analysis::check_out(&self.out)?;
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let (threads, interrupted) = (self.threads.map_or_else(cores, usize::from), signals::stop_flag()?);
-        let options = Options { window: self.window, threads, interrupted: &interrupted };
+        let options = AnalysisOptions { window: self.window, threads, interrupted: &interrupted };
         let found = analysis::analyze(&self.recordings, &options, &mut terminal.progress("analysing"))?;
         found.failures.iter().for_each(|failure| terminal.error(&failure.error));
         if found.recordings == 0 {

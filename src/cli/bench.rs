@@ -17,7 +17,7 @@ use crate::error::Result;
 #[command(
     after_help = "Examples:\n  strehl bench\n  strehl bench --config rig.toml\n  strehl bench --transport --in 6MB --out 6MB"
 )]
-pub struct Bench {
+pub struct BenchCommand {
     /// Your own rig
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -82,7 +82,7 @@ fn size(text: &str) -> Result<usize, String> {
     Ok((bytes as usize).next_multiple_of(16))
 }
 
-impl Bench {
+impl BenchCommand {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
         let settings = self.overrides.settings();
         if self.transport {

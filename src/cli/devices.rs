@@ -33,7 +33,7 @@ enum Search {
 #[derive(clap::Args)]
 #[command(after_help = "With a rig, it uses the libraries and the folder of streams that the rig names.\n\n\
                         Examples:\n  strehl devices\n  strehl devices --config rig.toml\n  strehl devices --search usb")]
-pub struct Devices {
+pub struct DevicesCommand {
     #[command(flatten)]
     rig: RigOptions,
     /// Also ask Aravis for cameras. Without this, nothing is sent on any network
@@ -54,7 +54,7 @@ struct Driver {
 }
 
 #[derive(Default, Serialize)]
-struct Stream {
+struct ListedStream {
     name: String,
     shape: Option<Vec<usize>>,
     r#type: Option<&'static str>,
@@ -70,7 +70,7 @@ struct Inventory {
     drivers: Vec<Driver>,
     #[serde(serialize_with = "path_text::serialize_required")]
     milk_folder: PathBuf,
-    streams: Vec<Stream>,
+    streams: Vec<ListedStream>,
     /// `None` unless they were searched for.
     cameras: Option<Vec<Found>>,
 }
@@ -112,7 +112,7 @@ fn drivers(config: &Config) -> Vec<Driver> {
     ]
 }
 
-fn streams(folder: &Path) -> Result<Vec<Stream>> {
+fn streams(folder: &Path) -> Result<Vec<ListedStream>> {
     let names = milk::names(folder).about(format_args!("milk.folder ({})", folder.display()))?;
     let read = |name: &String| Layout::read(&milk::path(folder, name)?);
     let before: Vec<_> = names.iter().map(read).collect();
@@ -120,7 +120,7 @@ fn streams(folder: &Path) -> Result<Vec<Stream>> {
     let stream = |(name, before): (String, Result<_, _>)| match read(&name) {
         Ok((layout, frames)) => {
             let slices = (layout.slices > 1).then_some(layout.slices);
-            Stream {
+            ListedStream {
                 name,
                 shape: Some(slices.into_iter().chain([layout.height, layout.width]).collect()),
                 r#type: Some(layout.value_type()),
@@ -129,12 +129,12 @@ fn streams(folder: &Path) -> Result<Vec<Stream>> {
                 error: None,
             }
         }
-        Err(error) => Stream { name, error: Some(error.to_string()), ..Stream::default() },
+        Err(error) => ListedStream { name, error: Some(error.to_string()), ..ListedStream::default() },
     };
     Ok(names.into_iter().zip(before).map(stream).collect())
 }
 
-impl Devices {
+impl DevicesCommand {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
         let config = self.rig.read_if_any()?.config;
         let interface =
@@ -164,7 +164,7 @@ fn describe(Inventory { drivers, milk_folder, streams, cameras }: &Inventory) ->
         _ = writeln!(text, "{name:8}{serves:16}{}", state.trim_end());
     }
     _ = writeln!(text, "\nmilk streams in {}: {}", milk_folder.display(), streams.len());
-    for Stream { name, shape, r#type, frames, live, error } in streams {
+    for ListedStream { name, shape, r#type, frames, live, error } in streams {
         let sides: Vec<_> = shape.iter().flatten().map(usize::to_string).collect();
         let holds = format!("{} {}", sides.join(" x "), r#type.unwrap_or(""));
         let state =

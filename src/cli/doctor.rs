@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::options::RigOptions;
 use super::{Exit, Terminal};
-use crate::acceptance::doctor::{Diagnosis, Finding, Status, diagnose};
+use crate::acceptance::doctor::{Condition, Diagnosis, Finding, diagnose};
 
 use crate::error::Result;
 
@@ -37,7 +37,7 @@ fn describe(Diagnosis { host, findings, stalls, spinning_cores, .. }: &Diagnosis
         let mark = if spinning_cores.contains(&on.core) { "  the rig's" } else { "" };
         _ = writeln!(text, "{:4}{rate_hz:12.0}{:12.1}{lost:10.2}%{mark}", on.core, on.longest_us);
     }
-    let [ok, warnings, unknown] = [Status::Ok, Status::Warning, Status::Unknown]
+    let [ok, warnings, unknown] = [Condition::Ok, Condition::Warning, Condition::Unknown]
         .map(|status| findings.iter().filter(|finding| finding.status == status).count());
     text + &format!(
         "\n{ok} ok, {warnings} to mend, {unknown} unknown. `strehl accept` tells whether the deadline holds."

@@ -37,7 +37,7 @@ fn metres(text: &str) -> Result<f64, String> {
 impl Export {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
         let (recording, interrupted) = (RecordingReader::open(&self.recording)?, signals::stop_flag()?);
-        let options = aot::Options {
+        let options = aot::ExportOptions {
             range: self.range,
             metres_per_unit: self.metres_per_unit,
             interrupted: &interrupted,

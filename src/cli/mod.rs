@@ -44,9 +44,9 @@ const AFTER_HELP: &str = "Example:\n  strehl run --preset lab --duration 5s\n\n\
 #[derive(Subcommand)]
 enum Command {
     Init(init::Init),
-    Devices(devices::Devices),
+    Devices(devices::DevicesCommand),
     Calibrate(calibrate::Calibrate),
-    Run(run::Run),
+    Run(run::RunCommand),
     Ctl(ctl::Ctl),
     Sim(sim::Sim),
     Replay(replay::Replay),
@@ -55,7 +55,7 @@ enum Command {
     Inspect(inspect::Inspect),
     Doctor(doctor::Doctor),
     Accept(accept::Accept),
-    Bench(bench::Bench),
+    Bench(bench::BenchCommand),
     Completions(completions::Completions),
 }
 

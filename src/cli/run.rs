@@ -22,7 +22,7 @@ use crate::telemetry::Recorder;
 #[command(
     after_help = "Examples:\n  strehl run --preset lab --duration 5s\n  strehl run --config rig.toml --record night-1"
 )]
-pub struct Run {
+pub struct RunCommand {
     #[command(flatten)]
     rig: RigOptions,
     /// Stop after this many frames, or at a trip
@@ -56,7 +56,7 @@ struct RunResult {
     seeded_matrix: bool,
 }
 
-impl Run {
+impl RunCommand {
     pub fn run(self, terminal: &Terminal, drivers: &Drivers) -> Result<Exit> {
         let stated = self.rig.read()?;
         let config = stated.calibrated()?;

@@ -23,7 +23,7 @@ pub fn build(
     access: Access,
 ) -> Result<Built> {
     let on_cpu = || cpu::build(plan, ring, cpu::Simd::best(), workers);
-    let on_gpu = || gpu::build(plan, ring, gpu::Options { access, ..gpu::Options::on(config.gpu) });
+    let on_gpu = || gpu::build(plan, ring, gpu::GpuOptions { access, ..gpu::GpuOptions::on(config.gpu) });
     let mut gpu = match config.engine {
         EngineChoice::Cpu => return on_cpu(),
         EngineChoice::Gpu => {

@@ -46,12 +46,12 @@ pub struct PlainMatrix {
 }
 
 /// Which of the stored entries along one axis are used, in the order in which they are used.
-struct Axis {
+struct StoredAxis {
     stored: usize,
     used: Vec<usize>,
 }
 
-impl Axis {
+impl StoredAxis {
     /// For each stored entry, its place in the result.
     fn places(&self) -> Vec<Option<u32>> {
         let mut places = vec![None; self.stored];
@@ -163,7 +163,7 @@ impl MatrixLayout<'_> {
         shape: &[usize],
         mask: Option<&Mask>,
         subject: &str,
-    ) -> Result<(bool, [Axis; 2])> {
+    ) -> Result<(bool, [StoredAxis; 2])> {
         let transposed = self.transpose == Some(true);
         let sides = if shape.len() == 2 { shape.to_vec() } else { without_unit_axes(shape) };
         let sides = match sides[..] {
@@ -177,13 +177,14 @@ impl MatrixLayout<'_> {
         let needs =
             |actuators| role.ordered(count(actuators, "actuators"), count(self.slopes, "slopes")).join(" x ");
         let wanted_actuators = self.actuators.or(self.map.map(|map| map.cells.len()));
-        let fit = |actuators_first: bool| -> Result<Option<[Axis; 2]>> {
+        let fit = |actuators_first: bool| -> Result<Option<[StoredAxis; 2]>> {
             let (actuators, image) =
                 if actuators_first { (sides[0], &sides[1..]) } else { (sides[1], &sides[..1]) };
             let slopes = self.slope_axis(role, image, mask)?;
             let actuators = self.actuator_axis(actuators, sides.len() == 3);
-            let fits =
-                |axis: &Axis, wanted: Option<usize>| wanted.is_none_or(|wanted| wanted == axis.used.len());
+            let fits = |axis: &StoredAxis, wanted: Option<usize>| {
+                wanted.is_none_or(|wanted| wanted == axis.used.len())
+            };
             Ok((fits(&actuators, wanted_actuators) && fits(&slopes, self.slopes))
                 .then_some([actuators, slopes]))
         };
@@ -233,16 +234,16 @@ impl MatrixLayout<'_> {
         Err(error)
     }
 
-    fn actuator_axis(&self, stored: usize, is_cube: bool) -> Axis {
+    fn actuator_axis(&self, stored: usize, is_cube: bool) -> StoredAxis {
         // When every cell is an actuator the count tells nothing: a cube follows the grid, a table the numbers.
         let on_grid =
             |map: &&ActuatorMap| stored == map.width * map.height && (is_cube || stored != map.cells.len());
         let used = self.map.filter(on_grid).map_or_else(|| (0..stored).collect(), |map| map.cells.clone());
-        Axis { stored, used }
+        StoredAxis { stored, used }
     }
 
     /// `image` is the shape in which one actuator's slopes are stored.
-    fn slope_axis(&self, role: Role, image: &[usize], mask: Option<&Mask>) -> Result<Axis> {
+    fn slope_axis(&self, role: Role, image: &[usize], mask: Option<&Mask>) -> Result<StoredAxis> {
         let stored = image.iter().product::<usize>();
         ensure!(stored <= MAX_STORED_SLOPES, "planes of {} are past the limits", shape_text(image));
         let (order_setting, mask_setting) = (role.setting("slope_order"), role.setting("slope_mask"));
@@ -275,7 +276,7 @@ impl MatrixLayout<'_> {
         let is_x = |index: &usize| (index / run).is_multiple_of(2);
         let (x, y): (Vec<_>, Vec<_>) = (0..stored).partition(is_x);
         let mut used = [x, y].concat();
-        let Some(mask) = mask else { return Ok(Axis { stored, used }) };
+        let Some(mask) = mask else { return Ok(StoredAxis { stored, used }) };
 
         let is_whole = same_shape(&mask.shape, image) || mask.shape == [stored];
         ensure!(
@@ -294,6 +295,6 @@ impl MatrixLayout<'_> {
         );
         used = used.into_iter().zip(kept).filter_map(|(index, kept)| kept.then_some(index)).collect();
         ensure!(!used.is_empty(), "{mask_setting} keeps no slope");
-        Ok(Axis { stored, used })
+        Ok(StoredAxis { stored, used })
     }
 }

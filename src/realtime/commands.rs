@@ -42,7 +42,7 @@ pub enum Certainty {
 
 /// A mirror's shape, as far as it is known.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Found {
+pub struct SavedShape {
     pub shape: Vec<f32>,
     pub certainty: Certainty,
     /// The `Limits::coding` that it was sent under. Version 1 did not save that.
@@ -76,7 +76,7 @@ fn image(shape: &[f32], certainty: Certainty, coding: u32) -> Vec<u8> {
 
 impl Commands {
     /// The last command that an earlier process left in this file, if there is one.
-    pub fn left_in(path: &Path, actuators: usize) -> Option<Found> {
+    pub fn left_in(path: &Path, actuators: usize) -> Option<SavedShape> {
         let bytes = fs::read(path).ok()?;
         let (start, certainty) = if bytes.starts_with(MAGIC_1) {
             (MAGIC_1.len(), Certainty::InDoubt)
@@ -87,7 +87,11 @@ impl Commands {
         };
         let (values, _) = bytes.get(start..start + 4 * actuators)?.as_chunks();
         let coding = bytes.starts_with(MAGIC).then(|| bytemuck::pod_read_unaligned(&bytes[CODING]));
-        Some(Found { shape: values.iter().copied().map(f32::from_ne_bytes).collect(), certainty, coding })
+        Some(SavedShape {
+            shape: values.iter().copied().map(f32::from_ne_bytes).collect(),
+            certainty,
+            coding,
+        })
     }
 
     /// Puts a new file at `path`. Every byte is written before it is mapped, so a full folder is an error

@@ -8,7 +8,7 @@ use std::time::Duration;
 use strehl_hw::{Camera, Delivery, FrameSource, Mirror, NullMirror, PacedCamera, Pacing, SteppedCamera};
 use strehl_sim::{Bench, Panel, Timing};
 
-use super::simulated::{self, Progress};
+use super::simulated::{self, PokeProgress};
 use super::{Drivers, Stability, drivers, movie, nominal_format, plan_for};
 use crate::config::{CameraDriver, Config, MirrorDriver};
 use crate::error::{Error, Result, ensure};
@@ -122,7 +122,7 @@ impl OpenRig {
         calibration_folder: Option<&Path>,
         pace: Pace,
         own: &Drivers,
-        progress: Progress,
+        progress: PokeProgress,
     ) -> Result<Self> {
         let (driver, paced) = (camera_driver(&config)?, pace != Pace::Lockstep);
         Cores::choose(&config)?;

@@ -3,7 +3,7 @@
 use strehl_hw::{FrameFormat, FrameSource, PixelType};
 use strehl_sim::Movie;
 
-use super::simulated::{self, Progress, sites_of};
+use super::simulated::{self, PokeProgress, sites_of};
 use crate::config::{CameraDriver, Config, Values};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, reserve};
@@ -65,7 +65,7 @@ pub fn seeded_plan(config: &Config, format: FrameFormat) -> Result<Plan> {
 }
 
 /// The plan, calibrated on the simulated bench if the rig is one.
-pub fn plan_for(config: &Config, format: FrameFormat, paced: bool, progress: Progress) -> Result<Plan> {
+pub fn plan_for(config: &Config, format: FrameFormat, paced: bool, progress: PokeProgress) -> Result<Plan> {
     let mut plan = seeded_plan(config, format)?;
     if config.camera.driver == Some(CameraDriver::Sim) {
         plan.set_pixel(config.sim.pixel);

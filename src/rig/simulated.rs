@@ -17,7 +17,7 @@ use crate::realtime::{Change, Guard, Servo, Switch};
 const AVERAGED: usize = 32;
 
 /// Told how many actuators have been poked, of how many.
-pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+pub type PokeProgress<'a> = &'a mut dyn FnMut(u64, u64);
 
 /// The sites of a simulated bench's drawings, as a plan takes them.
 pub fn sites_of(drawn: strehl_sim::Sites) -> Sites {
@@ -55,7 +55,7 @@ fn reach(design: &Design, plan: &Plan) -> Result<Option<Reach>> {
 
 /// Measures whatever the rig does not give, as one would on a bench: with the shutter, two lamps, and
 /// push-pull pokes through the guard.
-pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: Progress) -> Result<()> {
+pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: PokeProgress) -> Result<()> {
     // A lamp without noise needs no averaging, and it shows nothing of the air or of the delay.
     let design =
         Design { lamp_noise: false, turbulence: false, delay_frames: 1.0, ..faultless(config, paced) };

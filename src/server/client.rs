@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::refusal::read_refusal;
-use super::registry::{self, Entry};
+use super::registry::{self, LoopEntry};
 use super::{messages, packet};
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::{ImageWriter, Sample};
@@ -19,7 +19,7 @@ use crate::rig::{Answer, Capture, InForce, Loop, LoopLink, Request, Status, Want
 const PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Client {
-    entry: Entry,
+    entry: LoopEntry,
     /// Where arrays are put on their way to the loop, in place of the runtime folder.
     pub scratch_folder: Option<PathBuf>,
 }
@@ -142,7 +142,7 @@ impl Client {
     }
 
     fn fetch(&self, route: &str, body: Option<Value>, patience: Option<Duration>) -> Result<Vec<u8>> {
-        let Entry { url, token, pid, .. } = &self.entry;
+        let LoopEntry { url, token, pid, .. } = &self.entry;
         // A proxy from the environment must never see the token.
         let config =
             ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(patience);

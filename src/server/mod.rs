@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub use client::Client;
 use console::Console;
-use registry::{Entry, Registration};
+use registry::{LoopEntry, Registration};
 
 use tokio::sync::oneshot;
 
@@ -28,7 +28,7 @@ use crate::rig::LoopHandle;
 /// A bound address. It is taken before the loop starts, so that a bad one moves no mirror.
 pub struct Listener {
     socket: TcpListener,
-    entry: Entry,
+    entry: LoopEntry,
     registration: Registration,
     read_only: bool,
 }
@@ -64,7 +64,7 @@ impl Listener {
         let mut secret = [0u8; 32];
         getrandom::fill(&mut secret).map_err(|cause| Error::new(format!("cannot make a token: {cause}")))?;
         let token = secret.iter().map(|byte| format!("{byte:02x}")).collect();
-        let entry = Entry {
+        let entry = LoopEntry {
             version: registry::VERSION,
             pid: std::process::id(),
             url: format!("http://{reachable}"),

@@ -14,7 +14,7 @@ use crate::realtime::runtime_folder;
 pub const VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Entry {
+pub struct LoopEntry {
     pub version: u32,
     pub pid: u32,
     pub url: String,
@@ -22,7 +22,7 @@ pub struct Entry {
     pub rig: String,
 }
 
-impl Entry {
+impl LoopEntry {
     /// Opens the console. A browser keeps the fragment to itself, so the token is in no request's address.
     pub fn link(&self) -> String {
         format!("{}/#token={}", self.url, self.token)
@@ -35,7 +35,7 @@ pub struct Registration {
 }
 
 impl Registration {
-    pub fn new(entry: &Entry) -> Result<Self> {
+    pub fn new(entry: &LoopEntry) -> Result<Self> {
         running()?;
         let path = runtime_folder()?.join(format!("loop-{}.json", entry.pid));
         let temporary = path.with_extension("partial");
@@ -58,9 +58,9 @@ impl Drop for Registration {
 }
 
 /// This user's loops, by process id.
-pub fn running() -> Result<Vec<Entry>> {
+pub fn running() -> Result<Vec<LoopEntry>> {
     let folder = runtime_folder()?;
-    let mut entries: Vec<Entry> = Vec::new();
+    let mut entries: Vec<LoopEntry> = Vec::new();
     for file in fs::read_dir(&folder).about(folder.display())?.flatten() {
         let is_entry = file
             .file_name()
@@ -70,7 +70,7 @@ pub fn running() -> Result<Vec<Entry>> {
         if opened.try_lock_shared().is_ok() {
             _ = fs::remove_file(file.path());
         } else {
-            entries.extend(serde_json::from_reader::<_, Entry>(std::io::BufReader::new(opened)));
+            entries.extend(serde_json::from_reader::<_, LoopEntry>(std::io::BufReader::new(opened)));
         }
     }
     entries.sort_by_key(|entry| entry.pid);

@@ -31,7 +31,7 @@ pub struct SegmentTurn<'a> {
     pub command: &'a [f32],
 }
 
-struct Stream {
+struct SegmentFile {
     name: PathBuf,
     reader: ImageReader,
 }
@@ -39,7 +39,7 @@ struct Stream {
 /// The turns of one segment, in order.
 pub struct Turns {
     /// Times, slopes, flux and commands.
-    streams: Vec<Stream>,
+    streams: Vec<SegmentFile>,
     values: [Vec<f32>; 3],
     next_tick: u64,
     pub left: u64,
@@ -145,7 +145,7 @@ impl RecordingReader {
     }
 
     /// One of a segment's files, whose shape after its first axis must be `item`.
-    fn stream(&self, segment: usize, name: &str, item: &[usize]) -> Result<Stream> {
+    fn stream(&self, segment: usize, name: &str, item: &[usize]) -> Result<SegmentFile> {
         let name = self.folder.join(segment_file(segment, name));
         let reader = ImageReader::open(&name).about(name.display())?;
         let (shape, rows) = (reader.shape(), self.manifest.segments[segment].rows);
@@ -163,18 +163,18 @@ impl RecordingReader {
             shape[0],
             rows.unwrap_or(0)
         );
-        Ok(Stream { name, reader })
+        Ok(SegmentFile { name, reader })
     }
 
     /// A segment's file, ready to be read, and its path.
     pub fn rows(&self, segment: usize, name: &str, item: &[usize]) -> Result<(ImageReader, PathBuf)> {
-        self.stream(segment, name, item).map(|Stream { name, reader }| (reader, name))
+        self.stream(segment, name, item).map(|SegmentFile { name, reader }| (reader, name))
     }
 
     /// A segment's `frames.fits`.
     pub fn frames(&self, segment: usize) -> Result<ImageReader> {
         let format = self.manifest.frame;
-        let Stream { name, reader } = self.stream(segment, "frames", &[format.height, format.width])?;
+        let SegmentFile { name, reader } = self.stream(segment, "frames", &[format.height, format.width])?;
         ensure!(
             reader.pixel_type() == format.pixel,
             "{} does not hold {:?} pixels",
@@ -222,7 +222,7 @@ impl RecordingReader {
 
     /// The controller's state before a segment's first turn.
     pub fn checkpoint(&self, segment: usize) -> Result<Checkpoint> {
-        let Stream { name, mut reader } = self.stream(segment, "state", &[self.manifest.actuators])?;
+        let SegmentFile { name, mut reader } = self.stream(segment, "state", &[self.manifest.actuators])?;
         let mut arrays = [(); 5].map(|()| vec![0.0; self.manifest.actuators]);
         ensure!(reader.shape()[0] == arrays.len(), "{} does not have {} rows", name.display(), arrays.len());
         arrays
@@ -240,13 +240,13 @@ impl RecordingReader {
 impl Turns {
     pub fn next(&mut self) -> Result<Option<SegmentTurn<'_>>> {
         let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
-        let (mut columns, Stream { name, reader }) = ([0; Row::COLUMNS], &mut self.streams[0]);
+        let (mut columns, SegmentFile { name, reader }) = ([0; Row::COLUMNS], &mut self.streams[0]);
         reader.read(&mut columns, |value| value as i64).about(name.display())?;
         let row = Row::decode(columns).filter(|row| row.tick == self.next_tick);
         let row = row.ok_or_else(|| {
             Error::of(ErrorKind::Damaged, format!("{} is damaged at turn {}", name.display(), self.next_tick))
         })?;
-        for (Stream { name, reader }, values) in self.streams[1..].iter_mut().zip(&mut self.values) {
+        for (SegmentFile { name, reader }, values) in self.streams[1..].iter_mut().zip(&mut self.values) {
             reader.read(values, |value| value as f32).about(name.display())?;
         }
         (self.left, self.next_tick) = (left, row.tick + 1);

@@ -84,7 +84,8 @@ impl Recorder {
             ..Default::default()
         }));
         let (notices, inbox) = channel();
-        let mut feed = Feed { reader, inbox, changes: 0, waiting: VecDeque::new(), status: status.clone() };
+        let mut feed =
+            RecorderInput { reader, inbox, changes: 0, waiting: VecDeque::new(), status: status.clone() };
         let folder = folder.to_owned();
         let work = move || {
             let outcome = match writer {
@@ -129,7 +130,7 @@ impl Recorder {
     }
 }
 
-struct Feed {
+struct RecorderInput {
     reader: TapReader,
     inbox: Receiver<Notice>,
     /// How many changes have been received.
@@ -139,7 +140,7 @@ struct Feed {
     status: Arc<Mutex<RecordingStatus>>,
 }
 
-impl Feed {
+impl RecorderInput {
     /// The next record. Every change made before it is then waiting.
     fn next(&mut self, idle: impl FnMut()) -> Option<Box<Record>> {
         let record = self.reader.next(idle)?;

@@ -15,7 +15,7 @@ use crate::error::{Error, Result, ensure};
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// What the driver and its tools say.
-pub struct Probe {
+pub struct GpuProbe {
     pub card: Result<Card>,
     /// The NVRTC that would be used, in words.
     pub nvrtc: Result<String>,
@@ -54,7 +54,7 @@ fn warning(error: &Error) -> Observed {
     )
 }
 
-impl Probe {
+impl GpuProbe {
     pub fn of(choice: GpuChoice) -> Self {
         let found = Card::find(choice);
         let unclaimed = found.as_ref().map_or(Ok(()), GpuClaim::require_unclaimed);

@@ -21,14 +21,14 @@ use system::System;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum Condition {
     Ok,
     Warning,
     /// It cannot be read here, as in a virtual machine.
     Unknown,
 }
 
-impl Display for Status {
+impl Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(["ok", "warning", "unknown"][*self as usize])
     }
@@ -38,26 +38,26 @@ impl Display for Status {
 pub struct Finding {
     /// Scripts may rely on it.
     pub name: &'static str,
-    pub status: Status,
+    pub status: Condition,
     pub found: String,
     /// Missing only where all is well.
     pub remedy: Option<String>,
 }
 
 /// A finding that has no name yet.
-struct Observed(Status, String, Option<String>);
+struct Observed(Condition, String, Option<String>);
 
 impl Observed {
     fn ok(found: impl Display) -> Self {
-        Self(Status::Ok, found.to_string(), None)
+        Self(Condition::Ok, found.to_string(), None)
     }
 
     fn warning(found: impl Display, remedy: impl Display) -> Self {
-        Self(Status::Warning, found.to_string(), Some(remedy.to_string()))
+        Self(Condition::Warning, found.to_string(), Some(remedy.to_string()))
     }
 
     fn unknown(found: impl Display, remedy: impl Display) -> Self {
-        Self(Status::Unknown, found.to_string(), Some(remedy.to_string()))
+        Self(Condition::Unknown, found.to_string(), Some(remedy.to_string()))
     }
 
     /// A warning unless `is_well`.
@@ -90,7 +90,7 @@ struct Evidence {
     elapsed_s: f64,
     stalls: Vec<CoreStalls>,
     /// Missing if the rig asks for the CPU engine.
-    gpu: Option<gpu::Probe>,
+    gpu: Option<gpu::GpuProbe>,
 }
 
 impl Evidence {
@@ -136,7 +136,7 @@ pub fn diagnose(config: &Config) -> Result<Diagnosis> {
         interrupts: interrupts_before.zip(system.read(cores::INTERRUPTS)),
         elapsed_s: start.elapsed().as_secs_f64(),
         // Only now: the driver starts threads of its own.
-        gpu: choice.map(gpu::Probe::of),
+        gpu: choice.map(gpu::GpuProbe::of),
         system,
         spinning,
         stalls,

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::gpu::{Probe, output_of};
+use super::gpu::{GpuProbe, output_of};
 use super::*;
 use crate::engine::gpu::{Access, Card, GpuClaim};
 use crate::error::Error;
@@ -69,7 +69,7 @@ fn evidence(root: &TempDir, is_tuned: bool) -> Evidence {
         interrupts: Some((table(100), table(if is_tuned { 100 } else { 700 }))),
         elapsed_s: 1.5,
         stalls: vec![stalls(0, 9000.0), stalls(3, if is_tuned { 50.0 } else { 51.0 })],
-        gpu: Some(Probe {
+        gpu: Some(GpuProbe {
             card: Ok(card),
             nvrtc: if is_tuned {
                 Ok("version 12.4".into())
@@ -82,7 +82,7 @@ fn evidence(root: &TempDir, is_tuned: bool) -> Evidence {
     }
 }
 
-fn lines(evidence: &Evidence, status: Status) -> Vec<String> {
+fn lines(evidence: &Evidence, status: Condition) -> Vec<String> {
     let findings = evidence.findings().into_iter().filter(|finding| finding.status == status);
     findings.map(|finding| format!("{}: {}", finding.name, finding.found)).collect()
 }
@@ -112,7 +112,7 @@ fn tuned_machine_is_well_in_every_finding() {
         "numa: the GPU and core 3 are both on node 1",
         "pcie_link: 32 GT/s x16, of 32 GT/s x16",
     ];
-    assert_eq!(lines(&evidence(&machine(true), true), Status::Ok), expected);
+    assert_eq!(lines(&evidence(&machine(true), true), Condition::Ok), expected);
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn untuned_machine_is_warned_of_each_fault() {
         "numa: the GPU is on node 1, and core 3 is not",
         "pcie_link: 8 GT/s x4, of 32 GT/s x16",
     ];
-    assert_eq!(lines(&evidence(&machine(false), false), Status::Warning), expected);
+    assert_eq!(lines(&evidence(&machine(false), false), Condition::Warning), expected);
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn a_loop_on_the_card_is_named_even_if_nvidia_smi_does_not_see_it() {
     let mut evidence = evidence(&root, true);
     evidence.gpu.as_mut().unwrap().unclaimed = GpuClaim::require_unclaimed(&card);
     assert_eq!(
-        lines(&evidence, Status::Warning),
+        lines(&evidence, Condition::Warning),
         ["gpu_users: a running loop or benchmark holds H100 at PCI 0000:41:00.0"]
     );
 }
@@ -169,7 +169,7 @@ fn what_cannot_be_read_is_unknown() {
     let findings = Evidence { interrupts: None, ..evidence(&root, true) }.findings();
     let unknown: Vec<_> = findings
         .iter()
-        .filter(|finding| finding.status == Status::Unknown)
+        .filter(|finding| finding.status == Condition::Unknown)
         .map(|finding| finding.name)
         .collect();
     assert_eq!(
@@ -212,7 +212,7 @@ fn capability_lifts_the_memlock_limit_except_in_a_user_namespace() {
         let root = tree([("proc/self/status", "CapEff:\t0000000000004000"), ("proc/self/uid_map", map)]);
         finding(&evidence(&root, false), "memlock").status
     });
-    assert_eq!(statuses, [Status::Ok, Status::Warning]);
+    assert_eq!(statuses, [Condition::Ok, Condition::Warning]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ pub use amplitude::{Choice, ceiling};
 
 use super::probe::{Effort, Response};
 use super::statistics::Moments;
-use super::{Meter, Patterns, Probe, Report};
+use super::{Meter, Patterns, Probe, ProgressReport};
 use crate::error::Result;
 
 /// Each actuator's response, with what is known of its quality.
@@ -55,7 +55,7 @@ impl Responses {
         meter: &mut Meter,
         patterns: &Patterns,
         (amplitude, effort): (f32, Effort),
-        report: Report,
+        report: ProgressReport,
     ) -> Result<Self> {
         let (sample, mut full, mut half) = (patterns.sample(), Vec::new(), Vec::new());
         let responses = Self::collect(patterns, meter.slopes.len(), |index| {

@@ -110,7 +110,7 @@ impl Basis {
 }
 
 /// The singular values of a matrix of responses, and what they are inverted to.
-struct Spectrum {
+struct SingularSpectrum {
     values: Vec<f64>,
     rank: usize,
     noise_floor: Option<f64>,
@@ -124,7 +124,7 @@ fn pseudo_inverse(
     recipe: &Recipe,
     count: Option<usize>,
     noise: Option<f64>,
-) -> Result<(Modal, Spectrum)> {
+) -> Result<(Modal, SingularSpectrum)> {
     // Where the singular values of a matrix of pure noise end, and a tenth more.
     let edge = 1.1 * ((responses.rows() as f64).sqrt() + (responses.columns() as f64).sqrt());
     let noise_floor = noise.map(|noise| noise * edge);
@@ -138,7 +138,7 @@ fn pseudo_inverse(
     let weights: Vec<f64> = values[..kept].iter().map(|value| value / (value * value + damping)).collect();
     let Factors { left, mut right } = svd.factors(kept);
     right.scale_rows(&weights);
-    Ok((Modal { modes: left, projector: right }, Spectrum { values, rank, noise_floor, weights }))
+    Ok((Modal { modes: left, projector: right }, SingularSpectrum { values, rank, noise_floor, weights }))
 }
 
 fn within_rank(count: usize, rank: usize) -> Result<usize> {
@@ -171,7 +171,7 @@ fn invert_shapes(
     seen: Dense,
     recipe: &Recipe,
     noise: Option<f64>,
-) -> Result<(Modal, Spectrum)> {
+) -> Result<(Modal, SingularSpectrum)> {
     let (mixed, spectrum) = pseudo_inverse(seen, recipe, None, noise)?;
     recipe.modes.map(|count| within_rank(count, spectrum.rank)).transpose()?;
     Ok((Modal { modes: shapes, projector: product(mixed.modes.t(), mixed.projector.view()) }, spectrum))
@@ -182,7 +182,7 @@ fn invert_karhunen_loeve(
     places: &Places,
     recipe: &Recipe,
     noise: Option<f64>,
-) -> Result<(Modal, Spectrum)> {
+) -> Result<(Modal, SingularSpectrum)> {
     let Some(count) = recipe.modes else {
         let (singular, spectrum) = pseudo_inverse(responses, recipe, None, noise)?;
         return Ok((singular.sorted_by_turbulence(places)?, spectrum));
@@ -296,7 +296,7 @@ pub fn invert(interaction: Interaction, recipe: &Recipe) -> Result<(Modal, Findi
     };
     followers.follow(&mut modal.modes);
 
-    let Spectrum { values, rank, noise_floor, weights } = spectrum;
+    let SingularSpectrum { values, rank, noise_floor, weights } = spectrum;
     let mut findings = Findings {
         slopes,
         actuators,

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use crate::calibrate::image::{Image, Point};
 use crate::error::{Error, Result, ensure};
 
-pub struct Grid<'a> {
+pub struct PupilGrid<'a> {
     frame: &'a Image,
     /// A pixel near each pupil's centre. A point is one step from all four.
     anchors: [Point; 4],
@@ -20,7 +20,7 @@ fn nearest_pixel(place: Point) -> Point {
     Point::new(place.re.round(), place.im.round())
 }
 
-impl<'a> Grid<'a> {
+impl<'a> PupilGrid<'a> {
     pub fn new(frame: &'a Image, centres: [Point; 4]) -> Self {
         // Fractions of 0.49 and 0.51 are alike, and must round alike.
         let usual_fraction =

@@ -6,7 +6,7 @@ mod report;
 
 pub use circles::{Circle, locate};
 use circles::{LEAST_RADIUS_PX, rays};
-use grid::Grid;
+use grid::PupilGrid;
 
 use super::image::{Image, Point, median, quantile};
 use crate::error::{Error, Result, ensure};
@@ -16,7 +16,7 @@ pub const LEAST_FLUX: f64 = 0.5;
 
 /// What the user knows, and wants changed.
 #[derive(Clone, Debug, Default)]
-pub struct Hints {
+pub struct PupilHints {
     /// Guides the search, and bounds the points.
     pub radius_px: Option<f64>,
     /// Four places, in any order. With a radius, they replace the search.
@@ -55,7 +55,7 @@ pub struct Pupils {
 }
 
 /// `frame` has had its dark taken off, if there is one.
-pub fn find(frame: &Image, hints: &Hints) -> Result<Pupils> {
+pub fn find(frame: &Image, hints: &PupilHints) -> Result<Pupils> {
     check(frame, hints)?;
     let frame = &frame.despiked();
     let circles = match hints.centres.zip(hints.radius_px) {
@@ -73,7 +73,7 @@ pub fn find(frame: &Image, hints: &Hints) -> Result<Pupils> {
     let obscuration =
         hints.obscuration.unwrap_or_else(|| obscuration(frame, &circles, radius_px, background));
 
-    let grid = Grid::new(frame, circles.map(|circle| circle.centre));
+    let grid = PupilGrid::new(frame, circles.map(|circle| circle.centre));
     let (mut points, lost) = grid.ring(obscuration * radius_px..=radius_px);
     // An aberration moves light between a point's four pixels, but leaves their sum nearly alone.
     let light = |index: u32| f64::from(frame.pixels[index as usize]) - background;
@@ -116,7 +116,7 @@ impl Pupils {
     }
 }
 
-fn check(frame: &Image, hints: &Hints) -> Result<()> {
+fn check(frame: &Image, hints: &PupilHints) -> Result<()> {
     let side = frame.width.min(frame.height);
     ensure!(side >= 12, "a frame of {} x {} is too small to hold four pupils", frame.height, frame.width);
     ensure!(

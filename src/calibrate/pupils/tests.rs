@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Hints, find};
+use super::{PupilHints, find};
 use crate::calibrate::image::painter::Painter;
 use crate::calibrate::image::{Image, Point};
 use crate::formats::ImageReader;
@@ -43,8 +43,8 @@ fn random_pupils_are_found() {
         painter.noise(noise);
         painter.hot_pixels(0.002, 5e3..6e4);
 
-        let found =
-            find(&painter.frame, &Hints::default()).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let found = find(&painter.frame, &PupilHints::default())
+            .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         for (circle, centre) in found.circles.iter().zip(centres) {
             let misses = [(circle.centre - centre).norm(), (circle.radius_px - radius_px).abs()];
             assert!(misses[0] < 0.2 && misses[1] < 0.25, "seed {seed}: {circle:?} for {centre}, {radius_px}");
@@ -64,7 +64,7 @@ fn random_pupils_are_found() {
 #[test]
 fn a_point_is_the_same_place_in_each_pupil() {
     let (frame, _) = plain(Point::new(29.5, 24.5), 24.0);
-    let found = find(&frame, &Hints::default()).unwrap();
+    let found = find(&frame, &PupilHints::default()).unwrap();
     // Of the pixels around a corner, 316 lie within 10 of it.
     assert_eq!(found.points.len(), 316);
     assert!(found.points.is_sorted() && found.misregistration_px < 0.05);
@@ -77,7 +77,7 @@ fn a_point_is_the_same_place_in_each_pupil() {
 #[test]
 fn points_outside_the_frame_or_in_two_pupils_are_left_out() {
     for (middle, apart_px) in [(Point::new(19.5, 24.5), 24.0), (Point::new(29.0, 24.0), 19.0)] {
-        let found = find(&plain(middle, apart_px).0, &Hints::default()).unwrap();
+        let found = find(&plain(middle, apart_px).0, &PupilHints::default()).unwrap();
         assert!(found.lost > 0 && found.points.len() + found.lost == 316, "{found:?}");
         assert_eq!(found.points.iter().flatten().collect::<BTreeSet<_>>().len(), 4 * found.points.len());
     }
@@ -86,17 +86,17 @@ fn points_outside_the_frame_or_in_two_pupils_are_left_out() {
 #[test]
 fn hints_replace_what_would_be_measured() {
     let (frame, [a, b, c, d]) = plain(Point::new(29.5, 24.5), 24.0);
-    let hints = Hints {
+    let hints = PupilHints {
         centres: Some([d, a, c, b]),
         radius_px: Some(3.0),
         obscuration: Some(0.4),
-        ..Hints::default()
+        ..PupilHints::default()
     };
     let found = find(&frame, &hints).unwrap();
     // 32 pixels lie within 3 of a corner, and 4 within 1.2.
     assert_eq!((found.circles.map(|circle| circle.centre), found.points.len()), ([a, b, c, d], 28));
-    let wide = Hints { radius_px: Some(11.0), ..Hints::default() };
-    let count = |least_flux| find(&frame, &Hints { least_flux, ..wide.clone() }).unwrap().points.len();
+    let wide = PupilHints { radius_px: Some(11.0), ..PupilHints::default() };
+    let count = |least_flux| find(&frame, &PupilHints { least_flux, ..wide.clone() }).unwrap().points.len();
     assert_eq!([count(None), count(Some(0.0))], [316, 384]);
 }
 
@@ -119,13 +119,14 @@ fn frames_without_four_pupils_are_refused() {
         painter.blank(100, 100);
         paint(&mut painter);
         painter.noise(5.0);
-        assert!(find(&painter.frame, &Hints::default()).is_err(), "scene {index}");
+        assert!(find(&painter.frame, &PupilHints::default()).is_err(), "scene {index}");
     }
 }
 
 #[test]
 fn diffracted_pupils_give_the_points_that_made_them() {
-    let found = find(&Painter::read(Path::new("tests/data/pyr/frames.fits")), &Hints::default()).unwrap();
+    let found =
+        find(&Painter::read(Path::new("tests/data/pyr/frames.fits")), &PupilHints::default()).unwrap();
     let truth = ImageReader::open(Path::new("tests/data/pyr/pupils.fits"))
         .unwrap()
         .read_all(|value| value as u32)
@@ -138,7 +139,7 @@ fn diffracted_pupils_give_the_points_that_made_them() {
 #[ignore = "needs ../shared"]
 fn real_pupils_move_with_their_frame() {
     let frame = Painter::read(Path::new("../shared/data/rig/wfsref.fits"));
-    let found = find(&frame, &Hints::default()).unwrap();
+    let found = find(&frame, &PupilHints::default()).unwrap();
     // The pupils' pixels are about 1e-4, and the light between them is under half of that.
     let mask = found.mask(frame.pixels.len());
     let agree =
@@ -147,11 +148,13 @@ fn real_pupils_move_with_their_frame() {
 
     let cropped = Image::from_fn(117, 119, |x, y| frame.at(y + 1, x + 3));
     let [moved, binned] =
-        [cropped, frame.binned(2)].map(|frame| find(&frame, &Hints::default()).unwrap().circles);
+        [cropped, frame.binned(2)].map(|frame| find(&frame, &PupilHints::default()).unwrap().circles);
     for (index, transposed) in [0, 2, 1, 3].into_iter().enumerate() {
         let centre = found.circles[index].centre;
         assert!((moved[transposed].centre - Point::new(centre.im - 3.0, centre.re - 1.0)).norm() < 0.1);
         assert!((Image::unbinned(binned[index].centre, 2) - centre).norm() < 0.5);
     }
-    assert!(find(&Painter::read(Path::new("../shared/data/rig/wfsdark.fits")), &Hints::default()).is_err());
+    assert!(
+        find(&Painter::read(Path::new("../shared/data/rig/wfsdark.fits")), &PupilHints::default()).is_err()
+    );
 }

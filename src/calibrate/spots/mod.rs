@@ -27,7 +27,7 @@ pub const LEAST_FLUX: f64 = 0.2;
 
 /// What the user knows, and wants changed.
 #[derive(Clone, Debug, Default)]
-pub struct Hints {
+pub struct SpotHints {
     /// To 15%.
     pub pitch_px: Option<f64>,
     /// To 5 degrees.
@@ -64,7 +64,7 @@ pub struct Spots {
 }
 
 /// `frame` has had its dark taken off, if there is one.
-pub fn find(frame: &Image, hints: &Hints) -> Result<Spots> {
+pub fn find(frame: &Image, hints: &SpotHints) -> Result<Spots> {
     check(frame, hints)?;
     let (octaves, sighting) = sight(frame, hints)?;
     let frame = octaves.frame();
@@ -119,7 +119,7 @@ pub fn find(frame: &Image, hints: &Hints) -> Result<Spots> {
     })
 }
 
-fn check(frame: &Image, hints: &Hints) -> Result<()> {
+fn check(frame: &Image, hints: &SpotHints) -> Result<()> {
     let side = frame.width.min(frame.height);
     ensure!(side >= 8, "a frame of {} x {} is too small to hold a lattice", frame.height, frame.width);
     ensure!(
@@ -140,7 +140,7 @@ fn check(frame: &Image, hints: &Hints) -> Result<()> {
 }
 
 /// The lattice, and the frame with what is not light taken out.
-fn sight(frame: &Image, hints: &Hints) -> Result<(Octaves, Sighting)> {
+fn sight(frame: &Image, hints: &SpotHints) -> Result<(Octaves, Sighting)> {
     let clean = Octaves::new(frame.despiked());
     // Spiders cut four pupils into sixteen blobs, and a mirror's actuators can print through them.
     ensure!(
@@ -190,7 +190,7 @@ fn with_sharp_spots(frame: &Image, clean: &Image, spikes: &[usize], patch: &Patc
     })
 }
 
-fn edited(lit: &Patch, frame: &Image, hints: &Hints) -> Result<BTreeSet<Node>> {
+fn edited(lit: &Patch, frame: &Image, hints: &SpotHints) -> Result<BTreeSet<Node>> {
     let node = |flag: &str, place: &Point| -> Result<Node> {
         ensure!(
             frame.contains(*place),

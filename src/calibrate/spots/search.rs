@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::f64::consts::SQRT_2;
 
-use super::Hints;
+use super::SpotHints;
 use super::lattice::{Lattice, Symmetry};
 use super::patch::Patch;
 use super::peaks::{Octaves, Peak, Peaks};
@@ -34,7 +34,7 @@ impl Sighting {
     }
 }
 
-pub fn search(octaves: &Octaves, hints: &Hints) -> Option<Sighting> {
+pub fn search(octaves: &Octaves, hints: &SpotHints) -> Option<Sighting> {
     let widest_pitch_px = octaves.frame().width.min(octaves.frame().height) as f64 / 2.0;
     let suits_hint = |scale_px: &f64| {
         hints.pitch_px.is_none_or(|pitch_px| (PITCHES[0]..PITCHES[1]).contains(&(pitch_px / scale_px)))
@@ -61,7 +61,7 @@ fn has_spots(frame: &Image, patch: &Patch) -> bool {
     quantile(falls.iter().copied(), 0.0) > 0.3 * quantile(falls, 1.0)
 }
 
-fn patches(peaks: &Peaks, hints: &Hints) -> Vec<Patch> {
+fn patches(peaks: &Peaks, hints: &SpotHints) -> Vec<Patch> {
     let (mut found, mut taken) = (Vec::new(), HashSet::new());
     let key = |peak: &Peak| [peak.place.re.to_bits(), peak.place.im.to_bits()];
     // Each of the strongest peaks is a seed, then ever fewer: the spots may rank below any number of defects.
@@ -86,7 +86,7 @@ fn patches(peaks: &Peaks, hints: &Hints) -> Vec<Patch> {
 }
 
 /// The lattices through a seed and its nearest neighbour of like strength.
-fn proposals(seed: &Peak, peaks: &Peaks, hints: &Hints) -> Vec<Lattice> {
+fn proposals(seed: &Peak, peaks: &Peaks, hints: &SpotHints) -> Vec<Lattice> {
     let [least_px, most_px] = match hints.pitch_px {
         Some(pitch_px) => [0.8 * pitch_px, 1.2 * pitch_px],
         None => [0.0, PITCHES[1] * peaks.scale_px],
@@ -100,7 +100,7 @@ fn proposals(seed: &Peak, peaks: &Peaks, hints: &Hints) -> Vec<Lattice> {
     allowed.filter_map(|symmetry| Some(Lattice::regular(symmetry, seed.place, step?))).collect()
 }
 
-fn is_promising(patch: &Patch, peaks: &Peaks, hints: &Hints) -> bool {
+fn is_promising(patch: &Patch, peaks: &Peaks, hints: &SpotHints) -> bool {
     // With a given pitch, only peaks as strong as the spots tell against it.
     let intruding = if hints.pitch_px.is_some() { 0.8 } else { ALIKE };
     patch.lattice.stretch() < 0.15
@@ -108,7 +108,7 @@ fn is_promising(patch: &Patch, peaks: &Peaks, hints: &Hints) -> bool {
         && (patch.spots.len() < FEWEST_SPOTS || patch.intruders(peaks, intruding) < 0.6)
 }
 
-fn is_convincing(patch: &Patch, peaks: &Peaks, hints: &Hints) -> bool {
+fn is_convincing(patch: &Patch, peaks: &Peaks, hints: &SpotHints) -> bool {
     let (count, lattice) = (patch.spots.len(), &patch.lattice);
     let pitch_px = lattice.pitch_px();
     if count < FEWEST_SPOTS || pitch_px < LEAST_PITCH_PX || lattice.stretch() > 0.1 {

@@ -3,7 +3,7 @@ use std::sync::atomic::Ordering;
 use serde_json::json;
 
 use super::*;
-use crate::calibrate::{Choice, Effort, Latency, Outcome, Patterns, Responses, Stepper, room, transposed};
+use crate::calibrate::{Choice, Effort, Latency, Outcome, Patterns, Responses, SquareWave, room, transposed};
 use crate::formats::ImageReader;
 use crate::pipeline::Stamp;
 
@@ -22,7 +22,7 @@ impl Optics {
     }
 
     fn latency(&self) -> Latency {
-        let stepper = Stepper::up_to(&limits(""), None).unwrap();
+        let stepper = SquareWave::up_to(&limits(""), None).unwrap();
         self.probe(&limits(""), |probe, meter| stepper.measure(probe, meter, 16, &mut |_, _| ())).unwrap()
     }
 }

@@ -51,7 +51,7 @@ fn spectra(signal: &[f64]) -> Vec<Vec<Complex64>> {
 }
 
 /// One sine in the command sent and in what the sensor measured, as fractions of the disturbance.
-struct Line {
+struct ProbeLine {
     frequency: f64,
     sent: Complex64,
     seen: Complex64,
@@ -61,7 +61,7 @@ struct Line {
     covariance: Complex64,
 }
 
-impl Line {
+impl ProbeLine {
     fn new(frequency: f64, periods: &[(Complex64, Complex64)]) -> Self {
         let count = periods.len() as f64;
         let sent = periods.iter().map(|period| period.0).sum::<Complex64>() / count;
@@ -128,7 +128,7 @@ fn least(low: f64, high: f64, steps: usize, cost: impl Fn(f64) -> f64) -> f64 {
 }
 
 /// For this delay: the optical gain that fits best, and the misfit that it leaves.
-fn fit_optical_gain(lines: &[&Line], delay_frames: f64) -> (f64, f64) {
+fn fit_optical_gain(lines: &[&ProbeLine], delay_frames: f64) -> (f64, f64) {
     let (mut along, mut power, mut total) = (0.0, 0.0, 0.0);
     for line in lines {
         let (weight, expected) =
@@ -141,7 +141,7 @@ fn fit_optical_gain(lines: &[&Line], delay_frames: f64) -> (f64, f64) {
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Point {
+pub struct RejectionPoint {
     pub frequency_hz: f64,
     pub rejection_db: f64,
     /// One standard error.
@@ -158,7 +158,7 @@ pub struct Rejection {
     pub optical_gain: f64,
     /// The fraction of the sensor's answer, in power, that a delay does not explain.
     pub unexplained: f64,
-    pub points: Vec<Point>,
+    pub points: Vec<RejectionPoint>,
 }
 
 impl Rejection {
@@ -175,13 +175,13 @@ impl Rejection {
                 .zip(&seen)
                 .map(|(sent, seen)| (sent[cycles] / size, seen[cycles] / size))
                 .collect();
-            Line::new(cycles as f64 / PERIOD as f64, &periods)
+            ProbeLine::new(cycles as f64 / PERIOD as f64, &periods)
         };
-        let all: Vec<Line> = cycles().map(line).collect();
+        let all: Vec<ProbeLine> = cycles().map(line).collect();
         let mut ratios: Vec<f64> = all.iter().map(|line| line.seen.norm() / line.sent.norm()).collect();
         ratios.sort_by(f64::total_cmp);
         let rough_optical_gain = ratios[ratios.len() / 2];
-        let lines: Vec<&Line> =
+        let lines: Vec<&ProbeLine> =
             all.iter().filter(|line| line.is_clear_in_command(rough_optical_gain)).collect();
         let answers = lines.iter().filter(|line| line.is_clear_in_slopes()).count();
         ensure!(
@@ -191,7 +191,7 @@ impl Rejection {
         );
         let delay_frames = least(1.0, LONGEST_DELAY, 630, |delay| fit_optical_gain(&lines, delay).1);
         let (optical_gain, unexplained) = fit_optical_gain(&lines, delay_frames);
-        let response = |line: &Line| (optical_gain * lag(delay_frames, line.frequency)).norm();
+        let response = |line: &ProbeLine| (optical_gain * lag(delay_frames, line.frequency)).norm();
         let measured: Vec<Measured> = all.iter().filter_map(|line| line.rejection(response(line))).collect();
         let misfit = |gain| {
             let model = Model { gain, leak, delay_frames };
@@ -202,7 +202,7 @@ impl Rejection {
             measured.iter().map(square).sum()
         };
         let model = Model { gain: least(0.0, 2.0, 400, misfit), leak, delay_frames };
-        let point = |sine: &Measured| Point {
+        let point = |sine: &Measured| RejectionPoint {
             frequency_hz: sine.frequency * rate_hz,
             rejection_db: decibels(sine.left),
             error_db: decibels(1.0 + sine.error),
@@ -213,8 +213,9 @@ impl Rejection {
 
     /// How far the points lie from the model, rms, beyond twice their errors.
     pub fn misfit_db(&self) -> f64 {
-        let excess =
-            |point: &Point| ((point.rejection_db - point.model_db).abs() - 2.0 * point.error_db).max(0.0);
+        let excess = |point: &RejectionPoint| {
+            ((point.rejection_db - point.model_db).abs() - 2.0 * point.error_db).max(0.0)
+        };
         (self.points.iter().map(|point| excess(point).powi(2)).sum::<f64>() / self.points.len() as f64).sqrt()
     }
 

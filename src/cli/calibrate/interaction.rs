@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::layout::LayoutFlags;
-use super::{Place, amplitude, count};
+use super::{RigAndFolder, amplitude, count};
 use crate::rig::commission::{InteractionOptions, InteractionSource, PokeMethod, PokeOptions, StepRequest};
 
 /// Measure how the slopes answer each actuator, or judge saved pokes or a saved matrix
@@ -26,7 +26,7 @@ pub struct InteractionCommand {
     #[arg(long, value_name = "N", value_parser = count, requires = "saved")]
     actuators: Option<usize>,
     #[command(flatten)]
-    place: Place,
+    place: RigAndFolder,
     #[command(flatten)]
     pokes: PokeFlags,
     #[command(flatten)]
@@ -78,7 +78,7 @@ impl From<PokeFlags> for PokeOptions {
 }
 
 impl InteractionCommand {
-    pub fn into_request(self) -> (Place, StepRequest) {
+    pub fn into_request(self) -> (RigAndFolder, StepRequest) {
         let Self { matrix, repeat, saved, actuators, place, pokes, layout } = self;
         let source = match (matrix, saved.zip(pokes.amplitude)) {
             (Some(file), _) => InteractionSource::Matrix { file, repeat },

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::layout::LayoutFlags;
-use super::{Place, print};
+use super::{RigAndFolder, print};
 use crate::cli::terminal::fields;
 use crate::cli::{Exit, Terminal};
 use crate::error::{Error, Result};
@@ -24,7 +24,7 @@ use crate::rig::commission::{InvertOptions, StepRequest};
 )]
 pub struct InvertCommand {
     #[command(flatten)]
-    place: Place,
+    place: RigAndFolder,
 
     /// A file of [slopes, actuators], or a cube with a plane for each actuator, in place of the folder's
     matrix: Option<PathBuf>,

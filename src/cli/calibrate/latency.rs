@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Place, amplitude, count};
+use super::{RigAndFolder, amplitude, count};
 use crate::rig::commission::{LatencyOptions, StepRequest};
 
 /// Measure the delay from a command to the frame that shows it
@@ -17,7 +17,7 @@ pub struct LatencyCommand {
     #[arg(long, value_name = "FILE", requires = "file")]
     commands: Option<PathBuf>,
     #[command(flatten)]
-    place: Place,
+    place: RigAndFolder,
     /// How far each actuator steps to either side of the flat [default: the smallest that shows clearly]
     #[arg(long, value_name = "SIZE", value_parser = amplitude, conflicts_with = "file")]
     amplitude: Option<f32>,
@@ -27,7 +27,7 @@ pub struct LatencyCommand {
 }
 
 impl LatencyCommand {
-    pub fn into_request(self) -> (Place, StepRequest) {
+    pub fn into_request(self) -> (RigAndFolder, StepRequest) {
         let Self { file, commands, place, amplitude, repeats } = self;
         (place, StepRequest::Latency(LatencyOptions { saved: file.zip(commands), amplitude, repeats }))
     }

@@ -37,7 +37,7 @@ enum StepCommand {
     strehl calibrate all --preset lab --out calibration")]
     All {
         #[command(flatten)]
-        place: Place,
+        place: RigAndFolder,
         #[command(flatten)]
         pokes: interaction::PokeFlags,
     },
@@ -61,12 +61,12 @@ enum StepCommand {
     Tune(tune::TuneCommand),
     /// Go back to the calibration folder's previous revision
     #[command(after_help = "Example:\n  strehl calibrate undo --config rig.toml")]
-    Undo(Place),
+    Undo(RigAndFolder),
 }
 
 // Which rig, and which folder.
 #[derive(clap::Args)]
-pub struct Place {
+pub struct RigAndFolder {
     #[command(flatten)]
     pub rig: RigOptions,
     /// The calibration folder, in place of the rig's
@@ -84,17 +84,17 @@ struct AveragingStep {
     #[arg(long, value_name = "N", value_parser = count, conflicts_with = "file")]
     frames: Option<usize>,
     #[command(flatten)]
-    place: Place,
+    place: RigAndFolder,
 }
 
-impl Place {
+impl RigAndFolder {
     fn open<'a>(&self, drivers: &'a Drivers, operator: &'a dyn Operator) -> Result<Calibrator<'a>> {
         Calibrator::open(&self.rig.read_if_any()?, self.out.as_deref(), drivers, operator)
     }
 }
 
 impl AveragingStep {
-    fn into_request(self, step: fn(FrameChoice) -> StepRequest) -> (Place, StepRequest) {
+    fn into_request(self, step: fn(FrameChoice) -> StepRequest) -> (RigAndFolder, StepRequest) {
         (self.place, step(FrameChoice { file: self.file, count: self.frames }))
     }
 }
@@ -121,7 +121,11 @@ impl Calibrate {
     }
 }
 
-fn run_step((place, request): (Place, StepRequest), terminal: &Terminal, drivers: &Drivers) -> Result<Exit> {
+fn run_step(
+    (place, request): (RigAndFolder, StepRequest),
+    terminal: &Terminal,
+    drivers: &Drivers,
+) -> Result<Exit> {
     print::one_step(&place.open(drivers, &AtTheTerminal::new(terminal))?.carry_out(&request)?, terminal)
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Place;
+use super::RigAndFolder;
 use crate::calibrate::image::Point;
 use crate::calibrate::{pupils, spots};
 use crate::error::{Result, ensure};
@@ -26,7 +26,7 @@ pub struct SpotsCommand {
     #[command(flatten)]
     source: ImageFlags,
     #[command(flatten)]
-    place: Place,
+    place: RigAndFolder,
     #[command(flatten)]
     search: SpotFlags,
 }
@@ -71,7 +71,7 @@ pub struct PupilsCommand {
     #[command(flatten)]
     source: ImageFlags,
     #[command(flatten)]
-    place: Place,
+    place: RigAndFolder,
     #[command(flatten)]
     search: PupilFlags,
 }
@@ -107,9 +107,9 @@ fn place(text: &str) -> Result<Point, String> {
 }
 
 impl SpotsCommand {
-    pub fn into_request(self) -> (Place, StepRequest) {
+    pub fn into_request(self) -> (RigAndFolder, StepRequest) {
         let Self { source: ImageFlags { image, dark }, place, search } = self;
-        let hints = spots::Hints {
+        let hints = spots::SpotHints {
             pitch_px: search.pitch,
             rotation_deg: search.rotation,
             symmetry: search.lattice.map(|lattice| match lattice {
@@ -127,11 +127,11 @@ impl SpotsCommand {
 }
 
 impl PupilsCommand {
-    pub fn into_request(self) -> Result<(Place, StepRequest)> {
+    pub fn into_request(self) -> Result<(RigAndFolder, StepRequest)> {
         let Self { source: ImageFlags { image, dark }, place, search } = self;
         let centres = search.centre.len();
         ensure!(matches!(centres, 0 | 4), "a pyramid has four pupils, but --centre gives {centres}");
-        let hints = pupils::Hints {
+        let hints = pupils::PupilHints {
             radius_px: search.radius,
             centres: search.centre.try_into().ok(),
             obscuration: search.obscuration,

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use super::operator::AtTheTerminal;
-use super::{Place, print};
+use super::{RigAndFolder, print};
 use crate::cli::options::duration;
 use crate::cli::{Exit, Terminal};
 use crate::error::{Result, ensure};
@@ -21,7 +21,7 @@ use crate::server::{Client, Listener};
 )]
 pub struct TuneCommand {
     #[command(flatten)]
-    place: Place,
+    place: RigAndFolder,
 
     /// The process id of the loop, if several are running
     #[arg(long)]

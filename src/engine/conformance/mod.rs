@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rand::Rng;
 use strehl_hw::{Camera, FrameFormat, FrameRing, PixelType, Progress, Readout, SteppedCamera};
-use trial::{Trial, finish, patience};
+use trial::{EngineTrial, finish, patience};
 
 use super::reference::{self, first_mismatch};
 use super::{Built, Engine, LawInputs, LawState, Verdict, Wait, cpu, gpu};
@@ -19,14 +19,14 @@ use crate::testing::{RandomRig, Slide, projector, random, show, sole_use_of_gpu}
 type Make = dyn Fn(&Plan, &FrameRing) -> Built;
 
 fn random_rigs_match_the_reference(make: &Make) {
-    (0..32).for_each(|seed| Trial::new(make, RandomRig::new(seed), 1).steps(4));
+    (0..32).for_each(|seed| EngineTrial::new(make, RandomRig::new(seed), 1).steps(4));
 }
 
 fn rigs_with_slaves_and_dead_actuators_match_the_reference(make: &Make) {
     for seed in 64..72 {
         let rig =
             RandomRig { followers: true, actuators: 10 + 37 * (seed as usize % 8), ..RandomRig::new(seed) };
-        let mut trial = Trial::of(make, rig, rig.plan().with_gain(20.0), 1 + seed as usize % 3);
+        let mut trial = EngineTrial::of(make, rig, rig.plan().with_gain(20.0), 1 + seed as usize % 3);
         trial.steps(3);
         // Other actuators become the slaves and their masters.
         let limits =
@@ -42,7 +42,7 @@ fn rigs_with_slaves_and_dead_actuators_match_the_reference(make: &Make) {
 
 fn masters_are_left_for_the_guard_to_limit_and_followers_do_not_integrate(make: &Make) {
     let rig = RandomRig { followers: true, actuators: 100, ..RandomRig::new(0) };
-    let mut trial = Trial::of(make, rig, rig.plan().with_gain(1e5), 1);
+    let mut trial = EngineTrial::of(make, rig, rig.plan().with_gain(1e5), 1);
     trial.steps(1);
     let (limits, state) = (&trial.plan.mirror().limits, &trial.state);
     assert_eq!((limits.slaves.len(), limits.dead.len()), (20, 10));
@@ -66,12 +66,12 @@ fn at_the_edge_of_darkness() -> (RandomRig, Plan, Vec<u8>) {
 
 fn a_window_at_the_edge_of_darkness_matches_the_reference(make: &Make) {
     let (rig, plan, pixels) = at_the_edge_of_darkness();
-    Trial::of(make, rig, plan, 1).step_on(&pixels);
+    EngineTrial::of(make, rig, plan, 1).step_on(&pixels);
 }
 
 fn the_result_does_not_depend_on_when_rows_arrive(make: &Make) {
     (32..48).for_each(|seed| {
-        Trial::new(make, RandomRig::new(seed), [2, 3, 7, 16, 4096][seed as usize % 5]).steps(6)
+        EngineTrial::new(make, RandomRig::new(seed), [2, 3, 7, 16, 4096][seed as usize % 5]).steps(6)
     });
 }
 
@@ -84,7 +84,7 @@ fn the_smallest_and_the_most_lopsided_rigs_work(make: &Make) {
         RandomRig { width: 509, height: 511, sites: 65_536, largest_window: 3, actuators: 3, ..rig },
         RandomRig { width: 509, height: 511, sites: 9_001, actuators: 5, pyramid: true, ..rig },
     ] {
-        Trial::new(make, rig, 3).steps(2);
+        EngineTrial::new(make, rig, 3).steps(2);
     }
 }
 
@@ -99,7 +99,7 @@ fn a_matrix_too_large_for_any_cache_works(make: &Make) {
             precision,
             ..RandomRig::new(0)
         };
-        Trial::new(make, rig, 5).steps(2);
+        EngineTrial::new(make, rig, 5).steps(2);
     }
 }
 
@@ -111,12 +111,13 @@ fn a_centroid_is_counted_from_the_windows_centre(make: &Make) {
     let mut pixels = [0; 35];
     pixels[3 * 7 + 1] = 200;
     // The second window has no light, so its slopes are zero whatever the reference.
-    assert_eq!(Trial::of(make, rig, plan, 1).step_on(&pixels), [-1.5 - 0.25, 0.0, 1.0 - 0.25, 0.0]);
+    assert_eq!(EngineTrial::of(make, rig, plan, 1).step_on(&pixels), [-1.5 - 0.25, 0.0, 1.0 - 0.25, 0.0]);
 }
 
 fn rigs_for_faint_light_match_the_reference(make: &Make) {
     for seed in 48..64 {
-        Trial::new(make, RandomRig { faint: true, ..RandomRig::new(seed) }, 1 + seed as usize % 5).steps(3);
+        EngineTrial::new(make, RandomRig { faint: true, ..RandomRig::new(seed) }, 1 + seed as usize % 5)
+            .steps(3);
     }
 }
 
@@ -137,7 +138,7 @@ fn signal_of(
         faint: true,
         ..RandomRig::new(0)
     };
-    Trial::of(make, rig, rig.plan().with_sensor(sensor(rig.format())), 1).step_on(&pixels)
+    EngineTrial::of(make, rig, rig.plan().with_sensor(sensor(rig.format())), 1).step_on(&pixels)
 }
 
 fn the_cut_the_weights_and_the_floor_are_as_stated(make: &Make) {
@@ -164,7 +165,7 @@ fn pixels_are_shares_of_their_sum(make: &Make) {
 fn a_frame_without_usable_light_gives_zero_slopes(make: &Make) {
     for (seed, faint) in [(3, false), (7, false), (3, true), (7, true)] {
         let rig = RandomRig { faint, ..RandomRig::new(seed) };
-        let mut trial = Trial::new(make, rig, 2);
+        let mut trial = EngineTrial::new(make, rig, 2);
         for value in [0.0, -1.0, f32::NAN, f32::INFINITY] {
             let slopes = trial.step_on(bytemuck::cast_slice(&vec![value; rig.format().pixels()]));
             assert!(slopes.iter().all(|&slope| slope == 0.0), "{value} in {rig:?}");
@@ -174,7 +175,7 @@ fn a_frame_without_usable_light_gives_zero_slopes(make: &Make) {
 
 fn a_saturated_actuator_recovers_in_one_frame(make: &Make) {
     let rig = RandomRig::new(0);
-    let mut trial = Trial::of(make, rig, rig.plan().with_law(1e3, 1.0), 1);
+    let mut trial = EngineTrial::of(make, rig, rig.plan().with_law(1e3, 1.0), 1);
     let (pixels, limits) = (rig.frame(&mut random(1)), trial.plan.mirror().limits.clone());
     let saturated = |sent: &[f32]| {
         (0..sent.len()).filter(|&i| sent[i] == limits.min[i] || sent[i] == limits.max[i]).count()
@@ -188,7 +189,7 @@ fn a_saturated_actuator_recovers_in_one_frame(make: &Make) {
 
 fn a_discarded_frame_leaves_no_trace(make: &Make) {
     for seed in [0, 5] {
-        let mut trial = Trial::new(make, RandomRig::new(seed), 4);
+        let mut trial = EngineTrial::new(make, RandomRig::new(seed), 4);
         for _ in 0..5 {
             // Only the engine on trial sees this frame.
             trial.feed(&trial.rig.frame(&mut random(99)));
@@ -201,7 +202,7 @@ fn a_discarded_frame_leaves_no_trace(make: &Make) {
 
 fn an_altered_command_is_absorbed_while_the_base_moves(make: &Make) {
     for rig in [RandomRig::new(1), RandomRig { actuators: 3_001, ..RandomRig::new(4) }] {
-        let mut trial = Trial::new(make, rig, 2);
+        let mut trial = EngineTrial::new(make, rig, 2);
         trial.alter = |command| command.iter_mut().step_by(3).for_each(|value| *value = 0.3 + 0.4 * *value);
         for frame in 0..12 {
             // The engine may see any number of these changes between two frames.
@@ -215,7 +216,7 @@ fn an_altered_command_is_absorbed_while_the_base_moves(make: &Make) {
 }
 
 fn a_restored_state_is_carried_on_and_an_open_loop_is_frozen(make: &Make) {
-    let mut trial = Trial::new(make, RandomRig::new(1), 1);
+    let mut trial = EngineTrial::new(make, RandomRig::new(1), 1);
     trial.steps(3);
     trial.state.integrator.rotate_left(1);
     trial.restore();
@@ -233,7 +234,7 @@ fn a_restored_state_is_carried_on_and_an_open_loop_is_frozen(make: &Make) {
 
 fn a_new_plan_is_used_whole_from_the_next_frame(make: &Make) {
     for rig in [RandomRig::new(2), RandomRig::new(12)] {
-        let mut trial = Trial::new(make, rig, 2);
+        let mut trial = EngineTrial::new(make, rig, 2);
         for seed in 1..7 {
             let other = RandomRig { seed: rig.seed + 100 * seed, ..rig }.plan();
             // A plan that is staged and never adopted changes nothing.
@@ -255,7 +256,7 @@ fn a_new_plan_is_used_whole_from_the_next_frame(make: &Make) {
 }
 
 fn an_engine_that_is_revived_in_the_middle_of_a_step_keeps_its_state(make: &Make) {
-    let mut trial = Trial::new(make, RandomRig::new(0), 2);
+    let mut trial = EngineTrial::new(make, RandomRig::new(0), 2);
     for rows in [trial.rig.height / 2, trial.rig.height] {
         trial.steps(2);
         let engine = &mut trial.engines[0].0;
@@ -279,7 +280,7 @@ fn long_run_rig() -> RandomRig {
 }
 
 fn a_hundred_thousand_frames_through_reused_buffers_are_all_right(make: &Make) {
-    Trial::new(make, RandomRig { sites: 9, ..long_run_rig() }, 1).steps(100_000);
+    EngineTrial::new(make, RandomRig { sites: 9, ..long_run_rig() }, 1).steps(100_000);
 }
 
 macro_rules! suite {
@@ -333,7 +334,7 @@ fn on_gpu(multiprocessors: usize) -> impl Fn(fn(&Make)) {
     move |fact| {
         let _gpu = sole_use_of_gpu();
         fact(&move |plan, ring| {
-            gpu::build(plan, ring, gpu::Options { multiprocessors, ..gpu::Options::on(0) }).unwrap()
+            gpu::build(plan, ring, gpu::GpuOptions { multiprocessors, ..gpu::GpuOptions::on(0) }).unwrap()
         });
     }
 }
@@ -351,7 +352,7 @@ fn a_long_run_with_several_workers_is_all_right() {
         let make = move |plan: &Plan, ring: &FrameRing| {
             cpu::build(plan, ring, cpu::Simd::best(), &vec![None; workers]).unwrap()
         };
-        let (mut trial, start) = (Trial::new(&make, long_run_rig(), 2), Instant::now());
+        let (mut trial, start) = (EngineTrial::new(&make, long_run_rig(), 2), Instant::now());
         // Where workers must take turns on a core, a frame takes milliseconds, and the run is cut short.
         for _ in 0..1000 {
             trial.steps(100);
@@ -368,9 +369,9 @@ fn on_a_gpu_the_kernel_exits_without_a_heartbeat_and_is_relaunched_with_its_stat
     let _gpu = sole_use_of_gpu();
     let heartbeat = Duration::from_millis(20);
     let make = move |plan: &Plan, ring: &FrameRing| {
-        gpu::build(plan, ring, gpu::Options { heartbeat, ..gpu::Options::on(0) }).unwrap()
+        gpu::build(plan, ring, gpu::GpuOptions { heartbeat, ..gpu::GpuOptions::on(0) }).unwrap()
     };
-    let mut trial = Trial::new(&make, RandomRig::new(0), 2);
+    let mut trial = EngineTrial::new(&make, RandomRig::new(0), 2);
     for _ in 0..3 {
         trial.steps(3);
         // This returns only when no kernel is running.

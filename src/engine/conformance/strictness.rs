@@ -6,12 +6,12 @@ use super::*;
 fn first_step(rig: RandomRig, plan: &Plan, pixels: &[u8]) -> (Vec<f32>, Vec<f32>) {
     let make =
         |plan: &Plan, ring: &FrameRing| cpu::build(plan, ring, cpu::Simd::available()[0], &[]).unwrap();
-    let mut trial = Trial::of(&make, rig, plan.clone(), 1);
+    let mut trial = EngineTrial::of(&make, rig, plan.clone(), 1);
     let slopes = trial.step_on(pixels);
     (trial.state.sent, slopes)
 }
 
-fn expected_first_step(plan: &Plan, pixels: &[u8], slopes: &[f32]) -> reference::Step {
+fn expected_first_step(plan: &Plan, pixels: &[u8], slopes: &[f32]) -> reference::ExpectedStep {
     let flat = &plan.mirror().limits.flat;
     reference::step(plan, pixels, &LawState::at(flat), &LawInputs::at(flat, true), slopes)
 }

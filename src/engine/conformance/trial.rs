@@ -13,7 +13,7 @@ pub fn finish(engine: &mut dyn Engine) -> [Vec<f32>; 3] {
     [command, measured.slopes.to_vec(), measured.flux.to_vec()]
 }
 
-pub struct Trial {
+pub struct EngineTrial {
     pub rig: RandomRig,
     pub plan: Plan,
     pub state: LawState,
@@ -26,7 +26,7 @@ pub struct Trial {
     random: rand_xoshiro::Xoshiro256PlusPlus,
 }
 
-impl Trial {
+impl EngineTrial {
     pub fn new(make: &Make, rig: RandomRig, blocks: usize) -> Self {
         Self::of(make, rig, rig.plan(), blocks)
     }

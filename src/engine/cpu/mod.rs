@@ -7,7 +7,7 @@ mod workers;
 
 use std::sync::Arc;
 
-use reconstruct::{Panel, Product};
+use reconstruct::{MatrixRows, Product};
 use simd::Lanes;
 pub use simd::Simd;
 use strehl_hw::{FrameRing, clock};
@@ -27,11 +27,11 @@ struct Prepared {
     plan: Plan,
     tables: Arc<Tables>,
     /// One for each worker, or the whole matrix.
-    panels: Arc<[Panel]>,
+    panels: Arc<[MatrixRows]>,
 }
 
-fn panels(plan: &Plan, workers: usize) -> Result<Arc<[Panel]>> {
-    workers::shares(plan, workers).into_iter().map(|rows| Panel::new(plan, rows)).collect()
+fn panels(plan: &Plan, workers: usize) -> Result<Arc<[MatrixRows]>> {
+    workers::shares(plan, workers).into_iter().map(|rows| MatrixRows::new(plan, rows)).collect()
 }
 
 struct CpuEngine {

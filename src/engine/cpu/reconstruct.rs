@@ -5,7 +5,7 @@ use std::ops::Range;
 use half::f16;
 use memmap2::{Advice, MmapMut};
 
-use super::simd::{Lanes, Pass, Simd, Stored, TILE};
+use super::simd::{Lanes, ProductPass, Simd, Stored, TILE};
 use crate::config::Precision;
 use crate::engine::tables::LANES;
 use crate::error::{About, Result};
@@ -24,13 +24,13 @@ pub fn groups(plan: &Plan) -> usize {
 }
 
 /// Some rows of the matrix, as `[row][group][lane]`.
-pub struct Panel {
+pub struct MatrixRows {
     memory: MmapMut,
     used: Range<usize>,
     precision: Precision,
 }
 
-impl Panel {
+impl MatrixRows {
     pub fn new(plan: &Plan, rows: Range<usize>) -> Result<Self> {
         let bytes = rows.len().next_multiple_of(TILE) * groups(plan) * LANES * plan.matrix.value_bytes();
         drop(reserve::<u8>(bytes).about("the CPU engine's copy of the matrix")?);
@@ -59,7 +59,7 @@ impl Panel {
     }
 }
 
-/// The running sums of a [`Panel`]'s rows.
+/// The running sums of a [`MatrixRows`]'s rows.
 pub struct Product {
     simd: Simd,
     sums: Vec<Lanes>,
@@ -83,7 +83,7 @@ impl Product {
     }
 
     /// Applies the first `ready` groups of `signal`.
-    pub fn advance(&mut self, panel: &Panel, signal: &[Lanes], ready: usize) {
+    pub fn advance(&mut self, panel: &MatrixRows, signal: &[Lanes], ready: usize) {
         if ready >= signal.len().min(self.applied + FEW_GROUPS) && ready > self.applied {
             let stored = &panel.memory[panel.used.clone()];
             match panel.precision {
@@ -96,7 +96,7 @@ impl Product {
     fn apply<T: Stored>(&mut self, matrix: &[[T; LANES]], signal: &[Lanes], ready: usize) {
         let groups = std::mem::replace(&mut self.applied, ready)..ready;
         let backwards = self.backwards && size_of_val(matrix) <= NEAR_BYTES;
-        self.simd.multiply(Pass {
+        self.simd.multiply(ProductPass {
             matrix,
             signal,
             groups,

@@ -27,7 +27,7 @@ impl Lanes {
 }
 
 /// Some columns of every row of a matrix, to be multiplied.
-pub struct Pass<'a, T> {
+pub struct ProductPass<'a, T> {
     /// `[row][group]`, with a multiple of [`TILE`] rows.
     pub matrix: &'a [[T; LANES]],
     pub signal: &'a [Lanes],
@@ -38,7 +38,7 @@ pub struct Pass<'a, T> {
     pub totals: &'a mut [f32],
 }
 
-impl<T: Stored> Pass<'_, T> {
+impl<T: Stored> ProductPass<'_, T> {
     /// Each instruction set supplies how to add a product to some sums, and how to total them.
     #[inline(always)]
     fn run(self, add: impl Fn(Lanes, &[T; LANES], &Lanes) -> Lanes, total: impl Fn(Lanes) -> f32) {
@@ -132,7 +132,7 @@ impl Simd {
         }
     }
 
-    pub fn multiply<T: Stored>(self, pass: Pass<T>) {
+    pub fn multiply<T: Stored>(self, pass: ProductPass<T>) {
         match self.0 {
             Level::Portable => pass.run(
                 |sums, values, signal| {
@@ -156,7 +156,7 @@ mod x86 {
 
     use bytemuck::{bytes_of, cast, pod_read_unaligned};
 
-    use super::{LANES, Lanes, Pass, Stored};
+    use super::{LANES, Lanes, ProductPass, Stored};
 
     /// [`Lanes::sum`].
     #[inline]
@@ -176,7 +176,7 @@ mod x86 {
             }
 
             #[target_feature(enable = $features)]
-            pub fn $multiply<T: Stored>(pass: Pass<T>) {
+            pub fn $multiply<T: Stored>(pass: ProductPass<T>) {
                 const WIDTH: usize = size_of::<$vector>() / 4;
                 let add = |sums: Lanes, values: &[T; LANES], signal: &Lanes| {
                     let [mut sums, signal]: [[$vector; LANES / WIDTH]; 2] = [cast(sums), cast(*signal)];

@@ -6,7 +6,7 @@ use std::time::Duration;
 use half::f16;
 
 use super::cuda::{Buffer, Gpu, Mapped, Stream};
-use super::layout::{CHUNK_ROW_BYTES, Layout};
+use super::layout::{CHUNK_ROW_BYTES, KernelLayout};
 use super::layout_check::Checks;
 use crate::config::Precision;
 
@@ -86,7 +86,7 @@ pub fn table_words(plan: &Plan) -> Vec<f32> {
 
 pub struct Uploader {
     banks: Arc<Banks>,
-    layout: Arc<Layout>,
+    layout: Arc<KernelLayout>,
     stream: Stream,
     piece: Mapped<u32>,
     beside_loop: bool,
@@ -99,7 +99,7 @@ impl Uploader {
     pub fn new(
         gpu: &Gpu,
         banks: Arc<Banks>,
-        layout: Arc<Layout>,
+        layout: Arc<KernelLayout>,
         plan: &Plan,
         tables: &[f32],
     ) -> Result<Self> {

@@ -7,9 +7,9 @@ use super::card::Card;
 use super::claim::Access;
 use super::compile::compile;
 use super::cublas::{Blas, Graph};
-use super::cuda::{Buffer, Gpu, Grid, Kernel, Mapped, Registered, Stream};
+use super::cuda::{Buffer, Gpu, Kernel, LaunchGrid, Mapped, Registered, Stream};
 use super::layout::pixel_type;
-use super::layout_check::{Checks, ConstPointer, Pointer, Uint4, cpp_names, shared_struct};
+use super::layout_check::{Checks, ConstDevicePointer, DevicePointer, Uint4, cpp_names, shared_struct};
 use crate::config::GpuChoice;
 use crate::error::{Result, ensure};
 use crate::pipeline::{Estimator, Plan, SensorPlan};
@@ -22,22 +22,22 @@ cpp_names!(Pixel = "Pixel");
 shared_struct! {
     /// The argument of the kernels in kernels/baseline.cu.
     BaselineLinks {
-        frame: ConstPointer<Pixel>,
-        dark: ConstPointer<f32>,
-        flat_field: ConstPointer<f32>,
-        zero: ConstPointer<f32>,
-        sites: ConstPointer<Uint4>,
-        slopes: Pointer<f32>,
+        frame: ConstDevicePointer<Pixel>,
+        dark: ConstDevicePointer<f32>,
+        flat_field: ConstDevicePointer<f32>,
+        zero: ConstDevicePointer<f32>,
+        sites: ConstDevicePointer<Uint4>,
+        slopes: DevicePointer<f32>,
     }
 }
 
-pub struct Baseline {
+pub struct CublasBaseline {
     /// One for each slot, or none.
     graphs: Vec<Graph>,
     blas: Blas,
     stream: Stream,
     kernel: Kernel,
-    grid: Grid,
+    grid: LaunchGrid,
     frames: Registered,
     frame: Buffer,
     dark: Buffer,
@@ -62,7 +62,7 @@ pub(super) fn code(plan: &Plan, card: &Card) -> Result<Vec<u8>> {
     compile("baseline.cu", &constants, Checks::default().structure::<BaselineLinks>(), card)
 }
 
-impl Baseline {
+impl CublasBaseline {
     /// Starts with the integrator at zero.
     pub fn new(plan: &Plan, ring: &FrameRing, choice: GpuChoice, as_graph: bool) -> Result<Self> {
         let SensorPlan { estimator, flux_floor, .. } = plan.sensor();
@@ -91,7 +91,7 @@ impl Baseline {
             matrix: stream.filled(plan.matrix.values())?,
             integrator: stream.filled(&vec![0f32; plan.actuators()])?,
             command: gpu.map(plan.actuators())?,
-            grid: Grid { blocks, threads, shared_bytes: 0, cooperative: false },
+            grid: LaunchGrid { blocks, threads, shared_bytes: 0, cooperative: false },
             gain: plan.law.gain,
             leak: plan.law.leak,
             blas,

@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use std::fs;
 use std::path::Path;
 
-use super::device::{Attribute, Device, driver_version};
+use super::device::{Attribute, CudaDevice, driver_version};
 use super::toolkit::Version;
 use crate::config::{GpuChoice, PciAddress};
 use crate::error::{Error, Result, ensure};
@@ -45,7 +45,7 @@ pub fn dotted(capability: usize) -> String {
 }
 
 impl Card {
-    fn of(number: usize, device: Device) -> Result<Self> {
+    fn of(number: usize, device: CudaDevice) -> Result<Self> {
         use Attribute::*;
         let get = |attribute| device.attribute(attribute);
         Ok(Self {
@@ -70,7 +70,8 @@ impl Card {
 
     /// Asks the driver about the card that a rig names.
     pub fn find(choice: GpuChoice) -> Result<Self> {
-        let cards = Device::all()?.into_iter().enumerate().map(|(number, device)| Self::of(number, device));
+        let cards =
+            CudaDevice::all()?.into_iter().enumerate().map(|(number, device)| Self::of(number, device));
         Self::pick(&cards.collect::<Result<Vec<_>>>()?, choice)
     }
 
@@ -114,7 +115,8 @@ impl Card {
 
 /// Whether this machine has an NVIDIA GPU, even one whose driver is not loaded.
 pub fn is_installed() -> bool {
-    is_on_the_bus("/sys/bus/pci/devices".as_ref()) || Device::all().is_ok_and(|devices| !devices.is_empty())
+    is_on_the_bus("/sys/bus/pci/devices".as_ref())
+        || CudaDevice::all().is_ok_and(|devices| !devices.is_empty())
 }
 
 pub(super) fn is_on_the_bus(devices: &Path) -> bool {

@@ -16,7 +16,7 @@ use strehl_hw::FrameRing;
 
 use super::card::Card;
 use super::claim::{Access, GpuClaim};
-use super::layout_check::{Pointer, SharedStruct};
+use super::layout_check::{DevicePointer, SharedStruct};
 use crate::error::{Error, ErrorKind, Result};
 
 /// How long a loop waits for a card whose last user may be just ending.
@@ -108,8 +108,8 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub fn pointer<T>(&self) -> Pointer<T> {
-        Pointer::new(self.address)
+    pub fn pointer<T>(&self) -> DevicePointer<T> {
+        DevicePointer::new(self.address)
     }
 }
 
@@ -134,8 +134,8 @@ impl<T: Pod> Mapped<T> {
         self.pointer as u64
     }
 
-    pub fn pointer(&self) -> Pointer<T> {
-        Pointer::new(self.address())
+    pub fn pointer(&self) -> DevicePointer<T> {
+        DevicePointer::new(self.address())
     }
 
     /// Read what a kernel writes only after acquiring the flag that follows it.
@@ -203,7 +203,7 @@ pub struct Kernel(CudaFunction);
 
 /// The shape of a launch.
 #[derive(Clone, Copy, Debug)]
-pub struct Grid {
+pub struct LaunchGrid {
     pub blocks: usize,
     pub threads: usize,
     pub shared_bytes: usize,
@@ -262,7 +262,7 @@ impl Stream {
     ///
     /// The kernels are this crate's own: their bounds are compiled in from the sizes that their
     /// buffers were made with, and the driver frees no buffer while a kernel runs.
-    pub fn launch(&self, kernel: &Kernel, grid: Grid, argument: &impl SharedStruct) -> Result<()> {
+    pub fn launch(&self, kernel: &Kernel, grid: LaunchGrid, argument: &impl SharedStruct) -> Result<()> {
         self.0.context().bind_to_thread()?;
         if grid.shared_bytes > 0 {
             let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;

@@ -8,9 +8,9 @@ use super::toolkit::Version;
 use crate::error::{Error, Result, ensure};
 
 #[derive(Clone, Copy)]
-pub struct Device(sys::CUdevice);
+pub struct CudaDevice(sys::CUdevice);
 
-impl Device {
+impl CudaDevice {
     /// Starts the driver, and lists its devices in CUDA's order.
     pub fn all() -> Result<Vec<Self>> {
         ensure!(
@@ -46,7 +46,7 @@ impl Device {
     }
 }
 
-/// The newest CUDA that the driver runs. Ask it only once a [`Device`] has been found.
+/// The newest CUDA that the driver runs. Ask it only once a [`CudaDevice`] has been found.
 pub fn driver_version() -> Result<Version> {
     let mut version = 0;
     // SAFETY: the pointer is to a live integer.

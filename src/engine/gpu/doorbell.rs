@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use super::cuda::{Buffer, Flags, Gpu, Grid, Kernel, Stream};
+use super::cuda::{Buffer, Flags, Gpu, Kernel, LaunchGrid, Stream};
 use super::driver_thread::DriverThread;
-use super::layout_check::{Checks, Pointer, SharedStruct, shared_struct};
+use super::layout_check::{Checks, DevicePointer, SharedStruct, shared_struct};
 use crate::engine::{Verdict, Wait};
 use crate::error::{Result, ensure};
 
@@ -134,7 +134,7 @@ impl Drop for KernelPermit {
 
 pub struct Resident {
     kernel: Kernel,
-    grid: Grid,
+    grid: LaunchGrid,
     pub stream: Stream,
     host: Flags,
     device: Buffer,
@@ -147,14 +147,14 @@ impl Resident {
         ("HEARTBEAT_NS", format!("{}ull", heartbeat.as_nanos()))
     }
 
-    pub fn new(gpu: &Gpu, permit: KernelPermit, kernel: Kernel, grid: Grid) -> Result<Self> {
+    pub fn new(gpu: &Gpu, permit: KernelPermit, kernel: Kernel, grid: LaunchGrid) -> Result<Self> {
         let (host, device) =
             (Flags::new(gpu, size_of::<HostSignals>() / 8)?, gpu.allocate(size_of::<DeviceSignals>())?);
         Ok(Self { kernel, grid, stream: gpu.stream()?, host, device, _permit: permit })
     }
 
-    pub fn signals(&self) -> (Pointer<HostSignals>, Pointer<DeviceSignals>) {
-        (Pointer::new(self.host.address()), self.device.pointer())
+    pub fn signals(&self) -> (DevicePointer<HostSignals>, DevicePointer<DeviceSignals>) {
+        (DevicePointer::new(self.host.address()), self.device.pointer())
     }
 
     /// The flag at this offset within [`HostSignals`].

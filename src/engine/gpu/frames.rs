@@ -6,7 +6,7 @@ use super::cuda::{Gpu, Mapped, Registered};
 use super::tasks::PIECE;
 use crate::error::{Error, Result, ensure};
 
-enum Place {
+enum FramePlace {
     /// The camera's own pages, with the ring's generation at the kernel's launch.
     Own(u64),
     Copy(Mapped<u8>),
@@ -15,23 +15,23 @@ enum Place {
 /// The loop thread's side, which calls no driver.
 pub struct Frames {
     ring: FrameRing,
-    place: Place,
+    place: FramePlace,
 }
 
 /// The side of the thread that launches the kernel.
 pub enum FrameAddress {
-    Own(Registration),
+    Own(RegisteredRing),
     Copy(u64),
 }
 
-pub struct Registration {
+pub struct RegisteredRing {
     gpu: Gpu,
     ring: FrameRing,
     /// The pages, with the ring's generation when they were registered. `None` if the last try failed.
     registered: Option<(Registered, u64)>,
 }
 
-impl Registration {
+impl RegisteredRing {
     /// Registers the camera's present pages, unless they are already, and returns the address of slot 0.
     fn renew(&mut self) -> Result<u64> {
         let generation = self.ring.generation();
@@ -70,26 +70,26 @@ fn register(gpu: &Gpu, ring: &FrameRing) -> Result<Registered> {
 
 impl Frames {
     pub fn new(gpu: &Gpu, ring: &FrameRing) -> Result<(Self, FrameAddress)> {
-        let mut registration = Registration { gpu: gpu.clone(), ring: ring.clone(), registered: None };
+        let mut registration = RegisteredRing { gpu: gpu.clone(), ring: ring.clone(), registered: None };
         let (place, address) = match registration.renew() {
-            Ok(_) => (Place::Own(ring.generation()), FrameAddress::Own(registration)),
+            Ok(_) => (FramePlace::Own(ring.generation()), FrameAddress::Own(registration)),
             Err(cause) => {
                 tracing::warn!("each frame is copied for the GPU, because {cause}");
                 let copy = gpu.map(ring.format().bytes().next_multiple_of(PIECE))?;
                 let address = FrameAddress::Copy(copy.address());
-                (Place::Copy(copy), address)
+                (FramePlace::Copy(copy), address)
             }
         };
         Ok((Self { ring: ring.clone(), place }, address))
     }
 
     pub fn are_copied(&self) -> bool {
-        matches!(self.place, Place::Copy(_))
+        matches!(self.place, FramePlace::Copy(_))
     }
 
     /// The slot in which the kernel finds the first `rows` rows of the camera's `slot`. Only whole frames are copied.
     pub fn present(&mut self, slot: usize, rows: usize) -> Option<usize> {
-        let Place::Copy(copy) = &mut self.place else { return Some(slot) };
+        let FramePlace::Copy(copy) = &mut self.place else { return Some(slot) };
         let pixels = self.ring.view(slot);
         (rows == self.ring.format().height).then(|| pixels.copy_to(&mut copy.get_mut()[..pixels.len()]))?;
         Some(0)
@@ -97,12 +97,12 @@ impl Frames {
 
     /// Whether the kernel is looking at pages that the camera no longer uses.
     pub fn are_stale(&self) -> bool {
-        matches!(self.place, Place::Own(generation) if generation != self.ring.generation())
+        matches!(self.place, FramePlace::Own(generation) if generation != self.ring.generation())
     }
 
     /// Notes that a kernel is about to be launched on the camera's present pages.
     pub fn mark_fresh(&mut self) {
-        if let Place::Own(generation) = &mut self.place {
+        if let FramePlace::Own(generation) = &mut self.place {
             *generation = self.ring.generation();
         }
     }

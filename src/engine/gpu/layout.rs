@@ -3,7 +3,7 @@
 use strehl_hw::PixelType;
 
 use super::card::Card;
-use super::cuda::Grid;
+use super::cuda::LaunchGrid;
 use super::tasks::Tasks;
 use crate::pipeline::{Estimator, Plan, Sites, flush};
 
@@ -29,7 +29,7 @@ const MOST_STAGE_BYTES: usize = 24 << 10;
 /// For the kernel's static variables, and the small members of `Shared`.
 const SPARE_SHARED_BYTES: usize = 256;
 
-pub struct Layout {
+pub struct KernelLayout {
     pub tasks: Tasks,
     /// Blocks that compute. One more is the relay block.
     pub workers: usize,
@@ -50,7 +50,7 @@ pub struct Layout {
     pub host_polls_command: bool,
 }
 
-impl Layout {
+impl KernelLayout {
     pub fn new(plan: &Plan, card: &Card) -> Self {
         let (tasks, actuators) = (Tasks::new(&plan.sensor().geometry), plan.actuators());
         let blocks = tasks.ends.len().max(actuators.div_ceil(FEWEST_ROWS)).min(card.multiprocessors - 1);
@@ -94,8 +94,8 @@ impl Layout {
         }
     }
 
-    pub fn grid(&self) -> Grid {
-        Grid {
+    pub fn grid(&self) -> LaunchGrid {
+        LaunchGrid {
             blocks: self.workers + 1,
             threads: THREADS,
             shared_bytes: self.shared_bytes,

@@ -21,30 +21,30 @@ pub trait SharedStruct: KernelType + Copy {
 /// The address of values that a kernel only reads.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct ConstPointer<T>(u64, PhantomData<T>);
+pub struct ConstDevicePointer<T>(u64, PhantomData<T>);
 
 /// The address of values that a kernel may write.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Pointer<T>(u64, PhantomData<T>);
+pub struct DevicePointer<T>(u64, PhantomData<T>);
 
-impl<T> Pointer<T> {
+impl<T> DevicePointer<T> {
     pub fn new(address: u64) -> Self {
         Self(address, PhantomData)
     }
 
-    pub fn read_only(self) -> ConstPointer<T> {
-        ConstPointer(self.0, PhantomData)
+    pub fn read_only(self) -> ConstDevicePointer<T> {
+        ConstDevicePointer(self.0, PhantomData)
     }
 }
 
-impl<T: KernelType> KernelType for ConstPointer<T> {
+impl<T: KernelType> KernelType for ConstDevicePointer<T> {
     fn cpp_name() -> String {
         format!("const {}*", T::cpp_name())
     }
 }
 
-impl<T: KernelType> KernelType for Pointer<T> {
+impl<T: KernelType> KernelType for DevicePointer<T> {
     fn cpp_name() -> String {
         format!("{}*", T::cpp_name())
     }

@@ -5,12 +5,12 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::doorbell::{DeviceSignals, HostSignals};
-use super::layout_check::{Checks, ConstPointer, Pointer, Uint4, cpp_names, shared_struct};
+use super::layout_check::{Checks, ConstDevicePointer, DevicePointer, Uint4, cpp_names, shared_struct};
 
 shared_struct! {
     /// The scalars that the host sets between two frames.
     #[derive(Pod, Zeroable)]
-    Settings {
+    KernelSettings {
         threshold: f32,
         gain: f32,
         leak: f32,
@@ -40,11 +40,11 @@ shared_struct! {
     /// The law's arrays in mapped host memory, each with a value for each actuator.
     LawLinks {
         /// The kernel reads these three only when the doorbell tells it to.
-        base: ConstPointer<f32>,
-        integrator: ConstPointer<f32>,
-        sent: ConstPointer<f32>,
+        base: ConstDevicePointer<f32>,
+        integrator: ConstDevicePointer<f32>,
+        sent: ConstDevicePointer<f32>,
         /// The kernel writes the step's provisional integrator here, after the command.
-        next_integrator: Pointer<f32>,
+        next_integrator: DevicePointer<f32>,
     }
 }
 
@@ -52,26 +52,30 @@ shared_struct! {
     /// The argument of `control_loop`.
     Links {
         // These are in mapped host memory.
-        host: Pointer<HostSignals>,
-        frames: ConstPointer<u8>,
-        settings: ConstPointer<Settings>,
+        host: DevicePointer<HostSignals>,
+        frames: ConstDevicePointer<u8>,
+        settings: ConstDevicePointer<KernelSettings>,
         law: LawLinks,
-        command: Pointer<f32>,
+        command: DevicePointer<f32>,
         /// The slopes, and then each site's flux.
-        measured: Pointer<f32>,
-        times: Pointer<StageTimes>,
+        measured: DevicePointer<f32>,
+        times: DevicePointer<StageTimes>,
         // These are in device memory.
-        device: Pointer<DeviceSignals>,
-        exchange: Pointer<u32>,
-        stages: Pointer<u32>,
-        tasks: ConstPointer<u32>,
-        chunks_ready: ConstPointer<u32>,
-        ranks: ConstPointer<u32>,
-        table_banks: [ConstPointer<TableBank>; 2],
-        matrix_banks: [ConstPointer<Uint4>; 2],
+        device: DevicePointer<DeviceSignals>,
+        exchange: DevicePointer<u32>,
+        stages: DevicePointer<u32>,
+        tasks: ConstDevicePointer<u32>,
+        chunks_ready: ConstDevicePointer<u32>,
+        ranks: ConstDevicePointer<u32>,
+        table_banks: [ConstDevicePointer<TableBank>; 2],
+        matrix_banks: [ConstDevicePointer<Uint4>; 2],
     }
 }
 
 pub fn check(checks: &mut Checks) {
-    checks.structure::<Settings>().structure::<StageTimes>().structure::<LawLinks>().structure::<Links>();
+    checks
+        .structure::<KernelSettings>()
+        .structure::<StageTimes>()
+        .structure::<LawLinks>()
+        .structure::<Links>();
 }

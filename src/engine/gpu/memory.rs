@@ -9,9 +9,9 @@ use super::card::Card;
 use super::cuda::{Buffer, Gpu, Mapped};
 use super::doorbell::Resident;
 use super::frames::{FrameAddress, Frames};
-use super::layout::Layout;
-use super::layout_check::Pointer;
-use super::links::{LawLinks, Links, Settings, StageTimes};
+use super::layout::KernelLayout;
+use super::layout_check::DevicePointer;
+use super::links::{KernelSettings, LawLinks, Links, StageTimes};
 use crate::error::{Result, ensure};
 use crate::pipeline::Plan;
 
@@ -27,7 +27,7 @@ pub struct KernelMemory {
 
 /// The host memory that [`Links`] points to.
 pub struct MappedArrays {
-    pub settings: Mapped<Settings>,
+    pub settings: Mapped<KernelSettings>,
     pub base: Mapped<f32>,
     pub integrator: Mapped<f32>,
     pub sent: Mapped<f32>,
@@ -49,7 +49,7 @@ impl KernelMemory {
         card: &Card,
         plan: &Plan,
         ring: &FrameRing,
-        layout: Arc<Layout>,
+        layout: Arc<KernelLayout>,
         resident: Resident,
     ) -> Result<Self> {
         let (actuators, sites) = (plan.actuators(), plan.sensor().geometry.site_count());
@@ -87,7 +87,7 @@ impl KernelMemory {
         let links = Links {
             host,
             // Each launch finds the frames anew.
-            frames: Pointer::new(0).read_only(),
+            frames: DevicePointer::new(0).read_only(),
             settings: mapped.settings.pointer().read_only(),
             law: LawLinks {
                 base: mapped.base.pointer().read_only(),
@@ -139,7 +139,7 @@ impl Launcher {
     /// block for any length of time.
     pub fn launch(&mut self) -> Result<()> {
         ensure!(self.resident.stop(), "the kernel does not stop");
-        self.links.frames = Pointer::new(self.frame_address.renew()?).read_only();
+        self.links.frames = DevicePointer::new(self.frame_address.renew()?).read_only();
         self.resident.stream.upload(&self.exchange, 0, &self.empty_exchange)?;
         self.resident.launch(&self.links)
     }

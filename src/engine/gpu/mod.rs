@@ -26,14 +26,14 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use banks::{Selection, Uploader};
-pub use baseline::Baseline;
+pub use baseline::CublasBaseline;
 pub use card::{Card, is_installed};
 pub use claim::{Access, GpuClaim};
 use cuda::Gpu;
 use doorbell::{Doorbell, KernelPermit, Reply, Resident, Running};
-use layout::{EMPTY, Layout};
+use layout::{EMPTY, KernelLayout};
 use layout_check::Checks;
-use links::{Settings, StageTimes};
+use links::{KernelSettings, StageTimes};
 use memory::{KernelMemory, MappedArrays};
 pub use nvrtc::Nvrtc;
 use strehl_hw::FrameRing;
@@ -52,7 +52,7 @@ use crate::lock::lock;
 use crate::pipeline::{Law, Plan};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Options {
+pub struct GpuOptions {
     pub card: GpuChoice,
     pub access: Access,
     /// The kernel exits by itself after one or two of these without a sign of the host.
@@ -61,7 +61,7 @@ pub struct Options {
     pub multiprocessors: usize,
 }
 
-impl Options {
+impl GpuOptions {
     /// For the sole use of a card.
     pub fn on(card: impl Into<GpuChoice>) -> Self {
         Self {
@@ -94,18 +94,18 @@ pub fn try_card(card: &Card) -> Result<()> {
     Gpu::open(card, Access::Shared).map(drop)
 }
 
-pub fn build(plan: &Plan, ring: &FrameRing, options: Options) -> Result<Built> {
+pub fn build(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<Built> {
     let (engine, stager) = start(plan, ring, options)?;
     Ok((Box::new(engine), Box::new(stager)))
 }
 
-fn start(plan: &Plan, ring: &FrameRing, options: Options) -> Result<(GpuEngine, GpuStager)> {
+fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngine, GpuStager)> {
     let mut card = Card::find(options.card)?;
     card.multiprocessors = card.multiprocessors.min(options.multiprocessors);
     card.check()?;
     let gpu = Gpu::open(&card, options.access)?;
     let permit = KernelPermit::take()?;
-    let layout = Arc::new(Layout::new(plan, &card));
+    let layout = Arc::new(KernelLayout::new(plan, &card));
     let [kernel] =
         gpu.load(compile_for(plan, &layout, ring.stride(), &card, options.heartbeat)?, ["control_loop"])?;
     let resident = Resident::new(&gpu, permit, kernel, layout.grid())?;
@@ -135,7 +135,7 @@ fn start(plan: &Plan, ring: &FrameRing, options: Options) -> Result<(GpuEngine, 
 
 fn compile_for(
     plan: &Plan,
-    layout: &Layout,
+    layout: &KernelLayout,
     slot_bytes: usize,
     card: &Card,
     heartbeat: Duration,
@@ -213,7 +213,7 @@ impl GpuEngine {
         if reloads & Doorbell::RELOAD_SETTINGS != 0 {
             let Selection { threshold, law, tables, matrix } = self.selection;
             let Law { gain, leak } = law.when(self.inputs.closed);
-            settings.get_mut()[0] = Settings { threshold, gain, leak, tables, matrix };
+            settings.get_mut()[0] = KernelSettings { threshold, gain, leak, tables, matrix };
         }
         if reloads & Doorbell::RELOAD_BASE != 0 {
             base.get_mut().copy_from_slice(&self.inputs.base);

@@ -61,7 +61,7 @@ fn every_layout_covers_its_plan_and_fits_its_card() {
     for seed in 0..100 {
         let plan = RandomRig::new(seed).plan();
         for card in [card(75, 2, 64), card(90, 132, 227)] {
-            let (layout, height) = (Layout::new(&plan, &card), plan.sensor().geometry.format.height);
+            let (layout, height) = (KernelLayout::new(&plan, &card), plan.sensor().geometry.format.height);
             let grid = layout.grid();
             assert!(grid.blocks <= card.multiprocessors && grid.shared_bytes < card.shared_bytes);
             assert!(layout.stored_rows() >= plan.actuators());
@@ -88,7 +88,7 @@ fn nvrtc_compiles_the_kernel_for_every_kind_of_rig_and_card() {
         .chain([RandomRig { precision: Precision::F16, ..large }, large]);
     for (rig, card) in rigs.zip(cards.iter().cycle()) {
         let plan = rig.plan();
-        let code = compile_for(&plan, &Layout::new(&plan, card), 1 << 20, card, Duration::from_secs(1));
+        let code = compile_for(&plan, &KernelLayout::new(&plan, card), 1 << 20, card, Duration::from_secs(1));
         assert!(code.unwrap_or_else(|error| panic!("{rig:?}: {error}")).starts_with(b"\x7fELF"));
         baseline::code(&plan, card).unwrap();
     }
@@ -102,7 +102,7 @@ fn a_relaunch_that_the_driver_holds_up_is_given_up_and_revived_later_on_a_gpu() 
     let (briefly, patiently) = (Duration::from_millis(20), Duration::from_secs(60));
     let rig = RandomRig::new(0);
     let (plan, mut camera) = (rig.plan(), projector(&rig, 1));
-    let options = Options { heartbeat: briefly, ..Options::on(0) };
+    let options = GpuOptions { heartbeat: briefly, ..GpuOptions::on(0) };
     let (mut engine, mut stager) = start(&plan, camera.ring(), options).unwrap();
     let closed = LawInputs::at(&plan.mirror().limits.flat, true);
     engine.set_inputs(&closed);
@@ -135,22 +135,31 @@ fn a_relaunch_that_the_driver_holds_up_is_given_up_and_revived_later_on_a_gpu() 
 #[ignore = "needs NVRTC"]
 fn a_kernel_that_lays_a_structure_out_otherwise_than_the_host_does_not_compile() {
     mod swapped {
-        super::layout_check::shared_struct! { Settings { gain: f32, threshold: f32, leak: f32, tables: u32, matrix: u32, } }
+        super::layout_check::shared_struct! { KernelSettings { gain: f32, threshold: f32, leak: f32, tables: u32, matrix: u32, } }
     }
     mod retyped {
-        super::layout_check::shared_struct! { Settings { threshold: f32, gain: u32, leak: f32, tables: u32, matrix: u32, } }
+        super::layout_check::shared_struct! { KernelSettings { threshold: f32, gain: u32, leak: f32, tables: u32, matrix: u32, } }
     }
     mod shorter {
-        super::layout_check::shared_struct! { Settings { threshold: f32, gain: f32, leak: f32, tables: u32, } }
+        super::layout_check::shared_struct! { KernelSettings { threshold: f32, gain: f32, leak: f32, tables: u32, } }
     }
     let card = Card { cuda_version: Nvrtc::find(None).unwrap().abilities.version, ..made_up_card() };
     let plan = RandomRig::new(0).plan();
-    let mut constants = Layout::new(&plan, &card).constants(&plan, 1 << 20);
+    let mut constants = KernelLayout::new(&plan, &card).constants(&plan, 1 << 20);
     constants.push(Resident::constant(Duration::from_secs(1)));
     for (checks, complaint) in [
-        (Checks::default().structure::<swapped::Settings>(), "the host has offset_of(Settings, gain) = 0"),
-        (Checks::default().structure::<retyped::Settings>(), "decltype(Settings::gain), unsigned int>"),
-        (Checks::default().structure::<shorter::Settings>(), "the host has sizeof(Settings) = 16"),
+        (
+            Checks::default().structure::<swapped::KernelSettings>(),
+            "the host has offset_of(KernelSettings, gain) = 0",
+        ),
+        (
+            Checks::default().structure::<retyped::KernelSettings>(),
+            "decltype(KernelSettings::gain), unsigned int>",
+        ),
+        (
+            Checks::default().structure::<shorter::KernelSettings>(),
+            "the host has sizeof(KernelSettings) = 16",
+        ),
     ] {
         let error = compile::compile("control_loop.cu", &constants, checks, &card).unwrap_err();
         assert!(error.to_string().contains(complaint), "{error}");
@@ -163,7 +172,7 @@ fn an_altered_command_or_a_new_base_reloads_no_state_on_a_gpu() {
     let _gpu = sole_use_of_gpu();
     let rig = RandomRig::new(0);
     let (plan, camera) = (rig.plan(), projector(&rig, 1));
-    let (mut engine, _stager) = start(&plan, camera.ring(), Options::on(0)).unwrap();
+    let (mut engine, _stager) = start(&plan, camera.ring(), GpuOptions::on(0)).unwrap();
     engine.ring(0, rig.height);
     let mut wait = Wait::at_most(Duration::from_secs(60));
     engine.command(&mut wait).unwrap();

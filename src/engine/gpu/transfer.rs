@@ -7,9 +7,9 @@ use strehl_hw::clock;
 use super::card::Card;
 use super::claim::Access;
 use super::compile::compile;
-use super::cuda::{Buffer, Gpu, Grid, Kernel, Mapped};
+use super::cuda::{Buffer, Gpu, Kernel, LaunchGrid, Mapped};
 use super::doorbell::{self, DeviceSignals, Doorbell, HostSignals, KernelPermit, Reply, Resident, Running};
-use super::layout_check::{Checks, ConstPointer, Pointer, Uint4, shared_struct};
+use super::layout_check::{Checks, ConstDevicePointer, DevicePointer, Uint4, shared_struct};
 use crate::config::GpuChoice;
 use crate::engine::Wait;
 use crate::error::Result;
@@ -34,10 +34,10 @@ pub enum Route {
 shared_struct! {
     /// The argument of the kernels in kernels/transfer.cu.
     TransferLinks {
-        host: Pointer<HostSignals>,
-        device: Pointer<DeviceSignals>,
-        input: [ConstPointer<Uint4>; 2],
-        output: [Pointer<Uint4>; 2],
+        host: DevicePointer<HostSignals>,
+        device: DevicePointer<DeviceSignals>,
+        input: [ConstDevicePointer<Uint4>; 2],
+        output: [DevicePointer<Uint4>; 2],
     }
 }
 
@@ -59,7 +59,7 @@ impl AsRef<Resident> for TransferMemory {
 pub struct Transfer {
     memory: Running<TransferMemory>,
     route: Route,
-    grid: Grid,
+    grid: LaunchGrid,
     payload: u32,
     step: u64,
 }
@@ -88,13 +88,13 @@ impl Transfer {
         let (permit, workers) =
             (KernelPermit::take()?, (bytes_out / 16).div_ceil(THREADS).min(4 * card.multiprocessors));
         let [once, forever] = gpu.load(code(workers, bytes, &card)?, ["fold_once", "fold_resident"])?;
-        let grid = Grid { blocks: workers, threads: THREADS, shared_bytes: 0, cooperative: false };
+        let grid = LaunchGrid { blocks: workers, threads: THREADS, shared_bytes: 0, cooperative: false };
         let memory = Running::new(TransferMemory {
             resident: Resident::new(
                 &gpu,
                 permit,
                 forever,
-                Grid { blocks: workers + 1, cooperative: true, ..grid },
+                LaunchGrid { blocks: workers + 1, cooperative: true, ..grid },
             )?,
             once,
             pinned: [gpu.map(bytes_in / 4)?, gpu.map(bytes_out / 4)?],
@@ -114,10 +114,10 @@ impl Transfer {
         let TransferMemory { resident, pinned, device, .. } = &*self.memory;
         let [input, output] = [0, 1].map(|end| {
             let first = if near & (1 << end) != 0 { device[end].address } else { pinned[end].address() };
-            [first, device[end].address].map(Pointer::new)
+            [first, device[end].address].map(DevicePointer::new)
         });
         let (host, device) = resident.signals();
-        TransferLinks { host, device, input: input.map(Pointer::read_only), output }
+        TransferLinks { host, device, input: input.map(DevicePointer::read_only), output }
     }
 
     fn host_ends(&mut self) -> [&mut [u32]; 2] {

@@ -35,7 +35,7 @@ pub fn first_mismatch(expected: &[Expected], actual: &[f32]) -> Option<(usize, E
     (0..expected.len()).find(|&i| !expected[i].admits(actual[i])).map(|i| (i, expected[i], actual[i]))
 }
 
-pub struct Step {
+pub struct ExpectedStep {
     pub slopes: Vec<Expected>,
     /// Rounding decides the light at every site, so that no slope is held to more than its range.
     pub is_vague: bool,
@@ -46,7 +46,13 @@ pub struct Step {
 }
 
 /// What an engine should make of a frame, given the slopes that it says it `measured`.
-pub fn step(plan: &Plan, frame: &[u8], state: &LawState, inputs: &LawInputs, measured: &[f32]) -> Step {
+pub fn step(
+    plan: &Plan,
+    frame: &[u8],
+    state: &LawState,
+    inputs: &LawInputs,
+    measured: &[f32],
+) -> ExpectedStep {
     let (slopes, vague_slopes) = slopes(plan.sensor(), frame, measured);
     let accepted: Vec<f64> = (slopes.iter().zip(measured))
         .map(|(slope, &measured)| if slope.admits(measured) { measured.into() } else { slope.value })
@@ -82,7 +88,7 @@ pub fn step(plan: &Plan, frame: &[u8], state: &LawState, inputs: &LawInputs, mea
             (Expected { value: kept, tolerance }, Expected { value: sent, tolerance })
         })
         .unzip();
-    Step { is_vague: vague_slopes == slopes.len(), slopes, integrator, command }
+    ExpectedStep { is_vague: vague_slopes == slopes.len(), slopes, integrator, command }
 }
 
 /// One pixel of a frame, as the camera gave it.

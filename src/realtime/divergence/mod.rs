@@ -13,7 +13,7 @@ mod sample;
 mod swing;
 
 use self::runaway::Runaway;
-use self::sample::{Position, Sample, WATCHED, length, minus};
+use self::sample::{Position, WATCHED, WatchedValues, length, minus};
 use self::swing::Swing;
 use super::{Servo, Symptom};
 use crate::pipeline::UNLIMITED;
@@ -48,7 +48,7 @@ impl Divergence {
         Self { frames, ratio, watched, last: None, runaway: None, swing: Swing::STILL }
     }
 
-    fn sample(&self, value: impl Fn(usize) -> f32) -> Sample {
+    fn sample(&self, value: impl Fn(usize) -> f32) -> WatchedValues {
         std::array::from_fn(|index| self.watched.get(index).map_or(0.0, |&actuator| value(actuator)))
     }
 

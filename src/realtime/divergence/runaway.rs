@@ -1,7 +1,7 @@
 //! Sees a wrong sign: the mirror's way is cut into legs, and several in a row go outward with no fall of the residual.
 
 use super::FOREIGN_SHARE;
-use super::sample::{Position, Sample, cosine, length, minus};
+use super::sample::{Position, WatchedValues, cosine, length, minus};
 use crate::pipeline::Plan;
 
 /// A leg ends once an actuator has moved by this share of the range,
@@ -23,12 +23,12 @@ const JUMP: f32 = 1.5;
 const MAGNIFYING_COSINE: f32 = 0.8;
 
 struct Leg {
-    movement: Sample,
+    movement: WatchedValues,
     residual: f32,
 }
 
 /// Legs in a row that went outward with no fall of the residual.
-struct Run {
+struct OutwardLegs {
     legs: u32,
     frames: u32,
     first_residual: f32,
@@ -44,7 +44,7 @@ pub struct Runaway {
     residual: f32,
     foreign: f32,
     /// The last leg and its run, if that leg was the loop's own.
-    last: Option<(Leg, Run)>,
+    last: Option<(Leg, OutwardLegs)>,
     /// What the loop closed on, until the first leg has ended. A pyramid may be saturated by then.
     open_residual: Option<f32>,
     /// If the leg began with a jump: the residual before that.
@@ -111,13 +111,13 @@ impl Runaway {
         let is_magnifying = cosine(&movement, &start.deformation) > MAGNIFYING_COSINE;
         let earlier_residual = open_residual.or(calm_residual.filter(|_| is_magnifying));
         let run = match last {
-            Some((last, run)) if carries_on(&last) => Run {
+            Some((last, run)) if carries_on(&last) => OutwardLegs {
                 legs: run.legs + 1,
                 frames: run.frames.saturating_add(frames),
                 highest_residual: run.highest_residual.max(residual),
                 ..run
             },
-            _ => Run {
+            _ => OutwardLegs {
                 legs: 1,
                 frames,
                 first_residual: earlier_residual.map_or(residual, |earlier| earlier.min(residual)),

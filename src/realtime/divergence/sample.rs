@@ -4,9 +4,9 @@
 pub const WATCHED: usize = 128;
 
 /// A value for each watched actuator. A small mirror leaves the rest at zero.
-pub type Sample = [f32; WATCHED];
+pub type WatchedValues = [f32; WATCHED];
 
-pub fn dot(a: &Sample, b: &Sample) -> f32 {
+pub fn dot(a: &WatchedValues, b: &WatchedValues) -> f32 {
     // In lanes, so that it vectorises.
     let mut lanes = [0.0; 8];
     for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
@@ -15,25 +15,25 @@ pub fn dot(a: &Sample, b: &Sample) -> f32 {
     lanes.iter().sum()
 }
 
-pub fn length(a: &Sample) -> f32 {
+pub fn length(a: &WatchedValues) -> f32 {
     dot(a, a).sqrt()
 }
 
 /// It is not a number if either is zero.
-pub fn cosine(a: &Sample, b: &Sample) -> f32 {
+pub fn cosine(a: &WatchedValues, b: &WatchedValues) -> f32 {
     dot(a, b) / (length(a) * length(b))
 }
 
-pub fn minus(a: &Sample, b: &Sample) -> Sample {
+pub fn minus(a: &WatchedValues, b: &WatchedValues) -> WatchedValues {
     std::array::from_fn(|index| a[index] - b[index])
 }
 
 /// Where the loop and the mirror stood after a frame.
 #[derive(Clone, Copy)]
 pub struct Position {
-    pub integrator: Sample,
+    pub integrator: WatchedValues,
     /// The flat and the disturbance, as far as their ramps have come.
-    pub base: Sample,
+    pub base: WatchedValues,
     /// The mirror's shape, less the flat.
-    pub deformation: Sample,
+    pub deformation: WatchedValues,
 }

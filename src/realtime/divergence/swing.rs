@@ -1,7 +1,7 @@
 //! Sees an oscillation: large steps that keep undoing each other.
 
 use super::FOREIGN_SHARE;
-use super::sample::{Sample, WATCHED, dot};
+use super::sample::{WATCHED, WatchedValues, dot};
 use crate::pipeline::flush;
 
 /// The longest half period of an oscillation, in frames. A delay of `d` frames gives `2d - 1`.
@@ -20,7 +20,7 @@ const THRASHING_SHARE: f32 = 0.1;
 
 pub struct Swing {
     /// The last steps, as a ring, and where the next goes.
-    steps: [Sample; LAGS],
+    steps: [WatchedValues; LAGS],
     next: usize,
     /// Running means: of a step's product with the one so many frames before, from one frame on; of its square,
     /// now and so many frames before; and of the square of what else moved the mirror.
@@ -50,7 +50,7 @@ impl Swing {
     /// long enough to tell.
     pub fn follow(
         &mut self,
-        step: Sample,
+        step: WatchedValues,
         actuators: usize,
         foreign: f32,
         slew: f32,

@@ -68,7 +68,7 @@ fn two_loops_cannot_take_one_mirror() {
 #[test]
 fn a_mirror_ramps_in_from_its_read_back_even_from_outside_the_limits() {
     let real = Real::at(-0.5, REAL, "unpowered");
-    let mut bench = Bench::of(real.0.clone(), plan_with(REAL), &TripConfig::default(), on_cpu);
+    let mut bench = ServoBench::of(real.0.clone(), plan_with(REAL), &TripConfig::default(), on_cpu);
     assert!((bench.steps(4)[0] - 0.0).abs() < 1e-5);
     assert_eq!(bench.steps(5), [0.5; 9]);
 }

@@ -59,7 +59,7 @@ fn blow() -> impl Strategy<Value = Blow> {
 fn withstand(engine: fn(&Plan, &dyn Camera) -> Built, first: usize, blows: Vec<Blow>) {
     let plan = plan_with(LIMITS[first]);
     let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
-    let mut bench = Bench::of(mirror.clone(), plan, &TripConfig::default(), engine);
+    let mut bench = ServoBench::of(mirror.clone(), plan, &TripConfig::default(), engine);
     bench.switch(Switch::Close);
     for blow in blows {
         let (plan, repeated) = (bench.plan.clone(), |values: Vec<f32>, len| {

@@ -159,10 +159,10 @@ fn on_cpu(plan: &Plan, camera: &dyn Camera) -> Built {
 }
 
 fn on_gpu(plan: &Plan, camera: &dyn Camera) -> Built {
-    crate::engine::gpu::build(plan, camera.ring(), crate::engine::gpu::Options::on(0)).unwrap()
+    crate::engine::gpu::build(plan, camera.ring(), crate::engine::gpu::GpuOptions::on(0)).unwrap()
 }
 
-struct Bench {
+struct ServoBench {
     servo: Servo,
     stager: Box<dyn Stager>,
     camera: SteppedCamera<Slide>,
@@ -171,7 +171,7 @@ struct Bench {
     pixels: Vec<u8>,
 }
 
-impl Bench {
+impl ServoBench {
     fn new(keys: &str) -> Self {
         let plan = plan_with(keys);
         Self::of(

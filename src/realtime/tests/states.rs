@@ -7,7 +7,7 @@ const LIMITS: &str = "flat = 0.5\nsafe = 0.25\nmin = 0\nmax = 1\nslew = 0.1";
 
 #[test]
 fn an_open_loop_measures_and_keeps_its_integrator() {
-    let mut bench = Bench::new(LIMITS);
+    let mut bench = ServoBench::new(LIMITS);
     assert_eq!(bench.steps(3), [0.5; 9]);
     let shape = bench.switch(Switch::Close).steps(3);
     assert_ne!(shape, [0.5; 9]);
@@ -18,7 +18,7 @@ fn an_open_loop_measures_and_keeps_its_integrator() {
 
 #[test]
 fn a_held_mirror_ignores_even_a_poke() {
-    let mut bench = Bench::new(LIMITS);
+    let mut bench = ServoBench::new(LIMITS);
     let shape = bench.switch(Switch::Close).steps(3);
     assert_eq!(bench.poke(4, 0.05).switch(Switch::Hold).steps(3), shape);
     let poke = Disturbance::poke(3, 0.1, &bench.plan.mirror().limits).unwrap();
@@ -29,7 +29,7 @@ fn a_held_mirror_ignores_even_a_poke() {
 #[test]
 fn a_poke_into_a_limit_leaves_no_trace() {
     for keys in [LIMITS, "flat = 0.5\nslew = 0.1\nneighbour = 0.6"] {
-        let mut bench = Bench::new(keys);
+        let mut bench = ServoBench::new(keys);
         let (shape, integrator) = (bench.switch(Switch::Close).steps(3), bench.integrator());
         assert!(bench.switch(Switch::Open).poke(4, 3.0).steps(40)[4] < 2.0);
         assert_eq!((bench.poke(4, 0.0).steps(40), bench.integrator()), (shape, integrator));
@@ -43,7 +43,7 @@ fn the_integrator_does_not_wind_up_against_the_guards_limits() {
         "stroke = 0.02",
         "min = -0.01\nmax = 0.01\nslaves = [{ actuator = 0, masters = [1] }]",
     ] {
-        let mut bench = Bench::new(keys);
+        let mut bench = ServoBench::new(keys);
         bench.adopt(bench.plan.with_law(bench.plan.law.gain, 1.0)).unwrap();
         let shape = bench.switch(Switch::Close).steps(200);
         assert_eq!(bench.integrator()[1..], shape[1..], "{keys}");
@@ -53,7 +53,7 @@ fn the_integrator_does_not_wind_up_against_the_guards_limits() {
 
 #[test]
 fn a_decaying_state_reaches_zero_without_turning_subnormal() {
-    let mut bench = Bench::new("");
+    let mut bench = ServoBench::new("");
     bench.switch(Switch::Close).steps(3);
     bench.adopt(bench.plan.with_law(0.0, 0.5)).unwrap();
     for _ in 0..120 {
@@ -68,7 +68,7 @@ fn a_trip_holds_or_parks_and_only_a_reset_clears_it() {
     for (action, end) in [(TripAction::Hold, Mode::Tripped), (TripAction::Park, Mode::Parked)] {
         let plan = plan_with(LIMITS);
         let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
-        let mut bench = Bench::of(mirror, plan, &TripConfig { action, ..Default::default() }, on_cpu);
+        let mut bench = ServoBench::of(mirror, plan, &TripConfig { action, ..Default::default() }, on_cpu);
         let shape = bench.switch(Switch::Close).steps(3);
         bench.servo.trip(Reason::LostLight, 2);
         assert_eq!(bench.steps(8), if action == TripAction::Hold { shape } else { vec![0.25; 9] });
@@ -83,7 +83,7 @@ fn a_trip_holds_or_parks_and_only_a_reset_clears_it() {
 
 #[test]
 fn limits_that_the_mirror_now_breaks_are_refused() {
-    let mut bench = Bench::new(LIMITS);
+    let mut bench = ServoBench::new(LIMITS);
     bench.poke(0, 0.4).steps(6);
     let tighter = bench.plan.with_limits(limits("flat = 0.5\nmin = 0\nmax = 0.6\nslew = 0.1"));
     assert!(bench.adopt(tighter.clone()).unwrap_err().contains("flatten"));
@@ -117,8 +117,8 @@ impl Camera for Fickle<'_> {
 
 #[test]
 fn a_torn_or_abandoned_frame_reaches_no_mirror_and_leaves_no_trace() {
-    let undisturbed = Bench::new(LIMITS).switch(Switch::Close).poke(1, 0.3).steps(4);
-    let mut bench = Bench::new(LIMITS);
+    let undisturbed = ServoBench::new(LIMITS).switch(Switch::Close).poke(1, 0.3).steps(4);
+    let mut bench = ServoBench::new(LIMITS);
     bench.switch(Switch::Close).poke(1, 0.3);
     // Three blocks land, and the fourth question comes after the engine has read them.
     for answers in 0..4 {
@@ -137,7 +137,7 @@ fn a_torn_or_abandoned_frame_reaches_no_mirror_and_leaves_no_trace() {
 
 #[test]
 fn darkness_that_only_fading_shows_does_not_become_the_usual() {
-    let bench = Bench::new("");
+    let bench = ServoBench::new("");
     let mut watch = TripMonitor::new(TripRules::new(&TripConfig::default(), &bench.plan, u64::MAX, true), 9);
     let mut trips = |mode, mean_flux| {
         let tick = Tick {

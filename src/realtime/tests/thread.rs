@@ -150,7 +150,7 @@ fn another_thread_can_take_each_step_of_the_loop(engine: fn(&Plan, &dyn Camera) 
         };
         state = std::thread::spawn(take_over).join().unwrap();
     }
-    assert_eq!(mirror.shape(), Bench::new(LIMITS).switch(Switch::Close).steps(10));
+    assert_eq!(mirror.shape(), ServoBench::new(LIMITS).switch(Switch::Close).steps(10));
 }
 
 #[test]

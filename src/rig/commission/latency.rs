@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Calibrator;
 use super::saved::SavedSlopes;
-use crate::calibrate::{Meter, Outcome, Stepper, Steps};
+use crate::calibrate::{Meter, Outcome, SquareWave, Steps};
 use crate::config::Values;
 use crate::error::{About, Result, ensure};
 use crate::formats::ImageReader;
@@ -36,7 +36,7 @@ impl LatencyOptions {
         let limits = hardware.limits()?;
         let stepper = self
             .amplitude
-            .map_or_else(|| Stepper::up_to(&limits, None), |size| Stepper::exactly(&limits, size))?;
+            .map_or_else(|| SquareWave::up_to(&limits, None), |size| SquareWave::exactly(&limits, size))?;
         let cycles = self.repeats.unwrap_or(CYCLES);
         let latency = stepper.measure(&mut hardware.probe(None)?, &mut meter, cycles, &mut progress)?;
         // In lockstep, frames come as fast as they are computed.

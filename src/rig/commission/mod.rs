@@ -46,8 +46,8 @@ use crate::error::{Error, ErrorKind, Result};
 pub enum StepRequest {
     Dark(FrameChoice),
     FlatField(FrameChoice),
-    Spots(SensorImage, spots::Hints),
-    Pupils(SensorImage, pupils::Hints),
+    Spots(SensorImage, spots::SpotHints),
+    Pupils(SensorImage, pupils::PupilHints),
     Reference(FrameChoice),
     Latency(LatencyOptions),
     Interaction(InteractionOptions),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Calibrator;
 use crate::calibrate::{
-    Choice, Effort, Latency, Meter, Outcome, Patterns, Probe, Responses, Stepper, ceiling, room,
+    Choice, Effort, Latency, Meter, Outcome, Patterns, Probe, Responses, SquareWave, ceiling, room,
 };
 use crate::config::{Step, Values, key};
 use crate::error::{About, Error, Result, ensure};
@@ -126,7 +126,8 @@ impl PokeOptions {
         let limits = probe.limits.clone();
         if settle_frames.is_none() {
             let largest = planned.is_given.then_some(planned.amplitude);
-            let latency = Stepper::up_to(&limits, largest)?.search(&mut probe, &mut meter, &mut |_, _| ())?;
+            let latency =
+                SquareWave::up_to(&limits, largest)?.search(&mut probe, &mut meter, &mut |_, _| ())?;
             if !latency.is_clear() {
                 let mut outcome = Outcome::new(Step::Interaction, stamp);
                 outcome.require(false, Latency::UNANSWERED).picture.chart(&latency.chart());

@@ -87,15 +87,15 @@ impl SensorImage {
 }
 
 impl SearchedFrame {
-    pub fn find_spots(&self, hints: &spots::Hints) -> Result<Outcome> {
-        let hints = spots::Hints { noise: self.noise, ..hints.clone() };
+    pub fn find_spots(&self, hints: &spots::SpotHints) -> Result<Outcome> {
+        let hints = spots::SpotHints { noise: self.noise, ..hints.clone() };
         let mut spots = spots::find(&self.frame, &hints).about(&self.name)?;
         spots.levels.threshold = spots.levels.threshold.min(self.most_threshold);
         spots.outcome(&self.frame, self.format)
     }
 
-    pub fn find_pupils(&self, hints: &pupils::Hints) -> Result<Outcome> {
-        let hints = pupils::Hints { noise: self.noise, ..hints.clone() };
+    pub fn find_pupils(&self, hints: &pupils::PupilHints) -> Result<Outcome> {
+        let hints = pupils::PupilHints { noise: self.noise, ..hints.clone() };
         let mut pupils = pupils::find(&self.frame, &hints).about(&self.name)?;
         pupils.threshold = pupils.threshold.min(self.most_threshold);
         pupils.outcome(&self.frame, self.format)

@@ -27,12 +27,12 @@ fn create(
     Ok((StreamWriter::create(&path, format, slices, &config.milk.version).about(key)?, path))
 }
 
-pub enum Outlet {
+pub enum FrameOutput {
     Milk(StreamWriter),
     Udp { sender: FrameSender, height: usize, rows_per_packet: usize, readout_ns: u64 },
 }
 
-impl Outlet {
+impl FrameOutput {
     pub fn open(config: &Config, format: FrameFormat, slices: usize) -> Result<Self> {
         let camera = &config.camera;
         if camera.driver == Some(CameraDriver::Milk) {
@@ -73,7 +73,7 @@ impl Outlet {
     }
 }
 
-pub enum Inlet {
+pub enum CommandInput {
     /// We make the channel and keep it locked, and read it as one would a camera.
     Milk {
         _made: Box<StreamWriter>,
@@ -85,7 +85,7 @@ pub enum Inlet {
     None,
 }
 
-impl Inlet {
+impl CommandInput {
     pub fn open(config: &Config, limits: &Limits) -> Result<Self> {
         let (mirror, actuators) = (&config.mirror, limits.flat.len());
         match mirror.driver {

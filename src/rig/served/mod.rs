@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use link::{Inlet, Outlet};
+use link::{CommandInput, FrameOutput};
 use serde::Serialize;
 use strehl_hw::{Exposure, FrameSource, Mirror, clock};
 use strehl_sim::{Bench, Light, Panel, SimMirror, Timing};
 
-use super::simulated::{self, Progress};
+use super::simulated::{self, PokeProgress};
 use super::{Strehl, plan_for};
 use crate::config::{CameraDriver, Config, MirrorDriver, Values};
 use crate::error::{Result, ensure};
@@ -66,8 +66,8 @@ pub struct Served {
     source: Box<dyn FrameSource>,
     mirror: SimMirror,
     pub panel: Panel,
-    outlet: Outlet,
-    inlet: Inlet,
+    outlet: FrameOutput,
+    inlet: CommandInput,
     command: Vec<f32>,
     safe: Vec<f32>,
     /// When the last command came, and after how many frames, until the controller falls silent.
@@ -78,7 +78,7 @@ pub struct Served {
 
 impl Served {
     /// Makes the streams or the sockets of the devices that `config` names.
-    pub fn open(config: Config, options: ServedOptions, progress: Progress) -> Result<Self> {
+    pub fn open(config: Config, options: ServedOptions, progress: PokeProgress) -> Result<Self> {
         ensure!(
             matches!(config.camera.driver, Some(CameraDriver::Milk | CameraDriver::Udp))
                 && matches!(config.mirror.driver, None | Some(MirrorDriver::Milk | MirrorDriver::Udp | MirrorDriver::None)),
@@ -90,7 +90,7 @@ impl Served {
         let (format, actuators) = (sensor.format(), mirror.actuators());
         let limits = Limits::load(&config.mirror, actuators, Some(config.sim.layout()?.positions))?;
         let (outlet, inlet) =
-            (Outlet::open(&config, format, options.slices)?, Inlet::open(&config, &limits)?);
+            (FrameOutput::open(&config, format, options.slices)?, CommandInput::open(&config, &limits)?);
         let (mut source, mut rig): (Box<dyn FrameSource>, _) = (Box::new(sensor), None);
         let (period_ns, config) = (config.r#loop.period().as_nanos() as u64, with_limits(config, actuators));
         if options.filmed || options.out.is_some() {

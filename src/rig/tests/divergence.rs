@@ -19,7 +19,7 @@ const SENSORS: [&str; 3] = [
 ];
 
 /// A loop of random optics, light, delay and limits, with a gain margin of 2 or more, as tuning leaves.
-struct Trial {
+struct RandomLoop {
     stepped: SteppedLoop,
     random: Random,
     settings: String,
@@ -29,7 +29,7 @@ struct Trial {
     frame: usize,
 }
 
-impl Trial {
+impl RandomLoop {
     fn new(seed: u64, more: &str) -> Self {
         let mut random = random(seed);
         let mut pick = |choices: &[&'static str]| *choices.choose(&mut random).unwrap();
@@ -144,7 +144,7 @@ impl Trial {
 /// What each loop that tripped had last been put through, and the rest of its story.
 fn trips_of_sound_loops(seeds: Range<u64>) -> Vec<(&'static str, String)> {
     let first_trip = |seed| {
-        let mut trial = Trial::new(seed, "");
+        let mut trial = RandomLoop::new(seed, "");
         let mut done = "closing";
         for _ in 0..12 {
             if let Some(reason) = trial.run(80) {
@@ -185,7 +185,7 @@ struct Caught {
 fn catch(seeds: Range<u64>, more: &str, symptom: Symptom) -> Caught {
     let mut caught = Caught::default();
     for seed in seeds {
-        let mut trial = Trial::new(seed, more);
+        let mut trial = RandomLoop::new(seed, more);
         assert_eq!(trial.run(100 * (seed as usize % 2)), None, "{}", trial.settings);
         let gain = match symptom {
             Symptom::WrongSign => -f64::from(trial.stepped.plan.law.gain),

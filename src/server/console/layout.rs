@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::Gallery;
+use super::ConsoleFeed;
 use super::spectra::window;
 use crate::error::Result;
 use crate::pipeline::{Limits, UNLIMITED};
@@ -16,7 +16,11 @@ fn gentle_poke(limits: &Limits) -> Option<f32> {
     ranges.filter(|&range| range > 0.0 && range < UNLIMITED / 2.0).reduce(f32::min).map(|range| range / 40.0)
 }
 
-pub fn layout(handle: &LoopHandle, Setup { config, plan, .. }: &Setup, gallery: &Gallery) -> Result<Vec<u8>> {
+pub fn layout(
+    handle: &LoopHandle,
+    Setup { config, plan, .. }: &Setup,
+    gallery: &ConsoleFeed,
+) -> Result<Vec<u8>> {
     let (geometry, limits) = (&plan.sensor().geometry, &plan.mirror().limits);
     let driven: Vec<u8> = limits.driven().into_iter().map(u8::from).collect();
     let mut packet = Packet::default();

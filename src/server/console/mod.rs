@@ -24,7 +24,7 @@ use crate::rig::LoopHandle;
 
 /// What a viewer is sent. The layout seldom changes, and is sent only when it has.
 #[derive(Clone)]
-struct Scene {
+struct ConsoleUpdate {
     layout: Bytes,
     picture: Bytes,
     /// The server is about to go.
@@ -32,9 +32,9 @@ struct Scene {
 }
 
 /// Where the painter and the viewers meet.
-struct Gallery {
+struct ConsoleFeed {
     /// Each viewer holds one receiver. It is empty while nobody paints.
-    scene: watch::Sender<Option<Scene>>,
+    scene: watch::Sender<Option<ConsoleUpdate>>,
     most_viewers: AtomicUsize,
     closing: AtomicBool,
     /// The rig's name.
@@ -44,7 +44,7 @@ struct Gallery {
 
 /// Dropping it paints the last picture.
 pub struct Console {
-    gallery: Arc<Gallery>,
+    gallery: Arc<ConsoleFeed>,
     painter: Option<JoinHandle<()>>,
 }
 
@@ -57,7 +57,7 @@ impl Console {
     ) -> Result<(Self, Router<Arc<LoopHandle>>)> {
         let (most_viewers, closing) = Default::default();
         let gallery =
-            Arc::new(Gallery { scene: watch::Sender::new(None), most_viewers, closing, rig, read_only });
+            Arc::new(ConsoleFeed { scene: watch::Sender::new(None), most_viewers, closing, rig, read_only });
         let shared = gallery.clone();
         let painter = thread::Builder::new()
             .name("strehl-console".into())

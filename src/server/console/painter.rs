@@ -15,7 +15,7 @@ use strehl_sim::Panel;
 use super::camera::Thumbnail;
 use super::layout::layout;
 use super::spectra::{Spectra, window};
-use super::{Gallery, Scene};
+use super::{ConsoleFeed, ConsoleUpdate};
 use crate::engine::limit::is_saturated;
 use crate::error::Result;
 use crate::realtime::{Fate, Record, Sampling, TapReader, tap};
@@ -33,7 +33,7 @@ const MOST_TURN_BYTES: usize = 32 << 20;
 const BARS_PER_DECADE: u32 = 20;
 
 /// Sleeps until there is a viewer, paints until there is none, and so on until the gallery closes.
-pub fn work(handle: &LoopHandle, gallery: &Gallery) {
+pub fn work(handle: &LoopHandle, gallery: &ConsoleFeed) {
     while !gallery.closing.load(Relaxed) {
         if gallery.scene.is_closed() {
             gallery.scene.send_replace(None);
@@ -49,10 +49,10 @@ pub fn work(handle: &LoopHandle, gallery: &Gallery) {
     }
 }
 
-fn paint_while_watched(handle: &LoopHandle, gallery: &Gallery) -> Result<()> {
+fn paint_while_watched(handle: &LoopHandle, gallery: &ConsoleFeed) -> Result<()> {
     let mut setup = handle.setup();
     let transform = Transform::new(window(setup.config.r#loop.rate_hz));
-    let mut painter = Painter::new(handle, &setup, &transform)?;
+    let mut painter = PictureMaker::new(handle, &setup, &transform)?;
     let mut laid_out = Bytes::from(layout(handle, &setup, gallery)?);
     let mut due = Instant::now();
     while !gallery.scene.is_closed() {
@@ -67,7 +67,7 @@ fn paint_while_watched(handle: &LoopHandle, gallery: &Gallery) -> Result<()> {
         }
         let is_last = gallery.closing.load(Relaxed);
         let picture = painter.paint(&setup, gallery.scene.receiver_count())?.into();
-        gallery.scene.send_replace(Some(Scene { layout: laid_out.clone(), picture, is_last }));
+        gallery.scene.send_replace(Some(ConsoleUpdate { layout: laid_out.clone(), picture, is_last }));
         if is_last {
             break;
         }
@@ -76,7 +76,7 @@ fn paint_while_watched(handle: &LoopHandle, gallery: &Gallery) -> Result<()> {
 }
 
 /// The last frame that was copied.
-struct Exposure {
+struct CopiedFrame {
     frame: u64,
     thumbnail: Thumbnail,
     slopes: Vec<f32>,
@@ -84,14 +84,14 @@ struct Exposure {
     dark: Vec<u8>,
 }
 
-struct Painter<'a> {
+struct PictureMaker<'a> {
     handle: &'a LoopHandle,
     turns: TapReader,
     frames: TapReader,
     /// The record of `frames`, while it is not the loop's.
     held: Option<Box<Record>>,
     spectra: Spectra<'a>,
-    exposure: Option<Exposure>,
+    exposure: Option<CopiedFrame>,
     /// The mirror's shape after the last turn, and before it. Empty until there has been one.
     commands: [Vec<f32>; 2],
     /// How many actuators that turn left at a limit of any kind. It is zero after a gap.
@@ -99,7 +99,7 @@ struct Painter<'a> {
     disturbance: Vec<f32>,
 }
 
-impl<'a> Painter<'a> {
+impl<'a> PictureMaker<'a> {
     fn new(handle: &'a LoopHandle, Setup { plan, .. }: &Setup, transform: &'a Transform) -> Result<Self> {
         let one_frame = Sampling { pixels: true, every: 1, state_every: 1, records: 1, patient: false };
         let records = (MOST_TURN_BYTES / Sampling::record_bytes(plan, false)).min(MOST_TURNS);
@@ -148,7 +148,7 @@ impl<'a> Painter<'a> {
             self.disturbance.clone_from(&before.servo.disturbance);
         }
         if record.tick.fate == Fate::Measured {
-            self.exposure = Some(Exposure {
+            self.exposure = Some(CopiedFrame {
                 frame: record.tick.frame,
                 thumbnail: Thumbnail::new(plan.sensor().geometry.format, &record.pixels),
                 slopes: record.slopes.clone(),
@@ -185,7 +185,7 @@ impl<'a> Painter<'a> {
 
         let mut packet = Packet::default();
         star.iter().for_each(|star| packet.add("star", &[star.side_px; 2], &star.pixels));
-        if let Some(Exposure { thumbnail, slopes, dark, .. }) = &self.exposure {
+        if let Some(CopiedFrame { thumbnail, slopes, dark, .. }) = &self.exposure {
             packet.add("pixels", &thumbnail.shape, &thumbnail.levels);
             packet.add_list("slopes", slopes);
             packet.add_list("dark", dark);

@@ -16,7 +16,7 @@ use axum::routing::{MethodRouter, get};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Gallery, Scene};
+use super::{ConsoleFeed, ConsoleUpdate};
 use crate::error::Error;
 use crate::server::refusal::refusal;
 
@@ -27,7 +27,10 @@ const MAX_ANSWER_BYTES: usize = 1024;
 /// A viewer that says nothing for this long gives up its place.
 const FORGOTTEN: Duration = Duration::from_secs(600);
 
-pub fn route<S: Clone + Send + Sync + 'static>(gallery: Arc<Gallery>, painter: Thread) -> MethodRouter<S> {
+pub fn route<S: Clone + Send + Sync + 'static>(
+    gallery: Arc<ConsoleFeed>,
+    painter: Thread,
+) -> MethodRouter<S> {
     get(async move |upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>| {
         let upgrade = match upgrade {
             Ok(upgrade) => upgrade,
@@ -49,7 +52,7 @@ pub fn route<S: Clone + Send + Sync + 'static>(gallery: Arc<Gallery>, painter: T
 }
 
 /// Ends, with `None`, when either side has gone.
-async fn serve(mut socket: WebSocket, mut scenes: watch::Receiver<Option<Scene>>) -> Option<()> {
+async fn serve(mut socket: WebSocket, mut scenes: watch::Receiver<Option<ConsoleUpdate>>) -> Option<()> {
     let (mut unanswered, mut layout, mut limit) = (0u32, Bytes::new(), Instant::now() + FORGOTTEN);
     loop {
         tokio::select! {

@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use super::findings::{Analysis, Census, Failure, Group, Member, Sums, notes};
+use super::findings::{Analysis, FrameCensus, Group, Member, Sums, UnreadRecording, notes};
 use super::pass::Pass;
-use super::source::{Rig, Source};
+use super::source::{AnalysedRecording, AnalysedRig};
 use super::welch::Transform;
 use super::{FORMAT, VERSION, find};
 use crate::error::{About, Result, ensure};
@@ -21,7 +21,7 @@ use crate::error::{About, Result, ensure};
 const PROGRESS: Duration = Duration::from_millis(100);
 
 /// How to analyse.
-pub struct Options<'a> {
+pub struct AnalysisOptions<'a> {
     /// The frames in one window of a spectrum. It must be even.
     pub window: usize,
     pub threads: usize,
@@ -36,7 +36,7 @@ struct Job<'a> {
     turns: u64,
 }
 
-impl Options<'_> {
+impl AnalysisOptions<'_> {
     /// Fails if the user has had enough.
     pub(super) fn carry_on(&self) -> Result<()> {
         ensure!(kind = Interrupted, !self.interrupted.load(Relaxed), "interrupted: nothing was written");
@@ -46,15 +46,19 @@ impl Options<'_> {
 
 /// Analyses the recordings at or in `paths`. One that fails is listed, and does not stop the rest.
 /// `progress` is told how many turns are done, of how many.
-pub fn analyze(paths: &[PathBuf], options: &Options, progress: &mut dyn FnMut(u64, u64)) -> Result<Analysis> {
+pub fn analyze(
+    paths: &[PathBuf],
+    options: &AnalysisOptions,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Analysis> {
     let folders = find::folders(paths);
     let (mut rigs, mut jobs, mut failures) = (Vec::new(), Vec::new(), Vec::new());
     let mut fail = |number, folder: &Path, error| {
-        failures.push(Failure { number, path: folder.display().to_string(), error })
+        failures.push(UnreadRecording { number, path: folder.display().to_string(), error })
     };
     for (folder, number) in folders.iter().zip(1..) {
         options.carry_on()?;
-        match Source::open(folder).and_then(|source| Ok((source.length()?, source.rig))) {
+        match AnalysedRecording::open(folder).and_then(|source| Ok((source.length()?, source.rig))) {
             Ok((turns, rig)) => {
                 let known = rigs.iter().position(|known| *known == rig);
                 jobs.push(Job { number, folder, rig: known.unwrap_or(rigs.len()), turns });
@@ -85,7 +89,7 @@ pub fn analyze(paths: &[PathBuf], options: &Options, progress: &mut dyn FnMut(u6
         format: FORMAT,
         version: VERSION,
         recordings: groups.iter().map(|group| group.members.len()).sum(),
-        census: groups.iter().map(|group| group.sums.census).fold(Census::default(), Census::join),
+        census: groups.iter().map(|group| group.sums.census).fold(FrameCensus::default(), FrameCensus::join),
         window: options.window,
         notes: notes(&groups, options.window),
         failures,
@@ -96,8 +100,8 @@ pub fn analyze(paths: &[PathBuf], options: &Options, progress: &mut dyn FnMut(u6
 /// Runs the jobs, and gives `take` their results in the jobs' order.
 fn share(
     jobs: &[Job],
-    rigs: &[Rig],
-    options: &Options,
+    rigs: &[AnalysedRig],
+    options: &AnalysisOptions,
     progress: &mut dyn FnMut(u64, u64),
     mut take: impl FnMut(&Job, Result<(Member, Sums)>),
 ) {
@@ -105,7 +109,7 @@ fn share(
     let (transform, next, done) = (Transform::new(options.window), AtomicUsize::new(0), AtomicU64::new(0));
     let run = |job: &Job| {
         options.carry_on()?;
-        let source = Source::open(job.folder)?;
+        let source = AnalysedRecording::open(job.folder)?;
         ensure!(source.rig == rigs[job.rig], "{} changed while it was being read", job.folder.display());
         // A recording that is much of the work has as much of the threads, for its channels.
         let threads = (options.threads as f64 * job.turns as f64 / total.max(1) as f64).round() as usize;

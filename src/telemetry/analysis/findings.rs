@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::lines::{self, Line};
-use super::source::Rig;
+use super::lines::{self, VibrationLine};
+use super::source::AnalysedRig;
 use super::trace::Trace;
 use super::welch::Spectrum;
 use crate::error::Error;
@@ -15,7 +15,7 @@ use crate::telemetry::Percentiles;
 pub const SIGNALS: [&str; 2] = ["slopes", "commands"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Census {
+pub struct FrameCensus {
     /// Frames that were measured and recorded. Everything but these counts is about them alone.
     pub frames: u64,
     /// Frames that the loop never took.
@@ -35,7 +35,7 @@ pub struct Census {
 /// What adds up over recordings.
 #[derive(Clone, Debug)]
 pub struct Sums {
-    pub census: Census,
+    pub census: FrameCensus,
     /// Of each frame's mean squared slope.
     pub squares: f64,
     pub spectra: [Spectrum; 2],
@@ -49,14 +49,14 @@ pub struct Sums {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Figures {
     #[serde(flatten)]
-    pub census: Census,
+    pub census: FrameCensus,
     pub windows: u64,
     pub residual_rms: Option<f64>,
     /// The part of all actuators' frames that was spent at a limit.
     pub saturation: Option<f64>,
     pub latency_us: Option<Percentiles>,
-    pub slope_lines: Vec<Line>,
-    pub command_lines: Vec<Line>,
+    pub slope_lines: Vec<VibrationLine>,
+    pub command_lines: Vec<VibrationLine>,
 }
 
 /// One recording.
@@ -79,7 +79,7 @@ pub struct Member {
 /// The recordings of one rig at one rate.
 #[derive(Debug, Serialize)]
 pub struct Group {
-    pub rig: Rig,
+    pub rig: AnalysedRig,
     #[serde(flatten)]
     pub figures: Figures,
     pub members: Vec<Member>,
@@ -89,7 +89,7 @@ pub struct Group {
 
 /// A folder that could not be analysed. Nothing of it is in the results.
 #[derive(Clone, Debug, Serialize)]
-pub struct Failure {
+pub struct UnreadRecording {
     pub number: usize,
     pub path: String,
     #[serde(serialize_with = "as_text")]
@@ -103,10 +103,10 @@ pub struct Analysis {
     /// How many were analysed.
     pub recordings: usize,
     #[serde(flatten)]
-    pub census: Census,
+    pub census: FrameCensus,
     pub window: usize,
     pub notes: Vec<String>,
-    pub failures: Vec<Failure>,
+    pub failures: Vec<UnreadRecording>,
     pub groups: Vec<Group>,
 }
 
@@ -114,7 +114,7 @@ fn as_text<S: serde::Serializer>(error: &Error, serializer: S) -> Result<S::Ok, 
     serializer.serialize_str(&error.message)
 }
 
-impl Census {
+impl FrameCensus {
     pub const NAMES: [&str; 8] =
         ["FRAMES", "SKIPPED", "TORN", "UNMEASURED", "GAPS", "DROPPED", "BREAKS", "TRIPS"];
 
@@ -139,7 +139,7 @@ impl Census {
     }
 }
 
-impl std::fmt::Display for Census {
+impl std::fmt::Display for FrameCensus {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { frames, skipped, torn, unmeasured, gaps, dropped, trips, .. } = self;
         write!(f, "{frames} measured, {skipped} skipped, {torn} torn, {unmeasured} unmeasured; ")?;
@@ -148,7 +148,7 @@ impl std::fmt::Display for Census {
 }
 
 impl Sums {
-    pub fn new(rig: &Rig) -> Self {
+    pub fn new(rig: &AnalysedRig) -> Self {
         let (census, squares, spectra, latencies) = Default::default();
         let (at_limit, flux) = (vec![[0; 2]; rig.actuators], vec![0.0; rig.sites.len()]);
         Self { census, squares, spectra, at_limit, flux, latencies }
@@ -192,7 +192,7 @@ impl Sums {
 
 impl Figures {
     /// Each line, with the signal that it is in.
-    pub fn lines(&self) -> impl Iterator<Item = (&'static str, Line)> {
+    pub fn lines(&self) -> impl Iterator<Item = (&'static str, VibrationLine)> {
         let both = SIGNALS.into_iter().zip([&self.slope_lines, &self.command_lines]);
         both.flat_map(|(signal, lines)| lines.iter().map(move |&line| (signal, line)))
     }

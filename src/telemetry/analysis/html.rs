@@ -1,7 +1,7 @@
 //! `analysis.html`. Its size hardly grows with the number of recordings: the tables have the rest.
 
-use super::findings::{Analysis, Census, Group, Member, SIGNALS};
-use super::lines::Line;
+use super::findings::{Analysis, FrameCensus, Group, Member, SIGNALS};
+use super::lines::VibrationLine;
 use super::trace;
 use crate::page::{Axis, Chart, Colour, Html, Map, Series, Table, grouped, significant};
 
@@ -51,7 +51,7 @@ pub fn page(analysis: &Analysis) -> String {
 }
 
 fn summary(html: &mut Html, Group { rig, figures, members, .. }: &Group) {
-    let Census { frames, skipped, torn, unmeasured, gaps, dropped, breaks, trips } = figures.census;
+    let FrameCensus { frames, skipped, torn, unmeasured, gaps, dropped, breaks, trips } = figures.census;
     let [frames, skipped, torn, unmeasured, gaps, dropped, breaks, trips] =
         [frames, skipped, torn, unmeasured, gaps, dropped, breaks, trips].map(grouped);
     let duration_s: f64 = members.iter().map(|member| member.duration_s).sum();
@@ -84,7 +84,7 @@ fn residual(html: &mut Html, group: &Group) {
     let rms =
         || if group.members.len() > CURVES { Axis::log(&label) } else { Axis::linear(&label).including(0.0) };
     let chart = Chart::new("Residual against time", Axis::linear("time since the first frame (s)"), rms());
-    let curve = |name: &str, member: &Member, value: fn(trace::Point) -> f64| {
+    let curve = |name: &str, member: &Member, value: fn(trace::TracePoint) -> f64| {
         Series::line(name, member.trace.points(rate_hz).map(|point| (point.time_s, value(point))))
     };
     html.chart(&match &group.members[..] {
@@ -134,7 +134,7 @@ fn spectra(html: &mut Html, group: &Group, window: usize) {
         let density = bins.map(|[hz, density]| (hz, density));
         let (x, y) = (Axis::log("frequency (Hz)"), Axis::log(format!("power ({unit}²/Hz)")));
         let mut chart = Chart::new(format!("Spectrum of the {signal}"), x, y).with(Series::line("", density));
-        for &Line { frequency_hz, strength, rms } in lines.iter().take(LINES) {
+        for &VibrationLine { frequency_hz, strength, rms } in lines.iter().take(LINES) {
             let hz = format!("{frequency_hz:.1}");
             chart = chart.vertical(frequency_hz, format!("{hz} Hz"));
             table.row([signal.into(), hz, number(strength), format!("{} {unit}", number(rms))]);
@@ -244,7 +244,7 @@ fn members(html: &mut Html, group: &Group) {
         ["recording", "frames", "breaks", "trips", &residual, "at a limit (%)", "p99 (µs)", "top line (Hz)"];
     let mut table = Table::new(header);
     for Member { number: place, path, figures, .. } in shown {
-        let Census { frames, breaks, trips, .. } = figures.census;
+        let FrameCensus { frames, breaks, trips, .. } = figures.census;
         let values = [
             figures.residual_rms,
             figures.saturation.map(|part| 100.0 * part),

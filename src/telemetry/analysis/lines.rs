@@ -14,7 +14,7 @@ const ROUNDING: f64 = 1e-12;
 const MOST_LINES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Line {
+pub struct VibrationLine {
     pub frequency_hz: f64,
     /// The peak's density over the floor's.
     pub strength: f64,
@@ -30,7 +30,7 @@ fn threshold(windows: u64) -> f64 {
 }
 
 /// The lines of a spectrum, largest rms first.
-pub fn find(spectrum: &Spectrum, rate_hz: f64) -> Vec<Line> {
+pub fn find(spectrum: &Spectrum, rate_hz: f64) -> Vec<VibrationLine> {
     let bins = spectrum.density(rate_hz);
     let around = |bin: usize, reach: usize| &bins[bin - reach..bins.len().min(bin + reach + 1)];
     let faintest = ROUNDING * bins.iter().map(|&[_, density]| density).fold(0.0, f64::max);
@@ -48,7 +48,7 @@ pub fn find(spectrum: &Spectrum, rate_hz: f64) -> Vec<Line> {
         let floor = near[near.len() / 2].max(faintest);
         let excess = || lobe.iter().map(|&[hz, density]| (hz, (density - floor).max(0.0)));
         let power: f64 = excess().map(|(_, density)| density).sum();
-        (peak >= threshold(spectrum.windows) * floor).then(|| Line {
+        (peak >= threshold(spectrum.windows) * floor).then(|| VibrationLine {
             frequency_hz: excess().map(|(hz, density)| hz * density).sum::<f64>() / power,
             strength: peak / floor,
             rms: (power * bins[1][0]).sqrt(),

@@ -15,7 +15,7 @@ mod tables;
 mod trace;
 mod welch;
 
-pub use batch::{Options, analyze};
+pub use batch::{AnalysisOptions, analyze};
 pub use findings::{Analysis, Group};
 pub use output::{PAGE, check_out, write};
 pub use welch::{Spectrum, Transform, Welch};

@@ -3,7 +3,7 @@
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use super::{Analysis, FORMAT, Options, VERSION, html, tables};
+use super::{Analysis, AnalysisOptions, FORMAT, VERSION, html, tables};
 use crate::error::{About, Result, ensure};
 use crate::formats::{Draft, Table, refuse_existing};
 
@@ -21,7 +21,7 @@ pub fn check_out(out: &Path) -> Result<()> {
     tables::ALL.iter().try_for_each(|(name, _)| refuse_existing(&table_file(out, name)))
 }
 
-pub fn write(analysis: &Analysis, out: &Path, options: &Options) -> Result<()> {
+pub fn write(analysis: &Analysis, out: &Path, options: &AnalysisOptions) -> Result<()> {
     let mut drafts = Vec::new();
     for (name, fill) in tables::ALL {
         let (draft, file) = Draft::create(&table_file(out, name))?;

@@ -1,7 +1,7 @@
 //! The one pass over a recording's turns and its log.
 
 use super::findings::{Member, Sums};
-use super::source::{Rig, Source};
+use super::source::{AnalysedRecording, AnalysedRig};
 use super::trace::Trace;
 use super::welch::{Transform, Welch};
 use crate::error::{About, Result};
@@ -21,7 +21,7 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(rig: &Rig, transform: &'a Transform, threads: usize) -> Result<Self> {
+    pub fn new(rig: &AnalysedRig, transform: &'a Transform, threads: usize) -> Result<Self> {
         let welch = |channels| {
             Welch::new(transform, channels, threads).map_err(|error| error.help("choose a shorter --window"))
         };
@@ -32,7 +32,7 @@ impl<'a> Pass<'a> {
     /// Reads all of a recording. `carry_on` is called at each turn, and can end the pass.
     pub fn read(
         mut self,
-        mut source: Source,
+        mut source: AnalysedRecording,
         number: usize,
         carry_on: impl Fn() -> Result<()>,
     ) -> Result<(Member, Sums)> {
@@ -69,7 +69,7 @@ impl<'a> Pass<'a> {
         Ok((member, sums))
     }
 
-    fn follow(&mut self, Event { frame, kind, .. }: Event, source: &mut Source) -> Result<()> {
+    fn follow(&mut self, Event { frame, kind, .. }: Event, source: &mut AnalysedRecording) -> Result<()> {
         let census = &mut self.sums.census;
         match kind {
             EventKind::Set { values } => {

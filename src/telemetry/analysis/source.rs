@@ -17,7 +17,7 @@ use crate::telemetry::reader::Turns;
 
 /// What recordings must have in common to be averaged.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Rig {
+pub struct AnalysedRig {
     pub rate_hz: f64,
     pub camera: String,
     pub mirror: String,
@@ -32,16 +32,16 @@ pub struct Rig {
     pub positions: Option<Vec<[f32; 2]>>,
 }
 
-pub struct Source {
+pub struct AnalysedRecording {
     pub recording: RecordingReader,
-    pub rig: Rig,
+    pub rig: AnalysedRig,
     /// Whether it was recorded with its pixels.
     pub pixels: bool,
     pub min: Vec<f32>,
     pub max: Vec<f32>,
 }
 
-impl Rig {
+impl AnalysedRig {
     /// Where each actuator is. Without `mirror.positions`, they fill a square by index.
     pub fn actuator_places(&self) -> Vec<[f64; 2]> {
         let across = (self.actuators - 1).isqrt() + 1;
@@ -62,7 +62,7 @@ impl Rig {
     }
 }
 
-impl std::fmt::Display for Rig {
+impl std::fmt::Display for AnalysedRig {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { slopes, actuators, rate_hz, camera, mirror, .. } = self;
         write!(
@@ -78,7 +78,7 @@ fn check(recording: &RecordingReader, file: &Path) -> Result<()> {
     listed.then(|| recording.first_damaged(&name)).flatten().map_or(Ok(()), |damage| Err(Error::new(damage)))
 }
 
-impl Source {
+impl AnalysedRecording {
     pub fn open(folder: &Path) -> Result<Self> {
         let metadata = folder.metadata().about(folder.display())?;
         ensure!(metadata.is_dir(), "{} is not a folder", folder.display(); "name a recording's folder, or a folder of recordings");
@@ -116,7 +116,7 @@ impl Source {
             }
             Sites::Pupils(_) => [a % width, a / width].map(f64::from),
         };
-        let rig = Rig {
+        let rig = AnalysedRig {
             rate_hz: manifest.rate_hz,
             camera: manifest.provenance.camera.clone(),
             mirror: manifest.provenance.mirror.clone(),

@@ -1,6 +1,6 @@
 //! The columns of each FITS table. docs/analysis.md says what they mean.
 
-use super::findings::{Analysis, Census, Figures, Group, Member};
+use super::findings::{Analysis, Figures, FrameCensus, Group, Member};
 use crate::formats::Table;
 
 type Fill = fn(Table, &Analysis) -> Table;
@@ -30,7 +30,7 @@ fn by_group<'a, R: IntoIterator>(
 }
 
 fn figures(table: Table, rows: &[&Figures]) -> Table {
-    let counted = Census::NAMES.into_iter().enumerate();
+    let counted = FrameCensus::NAMES.into_iter().enumerate();
     let table = counted.fold(table, |table, (at, name)| {
         table.integers(name, rows.iter().map(|row| row.census.counts()[at]))
     });

@@ -4,10 +4,10 @@ use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use strehl_hw::{FrameFormat, PixelType};
 
-use super::findings::{Census, Sums};
+use super::findings::{FrameCensus, Sums};
 use super::lines;
 use super::pass::Pass;
-use super::source::Rig;
+use super::source::AnalysedRig;
 use super::trace::{Trace, spread};
 use super::welch::{Spectrum, Transform, Welch};
 use crate::config::SensorKind;
@@ -46,7 +46,7 @@ fn variance(spectrum: &Spectrum) -> f64 {
 
 /// Two slopes and two actuators that all take each turn's value, within limits of -1 and 1.
 fn pass(turns: impl IntoIterator<Item = (Row, f32)>) -> Sums {
-    let rig = Rig {
+    let rig = AnalysedRig {
         rate_hz: RATE_HZ,
         camera: String::new(),
         mirror: String::new(),
@@ -155,7 +155,7 @@ fn only_measured_frames_count_towards_the_figures() {
     let blind = Row { fate: Fate::Blind, start_ns: None, ..row(5, 7) };
     let measured = (0..).zip([1.0, 1.0, -1.0, 0.0]).map(|(at, value)| (row(at, at), value));
     let sums = pass(measured.chain([(torn, 1.0), (blind, 1.0)]));
-    assert_eq!(sums.census, Census { frames: 4, skipped: 3, torn: 1, ..Census::default() });
+    assert_eq!(sums.census, FrameCensus { frames: 4, skipped: 3, torn: 1, ..FrameCensus::default() });
     assert_eq!(sums.saturation().collect::<Vec<_>>(), [[0.25, 0.5]; 2]);
     assert_eq!(sums.mean_flux().collect::<Vec<_>>(), [7.0]);
     let figures = sums.figures(RATE_HZ);

@@ -18,7 +18,7 @@ pub struct Trace {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Point {
+pub struct TracePoint {
     /// When the bin starts, since the first measured frame.
     pub time_s: f64,
     pub frames: u64,
@@ -55,8 +55,8 @@ impl Trace {
         self.doublings += 1;
     }
 
-    pub fn points(&self, rate_hz: f64) -> impl Iterator<Item = Point> {
-        self.bins.iter().zip(0u64..).map(move |(&Bin { frames, sum, highest }, bin)| Point {
+    pub fn points(&self, rate_hz: f64) -> impl Iterator<Item = TracePoint> {
+        self.bins.iter().zip(0u64..).map(move |(&Bin { frames, sum, highest }, bin)| TracePoint {
             time_s: (bin << self.doublings) as f64 / rate_hz,
             frames,
             rms: (sum / frames as f64).sqrt(),

@@ -7,7 +7,7 @@ const MAX_SIDE: f64 = 4096.0;
 const SLACK: f64 = 0.3;
 
 #[derive(Debug, PartialEq)]
-pub struct Grid {
+pub struct SiteGrid {
     pub side: usize,
     /// `[side, side]`: the site in each cell, or -1.
     pub mask: Vec<i32>,
@@ -16,7 +16,7 @@ pub struct Grid {
     pub offsets: Vec<[f64; 2]>,
 }
 
-impl Grid {
+impl SiteGrid {
     /// `None` unless the windows lie on a square lattice, which may be rotated and of any pitch.
     pub fn of_windows(windows: &[[u32; 4]]) -> Option<Self> {
         let centre = |window: &[u32; 4]| {
@@ -105,17 +105,17 @@ mod tests {
 
     #[test]
     fn windows_with_a_margin_give_the_pitch_and_the_corner() {
-        let grid = Grid::of_windows(&[[21, 5, 8, 8], [11, 15, 8, 8], [21, 15, 8, 8]]).unwrap();
+        let grid = SiteGrid::of_windows(&[[21, 5, 8, 8], [11, 15, 8, 8], [21, 15, 8, 8]]).unwrap();
         assert_eq!(
             grid,
-            Grid { side: 2, mask: vec![-1, 0, 1, 2], pitch_px: 10.0, offsets: vec![[10.0, 4.0]] }
+            SiteGrid { side: 2, mask: vec![-1, 0, 1, 2], pitch_px: 10.0, offsets: vec![[10.0, 4.0]] }
         );
     }
 
     #[test]
     fn a_rotated_lattice_of_fractional_pitch_has_a_mask_and_no_corner() {
         let step = Point::from_polar(9.37, 0.05);
-        let grid = Grid::of_windows(&windows(square(12).map(|cell| cell * step + 20.0))).unwrap();
+        let grid = SiteGrid::of_windows(&windows(square(12).map(|cell| cell * step + 20.0))).unwrap();
         assert_eq!((grid.mask, grid.offsets), ((0..144).collect(), vec![]));
         assert!((grid.pitch_px - 9.37).abs() < 0.05, "{}", grid.pitch_px);
     }
@@ -123,6 +123,6 @@ mod tests {
     #[test]
     fn a_hexagonal_lattice_has_no_grid() {
         let slanted = |cell: Point| 20.0 * Point::new(cell.re + cell.im % 2.0 / 2.0, 0.866 * cell.im);
-        assert_eq!(Grid::of_windows(&windows(square(8).map(slanted))), None);
+        assert_eq!(SiteGrid::of_windows(&windows(square(8).map(slanted))), None);
     }
 }

@@ -13,9 +13,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use self::grid::Grid;
-use self::stretch::Stretch;
-use self::tables::{System, TIME};
+use self::grid::SiteGrid;
+use self::stretch::ExportedRange;
+use self::tables::{AotSystem, TIME};
 use super::RecordingReader;
 use super::row::Row;
 use crate::config::{CameraDriver, SensorKind};
@@ -23,7 +23,7 @@ use crate::error::{About, Result, ensure};
 use crate::formats::{Draft, Extensions, Region, Sample, quoted, refuse_existing};
 use crate::pipeline::{Plan, Sites};
 
-pub struct Options<'a> {
+pub struct ExportOptions<'a> {
     pub range: RangeInclusive<u64>,
     /// The length of one unit of a command. The simulator knows its own.
     pub metres_per_unit: Option<f64>,
@@ -131,9 +131,9 @@ impl<'a> Images<'a> {
         self.setting("TIME_FILTER_DEN", &keys, (&[1, 2], ""), [1.0, -plan.law.leak])
     }
 
-    fn mask(&mut self, grid: Option<&Grid>) -> Result<()> {
+    fn mask(&mut self, grid: Option<&SiteGrid>) -> Result<()> {
         const NAME: &str = "SUBAPERTURE_MASK";
-        let Some(Grid { side, mask, .. }) = grid else {
+        let Some(SiteGrid { side, mask, .. }) = grid else {
             self.notes.push(format!("{NAME} is left out, since the sites do not lie on a square grid"));
             return Ok(());
         };
@@ -169,24 +169,24 @@ fn date(unix_s: f64) -> Option<String> {
 }
 
 /// Streams the measured frames of `recording` to the new file `out`, which appears whole or not at all.
-pub fn export(recording: &RecordingReader, out: &Path, options: Options) -> Result<Exported> {
-    let (Options { range, metres_per_unit, interrupted, progress }, manifest) =
+pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -> Result<Exported> {
+    let (ExportOptions { range, metres_per_unit, interrupted, progress }, manifest) =
         (options, &recording.manifest);
     refuse_existing(out)?;
     let carry_on = || {
         ensure!(kind = Interrupted, !interrupted.load(Ordering::Relaxed), "interrupted: nothing was written");
         Ok(())
     };
-    let stretch = Stretch::survey(recording, range, carry_on)?;
-    let (Stretch { frames, closed_frames, first, last, .. }, (config, plan, changed)) =
+    let stretch = ExportedRange::survey(recording, range, carry_on)?;
+    let (ExportedRange { frames, closed_frames, first, last, .. }, (config, plan, changed)) =
         (&stretch, stretch.rig()?);
     let is_simulated = config.camera.driver == Some(CameraDriver::Sim) && !manifest.provenance.mirror_is_real;
     let metres_per_unit = metres_per_unit.or(is_simulated.then_some(config.sim.stroke_um / 1e6));
     let (frames, closed_frames, actuators, format) =
         (*frames, *closed_frames, plan.actuators(), manifest.frame);
     let grid = match &plan.sensor().geometry.sites {
-        Sites::Windows(windows) => Grid::of_windows(windows),
-        Sites::Pupils(points) => Grid::of_pupils(points, format.width),
+        Sites::Windows(windows) => SiteGrid::of_windows(windows),
+        Sites::Pupils(points) => SiteGrid::of_pupils(points, format.width),
     };
     let slope_unit = if plan.sensor().geometry.kind() == SensorKind::ShackHartmann { "pix" } else { "" };
     let (sites, units) = (plan.sensor().geometry.site_count(), Units { slope: slope_unit, metres_per_unit });
@@ -215,7 +215,7 @@ pub fn export(recording: &RecordingReader, out: &Path, options: Options) -> Resu
         let mut pixels = pixels.transpose()?;
         let closed = [0, frames].contains(&closed_frames).then_some(closed_frames > 0);
         let (rate_hz, sensor, grid) = (manifest.rate_hz, plan.sensor().geometry.kind(), grid.as_ref());
-        let system = System {
+        let system = AotSystem {
             frames,
             rate_hz,
             sensor,

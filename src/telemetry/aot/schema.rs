@@ -2,18 +2,18 @@
 
 /// A column's type, with its unit as the standard spells it.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum ColumnKind {
     Text,
     Real(&'static str),
     Integer(&'static str),
     List(&'static str),
 }
 
-use Kind::{Integer, List, Real, Text};
+use ColumnKind::{Integer, List, Real, Text};
 
 pub struct Schema {
     pub name: &'static str,
-    pub columns: &'static [(&'static str, Kind)],
+    pub columns: &'static [(&'static str, ColumnKind)],
 }
 
 pub const TIME: Schema = Schema {

@@ -14,7 +14,7 @@ use crate::telemetry::reader::SegmentTurn;
 use crate::telemetry::row::Row;
 
 /// The measured frames within a range.
-pub struct Stretch<'a> {
+pub struct ExportedRange<'a> {
     pub recording: &'a RecordingReader,
     range: RangeInclusive<u64>,
     /// Each with how many of its turns to go through. A recording may still be growing.
@@ -33,7 +33,7 @@ fn is_wanted(row: &Row, range: &RangeInclusive<u64>) -> bool {
     row.fate == Fate::Measured && range.contains(&row.frame)
 }
 
-impl<'a> Stretch<'a> {
+impl<'a> ExportedRange<'a> {
     /// Checks the files and counts the frames.
     pub fn survey(
         recording: &'a RecordingReader,

@@ -1,7 +1,7 @@
 //! The rows that describe one loop, and name its images.
 
-use super::grid::Grid;
-use super::schema::{self, Kind, Schema};
+use super::grid::SiteGrid;
+use super::schema::{self, ColumnKind, Schema};
 use crate::config::SensorKind;
 use crate::error::Result;
 use crate::formats::{Extensions, Region, Table};
@@ -17,14 +17,14 @@ enum Cell {
 }
 
 /// What the tables say.
-pub struct System<'a> {
+pub struct AotSystem<'a> {
     pub frames: usize,
     pub rate_hz: f64,
     pub sensor: SensorKind,
     pub sites: usize,
     pub dimensions: usize,
     pub actuators: usize,
-    pub grid: Option<&'a Grid>,
+    pub grid: Option<&'a SiteGrid>,
     /// `None` if the loop was closed for some of the frames only.
     pub closed: Option<bool>,
     /// Those that the file has. Each is named after the column that refers to it.
@@ -35,7 +35,7 @@ fn text(text: &str) -> Cell {
     Cell::Text(text.into())
 }
 
-impl System<'_> {
+impl AotSystem<'_> {
     /// Writes a table of one row, or of none if there are no `cells`. Returns the room for its streamed lists.
     fn write<'a>(
         &self,
@@ -60,12 +60,12 @@ impl System<'_> {
                 None => {}
             }
             table = match kind {
-                Kind::Text => table.texts(name, vec![words; rows]),
-                Kind::Real(unit) => table.reals(name, unit, vec![number.unwrap_or(f64::NAN); rows]),
-                Kind::Integer(unit) => {
+                ColumnKind::Text => table.texts(name, vec![words; rows]),
+                ColumnKind::Real(unit) => table.reals(name, unit, vec![number.unwrap_or(f64::NAN); rows]),
+                ColumnKind::Integer(unit) => {
                     table.optional_integers(name, unit, vec![number.map(|count| count as i64); rows])
                 }
-                Kind::List(unit) => table.lists(name, unit, vec![length; rows]),
+                ColumnKind::List(unit) => table.lists(name, unit, vec![length; rows]),
             };
         }
         let mut region = file.table(&table)?;

@@ -5,20 +5,20 @@ mod scene;
 
 use scene::{DECOYS, PEAK, Scene, decoy, middle};
 
-use super::{Hints, Spots, Symmetry, find};
+use super::{SpotHints, Spots, Symmetry, find};
 use crate::calibrate::image::painter::Painter;
 use crate::calibrate::image::{Image, Point};
 
 fn fault(scene: &Scene, seed: u64) -> Option<String> {
     let (frame, nodes) = scene.paint(seed);
-    let fault = match find(&frame, &Hints::default()) {
+    let fault = match find(&frame, &SpotHints::default()) {
         Ok(found) => scene.fault(&frame, &nodes, &found),
         Err(error) => Some(error.message),
     };
     fault.map(|fault| format!("seed {seed}: {fault} in {scene:?}"))
 }
 
-fn plain(hints: Hints) -> crate::error::Result<Spots> {
+fn plain(hints: SpotHints) -> crate::error::Result<Spots> {
     find(&Scene::PLAIN.paint(0).0, &hints)
 }
 
@@ -51,11 +51,12 @@ fn lattices_at_the_ends_of_the_range_are_found() {
 #[test]
 fn frames_without_a_lattice_are_refused() {
     for seed in 0..5 * DECOYS {
-        let refusal = find(&decoy(seed, 160.0), &Hints::default()).map(|found| found.lattice).unwrap_err();
+        let refusal =
+            find(&decoy(seed, 160.0), &SpotHints::default()).map(|found| found.lattice).unwrap_err();
         assert!(refusal.message.contains("no lattice"), "seed {seed}: {refusal}");
     }
     for value in [0.0, f32::NAN, f32::INFINITY, f32::MAX] {
-        assert!(find(&Image::new(40, 9, vec![value; 360]), &Hints::default()).is_err());
+        assert!(find(&Image::new(40, 9, vec![value; 360]), &SpotHints::default()).is_err());
     }
 }
 
@@ -66,7 +67,7 @@ fn spots_that_tile_the_frame_get_its_tiles_row_by_row() {
     let tiles: Vec<_> = (0..16).map(|tile| [tile % 4 * 6, tile / 4 * 6, 6, 6]).collect();
     tiles.iter().for_each(|&tile| painter.spot(middle(tile), 0.9, PEAK));
     painter.noise(5.0);
-    assert_eq!(find(&painter.frame, &Hints::default()).unwrap().windows, tiles);
+    assert_eq!(find(&painter.frame, &SpotHints::default()).unwrap().windows, tiles);
 }
 
 #[test]
@@ -79,7 +80,7 @@ fn windows_follow_rows_that_an_aberration_bends() {
     };
     let places: Vec<_> = nodes.filter(|node| node.norm() < 10.0).map(coma).collect();
     places.iter().for_each(|&place| painter.spot(place, 1.2, PEAK));
-    let found = find(&painter.frame, &Hints::default()).unwrap();
+    let found = find(&painter.frame, &SpotHints::default()).unwrap();
     assert_eq!(found.windows.len(), places.len());
     for (&window, place) in found.windows.iter().zip(places) {
         assert!((middle(window) - place).norm() < 3.0, "{window:?} for {place}");
@@ -92,7 +93,7 @@ fn threshold_is_three_sigma_above_the_background() {
         let (frame, _) = Scene { background, noise: 0.01, pitch_px: 16.0, ..Scene::PLAIN }.paint(0);
         for (hint, sigma) in [(None, 0.01 * PEAK), (Some(50.0), 50.0)] {
             let threshold =
-                find(&frame, &Hints { noise: hint, ..Hints::default() }).unwrap().levels.threshold;
+                find(&frame, &SpotHints { noise: hint, ..SpotHints::default() }).unwrap().levels.threshold;
             assert!(
                 (threshold - background * PEAK - 3.0 * sigma).abs() < 4.0,
                 "{threshold} over {background}"
@@ -117,12 +118,12 @@ fn hints_choose_between_two_lattices() {
             Some(x) => 0.5 * right.at(x, y),
         });
     let pitch_px =
-        |hints: Hints| find(&both, &hints).map(|found| (found.lattice.pitch_px() * 10.0).round() / 10.0);
-    assert_eq!(pitch_px(Hints::default()), Ok(10.4));
-    assert_eq!(pitch_px(Hints { pitch_px: Some(14.0), ..Hints::default() }), Ok(13.0));
-    assert_eq!(pitch_px(Hints { rotation_deg: Some(82.0), ..Hints::default() }), Ok(13.0));
-    assert_eq!(pitch_px(Hints { symmetry: Some(Symmetry::Hexagonal), ..Hints::default() }), Ok(13.0));
-    let refusal = pitch_px(Hints { pitch_px: Some(7.0), ..Hints::default() }).unwrap_err();
+        |hints: SpotHints| find(&both, &hints).map(|found| (found.lattice.pitch_px() * 10.0).round() / 10.0);
+    assert_eq!(pitch_px(SpotHints::default()), Ok(10.4));
+    assert_eq!(pitch_px(SpotHints { pitch_px: Some(14.0), ..SpotHints::default() }), Ok(13.0));
+    assert_eq!(pitch_px(SpotHints { rotation_deg: Some(82.0), ..SpotHints::default() }), Ok(13.0));
+    assert_eq!(pitch_px(SpotHints { symmetry: Some(Symmetry::Hexagonal), ..SpotHints::default() }), Ok(13.0));
+    let refusal = pitch_px(SpotHints { pitch_px: Some(7.0), ..SpotHints::default() }).unwrap_err();
     assert!(refusal.message.contains("agrees with the hints"));
 }
 
@@ -132,7 +133,8 @@ fn least_flux_parts_dim_spots_from_lit_ones() {
     let mut painter = Painter::new(0);
     painter.frame = frame;
     painter.spot(nodes[30], Scene::PLAIN.sigma_px, -0.6 * PEAK);
-    let at = |share| find(&painter.frame, &Hints { least_flux: Some(share), ..Hints::default() }).unwrap();
+    let at =
+        |share| find(&painter.frame, &SpotHints { least_flux: Some(share), ..SpotHints::default() }).unwrap();
     assert_eq!([at(0.35).windows.len(), at(0.45).windows.len()], [nodes.len(), nodes.len() - 1]);
     let left_out = at(0.45).left_out;
     assert!(matches!(left_out[..], [place] if (place - nodes[30]).norm() < 0.1), "{left_out:?}");
@@ -140,20 +142,26 @@ fn least_flux_parts_dim_spots_from_lit_ones() {
 
 #[test]
 fn edits_change_only_the_windows_that_they_name() {
-    let before = plain(Hints::default()).unwrap();
+    let before = plain(SpotHints::default()).unwrap();
     let (first, dropped) = (middle(before.windows[0]), middle(before.windows[20]));
     let outside = first - Point::from_polar(10.4, 3f64.to_radians());
     let nearby = Point::new(2.0, -3.0);
-    let after =
-        plain(Hints { add: vec![outside + nearby], drop: vec![dropped + nearby], ..Hints::default() })
-            .unwrap();
+    let after = plain(SpotHints {
+        add: vec![outside + nearby],
+        drop: vec![dropped + nearby],
+        ..SpotHints::default()
+    })
+    .unwrap();
     assert!((middle(after.windows[0]) - outside).norm() < 1.5 && after.added == after.windows[..1]);
     assert_eq!(after.windows[1..], [&before.windows[..20], &before.windows[21..]].concat());
 
     let refusal = |hints| plain(hints).unwrap_err().message;
-    assert!(refusal(Hints { drop: vec![outside], ..Hints::default() }).contains("no window is there"));
     assert!(
-        refusal(Hints { add: vec![Point::new(1e9, 0.0)], ..Hints::default() }).contains("outside the frame")
+        refusal(SpotHints { drop: vec![outside], ..SpotHints::default() }).contains("no window is there")
+    );
+    assert!(
+        refusal(SpotHints { add: vec![Point::new(1e9, 0.0)], ..SpotHints::default() })
+            .contains("outside the frame")
     );
 }
 
@@ -161,7 +169,7 @@ fn edits_change_only_the_windows_that_they_name() {
 fn windows_overlap_only_when_asked_to() {
     for (rotation_deg, side) in [(3.0, 10), (20.0, 9), (45.0, 7)] {
         let (frame, _) = Scene { rotation_deg, ..Scene::PLAIN }.paint(0);
-        let found = find(&frame, &Hints::default()).unwrap();
+        let found = find(&frame, &SpotHints::default()).unwrap();
         let mut cover = vec![0; frame.pixels.len()];
         for [x0, y0, width, height] in found.windows.iter().map(|window| window.map(|value| value as usize)) {
             assert_eq!([width, height], [side; 2]);
@@ -169,5 +177,5 @@ fn windows_overlap_only_when_asked_to() {
         }
         assert!(cover.iter().all(|&windows| windows <= 1) && !found.overlap);
     }
-    assert!(plain(Hints { window_px: Some(12), ..Hints::default() }).unwrap().overlap);
+    assert!(plain(SpotHints { window_px: Some(12), ..SpotHints::default() }).unwrap().overlap);
 }

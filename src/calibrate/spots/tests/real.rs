@@ -4,11 +4,11 @@ use std::path::Path;
 
 use crate::calibrate::image::painter::Painter;
 use crate::calibrate::image::{Image, Point, median};
-use crate::calibrate::spots::{Hints, Symmetry, find};
+use crate::calibrate::spots::{SpotHints, Symmetry, find};
 
 /// What a lattice fit that shares nothing with this one gave.
 #[derive(Clone, Copy, Debug)]
-struct Figures {
+struct KnownFigures {
     count: Option<f64>,
     pitch_px: f64,
     rotation_deg: f64,
@@ -16,16 +16,16 @@ struct Figures {
     is_on_sky: bool,
 }
 
-const fn square(count: f64, pitch_px: f64, rotation_deg: f64) -> Figures {
-    Figures { count: Some(count), pitch_px, rotation_deg, symmetry: Symmetry::Square, is_on_sky: false }
+const fn square(count: f64, pitch_px: f64, rotation_deg: f64) -> KnownFigures {
+    KnownFigures { count: Some(count), pitch_px, rotation_deg, symmetry: Symmetry::Square, is_on_sky: false }
 }
 
-const FRAMES: [(&str, Figures); 6] = [
+const FRAMES: [(&str, KnownFigures); 6] = [
     ("mmirs_camera1_ref.fits", square(224.0, 21.0, 1.25)),
     ("f5_hecto_ref.fits", square(286.0, 29.66, 0.01)),
-    ("f9_new_ref.fits", Figures { symmetry: Symmetry::Hexagonal, ..square(169.0, 39.05, 28.48) }),
-    ("auto_wfs_0037_ave.fits", Figures { is_on_sky: true, ..square(149.0, 30.4, 0.0) }),
-    ("wfs_ff_cal_img_2017.1113.111402.fits", Figures { is_on_sky: true, ..square(112.0, 23.7, -0.6) }),
+    ("f9_new_ref.fits", KnownFigures { symmetry: Symmetry::Hexagonal, ..square(169.0, 39.05, 28.48) }),
+    ("auto_wfs_0037_ave.fits", KnownFigures { is_on_sky: true, ..square(149.0, 30.4, 0.0) }),
+    ("wfs_ff_cal_img_2017.1113.111402.fits", KnownFigures { is_on_sky: true, ..square(112.0, 23.7, -0.6) }),
     ("mainImage.png", square(2741.0, 25.6, 0.04)),
 ];
 
@@ -33,8 +33,8 @@ fn read(name: &str) -> Image {
     Painter::read(&Path::new("../shared/data/spots").join(name))
 }
 
-fn check(name: &str, frame: &Image, expected: Figures) {
-    let found = find(frame, &Hints::default()).unwrap_or_else(|error| panic!("{name}: {error}"));
+fn check(name: &str, frame: &Image, expected: KnownFigures) {
+    let found = find(frame, &SpotHints::default()).unwrap_or_else(|error| panic!("{name}: {error}"));
     let (count, lattice) = (found.windows.len() as f64, found.lattice);
     let (count_play, pitch_play_px, play_deg) =
         if expected.is_on_sky { (0.15, 0.02 * expected.pitch_px, 1.0) } else { (0.05, 0.05, 0.1) };
@@ -54,7 +54,10 @@ fn check(name: &str, frame: &Image, expected: Figures) {
 fn real_frames_give_their_figures() {
     FRAMES.into_iter().for_each(|(name, figures)| check(name, &read(name), figures));
     for blank in ["mmirs_blank.fits", "../rig/wfsdark.fits", "../rig/wfsref.fits"] {
-        assert!(find(&read(blank), &Hints::default()).unwrap_err().message.contains("no lattice"), "{blank}");
+        assert!(
+            find(&read(blank), &SpotHints::default()).unwrap_err().message.contains("no lattice"),
+            "{blank}"
+        );
     }
 }
 
@@ -66,17 +69,25 @@ fn real_frames_keep_their_figures_when_they_are_changed() {
         if frame.width > 1000 {
             (frame, figures.count) = (Image::from_fn(640, 640, |x, y| frame.at(x, y + 300)), None);
         }
-        let Figures { pitch_px, rotation_deg, .. } = figures;
-        let (width, height, uncounted) = (frame.width, frame.height, Figures { count: None, ..figures });
+        let KnownFigures { pitch_px, rotation_deg, .. } = figures;
+        let (width, height, uncounted) = (frame.width, frame.height, KnownFigures { count: None, ..figures });
         let check =
             |change: &str, frame: Image, figures| check(&format!("{name}, {change}"), &frame, figures);
 
         let transposed = Image::from_fn(height, width, |x, y| frame.at(y, x));
-        check("transposed", transposed, Figures { rotation_deg: 90.0 - rotation_deg, ..figures });
+        check("transposed", transposed, KnownFigures { rotation_deg: 90.0 - rotation_deg, ..figures });
         let flipped = Image::from_fn(width, height * 3 / 4, |x, y| 1e-9 * frame.at(width - 1 - x, y));
-        check("flipped, cropped and dimmed", flipped, Figures { rotation_deg: -rotation_deg, ..uncounted });
+        check(
+            "flipped, cropped and dimmed",
+            flipped,
+            KnownFigures { rotation_deg: -rotation_deg, ..uncounted },
+        );
         for factor in [2, 4] {
-            check("binned", frame.binned(factor), Figures { pitch_px: pitch_px / factor as f64, ..figures });
+            check(
+                "binned",
+                frame.binned(factor),
+                KnownFigures { pitch_px: pitch_px / factor as f64, ..figures },
+            );
         }
 
         let (change, middle) =
@@ -89,10 +100,10 @@ fn real_frames_keep_their_figures_when_they_are_changed() {
         check(
             "turned and shrunk",
             turned,
-            Figures { pitch_px: 0.7 * pitch_px, rotation_deg: rotation_deg + 17.0, ..uncounted },
+            KnownFigures { pitch_px: 0.7 * pitch_px, rotation_deg: rotation_deg + 17.0, ..uncounted },
         );
 
-        let peak = find(&frame.binned(2), &Hints::default()).unwrap().levels.peak;
+        let peak = find(&frame.binned(2), &SpotHints::default()).unwrap().levels.peak;
         let mut painter = Painter::new(0);
         painter.frame = frame;
         painter.noise(peak / 10.0);

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::{CalibratedFrame, GROUP_SITES, Group};
+use super::{CalibratedFrame, GROUP_SITES, SensedGroup};
 use crate::pipeline::Weighting;
 
 /// So many of a window's columns are summed side by side.
@@ -16,7 +16,7 @@ pub(super) fn plain<P: Pod + Into<f32>>(
     windows: &Windows,
     zero: &[f32],
     flux_floor: f32,
-) -> Group {
+) -> SensedGroup {
     slopes(frame.centroids::<false>(windows, &[], [0.0; GROUP_SITES]), zero, flux_floor)
 }
 
@@ -27,7 +27,7 @@ pub(super) fn weighted<P: Pod + Into<f32>>(
     Weighting { weights, peak_fraction }: &Weighting,
     zero: &[f32],
     flux_floor: f32,
-) -> Group {
+) -> SensedGroup {
     let mut cuts = [0.0; GROUP_SITES];
     for (cut, &window) in cuts.iter_mut().zip(windows).filter(|_| *peak_fraction > 0.0) {
         *cut = peak_fraction * frame.peak(window);
@@ -37,8 +37,8 @@ pub(super) fn weighted<P: Pod + Into<f32>>(
 
 /// Takes `zero` off the centroids of the windows that have light. The others give zeros.
 #[inline(always)]
-fn slopes([x, y, flux]: [[f32; GROUP_SITES]; 3], zero: &[f32], flux_floor: f32) -> Group {
-    let mut group = Group::default();
+fn slopes([x, y, flux]: [[f32; GROUP_SITES]; 3], zero: &[f32], flux_floor: f32) -> SensedGroup {
+    let mut group = SensedGroup::default();
     for (k, zero) in (0..GROUP_SITES).zip(zero.as_chunks::<2>().0) {
         if flux[k].is_finite() & x[k].is_finite() & y[k].is_finite() & (flux[k] >= flux_floor) {
             group.signal.0[2 * k] = x[k] - zero[0];

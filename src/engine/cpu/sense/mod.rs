@@ -16,7 +16,7 @@ const GROUP_SITES: usize = LANES / 2;
 
 /// What a group of sites measured, by rank.
 #[derive(Default)]
-pub struct Group {
+pub struct SensedGroup {
     /// Slopes, or differences or pixels that are not yet divided by `m`.
     pub signal: Lanes,
     pub flux: [f32; LANES],
@@ -34,7 +34,7 @@ pub fn groups_ready(geometry: &Geometry, rows: usize) -> usize {
 }
 
 /// Measures one group. `zero` is reference plus offset, by column.
-pub fn measure(simd: Simd, plan: &Plan, zero: &[f32], frame: SlotView, group: usize) -> Group {
+pub fn measure(simd: Simd, plan: &Plan, zero: &[f32], frame: SlotView, group: usize) -> SensedGroup {
     let sensor = plan.sensor();
     simd.run(
         #[inline(always)]
@@ -48,7 +48,12 @@ pub fn measure(simd: Simd, plan: &Plan, zero: &[f32], frame: SlotView, group: us
 }
 
 #[inline(always)]
-fn measure_as<P: Pod + Into<f32>>(sensor: &SensorPlan, zero: &[f32], frame: SlotView, group: usize) -> Group {
+fn measure_as<P: Pod + Into<f32>>(
+    sensor: &SensorPlan,
+    zero: &[f32],
+    frame: SlotView,
+    group: usize,
+) -> SensedGroup {
     let (raw, geometry) = (frame.cast::<P>(), &*sensor.geometry);
     let frame = CalibratedFrame {
         raw,

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::{CalibratedFrame, Group};
+use super::{CalibratedFrame, SensedGroup};
 use crate::engine::tables::LANES;
 use crate::pipeline::Geometry;
 
@@ -12,12 +12,12 @@ pub(super) fn values<P: Pod + Into<f32>>(
     frame: &CalibratedFrame<P>,
     geometry: &Geometry,
     group: usize,
-) -> Group {
-    let mut out = Group::default();
+) -> SensedGroup {
+    let mut out = SensedGroup::default();
     for (signal, &site) in out.signal.0.iter_mut().zip(&geometry.order[group * LANES..]) {
         let [x, y, ..] = geometry.table()[site as usize];
         let pixel = frame.at(y as usize * frame.width + x as usize);
         *signal = if pixel.is_finite() { pixel } else { 0.0 };
     }
-    Group { flux: out.signal.0, ..out }
+    SensedGroup { flux: out.signal.0, ..out }
 }

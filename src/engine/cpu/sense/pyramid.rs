@@ -2,12 +2,15 @@
 
 use bytemuck::Pod;
 
-use super::{CalibratedFrame, Group};
+use super::{CalibratedFrame, SensedGroup};
 
 /// The mean flux is not known until the last row, so the differences are not yet divided by it.
 #[inline(always)]
-pub(super) fn differences<P: Pod + Into<f32>>(frame: &CalibratedFrame<P>, points: &[[u32; 4]]) -> Group {
-    let mut group = Group::default();
+pub(super) fn differences<P: Pod + Into<f32>>(
+    frame: &CalibratedFrame<P>,
+    points: &[[u32; 4]],
+) -> SensedGroup {
+    let mut group = SensedGroup::default();
     for (k, &[a, b, c, d]) in points.iter().enumerate() {
         let [a, b, c, d] =
             [frame.at(a as usize), frame.at(b as usize), frame.at(c as usize), frame.at(d as usize)];
