@@ -27,5 +27,5 @@ pub fn array_in_force(controller: &Controller, name: &str) -> Result<Option<Nump
 
 /// Every key in force, by its table, as JSON.
 pub fn keys_in_force(controller: &Controller) -> Result<String> {
-    Ok(serde_json::to_string(&controller.setup().config)?)
+    Ok(serde_json::to_value(&controller.setup().config)?.to_string())
 }

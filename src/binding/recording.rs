@@ -24,7 +24,7 @@ pub fn recorded_keys(Recording { reader, .. }: &Recording) -> Result<String> {
         }
         Ok(())
     })?;
-    Ok(serde_json::to_string(&config)?)
+    Ok(serde_json::to_value(&config)?.to_string())
 }
 
 /// Some rows of one of a segment's files. With no rows it reads nothing, and tells the type and the shape.

@@ -100,8 +100,7 @@ Ok(())
                 return Err(unknown_key(&key, known));
             }
         }
-        let config: Self = serde_path_to_error::deserialize(Value::Table(table))
-            .map_err(|error| wrong_value(error.inner().message()).about(error.path()))?;
+        let config = deserialize(Value::Table(table))?;
         config.check()?;
         Ok(config)
     }
@@ -127,7 +126,12 @@ pub fn parse_value(key: &str, text: &str) -> Value {
 fn takes(key: &str, value: Value) -> bool {
     let Some((section, name)) = key.split_once('.') else { return false };
     let table = |key: &str, value: Value| Value::Table(Table::from_iter([(key.into(), value)]));
-    table(section, table(name, value)).try_into::<Config>().is_ok()
+    deserialize(table(section, table(name, value))).is_ok()
+}
+
+fn deserialize(tables: Value) -> Result<Config> {
+    serde_path_to_error::deserialize(tables)
+        .map_err(|error| wrong_value(error.inner().message()).about(error.path()))
 }
 
 fn wrong_value(message: &str) -> Error {

@@ -1,6 +1,9 @@
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use serde_json::Value as Json;
 
 use super::*;
 
@@ -118,13 +121,73 @@ matrix = "..\\users\u00e9\update.mat"
     assert!(parse("[pixels]\ndark = 'C:\\cal\\dark.fits'").unwrap_err().message.contains("Windows machine"));
 }
 
+/// The cells `default`, `allowed` and `live` of each key in docs/configuration.md.
+fn keys_in_the_manual() -> BTreeMap<&'static str, [&'static str; 3]> {
+    let mut keys = BTreeMap::new();
+    for row in include_str!("../../docs/configuration.md").lines().filter(|line| line.starts_with("| `")) {
+        let cells: Vec<_> = row.split('|').map(str::trim).collect();
+        for name in cells[1].split(", ").map(|name| name.trim_matches('`')).filter(|name| name.contains('.'))
+        {
+            assert_eq!(keys.insert(name, [cells[2].trim_matches('`'), cells[3], cells[4]]), None, "{name}");
+        }
+    }
+    keys
+}
+
 #[test]
-fn every_key_is_in_the_manual() {
-    let manual =
-        [include_str!("../../docs/configuration.md"), include_str!("../../docs/simulator.md")].concat();
-    let missing: Vec<_> = load::known_keys()
-        .into_iter()
-        .filter(|key| !manual.contains(&format!("`{}`", key.strip_prefix("sim.").unwrap_or(key))))
-        .collect();
-    assert_eq!(missing, [""; 0]);
+fn the_manual_has_the_keys_of_the_table_and_no_others() {
+    let in_the_table: BTreeSet<_> = KEYS.iter().map(|key| key.name).collect();
+    assert_eq!(keys_in_the_manual().into_keys().collect::<BTreeSet<_>>(), in_the_table);
+    for name in load::known_keys().iter().filter_map(|key| key.strip_prefix("sim.")) {
+        assert!(include_str!("../../docs/simulator.md").contains(&format!("`{name}`")), "sim.{name}");
+    }
+}
+
+#[test]
+fn the_manual_gives_each_keys_default_range_shape_and_liveness_as_the_table_does() {
+    let (manual, defaults) = (keys_in_the_manual(), serde_json::to_value(Config::default()).unwrap());
+    for key in KEYS {
+        let ([default, allowed, live], (table, name)) = (manual[key.name], key.name.split_once('.').unwrap());
+        match &defaults[table][name] {
+            Json::Null if key.shape == Some(Shape::Frame) && default.len() == 1 => {
+                assert_eq!(default.parse(), Ok(key.fill), "{key}")
+            }
+            // The manual says in words what a key that is unset comes to.
+            Json::Null => {}
+            Json::Number(number) => assert_eq!(default.parse().ok(), number.as_f64(), "{key}"),
+            other => assert_eq!(default, other.to_string().trim_matches('"'), "{key}"),
+        }
+
+        let stated = allowed.replace("above 0", "1e-12 to 1e12");
+        let range =
+            stated.split_once(" to ").map(|(least, most)| least.parse().unwrap()..=most.parse().unwrap());
+        assert_eq!(range, key.range, "{key}");
+        let shape = key.shape.map(|shape| match shape {
+            Shape::Frame => "`[height, width]`",
+            Shape::Frames => "`[frames, height, width]`",
+            Shape::Sites => "`[n, 4]`",
+            Shape::Slopes => "`[slopes]`",
+            Shape::StoredSlopes => "like the stored slopes",
+            Shape::Matrix => "`[actuators, slopes]`",
+            Shape::Actuators => "`[actuators]`",
+            Shape::Positions => "`[actuators, 2]`",
+            Shape::Grid => "`[rows, columns]`",
+        });
+        let takes_a_list = Config::default().with_values([(key.name, vec![1.0].into())]).is_ok();
+        assert_eq!(allowed.strip_prefix(if takes_a_list { "array " } else { "file " }), shape, "{key}");
+
+        let liveness = match key.live {
+            Liveness::Fixed => "",
+            Liveness::Live(_) => "yes",
+            Liveness::WithMatrix => "with the matrix",
+        };
+        assert_eq!(live, liveness, "{key}");
+    }
+}
+
+#[test]
+fn every_preset_is_valid_and_has_its_name() {
+    for preset in Preset::ALL {
+        assert_eq!(Rig::preset(preset).origin.unwrap().to_string().parse(), Ok(preset));
+    }
 }

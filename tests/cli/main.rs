@@ -13,6 +13,7 @@ mod export;
 mod files;
 mod gpu;
 mod invert;
+mod library;
 mod outside;
 mod recording;
 mod released;

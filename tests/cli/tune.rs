@@ -6,27 +6,7 @@ use serde_json::Value;
 
 use crate::shell::{Job, Shell};
 
-const RIG: &str = r#"
-[loop]
-engine = "cpu"
-[camera]
-driver = "sim"
-[pixels]
-threshold = 10
-[mirror]
-min = -1.0
-max = 1.0
-[sim]
-spots = "gaussian"
-diameter_m = 1.5
-obscuration = 0.0
-outer_scale_m = 10.0
-frame_px = 36
-windows_across = 6
-windows = 32
-actuators_across = 7
-actuators = 37
-"#;
+const RIG: &str = include_str!("../data/small.toml");
 
 fn bench() -> Shell {
     let shell = Shell::unhurried();
