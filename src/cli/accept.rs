@@ -75,14 +75,16 @@ impl Accept {
         let stated = self.rig.read()?;
         let (config, name) = (self.config(&stated)?, self.rig.origin()?.to_string());
         let Self { duration, out, samples, baseline, closed, record, .. } = self;
-        record.iter().try_for_each(|folder| Recorder::check_folder(folder))?;
+        if let Some(folder) = &record {
+            Recorder::check_folder(folder)?;
+        }
         ensure!(
             record.as_ref().is_none_or(|record| !out.starts_with(record)),
             "--out and --record need folders of their own"
         );
         let options = TrialOptions { rig: name.clone(), duration, out: out.clone(), samples, closed, record };
         let earlier = options.check(baseline.as_deref())?;
-        // A fault needs the live simulator.
+        // A preset plays a film, unless `sim.fault` is set: only the live simulator can produce a fault.
         let pace =
             if self.rig.preset.is_some() && config.sim.fault.is_none() { Pace::Filmed } else { Pace::Clock };
         let (rig, stop) = signals::open_rig(config, |config| {
@@ -95,7 +97,9 @@ impl Accept {
         let listener = if read_only { listener.map(Listener::read_only) } else { listener };
         let trial = Trial::start(rig, options, earlier, stop)?;
         let server = listener.map(|listener| listener.serve(trial.handle())).transpose()?;
-        server.iter().for_each(|server| tracing::info!("console: {}", server.link));
+        if let Some(server) = &server {
+            tracing::info!("console: {}", server.link);
+        }
 
         let mut line = terminal.status_line();
         let audience =

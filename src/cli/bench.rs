@@ -65,7 +65,8 @@ impl clap::ValueEnum for Method {
     }
 }
 
-/// A KB is 1,024 bytes here, as in a frame of 128 KB.
+/// Parses a size in bytes, and rounds it up to a multiple of 16. A KB is 1,024 bytes here, as in a frame of
+/// 128 KB.
 fn size(text: &str) -> Result<usize, String> {
     let text = text.to_uppercase();
     let number = text.trim_end_matches(|c: char| c.is_alphabetic());

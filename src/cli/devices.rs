@@ -17,7 +17,7 @@ use crate::config::{CameraDriver, Config, MirrorDriver};
 use crate::error::{About, Result};
 
 /// How long streams are watched, to tell which are being written.
-const WATCH: Duration = Duration::from_millis(200);
+const WATCH_TIME: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Search {
@@ -58,9 +58,9 @@ struct ListedStream {
     name: String,
     shape: Option<Vec<usize>>,
     r#type: Option<&'static str>,
-    /// How many it has published.
+    /// The number of frames that the stream has published.
     frames: Option<u64>,
-    /// Whether that rose while it was watched.
+    /// Whether `frames` changed while the stream was watched.
     live: bool,
     error: Option<String>,
 }
@@ -71,12 +71,13 @@ struct Inventory {
     #[serde(serialize_with = "path_text::serialize_required")]
     milk_folder: PathBuf,
     streams: Vec<ListedStream>,
-    /// `None` unless they were searched for.
+    /// The cameras that Aravis found. This is `None` without `--search`.
     cameras: Option<Vec<Found>>,
 }
 
 impl Driver {
-    /// `probed` is `None` if there is no library to load.
+    /// Describes a driver. `probed` is the result of loading its library, or `None` if there is no library to
+    /// load.
     fn new(
         name: &'static str,
         [camera, mirror]: [bool; 2],
@@ -116,7 +117,7 @@ fn streams(folder: &Path) -> Result<Vec<ListedStream>> {
     let names = milk::names(folder).about(format_args!("milk.folder ({})", folder.display()))?;
     let read = |name: &String| Layout::read(&milk::path(folder, name)?);
     let before: Vec<_> = names.iter().map(read).collect();
-    std::thread::sleep(if names.is_empty() { Duration::ZERO } else { WATCH });
+    std::thread::sleep(if names.is_empty() { Duration::ZERO } else { WATCH_TIME });
     let stream = |(name, before): (String, Result<_, _>)| match read(&name) {
         Ok((layout, frames)) => {
             let slices = (layout.slices > 1).then_some(layout.slices);

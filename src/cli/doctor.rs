@@ -29,7 +29,9 @@ fn describe(Diagnosis { host, findings, stalls, spinning_cores, .. }: &Diagnosis
     let mut text = format!("{host}\n\n");
     for Finding { name, status, found, remedy } in findings {
         _ = writeln!(text, "{status:9}{name:15}{found}");
-        remedy.iter().for_each(|remedy| _ = writeln!(text, "{:24}help: {remedy}", ""));
+        if let Some(remedy) = remedy {
+            _ = writeln!(text, "{:24}help: {remedy}", "");
+        }
     }
     _ = writeln!(text, "\ncore{:>12}{:>12}{:>11}", "stalls/s", "longest µs", "time lost");
     for on in stalls {

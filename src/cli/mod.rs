@@ -75,7 +75,8 @@ impl Exit {
 
 /// Runs the `strehl` command, and returns its exit status. The first argument is the program's name.
 ///
-/// This is the whole of a program: like the command, it prints, sets up the log, and handles signals.
+/// Call this as the whole body of a program: like the command, it prints, sets up the log, and handles
+/// signals.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     main_with(arguments, Drivers::new())
 }

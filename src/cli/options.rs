@@ -64,12 +64,13 @@ impl RigOptions {
         self.read()?.calibrated()
     }
 
-    /// The rig as it is stated, without its calibration folder.
+    /// Reads the rig as it is written, without applying its calibration folder.
     pub fn read(&self) -> Result<Rig> {
         Rig::read(&self.origin()?, &self.overrides.settings())
     }
 
-    /// The same or, if no rig is given, the defaults with `--set`.
+    /// Reads the rig as [`read`](Self::read) does. If no rig is given, it returns the defaults with `--set`
+    /// applied.
     pub fn read_if_any(&self) -> Result<Rig> {
         match self.origin() {
             Ok(_) => self.read(),
@@ -77,13 +78,13 @@ impl RigOptions {
         }
     }
 
-    /// The calibrated rig or, if none is given, the defaults with `--set`.
+    /// Loads the rig with its calibration. If no rig is given, it returns the defaults with `--set` applied.
     pub fn load_if_any(&self) -> Result<Config> {
         if self.origin().is_ok() { self.load() } else { Ok(self.read_if_any()?.config) }
     }
 }
 
-/// `10s`, `5m`, `1h 30m`, or a number of seconds.
+/// Parses a time such as `10s`, `5m` or `1h 30m`, or a number of seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let duration = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),

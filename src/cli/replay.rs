@@ -61,7 +61,7 @@ impl Replay {
         offline.check_out()?;
         let takes_frames = !self.verify && self.rig.origin().is_ok();
         if RecordingReader::is_in(&self.input) || self.input.is_dir() && !takes_frames {
-            let recording = RecordingReader::open_as_it_is(&self.input)?;
+            let recording = RecordingReader::open_unchecked(&self.input)?;
             ensure!(self.rig.origin().is_err(), "a recording has its own rig"; "leave out --config and --preset; --set changes its keys");
             ensure!(self.verify || self.out.is_some(), "there is nothing to do"; "add --verify, or --out DIR");
             offline.interrupted = signals::stop_flag()?;

@@ -60,9 +60,11 @@ impl RunCommand {
     pub fn run(self, terminal: &Terminal, drivers: &Drivers) -> Result<Exit> {
         let stated = self.rig.read()?;
         let config = stated.calibrated()?;
-        self.record.iter().try_for_each(|folder| Recorder::check_folder(folder))?;
-        let (rate_hz, pace) =
-            (config.r#loop.rate_hz, if self.lockstep { Pace::Lockstep } else { Pace::Clock });
+        if let Some(folder) = &self.record {
+            Recorder::check_folder(folder)?;
+        }
+        let rate_hz = config.r#loop.rate_hz;
+        let pace = if self.lockstep { Pace::Lockstep } else { Pace::Clock };
         let (rig, stop) = signals::open_rig(config, |config| {
             OpenRig::open(config, stated.folder.as_deref(), pace, drivers, &mut terminal.progress("poking"))
         })?;
@@ -122,7 +124,7 @@ pub fn status_line(status: &Status) -> String {
     )
 }
 
-/// What a driver has counted, if anything.
+/// Lists those of a driver's counters that are above zero. Returns `None` if there are none.
 pub fn describe_counts(counts: &BTreeMap<String, u64>) -> Option<String> {
     let counted = counts.iter().filter(|(_, count)| **count > 0);
     let words: Vec<_> = counted.map(|(name, count)| format!("{count} {}", name.replace('_', " "))).collect();
@@ -162,7 +164,7 @@ pub fn describe(status: &Status) -> String {
             },
         ),
     ];
-    lines.extend(status.trip.and(status.device_error.clone()).map(|complaint| ("device", complaint)));
+    lines.extend(status.trip.and(status.device_error.clone()).map(|error| ("device", error)));
     lines.extend(describe_counts(&status.camera_counts).map(|counts| ("camera", counts)));
     lines.extend(status.residual.map(|residual| {
         let digits = if residual < 0.01 { 6 } else { 3 };

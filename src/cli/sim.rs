@@ -12,7 +12,7 @@ use strehl_sim::Light;
 use super::options::{RigOptions, duration};
 use super::terminal::fields;
 use super::{Exit, Terminal, run, signals};
-use crate::config::{CameraDriver, Config, MirrorDriver};
+use crate::config::{CameraDriver, Config, MirrorDriver, key};
 use crate::error::{About, Result, ensure};
 use crate::realtime::pin;
 use crate::rig::{Served, ServedOptions, Service};
@@ -70,7 +70,8 @@ pub struct Sim {
 }
 
 impl Sim {
-    /// The rig with the devices to stand in for.
+    /// Returns the rig, changed if necessary to name the milk or UDP devices that the simulator stands in
+    /// for.
     fn config(&self) -> Result<Config> {
         let mut config = self.rig.read()?.config;
         let Config { camera, mirror, milk, .. } = &mut config;
@@ -78,15 +79,18 @@ impl Sim {
         if let Some(port) = self.udp {
             ensure!(is_simulated, "--udp is for a simulated rig, and this one names its own devices");
             let address = |port| Some(SocketAddr::from(([127, 0, 0, 1], port)));
-            (camera.driver, camera.listen) = (Some(CameraDriver::Udp), address(port));
-            (mirror.driver, mirror.address) = (Some(MirrorDriver::Udp), address(port + 1));
+            camera.driver = Some(CameraDriver::Udp);
+            camera.listen = address(port);
+            mirror.driver = Some(MirrorDriver::Udp);
+            mirror.address = address(port + 1);
         } else if is_simulated {
-            (camera.driver, mirror.driver) = (Some(CameraDriver::Milk), Some(MirrorDriver::Milk));
+            camera.driver = Some(CameraDriver::Milk);
+            mirror.driver = Some(MirrorDriver::Milk);
             camera.stream.get_or_insert("strehl_camera".into());
             mirror.stream.get_or_insert("strehl_mirror".into());
         }
         let folder = milk.folder.take().unwrap_or_else(milk::folder);
-        milk.folder = Some(std::path::absolute(folder).about("milk.folder")?);
+        milk.folder = Some(std::path::absolute(folder).about(key::milk::folder.name)?);
         config.with(&[])
     }
 
@@ -101,9 +105,9 @@ impl Sim {
         ensure!(self.core.is_none_or(pin), "--core names a core that this process cannot have");
         let (stop, toggled) = signals::stop_and_toggle_flags()?;
         tracing::info!("serving {devices}");
-        served.rig().iter().for_each(|rig| {
-            tracing::info!("to close the loop: strehl run --config {} --closed", rig.display())
-        });
+        if let Some(rig) = served.rig() {
+            tracing::info!("to close the loop: strehl run --config {} --closed", rig.display());
+        }
 
         let (mut line, mut shut) = (terminal.status_line(), false);
         let service = served.run(&stop, |panel| {

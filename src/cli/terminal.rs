@@ -1,4 +1,4 @@
-//! Results on standard output; logs, progress and the status line on standard error.
+//! Results go to standard output. Logs, progress and the status line go to standard error.
 //!
 //! A terminal that has gone away is never an error: the loop must still be able to park.
 
@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::error::{Error, Result};
 
-/// Whatever is being redrawn, so that a log line can step round it.
+/// The progress bars and the status line. They are hidden while a log line or a result is written.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 struct Log;
@@ -58,7 +58,8 @@ impl Terminal {
         BARS.add(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
     }
 
-    /// A progress bar, told how much is done of how much. It appears at its first call.
+    /// Returns a function that shows a progress bar, given the amount done and the total. The bar appears at
+    /// the first call.
     pub fn progress(&self, label: &'static str) -> impl FnMut(u64, u64) + use<> {
         let mut bar = None;
         move |done, total| {
@@ -78,7 +79,8 @@ impl Terminal {
     }
 }
 
-/// One line that is redrawn on a terminal, and logged now and then anywhere else.
+/// A line that is redrawn on a terminal. If standard error is not a terminal, the line is logged every ten
+/// seconds.
 pub struct StatusLine {
     bar: ProgressBar,
     shown: Instant,
@@ -94,7 +96,7 @@ impl StatusLine {
     }
 }
 
-/// Labelled lines, with the values in a column.
+/// Formats labelled lines, with the values aligned in a column.
 pub fn fields<'a>(lines: impl IntoIterator<Item = (&'a str, String)>) -> String {
     lines.into_iter().map(|(label, value)| format!("{label:<12}{value}\n")).collect()
 }

@@ -1,6 +1,6 @@
-//! Who may ask. The API moves real hardware, so a web page that the operator happens to have open
-//! must get nothing from it: not by posting or opening a socket across origins, nor by rebinding a name
-//! to this host.
+//! Decides which requests are served. The API moves real hardware, so a web page that the operator happens to
+//! have open must get nothing from it, whether it posts or opens a socket across origins, or rebinds a DNS
+//! name to this host.
 
 use std::net::IpAddr;
 
@@ -13,16 +13,17 @@ use super::console::is_asset;
 
 pub struct Policy {
     pub token: String,
-    /// The server listens on loopback only.
+    /// Whether the server listens on loopback only.
     pub loopback: bool,
     pub read_only: bool,
 }
 
-/// Why a request is let in.
+/// The reason that a request is admitted.
 #[derive(Clone, Copy)]
 pub enum Admission {
-    /// It asks for one of the console's own files.
+    /// The request is for one of the console's own files, which need no token.
     Public,
+    /// The request carries this run's token.
     Token,
 }
 
@@ -30,7 +31,7 @@ impl Policy {
     pub fn admit(&self, request: &Request) -> Result<Admission, (StatusCode, &'static str)> {
         let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text(header::HOST).unwrap_or_default();
-        // Any port will do, since a tunnel changes it.
+        // Any port is accepted, since a tunnel changes the port.
         let is_ours = |authority: Authority| match authority.host().trim_matches(['[', ']']).parse::<IpAddr>()
         {
             Ok(address) => address.is_loopback() || !self.loopback,
@@ -48,7 +49,8 @@ impl Policy {
         if is_asset(request.uri().path()) {
             return Ok(Admission::Public);
         }
-        // The only header that a browser lets a WebSocket have is its list of protocols.
+        // The only header that a browser lets a page set on a WebSocket is its list of protocols, so the
+        // console sends the token there.
         let protocols = text(header::SEC_WEBSOCKET_PROTOCOL).unwrap_or_default().split(',');
         let offered = protocols.filter_map(|protocol| protocol.trim().strip_prefix("token."));
         let bearer = text(header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));

@@ -1,4 +1,4 @@
-//! The other end of the API, which reaches a loop in another process.
+//! The client of the control API, which reaches a loop in another process.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,12 +15,12 @@ use crate::formats::{ImageWriter, Sample};
 use crate::realtime::runtime_folder;
 use crate::rig::{Answer, Capture, InForce, Loop, LoopLink, Request, Status, Wanted, join_rows};
 
-/// A large matrix takes a while to read and upload.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// How long to wait for the loop. It is long because a large matrix takes a while to read and upload.
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Client {
     entry: LoopEntry,
-    /// Where arrays are put on their way to the loop, in place of the runtime folder.
+    /// The folder for the temporary files that carry arrays to the loop. The default is the runtime folder.
     pub scratch_folder: Option<PathBuf>,
 }
 
@@ -33,34 +33,35 @@ impl Loop {
 
 impl LoopLink for Client {
     fn request(&self, request: &Request) -> Result<Answer> {
-        // The file lasts until the loop has answered.
+        // The temporary file must exist until the loop has answered.
         let mut scratch = None;
         let save =
             |rows: &[Vec<f32>], subject: &str| Ok(scratch.insert(self.save(rows, subject)?).path().into());
         let (route, body) = messages::encode(request, save)?;
-        Ok(serde_json::from_value(self.ask(route, Some(body))?)?)
+        Ok(serde_json::from_value(self.fetch_json(route, Some(body))?)?)
     }
 
     fn status(&self) -> Result<Status> {
         Ok(serde_json::from_value(self.status_json()?)?)
     }
 
-    /// This takes as long as the frames do. The loop says if they stop coming.
+    /// A capture has no timeout, because it takes as long as its frames do. The loop reports an error if they
+    /// stop coming.
     fn capture(&self, wanted: Wanted) -> Result<Capture> {
         packet::decode(&self.fetch("capture", Some(serde_json::to_value(wanted)?), None)?)
     }
 
     fn in_force(&self) -> Result<InForce> {
-        super::setup::decode(&self.fetch("setup", Some(json!({})), Some(PATIENCE))?)
+        super::setup::decode(&self.fetch("setup", Some(json!({})), Some(TIMEOUT))?)
     }
 
     fn ask_to_stop(&self) -> Result<()> {
-        self.ask("stop", Some(json!({}))).map(drop)
+        self.fetch_json("stop", Some(json!({}))).map(drop)
     }
 }
 
 impl Client {
-    /// This user's one loop, or the one with this process id.
+    /// Finds the loop with this process id or, if no id is given, this user's only loop.
     pub fn find(pid: Option<u32>) -> Result<Self> {
         let mut entries = registry::running()?;
         entries.retain(|entry| pid.is_none_or(|pid| pid == entry.pid));
@@ -77,7 +78,7 @@ impl Client {
         })
     }
 
-    /// The loop's process, URL and token.
+    /// The loop's process id, URL and token.
     pub fn address(&self) -> (u32, &str, &str) {
         (self.entry.pid, &self.entry.url, &self.entry.token)
     }
@@ -92,27 +93,30 @@ impl Client {
         Loop::of_another_process(client.clone(), move || client.await_end(Duration::MAX))
     }
 
-    /// The status as the loop gives it, with any fields that this version does not know.
+    /// Returns the status as the loop sent it, including any fields that this version does not know.
     pub fn status_json(&self) -> Result<Value> {
-        self.ask("status", None)
+        self.fetch_json("status", None)
     }
 
-    /// Has the next frame saved in a folder, with its slopes, flux and command.
+    /// Asks the loop to save its next frame in a folder, with the frame's slopes, flux and command.
     pub fn snapshot(&self, folder: &Path) -> Result<Answer> {
-        Ok(serde_json::from_value(self.ask("snapshot", Some(json!({ "out": messages::name_of(folder)? })))?)?)
+        Ok(serde_json::from_value(
+            self.fetch_json("snapshot", Some(json!({ "out": messages::name_of(folder)? })))?,
+        )?)
     }
 
-    /// Waits until the loop has parked its mirror and gone. Returns its answer.
+    /// Asks the loop to stop, and waits until it has parked its mirror and ended. Returns the loop's answer.
     pub fn stop(&self) -> Result<Value> {
-        let answer = self.ask("stop", Some(json!({})))?;
-        self.await_end(PATIENCE).map(|()| answer)
+        let answer = self.fetch_json("stop", Some(json!({})))?;
+        self.await_end(TIMEOUT).map(|()| answer)
     }
 
-    /// Makes a POST if there is a body, and otherwise a GET.
-    fn ask(&self, route: &str, body: Option<Value>) -> Result<Value> {
-        Ok(serde_json::from_slice(&self.fetch(route, body, Some(PATIENCE))?)?)
+    /// Sends a POST if there is a body, and otherwise a GET. Parses the answer as JSON.
+    fn fetch_json(&self, route: &str, body: Option<Value>) -> Result<Value> {
+        Ok(serde_json::from_slice(&self.fetch(route, body, Some(TIMEOUT))?)?)
     }
 
+    /// Writes an array to a temporary FITS file that the loop can read. `subject` names the array in errors.
     fn save(&self, rows: &[Vec<f32>], subject: &str) -> Result<NamedTempFile> {
         let width = rows.first().map_or(0, Vec::len);
         let values = join_rows(rows, width, subject)?;
@@ -135,17 +139,17 @@ impl Client {
         self.entry.pid
     }
 
-    /// The rig as the loop's command line named it, and its file if it has one.
+    /// Returns the rig's name as the loop's command line gave it, and the rig's file if it has one.
     pub fn rig(&self) -> (&str, Option<PathBuf>) {
         let file = Path::new(&format!("/proc/{}/cwd", self.entry.pid)).join(&self.entry.rig);
         (&self.entry.rig, file.canonicalize().ok().filter(|file| file.is_file()))
     }
 
-    fn fetch(&self, route: &str, body: Option<Value>, patience: Option<Duration>) -> Result<Vec<u8>> {
+    fn fetch(&self, route: &str, body: Option<Value>, timeout: Option<Duration>) -> Result<Vec<u8>> {
         let LoopEntry { url, token, pid, .. } = &self.entry;
         // A proxy from the environment must never see the token.
         let config =
-            ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(patience);
+            ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(timeout);
         let (agent, url, bearer) =
             (config.build().new_agent(), format!("{url}/v1/{route}"), format!("Bearer {token}"));
         let response = match body {
@@ -156,21 +160,21 @@ impl Client {
                 .send(body.to_string()),
             None => agent.get(url).header("Authorization", bearer).call(),
         };
-        let silent = |cause| {
+        let no_answer = |cause| {
             Error::of(ErrorKind::NoLoop, format!("the loop (process {pid}) does not answer: {cause}"))
         };
-        let mut response = response.map_err(silent)?;
-        let bytes = response.body_mut().with_config().limit(u64::MAX).read_to_vec().map_err(silent)?;
+        let mut response = response.map_err(no_answer)?;
+        let bytes = response.body_mut().with_config().limit(u64::MAX).read_to_vec().map_err(no_answer)?;
         if response.status().is_success() {
             return Ok(bytes);
         }
         Err(read_refusal(&bytes).unwrap_or_else(|| Error::new(response.status())))
     }
 
-    fn await_end(&self, patience: Duration) -> Result<()> {
+    fn await_end(&self, timeout: Duration) -> Result<()> {
         let (start, pid) = (Instant::now(), self.entry.pid);
         while registry::running()?.iter().any(|entry| entry.pid == pid) {
-            ensure!(kind = Busy, start.elapsed() < patience, "the loop (process {pid}) has not ended");
+            ensure!(kind = Busy, start.elapsed() < timeout, "the loop (process {pid}) has not ended");
             std::thread::sleep(Duration::from_millis(10));
         }
         Ok(())

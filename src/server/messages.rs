@@ -50,7 +50,7 @@ pub struct RecordBody {
     last_seconds: Option<f64>,
 }
 
-/// The path that a name stands for. `~` is the home folder, as in a shell.
+/// Converts a name in a request to a path. `~` is the home folder, as in a shell.
 pub fn path_of(name: &str) -> Result<PathBuf> {
     ensure!(!name.is_empty(), "the name is empty");
     let path = path_text::decode(name);
@@ -62,7 +62,8 @@ pub fn path_of(name: &str) -> Result<PathBuf> {
     }
 }
 
-/// The name by which a loop finds a path, since the loop has a working folder of its own.
+/// Converts a path to a name for a request. The name is absolute, since the loop has a working folder of its
+/// own.
 pub fn name_of(path: &Path) -> Result<String> {
     Ok(path_text::encode(&std::path::absolute(path)?))
 }
@@ -94,7 +95,7 @@ pub fn record(RecordBody { out, pixels, last_seconds }: RecordBody) -> Result<Re
     Ok(Request::Record { folder: path_of(&out).about("the recording")?, pixels, last_seconds })
 }
 
-/// The route and the body that ask for a request. A large array travels as a file, which `save` makes.
+/// Returns the route and the body for a request. A large array travels as a file, which `save` writes.
 pub fn encode(
     request: &Request,
     save: impl FnOnce(&[Vec<f32>], &str) -> Result<PathBuf>,

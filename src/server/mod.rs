@@ -25,7 +25,8 @@ use tokio::sync::oneshot;
 use crate::error::{About, Error, Result};
 use crate::rig::LoopHandle;
 
-/// A bound address. It is taken before the loop starts, so that a bad one moves no mirror.
+/// A bound address that is not served yet. It is bound before the loop starts, so that a bad address fails
+/// before the mirror moves.
 pub struct Listener {
     socket: TcpListener,
     entry: LoopEntry,
@@ -33,7 +34,7 @@ pub struct Listener {
     read_only: bool,
 }
 
-/// Serves until it is dropped.
+/// The running API and console. They are served until this is dropped.
 pub struct Server {
     pub url: String,
     /// The console's address, with the token.
@@ -44,7 +45,8 @@ pub struct Server {
 }
 
 impl Listener {
-    /// `rig` names the loop when there are several.
+    /// Binds the address, makes a token and registers the loop for `strehl ctl`. `rig` names the loop when
+    /// there are several.
     pub fn bind(address: SocketAddr, rig: String) -> Result<Self> {
         let socket = TcpListener::bind(address).about(format_args!("cannot listen on {address}"))?;
         socket.set_nonblocking(true)?;
@@ -74,7 +76,7 @@ impl Listener {
         Ok(Self { socket, registration: Registration::new(&entry)?, entry, read_only: false })
     }
 
-    /// It will refuse everything but the status and the console's pictures.
+    /// Makes the server refuse everything but the status and the console's files and pictures.
     pub fn read_only(self) -> Self {
         Self { read_only: true, ..self }
     }
@@ -96,7 +98,8 @@ impl Listener {
         let (shutdown, asked) = oneshot::channel();
         let work = move || {
             runtime.spawn(connections::serve(socket, routes::router(handle, policy, pages)));
-            // Answers on their way get a moment. No client is waited for.
+            // After a shutdown, answers that are on their way get a moment to go out. The server waits for no
+            // client.
             runtime.block_on(async {
                 _ = asked.await;
                 tokio::time::sleep(Duration::from_millis(20)).await;
@@ -124,7 +127,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // Its last picture says how the loop ended.
+        // The console is dropped first, so that viewers get its last picture, which says how the loop ended.
         drop(self.console.take());
         if let Some((shutdown, thread)) = self.shutdown.take() {
             drop(shutdown);

@@ -14,7 +14,7 @@ use crate::rig::Capture;
 
 const VERSION: u32 = 1;
 
-/// A number, and NumPy's name for its type.
+/// A type of number that a packet can hold. `TYPE` is NumPy's name for it.
 pub trait Element: Pod {
     const TYPE: &str;
 }
@@ -29,18 +29,18 @@ macro_rules! elements {
 elements!(u8 = "|u1", u16 = "<u2", i16 = "<i2", u32 = "<u4", u64 = "<u8", f32 = "<f4");
 
 #[derive(Serialize, Deserialize)]
-struct Listing {
+struct ArrayEntry {
     name: String,
     r#type: String,
     shape: Vec<usize>,
-    /// From the end of the line.
+    /// The offset of the array in bytes, counted from the end of the line of JSON.
     offset: usize,
 }
 
-/// A packet in the making.
+/// A packet that is being built.
 #[derive(Default)]
 pub struct Packet<'a> {
-    listings: Vec<Listing>,
+    entries: Vec<ArrayEntry>,
     arrays: Vec<&'a [u8]>,
     bytes: usize,
 }
@@ -60,14 +60,15 @@ impl<'a> Packet<'a> {
 
     fn add_bytes(&mut self, name: &str, r#type: &str, shape: &[usize], bytes: &'a [u8]) {
         let (name, r#type) = (name.into(), r#type.into());
-        self.listings.push(Listing { name, r#type, shape: shape.into(), offset: self.bytes });
+        self.entries.push(ArrayEntry { name, r#type, shape: shape.into(), offset: self.bytes });
         self.arrays.push(bytes);
         self.bytes += bytes.len().next_multiple_of(8);
     }
 
-    /// `header` is an object, with whatever else the line should say.
-    pub fn seal(self, mut header: Value) -> Result<Vec<u8>> {
-        (header["version"], header["arrays"]) = (VERSION.into(), serde_json::to_value(self.listings)?);
+    /// Returns the packet's bytes. `header` is a JSON object with any other fields that the line should have.
+    pub fn finish(self, mut header: Value) -> Result<Vec<u8>> {
+        header["version"] = VERSION.into();
+        header["arrays"] = serde_json::to_value(self.entries)?;
         let line = header.to_string();
         let start = (line.len() + 1).next_multiple_of(8);
         let mut packet = reserve(start + self.bytes).about("the answer")?;
@@ -102,7 +103,7 @@ pub fn encode(capture: &Capture) -> Result<Vec<u8>> {
     packet.add_bytes("frames", pixel, &frames, &capture.frames);
     packet.add("slopes", &[rows(capture.slopes.is_empty()), slope_count], &capture.slopes);
     packet.add("commands", &[rows(capture.commands.is_empty()), actuators], &capture.commands);
-    packet.seal(json!({ "format": format, "slopes": slope_count, "actuators": actuators }))
+    packet.finish(json!({ "format": format, "slopes": slope_count, "actuators": actuators }))
 }
 
 #[derive(Deserialize)]
@@ -111,7 +112,7 @@ struct CaptureHeader {
     format: FrameFormat,
     slopes: usize,
     actuators: usize,
-    arrays: Vec<Listing>,
+    arrays: Vec<ArrayEntry>,
 }
 
 pub fn decode(packet: &[u8]) -> Result<Capture> {
@@ -122,10 +123,9 @@ pub fn decode(packet: &[u8]) -> Result<Capture> {
     ensure!(header.version == VERSION, "the capture has version {}, not {VERSION}", header.version);
     let array = |name: &str, element_bytes: usize| {
         let find = || {
-            let listing = header.arrays.iter().find(|listing| listing.name == name)?;
-            let bytes =
-                listing.shape.iter().try_fold(element_bytes, |bytes, &side| bytes.checked_mul(side))?;
-            body.get(listing.offset..)?.get(..bytes)
+            let entry = header.arrays.iter().find(|entry| entry.name == name)?;
+            let bytes = entry.shape.iter().try_fold(element_bytes, |bytes, &side| bytes.checked_mul(side))?;
+            body.get(entry.offset..)?.get(..bytes)
         };
         find().ok_or_else(damaged)
     };

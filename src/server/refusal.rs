@@ -1,4 +1,4 @@
-//! An error as the API tells it.
+//! The form in which the API sends an error.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -20,7 +20,7 @@ pub fn refusal(status: StatusCode, Error { kind, message, help }: Error) -> Resp
     (status, Json(RefusalBody { error: message, help, kind: serde_json::json!(kind) })).into_response()
 }
 
-/// The error in the body of a refusal.
+/// Reads the error from the body of a refusal. Returns `None` if the body has another form.
 pub fn read_refusal(body: &[u8]) -> Option<Error> {
     let RefusalBody { error, help, kind } = serde_json::from_slice(body).ok()?;
     Some(Error { kind: serde_json::from_value(kind).unwrap_or(ErrorKind::Input), message: error, help })

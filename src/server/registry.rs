@@ -1,4 +1,5 @@
-//! How `strehl ctl` finds a loop: a file for each, which only its owner can read.
+//! The registry in which `strehl ctl` finds a loop. Each loop has a file in the runtime folder, which only
+//! its owner can read.
 //!
 //! A loop keeps its file locked. A killed one leaves it unlocked, and the next search removes it.
 
@@ -23,7 +24,8 @@ pub struct LoopEntry {
 }
 
 impl LoopEntry {
-    /// Opens the console. A browser keeps the fragment to itself, so the token is in no request's address.
+    /// Returns the link that opens the console. A browser does not send a link's fragment, so the token is in
+    /// no request's address.
     pub fn link(&self) -> String {
         format!("{}/#token={}", self.url, self.token)
     }
@@ -57,7 +59,8 @@ impl Drop for Registration {
     }
 }
 
-/// This user's loops, by process id.
+/// Returns this user's loops in the order of their process ids, and removes the files of loops that were
+/// killed.
 pub fn running() -> Result<Vec<LoopEntry>> {
     let folder = runtime_folder()?;
     let mut entries: Vec<LoopEntry> = Vec::new();
@@ -66,7 +69,10 @@ pub fn running() -> Result<Vec<LoopEntry>> {
             .file_name()
             .to_str()
             .is_some_and(|name| name.starts_with("loop-") && name.ends_with(".json"));
-        let Some(opened) = is_entry.then(|| File::open(file.path()).ok()).flatten() else { continue };
+        if !is_entry {
+            continue;
+        }
+        let Ok(opened) = File::open(file.path()) else { continue };
         if opened.try_lock_shared().is_ok() {
             _ = fs::remove_file(file.path());
         } else {

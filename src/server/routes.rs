@@ -24,10 +24,11 @@ use crate::error::{About, Error, Result};
 use crate::rig::{LoopHandle, Request};
 use crate::telemetry::save_snapshot;
 
-/// Enough for a list of the most slopes that a rig can have. Larger arrays come as files.
+/// The limit on a request's body. It is enough for a list of the most slopes that a rig can have. Larger
+/// arrays come as files.
 const MAX_BODY_BYTES: usize = 4 << 20;
 
-/// Its requests are served one at a time, in the order in which they came.
+/// A queue whose requests are served one at a time, in the order in which they came.
 type Queue = Arc<Mutex<()>>;
 
 pub fn router(handle: Arc<LoopHandle>, policy: Policy, console: Router<Arc<LoopHandle>>) -> Router {
@@ -42,8 +43,8 @@ pub fn router(handle: Arc<LoopHandle>, policy: Policy, console: Router<Arc<LoopH
             }
         }
     };
-    // Requests wait their turn here, where they hold no thread and end with their client. Changes of state
-    // have a queue apart from the slow ones, and opening and parking each have their own.
+    // Requests wait in these queues, where they hold no thread and are dropped if their client goes. Changes
+    // of state have a queue apart from the slow requests, and opening and parking each have their own.
     let (queue, switches) = (Queue::default(), Queue::default());
     let plain = |queue: &Queue, request: Request| change(queue, move |EmptyBody {}| Ok(request.clone()));
     console
@@ -76,7 +77,7 @@ pub fn router(handle: Arc<LoopHandle>, policy: Policy, console: Router<Arc<LoopH
         .with_state(handle)
 }
 
-/// What a POST does with its body. It can ask whether its client has gone.
+/// The work of a POST, given the loop, the body, and a function that tells whether the client has gone.
 type Work = Arc<dyn Fn(&LoopHandle, &[u8], &dyn Fn() -> bool) -> Result<Response> + Send + Sync>;
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
@@ -103,12 +104,12 @@ fn slow_post(queue: &Queue, work: Work) -> MethodRouter<Arc<LoopHandle>> {
             Ok(body) => body,
             Err(rejection) => return refusal(rejection.status(), Error::new(rejection.body_text())),
         };
-        let turn = queue.clone().lock_owned().await;
+        let queue_lock = queue.clone().lock_owned().await;
         let (client, _waiting) = oneshot::channel::<()>();
         let work = work.clone();
         let outcome = tokio::task::spawn_blocking(move || {
-            // The work keeps the turn even if its client goes, so a queue never has more than one thread.
-            let _turn = turn;
+            // The work keeps the lock even if its client goes, so a queue never has more than one thread.
+            let _queue_lock = queue_lock;
             work(&handle, &body, &|| client.is_closed())
         });
         match outcome.await {

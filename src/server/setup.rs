@@ -1,4 +1,4 @@
-//! What a loop is running with just now, for a program that works beside it.
+//! The packet of `/v1/setup`, which gives another program the rig and the matrix that a loop is using now.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use crate::telemetry::Setup;
 
 #[derive(Serialize, Deserialize)]
 struct SetupHeader {
-    /// As `rig.toml`, with every live change, and with absolute paths.
+    /// The text of a `rig.toml` that has every live change, and absolute paths.
     rig: String,
     frame: Option<[usize; 2]>,
     geometry: Option<String>,
@@ -22,8 +22,8 @@ struct SetupHeader {
 }
 
 pub fn encode(Setup { config, plan, .. }: &Setup, disturbed: bool) -> Result<Vec<u8>> {
-    let (mut config, Stamp { frame, geometry, .. }) =
-        (config.clone(), Stamp::of_sensor(&plan.sensor().geometry));
+    let mut config = config.clone();
+    let Stamp { frame, geometry, .. } = Stamp::of_sensor(&plan.sensor().geometry);
     config.visit_files(|_, path| {
         *path = std::path::absolute(&*path)?;
         Ok(())
@@ -39,7 +39,7 @@ pub fn encode(Setup { config, plan, .. }: &Setup, disturbed: bool) -> Result<Vec
     };
     let mut packet = Packet::default();
     packet.add("matrix", &[header.actuators, header.slopes], plan.matrix.values());
-    packet.seal(serde_json::to_value(header)?)
+    packet.finish(serde_json::to_value(header)?)
 }
 
 pub fn decode(packet: &[u8]) -> Result<InForce> {

@@ -8,7 +8,7 @@ use crate::error::{About, Result};
 use crate::formats::ImageReader;
 use crate::pipeline::Geometry;
 
-/// A streamed `[frames, height, width]`, or one frame.
+/// A cube of `[frames, height, width]`, or a single frame, which is read one frame at a time.
 pub struct Cube {
     pub name: String,
     reader: Option<ImageReader>,
@@ -28,16 +28,16 @@ impl Cube {
         Ok(Self { name, reader: Some(reader), format, frames: frames as u64 })
     }
 
-    /// No frames yet, of this format.
+    /// Returns a cube of this format that has no frames.
     pub fn empty(format: FrameFormat) -> Self {
         Self { name: String::new(), reader: None, format, frames: 0 }
     }
 
     pub fn seek(&mut self, frame: u64) -> Result<()> {
-        self.reader
-            .iter_mut()
-            .try_for_each(|reader| reader.seek(frame * self.format.pixels() as u64))
-            .about(&self.name)
+        if let Some(reader) = &mut self.reader {
+            reader.seek(frame * self.format.pixels() as u64).about(&self.name)?;
+        }
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! What happened to a loop besides its frames, as it is told to a recorder and as it is logged.
+//! The events of a loop besides its frames: the notices that a recorder receives, and the lines that it logs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use crate::config::{Config, Key};
 use crate::pipeline::Plan;
 use crate::realtime::{Applied, Disturbance, Reason, Switch};
 
-/// Everything that is in force in a loop, but for its state.
+/// Everything that is in force in a loop, apart from the controller's state.
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub config: Config,
@@ -56,7 +56,7 @@ pub enum EventKind {
         file: Option<String>,
         repeat: bool,
     },
-    // These happened in it.
+    // These three happened during their turn.
     Trip {
         #[serde(flatten)]
         reason: Reason,

@@ -17,26 +17,27 @@ use crate::realtime::Dropped;
 pub const JOURNAL: &str = "journal.jsonl";
 pub const JOURNAL_VERSION: u32 = 1;
 
-/// One line: a segment that has been opened, and what has happened since the one before it was.
+/// One line of the journal: a segment that has been opened, and the gaps and checksums that are new since the
+/// previous segment was opened.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Opening {
+pub struct JournalEntry {
     pub version: u32,
     pub number: usize,
     pub segment: Segment,
-    /// The rows of the segment before it.
+    /// The number of rows in the previous segment.
     pub previous_rows: u64,
     pub gaps: Vec<Dropped>,
     pub checksums: BTreeMap<String, String>,
 }
 
 impl Manifest {
-    pub(super) fn add(&mut self, opening: Opening) {
+    pub(super) fn add(&mut self, entry: JournalEntry) {
         if let Some(previous) = self.segments.last_mut() {
-            previous.rows = Some(opening.previous_rows);
+            previous.rows = Some(entry.previous_rows);
         }
-        self.segments.push(opening.segment);
-        self.gaps.extend(opening.gaps);
-        self.checksums.extend(opening.checksums);
+        self.segments.push(entry.segment);
+        self.gaps.extend(entry.gaps);
+        self.checksums.extend(entry.checksums);
     }
 
     /// Adds the segments that only the journal has. A last line that was cut short is left out.
@@ -48,15 +49,15 @@ impl Manifest {
             if !line.ends_with(b"\n") {
                 break;
             }
-            let opening: Opening = serde_json::from_slice(&line).about(format_args!("line {number}"))?;
+            let entry: JournalEntry = serde_json::from_slice(&line).about(format_args!("line {number}"))?;
             ensure!(
-                opening.version == JOURNAL_VERSION,
-                "its version is {}, and this strehl reads version {JOURNAL_VERSION}", opening.version;
+                entry.version == JOURNAL_VERSION,
+                "its version is {}, and this strehl reads version {JOURNAL_VERSION}", entry.version;
                 "use a newer strehl"
             );
-            ensure!(opening.number <= self.segments.len(), "it is damaged: it has lost a segment");
-            if opening.number == self.segments.len() {
-                self.add(opening);
+            ensure!(entry.number <= self.segments.len(), "it is damaged: it has lost a segment");
+            if entry.number == self.segments.len() {
+                self.add(entry);
             }
         }
         Ok(())

@@ -38,15 +38,16 @@ pub struct Manifest {
     pub rate_hz: f64,
     pub frame: FrameFormat,
     pub slopes: usize,
-    /// Half the slopes, if it is not given.
+    /// The number of sites. If the manifest does not give it, it is half the number of slopes.
     pub sites: Option<usize>,
     pub actuators: usize,
     /// Whether the segments have `frames.fits`.
     pub pixels: bool,
-    /// False while it is being written, and for ever if it was cut short.
+    /// Whether the recording was ended properly. This is false while it is being written, and stays false if
+    /// it was cut short.
     pub complete: bool,
     pub segments: Vec<Segment>,
-    /// What the recorder had no room for.
+    /// The runs of turns that the recorder had no room for.
     pub gaps: Vec<Dropped>,
     /// The CRC-32 of each finished file, in hexadecimal.
     pub checksums: BTreeMap<String, String>,
@@ -58,19 +59,21 @@ impl Manifest {
     }
 }
 
-/// Turns in a row, in a folder of their own.
+/// A run of consecutive turns, which has a folder of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segment {
     pub first_tick: u64,
     pub first_frame: u64,
-    /// Unknown until the segment is finished: its files then say.
+    /// The number of turns. This is `None` until the segment is finished, and the number must then be read
+    /// from its files.
     pub rows: Option<u64>,
-    /// The controller's state before its first turn. The arrays are in `state.fits`.
-    pub state: Scalars,
+    /// The controller's state before the segment's first turn. The state's arrays are in `state.fits`.
+    pub state: StateScalars,
 }
 
+/// The fields of a [`ServoState`](crate::realtime::ServoState) that are not arrays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Scalars {
+pub struct StateScalars {
     pub mode: Mode,
     pub trip: Option<Trip>,
     pub cursor: Option<usize>,

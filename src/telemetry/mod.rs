@@ -1,4 +1,5 @@
-//! What the loop leaves behind: counts and recordings, and their analysis and export. docs/recording.md has the format.
+//! The loop's counts and recordings, and the analysis and export of recordings. docs/recording.md has the
+//! format.
 
 pub mod analysis;
 pub mod aot;

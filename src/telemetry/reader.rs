@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::event::Event;
 use super::journal::JOURNAL;
 use super::manifest::{
-    ARRAYS, EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, VERSION, segment_file, segment_folder,
+    ARRAYS, EVENTS, FORMAT, MANIFEST, Manifest, RIG, StateScalars, VERSION, segment_file, segment_folder,
 };
 use super::row::Row;
 use crate::config::{Config, Origin, Rig, checksum, path_text};
@@ -27,7 +27,7 @@ pub struct SegmentTurn<'a> {
     pub row: Row,
     pub slopes: &'a [f32],
     pub flux: &'a [f32],
-    /// The mirror's shape after it.
+    /// The mirror's shape after the turn.
     pub command: &'a [f32],
 }
 
@@ -38,10 +38,11 @@ struct SegmentFile {
 
 /// The turns of one segment, in order.
 pub struct Turns {
-    /// Times, slopes, flux and commands.
+    /// The files of the times, slopes, flux and commands, in that order.
     streams: Vec<SegmentFile>,
     values: [Vec<f32>; 3],
     next_tick: u64,
+    /// The number of turns that have not been read yet.
     pub left: u64,
 }
 
@@ -51,14 +52,15 @@ impl RecordingReader {
         [MANIFEST, EVENTS].iter().any(|name| folder.join(name).exists())
     }
 
-    /// Fails if the manifest has lost a segment.
+    /// Opens a recording. Fails if the manifest has lost a segment.
     pub fn open(folder: &Path) -> Result<Self> {
-        let recording = Self::open_as_it_is(folder)?;
+        let recording = Self::open_unchecked(folder)?;
         recording.lost_segment().map_or(Ok(recording), |damage| Err(Error::of(ErrorKind::Damaged, damage)))
     }
 
-    /// The caller must ask for [`lost_segment`](Self::lost_segment).
-    pub fn open_as_it_is(folder: &Path) -> Result<Self> {
+    /// Opens a recording even if its manifest has lost a segment. The caller must check
+    /// [`lost_segment`](Self::lost_segment).
+    pub fn open_unchecked(folder: &Path) -> Result<Self> {
         let path = folder.join(MANIFEST);
         ensure!(path.is_file(), "{} is not a recording: it has no {MANIFEST}", folder.display());
         // The journal is opened first, since a recording that ends removes it after its last manifest.
@@ -91,7 +93,8 @@ impl RecordingReader {
         Ok(Self { folder: folder.into(), manifest })
     }
 
-    /// Says so if the checksums or the folder show more segments than the manifest lists.
+    /// Returns a description of the damage if the checksums or the folder show more segments than the
+    /// manifest lists.
     pub fn lost_segment(&self) -> Option<String> {
         let next = segment_folder(self.manifest.segments.len());
         let has_checksums = self.manifest.checksums.keys().any(|name| name.starts_with(&next));
@@ -101,7 +104,8 @@ impl RecordingReader {
             .then(|| format!("{} is damaged: it has lost a segment", self.folder.join(MANIFEST).display()))
     }
 
-    /// The first file whose name starts with `prefix` that fails its checksum. Unfinished ones have none.
+    /// Checks the files whose names start with `prefix`, and describes the first that fails its checksum.
+    /// Unfinished files have no checksum, and are not checked.
     pub fn first_damaged(&self, prefix: &str) -> Option<String> {
         let files = self
             .manifest
@@ -118,12 +122,13 @@ impl RecordingReader {
         })
     }
 
-    /// The rig as it was before the first turn.
+    /// Reads the rig as it was before the first turn.
     pub fn config(&self) -> Result<Config> {
         Ok(Rig::read(&Origin::File(self.folder.join(RIG)), &[])?.config)
     }
 
-    /// A value of a `set` event, with the whole path of the array that it names.
+    /// Returns a value of a `set` event. If the value names an array of the recording, it is replaced by that
+    /// file's whole path.
     pub fn locate(&self, value: &toml::Value) -> toml::Value {
         match value.as_str().filter(|name| name.starts_with(ARRAYS)) {
             Some(name) => path_text::encode(&self.folder.join(name)).into(),
@@ -131,7 +136,8 @@ impl RecordingReader {
         }
     }
 
-    /// The log, in the order in which it was written. A last line that was cut short is left out.
+    /// Reads the events in the order in which they were written. In an unfinished recording, a last line that
+    /// was cut short is left out.
     pub fn events(&self) -> Result<impl Iterator<Item = Result<Event>> + use<>> {
         let path = self.folder.join(EVENTS);
         let mut lines = BufReader::new(File::open(&path).about(path.display())?).lines().zip(1..).peekable();
@@ -144,7 +150,7 @@ impl RecordingReader {
         }))
     }
 
-    /// One of a segment's files, whose shape after its first axis must be `item`.
+    /// Opens one of a segment's files. Its shape after the first axis must be `item`.
     fn stream(&self, segment: usize, name: &str, item: &[usize]) -> Result<SegmentFile> {
         let name = self.folder.join(segment_file(segment, name));
         let reader = ImageReader::open(&name).about(name.display())?;
@@ -166,12 +172,12 @@ impl RecordingReader {
         Ok(SegmentFile { name, reader })
     }
 
-    /// A segment's file, ready to be read, and its path.
+    /// Opens one of a segment's files, and returns the reader and the file's path.
     pub fn rows(&self, segment: usize, name: &str, item: &[usize]) -> Result<(ImageReader, PathBuf)> {
         self.stream(segment, name, item).map(|SegmentFile { name, reader }| (reader, name))
     }
 
-    /// A segment's `frames.fits`.
+    /// Opens a segment's `frames.fits`.
     pub fn frames(&self, segment: usize) -> Result<ImageReader> {
         let format = self.manifest.frame;
         let SegmentFile { name, reader } = self.stream(segment, "frames", &[format.height, format.width])?;
@@ -184,7 +190,7 @@ impl RecordingReader {
         Ok(reader)
     }
 
-    /// `None` for an unfinished segment that has no turn yet.
+    /// Opens a segment's turns. Returns `None` for an unfinished segment that has no turn yet.
     pub fn turns(&self, segment: usize) -> Result<Option<Turns>> {
         let Manifest { slopes, actuators, pixels, .. } = self.manifest;
         let sites = self.manifest.sites();
@@ -220,7 +226,7 @@ impl RecordingReader {
         }
     }
 
-    /// The controller's state before a segment's first turn.
+    /// Reads the controller's state before a segment's first turn.
     pub fn checkpoint(&self, segment: usize) -> Result<Checkpoint> {
         let SegmentFile { name, mut reader } = self.stream(segment, "state", &[self.manifest.actuators])?;
         let mut arrays = [(); 5].map(|()| vec![0.0; self.manifest.actuators]);
@@ -230,7 +236,7 @@ impl RecordingReader {
             .try_for_each(|array| reader.read(array, |value| value as f32))
             .about(name.display())?;
         let [integrator, base, sent, flat, disturbance] = arrays;
-        let Scalars { mode, trip, cursor, entering, ramps_due } = self.manifest.segments[segment].state;
+        let StateScalars { mode, trip, cursor, entering, ramps_due } = self.manifest.segments[segment].state;
         let inputs = LawInputs { base, closed: false };
         let servo = ServoState { inputs, flat, disturbance, cursor, mode, trip, entering, ramps_due };
         Ok(Checkpoint { law: LawState { integrator, sent }, servo })
@@ -240,7 +246,8 @@ impl RecordingReader {
 impl Turns {
     pub fn next(&mut self) -> Result<Option<SegmentTurn<'_>>> {
         let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
-        let (mut columns, SegmentFile { name, reader }) = ([0; Row::COLUMNS], &mut self.streams[0]);
+        let mut columns = [0; Row::COLUMNS];
+        let SegmentFile { name, reader } = &mut self.streams[0];
         reader.read(&mut columns, |value| value as i64).about(name.display())?;
         let row = Row::decode(columns).filter(|row| row.tick == self.next_tick);
         let row = row.ok_or_else(|| {
@@ -249,7 +256,8 @@ impl Turns {
         for (SegmentFile { name, reader }, values) in self.streams[1..].iter_mut().zip(&mut self.values) {
             reader.read(values, |value| value as f32).about(name.display())?;
         }
-        (self.left, self.next_tick) = (left, row.tick + 1);
+        self.left = left;
+        self.next_tick = row.tick + 1;
         let [slopes, flux, command] = &self.values;
         Ok(Some(SegmentTurn { row, slopes, flux, command }))
     }

@@ -19,24 +19,25 @@ use crate::formats::{make_folder, refuse_used_folder};
 use crate::lock::lock;
 use crate::realtime::{Record, Sampling, Tap, TapReader, tap};
 
-/// How a loop's recording stands.
+/// The status of a loop's recording.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RecordingStatus {
-    /// Where it is written.
+    /// The folder that the recording is written to.
     #[serde(serialize_with = "as_displayed")]
     pub folder: PathBuf,
-    /// Whether it is still being written.
+    /// Whether the recording is still being written.
     pub running: bool,
     /// How many turns have been written.
     pub written: u64,
-    /// How many turns there was no room for.
+    /// How many turns the recorder had no room for.
     pub dropped: u64,
-    /// Why it stopped before it was asked to.
+    /// The error that stopped the recording before it was asked to stop.
     pub error: Option<String>,
 }
 
-/// JSON has no room for a name that is not UTF-8, and a status or a report must not fail for that.
+/// Writes a path lossily. JSON cannot hold a name that is not UTF-8, and a status or a report must not fail
+/// for that.
 fn as_displayed<S: Serializer>(folder: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&folder.display())
 }
@@ -53,8 +54,8 @@ impl Recorder {
         refuse_used_folder(folder)
     }
 
-    /// Starts recording as `setup.config.record` says, once the tap is in a loop.
-    /// A `patient` tap holds up its loop rather than drop a turn.
+    /// Starts a recorder with the settings in `setup.config.record`. It records once the returned tap is put
+    /// into a loop. A `patient` tap holds up its loop rather than drop a turn.
     pub fn start(
         folder: &Path,
         setup: Arc<Setup>,
@@ -64,7 +65,8 @@ impl Recorder {
         Self::check_folder(folder)?;
         let (config, rate_hz) = (&setup.config.record, setup.config.r#loop.rate_hz);
         let window = config.last_seconds.map(|seconds| (seconds * rate_hz).ceil() as usize);
-        // A window can begin only at a turn that has the state.
+        // With `record.last_seconds`, only a window of the latest turns is kept. The window can begin only at
+        // a turn that carries the controller's state.
         let state_every = window.map_or(config.segment_frames, |window| (window as u64).div_ceil(16));
         let spare =
             ((config.buffer_mb << 20) / Sampling::record_bytes(&setup.plan, config.pixels)).clamp(2, 4096);
@@ -72,7 +74,7 @@ impl Recorder {
         let (tap, reader) =
             tap(&setup.plan, Sampling { pixels: config.pixels, every: 1, state_every, records, patient })?;
 
-        // This claims the folder, though a window is written only later.
+        // Creating these claims the folder now, although a window is written only later.
         make_folder(folder)?;
         fs::create_dir(folder.join(ARRAYS)).about(folder.display())?;
         let origin_ns = clock::now_ns();
@@ -84,22 +86,23 @@ impl Recorder {
             ..Default::default()
         }));
         let (notices, inbox) = channel();
-        let mut feed =
+        let mut input =
             RecorderInput { reader, inbox, changes: 0, waiting: VecDeque::new(), status: status.clone() };
         let folder = folder.to_owned();
         let work = move || {
             let outcome = match writer {
-                Some(writer) => feed.write_all(writer),
-                None => feed.write_window(window.unwrap_or(0), setup, |setup| {
+                Some(writer) => input.write_all(writer),
+                None => input.write_window(window.unwrap_or(0), setup, |setup| {
                     Writer::create(&folder, setup, provenance, origin_ns)
                 }),
             };
             let error = outcome.about(folder.display()).err().map(|error| error.message);
-            error.iter().for_each(|error| {
-                tracing::error!("the recording has stopped, and the loop carries on: {error}")
-            });
-            let mut status = lock(&feed.status);
-            (status.running, status.error) = (false, error);
+            if let Some(error) = &error {
+                tracing::error!("the recording has stopped, and the loop carries on: {error}");
+            }
+            let mut status = lock(&input.status);
+            status.running = false;
+            status.error = error;
         };
         let thread = thread::Builder::new()
             .name("strehl-recorder".into())
@@ -108,7 +111,8 @@ impl Recorder {
         Ok((Self { notices, status, thread }, tap))
     }
 
-    /// Every change made while the tap is in must be told, in order.
+    /// Tells the recorder of a change. Every change that is made while the tap is in the loop must be told,
+    /// in order.
     pub fn tell(&self, notice: Notice) {
         _ = self.notices.send(notice);
     }
@@ -117,7 +121,7 @@ impl Recorder {
         lock(&self.status).clone()
     }
 
-    /// Waits for the last turn to be written. The tap must be gone.
+    /// Waits for the last turn to be written. The tap must have been dropped first.
     pub fn finish(self) -> RecordingStatus {
         drop(self.notices);
         let panicked = self.thread.join().is_err();
@@ -135,13 +139,14 @@ struct RecorderInput {
     inbox: Receiver<Notice>,
     /// How many changes have been received.
     changes: u64,
-    /// Those not yet written.
+    /// The changes that have been received but not yet written.
     waiting: VecDeque<Notice>,
     status: Arc<Mutex<RecordingStatus>>,
 }
 
 impl RecorderInput {
-    /// The next record. Every change made before it is then waiting.
+    /// Returns the next record, once the notice of every change made before it has been received into
+    /// `waiting`.
     fn next(&mut self, idle: impl FnMut()) -> Option<Box<Record>> {
         let record = self.reader.next(idle)?;
         while self.changes < record.tick.changes {
@@ -153,19 +158,21 @@ impl RecorderInput {
 
     fn write(&mut self, writer: &mut Writer, record: Box<Record>) -> Result<()> {
         while self.waiting.front().is_some_and(|notice| notice.applied.tick <= record.tick.number) {
-            self.waiting.pop_front().map_or(Ok(()), |notice| writer.notice(&notice))?;
+            if let Some(notice) = self.waiting.pop_front() {
+                writer.notice(&notice)?;
+            }
         }
         writer.record(&record)?;
         let mut status = lock(&self.status);
-        (status.written, status.dropped) =
-            (status.written + 1, status.dropped + record.dropped.map_or(0, |gap| gap.ticks));
+        status.written += 1;
+        status.dropped += record.dropped.map_or(0, |gap| gap.ticks);
         self.reader.recycle(record);
         Ok(())
     }
 
     fn write_all(&mut self, mut writer: Writer) -> Result<()> {
         // A failure while idle comes up again at the next write.
-        while let Some(record) = self.next(|| _ = writer.keep_current()) {
+        while let Some(record) = self.next(|| _ = writer.checkpoint_if_due()) {
             self.write(&mut writer, record)?;
         }
         if let Some(dropped) = self.reader.dropped_last() {

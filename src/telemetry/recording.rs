@@ -12,7 +12,7 @@ use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::check_room;
 use crate::realtime::{Fate, Mode};
 
-/// A recording, finished or not, as long as it was when it was opened.
+/// A finished or unfinished recording. Turns that are recorded after it was opened are not visible.
 ///
 /// It has a row for each turn of the loop, and reads only the rows that are asked for. It holds no file open.
 pub struct Recording {
@@ -64,7 +64,7 @@ impl Recording {
         Ok(Self { lengths: lengths.collect::<Result<_>>()?, reader })
     }
 
-    /// How many rows it has.
+    /// The number of rows in the recording.
     pub fn rows(&self) -> u64 {
         self.lengths.iter().sum()
     }
@@ -117,7 +117,7 @@ impl Recording {
         self.read("commands", rows, |value| value as f32)
     }
 
-    /// All that happened besides frames, in the order of the turns.
+    /// Returns every event, in the order of the turns.
     pub fn events(&self) -> Result<Vec<RecordedEvent>> {
         let events =
             self.reader.events()?.map(|event| Ok(serde_json::from_value(serde_json::to_value(event?)?)?));

@@ -10,9 +10,10 @@ pub struct Row {
     pub skipped: u64,
     pub fate: Fate,
     pub mode: Mode,
-    /// Since the recording's origin. A turn without a frame has no start.
+    /// The start of the turn's frame, counted from the recording's origin. A turn without a frame has no
+    /// start.
     pub start_ns: Option<u64>,
-    /// Since the origin, if the mirror took a command.
+    /// The time at which the mirror took a command, if it took one, counted from the recording's origin.
     pub sent_ns: Option<u64>,
 }
 

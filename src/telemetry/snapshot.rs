@@ -1,4 +1,4 @@
-//! One turn, as files.
+//! Saves one turn's frame, slopes, flux and command as FITS files.
 
 use std::path::Path;
 

@@ -14,10 +14,11 @@ use crate::error::{Error, Result};
 use crate::formats::{Sample, make_folder, refuse_used_folder, write_image, write_new};
 use crate::pipeline::SensorPlan;
 
+/// Writes arrays into a recording's folder, and collects the checksums of files for the manifest.
 pub struct Store {
     pub folder: PathBuf,
     pub checksums: BTreeMap<String, String>,
-    /// Numbers the files, so that each version of an array has its own.
+    /// The number that starts the arrays' file names, so that each version of an array has a file of its own.
     version: usize,
 }
 
@@ -34,7 +35,7 @@ impl Store {
         Self { folder, checksums: BTreeMap::new(), version: 0 }
     }
 
-    pub fn note(&mut self, name: &str, checksum: u32) {
+    pub fn add_checksum(&mut self, name: &str, checksum: u32) {
         self.checksums.insert(name.into(), format!("{checksum:08x}"));
     }
 
@@ -46,7 +47,7 @@ impl Store {
         values: &[T],
     ) -> Result<()> {
         let checksum = write_image(&self.folder.join(name), sample, shape, values)?;
-        self.note(name, checksum);
+        self.add_checksum(name, checksum);
         Ok(())
     }
 
@@ -61,7 +62,8 @@ impl Store {
         self.save(&name, sample, shape, values).map(|()| name)
     }
 
-    /// What `key` must be for a replay to find the value in force. An empty string is "not set".
+    /// Returns the value that `key` must have for a replay to find what is in force. An array is saved, and
+    /// the value names its file. An empty string means "not set".
     fn value(&mut self, setup: &Setup, key: &Key) -> Result<Value> {
         let limits = &setup.plan.mirror().limits;
         if let Some((shape, values)) = setup.plan.array(key, &setup.config) {
@@ -71,14 +73,15 @@ impl Store {
             return Ok(plain);
         }
         match &limits.map {
-            // A milk channel is written through the map.
+            // The map is saved too, because a milk channel is written through it.
             Some(map) if key == key::mirror::map => {
                 let mut numbers = vec![-1; map.height * map.width];
                 map.cells.iter().zip(0i32..).for_each(|(&cell, actuator)| numbers[cell] = actuator);
                 Ok(self.save_array(key, Sample::I32, &[map.height, map.width], &numbers)?.into())
             }
             Some(_) if key == key::mirror::numbering => Ok("from-0".into()),
-            // The map may have struck out one more.
+            // The plan's list is saved, because the actuator map may mark one more actuator as dead than the
+            // rig lists.
             _ if key == key::mirror::dead => Value::try_from(&limits.dead).map_err(Error::new),
             _ => {
                 let table = Table::try_from(&setup.config).map_err(Error::new)?;
@@ -89,19 +92,21 @@ impl Store {
         }
     }
 
-    /// A `rig.toml` that needs nothing outside the folder.
+    /// Saves the arrays in force, and returns the text of a `rig.toml` that needs nothing outside the folder.
     pub fn rig(&mut self, setup: &Setup) -> Result<String> {
-        let of_the_map = [key::mirror::map, key::mirror::numbering];
+        let map_keys = [key::mirror::map, key::mirror::numbering];
         let live = KEYS.iter().copied().filter(|key| key.live != Liveness::Fixed);
-        let values = live.chain(of_the_map).map(|key| Ok((key.name, self.value(setup, key)?)));
+        let values = live.chain(map_keys).map(|key| Ok((key.name, self.value(setup, key)?)));
         let values = values.collect::<Result<Vec<_>>>()?;
         let (mut config, geometry) = (setup.config.with_values(values)?, &setup.plan.sensor().geometry);
         self.save_sensor(&mut config.sensor, setup.plan.sensor())?;
-        (config.sensor.kind, config.camera.file) = (Some(geometry.kind()), None);
+        config.sensor.kind = Some(geometry.kind());
+        config.camera.file = None;
         config.calibration.folder = None;
         let (camera, format) = (&mut config.camera, geometry.format);
-        (camera.width, camera.height, camera.pixel) =
-            (Some(format.width), Some(format.height), Some(format.pixel));
+        camera.width = Some(format.width);
+        camera.height = Some(format.height);
+        camera.pixel = Some(format.pixel);
         config.to_text()
     }
 
@@ -117,24 +122,26 @@ impl Store {
                 let mut mask = vec![0; geometry.format.pixels()];
                 table.iter().for_each(|&[x, y, ..]| mask[y as usize * frame[1] + x as usize] = 1i32);
                 let name = self.save_array(key::sensor::mask, Sample::I32, &frame, &mask)?;
-                (sensor.mask, sensor.pupils) = (Some(Values::File(name.into())), None);
+                sensor.mask = Some(Values::File(name.into()));
+                sensor.pupils = None;
             }
         }
         if let Some(weighting) = plan.estimator.weighting() {
             let name = self.save_array(key::sensor::weights, Sample::F32, &frame, &weighting.weights)?;
-            (sensor.weights, sensor.weight_fwhm_px) = (Some(Values::File(name.into())), None);
+            sensor.weights = Some(Values::File(name.into()));
+            sensor.weight_fwhm_px = None;
         }
         Ok(())
     }
 
-    /// The event that sets `keys` to what they are in `setup`.
+    /// Returns the event that sets `keys` to their values in `setup`, and saves any arrays that it names.
     pub fn set(&mut self, setup: &Setup, keys: &[&Key]) -> Result<EventKind> {
         self.version += 1;
         let values = keys.iter().map(|key| Ok((key.name.into(), self.value(setup, key)?)));
         Ok(EventKind::Set { values: values.collect::<Result<_>>()? })
     }
 
-    /// The event that starts the disturbance of `setup`.
+    /// Returns the event that starts the disturbance of `setup`, and saves the disturbance's shapes.
     pub fn disturb(&mut self, setup: &Setup) -> Result<EventKind> {
         let Some(disturbance) = &setup.disturbance else {
             return Ok(EventKind::Disturb { file: None, repeat: false });

@@ -11,13 +11,13 @@ use crate::realtime::{Fate, Tick, Trip};
 pub struct Counts {
     /// The frames that the camera gave.
     pub offered: u64,
-    /// Those whose command came by the deadline.
+    /// The frames whose command came by the deadline.
     pub on_time: u64,
-    /// Those whose command came after the deadline, or never.
+    /// The frames whose command came after the deadline, or never.
     pub late: u64,
-    /// Those that a newer frame had replaced before the loop got to them.
+    /// The frames that a newer frame had replaced before the loop got to them.
     pub skipped: u64,
-    /// Those that were overwritten or abandoned while they were being read.
+    /// The frames that were overwritten or abandoned while they were being read.
     pub torn: u64,
 }
 
@@ -53,7 +53,7 @@ pub struct Percentiles {
     pub p99: f64,
     /// The 99.9th percentile.
     pub p999: f64,
-    /// The longest.
+    /// The longest time.
     pub max: f64,
 }
 
@@ -85,15 +85,17 @@ impl Default for Durations {
 impl Durations {
     pub fn add(&mut self, ns: u64) {
         self.histogram.saturating_record(ns);
-        (self.min_ns, self.max_ns) = (self.min_ns.min(ns), self.max_ns.max(ns));
+        self.min_ns = self.min_ns.min(ns);
+        self.max_ns = self.max_ns.max(ns);
     }
 
     pub fn merge(&mut self, other: &Self) {
         self.histogram.add(&other.histogram).expect("the bounds are the same");
-        (self.min_ns, self.max_ns) = (self.min_ns.min(other.min_ns), self.max_ns.max(other.max_ns));
+        self.min_ns = self.min_ns.min(other.min_ns);
+        self.max_ns = self.max_ns.max(other.max_ns);
     }
 
-    /// Logarithmic bins, from the first that has a time to the last.
+    /// Returns a histogram with logarithmic bins, from the first bin that holds a time to the last.
     pub fn bars(&self, per_decade: u32) -> Vec<Bar> {
         let bin = |ns: u64| ((ns.max(1) as f64).log10() * f64::from(per_decade)) as usize;
         let edge_us = |bin: usize| 10f64.powf(bin as f64 / f64::from(per_decade) - 3.0);
@@ -109,7 +111,7 @@ impl Durations {
         self.histogram.len()
     }
 
-    /// Zero if there are no times.
+    /// Returns the time at a quantile from 0 to 1, or zero if there are no times.
     pub fn quantile_us(&self, quantile: f64) -> f64 {
         let ns = if quantile == 0.0 { self.min_ns } else { self.histogram.value_at_quantile(quantile) };
         ns.min(self.max_ns) as f64 / 1e3
@@ -133,7 +135,7 @@ pub struct Bar {
     pub frames: u64,
 }
 
-/// A run so far.
+/// The counts and latencies of a run so far.
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     pub counts: Counts,
@@ -154,7 +156,8 @@ impl Tally {
         if tick.has_frame() {
             self.span_ns.get_or_insert((tick.times.start_ns(), 0)).1 = tick.times.start_ns();
         }
-        (self.last, self.first_trip) = (Some(*tick), self.first_trip.or(tick.trip));
+        self.last = Some(*tick);
+        self.first_trip = self.first_trip.or(tick.trip);
     }
 
     /// The rate at which frames were really offered.

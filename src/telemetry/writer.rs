@@ -1,8 +1,8 @@
 //! Writes a recording so that it can be opened at any moment.
 //!
-//! A segment's files count only what has been checkpointed, an event or a line of the journal is one write,
-//! and the manifest is replaced by renaming. A killed process or a full disk therefore loses the last moments
-//! and no more.
+//! A segment's files count only the rows that have been checkpointed. An event or a line of the journal takes
+//! one write, and the manifest is replaced by renaming. A killed process or a full disk therefore loses the
+//! last moments and no more.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -12,9 +12,9 @@ use std::time::{Duration, Instant, SystemTime};
 use strehl_hw::clock;
 
 use super::event::{Action, Event, EventKind, Notice};
-use super::journal::{JOURNAL, JOURNAL_VERSION, Opening};
+use super::journal::{JOURNAL, JOURNAL_VERSION, JournalEntry};
 use super::manifest::{
-    EVENTS, FORMAT, MANIFEST, Manifest, RIG, Scalars, Segment, VERSION, segment_file, segment_folder,
+    EVENTS, FORMAT, MANIFEST, Manifest, RIG, Segment, StateScalars, VERSION, segment_file, segment_folder,
 };
 use super::row::Row;
 use super::store::Store;
@@ -24,9 +24,9 @@ use crate::formats::{ImageWriter, Sample, rewrite_own, write_new};
 use crate::pipeline::ARITHMETIC_VERSION;
 use crate::realtime::{Checkpoint, Dropped, Fate, Record, ServoState};
 
-const CHECKPOINT: Duration = Duration::from_millis(250);
+const CHECKPOINT_PERIOD: Duration = Duration::from_millis(250);
 const STREAMS: [&str; 5] = ["times", "slopes", "flux", "commands", "frames"];
-/// A segment takes at least this on the disk, in the headers and the padding of its five files.
+/// The least space that a segment takes on the disk, for the headers and the padding of its five files.
 const EMPTY_SEGMENT_BYTES: usize = 5 * 2 * 2880;
 
 pub struct Writer {
@@ -39,8 +39,9 @@ pub struct Writer {
     manifest_due_bytes: usize,
     origin_ns: u64,
     segment_frames: u64,
-    /// What must be logged before the first turn, once that is known.
-    opening: Option<EventKind>,
+    /// The event for a disturbance that was already playing at the start. It is logged first, once the first
+    /// turn's number is known.
+    initial_disturbance: Option<EventKind>,
     events: File,
     events_checksum: crc32fast::Hasher,
     /// The open segment's files, in the order of [`STREAMS`].
@@ -50,12 +51,13 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Writes the rig into a folder that has only an empty one for the arrays. Times will count from `origin_ns`.
+    /// Starts a recording in `folder`, which must hold only the empty folder for the arrays. Times will count
+    /// from `origin_ns`.
     pub fn create(folder: &Path, setup: &Setup, provenance: Provenance, origin_ns: u64) -> Result<Self> {
         let (plan, mut store) = (&setup.plan, Store::new(folder.into()));
         let rig = store.rig(setup)?;
         write_new(&folder.join(RIG), rig.as_bytes())?;
-        store.note(RIG, crc32fast::hash(rig.as_bytes()));
+        store.add_checksum(RIG, crc32fast::hash(rig.as_bytes()));
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let manifest = Manifest {
             format: FORMAT.into(),
@@ -76,7 +78,7 @@ impl Writer {
             checksums: Default::default(),
         };
         let mut writer = Self {
-            opening: setup.disturbance.is_some().then(|| store.disturb(setup)).transpose()?,
+            initial_disturbance: setup.disturbance.is_some().then(|| store.disturb(setup)).transpose()?,
             events: File::create_new(folder.join(EVENTS)).about(EVENTS)?,
             journal: File::create_new(folder.join(JOURNAL)).about(JOURNAL)?,
             gaps: Vec::new(),
@@ -102,14 +104,15 @@ impl Writer {
         write(&self.store.folder.join(MANIFEST), &text)
     }
 
-    /// The manifest waits until as much has been recorded as it holds, so all its versions together take about
-    /// as much writing as the recording at most. With segments of a usual length it never has to wait.
+    /// Counts recorded bytes towards the next rewrite of the manifest. A rewrite waits until as many bytes
+    /// have been recorded as the manifest holds, so all its versions together take at most about as much
+    /// writing as the recording. With segments of a usual length it never has to wait.
     fn count_recorded(&mut self, bytes: usize) {
         self.manifest_due_bytes = self.manifest_due_bytes.saturating_sub(bytes);
     }
 
     fn log(&mut self, tick: u64, frame: u64, kinds: impl IntoIterator<Item = EventKind>) -> Result<()> {
-        for kind in self.opening.take().into_iter().chain(kinds) {
+        for kind in self.initial_disturbance.take().into_iter().chain(kinds) {
             let line = serde_json::to_string(&Event { tick, frame, kind })? + "\n";
             self.events.write_all(line.as_bytes()).about(EVENTS)?;
             self.events_checksum.update(line.as_bytes());
@@ -133,15 +136,18 @@ impl Writer {
             dropped.first_frame,
             [EventKind::Gap { ticks: dropped.ticks, last_frame: dropped.last_frame }],
         )?;
-        dropped.trip.map_or(Ok(()), |(tick, trip)| {
-            self.log(tick, trip.frame, [EventKind::Trip { reason: trip.reason }])
-        })
+        if let Some((tick, trip)) = dropped.trip {
+            self.log(tick, trip.frame, [EventKind::Trip { reason: trip.reason }])?;
+        }
+        Ok(())
     }
 
-    /// Adds a turn. The first, and each one after a gap, must come with the state.
+    /// Adds a turn. The first turn, and each one after a gap, must carry the controller's state.
     pub fn record(&mut self, record: &Record) -> Result<()> {
         let tick = &record.tick;
-        record.dropped.map_or(Ok(()), |dropped| self.gap(dropped))?;
+        if let Some(dropped) = record.dropped {
+            self.gap(dropped)?;
+        }
         if let Some(checkpoint) = &record.before
             && (self.streams.is_empty() || record.dropped.is_some() || self.rows >= self.segment_frames)
         {
@@ -161,12 +167,12 @@ impl Writer {
         self.each_stream(|number, stream| stream.append(parts[number]))?;
         self.rows += 1;
         self.count_recorded(parts.iter().map(|part| part.len()).sum());
-        self.keep_current()
+        self.checkpoint_if_due()
     }
 
-    /// Makes what has been added readable, if it has waited long enough.
-    pub fn keep_current(&mut self) -> Result<()> {
-        if self.checkpointed.elapsed() >= CHECKPOINT {
+    /// Makes the rows that have been added readable, if the last checkpoint was long enough ago.
+    pub fn checkpoint_if_due(&mut self) -> Result<()> {
+        if self.checkpointed.elapsed() >= CHECKPOINT_PERIOD {
             self.checkpointed = Instant::now();
             self.each_stream(|_, stream| stream.checkpoint())?;
         }
@@ -219,13 +225,13 @@ impl Writer {
             self.streams.push(ImageWriter::new(file, sample, shape).about(&name)?);
         }
         let ServoState { mode, trip, cursor, entering, ramps_due, .. } = *servo;
-        let state = Scalars { mode, trip, cursor, entering, ramps_due };
-        self.list(Segment { first_tick, first_frame, rows: None, state }, previous_rows)
+        let state = StateScalars { mode, trip, cursor, entering, ramps_due };
+        self.list_segment(Segment { first_tick, first_frame, rows: None, state }, previous_rows)
     }
 
-    /// Makes a segment whose files exist part of the recording.
-    fn list(&mut self, segment: Segment, previous_rows: u64) -> Result<()> {
-        let opening = Opening {
+    /// Adds a segment to the journal and the manifest. Its files must already exist.
+    fn list_segment(&mut self, segment: Segment, previous_rows: u64) -> Result<()> {
+        let entry = JournalEntry {
             version: JOURNAL_VERSION,
             number: self.manifest.segments.len(),
             segment,
@@ -233,19 +239,19 @@ impl Writer {
             gaps: std::mem::take(&mut self.gaps),
             checksums: std::mem::take(&mut self.store.checksums),
         };
-        let line = serde_json::to_string(&opening)? + "\n";
+        let line = serde_json::to_string(&entry)? + "\n";
         self.journal.write_all(line.as_bytes()).about(JOURNAL)?;
-        self.manifest.add(opening);
+        self.manifest.add(entry);
         self.count_recorded(EMPTY_SEGMENT_BYTES);
         if self.manifest_due_bytes == 0 { self.save_manifest(rewrite_own) } else { Ok(()) }
     }
 
-    /// Returns how many rows the open segment has, if there is one.
+    /// Closes the open segment, and returns its number of rows. Returns zero if no segment is open.
     fn close_segment(&mut self) -> Result<u64> {
         let checksums = self.each_stream(|_, stream| stream.checkpoint())?;
         let number = self.manifest.segments.len().saturating_sub(1);
         for (name, checksum) in STREAMS.iter().zip(checksums) {
-            self.store.note(&segment_file(number, name), checksum);
+            self.store.add_checksum(&segment_file(number, name), checksum);
         }
         self.streams.clear();
         Ok(std::mem::take(&mut self.rows))
@@ -256,7 +262,7 @@ impl Writer {
         if let Some(last) = self.manifest.segments.last_mut() {
             last.rows = Some(rows);
         }
-        self.store.note(EVENTS, self.events_checksum.clone().finalize());
+        self.store.add_checksum(EVENTS, self.events_checksum.clone().finalize());
         self.manifest.complete = true;
         self.save_manifest(rewrite_own)?;
         // No reader looks at the journal of a complete recording, so one that stays does no harm.
@@ -266,7 +272,7 @@ impl Writer {
 }
 
 impl Drop for Writer {
-    /// A segment is still open here only after a failure. Whatever can be kept of it, is.
+    /// A segment is still open here only after a failure. This saves as much of it as it can.
     fn drop(&mut self) {
         self.streams
             .iter_mut()

@@ -27,7 +27,7 @@ pub struct LayoutFlags {
     pub numbering: Option<Numbering>,
 }
 
-/// One of the words that the key of the same name takes.
+/// Parses a flag's value, which is one of the words that the rig's key of the same name takes.
 fn word<T: DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
     serde_json::from_value(text.into())
 }

@@ -12,7 +12,7 @@ mod tune;
 use std::path::PathBuf;
 
 use clap::Subcommand;
-use operator::AtTheTerminal;
+use operator::TerminalOperator;
 
 use super::options::RigOptions;
 use super::{Exit, Terminal};
@@ -64,7 +64,7 @@ enum StepCommand {
     Undo(RigAndFolder),
 }
 
-// Which rig, and which folder.
+// The flags that choose the rig and the calibration folder.
 #[derive(clap::Args)]
 pub struct RigAndFolder {
     #[command(flatten)]
@@ -101,7 +101,8 @@ impl AveragingStep {
 
 impl Calibrate {
     pub fn run(self, terminal: &Terminal, drivers: &Drivers) -> Result<Exit> {
-        let (operator, run) = (AtTheTerminal::new(terminal), |request| run_step(request, terminal, drivers));
+        let operator = TerminalOperator::new(terminal);
+        let run = |request| run_step(request, terminal, drivers);
         match self.step {
             StepCommand::All { place, pokes } => {
                 place.rig.origin()?;
@@ -126,10 +127,10 @@ fn run_step(
     terminal: &Terminal,
     drivers: &Drivers,
 ) -> Result<Exit> {
-    print::one_step(&place.open(drivers, &AtTheTerminal::new(terminal))?.carry_out(&request)?, terminal)
+    print::one_step(&place.open(drivers, &TerminalOperator::new(terminal))?.carry_out(&request)?, terminal)
 }
 
-/// A number of frames or repeats.
+/// Parses a number of frames or repeats.
 fn count(text: &str) -> Result<usize, &'static str> {
     text.parse()
         .ok()
@@ -137,7 +138,7 @@ fn count(text: &str) -> Result<usize, &'static str> {
         .ok_or("give a whole number from 1 to a million")
 }
 
-/// The size of a poke.
+/// Parses the size of a poke, in the mirror's units.
 fn amplitude(text: &str) -> Result<f32, &'static str> {
     text.parse()
         .ok()

@@ -13,26 +13,28 @@ use crate::error::{Error, Result, ensure};
 use crate::realtime::park_on_crash;
 use crate::rig::commission::Operator;
 
-pub struct AtTheTerminal<'a> {
+pub struct TerminalOperator<'a> {
     terminal: &'a Terminal,
-    /// Once this has been made, a signal asks to stop and no longer ends the process.
+    /// The stop flag, which is created on first use. From then on, a signal sets it and no longer ends the
+    /// process.
     stop: OnceCell<Arc<AtomicBool>>,
 }
 
-fn is_attended() -> bool {
+fn is_interactive() -> bool {
     stdin().is_terminal() && stderr().is_terminal()
 }
 
-impl<'a> AtTheTerminal<'a> {
+impl<'a> TerminalOperator<'a> {
     pub fn new(terminal: &'a Terminal) -> Self {
         Self { terminal, stop: OnceCell::new() }
     }
 
-    /// Returns the line that is typed in answer.
+    /// Asks a question, and returns the line that is typed in answer, trimmed and in lower case.
     fn ask(&self, question: &str) -> Result<String> {
         eprint!("{question} ");
-        // A signal does not end a read, so the read is left to a thread.
-        let ((sender, answer), stop) = (mpsc::channel(), self.stop_flag()?);
+        // A signal does not interrupt a read, so another thread reads while this one watches the stop flag.
+        let (sender, answer) = mpsc::channel();
+        let stop = self.stop_flag()?;
         std::thread::spawn(move || sender.send(stdin().lines().next()));
         loop {
             ensure!(kind = Interrupted, !stop.load(Ordering::Relaxed), "interrupted");
@@ -43,22 +45,22 @@ impl<'a> AtTheTerminal<'a> {
     }
 }
 
-impl Operator for AtTheTerminal<'_> {
+impl Operator for TerminalOperator<'_> {
     fn can_provide(&self, light: Light, otherwise: &str) -> Result<Option<bool>> {
-        if !is_attended() {
+        if !is_interactive() {
             return Ok(None);
         }
-        let (action, is_usual) = match light {
+        let (action, default_is_yes) = match light {
             Light::Off => ("turn the light off for a dark", true),
             _ => ("light the detector evenly for a flat-field", false),
         };
-        let choices = if is_usual { "[Y/n]" } else { "[y/N]" };
+        let choices = if default_is_yes { "[Y/n]" } else { "[y/N]" };
         let answer = self.ask(&format!("Can you {action}? Otherwise {otherwise}. {choices}"))?;
-        Ok(Some(if answer.is_empty() { is_usual } else { answer.starts_with('y') }))
+        Ok(Some(if answer.is_empty() { default_is_yes } else { answer.starts_with('y') }))
     }
 
     fn set_light(&self, light: Light) -> Result<()> {
-        if is_attended() {
+        if is_interactive() {
             self.ask(match light {
                 Light::Off => "Turn the light off or close the shutter, then press Enter.",
                 Light::Flat => "Light the whole detector evenly, then press Enter.",
@@ -78,7 +80,7 @@ impl Operator for AtTheTerminal<'_> {
         }
         park_on_crash()?;
         let stop = signals::stop_flag()?;
-        signals::refuse_suspension();
+        signals::ignore_suspension();
         Ok(self.stop.get_or_init(|| stop).clone())
     }
 }

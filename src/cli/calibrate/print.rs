@@ -32,12 +32,13 @@ pub fn describe_step(report: &StepReport) -> (Object, String) {
     (json, fields(lines))
 }
 
-/// Prints the report of one step, or of none.
+/// Prints a report that has at most one step. The report of `undo` has none.
 pub fn one_step(report: &CalibrationReport, terminal: &Terminal) -> Result<Exit> {
     let (json, text) = report.steps.first().map(describe_step).unwrap_or_default();
-    with_folder(report, json, text, terminal)
+    print_with_folder(report, json, text, terminal)
 }
 
+/// Prints the report of `calibrate all`, with a paragraph for each step that was run or skipped.
 pub fn series(report: &CalibrationReport, terminal: &Terminal) -> Result<Exit> {
     let (mut steps, mut skipped, mut paragraphs) = (Object::new(), Object::new(), Vec::new());
     for step in &report.steps {
@@ -71,11 +72,11 @@ pub fn series(report: &CalibrationReport, terminal: &Terminal) -> Result<Exit> {
         ("steps", steps.into()),
         ("skipped", skipped.into()),
     ]);
-    with_folder(report, json, text, terminal)
+    print_with_folder(report, json, text, terminal)
 }
 
-/// Adds which revision is now in force and what it lacks, and prints the whole.
-fn with_folder(
+/// Adds the folder's current revision and its stale results to a report, and prints the report.
+fn print_with_folder(
     report: &CalibrationReport,
     mut json: Object,
     mut text: String,

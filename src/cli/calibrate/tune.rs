@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use super::operator::AtTheTerminal;
+use super::operator::TerminalOperator;
 use super::{RigAndFolder, print};
 use crate::cli::options::duration;
 use crate::cli::{Exit, Terminal};
@@ -56,9 +56,11 @@ pub struct TuneCommand {
 }
 
 impl TuneCommand {
-    /// The loop to work on, unless it is to start one. Without a rig, it takes that loop's.
+    /// Finds the running loop to tune, or returns `None` if the command is to start a loop of its own. If the
+    /// command line names no rig, this sets `--config` to the running loop's file.
     fn find_loop(&mut self) -> Result<Option<Client>> {
-        let (Self { pid, lockstep, closed, .. }, given) = (&*self, self.place.rig.origin());
+        let Self { pid, lockstep, closed, .. } = &*self;
+        let given = self.place.rig.origin();
         if *lockstep || *closed || pid.is_none() && given.is_ok() && !Client::is_any_running()? {
             return given.map(|_| None);
         }
@@ -93,7 +95,7 @@ impl TuneCommand {
         } = self;
         let options = TuneOptions { margin, frames, mode, amplitude, measure_only, continuous, duration };
         options.check()?;
-        let (client, operator) = (self.find_loop()?, AtTheTerminal::new(terminal));
+        let (client, operator) = (self.find_loop()?, TerminalOperator::new(terminal));
         let calibrator = self.place.open(drivers, &operator)?;
         let report = match client {
             Some(mut client) => {

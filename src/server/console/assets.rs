@@ -17,7 +17,7 @@ macro_rules! assets {
     ]};
 }
 
-/// Each one's path, type and text.
+/// The path, content type and text of each file.
 const ASSETS: &[(&str, &str, &str)] = assets!(
     "axes.js" "cells.js" "charts.js" "colours.js" "controls.js" "elements.js" "fields.js" "images.js" "law.js"
     "link.js" "main.js" "maps.js" "numbers.js" "panel.js" "plane.js" "recorder.js" "requests.js" "status.js"

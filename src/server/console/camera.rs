@@ -5,10 +5,12 @@ use strehl_hw::{FrameFormat, PixelType};
 
 const LARGEST_SIDE: usize = 400;
 
-/// A pixel is `low + step * level`. That is exact for a camera of whole numbers.
+/// A reduced frame, in which a pixel's value is `low + step * level`. That is exact for a camera with integer
+/// pixels.
 #[derive(Serialize)]
 pub struct Thumbnail {
-    /// Each level is the brightest of a square of this side, so that no spot or hot pixel is lost.
+    /// The side of the square of camera pixels that one level stands for. The level is the brightest of them,
+    /// so that no spot or hot pixel is lost.
     bin: usize,
     low: f32,
     high: f32,

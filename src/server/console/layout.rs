@@ -1,4 +1,5 @@
-//! What a viewer is told once: where the sites and the actuators are.
+//! The layout packet, which tells a viewer what seldom changes, such as where the sites and the actuators
+//! are.
 
 use serde_json::json;
 
@@ -10,8 +11,9 @@ use crate::rig::LoopHandle;
 use crate::server::packet::Packet;
 use crate::telemetry::Setup;
 
-/// A fortieth of the narrowest range, if there is one: enough to see, and far from any limit.
-fn gentle_poke(limits: &Limits) -> Option<f32> {
+/// Suggests the size of a poke: a fortieth of the narrowest actuator range, which is enough to see and far
+/// from any limit. Returns `None` if no actuator has a limited range.
+fn suggested_poke(limits: &Limits) -> Option<f32> {
     let ranges = limits.max.iter().zip(&limits.min).map(|(max, min)| max - min);
     ranges.filter(|&range| range > 0.0 && range < UNLIMITED / 2.0).reduce(f32::min).map(|range| range / 40.0)
 }
@@ -19,7 +21,7 @@ fn gentle_poke(limits: &Limits) -> Option<f32> {
 pub fn layout(
     handle: &LoopHandle,
     Setup { config, plan, .. }: &Setup,
-    gallery: &ConsoleFeed,
+    feed: &ConsoleFeed,
 ) -> Result<Vec<u8>> {
     let (geometry, limits) = (&plan.sensor().geometry, &plan.mirror().limits);
     let driven: Vec<u8> = limits.driven().into_iter().map(u8::from).collect();
@@ -30,10 +32,10 @@ pub fn layout(
     if let Some(positions) = &limits.positions {
         packet.add_table("positions", positions);
     }
-    packet.seal(json!({
+    packet.finish(json!({
         "kind": "layout",
-        "rig": gallery.rig,
-        "read_only": gallery.read_only,
+        "rig": feed.rig,
+        "read_only": feed.read_only,
         "format": geometry.format,
         "sensor": geometry.kind(),
         "rate_hz": config.r#loop.rate_hz,
@@ -41,6 +43,6 @@ pub fn layout(
         "deadline_us": config.r#loop.deadline_us,
         "paced": handle.is_paced(),
         "has_star": handle.panel().is_some(),
-        "poke": gentle_poke(limits),
+        "poke": suggested_poke(limits),
     }))
 }

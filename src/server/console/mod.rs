@@ -1,12 +1,13 @@
 //! The console: a page, and the pictures that it shows. docs/console.md describes both.
 //!
-//! One thread paints ten pictures a second while anyone is watching, and leaves the newest where every
-//! viewer finds it. So the loop's work is the same for any number of viewers, and none without one.
+//! A picture is a packet with the data for one redraw of the page. One thread makes ten pictures a second
+//! while anyone is watching, and publishes the newest to every viewer. So the loop's work is the same for any
+//! number of viewers, and it has none without a viewer.
 
 mod assets;
 mod camera;
 mod layout;
-mod painter;
+mod pictures;
 mod socket;
 mod spectra;
 
@@ -22,19 +23,19 @@ use tokio::sync::watch;
 use crate::error::{About, Result};
 use crate::rig::LoopHandle;
 
-/// What a viewer is sent. The layout seldom changes, and is sent only when it has.
+/// The packets for a viewer. The layout seldom changes, and is sent only when it has changed.
 #[derive(Clone)]
 struct ConsoleUpdate {
     layout: Bytes,
     picture: Bytes,
-    /// The server is about to go.
+    /// Whether this is the last update before the server shuts down.
     is_last: bool,
 }
 
-/// Where the painter and the viewers meet.
+/// The state that the picture thread shares with the viewers' sockets.
 struct ConsoleFeed {
-    /// Each viewer holds one receiver. It is empty while nobody paints.
-    scene: watch::Sender<Option<ConsoleUpdate>>,
+    /// The newest update, or `None` while no pictures are being made. Each viewer holds one receiver.
+    updates: watch::Sender<Option<ConsoleUpdate>>,
     most_viewers: AtomicUsize,
     closing: AtomicBool,
     /// The rig's name.
@@ -42,44 +43,49 @@ struct ConsoleFeed {
     read_only: bool,
 }
 
-/// Dropping it paints the last picture.
+/// The owner of the picture thread. Dropping it sends any viewers a last picture, and ends the thread.
 pub struct Console {
-    gallery: Arc<ConsoleFeed>,
-    painter: Option<JoinHandle<()>>,
+    feed: Arc<ConsoleFeed>,
+    picture_thread: Option<JoinHandle<()>>,
 }
 
 impl Console {
-    /// With its routes.
+    /// Starts the picture thread. Returns the console, and the routes of its files and its socket.
     pub fn start(
         handle: Arc<LoopHandle>,
         rig: String,
         read_only: bool,
     ) -> Result<(Self, Router<Arc<LoopHandle>>)> {
         let (most_viewers, closing) = Default::default();
-        let gallery =
-            Arc::new(ConsoleFeed { scene: watch::Sender::new(None), most_viewers, closing, rig, read_only });
-        let shared = gallery.clone();
-        let painter = thread::Builder::new()
+        let feed = Arc::new(ConsoleFeed {
+            updates: watch::Sender::new(None),
+            most_viewers,
+            closing,
+            rig,
+            read_only,
+        });
+        let shared = feed.clone();
+        let picture_thread = thread::Builder::new()
             .name("strehl-console".into())
-            .spawn(move || painter::work(&handle, &shared))
+            .spawn(move || pictures::run(&handle, &shared))
             .about("cannot start the console")?;
-        let routes =
-            assets::routes().route("/v1/console", socket::route(gallery.clone(), painter.thread().clone()));
-        Ok((Self { gallery, painter: Some(painter) }, routes))
+        let routes = assets::routes()
+            .route("/v1/console", socket::route(feed.clone(), picture_thread.thread().clone()));
+        Ok((Self { feed, picture_thread: Some(picture_thread) }, routes))
     }
 
-    /// The most that were connected at once.
+    /// The largest number of viewers that have been connected at once.
     pub fn most_viewers(&self) -> usize {
-        self.gallery.most_viewers.load(Relaxed)
+        self.feed.most_viewers.load(Relaxed)
     }
 }
 
 impl Drop for Console {
     fn drop(&mut self) {
-        self.gallery.closing.store(true, Relaxed);
-        if let Some(painter) = self.painter.take() {
-            painter.thread().unpark();
-            _ = painter.join();
+        self.feed.closing.store(true, Relaxed);
+        if let Some(picture_thread) = self.picture_thread.take() {
+            picture_thread.thread().unpark();
+            _ = picture_thread.join();
         }
     }
 }

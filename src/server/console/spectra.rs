@@ -1,7 +1,7 @@
 //! The power spectrum of the slopes over the last seconds, from every frame.
 //!
-//! It is the mean of single slopes' spectra, as in `strehl analyze`. The spectrum of their rms would
-//! show a vibration at twice its frequency.
+//! The spectrum is the mean of the spectra of single slopes, as in `strehl analyze`. The spectrum of their
+//! rms would show a vibration at twice its frequency.
 
 use std::collections::VecDeque;
 
@@ -9,13 +9,13 @@ use crate::error::Result;
 use crate::realtime::{Fate, Mode, Tick};
 use crate::telemetry::analysis::{Spectrum, Transform, Welch};
 
-/// So many slopes, spread evenly, stand for all.
+/// At most this many slopes, spread evenly, are transformed. They stand for all the slopes.
 const MOST_CHANNELS: usize = 256;
 const WINDOWS: usize = 8;
 /// A gap of up to this many frames is filled with the frame after it. A longer one loses the window.
 const LONGEST_GAP: u64 = 3;
 
-/// The frames in a window: about half a second of them.
+/// Returns the number of frames in a window: about half a second of them.
 pub fn window(rate_hz: f64) -> usize {
     ((rate_hz / 2.0) as usize).clamp(64, 1024).next_power_of_two()
 }
@@ -59,8 +59,8 @@ impl<'a> Spectra<'a> {
         }
     }
 
-    /// The density per hertz in each bin from zero to half the rate. That of the state which the loop
-    /// has left stays as it was, to compare with.
+    /// Returns the density per hertz in each bin from zero to half the rate, for the closed loop or the open
+    /// one. The spectrum of the state that the loop has left stays as it was, for comparison.
     pub fn density(&self, closed: bool, rate_hz: f64) -> Vec<f32> {
         let mut sum = Spectrum::default();
         self.recent[usize::from(closed)].iter().for_each(|spectrum| sum.merge(spectrum));

@@ -1,7 +1,7 @@
 //! Sorts recordings into groups, shares them among threads, and adds up what they find.
 //!
-//! The longest go first, and the results are added in that same order whichever thread ends first. So
-//! the sums do not depend on the threads, and few results ever wait for their turn.
+//! The longest recordings start first, and the results are added in that same order whichever thread ends
+//! first. So the sums do not depend on the number of threads, and few results ever wait to be added.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,11 +18,11 @@ use super::welch::Transform;
 use super::{FORMAT, VERSION, find};
 use crate::error::{About, Result, ensure};
 
-const PROGRESS: Duration = Duration::from_millis(100);
+const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 
-/// How to analyse.
+/// The settings of an analysis.
 pub struct AnalysisOptions<'a> {
-    /// The frames in one window of a spectrum. It must be even.
+    /// The number of frames in one window of a spectrum. It must be even.
     pub window: usize,
     pub threads: usize,
     pub interrupted: &'a AtomicBool,
@@ -31,21 +31,21 @@ pub struct AnalysisOptions<'a> {
 struct Job<'a> {
     number: usize,
     folder: &'a Path,
-    /// Its place in the list of rigs.
+    /// The index of the recording's rig in the list of rigs.
     rig: usize,
     turns: u64,
 }
 
 impl AnalysisOptions<'_> {
-    /// Fails if the user has had enough.
-    pub(super) fn carry_on(&self) -> Result<()> {
+    /// Fails if the user has interrupted the analysis.
+    pub(super) fn check_interrupt(&self) -> Result<()> {
         ensure!(kind = Interrupted, !self.interrupted.load(Relaxed), "interrupted: nothing was written");
         Ok(())
     }
 }
 
-/// Analyses the recordings at or in `paths`. One that fails is listed, and does not stop the rest.
-/// `progress` is told how many turns are done, of how many.
+/// Analyses the recordings at or in `paths`. A recording that fails is listed, and does not stop the rest.
+/// `progress` is called with the number of turns that are done, and the total.
 pub fn analyze(
     paths: &[PathBuf],
     options: &AnalysisOptions,
@@ -57,30 +57,32 @@ pub fn analyze(
         failures.push(UnreadRecording { number, path: folder.display().to_string(), error })
     };
     for (folder, number) in folders.iter().zip(1..) {
-        options.carry_on()?;
+        options.check_interrupt()?;
         match AnalysedRecording::open(folder).and_then(|source| Ok((source.length()?, source.rig))) {
             Ok((turns, rig)) => {
                 let known = rigs.iter().position(|known| *known == rig);
                 jobs.push(Job { number, folder, rig: known.unwrap_or(rigs.len()), turns });
-                rigs.extend(known.is_none().then_some(rig));
+                if known.is_none() {
+                    rigs.push(rig);
+                }
             }
             Err(error) => fail(number, folder, error),
         }
     }
     jobs.sort_by_key(|job| Reverse(job.turns));
-    let mut pools: Vec<_> = rigs.iter().map(|rig| (Vec::new(), Sums::new(rig))).collect();
-    share(&jobs, &rigs, options, progress, |job, result| match result {
+    let mut totals: Vec<_> = rigs.iter().map(|rig| (Vec::new(), Sums::new(rig))).collect();
+    run_jobs(&jobs, &rigs, options, progress, |job, result| match result {
         Ok((member, sums)) => {
-            pools[job.rig].0.push(member);
-            pools[job.rig].1.merge(&sums);
+            totals[job.rig].0.push(member);
+            totals[job.rig].1.merge(&sums);
         }
         Err(error) => fail(job.number, job.folder, error),
     });
-    options.carry_on()?;
+    options.check_interrupt()?;
     failures.sort_by_key(|failure| failure.number);
     let mut groups = Vec::new();
     for (rig, (mut members, sums)) in
-        rigs.into_iter().zip(pools).filter(|(_, (members, _))| !members.is_empty())
+        rigs.into_iter().zip(totals).filter(|(_, (members, _))| !members.is_empty())
     {
         members.sort_by_key(|member| member.number);
         groups.push(Group { figures: sums.figures(rig.rate_hz), rig, members, sums });
@@ -98,7 +100,7 @@ pub fn analyze(
 }
 
 /// Runs the jobs, and gives `take` their results in the jobs' order.
-fn share(
+fn run_jobs(
     jobs: &[Job],
     rigs: &[AnalysedRig],
     options: &AnalysisOptions,
@@ -108,15 +110,16 @@ fn share(
     let total = jobs.iter().map(|job| job.turns).fold(0, u64::saturating_add);
     let (transform, next, done) = (Transform::new(options.window), AtomicUsize::new(0), AtomicU64::new(0));
     let run = |job: &Job| {
-        options.carry_on()?;
+        options.check_interrupt()?;
         let source = AnalysedRecording::open(job.folder)?;
         ensure!(source.rig == rigs[job.rig], "{} changed while it was being read", job.folder.display());
-        // A recording that is much of the work has as much of the threads, for its channels.
+        // A recording gets threads in proportion to its share of all the turns, and splits its channels among
+        // them.
         let threads = (options.threads as f64 * job.turns as f64 / total.max(1) as f64).round() as usize;
         let pass = Pass::new(&source.rig, &transform, threads).about(job.folder.display())?;
         pass.read(source, job.number, || {
             done.fetch_add(1, Relaxed);
-            options.carry_on()
+            options.check_interrupt()
         })
     };
     let (sender, results) = mpsc::sync_channel(options.threads);
@@ -130,7 +133,7 @@ fn share(
         }
         let (mut waiting, mut due) = (BTreeMap::new(), 0);
         loop {
-            match results.recv_timeout(PROGRESS) {
+            match results.recv_timeout(PROGRESS_PERIOD) {
                 Ok((at, result)) => _ = waiting.insert(at, result),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,

@@ -1,4 +1,4 @@
-//! From the paths that were typed to the folders to analyse.
+//! Turns the paths on the command line into the list of folders to analyse.
 
 use std::collections::HashSet;
 use std::fs;
@@ -7,16 +7,17 @@ use std::path::{Path, PathBuf};
 use super::output::PAGE;
 use crate::telemetry::RecordingReader;
 
-/// Each folder once, in the order given. A folder that holds recordings stands for its folders, by name.
-/// Whatever is no recording stays in the list, to be refused when it is opened.
+/// Lists each folder once, in the order given. A folder that holds recordings is replaced by its subfolders,
+/// sorted by name. A path that is not a recording stays in the list, and is refused when it is opened.
 pub fn folders(paths: &[PathBuf]) -> Vec<PathBuf> {
     let mut seen = HashSet::new();
-    let all = paths.iter().flat_map(|path| held_by(path).unwrap_or_else(|| vec![path.clone()]));
+    let all = paths.iter().flat_map(|path| subfolders(path).unwrap_or_else(|| vec![path.clone()]));
     all.filter(|folder| seen.insert(fs::canonicalize(folder).unwrap_or_else(|_| folder.clone()))).collect()
 }
 
-/// Hidden folders and earlier analyses are passed over.
-fn held_by(path: &Path) -> Option<Vec<PathBuf>> {
+/// Lists the subfolders of `path`, except for hidden ones and earlier analyses. Returns `None` if `path` is
+/// itself a recording, or holds none.
+fn subfolders(path: &Path) -> Option<Vec<PathBuf>> {
     if RecordingReader::is_in(path) {
         return None;
     }

@@ -1,4 +1,4 @@
-//! What an analysis finds: of one recording, of a group of them, and in all.
+//! The results of an analysis: for one recording, for a group of recordings, and for all of them.
 
 use serde::Serialize;
 
@@ -11,19 +11,20 @@ use crate::realtime::Trip;
 use crate::telemetry::Durations;
 use crate::telemetry::Percentiles;
 
-/// The two things that have a spectrum, in the order of every pair here.
+/// The two signals that have a spectrum. Every pair of spectra in the analysis is in this order.
 pub const SIGNALS: [&str; 2] = ["slopes", "commands"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct FrameCensus {
-    /// Frames that were measured and recorded. Everything but these counts is about them alone.
+    /// Frames that were measured and recorded. Apart from the counts in this structure, every result is about
+    /// these frames alone.
     pub frames: u64,
     /// Frames that the loop never took.
     pub skipped: u64,
     pub torn: u64,
     /// Frames that the engine did not answer, or that left a value that is not finite.
     pub unmeasured: u64,
-    /// Stretches that the recorder had no room for.
+    /// Runs of turns that the recorder had no room for.
     pub gaps: u64,
     /// The turns in those gaps.
     pub dropped: u64,
@@ -32,15 +33,16 @@ pub struct FrameCensus {
     pub trips: u64,
 }
 
-/// What adds up over recordings.
+/// The running totals of a recording, which can be added to those of other recordings.
 #[derive(Clone, Debug)]
 pub struct Sums {
     pub census: FrameCensus,
-    /// Of each frame's mean squared slope.
+    /// The sum over the frames of each frame's mean squared slope.
     pub squares: f64,
     pub spectra: [Spectrum; 2],
-    /// For each actuator, the frames at its minimum and those at its maximum.
+    /// For each actuator, the number of frames at its minimum and the number at its maximum.
     pub at_limit: Vec<[u64; 2]>,
+    /// Each site's flux, summed over the frames.
     pub flux: Vec<f64>,
     pub latencies: Durations,
 }
@@ -52,17 +54,17 @@ pub struct Figures {
     pub census: FrameCensus,
     pub windows: u64,
     pub residual_rms: Option<f64>,
-    /// The part of all actuators' frames that was spent at a limit.
+    /// The fraction of the frames that an actuator spent at a limit, averaged over the actuators.
     pub saturation: Option<f64>,
     pub latency_us: Option<Percentiles>,
     pub slope_lines: Vec<VibrationLine>,
     pub command_lines: Vec<VibrationLine>,
 }
 
-/// One recording.
+/// The results for one recording of a group.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Member {
-    /// Its place among the folders that were given, from 1.
+    /// The recording's place among the folders that were given, counted from 1.
     pub number: usize,
     pub path: String,
     pub complete: bool,
@@ -87,7 +89,7 @@ pub struct Group {
     pub sums: Sums,
 }
 
-/// A folder that could not be analysed. Nothing of it is in the results.
+/// A folder that could not be analysed. It contributes nothing to the results.
 #[derive(Clone, Debug, Serialize)]
 pub struct UnreadRecording {
     pub number: usize,
@@ -100,7 +102,7 @@ pub struct UnreadRecording {
 pub struct Analysis {
     pub format: &'static str,
     pub version: u32,
-    /// How many were analysed.
+    /// The number of recordings that were analysed.
     pub recordings: usize,
     #[serde(flatten)]
     pub census: FrameCensus,
@@ -118,7 +120,7 @@ impl FrameCensus {
     pub const NAMES: [&str; 8] =
         ["FRAMES", "SKIPPED", "TORN", "UNMEASURED", "GAPS", "DROPPED", "BREAKS", "TRIPS"];
 
-    /// In the order of [`NAMES`](Self::NAMES).
+    /// Returns the counts in the order of [`NAMES`](Self::NAMES).
     pub fn counts(&self) -> [u64; 8] {
         [
             self.frames,
@@ -164,7 +166,7 @@ impl Sums {
         self.latencies.merge(&other.latencies);
     }
 
-    /// For each actuator, the part of the frames at its minimum and the part at its maximum.
+    /// Returns, for each actuator, the fraction of the frames at its minimum and the fraction at its maximum.
     pub fn saturation(&self) -> impl Iterator<Item = [f64; 2]> {
         self.at_limit.iter().map(|counts| counts.map(|count| count as f64 / self.census.frames as f64))
     }
@@ -191,14 +193,14 @@ impl Sums {
 }
 
 impl Figures {
-    /// Each line, with the signal that it is in.
+    /// Returns each vibration line, with the name of the signal that it is in.
     pub fn lines(&self) -> impl Iterator<Item = (&'static str, VibrationLine)> {
         let both = SIGNALS.into_iter().zip([&self.slope_lines, &self.command_lines]);
         both.flat_map(|(signal, lines)| lines.iter().map(move |&line| (signal, line)))
     }
 }
 
-/// What the reader should know about the recordings.
+/// Returns the caveats about the recordings, for whoever reads the results.
 pub fn notes(groups: &[Group], window: usize) -> Vec<String> {
     type Case = fn(&Member) -> bool;
     const NAMED: usize = 3;

@@ -1,15 +1,16 @@
-//! `analysis.html`. Its size hardly grows with the number of recordings: the tables have the rest.
+//! The page `analysis.html`. Its size hardly grows with the number of recordings, because the details are
+//! left to the FITS tables.
 
 use super::findings::{Analysis, FrameCensus, Group, Member, SIGNALS};
 use super::lines::VibrationLine;
 use super::trace;
 use crate::page::{Axis, Chart, Colour, Html, Map, Series, Table, grouped, significant};
 
-/// Up to so many recordings each have a curve.
-const CURVES: usize = 5;
-/// A longer list is cut short.
-const ROWS: usize = 20;
-/// The lines that are marked and listed for each spectrum.
+/// In a group of up to this many recordings, each has a curve of its own.
+const MOST_CURVES: usize = 5;
+/// The most rows that a list or a table of recordings shows.
+const MOST_ROWS: usize = 20;
+/// The number of vibration lines that are marked and listed for each spectrum.
 const LINES: usize = 5;
 
 fn number(value: impl Into<Option<f64>>) -> String {
@@ -28,9 +29,9 @@ pub fn page(analysis: &Analysis) -> String {
     }
     if !analysis.failures.is_empty() {
         html.section(format!("Left out: {}", analysis.failures.len()), |html| {
-            html.list(analysis.failures.iter().take(ROWS).map(|failure| &failure.error.message));
-            if analysis.failures.len() > ROWS {
-                html.note(format!("These are the first {ROWS}. The command's output lists them all."));
+            html.list(analysis.failures.iter().take(MOST_ROWS).map(|failure| &failure.error.message));
+            if analysis.failures.len() > MOST_ROWS {
+                html.note(format!("These are the first {MOST_ROWS}. The command's output lists them all."));
             }
         });
     }
@@ -67,7 +68,7 @@ fn summary(html: &mut Html, Group { rig, figures, members, .. }: &Group) {
     ]);
 }
 
-/// A point for each value of each recording.
+/// Makes a series with a point for each value of each recording, against the recording's number.
 fn by_member<V: IntoIterator<Item = f64>>(
     name: &str,
     group: &Group,
@@ -81,8 +82,13 @@ fn residual(html: &mut Html, group: &Group) {
     let rate_hz = group.rig.rate_hz;
     let label = format!("rms slope ({})", group.rig.slope_unit());
     // Among many recordings, one that diverged would flatten the rest on a linear axis.
-    let rms =
-        || if group.members.len() > CURVES { Axis::log(&label) } else { Axis::linear(&label).including(0.0) };
+    let rms = || {
+        if group.members.len() > MOST_CURVES {
+            Axis::log(&label)
+        } else {
+            Axis::linear(&label).including(0.0)
+        }
+    };
     let chart = Chart::new("Residual against time", Axis::linear("time since the first frame (s)"), rms());
     let curve = |name: &str, member: &Member, value: fn(trace::TracePoint) -> f64| {
         Series::line(name, member.trace.points(rate_hz).map(|point| (point.time_s, value(point))))
@@ -91,7 +97,7 @@ fn residual(html: &mut Html, group: &Group) {
         [only] => chart
             .with(curve("worst frame", only, |point| point.peak).colour(Colour::Grey))
             .with(curve("rms over each bin of time", only, |point| point.rms).colour(Colour::Blue)),
-        few if few.len() <= CURVES => {
+        few if few.len() <= MOST_CURVES => {
             few.iter().fold(chart, |chart, member| chart.with(curve(&member.path, member, |point| point.rms)))
         }
         many => {
@@ -109,7 +115,7 @@ fn residual(html: &mut Html, group: &Group) {
             })
         }
     });
-    if group.members.len() > CURVES {
+    if group.members.len() > MOST_CURVES {
         let points = by_member("", group, |member| member.figures.residual_rms);
         html.chart(&Chart::new("Residual of each recording", Axis::linear("recording"), rms()).with(points));
     }
@@ -150,14 +156,15 @@ fn spectra(html: &mut Html, group: &Group, window: usize) {
         0 => html.paragraph("No vibration line stands over the floor of these spectra."),
         _ => html.table(&table),
     };
-    if members.len() > CURVES && members.iter().any(|member| member.figures.lines().next().is_some()) {
+    if members.len() > MOST_CURVES && members.iter().any(|member| member.figures.lines().next().is_some()) {
         html.columns(|html| {
             SIGNALS.iter().for_each(|signal| _ = html.chart(&lines_by_member(group, signal)))
         });
     }
 }
 
-/// A vibration of a few recordings can be lost in the mean of them all.
+/// Charts the lines of each recording, since a vibration in a few recordings can be lost in the mean of them
+/// all.
 fn lines_by_member(group: &Group, signal: &str) -> Chart {
     let points = by_member("", group, |member| {
         let lines = member.figures.lines().filter(|&(found_in, _)| found_in == signal);
@@ -218,7 +225,7 @@ fn latency(html: &mut Html, group: &Group) {
     let [p50, p99, p999, max] =
         [percentiles.p50, percentiles.p99, percentiles.p999, percentiles.max].map(number);
     html.note(format!("p50 is {p50} µs, p99 {p99} µs and p99.9 {p999} µs. The longest is {max} µs."));
-    if group.members.len() > CURVES {
+    if group.members.len() > MOST_CURVES {
         html.chart(
             &Chart::new("Latency of each recording", Axis::linear("recording"), us())
                 .with(by_member("p50", group, |member| member.figures.latency_us.map(|us| us.p50)))
@@ -229,14 +236,14 @@ fn latency(html: &mut Html, group: &Group) {
 
 fn members(html: &mut Html, group: &Group) {
     let mut shown: Vec<_> = group.members.iter().collect();
-    if shown.len() > ROWS {
+    if shown.len() > MOST_ROWS {
         let rank = |member: &Member| {
             (member.figures.census.trips > 0, member.figures.residual_rms.map(f64::to_bits))
         };
         shown.sort_by_key(|member| std::cmp::Reverse(rank(member)));
-        shown.truncate(ROWS);
+        shown.truncate(MOST_ROWS);
         html.note(format!(
-            "The worst {ROWS}: those that tripped, then by residual. recordings.fits has them all."
+            "The worst {MOST_ROWS}: those that tripped, then by residual. recordings.fits has them all."
         ));
     }
     let residual = format!("residual ({})", group.rig.slope_unit());

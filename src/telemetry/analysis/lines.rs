@@ -4,32 +4,33 @@ use serde::Serialize;
 
 use super::welch::Spectrum;
 
-/// The bins on each side of a peak that hold its power. Hann's main lobe reaches 2.5 at most.
+/// The number of bins on each side of a peak that hold its power. The Hann window's main lobe reaches 2.5
+/// bins at most.
 const LOBE: usize = 3;
-/// The bins on each side of a peak whose median is its floor.
+/// A peak's floor is the median over this many bins on each side of it.
 const REACH: usize = 16;
 const LEAST_STRENGTH: f64 = 3.0;
-/// A peak below this part of the highest bin is the rounding of single precision.
+/// A peak below this fraction of the highest bin is taken for the rounding error of single precision.
 const ROUNDING: f64 = 1e-12;
 const MOST_LINES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct VibrationLine {
     pub frequency_hz: f64,
-    /// The peak's density over the floor's.
+    /// The ratio of the peak's density to the floor's.
     pub strength: f64,
-    /// Of the mean channel, without the floor.
+    /// The line's rms in the mean channel, after the floor has been subtracted.
     pub rms: f64,
 }
 
-/// The strength that noise reaches at five sigma, by Wilson and Hilferty's cube root of chi-squared.
-/// The channels may all move together, so only the windows count as independent.
+/// Returns the strength that noise reaches at five sigma, by Wilson and Hilferty's cube-root approximation of
+/// chi-squared. The channels may all move together, so only the windows count as independent.
 fn threshold(windows: u64) -> f64 {
     let variance = 1.0 / (9.0 * windows as f64);
     (1.0 + 5.0 * variance.sqrt() / (1.0 - variance)).powi(3).max(LEAST_STRENGTH)
 }
 
-/// The lines of a spectrum, largest rms first.
+/// Finds the lines of a spectrum, and returns them with the largest rms first.
 pub fn find(spectrum: &Spectrum, rate_hz: f64) -> Vec<VibrationLine> {
     let bins = spectrum.density(rate_hz);
     let around = |bin: usize, reach: usize| &bins[bin - reach..bins.len().min(bin + reach + 1)];
@@ -42,7 +43,8 @@ pub fn find(spectrum: &Spectrum, rate_hz: f64) -> Vec<VibrationLine> {
         if !highest || peak <= faintest {
             return None;
         }
-        // The same reach on both sides, or turbulence's steep slope would stand over its own median.
+        // The reach is the same on both sides. Otherwise the steep slope of turbulence would stand above its
+        // own median, and look like a line.
         let mut near: Vec<_> = around(bin, REACH.min(bin - 1)).iter().map(|&[_, density]| density).collect();
         near.sort_by(f64::total_cmp);
         let floor = near[near.len() / 2].max(faintest);

@@ -26,5 +26,5 @@ const VERSION: u32 = 1;
 #[cfg(test)]
 mod tests;
 
-/// Of the histograms of latency.
+/// The resolution of the histograms of latency.
 const BINS_PER_DECADE: u32 = 20;

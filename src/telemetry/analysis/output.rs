@@ -13,7 +13,7 @@ fn table_file(out: &Path, name: &str) -> PathBuf {
     out.join(format!("{name}.fits"))
 }
 
-/// Fails before any work is done if the results could not be written.
+/// Fails if `out` cannot be a folder, or already holds one of the files. Call this before any work is done.
 pub fn check_out(out: &Path) -> Result<()> {
     let nearest = out.ancestors().find(|path| path.exists());
     ensure!(nearest.is_none_or(Path::is_dir), "{} is not a folder", nearest.unwrap_or(out).display());
@@ -32,7 +32,7 @@ pub fn write(analysis: &Analysis, out: &Path, options: &AnalysisOptions) -> Resu
     let (draft, mut file) = Draft::create(&out.join(PAGE))?;
     file.write_all(html::page(analysis).as_bytes()).about(draft.path().display())?;
     drafts.push(draft);
-    options.carry_on()?;
+    options.check_interrupt()?;
     check_out(out)?;
     drafts.into_iter().try_for_each(Draft::publish)
 }

@@ -15,7 +15,7 @@ pub struct Pass<'a> {
     sums: Sums,
     spectra: [Welch<'a>; 2],
     trace: Trace,
-    /// The last measured turn, and the frame periods from the first one to it.
+    /// The last measured turn, and the number of frame periods since the first measured turn.
     last: Option<(Row, u64)>,
     first_trip: Option<Trip>,
 }
@@ -29,12 +29,13 @@ impl<'a> Pass<'a> {
         Ok(Self { sums: Sums::new(rig), spectra, trace: Trace::default(), last: None, first_trip: None })
     }
 
-    /// Reads all of a recording. `carry_on` is called at each turn, and can end the pass.
+    /// Reads all of a recording. `check_interrupt` is called at each turn, and an error from it ends the
+    /// pass.
     pub fn read(
         mut self,
         mut source: AnalysedRecording,
         number: usize,
-        carry_on: impl Fn() -> Result<()>,
+        check_interrupt: impl Fn() -> Result<()>,
     ) -> Result<(Member, Sums)> {
         source.check_log()?;
         let mut events = source.recording.events()?.peekable();
@@ -44,13 +45,13 @@ impl<'a> Pass<'a> {
                 let due =
                     |event: &Result<Event>| !event.as_ref().is_ok_and(|event| event.tick > turn.row.tick);
                 while let Some(event) = events.next_if(due) {
-                    self.follow(event?, &mut source)?;
+                    self.apply_event(event?, &mut source)?;
                 }
                 self.add(&turn, &source.min, &source.max);
-                carry_on()?;
+                check_interrupt()?;
             }
         }
-        events.try_for_each(|event| self.follow(event?, &mut source))?;
+        events.try_for_each(|event| self.apply_event(event?, &mut source))?;
         let (manifest, rate_hz) = (&source.recording.manifest, source.rig.rate_hz);
         let duration_s = self.last.map_or(0.0, |(_, periods)| (periods as f64 + 1.0) / rate_hz);
         let first_trip = self.first_trip;
@@ -69,7 +70,11 @@ impl<'a> Pass<'a> {
         Ok((member, sums))
     }
 
-    fn follow(&mut self, Event { frame, kind, .. }: Event, source: &mut AnalysedRecording) -> Result<()> {
+    fn apply_event(
+        &mut self,
+        Event { frame, kind, .. }: Event,
+        source: &mut AnalysedRecording,
+    ) -> Result<()> {
         let census = &mut self.sums.census;
         match kind {
             EventKind::Set { values } => {
@@ -90,7 +95,7 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// Takes a turn, with the mirror's range at the time.
+    /// Adds a turn to the totals. `min` and `max` are the mirror's range at that turn.
     pub fn add(
         &mut self,
         &SegmentTurn { row, slopes, flux, command }: &SegmentTurn,
@@ -102,8 +107,14 @@ impl<'a> Pass<'a> {
         let finite = |values: &[f32]| values.iter().fold(true, |all, value| all & value.is_finite());
         match row.fate {
             Fate::Measured if [slopes, flux, command].into_iter().all(finite) => census.frames += 1,
-            Fate::Measured | Fate::Unanswered => return census.unmeasured += 1,
-            Fate::Torn => return census.torn += 1,
+            Fate::Measured | Fate::Unanswered => {
+                census.unmeasured += 1;
+                return;
+            }
+            Fate::Torn => {
+                census.torn += 1;
+                return;
+            }
             Fate::Silent | Fate::Blind | Fate::Waiting => return,
         }
         let periods = self.last.map_or(0, |(last, periods)| {
@@ -111,7 +122,7 @@ impl<'a> Pass<'a> {
                 census.breaks += 1;
                 self.spectra.iter_mut().for_each(Welch::restart);
             }
-            // Time goes on even if a camera starts its count again.
+            // Time advances by at least one period, even if a camera restarts its frame ids.
             periods.saturating_add(row.frame.saturating_sub(last.frame).max(1))
         });
         self.last = Some((row, periods));

@@ -25,7 +25,7 @@ pub struct AnalysedRig {
     pub sensor: SensorKind,
     pub slopes: usize,
     pub actuators: usize,
-    /// In pixels: the centre of each window, or each point of a pyramid's first pupil.
+    /// The place of each site, in pixels: the centre of its window, or its point in a pyramid's first pupil.
     #[serde(skip)]
     pub sites: Vec<[f64; 2]>,
     #[serde(skip)]
@@ -35,14 +35,14 @@ pub struct AnalysedRig {
 pub struct AnalysedRecording {
     pub recording: RecordingReader,
     pub rig: AnalysedRig,
-    /// Whether it was recorded with its pixels.
+    /// Whether the recording has pixels.
     pub pixels: bool,
     pub min: Vec<f32>,
     pub max: Vec<f32>,
 }
 
 impl AnalysedRig {
-    /// Where each actuator is. Without `mirror.positions`, they fill a square by index.
+    /// Returns the place of each actuator. Without `mirror.positions`, the actuators fill a square by index.
     pub fn actuator_places(&self) -> Vec<[f64; 2]> {
         let across = (self.actuators - 1).isqrt() + 1;
         match &self.positions {
@@ -72,10 +72,15 @@ impl std::fmt::Display for AnalysedRig {
     }
 }
 
-fn check(recording: &RecordingReader, file: &Path) -> Result<()> {
+/// Fails if the manifest has a checksum for `file`, and the file does not match it.
+fn verify_checksum(recording: &RecordingReader, file: &Path) -> Result<()> {
     let name = file.strip_prefix(&recording.folder).unwrap_or(file).to_string_lossy();
-    let listed = recording.manifest.checksums.contains_key(&*name);
-    listed.then(|| recording.first_damaged(&name)).flatten().map_or(Ok(()), |damage| Err(Error::new(damage)))
+    if recording.manifest.checksums.contains_key(&*name)
+        && let Some(damage) = recording.first_damaged(&name)
+    {
+        return Err(Error::new(damage));
+    }
+    Ok(())
 }
 
 impl AnalysedRecording {
@@ -83,17 +88,17 @@ impl AnalysedRecording {
         let metadata = folder.metadata().about(folder.display())?;
         ensure!(metadata.is_dir(), "{} is not a folder", folder.display(); "name a recording's folder, or a folder of recordings");
         let mut recording = RecordingReader::open(folder)?;
-        // So that the reader does not ask for frames.fits.
+        // The manifest's flag is cleared, so that the reader does not open frames.fits.
         let pixels = std::mem::take(&mut recording.manifest.pixels);
         let rig_file = folder.join(RIG);
-        check(&recording, &rig_file)?;
+        verify_checksum(&recording, &rig_file)?;
         let mut config = recording.config()?;
         // Only the files that are read here are checked.
-        let of_the_sensor =
+        let sensor_keys =
             [key::sensor::subapertures, key::sensor::pupils, key::sensor::mask, key::sensor::weights];
         config.visit_files(|key, file| {
-            match key.name.starts_with("mirror.") || of_the_sensor.contains(&key) {
-                true => check(&recording, file),
+            match key.name.starts_with("mirror.") || sensor_keys.contains(&key) {
+                true => verify_checksum(&recording, file),
                 false => Ok(()),
             }
         })?;
@@ -130,7 +135,7 @@ impl AnalysedRecording {
         Ok(Self { recording, rig, pixels, min, max })
     }
 
-    /// How many turns it holds.
+    /// Returns the number of turns in the recording.
     pub fn length(&self) -> Result<u64> {
         self.recording.manifest.segments.iter().enumerate().try_fold(0u64, |length, (number, segment)| {
             let rows = match segment.rows {
@@ -142,17 +147,17 @@ impl AnalysedRecording {
     }
 
     pub fn check_log(&self) -> Result<()> {
-        check(&self.recording, &self.recording.folder.join(EVENTS))
+        verify_checksum(&self.recording, &self.recording.folder.join(EVENTS))
     }
 
     pub fn turns(&self, segment: usize) -> Result<Option<Turns>> {
         for name in ["times", "slopes", "flux", "commands"] {
-            check(&self.recording, &self.recording.folder.join(segment_file(segment, name)))?;
+            verify_checksum(&self.recording, &self.recording.folder.join(segment_file(segment, name)))?;
         }
         self.recording.turns(segment)
     }
 
-    /// Follows a `set` event, if it changes the mirror's range.
+    /// Applies one key of a `set` event, if that key changes the mirror's range.
     pub fn set(&mut self, key: &str, value: toml::Value) -> Result<()> {
         let (bound, unset) = match key {
             _ if key == key::mirror::min.name => (&mut self.min, -UNLIMITED),
@@ -163,7 +168,7 @@ impl AnalysedRecording {
             Values::File(name) if name.as_os_str().is_empty() => Values::Uniform(unset.into()),
             Values::File(name) => {
                 let file = self.recording.folder.join(name);
-                check(&self.recording, &file)?;
+                verify_checksum(&self.recording, &file)?;
                 Values::File(file)
             }
             values => values,

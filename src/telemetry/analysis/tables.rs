@@ -5,7 +5,7 @@ use crate::formats::Table;
 
 type Fill = fn(Table, &Analysis) -> Table;
 
-/// Each table's name, and what fills it.
+/// Each table's name, and the function that fills it.
 pub const ALL: [(&str, Fill); 8] = [
     ("groups", groups),
     ("recordings", recordings),
@@ -17,7 +17,8 @@ pub const ALL: [(&str, Fill); 8] = [
     ("latency", latency),
 ];
 
-/// The rows of every group, and a table that has begun with the `GROUP` of each.
+/// Collects the rows of every group. Returns the table with a `GROUP` column added for those rows, and the
+/// rows.
 fn by_group<'a, R: IntoIterator>(
     table: Table,
     analysis: &'a Analysis,

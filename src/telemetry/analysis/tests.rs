@@ -18,13 +18,13 @@ use crate::telemetry::row::Row;
 
 const RATE_HZ: f64 = 1000.0;
 
-/// White, with a variance of 1/3.
+/// Returns a source of white noise with a variance of 1/3.
 fn noise(seed: u64) -> impl FnMut() -> f64 {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
     move || random.random_range(-1.0..1.0)
 }
 
-/// `value` is given the time in seconds.
+/// Returns the spectrum of a signal. `value` is given the time in seconds.
 fn spectrum(
     window: usize,
     [frames, channels]: [usize; 2],
@@ -44,7 +44,7 @@ fn variance(spectrum: &Spectrum) -> f64 {
     bins.iter().map(|[_, density]| density * bins[1][0]).sum()
 }
 
-/// Two slopes and two actuators that all take each turn's value, within limits of -1 and 1.
+/// Analyses turns in which two slopes and two actuators all take the turn's value. The limits are -1 and 1.
 fn pass(turns: impl IntoIterator<Item = (Row, f32)>) -> Sums {
     let rig = AnalysedRig {
         rate_hz: RATE_HZ,

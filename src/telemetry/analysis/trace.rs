@@ -9,7 +9,7 @@ struct Bin {
     highest: f64,
 }
 
-/// Bins of equal length in time. When they run out, each two become one.
+/// The residual in bins of equal length in time. When the bins run out, each pair is merged into one.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trace {
     /// A bin is 2 to this power frame periods long.
@@ -19,12 +19,12 @@ pub struct Trace {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TracePoint {
-    /// When the bin starts, since the first measured frame.
+    /// The start of the bin, counted from the first measured frame.
     pub time_s: f64,
     pub frames: u64,
-    /// Over the bin's frames and slopes. It is NaN without frames.
+    /// The rms over the bin's frames and slopes. It is NaN if the bin has no frames.
     pub rms: f64,
-    /// The rms of its worst frame.
+    /// The rms of the bin's worst frame.
     pub peak: f64,
 }
 
@@ -39,7 +39,7 @@ impl Bin {
 }
 
 impl Trace {
-    /// Takes the mean squared slope of the frame that came `periods` after the first.
+    /// Adds the mean squared slope of the frame that came `periods` frame periods after the first.
     pub fn add(&mut self, periods: u64, mean_square: f64) {
         while periods >> self.doublings >= MOST_BINS {
             self.coarsen();
@@ -65,7 +65,8 @@ impl Trace {
     }
 }
 
-/// At each time, the least, the median and the greatest rms of the traces that have frames then.
+/// Returns, for each time, the least, the median and the greatest rms of the traces that have frames at that
+/// time.
 pub fn spread<'a>(traces: impl Iterator<Item = &'a Trace> + Clone, rate_hz: f64) -> Vec<(f64, [f64; 3])> {
     let doublings = traces.clone().map(|trace| trace.doublings).max().unwrap_or(0);
     let mut bins: Vec<(f64, Vec<f64>)> = Vec::new();
@@ -73,7 +74,9 @@ pub fn spread<'a>(traces: impl Iterator<Item = &'a Trace> + Clone, rate_hz: f64)
         (trace.doublings..doublings).for_each(|_| trace.coarsen());
         for (bin, point) in trace.points(rate_hz).enumerate() {
             bins.resize(bins.len().max(bin + 1), (point.time_s, Vec::new()));
-            bins[bin].1.extend((point.frames > 0).then_some(point.rms));
+            if point.frames > 0 {
+                bins[bin].1.push(point.rms);
+            }
         }
     }
     let ranked = |(time_s, mut values): (f64, Vec<f64>)| {

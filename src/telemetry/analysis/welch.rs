@@ -1,6 +1,6 @@
 //! Welch's power spectrum of many channels, fed a frame at a time.
 //!
-//! Windows overlap by half. Each loses its mean and is tapered by a periodic Hann window. The result is
+//! Windows overlap by half. Each has its mean removed and is tapered by a periodic Hann window. The result is
 //! the one-sided density, averaged over windows and channels. Only one window of frames is kept.
 
 use std::f64::consts::TAU;
@@ -12,19 +12,19 @@ use rustfft::num_complex::Complex64;
 use crate::error::Result;
 use crate::formats::reserve;
 
-/// The channels that are transformed together. Each batch has its own sums, so the order of every
+/// The number of channels that are transformed together. Each batch has its own sums, so the order of every
 /// addition is the same on any number of threads.
 const BATCH: usize = 16;
 /// Fewer values than this take less time than starting a thread for them.
 const VALUES_PER_THREAD: usize = 1 << 17;
 
-/// What every spectrum of an analysis shares.
+/// The FFT plan and the taper, which every spectrum of an analysis shares.
 pub struct Transform {
     fft: Arc<dyn Fft<f64>>,
     taper: Vec<f64>,
 }
 
-/// Periodograms, summed. Its bins run from zero to half the frame rate.
+/// A sum of periodograms. Its bins run from zero to half the frame rate.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Spectrum {
     pub windows: u64,
@@ -54,7 +54,8 @@ impl Transform {
         self.taper.len()
     }
 
-    /// Adds one window of the batches from `first` on to their `sums`.
+    /// Transforms one window, and adds its squared magnitudes to `sums`, which belong to the batches from
+    /// `first` on.
     ///
     /// Two channels share a transform: for z = a + ib, |A(k)|² + |B(k)|² = (|Z(k)|² + |Z(-k)|²) / 2.
     fn add(&self, frames: &[f32], first: usize, sums: &mut [Vec<f64>]) {
@@ -89,7 +90,7 @@ impl<'a> Welch<'a> {
         Ok(Self { transform, channels, threads, frames: reserve(values)?, sums: Vec::new(), windows: 0 })
     }
 
-    /// Takes the frame that follows the last one.
+    /// Adds a frame, which must directly follow the last one.
     pub fn add(&mut self, frame: &[f32]) {
         let (transform, window) = (self.transform, self.transform.window());
         self.frames.extend_from_slice(frame);
@@ -109,7 +110,7 @@ impl<'a> Welch<'a> {
         self.windows += 1;
     }
 
-    /// Abandons the window that is filling: the next frame does not follow the last.
+    /// Discards the window that is filling. Call this when the next frame does not follow the last.
     pub fn restart(&mut self) {
         self.frames.clear();
     }
@@ -118,7 +119,8 @@ impl<'a> Welch<'a> {
         self.take()
     }
 
-    /// The windows that have filled since the last call. The one that is filling goes on.
+    /// Returns the spectrum of the windows that have filled since the last call. The window that is filling
+    /// is kept.
     pub fn take(&mut self) -> Spectrum {
         if self.windows == 0 {
             return Spectrum::default();
@@ -135,14 +137,15 @@ impl<'a> Welch<'a> {
 }
 
 impl Spectrum {
-    /// Every window weighs the same, so a long recording counts for more than a short one.
+    /// Adds another spectrum. Every window has the same weight, so a long recording counts for more than a
+    /// short one.
     pub fn merge(&mut self, other: &Self) {
         self.sums.resize(self.sums.len().max(other.sums.len()), 0.0);
         self.sums.iter_mut().zip(&other.sums).for_each(|(sum, other)| *sum += other);
         self.windows += other.windows;
     }
 
-    /// The frequency of each bin, and its density per hertz. It is empty if no window was filled.
+    /// Returns each bin's frequency and its density per hertz. The list is empty if no window was filled.
     pub fn density(&self, rate_hz: f64) -> Vec<[f64; 2]> {
         let bin_hz = rate_hz / (2 * self.sums.len().saturating_sub(1)) as f64;
         let bins = self.sums.iter().enumerate();

@@ -1,23 +1,25 @@
-//! The square grid of subapertures that AOT wants, from sites that may lie anywhere.
+//! Fits the square grid of subapertures that AOT requires to sites that may lie anywhere.
 
 use rustfft::num_complex::Complex64 as Point;
 
 const MAX_SIDE: f64 = 4096.0;
 /// How far from its cell's centre a site may lie, in pitches.
-const SLACK: f64 = 0.3;
+const TOLERANCE: f64 = 0.3;
 
 #[derive(Debug, PartialEq)]
 pub struct SiteGrid {
     pub side: usize,
-    /// `[side, side]`: the site in each cell, or -1.
+    /// An array of `[side, side]` with the number of the site in each cell, or -1 for an empty cell.
     pub mask: Vec<i32>,
     pub pitch_px: f64,
-    /// x and y of the grid's first pixel, for each image of the pupil. Empty unless the cells lie exactly on pixels.
+    /// The x and y of the grid's first pixel, for each image of the pupil. The list is empty unless the cells
+    /// lie exactly on pixels.
     pub offsets: Vec<[f64; 2]>,
 }
 
 impl SiteGrid {
-    /// `None` unless the windows lie on a square lattice, which may be rotated and of any pitch.
+    /// Fits a grid to windows. Returns `None` unless they lie on a square lattice, which may be rotated and
+    /// of any pitch.
     pub fn of_windows(windows: &[[u32; 4]]) -> Option<Self> {
         let centre = |window: &[u32; 4]| {
             let [x, y, width, height] = window.map(f64::from);
@@ -33,7 +35,7 @@ impl SiteGrid {
         Some(grid)
     }
 
-    /// A pupil point's cell is its pixel in the first pupil.
+    /// Fits a grid to a pyramid's pupil points. A point's cell is its pixel in the first pupil.
     pub fn of_pupils(points: &[[u32; 4]], width: usize) -> Option<Self> {
         let pixel = |index: u32| Point::new((index as usize % width) as f64, (index as usize / width) as f64);
         let first: Vec<_> = points.iter().map(|point| pixel(point[0])).collect();
@@ -47,7 +49,8 @@ impl SiteGrid {
         Some(grid)
     }
 
-    /// Also returns the centre of the first cell, if every site is exactly in its cell's centre.
+    /// Assigns each place to a cell of the lattice that has this `step`. Returns the grid and, if every site
+    /// is exactly in its cell's centre, the centre of the first cell.
     fn fit(places: &[Point], step: Point) -> Option<(Self, Option<Point>)> {
         let round = |point: Point| Point::new(point.re.round(), point.im.round());
         let in_steps = places.iter().map(|place| (place - places[places.len() / 2]) / step);
@@ -59,7 +62,7 @@ impl SiteGrid {
             cells.iter().fold(cells[0], |low, cell| Point::new(low.re.min(cell.re), low.im.min(cell.im)));
         let side =
             cells.iter().map(|cell| (cell.re - low.re).max(cell.im - low.im) + 1.0).fold(1.0, f64::max);
-        if worst > SLACK || side > MAX_SIDE {
+        if worst > TOLERANCE || side > MAX_SIDE {
             return None;
         }
         let mut mask = vec![-1; (side * side) as usize];
@@ -74,7 +77,8 @@ impl SiteGrid {
     }
 }
 
-/// The mean step from a site to its neighbours, each turned by quarters to lie along +x.
+/// Returns the mean step from a site to its neighbours. Each step is first rotated by quarter turns to lie
+/// along +x.
 fn step(places: &[Point]) -> Option<Point> {
     const SAMPLES: usize = 400;
     let (mut sum, mut count) = (Point::ZERO, 0.0);

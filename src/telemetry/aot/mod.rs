@@ -1,8 +1,8 @@
 //! Writes a recording in the Adaptive Optics Telemetry standard, AOT 2.0.0. docs/recording.md says what goes where.
 
 mod grid;
+mod range;
 mod schema;
-mod stretch;
 mod tables;
 
 use std::collections::BTreeMap;
@@ -14,37 +14,37 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::Serialize;
 
 use self::grid::SiteGrid;
-use self::stretch::ExportedRange;
+use self::range::ExportedRange;
 use self::tables::{AotSystem, TIME};
 use super::RecordingReader;
 use super::row::Row;
-use crate::config::{CameraDriver, SensorKind};
+use crate::config::{CameraDriver, Key, SensorKind, key};
 use crate::error::{About, Result, ensure};
 use crate::formats::{Draft, Extensions, Region, Sample, quoted, refuse_existing};
 use crate::pipeline::{Plan, Sites};
 
 pub struct ExportOptions<'a> {
     pub range: RangeInclusive<u64>,
-    /// The length of one unit of a command. The simulator knows its own.
+    /// The length of one unit of a command. For a simulated mirror, the default comes from `sim.stroke_um`.
     pub metres_per_unit: Option<f64>,
     pub interrupted: &'a AtomicBool,
-    /// Told how many frames are written of how many.
+    /// A function that is called with the number of frames written, and the total.
     pub progress: &'a mut dyn FnMut(u64, u64),
 }
 
-/// What was written.
+/// A summary of the file that was written.
 #[derive(Debug, Serialize)]
 pub struct Exported {
     pub frames: usize,
     pub first_frame: u64,
     pub last_frame: u64,
-    /// Between those two, but skipped, torn or dropped.
+    /// The number of frames between the first and the last that were skipped, torn or dropped.
     pub missing_frames: u64,
     pub closed_frames: usize,
     pub slopes: usize,
     pub actuators: usize,
     pub pixels: bool,
-    /// `m`, or none for the mirror's own units.
+    /// The unit of the commands: `m`, or `None` for the mirror's own units.
     pub command_unit: Option<&'static str>,
     /// The columns that refer to an image.
     pub images: Vec<&'static str>,
@@ -52,11 +52,11 @@ pub struct Exported {
     pub notes: Vec<String>,
 }
 
-/// The file, and an account of what is in it.
+/// The file that is being written, with the names of its images and notes on those that were left out.
 struct Images<'a> {
     file: Extensions<'a>,
     names: Vec<&'static str>,
-    /// The keys that changed among the frames, each with the frame of its first change.
+    /// The keys that changed during the exported frames, each with the frame of its first change.
     changed: BTreeMap<String, u64>,
     notes: Vec<String>,
 }
@@ -66,7 +66,7 @@ fn unit_card(unit: &str) -> Option<(&'static str, String)> {
 }
 
 impl<'a> Images<'a> {
-    /// Room for an image that has an entry for each frame.
+    /// Reserves room for an image that has an entry for each frame.
     fn series(
         &mut self,
         name: &'static str,
@@ -79,15 +79,16 @@ impl<'a> Images<'a> {
         self.file.image(name, sample, shape, &cards)
     }
 
-    /// An image of what `keys` set. AOT has room for one value, so it is left out if any of them changed.
+    /// Writes an image of the values that `keys` set. AOT has room for only one version of it, so the image
+    /// is left out if any of the keys changed.
     fn setting(
         &mut self,
         name: &'static str,
-        keys: &[&str],
+        keys: &[&Key],
         (shape, unit): (&[usize], &str),
         values: impl IntoIterator<Item = f32>,
     ) -> Result<()> {
-        if let Some((key, frame)) = keys.iter().find_map(|&key| self.changed.get_key_value(key)) {
+        if let Some((key, frame)) = keys.iter().find_map(|key| self.changed.get_key_value(key.name)) {
             self.notes.push(format!(
                 "{name} is left out, since {key} changes at frame {frame}; --range can avoid that"
             ));
@@ -102,31 +103,31 @@ impl<'a> Images<'a> {
     fn calibration(&mut self, plan: &Plan, units: &Units, [dimensions, sites]: [usize; 2]) -> Result<()> {
         let (frame, actuators) =
             ([plan.sensor().geometry.format.height, plan.sensor().geometry.format.width], plan.actuators());
-        self.setting("DARK", &["pixels.dark"], (&frame, "adu"), plan.sensor().dark.iter().copied())?;
+        self.setting("DARK", &[key::pixels::dark], (&frame, "adu"), plan.sensor().dark.iter().copied())?;
         self.setting(
             "FLAT_FIELD",
-            &["pixels.flat_field"],
+            &[key::pixels::flat_field],
             (&frame, ""),
             plan.sensor().flat_field.iter().copied(),
         )?;
         let reference = plan.sensor().zero();
-        let keys = ["sensor.reference", "sensor.offset"];
+        let keys = [key::sensor::reference, key::sensor::offset];
         self.setting("REF_MEASUREMENTS", &keys, (&[dimensions, sites], units.slope), reference)?;
         let matrix = plan.matrix.values().iter().map(|&value| units.length(value));
         self.setting(
             "CONTROL_MATRIX",
-            &["control.matrix"],
+            &[key::control::matrix],
             (&[actuators, dimensions, sites], units.matrix()),
             matrix,
         )?;
         let flat = plan.mirror().limits.flat.iter().map(|&value| units.length(value));
         self.setting(
             "REF_COMMANDS",
-            &["mirror.flat"],
+            &[key::mirror::flat],
             (&[actuators], units.command().unwrap_or_default()),
             flat,
         )?;
-        let keys = ["control.gain", "control.leak"];
+        let keys = [key::control::gain, key::control::leak];
         self.setting("TIME_FILTER_NUM", &keys, (&[1, 1], ""), [plan.law.gain])?;
         self.setting("TIME_FILTER_DEN", &keys, (&[1, 2], ""), [1.0, -plan.law.leak])
     }
@@ -142,7 +143,7 @@ impl<'a> Images<'a> {
     }
 }
 
-/// As FITS spells them. An empty one is not written.
+/// The units of the images, as FITS spells them. An empty unit is not written.
 struct Units {
     slope: &'static str,
     metres_per_unit: Option<f64>,
@@ -162,7 +163,8 @@ impl Units {
     }
 }
 
-/// In ISO 8601 and UTC, if that has a year of four digits.
+/// Formats a Unix time in ISO 8601 and UTC. Returns `None` unless it is a time since 1970 with a year of four
+/// digits.
 fn date(unix_s: f64) -> Option<String> {
     let time = UNIX_EPOCH + Duration::try_from_secs_f64(unix_s).ok().filter(|_| unix_s < 2.5e11)?;
     Some(humantime::format_rfc3339_micros(time).to_string().trim_end_matches('Z').into())
@@ -170,16 +172,16 @@ fn date(unix_s: f64) -> Option<String> {
 
 /// Streams the measured frames of `recording` to the new file `out`, which appears whole or not at all.
 pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -> Result<Exported> {
-    let (ExportOptions { range, metres_per_unit, interrupted, progress }, manifest) =
-        (options, &recording.manifest);
+    let ExportOptions { range, metres_per_unit, interrupted, progress } = options;
+    let manifest = &recording.manifest;
     refuse_existing(out)?;
-    let carry_on = || {
+    let check_interrupt = || {
         ensure!(kind = Interrupted, !interrupted.load(Ordering::Relaxed), "interrupted: nothing was written");
         Ok(())
     };
-    let stretch = ExportedRange::survey(recording, range, carry_on)?;
-    let (ExportedRange { frames, closed_frames, first, last, .. }, (config, plan, changed)) =
-        (&stretch, stretch.rig()?);
+    let selected = ExportedRange::survey(recording, range, check_interrupt)?;
+    let ExportedRange { frames, closed_frames, first, last, .. } = &selected;
+    let (config, plan, changed) = selected.rig()?;
     let is_simulated = config.camera.driver == Some(CameraDriver::Sim) && !manifest.provenance.mirror_is_real;
     let metres_per_unit = metres_per_unit.or(is_simulated.then_some(config.sim.stroke_um / 1e6));
     let (frames, closed_frames, actuators, format) =
@@ -229,15 +231,17 @@ pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -
         let [mut times, mut numbers] = system.write_all(&mut images.file)?;
 
         let mut done = 0;
-        stretch.each(|turn, frame| {
-            carry_on()?;
+        selected.for_each_frame(|turn, frame| {
+            check_interrupt()?;
             times.append(&[unix_s(&turn.row)])?;
             numbers.append(&[turn.row.frame as f64])?;
             slopes.append(turn.slopes)?;
             flux.append(turn.flux)?;
             commands
                 .append(&turn.command.iter().map(|&command| units.length(command)).collect::<Vec<_>>())?;
-            pixels.iter_mut().try_for_each(|pixels| pixels.append(frame))?;
+            if let Some(pixels) = &mut pixels {
+                pixels.append(frame)?;
+            }
             done += 1;
             progress(done, frames as u64);
             Ok(())

@@ -16,7 +16,7 @@ enum Cell {
     Streamed(usize),
 }
 
-/// What the tables say.
+/// The description of the loop from which the tables are filled.
 pub struct AotSystem<'a> {
     pub frames: usize,
     pub rate_hz: f64,
@@ -25,9 +25,9 @@ pub struct AotSystem<'a> {
     pub dimensions: usize,
     pub actuators: usize,
     pub grid: Option<&'a SiteGrid>,
-    /// `None` if the loop was closed for some of the frames only.
+    /// Whether the loop was closed. This is `None` if it was closed for only some of the frames.
     pub closed: Option<bool>,
-    /// Those that the file has. Each is named after the column that refers to it.
+    /// The images that the file has. Each is named after the column that refers to it.
     pub images: &'a [&'static str],
 }
 

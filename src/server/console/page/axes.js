@@ -5,7 +5,7 @@ import { roundUp } from "./numbers.js";
 
 const plain = (value) => String(Number(value.toPrecision(10))).replaceAll("-", "−");
 
-/** Puts `from` at `start` and `to` at `end`. Its ticks are pairs of a value and a label. */
+/** Makes a scale that puts `from` at `start` and `to` at `end`. Its ticks are pairs of a value and a label. */
 export function linear(from, to, start, end) {
   return {
     start,
@@ -26,7 +26,7 @@ const raised = (power) =>
     .replace("-", "⁻")
     .replace(/\d/g, (digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit]);
 
-/** For a scale that reaches `end`: a factor that keeps its labels short, and the unit that they then have. */
+/** Returns a factor that keeps the labels short on a scale that reaches `end`, and the unit that they then have. */
 export function inShort(end, unit) {
   const power = end >= 0.03 && end < 1e5 ? 0 : 3 * Math.floor(Math.log10(end) / 3);
   return power ? [10 ** power, `10${raised(power)} ${unit}`] : [1, unit];
@@ -69,13 +69,13 @@ export function writeUpright(context, text, x, y) {
   context.restore();
 }
 
-/** A sharp line, one pixel wide, from left to right or from top to bottom. */
+/** Draws a sharp line, one pixel wide, from left to right or from top to bottom. */
 export function rule(context, colour, left, top, right, bottom) {
   context.fillStyle = colour;
   context.fillRect(Math.round(left), Math.round(top), Math.max(right - left, 1), Math.max(bottom - top, 1));
 }
 
-/** As many ticks of a horizontal scale as have room for their labels. */
+/** Returns as many ticks of a horizontal scale as have room for their labels. */
 function ticksWithRoom(context, x) {
   const reach = ([, label]) => context.measureText(label).width / 2 + 3;
   const collide = (left, right) => x.place(left[0]) + reach(left) > x.place(right[0]) - reach(right);
@@ -87,13 +87,13 @@ function ticksWithRoom(context, x) {
   return ticks;
 }
 
-/** Writes text about `x`, but no further to either side than `left` and `right`. */
+/** Writes text centred on `x`, but keeps it between `left` and `right`. */
 export function writeBetween(context, text, x, y, [left, right], colour) {
   const half = context.measureText(text).width / 2;
   write(context, text, Math.min(Math.max(x, left + half), right - half), y, "center", colour);
 }
 
-/** The ticks and labels to the left of the plot and below it. y runs upwards. */
+/** Draws the ticks and labels to the left of the plot and below it. y runs upwards. */
 export function drawAxes(context, x, y, { xLabel, yLabel, margin, grid }) {
   for (const [value, label] of ticksWithRoom(context, x)) {
     const at = x.place(value);

@@ -1,4 +1,4 @@
-// Things at places in a plane, such as actuators or windows: on any lattice, or on none.
+// Cells are items that have places in a plane, such as actuators or windows. They need not lie on a lattice.
 
 const SAMPLE = 48;
 
@@ -17,13 +17,13 @@ export class Cells {
     this.across = (this.extent[1] - this.extent[0]) / this.pitch;
   }
 
-  /** In rows, in the order of their numbers. */
+  /** Lays cells out in rows, in the order of their numbers. */
   static inRows(length) {
     const columns = Math.ceil(Math.sqrt(length));
     return new Cells(Array.from({ length }, (_, cell) => [cell % columns, Math.floor(cell / columns)]));
   }
 
-  /** The number of the cell at a place, or null. */
+  /** Returns the number of the cell at a place, or null if there is none. */
   at(place) {
     if (!place) return null;
     let [nearest, reach] = [null, (this.isGrid ? 0.5 : 0.6) * this.pitch];
@@ -54,7 +54,10 @@ export class Cells {
     });
   }
 
-  /** One path with a mark on each of `cells`. `trace` gets it, with a cell's centre and radius on the canvas. */
+  /**
+   * Returns one path with a mark on each of `cells`. `trace` adds each mark, given the path and the cell's centre and
+   * radius on the canvas.
+   */
   marks({ x, y, unit }, cells, trace) {
     const path = new Path2D();
     for (const cell of cells) {
@@ -64,7 +67,7 @@ export class Cells {
   }
 }
 
-/** The median distance to the nearest neighbour, over a sample. */
+/** Returns the median distance to the nearest neighbour, over a sample of the places. */
 function pitchOf(places) {
   const sample = places.filter((_, cell) => cell % Math.ceil(places.length / SAMPLE) === 0);
   const nearest = ([x, y]) =>
@@ -76,7 +79,7 @@ function pitchOf(places) {
   return distances[distances.length >> 1] ?? 1;
 }
 
-/** The numbers of the flags that are set. */
+/** Returns the indices of the flags that are set. */
 export const flagged = (flags) => [...flags.keys()].filter((index) => flags[index]);
 
 export function ring(path, x, y, radius) {

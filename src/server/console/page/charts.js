@@ -26,7 +26,7 @@ class Chart extends Panel {
 
 function line(x, y, points) {
   const path = new Path2D();
-  // The first point comes twice, so that a lone one shows.
+  // The first point is added twice, so that a line of only one point is still visible.
   for (const [across, up] of [...points.slice(0, 1), ...points]) path.lineTo(x.place(across), y.place(up));
   return path;
 }
@@ -83,7 +83,7 @@ export class Spectrum extends Chart {
     super("spectrum");
   }
 
-  /** Whole decades that hold the densities. They stay as they are for as long as they will do. */
+  /** Returns a range of whole decades that holds the densities. The range is kept for as long as it still fits. */
   #fit(densities) {
     const powers = densities.filter((density) => density > 0 && Number.isFinite(density)).map(Math.log10);
     if (!powers.length) return this.#decades ?? [-6, 0];

@@ -2,7 +2,7 @@
 
 const SHADES = 256;
 
-/** `at` gives red, green and blue, from 0 to 255, for a share of the way along. */
+/** Makes a colour map. `at` gives red, green and blue, from 0 to 255, for a fraction of the way along the map. */
 function colourMap(at) {
   const rgb = Array.from({ length: SHADES }, (_, shade) => at(shade / (SHADES - 1)).map(Math.round));
   const css = rgb.map((colour) => `rgb(${colour.join(" ")})`);
@@ -46,7 +46,7 @@ export const INFERNO = throughStops(
   [252, 255, 164],
 );
 
-// Blue to red, as far from the middle on either side. Zero is close to the panel's colour.
+// These maps run from blue to red, and both ends are equally far from the middle. Zero is close to the panel's colour.
 const DIVERGING = {
   light: throughOklab([0.48, -0.025, -0.16], [0.94, 0, 0], [0.48, 0.14, 0.08]),
   dark: throughOklab([0.76, -0.055, -0.115], [0.29, 0, 0], [0.76, 0.095, 0.085]),

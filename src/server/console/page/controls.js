@@ -1,4 +1,4 @@
-// The buttons that change the state, the Escape key and pokes, and which controls are in reach.
+// The buttons that change the state, the Escape key and pokes. This also decides which controls are enabled.
 
 import { element } from "./elements.js";
 import { numberIn, stepByArrows, whyNoNumber } from "./fields.js";
@@ -6,14 +6,14 @@ import { Law } from "./law.js";
 import { Recorder } from "./recorder.js";
 import { Requests } from "./requests.js";
 
-/** Why nothing can be sent, for each state of the link in which that is so. */
+/** The reason that nothing can be sent, for each state of the link that prevents sending. */
 const BARRIERS = { refused: "this link does not have the loop's token", ended: "the loop has ended" };
 
 export class Controls {
   #scene = null;
   /** Whether the state shown is the loop's present one. */
   #isLive = false;
-  /** Why nothing can be sent, or null. */
+  /** The reason that nothing can be sent, or null if requests can be sent. */
   #barrier = null;
 
   constructor(link) {
@@ -34,13 +34,13 @@ export class Controls {
     return this.#isLive && ["held", "parked"].includes(this.#scene.picture.status.state);
   }
 
-  /** The button releases a held or parked mirror only for an operator who can see that it is so. */
+  /** The Open button releases a held or parked mirror only if the page shows the operator that it is held or parked. */
   #clickOpen() {
     if (this.#isAtRest) this.requests.send("open", "open");
     else this.#openIfClosed();
   }
 
-  /** The loop decides, because what the page last saw may be out of date. */
+  /** Opens the loop only if it is closed. The loop decides that, because what the page last saw may be out of date. */
   async #openIfClosed() {
     const answer = await this.requests.send("open", "open", { if_closed: true });
     if (answer && answer.state !== "open") this.requests.warn(`The loop is not closed, so it stays ${answer.state}.`);
@@ -75,7 +75,10 @@ export class Controls {
     this.recorder.show(picture.status);
   }
 
-  /** Without a present picture, only what cannot set a resting mirror going stays in reach. */
+  /**
+   * Enables the controls that suit the link's state. Without a current picture, only those that cannot start a resting
+   * mirror moving stay enabled.
+   */
   review(link) {
     this.#isLive = link === "live" || link === "frameless";
     this.#barrier = BARRIERS[link] ?? (this.#scene?.layout.read_only ? "this loop can only be watched" : null);

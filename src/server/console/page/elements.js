@@ -1,8 +1,8 @@
-// What the parts of the page share in handling its elements.
+// Functions for the page's elements, which the other scripts share.
 
 export const element = (id) => document.getElementById(id);
 
-/** Leaves the same text alone, so that it can be selected and is not read aloud again. */
+/** Sets an element's text. Unchanged text is left alone, so that it can be selected and is not read aloud again. */
 export function setText(id, text) {
   if (element(id).textContent !== text) element(id).textContent = text;
 }

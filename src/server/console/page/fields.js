@@ -3,7 +3,7 @@
 
 const NUMBER = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
 
-/** The field's number, with a point or a comma for its decimals. Any other text gives null. */
+/** Returns the field's number, which may have a decimal point or a decimal comma. Any other text gives null. */
 export function numberIn(field) {
   const text = field.value.trim().replace(",", ".").replaceAll("−", "-");
   return NUMBER.test(text) && Number.isFinite(Number(text)) ? Number(text) : null;

@@ -8,10 +8,10 @@ import { Plane } from "./plane.js";
 
 const OUTLINE = "rgb(60 190 255 / 0.55)";
 const DARK_OUTLINE = "#ff5449";
-/** The faintest that the star's image shows, as a share of a perfect peak. */
+/** The faintest level that the star's image shows, as a fraction of a perfect peak. */
 const FAINTEST = 1e-4;
 
-/** The sides of the sites' pixels that have no other such pixel beyond them, as [x0, y0, x1, y1]. */
+/** Returns the outline of the sites' pixels: each side that has no other such pixel beyond it, as [x0, y0, x1, y1]. */
 function borders(pixels, width) {
   const inside = new Set(pixels);
   return [...inside].flatMap((pixel) => {
@@ -37,7 +37,7 @@ function sides([x, y, width, height]) {
   ];
 }
 
-/** The level that all but one pixel in 2,000 stay under, so that a few hot ones do not darken the rest. */
+/** Returns the level that all but one pixel in 2,000 stay under, so that a few hot pixels do not darken the rest. */
 function usualPeak(levels) {
   const BIN = 4;
   const tally = new Uint32Array(65536 / BIN);
@@ -60,7 +60,7 @@ export class Camera extends Plane {
     this.windows = sensor === "shack-hartmann" ? sites.rows() : null;
     const masked = () => sites.rows().map(([x, y]) => y * format.width + x);
     const lines = this.windows?.flatMap(sides) ?? borders(sensor === "pyramid" ? sites : masked(), format.width);
-    // Neighbours share a side, which would be twice as bright.
+    // Neighbouring windows share a side, which would be twice as bright if it were drawn twice.
     this.lines = [...new Map(lines.map((line) => [line.join(), line])).values()];
     document.getElementById("outlines-name").textContent = { pyramid: "pupils", pixels: "mask" }[sensor] ?? "windows";
   }

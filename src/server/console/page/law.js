@@ -11,7 +11,10 @@ export class Law {
   #status = null;
   /** The values that wait for the operator's confirmation, or null. */
   #doubted = null;
-  /** Fields whose edit the loop has taken. Each keeps it until a picture has it too, or an older one would undo it. */
+  /**
+   * The fields whose edit the loop has accepted. Each keeps its edit until a picture has the new value too, because an
+   * older picture would otherwise undo it.
+   */
   #applied = new Set();
 
   constructor(requests) {
@@ -29,7 +32,7 @@ export class Law {
     element("cancel").addEventListener("click", () => this.revert());
   }
 
-  /** Says what is dangerous about a gain, or nothing. */
+  /** Returns a warning about a gain, if the gain is dangerous. */
   #danger(gain) {
     if (gain < 0) return `A gain of ${gain} is negative. Unless the matrix has the opposite sign, the loop runs away.`;
     const limit = this.#status.gain_limit;
@@ -53,7 +56,10 @@ export class Law {
     else this.#apply(values);
   }
 
-  /** The question takes no focus, so that a second Enter cannot answer it, and it blocks no other button. */
+  /**
+   * Asks for confirmation. The question takes no focus, so that a second Enter cannot answer it, and it blocks no other
+   * button.
+   */
   #ask(danger, values) {
     this.#doubted = values;
     setText("danger", danger);
@@ -98,7 +104,9 @@ export class Law {
     element("gain").classList.toggle("bad", element("gain").title !== "");
   }
 
-  /** A question is about the loop as it was, so it does not outlast a current picture. */
+  /**
+   * Withdraws an open question when the pictures are no longer current, because it was about the loop as it was then.
+   */
   review(isLive) {
     if (!isLive && this.#doubted) this.revert();
   }

@@ -1,4 +1,4 @@
-// The way to the loop: requests to the control API, and a socket that brings pictures.
+// The connection to the loop: requests to the control API, and a socket that brings pictures.
 
 const RETRY_MS = 1000;
 /** A socket that has been silent this long is given up for a new one. */
@@ -15,7 +15,7 @@ function takeToken() {
   return sessionStorage.getItem("token") ?? "";
 }
 
-/** A packet's line of JSON, with each array that it lists under its name. */
+/** Parses a packet. Returns its line of JSON, with each array that it lists added under the array's name. */
 function unpack(buffer) {
   const bytes = new Uint8Array(buffer);
   const start = bytes.indexOf("\n".charCodeAt(0)) + 1;
@@ -34,7 +34,7 @@ function unpack(buffer) {
 }
 
 export class Link {
-  /** One of connecting, connected, lost and refused. */
+  /** The state of the link: connecting, connected, lost or refused. */
   state = "connecting";
   #token = takeToken();
   #socket = null;
@@ -69,11 +69,11 @@ export class Link {
     }
     this.state = "connected";
     this.show({ layout: this.layout, picture: packet });
-    // This comes after the drawing, so that a slow page is sent fewer pictures.
+    // The picture is acknowledged after it has been drawn, so that a slow page is sent fewer pictures.
     if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send("next");
   }
 
-  /** A socket does not say why it failed, but the status does. */
+  /** Closes the socket and reconnects. A socket does not say why it failed, so this asks for the status, which does. */
   async #lose() {
     clearTimeout(this.#silence);
     Object.assign(this.#socket, { onclose: null, onmessage: null }).close();
@@ -90,7 +90,7 @@ export class Link {
     return fetch(`/v1/${route}`, { headers: { Authorization: `Bearer ${this.#token}` }, ...options });
   }
 
-  /** The loop's answer. A refusal is thrown, in the loop's own words. */
+  /** Returns the loop's answer to a request. A refusal is thrown, with the loop's own message. */
   async post(route, body = {}) {
     const response = await this.#fetch(route, { method: "POST", body: JSON.stringify(body) }).catch(() => {
       throw new Error("the loop cannot be reached");

@@ -28,7 +28,8 @@ function show(scene) {
   if (!document.hidden) panels.forEach((panel) => panel.show(scene));
 }
 
-// The system's theme, until one is chosen. Each run has a port of its own, and only a cookie holds for them all.
+// The page follows the system's theme until one is chosen. The choice is kept in a cookie, because each run has a port
+// of its own, and only a cookie is shared among ports.
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
 function applyTheme() {

@@ -6,7 +6,7 @@ import { ink } from "./colours.js";
 import { Reach, count, counted, figure, largestSize } from "./numbers.js";
 import { Plane } from "./plane.js";
 
-/** More sites across than this, and arrows are too small to read. */
+/** With more sites across than this, arrows are too small to read. */
 const MOST_ARROWS_ACROSS = 26;
 
 /** Only a Shack-Hartmann's slopes have a unit. */
@@ -42,7 +42,7 @@ export class Slopes extends Plane {
       this.choice.value = sensor === "shack-hartmann" && this.cells.across <= MOST_ARROWS_ACROSS ? "arrows" : "x";
   }
 
-  /** A slope of `end` reaches the neighbouring site. */
+  /** Draws the slopes as arrows. The arrow for a slope of `end` reaches the neighbouring site. */
   #drawArrows(context, xs, ys, end) {
     const arrows = this.cells.marks(this, xs.keys(), (path, x, y, radius, site) => {
       const [across, down] = [xs[site], -ys[site]].map((slope) => (slope / end) * 2 * radius);

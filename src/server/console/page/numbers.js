@@ -1,6 +1,6 @@
 // Numbers as text, and the ends of scales.
 
-/** To so many significant digits, without an exponent unless it is far from one. */
+/** Formats a number to a given count of significant digits, without an exponent unless the number is far from one. */
 export function figure(value, digits = 3) {
   if (value === null || !Number.isFinite(value)) return "–";
   const size = Math.abs(value);
@@ -15,7 +15,7 @@ export const count = (value) => value.toLocaleString("en-US");
 
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
-/** The next of 1, 2, 5, 10 and so on, or of other `steps`. */
+/** Rounds up to the next of 1, 2, 5, 10 and so on, or of other `steps`. */
 export function roundUp(value, steps = [1, 2, 5, 10]) {
   const decade = 10 ** Math.floor(Math.log10(value));
   return decade * (steps.find((step) => step * decade >= value) ?? 10);
@@ -25,7 +25,10 @@ export function largestSize(values) {
   return values.reduce((largest, value) => (Number.isFinite(value) ? Math.max(largest, Math.abs(value)) : largest), 0);
 }
 
-/** The end of a scale. It grows at once, but shrinks only after a while, so that pictures do not pump. */
+/**
+ * The end of a scale. It grows at once, but shrinks only after a while, so that a plot does not keep changing its
+ * scale.
+ */
 export class Reach {
   #end = 0;
   #neededAt = 0;

@@ -6,12 +6,12 @@ import { figure } from "./numbers.js";
 import { Panel } from "./panel.js";
 
 const MOST_ZOOM = 32;
-/** A press that moves further than this is no click. */
+/** A press that moves further than this is a drag, not a click. */
 const DRAG_PX = 4;
 
 export class Plane extends Panel {
   #zoom = 1;
-  /** The lower left corner of what is shown, as shares of the whole. */
+  /** The lower left corner of what is shown, as fractions of the whole plane. */
   #corner = [0, 0];
   #press = null;
 
@@ -83,7 +83,7 @@ export class Plane extends Panel {
     return this.pointed(this.x, this.y);
   }
 
-  /** In place of a bar: a ruler, for arrows that have this `length` in the plane at this `value`. */
+  /** Draws a ruler in place of a colour bar, for arrows that have this `length` in the plane at this `value`. */
   drawKey(context, length, value, unit) {
     const [left, top] = [this.x.end + 6, this.y.end + 8];
     const share = Math.min(1, 56 / (length * this.unit));

@@ -35,7 +35,7 @@ export class Recorder {
     element("failure").hidden = true;
   }
 
-  /** Whether a failure's banner is up. */
+  /** Whether the banner for a failed recording is showing. */
   get hasFailed() {
     return !element("failure").hidden;
   }

@@ -1,4 +1,4 @@
-// The state, the counts, and whether any of it can still be believed.
+// Shows the loop's state and counts, and whether they are still current.
 
 import { element, setText } from "./elements.js";
 import { count, figure } from "./numbers.js";
@@ -8,7 +8,7 @@ const RATE_OVER_S = 3;
 
 const nowS = () => performance.now() / 1000;
 
-/** What to do when no picture comes. */
+/** The advice that is shown when no picture comes. */
 const WITHOUT_PICTURES =
   "This page keeps trying. Check the network and any tunnel, and run “strehl ctl status” on the loop's machine. " +
   "A killed loop does not park the mirror, which stays at its last command: " +
@@ -46,7 +46,7 @@ export class Status {
     }
   }
 
-  /** What to say: a `word` for the state, a `notice`, `advice`, and a `stamp` across what is out of date. */
+  /** Decides what to show: a `word` for the state, a `notice`, `advice`, and a `stamp` across what is out of date. */
   #judge(linkState) {
     const ago = (then) => `${Math.floor(nowS() - then)} s`;
     if (linkState === "refused") {

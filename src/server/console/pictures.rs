@@ -1,7 +1,7 @@
 //! The thread that turns the loop's taps into pictures.
 //!
-//! One tap takes every turn, without its pixels. The other has a single record, so the loop copies a
-//! frame only when the painter has handed that back.
+//! One tap takes every turn, without its pixels. The other has a single record, so the loop copies a frame
+//! only when this thread has handed that record back.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,23 +24,24 @@ use crate::server::packet::Packet;
 use crate::telemetry::Setup;
 use crate::telemetry::analysis::Transform;
 
-const PICTURE: Duration = Duration::from_millis(100);
+/// The time between two pictures.
+const PICTURE_PERIOD: Duration = Duration::from_millis(100);
 /// How often the turns are collected.
-const POLL: Duration = Duration::from_millis(20);
-/// How far the painter may fall behind the loop before the spectrum loses a window.
+const POLL_PERIOD: Duration = Duration::from_millis(20);
+/// How many turns this thread may fall behind the loop before the spectrum loses a window.
 const MOST_TURNS: usize = 512;
 const MOST_TURN_BYTES: usize = 32 << 20;
 const BARS_PER_DECADE: u32 = 20;
 
-/// Sleeps until there is a viewer, paints until there is none, and so on until the gallery closes.
-pub fn work(handle: &LoopHandle, gallery: &ConsoleFeed) {
-    while !gallery.closing.load(Relaxed) {
-        if gallery.scene.is_closed() {
-            gallery.scene.send_replace(None);
+/// Makes pictures while there is a viewer, and sleeps while there is none, until the console closes.
+pub fn run(handle: &LoopHandle, feed: &ConsoleFeed) {
+    while !feed.closing.load(Relaxed) {
+        if feed.updates.is_closed() {
+            feed.updates.send_replace(None);
         } else {
-            let painted = paint_while_watched(handle, gallery);
+            let outcome = publish_while_watched(handle, feed);
             handle.view_through([None, None]);
-            match painted {
+            match outcome {
                 Ok(()) => continue,
                 Err(error) => tracing::warn!("the console has no pictures: {error}"),
             }
@@ -49,25 +50,25 @@ pub fn work(handle: &LoopHandle, gallery: &ConsoleFeed) {
     }
 }
 
-fn paint_while_watched(handle: &LoopHandle, gallery: &ConsoleFeed) -> Result<()> {
+fn publish_while_watched(handle: &LoopHandle, feed: &ConsoleFeed) -> Result<()> {
     let mut setup = handle.setup();
     let transform = Transform::new(window(setup.config.r#loop.rate_hz));
-    let mut painter = PictureMaker::new(handle, &setup, &transform)?;
-    let mut laid_out = Bytes::from(layout(handle, &setup, gallery)?);
+    let mut maker = PictureMaker::new(handle, &setup, &transform)?;
+    let mut layout_packet = Bytes::from(layout(handle, &setup, feed)?);
     let mut due = Instant::now();
-    while !gallery.scene.is_closed() {
-        due = (due + PICTURE).max(Instant::now() + 2 * POLL);
-        painter.follow_until(due - POLL);
-        painter.ask_for_frame();
-        painter.follow_until(due);
+    while !feed.updates.is_closed() {
+        due = (due + PICTURE_PERIOD).max(Instant::now() + 2 * POLL_PERIOD);
+        maker.read_turns_until(due - POLL_PERIOD);
+        maker.ask_for_frame();
+        maker.read_turns_until(due);
 
         let before = std::mem::replace(&mut setup, handle.setup());
         if !Arc::ptr_eq(&before.plan.mirror().limits, &setup.plan.mirror().limits) {
-            laid_out = layout(handle, &setup, gallery)?.into();
+            layout_packet = layout(handle, &setup, feed)?.into();
         }
-        let is_last = gallery.closing.load(Relaxed);
-        let picture = painter.paint(&setup, gallery.scene.receiver_count())?.into();
-        gallery.scene.send_replace(Some(ConsoleUpdate { layout: laid_out.clone(), picture, is_last }));
+        let is_last = feed.closing.load(Relaxed);
+        let picture = maker.make_picture(&setup, feed.updates.receiver_count())?.into();
+        feed.updates.send_replace(Some(ConsoleUpdate { layout: layout_packet.clone(), picture, is_last }));
         if is_last {
             break;
         }
@@ -80,7 +81,7 @@ struct CopiedFrame {
     frame: u64,
     thumbnail: Thumbnail,
     slopes: Vec<f32>,
-    /// One for each site without light.
+    /// A flag for each site, which is 1 if the site is dark.
     dark: Vec<u8>,
 }
 
@@ -88,13 +89,13 @@ struct PictureMaker<'a> {
     handle: &'a LoopHandle,
     turns: TapReader,
     frames: TapReader,
-    /// The record of `frames`, while it is not the loop's.
+    /// The only record of the `frames` tap. The loop copies no frame while the record is held here.
     held: Option<Box<Record>>,
     spectra: Spectra<'a>,
-    exposure: Option<CopiedFrame>,
-    /// The mirror's shape after the last turn, and before it. Empty until there has been one.
+    last_frame: Option<CopiedFrame>,
+    /// The mirror's shape after the last turn, and before it. Both are empty until a turn has been read.
     commands: [Vec<f32>; 2],
-    /// How many actuators that turn left at a limit of any kind. It is zero after a gap.
+    /// How many actuators the last turn left at a limit of any kind. It is zero after a gap.
     limited: u32,
     disturbance: Vec<f32>,
 }
@@ -114,17 +115,19 @@ impl<'a> PictureMaker<'a> {
             frames,
             held: None,
             spectra,
-            exposure: None,
+            last_frame: None,
             commands,
             limited: 0,
             disturbance,
         })
     }
 
-    fn follow_until(&mut self, limit: Instant) {
+    /// Reads the loop's turns into the spectra and the latest commands, until the time `limit`.
+    fn read_turns_until(&mut self, limit: Instant) {
         while let Some(left) = limit.checked_duration_since(Instant::now()) {
-            thread::sleep(left.min(POLL));
-            // A loop that outruns the painter must not keep it from painting.
+            thread::sleep(left.min(POLL_PERIOD));
+            // The count is bounded, so that a loop that outruns this thread cannot keep it from making
+            // pictures.
             for _ in 0..MOST_TURNS {
                 let Some(record) = self.turns.try_next() else { break };
                 self.spectra.add(&record.tick, &record.slopes);
@@ -139,7 +142,9 @@ impl<'a> PictureMaker<'a> {
     }
 
     fn ask_for_frame(&mut self) {
-        self.held.take().into_iter().for_each(|record| self.frames.recycle(record));
+        if let Some(record) = self.held.take() {
+            self.frames.recycle(record);
+        }
     }
 
     fn take_frame(&mut self, Setup { config, plan, .. }: &Setup) {
@@ -148,7 +153,7 @@ impl<'a> PictureMaker<'a> {
             self.disturbance.clone_from(&before.servo.disturbance);
         }
         if record.tick.fate == Fate::Measured {
-            self.exposure = Some(CopiedFrame {
+            self.last_frame = Some(CopiedFrame {
                 frame: record.tick.frame,
                 thumbnail: Thumbnail::new(plan.sensor().geometry.format, &record.pixels),
                 slopes: record.slopes.clone(),
@@ -158,7 +163,7 @@ impl<'a> PictureMaker<'a> {
         self.held = Some(record);
     }
 
-    fn paint(&mut self, setup: &Setup, viewers: usize) -> Result<Vec<u8>> {
+    fn make_picture(&mut self, setup: &Setup, viewers: usize) -> Result<Vec<u8>> {
         self.take_frame(setup);
         let (limits, [sent, last]) = (&setup.plan.mirror().limits, &self.commands);
         let saturated: Vec<u8> = (0..sent.len())
@@ -166,13 +171,13 @@ impl<'a> PictureMaker<'a> {
             .collect();
         let held_back = self.limited.saturating_sub(saturated.iter().copied().map(u32::from).sum());
         let (residuals, mut status) = (self.handle.residuals(), self.handle.status());
-        // Whoever watches does not know the loop's working folder.
+        // The path is made absolute, because a viewer does not know the loop's working folder.
         if let Some(recording) = &mut status.recording
             && let Ok(full) = std::path::absolute(&recording.folder)
         {
             recording.folder = full;
         }
-        // A parked loop still remembers the disturbance, though the mirror has lost it.
+        // A parked loop still stores the disturbance, although it is no longer on the mirror.
         let acting = if status.disturbed { &self.disturbance[..] } else { &[] };
         let (disturbed, amplitudes): (Vec<u32>, Vec<f32>) =
             (0..).zip(acting.iter().copied()).filter(|&(_, amplitude)| amplitude != 0.0).unzip();
@@ -184,8 +189,10 @@ impl<'a> PictureMaker<'a> {
         let star = self.handle.panel().and_then(Panel::star_image);
 
         let mut packet = Packet::default();
-        star.iter().for_each(|star| packet.add("star", &[star.side_px; 2], &star.pixels));
-        if let Some(CopiedFrame { thumbnail, slopes, dark, .. }) = &self.exposure {
+        if let Some(star) = &star {
+            packet.add("star", &[star.side_px; 2], &star.pixels);
+        }
+        if let Some(CopiedFrame { thumbnail, slopes, dark, .. }) = &self.last_frame {
             packet.add("pixels", &thumbnail.shape, &thumbnail.levels);
             packet.add_list("slopes", slopes);
             packet.add_list("dark", dark);
@@ -198,7 +205,7 @@ impl<'a> PictureMaker<'a> {
         packet.add_list("closed_spectrum", &closed);
         packet.add_table("residuals", &residuals);
         packet.add_table("latency", &bars);
-        packet.seal(json!({
+        packet.finish(json!({
             "kind": "picture",
             "status": status,
             "trip_reason": status.trip.map(|trip| trip.reason.to_string()),
@@ -206,8 +213,8 @@ impl<'a> PictureMaker<'a> {
             "viewers": viewers,
             "held_back": held_back,
             "lambda_over_d_per_px": star.as_ref().map(|star| star.lambda_over_d_per_px),
-            "frame": self.exposure.as_ref().map(|exposure| exposure.frame),
-            "camera": self.exposure.as_ref().map(|exposure| &exposure.thumbnail),
+            "frame": self.last_frame.as_ref().map(|last_frame| last_frame.frame),
+            "camera": self.last_frame.as_ref().map(|last_frame| &last_frame.thumbnail),
         }))
     }
 }

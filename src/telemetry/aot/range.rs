@@ -17,7 +17,8 @@ use crate::telemetry::row::Row;
 pub struct ExportedRange<'a> {
     pub recording: &'a RecordingReader,
     range: RangeInclusive<u64>,
-    /// Each with how many of its turns to go through. A recording may still be growing.
+    /// Each segment's number, and how many turns it had at the survey. Later turns are ignored, since a
+    /// recording may still be growing.
     segments: Vec<(usize, u64)>,
     pub frames: usize,
     pub closed_frames: usize,
@@ -25,7 +26,7 @@ pub struct ExportedRange<'a> {
     pub last: Row,
 }
 
-fn check(recording: &RecordingReader, prefix: &str) -> Result<()> {
+fn verify_checksums(recording: &RecordingReader, prefix: &str) -> Result<()> {
     recording.first_damaged(prefix).map_or(Ok(()), |damage| Err(Error::new(damage)))
 }
 
@@ -38,16 +39,16 @@ impl<'a> ExportedRange<'a> {
     pub fn survey(
         recording: &'a RecordingReader,
         range: RangeInclusive<u64>,
-        carry_on: impl Fn() -> Result<()>,
+        check_interrupt: impl Fn() -> Result<()>,
     ) -> Result<Self> {
-        [RIG, EVENTS, ARRAYS].iter().try_for_each(|prefix| check(recording, prefix))?;
+        [RIG, EVENTS, ARRAYS].iter().try_for_each(|prefix| verify_checksums(recording, prefix))?;
         let all = &recording.manifest.segments;
         let up_to = |frame: u64| all.partition_point(|segment| segment.first_frame <= frame);
         let wanted = up_to(*range.start()).saturating_sub(1)..up_to(*range.end());
         let (mut segments, mut frames, mut closed_frames, mut ends) = (Vec::new(), 0, 0, None);
         for segment in wanted {
-            carry_on()?;
-            check(recording, &segment_folder(segment))?;
+            check_interrupt()?;
+            verify_checksums(recording, &segment_folder(segment))?;
             let Some(mut turns) = recording.turns(segment)? else { continue };
             segments.push((segment, turns.left));
             while let Some(SegmentTurn { row, .. }) = turns.next()? {
@@ -63,9 +64,11 @@ impl<'a> ExportedRange<'a> {
         Ok(Self { recording, range, segments, frames, closed_frames, first, last })
     }
 
-    /// The rig at the first frame, and the keys that changed before the last, each with the frame of its first change.
+    /// Returns the rig and the plan at the first frame, and the keys that changed from then to the last
+    /// frame, each with the frame of its first change.
     pub fn rig(&self) -> Result<(Config, Plan, BTreeMap<String, u64>)> {
-        let (RecordingReader { folder, manifest }, mut changed) = (self.recording, BTreeMap::new());
+        let RecordingReader { folder, manifest } = self.recording;
+        let mut changed = BTreeMap::new();
         let mut config = self.recording.config()?;
         for event in self.recording.events()? {
             let Event { tick, frame, kind: EventKind::Set { values } } = event? else { continue };
@@ -88,8 +91,8 @@ impl<'a> ExportedRange<'a> {
         Ok((config, plan, changed))
     }
 
-    /// Goes through the frames, each with its pixels, which are empty if the recording has none.
-    pub fn each(&self, mut take: impl FnMut(&SegmentTurn, &[u8]) -> Result<()>) -> Result<()> {
+    /// Calls `take` with each frame's turn and its pixels. The pixels are empty if the recording has none.
+    pub fn for_each_frame(&self, mut take: impl FnMut(&SegmentTurn, &[u8]) -> Result<()>) -> Result<()> {
         let (format, has_pixels) = (self.recording.manifest.frame, self.recording.manifest.pixels);
         let mut words = vec![0u32; format.bytes().div_ceil(4)];
         let pixels = &mut bytemuck::cast_slice_mut(&mut words)[..if has_pixels { format.bytes() } else { 0 }];
