@@ -6,12 +6,12 @@ use super::report::{Baseline, Compared, FORMAT, Report, VERSION};
 use crate::error::{About, Result};
 use crate::formats::read_versioned;
 
-pub struct Earlier {
+pub struct BaselineReport {
     file: String,
     report: Report,
 }
 
-impl Earlier {
+impl BaselineReport {
     pub fn load(path: &Path) -> Result<Self> {
         Ok(Self {
             file: path.display().to_string(),

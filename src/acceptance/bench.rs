@@ -1,7 +1,7 @@
 //! Times the engines alone, from a frame in host memory to its command in host memory.
 //!
-//! One pinned thread plays both camera and loop, at the rig's rate: it lands a frame, waits until that
-//! is due, and times the step. Some steps of each row are then held to the f64 reference.
+//! One pinned thread acts as both camera and loop, at the rig's rate: it writes a frame, waits until the
+//! frame is due, and times the step. A few steps of each row are then checked against the f64 reference.
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::realtime::{Cores, allowed_cores, confine, pin};
 use crate::rig::{movie, nominal_format, seeded_plan};
 use crate::telemetry::{Durations, Percentiles};
 
-/// A streamed row's readout, as a share of the period, unless the rig gives its own.
+/// The readout time of the streamed methods as a share of the period, unless the rig gives its own.
 const READOUT_SHARE: f64 = 0.8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -36,7 +36,7 @@ pub enum Method {
     GpuStreamed,
     /// A pinned copy, a slopes kernel, cuBLAS and a copy back.
     Cublas,
-    /// The same as a CUDA graph.
+    /// The same steps as `Cublas`, launched as one CUDA graph.
     CublasGraph,
 }
 
@@ -65,13 +65,13 @@ impl Display for Method {
 
 #[derive(Serialize)]
 pub struct BenchRow {
-    /// Or the rig's file.
+    /// The name of the preset, or of the rig's file.
     pub preset: String,
     pub method: Method,
     pub detail: String,
     pub frames: u64,
     pub latency_us: Percentiles,
-    /// The medians of slopes, product and output, by the engine's own clock.
+    /// The median times of the slopes, product and output stages, by the engine's own clock.
     pub stages_us: Option<[f64; 3]>,
     pub verified: bool,
 }
@@ -102,42 +102,46 @@ pub struct Benchmark {
 /// Paces a series of timed steps on this thread, which it pins until it is dropped.
 pub(super) struct Pacer {
     period_ns: u64,
-    /// `None` is 4,000 frames, or what fits in three seconds.
+    /// The number of frames to time. The default is 4,000, or as many as fit in three seconds.
     frames: Option<u64>,
-    unpinned: Vec<usize>,
+    cores_before_pinning: Vec<usize>,
 }
 
 impl Pacer {
     pub fn new(config: &Config, core: Option<usize>, frames: Option<u64>) -> Self {
-        let unpinned = allowed_cores();
-        core.iter().for_each(|&core| _ = pin(core));
-        Self { period_ns: config.r#loop.period().as_nanos() as u64, frames, unpinned }
+        let cores_before_pinning = allowed_cores();
+        if let Some(core) = core {
+            pin(core);
+        }
+        Self { period_ns: config.r#loop.period().as_nanos() as u64, frames, cores_before_pinning }
     }
 
-    /// Calls `step` with when it is due, and with its number once the warm-up is over.
+    /// Calls `step` once a period, with the time at which it is due and its number. The steps of the warm-up
+    /// have no number.
     pub fn run(&self, mut step: impl FnMut(u64, Option<u64>) -> Result<()>) -> Result<()> {
         let mut due_ns = clock::now_ns();
-        let mut beat = |number| {
+        let mut run_step = |number| {
             due_ns = (due_ns + self.period_ns).max(clock::now_ns());
             step(due_ns, number)
         };
         let within = |start_ns: u64, seconds: f64| (clock::now_ns() - start_ns) as f64 / 1e9 < seconds;
         let start_ns = clock::now_ns();
-        (0..200).take_while(|_| within(start_ns, 0.3)).try_for_each(|_| beat(None))?;
+        (0..200).take_while(|_| within(start_ns, 0.3)).try_for_each(|_| run_step(None))?;
         let start_ns = clock::now_ns();
-        let goes_on = |&number: &u64| self.frames.is_some() || number < 10 || within(start_ns, 3.0);
-        (0..self.frames.unwrap_or(4000)).take_while(goes_on).try_for_each(|number| beat(Some(number)))
+        let is_wanted = |&number: &u64| self.frames.is_some() || number < 10 || within(start_ns, 3.0);
+        (0..self.frames.unwrap_or(4000)).take_while(is_wanted).try_for_each(|number| run_step(Some(number)))
     }
 }
 
 impl Drop for Pacer {
     fn drop(&mut self) {
-        confine(&self.unpinned);
+        confine(&self.cores_before_pinning);
     }
 }
 
 impl Benchmark {
-    /// With no `methods`, times whichever of the usual ones each rig's `loop.engine` and this machine allow.
+    /// Times each method on each rig. If `methods` is empty, it times those of the usual methods that the
+    /// rig's `loop.engine` and this machine allow.
     pub fn run(
         rigs: &[(String, Config)],
         methods: &[Method],
@@ -196,7 +200,7 @@ enum TimedMethod {
     Baseline(Box<gpu::CublasBaseline>),
 }
 
-/// A step that is kept, to be held to the reference when the timing is over.
+/// A step that is kept so that it can be checked against the reference when the timing is over.
 struct KeptStep {
     frame: u64,
     before: LawState,
@@ -233,19 +237,19 @@ fn time(
     let mut camera = SteppedCamera::new(movie.clone(), Delivery { readout: camera.readout, blocks })?;
     let cores = Cores::choose(config)?;
 
-    let own = |(mut engine, _): Built| {
+    let timed_engine = |(mut engine, _): Built| {
         engine.set_inputs(&LawInputs::at(&plan.mirror().limits.flat, true));
         TimedMethod::Engine(engine)
     };
-    let mut contender = match method {
+    let mut timed = match method {
         Method::Cpu | Method::CpuF16 | Method::CpuStreamed => {
-            own(cpu::build(&plan, camera.ring(), cpu::Simd::best(), &cores.workers)?)
+            timed_engine(cpu::build(&plan, camera.ring(), cpu::Simd::best(), &cores.workers)?)
         }
         Method::Gpu | Method::GpuF16 | Method::GpuStreamed => {
-            own(gpu::build(&plan, camera.ring(), gpu::GpuOptions::on(config.r#loop.gpu))?)
+            timed_engine(gpu::build(&plan, camera.ring(), gpu::GpuOptions::on(config.r#loop.gpu))?)
         }
         Method::Cublas | Method::CublasGraph => {
-            // The baselines are spared the limits.
+            // The baselines do not apply the mirror's limits, so their plan has none.
             plan.mirror_mut().limits = Arc::new(Limits::load(&Default::default(), plan.actuators(), None)?);
 
             TimedMethod::Baseline(Box::new(gpu::CublasBaseline::new(
@@ -265,7 +269,7 @@ fn time(
         let mut rows_due_ns = due_ns.saturating_sub((blocks as u64 - 1) * block_ns).max(clock::now_ns());
         while let Progress::Rows(rows) = camera.progress(frame) {
             clock::spin_until(rows_due_ns);
-            if let TimedMethod::Engine(engine) = &mut contender {
+            if let TimedMethod::Engine(engine) = &mut timed {
                 engine.ring(frame.slot, rows);
             }
             rows_due_ns += block_ns;
@@ -274,7 +278,7 @@ fn time(
         let now_ns = clock::spin_until(rows_due_ns);
         let start_ns = if blocks > 1 { rows_due_ns } else { now_ns };
         let mut wait = Wait::since(now_ns, Duration::from_secs(10));
-        let command = match &mut contender {
+        let command = match &mut timed {
             TimedMethod::Engine(engine) => {
                 engine.ring(frame.slot, plan.sensor().geometry.format.height);
                 engine.command(&mut wait)?
@@ -282,19 +286,20 @@ fn time(
             TimedMethod::Baseline(baseline) => baseline.step(frame.slot)?,
         };
         let took_ns = clock::now_ns() - start_ns;
-        number.iter().for_each(|_| latency.add(took_ns));
+        if number.is_some() {
+            latency.add(took_ns);
+        }
         let sample = matches!(number, Some(0 | 9 | 999)).then(|| (state.clone(), command.to_vec()));
         state.sent.copy_from_slice(command);
         state.integrator.copy_from_slice(command);
-        match &mut contender {
+        match &mut timed {
             TimedMethod::Engine(engine) => {
                 let measured = engine.measurement(&mut wait)?;
-
-                stages
-                    .iter_mut()
-                    .zip(measured.stages_ns)
-                    .filter(|_| number.is_some())
-                    .for_each(|(stage, ns)| stage.add(ns.into()));
+                if number.is_some() {
+                    for (stage, ns) in stages.iter_mut().zip(measured.stages_ns) {
+                        stage.add(ns.into());
+                    }
+                }
                 if let Some((before, command)) = sample {
                     samples.push(KeptStep {
                         frame: frame.id,
@@ -314,7 +319,7 @@ fn time(
         }
         Ok(())
     })?;
-    let detail = match contender {
+    let detail = match timed {
         TimedMethod::Engine(engine) => engine.describe().detail,
         TimedMethod::Baseline(_) => "no limits".into(),
     };

@@ -8,8 +8,8 @@ use crate::realtime::{Fate, Tick, Times};
 
 const PARTIES: [Party; 4] = [Party::Source, Party::Host, Party::Engine, Party::Mirror];
 
-/// Microseconds for each of [`PARTIES`].
-type Shares = [f64; 4];
+/// The microseconds that each of [`PARTIES`] took.
+type PartyTimes = [f64; 4];
 
 fn between_us(from_ns: u64, to_ns: u64) -> f64 {
     to_ns.saturating_sub(from_ns) as f64 / 1e3
@@ -39,7 +39,7 @@ pub fn stages(times: &Times) -> Stages {
     }
 }
 
-fn largest(shares: Shares) -> (Party, f64) {
+fn largest(shares: PartyTimes) -> (Party, f64) {
     PARTIES
         .into_iter()
         .zip(shares)
@@ -54,36 +54,37 @@ pub struct BlamedMiss {
     pub usual_us: f64,
 }
 
-/// What the frame before left behind.
-struct Before {
-    shares: Shares,
+/// The times and the blame of the previous frame, which may have delayed this one.
+struct PreviousFrame {
+    shares: PartyTimes,
     done_ns: u64,
     blame: Party,
 }
 
-pub struct Assessor {
+pub struct BlameAssessor {
     period_us: f64,
     on_host_thread: bool,
-    /// Running medians.
-    usual: Option<Shares>,
-    before: Option<Before>,
+    /// The running median of each party's time.
+    usual: Option<PartyTimes>,
+    previous: Option<PreviousFrame>,
 }
 
-impl Assessor {
+impl BlameAssessor {
     pub fn new(period_us: f64, on_host_thread: bool) -> Self {
-        Self { period_us, on_host_thread, usual: None, before: None }
+        Self { period_us, on_host_thread, usual: None, previous: None }
     }
 
-    /// Who is behind these times, and by how much they are over the usual.
-    fn judge(&self, shares: Shares) -> (Party, f64) {
+    /// Returns the party to blame for these times, and their total excess over the usual times.
+    fn judge(&self, shares: PartyTimes) -> (Party, f64) {
         let usual = self.usual.unwrap_or(shares);
-        let mut excess: Shares = std::array::from_fn(|party| (shares[party] - usual[party]).max(0.0));
+        let mut excess: PartyTimes = std::array::from_fn(|party| (shares[party] - usual[party]).max(0.0));
         if self.on_host_thread {
             // The engine's work is the same in every frame, so the thread was stalled or slowed.
             excess[Party::Host as usize] += std::mem::take(&mut excess[Party::Engine as usize]);
         }
         let (party, most) = largest(excess);
-        // Where the usual frame is longer than a period, the usual is the trouble.
+        // If the usual frame is longer than a period, that is itself the cause, so an excess must be much
+        // larger to take the blame.
         let usual_us: f64 = usual.iter().sum();
         let stands_out = most > usual_us * if usual_us > self.period_us { 1.0 } else { 0.2 };
         (if stands_out { party } else { largest(shares).0 }, excess.iter().sum())
@@ -100,18 +101,19 @@ impl Assessor {
         let (mut party, own_excess_us) = self.judge(shares);
 
         let mut inherited = false;
-        if let Some(Before { shares: mut earlier, done_ns, blame }) =
-            self.before.take().filter(|_| busy_us > own_excess_us)
+        if let Some(PreviousFrame { shares: mut earlier, done_ns, blame }) =
+            self.previous.take().filter(|_| busy_us > own_excess_us)
         {
             let after_send_us = between_us(done_ns, times.ready_ns);
             earlier[Party::Host as usize] += after_send_us;
             let is_chain = earlier.iter().sum::<f64>() < self.period_us;
-            (party, inherited) = (if is_chain { blame } else { self.judge(earlier).0 }, true);
+            party = if is_chain { blame } else { self.judge(earlier).0 };
+            inherited = true;
         }
         match tick.fate {
             Fate::Unanswered => party = Party::Engine,
             Fate::Measured if !tick.sent => party = Party::Mirror,
-            // The loop was prompt, so the camera gave the frame up.
+            // The loop was prompt, so the camera must have abandoned the frame.
             Fate::Torn if busy_us + shares.iter().sum::<f64>() < self.period_us => party = Party::Source,
             _ => {}
         }
@@ -123,7 +125,8 @@ impl Assessor {
         }
         let usual_us = usual.iter().sum();
         shares[Party::Source as usize] = source_late_ns(times).unwrap_or(0) as f64 / 1e3;
-        self.before = Some(Before { shares, done_ns: times.sent_ns.max(times.answered_ns), blame: party });
+        self.previous =
+            Some(PreviousFrame { shares, done_ns: times.sent_ns.max(times.answered_ns), blame: party });
         BlamedMiss { party, inherited, excess_us: own_excess_us + busy_us, usual_us }
     }
 }

@@ -1,4 +1,4 @@
-//! Holds sampled frames of a run to the f64 reference.
+//! Checks sampled frames of a run against the f64 reference.
 //!
 //! The samples are spread evenly over the run and kept until it ends, so that the checking takes
 //! nothing from what is being timed.
@@ -22,7 +22,8 @@ pub struct Checker {
 }
 
 impl Checker {
-    /// For a run of about `frames` frames. A larger rig gets fewer samples: some seconds of work in all.
+    /// Makes a checker for a run of about `frames` frames, and the tap that feeds it. A larger rig gets fewer
+    /// samples, so that the check takes a few seconds in all.
     pub fn new(plan: &Plan, frames: u64) -> Result<(Self, Tap)> {
         let work = plan.matrix.values().len() + 10 * plan.sensor().geometry.format.pixels();
         let records = (500_000_000 / work).clamp(8, 256);
@@ -32,7 +33,8 @@ impl Checker {
         Ok((Self { reader, samples: Vec::new() }, tap))
     }
 
-    /// Pairs new samples with the plan that they were made with. One that a change has overtaken is given back.
+    /// Pairs each new sample with the plan that it was made with. A sample is discarded if it made no
+    /// command, or if a change has already replaced its plan.
     pub fn collect(&mut self, handle: &LoopHandle) {
         while let Some(record) = self.reader.try_next() {
             match handle.setup_after(record.tick.changes).filter(|_| record.tick.latency_ns().is_some()) {
@@ -58,8 +60,8 @@ impl Checker {
     }
 }
 
-/// What is wrong with a sample, if anything, and its command's largest error. `None` if nothing is seen
-/// to be wrong, but the command could not be judged.
+/// Returns what is wrong with a sample, if anything, and its command's largest error. Returns `None` if no
+/// mismatch was found but the command could not be judged.
 fn compare(record: &Record, plan: &Plan) -> Result<Option<(Option<String>, f64)>> {
     let Some(Checkpoint { law, servo: before }) =
         record.before.as_deref().filter(|_| record.tick.fate == Fate::Measured)
@@ -75,22 +77,24 @@ fn compare(record: &Record, plan: &Plan) -> Result<Option<(Option<String>, f64)>
     guard.assume(&law.sent);
     let wanted: Vec<f32> = expected.command.iter().map(|command| command.value as f32).collect();
     let shortened = guard.send(&wanted, &before.flat).is_none_or(|admitted| admitted.shortened);
-    // The guard's own steps owe nothing to the frame.
+    // A command that the guard makes by itself does not depend on the frame, so it is not compared.
     if !before.mode.is_driving() || before.entering {
         expected.command.clear();
     }
     let loosest = expected.command.iter().map(|command| command.tolerance).fold(0.0, f64::max);
     for ((command, &guarded), &wanted) in expected.command.iter_mut().zip(guard.sent()).zip(&wanted) {
         match (guarded != wanted, shortened) {
-            // What an actuator gives back at the neighbour or stroke limit can magnify rounding without bound.
+            // When the guard shortens an actuator's move at the neighbour or stroke limit, that can magnify
+            // rounding errors without bound.
             (true, true) => *command = Expected { value: guarded.into(), tolerance: f64::INFINITY },
             (true, false) => *command = Expected { value: guarded.into(), tolerance: loosest },
-            // It may have had to give back as much as it and its neighbour were rounded by.
+            // The guard may have had to shorten this actuator's move by as much as its own and its
+            // neighbour's rounding errors.
             (false, true) => command.tolerance += loosest,
             (false, false) => {}
         }
     }
-    let held = expected.command.iter().filter(|command| command.tolerance.is_finite()).count();
+    let checked = expected.command.iter().filter(|command| command.tolerance.is_finite()).count();
     let describe = |what, (index, expected, actual): (usize, Expected, f32)| {
         format!(
             "frame {}: {what} {index} is {actual}, and the reference has {:.7} ± {:.1e}",
@@ -106,6 +110,6 @@ fn compare(record: &Record, plan: &Plan) -> Result<Option<(Option<String>, f64)>
         .zip(&record.sent)
         .map(|(expected, &sent)| (f64::from(sent) - expected.value).abs());
     let mismatch = slope.or(command);
-    let is_judged = mismatch.is_some() || 2 * held > plan.actuators() && !expected.is_vague;
+    let is_judged = mismatch.is_some() || 2 * checked > plan.actuators() && !expected.is_vague;
     Ok(is_judged.then(|| (mismatch, errors.fold(0.0, f64::max))))
 }

@@ -15,13 +15,13 @@ pub struct Host {
     pub virtual_machine: bool,
     pub kernel: String,
     pub gpu: Option<String>,
-    /// NVIDIA's driver, and the newest CUDA that it runs.
+    /// The version of NVIDIA's driver, and the newest CUDA that it runs.
     pub driver: Option<String>,
     pub nvrtc: Option<String>,
 }
 
 impl Host {
-    /// `gpu` is the device to ask about, if any.
+    /// Describes this machine. `gpu` is the card to include, if any.
     pub fn find(gpu: Option<GpuChoice>) -> Self {
         let read = |path| fs::read_to_string(path).unwrap_or_default().trim().to_owned();
         let cpuinfo = read("/proc/cpuinfo");
@@ -60,6 +60,9 @@ impl std::fmt::Display for Host {
             self.cores,
             if self.virtual_machine { "virtual " } else { "" }
         )?;
-        self.gpu.iter().try_for_each(|gpu| write!(f, "; {gpu}"))
+        if let Some(gpu) = &self.gpu {
+            write!(f, "; {gpu}")?;
+        }
+        Ok(())
     }
 }

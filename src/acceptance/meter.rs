@@ -1,6 +1,6 @@
 //! Turns the loop's ticks into the figures of a report, in constant memory. It reads no clock.
 
-use super::blame::{Assessor, source_late_ns, stages};
+use super::blame::{BlameAssessor, source_late_ns, stages};
 use super::periodic::{Stall, Stalls};
 use super::report::{BadFrame, Histogram, MissesBy, Party, Periodic, Source, Spread, Stages, Timeline};
 use crate::config::Config;
@@ -10,7 +10,7 @@ use crate::telemetry::{Durations, Tally};
 const WORST: usize = 20;
 const BINS_PER_DECADE: u32 = 40;
 const TIME_BINS: usize = 600;
-/// Less than this over the usual latency is no stall.
+/// A frame must exceed the usual latency by more than this to count as a stall.
 const STALL_US: f64 = 5.0;
 
 #[derive(Clone, Copy, Default)]
@@ -24,9 +24,9 @@ struct TimeBin {
 pub struct LatencyMeter {
     deadline_ns: u64,
     period_us: f64,
-    /// Offered frames still to be left out.
-    warming: u64,
-    assessor: Assessor,
+    /// The number of offered frames that are still to be left out as warm-up.
+    warm_up_left: u64,
+    assessor: BlameAssessor,
     origin_ns: Option<u64>,
     pub tally: Tally,
     pub misses_by: MissesBy,
@@ -40,7 +40,8 @@ pub struct LatencyMeter {
     lateness: Durations,
     has_publish_time: bool,
     stages: [Durations; 9],
-    /// With how long the oldest frame that each stood for had waited.
+    /// The worst frames, worst first. Each is ranked by how long the oldest frame waited, of itself and those
+    /// skipped just before it.
     worst: Vec<(f64, BadFrame)>,
     slowest: Option<BadFrame>,
     stalls: Stalls,
@@ -55,8 +56,8 @@ impl LatencyMeter {
         Self {
             deadline_ns: config.r#loop.deadline_ns(),
             period_us,
-            warming: config.accept.warm_up_frames,
-            assessor: Assessor::new(period_us, engine_on_host_thread),
+            warm_up_left: config.accept.warm_up_frames,
+            assessor: BlameAssessor::new(period_us, engine_on_host_thread),
             origin_ns: None,
             tally: Tally::default(),
             misses_by: MissesBy::default(),
@@ -82,9 +83,9 @@ impl LatencyMeter {
         if !tick.has_frame() {
             return None;
         }
-        let finding = self.assessor.assess(tick);
-        let skipped = tick.skipped.checked_sub(self.warming);
-        self.warming = self.warming.saturating_sub(tick.skipped + 1);
+        let blamed = self.assessor.assess(tick);
+        let skipped = tick.skipped.checked_sub(self.warm_up_left);
+        self.warm_up_left = self.warm_up_left.saturating_sub(tick.skipped + 1);
         let tick = Tick { skipped: skipped?, ..*tick };
 
         let first_ns =
@@ -94,11 +95,13 @@ impl LatencyMeter {
         let misses_before = self.tally.counts.misses();
         self.tally.add(&tick, self.deadline_ns);
         let misses = self.tally.counts.misses() - misses_before;
-        self.count_misses(misses, misses == tick.skipped, finding.party);
+        self.count_misses(misses, misses == tick.skipped, blamed.party);
         self.saturated_frames += u64::from(tick.health.saturated > 0);
         self.has_publish_time &= tick.latency_ns().is_none() || tick.times.published_ns.is_some();
         let late_ns = source_late_ns(&tick.times);
-        late_ns.iter().for_each(|&late_ns| self.lateness.add(late_ns));
+        if let Some(late_ns) = late_ns {
+            self.lateness.add(late_ns);
+        }
 
         let (latency_us, stages_us) = (tick.latency_ns().map(|ns| ns as f64 / 1e3), stages(&tick.times));
         self.add_to_timeline(latency_us, misses);
@@ -118,19 +121,19 @@ impl LatencyMeter {
             self.stages.iter_mut().zip(parts).for_each(|(stage, us)| stage.add((us * 1e3) as u64));
         }
 
-        if finding.excess_us > STALL_US.max(0.1 * finding.usual_us)
-            && !(finding.inherited && misses_before > 0 && self.miss_run > misses)
+        if blamed.excess_us > STALL_US.max(0.1 * blamed.usual_us)
+            && !(blamed.inherited && misses_before > 0 && self.miss_run > misses)
         {
             self.stalls.add(Stall {
                 time_us: self.duration_s * 1e6,
-                size_us: finding.excess_us,
-                party: finding.party,
+                size_us: blamed.excess_us,
+                party: blamed.party,
             });
         }
-        let badness = latency_us.unwrap_or(self.deadline_ns as f64 / 1e3 + stages_us.engine)
+        let oldest_wait_us = latency_us.unwrap_or(self.deadline_ns as f64 / 1e3 + stages_us.engine)
             + tick.skipped as f64 * self.period_us;
         let (source_late_us, blame, inherited) =
-            (late_ns.unwrap_or(0) as f64 / 1e3, finding.party, finding.inherited);
+            (late_ns.unwrap_or(0) as f64 / 1e3, blamed.party, blamed.inherited);
         let (frame, time_s, skipped) = (tick.frame, self.duration_s, tick.skipped);
         let bad = BadFrame {
             frame,
@@ -146,7 +149,8 @@ impl LatencyMeter {
         if latency_us > self.slowest.as_ref().and_then(|slowest| slowest.latency_us) {
             self.slowest = Some(bad.clone());
         }
-        self.worst.insert(self.worst.partition_point(|(other, _)| *other >= badness), (badness, bad));
+        self.worst
+            .insert(self.worst.partition_point(|(other, _)| *other >= oldest_wait_us), (oldest_wait_us, bad));
         self.worst.truncate(WORST);
         Some(tick)
     }
@@ -168,8 +172,9 @@ impl LatencyMeter {
         let bin = &mut self.timeline[index];
         bin.misses += misses;
         if let Some(latency_us) = latency_us {
-            (bin.commands, bin.sum_us, bin.max_us) =
-                (bin.commands + 1, bin.sum_us + latency_us, bin.max_us.max(latency_us));
+            bin.commands += 1;
+            bin.sum_us += latency_us;
+            bin.max_us = bin.max_us.max(latency_us);
         }
     }
 

@@ -1,4 +1,5 @@
-//! Whether a machine holds the deadline, and why not. docs/acceptance.md has the method.
+//! Tests whether a machine holds the deadline, and finds out why if it does not. docs/acceptance.md describes
+//! the method.
 
 mod baseline;
 pub mod bench;

@@ -6,7 +6,7 @@ use super::report::{Party, Periodic};
 
 /// How many of the largest stalls are kept, and how many of the latest.
 const KEPT: usize = 512;
-const FEWEST: usize = 5;
+const FEWEST_STALLS: usize = 5;
 
 #[derive(Clone, Copy)]
 pub struct Stall {
@@ -15,7 +15,8 @@ pub struct Stall {
     pub party: Party,
 }
 
-/// Rare large stalls show among the largest, and frequent small ones among the latest.
+/// The largest stalls and the latest ones. Rare large stalls show among the former, and frequent small ones
+/// among the latter.
 #[derive(Default)]
 pub struct Stalls {
     largest: Vec<Stall>,
@@ -35,7 +36,8 @@ impl Stalls {
         self.latest.drain(..self.latest.len().saturating_sub(KEPT));
     }
 
-    /// A stall is seen only when a frame meets it, so its time is known to about one `frame_us`.
+    /// Returns the periodic patterns among the stalls. A stall is seen only when it delays a frame, so its
+    /// time is known to about one `frame_us`.
     pub fn periodic(&self, frame_us: f64) -> Vec<Periodic> {
         let mut latest = Vec::from(self.latest.clone());
         latest.sort_by(|a, b| b.size_us.total_cmp(&a.size_us));
@@ -43,11 +45,13 @@ impl Stalls {
         for (stalls, party) in [&self.largest, &latest].into_iter().flat_map(|stalls| {
             [Party::Host, Party::Engine, Party::Mirror, Party::Source].map(|party| (stalls, party))
         }) {
-            let theirs: Vec<Stall> = stalls.iter().copied().filter(|stall| stall.party == party).collect();
-            // The largest n, for falling n: smaller stalls at random times would hide a rhythm.
-            let counts = std::iter::successors(Some(theirs.len()), |count| Some(count * 3 / 4))
-                .take_while(|&count| count >= FEWEST);
-            for new in counts.filter_map(|count| rhythm(&theirs[..count], frame_us)) {
+            let party_stalls: Vec<Stall> =
+                stalls.iter().copied().filter(|stall| stall.party == party).collect();
+            // Only the largest n stalls are examined, for ever smaller n, because smaller stalls at random
+            // times would hide a period.
+            let counts = std::iter::successors(Some(party_stalls.len()), |count| Some(count * 3 / 4))
+                .take_while(|&count| count >= FEWEST_STALLS);
+            for new in counts.filter_map(|count| find_period(&party_stalls[..count], frame_us)) {
                 if !found
                     .iter()
                     .any(|known| known.blame == party && (known.period_ms / new.period_ms - 1.0).abs() < 0.1)
@@ -60,7 +64,7 @@ impl Stalls {
     }
 }
 
-fn rhythm(stalls: &[Stall], frame_us: f64) -> Option<Periodic> {
+fn find_period(stalls: &[Stall], frame_us: f64) -> Option<Periodic> {
     let mut times: Vec<f64> = stalls.iter().map(|stall| stall.time_us).collect();
     times.sort_by(f64::total_cmp);
     let intervals: Vec<f64> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
@@ -70,7 +74,7 @@ fn rhythm(stalls: &[Stall], frame_us: f64) -> Option<Periodic> {
         .copied()
         .filter(|interval| (interval - typical).abs() <= (1.1 * frame_us).max(0.01 * typical))
         .collect();
-    if typical < 7.5 * frame_us || even.len() < FEWEST - 1 || 10 * even.len() < 7 * intervals.len() {
+    if typical < 7.5 * frame_us || even.len() < FEWEST_STALLS - 1 || 10 * even.len() < 7 * intervals.len() {
         return None;
     }
     let (period_ms, blame) = (even.iter().sum::<f64>() / even.len() as f64 / 1e3, stalls[0].party);

@@ -1,4 +1,4 @@
-//! `report.json`. Times are in microseconds unless their names say otherwise.
+//! The contents of `report.json`. Times are in microseconds unless their names say otherwise.
 
 use std::fmt::{self, Display};
 
@@ -32,30 +32,31 @@ pub struct Report {
     pub format: String,
     pub version: u32,
     pub verdict: AcceptanceVerdict,
-    /// Why it is that verdict, in sentences.
+    /// The reasons for the verdict, as sentences.
     pub reasons: Vec<String>,
-    /// What belongs beside the verdict: a camera without publish times, simulated devices.
+    /// What a reader should know beside the verdict, such as that the devices were simulated or that the
+    /// camera gives no publish times.
     pub caveats: Vec<String>,
     pub criteria: Vec<Criterion>,
     pub rate_hz: f64,
     pub deadline_us: f64,
-    /// Offered before the measurement began. Only the reference check may sample them.
+    /// The number of frames offered before the measurement began. Only the reference check may sample them.
     pub warm_up_frames: u64,
-    /// From the first frame measured to the last.
+    /// The time from the first measured frame to the last.
     pub duration_s: f64,
     pub frames: Counts,
     pub misses_by: MissesBy,
     pub longest_miss_run: u64,
     /// With 95% confidence the chance that a frame misses is below this, if misses are independent.
     pub miss_rate_bound: Option<f64>,
-    /// From a frame's publication until the mirror's driver has its command.
+    /// The time from a frame's publication until the mirror's driver has its command.
     pub latency_us: Option<Spread>,
-    /// Between the commands of frames in a row. Its standard deviation is the jitter.
+    /// The time between the commands of consecutive frames. Its standard deviation is the jitter.
     pub interval_us: Option<Spread>,
     /// Each stage's median.
     pub stages_us: Stages,
     pub source: Source,
-    /// The worst first.
+    /// The worst frames, worst first.
     pub worst: Vec<BadFrame>,
     pub periodic: Vec<Periodic>,
     pub check: Check,
@@ -66,14 +67,14 @@ pub struct Report {
     pub host: Host,
 }
 
-/// One thing that was asked beforehand.
+/// One requirement that was fixed before the run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Criterion {
     pub name: String,
     pub unit: String,
     /// The most that is allowed.
     pub limit: f64,
-    /// Missing if there were too few frames to tell.
+    /// The measured value. There is none if there were too few frames to tell.
     pub measured: Option<f64>,
 }
 
@@ -83,7 +84,8 @@ impl Criterion {
     }
 }
 
-/// A percentile is left out unless at least three values lie beyond it.
+/// A summary of a distribution of times. A tail percentile is left out unless at least three values lie
+/// beyond it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spread {
     pub min: f64,
@@ -117,7 +119,7 @@ impl Spread {
         })
     }
 
-    /// From the least to the most, with their names.
+    /// Returns the minimum, the known percentiles and the maximum, in that order and with their names.
     pub fn points(&self) -> impl Iterator<Item = (&'static str, f64)> + use<> {
         let all = [
             ("min", Some(self.min)),
@@ -155,7 +157,7 @@ impl Display for Party {
     }
 }
 
-/// They add up to the misses.
+/// The number of misses blamed on each party. The four add up to all the misses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MissesBy {
     pub source: u64,
@@ -164,32 +166,34 @@ pub struct MissesBy {
     pub mirror: u64,
 }
 
-/// For one frame, the first four add up to its latency, and the last five to `engine`.
+/// The time spent in each stage. For one frame, the first four add up to its latency, and the last five to
+/// `engine`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stages {
-    /// Until the loop saw the frame.
+    /// The time until the loop saw the frame.
     pub pickup: f64,
     pub engine: f64,
     pub guard: f64,
     pub mirror: f64,
-    /// By the engine's own clock.
+    /// This stage and the next two are timed by the engine's own clock.
     pub slopes: f64,
     pub product: f64,
     pub output: f64,
-    /// What is left of `engine` while the loop thread did not run.
+    /// The part of `engine`, outside those three stages, during which the loop thread did not run.
     pub stalled: f64,
-    /// The rest: on a GPU, the doorbell's way in and the flag's way out.
+    /// The rest of `engine`. On a GPU, it is the time for the doorbell to reach the kernel and for the
+    /// completion flag to come back.
     pub transit: f64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub has_publish_time: bool,
-    /// The rate at which it offered frames.
+    /// The rate at which the source offered frames.
     pub rate_hz: Option<f64>,
-    /// Periods in which it offered none. They are not misses.
+    /// The number of periods in which the source offered no frame. They are not misses.
     pub forfeited: u64,
-    /// From when a frame was due until it was published. It is no part of the latency.
+    /// The time from when a frame was due until it was published. It is not part of the latency.
     pub lateness_us: Option<Spread>,
 }
 
@@ -197,16 +201,16 @@ pub struct Source {
 pub struct BadFrame {
     pub frame: u64,
     pub time_s: f64,
-    /// Missing if it made no command: it was torn, or the engine or the mirror failed.
+    /// A frame that made no command has no latency: it was torn, or the engine or the mirror failed.
     pub latency_us: Option<f64>,
-    /// Frames that were skipped just before it.
+    /// The number of frames that were skipped just before this one.
     pub skipped: u64,
-    /// It and those skipped that missed the deadline.
+    /// The number of misses among this frame and those skipped just before it.
     pub misses: u64,
     pub stages_us: Stages,
     pub source_late_us: f64,
     pub blame: Party,
-    /// The loop was still busy with the frame before, and the blame is that one's.
+    /// Whether the loop was still busy with the previous frame, whose blame this one then takes over.
     pub inherited: bool,
 }
 
@@ -214,12 +218,12 @@ pub struct BadFrame {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Periodic {
     pub period_ms: f64,
-    /// How many were seen in the stretch that was examined.
+    /// The number of these stalls in the part of the run that was examined.
     pub count: usize,
-    /// Their median, over the usual latency.
+    /// The median time that they added to the usual latency.
     pub size_us: f64,
     pub blame: Party,
-    /// What is known to have this period.
+    /// A known cause that has this period, if there is one.
     pub suspect: Option<String>,
 }
 
@@ -230,24 +234,28 @@ impl Display for Periodic {
             "the {} stalls for about {:.0} µs every {:.1} ms",
             self.blame, self.size_us, self.period_ms
         )?;
-        self.suspect.iter().try_for_each(|suspect| write!(f, ", as {suspect} does"))
+        if let Some(suspect) = &self.suspect {
+            write!(f, ", as {suspect} does")?;
+        }
+        Ok(())
     }
 }
 
-/// Sampled frames against the f64 reference.
+/// The result of checking sampled frames against the f64 reference.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Check {
-    /// Those whose command was held to the reference, and any others that were found wrong.
+    /// The number of samples whose command was compared with the reference, plus any others that were found
+    /// wrong.
     pub frames: u64,
-    /// Samples whose command the reference could not judge. They are not among `frames`.
+    /// The number of samples whose command the reference could not judge. They are not among `frames`.
     #[serde(default)]
     pub unchecked_frames: u64,
     pub wrong_frames: u64,
-    /// In the mirror's units.
+    /// The largest error of a command, in the mirror's units.
     pub largest_error: f64,
-    /// The first that was wrong.
+    /// A description of the first wrong value.
     pub mismatch: Option<String>,
-    /// Measured frames in which any actuator was at a limit.
+    /// The number of measured frames in which any actuator was at a limit.
     pub saturated_frames: u64,
 }
 
@@ -272,13 +280,13 @@ pub struct Baseline {
     pub file: String,
     pub verdict: AcceptanceVerdict,
     pub rows: Vec<Compared>,
-    /// How the two runs were not alike.
+    /// The conditions in which the two runs differed.
     pub differences: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Compared {
-    /// With its unit.
+    /// The figure's name, with its unit.
     pub name: String,
     pub before: f64,
     pub now: f64,
@@ -288,40 +296,41 @@ pub struct Compared {
 pub struct Run {
     pub strehl: String,
     pub command: Vec<String>,
-    /// UTC, as RFC 3339.
+    /// The start time in UTC, in the format of RFC 3339.
     pub started: String,
-    /// The preset or the file.
+    /// The name of the preset, or of the rig's file.
     pub rig: String,
     pub frame: strehl_hw::FrameFormat,
     pub slopes: usize,
     pub actuators: usize,
     pub precision: crate::config::Precision,
-    /// Zero for whole frames.
+    /// The camera's readout time, or zero if frames arrive whole.
     pub readout_us: f64,
     pub calibration_sha256: String,
     pub seeded_matrix: bool,
     pub engine: Description,
     pub camera: DeviceUsed,
     pub mirror: DeviceUsed,
-    /// The loop's state at the end, and its first trip.
+    /// The loop's state at the end of the run.
     pub state: Mode,
+    /// The loop's first trip, if it tripped.
     pub trip: Option<Trip>,
-    /// Made through the control API.
+    /// The number of changes made through the control API.
     pub changes: u64,
     pub recording: Option<RecordingStatus>,
-    /// If the console was served.
+    /// How the console was used, if it was served.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub console: Option<Audience>,
     pub scheduling: Scheduling,
-    /// Of the loop thread.
+    /// The loop thread's page faults and context switches.
     pub usage: Usage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Audience {
-    /// Nothing could be changed.
+    /// Whether the console was served without its controls.
     pub read_only: bool,
-    /// The most at once.
+    /// The largest number of viewers at one time.
     pub viewers: usize,
 }
 

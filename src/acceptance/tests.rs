@@ -1,4 +1,4 @@
-//! Proves the instrument: known delays, first on a clock of the test's own, then in a real loop.
+//! Tests the measurement against known delays, first on a simulated clock and then in a real loop.
 
 use std::time::Duration;
 
@@ -19,13 +19,14 @@ const PERIOD: u64 = 500 * US;
 #[derive(Clone, Copy, Default)]
 struct Delay {
     source: u64,
-    /// Before the loop sees the frame, while it waits for the engine, and after the send.
+    /// The loop thread's stalls before it sees the frame, while it waits for the engine, and after the send.
     host: [u64; 3],
     engine: u64,
     mirror: u64,
 }
 
-/// A loop whose frames take 1 + `engine_us` + 1 + 1 µs and their delays. It takes the newest frame.
+/// Measures a simulated loop whose frames take 1 + `engine_us` + 1 + 1 µs plus their delays. The loop always
+/// takes the newest frame.
 fn measure(frames: u64, engine_us: u64, on_host_thread: bool, delay: impl Fn(u64) -> Delay) -> LatencyMeter {
     let config = Config::default().with(&["accept.warm_up_frames=100".into()]).unwrap();
     let mut meter = LatencyMeter::new(&config, frames as f64 / 2000.0, on_host_thread);
@@ -56,7 +57,8 @@ fn measure(frames: u64, engine_us: u64, on_host_thread: bool, delay: impl Fn(u64
             times,
             ..Default::default()
         });
-        (next, ready_ns) = (frame + 1, times.sent_ns + 3 * US + host[2]);
+        next = frame + 1;
+        ready_ns = times.sent_ns + 3 * US + host[2];
     }
     meter
 }
@@ -162,7 +164,7 @@ fn no_miss_in_n_frames_bounds_the_rate_near_three_over_n() {
     }
 }
 
-/// A real loop, slow and with a deadline so long that no noise of a test machine can miss it.
+/// Runs a real loop, at a low rate and with a deadline so long that a noisy test machine cannot miss it.
 fn trial(settings: &str, tamper: impl FnOnce(&mut OpenRig)) -> Report {
     let usual = "loop.rate_hz=200 loop.deadline_us=1e6 loop.engine=cpu loop.realtime=false camera.driver=movie mirror.driver=none \
         camera.slots=256 accept.warm_up_frames=5 accept.min_frames=20 accept.source_slack=1 accept.allowed_misses=100000";
@@ -189,10 +191,10 @@ fn trial(settings: &str, tamper: impl FnOnce(&mut OpenRig)) -> Report {
     Trial::start(rig, options, None, Default::default()).unwrap().run(|| None, |_, _| ()).unwrap()
 }
 
-/// Dozes over its tenth command.
-struct Drowsy(u32);
+/// A mirror that takes 600 ms over its tenth command.
+struct SlowMirror(u32);
 
-impl Mirror for Drowsy {
+impl Mirror for SlowMirror {
     fn device(&self) -> Device {
         Device::simulated("drowsy")
     }
@@ -212,7 +214,7 @@ impl Mirror for Drowsy {
 fn a_stall_in_a_real_loop_is_measured_blamed_and_fails_the_run() {
     assert_eq!(trial("", |_| ()).verdict, AcceptanceVerdict::Pass);
     let report =
-        trial("loop.deadline_us=5e5 accept.allowed_misses=0", |rig| rig.mirror = Box::new(Drowsy(0)));
+        trial("loop.deadline_us=5e5 accept.allowed_misses=0", |rig| rig.mirror = Box::new(SlowMirror(0)));
     let late = report.worst.iter().find(|frame| frame.latency_us > Some(6e5)).unwrap();
     assert_eq!((report.verdict, late.blame), (AcceptanceVerdict::Fail, Party::Mirror));
     assert!(late.stages_us.mirror >= 6e5 && report.misses_by.mirror > 1);

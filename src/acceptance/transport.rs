@@ -1,4 +1,4 @@
-//! Where the time goes when data goes to a GPU and back, with next to nothing to compute.
+//! Measures where the time goes when data is sent to a GPU and back, with almost nothing to compute.
 
 use serde::Serialize;
 use strehl_hw::clock;
@@ -14,11 +14,11 @@ use crate::telemetry::{Durations, Percentiles};
 #[derive(Serialize)]
 pub struct TransportRow {
     pub method: &'static str,
-    /// Medians, each part waited for before the next began.
+    /// The median times of the three parts, when each part is waited for before the next begins.
     pub in_us: f64,
     pub compute_us: f64,
     pub out_us: f64,
-    /// The whole trip, with one wait.
+    /// The time of the whole round trip, with a single wait at its end.
     pub latency_us: Percentiles,
     pub verified: bool,
 }
@@ -41,22 +41,24 @@ pub fn measure(config: &Config, bytes_in: usize, bytes_out: usize, frames: Optio
     let mut rows = Vec::new();
     for (method, route) in routes {
         let mut transfer = Transfer::new(config.r#loop.gpu, route, bytes_in, bytes_out)?;
-        let metronome = Pacer::new(config, Cores::choose(config)?.r#loop, frames.or(Some(1000)));
+        let pacer = Pacer::new(config, Cores::choose(config)?.r#loop, frames.or(Some(1000)));
         let (mut parts, mut whole, mut verified) = (<[Durations; 3]>::default(), Durations::default(), true);
         for in_parts in [true, false] {
-            metronome.run(|due_ns, number| {
+            pacer.run(|due_ns, number| {
                 transfer.load();
                 let start_ns = clock::spin_until(due_ns);
                 if in_parts {
                     let times_ns = transfer.cross_in_parts()?;
-                    parts
-                        .iter_mut()
-                        .zip(times_ns)
-                        .filter(|_| number.is_some())
-                        .for_each(|(part, ns)| part.add(ns));
+                    if number.is_some() {
+                        for (part, ns) in parts.iter_mut().zip(times_ns) {
+                            part.add(ns);
+                        }
+                    }
                 } else {
                     transfer.cross()?;
-                    number.iter().for_each(|_| whole.add(clock::now_ns() - start_ns));
+                    if number.is_some() {
+                        whole.add(clock::now_ns() - start_ns);
+                    }
                 }
                 verified &= number.is_none_or(|number| number % 100 != 0) || transfer.arrived();
                 Ok(())

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use strehl_hw::Device;
 
-use super::baseline::Earlier;
+use super::baseline::BaselineReport;
 use super::check::Checker;
 use super::host::Host;
 use super::meter::LatencyMeter;
@@ -35,10 +35,11 @@ pub struct TrialOptions {
 }
 
 impl TrialOptions {
-    /// Finds what would spoil the result before the run, not after it. Returns the baseline.
-    pub fn check(&self, baseline: Option<&Path>) -> Result<Option<Earlier>> {
+    /// Checks that no output file exists yet, and loads the baseline, so that such errors come before the run
+    /// and not after it.
+    pub fn check(&self, baseline: Option<&Path>) -> Result<Option<BaselineReport>> {
         FILES.iter().try_for_each(|name| refuse_existing(&self.out.join(name)))?;
-        baseline.map(Earlier::load).transpose()
+        baseline.map(BaselineReport::load).transpose()
     }
 }
 
@@ -50,12 +51,12 @@ pub struct Trial {
     length: Duration,
     meter: LatencyMeter,
     checker: Checker,
-    earlier: Option<Earlier>,
+    earlier: Option<BaselineReport>,
     reports: [(Draft, File); 2],
     samples: Option<(Draft, ImageWriter)>,
 }
 
-/// A row of `samples.fits`. A time that there is not is -1.
+/// Returns a turn's row of `samples.fits`. A missing time is written as -1.
 fn sample(Tick { frame, skipped, fate, sent, times, .. }: &Tick) -> [i64; SAMPLE_COLUMNS] {
     let [slopes_ns, product_ns, output_ns] = times.stages_ns.map(u64::from);
     let counts = [*frame, *skipped, *fate as u64].map(Some);
@@ -78,7 +79,7 @@ impl Trial {
     pub fn start(
         rig: OpenRig,
         options: TrialOptions,
-        earlier: Option<Earlier>,
+        earlier: Option<BaselineReport>,
         stop: Arc<AtomicBool>,
     ) -> Result<Self> {
         let (config, plan, seeded_matrix) = (rig.config.clone(), rig.plan.clone(), rig.seeded_matrix);
@@ -91,7 +92,7 @@ impl Trial {
         let samples = options.samples.then(open_samples).transpose()?;
         let length = options.duration + config.r#loop.period().mul_f64(config.accept.warm_up_frames as f64);
         let (checker, tap) = Checker::new(&plan, (length.as_secs_f64() * config.r#loop.rate_hz) as u64)?;
-        // All of this is slow, and none of it may run beside the loop.
+        // These calls are slow, so they must finish before the loop starts.
         let (host, calibration_sha256) = (Host::find(Some(config.r#loop.gpu)), plan.hash());
         let (closed, record) = (options.closed, options.record);
         let session = Session::start(
@@ -139,12 +140,12 @@ impl Trial {
         self.session.handle.clone()
     }
 
-    /// Runs to the end and writes the files. `meanwhile` is told how long there is to go, and
-    /// `audience` is asked at the end.
+    /// Runs to the end and writes the files. `on_progress` is called during the run with the time that is
+    /// left, and `audience` is called once at the end.
     pub fn run(
         self,
         audience: impl FnOnce() -> Option<Audience>,
-        mut meanwhile: impl FnMut(&LoopHandle, Duration),
+        mut on_progress: impl FnMut(&LoopHandle, Duration),
     ) -> Result<Report> {
         let Self {
             session,
@@ -159,7 +160,7 @@ impl Trial {
             mut samples,
         } = self;
         let (handle, started) = (session.handle.clone(), Instant::now());
-        let each = |tick: &Tick| {
+        let on_tick = |tick: &Tick| {
             run.changes = tick.changes;
             if let (Some(counted), Some((draft, writer))) = (meter.add(tick), &mut samples)
                 && let Err(error) = writer.append(&sample(&counted))
@@ -168,9 +169,9 @@ impl Trial {
                 samples = None;
             }
         };
-        let summary = session.run(each, |handle| {
+        let summary = session.run(on_tick, |handle| {
             checker.collect(handle);
-            meanwhile(handle, length.saturating_sub(started.elapsed()));
+            on_progress(handle, length.saturating_sub(started.elapsed()));
         })?;
         checker.collect(&handle);
 
@@ -183,8 +184,9 @@ impl Trial {
             ..run
         };
         let mut report = compile(&meter, &config, checker.finish()?, run, host);
-        (report.verdict, report.reasons) =
-            verdict::judge(&report, &config.accept, summary.stopped, summary.unreported);
+        let (outcome, reasons) = verdict::judge(&report, &config.accept, summary.stopped, summary.unreported);
+        report.verdict = outcome;
+        report.reasons = reasons;
         report.baseline = earlier.map(|earlier| earlier.compare(&report));
         for ((draft, mut file), text) in
             reports.into_iter().zip([serde_json::to_string_pretty(&report)? + "\n", html::render(&report)])
@@ -200,7 +202,7 @@ impl Trial {
     }
 }
 
-/// All of a report but its verdict and its baseline.
+/// Builds a report, except for its verdict and its baseline.
 fn compile(meter: &LatencyMeter, config: &Config, check: Check, run: Run, host: Host) -> Report {
     let frames = meter.tally.counts;
     let mut report = Report {
@@ -231,7 +233,7 @@ fn compile(meter: &LatencyMeter, config: &Config, check: Check, run: Run, host: 
         run,
         host,
     };
-    (report.criteria, report.caveats) =
-        (verdict::criteria(&report, &config.accept), verdict::caveats(&report));
+    report.criteria = verdict::criteria(&report, &config.accept);
+    report.caveats = verdict::caveats(&report);
     report
 }

@@ -1,4 +1,4 @@
-//! From the figures to the verdict.
+//! Derives the criteria, the verdict and the caveats from a report's figures.
 
 use super::report::{AcceptanceVerdict, Criterion, Report};
 use crate::config::AcceptConfig;
@@ -43,9 +43,9 @@ pub fn criteria(report: &Report, config: &AcceptConfig) -> Vec<Criterion> {
         .collect()
 }
 
-/// The one-sided 95% Poisson limit on the miss rate: 3/N for no miss.
+/// Returns the one-sided 95% Poisson limit on the miss rate. For N frames without a miss it is 3/N.
 pub fn miss_rate_bound(misses: u64, offered: u64) -> Option<f64> {
-    // Wilson and Hilferty's approximation, which is within 1% from one miss up.
+    // This is Wilson and Hilferty's approximation, which is within 1% for one miss or more.
     let n = misses as f64 + 1.0;
     let expected = if misses == 0 {
         -f64::ln(0.05)
@@ -55,9 +55,14 @@ pub fn miss_rate_bound(misses: u64, offered: u64) -> Option<f64> {
     (offered > 0).then(|| (expected / offered as f64).min(1.0))
 }
 
-/// In order: a wrong command or a trip fails; a run that was cut short, or far too slow, is invalid;
-/// a criterion that is not met fails; and only then is a run too weak to pass. A somewhat slow source
-/// makes the test easier, so it can stand in the way of a pass but cannot excuse a failure.
+/// Returns the verdict and its reasons. The first of these rules that applies decides:
+///
+/// 1. A wrong command fails the run, as does any trip but that for a silent camera.
+/// 2. A run is invalid if it was cut short, had too few or unmeasured frames, or had a far too slow source.
+/// 3. A criterion that is not met fails the run.
+/// 4. A run is invalid if a criterion could not be judged, or if the source was somewhat slow.
+///
+/// A somewhat slow source makes the test easier, so it can prevent a pass but cannot excuse a failure.
 pub fn judge(
     report: &Report,
     config: &AcceptConfig,
@@ -80,11 +85,11 @@ pub fn judge(
     let criteria =
         |met: Option<bool>| report.criteria.iter().filter(move |criterion| criterion.is_met() == met);
 
-    let broken = [
+    let failures = [
         report.check.mismatch.as_ref().map(|mismatch| format!("A result was wrong, in {mismatch}.")),
         trip(false),
     ];
-    let void = [
+    let invalidating = [
         interrupted.then(|| "The run was interrupted.".into()),
         trip(true),
         (unreported > 0).then(|| {
@@ -103,15 +108,15 @@ pub fn judge(
             (measured.unwrap_or_default() * 100.0).round() / 100.0
         )
     });
-    let weak =
+    let unjudged =
         criteria(None).map(|criterion| format!("There were too few frames to judge: {}.", criterion.name));
     let steps: [(AcceptanceVerdict, Vec<String>); 4] = [
-        (AcceptanceVerdict::Fail, broken.into_iter().flatten().collect()),
-        (AcceptanceVerdict::Invalid, void.into_iter().flatten().collect()),
+        (AcceptanceVerdict::Fail, failures.into_iter().flatten().collect()),
+        (AcceptanceVerdict::Invalid, invalidating.into_iter().flatten().collect()),
         (AcceptanceVerdict::Fail, unmet.collect()),
         (
             AcceptanceVerdict::Invalid,
-            weak.chain((shortfall > config.source_slack).then(slow_source)).collect(),
+            unjudged.chain((shortfall > config.source_slack).then(slow_source)).collect(),
         ),
     ];
     let passed = format!(
@@ -134,7 +139,7 @@ pub fn caveats(report: &Report) -> Vec<String> {
         (false, true) => Some("The mirror was simulated."),
         (false, false) => None,
     };
-    let blind = "The camera gives no publish time. Latency runs from when the loop noticed each frame, and leaves out any delay in noticing.";
+    let no_publish_time = "The camera gives no publish time. Latency runs from when the loop noticed each frame, and leaves out any delay in noticing.";
     let changes = (run.changes > 0)
         .then(|| format!("{} changes were made through the control API during the run.", run.changes));
     let unrecorded = run
@@ -154,7 +159,7 @@ pub fn caveats(report: &Report) -> Vec<String> {
             report.check.unchecked_frames + report.check.frames
         )
     });
-    let fixed = [(!report.source.has_publish_time).then_some(blind), simulated];
+    let fixed = [(!report.source.has_publish_time).then_some(no_publish_time), simulated];
     fixed
         .into_iter()
         .flatten()

@@ -1,10 +1,10 @@
-//! Whether the cores that spin are left alone, and at full speed.
+//! Checks that the cores on which threads spin are left alone and run at full speed.
 
 use super::system::{CPU, list, named};
 use super::{Evidence, Observed};
 
 pub const INTERRUPTS: &str = "proc/interrupts";
-/// An idle state that takes longer to leave is a deep one.
+/// An idle state counts as deep if a core takes longer than this to leave it.
 const SHALLOW_US: f64 = 10.0;
 
 pub fn enough(Evidence { spinning, unplaced, loop_core, stalls, .. }: &Evidence) -> Observed {
@@ -26,7 +26,7 @@ pub fn enough(Evidence { spinning, unplaced, loop_core, stalls, .. }: &Evidence)
     }
 }
 
-/// The spinning cores that are not among these.
+/// Returns the spinning cores that are not among `cores`.
 fn outside(evidence: &Evidence, cores: &[usize]) -> Vec<usize> {
     evidence.spinning.iter().copied().filter(|core| !cores.contains(core)).collect()
 }
@@ -52,7 +52,7 @@ pub fn isolation(evidence @ Evidence { system, spinning, loop_core, .. }: &Evide
 pub fn tickless(evidence @ Evidence { system, spinning, .. }: &Evidence) -> Observed {
     let boot =
         format!("boot a kernel that has CONFIG_NO_HZ_FULL with nohz_full={0} rcu_nocbs={0}", list(spinning));
-    // A kernel that cannot stop its tick has the other file, but not this one.
+    // A kernel that cannot stop its tick has the file `isolated`, but no `nohz_full`.
     let none = || system.read(&format!("{CPU}/isolated")).map(|_| Vec::new());
     match system.cores(&format!("{CPU}/nohz_full")).or_else(none).map(|tickless| outside(evidence, &tickless))
     {
@@ -135,7 +135,7 @@ pub fn idle_states(Evidence { system, spinning, loop_core, .. }: &Evidence) -> O
     )
 }
 
-/// The devices' lines of `/proc/interrupts`: the number, the count on this core, and the name.
+/// Parses the devices' lines of `/proc/interrupts` into the IRQ's number, its count on `core` and its name.
 fn device_counts(table: &str, core: usize) -> Option<Vec<(u32, u64, &str)>> {
     let mut lines = table.lines();
     // Cores that are offline have no column.
@@ -159,7 +159,8 @@ pub fn interrupts(Evidence { system, loop_core, interrupts, elapsed_s, .. }: &Ev
     else {
         return Observed::unknown(format!("/proc/interrupts does not show core {loop_core}"), remedy);
     };
-    // One that was quiet just now still counts, if it is routed here and has come here before.
+    // An interrupt that was quiet during the measurement still counts, if it is routed to this core and has
+    // arrived there before.
     let arriving = after.iter().filter(|line| line.1 > 0).filter_map(|&(number, count, name)| {
         let new = count.saturating_sub(before.iter().find(|line| line.0 == number).map_or(0, |line| line.1));
         let routed = |file| system.cores(&format!("proc/irq/{number}/{file}"));

@@ -1,4 +1,4 @@
-//! Whether the GPU can hold a resident kernel, near the loop and undisturbed.
+//! Checks that the GPU can run a resident kernel, is close to the loop's core, and has no other users.
 
 use std::io::Read;
 use std::process::{Command, Stdio};
@@ -12,21 +12,21 @@ use crate::config::GpuChoice;
 use crate::engine::gpu::{Card, GpuClaim, Nvrtc, try_card};
 use crate::error::{Error, Result, ensure};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const NVIDIA_SMI_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What the driver and its tools say.
+/// What the NVIDIA driver and its tools report about the card.
 pub struct GpuProbe {
     pub card: Result<Card>,
-    /// The NVRTC that would be used, in words.
+    /// A description of the NVRTC library that would be used.
     pub nvrtc: Result<String>,
-    /// The error says what other strehl has claimed the card.
+    /// An error if another strehl process has claimed the card. The error names that process.
     pub unclaimed: Result<()>,
     /// A line of `pid, name` for each process that computes on the card.
     pub users: Result<String>,
 }
 
-/// What a program prints, if it succeeds in time.
-pub fn output_of(program: &str, arguments: &[&str], patience: Duration) -> Result<String> {
+/// Runs a program and returns what it prints. It is an error if the program fails or exceeds `timeout`.
+pub fn output_of(program: &str, arguments: &[&str], timeout: Duration) -> Result<String> {
     let mut command = Command::new(program);
     command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut child =
@@ -34,13 +34,15 @@ pub fn output_of(program: &str, arguments: &[&str], patience: Duration) -> Resul
     let (stdout, (sender, receiver)) = (child.stdout.take(), mpsc::channel());
     thread::Builder::new().spawn(move || {
         let mut bytes = Vec::new();
-        _ = stdout.map(|mut stdout| stdout.read_to_end(&mut bytes));
+        if let Some(mut stdout) = stdout {
+            _ = stdout.read_to_end(&mut bytes);
+        }
         _ = sender.send(bytes);
     })?;
-    let Ok(bytes) = receiver.recv_timeout(patience) else {
-        // It is not waited for: a process that is stuck in a driver may never end.
+    let Ok(bytes) = receiver.recv_timeout(timeout) else {
+        // The child is not waited for, because a process that is stuck in a driver may never end.
         _ = child.kill();
-        return Err(Error::new(format!("{program} gave no answer in {} s", patience.as_secs_f64())));
+        return Err(Error::new(format!("{program} gave no answer in {} s", timeout.as_secs_f64())));
     };
     let status = child.wait()?;
     ensure!(status.success(), "{program} failed ({status})");
@@ -58,13 +60,14 @@ impl GpuProbe {
     pub fn of(choice: GpuChoice) -> Self {
         let found = Card::find(choice);
         let unclaimed = found.as_ref().map_or(Ok(()), GpuClaim::require_unclaimed);
-        // A card that is claimed is left alone. Any other is let go again, so this process is not among its users.
+        // A claimed card is left alone. Any other is tried and then released, so that this process is not
+        // listed among its users.
         let card =
             found.and_then(|card| if unclaimed.is_ok() { try_card(&card).map(|()| card) } else { Ok(card) });
         let users = card.clone().and_then(|card| {
             let address = card.pci_address.to_string();
             let query = ["--query-compute-apps=pid,process_name", "--format=csv,noheader", "-i", &address];
-            output_of("nvidia-smi", &query, PATIENCE)
+            output_of("nvidia-smi", &query, NVIDIA_SMI_TIMEOUT)
         });
         let nvrtc = Nvrtc::find(card.as_ref().ok()).and_then(|nvrtc| {
             let file = nvrtc.file.display();
@@ -74,7 +77,8 @@ impl GpuProbe {
         Self { card, nvrtc, unclaimed, users }
     }
 
-    /// Without a card there is only the finding that says why, and that of NVRTC.
+    /// Returns the GPU's findings. Without a card there are only two: why there is none, and the state of
+    /// NVRTC.
     pub(super) fn observe(&self, evidence: &Evidence) -> Vec<(&'static str, Observed)> {
         let observed = |result: Result<String>| result.map_or_else(|error| warning(&error), Observed::ok);
         let nvrtc = ("nvrtc", observed(self.nvrtc.clone()));
@@ -85,12 +89,13 @@ impl GpuProbe {
         let fit =
             format!("CUDA's device {} is {card}, whose driver runs CUDA {}", card.number, card.cuda_version);
         // The card is checked twice, so that neither fault hides the other.
-        let able = Card { watchdog: false, ..card.clone() }.check();
-        let watched = Card { capability: 70, cooperative: true, multiprocessors: 2, ..card.clone() }.check();
+        let capability_check = Card { watchdog: false, ..card.clone() }.check();
+        let watchdog_check =
+            Card { capability: 70, cooperative: true, multiprocessors: 2, ..card.clone() }.check();
         vec![
-            ("gpu_driver", observed(able.map(|()| fit))),
+            ("gpu_driver", observed(capability_check.map(|()| fit))),
             nvrtc,
-            ("gpu_watchdog", observed(watched.map(|()| "no display watchdog".into()))),
+            ("gpu_watchdog", observed(watchdog_check.map(|()| "no display watchdog".into()))),
             ("gpu_users", self.other_users()),
             ("numa", numa(evidence, card)),
             ("pcie_link", link(evidence, card)),

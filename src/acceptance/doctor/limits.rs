@@ -1,4 +1,4 @@
-//! What the kernel and a container allow this process.
+//! Checks the limits that the kernel and a container put on this process.
 
 use std::path::Path;
 
@@ -26,7 +26,8 @@ pub fn throttling(Evidence { system, .. }: &Evidence) -> Observed {
     }
 }
 
-/// A capability that is held inside a user namespace lifts no limit.
+/// Returns whether this process has `CAP_IPC_LOCK`. A capability that is held inside a user namespace lifts
+/// no limit, and does not count.
 fn may_lock_anything(system: &System) -> Option<bool> {
     let status = system.read("proc/self/status")?;
     let held =
@@ -49,7 +50,7 @@ pub fn memlock(Evidence { system, memlock_bytes, .. }: &Evidence) -> Observed {
     }
 }
 
-/// For each control group that holds this process, the cores' worth of time that it allows.
+/// Returns the CPU quota, in cores, of each control group that contains this process and has one.
 fn quotas(system: &System) -> Option<Vec<f64>> {
     let groups = system.read("proc/self/cgroup")?;
     let mut quotas = Vec::new();

@@ -1,4 +1,4 @@
-//! What on this machine could cost a deadline, and what to do about it. It reads, and never changes.
+//! Finds what on this machine could cost a deadline, and says what to do about it. It changes no setting.
 //!
 //! docs/doctor.md lists the findings.
 
@@ -24,7 +24,7 @@ use system::System;
 pub enum Condition {
     Ok,
     Warning,
-    /// It cannot be read here, as in a virtual machine.
+    /// The setting cannot be read here, as is common in a virtual machine.
     Unknown,
 }
 
@@ -36,11 +36,11 @@ impl Display for Condition {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
-    /// Scripts may rely on it.
+    /// A stable identifier, on which scripts may rely.
     pub name: &'static str,
     pub status: Condition,
     pub found: String,
-    /// Missing only where all is well.
+    /// What to do about it. Only a finding whose status is `Ok` has none.
     pub remedy: Option<String>,
 }
 
@@ -60,7 +60,7 @@ impl Observed {
         Self(Condition::Unknown, found.to_string(), Some(remedy.to_string()))
     }
 
-    /// A warning unless `is_well`.
+    /// Returns `ok` if `is_well`, and otherwise a warning with the remedy.
     fn ok_if(is_well: bool, found: impl Display, remedy: impl Display) -> Self {
         if is_well { Self::ok(found) } else { Self::warning(found, remedy) }
     }
@@ -70,26 +70,26 @@ impl Observed {
 pub struct Diagnosis {
     pub host: Host,
     pub loop_core: usize,
-    /// The loop's, then those of its workers.
+    /// The loop thread's core, followed by the cores of its workers.
     pub spinning_cores: Vec<usize>,
     pub findings: Vec<Finding>,
     pub stalls: Vec<CoreStalls>,
 }
 
-/// What the findings are drawn from, so that tests can make it up.
+/// The data from which the findings are drawn. It is gathered first, so that tests can supply their own.
 struct Evidence {
     system: System,
     loop_core: usize,
     spinning: Vec<usize>,
-    /// Spinning threads that there is no core for.
+    /// The number of spinning threads for which there is no core.
     unplaced: usize,
     deadline_us: f64,
     memlock_bytes: Option<u64>,
-    /// `/proc/interrupts` before and after the stalls were measured, and the time between.
+    /// The text of `/proc/interrupts` before and after the stalls were measured, `elapsed_s` apart.
     interrupts: Option<(String, String)>,
     elapsed_s: f64,
     stalls: Vec<CoreStalls>,
-    /// Missing if the rig asks for the CPU engine.
+    /// The GPU's state. It is not probed if the rig asks for the CPU engine.
     gpu: Option<gpu::GpuProbe>,
 }
 
@@ -114,7 +114,8 @@ impl Evidence {
     }
 }
 
-/// Judges the cores and the GPU that this rig would use. It fails only if the rig names cores that cannot be.
+/// Judges the cores and the GPU that this rig would use. It fails only if the rig's choice of cores is
+/// invalid.
 pub fn diagnose(config: &Config) -> Result<Diagnosis> {
     let cores = Cores::choose(config)?;
     let threads: Vec<_> = [cores.r#loop].into_iter().chain(cores.workers.iter().copied()).collect();
@@ -135,7 +136,7 @@ pub fn diagnose(config: &Config) -> Result<Diagnosis> {
         memlock_bytes: memlock_limit(),
         interrupts: interrupts_before.zip(system.read(cores::INTERRUPTS)),
         elapsed_s: start.elapsed().as_secs_f64(),
-        // Only now: the driver starts threads of its own.
+        // The GPU is probed after the stalls are measured, because its driver starts threads of its own.
         gpu: choice.map(gpu::GpuProbe::of),
         system,
         spinning,

@@ -1,4 +1,4 @@
-//! `/proc` and `/sys`, under a root that tests can fake.
+//! Reads `/proc` and `/sys`, under a root folder that tests can replace.
 
 use std::fs;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ impl System {
         Self { root: root.into() }
     }
 
-    /// The path has no leading slash. The text is trimmed.
+    /// Returns a file's text, trimmed. The path must have no leading slash.
     pub fn read(&self, path: &str) -> Option<String> {
         Some(String::from_utf8_lossy(&fs::read(self.root.join(path)).ok()?).trim().to_owned())
     }
@@ -41,7 +41,7 @@ impl System {
     }
 }
 
-/// `0-3,8`, as the kernel takes it.
+/// Formats cores as the kernel takes them, such as `0-3,8`.
 pub fn list(cores: &[usize]) -> String {
     let mut cores = cores.to_vec();
     cores.sort_unstable();
@@ -53,7 +53,7 @@ pub fn list(cores: &[usize]) -> String {
     cores.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
 }
 
-/// `core 3`, `cores 2-3`
+/// Formats cores for a sentence, such as `core 3` or `cores 2-3`.
 pub fn named(cores: &[usize]) -> String {
     format!("core{} {}", if cores.len() == 1 { "" } else { "s" }, list(cores))
 }

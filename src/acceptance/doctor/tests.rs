@@ -9,7 +9,8 @@ use crate::engine::gpu::{Access, Card, GpuClaim};
 use crate::error::Error;
 use crate::testing::made_up_card;
 
-/// Eight threads on four cores, with the loop on 3. Each file is as on a tuned machine, then an untuned one.
+/// The files of a machine with eight threads on four cores, and the loop on core 3. Each has its content on a
+/// tuned machine, then on an untuned one.
 const FILES: [(&str, [&str; 2]); 21] = [
     ("CPU/isolated", ["3,7", ""]),
     ("CPU/nohz_full", ["3,7", "(null)"]),

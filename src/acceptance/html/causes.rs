@@ -10,7 +10,7 @@ fn in_order(stages: Stages) -> [f64; 9] {
     [pickup, engine, slopes, product, output, stalled, transit, guard, mirror]
 }
 
-/// As [`in_order`]: the name, the row's class and the meaning.
+/// Each stage's name, the CSS class of its row and its meaning, in the order of [`in_order`].
 const STAGES: [(&str, &str, &str); 9] = [
     ("pickup", "", "until the loop saw the frame"),
     ("engine", "", "until it had the command"),

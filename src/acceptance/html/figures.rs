@@ -36,7 +36,7 @@ fn proof(report: &Report) -> String {
     if bound >= 1.0 {
         return "nothing: it sets no bound on the chance of a miss".into();
     }
-    // Both are rounded so as to claim no more than the bound does.
+    // The chance is rounded up and the odds down, so that neither claims more than the bound does.
     let last_digit = 10f64.powf(bound.log10().floor() - 2.0);
     let odds =
         if bound <= 0.1 { format!(" (1 in {})", grouped((1.0 / bound) as u64)) } else { String::new() };

@@ -36,17 +36,19 @@ pub fn render(report: &Report) -> String {
         record::baseline,
         record::signed,
     ];
-    sections.iter().for_each(|section| section(&mut html, report));
+    for section in sections {
+        section(&mut html, report);
+    }
     html.page(format!("Acceptance test of {}: {}", run.rig, report.verdict))
 }
 
-/// Microseconds, to a tenth.
+/// Formats microseconds with one decimal.
 fn us(value: f64) -> String {
     let tenths = (value * 10.0).round() as u64;
     format!("{}.{}", grouped(tenths / 10), tenths % 10)
 }
 
-/// `1 frame`, `2 frames`
+/// Formats a count with its noun, such as `1 frame` or `2 frames`.
 fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
@@ -55,8 +57,12 @@ fn verdict(html: &mut Html, report: &Report) {
     let class = ["banner pass", "banner fail", "banner invalid"][report.verdict as usize];
     html.within("div", class, |html| {
         html.element("strong", "", report.verdict).within("div", "", |html| {
-            report.reasons.iter().for_each(|reason| _ = html.element("p", "reason", reason));
-            report.caveats.iter().for_each(|caveat| _ = html.paragraph(caveat));
+            for reason in &report.reasons {
+                html.element("p", "reason", reason);
+            }
+            for caveat in &report.caveats {
+                html.paragraph(caveat);
+            }
         });
     });
 }

@@ -7,7 +7,7 @@ fn deadline(report: &Report) -> String {
     format!("deadline, {} µs", significant(report.deadline_us, 9))
 }
 
-/// (from, to, count)
+/// Returns each bin's lower edge, upper edge and count.
 fn bins(histogram: &Histogram) -> impl Iterator<Item = (f64, f64, f64)> {
     histogram
         .edges_us
@@ -16,8 +16,8 @@ fn bins(histogram: &Histogram) -> impl Iterator<Item = (f64, f64, f64)> {
         .map(|(edges, &count)| (edges[0], edges[1], count as f64))
 }
 
-/// For each bin, the share of `frames` that lie in it or above it, those in no bin included. That is
-/// exact at the bin's lower edge, and errs on the slow side within it.
+/// Returns, for each bin, the share of `frames` that lie in it or above it. Frames that are in no bin count
+/// as above. The share is exact at the bin's lower edge, and errs on the slow side within the bin.
 pub fn exceedance(histogram: &Histogram, frames: u64) -> Vec<(f64, f64, f64)> {
     let mut left = frames as f64;
     let step = |(from, to, count)| {

@@ -1,4 +1,5 @@
-//! What was run and on what, how it compares, and who signs for it.
+//! The sections that record what was run and on what machine, the reference check, the comparison with a
+//! baseline, and the signature.
 
 use super::counted;
 use crate::acceptance::report::{Compared, DeviceUsed, Report};
@@ -55,13 +56,14 @@ pub fn baseline(html: &mut Html, report: &Report) {
     });
 }
 
-/// A word as a shell needs it.
+/// Quotes a word for a shell, if it needs quoting.
 fn quoted(word: &str) -> String {
     let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c));
     if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
-/// One block, so that the signature is never alone on a sheet.
+/// Writes the record of the run and the signature as one block, so that the signature is never alone on a
+/// printed sheet.
 pub fn signed(html: &mut Html, report: &Report) {
     html.within("section", "", |html| {
         run(html, report);
@@ -137,7 +139,7 @@ fn run(html: &mut Html, Report { run, host, .. }: &Report) {
     html.section("Record of the run", |html| _ = html.fields(lines.into_iter().chain(notes).chain(last)));
 }
 
-/// It names the verdict again, which is printed on another sheet.
+/// Writes the signature block. It repeats the verdict, because the banner is printed on another sheet.
 fn signature(html: &mut Html, Report { run, host, verdict, .. }: &Report) {
     html.section("Signature", |html| {
         html.paragraph(format!(
@@ -148,7 +150,9 @@ fn signature(html: &mut Html, Report { run, host, verdict, .. }: &Report) {
             verdict.to_string().to_uppercase()
         ));
         html.within("div", "signature", |html| {
-            ["name", "signature", "date"].iter().for_each(|label| _ = html.element("div", "", label));
+            for label in ["name", "signature", "date"] {
+                html.element("div", "", label);
+            }
         });
     });
 }

@@ -1,13 +1,13 @@
 use super::{Report, plots, render};
 
-/// Its free text is `TEXT` and a word that names the field.
+/// A report in which each free text is `TEXT` and a word that names the field.
 const EXAMPLE: &str = include_str!("example.json");
 
 fn example() -> Report {
     serde_json::from_str(EXAMPLE).unwrap()
 }
 
-/// What a reader sees, with a bar wherever there were tags.
+/// Returns the text that a reader sees, with a bar wherever there were tags.
 fn words(report: &Report) -> String {
     let page = render(report);
     let texts = page
@@ -89,8 +89,15 @@ fn camera_without_publish_times_changes_what_latency_means() {
 #[test]
 fn run_without_frames_claims_nothing() {
     let mut report = example();
-    (report.frames, report.miss_rate_bound, report.latency_us, report.interval_us) = Default::default();
-    (report.histogram, report.timeline, report.worst, report.check, report.source) = Default::default();
+    report.frames = Default::default();
+    report.miss_rate_bound = None;
+    report.latency_us = None;
+    report.interval_us = None;
+    report.histogram = Default::default();
+    report.timeline = Default::default();
+    report.worst = Vec::new();
+    report.check = Default::default();
+    report.source = Default::default();
     let text = words(&report);
     assert_in_order(
         &text,
