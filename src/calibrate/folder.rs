@@ -1,9 +1,10 @@
 //! Updates a calibration folder.
 //!
 //! Each revision is a whole set of files in a folder of its own, under `history`, and is never changed.
-//! The plain names are copies of the current one. Renaming `calibration.json` into place is the one act that
-//! makes a revision current, so a crash at any moment leaves the old one or the new one. Until then that file
-//! waits in the draft, where it tells the files that have already arrived from the user's own.
+//! The files at the top of the folder are copies of the current revision. Renaming `calibration.json` into
+//! place is the one act that makes a revision current, so a crash at any moment leaves the old one or the new
+//! one. Until then the new `calibration.json` stays in the draft folder, where it serves to tell the files
+//! that have already been copied into place from the user's own.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -15,23 +16,24 @@ use crate::config::{Calibration, Entry, Step, checksum};
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::{make_folder, rename_new, write_new};
 
-/// Revisions kept besides the current one.
-const KEPT: usize = 8;
-/// Within `history`: the last bad result.
+/// The number of revisions that are kept besides the current one.
+const KEPT_REVISIONS: usize = 8;
+/// The folder within `history` that holds the last bad result.
 const REJECTED: &str = "revision-rejected";
 /// The steps whose results hold for one set of sites only.
 const AFTER_SITES: [Step; 4] = [Step::Reference, Step::Interaction, Step::Invert, Step::Tune];
 
-/// The sole right to change a folder. Nothing shows in it before [`commit`](Self::commit).
+/// A calibration folder, locked against other calibrations. No change takes effect before
+/// [`commit`](Self::commit).
 pub struct Folder {
     path: PathBuf,
     _lock: File,
     is_new: bool,
     is_updated: bool,
     committed: Calibration,
-    /// With all that has been staged.
+    /// The calibration with everything that has been staged.
     pub calibration: Calibration,
-    /// Where to read each of its files.
+    /// The path at which each file of `calibration` can be read.
     pub paths: BTreeMap<String, PathBuf>,
 }
 
@@ -39,7 +41,7 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
     fs::copy(from, to).map(drop).about(to.display())
 }
 
-/// Not every file system has links.
+/// Makes a hard link, or a copy on a file system that has no links.
 fn link(from: &Path, to: &Path) -> Result<()> {
     fs::hard_link(from, to).or_else(|_| copy(from, to))
 }
@@ -52,35 +54,36 @@ fn sync(path: &Path) -> Result<()> {
 fn write_files(outcome: &Outcome, folder: &Path) -> Result<Vec<String>> {
     fs::create_dir_all(folder).about(folder.display())?;
     let mut names = Vec::new();
-    let mut fresh = |name: &str| {
+    let mut cleared_path = |name: &str| {
         names.push(name.to_owned());
         _ = fs::remove_file(folder.join(name));
         folder.join(name)
     };
     for array in &outcome.arrays {
-        array.write(&fresh(array.name), &outcome.stamp)?;
+        array.write(&cleared_path(array.name), &outcome.stamp)?;
     }
     let (page, picture) = (outcome.page().into_bytes(), outcome.picture_name());
     let attachments = outcome.attachments.iter().map(|(name, content)| (*name, content));
     for (name, content) in attachments.chain([(picture.as_str(), &page)]) {
-        write_new(&fresh(name), content)?;
+        write_new(&cleared_path(name), content)?;
     }
     Ok(names)
 }
 
-/// Removes the draft. If an update was cut short, the plain names first go back to the `committed` revision.
+/// Removes the draft. If an update was cut short, the top-level files are first restored to the `committed`
+/// revision.
 fn discard_draft(folder: &Path, committed: &Calibration) -> Result<()> {
     let draft = folder.join(Calibration::HISTORY).join(Calibration::DRAFT);
-    let home = Calibration::revision_folder(folder, committed.revision);
+    let revision_path = Calibration::revision_folder(folder, committed.revision);
     for (name, _) in Calibration::arriving(folder).iter().flat_map(Calibration::files) {
-        let (plain, spare) = (folder.join(name), draft.join("restored"));
+        let (plain, temporary) = (folder.join(name), draft.join("restored"));
         if !Calibration::has_arrived(folder, name) || committed.matches(name, &plain) {
             continue;
         }
         if committed.files().any(|(own, _)| own == name) {
-            copy(&home.join(name), &spare)?;
-            sync(&spare)?;
-            fs::rename(&spare, &plain).about(plain.display())?;
+            copy(&revision_path.join(name), &temporary)?;
+            sync(&temporary)?;
+            fs::rename(&temporary, &plain).about(plain.display())?;
         } else {
             fs::remove_file(&plain).about(plain.display())?;
         }
@@ -112,12 +115,14 @@ impl Folder {
             "choose another folder"
         );
         let committed = Calibration::read(path)?.unwrap_or_default();
-        // A process that was killed may have left one.
+        // A process that was killed may have left a draft.
         discard_draft(path, &committed)?;
         let (paths, mut calibration) = (committed.locate(path), committed.clone());
         for entry in calibration.steps.values_mut() {
             let all = entry.files.clone().into_iter().chain(entry.removed.clone());
-            (entry.files, entry.removed) = all.partition(|(name, _)| paths.contains_key(name));
+            let (present, removed) = all.partition(|(name, _)| paths.contains_key(name));
+            entry.files = present;
+            entry.removed = removed;
         }
         Ok(Self { path: path.into(), _lock: lock, is_new, is_updated: false, committed, calibration, paths })
     }
@@ -139,7 +144,7 @@ impl Folder {
         self.path.join(Calibration::HISTORY).join(name)
     }
 
-    /// Fails if one of these names is taken by a file of the user's. Ask before a long measurement.
+    /// Fails if one of these names is taken by a file of the user's. Call it before a long measurement.
     pub fn claim<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
         for name in names {
             let path = self.path.join(name);
@@ -174,7 +179,7 @@ impl Folder {
             Step::Invert => _ = steps.remove(&Step::Tune),
             _ => {}
         }
-        // A loop runs without tuning, so that is dropped and not demanded again.
+        // A loop can run without tuning, so an outdated tuning is dropped and not marked as stale.
         stale.retain(|&other| other != step && other != Step::Tune);
         for files in steps.values_mut().flat_map(|other| [&mut other.files, &mut other.removed]) {
             files.retain(|name, _| !entry.files.contains_key(name));
@@ -187,7 +192,7 @@ impl Folder {
         Ok(())
     }
 
-    /// Keeps a bad outcome where no rig looks, in place of the last one. Returns where.
+    /// Saves a bad outcome where no rig reads it, in place of the last bad one. Returns the folder.
     pub fn reject(&self, outcome: &Outcome) -> Result<PathBuf> {
         let folder = self.within_history(REJECTED);
         _ = fs::remove_dir_all(&folder);
@@ -200,7 +205,7 @@ impl Folder {
         self.keep_committed()?;
         for (name, path) in &self.paths {
             if *path == self.path.join(name) {
-                // It may be the user's, and change again.
+                // The top-level file may be the user's and may change again, so it is copied and not linked.
                 copy(path, &draft.join(name))?;
             } else if !path.starts_with(&draft) {
                 link(path, &draft.join(name))?;
@@ -215,22 +220,23 @@ impl Folder {
         let record = draft.join(Calibration::FILE);
         write_new(&record, (serde_json::to_string_pretty(&self.calibration)? + "\n").as_bytes())?;
         sync(&record)?;
-        let home = Calibration::revision_folder(&self.path, self.calibration.revision);
-        fs::rename(&draft, &home).about(home.display())?;
+        let revision_path = Calibration::revision_folder(&self.path, self.calibration.revision);
+        fs::rename(&draft, &revision_path).about(revision_path.display())?;
         self.switch_to(self.calibration.clone())?;
         self.prune();
         Ok(())
     }
 
-    /// A folder that was copied without its history must have a revision to go back to, too.
+    /// Copies the committed revision into the history if it is missing there, so that a folder that was
+    /// copied without its history has a revision to go back to.
     fn keep_committed(&self) -> Result<()> {
-        let home = Calibration::revision_folder(&self.path, self.committed.revision);
-        if self.committed.revision == 0 || home.exists() {
+        let revision_path = Calibration::revision_folder(&self.path, self.committed.revision);
+        if self.committed.revision == 0 || revision_path.exists() {
             return Ok(());
         }
-        fs::create_dir_all(&home).about(home.display())?;
+        fs::create_dir_all(&revision_path).about(revision_path.display())?;
         let names = self.committed.locate(&self.path).into_keys().chain([Calibration::FILE.into()]);
-        names.into_iter().try_for_each(|name| copy(&self.path.join(&name), &home.join(&name)))
+        names.into_iter().try_for_each(|name| copy(&self.path.join(&name), &revision_path.join(&name)))
     }
 
     /// Makes the previous revision current again. The one that it displaces stays in the history.
@@ -245,9 +251,9 @@ impl Folder {
         self.switch_to(previous)
     }
 
-    /// Points the plain names at a revision of the history.
+    /// Makes a revision of the history current, by copying its files to the top of the folder.
     fn switch_to(&mut self, next: Calibration) -> Result<()> {
-        let (home, spare) = (
+        let (revision_path, temporary) = (
             Calibration::revision_folder(&self.path, next.revision),
             self.within_history(Calibration::DRAFT),
         );
@@ -255,21 +261,21 @@ impl Folder {
         let is_in_place = |name: &&str| next.matches(name, &self.path.join(name));
         let names = next.files().map(|file| file.0);
         let arriving: Vec<_> = names.filter(|name| !is_in_place(name) && is_ours(name)).collect();
-        fs::create_dir_all(&spare).about(spare.display())?;
-        // Whatever can fail for lack of room comes before the first plain name changes.
-        // They are copies, so that writing into one cannot change the history.
+        fs::create_dir_all(&temporary).about(temporary.display())?;
+        // Everything that can fail for lack of disk space comes before the first top-level file changes.
+        // Those files are copies and not links, so that writing into one cannot change the history.
         for name in arriving.iter().chain([&Calibration::FILE]) {
-            copy(&home.join(name), &spare.join(name))?;
-            sync(&spare.join(name))?;
+            copy(&revision_path.join(name), &temporary.join(name))?;
+            sync(&temporary.join(name))?;
         }
         let place = |name: &str| {
-            let (from, to) = (spare.join(name), self.path.join(name));
+            let (from, to) = (temporary.join(name), self.path.join(name));
             if to.exists() { fs::rename(from, &to).about(to.display()) } else { rename_new(&from, &to) }
         };
         // Copying takes time, in which the user may have put a file there.
         arriving.into_iter().filter(is_ours).try_for_each(place)?;
         match self.committed.revision {
-            0 => rename_new(&spare.join(Calibration::FILE), &self.path.join(Calibration::FILE))?,
+            0 => rename_new(&temporary.join(Calibration::FILE), &self.path.join(Calibration::FILE))?,
             _ => place(Calibration::FILE)?,
         }
         for (name, _) in self.committed.files() {
@@ -277,8 +283,11 @@ impl Folder {
                 _ = fs::remove_file(self.path.join(name));
             }
         }
-        _ = (sync(&self.path), fs::remove_dir_all(spare));
-        (self.paths, self.calibration, self.committed) = (next.locate(&self.path), next.clone(), next);
+        _ = sync(&self.path);
+        _ = fs::remove_dir_all(temporary);
+        self.paths = next.locate(&self.path);
+        self.calibration = next.clone();
+        self.committed = next;
         self.is_updated = true;
         Ok(())
     }
@@ -286,13 +295,18 @@ impl Folder {
     /// Removes the oldest revisions, but nothing else that was put beside their files.
     fn prune(&self) {
         let history = Calibration::history(&self.path);
-        for old in
-            history.iter().rev().skip(KEPT + 1).filter(|old| Some(old.revision) != self.committed.previous)
+        for old in history
+            .iter()
+            .rev()
+            .skip(KEPT_REVISIONS + 1)
+            .filter(|old| Some(old.revision) != self.committed.previous)
         {
-            let home = Calibration::revision_folder(&self.path, old.revision);
+            let revision_path = Calibration::revision_folder(&self.path, old.revision);
             let names = old.files().map(|file| file.0).chain([Calibration::FILE]);
-            names.for_each(|name| _ = fs::remove_file(home.join(name)));
-            _ = fs::remove_dir(home);
+            for name in names {
+                _ = fs::remove_file(revision_path.join(name));
+            }
+            _ = fs::remove_dir(revision_path);
         }
     }
 }
@@ -300,7 +314,7 @@ impl Folder {
 impl Drop for Folder {
     fn drop(&mut self) {
         _ = discard_draft(&self.path, &self.committed);
-        // These two go only if they are empty.
+        // These two folders are removed only if they are empty.
         _ = fs::remove_dir(self.path.join(Calibration::HISTORY));
         if self.is_new {
             _ = fs::remove_dir(&self.path);

@@ -3,6 +3,7 @@
 //! How many groups there are depends on the width of an influence function, not on the size of the mirror.
 
 use super::{Effort, Meter, Probe};
+use crate::config::key;
 use crate::error::{About, Result};
 use crate::formats::reserve;
 use crate::pipeline::{Limits, Plan};
@@ -11,8 +12,8 @@ use crate::pipeline::{Limits, Plan};
 pub struct Reach(Vec<Vec<usize>>);
 
 impl Reach {
-    /// From the numbers of the windows that each actuator reaches by itself. A master also reaches those
-    /// of its slaves.
+    /// `reached` lists the windows that each actuator affects by itself. A master also reaches the windows of
+    /// its slaves.
     pub fn new(mut reached: Vec<Vec<usize>>, windows: usize, limits: &Limits) -> Self {
         for slave in &limits.slaves {
             let own = reached[slave.actuator].clone();
@@ -26,7 +27,7 @@ impl Reach {
         &self.0[actuator]
     }
 
-    /// Puts each of `actuators` in the first group that leaves all its slopes alone.
+    /// Puts each of `actuators` in the first group in which no other actuator changes any of its slopes.
     fn groups(&self, actuators: &[usize], slopes: usize) -> Vec<Vec<usize>> {
         let (mut groups, mut left) = (Vec::new(), actuators.to_vec());
         while !left.is_empty() {
@@ -45,8 +46,8 @@ impl Reach {
 }
 
 impl Probe<'_> {
-    /// Each actuator's response on a bench without noise, as `[actuators, slopes]`. A dead or slaved one
-    /// has none. Where their `reach` is known, actuators that are far apart are poked at once.
+    /// Measures each actuator's response on a bench without noise, as `[actuators, slopes]`. A dead or slaved
+    /// actuator's response is zero. If `reach` is given, actuators that are far apart are poked at once.
     pub fn responses(
         &mut self,
         plan: &Plan,
@@ -70,7 +71,8 @@ impl Probe<'_> {
             let mut pattern = vec![0.0; plan.actuators()];
             group.iter().for_each(|&actuator| pattern[actuator] = 1.0);
             let once = Effort { frames: 1, repeats: 1 };
-            let response = self.push_pull(&mut meter, &pattern, amplitude, once).about("calibration.poke")?;
+            let response =
+                self.push_pull(&mut meter, &pattern, amplitude, once).about(key::calibration::poke.name)?;
             for &actuator in &group {
                 for &slope in reach.map_or(&everywhere[..], |reach| reach.of(actuator)) {
                     responses[actuator * slopes + slope] = response.slopes[slope];

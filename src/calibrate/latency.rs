@@ -1,4 +1,4 @@
-//! The delay from the mirror to the camera, from the sensor's answer to steps.
+//! Measures the delay from the mirror to the camera, from the sensor's response to steps.
 //!
 //! A step is sent as soon as a frame has come, as a loop's command is. If the k-th frame after that one
 //! shows the share `r(k)` of it, the delay is the sum of `1 - r(k)` from k = 0: the loop's total delay.
@@ -14,15 +14,17 @@ use crate::error::{Result, ensure};
 use crate::page::{Axis, Chart, Series, significant};
 use crate::pipeline::{Limits, Stamp};
 
-/// Frames for which a step is held while the delay is unknown. The answer must come in half of them.
+/// The number of frames for which a step is held while the delay is unknown. The response must come within
+/// half of them.
 const LONG_HOLD: usize = 160;
 const LEAST_SNR: f64 = 10.0;
-/// A step has settled once it stays this near its end, or within the noise.
-const SETTLED: f64 = 0.02;
-/// The largest amplitude, in ramps. A step goes from a pull to a push, and must be one command after rounding.
-const AT_ONCE: f32 = 0.49;
-/// Frames are measured after a step and not during it, as far as they fit in so many bytes.
-const HELD_BYTES: usize = 64 << 20;
+/// A step has settled once it stays within this share of its final value, or within the noise.
+const SETTLING_TOLERANCE: f64 = 0.02;
+/// The largest amplitude, as a share of the ramp limit. A step goes from a pull to a push, and must fit in
+/// one command even after rounding.
+const MOST_RAMP_SHARE: f32 = 0.49;
+/// Frames are buffered during a step and measured after it, as long as they fit in this many bytes.
+const BUFFERED_BYTES: usize = 64 << 20;
 
 /// Sums of the slopes in each frame after a step, for steps down and for steps up.
 pub struct Steps {
@@ -32,9 +34,9 @@ pub struct Steps {
 /// What the steps showed.
 #[derive(Clone, Debug)]
 pub struct Latency {
-    /// The share of a step in each frame after it. NaN for a frame that was always skipped.
+    /// The share of a step that shows in each frame after it. It is NaN for a frame that was always skipped.
     shares: Vec<f64>,
-    /// A step's size, over the scatter of the shares once they have settled.
+    /// A step's size, divided by the scatter of the shares once they have settled.
     pub snr: f64,
     pub delay_frames: f64,
     /// The first frame that shows all of a step.
@@ -56,8 +58,8 @@ impl Steps {
         }
     }
 
-    /// From an open loop whose commands go to and fro between two shapes. Row t of `commands` was
-    /// sent on receiving the frame whose slopes the t-th call of `next` gives.
+    /// Sums the steps of a saved open loop whose commands alternate between two shapes. Row t of `commands`
+    /// was sent on receiving the frame whose slopes the t-th call of `next` gives.
     pub fn saved(
         commands: &[&[f32]],
         slopes: usize,
@@ -102,20 +104,26 @@ impl Steps {
         };
         let shares: Vec<f64> =
             (0..late.end).map(|frame| if frame == 0 { 0.0 } else { share(frame) }).collect();
-        let misses: Vec<f64> =
-            shares[late].iter().map(|share| (share - 1.0).powi(2)).filter(|miss| miss.is_finite()).collect();
-        let scatter = (misses.iter().sum::<f64>() / (misses.len() as f64 - 1.0)).sqrt();
+        let squared_errors: Vec<f64> = shares[late]
+            .iter()
+            .map(|share| (share - 1.0).powi(2))
+            .filter(|square| square.is_finite())
+            .collect();
+        let scatter = (squared_errors.iter().sum::<f64>() / (squared_errors.len() as f64 - 1.0)).sqrt();
         let snr = if high > low && scatter.is_finite() { scatter.recip().min(1e6) } else { 0.0 };
 
         let seen: Vec<_> =
             shares.iter().copied().enumerate().filter(|(_, share)| share.is_finite()).collect();
-        let unsettled =
-            |&(frame, share): &(usize, f64)| frame < hold / 2 && (share - 1.0).abs() > SETTLED.max(4.0 / snr);
+        let unsettled = |&(frame, share): &(usize, f64)| {
+            frame < hold / 2 && (share - 1.0).abs() > SETTLING_TOLERANCE.max(4.0 / snr)
+        };
         let settled = (seen.iter().rposition(unsettled).unwrap_or(0) + 1).min(seen.len() - 1);
-        // By trapezoids, which bridge skipped frames. They count half of the first frame.
-        let lacking =
+        // The sum uses the trapezoid rule, which bridges skipped frames. That rule counts only half of the
+        // first frame, so the other half is added.
+        let missing_share =
             |pair: &[(usize, f64)]| (pair[1].0 - pair[0].0) as f64 * (1.0 - pair[0].1.midpoint(pair[1].1));
-        let delay_frames = 0.5 + seen[..seen.len().min(settled + 2)].windows(2).map(lacking).sum::<f64>();
+        let delay_frames =
+            0.5 + seen[..seen.len().min(settled + 2)].windows(2).map(missing_share).sum::<f64>();
         Latency {
             shares,
             snr,
@@ -130,28 +138,29 @@ impl Steps {
 /// The steps that measure a mirror's delay: all actuators at once, each step in one command.
 pub struct SquareWave {
     pattern: Vec<f32>,
-    /// To be tried in turn, until one shows clearly.
+    /// The amplitudes to try in turn, until one gives a clear response.
     amplitudes: Vec<f32>,
 }
 
 impl SquareWave {
-    /// It starts from 0.25% of the range, and may go up to `largest` or else to 4%. Sends nothing.
+    /// Chooses amplitudes that start from 0.25% of the range and go up to `largest`, or by default to 4%. It
+    /// sends nothing to the mirror.
     pub fn up_to(limits: &Limits, largest: Option<f32>) -> Result<Self> {
         let (pattern, span) = (Patterns::hadamard(&limits.driven())?.pattern(0), span(limits));
-        let largest = largest.unwrap_or(0.04 * span).min(AT_ONCE * limits.ramp);
+        let largest = largest.unwrap_or(0.04 * span).min(MOST_RAMP_SHARE * limits.ramp);
         let largest = room(limits, once(pattern.clone()), largest)?;
         let mut amplitudes = vec![largest.min(0.0025 * span), largest.min(0.01 * span), largest];
         amplitudes.dedup();
         Ok(Self { pattern, amplitudes })
     }
 
-    /// Refuses an amplitude that the limits would alter. Sends nothing.
+    /// Uses this one amplitude, and refuses it if the limits would alter it. It sends nothing to the mirror.
     pub fn exactly(limits: &Limits, amplitude: f32) -> Result<Self> {
         let pattern = Patterns::hadamard(&limits.driven())?.pattern(0);
         ensure!(
-            amplitude <= AT_ONCE * limits.ramp * 1.001,
+            amplitude <= MOST_RAMP_SHARE * limits.ramp * 1.001,
             "mirror.slew or mirror.ramp would spread a step from -{amplitude} to {amplitude} over several frames";
-            "the largest amplitude that fits is {}", room(limits, once(pattern), AT_ONCE * limits.ramp)?
+            "the largest amplitude that fits is {}", room(limits, once(pattern), MOST_RAMP_SHARE * limits.ramp)?
         );
         admit(limits, once(pattern.clone()), amplitude)?;
         Ok(Self { pattern, amplitudes: vec![amplitude] })
@@ -166,23 +175,23 @@ impl SquareWave {
         report: ProgressReport,
     ) -> Result<Latency> {
         let shapes = [-amplitude, amplitude].map(|amplitude| poked(&probe.limits, &self.pattern, amplitude));
-        let (mut steps, mut held) = (Steps::new(hold, meter.slopes.len()), Vec::new());
+        let (mut steps, mut buffered) = (Steps::new(hold, meter.slopes.len()), Vec::new());
         probe.go_to(&shapes[0])?;
         let first = probe.look()?;
         while probe.look()?.id.wrapping_sub(first.id) < hold as u64 / 2 {}
         let mut seen = first;
         for step in 0..2 * cycles {
             let is_up = step % 2 == 0;
-            // The first of these may have been waiting. The second is fresh.
+            // Two frames are taken, because the first may have been waiting. The second is fresh.
             let origin = probe.look().and_then(|_| probe.look())?.id;
             probe.go_to(&shapes[usize::from(is_up)])?;
             let mut after = 0;
             while after + 1 < hold {
                 seen = probe.look()?;
                 after = seen.id.wrapping_sub(origin).min(hold as u64) as usize;
-                held.push((after, probe.viewer.pixels().to_vec()));
-                if after + 1 >= hold || held.len() * probe.viewer.pixels().len() >= HELD_BYTES {
-                    for (after, pixels) in held.drain(..) {
+                buffered.push((after, probe.viewer.pixels().to_vec()));
+                if after + 1 >= hold || buffered.len() * probe.viewer.pixels().len() >= BUFFERED_BYTES {
+                    for (after, pixels) in buffered.drain(..) {
                         steps.add(is_up, after, meter.measure(&pixels)?);
                     }
                 }
@@ -193,7 +202,7 @@ impl SquareWave {
         Ok(Latency { period_us: Some(period_us), amplitude: Some(amplitude), ..steps.latency() })
     }
 
-    /// A first answer, from as few steps as show one.
+    /// Makes a rough measurement, from as few steps as give a clear response.
     pub fn search(&self, probe: &mut Probe, meter: &mut Meter, report: ProgressReport) -> Result<Latency> {
         tracing::info!("looking for the mirror's delay");
         for &amplitude in &self.amplitudes {
@@ -202,11 +211,11 @@ impl SquareWave {
                 return Ok(latency);
             }
         }
-        // Many short steps get through noise and turbulence that a long one does not.
+        // Many short steps average out noise and turbulence that hide a single long one.
         self.step(probe, meter, self.amplitudes[self.amplitudes.len() - 1], [48, 32], report)
     }
 
-    /// The mean of many steps, each held for as long as a first search shows that it needs.
+    /// Measures the mean of many steps. A rough search first finds how long each step must be held.
     pub fn measure(
         &self,
         probe: &mut Probe,
@@ -223,7 +232,8 @@ impl SquareWave {
 impl Latency {
     pub const UNANSWERED: &str = "the sensor does not answer the mirror: check that the mirror is powered, in the beam and taking commands, and that the light is on";
 
-    /// The frames to wait after a poke, which unlike a step may be sent at any time within a frame.
+    /// Returns the number of frames to wait after a poke. It is one more than after a step, because a poke
+    /// may be sent at any time within a frame.
     pub fn wait_after(settle_frames: u64) -> u64 {
         settle_frames.min(LONG_HOLD as u64) + 1
     }
@@ -272,9 +282,11 @@ impl Latency {
             );
             outcome.line("settled", format!("{} frames after a command", self.settle_frames));
             let skipped = self.shares[..self.settle_frames as usize].iter().any(|share| share.is_nan());
-            outcome.notes.extend(
-                skipped.then(|| "frames were skipped after every step, so the delay is interpolated".into()),
-            );
+            if skipped {
+                outcome
+                    .notes
+                    .push("frames were skipped after every step, so the delay is interpolated".into());
+            }
         }
         outcome.line("signal", format!("{} times the noise", significant(self.snr, 2)));
         outcome.picture.chart(&self.chart());

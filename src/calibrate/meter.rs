@@ -1,4 +1,4 @@
-//! Slopes from pixels, by the loop's own engine.
+//! Measures slopes from pixels with the loop's own engine.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,8 +37,9 @@ impl FrameSource for CopiedFrameSource {
 pub struct Meter {
     engine: Box<dyn Engine>,
     camera: SteppedCamera<CopiedFrameSource>,
-    /// Of the last frame.
+    /// The slopes of the last frame that was measured.
     pub slopes: Vec<f32>,
+    /// Each site's flux in that frame.
     pub flux: Vec<f32>,
 }
 
@@ -58,7 +59,7 @@ impl Meter {
         Ok(Self { engine, camera, slopes, flux: vec![0.0; plan.sensor().geometry.site_count()] })
     }
 
-    /// The slopes of a frame in the plan's format.
+    /// Measures the slopes of a frame, which must be in the plan's format.
     pub fn measure(&mut self, pixels: &[u8]) -> Result<&[f32]> {
         self.camera.source().pixels.copy_from_slice(pixels);
         let Arrival::Frame(frame) = self.camera.newest()? else { return Err(Error::new("a frame was lost")) };

@@ -20,23 +20,25 @@ const SENSED: &str = "commands_to_modes.fits";
 /// A control matrix, in two factors.
 #[derive(Clone, Debug)]
 pub struct Modal {
-    /// `[modes, actuators]`.
+    /// Each mode's command, as `[modes, actuators]`.
     pub modes: Dense,
-    /// `[modes, slopes]`: from slopes to the amount of each mode.
+    /// The matrix from slopes to the amount of each mode, as `[modes, slopes]`.
     pub projector: Dense,
 }
 
-/// The modes of a control matrix, and how the mirror shows in them.
+/// The modes of a control matrix, and what the sensor sees of a command in terms of them.
 pub struct ModalControl {
     pub modal: Modal,
-    /// `[modes, actuators]`: `projector @ interaction`.
+    /// The matrix from a command to the sensed amount of each mode: `projector @ interaction`, as
+    /// `[modes, actuators]`.
     pub sensed: Dense,
-    /// The factor that each mode has in the matrix. One of zero is left out on purpose, and stays out.
+    /// The factor that each mode has in the matrix. A mode whose factor is zero was left out on purpose, and
+    /// stays out.
     pub factors: Vec<f64>,
 }
 
 impl Modal {
-    /// The control matrix, `[actuators, slopes]`, with a factor for each mode.
+    /// Returns the control matrix, `[actuators, slopes]`, with each mode scaled by its factor.
     pub fn control(&self, factors: &[f64]) -> Vec<f32> {
         let mut weighted = self.projector.clone();
         weighted.scale_rows(factors);
@@ -57,8 +59,8 @@ impl ModalControl {
             .all(|(ours, theirs)| (ours - theirs).abs() <= tolerance)
     }
 
-    /// The modes of a control matrix, which is taken to be a plain pseudo-inverse: Karhunen-Loeve modes
-    /// if the actuators' places are known, and else its singular ones.
+    /// Splits a control matrix, which is taken to be a plain pseudo-inverse, into modes. They are
+    /// Karhunen-Loeve modes if the actuators' places are known, and otherwise the matrix's singular modes.
     pub fn of_matrix(matrix: &[f32], slopes: usize, places: Option<Places>) -> Result<Self> {
         let svd = Svd::new(Dense::widen(matrix, slopes))?;
         let values = svd.values[..svd.count_above(1e-5)].to_vec();
@@ -72,7 +74,7 @@ impl ModalControl {
         Ok(Self { sensed: modal.modes.clone(), modal, factors: vec![1.0; values.len()] })
     }
 
-    /// From a folder whose files are at `paths`, if it has them.
+    /// Reads the modes from the calibration files at `paths`. Returns `None` if any of the files is missing.
     pub fn read(paths: &BTreeMap<String, PathBuf>, actuators: usize, slopes: usize) -> Result<Option<Self>> {
         if !Self::FILES.iter().all(|name| paths.contains_key(*name)) {
             return Ok(None);
@@ -105,13 +107,14 @@ impl ModalControl {
         ]
     }
 
-    /// The others.
+    /// The files that do not change with the gains.
     pub fn mode_arrays(&self) -> [Array; 3] {
         [(MODES, &self.modal.modes), (PROJECTOR, &self.modal.projector), (SENSED, &self.sensed)]
             .map(|(name, matrix)| Array::real(name, &[matrix.rows(), matrix.columns()], matrix.narrow()))
     }
 
-    /// How much of a mode's command comes back as that mode: 1, or less where it was regularised.
+    /// Returns how much of a mode's command is measured as that mode. It is 1, or less where the inverse was
+    /// regularised.
     pub fn sensitivity(&self, mode: usize) -> f64 {
         dot(self.sensed.row(mode), self.modal.modes.row(mode))
     }

@@ -14,7 +14,7 @@ use crate::pipeline::Stamp;
 
 /// An array, to be kept as a FITS file.
 pub struct Array {
-    /// With its extension, as in `dark.fits`.
+    /// The file's name with its extension, as in `dark.fits`.
     pub name: &'static str,
     pub shape: Vec<usize>,
     values: ArrayValues,
@@ -44,16 +44,16 @@ impl Array {
     }
 }
 
-/// A step that has no valid result returns an error instead.
+/// The result of a calibration step, good or bad. A step that has no valid result returns an error instead.
 pub struct Outcome {
     pub step: Step,
     /// What the arrays were made with.
     pub stamp: Stamp,
     /// The keys of the JSON result, which `calibration.json` keeps too.
     pub figures: Map<String, Value>,
-    /// The same for people: a short label, and a line.
+    /// The figures for people to read, each as a short label and a line of text.
     pub lines: Vec<(&'static str, String)>,
-    /// Why the result is bad, each with what to do about it. With none it is good.
+    /// The reasons why the result is bad, each with what to do about it. A result without faults is good.
     pub faults: Vec<String>,
     /// What the user should know, though the result stands.
     pub notes: Vec<String>,
@@ -72,7 +72,7 @@ impl Outcome {
         Self { step, stamp, figures, lines, faults, notes, picture, arrays, attachments, settings }
     }
 
-    /// A number that is not finite becomes null.
+    /// Adds a figure to the JSON result. A number that is not finite becomes null.
     pub fn figure(&mut self, key: &str, value: impl Serialize) -> &mut Self {
         self.figures.insert(key.into(), json!(value));
         self
@@ -85,7 +85,9 @@ impl Outcome {
 
     /// Makes the result bad unless the condition holds.
     pub fn require(&mut self, condition: bool, fault: impl Display) -> &mut Self {
-        self.faults.extend((!condition).then(|| fault.to_string()));
+        if !condition {
+            self.faults.push(fault.to_string());
+        }
         self
     }
 
@@ -101,7 +103,7 @@ impl Outcome {
         format!("{}.html", self.step)
     }
 
-    /// The picture as a whole document.
+    /// Returns a whole HTML document with the verdict, the lines and the picture.
     pub fn page(&self) -> String {
         let (title, mut body) = (format!("Calibration: {}", self.step), Html::default());
         body.title(&title).within(
@@ -109,8 +111,12 @@ impl Outcome {
             if self.is_good() { "banner pass" } else { "banner fail" },
             |banner| {
                 banner.element("strong", "", self.verdict()).within("div", "", |words| {
-                    self.faults.iter().for_each(|fault| _ = words.element("p", "reason", fault));
-                    self.notes.iter().for_each(|note| _ = words.paragraph(note));
+                    for fault in &self.faults {
+                        words.element("p", "reason", fault);
+                    }
+                    for note in &self.notes {
+                        words.paragraph(note);
+                    }
                 });
             },
         );

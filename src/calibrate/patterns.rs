@@ -1,4 +1,5 @@
-//! The shapes that a mirror is poked with, and the way back to single actuators.
+//! The shapes that a mirror is poked with, and the conversion of their responses to those of single
+//! actuators.
 
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -8,7 +9,8 @@ use super::truncated_inverse;
 use crate::error::{Result, ensure};
 use crate::formats::reserve;
 
-/// A mode that is a mix of the others to within this adds nothing to them.
+/// The singular-value cutoff for the modes: a mode that is a mix of the others to within this adds nothing to
+/// them.
 const INDEPENDENCE: f64 = 1e-3;
 
 enum PatternKind {
@@ -17,14 +19,15 @@ enum PatternKind {
     Hadamard {
         signs: Vec<f32>,
     },
-    /// `[modes, actuators]`, and their pseudo-inverse in the same shape.
+    /// The modes, as `[modes, actuators]`, and their pseudo-inverse in the same shape.
     Modal {
         modes: Vec<f32>,
         inverse: Vec<f32>,
     },
 }
 
-/// Each pattern's largest magnitude is 1, so an amplitude is the largest move of any actuator.
+/// A set of poke patterns. Each pattern's largest magnitude is 1, so an amplitude is the largest move of any
+/// actuator.
 pub struct Patterns {
     kind: PatternKind,
     pub actuators: usize,
@@ -39,14 +42,14 @@ impl Patterns {
         Ok(Self { kind: PatternKind::Single, actuators: is_driven.len(), driven })
     }
 
-    /// As `scipy.linalg.hadamard` gives them, over the driven actuators.
+    /// Makes Hadamard patterns over the driven actuators, as `scipy.linalg.hadamard` gives them.
     pub fn plain_hadamard(is_driven: &[bool]) -> Result<Self> {
         let single = Self::single(is_driven)?;
         Ok(Self { kind: PatternKind::Hadamard { signs: vec![1.0; single.driven.len()] }, ..single })
     }
 
-    /// Plain rows include piston, which no sensor sees, and broad stripes, which saturate one. With
-    /// scrambled signs every row is alike.
+    /// Makes Hadamard patterns with a random sign for each actuator, which makes all the rows alike. The
+    /// plain rows include piston, which no sensor sees, and broad stripes, which saturate a sensor.
     pub fn hadamard(is_driven: &[bool]) -> Result<Self> {
         let (single, mut random) = (Self::single(is_driven)?, Xoshiro256PlusPlus::seed_from_u64(1));
         let signs = single.driven.iter().map(|_| if random.random() { 1.0 } else { -1.0 }).collect();
@@ -103,7 +106,8 @@ impl Patterns {
         (0..self.count()).map(|index| self.pattern(index))
     }
 
-    /// The numbers of a few that stand for all. The golden ratio keeps them off the lines of any grid.
+    /// Returns the indices of a few representative patterns. Golden-ratio steps keep them off the lines of
+    /// any grid.
     pub fn sample(&self) -> Vec<usize> {
         let mut sample: Vec<_> =
             (1..=8).map(|turn| ((turn as f64 * 0.618_034).fract() * self.count() as f64) as usize).collect();
@@ -126,18 +130,18 @@ impl Patterns {
         coverage
     }
 
-    /// Room for the patterns' responses, and for the actuators' in their place.
+    /// Allocates room for the patterns' responses, and for the actuators' responses that later replace them.
     pub fn reserve(&self, slopes: usize) -> Result<Vec<f32>> {
         reserve(self.count().max(self.actuators) * slopes)
             .map_err(|error| error.about("the interaction matrix"))
     }
 
-    /// From the patterns' responses, `[patterns, slopes]`, to the actuators', `[actuators, slopes]`.
+    /// Converts the patterns' responses, `[patterns, slopes]`, to the actuators', `[actuators, slopes]`.
     pub fn unmix(&self, mut responses: Vec<f32>, slopes: usize) -> Vec<f32> {
         match &self.kind {
             PatternKind::Single => {}
             PatternKind::Hadamard { signs } => {
-                transform(&mut responses, slopes);
+                hadamard_transform(&mut responses, slopes);
                 for (row, sign) in responses.chunks_mut(slopes).zip(signs) {
                     let factor = sign / self.count() as f32;
                     row.iter_mut().for_each(|value| *value *= factor);
@@ -160,7 +164,7 @@ impl Patterns {
         responses
     }
 
-    /// The same for the powers of their noise.
+    /// Converts the noise powers of the patterns' responses to those of the actuators'.
     pub fn unmix_noise(&self, powers: &[f64]) -> Vec<f64> {
         let (mut unmixed, shared) =
             (vec![0.0; self.actuators], powers.iter().sum::<f64>() / (powers.len() as f64).powi(2));
@@ -184,12 +188,17 @@ impl Patterns {
     }
 }
 
-/// The fast Hadamard transform over rows of `width` values, of which there are a power of two.
-fn transform(rows: &mut [f32], width: usize) {
+/// Applies the fast Hadamard transform across rows of `width` values. The number of rows must be a power of
+/// two.
+fn hadamard_transform(rows: &mut [f32], width: usize) {
     if rows.len() > width {
         let (first, second) = rows.split_at_mut(rows.len() / 2);
-        transform(first, width);
-        transform(second, width);
-        first.iter_mut().zip(second).for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
+        hadamard_transform(first, width);
+        hadamard_transform(second, width);
+        for (a, b) in first.iter_mut().zip(second) {
+            let difference = *a - *b;
+            *a += *b;
+            *b = difference;
+        }
     }
 }

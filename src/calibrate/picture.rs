@@ -4,10 +4,11 @@ use super::statistics::quantiles;
 use crate::page::{Axis, Html, Map};
 use crate::pipeline::{Geometry, Sites};
 
-/// Squares along the longer side of a map of an array.
+/// The largest number of squares along the longer side of a map of an array.
 const SQUARES: usize = 128;
 
-/// The squares of a map of rows of `width` values. Each stands for a block of them, which `merge` reduces.
+/// Returns the squares of a map of an array whose rows have `width` values. Each square stands for a block of
+/// values, which `merge` reduces to one.
 pub fn binned(values: &[f32], width: usize, merge: impl Fn(f32, f32) -> f32) -> Vec<(f64, f64, f64)> {
     let side = width.max(values.len() / width).div_ceil(SQUARES);
     let mut squares = Vec::new();
@@ -20,14 +21,14 @@ pub fn binned(values: &[f32], width: usize, merge: impl Fn(f32, f32) -> f32) -> 
     squares
 }
 
-/// A frame, with a scale that a few wild pixels do not stretch.
+/// Draws a frame, with a colour scale that a few outlying pixels do not stretch.
 pub fn frame_map(title: &str, unit: &str, values: &[f32], width: usize) -> Map {
     let [low, high] = quantiles(values.iter().copied(), [0.005, 0.995]).map(f64::from);
     let squares = binned(values, width, |first, _| first).into_iter();
     Map::new(title, Axis::linear(unit), squares.map(|(x, y, value)| (x, y, value.clamp(low, high))))
 }
 
-/// A value for each site, at its place in the frame.
+/// Draws a value for each site, at the site's place in the frame.
 pub fn site_map(title: &str, unit: &str, geometry: &Geometry, values: &[f32]) -> Map {
     let width = geometry.format.width as u32;
     let place = |&[first, second, wide, high]: &[u32; 4]| match geometry.sites {
@@ -38,7 +39,7 @@ pub fn site_map(title: &str, unit: &str, geometry: &Geometry, values: &[f32]) ->
     Map::new(title, Axis::linear(unit), squares.map(|((x, y), &value)| (x.into(), y.into(), value.into())))
 }
 
-/// A map of the x slopes and one of the y slopes, or a single one if a site has one signal.
+/// Draws a map of the x slopes and one of the y slopes, or a single map if each site has one signal.
 pub fn slope_maps(picture: &mut Html, title: &str, unit: &str, geometry: &Geometry, slopes: &[f32]) {
     let axes: &[&str] = if slopes.len() > geometry.site_count() { &[" in x", " in y"] } else { &[""] };
     for (part, axis) in slopes.chunks(geometry.site_count()).zip(axes) {

@@ -9,12 +9,12 @@ use crate::page::significant;
 use crate::pipeline::{Plan, Stamp};
 
 /// The share of the sites that may be dark, or have their spot far from the middle.
-const MOST_AMISS: f64 = 0.1;
+const MOST_BAD_SHARE: f64 = 0.1;
 /// The brightest pixels must stand this many times a pixel's noise above the faintest.
 const LEAST_CONTRAST: f32 = 6.0;
 
 pub struct Reference {
-    /// The mean of each frame's slopes, as a loop sees them: not the slopes of the mean frame.
+    /// The mean of each frame's slopes, as a loop sees them. That differs from the slopes of the mean frame.
     pub slopes: Vec<f32>,
     noise: Vec<f32>,
     flux: Vec<f32>,
@@ -70,17 +70,18 @@ impl Reference {
         }
         let windows = plan.sensor().geometry.table();
         let (xs, ys) = self.slopes.split_at(windows.len());
-        let is_astray = |((window, x), y): &((&[u32; 4], &f32), &f32)| {
+        let is_off_centre = |((window, x), y): &((&[u32; 4], &f32), &f32)| {
             4.0 * x.abs() > window[2] as f32 || 4.0 * y.abs() > window[3] as f32
         };
-        windows.iter().zip(xs).zip(ys).filter(is_astray).count()
+        windows.iter().zip(xs).zip(ys).filter(is_off_centre).count()
     }
 
     pub fn outcome(self, plan: &Plan, stamp: Stamp) -> Outcome {
         let (mut outcome, geometry, frames) =
             (Outcome::new(Step::Reference, stamp), &plan.sensor().geometry, self.image.frames);
         let (dark, astray) = (self.lit.iter().filter(|&&lit| lit < 0.5).count(), self.astray(plan));
-        let (size, noise, most) = (rms(&self.slopes), rms(&self.noise), MOST_AMISS * self.lit.len() as f64);
+        let (size, noise, most) =
+            (rms(&self.slopes), rms(&self.noise), MOST_BAD_SHARE * self.lit.len() as f64);
         let flux = median(self.flux.iter().copied());
         outcome.figure("frames", frames).figure("slopes", self.slopes.len()).figure("rms", size);
         outcome.figure("noise", (frames > 1).then_some(noise)).figure("flux", flux);

@@ -18,7 +18,8 @@ impl Moments {
     pub fn add<T: Into<f64>>(&mut self, values: impl IntoIterator<Item = T>) {
         for ([sum, squares], value) in self.sums.iter_mut().zip(values) {
             let value = value.into();
-            (*sum, *squares) = (*sum + value, *squares + value * value);
+            *sum += value;
+            *squares += value * value;
         }
         self.count += 1;
     }
@@ -31,7 +32,7 @@ impl Moments {
         self.sums.iter().map(|[sum, _]| (sum / self.count as f64) as f32).collect()
     }
 
-    /// Each element's standard deviation. Zero, of a single vector.
+    /// Returns each element's standard deviation, which is zero if only one vector was added.
     pub fn deviations(&self) -> Vec<f32> {
         let count = self.count as f64;
         let variance =
@@ -48,7 +49,7 @@ pub fn rms(values: &[f32]) -> f64 {
     (dot(values, values) / values.len() as f64).sqrt()
 }
 
-/// The values under which these shares of the finite ones lie. Zero if none is finite.
+/// Returns the quantiles of the finite values at these shares, or zeros if no value is finite.
 pub fn quantiles<const N: usize>(values: impl IntoIterator<Item = f32>, shares: [f64; N]) -> [f32; N] {
     let finite: Vec<_> = values.into_iter().filter(|value| value.is_finite()).collect();
     shares.map(|share| quantile(finite.iter().copied(), share))
@@ -58,7 +59,7 @@ pub fn median(values: impl IntoIterator<Item = f32>) -> f32 {
     quantiles(values, [0.5])[0]
 }
 
-/// The standard deviation of normal values about zero, whatever a few outliers do.
+/// Estimates the standard deviation of normal values about zero, in a way that a few outliers do not affect.
 pub fn robust_rms(values: impl IntoIterator<Item = f32>) -> f32 {
     median(values.into_iter().map(f32::abs)) / 0.6745
 }

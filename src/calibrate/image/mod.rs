@@ -1,4 +1,5 @@
-//! A frame as a picture to search: smoothing, binning, noise and lone pixels.
+//! Image operations for finding spots and pupils in a frame: smoothing, binning, noise estimation and the
+//! removal of spikes.
 //!
 //! A place is a complex number, x + iy, in pixels from the centre of pixel (0, 0).
 
@@ -15,7 +16,7 @@ const MEDIAN_DEVIATION: f32 = 0.6745;
 /// Statistics of a whole frame are taken from about this many of its pixels.
 const SAMPLES: usize = 200_000;
 
-/// Every pixel is finite.
+/// A frame in which every pixel is finite.
 #[derive(Clone, Debug)]
 pub struct Image {
     pub width: usize,
@@ -23,7 +24,7 @@ pub struct Image {
     pub pixels: Vec<f32>,
 }
 
-/// The value that `share` of the values lie below, or zero if there are none.
+/// Returns the value below which `share` of the values lie, or zero if there are no values.
 pub fn quantile<T: Copy + Default + Into<f64>>(values: impl IntoIterator<Item = T>, share: f64) -> T {
     let mut values: Vec<T> = values.into_iter().collect();
     let Some(last) = values.len().checked_sub(1) else { return T::default() };
@@ -36,20 +37,21 @@ pub fn median<T: Copy + Default + Into<f64>>(values: impl IntoIterator<Item = T>
 }
 
 impl Image {
-    /// A pixel that is not a number takes the median of its neighbours, or failing that of the frame.
+    /// Replaces each pixel that is NaN or huge with the median of its usable neighbours or, if it has none,
+    /// of the frame.
     pub fn new(width: usize, height: usize, pixels: Vec<f32>) -> Self {
         assert_eq!(pixels.len(), width * height);
         // Larger values would overflow when they are summed.
-        let is_sound = |value: &f32| value.abs() < 1e30;
+        let is_usable = |value: &f32| value.abs() < 1e30;
         let given = Self { width, height, pixels };
-        if given.pixels.iter().all(is_sound) {
+        if given.pixels.iter().all(is_usable) {
             return given;
         }
-        let usual = median(given.sample().filter(is_sound));
+        let usual = median(given.sample().filter(is_usable));
         Self::from_fn(width, height, |x, y| match given.at(x, y) {
-            value if is_sound(&value) => value,
-            _ if given.around(x, y).iter().any(is_sound) => {
-                median(given.around(x, y).into_iter().filter(is_sound))
+            value if is_usable(&value) => value,
+            _ if given.around(x, y).iter().any(is_usable) => {
+                median(given.around(x, y).into_iter().filter(is_usable))
             }
             _ => usual,
         })
@@ -67,7 +69,8 @@ impl Image {
         self.pixels[y * self.width + x]
     }
 
-    /// The neighbours left, right, below and above, then the diagonal ones. An edge is a mirror.
+    /// Returns the neighbours to the left, right, below and above, then the diagonal ones. The frame is
+    /// reflected at its edges.
     pub fn around(&self, x: usize, y: usize) -> [f32; 8] {
         let sides = |at: usize, length: usize| {
             (at.abs_diff(1).min(length - 1), if at + 1 < length { at + 1 } else { at.saturating_sub(1) })
@@ -93,20 +96,22 @@ impl Image {
         row(y0) * (1.0 - up) + row(y1) * up
     }
 
-    /// Indices spread over the frame, in steps that no lattice keeps time with.
+    /// Returns pixel indices spread over the frame, in golden-ratio steps so that they line up with no
+    /// lattice.
     fn sample_indices(&self) -> impl Iterator<Item = usize> {
         let (count, golden) = (self.pixels.len(), (5f64.sqrt() - 1.0) / 2.0);
-        (0..count.min(SAMPLES)).map(move |turn| {
-            if count <= SAMPLES { turn } else { ((turn as f64 * golden).fract() * count as f64) as usize }
+        (0..count.min(SAMPLES)).map(move |sample| {
+            if count <= SAMPLES { sample } else { ((sample as f64 * golden).fract() * count as f64) as usize }
         })
     }
 
-    /// Enough of the pixels for a quantile.
+    /// Returns enough of the pixels to estimate a quantile.
     pub fn sample(&self) -> impl Iterator<Item = f32> {
         self.sample_indices().map(|index| self.pixels[index])
     }
 
-    /// The noise of a pixel where there is least light, from the twist of blocks of 2 x 2: a slope has none.
+    /// Estimates a pixel's noise in the darkest parts of the frame. It uses the difference between the
+    /// diagonals of 2 x 2 blocks, which is zero for a linear gradient.
     pub fn noise(&self) -> f32 {
         let has_block =
             |&index: &usize| index % self.width + 1 < self.width && index / self.width + 1 < self.height;
@@ -119,14 +124,15 @@ impl Image {
         median(blocks.iter().filter(|block| block.0 <= dim).map(|block| block.1)) / MEDIAN_DEVIATION
     }
 
-    /// The least difference that is more than rounding: to whole counts, or to a float's digits.
+    /// Returns the smallest difference that is not due to rounding, either to whole counts or to a float's
+    /// precision.
     pub fn resolution(&self) -> f32 {
         let largest = self.sample().fold(0.0, |largest: f32, value| largest.max(value.abs()));
         let is_counted = largest > 1.0 && self.sample().all(|value| value.fract() == 0.0);
         (largest * 1e-5).max(if is_counted { 0.25 } else { 0.0 })
     }
 
-    /// The means of blocks of `factor` x `factor`. Rows and columns left over are dropped.
+    /// Returns the means of blocks of `factor` x `factor` pixels. Rows and columns left over are dropped.
     pub fn binned(&self, factor: usize) -> Self {
         Self::from_fn(self.width / factor, self.height / factor, |x, y| {
             let row = |row: usize| &self.pixels[(y * factor + row) * self.width + x * factor..][..factor];
@@ -134,18 +140,18 @@ impl Image {
         })
     }
 
-    /// Where a place in the frame binned by `factor` lies in the frame itself.
+    /// Converts a place in the frame binned by `factor` to a place in the original frame.
     pub fn unbinned(place: Point, factor: usize) -> Point {
         place * factor as f64 + Point::new(0.5, 0.5) * (factor - 1) as f64
     }
 
-    /// Smoothed by a Gaussian. An edge is a mirror.
+    /// Returns the frame smoothed by a Gaussian. The frame is reflected at its edges.
     pub fn blurred(&self, sigma_px: f64) -> Self {
         let Self { width, height, .. } = *self;
         let reach = (3.0 * sigma_px).ceil() as usize;
-        let bell = |tap: usize| (-0.5 * (tap.abs_diff(reach) as f64 / sigma_px).powi(2)).exp();
-        let total: f64 = (0..=2 * reach).map(bell).sum();
-        let weights: Vec<_> = (0..=2 * reach).map(|tap| (bell(tap) / total) as f32).collect();
+        let gaussian = |tap: usize| (-0.5 * (tap.abs_diff(reach) as f64 / sigma_px).powi(2)).exp();
+        let total: f64 = (0..=2 * reach).map(gaussian).sum();
+        let weights: Vec<_> = (0..=2 * reach).map(|tap| (gaussian(tap) / total) as f32).collect();
         let mirrored = |padded: usize, length: usize| {
             let at = (padded as isize - reach as isize).rem_euclid(2 * length as isize) as usize;
             at.min(2 * length - 1 - at)

@@ -9,7 +9,7 @@ const GREYS: u8 = 250;
 const USUAL_SIDE: usize = 1000;
 const MOST_SIDE: usize = 4096;
 
-/// Told apart with any colour vision.
+/// The colours of the marks, chosen to be distinguishable with any colour vision.
 #[derive(Clone, Copy)]
 pub enum Ink {
     Green,
@@ -27,7 +27,8 @@ pub struct Overlay {
 }
 
 impl Overlay {
-    /// Black is `dark` and white is `bright`, with a square root between. What is `detail_px` wide stays legible.
+    /// Draws `dark` as black and `bright` as white, on a square-root scale. The picture is enlarged so that a
+    /// detail `detail_px` wide stays legible.
     pub fn new(frame: &Image, [dark, bright]: [f64; 2], detail_px: f64) -> Self {
         let side = frame.width.max(frame.height);
         let zoom = (USUAL_SIDE / side).max((16.0 / detail_px).ceil() as usize).min(MOST_SIDE / side).max(1);
@@ -50,7 +51,7 @@ impl Overlay {
         }
     }
 
-    /// A place of the frame, if it is in the picture.
+    /// Colours the dot at a place of the frame, if that is in the picture.
     fn mark(&mut self, place: Point, ink: Ink) {
         let [x, y] = [place.re, place.im].map(|at| (at + 0.5) * self.zoom as f64);
         if x >= 0.0 && y >= 0.0 {
@@ -58,7 +59,7 @@ impl Overlay {
         }
     }
 
-    /// Just inside x0, y0, width and height.
+    /// Draws a rectangle just inside a window, which is given as x0, y0, width and height.
     pub fn window(&mut self, window: [u32; 4], ink: Ink) {
         let [x0, y0, width, height] = window.map(|value| value as usize * self.zoom);
         let (x1, y1) = (x0 + width - 1, y0 + height - 1);
@@ -83,7 +84,7 @@ impl Overlay {
         }
     }
 
-    /// Around the pixels of the frame that are not zero in `mask`.
+    /// Draws the outline of the frame's pixels that are not zero in `mask`.
     pub fn outline(&mut self, mask: &[u8], ink: Ink) {
         let (width, height, zoom) = (self.width, self.height, self.zoom);
         let is_in =

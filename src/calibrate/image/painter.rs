@@ -20,7 +20,7 @@ impl Painter {
         Self { frame: Image::new(0, 0, Vec::new()), random: Xoshiro256PlusPlus::seed_from_u64(seed) }
     }
 
-    /// The mean of a file's frames.
+    /// Returns the mean of a file's frames.
     pub fn read(path: &Path) -> Image {
         let reader = ImageReader::open(path).unwrap();
         let [.., height, width] = *reader.shape() else { panic!("{} is not a frame", path.display()) };
@@ -39,17 +39,17 @@ impl Painter {
         self.random.random_range(range)
     }
 
-    /// Each octave is as likely as the next.
+    /// Draws a log-uniform value: each octave of the range is as likely as the next.
     pub fn scale(&mut self, range: Range<f64>) -> f64 {
         self.uniform(range.start.ln()..range.end.ln()).exp()
     }
 
-    /// A value in the range half of the time, and otherwise zero.
+    /// Draws a value in the range half of the time, and otherwise returns zero.
     pub fn sometimes(&mut self, range: Range<f64>) -> f64 {
         if self.random.random() { self.uniform(range) } else { 0.0 }
     }
 
-    /// Of unit width along each axis.
+    /// Draws a normally distributed point, with a standard deviation of 1 along each axis.
     pub fn gaussian(&mut self) -> Point {
         Point::from_polar((-2.0 * self.uniform(1e-12..1.0).ln()).sqrt(), self.uniform(0.0..TAU))
     }
@@ -66,7 +66,7 @@ impl Painter {
         }
     }
 
-    /// A Gaussian, summed over each pixel.
+    /// Adds a Gaussian spot, integrated over each pixel.
     pub fn spot(&mut self, centre: Point, sigma_px: f64, peak: f64) {
         let profile = |centre: f64, length: usize| -> Vec<_> {
             let bell = |at: f64| (-0.5 * ((at - centre) / sigma_px).powi(2)).exp() / 4.0;
@@ -111,7 +111,7 @@ impl Painter {
         }
     }
 
-    /// An evenly lit ring, with a cross of spiders this wide.
+    /// Adds an evenly lit ring, with a cross of spiders that are `spider_px` wide.
     pub fn pupil(&mut self, centre: Point, radii_px: Range<f64>, spider_px: f64, level: f64) {
         let inside = |distance: f64| (distance + 0.5).clamp(0.0, 1.0);
         self.add(|place| {

@@ -1,17 +1,19 @@
-//! Hot pixels, dead pixels and cosmic rays: what is sharper than optics can make it.
+//! Removes spikes, which are features sharper than optics can make: hot pixels, dead pixels and cosmic rays.
 
 use super::Image;
 
-/// A spike stands this many times the noise from its neighbours.
+/// A spike differs from its neighbours by at least this many times the noise.
 const LEAST_HEIGHT: f32 = 5.0;
 /// Along each axis, light that came through a lens gives a neighbour at least this share of a pixel's value.
 const LEAST_SPILL: f32 = 0.15;
 
 impl Image {
-    /// The frame with the neighbours' median in place of each spike. A spot under a pixel wide may go too.
+    /// Returns the frame with each spike replaced by the median of its neighbours. A spot under a pixel wide
+    /// may be removed too.
     pub fn despiked(&self) -> Self {
         let least = LEAST_HEIGHT * self.noise().max(self.resolution());
-        // The bend of a track passes for a spot until its arms are gone.
+        // It takes two passes, because the bend in a cosmic ray's track looks like a spot until the rest of
+        // the track is gone.
         self.without_spikes(least).without_spikes(least)
     }
 

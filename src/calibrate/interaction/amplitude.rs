@@ -1,4 +1,4 @@
-//! Chooses a poke's amplitude from the sensor's answer: as large as it stays linear for.
+//! Chooses the largest poke amplitude at which the sensor's response is still linear.
 
 use crate::calibrate::probe::{Effort, Response};
 use crate::calibrate::room::{room, span};
@@ -8,13 +8,14 @@ use crate::error::Result;
 use crate::pipeline::Limits;
 
 /// The largest poke that is ever chosen, as a share of the actuators' range.
-const LARGEST: f32 = 0.04;
-/// How many times the first trial may be doubled to reach it.
+const LARGEST_SHARE: f32 = 0.04;
+/// The number of doublings from the first trial to the largest poke.
 const DOUBLINGS: i32 = 6;
 /// The loss of response from one amplitude to its double that still counts as linear.
-const LINEAR: f64 = 0.03;
-/// The signal to noise that the averaging aims at, and the least at which linearity can be told.
+const LINEAR_LOSS: f64 = 0.03;
+/// The signal-to-noise ratio that the averaging aims at.
 const WANTED_SNR: f64 = 30.0;
+/// The lowest signal-to-noise ratio at which linearity can be judged.
 const CLEAR_SNR: f64 = 2.0;
 const TRIAL: Effort = Effort { frames: 4, repeats: 2 };
 const MOST_FRAMES: f64 = 32.0;
@@ -25,14 +26,16 @@ fn snr(responses: &[Response]) -> f64 {
     if signal > 0.0 { (signal / noise).sqrt() } else { 0.0 }
 }
 
-/// How much larger the responses to small pokes are than those to large ones. `None` if noise hides it.
+/// Returns the fraction by which the responses to small pokes exceed those to large ones, or `None` if noise
+/// hides it.
 pub(super) fn nonlinearity(small: &[Response], large: &[Response]) -> Option<f64> {
     let shared: f64 = small.iter().zip(large).map(|(small, large)| dot(&small.slopes, &large.slopes)).sum();
     let own: f64 = large.iter().map(Response::signal_power).sum();
     (snr(small).min(snr(large)) >= CLEAR_SNR).then(|| shared / own - 1.0)
 }
 
-/// How far the two differ in size and shape, beyond all that noise could do, against the large ones.
+/// Returns how far the two sets of responses differ in size and shape, beyond what noise could explain,
+/// relative to the responses to large pokes.
 pub(super) fn distortion(small: &[Response], large: &[Response]) -> f64 {
     let excess = |(small, large): (&Response, &Response)| {
         let apart: f64 = small.slopes.iter().zip(&large.slopes).map(|(a, b)| f64::from(a - b).powi(2)).sum();
@@ -42,9 +45,9 @@ pub(super) fn distortion(small: &[Response], large: &[Response]) -> f64 {
     (small.iter().zip(large).map(excess).sum::<f64>() / own).max(0.0).sqrt()
 }
 
-/// The most that [`Choice::climb`] may try. Sends nothing.
+/// Returns the largest amplitude that [`Choice::climb`] may try. It sends nothing to the mirror.
 pub fn ceiling(limits: &Limits, patterns: &Patterns) -> Result<f32> {
-    room(limits, patterns.all(), LARGEST * span(limits))
+    room(limits, patterns.all(), LARGEST_SHARE * span(limits))
 }
 
 /// An amplitude, and what a trial of a few patterns showed at it.
@@ -71,8 +74,10 @@ impl Choice {
         let mut chosen = Self::try_out(probe, meter, patterns, ceiling / 2f32.powi(DOUBLINGS))?;
         for _ in 0..DOUBLINGS {
             let next = Self::try_out(probe, meter, patterns, 2.0 * chosen.amplitude)?;
-            let doubt = 0.1 / chosen.snr;
-            if nonlinearity(&chosen.responses, &next.responses).is_some_and(|loss| loss > LINEAR + doubt) {
+            let uncertainty = 0.1 / chosen.snr;
+            if nonlinearity(&chosen.responses, &next.responses)
+                .is_some_and(|loss| loss > LINEAR_LOSS + uncertainty)
+            {
                 break;
             }
             chosen = next;

@@ -10,15 +10,16 @@ use crate::page::{Axis, Chart, Colour, Html, Map, Series, significant};
 use crate::pipeline::{Geometry, Stamp};
 
 const LEAST_SNR: f64 = 3.0;
-/// Without a repeat, a matrix must stand this far above its floor, or be this much more correlated than noise.
+/// Without a repeated measurement, a matrix must stand this many times above its noise floor, or its
+/// responses must be `LEAST_CORRELATION` times as correlated as noise.
 const LEAST_CONTRAST: f64 = 1.5;
 const LEAST_CORRELATION: f64 = 3.0;
-/// An actuator is dead under this share of a typical response.
-const DEAD: f64 = 0.05;
+/// An actuator is dead if its response is under this share of a typical one.
+const DEAD_SHARE: f64 = 0.05;
 const MOST_NONLINEARITY: f64 = 0.2;
 const MOST_DISTORTION: f64 = 0.35;
-/// An actuator is judged only if the pokes spanned this much of it.
-const COVERED: f64 = 0.5;
+/// An actuator is judged only if the patterns span at least this share of its own poke.
+const LEAST_COVERAGE: f64 = 0.5;
 
 fn listed(actuators: &[usize]) -> String {
     let first: Vec<_> = actuators.iter().take(20).map(usize::to_string).collect();
@@ -33,18 +34,20 @@ impl Responses {
         self.values.chunks(self.slopes)
     }
 
-    /// The judged actuators that show nothing, or nothing that the noise of a repeat could not.
+    /// Returns the judged actuators whose response is negligible or, where the noise was measured, no more
+    /// than noise could give.
     fn dead(&self, judged: &[usize], powers: &[f64]) -> Vec<usize> {
         let noise =
             |actuator: usize| if self.correlation.is_none() { self.noise_powers[actuator] } else { 0.0 };
         let signal = |actuator: usize| powers[actuator] - noise(actuator);
         let [typical] = quantiles(judged.iter().map(|&actuator| signal(actuator) as f32), [0.75]);
         let chance = 8.0 / (self.slopes as f64).sqrt();
-        let least = |actuator| (DEAD * DEAD * f64::from(typical)).max(chance * noise(actuator)).max(0.0);
+        let least =
+            |actuator| (DEAD_SHARE * DEAD_SHARE * f64::from(typical)).max(chance * noise(actuator)).max(0.0);
         judged.iter().copied().filter(|&actuator| signal(actuator) <= least(actuator)).collect()
     }
 
-    /// `positions` are the actuators', where they are known.
+    /// Judges the matrix and draws it. `positions` are the actuators' positions, if they are known.
     pub fn outcome(
         mut self,
         geometry: Option<&Geometry>,
@@ -55,7 +58,7 @@ impl Responses {
         let powers: Vec<f64> = self.rows().map(|row| dot(row, row)).collect();
         let poked: Vec<_> = (0..actuators).filter(|&actuator| self.coverage[actuator] > 0.0).collect();
         let judged: Vec<_> =
-            poked.iter().copied().filter(|&actuator| self.coverage[actuator] >= COVERED).collect();
+            poked.iter().copied().filter(|&actuator| self.coverage[actuator] >= LEAST_COVERAGE).collect();
         let noise: f64 = poked
             .iter()
             .filter(|&&actuator| powers[actuator] > 0.0)

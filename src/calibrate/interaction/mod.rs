@@ -13,21 +13,23 @@ use crate::error::Result;
 
 /// Each actuator's response, with what is known of its quality.
 pub struct Responses {
-    /// `[actuators, slopes]`
+    /// The responses, as `[actuators, slopes]`.
     pub values: Vec<f32>,
     pub slopes: usize,
     /// For each actuator, the expected sum of the squares of its response's errors.
     noise_powers: Vec<f64>,
     /// How much of each actuator's own poke was measured, from 0 to 1.
     coverage: Vec<f64>,
-    /// How much larger the response is at half the amplitude, and how far it differs in all, if that was measured.
+    /// If linearity was measured: how much larger the response is at half the amplitude, and how far it
+    /// differs in size and shape together.
     nonlinearity: Option<[f64; 2]>,
-    /// For a matrix that came without a repeat: see [`structure`].
+    /// How correlated the responses are, relative to noise. Only a saved matrix without a repeated
+    /// measurement has it: see [`structure`].
     correlation: Option<f64>,
 }
 
 impl Responses {
-    /// `response` gives that of each pattern in turn.
+    /// Calls `response` for each pattern in turn, and converts the results to the actuators' responses.
     fn collect(
         patterns: &Patterns,
         slopes: usize,
@@ -77,8 +79,8 @@ impl Responses {
         Ok(Self { nonlinearity: loss.map(|loss| [loss, amplitude::distortion(&half, &full)]), ..responses })
     }
 
-    /// From saved pokes: `next` gives the slopes at a push and then at its pull, `repeats` times for
-    /// each pattern in turn.
+    /// Builds the responses from saved pokes. `next` gives the slopes at a push and then at its pull,
+    /// `repeats` times for each pattern in turn.
     pub fn of_pokes(
         patterns: &Patterns,
         slopes: usize,
@@ -104,8 +106,9 @@ impl Responses {
         })
     }
 
-    /// A saved matrix, as `[actuators, slopes]`. With a second measurement of it, it is their mean, and
-    /// their difference tells the noise. Without, its own structure must.
+    /// Builds the responses from a saved matrix, `[actuators, slopes]`. Given a second measurement, it takes
+    /// the mean of the two, and their difference gives the noise. Otherwise the noise is estimated from the
+    /// matrix's own structure.
     pub fn of_matrix(
         mut values: Vec<f32>,
         repeat: Option<Vec<f32>>,

@@ -1,17 +1,18 @@
 //! Tells a saved matrix from noise where there is no repeat to compare it with.
 //!
-//! The condition number cannot: that of noise is excellent. But an actuator moves few slopes, so most of a
-//! real matrix is its noise floor; and where it moves them all, its response resembles its neighbours'.
+//! The condition number cannot do that, since a matrix of noise is well conditioned. But an actuator usually
+//! moves few slopes, so most of a real matrix is its noise floor; and where an actuator moves them all, its
+//! response resembles its neighbours'.
 
 use crate::calibrate::statistics::{dot, robust_rms};
 
-/// Actuators whose responses are compared with each other.
+/// The number of actuators whose responses are compared with each other.
 const COMPARED: usize = 128;
-/// Of a large matrix, only so many actuators are used for a slope's noise floor.
+/// At most this many actuators are used to estimate a slope's noise floor.
 const SAMPLED: usize = 1024;
 
-/// The power of the noise floor in one actuator's response; and the mean square of the correlation between
-/// two responses, over what it is for noise. `responses` is `[actuators, slopes]`.
+/// Returns the power of the noise floor in one actuator's response, and the mean square correlation between
+/// two responses divided by its value for noise. `responses` is `[actuators, slopes]`.
 pub fn examine(responses: &[f32], slopes: usize) -> (f64, f64) {
     let rows: Vec<_> = responses.chunks(slopes).filter(|row| row.iter().any(|&value| value != 0.0)).collect();
     let sample: Vec<_> = rows.iter().step_by(rows.len() / SAMPLED + 1).collect();

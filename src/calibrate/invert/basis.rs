@@ -1,6 +1,7 @@
 //! Zernike and Karhunen-Loeve modes, at the actuators.
 //!
-//! A mode's command is its value at the actuator. The influence functions are not known, and smooth it.
+//! A mode's command is the mode's value at each actuator. The influence functions smooth that shape, but they
+//! are not known here.
 
 use strehl_linalg::{Dense, eigen, product};
 
@@ -8,14 +9,15 @@ use super::places::{Places, distance};
 use crate::calibrate::Modal;
 use crate::error::Result;
 
-/// The radial order and the azimuthal one of Noll's `index`, which is 1 for piston.
+/// Returns the radial and the azimuthal order of Noll's `index`, which is 1 for piston.
 fn orders(index: usize) -> (usize, usize) {
     let radial = ((8 * index - 7).isqrt() - 1) / 2;
     let within = index - radial * (radial + 1) / 2;
     (radial, if radial.is_multiple_of(2) { within / 2 * 2 } else { (within - 1) / 2 * 2 + 1 })
 }
 
-/// `[count, actuators]`, from tip, on the circle that holds all the actuators. They are not normalised.
+/// Returns `count` Zernike modes as `[count, actuators]`, starting from tip, on the circle that holds all the
+/// actuators. They are not normalised.
 pub fn zernike(places: &Places, count: usize) -> Dense {
     let centre = places.centre();
     let radius = places.known().map(|(_, place)| distance(place, centre)).fold(f64::MIN_POSITIVE, f64::max);
@@ -27,28 +29,29 @@ pub fn zernike(places: &Places, count: usize) -> Dense {
     for (actuator, place) in places.known() {
         let (rho, angle) =
             (distance(place, centre) / radius, (place[1] - centre[1]).atan2(place[0] - centre[0]));
-        // Unlike the sum of powers, this recurrence keeps its digits at any order.
+        // Unlike the explicit sum of powers, this recurrence stays accurate at any order.
         for n in 1..=top {
             for m in (n % 2..=n).step_by(2) {
                 radials[n + 1][m] = rho * (radials[n][m.abs_diff(1)] + radials[n][m + 1]) - radials[n - 1][m];
             }
         }
-        let turns: Vec<_> = (0..=top).map(|m| (m as f64 * angle).sin_cos()).collect();
+        let sines_and_cosines: Vec<_> = (0..=top).map(|m| (m as f64 * angle).sin_cos()).collect();
         for (index, value) in (2..).zip(values.row_mut(actuator)) {
             let (n, m) = orders(index);
-            *value = radials[n + 1][m] * if m > 0 && index % 2 == 1 { turns[m].0 } else { turns[m].1 };
+            *value = radials[n + 1][m]
+                * if m > 0 && index % 2 == 1 { sines_and_cosines[m].0 } else { sines_and_cosines[m].1 };
         }
     }
     values.transposed()
 }
 
-/// The rotation of the orthonormal `shapes` that Kolmogorov turbulence leaves uncorrelated, with the
-/// strongest first. Each row is a mixture of the shapes.
+/// Returns the rotation of the orthonormal `shapes` into modes that are uncorrelated in Kolmogorov
+/// turbulence, with the strongest first. Each row is a mixture of the shapes.
 fn turbulent_rotation(shapes: &Dense, places: &Places) -> Result<Dense> {
-    /// The covariance of a large mirror is never held whole.
+    /// The covariance is computed this many rows at a time, so that a large mirror's is never held whole.
     const BLOCK: usize = 1024;
     let known: Vec<_> = places.known().collect();
-    // Without piston, the covariance is minus the structure function, but for a factor.
+    // With piston removed, the covariance is proportional to minus the structure function.
     let mut centred = Dense::zeros(shapes.rows(), known.len());
     for shape in 0..shapes.rows() {
         let values = known.iter().map(|&(actuator, _)| shapes.row(shape)[actuator]);
@@ -67,10 +70,10 @@ fn turbulent_rotation(shapes: &Dense, places: &Places) -> Result<Dense> {
 }
 
 impl Modal {
-    /// The same matrix in Karhunen-Loeve modes. The present ones must be orthonormal.
+    /// Expresses the same matrix in Karhunen-Loeve modes. The present modes must be orthonormal.
     pub fn sorted_by_turbulence(self, places: &Places) -> Result<Self> {
         let rotation = turbulent_rotation(&self.modes, places)?;
-        let turned = |rows: Dense| product(rotation.view(), rows.view());
-        Ok(Self { modes: turned(self.modes), projector: turned(self.projector) })
+        let rotated = |rows: Dense| product(rotation.view(), rows.view());
+        Ok(Self { modes: rotated(self.modes), projector: rotated(self.projector) })
     }
 }

@@ -2,7 +2,7 @@
 
 use strehl_linalg::{Dense, dot};
 
-use super::{Interaction, needed};
+use super::{Interaction, require_places};
 use crate::config::Slave;
 use crate::error::Result;
 
@@ -11,14 +11,16 @@ const UNSEEN_RATIO: f64 = 0.03;
 
 pub struct Followers {
     pub actuators: usize,
-    /// Those that the sensor does not see, though the rig drives them.
+    /// The actuators that the sensor does not see, although the rig drives them.
     pub unseen: Vec<usize>,
-    /// A master that is itself a slave comes first. A slave without masters stays at the flat.
+    /// All the followers. A master that is itself a slave comes before its own slaves. A slave without
+    /// masters stays at the flat.
     slaves: Vec<Slave>,
 }
 
 impl Followers {
-    /// The rig's own, and if `slave_unseen`, those that the sensor does not see.
+    /// Collects the rig's dead and slaved actuators and, if `slave_unseen`, those that the sensor does not
+    /// see.
     pub fn choose(interaction: &Interaction, slave_unseen: bool) -> Result<Self> {
         let Interaction { responses, dead, places, .. } = interaction;
         let actuators = responses.rows();
@@ -34,7 +36,7 @@ impl Followers {
             .filter(|&actuator| slaves.iter().all(|slave| slave.actuator != actuator))
             .collect();
         if slave_unseen && !unseen.is_empty() {
-            let places = needed(places, "slaving")?;
+            let places = require_places(places, "slaving")?;
             let masters = places.without(slaves.iter().map(|slave| slave.actuator).chain(unseen.clone()));
             let enslave = |&actuator: &usize| Slave {
                 actuator,
@@ -55,7 +57,8 @@ impl Followers {
         following.map(|slave| slave.actuator).filter(|actuator| self.unseen.contains(actuator)).collect()
     }
 
-    /// With a row for each actuator: shares each follower's row among its masters, and empties it.
+    /// Shares each follower's row among its masters, and sets it to zero. `rows` has one row for each
+    /// actuator.
     pub fn fold(&self, rows: &mut Dense) {
         for Slave { actuator, masters } in self.slaves.iter().rev() {
             let shared: Vec<f64> =

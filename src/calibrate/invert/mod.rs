@@ -1,8 +1,8 @@
-//! From an interaction matrix to a control matrix.
+//! Computes a control matrix from an interaction matrix.
 //!
 //! Every method gives modes and a projector, and the control matrix is `modes.T @ diag(gains) @ projector`.
-//! The sensor sees `projector @ interaction @ modes.T` of them, which is symmetric with eigenvalues from
-//! 0 to 1. So the loop is stable with any gains, if each would be stable by itself.
+//! What the sensor sees of the modes is `projector @ interaction @ modes.T`, which is symmetric with
+//! eigenvalues from 0 to 1. So the loop is stable with any gains, if each would be stable by itself.
 
 mod basis;
 mod followers;
@@ -21,7 +21,7 @@ use crate::config::Slave;
 use crate::error::{Error, Result, ensure};
 use crate::formats::reserve;
 
-/// Under this fraction of the largest, a singular value is the rounding of single precision.
+/// A singular value under this fraction of the largest is only the rounding error of single precision.
 const RANK_RATIO: f64 = 1e-6;
 /// Past this condition number, the weakest mode's command is mostly error.
 const WORST_CONDITION: f64 = 1000.0;
@@ -29,14 +29,14 @@ const WORST_CONDITION: f64 = 1000.0;
 /// The shapes that the loop controls.
 #[derive(Clone, Debug, Default)]
 pub enum Basis {
-    /// The interaction matrix's own.
+    /// The interaction matrix's own singular modes.
     #[default]
     Singular,
     /// The shapes that the sensor sees, sorted by how much Kolmogorov turbulence has of each.
     KarhunenLoeve,
-    /// In Noll's order, from tip.
+    /// Zernike modes in Noll's order, starting from tip.
     Zernike,
-    /// `[modes, actuators]`.
+    /// The user's own modes, as `[modes, actuators]`.
     Given(Dense),
 }
 
@@ -48,26 +48,26 @@ pub struct Recipe {
     pub modes: Option<usize>,
     /// Singular values under this fraction of the largest are dropped.
     pub ratio: f64,
-    /// Singular values that the noise alone could give are dropped too.
+    /// Whether to also drop the singular values that noise alone could give.
     pub cut_at_noise: bool,
     /// Tikhonov's parameter, as a fraction of the largest singular value.
     pub regularisation: f64,
     pub remove_piston: bool,
     pub remove_waffle: bool,
-    /// Actuators that the sensor does not see follow their neighbours.
+    /// Whether actuators that the sensor does not see are made to follow their neighbours.
     pub slave_unseen: bool,
 }
 
 /// An interaction matrix, and what is known of the bench that it was measured on.
 #[derive(Clone, Debug)]
 pub struct Interaction {
-    /// `[actuators, slopes]`.
+    /// The responses, as `[actuators, slopes]`.
     pub responses: Dense,
     /// The rms error of one element.
     pub noise: Option<f64>,
     /// Actuators whose measurement showed nothing but noise.
     pub unseen: Vec<usize>,
-    /// Those that the rig holds at the flat, and those that it slaves.
+    /// The actuators that the rig holds at the flat.
     pub dead: Vec<usize>,
     pub slaves: Vec<Slave>,
     pub places: Option<Places>,
@@ -80,19 +80,21 @@ pub struct Findings {
     pub actuators: usize,
     pub basis: &'static str,
     pub modes: usize,
-    /// How many singular values are above rounding, and how many were inverted.
+    /// The number of singular values that are above rounding error.
     pub rank: usize,
+    /// The number of singular values that were inverted.
     pub kept: usize,
-    /// The largest singular value, times the largest factor that one is inverted to.
+    /// The condition number: the largest singular value times the largest weight in the inverse.
     pub condition: f64,
     /// The rms command that white noise of 1 in the slopes gives.
     pub noise_gain: f64,
     /// The largest singular value of the measurement's noise.
     pub noise_floor: Option<f64>,
-    /// Actuators that the sensor does not see, and those of them that follow their neighbours.
+    /// The actuators that the sensor does not see.
     pub unseen: Vec<usize>,
+    /// The unseen actuators that were made to follow their neighbours.
     pub slaved: Vec<usize>,
-    /// None, if the result is good.
+    /// Why the result is bad. The list is empty if it is good.
     #[serde(skip)]
     pub problems: Vec<String>,
     pub singular_values: Vec<f64>,
@@ -109,23 +111,25 @@ impl Basis {
     }
 }
 
-/// The singular values of a matrix of responses, and what they are inverted to.
+/// The singular values of a matrix of responses, and their weights in its inverse.
 struct SingularSpectrum {
     values: Vec<f64>,
     rank: usize,
     noise_floor: Option<f64>,
-    /// One for each value that is kept.
+    /// The regularised reciprocal of each singular value that is kept.
     weights: Vec<f64>,
 }
 
-/// The pseudo-inverse of `responses` over `count` singular values, or else over those that the recipe keeps.
+/// Returns the pseudo-inverse of `responses` over the singular values that the recipe keeps, or over the
+/// first `count` of those.
 fn pseudo_inverse(
     responses: Dense,
     recipe: &Recipe,
     count: Option<usize>,
     noise: Option<f64>,
 ) -> Result<(Modal, SingularSpectrum)> {
-    // Where the singular values of a matrix of pure noise end, and a tenth more.
+    // The singular values of a matrix of unit noise end at the sum of the square roots of its sides. A tenth
+    // is added as a margin.
     let edge = 1.1 * ((responses.rows() as f64).sqrt() + (responses.columns() as f64).sqrt());
     let noise_floor = noise.map(|noise| noise * edge);
     let svd = Svd::new(responses)?;
@@ -150,8 +154,8 @@ fn within_rank(count: usize, rank: usize) -> Result<usize> {
     Ok(count)
 }
 
-/// The pseudo-inverse of an interaction matrix over the singular values above `cutoff` times the
-/// largest, and how many those are. `responses` and the result are both `[actuators, slopes]`.
+/// Returns the pseudo-inverse of an interaction matrix over the singular values above `cutoff` times the
+/// largest, and the number of those. `responses` and the result are both `[actuators, slopes]`.
 pub fn truncated_inverse(responses: &[f32], slopes: usize, cutoff: f64) -> Result<(Vec<f32>, usize)> {
     let recipe = Recipe { ratio: cutoff, ..Recipe::default() };
     let (Modal { modes, projector }, _) =
@@ -165,7 +169,7 @@ pub fn check_room(actuators: usize, slopes: usize) -> Result<()> {
     reserve::<f64>(2 * values + 5 * square).map(drop).map_err(|error| error.about("the inversion"))
 }
 
-/// Inverts the responses to `shapes`. The projector gives the amounts of those very shapes.
+/// Inverts `seen`, the responses to `shapes`. The modes of the result are `shapes` themselves.
 fn invert_shapes(
     shapes: Dense,
     seen: Dense,
@@ -200,7 +204,7 @@ fn invert_karhunen_loeve(
     invert_shapes(shapes, seen, recipe, noise)
 }
 
-/// Takes from each row its part along each of the orthonormal `shapes`.
+/// Subtracts from each row its component along each of the orthonormal `shapes`.
 fn remove_from_rows(rows: &mut Dense, shapes: &[Vec<f64>]) {
     (0..rows.rows()).for_each(|row| shapes.iter().for_each(|shape| remove(rows.row_mut(row), shape)));
 }
@@ -210,7 +214,7 @@ fn remove(vector: &mut [f64], unit: &[f64]) {
     vector.iter_mut().zip(unit).for_each(|(value, unit)| *value -= along * unit);
 }
 
-/// The same for each column.
+/// Subtracts from each column its component along each of the orthonormal `shapes`.
 fn remove_from_columns(columns: &mut Dense, shapes: &[Vec<f64>]) {
     for shape in shapes {
         let along = product(Dense::new(shape.clone(), shape.len()).view(), columns.view());
@@ -224,23 +228,25 @@ fn remove_from_columns(columns: &mut Dense, shapes: &[Vec<f64>]) {
     }
 }
 
-/// Gives `vector` the length 1, unless it has next to none.
+/// Scales `vector` to length 1, or sets it to zero if its length is negligible.
 fn normalise(vector: &mut [f64]) {
     let length = dot(vector, vector).sqrt();
     vector.iter_mut().for_each(|value| *value = if length > 1e-12 { *value / length } else { 0.0 });
 }
 
-fn needed<'a>(places: &'a Option<Places>, by: &str) -> Result<&'a Places> {
+fn require_places<'a>(places: &'a Option<Places>, by: &str) -> Result<&'a Places> {
     places.as_ref().ok_or_else(|| {
         Error::new(format!("{by} needs to know where the actuators are"))
             .help("add --positions FILE or --actuator-map FILE, or --config with a rig that gives them or its windows")
     })
 }
 
-/// Orthonormal shapes that no mode may have any of, once the followers have moved with it.
+/// Returns the orthonormal shapes (piston, waffle) that no mode may contain once the followers have moved
+/// with it.
 fn unwanted_shapes(recipe: &Recipe, places: &Option<Places>, followers: &Followers) -> Result<Vec<Vec<f64>>> {
     let piston = recipe.remove_piston.then(|| vec![1.0; followers.actuators]);
-    let waffle = recipe.remove_waffle.then(|| needed(places, "removing waffle")?.waffle()).transpose()?;
+    let waffle =
+        recipe.remove_waffle.then(|| require_places(places, "removing waffle")?.waffle()).transpose()?;
     let mut shapes: Vec<Vec<f64>> = Vec::new();
     for shape in piston.into_iter().chain(waffle) {
         let mut column = Dense::new(shape, 1);
@@ -271,9 +277,12 @@ pub fn invert(interaction: Interaction, recipe: &Recipe) -> Result<(Modal, Findi
     };
     let (mut modal, spectrum) = match &recipe.basis {
         Basis::Singular => pseudo_inverse(responses, recipe, recipe.modes, noise)?,
-        Basis::KarhunenLoeve => {
-            invert_karhunen_loeve(responses, needed(&driven, "a Karhunen-Loeve basis")?, recipe, noise)?
-        }
+        Basis::KarhunenLoeve => invert_karhunen_loeve(
+            responses,
+            require_places(&driven, "a Karhunen-Loeve basis")?,
+            recipe,
+            noise,
+        )?,
         Basis::Zernike => {
             let most = actuators.min(slopes);
             let count = recipe.modes.unwrap_or(most.div_ceil(2));
@@ -281,7 +290,7 @@ pub fn invert(interaction: Interaction, recipe: &Recipe) -> Result<(Modal, Findi
                 count <= most,
                 "{count} modes are asked for, but the matrix has a rank of {most} at most"
             );
-            invert_given(basis::zernike(needed(&driven, "a Zernike basis")?, count), responses)?
+            invert_given(basis::zernike(require_places(&driven, "a Zernike basis")?, count), responses)?
         }
         Basis::Given(shapes) => {
             let (mut first, count) = (shapes.clone(), recipe.modes.unwrap_or(shapes.rows()));

@@ -6,8 +6,8 @@ use crate::config::Step;
 use crate::page::{Axis, Chart, Colour, Html, Map, Series, significant};
 use crate::pipeline::Stamp;
 
-/// `3, 17, 40 and 12 more`.
-fn some_of(actuators: &[usize]) -> String {
+/// Lists the first few actuators, as in `3, 17, 40 and 12 more`.
+fn short_list(actuators: &[usize]) -> String {
     const SHOWN: usize = 12;
     let shown: Vec<_> = actuators.iter().take(SHOWN).map(usize::to_string).collect();
     let rest = actuators.len() - shown.len();
@@ -53,7 +53,7 @@ impl Findings {
         html
     }
 
-    /// Without its arrays.
+    /// Returns the inversion's outcome, to which the caller must still add the arrays.
     pub fn outcome(&self, modal: &Modal, places: Option<&Places>, stamp: Stamp) -> Outcome {
         let Self { slopes, actuators, basis, modes, kept, rank, .. } = *self;
         let mut outcome = Outcome::new(Step::Invert, stamp);
@@ -76,7 +76,7 @@ impl Findings {
             let (count, slaved) = (self.unseen.len(), self.slaved.len());
             outcome.line(
                 "unseen",
-                format!("{count} actuators ({}), {slaved} of them slaved", some_of(&self.unseen)),
+                format!("{count} actuators ({}), {slaved} of them slaved", short_list(&self.unseen)),
             );
         }
         outcome.faults = self.problems.clone();

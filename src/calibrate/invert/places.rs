@@ -5,8 +5,8 @@ use strehl_linalg::Dense;
 use crate::error::{Result, ensure};
 use crate::pipeline::{Geometry, Sites};
 
-/// Actuators within so many times the nearest one's distance are neighbours too.
-const NEIGHBOURLY: f64 = 1.2;
+/// An actuator counts as a neighbour if it is within this many times the distance of the nearest one.
+const NEIGHBOUR_RATIO: f64 = 1.2;
 
 pub type Place = [f64; 2];
 
@@ -23,9 +23,9 @@ impl Places {
         Self(positions.iter().map(|position| Some(position.map(f64::from))).collect())
     }
 
-    /// In pixels: the middle of the sites that respond most to each actuator. An actuator at the edge
-    /// seems to lie further in than it does. One that is `unseen` is put between the two that it is
-    /// numbered between, if there is just room for it.
+    /// Estimates each actuator's place, in pixels, as the middle of the sites that respond most to it. An
+    /// actuator at the edge seems to lie further in than it does. An `unseen` actuator is put midway between
+    /// the two with the adjacent numbers, if those are about two pitches apart or less.
     pub fn estimate(responses: &Dense, geometry: &Geometry, unseen: &[usize]) -> Self {
         let width = geometry.format.width as u32;
         let sites: Vec<Place> = match &geometry.sites {
@@ -67,7 +67,7 @@ impl Places {
         *self.0.get(actuator)?
     }
 
-    /// Each actuator whose place is known, with it.
+    /// Returns the number and the place of each actuator whose place is known.
     pub(super) fn known(&self) -> impl Iterator<Item = (usize, Place)> + Clone {
         self.0.iter().enumerate().filter_map(|(actuator, place)| Some((actuator, (*place)?)))
     }
@@ -78,7 +78,7 @@ impl Places {
         places
     }
 
-    /// The middle of the box that holds them all.
+    /// Returns the middle of the actuators' bounding box.
     pub(super) fn centre(&self) -> Place {
         [0, 1].map(|axis| {
             let along = self.known().map(|(_, place)| place[axis]);
@@ -86,7 +86,7 @@ impl Places {
         })
     }
 
-    /// The usual distance to the nearest actuator.
+    /// Returns the median distance from an actuator to its nearest neighbour.
     pub(super) fn pitch(&self) -> f64 {
         const SAMPLES: usize = 101;
         let gap = |(actuator, place)| {
@@ -103,14 +103,15 @@ impl Places {
         all.filter(move |&(_, apart)| apart <= radius)
     }
 
-    /// The actuator nearest to `place`, and those that are hardly further.
+    /// Returns the actuator nearest to `place`, and those that are hardly further from it.
     pub(super) fn nearest(&self, place: Place) -> Vec<usize> {
         let least = self.within(f64::INFINITY, place).map(|(_, apart)| apart).fold(f64::INFINITY, f64::min);
-        self.within(NEIGHBOURLY * least, place).map(|(actuator, _)| actuator).collect()
+        self.within(NEIGHBOUR_RATIO * least, place).map(|(actuator, _)| actuator).collect()
     }
 
-    /// The chequerboard of 1 and -1. From the centre outwards, each actuator opposes its neighbours,
-    /// the nearest above all, so the grid may be turned or a little bent.
+    /// Returns the waffle pattern, a chequerboard of 1 and -1. From the centre outwards, each actuator takes
+    /// the sign opposite to its neighbours', with most weight on the nearest, so the grid may be rotated or a
+    /// little distorted.
     pub(super) fn waffle(&self) -> Result<Vec<f64>> {
         let (centre, pitch) = (self.centre(), self.pitch());
         let mut outwards: Vec<_> = self.known().collect();
@@ -119,10 +120,11 @@ impl Places {
         let (mut pairs, mut alike) = (0, 0);
         for (actuator, place) in outwards {
             let signed = |radius| self.within(radius, place).filter(|&(other, _)| signs[other] != 0.0);
-            let near: Vec<_> = signed(NEIGHBOURLY * pitch).collect();
+            let near: Vec<_> = signed(NEIGHBOUR_RATIO * pitch).collect();
             let vote: f64 =
                 near.iter().map(|&(other, apart)| signs[other] / (0.1 + apart / pitch).powi(4)).sum();
-            // Across a gap, the count of steps to the nearest one decides.
+            // For an actuator without such neighbours, the number of grid steps to the nearest one that has a
+            // sign decides.
             let across = || {
                 let (other, apart) = signed(f64::INFINITY).min_by(|a, b| a.1.total_cmp(&b.1))?;
                 Some(if (apart / pitch).powi(2).round() % 2.0 == 0.0 { signs[other] } else { -signs[other] })

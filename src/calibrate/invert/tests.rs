@@ -28,7 +28,7 @@ fn geometry() -> Geometry {
     Geometry::new(format, Default::default(), Sites::Windows(windows)).unwrap()
 }
 
-/// The bench of `sh16` with some actuators dead, and their places estimated.
+/// Returns the bench of `sh16` with some actuators dead, and with the actuators' places estimated.
 fn sh16(dead: &[usize]) -> Interaction {
     let mut responses = read("sh16/interaction_matrix").transposed();
     dead.iter().for_each(|&dead| responses.row_mut(dead).fill(0.0));

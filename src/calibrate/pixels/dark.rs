@@ -1,8 +1,8 @@
-//! Frames without light.
+//! Makes and judges the dark, from frames without light.
 
 use strehl_hw::PixelType;
 
-use super::{Flaw, MOST_BAD, keep_flaws};
+use super::{Flaw, MOST_BAD_SHARE, record_flaws};
 use crate::calibrate::picture::frame_map;
 use crate::calibrate::statistics::{median, quantiles, robust_rms};
 use crate::calibrate::{Array, MeanFrame, Outcome};
@@ -10,15 +10,15 @@ use crate::config::Step;
 use crate::page::significant;
 use crate::pipeline::Stamp;
 
-/// In spreads of the dark: how far a hot pixel stands above its neighbours, and light above the floor.
-const STANDS_OUT: f32 = 10.0;
+/// How far a hot pixel stands above its neighbours, and light above the floor, in units of the dark's spread.
+const OUTLIER_SPREADS: f32 = 10.0;
 /// A noisy pixel has this many times the usual noise.
-const NOISY: f32 = 5.0;
-/// With fewer frames, a pixel's noise says too little.
+const NOISY_RATIO: f32 = 5.0;
+/// With fewer frames than this, a pixel's noise cannot be judged.
 const ENOUGH_FRAMES: usize = 16;
 
-/// How far each pixel is above those beside it and those over and under it. So a column or an amplifier
-/// with a level of its own, which the dark removes well, does not stand out.
+/// Returns how far each pixel is above both its horizontal and its vertical neighbours. A column or an
+/// amplifier with a level of its own, which the dark removes well, therefore does not stand out.
 fn excesses(mean: &[f32], width: usize) -> Vec<f32> {
     let height = mean.len() / width;
     let excess = |index: usize| {
@@ -34,7 +34,7 @@ fn excesses(mean: &[f32], width: usize) -> Vec<f32> {
 
 /// The sizes of the patches above `level` that are wider and higher than a pixel, and clear of the frame's
 /// edge. Spots and pupils are such patches. Hot pixels, bright columns and an amplifier's glow are not.
-fn islands(mean: &[f32], width: usize, level: f32) -> Vec<usize> {
+fn patch_sizes(mean: &[f32], width: usize, level: f32) -> Vec<usize> {
     let (height, mut unvisited) =
         (mean.len() / width, mean.iter().map(|&value| value > level).collect::<Vec<_>>());
     let mut sizes = Vec::new();
@@ -54,37 +54,40 @@ fn islands(mean: &[f32], width: usize, level: f32) -> Vec<usize> {
         let is_inside = patch.iter().all(|&(x, y)| x > 0 && y > 0 && x + 1 < width && y + 1 < height);
         let is_broad = patch.iter().any(|place| place.0 != patch[0].0)
             && patch.iter().any(|place| place.1 != patch[0].1);
-        sizes.extend((is_inside && is_broad).then_some(patch.len()));
+        if is_inside && is_broad {
+            sizes.push(patch.len());
+        }
     }
     sizes
 }
 
-/// Whether the frame has spots or pupils in it. `grain` is the least spread that it can have.
-fn shows_light(mean: &[f32], width: usize, grain: f32) -> bool {
-    // The faint end of a lit frame is still its floor. For normal values these two are a deviation apart.
+/// Whether the frame has spots or pupils in it. `least_spread` is a lower bound on the spread of its floor.
+fn shows_light(mean: &[f32], width: usize, least_spread: f32) -> bool {
+    // The faint pixels of a lit frame are still its floor. For normally distributed values, the first two of
+    // these quantiles are one standard deviation apart.
     let [lowest, floor, top] = quantiles(mean.iter().copied(), [0.05, 0.25, 0.995]);
-    let clear = floor + STANDS_OUT * (floor - lowest).max(grain);
+    let clear = floor + OUTLIER_SPREADS * (floor - lowest).max(least_spread);
     [0.0, 0.1, 0.3, 0.5].into_iter().any(|share| {
-        let sizes = islands(mean, width, clear.max(floor + share * (top - floor)));
+        let sizes = patch_sizes(mean, width, clear.max(floor + share * (top - floor)));
         let area: usize = sizes.iter().sum();
         sizes.len() >= 3 && 500 * area >= mean.len() || 20 * area >= mean.len()
     })
 }
 
-/// `measured` is the flat field so far, if there is one for these frames.
+/// Judges a dark. `measured` is the existing flat field, if there is one for these frames.
 pub fn dark_outcome(dark: MeanFrame, measured: Option<Vec<f32>>, stamp: Stamp) -> Outcome {
     let MeanFrame { format, frames, mut mean, noise } = dark;
     let (level, usual_noise) = (median(mean.iter().copied()), median(noise.iter().copied()));
-    let grain = usual_noise.max(if format.pixel == PixelType::F32 { 1e-6 * level.abs() } else { 0.5 });
+    let least_spread = usual_noise.max(if format.pixel == PixelType::F32 { 1e-6 * level.abs() } else { 0.5 });
     let excesses = excesses(&mean, format.width);
-    let spread = robust_rms(excesses.iter().copied()).max(grain);
+    let spread = robust_rms(excesses.iter().copied()).max(least_spread);
     let factors = measured.unwrap_or_else(|| vec![1.0; mean.len()]);
     let is_noise_known = frames >= ENOUGH_FRAMES;
     let flaw = |index: usize| {
         let signs = [
             (Flaw::Stuck, !mean[index].is_finite()),
-            (Flaw::Hot, excesses[index] > STANDS_OUT * spread),
-            (Flaw::Noisy, is_noise_known && noise[index] > NOISY * grain),
+            (Flaw::Hot, excesses[index] > OUTLIER_SPREADS * spread),
+            (Flaw::Noisy, is_noise_known && noise[index] > NOISY_RATIO * least_spread),
             (Flaw::Stuck, is_noise_known && noise[index] == 0.0 && usual_noise > 1.0),
             (Flaw::Blind, factors[index] == 0.0),
         ];
@@ -116,14 +119,14 @@ pub fn dark_outcome(dark: MeanFrame, measured: Option<Vec<f32>>, stamp: Stamp) -
         picture.map(&frame_map("The dark", "counts", &mean, format.width));
         picture.map(&frame_map("Noise in one frame", "counts, rms", &noise, format.width));
     });
-    let bad_share = keep_flaws(&mut outcome, format, factors, &flaws);
+    let bad_share = record_flaws(&mut outcome, format, factors, &flaws);
     outcome.require(
-        !shows_light(&mean, format.width, grain),
+        !shows_light(&mean, format.width, least_spread),
         "the frames show spots or pupils: turn the light off, or close the shutter",
     );
     if outcome.is_good() {
         outcome.require(
-            bad_share <= MOST_BAD,
+            bad_share <= MOST_BAD_SHARE,
             "too many pixels are bad: check that no light reaches the camera",
         );
     }

@@ -1,8 +1,8 @@
-//! Frames under uniform light.
+//! Makes and judges the flat field, from frames under uniform light.
 
 use std::ops::RangeInclusive;
 
-use super::{Flaw, MOST_BAD, keep_flaws};
+use super::{Flaw, MOST_BAD_SHARE, record_flaws};
 use crate::calibrate::picture::frame_map;
 use crate::calibrate::statistics::{median, robust_rms};
 use crate::calibrate::{MeanFrame, Outcome};
@@ -10,16 +10,17 @@ use crate::config::Step;
 use crate::page::significant;
 use crate::pipeline::Stamp;
 
-/// The responses, against the usual one, that a factor can make up for.
+/// The range of responses, relative to the median, that a factor can correct.
 const USABLE: RangeInclusive<f32> = 0.3..=2.0;
-/// The most that the responses may vary, and that each may be in doubt.
+/// The largest allowed rms variation of the responses.
 const MOST_SPREAD: f32 = 0.2;
+/// The largest allowed relative error of one pixel's response.
 const MOST_ERROR: f32 = 0.03;
 
 pub struct FlatField {
-    /// They make every pixel read the mean. One that is not usable gets zero.
+    /// The factors that make every pixel read the mean. A pixel that is not usable gets zero.
     pub factors: Vec<f32>,
-    /// The usual counts above the dark.
+    /// The median counts above the dark.
     pub level: f32,
     responses: Vec<f32>,
 }
@@ -37,7 +38,7 @@ impl FlatField {
     }
 }
 
-/// `known` is `bad_pixels.fits` so far, if there is one.
+/// Judges a flat field. `known` is the existing `bad_pixels.fits`, if there is one.
 pub fn flat_field_outcome(lit: &MeanFrame, dark: &[f32], known: Option<Vec<f32>>, stamp: Stamp) -> Outcome {
     let FlatField { factors, level, responses } = FlatField::new(&lit.mean, dark);
     let (noise, spread) =
@@ -69,7 +70,7 @@ pub fn flat_field_outcome(lit: &MeanFrame, dark: &[f32], known: Option<Vec<f32>>
         picture.map(&frame_map("Each pixel's response", "against the usual", &responses, lit.format.width));
         picture.map(&frame_map("Noise in one frame", "counts, rms", &lit.noise, lit.format.width));
     });
-    let bad_share = keep_flaws(&mut outcome, lit.format, factors, &flaws);
+    let bad_share = record_flaws(&mut outcome, lit.format, factors, &flaws);
     outcome.require(lit.saturated() <= 0.01, "the frames are saturated: dim the light");
     outcome.require(
         level > 0.0 && error <= MOST_ERROR,
@@ -77,7 +78,7 @@ pub fn flat_field_outcome(lit: &MeanFrame, dark: &[f32], known: Option<Vec<f32>>
     );
     if outcome.is_good() {
         outcome.require(
-            spread <= MOST_SPREAD && bad_share <= MOST_BAD,
+            spread <= MOST_SPREAD && bad_share <= MOST_BAD_SHARE,
             "the light is not uniform: it must reach the detector without forming spots or pupils",
         );
     }

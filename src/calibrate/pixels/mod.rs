@@ -14,7 +14,7 @@ use super::{Array, Outcome};
 use crate::page::{Axis, Map};
 
 /// More bad pixels than this share mean that the frames are not what the step needs.
-const MOST_BAD: f64 = 0.05;
+const MOST_BAD_SHARE: f64 = 0.05;
 
 /// The values of `bad_pixels.fits`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,14 +22,15 @@ enum Flaw {
     None = 0,
     Hot = 1,
     Noisy = 2,
-    /// It never changes, or is not a number.
+    /// The pixel never changes, or is not a number.
     Stuck = 3,
-    /// Its response to light is far from the others'.
+    /// The pixel's response to light is far from the others'.
     Blind = 4,
 }
 
-/// Adds the flat field, with zero at each flaw, and the flaws' map and counts. Returns their share.
-fn keep_flaws(outcome: &mut Outcome, format: FrameFormat, mut factors: Vec<f32>, flaws: &[Flaw]) -> f64 {
+/// Adds to the outcome the flat field, with zero at each bad pixel, and the bad pixels' map and counts.
+/// Returns the share of the pixels that are bad.
+fn record_flaws(outcome: &mut Outcome, format: FrameFormat, mut factors: Vec<f32>, flaws: &[Flaw]) -> f64 {
     factors
         .iter_mut()
         .zip(flaws)

@@ -1,4 +1,5 @@
-//! Four discs of one size at the corners of a square: proposed by their edges' votes, then measured.
+//! Finds four discs of one size at the corners of a square. Edge pixels vote for the centres, as in a Hough
+//! transform, and a circle is then fitted to each disc.
 
 use std::f64::consts::TAU;
 
@@ -15,7 +16,7 @@ pub struct Circle {
     pub radius_px: f64,
 }
 
-/// The pupils A, B, C and D, in a frame without spikes. A radius, if given, is right to 20%.
+/// Finds the pupils A, B, C and D in a frame without spikes. A radius, if given, must be right to 20%.
 pub fn locate(frame: &Image, radius_px: Option<f64>) -> Option<[Circle; 4]> {
     let mut proposals = Vec::new();
     let finest = frame.width.max(frame.height).div_ceil(MOST_SIDE);
@@ -32,15 +33,17 @@ pub fn locate(frame: &Image, radius_px: Option<f64>) -> Option<[Circle; 4]> {
                 centre: Image::unbinned(centre, factor),
                 radius_px: radius * factor as f64,
             };
-            proposals
-                .extend(elect(&image, &edges, radius).map(|(votes, centres)| (votes, centres.map(circle))));
+            proposals.extend(
+                vote_for_centres(&image, &edges, radius).map(|(votes, centres)| (votes, centres.map(circle))),
+            );
         }
     }
     proposals.sort_by(|a, b| b.0.total_cmp(&a.0));
     proposals.iter().take(4).find_map(|(_, circles)| measure_all(frame, circles))
 }
 
-/// Each pixel's place, the way toward more light, and a vote that a bright pupil cannot dominate.
+/// Returns, for each edge pixel, its place, the direction toward more light, and the weight of its vote. The
+/// weight is the square root of the gradient, so that a bright pupil cannot dominate.
 fn edges(image: &Image) -> Vec<(Point, Point, f32)> {
     let edge = |index: usize| {
         let (x, y) = (index % image.width, index / image.width);
@@ -53,8 +56,9 @@ fn edges(image: &Image) -> Vec<(Point, Point, f32)> {
     steep.map(|(place, slope)| (place, slope / slope.norm(), slope.norm().sqrt() as f32)).collect()
 }
 
-/// The four centres that discs of this radius most likely have, and the votes of the last of them.
-fn elect(image: &Image, edges: &[(Point, Point, f32)], radius: f64) -> Option<(f32, [Point; 4])> {
+/// Returns the four most likely centres of discs of this radius, with the votes of the weakest of them
+/// divided by the radius.
+fn vote_for_centres(image: &Image, edges: &[(Point, Point, f32)], radius: f64) -> Option<(f32, [Point; 4])> {
     let mut votes = Image::from_fn(image.width, image.height, |_, _| 0.0);
     for &(place, inward, vote) in edges {
         let centre = place + inward * radius;
@@ -77,16 +81,17 @@ fn elect(image: &Image, edges: &[(Point, Point, f32)], radius: f64) -> Option<(f
     (fifth.0 < 0.8 * d.0 && is_square(centres, radius)).then_some((d.0 / radius as f32, centres))
 }
 
-/// As A, B, C and D.
+/// Sorts the centres into the order A, B, C, D.
 pub fn in_order(mut centres: [Point; 4]) -> [Point; 4] {
     let middle = centres.iter().sum::<Point>() / 4.0;
     centres.sort_by(|a, b| (a - middle).arg().total_cmp(&(b - middle).arg()));
-    // Around their middle from -x, D comes before C.
+    // In the order of their angles around the middle, starting from -x, D comes before C.
     centres.swap(2, 3);
     centres
 }
 
-/// Roughly: a pyramid's faces are not perfect, and a camera may read out only strips of its chip.
+/// Whether the centres form roughly a square. The test is loose, because a pyramid's faces are not perfect,
+/// and a camera may read out only strips of its chip.
 fn is_square([a, b, c, d]: [Point; 4], radius: f64) -> bool {
     let (along, up) = ((b - a + d - c) / 2.0, (c - a + d - b) / 2.0);
     let shape = up / along;
@@ -121,15 +126,16 @@ pub fn rays() -> impl Iterator<Item = Point> + Clone {
     (0..RAYS).map(|ray| Point::cis(TAU * ray as f64 / RAYS as f64))
 }
 
-/// Fits a circle to where the light falls most steeply on each ray, within `play` radii of a guess.
-fn measure(image: &Image, guess: Circle, play: f64) -> Option<Circle> {
-    let steps = ((play * guess.radius_px).max(1.5) * 10.0) as i32;
+/// Fits a circle to where the light falls most steeply on each ray, within `search_range` radii of a guess.
+fn measure(image: &Image, guess: Circle, search_range: f64) -> Option<Circle> {
+    let steps = ((search_range * guess.radius_px).max(1.5) * 10.0) as i32;
     let edge = |ray: Point| {
         let light = |radius: f64| image.between(guess.centre + ray * radius);
         let fall = |radius: &f64| light(radius - 0.7) - light(radius + 0.7);
         let radii = (-steps..=steps).map(|step| guess.radius_px + f64::from(step) / 10.0);
         let steepest = radii.max_by(|a, b| fall(a).total_cmp(&fall(b)))?;
-        // The middle of the fall is finer than its steepest point, which clings to the pixels.
+        // The centroid of the fall is more precise than its steepest point, which is biased toward the pixel
+        // grid.
         let near = (-10..=10).map(|step| steepest + f64::from(step) / 10.0);
         let weight = |radius: &f64| (fall(radius) - 0.5 * fall(&steepest)).max(0.0);
         let total: f64 = near.clone().map(|radius| weight(&radius)).sum();
@@ -137,25 +143,27 @@ fn measure(image: &Image, guess: Circle, play: f64) -> Option<Circle> {
         (total > 0.0 && image.contains(place + ray * 0.5)).then_some(place)
     };
     let edge: Vec<_> = rays().filter_map(edge).collect();
-    let miss = |circle: &Circle, place: &Point| (place - circle.centre).norm() - circle.radius_px;
+    let radial_error = |circle: &Circle, place: &Point| (place - circle.centre).norm() - circle.radius_px;
     let mut circle = guess;
-    // Each turn moves the circle toward the points that are not far off: spiders and neighbours give others.
+    // Each iteration moves the circle toward the edge points that are close to it. The far ones come from
+    // spiders and neighbouring pupils.
     for _ in 0..30 {
-        let far = 3.0 * median(edge.iter().map(|place| miss(&circle, place).abs())) + 0.05;
+        let far = 3.0 * median(edge.iter().map(|place| radial_error(&circle, place).abs())) + 0.05;
         let (mut shift, mut growth, mut count) = (Point::ZERO, 0.0, 0.0);
-        for place in edge.iter().filter(|place| miss(&circle, place).abs() < far) {
-            shift += Point::from_polar(miss(&circle, place), (place - circle.centre).arg());
-            (growth, count) = (growth + miss(&circle, place), count + 1.0);
+        for place in edge.iter().filter(|place| radial_error(&circle, place).abs() < far) {
+            shift += Point::from_polar(radial_error(&circle, place), (place - circle.centre).arg());
+            growth += radial_error(&circle, place);
+            count += 1.0;
         }
         circle.centre += shift / f64::max(count, 1.0);
         circle.radius_px += growth / f64::max(count, 1.0) / 2.0;
     }
-    let is_on_it = |place: &&Point| miss(&circle, place).abs() < (0.06 * circle.radius_px).max(0.4);
+    let is_on_it = |place: &&Point| radial_error(&circle, place).abs() < (0.06 * circle.radius_px).max(0.4);
     (2 * edge.iter().filter(is_on_it).count() > RAYS && circle.radius_px > 0.8 * LEAST_RADIUS_PX)
         .then_some(circle)
 }
 
-/// A pupil's outer half is lit throughout, where a group of spots leaves gaps.
+/// Whether the circle's outer half is lit throughout, as a pupil's is. A group of spots leaves gaps.
 fn is_even(image: &Image, circle: &Circle) -> bool {
     let light = |radii: [f64; 3], share: f64| {
         let places =
@@ -166,7 +174,7 @@ fn is_even(image: &Image, circle: &Circle) -> bool {
     light(inside, 0.3) - dark > 0.4 * (light(inside, 0.8) - dark)
 }
 
-/// A pupil is lit all round up to its edge, where a star fades from its middle.
+/// Whether the circle is lit all round up to its edge, as a pupil is. A star fades from its middle.
 fn is_disc(image: &Image, circle: &Circle) -> bool {
     let ring =
         |radius: f64, share| quantile(rays().map(|ray| image.between(circle.centre + ray * radius)), share);

@@ -8,11 +8,12 @@ use crate::error::{Error, Result, ensure};
 
 pub struct PupilGrid<'a> {
     frame: &'a Image,
-    /// A pixel near each pupil's centre. A point is one step from all four.
+    /// A pixel near each pupil's centre. The four pixels of a pupil point have the same offset from their
+    /// anchors.
     anchors: [Point; 4],
-    /// The mean step from an anchor to its centre.
-    phase: Point,
-    /// The most by which a pupil's own step differs from that.
+    /// The mean offset from an anchor to its pupil's centre.
+    centre_offset: Point,
+    /// The most by which one pupil's own offset differs from that mean.
     pub misregistration_px: f64,
 }
 
@@ -22,16 +23,17 @@ fn nearest_pixel(place: Point) -> Point {
 
 impl<'a> PupilGrid<'a> {
     pub fn new(frame: &'a Image, centres: [Point; 4]) -> Self {
-        // Fractions of 0.49 and 0.51 are alike, and must round alike.
+        // Fractional parts of 0.49 and 0.51 are close, and must round the same way, so their circular mean is
+        // subtracted first.
         let usual_fraction =
             |along: [f64; 4]| along.map(|at| Point::cis(TAU * at)).iter().sum::<Point>().arg() / TAU;
         let usual =
             Point::new(usual_fraction(centres.map(|at| at.re)), usual_fraction(centres.map(|at| at.im)));
         let anchors = centres.map(|centre| nearest_pixel(centre - usual));
         let steps = [0, 1, 2, 3].map(|pupil| centres[pupil] - anchors[pupil]);
-        let phase = steps.iter().sum::<Point>() / 4.0;
-        let misregistration_px = steps.iter().map(|step| (step - phase).norm()).fold(0.0, f64::max);
-        Self { frame, anchors, phase, misregistration_px }
+        let centre_offset = steps.iter().sum::<Point>() / 4.0;
+        let misregistration_px = steps.iter().map(|step| (step - centre_offset).norm()).fold(0.0, f64::max);
+        Self { frame, anchors, centre_offset, misregistration_px }
     }
 
     fn point(&self, step: Point) -> Option<[u32; 4]> {
@@ -40,17 +42,18 @@ impl<'a> PupilGrid<'a> {
         pixels.iter().all(|&pixel| self.frame.contains(pixel)).then(|| pixels.map(index))
     }
 
-    /// The points at these distances from the centre, row by row, and how many more there would be if none
-    /// had a pixel outside the frame or in another pupil.
+    /// Returns the points at these distances from the centre, row by row, and the number of points that were
+    /// left out because they have a pixel outside the frame or in another pupil.
     pub fn ring(&self, radii_px: RangeInclusive<f64>) -> (Vec<[u32; 4]>, usize) {
         let reach = radii_px.end().ceil() as i32 + 1;
         let steps =
             (-reach..=reach).flat_map(|y| (-reach..=reach).map(move |x| Point::new(x.into(), y.into())));
-        let steps: Vec<_> = steps.filter(|step| radii_px.contains(&(step - self.phase).norm())).collect();
+        let steps: Vec<_> =
+            steps.filter(|step| radii_px.contains(&(step - self.centre_offset).norm())).collect();
         let owners = |pixel: Point| {
             self.anchors
                 .iter()
-                .filter(|&anchor| (pixel - anchor - self.phase).norm() <= *radii_px.end())
+                .filter(|&anchor| (pixel - anchor - self.centre_offset).norm() <= *radii_px.end())
                 .count()
         };
         let apart = steps.iter().filter(|&step| self.anchors.iter().all(|anchor| owners(anchor + step) <= 1));
@@ -59,7 +62,7 @@ impl<'a> PupilGrid<'a> {
         (points, lost)
     }
 
-    /// Each place names the point that has that pixel in the nearest pupil.
+    /// Adds and drops points by hand. Each place names the point that has that pixel in the nearest pupil.
     pub fn edit(&self, points: &mut Vec<[u32; 4]>, add: &[Point], drop: &[Point]) -> Result<()> {
         let named = |flag: &str, place: &Point| {
             let steps = self.anchors.iter().map(|anchor| nearest_pixel(*place) - anchor);

@@ -1,4 +1,4 @@
-//! A pyramid's four pupils, the points that are lit in all of them, and a threshold.
+//! Finds a pyramid's four pupils, the points that are lit in all of them, and a threshold.
 
 mod circles;
 mod grid;
@@ -11,30 +11,30 @@ use grid::PupilGrid;
 use super::image::{Image, Point, median, quantile};
 use crate::error::{Error, Result, ensure};
 
-/// The share of the median point's flux that a lit one has, unless a hint says otherwise.
+/// A point is lit if it has this share of the median point's flux, unless a hint says otherwise.
 pub const LEAST_FLUX: f64 = 0.5;
 
-/// What the user knows, and wants changed.
+/// What the user knows about the pupils, and the points to add or drop by hand.
 #[derive(Clone, Debug, Default)]
 pub struct PupilHints {
-    /// Guides the search, and bounds the points.
+    /// The pupils' radius, which guides the search and bounds the points.
     pub radius_px: Option<f64>,
-    /// Four places, in any order. With a radius, they replace the search.
+    /// The four centres, in any order. Together with a radius, they replace the search.
     pub centres: Option<[Point; 4]>,
-    /// As a share of the radius.
+    /// The radius of the central obscuration, as a share of the pupil's.
     pub obscuration: Option<f64>,
     pub least_flux: Option<f64>,
     /// The noise of one frame, where the image is a mean of several.
     pub noise: Option<f64>,
     /// The points that have these pixels are taken, lit or not.
     pub add: Vec<Point>,
-    /// Those that have these are left out.
+    /// The points that have these pixels are left out.
     pub drop: Vec<Point>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Pupils {
-    /// A (low x, low y), B (high x, low y), C and D.
+    /// The pupils A (low x, low y), B (high x, low y), C (low x, high y) and D.
     pub circles: [Circle; 4],
     /// The radius that bounds the points.
     pub radius_px: f64,
@@ -43,9 +43,10 @@ pub struct Pupils {
     pub points: Vec<[u32; 4]>,
     /// The share of the points' light that each pupil has.
     pub flux: [f64; 4],
-    /// How far a point's pixel lies, at most, from the same place of the pupil as the other three's mean.
+    /// The largest distance between where a point's pixel lies in its own pupil and the mean of that place
+    /// over the four pupils.
     pub misregistration_px: f64,
-    /// How many places of the pupil have a pixel outside the frame, or one that another pupil has too.
+    /// The number of points left out because they have a pixel outside the frame or in two pupils.
     pub lost: usize,
     pub background: f64,
     /// The median lit pixel, above the background.
@@ -54,7 +55,7 @@ pub struct Pupils {
     pub threshold: f64,
 }
 
-/// `frame` has had its dark taken off, if there is one.
+/// Finds the pupils in `frame`, from which the dark must already have been subtracted if there is one.
 pub fn find(frame: &Image, hints: &PupilHints) -> Result<Pupils> {
     check(frame, hints)?;
     let frame = &frame.despiked();
@@ -96,19 +97,20 @@ pub fn find(frame: &Image, hints: &PupilHints) -> Result<Pupils> {
         background,
         level,
         noise,
-        // A pyramid's signal is in its dim pixels as much as in its bright ones.
+        // The threshold is kept low, because a pyramid's signal is in its dim pixels as much as in its bright
+        // ones.
         threshold: background + (3.0 * noise).min(0.05 * level),
     })
 }
 
 impl Pupils {
-    /// From +x toward +y, of the square that the pupils form.
+    /// Returns the rotation of the square that the pupils form, from +x toward +y.
     pub fn rotation_deg(&self) -> f64 {
         let [a, b, c, d] = self.circles.map(|circle| circle.centre);
         (b - a + d - c + (c - a + d - b) / Point::I).arg().to_degrees()
     }
 
-    /// 1 for each pixel of a point, and 0 for the frame's others.
+    /// Returns a mask of the frame, with 1 at each pixel of a point and 0 elsewhere.
     pub fn mask(&self, pixels: usize) -> Vec<u8> {
         let mut mask = vec![0; pixels];
         self.points.iter().flatten().for_each(|&index| mask[index as usize] = 1);
@@ -146,7 +148,7 @@ fn check(frame: &Image, hints: &PupilHints) -> Result<()> {
     Ok(())
 }
 
-/// The level of the darkest parts outside the pupils: diffraction lights the rest.
+/// Returns the level of the darkest parts outside the pupils. The other parts are lit by diffraction.
 fn background(frame: &Image, circles: &[Circle; 4]) -> f64 {
     let smooth = frame.blurred(1.0);
     let apart_px = (circles[1].centre - circles[0].centre).norm();
@@ -155,7 +157,8 @@ fn background(frame: &Image, circles: &[Circle; 4]) -> f64 {
     quantile(places.map(|place| smooth.between(place)), 0.15)
 }
 
-/// Where the light has risen half way from a dark middle, as a share of the radius.
+/// Returns the radius at which the light has risen half way from a dark middle, as a share of the pupil's. It
+/// is zero if the middle is not dark.
 fn obscuration(frame: &Image, circles: &[Circle; 4], radius_px: f64, background: f64) -> f64 {
     let ring = |share: f64| {
         let light = |ray: Point| {

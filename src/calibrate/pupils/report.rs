@@ -6,7 +6,7 @@ use strehl_hw::{FrameFormat, Readout};
 use super::Pupils;
 use crate::calibrate::image::{Image, Ink, Overlay};
 use crate::calibrate::{Array, Outcome};
-use crate::config::Step;
+use crate::config::{Step, key};
 use crate::error::{About, Result};
 use crate::page::{grouped, significant};
 use crate::pipeline::{Geometry, Sites, Stamp};
@@ -14,12 +14,12 @@ use crate::pipeline::{Geometry, Sites, Stamp};
 const NAMES: [&str; 4] = ["A", "B", "C", "D"];
 /// A pupil with less than this share of the light means that the star is off the tip.
 const LEAST_SHARE: f64 = 0.15;
-/// Past these, the pixels of a point see different places of the pupil, or x and y mix.
+/// Past these limits, the pixels of a point see different places of the pupil, or x and y mix.
 const MISREGISTRATION_PX: f64 = 0.25;
 const ROTATION_DEG: f64 = 5.0;
 
 impl Pupils {
-    /// `frame` is the one that they were found in.
+    /// Judges and draws the pupils. `frame` is the frame in which they were found.
     pub fn outcome(&self, frame: &Image, format: FrameFormat) -> Result<Outcome> {
         let Self { circles, points, radius_px, obscuration, lost, .. } = self;
         let geometry =
@@ -70,7 +70,7 @@ impl Pupils {
         let mask = mask.into_iter().map(u32::from).collect();
         outcome.arrays.push(Array::whole("pupils.fits", &[points.len(), 4], points.concat()));
         outcome.arrays.push(Array::whole("mask.fits", &[format.height, format.width], mask));
-        outcome.settings.push(("pixels.threshold", self.threshold.into()));
+        outcome.settings.push((key::pixels::threshold.name, self.threshold.into()));
         Ok(outcome)
     }
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::calibrate::image::Point;
 
-/// Steps along a lattice's rows, then from row to row.
+/// A node's indices: the number of steps along the lattice's rows, then from row to row.
 pub type Node = [i32; 2];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -22,7 +22,7 @@ impl Symmetry {
         }
     }
 
-    /// The least turn that leaves the lattice as it was.
+    /// The smallest rotation that maps the lattice on to itself.
     pub fn turn_deg(self) -> f64 {
         match self {
             Self::Square => 90.0,
@@ -52,7 +52,7 @@ pub fn block([i, j]: Node, reach: i32) -> impl Iterator<Item = Node> {
     (j - reach..=j + reach).flat_map(move |j| (i - reach..=i + reach).map(move |i| [i, j]))
 }
 
-/// Its two steps are free, so it takes up astigmatism and a tilted camera.
+/// A lattice whose two step vectors are independent, so that it can absorb astigmatism and a tilted camera.
 #[derive(Clone, Copy, Debug)]
 pub struct Lattice {
     pub symmetry: Symmetry,
@@ -82,7 +82,8 @@ impl Lattice {
         block(rounded, 1).min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(rounded)
     }
 
-    /// The step along a row of the nearest perfect lattice, and what is left over: a stretch.
+    /// Splits the step along a row into that of the nearest perfect lattice and a remainder, which is a
+    /// stretch.
     fn parts(&self) -> (Point, Point) {
         let ([a, b], turn) = (self.steps, self.symmetry.turn());
         let step = (b - a * turn.conj()) / (turn - turn.conj());
@@ -93,12 +94,12 @@ impl Lattice {
         self.parts().0.norm()
     }
 
-    /// From +x toward +y.
+    /// Returns the rotation of the rows, from +x toward +y.
     pub fn rotation_deg(&self) -> f64 {
         self.symmetry.reduce(self.parts().0.arg().to_degrees())
     }
 
-    /// By what share the pitch differs from its mean, in the direction where it differs most.
+    /// Returns the share by which the pitch differs from its mean, in the direction where it differs most.
     pub fn stretch(&self) -> f64 {
         self.parts().1.norm() / self.pitch_px()
     }
@@ -113,7 +114,7 @@ impl Lattice {
         steps.map(|step| step.re.abs().max(step.im.abs())).fold(f64::INFINITY, f64::min)
     }
 
-    /// The lattice that best fits these places. It is this one if they lie in a line.
+    /// Returns the lattice that best fits these places, or this lattice unchanged if they lie in a line.
     pub fn fitted(&self, spots: impl Iterator<Item = (Node, Point)> + Clone) -> Self {
         let spots = spots.map(|([i, j], place)| (Point::new(i.into(), j.into()), place));
         let count = spots.clone().count() as f64;
@@ -122,8 +123,11 @@ impl Lattice {
         let (mut ii, mut ij, mut jj, mut along, mut up) = (0.0, 0.0, 0.0, Point::ZERO, Point::ZERO);
         for (node, place) in spots {
             let (Point { re: i, im: j }, place) = (node - middle, place - centre);
-            (ii, ij, jj) = (ii + i * i, ij + i * j, jj + j * j);
-            (along, up) = (along + place * i, up + place * j);
+            ii += i * i;
+            ij += i * j;
+            jj += j * j;
+            along += place * i;
+            up += place * j;
         }
         let determinant = ii * jj - ij * ij;
         if determinant < 0.1 {

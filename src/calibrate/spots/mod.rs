@@ -1,36 +1,36 @@
-//! A Shack-Hartmann frame's lattice, a window for each lit spot, and a threshold.
+//! Finds a Shack-Hartmann frame's lattice, a window for each lit spot, and a threshold.
 
-mod census;
 mod lattice;
 mod patch;
 mod peaks;
 mod report;
 mod search;
+mod selection;
 mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use census::{Census, GLARE};
 use lattice::Node;
 pub use lattice::{Lattice, Symmetry};
 use patch::Patch;
 use peaks::{Octaves, Peak};
-use search::{FEWEST_SPOTS, LEAST_PITCH_PX, Sighting, search};
+use search::{FEWEST_SPOTS, LEAST_PITCH_PX, LatticeCandidate, search};
+use selection::{SPIKE_CONTRAST, SpotSelection};
 pub use windows::{Levels, Window};
 
 use super::image::{Image, Point, median};
 use super::pupils;
 use crate::error::{Error, Result, ensure};
 
-/// The share of the median spot's flux that a lit one has, unless a hint says otherwise.
+/// A spot is lit if it has this share of the median spot's flux, unless a hint says otherwise.
 pub const LEAST_FLUX: f64 = 0.2;
 
-/// What the user knows, and wants changed.
+/// What the user knows about the spots, and the windows to add or drop by hand.
 #[derive(Clone, Debug, Default)]
 pub struct SpotHints {
-    /// To 15%.
+    /// The lattice's pitch, which must be right to 15%.
     pub pitch_px: Option<f64>,
-    /// To 5 degrees.
+    /// The lattice's rotation, which must be right to 5 degrees.
     pub rotation_deg: Option<f64>,
     pub symmetry: Option<Symmetry>,
     pub window_px: Option<usize>,
@@ -39,7 +39,7 @@ pub struct SpotHints {
     pub noise: Option<f64>,
     /// The nodes nearest to these places get a window, lit or not.
     pub add: Vec<Point>,
-    /// Those nearest to these get none.
+    /// The nodes nearest to these places get no window.
     pub drop: Vec<Point>,
 }
 
@@ -48,7 +48,7 @@ pub struct Spots {
     pub lattice: Lattice,
     /// The RMS distance of the spots from the lattice.
     pub residual_px: f64,
-    /// Row by row of the lattice, from low y, and in a row from low x.
+    /// The windows, row by row of the lattice from low y, and within a row from low x.
     pub windows: Vec<Window>,
     /// The side of a window that the frame does not cut.
     pub window_px: usize,
@@ -63,13 +63,13 @@ pub struct Spots {
     pub noise: f64,
 }
 
-/// `frame` has had its dark taken off, if there is one.
+/// Finds the spots in `frame`, from which the dark must already have been subtracted if there is one.
 pub fn find(frame: &Image, hints: &SpotHints) -> Result<Spots> {
     check(frame, hints)?;
-    let (octaves, sighting) = sight(frame, hints)?;
+    let (octaves, candidate) = find_lattice(frame, hints)?;
     let frame = octaves.frame();
-    let Census { lit, dim, radius_px } =
-        census::take(&octaves, &sighting, hints.least_flux.unwrap_or(LEAST_FLUX));
+    let SpotSelection { lit, dim, radius_px } =
+        selection::select(&octaves, &candidate, hints.least_flux.unwrap_or(LEAST_FLUX));
     let nodes = edited(&lit, frame, hints)?;
     let cut = |side: usize| -> BTreeMap<Node, Window> {
         let window = |&node: &Node| {
@@ -77,10 +77,14 @@ pub fn find(frame: &Image, hints: &SpotHints) -> Result<Spots> {
         };
         nodes.iter().filter_map(window).collect()
     };
-    // A whole pitch may be measured a hair short.
-    let [snug, roomy] = [0.0, 0.15].map(|hair| ((lit.lattice.clearance_px() + hair) as usize).max(2));
-    let window_px =
-        hints.window_px.unwrap_or(if windows::any_overlap(&lit, &cut(roomy)) { snug } else { roomy });
+    // A pitch of a whole number of pixels may be measured slightly short, so a small allowance is tried.
+    let [rounded_down, with_allowance] =
+        [0.0, 0.15].map(|allowance_px| ((lit.lattice.clearance_px() + allowance_px) as usize).max(2));
+    let window_px = hints.window_px.unwrap_or(if windows::any_overlap(&lit, &cut(with_allowance)) {
+        rounded_down
+    } else {
+        with_allowance
+    });
     let windows = cut(window_px);
     ensure!(!windows.is_empty(), "no spot is left to have a window"; "lower --min-flux or --window, or drop fewer");
     for place in &hints.add {
@@ -139,8 +143,8 @@ fn check(frame: &Image, hints: &SpotHints) -> Result<()> {
     Ok(())
 }
 
-/// The lattice, and the frame with what is not light taken out.
-fn sight(frame: &Image, hints: &SpotHints) -> Result<(Octaves, Sighting)> {
+/// Returns the frame without its spikes, and the lattice that was found in it.
+fn find_lattice(frame: &Image, hints: &SpotHints) -> Result<(Octaves, LatticeCandidate)> {
     let clean = Octaves::new(frame.despiked());
     // Spiders cut four pupils into sixteen blobs, and a mirror's actuators can print through them.
     ensure!(
@@ -153,8 +157,9 @@ fn sight(frame: &Image, hints: &SpotHints) -> Result<(Octaves, Sighting)> {
     // Spots under a pixel wide are taken for spikes. If there are enough of those, they get a search too.
     let (count, weight) = in_clean.as_ref().map_or((0, 0.0), |seen| (seen.patch.spots.len(), seen.weight()));
     let in_raw = (5 * spikes.len() > count).then(|| search(&Octaves::new(frame.clone()), hints)).flatten();
-    let is_better = |seen: &Sighting| seen.weight() > 1.2 * weight || seen.patch.spots.len() > 2 * count;
-    let sighting = in_raw.filter(is_better).or(in_clean).ok_or_else(|| {
+    let is_better =
+        |seen: &LatticeCandidate| seen.weight() > 1.2 * weight || seen.patch.spots.len() > 2 * count;
+    let candidate = in_raw.filter(is_better).or(in_clean).ok_or_else(|| {
         let is_hinted = hints.pitch_px.is_some() || hints.rotation_deg.is_some() || hints.symmetry.is_some();
         let (which, advice) = match is_hinted {
             true => (" that agrees with the hints", "try without --pitch, --rotation and --lattice"),
@@ -166,18 +171,20 @@ fn sight(frame: &Image, hints: &SpotHints) -> Result<(Octaves, Sighting)> {
             "it takes {FEWEST_SPOTS} spots or more, at least {LEAST_PITCH_PX} pixels apart: {advice}"
         ))
     })?;
-    let restored = with_sharp_spots(frame, clean.frame(), &spikes, &sighting.patch);
-    Ok((restored.map_or(clean, Octaves::new), sighting))
+    let restored = with_sharp_spots(frame, clean.frame(), &spikes, &candidate.patch);
+    Ok((restored.map_or(clean, Octaves::new), candidate))
 }
 
-/// If the spikes favour the nodes, they are spots: this puts them back, but for those that outshine the rest.
+/// If more spikes lie on the nodes than chance explains, they are sharp spots. This returns the frame with
+/// them put back, except for those that are far brighter than the rest.
 fn with_sharp_spots(frame: &Image, clean: &Image, spikes: &[usize], patch: &Patch) -> Option<Image> {
     let lattice = &patch.lattice;
     let radius_px = (1.2 + 2.0 * patch.residual_px()).min(0.35 * lattice.pitch_px());
     let place = |index: usize| Point::new((index % frame.width) as f64, (index / frame.width) as f64);
     let is_on_node =
         |&index: &usize| (lattice.place(lattice.nearest(place(index))) - place(index)).norm() < radius_px;
-    let most = GLARE * median(patch.spots.values().map(|peak| census::contrast(frame, peak.place, 1.0)));
+    let most =
+        SPIKE_CONTRAST * median(patch.spots.values().map(|peak| selection::contrast(frame, peak.place, 1.0)));
     let is_modest = |&index: &usize| f64::from(frame.pixels[index] - clean.pixels[index]) < most;
     let (on_nodes, between): (Vec<_>, Vec<_>) =
         spikes.iter().copied().filter(is_modest).partition(is_on_node);

@@ -8,8 +8,8 @@ use crate::calibrate::image::{Point, median};
 
 /// How far a spot may lie from where its neighbours say, in pitches.
 pub const TOLERANCE: f64 = 0.27;
-/// How many nodes away the far side of a spider may be.
-const LEAP: i32 = 3;
+/// How many nodes the patch may jump over a gap, such as a spider's shadow.
+const WIDEST_GAP: i32 = 3;
 
 #[derive(Clone, Debug)]
 pub struct Patch {
@@ -23,7 +23,7 @@ impl Patch {
     }
 
     /// The mean displacement from the lattice of the spots within `reach` nodes, if there are any.
-    pub fn bend(&self, node: Node, reach: i32) -> Option<Point> {
+    pub fn mean_displacement(&self, node: Node, reach: i32) -> Option<Point> {
         let displacement = |node| Some(self.spots.get(&node)?.place - self.lattice.place(node));
         let displacements = block(node, reach).filter_map(displacement);
         let (sum, count) =
@@ -33,17 +33,18 @@ impl Patch {
 
     /// The strongest peak about where a node's spot should be.
     pub fn peak_for(&self, node: Node, peaks: &Peaks, least: f64) -> Option<Peak> {
-        let expected = self.lattice.place(node) + (1..=LEAP).find_map(|reach| self.bend(node, reach))?;
+        let expected = self.lattice.place(node)
+            + (1..=WIDEST_GAP).find_map(|reach| self.mean_displacement(node, reach))?;
         let rank = peaks.near(expected, TOLERANCE * self.lattice.pitch_px(), least).min()?;
         Some(peaks.all[rank])
     }
 
-    /// Takes in every peak this strong that continues the lattice. It gives up if `is_promising` fails,
-    /// which is asked whenever the patch has doubled.
+    /// Adds every peak of at least the strength `least` that continues the lattice. It gives up if
+    /// `is_promising` returns false, which is checked whenever the patch has doubled.
     pub fn grow(&mut self, peaks: &Peaks, least: f64, is_promising: impl Fn(&Self) -> bool) {
         let symmetry = self.lattice.symmetry;
         let mut queue: VecDeque<_> = self.spots.keys().flat_map(|&node| symmetry.neighbours(node)).collect();
-        let (mut next_fit, mut at_last_leap) = (self.spots.len() + 4, 0);
+        let (mut next_fit, mut count_at_last_gap) = (self.spots.len() + 4, 0);
         loop {
             while let Some(node) = queue.pop_front() {
                 if self.spots.contains_key(&node) {
@@ -61,16 +62,17 @@ impl Patch {
                 }
             }
             self.refit();
-            if self.spots.len() == at_last_leap || self.spots.len() < 6 || !is_promising(self) {
+            if self.spots.len() == count_at_last_gap || self.spots.len() < 6 || !is_promising(self) {
                 return;
             }
-            at_last_leap = self.spots.len();
+            count_at_last_gap = self.spots.len();
             let rim = self.spots.keys().filter(|&&node| !self.is_surrounded(node));
-            queue.extend(rim.flat_map(|&node| block(node, LEAP)).collect::<BTreeSet<_>>());
+            queue.extend(rim.flat_map(|&node| block(node, WIDEST_GAP)).collect::<BTreeSet<_>>());
         }
     }
 
-    /// Each spot is judged against the patch as it was.
+    /// Keeps the spots for which `is_kept` holds. Each is judged against the patch as it was before any was
+    /// removed.
     pub fn keep(&mut self, is_kept: impl Fn(&Self, Node, &Peak) -> bool) {
         let before = self.clone();
         self.spots.retain(|&node, peak| is_kept(&before, node, peak));
@@ -101,20 +103,22 @@ impl Patch {
         (squares.sum::<f64>() / self.spots.len() as f64).sqrt()
     }
 
-    /// For each spot, how many other peaks of at least `share` of its strength lie in its cell.
-    pub fn intruders(&self, peaks: &Peaks, share: f64) -> f64 {
-        // Out to the corners of a square cell.
+    /// Returns the mean number, per spot, of other peaks in its cell that have at least `share` of its
+    /// strength.
+    pub fn extra_peaks(&self, peaks: &Peaks, share: f64) -> f64 {
+        // The radius reaches the corners of a square cell.
         let radius_px = 0.75 * self.lattice.pitch_px();
-        let mut intruders = BTreeSet::new();
+        let mut extra_peaks = BTreeSet::new();
         for peak in self.spots.values() {
-            let is_stranger = |&rank: &usize| {
+            let is_off_lattice = |&rank: &usize| {
                 let place = peaks.all[rank].place;
                 let owners = block(self.lattice.nearest(place), 1).filter_map(|node| self.spots.get(&node));
                 !owners.into_iter().any(|owner| owner.place == place)
             };
             let others = peaks.near(peak.place, radius_px, share * peak.strength);
-            intruders.extend(others.filter(|&rank| peaks.all[rank].place != peak.place).filter(is_stranger));
+            extra_peaks
+                .extend(others.filter(|&rank| peaks.all[rank].place != peak.place).filter(is_off_lattice));
         }
-        intruders.len() as f64 / self.spots.len() as f64
+        extra_peaks.len() as f64 / self.spots.len() as f64
     }
 }

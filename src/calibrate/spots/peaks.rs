@@ -1,9 +1,9 @@
-//! The round bright things of one size in a frame: maxima of a difference of Gaussians, which is blind to
-//! the background's level and slope.
+//! Finds the round bright features of one size in a frame. They are the maxima of a difference of Gaussians,
+//! which is insensitive to the background's level and slope.
 
 use crate::calibrate::image::{Image, Point};
 
-/// Three for each window that a rig may have.
+/// The most peaks that are kept: three for each window that a rig may have.
 const MOST_PEAKS: usize = 200_000;
 /// A peak that curves this many times more across than along is on a stripe, an edge or a spike.
 const RIDGE: f64 = 8.0;
@@ -13,11 +13,11 @@ const CELL: f64 = 8.0;
 #[derive(Clone, Copy, Debug)]
 pub struct Peak {
     pub place: Point,
-    /// Proportional to the flux, among spots of one shape.
+    /// The peak's height in the filtered frame. Among spots of one shape, it is proportional to the flux.
     pub strength: f64,
 }
 
-/// Strongest first, with an index by place.
+/// The peaks of one scale, strongest first, with an index by place.
 pub struct Peaks {
     pub all: Vec<Peak>,
     pub scale_px: f64,
@@ -25,7 +25,7 @@ pub struct Peaks {
     cells: Vec<Vec<u32>>,
 }
 
-/// A frame, and itself binned by 2, 4, 8 and so on, so that a wide filter costs no more than a narrow one.
+/// A frame and its copies binned by 2, 4, 8 and so on, so that a wide filter costs no more than a narrow one.
 pub struct Octaves {
     levels: Vec<Image>,
     resolution: f32,
@@ -63,7 +63,7 @@ impl Octaves {
                     && rows[2][x - 1..=x + 1].iter().all(|&other| value >= other)
                 {
                     let place = |peak: Peak| Peak { place: Image::unbinned(peak.place, factor), ..peak };
-                    all.extend(summit(&band, x, y).map(place));
+                    all.extend(interpolate_peak(&band, x, y).map(place));
                 }
             }
         }
@@ -74,7 +74,7 @@ impl Octaves {
 }
 
 /// The top of the parabola through a maximum and its neighbours, unless that is a ridge.
-fn summit(band: &Image, x: usize, y: usize) -> Option<Peak> {
+fn interpolate_peak(band: &Image, x: usize, y: usize) -> Option<Peak> {
     let [left, right, below, above, a, b, c, d] = band.around(x, y).map(f64::from);
     let value = f64::from(band.at(x, y));
     let (xx, yy, xy) = (2.0 * value - left - right, 2.0 * value - below - above, (a - b - c + d) / 4.0);
@@ -98,12 +98,13 @@ impl Peaks {
         Self { all, scale_px, columns, cells }
     }
 
-    /// How many are at least this strong.
+    /// Returns the number of peaks whose strength is at least `least`.
     pub fn count(&self, least: f64) -> usize {
         self.all.partition_point(|peak| peak.strength >= least)
     }
 
-    /// The ranks of those within `radius_px` of a place that are at least this strong.
+    /// Returns the indices in `all` of the peaks within `radius_px` of a place whose strength is at least
+    /// `least`.
     pub fn near(&self, place: Point, radius_px: f64, least: f64) -> impl Iterator<Item = usize> {
         let span = move |at: f64, cells: usize| {
             let cell = |at: f64| (at / (CELL * self.scale_px)) as usize;

@@ -5,18 +5,18 @@ use strehl_hw::{FrameFormat, Readout};
 use super::Spots;
 use crate::calibrate::image::{Image, Ink, Overlay};
 use crate::calibrate::{Array, Outcome};
-use crate::config::Step;
+use crate::config::{Step, key};
 use crate::error::{About, Result};
 use crate::page::{Axis, Map, grouped, significant};
 use crate::pipeline::{Geometry, Sites, Stamp};
 
-/// Past this share, the pitch along one direction is worth a word.
+/// If the pitch varies with direction by more than this share, the outcome gets a note.
 const STRETCH: f64 = 0.01;
-/// Below this ratio of peak to noise, a threshold cannot part a spot from the noise.
+/// Below this ratio of peak to noise, a threshold cannot separate a spot from the noise.
 const LEAST_CONTRAST: f64 = 3.0;
 
 impl Spots {
-    /// `frame` is the one that they were found in.
+    /// Judges and draws the spots. `frame` is the frame in which they were found.
     pub fn outcome(&self, frame: &Image, format: FrameFormat) -> Result<Outcome> {
         let Self { lattice, levels, windows, window_px, noise, .. } = self;
         let geometry =
@@ -54,7 +54,7 @@ impl Spots {
         outcome.notes = self.notes();
         self.draw(frame, &mut outcome)?;
         outcome.arrays.push(Array::whole("subapertures.fits", &[windows.len(), 4], windows.concat()));
-        outcome.settings.push(("pixels.threshold", levels.threshold.into()));
+        outcome.settings.push((key::pixels::threshold.name, levels.threshold.into()));
         Ok(outcome)
     }
 

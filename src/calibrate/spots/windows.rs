@@ -11,13 +11,13 @@ pub type Window = [u32; 4];
 
 /// Where a node's window is centred: on the lattice, unless the spots around it are all well off to one side.
 pub fn centre(patch: &Patch, node: Node) -> Point {
-    let bend = patch.bend(node, 1).unwrap_or_default();
+    let mean_displacement = patch.mean_displacement(node, 1).unwrap_or_default();
     let slack_px = patch.lattice.pitch_px() / 8.0;
-    patch.lattice.place(node) + bend * (1.0 - slack_px / bend.norm().max(slack_px))
+    patch.lattice.place(node) + mean_displacement * (1.0 - slack_px / mean_displacement.norm().max(slack_px))
 }
 
-/// At the frame's edge a window is cut on both sides, to keep its spot in the middle. A spot that
-/// the frame cuts within `radius_px` of its middle has none.
+/// Returns the window around `centre`. At the frame's edge a window is cut on both sides, to keep its spot in
+/// the middle. A spot that the frame cuts within `radius_px` of its middle gets no window.
 pub fn window(centre: Point, side: usize, radius_px: f64, frame: &Image) -> Option<Window> {
     let reach = Point::new(radius_px, radius_px);
     let span = |centre: f64, length: usize| {
@@ -46,7 +46,7 @@ pub fn any_overlap(patch: &Patch, windows: &BTreeMap<Node, Window>) -> bool {
 /// The light in the windows, in the frame's units.
 #[derive(Clone, Debug)]
 pub struct Levels {
-    /// The median window's.
+    /// The median of the windows' backgrounds.
     pub background: f64,
     /// The median spot's height above its background.
     pub peak: f64,
@@ -56,8 +56,9 @@ pub struct Levels {
 }
 
 impl Levels {
-    /// The threshold is three times the noise above the background of nearly every window, but leaves nearly
-    /// every spot its upper half. `frame` has `frame_noise`; the loop's frames, which are not means, `noise`.
+    /// Measures the levels. The threshold is three times the noise above the background of nearly every
+    /// window, but leaves nearly every spot its upper half. `frame_noise` is the noise of `frame`, which may
+    /// be a mean, and `noise` is that of the loop's single frames.
     pub fn measure(frame: &Image, windows: &[Window], frame_noise: f64, noise: f64) -> Self {
         let levels = |&[x0, y0, width, height]: &Window| {
             let row = |y: u32| &frame.pixels[y as usize * frame.width + x0 as usize..][..width as usize];

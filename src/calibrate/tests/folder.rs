@@ -157,7 +157,7 @@ fn a_folder_copied_without_its_history_is_used_and_updated() {
 fn a_key_that_the_rig_sets_wins_even_at_its_default() {
     let place = tempfile::tempdir().unwrap();
     let mut spots = outcome(Step::Spots, "subapertures.fits", 1.0);
-    spots.settings.push(("pixels.threshold", 7.5.into()));
+    spots.settings.push((crate::config::key::pixels::threshold.name, 7.5.into()));
     keep(&place.path().join("calibration"), spots);
     let taken = |text| {
         rig(place.path(), text).map(|rig| (rig.pixels.threshold, rig.sensor.subapertures.is_some())).unwrap()

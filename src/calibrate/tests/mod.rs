@@ -31,7 +31,7 @@ fn normal(random: &mut Random) -> f32 {
     (0..12).map(|_| random.random::<f32>()).sum::<f32>() - 6.0
 }
 
-/// Every command so far.
+/// A record of every command that was sent.
 #[derive(Clone, Default)]
 struct Sent(Arc<Mutex<Vec<Vec<f32>>>>);
 
@@ -52,14 +52,14 @@ impl Mirror for Sent {
 
 #[derive(Clone)]
 struct Optics {
-    /// `[actuators, slopes]`
+    /// The true interaction matrix, as `[actuators, slopes]`.
     truth: Vec<f32>,
     delay_frames: f32,
-    /// Of a slope, in pixels.
+    /// The noise of a slope, in pixels.
     noise: f32,
     /// A spot moves no further than this, and is linear well within it.
     reach_px: f32,
-    /// The camera skips and tears frames.
+    /// Whether the camera skips and tears frames.
     is_flaky: bool,
     sent: Sent,
     /// The mirror's shape at each exposure.
@@ -104,14 +104,16 @@ impl FrameSource for Optics {
             let (x, y) = (share(window), share(WINDOWS + window));
             for (row, weight) in [(0, 1.0 - y), (SIDE - 1, y)] {
                 let line = &mut pixels[row * FORMAT.width + window * SIDE..];
-                (line[0], line[SIDE - 1]) = (weight * (1.0 - x), weight * x);
+                line[0] = weight * (1.0 - x);
+                line[SIDE - 1] = weight * x;
             }
         }
         Ok(Exposure::Taken)
     }
 }
 
-/// Skips one frame in seven. One in five is whole when first asked about, but wrong, and then lost.
+/// A camera that skips one frame in seven. One frame in five is reported as whole at first, but has the wrong
+/// pixels and is then reported as lost.
 struct Flaky {
     camera: SteppedCamera<Optics>,
     asked: usize,

@@ -21,8 +21,11 @@ fn counts(outcome: &Outcome) -> [u64; 4] {
 fn a_dark_names_bad_pixels_but_not_a_bright_column_or_amplifier() {
     let mut dark =
         frame(|x, y| 100.0 + if x == 7 { 300.0 } else { 0.0 } + if x >= 20 && y >= 20 { 500.0 } else { 0.0 });
-    (dark.mean[90], dark.mean[91], dark.mean[200]) = (900.0, 400.0, f32::NAN);
-    (dark.noise[300], dark.noise[400]) = (50.0, 0.0);
+    dark.mean[90] = 900.0;
+    dark.mean[91] = 400.0;
+    dark.mean[200] = f32::NAN;
+    dark.noise[300] = 50.0;
+    dark.noise[400] = 0.0;
     let outcome = dark_outcome(dark, None, Stamp::default());
     assert_eq!((outcome.is_good(), counts(&outcome)), (true, [2, 1, 2, 0]));
 }

@@ -12,7 +12,7 @@ mod tests;
 
 use strehl_linalg::{Dense, dot, product};
 
-use self::gains::{Ladder, pseudo_open_loop};
+use self::gains::{GainSearch, pseudo_open_loop};
 use self::model::Model;
 pub use self::model::critical_gain;
 use self::rejection::{PERIOD, Rejection, sines};
@@ -23,28 +23,28 @@ use crate::pipeline::Limits;
 
 /// The fewest frames in a stretch: half of them must still hold eight periods of the disturbance.
 pub const FEWEST_FRAMES: usize = 16 * PERIOD;
-/// Unless it is given, the disturbance has about this share of the rms of all the modes together,
+/// Unless its amplitude is given, the disturbance has about this share of the rms of all the modes together.
 const SHARE_OF_RESIDUAL: f64 = 0.33;
-/// as long as that is from so many to so many times the rms of its own mode,
+/// The bounds on that disturbance, as multiples of the rms of its own mode.
 const EXCITATION: [f64; 2] = [1.5, 4.0];
-/// and it takes no more than this share of what the limits allow.
+/// That disturbance takes no more than this share of what the limits allow.
 const SHARE_OF_LIMITS: f64 = 0.25;
-/// New gains are taken back if the residual grows so many times.
-const WORSE: f64 = 1.5;
+/// New gains are taken back if the residual grows by more than this factor.
+const WORST_GROWTH: f64 = 1.5;
 
 /// Consecutive frames of a closed loop.
 pub struct Stretch {
-    /// `[frames, slopes]`.
+    /// The slopes, as `[frames, slopes]`.
     pub slopes: Vec<f32>,
-    /// `[frames, actuators]`: the mirror's shape after each frame.
+    /// The mirror's shape after each frame, as `[frames, actuators]`.
     pub commands: Vec<f32>,
 }
 
 /// What tuning needs of a running loop.
 pub trait RunningLoop {
-    /// The next frames. It is an error unless the loop stays closed.
+    /// Captures the next frames. It is an error unless the loop stays closed.
     fn capture(&mut self, frames: usize) -> Result<Stretch>;
-    /// Plays `[frames, actuators]` round and round. With none, the disturbance ends.
+    /// Plays `shapes`, `[frames, actuators]`, as a repeating disturbance. `None` ends the disturbance.
     fn play(&mut self, shapes: Option<&[f32]>) -> Result<()>;
     /// Swaps in a matrix and `control.gain`, in the same frame.
     fn swap(&mut self, matrix: &[f32], gain: f64) -> Result<()>;
@@ -57,10 +57,11 @@ pub struct Tuner<'a> {
     pub limits: &'a Limits,
     pub leak: f64,
     pub rate_hz: f64,
-    /// In a stretch.
+    /// The number of frames in a stretch.
     pub frames: usize,
-    /// The mode to disturb, and the largest excursion of an actuator.
+    /// The mode to disturb, if the user chose one.
     pub mode: Option<usize>,
+    /// The disturbance's largest excursion of an actuator, if the user chose it.
     pub amplitude: Option<f64>,
     /// The factor by which every gain could grow before its mode became unstable.
     pub margin: f64,
@@ -68,31 +69,32 @@ pub struct Tuner<'a> {
     pub ceiling: Option<f64>,
 }
 
-/// The loop as it was found.
+/// The measurements of the loop before it was tuned.
 pub struct Survey {
     mode: usize,
     amplitude: f64,
     rejection: Rejection,
-    quiet: Amounts,
+    undisturbed: ModalSeries,
 }
 
 /// The gains that a loop has been given.
 pub struct Tuning {
-    /// Of each mode, `control.gain` included.
+    /// Each mode's gain, with `control.gain` included.
     pub gains: Vec<f64>,
     pub control_gain: f64,
-    /// What the margin allows.
+    /// The highest gain that the margin allows.
     limit: f64,
-    /// Before and after.
+    /// The rms residual before and after tuning.
     residuals: [f64; 2],
     updates: u64,
-    /// The new gains made the loop worse, and it has the old ones again.
+    /// Whether the new gains made the loop worse, so that it was given the old ones again.
     taken_back: bool,
-    ladder: Ladder,
+    search: GainSearch,
 }
 
-/// Of each mode in a stretch, `[modes, frames]`: what the sensor saw, and what it should of the command.
-struct Amounts {
+/// The amount of each mode in each frame of a stretch, as `[modes, frames]`. `seen` is what the sensor
+/// measured, and `sent` is what the calibration expects it to see of the command.
+struct ModalSeries {
     seen: Dense,
     sent: Dense,
 }
@@ -102,32 +104,33 @@ fn rms(values: &[f64]) -> f64 {
 }
 
 impl Tuning {
-    /// What the matrix holds of each gain.
+    /// Returns each mode's factor in the matrix: its gain divided by `control.gain`.
     pub fn factors(&self) -> Vec<f64> {
         self.gains.iter().map(|gain| gain / self.control_gain).collect()
     }
 }
 
 impl Tuner<'_> {
-    fn capture(&self, running: &mut dyn RunningLoop, frames: usize) -> Result<Amounts> {
+    fn capture(&self, running: &mut dyn RunningLoop, frames: usize) -> Result<ModalSeries> {
         let (Stretch { slopes, mut commands }, flat) = (running.capture(frames)?, &self.limits.flat);
         commands.iter_mut().zip(flat.iter().cycle()).for_each(|(command, flat)| *command -= flat);
         let amounts = |matrix: &Dense, values: Vec<f32>| {
             product(matrix.view(), Dense::widen(&values, matrix.columns()).t())
         };
-        Ok(Amounts {
+        Ok(ModalSeries {
             seen: amounts(&self.control.modal.projector, slopes),
             sent: amounts(&self.control.sensed, commands),
         })
     }
 
     /// The rms command that the slopes of the modes in use stand for, their noise included.
-    fn residual(&self, amounts: &Amounts) -> f64 {
+    fn residual(&self, amounts: &ModalSeries) -> f64 {
         let squares = self.control.in_use().map(|mode| rms(amounts.seen.row(mode)).powi(2));
         (squares.sum::<f64>() / self.limits.flat.len() as f64).sqrt()
     }
 
-    /// Unless one is named: a mode of middling order, which is well seen and has little turbulence.
+    /// Returns the mode that the user named, or else a mode of middling order, which is well seen and has
+    /// little turbulence.
     fn mode_to_disturb(&self) -> Result<usize> {
         let count = self.control.factors.len();
         let seen: Vec<usize> =
@@ -153,7 +156,8 @@ impl Tuner<'_> {
             self.limits.enslave(&mut command, flat);
             self.limits.allows(&command)
         };
-        // From the most that the ramp can follow, down past any mirror's units by half a percent at a time.
+        // The amplitudes start from the most that the ramp can follow, and fall by half a percent at a time,
+        // far enough for a mirror in any units.
         let ramp = f64::from(self.limits.ramp).min(1e9) / steps.fold(0.0, f64::max);
         let tried: Vec<f64> = (0..8000).map(|step| ramp * 0.995f64.powi(step)).collect();
         tried
@@ -176,10 +180,10 @@ impl Tuner<'_> {
             "the largest --amplitude that fits is {:.2e}", 0.995 * largest
         );
 
-        let quiet = self.capture(running, self.frames)?;
+        let undisturbed = self.capture(running, self.frames)?;
         let modes = self.control.in_use().count() as f64;
         let excitation = (SHARE_OF_RESIDUAL * modes.sqrt()).clamp(EXCITATION[0], EXCITATION[1]);
-        let fitting = excitation * peak * rms(quiet.seen.row(mode)) / (sensitivity * rms(&sines));
+        let fitting = excitation * peak * rms(undisturbed.seen.row(mode)) / (sensitivity * rms(&sines));
         // A bench with neither noise nor turbulence must still be disturbed by more than rounding.
         let amplitude =
             self.amplitude.unwrap_or(fitting.max(1e-4 * largest.min(1.0)).min(SHARE_OF_LIMITS * largest));
@@ -190,20 +194,21 @@ impl Tuner<'_> {
         let disturbed =
             running.play(Some(&shapes)).and_then(|()| self.capture(running, self.frames / 2 + PERIOD + 1));
         let ended = running.play(None);
-        let (disturbed, ()) = (disturbed?, ended?);
+        let disturbed = disturbed?;
+        ended?;
 
         // The loop settles in the first period.
         let (sent, seen) = (&disturbed.sent.row(mode)[PERIOD..], &disturbed.seen.row(mode)[PERIOD..]);
         let rejection = Rejection::fit(sent, seen, amplitude * sensitivity / peak, self.leak, self.rate_hz)?;
-        Ok(Survey { mode, amplitude, rejection, quiet })
+        Ok(Survey { mode, amplitude, rejection, undisturbed })
     }
 
-    /// Weighs a stretch in with the earlier ones, and swaps in the best gains.
+    /// Combines a stretch with the earlier ones, and swaps in the best gains.
     fn update(
         &self,
         running: &mut dyn RunningLoop,
         survey: &Survey,
-        amounts: &Amounts,
+        amounts: &ModalSeries,
         tuning: &mut Tuning,
     ) -> Result<()> {
         let Rejection { model, optical_gain, .. } = survey.rejection;
@@ -214,18 +219,19 @@ impl Tuner<'_> {
                 optical_gain,
                 model.delay_frames,
             );
-            tuning.ladder.add(
+            tuning.search.add(
                 mode,
                 &open,
                 Model { gain: optical_gain * self.control.sensitivity(mode), ..model },
             );
         }
-        tuning.gains = tuning.ladder.best();
+        tuning.gains = tuning.search.best();
         tuning.updates += 1;
         running.swap(&self.control.modal.control(&tuning.factors()), tuning.control_gain)
     }
 
-    /// Sets the gains once and checks them. Unless they hold, the loop gets its old ones back.
+    /// Sets the gains once and checks the residual. If it grew too much or cannot be measured, the loop gets
+    /// its old gains back.
     pub fn tune(&self, running: &mut dyn RunningLoop, survey: &Survey) -> Result<Tuning> {
         let Rejection { model, optical_gain, .. } = survey.rejection;
         // A sensor that sees less than it did may see it all again when the seeing improves.
@@ -235,16 +241,16 @@ impl Tuner<'_> {
             gains: Vec::new(),
             control_gain,
             limit,
-            residuals: [self.residual(&survey.quiet); 2],
+            residuals: [self.residual(&survey.undisturbed); 2],
             updates: 0,
             taken_back: false,
-            ladder: Ladder::new(self.control.factors.len(), limit.min(control_gain)),
+            search: GainSearch::new(self.control.factors.len(), limit.min(control_gain)),
         };
         let after = self
-            .update(running, survey, &survey.quiet, &mut tuning)
+            .update(running, survey, &survey.undisturbed, &mut tuning)
             .and_then(|()| self.capture(running, self.frames / 2));
         tuning.residuals[1] = after.as_ref().map_or(f64::INFINITY, |after| self.residual(after));
-        tuning.taken_back = tuning.residuals[1] > WORSE * tuning.residuals[0];
+        tuning.taken_back = tuning.residuals[1] > WORST_GROWTH * tuning.residuals[0];
         let restored = if tuning.taken_back { running.restore() } else { Ok(()) };
         after.and(restored).map(|()| tuning)
     }
@@ -258,7 +264,7 @@ impl Tuner<'_> {
 }
 
 impl Survey {
-    /// Why no gain can be based on it.
+    /// Returns the reasons, if any, why no gain can be based on this survey.
     pub fn faults(&self) -> Vec<String> {
         let Rejection { optical_gain, unexplained, .. } = self.rejection;
         let misfit_db = self.rejection.misfit_db();

@@ -1,10 +1,10 @@
-//! The loop of one mode, in theory. Frequencies are in cycles a frame.
+//! The theoretical model of one mode's loop. Frequencies are in cycles per frame.
 
 use std::f64::consts::{FRAC_PI_2, TAU};
 
 use rustfft::num_complex::Complex64;
 
-/// The frequencies at which a curve is searched.
+/// The number of frequencies at which a curve is searched.
 const STEPS: usize = 20_000;
 
 /// `c[t] = leak * c[t-1] - gain * s[t]`, where `s[t]` sees `c[t - delay_frames]`.
@@ -15,20 +15,21 @@ pub struct Model {
     pub delay_frames: f64,
 }
 
-/// The two ages of command that a frame sees, each with its share: a mirror that moves during an
-/// exposure is seen partly in each shape.
+/// Returns the ages, in frames, of the two commands that a frame sees, each with its share. A mirror that
+/// moves during an exposure is seen partly in each shape.
 pub fn ages(delay_frames: f64) -> [(usize, f64); 2] {
     let (whole, fraction) = (delay_frames as usize, delay_frames.fract());
     [(whole, 1.0 - fraction), (whole + 1, fraction)]
 }
 
-/// What the sensor sees of a command.
+/// Returns the transfer function of the delay, from a command to what the sensor sees, at this frequency.
 pub fn lag(delay_frames: f64, frequency: f64) -> Complex64 {
     let part = |(age, share): (usize, f64)| Complex64::from_polar(share, -TAU * frequency * age as f64);
     ages(delay_frames).map(part).iter().sum()
 }
 
-/// Under this gain the loop is stable. That is exact for whole frames and no leak, and else on the safe side.
+/// Returns the gain under which the loop is stable. It is exact for a delay of whole frames and no leak, and
+/// otherwise errs on the safe side.
 pub fn critical_gain(delay_frames: f64) -> f64 {
     2.0 * (FRAC_PI_2 / (2.0 * delay_frames - 1.0)).sin()
 }
@@ -38,7 +39,7 @@ pub fn decibels(amplitude: f64) -> f64 {
 }
 
 impl Model {
-    /// The amplitude that is left of a disturbance.
+    /// Returns the share of a disturbance's amplitude that the loop leaves at this frequency.
     pub fn rejection(&self, frequency: f64) -> f64 {
         let difference = 1.0 - self.leak * Complex64::cis(-TAU * frequency);
         (difference / (difference + self.gain * lag(self.delay_frames, frequency))).norm()
@@ -49,12 +50,12 @@ impl Model {
         frequencies.map(|frequency| (frequency, self.rejection(frequency)))
     }
 
-    /// Where the rejection first reaches 0 dB.
+    /// Returns the frequency at which the rejection first reaches 0 dB.
     pub fn crossover(&self) -> f64 {
         self.curve().find(|&(_, left)| left >= 1.0).map_or(0.5, |(frequency, _)| frequency)
     }
 
-    /// Where a disturbance is amplified most, and by what factor.
+    /// Returns the frequency at which a disturbance is amplified most, and the factor.
     pub fn peak(&self) -> (f64, f64) {
         self.curve().fold((0.0, 0.0), |peak, point| if point.1 > peak.1 { point } else { peak })
     }

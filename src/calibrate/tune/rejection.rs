@@ -1,9 +1,10 @@
-//! The rejection curve and the delay, from the loop's answer to a sum of sines.
+//! Measures the rejection curve and the delay, from the loop's response to a sum of sines.
 //!
-//! The sum repeats, and whole periods are transformed. What repeats with it is the answer, and what
-//! scatters from period to period is turbulence and noise, which gives every figure its error.
-//! At low frequencies the command is nearly all turbulence, which can repeat for a while by chance. The
-//! slopes have little of it there, so they decide which lines count, and give those points of the curve.
+//! The sum repeats, and whole periods are transformed, so each sine is one spectral line. What repeats with
+//! the sum is the response, and what scatters from period to period is turbulence and noise, which gives
+//! every figure its error. At low frequencies the command is nearly all turbulence, which can repeat for a
+//! while by chance. The slopes have little of it there, so they decide which lines count, and give those
+//! points of the curve.
 
 use std::f64::consts::{PI, TAU};
 
@@ -13,22 +14,24 @@ use serde::Serialize;
 use super::model::{Model, decibels, lag};
 use crate::error::{Result, ensure};
 
-/// Of the sum of sines, in frames.
+/// The period of the sum of sines, in frames.
 pub const PERIOD: usize = 256;
 const LONGEST_DELAY: f64 = 64.0;
-/// A line counts if it stands so many standard errors clear.
-const CLEAR: f64 = 4.0;
+/// A line counts if it stands this many standard errors above zero.
+const LEAST_STANDARD_ERRORS: f64 = 4.0;
 const FEWEST_LINES: usize = 10;
-/// No real mirror follows the model more closely than this, so no line is trusted more.
+/// The least relative error of a line. No real mirror follows the model more closely than this.
 const TOLERANCE: f64 = 0.02;
 
-/// The cycles in a period of each sine: about evenly spaced in their logarithm, up to 0.4 of the rate.
+/// Returns each sine's number of cycles in a period. They are about evenly spaced in their logarithm, up to
+/// 0.4 of the frame rate.
 fn cycles() -> impl Iterator<Item = usize> {
     std::iter::successors(Some(1), |&cycles| Some(cycles + 1 + cycles / 10))
         .take_while(|&cycles| 5 * cycles <= 2 * PERIOD)
 }
 
-/// One period of the sum, which reaches 1. Schroeder's phases keep its peak low.
+/// Returns one period of the sum, scaled to a peak of 1. Schroeder's phases keep the peak low relative to the
+/// sines.
 pub fn sines() -> Vec<f64> {
     let count = cycles().count() as f64;
     let at = |frame: usize| {
@@ -41,7 +44,8 @@ pub fn sines() -> Vec<f64> {
     (0..PERIOD).map(|frame| at(frame) / peak).collect()
 }
 
-/// The spectrum of each whole period of a signal's steps. Taking steps keeps a drift out of the lines.
+/// Returns the spectrum of each whole period of a signal's frame-to-frame differences. Differencing keeps a
+/// drift out of the lines.
 fn spectra(signal: &[f64]) -> Vec<Vec<Complex64>> {
     let fft = strehl_linalg::forward_fft(PERIOD);
     let steps: Vec<Complex64> = signal.windows(2).map(|pair| (pair[1] - pair[0]).into()).collect();
@@ -55,7 +59,7 @@ struct ProbeLine {
     frequency: f64,
     sent: Complex64,
     seen: Complex64,
-    /// Of those two means.
+    /// The variances and the covariance are those of `sent` and `seen`, which are means over the periods.
     sent_variance: f64,
     seen_variance: f64,
     covariance: Complex64,
@@ -80,54 +84,62 @@ impl ProbeLine {
         }
     }
 
-    /// One over the variance of `seen - response * sent`. The loop feeds the noise of one into the other.
+    /// Returns one over the variance of `seen - response * sent`. The covariance matters, because the loop
+    /// feeds the noise of one into the other.
     fn weight(&self, response: Complex64) -> f64 {
         let noise = self.seen_variance + response.norm_sqr() * self.sent_variance
             - 2.0 * (self.covariance * response.conj()).re;
         1.0 / (noise.max(0.0) + TOLERANCE.powi(2) * self.seen.norm_sqr()).max(f64::MIN_POSITIVE)
     }
 
-    /// Whether the command shows the disturbance. What the sensor saw must vouch for that, or else a
-    /// line would count just when turbulence had swollen it.
+    /// Whether the command shows the disturbance. The slopes must confirm it, or else a line would count just
+    /// when turbulence had enlarged it.
     fn is_clear_in_command(&self, optical_gain: f64) -> bool {
-        self.sent.norm().min(self.seen.norm() / optical_gain) > CLEAR * self.sent_variance.sqrt()
+        self.sent.norm().min(self.seen.norm() / optical_gain)
+            > LEAST_STANDARD_ERRORS * self.sent_variance.sqrt()
     }
 
     fn is_clear_in_slopes(&self) -> bool {
-        self.seen.norm() > CLEAR * self.seen_variance.sqrt()
+        self.seen.norm() > LEAST_STANDARD_ERRORS * self.seen_variance.sqrt()
     }
 
-    /// From the command or from the slopes, whichever gives it better. `response` is what the sensor sees
-    /// of a command at this frequency.
-    fn rejection(&self, response: f64) -> Option<Measured> {
+    /// Measures the rejection from the command or from the slopes, whichever has the smaller variance.
+    /// `response` is what the sensor sees of a command at this frequency.
+    fn rejection(&self, response: f64) -> Option<MeasuredRejection> {
         let from_command = (self.sent.norm(), self.sent_variance);
         let from_slopes = (self.seen.norm() / response, self.seen_variance / response.powi(2));
         let (left, variance) = if from_slopes.1 < from_command.1 { from_slopes } else { from_command };
         let error = (variance / 2.0).sqrt() / left;
-        (left > CLEAR * variance.sqrt()).then_some(Measured { frequency: self.frequency, left, error })
+        (left > LEAST_STANDARD_ERRORS * variance.sqrt()).then_some(MeasuredRejection {
+            frequency: self.frequency,
+            left,
+            error,
+        })
     }
 }
 
 /// What is left of one sine, and its standard error as a fraction of that.
-struct Measured {
+struct MeasuredRejection {
     frequency: f64,
     left: f64,
     error: f64,
 }
 
-/// Where `cost` is least from `low` to `high`: on a grid, and then on finer ones.
-fn least(low: f64, high: f64, steps: usize, cost: impl Fn(f64) -> f64) -> f64 {
+/// Returns the value from `low` to `high` at which `cost` is least. It searches a grid, and then two finer
+/// ones.
+fn minimise(low: f64, high: f64, steps: usize, cost: impl Fn(f64) -> f64) -> f64 {
     let (mut from, mut to, mut best) = (low, high, low);
     for steps in [steps, 20, 20] {
         let step = (to - from) / steps as f64;
         let costs = (0..=steps).map(|index| from + index as f64 * step).map(|value| (value, cost(value)));
-        best = costs.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(best, |least| least.0);
-        (from, to) = ((best - step).max(low), (best + step).min(high));
+        best = costs.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(best, |lowest| lowest.0);
+        from = (best - step).max(low);
+        to = (best + step).min(high);
     }
     best
 }
 
-/// For this delay: the optical gain that fits best, and the misfit that it leaves.
+/// Returns the optical gain that fits best for this delay, and the misfit that it leaves.
 fn fit_optical_gain(lines: &[&ProbeLine], delay_frames: f64) -> (f64, f64) {
     let (mut along, mut power, mut total) = (0.0, 0.0, 0.0);
     for line in lines {
@@ -152,9 +164,9 @@ pub struct RejectionPoint {
 #[derive(Clone, Debug)]
 pub struct Rejection {
     pub rate_hz: f64,
-    /// Its gain is that of the whole loop, the optical gain included.
+    /// The fitted model. Its gain is that of the whole loop, the optical gain included.
     pub model: Model,
-    /// What the sensor sees of a command, over what the calibration expects.
+    /// What the sensor sees of a command, divided by what the calibration expects.
     pub optical_gain: f64,
     /// The fraction of the sensor's answer, in power, that a delay does not explain.
     pub unexplained: f64,
@@ -162,8 +174,8 @@ pub struct Rejection {
 }
 
 impl Rejection {
-    /// From consecutive frames in which [`sines`] times `amplitude` played: the amount of one mode in the
-    /// command sent, and in the slopes.
+    /// Fits the model to consecutive frames in which [`sines`] times `amplitude` was played. `sent` and
+    /// `seen` are the amount of one mode in the command and in the slopes.
     pub fn fit(sent: &[f64], seen: &[f64], amplitude: f64, leak: f64, rate_hz: f64) -> Result<Self> {
         let played: Vec<f64> =
             sines().iter().cycle().take(PERIOD + 1).map(|value| value * amplitude).collect();
@@ -189,20 +201,21 @@ impl Rejection {
             "the sensor shows only {answers} of the disturbance's {} frequencies above its noise", cycles().count();
             "raise --amplitude or --frames; if the sensor cannot see the mirror, neither helps"
         );
-        let delay_frames = least(1.0, LONGEST_DELAY, 630, |delay| fit_optical_gain(&lines, delay).1);
+        let delay_frames = minimise(1.0, LONGEST_DELAY, 630, |delay| fit_optical_gain(&lines, delay).1);
         let (optical_gain, unexplained) = fit_optical_gain(&lines, delay_frames);
         let response = |line: &ProbeLine| (optical_gain * lag(delay_frames, line.frequency)).norm();
-        let measured: Vec<Measured> = all.iter().filter_map(|line| line.rejection(response(line))).collect();
+        let measured: Vec<MeasuredRejection> =
+            all.iter().filter_map(|line| line.rejection(response(line))).collect();
         let misfit = |gain| {
             let model = Model { gain, leak, delay_frames };
-            let square = |sine: &Measured| {
+            let square = |sine: &MeasuredRejection| {
                 (sine.left / model.rejection(sine.frequency)).ln().powi(2)
                     / (sine.error.powi(2) + TOLERANCE.powi(2))
             };
             measured.iter().map(square).sum()
         };
-        let model = Model { gain: least(0.0, 2.0, 400, misfit), leak, delay_frames };
-        let point = |sine: &Measured| RejectionPoint {
+        let model = Model { gain: minimise(0.0, 2.0, 400, misfit), leak, delay_frames };
+        let point = |sine: &MeasuredRejection| RejectionPoint {
             frequency_hz: sine.frequency * rate_hz,
             rejection_db: decibels(sine.left),
             error_db: decibels(1.0 + sine.error),
@@ -211,7 +224,7 @@ impl Rejection {
         Ok(Self { rate_hz, model, optical_gain, unexplained, points: measured.iter().map(point).collect() })
     }
 
-    /// How far the points lie from the model, rms, beyond twice their errors.
+    /// Returns the rms distance of the points from the model, counting only what exceeds twice their errors.
     pub fn misfit_db(&self) -> f64 {
         let excess = |point: &RejectionPoint| {
             ((point.rejection_db - point.model_db).abs() - 2.0 * point.error_db).max(0.0)

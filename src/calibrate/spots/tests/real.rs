@@ -6,7 +6,7 @@ use crate::calibrate::image::painter::Painter;
 use crate::calibrate::image::{Image, Point, median};
 use crate::calibrate::spots::{SpotHints, Symmetry, find};
 
-/// What a lattice fit that shares nothing with this one gave.
+/// The figures that an independent lattice fit gave.
 #[derive(Clone, Copy, Debug)]
 struct KnownFigures {
     count: Option<f64>,
@@ -67,7 +67,8 @@ fn real_frames_keep_their_figures_when_they_are_changed() {
     for (name, mut figures) in FRAMES {
         let mut frame = read(name);
         if frame.width > 1000 {
-            (frame, figures.count) = (Image::from_fn(640, 640, |x, y| frame.at(x, y + 300)), None);
+            frame = Image::from_fn(640, 640, |x, y| frame.at(x, y + 300));
+            figures.count = None;
         }
         let KnownFigures { pitch_px, rotation_deg, .. } = figures;
         let (width, height, uncounted) = (frame.width, frame.height, KnownFigures { count: None, ..figures });

@@ -20,9 +20,9 @@ pub struct Scene {
     pub spider: f64,
     pub sigma_px: f64,
     pub is_speckled: bool,
-    /// Of each spot's place in pitches, and of its flux.
+    /// The scatter of each spot's place, in pitches, and of its flux.
     pub scatter: [f64; 2],
-    /// These four are in units of a spot's peak.
+    /// This field and the next three are in units of a spot's peak.
     pub noise: f64,
     pub background: f64,
     pub slope: f64,
@@ -77,7 +77,7 @@ impl Scene {
         }
     }
 
-    /// The frame, and the nodes that are lit.
+    /// Returns the frame, and the nodes that are lit.
     pub fn paint(&self, seed: u64) -> (Image, Vec<Point>) {
         let mut painter = Painter::new(seed);
         let [width, height] = self.frame.map(|side| (side * self.across * self.pitch_px).round());
@@ -121,7 +121,8 @@ impl Scene {
     /// What is wrong with a result, if anything.
     pub fn fault(&self, frame: &Image, nodes: &[Point], found: &Spots) -> Option<String> {
         let (lattice, count) = (&found.lattice, nodes.len() as f64);
-        // What the scatter, the noise and the pixels leave of a fit to this many spots.
+        // The tolerance is the error that the scatter, the noise and the pixels leave in a fit to this many
+        // spots.
         let error_px = self.scatter[0] * self.pitch_px + 0.1 + self.sigma_px * (self.noise + 0.04);
         let play_px = 0.003 * self.pitch_px + 8.0 * error_px / count;
         let turn_deg = self.symmetry.reduce(lattice.rotation_deg() - self.rotation_deg);
@@ -156,7 +157,7 @@ pub fn middle(window: [u32; 4]) -> Point {
 
 pub const DECOYS: u64 = 9;
 
-/// The seed's remainder by [`DECOYS`] chooses the kind.
+/// Paints a frame that has no lattice. The seed's remainder by [`DECOYS`] chooses the kind.
 pub fn decoy(seed: u64, most_side_px: f64) -> Image {
     let mut painter = Painter::new(seed);
     let [width, height] = [(); 2].map(|()| painter.uniform(0.2 * most_side_px..most_side_px));

@@ -1,19 +1,19 @@
-//! With the lattice known: which of its nodes have a lit spot, and the lattice's final fit to them.
+//! Decides which nodes of a known lattice have a lit spot, and makes the lattice's final fit to those spots.
 
 use std::f64::consts::PI;
 
 use super::lattice::Node;
 use super::patch::{Patch, TOLERANCE};
 use super::peaks::{Octaves, Peak, Peaks};
-use super::search::Sighting;
+use super::search::LatticeCandidate;
 use crate::calibrate::image::{Image, Point, median, quantile};
 
 /// The chance that noise puts a spot on a dark node.
 const FALSE_ALARMS: f64 = 0.01;
-/// What has this many times the median spot's contrast is a hot pixel or a cosmic ray.
-pub const GLARE: f64 = 4.0;
+/// A peak with this many times the median spot's contrast is a hot pixel or a cosmic ray.
+pub const SPIKE_CONTRAST: f64 = 4.0;
 
-pub struct Census {
+pub struct SpotSelection {
     pub lit: Patch,
     /// Spots that are there, but have too little light.
     pub dim: Vec<Node>,
@@ -21,9 +21,9 @@ pub struct Census {
     pub radius_px: f64,
 }
 
-/// `least_flux` is a share of the median spot's.
-pub fn take(octaves: &Octaves, sighting: &Sighting, least_flux: f64) -> Census {
-    let Sighting { patch: seen, scale_px } = sighting;
+/// Selects the lit spots. `least_flux` is a share of the median spot's flux.
+pub fn select(octaves: &Octaves, candidate: &LatticeCandidate, least_flux: f64) -> SpotSelection {
+    let LatticeCandidate { patch: seen, scale_px } = candidate;
     // A wider filter weighs flux more than sharpness, as long as it stays clear of the next spot.
     let scale_px = (2.0 * scale_px).min(seen.lattice.pitch_px() / 7.0).max(*scale_px);
     let peaks = octaves.peaks(scale_px);
@@ -34,14 +34,14 @@ pub fn take(octaves: &Octaves, sighting: &Sighting, least_flux: f64) -> Census {
     let noise = noise_strength(&lit, &peaks, octaves.frame()).min(0.5 * seen_strength);
     lit.grow(&peaks, noise.max(least_flux.min(0.1) / 2.0 * seen_strength), |_| true);
     let all: Vec<_> = lit.spots.iter().map(|(&node, peak)| (node, peak.strength)).collect();
-    // Ghosts and diffraction spikes may outnumber the spots, so they have no say in the median.
+    // Ghosts and diffraction spikes may outnumber the spots, so faint peaks are left out of the median.
     let typical = median(all.iter().map(|spot| spot.1).filter(|&strength| strength > 0.15 * seen_strength));
     let least = noise.max(least_flux * typical);
     lit.spots.retain(|_, peak| peak.strength >= least);
     let sharpness = |peak: &Peak| contrast(octaves.frame(), peak.place, scale_px);
-    let glare = GLARE * median(lit.spots.values().map(sharpness));
-    // Amid other spots, a glare has one beneath it.
-    lit.keep(|patch, node, peak| patch.neighbours(node) > 4 || sharpness(peak) <= glare);
+    let spike_contrast = SPIKE_CONTRAST * median(lit.spots.values().map(sharpness));
+    // A spike that is surrounded by spots is kept, because it has a spot beneath it.
+    lit.keep(|patch, node, peak| patch.neighbours(node) > 4 || sharpness(peak) <= spike_contrast);
     lit.keep(|patch, node, _| patch.neighbours(node) > 0);
     let (radius_px, pitch_px) = (radius_px(octaves.frame(), &lit), lit.lattice.pitch_px());
     if radius_px > (0.25 * pitch_px).max(2.5) {
@@ -50,10 +50,10 @@ pub fn take(octaves: &Octaves, sighting: &Sighting, least_flux: f64) -> Census {
             .values_mut()
             .for_each(|peak| peak.place = centroid(octaves.frame(), peak.place, pitch_px / 2.0));
     }
-    fit_to_sound_spots(&mut lit, octaves.frame());
+    fit_to_reliable_spots(&mut lit, octaves.frame());
     let dim =
         all.iter().filter(|spot| spot.1 < least && lit.neighbours(spot.0) > 0).map(|spot| spot.0).collect();
-    Census { lit, dim, radius_px }
+    SpotSelection { lit, dim, radius_px }
 }
 
 /// The pixels of a square that holds all within `reach_px` of a place, with their places.
@@ -81,7 +81,8 @@ pub fn contrast(frame: &Image, place: Point, reach_px: f64) -> f64 {
     values.clone().fold(f64::MIN, f64::max) - values.fold(f64::MAX, f64::min)
 }
 
-/// Where the median spot has fallen to a fifth of its height above the edge of its cell.
+/// Returns the radius at which the median spot has fallen to a fifth of its height above the edge of its
+/// cell.
 fn radius_px(frame: &Image, patch: &Patch) -> f64 {
     let places = patch.spots.values().step_by(patch.spots.len() / 100 + 1).map(|peak| peak.place);
     let light = |radius_px: f64| {
@@ -95,29 +96,33 @@ fn radius_px(frame: &Image, patch: &Patch) -> f64 {
     radii.find(|&radius_px| light(radius_px) < fifth).unwrap_or(edge_px)
 }
 
-/// The strength that peaks between the nodes seldom reach.
+/// Estimates the strength of the noise, as the strength that peaks between the nodes seldom reach.
 fn noise_strength(patch: &Patch, peaks: &Peaks, frame: &Image) -> f64 {
     let lattice = &patch.lattice;
     let radius_px = TOLERANCE * lattice.pitch_px();
     let is_between = |peak: &&Peak| {
         let node = lattice.nearest(peak.place);
-        (peak.place - lattice.place(node) - patch.bend(node, 1).unwrap_or_default()).norm() > radius_px
+        (peak.place - lattice.place(node) - patch.mean_displacement(node, 1).unwrap_or_default()).norm()
+            > radius_px
     };
     let chances =
         frame.pixels.len() as f64 * (1.0 / (PI * radius_px * radius_px) - 1.0 / lattice.cell_area());
-    // The first few are left to cosmic rays and dust.
+    // The strongest few are skipped, because they may be cosmic rays or dust.
     let rank = 3 + (FALSE_ALARMS * chances) as usize;
     peaks.all.iter().filter(is_between).nth(rank).map_or(0.0, |peak| peak.strength)
 }
 
-/// Leaves out of the fit the spots that the frame cuts, and those that something has pulled far off.
-fn fit_to_sound_spots(patch: &mut Patch, frame: &Image) {
+/// Refits the lattice without the spots that the frame's edge cuts, and without those that lie far from their
+/// nodes.
+fn fit_to_reliable_spots(patch: &mut Patch, frame: &Image) {
     let margin = Point::new(0.4, 0.4) * patch.lattice.pitch_px();
-    let mut sound = patch.clone();
-    sound.spots.retain(|_, peak| frame.contains(peak.place - margin) && frame.contains(peak.place + margin));
-    sound.refit();
-    let (lattice, far_px) = (sound.lattice, 3.0 * sound.residual_px());
-    sound.spots.retain(|&node, peak| (peak.place - lattice.place(node)).norm() <= far_px);
-    sound.refit();
-    patch.lattice = sound.lattice;
+    let mut reliable = patch.clone();
+    reliable
+        .spots
+        .retain(|_, peak| frame.contains(peak.place - margin) && frame.contains(peak.place + margin));
+    reliable.refit();
+    let (lattice, far_px) = (reliable.lattice, 3.0 * reliable.residual_px());
+    reliable.spots.retain(|&node, peak| (peak.place - lattice.place(node)).norm() <= far_px);
+    reliable.refit();
+    patch.lattice = reliable.lattice;
 }
