@@ -1,4 +1,5 @@
-// This block's actuators, a thread for each: their state stays in registers from frame to frame.
+// This block's actuators, each of which belongs to one thread. Their state stays in registers from frame to
+// frame.
 #pragma once
 
 class Actuators {
@@ -10,7 +11,8 @@ class Actuators {
     });
   }
 
-  // Between two frames: ends the step that is provisional, if one is, and takes what the host has changed.
+  // Runs between two frames. It settles the provisional step, if there is one, and loads what the host has
+  // changed.
   __device__ void follow(const LawLinks& links, Doorbell bell) {
     each([&](Actuator& a, u32 i, u32) {
       if (is_provisional) a.law.settle(bell.verdict(), links, i);

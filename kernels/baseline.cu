@@ -16,7 +16,7 @@ __device__ inline float sum_lanes(float value) {
   return value;
 }
 
-// A warp for each window.
+// Each warp measures one window.
 extern "C" __global__ void centroids(BaselineLinks s) {
   u32 site = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
   if (site >= SITES) return;
@@ -33,7 +33,7 @@ extern "C" __global__ void centroids(BaselineLinks s) {
   s.slopes[SITES + site] = flux > 0 ? y / flux - zero_y : 0;
 }
 
-// One block of 1,024 threads.
+// This kernel runs as one block of 1,024 threads.
 extern "C" __global__ void pupils(BaselineLinks s) {
   __shared__ float sums[32];
   float flux = 0;

@@ -28,7 +28,8 @@ __device__ inline uint4 peek(const uint4* at) {
   return v;
 }
 
-// Waits, as a block, for up to BATCH_CHUNKS chunks and copies them to `signal`. False on a stop.
+// Waits, as a block, for up to BATCH_CHUNKS chunks and copies them to `signal`. Returns false if the kernel
+// must stop.
 __device__ inline bool collect(const Links& links, u32 from, u32 to, float4* signal) {
   constexpr u32 EACH = (BATCH_CHUNKS * CHUNK / 4 + THREADS - 1) / THREADS;
   const uint4* words = reinterpret_cast<const uint4*>(links.exchange) + from * (CHUNK / 4);

@@ -18,7 +18,7 @@ class Law {
     return command = limit(base + free, sent);
   }
 
-  // The step's work that the command does not wait for.
+  // Does the part of the step that the command does not wait for.
   __device__ void follow_up(const LawLinks& links, u32 actuator) {
     links.next_integrator[actuator] = free = absorb(command);
   }
@@ -38,7 +38,8 @@ class Law {
   float integrator, sent;  // the state
   float free, command;     // what the step in hand would make of it
 
-  // Anti-windup: the integrator gives back as much of its own step as `taken` lacks.
+  // Anti-windup: returns the integrator after it has given back as much of its own step as is missing from
+  // `taken`, the command that went out.
   __device__ float absorb(float taken) const {
     return taken == base + free ? free : flush(clamp(taken - base, fminf(integrator, free), fmaxf(integrator, free)));
   }

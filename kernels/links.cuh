@@ -12,7 +12,8 @@ struct KernelSettings {
   u32 tables, matrix;
 };
 
-// On the GPU's clock: the doorbell seen, the first slopes in hand, the sums made, the command out.
+// When the doorbell was seen, the first slopes had arrived, the sums were made and the command was out, by
+// the GPU's clock.
 struct StageTimes {
   u64 rung, sensed, summed, done;
 };
@@ -31,7 +32,7 @@ struct LawLinks {
 };
 
 struct Links {
-  // Mapped host memory.
+  // These point to mapped host memory.
   HostSignals* host;
   const unsigned char* frames;
   const KernelSettings* settings;
@@ -39,7 +40,7 @@ struct Links {
   float* command;
   float* measured;  // the slopes, then each site's flux
   StageTimes* times;
-  // Device memory.
+  // These point to device memory.
   DeviceSignals* device;
   u32* exchange;
   u32* stages;

@@ -9,7 +9,8 @@
 constexpr u32 FAR_CHUNKS = CHUNKS - HELD_CHUNKS - REGISTER_CHUNKS;
 constexpr u32 WARPS = ROWS / ROWS_PER_WARP;  // the others have no rows
 constexpr u64 CHUNK_WORDS = u64(WORKERS) * ROWS * 32;
-// Chunks loaded at once: device memory needs eight loads a thread in flight to reach its bandwidth.
+// How many chunks are loaded at once. Device memory reaches its bandwidth only if each thread has eight loads
+// in flight.
 constexpr u32 TILE = (8 + ROWS_PER_WARP - 1) / ROWS_PER_WARP;
 
 __device__ inline float2 widen(u32 halves) {
@@ -28,7 +29,7 @@ class Reconstructor {
  public:
   __device__ Reconstructor(uint4* held, float4* signal) : held(held + own()), signal(signal) {}
 
-  // Fills the chip from a new matrix. Each thread reads back only what it wrote.
+  // Fills the registers and shared memory from a new matrix. Each thread reads back only what it wrote.
   __device__ void hold(const uint4* matrix) {
     if (!has_rows()) return;
 #pragma unroll 4
@@ -41,7 +42,8 @@ class Reconstructor {
       registers[i] = __ldcs(far(matrix, CHUNKS - REGISTER_CHUNKS + i / ROWS_PER_WARP, i % ROWS_PER_WARP));
   }
 
-  // The warm chunks are spread among the others, so that device memory is busy from start to end.
+  // Prefetches some of the streamed chunks into L2. They are spread among the others, so that device memory
+  // is busy from start to end.
   __device__ void warm(const uint4* matrix) const {
     constexpr int LINES = ROWS * 4;  // of 128 bytes, in this block's part of a chunk
     for (int i = threadIdx.x; i < int(WARM_CHUNKS) * LINES; i += THREADS) {
@@ -56,7 +58,7 @@ class Reconstructor {
     for (u32 row = 0; row < ROWS_PER_WARP; row++) sums[row] = 0;
   }
 
-  // Applies the chunks before `ready`. False on a stop.
+  // Applies the chunks before `ready`. Returns false if the kernel must stop.
   __device__ bool advance(const Links& links, const uint4* matrix, u32 ready, StageTimes& times) {
     for (bool first = true; applied < ready; first = false) {
       u32 to = min(applied + BATCH_CHUNKS, ready);

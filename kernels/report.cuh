@@ -1,11 +1,12 @@
 // The end of a step: first the flag that the command waits for, then everything that can wait.
 #pragma once
 
-// Tells the host that the command is whole, and waits, as a block, until it is. False on a stop.
+// Tells the host that the command is whole, and waits, as a block, until it is. Returns false if the kernel
+// must stop.
 //
-// With HOST_POLLS_COMMAND, the host has emptied the words of a short command, as in exchange.cuh. It sees
-// that each has come sooner than two fences and a counter could say so. The flag then only tells the
-// host when to start looking, since watching lines that are being written slows the writes.
+// With HOST_POLLS_COMMAND, the host has emptied the words of a short command, as in exchange.cuh. By polling
+// them, it learns that they have all come sooner than two fences and a counter could tell it. The flag then
+// only tells the host when to start looking, since watching lines that are being written slows the writes.
 __device__ inline bool announce_command(const Links& links, Doorbell bell, u32 frames) {
   DeviceSignals& device = *links.device;
   if (HOST_POLLS_COMMAND && blockIdx.x == 0 && threadIdx.x == 0) {

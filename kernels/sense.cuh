@@ -1,5 +1,5 @@
-// Pixels to slopes. The host divides the sites into tasks (src/engine/gpu/tasks.rs), and block b takes
-// tasks b, b + WORKERS, and so on. A task reads just the 16-byte pieces of the frame that it uses,
+// Turns pixels into slopes. The host divides the sites into tasks (src/engine/gpu/tasks.rs), and block b
+// takes tasks b, b + WORKERS, and so on. A task reads just the 16-byte pieces of the frame that it uses,
 // calibrates them, and hands them to the stage that the host has named as Estimator.
 #pragma once
 
@@ -75,7 +75,8 @@ class Sensor {
   }
 };
 
-// What the signal is divided by, m, or zero if there is no light. False on a stop.
+// Sets `mean` to m, which the signal is divided by, or to zero if there is no light. Returns false if the
+// kernel must stop.
 __device__ inline bool find_mean_flux(const Links& links, float4* signal, float& mean) {
   float sum = 0;
   for (u32 from = 0; from < FLUX_CHUNKS; from += BATCH_CHUNKS) {

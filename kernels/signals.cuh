@@ -9,7 +9,7 @@ struct alignas(128) Flag {
   u64 word;
 };
 
-// In mapped host memory.
+// The flags in mapped host memory.
 struct HostSignals {
   Flag doorbell;
   Flag heartbeat;  // the host changes it while it has no frame to ring for
@@ -18,7 +18,7 @@ struct HostSignals {
   Flag exited;
 };
 
-// In device memory, zero at launch.
+// The flags in device memory, which are zero at launch.
 struct DeviceSignals {
   Flag relay;  // the doorbell, for the workers
   Flag finished, gate, reported;
@@ -71,8 +71,9 @@ __device__ inline void release(Flag& flag, u64 word) {
 
 __device__ inline bool stopping(const DeviceSignals* device) { return Doorbell{acquire(device->relay)}.stop(); }
 
-// Counts this block in, for the `round`th time. True in thread 0 of the last block to arrive, which
-// has then acquired what every block wrote, and can release all of it to the host with one fence.
+// Counts this block as having arrived, for the `round`th time. Returns true in thread 0 of the last block to
+// arrive. That thread has then acquired what every block wrote, and can release all of it to the host with
+// one fence.
 __device__ inline bool arrive_last(Flag& counter, u32 round) {
   __syncthreads();
   if (threadIdx.x != 0) return false;

@@ -7,8 +7,9 @@ struct TaskSite {
 
 struct Task {
   u32 rows_needed, first_rank, sites, pieces, columns;
-  // There follow: each piece's number in the frame, each TaskSite, each window column's site, and the runs.
-  // A run says where, among the pixels of the pieces, a window's row or a pupil's pixel is.
+  // These fields are followed by four arrays: each piece's number in the frame, each TaskSite, the site of
+  // each window column, and the runs. A run says where a window's row or a pupil's pixel lies among the
+  // pixels of the pieces.
   
   __device__ const u32* piece() const { return &columns + 1; }
   __device__ const TaskSite* site() const { return reinterpret_cast<const TaskSite*>(piece() + pieces); }

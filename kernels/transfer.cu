@@ -1,7 +1,7 @@
 // What `strehl bench --transport` runs: every input word is read, and every output word is written.
 #include "signals.cuh"
 
-// Each end is in mapped host memory [0] and in device memory [1].
+// The input and the output each exist twice: [0] is in mapped host memory, and [1] in device memory.
 struct TransferLinks {
   HostSignals* host;
   DeviceSignals* device;

@@ -25,7 +25,7 @@ struct GravityStage {
     __syncthreads();
   }
 
-  // The pixel at this place in the stage, as a centre of gravity takes it.
+  // Returns the pixel at this place in the stage, after the cut and the weight if there are any.
   __device__ static float weighted(const Tables& tables, const Stage& stage, u32 staged, float cut) {
     float p = stage.pixels()[staged];
     if (!WEIGHTED) return p;
@@ -33,8 +33,8 @@ struct GravityStage {
     return p - cut > 0 ? (p - cut) * weight : 0.f;
   }
 
-  // Down each column of a window, then across the columns. Where every window has the same size, the
-  // host makes it a constant, and these loops unroll.
+  // Sums down each column of a window, and then across the columns. Where every window has the same size, the
+  // host makes that size a constant, and these loops unroll.
   __device__ static void estimate(const Links& links, const Tables& tables, Stage& stage) {
     if (PEAK_FRACTION > 0) find_cuts(stage);
     for (u32 i = threadIdx.x; i < stage.task().columns; i += THREADS) {

@@ -4,7 +4,7 @@
 struct PixelsStage {
   __device__ static void prepare(const Tables&, Stage&) {}
 
-  // Their sum is not known until the last row, so the pixels go out undivided.
+  // The sum of the pixels is not known until the last row, so they go out undivided.
   __device__ static void estimate(const Links& links, const Tables&, Stage& stage) {
     for (u32 i = threadIdx.x; i < stage.task().sites; i += THREADS) {
       float p = stage.pixels()[stage.task().run()[i]];

@@ -13,8 +13,10 @@ use crate::pipeline::Plan;
 /// No core reads a matrix faster than this, in bytes a nanosecond, even from its nearest cache.
 const FASTEST_CORE: u64 = 300;
 
-/// `workers` has an entry for each CPU worker: its core, if it is to be pinned. No frame is
-/// taken from the camera. `gpu` never falls back; `auto` times both engines, which give the same bits.
+/// Builds the engine that `loop.engine` names. `gpu` never falls back to the CPU. `auto` times both engines,
+/// which give the same bits, and takes the faster. No frame is taken from the camera.
+///
+/// `workers` has an entry for each CPU worker, which is its core if it is to be pinned.
 pub fn build(
     config: &LoopConfig,
     workers: &[Option<usize>],

@@ -19,7 +19,7 @@ pub struct LawState {
 pub struct LawInputs {
     /// The part of the command that is not the loop's own: the flat plus the disturbance.
     pub base: Vec<f32>,
-    /// An open loop leaves the integrator as it is.
+    /// Whether the loop is closed. An open loop leaves the integrator as it is.
     pub closed: bool,
 }
 
@@ -91,7 +91,7 @@ impl LawInputs {
     }
 }
 
-/// `c[t] = leak * c[t-1] - gain * error`. A result that is not finite is not adopted.
+/// Computes `c[t] = leak * c[t-1] - gain * error`. A result that is not finite is not adopted.
 #[inline(always)]
 pub(super) fn integrate(law: Law, integrator: f32, error: f32) -> f32 {
     let next = law.leak * integrator - law.gain * error;

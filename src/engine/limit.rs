@@ -2,7 +2,8 @@
 
 use crate::pipeline::{UNLIMITED, flush};
 
-/// Unlike `f32::clamp` it cannot panic, and it compiles to two instructions. NaN gives `low`.
+/// Clamps a value, and turns NaN into `low`. Unlike `f32::clamp` it cannot panic, and it compiles to two
+/// instructions.
 #[inline(always)]
 pub fn clamp(value: f32, low: f32, high: f32) -> f32 {
     let value = if value > low { value } else { low };

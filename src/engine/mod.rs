@@ -33,17 +33,19 @@ pub struct Measurement<'a> {
     pub slopes: &'a [f32],
     /// Each site's sum of calibrated pixels; zero where there is no light.
     pub flux: &'a [f32],
-    /// Nanoseconds for the slopes, the product and the output, from the last ring, by the engine's own clock.
+    /// How many nanoseconds the slopes, the product and the output took after the last `ring`, by the
+    /// engine's own clock.
     pub stages_ns: [u32; 3],
 }
 
 /// Names an engine in reports.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Description {
-    /// `cpu` or `gpu`.
+    /// Either `cpu` or `gpu`.
     pub kind: String,
     pub detail: String,
-    /// The work is all done on the caller's thread, so the engine cannot stall apart from it.
+    /// Whether all the work is done on the caller's thread, so that the engine stalls only when that thread
+    /// does.
     #[serde(skip)]
     pub on_host_thread: bool,
 }
@@ -66,7 +68,7 @@ pub trait Engine: Send {
     /// Says that `rows` rows have landed in `slot`. Within a step the slot is the same, and rows rise.
     fn ring(&mut self, slot: usize, rows: usize);
 
-    /// Starts a step from slopes and flux instead of pixels. False if this engine cannot.
+    /// Starts a step from slopes and flux instead of pixels. Returns false if this engine cannot.
     fn ring_slopes(&mut self, _slopes: &[f32], _flux: &[f32]) -> bool {
         false
     }
@@ -96,7 +98,7 @@ pub trait Engine: Send {
     /// Says that the host is alive, though it has no frame.
     fn keep_alive(&mut self) {}
 
-    /// Gives up the step in hand after a failure, and gets ready for a new one. The law keeps its state.
+    /// Abandons the current step after a failure, and gets ready for a new one. The law keeps its state.
     fn revive(&mut self, wait: &mut Wait) -> Result<(), Failure>;
 }
 

@@ -8,11 +8,12 @@ use crate::pipeline::{MirrorPlan, Plan, SensorPlan, UNLIMITED};
 pub const LANES: usize = 32;
 
 pub struct Tables {
-    /// Reference plus offset, by column.
+    /// The reference plus the offset, in the order of the stored columns.
     pub zero: Vec<f32>,
-    /// Turns a row's sum into its error: the row's scale, or zero if the actuator is not driven.
+    /// The factor that turns a row's sum into its error. It is the row's scale, or zero if the actuator is
+    /// not driven.
     pub weight: Vec<f32>,
-    /// The matrix times `zero`, to be taken off after the division by `m`, where there is one.
+    /// The matrix times `zero`. If the signal is divided by `m`, this is subtracted after the division.
     pub bias: Vec<f32>,
     pub min: Vec<f32>,
     pub max: Vec<f32>,

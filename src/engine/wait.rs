@@ -29,7 +29,7 @@ pub struct Wait {
     limit_ns: u64,
     /// The clock's last reading.
     pub now_ns: u64,
-    /// The time lost in gaps between readings that no spin could take.
+    /// The total of those gaps between two readings that were too long for a thread that was spinning.
     pub stalled_ns: u64,
 }
 
@@ -45,8 +45,8 @@ impl Wait {
         Self { limit_ns: now_ns.saturating_add(patience_ns), now_ns, stalled_ns: 0 }
     }
 
-    /// Reads the clock. False once the limit had passed at the reading before, so that a thread that
-    /// was stalled past it always gets one more look.
+    /// Reads the clock. Returns false once the limit had already passed at the reading before, so that a
+    /// thread that was stalled past the limit always gets one more look.
     #[inline]
     pub fn spin(&mut self) -> bool {
         let before = std::mem::replace(&mut self.now_ns, clock::now_ns());

@@ -7,7 +7,7 @@ use crate::config::Values;
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, reserve, shape_text};
 
-/// `pixels.dark (dark.fits)`.
+/// Names a key and its file for an error message, as in `pixels.dark (dark.fits)`.
 pub fn subject(key: &str, path: &Path) -> String {
     format!("{key} ({})", path.display())
 }
@@ -29,7 +29,7 @@ pub fn check_finite(values: &mut [f32], shape: &[usize]) -> Result<()> {
     Ok(())
 }
 
-/// The values of `key`, which must have this shape.
+/// Loads the values of `key`, which must have this shape.
 pub fn load_values(key: &str, values: &Values, shape: &[usize]) -> Result<Vec<f32>> {
     let len: usize = shape.iter().product();
     let (mut values, subject) = match values {
@@ -58,7 +58,7 @@ pub fn load_values(key: &str, values: &Values, shape: &[usize]) -> Result<Vec<f3
     Ok(values)
 }
 
-/// A table of shape `[n, N]`, with n at most `most`.
+/// Loads a table of shape `[n, N]`, where n may be at most `most`.
 pub fn load_rows<const N: usize>(key: &str, path: &Path, most: usize) -> Result<Vec<[f64; N]>> {
     let subject = subject(key, path);
     let mut reader = ImageReader::open(path).about(&subject)?;

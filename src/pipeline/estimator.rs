@@ -8,14 +8,15 @@ use std::sync::Arc;
 use strehl_hw::FrameFormat;
 
 use super::{Geometry, flush, load_values};
-use crate::config::{SensorConfig, SensorKind, Values};
+use crate::config::{SensorConfig, SensorKind, Values, key};
 use crate::error::{Result, ensure};
 
 #[derive(Clone, Debug)]
 pub enum Estimator {
     /// Each window's centre of gravity.
     Gravity,
-    /// The same, for faint or real spots, after each pixel has been cut and weighted.
+    /// Each window's centre of gravity after its pixels have been cut and weighted, which suits faint or real
+    /// spots.
     WeightedGravity(Arc<Weighting>),
     /// The differences between a pyramid's four pupils, divided by the sites' mean flux.
     Pyramid,
@@ -40,7 +41,8 @@ impl Estimator {
         }
     }
 
-    /// If the signal is divided by `m`, the sites' summed flux is divided by this to give `m`.
+    /// Returns the number by which the sites' summed flux is divided to give `m`, or `None` if the signal is
+    /// not divided by `m`.
     pub fn flux_shares(&self, sites: usize) -> Option<usize> {
         match self {
             Self::Gravity | Self::WeightedGravity(_) => None,
@@ -71,14 +73,14 @@ impl Weighting {
         windows: &[[u32; 4]],
     ) -> Result<Option<Self>> {
         let keys = [
-            ("sensor.weights", sensor.weights.is_some()),
-            ("sensor.weight_fwhm_px", sensor.weight_fwhm_px.is_some()),
-            ("sensor.peak_fraction", sensor.peak_fraction.is_some()),
+            (key::sensor::weights.name, sensor.weights.is_some()),
+            (key::sensor::weight_fwhm_px.name, sensor.weight_fwhm_px.is_some()),
+            (key::sensor::peak_fraction.name, sensor.peak_fraction.is_some()),
         ];
         let Some((key, _)) = keys.into_iter().find(|&(_, is_set)| is_set) else { return Ok(None) };
         ensure!(kind == SensorKind::ShackHartmann, "{key} is for the windows of a Shack-Hartmann sensor");
         let given = sensor.weights.as_ref().unwrap_or(&Values::Uniform(1.0));
-        let mut weights = load_values("sensor.weights", given, &[format.height, format.width])?;
+        let mut weights = load_values(key::sensor::weights.name, given, &[format.height, format.width])?;
         ensure!(weights.iter().all(|&weight| weight >= 0.0), "sensor.weights has a negative value");
         ensure!(weights.iter().any(|&weight| weight > 0.0), "sensor.weights is zero everywhere");
         if let Some(fwhm_px) = sensor.weight_fwhm_px {
@@ -92,7 +94,8 @@ impl Weighting {
     }
 }
 
-/// A Gaussian of height 1 on each window's centre. A pixel that windows share takes the highest.
+/// Returns a map with a Gaussian of height 1 on each window's centre. A pixel that several windows share
+/// takes the highest value.
 fn gaussians(format: FrameFormat, windows: &[[u32; 4]], fwhm_px: f64) -> Vec<f32> {
     let mut map = vec![0f32; format.pixels()];
     let profile = |place: u32, side: u32| {

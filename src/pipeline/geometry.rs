@@ -6,7 +6,7 @@ use strehl_hw::{FrameFormat, Readout};
 
 use super::arrays::{load_rows, load_values, subject};
 
-use crate::config::{SensorConfig, SensorKind};
+use crate::config::{SensorConfig, SensorKind, key};
 use crate::error::{About, Error, Result, ensure};
 
 const MAX_SIDE: usize = 4096;
@@ -89,7 +89,7 @@ impl Geometry {
         Ok(Self { format, kind, sites, order, rows_needed })
     }
 
-    /// With the pixels of these indices as the signal.
+    /// Makes a geometry whose signal is the pixels at these indices.
     pub fn of_pixels(
         format: FrameFormat,
         readout: Readout,
@@ -103,7 +103,7 @@ impl Geometry {
         Ok(Self { kind: SensorKind::Pixels, ..Self::new(format, readout, Sites::Windows(windows))? })
     }
 
-    /// From the file that `[sensor]` names, or else from `supplied`.
+    /// Loads the sites from the file that `[sensor]` names, or else takes those that are `supplied`.
     pub fn load(
         sensor: &SensorConfig,
         format: FrameFormat,
@@ -117,7 +117,7 @@ impl Geometry {
         Self::load_plain(sensor, format, readout, supplied)
     }
 
-    /// The pixels of `sensor.mask`, or else of the pupils, row by row.
+    /// Takes as the signal the pixels of `sensor.mask`, or else those of the pupils, row by row.
     fn load_pixels(
         sensor: &SensorConfig,
         format: FrameFormat,
@@ -137,15 +137,15 @@ impl Geometry {
                 Self::load_plain(&SensorConfig { kind: None, ..sensor.clone() }, format, readout, pupils)?;
             let pixels: BTreeSet<_> =
                 pyramid.table().as_flattened().iter().map(|&index| index as usize).collect();
-            return Self::of_pixels(format, readout, pixels.into_iter()).about("sensor.pupils");
+            return Self::of_pixels(format, readout, pixels.into_iter()).about(key::sensor::pupils.name);
         };
-        let mask = load_values("sensor.mask", mask, &[format.height, format.width])?;
+        let mask = load_values(key::sensor::mask.name, mask, &[format.height, format.width])?;
         ensure!(
             mask.iter().all(|value| [0.0, 1.0, 255.0].contains(value)),
             "sensor.mask must hold only 0, and 1 or 255"
         );
         Self::of_pixels(format, readout, (0..mask.len()).filter(|&index| mask[index] != 0.0))
-            .about("sensor.mask")
+            .about(key::sensor::mask.name)
     }
 
     fn load_plain(
@@ -176,9 +176,11 @@ impl Geometry {
         let (key, path, wrap): (_, _, Wrap) = match (sensor.kind, &sensor.subapertures, &sensor.pupils) {
             (_, None, None) => return Ok(None),
             (None | Some(SensorKind::ShackHartmann), Some(path), None) => {
-                ("sensor.subapertures", path, Sites::Windows)
+                (key::sensor::subapertures.name, path, Sites::Windows)
             }
-            (None | Some(SensorKind::Pyramid), None, Some(path)) => ("sensor.pupils", path, Sites::Pupils),
+            (None | Some(SensorKind::Pyramid), None, Some(path)) => {
+                (key::sensor::pupils.name, path, Sites::Pupils)
+            }
             _ => {
                 return Err(Error::new("sensor.kind, sensor.subapertures and sensor.pupils disagree")
                     .help("a shack-hartmann sensor takes subapertures, and a pyramid takes pupils"));

@@ -9,16 +9,16 @@ use crate::config::SlopeOrder;
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::{ImageReader, check_room, reserve, shape_text};
 
-/// Of a cube's plane or a mask, before the mask is applied: a whole frame.
+/// The most values that a cube's plane or a mask may have before the mask is applied, which is a whole frame.
 const MAX_STORED_SLOPES: usize = 4096 * 4096;
 const MAX_SLOPES: usize = 131_072;
 
 /// What a matrix is for, which fixes its plain shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// `[slopes, actuators]`. Its errors name flags, such as `--transpose`.
+    /// An interaction matrix is `[slopes, actuators]`. Its errors name flags, such as `--transpose`.
     Interaction,
-    /// `[actuators, slopes]`. Its errors name keys, such as `control.transpose`.
+    /// A control matrix is `[actuators, slopes]`. Its errors name keys, such as `control.transpose`.
     Control,
 }
 
@@ -30,7 +30,7 @@ pub struct MatrixLayout<'a> {
     pub slope_order: Option<SlopeOrder>,
     /// A file that is 1 for each stored slope that is used, and 0 for the others.
     pub slope_mask: Option<&'a Path>,
-    /// With it, the file may have an entry for every cell of the mirror's grid.
+    /// The mirror's map. With one, the file may have an entry for every cell of the mirror's grid.
     pub map: Option<&'a ActuatorMap>,
     /// The sizes that the result must have.
     pub slopes: Option<usize>,
@@ -86,7 +86,7 @@ fn without_unit_axes(shape: &[usize]) -> Vec<usize> {
 }
 
 impl Role {
-    /// `control.slope_order`, or `--slope-order`.
+    /// Spells a setting as the user gives it for this role, such as `control.slope_order` or `--slope-order`.
     fn setting(self, name: &str) -> String {
         match self {
             Self::Interaction => format!("--{}", name.replace('_', "-")),
@@ -94,7 +94,7 @@ impl Role {
         }
     }
 
-    /// The actuators' and the slopes' parts of something, in the order of the plain shape.
+    /// Puts a value for the actuators and one for the slopes in the order of the plain shape's axes.
     fn ordered<T>(self, actuators: T, slopes: T) -> [T; 2] {
         match self {
             Self::Interaction => [slopes, actuators],
@@ -156,7 +156,8 @@ impl MatrixLayout<'_> {
         Ok(PlainMatrix { values, slopes: slope_count, actuators: actuator_count })
     }
 
-    /// Whether the file's first axis is the actuators', then the actuators' and the slopes' axes.
+    /// Works out the file's layout. Returns whether its first axis is the actuators', and then the actuators'
+    /// and the slopes' axes.
     fn choose(
         &self,
         role: Role,
@@ -235,14 +236,16 @@ impl MatrixLayout<'_> {
     }
 
     fn actuator_axis(&self, stored: usize, is_cube: bool) -> StoredAxis {
-        // When every cell is an actuator the count tells nothing: a cube follows the grid, a table the numbers.
+        // When every cell is an actuator, the count cannot tell the two orders apart. A cube is then taken to
+        // follow the grid, and a table to follow the actuators' numbers.
         let on_grid =
             |map: &&ActuatorMap| stored == map.width * map.height && (is_cube || stored != map.cells.len());
         let used = self.map.filter(on_grid).map_or_else(|| (0..stored).collect(), |map| map.cells.clone());
         StoredAxis { stored, used }
     }
 
-    /// `image` is the shape in which one actuator's slopes are stored.
+    /// Finds which stored slopes are used, and in which order. `image` is the shape in which one actuator's
+    /// slopes are stored.
     fn slope_axis(&self, role: Role, image: &[usize], mask: Option<&Mask>) -> Result<StoredAxis> {
         let stored = image.iter().product::<usize>();
         ensure!(stored <= MAX_STORED_SLOPES, "planes of {} are past the limits", shape_text(image));

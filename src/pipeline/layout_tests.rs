@@ -13,7 +13,8 @@ fn file(folder: &TempDir, name: &str, shape: &[usize], values: &[f32]) -> PathBu
     path
 }
 
-/// The limits of three actuators, whose map and `grid.txt` have these rows.
+/// Loads the limits of three actuators on this map, whose rows are separated by `/`. `keys` may name the file
+/// `grid.txt`.
 fn mapped(map: &str, keys: &str) -> Result<Limits> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("map.txt"), map.replace('/', "\n")).unwrap();
@@ -55,7 +56,7 @@ fn a_map_that_is_unclear_or_wrong_is_refused() {
     }
 }
 
-/// Two actuators and two sites. A value's tens are its actuator, and its units its slope.
+/// These matrices have two actuators and two sites. A value's tens are its actuator, and its units its slope.
 const CONTROL: [f32; 8] = [11.0, 12.0, 13.0, 14.0, 21.0, 22.0, 23.0, 24.0];
 const INTERACTION: [f32; 8] = [11.0, 21.0, 12.0, 22.0, 13.0, 23.0, 14.0, 24.0];
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::ActuatorMap;
 use super::arrays::{load_rows, load_values};
-use crate::config::{MirrorConfig, Slave, Values, checksum};
+use crate::config::{MirrorConfig, Slave, Values, checksum, key};
 use crate::error::{About, Error, Result, ensure};
 
 /// Stands for a limit that is not set. Sums of a few such values are still finite.
@@ -26,7 +26,7 @@ pub struct Limits {
     pub ramp: f32,
     /// The largest difference within any of `pairs`.
     pub neighbour: f64,
-    /// Empty without a neighbour limit.
+    /// The pairs of neighbouring actuators. It is empty without a neighbour limit.
     pub pairs: Vec<[u32; 2]>,
     /// The largest sum of magnitudes over all actuators.
     pub stroke: Option<f64>,
@@ -51,14 +51,16 @@ fn coding(mirror: &MirrorConfig) -> u32 {
 }
 
 impl Limits {
-    /// `positions` is used unless `mirror.positions` or `mirror.map` names a file.
+    /// Loads and checks the limits. `positions` is used unless `mirror.positions` or `mirror.map` names a
+    /// file.
     pub fn load(mirror: &MirrorConfig, actuators: usize, positions: Option<Vec<[f32; 2]>>) -> Result<Self> {
         let map = ActuatorMap::load(mirror)?;
         let positions = map.as_ref().map(ActuatorMap::positions).or(positions);
         Self::on_map(mirror, map, actuators, positions)
     }
 
-    /// With `mirror.map` already read. `positions` is used unless `mirror.positions` names a file.
+    /// Does what [`load`](Self::load) does, with `mirror.map` already read. `positions` is used unless
+    /// `mirror.positions` names a file.
     pub(super) fn on_map(
         mirror: &MirrorConfig,
         map: Option<ActuatorMap>,
@@ -78,7 +80,7 @@ impl Limits {
         let struck_out = map.as_ref().and_then(|map| map.dead).filter(|actuator| !is_listed(actuator));
         let positions = match &mirror.positions {
             Some(path) => {
-                let rows = load_rows::<2>("mirror.positions", path, usize::from(u16::MAX) + 1)?;
+                let rows = load_rows::<2>(key::mirror::positions.name, path, usize::from(u16::MAX) + 1)?;
                 ensure!(
                     rows.len() == actuators,
                     "mirror.positions has {} rows, but there are {actuators} actuators",
@@ -98,17 +100,17 @@ impl Limits {
                 .help("set mirror.map, or mirror.positions to a file of [actuators, 2]"));
             }
         };
-        let flat = values("mirror.flat", &mirror.flat, 0.0)?;
+        let flat = values(key::mirror::flat.name, &mirror.flat, 0.0)?;
         let slew = mirror.slew.map_or(UNLIMITED, at_most);
         let limits = Self {
             safe: if mirror.safe.is_some() || mirror.reset_on_exit {
-                values("mirror.safe", &mirror.safe, 0.0)?
+                values(key::mirror::safe.name, &mirror.safe, 0.0)?
             } else {
                 flat.clone()
             },
             flat,
-            min: values("mirror.min", &mirror.min, -UNLIMITED)?,
-            max: values("mirror.max", &mirror.max, UNLIMITED)?,
+            min: values(key::mirror::min.name, &mirror.min, -UNLIMITED)?,
+            max: values(key::mirror::max.name, &mirror.max, UNLIMITED)?,
             slew,
             ramp: mirror.ramp.map_or(slew, at_most).min(slew),
             neighbour: mirror.neighbour.unwrap_or(f64::INFINITY),
@@ -148,8 +150,8 @@ impl Limits {
             ensure!(min <= max, "mirror.min ({min}) is above mirror.max ({max}) for actuator {actuator}");
         }
         let mut taken = vec![false; actuators];
-        let followers = self.slaves.iter().map(|slave| ("mirror.slaves", slave.actuator));
-        for (key, actuator) in self.dead.iter().map(|&dead| ("mirror.dead", dead)).chain(followers) {
+        let followers = self.slaves.iter().map(|slave| (key::mirror::slaves.name, slave.actuator));
+        for (key, actuator) in self.dead.iter().map(|&dead| (key::mirror::dead.name, dead)).chain(followers) {
             ensure!(
                 actuator < actuators,
                 "{key} names actuator {actuator}, but they run from 0 to {}",
@@ -222,7 +224,7 @@ impl Limits {
         self.out_of_range(shape).is_none() && self.allows_as_a_whole(shape)
     }
 
-    /// [`allows`](Self::allows), with the reason.
+    /// Checks what [`allows`](Self::allows) does, and fails with the reason if the shape is not allowed.
     pub fn admit(&self, shape: &[f32]) -> Result<()> {
         if let Some(i) = self.out_of_range(shape) {
             let (value, min, max) = (shape[i], self.min[i], self.max[i]);
@@ -277,7 +279,8 @@ fn stroke(shape: &[f32]) -> f64 {
     shape.iter().map(|value| f64::from(value.abs())).sum()
 }
 
-/// The pairs within `radius`, which defaults to 1.2 times the usual distance to the nearest actuator.
+/// Finds the pairs of actuators within `radius`, which defaults to 1.2 times the median distance to the
+/// nearest actuator.
 fn neighbours(positions: &[[f32; 2]], radius: Option<f64>) -> Result<Vec<[u32; 2]>> {
     const SAMPLES: usize = 101;
     const MOST_EACH: usize = 32;

@@ -16,7 +16,7 @@ pub struct Supplied {
     pub sites: Option<Sites>,
     pub positions: Option<Vec<[f32; 2]>>,
     pub actuators: Option<usize>,
-    /// Without `control.matrix`, stand in a seeded matrix.
+    /// The seed of a random matrix that stands in if `control.matrix` is not set.
     pub seed: Option<u64>,
 }
 
@@ -53,7 +53,7 @@ fn matrix(
     Ok(Arc::new(matrix))
 }
 
-/// Refuses those of the `chosen` keys' files that say that they were made for another rig.
+/// Refuses the file of any `chosen` key if its stamp says that it was made for another rig.
 fn admit_files(
     config: &Config,
     geometry: &Geometry,
@@ -139,8 +139,9 @@ impl Plan {
         Ok(Self::single(sensor, matrix, law(config), limits.into()))
     }
 
-    /// This plan with the keys `changed` taken anew from `config`. No other file is read again, since it may
-    /// have changed since it was checked. `new_matrix` is `[actuators, slopes]`, in place of the matrix's file.
+    /// Returns this plan with the keys `changed` read again from `config`. No other file is read again, since
+    /// it may have changed since it was checked. `new_matrix` is `[actuators, slopes]`, and is used in place
+    /// of the matrix's file.
     pub fn revised(
         &self,
         config: &Config,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::arrays::{check_finite, load_values, same_shape, subject};
 use super::matrix::MAX_ACTUATORS;
-use crate::config::{MirrorConfig, Numbering, Values};
+use crate::config::{MirrorConfig, Numbering, Values, key};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, shape_text};
 
@@ -15,7 +15,7 @@ const MAX_SIDE: usize = 4096;
 pub struct ActuatorMap {
     pub width: usize,
     pub height: usize,
-    /// For each actuator, `y * width + x`.
+    /// Each actuator's cell, as `y * width + x`.
     pub cells: Vec<usize>,
     /// The actuator whose number the map has struck out, which must not move.
     pub dead: Option<usize>,
@@ -28,10 +28,13 @@ impl ActuatorMap {
             ensure!(mirror.numbering.is_none(), "mirror.numbering is set, but mirror.map is not");
             return Ok(None);
         };
-        Self::read(path, mirror.numbering, "mirror.numbering").about(subject("mirror.map", path)).map(Some)
+        Self::read(path, mirror.numbering, key::mirror::numbering.name)
+            .about(subject(key::mirror::map.name, path))
+            .map(Some)
     }
 
-    /// `setting` is how the user would give the numbering. Errors do not name the file.
+    /// Reads a map. `setting` is the key or the flag with which the user would give the numbering. Errors do
+    /// not name the file.
     pub fn read(path: &Path, numbering: Option<Numbering>, setting: &str) -> Result<Self> {
         let reader = ImageReader::open(path)?;
         let sides: Vec<_> = reader.shape().iter().copied().filter(|&side| side != 1).collect();
@@ -61,18 +64,18 @@ impl ActuatorMap {
         Ok(Self { width, height, cells, dead })
     }
 
-    /// x and y of each actuator, in cells.
+    /// The x and the y of each actuator, in cells.
     pub fn positions(&self) -> Vec<[f32; 2]> {
         self.cells.iter().map(|cell| [(cell % self.width) as f32, (cell / self.width) as f32]).collect()
     }
 
-    /// The actuators' values, from grids laid end to end.
+    /// Picks the actuators' values out of grids that are laid end to end.
     pub fn pick(&self, grids: &[f32]) -> Vec<f32> {
         let each = grids.chunks_exact(self.width * self.height);
         each.flat_map(|grid| self.cells.iter().map(|&cell| grid[cell])).collect()
     }
 
-    /// A value for each actuator, from a file that may also be a grid like this one.
+    /// Loads a value for each actuator. A file may also hold a grid like this one.
     pub fn load_values(&self, key: &str, values: &Values) -> Result<Vec<f32>> {
         let (actuators, grid) = ([self.cells.len()], [self.height, self.width]);
         let Values::File(path) = values else { return load_values(key, values, &actuators) };
@@ -93,7 +96,7 @@ impl ActuatorMap {
     }
 }
 
-/// `None` if the grid can be read in two ways.
+/// Works out how a grid is numbered. Returns `None` if it can be read in two ways.
 fn evident_numbering(grid: &[f64]) -> Option<Numbering> {
     let count = |wanted: f64| grid.iter().filter(|&&value| value == wanted).count();
     let largest = grid.iter().copied().fold(0.0, f64::max);
@@ -107,7 +110,7 @@ fn evident_numbering(grid: &[f64]) -> Option<Numbering> {
     }
 }
 
-/// False for NaN too.
+/// Whether a value is above zero, which NaN is not.
 fn is_above_zero(value: f64) -> bool {
     value > 0.0
 }

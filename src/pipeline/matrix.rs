@@ -9,20 +9,21 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use super::Stamp;
 use super::arrays::{check_finite, subject};
 use super::{ActuatorMap, MatrixLayout, Role};
-use crate::config::{ControlConfig, Precision, SlopeOrder};
+use crate::config::{ControlConfig, Precision, SlopeOrder, key};
 use crate::error::{About, Result, ensure};
 use crate::formats::reserve;
 
 pub const MAX_ACTUATORS: usize = 65_536;
 
-/// `[actuators, slopes]`, finite.
+/// A control matrix of `[actuators, slopes]`, all of whose values are finite.
 #[derive(Debug)]
 pub struct Matrix {
     values: Vec<f32>,
     slopes: usize,
     precision: Precision,
-    /// A stored row times its scale is the row. In f16 it is the power of two that puts the row's
-    /// largest value near the top of the format, so that no row underflows; in f32 it is 1.
+    /// Each row's scale, by which the stored row is multiplied to give the true one. In f16 it is the power
+    /// of two that puts the row's largest value near the top of the format, so that no row underflows. In f32
+    /// it is 1.
     scales: Vec<f32>,
 }
 
@@ -49,7 +50,7 @@ impl Matrix {
         slopes: usize,
         actuators: Option<usize>,
     ) -> Result<Self> {
-        let subject = subject("control.matrix", path);
+        let subject = subject(key::control::matrix.name, path);
         let is_plain = control.slope_order.is_none_or(|order| order == SlopeOrder::Blocks)
             && control.slope_mask.is_none();
         ensure!(
@@ -69,7 +70,8 @@ impl Matrix {
             .about(subject)
     }
 
-    /// Random values that correct nothing, small enough that slopes of a pixel saturate nothing.
+    /// Makes a matrix of random values, which corrects nothing. They are small enough that slopes of one
+    /// pixel saturate no actuator.
     pub fn seeded(actuators: usize, slopes: usize, precision: Precision, seed: u64) -> Result<Self> {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let size = 0.02 / (slopes as f32).sqrt();
@@ -93,7 +95,7 @@ impl Matrix {
         self.precision
     }
 
-    /// As given, before any rounding.
+    /// The values as they were given, before any rounding.
     pub fn values(&self) -> &[f32] {
         &self.values
     }

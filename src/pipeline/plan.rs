@@ -15,11 +15,11 @@ use crate::config::Precision;
 /// says so by calling [`sensor`](Self::sensor) or [`mirror`](Self::mirror).
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// They are in the order of the matrix's columns.
+    /// The sensors, in the order of the matrix's columns.
     pub sensors: Arc<[SensorPlan]>,
     pub matrix: Arc<Matrix>,
     pub law: Law,
-    /// They are in the order of the matrix's rows.
+    /// The mirrors, in the order of the matrix's rows.
     pub mirrors: Arc<[MirrorPlan]>,
 }
 
@@ -31,7 +31,8 @@ pub struct SensorPlan {
     pub flat_field: Arc<[f32]>,
     pub threshold: f32,
     pub estimator: Estimator,
-    /// A window with less flux has no light, and nor has any other sensor whose `m` is less.
+    /// A window with less flux than this counts as dark. Any other kind of sensor counts as dark if its `m`
+    /// is less.
     pub flux_floor: f32,
     pub reference: Arc<[f32]>,
     pub offset: Arc<[f32]>,

@@ -14,7 +14,7 @@ use crate::engine::Staged;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::Plan;
 
-/// Something that changes what is sent.
+/// A change that affects what is sent to the mirror.
 pub enum Change {
     Switch(Switch),
     Plan(Plan, Staged),
@@ -24,18 +24,18 @@ pub enum Change {
 
 pub enum Order {
     Change(Change),
-    /// Puts a tap, or nothing, in one of the loop's sockets.
+    /// Puts a tap into one of the loop's sockets or, with `None`, empties that socket.
     Tap(usize, Option<Tap>),
 }
 
-/// When an order took effect: just before this turn, and this frame.
+/// The moment at which an order took effect, which is just before the turn `tick` and the frame `frame`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Applied {
     pub tick: u64,
     pub frame: u64,
     /// How many changes there have been, this one included.
     pub changes: u64,
-    /// The state that it left the loop in.
+    /// The mode that the order left the loop in.
     pub mode: Mode,
     pub trip: Option<Trip>,
     pub disturbed: bool,
@@ -64,7 +64,8 @@ pub(super) fn order_channel() -> (OrderSender, OrderReceiver) {
 }
 
 impl OrderSender {
-    /// Waits until the loop has taken or refused the order. Its own time limits bound the wait.
+    /// Sends an order, and waits until the loop has taken or refused it. The loop's own time limits bound the
+    /// wait.
     pub fn send(&mut self, order: Order) -> Result<Applied> {
         let stopped = || Error::of(ErrorKind::NoLoop, "the loop has stopped");
         self.out

@@ -1,7 +1,7 @@
 //! The sole right to a real mirror, and the place where its last command is kept.
 //!
-//! Both outlast a killed process in the right way: the kernel drops the claim, and the last command
-//! stays in shared memory, so the next start needs no clean-up.
+//! When a process is killed, the operating system drops its claim, while the last command stays in shared
+//! memory. The next start therefore needs no clean-up.
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -13,7 +13,7 @@ use super::os;
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::machine_lock::MachineLock;
 
-/// This user's private folder for what lasts until the next boot.
+/// Returns this user's private folder for files that last until the next boot, and creates it if need be.
 pub fn runtime_folder() -> Result<PathBuf> {
     let folder = std::env::var_os("STREHL_RUNTIME_DIR").map(PathBuf::from).unwrap_or_else(|| {
         let parent = if Path::new("/dev/shm").is_dir() { "/dev/shm".into() } else { std::env::temp_dir() };
@@ -36,7 +36,7 @@ pub(super) fn saved_path(mirror: &str, actuators: usize) -> Result<PathBuf> {
     Ok(runtime_folder()?.join(format!("{}-{actuators}.last", short_name(mirror))))
 }
 
-/// The sole right to the mirror of this name, until it is dropped.
+/// Claims the mirror of this name, until the returned lock is dropped.
 pub(super) fn claim(mirror: &str) -> Result<MachineLock> {
     let lock =
         MachineLock::take(&short_name(mirror)).about(format_args!("cannot claim the mirror {mirror}"))?;

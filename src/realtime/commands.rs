@@ -15,19 +15,20 @@ use memmap2::MmapMut;
 use super::os;
 use crate::error::Result;
 
-/// Opens the file, and gives its format's version.
+/// The first bytes of the file, which also give the version of its format.
 const MAGIC: &[u8; 8] = b"strehl/2";
-/// Version 1 has one command after this, which was saved only once it had been sent.
+/// The first bytes of a file of version 1. One command follows them, which was saved only after it had been
+/// sent.
 const MAGIC_1: &[u8; 8] = b"strehl/1";
 /// The header and the slots each start on a cache line.
 const LINE_BYTES: usize = 64;
 
-/// Where the byte of flags is, and its bits.
+/// The offset of the byte of flags. Its bits are the three constants that follow.
 const FLAGS: usize = MAGIC.len();
 const SECOND_SLOT: u8 = 1;
 const KNOWN: u8 = 2;
 const IN_DOUBT: u8 = 4;
-/// Where the checksum of the mirror's coding is.
+/// The bytes that hold the checksum of the mirror's coding.
 const CODING: Range<usize> = 12..16;
 
 /// How well a mirror's shape is known.
@@ -45,7 +46,7 @@ pub enum Certainty {
 pub struct SavedShape {
     pub shape: Vec<f32>,
     pub certainty: Certainty,
-    /// The `Limits::coding` that it was sent under. Version 1 did not save that.
+    /// The `Limits::coding` that the shape was sent under. Version 1 did not save it.
     pub coding: Option<u32>,
 }
 
@@ -58,7 +59,7 @@ fn slot_bytes(actuators: usize) -> usize {
     (4 * actuators).next_multiple_of(LINE_BYTES)
 }
 
-/// A whole file, with `shape` as its last command.
+/// Returns the bytes of a whole file that has `shape` as its last command.
 fn image(shape: &[f32], certainty: Certainty, coding: u32) -> Vec<u8> {
     let mut bytes = vec![0; LINE_BYTES + 2 * slot_bytes(shape.len())];
     bytes[..MAGIC.len()].copy_from_slice(MAGIC);
@@ -75,7 +76,7 @@ fn image(shape: &[f32], certainty: Certainty, coding: u32) -> Vec<u8> {
 }
 
 impl Commands {
-    /// The last command that an earlier process left in this file, if there is one.
+    /// Reads the last command that an earlier process left in this file, if there is one.
     pub fn left_in(path: &Path, actuators: usize) -> Option<SavedShape> {
         let bytes = fs::read(path).ok()?;
         let (start, certainty) = if bytes.starts_with(MAGIC_1) {
@@ -109,7 +110,8 @@ impl Commands {
         make().inspect_err(|_| _ = fs::remove_file(&partial))
     }
 
-    /// For a simulated mirror, whose shape ends with the process.
+    /// Keeps the commands in anonymous memory. This suits a simulated mirror, whose shape ends with the
+    /// process.
     pub fn in_memory(shape: &[f32]) -> Result<Self> {
         let bytes = image(shape, Certainty::Known, 0);
         let mut memory = MmapMut::map_anon(bytes.len())?;
@@ -117,7 +119,8 @@ impl Commands {
         Ok(Self { memory, actuators: shape.len() })
     }
 
-    /// The last command, and the other slot: the next command or, just after a send, the one before.
+    /// Returns the last command and the other slot. That slot holds the next command or, just after a send,
+    /// the command before the last.
     pub fn both(&mut self) -> (&[f32], &mut [f32]) {
         let is_second = self.memory[FLAGS] & SECOND_SLOT != 0;
         let slots: &mut [f32] = bytemuck::cast_slice_mut(&mut self.memory[LINE_BYTES..]);
@@ -134,18 +137,19 @@ impl Commands {
         self.memory[FLAGS] & IN_DOUBT != 0
     }
 
-    /// Says that the next command is about to go out.
+    /// Records that the next command is about to go out.
     pub fn begin_send(&mut self) {
         self.set_flags(self.memory[FLAGS] | KNOWN | IN_DOUBT);
     }
 
-    /// Says that the mirror has the next command, which becomes the last.
+    /// Records that the mirror has taken the next command, which now becomes the last.
     pub fn end_send(&mut self) {
         self.set_flags((self.memory[FLAGS] ^ SECOND_SLOT) & !IN_DOUBT);
     }
 
     fn set_flags(&mut self, flags: u8) {
-        // A kill ends the thread between two instructions, so only the compiler could reorder what is left.
+        // A kill ends the thread between two instructions, so only the compiler could reorder the stores that
+        // the next process finds.
         compiler_fence(Ordering::SeqCst);
         self.memory[FLAGS] = flags;
         compiler_fence(Ordering::SeqCst);

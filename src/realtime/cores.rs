@@ -6,13 +6,13 @@ use std::thread::{self, ThreadId};
 use serde::{Deserialize, Serialize};
 
 use super::os;
-use crate::config::Config;
+use crate::config::{Config, key};
 use crate::error::{Result, ensure};
 
 const PRIORITY: i32 = 80;
 const NICENESS: i32 = -20;
 
-/// The numbers in a list such as `0-3,8`.
+/// Parses a list of cores such as `0-3,8`.
 pub fn cpu_list(text: &str) -> Vec<usize> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
@@ -31,7 +31,7 @@ pub fn siblings(core: usize) -> Vec<usize> {
 #[derive(Debug, Default)]
 pub struct Cores {
     pub r#loop: Option<usize>,
-    /// For a camera that has a thread.
+    /// The core of the camera's thread, if the camera has one.
     pub camera: Option<usize>,
     pub workers: Vec<Option<usize>>,
     /// The thread that called [`Cores::reserve`], and the cores that it was allowed before.
@@ -39,19 +39,21 @@ pub struct Cores {
 }
 
 impl Cores {
-    /// Nothing is pinned: for runs that are not paced.
+    /// Pins no thread, which suits a run that is not paced.
     pub fn floating(config: &Config) -> Self {
         Self { r#loop: None, camera: None, workers: vec![None; config.r#loop.workers], restore: None }
     }
 
-    /// The cores that the rig names. For the rest: the highest allowed ones, since the system favours
-    /// the low ones, and whole physical cores before their siblings.
+    /// Takes the cores that the rig names, and chooses the others. It prefers the highest allowed cores,
+    /// since the system favours the low ones, and it uses whole physical cores before their siblings.
     pub fn choose(config: &Config) -> Result<Self> {
         let named_workers = config.r#loop.worker_cores.clone().unwrap_or_default();
-        let named = [("loop.core", config.r#loop.core), ("camera.core", config.camera.core)];
+        let named =
+            [(key::r#loop::core.name, config.r#loop.core), (key::camera::core.name, config.camera.core)];
         let mut taken = Vec::new();
-        for (key, core) in
-            named.into_iter().chain(named_workers.iter().map(|&core| ("loop.worker_cores", Some(core))))
+        for (key, core) in named
+            .into_iter()
+            .chain(named_workers.iter().map(|&core| (key::r#loop::worker_cores.name, Some(core))))
         {
             let Some(core) = core else { continue };
             ensure!(
@@ -79,7 +81,8 @@ impl Cores {
         Ok(Self { r#loop, workers, camera: pick(config.camera.core), restore: None })
     }
 
-    /// [`choose`](Self::choose), and keep this thread and those it starts off the cores until the drop.
+    /// Calls [`choose`](Self::choose), and keeps this thread and those that it starts off the chosen cores
+    /// until the result is dropped.
     pub fn reserve(config: &Config) -> Result<Self> {
         let mut cores = Self::choose(config)?;
         let mut others = os::allowed_cores();
@@ -107,16 +110,16 @@ impl Drop for Cores {
     }
 }
 
-/// What the loop thread really got.
+/// The scheduling that the loop thread was really granted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scheduling {
     pub core: Option<usize>,
-    /// Its `SCHED_FIFO` priority.
+    /// The thread's `SCHED_FIFO` priority, if it was granted one.
     pub priority: Option<i32>,
-    /// Its niceness, if it could lower that instead.
+    /// The thread's niceness, if it could lower that instead.
     pub nice: Option<i32>,
     pub memory_locked: bool,
-    /// Why it did not get the rest.
+    /// The reasons why the thread was not granted the rest.
     pub notes: Vec<String>,
 }
 
@@ -132,7 +135,8 @@ impl std::fmt::Display for Scheduling {
     }
 }
 
-/// Pins this thread and, if `realtime`, takes whatever else is allowed and harmless.
+/// Pins this thread. With `realtime`, it also locks memory and raises the thread's priority, as far as that
+/// is allowed and harmless.
 ///
 /// `start` is called just before the pinning, since a thread that it started afterwards would inherit the
 /// core and the priority, and never run. Locking memory is slow, so that comes before both.

@@ -21,20 +21,20 @@ use crate::lock::lock;
 const SIGNALS: [libc::c_int; 7] =
     [libc::SIGABRT, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSYS, libc::SIGTRAP];
 /// How long a guard may take over one command.
-const RELEASE: Duration = Duration::from_secs(1);
-/// The crashed thread waits for this long after the last sign that the parking goes on.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+/// The thread that crashed waits this long after the last sign that parking is still making progress.
 const PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(1);
 
 static MIRRORS: Mutex<Vec<Weak<Mutex<GuardedMirror>>>> = Mutex::new(Vec::new());
-/// Wakes the thread that parks.
-static ALARM: OnceLock<PipeWriter> = OnceLock::new();
+/// The pipe that wakes the parking thread.
+static WAKE_PIPE: OnceLock<PipeWriter> = OnceLock::new();
 /// The action that each of [`SIGNALS`] had before.
 static EARLIER: [OnceLock<libc::sigaction>; SIGNALS.len()] = [const { OnceLock::new() }; SIGNALS.len()];
 static PARKING_STEPS: AtomicU64 = AtomicU64::new(0);
 static PARKING_IS_OVER: AtomicBool = AtomicBool::new(false);
 
-/// Has this mirror parked in a crash, for as long as it is open.
+/// Registers a mirror to be parked in a crash, for as long as it is open.
 pub(super) fn protect(guarded: &Arc<Mutex<GuardedMirror>>) {
     let mut mirrors = lock(&MIRRORS);
     mirrors.retain(|guarded| guarded.strong_count() > 0);
@@ -47,12 +47,12 @@ pub(super) fn protect(guarded: &Arc<Mutex<GuardedMirror>>) {
 /// thread that waits. One of those signals that another process sends is no crash, and is turned into SIGTERM.
 /// A second call does nothing.
 pub fn park_on_crash() -> Result<()> {
-    let (mut alarm, ringer) = std::io::pipe()?;
-    if ALARM.set(ringer).is_err() {
+    let (mut wake_reader, wake_writer) = std::io::pipe()?;
+    if WAKE_PIPE.set(wake_writer).is_err() {
         return Ok(());
     }
     let work = move || {
-        if alarm.read_exact(&mut [0]).is_ok() {
+        if wake_reader.read_exact(&mut [0]).is_ok() {
             lock(&MIRRORS).iter().filter_map(Weak::upgrade).for_each(seize_and_park);
         }
         PARKING_IS_OVER.store(true, SeqCst);
@@ -83,10 +83,12 @@ fn seize_and_park(guarded: Arc<Mutex<GuardedMirror>>) {
             Err(TryLockError::Poisoned(poisoned)) => break poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => std::thread::sleep(POLL / 10),
         }
-        // A guard that is parking holds its guarded mirror until it has done.
+        // A guard that is parking holds the lock until it has finished, so each of its steps restarts the
+        // wait.
         if steps != PARKING_STEPS.load(SeqCst) {
-            (asked, steps) = (Instant::now(), PARKING_STEPS.load(SeqCst));
-        } else if asked.elapsed() > RELEASE {
+            asked = Instant::now();
+            steps = PARKING_STEPS.load(SeqCst);
+        } else if asked.elapsed() > LOCK_PATIENCE {
             return;
         }
     };
@@ -96,23 +98,23 @@ fn seize_and_park(guarded: Arc<Mutex<GuardedMirror>>) {
     std::mem::forget(guarded);
 }
 
-/// Tells a crashed thread that parking goes on.
+/// Tells a thread that has crashed that parking is still making progress.
 pub(super) fn note_progress() {
     PARKING_STEPS.fetch_add(1, SeqCst);
 }
 
-/// It uses only atomics, the clock, and system calls that are safe in a handler.
+/// The signal handler. It uses only atomics, the clock, and system calls that are safe in a handler.
 extern "C" fn on_signal(signal: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
     // SAFETY: the kernel passes a valid `siginfo_t`, which names a sender if its code is not positive.
     let (code, sender) = unsafe { ((*info).si_code, (*info).si_pid()) };
     if code <= 0 && sender as u32 != std::process::id() {
-        // SAFETY: it takes no pointer.
+        // SAFETY: the call takes no pointer.
         unsafe { libc::kill(libc::getpid(), libc::SIGTERM) };
         return;
     }
-    if let Some(alarm) = ALARM.get() {
+    if let Some(wake_writer) = WAKE_PIPE.get() {
         // SAFETY: the pipe stays open, and the byte is live.
-        unsafe { libc::write(alarm.as_raw_fd(), [0u8].as_ptr().cast(), 1) };
+        unsafe { libc::write(wake_writer.as_raw_fd(), [0u8].as_ptr().cast(), 1) };
     }
     let (mut waited, mut steps) = (Duration::ZERO, 0);
     while !PARKING_IS_OVER.load(SeqCst) && waited < PATIENCE {
@@ -120,12 +122,14 @@ extern "C" fn on_signal(signal: libc::c_int, info: *mut libc::siginfo_t, _: *mut
         let before = std::mem::replace(&mut steps, PARKING_STEPS.load(SeqCst));
         waited = if steps == before { waited + POLL } else { Duration::ZERO };
     }
-    // Every handler goes, since Rust's answers a stack overflow with an abort, on a stack too small for ours.
+    // All our handlers are removed, because Rust's own handler answers a stack overflow with an abort, on a
+    // stack that is too small for ours.
     for (&signal, earlier) in SIGNALS.iter().zip(&EARLIER) {
         // SAFETY: this restores an action that the kernel gave us, or else the default, which is all zeros.
         unsafe { libc::sigaction(signal, &earlier.get().copied().unwrap_or(std::mem::zeroed()), null_mut()) };
     }
-    // A bad access recurs by itself, under the earlier handler.
+    // A bad memory access happens again when this returns, and then meets the earlier handler. Any other
+    // signal has to be raised again.
     if code <= 0 || !matches!(signal, libc::SIGSEGV | libc::SIGBUS) {
         // SAFETY: neither call takes a pointer.
         unsafe {

@@ -17,7 +17,7 @@ use crate::error::Result;
 
 /// How many taps a loop can have.
 pub const TAP_SOCKETS: usize = 7;
-/// The reader of ticks can fall behind by so many turns, which is half a minute at 2 kHz.
+/// The reader of ticks can fall behind by this many turns, which is half a minute at 2 kHz.
 const TICKS: usize = 1 << 16;
 /// A camera gets at least this long for its first frame.
 const FIRST_FRAME: Duration = Duration::from_secs(2);
@@ -26,23 +26,24 @@ const HEARTBEAT_NS: u64 = 10_000_000;
 
 pub struct ThreadOptions {
     pub period: Duration,
-    /// How long the camera may give nothing.
+    /// How long the camera may go without giving a frame.
     pub silence: Duration,
     pub rules: TripRules,
     pub core: Option<usize>,
     pub realtime: bool,
-    /// The loop ends after this many frames, this long after its first, or at a trip.
+    /// The loop ends after `frames` frames, or `duration` after its first frame or, with `ends_on_trip`, at a
+    /// trip.
     pub frames: Option<u64>,
     pub duration: Option<Duration>,
     pub ends_on_trip: bool,
-    /// Ends the loop when it is set.
+    /// Setting this flag ends the loop.
     pub stop: Arc<AtomicBool>,
     pub taps: [Option<Tap>; TAP_SOCKETS],
 }
 
 /// How a loop ended. By then the mirror is parked and the engine is gone.
 pub struct Ending {
-    /// It was stopped before it had done what it was asked.
+    /// Whether the loop was stopped before it had done what it was asked.
     pub stopped: bool,
     /// Whether the mirror is at its safe shape. One that was never sent anything is left as it was found.
     pub parking: Result<bool>,
@@ -52,8 +53,8 @@ pub struct Ending {
     pub usage: Usage,
 }
 
-/// Where other threads learn what the loop does. The loop never waits for them.
-pub struct LoopNews {
+/// The ends from which other threads read what the loop does. The loop never waits for those threads.
+pub struct LoopOutputs {
     pub ticks: HeapCons<Tick>,
     pub ticks_lost: Arc<AtomicU64>,
     pub device_error: Arc<Mutex<Option<DeviceError>>>,
@@ -70,26 +71,26 @@ pub struct LoopState {
     ticks: HeapProd<Tick>,
     ticks_lost: Arc<AtomicU64>,
 
-    /// The turn in hand, and its frame if it has one.
+    /// The current turn, and its frame if it has one.
     turn: Turn,
     frame: Option<Frame>,
     /// When the loop became ready for this turn.
     ready_ns: u64,
-    /// The numbers of the turn and the frame to come, and the count of changes so far.
+    /// The numbers of the next turn and the next frame, and the count of changes so far.
     next: Applied,
     frames_taken: u64,
     /// When the first frame came or, until then, when the loop started.
     origin_ns: u64,
-    /// The loop has been taking frames, so a jump in the ids is a skip.
+    /// Whether the loop has been taking frames, so that a jump in their ids counts as skipped frames.
     is_following: bool,
-    /// The last frame was torn, and so brought the guard's ramp no further.
+    /// Whether the guard's ramp is a step behind, because the last frame was torn.
     owes_step: bool,
-    /// Since when there has been no frame, if an order has cut the wait short.
+    /// When the wait for a frame began, if an order has cut that wait short.
     overdue_ns: Option<u64>,
-    /// A stop was asked for, and ended the loop.
+    /// Whether a request to stop ended the loop.
     was_stopped: bool,
 
-    /// The camera's error since its last frame, or the mirror's.
+    /// The error that the camera has given since its last frame, or else the mirror's error.
     device_error: Option<DeviceError>,
     /// The first device error seen while tripped.
     first_device_error: Option<DeviceError>,
@@ -122,12 +123,13 @@ impl LoopState {
         servo: Servo,
         camera: Box<dyn Camera>,
         options: ThreadOptions,
-    ) -> (Self, OrderSender, LoopNews) {
+    ) -> (Self, OrderSender, LoopOutputs) {
         let (mut ticks, mut tick_reader) = HeapRb::new(TICKS).split();
         // Filling the ring once touches its pages, so that the loop takes no page fault for them.
         ticks.push_iter(std::iter::repeat(Tick::default()));
         tick_reader.clear();
-        let news = LoopNews { ticks: tick_reader, ticks_lost: Arc::default(), device_error: Arc::default() };
+        let outputs =
+            LoopOutputs { ticks: tick_reader, ticks_lost: Arc::default(), device_error: Arc::default() };
         let (order_sender, orders) = order_channel();
         let state = Self {
             trips: TripMonitor::new(options.rules, servo.plan().actuators()),
@@ -137,7 +139,7 @@ impl LoopState {
             options,
             orders,
             ticks,
-            ticks_lost: news.ticks_lost.clone(),
+            ticks_lost: outputs.ticks_lost.clone(),
             frame: None,
             ready_ns: 0,
             next: Applied::default(),
@@ -149,9 +151,9 @@ impl LoopState {
             was_stopped: false,
             device_error: None,
             first_device_error: None,
-            published_device_error: news.device_error.clone(),
+            published_device_error: outputs.device_error.clone(),
         };
-        (state, order_sender, news)
+        (state, order_sender, outputs)
     }
 
     pub fn start_camera(&mut self) -> Result<(), DeviceError> {
@@ -174,23 +176,25 @@ impl LoopState {
         !is_over
     }
 
-    /// How long to wait for the camera. The guard's ramp does not wait for it.
+    /// How long to wait for the camera. The wait is short while the loop is tripped or parking, so that a
+    /// silent camera does not hold up the guard's ramp.
     fn patience(&self) -> Duration {
-        match self.servo.state().trip.is_some() || self.servo.is_on_its_way() {
+        match self.servo.state().trip.is_some() || self.servo.is_ramping_to_safe() {
             true => self.options.period * 3 / 2,
             false if self.frames_taken == 0 => self.options.silence.max(FIRST_FRAME),
             false => self.options.silence,
         }
     }
 
-    /// Waits for the newest frame. Once a frame is overdue, an order ends the wait. A stop ends the frames.
+    /// Waits for the newest frame. Once a frame is overdue, an order ends the wait. After a request to stop,
+    /// it returns `Arrival::Ended`.
     pub(super) fn await_frame(&mut self) -> Arrival {
         let since_ns =
-            self.overdue_ns.take().filter(|_| !self.servo.is_on_its_way()).unwrap_or(self.ready_ns);
+            self.overdue_ns.take().filter(|_| !self.servo.is_ramping_to_safe()).unwrap_or(self.ready_ns);
         let overdue_ns = since_ns + 2 * self.options.period.as_nanos() as u64;
         let mut wait = Wait::since(since_ns, self.patience());
         let mut heartbeat_ns = self.ready_ns;
-        let ramps_first = std::mem::take(&mut self.owes_step) && self.servo.is_on_its_way();
+        let ramps_first = std::mem::take(&mut self.owes_step) && self.servo.is_ramping_to_safe();
         while !ramps_first && !self.options.stop.load(Relaxed) {
             if let Some(engine) = self.servo.engine() {
                 match self.camera.newest() {
@@ -242,7 +246,7 @@ impl LoopState {
 
     fn go_without_frame(&mut self) {
         let state = self.servo.state();
-        let tick = if self.servo.is_on_its_way() {
+        let tick = if self.servo.is_ramping_to_safe() {
             Some(self.servo.step_blind())
         } else {
             let fate = if self.overdue_ns.is_some() { Fate::Waiting } else { Fate::Silent };
@@ -253,7 +257,7 @@ impl LoopState {
             self.frame = None;
             self.report();
         }
-        // Frames that go by while the engine is down were never the loop's to skip.
+        // Frames that go by while the engine is down do not count as skipped.
         self.is_following &= self.servo.engine().is_some();
     }
 
@@ -268,7 +272,7 @@ impl LoopState {
         tick.after = (self.servo.state().mode, self.servo.state().trip);
         tick.disturbed = self.servo.is_disturbed();
         self.next.tick += 1;
-        self.owes_step = tick.fate == Fate::Torn && self.servo.is_on_its_way();
+        self.owes_step = tick.fate == Fate::Torn && self.servo.is_ramping_to_safe();
 
         for tap in self.options.taps.iter_mut().flatten() {
             let ring = self.camera.ring().clone();
@@ -304,7 +308,8 @@ impl LoopState {
         });
     }
 
-    /// A camera's error that passes without a trip, as when its stream is made anew, is not published.
+    /// Lets other threads see the device error while the loop is tripped. A camera's error that passes
+    /// without a trip, as when its stream is created again, is not published.
     fn publish_device_error(&mut self) {
         let is_tripped = self.servo.state().trip.is_some();
         if is_tripped && self.device_error.is_none() {

@@ -13,7 +13,8 @@ const MOST_SWEEPS: usize = 24;
 pub struct Easing {
     /// The step as it was before it was eased.
     wanted: Vec<f32>,
-    /// In version 1 of the arithmetic the whole step is shortened, and a ramp is not checked.
+    /// The version of the arithmetic to follow. In version 1 the whole step is shortened, and a ramp is not
+    /// checked.
     pub arithmetic: u32,
 }
 
@@ -22,7 +23,8 @@ impl Easing {
         Self { wanted: vec![0.0; actuators], arithmetic: ARITHMETIC_VERSION }
     }
 
-    /// Brings `next` within both limits, given that `last` is. False if it already was.
+    /// Brings `next` within both limits, given that `last` is within them. Returns false if `next` already
+    /// was.
     pub fn ease(&mut self, limits: &Limits, last: &[f32], next: &mut [f32]) -> bool {
         if limits.allows_as_a_whole(next) {
             return false;
@@ -39,7 +41,8 @@ impl Easing {
         true
     }
 
-    /// The straight way between two allowed shapes is allowed, but rounding can take it past a limit.
+    /// Eases one step of a ramp. The straight path between two allowed shapes is allowed, but rounding can
+    /// take a step past a limit.
     pub fn ease_ramp(&mut self, limits: &Limits, last: &[f32], next: &mut [f32]) {
         if self.arithmetic > 1 && limits.allows_as_a_whole(last) {
             self.ease(limits, last, next);
@@ -52,8 +55,8 @@ impl Easing {
     }
 }
 
-/// One sweep. In a pair that is too far apart, the two share the excess in proportion to how far each
-/// has moved away from the other. False if no pair was too far apart.
+/// Sweeps once over the pairs of neighbours. In a pair that is too far apart, the two share the excess in
+/// proportion to how far each has moved away from the other. Returns false if no pair was too far apart.
 fn ease_pairs(limits: &Limits, last: &[f32], next: &mut [f32], backwards: bool) -> bool {
     let mut moved = false;
     let ease_pair = |&[a, b]: &[u32; 2]| {
@@ -84,8 +87,9 @@ fn ease_pairs(limits: &Limits, last: &[f32], next: &mut [f32], backwards: bool) 
     moved
 }
 
-/// The actuators that move outward share the stroke that is left, by one factor, while those that move
-/// inward go on. False if the stroke was within its limit.
+/// Keeps the stroke limit. The actuators that move outward have their steps scaled by one factor, so that
+/// they share the stroke that is left. Those that move inward are left alone. Returns false if the stroke was
+/// within its limit.
 fn ease_stroke(limits: &Limits, last: &[f32], next: &mut [f32]) -> bool {
     let excess = limits.excess_stroke(next);
     if excess <= 0.0 {

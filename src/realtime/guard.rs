@@ -14,6 +14,7 @@ use super::claim::{claim, saved_path};
 use super::commands::{Certainty, Commands};
 use super::crash;
 use super::guarded_mirror::{GuardedMirror, Unparked};
+use crate::config::key;
 use crate::engine::cpu::Simd;
 use crate::engine::limit::{is_saturated, limit};
 use crate::error::{About, Error, ErrorKind, Result, ensure};
@@ -24,9 +25,9 @@ use crate::pipeline::{Limits, UNLIMITED, flush};
 /// What the guard made of a command.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Admitted {
-    /// It differs from the one handed in.
+    /// Whether the command that was sent differs from the one that was handed in.
     pub altered: bool,
-    /// The neighbour or stroke limit cut some actuators' steps short.
+    /// Whether the neighbour or the stroke limit cut some actuators' steps short.
     pub shortened: bool,
 }
 
@@ -34,10 +35,10 @@ pub struct Guard {
     /// Nothing else takes this lock, unless the process is crashing. It drops before the claim.
     guarded: Arc<Mutex<GuardedMirror>>,
     claim: Option<MachineLock>,
-    /// What the mirror itself can take.
+    /// The range of commands that the mirror itself can take.
     range: RangeInclusive<f32>,
     simd: Simd,
-    /// The mirror's shape, and when it was sent: copies of the guarded mirror's, made after each send.
+    /// The mirror's shape, and when it was sent. Both are copied from `guarded` after each send.
     sent: Vec<f32>,
     send_ns: [u64; 2],
     slaved: Vec<f32>,
@@ -57,7 +58,7 @@ impl Guard {
         }
         let claim = (!device.simulated).then(|| claim(&device.name)).transpose()?;
         let range = mirror.range().unwrap_or(f32::NEG_INFINITY..=f32::INFINITY);
-        if let Some((key, bound)) = beyond(&range, &limits) {
+        if let Some((key, bound)) = bound_out_of_range(&range, &limits) {
             let (name, low, high) = (&device.name, range.start(), range.end());
             return Err(Error::new(format!(
                 "{key} reaches {bound}, but {name} takes commands from {low} to {high}"
@@ -82,7 +83,8 @@ impl Guard {
         Ok(Self { guarded, claim, range, simd: Simd::best(), slaved: sent.clone(), sent, send_ns: [0; 2] })
     }
 
-    /// A real mirror is never driven on default limits.
+    /// Refuses limits that leave the range or the slew unset, since a real mirror is never driven on
+    /// defaults.
     pub fn require_explicit(limits: &Limits) -> Result<()> {
         ensure!(
             limits.min.iter().chain(&limits.max).chain([&limits.slew]).all(|bound| bound.abs() < UNLIMITED),
@@ -98,7 +100,7 @@ impl Guard {
 
     /// Whether the mirror can take every command that these limits allow.
     pub fn can_keep(&self, limits: &Limits) -> bool {
-        beyond(&self.range, limits).is_none()
+        bound_out_of_range(&self.range, limits).is_none()
     }
 
     pub fn is_real(&self) -> bool {
@@ -113,7 +115,7 @@ impl Guard {
         self.send_ns
     }
 
-    /// Why the mirror first refused a command, since this was last asked.
+    /// Returns the first error that the mirror has given since this was last called.
     pub fn take_refusal(&mut self) -> Option<DeviceError> {
         lock(&self.guarded).refusal.take()
     }
@@ -122,12 +124,13 @@ impl Guard {
         lock(&self.guarded).limits = limits;
     }
 
-    /// Limits as this version of the arithmetic did, as the replay of an older recording must.
+    /// Applies the limits as this version of the arithmetic did, which the replay of an older recording
+    /// needs.
     pub fn follow_arithmetic(&mut self, version: u32) {
         lock(&self.guarded).easing.arithmetic = version;
     }
 
-    /// Takes a simulated mirror to be in `shape`, as a replay must after a gap.
+    /// Assumes that a simulated mirror is in `shape`, as a replay must after a gap.
     pub fn assume(&mut self, shape: &[f32]) {
         assert!(!self.is_real(), "a real mirror's shape is never assumed");
         self.operate(|guarded, _| {
@@ -136,7 +139,8 @@ impl Guard {
         });
     }
 
-    /// Gives `work` the guarded mirror and a spare shape, and then notes what the mirror has.
+    /// Calls `work` with the guarded mirror and a scratch shape, and then updates the copies of what was
+    /// sent.
     fn operate<T>(&mut self, work: impl FnOnce(&mut GuardedMirror, &mut [f32]) -> T) -> T {
         let mut guarded = lock(&self.guarded);
         let outcome = work(&mut guarded, &mut self.slaved);
@@ -145,8 +149,8 @@ impl Guard {
         outcome
     }
 
-    /// Limits `wanted` and sends it. Dead and slaved actuators are placed from `flat`. `None` if the
-    /// mirror refused.
+    /// Limits `wanted` and sends it. Dead and slaved actuators are placed relative to `flat`. Returns `None`
+    /// if the mirror refused the command.
     pub fn send(&mut self, wanted: &[f32], flat: &[f32]) -> Option<Admitted> {
         let simd = self.simd;
         self.operate(|guarded, slaved| {
@@ -168,12 +172,13 @@ impl Guard {
         })
     }
 
-    /// Sends the last command again.
+    /// Sends the last command again. Returns false if the mirror refused it.
     pub fn hold(&mut self) -> bool {
         self.operate(|guarded, _| guarded.hold())
     }
 
-    /// Takes one step of the straight way to the safe shape, or else to the flat.
+    /// Takes one step of the ramp to the safe shape if `safe` is true, and otherwise to the flat. Returns
+    /// false if the mirror refused the command.
     pub fn approach(&mut self, safe: bool) -> bool {
         self.operate(|guarded, _| guarded.approach(safe))
     }
@@ -194,7 +199,8 @@ impl Guard {
         self.sent == lock(&self.guarded).limits.safe
     }
 
-    /// Ramps to the safe shape, a step each period. A mirror that was never sent anything is left alone.
+    /// Ramps to the safe shape, by one step in each period. A mirror that was never sent anything is left
+    /// alone.
     pub fn park(&mut self) -> Result<()> {
         self.operate(|guarded, _| {
             let cause = match (guarded.park(crash::note_progress), &guarded.refusal) {
@@ -243,14 +249,14 @@ fn present_shape(
     Ok((shape.into_iter().map(flush).collect(), certainty))
 }
 
-/// A bound of the rig's that lies outside the mirror's own range, with its key.
-fn beyond(range: &RangeInclusive<f32>, limits: &Limits) -> Option<(&'static str, f32)> {
+/// Finds a bound of the rig that lies outside the mirror's own range, and returns it with its key.
+fn bound_out_of_range(range: &RangeInclusive<f32>, limits: &Limits) -> Option<(&'static str, f32)> {
     let outside =
         |key, bounds: &[f32]| bounds.iter().find(|bound| !range.contains(bound)).map(|&bound| (key, bound));
-    outside("mirror.min", &limits.min).or_else(|| outside("mirror.max", &limits.max))
+    outside(key::mirror::min.name, &limits.min).or_else(|| outside(key::mirror::max.name, &limits.max))
 }
 
-/// Keeps each actuator within its range and its slew. True if that changed any.
+/// Keeps each actuator within its range and its slew limit. Returns true if that changed any value.
 #[inline(always)]
 fn limit_each(next: &mut [f32], wanted: &[f32], last: &[f32], limits: &Limits) -> bool {
     assert_eq!(wanted.len(), next.len());
@@ -275,7 +281,8 @@ fn count_saturated(sent: &[f32], last: &[f32], limits: &Limits) -> u32 {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        // A driver that panicked once may again, and a second panic would abort before the kernel stops.
+        // A driver that has panicked once may do so again, and a second panic would abort the process before
+        // the GPU's kernel is stopped.
         _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.park()));
     }
 }

@@ -16,9 +16,9 @@ use crate::pipeline::{Limits, flush};
 
 /// Parking gives up on a real mirror that has taken no command for this long.
 const PARKING_PATIENCE: Duration = Duration::from_secs(3);
-/// Between two tries of a mirror that refuses.
+/// The pause between two tries of a mirror that refuses.
 const RETRY: Duration = Duration::from_millis(2);
-/// However slow the loop is, the guarded mirror's own steps come at least this often.
+/// However slow the loop is, the steps that no frame paces come at least this often.
 const LONGEST_STEP: Duration = Duration::from_millis(20);
 
 /// Why a mirror did not reach its safe shape.
@@ -32,17 +32,18 @@ pub struct GuardedMirror {
     mirror: Box<dyn Mirror>,
     is_real: bool,
     pub commands: Commands,
-    /// The command that a real mirror refused last, if that is all that it may have instead of the last one.
+    /// The command that the mirror has just refused, or nothing if it took the last one. A real mirror may
+    /// have applied it all the same, so sending it again is safe.
     refused: Vec<f32>,
     pub limits: Arc<Limits>,
     pub easing: Easing,
-    /// Between two commands that no frame paces.
+    /// The time between two commands that no frame paces.
     step_ns: u64,
     /// When the mirror was last handed a command, and when it had taken it.
     pub send_ns: [u64; 2],
-    /// Whether anything has been sent since the guarded mirror was made or last parked.
+    /// Whether anything has been sent since the mirror was opened or last parked.
     engaged: bool,
-    /// Why the mirror first refused a command, since this was last taken.
+    /// The first error that the mirror has given since this field was last emptied.
     pub refusal: Option<DeviceError>,
 }
 
@@ -62,7 +63,8 @@ impl GuardedMirror {
         }
     }
 
-    /// Sends the next command, which must already be within the limits. False if the mirror refused.
+    /// Sends the next command, which must already be within the limits. Returns false if the mirror refused
+    /// it.
     pub fn hand_over(&mut self) -> bool {
         self.engaged = true;
         let outcome = self.remove_doubt().and_then(|()| self.send_next());
@@ -89,8 +91,9 @@ impl GuardedMirror {
         self.is_real && self.commands.is_in_doubt()
     }
 
-    /// A real mirror may have taken a command that it refused, or that a killed process was sending. Another
-    /// one could be two steps from there, so the mirror first gets the last one again, for a period.
+    /// A real mirror may have taken a command that it refused, or that a killed process was sending. A
+    /// different command could be two steps away from that one, so the mirror is first sent its last known
+    /// command again, and given the time of one step to reach it.
     fn remove_doubt(&mut self) -> Result<(), DeviceError> {
         if self.is_in_doubt() && *self.commands.both().1 != self.refused {
             self.send_ns[0] = clock::now_ns();
@@ -107,8 +110,8 @@ impl GuardedMirror {
         self.hand_over()
     }
 
-    /// Takes one step of the straight way to the safe shape, or else to the flat. From an allowed shape
-    /// every step is allowed; from any other, each is nearer to being so.
+    /// Takes one step of the ramp to the safe shape if `safe` is true, and otherwise to the flat. From an
+    /// allowed shape, every step is allowed. From any other shape, each step comes nearer to being allowed.
     pub fn approach(&mut self, safe: bool) -> bool {
         let (limits, (last, next)) = (&*self.limits, self.commands.both());
         next.copy_from_slice(last);

@@ -1,13 +1,13 @@
 //! The few numbers that the trips and the status line need from each frame.
 
-/// How a measured frame looked.
+/// A summary of one measured frame.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Health {
     /// The root mean square of the slopes.
     pub residual: f32,
     pub mean_flux: f32,
     pub dark_sites: u32,
-    /// Actuators at a limit.
+    /// How many actuators are at a limit.
     pub saturated: u32,
 }
 
@@ -22,7 +22,7 @@ fn sum(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
 }
 
 impl Health {
-    /// No site has light if their summed flux is under `least_total`.
+    /// Summarises a frame. Every site counts as dark if their summed flux is under `least_total`.
     pub fn of(slopes: &[f32], flux: &[f32], min_flux: f32, least_total: f32) -> Self {
         let total = sum(flux, flux, |flux, _| flux);
         let min_flux = if total < least_total { f32::INFINITY } else { min_flux };

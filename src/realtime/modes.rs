@@ -68,8 +68,8 @@ pub enum Transition {
     Refused(&'static str),
 }
 
-/// The first row that fits decides. `has_trip` is apart from the mode because a trip stands until a
-/// reset, even once the mirror is parked.
+/// The table of transitions, in which the first row that fits decides. `has_trip` is separate from the mode
+/// because a trip stands until a reset, even once the mirror is parked.
 pub fn transition(mode: Mode, has_trip: bool, event: ModeEvent) -> Transition {
     use Mode::{Closed, Held, Parked, Tripped};
     use ModeEvent::*;

@@ -14,11 +14,11 @@ pub fn allowed_cores() -> Vec<usize> {
 
 /// How many cores the machine has, allowed or not.
 pub fn core_count() -> usize {
-    // SAFETY: it takes no pointer.
+    // SAFETY: the call takes no pointer.
     (unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }.max(1) as usize).min(MOST_CORES)
 }
 
-/// Pins this thread, and says whether that took.
+/// Pins this thread to a core, and returns whether that succeeded.
 pub fn pin(core: usize) -> bool {
     core < MOST_CORES
         && core_affinity::set_for_current(core_affinity::CoreId { id: core })
@@ -46,16 +46,17 @@ pub fn take_priority(priority: i32) -> std::io::Result<()> {
     if code == 0 { Ok(()) } else { Err(std::io::Error::from_raw_os_error(code)) }
 }
 
-/// Gives this thread a larger share of its core, under the normal policy. False if it may not.
+/// Gives this thread a larger share of its core, under the normal policy. Returns false if that is not
+/// permitted.
 pub fn take_niceness(niceness: i32) -> bool {
-    // SAFETY: it takes no pointer. On Linux, process 0 is the calling thread alone.
+    // SAFETY: the call takes no pointer. On Linux, process 0 is the calling thread alone.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) == 0 }
 }
 
 /// Locks the pages that are mapped now. Later ones are left alone: under a limit, locking them too
 /// would make allocations and new threads fail.
 pub fn lock_memory() -> std::io::Result<()> {
-    // SAFETY: it takes no pointer.
+    // SAFETY: the call takes no pointer.
     if unsafe { libc::mlockall(libc::MCL_CURRENT) } == 0 {
         Ok(())
     } else {
@@ -63,7 +64,7 @@ pub fn lock_memory() -> std::io::Result<()> {
     }
 }
 
-/// How many bytes may be locked; `None` if there is no limit.
+/// Returns how many bytes may be locked, or `None` if there is no limit.
 pub fn memlock_limit() -> Option<u64> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the pointer is to a live structure.
@@ -72,7 +73,7 @@ pub fn memlock_limit() -> Option<u64> {
 }
 
 pub fn user_id() -> u32 {
-    // SAFETY: it takes no pointer, and cannot fail.
+    // SAFETY: the call takes no pointer, and cannot fail.
     unsafe { libc::geteuid() }
 }
 
@@ -86,7 +87,7 @@ pub fn has_default_action(signal: i32) -> bool {
 }
 
 pub fn ignore_signal(signal: i32) {
-    // SAFETY: it takes no pointer, and installs no handler.
+    // SAFETY: the call takes no pointer, and installs no handler.
     unsafe { libc::signal(signal, libc::SIG_IGN) };
 }
 
@@ -96,7 +97,7 @@ pub fn map_private_file(file: &std::fs::File) -> std::io::Result<memmap2::MmapMu
     unsafe { memmap2::MmapOptions::new().populate().map_mut(file) }
 }
 
-/// What the system has done to one thread.
+/// The page faults and context switches of one thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub minor_faults: i64,

@@ -1,4 +1,5 @@
-//! The part of the command that is not the loop's: the flat and the disturbance, each on its ramp.
+//! The part of the command that does not come from the integrator: the flat and the disturbance, each with
+//! its ramp.
 
 use std::path::Path;
 
@@ -8,7 +9,8 @@ use crate::error::{About, Result, ensure};
 use crate::formats::ImageReader;
 use crate::pipeline::{Limits, check_finite, flush, load_values};
 
-/// Moves `now` straight towards `target`, no element by more than `step`. False if it was there.
+/// Moves `now` straight towards `target`, so that no element changes by more than `step`. Returns false if it
+/// was already there.
 pub fn ramp(now: &mut [f32], target: &[f32], step: f32) -> bool {
     if now == target {
         return false;
@@ -35,12 +37,12 @@ pub struct Disturbance {
 }
 
 impl Disturbance {
-    /// `shapes` is `[frames, actuators]`, and finite.
+    /// Makes a disturbance of `shapes`, which must be `[frames, actuators]` and finite.
     pub fn new(shapes: Vec<f32>, actuators: usize, repeat: bool) -> Self {
         Self { is_zero: shapes.iter().all(|&value| value == 0.0), shapes, actuators, repeat }
     }
 
-    /// The same from values that may not be finite.
+    /// Does what [`new`](Self::new) does, but refuses values that are not finite.
     pub fn checked(mut shapes: Vec<f32>, actuators: usize, repeat: bool) -> Result<Self> {
         let shape = [shapes.len() / actuators, actuators];
         check_finite(&mut shapes, &shape).about("the disturbance")?;
@@ -58,7 +60,7 @@ impl Disturbance {
         ))
     }
 
-    /// One actuator pushed by `amplitude`.
+    /// Makes a disturbance that pushes one actuator by `amplitude`.
     pub fn poke(actuator: usize, amplitude: f32, limits: &Limits) -> Result<Self> {
         let actuators = limits.flat.len();
         ensure!(amplitude.is_finite(), "the amplitude is {amplitude}, but must be finite");
@@ -102,7 +104,7 @@ impl Disturbance {
         &self.shapes
     }
 
-    /// The shape at `cursor`, and the cursor after it. `None` once it has played out.
+    /// Returns the shape at `cursor` and the cursor after it, or `None` once the disturbance has ended.
     pub fn play(&self, cursor: usize) -> Option<(&[f32], usize)> {
         let cursor = if self.repeat { cursor % self.frames() } else { cursor };
         Some((self.shapes.chunks(self.actuators).nth(cursor)?, cursor + 1))

@@ -3,25 +3,25 @@
 use super::{Mode, Trip};
 use crate::engine::{LawInputs, LawState};
 
-/// The part that the host owns. The engine owns the rest, which is the law's state.
+/// The part of the state that the host owns. The engine owns the rest, which is the law's state.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServoState {
-    /// Its base is the sum of `flat` and `disturbance`.
+    /// The law's inputs, whose base is the sum of `flat` and `disturbance`.
     pub inputs: LawInputs,
-    /// These two say how far each ramp has come.
+    /// The flat and the disturbance, each as far as its ramp has come.
     pub flat: Vec<f32>,
     pub disturbance: Vec<f32>,
-    /// The next shape of the disturbance, while one is playing.
+    /// The index of the disturbance's next shape, while one is playing.
     pub cursor: Option<usize>,
     pub mode: Mode,
     pub trip: Option<Trip>,
-    /// The mirror was found outside the limits, and the guard is still bringing it in.
+    /// Whether the guard is still bringing in a mirror that was found outside the limits.
     pub entering: bool,
-    /// The ramps have not moved since the last command.
+    /// Whether the ramps have yet to advance since the last command.
     pub ramps_due: bool,
 }
 
-/// A copy of both parts, which a replay can carry on from.
+/// A copy of the host's and the engine's state, from which a replay can carry on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
     pub law: LawState,

@@ -1,8 +1,8 @@
 //! Copies of whole turns, for a recorder or a checker.
 //!
-//! Real-time contract: every record is allocated and touched when the tap is made, and goes round
-//! between two rings. The loop copies after the send. If no record is free it drops the turn, says so
-//! in the next record, and gives the controller's whole state with that one.
+//! Real-time contract: every record is allocated and touched when the tap is made, and circulates between two
+//! rings. The loop copies after the send. If no record is free, the loop drops the turn. The next record then
+//! says so, and carries the servo's whole state.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -27,19 +27,20 @@ pub struct Dropped {
     pub ticks: u64,
     pub first_frame: u64,
     pub last_frame: u64,
-    /// A trip among them, and its turn.
+    /// A trip that happened in those turns, with the number of its turn.
     #[serde(skip)]
     pub trip: Option<(u64, Trip)>,
 }
 
 pub struct Record {
-    /// Its `changes` count from when the tap was put in.
+    /// The turn's tick, whose `changes` are counted from when the tap was attached.
     pub tick: Tick,
-    /// The controller's state when the turn began.
+    /// The servo's state when the turn began, in those records that carry it.
     pub before: Option<Box<Checkpoint>>,
-    /// What was dropped just before.
+    /// The turns that were dropped just before this one.
     pub dropped: Option<Dropped>,
-    /// Zeros in a turn that measured nothing, and empty if the tap takes no pixels.
+    /// The frame's pixels. They are zeros in a turn that measured nothing, and empty if the tap takes no
+    /// pixels.
     pub pixels: Vec<u8>,
     pub slopes: Vec<f32>,
     pub flux: Vec<f32>,
@@ -50,12 +51,13 @@ pub struct Record {
 #[derive(Clone, Copy, Debug)]
 pub struct Sampling {
     pub pixels: bool,
-    /// Takes one turn in this many.
+    /// The tap takes one turn in this many.
     pub every: u64,
-    /// Gives the state with one record in this many.
+    /// One record in this many carries the servo's state.
     pub state_every: u64,
     pub records: usize,
-    /// Holds the loop up for a while rather than drop a turn: for a loop that has no clock to keep.
+    /// Whether the tap holds the loop up for a while rather than drop a turn. This suits a loop that is not
+    /// paced.
     pub patient: bool,
 }
 
@@ -68,7 +70,7 @@ impl Sampling {
     }
 }
 
-/// The loop's end.
+/// The loop's end of a tap.
 pub struct Tap {
     sampling: Sampling,
     free: HeapCons<Box<Record>>,
@@ -76,16 +78,16 @@ pub struct Tap {
     full: HeapProd<Box<Record>>,
     record: Option<Box<Record>>,
     state: Option<Box<Checkpoint>>,
-    /// Turns until the next record, and records until the next state.
+    /// How many turns remain until the next record, and how many records until the next state.
     wait: u64,
     state_wait: u64,
-    /// Changes made before the tap was put in.
+    /// How many changes were made before the tap was attached.
     earlier_changes: u64,
     dropped: Option<Dropped>,
     dropped_last: Arc<OnceLock<Dropped>>,
 }
 
-/// The other end.
+/// The reader's end of a tap.
 pub struct TapReader {
     free: HeapProd<Box<Record>>,
     free_states: HeapProd<Box<Checkpoint>>,
@@ -144,7 +146,7 @@ impl Tap {
         self.earlier_changes = changes;
     }
 
-    /// Before a turn: takes a record, and the state if one is due.
+    /// Reserves a record before a turn, and saves the servo's state if one is due.
     pub(super) fn before(&mut self, servo: &Servo) {
         if self.wait > 0 {
             return;
@@ -162,7 +164,8 @@ impl Tap {
         }
     }
 
-    /// After it. `intact` says whether `pixels` are still the frame's, once they have been copied.
+    /// Fills the record after a turn, and passes it to the reader. `intact` says whether `pixels` are still
+    /// the frame's, once they have been copied.
     pub(super) fn after(
         &mut self,
         tick: &Tick,
@@ -192,19 +195,24 @@ impl Tap {
             record.flux.fill(0.0);
         }
         record.sent.copy_from_slice(servo.sent());
-        (record.tick, record.dropped, record.before) = (*tick, self.dropped.take(), self.state.take());
+        record.tick = *tick;
+        record.dropped = self.dropped.take();
+        record.before = self.state.take();
         record.tick.changes -= self.earlier_changes;
         self.state_wait = self.state_wait.checked_sub(1).unwrap_or(self.sampling.state_every - 1);
         self.wait = self.sampling.every - 1;
         // There is room: the ring can hold every record that there is.
-        self.full.push_iter(self.record.take().into_iter());
+        if let Some(record) = self.record.take() {
+            _ = self.full.try_push(record);
+        }
     }
 
     fn drop_turn(&mut self, tick: &Tick) {
         let first =
             Dropped { first_tick: tick.number, ticks: 0, first_frame: tick.frame, last_frame: 0, trip: None };
         let dropped = self.dropped.get_or_insert(first);
-        (dropped.ticks, dropped.last_frame) = (dropped.ticks + 1, tick.frame);
+        dropped.ticks += 1;
+        dropped.last_frame = tick.frame;
         dropped.trip = dropped.trip.or(tick.trip.map(|trip| (tick.number, trip)));
         self.state_wait = 0;
     }
@@ -212,12 +220,15 @@ impl Tap {
 
 impl Drop for Tap {
     fn drop(&mut self) {
-        self.dropped.iter().for_each(|&dropped| _ = self.dropped_last.set(dropped));
+        if let Some(dropped) = self.dropped {
+            _ = self.dropped_last.set(dropped);
+        }
     }
 }
 
 impl TapReader {
-    /// Waits for the next record, calling `idle` meanwhile. `None` once the tap is gone and every record has been taken.
+    /// Waits for the next record, and calls `idle` meanwhile. Returns `None` once the tap is gone and every
+    /// record has been taken.
     pub fn next(&mut self, mut idle: impl FnMut()) -> Option<Box<Record>> {
         loop {
             let attached = self.is_attached();
@@ -240,14 +251,16 @@ impl TapReader {
         self.full.try_pop()
     }
 
-    /// What was dropped after the last record, once the tap is gone.
+    /// The turns that were dropped after the last record. They are known only once the tap is gone.
     pub fn dropped_last(&self) -> Option<Dropped> {
         self.dropped_last.get().copied()
     }
 
     /// Gives a record back to the loop.
     pub fn recycle(&mut self, mut record: Box<Record>) {
-        self.free_states.push_iter(record.before.take().into_iter());
+        if let Some(state) = record.before.take() {
+            _ = self.free_states.try_push(state);
+        }
         _ = self.free.try_push(record);
     }
 }

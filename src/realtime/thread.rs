@@ -9,7 +9,7 @@ use ringbuf::traits::Consumer;
 use strehl_hw::{Camera, DeviceError};
 
 use super::cores::schedule;
-use super::cycle::{Ending, LoopNews, LoopState, ThreadOptions};
+use super::cycle::{Ending, LoopOutputs, LoopState, ThreadOptions};
 use super::{OrderSender, Scheduling, Servo, Tick};
 use crate::error::{About, Error, Result};
 
@@ -17,7 +17,7 @@ use crate::error::{About, Error, Result};
 pub struct LoopThread {
     thread: Option<JoinHandle<Result<Ending>>>,
     stop: Arc<AtomicBool>,
-    news: LoopNews,
+    outputs: LoopOutputs,
     pub scheduling: Scheduling,
 }
 
@@ -28,33 +28,33 @@ impl LoopThread {
         options: ThreadOptions,
     ) -> Result<(Self, OrderSender)> {
         let (core, realtime, stop) = (options.core, options.realtime, options.stop.clone());
-        let (mut state, orders, news) = LoopState::new(servo, camera, options);
-        let (tell, told) = mpsc::channel();
+        let (mut state, orders, outputs) = LoopState::new(servo, camera, options);
+        let (scheduling_sender, scheduling_receiver) = mpsc::channel();
         let body = move || {
             let (scheduling, started) = schedule(core, realtime, || state.start_camera());
-            _ = tell.send(scheduling);
+            _ = scheduling_sender.send(scheduling);
             started.about("the camera did not start")?;
             Ok(state.run())
         };
         let thread =
             thread::Builder::new().name("strehl-loop".into()).spawn(body).about("cannot start the loop")?;
-        let scheduling = told.recv().unwrap_or_default();
-        Ok((Self { thread: Some(thread), stop, news, scheduling }, orders))
+        let scheduling = scheduling_receiver.recv().unwrap_or_default();
+        Ok((Self { thread: Some(thread), stop, outputs, scheduling }, orders))
     }
 
-    /// The turns since this was last called.
+    /// Takes the ticks of the turns since this was last called.
     pub fn ticks(&mut self) -> impl Iterator<Item = Tick> {
-        self.news.ticks.pop_iter()
+        self.outputs.ticks.pop_iter()
     }
 
     /// How many turns were not reported, because nobody took the earlier ones.
     pub fn ticks_lost(&self) -> u64 {
-        self.news.ticks_lost.load(Relaxed)
+        self.outputs.ticks_lost.load(Relaxed)
     }
 
-    /// Holds what a device has said is wrong, for as long as a trip stands.
+    /// The shared place that holds a device's error, for as long as a trip stands.
     pub fn device_error(&self) -> Arc<Mutex<Option<DeviceError>>> {
-        self.news.device_error.clone()
+        self.outputs.device_error.clone()
     }
 
     pub fn is_running(&self) -> bool {

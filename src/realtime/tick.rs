@@ -1,4 +1,4 @@
-//! What the loop says of each of its turns.
+//! What the loop reports about each of its turns.
 
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +36,8 @@ pub enum Reason {
     /// The loop became unstable.
     #[error("the loop diverged: {symptom}")]
     Divergence {
-        /// How it showed. Version 1 of a recording may have none, and then means the wrong sign.
+        /// How the divergence showed. A recording of version 1 may lack this field, and then means the wrong
+        /// sign.
         #[serde(default)]
         symptom: Symptom,
     },
@@ -85,30 +86,31 @@ impl std::fmt::Display for Trip {
     }
 }
 
-/// A frame's way through the loop, in nanoseconds of the monotonic clock.
+/// When a frame passed each point of the loop, in nanoseconds of the monotonic clock.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Times {
-    /// When the source meant to publish.
+    /// When the source meant to publish the frame.
     pub due_ns: Option<u64>,
     pub published_ns: Option<u64>,
-    /// The loop had done with the frame before.
+    /// When the loop had finished with the frame before.
     pub ready_ns: u64,
-    /// The loop saw the last row.
+    /// When the loop saw the last row.
     pub noticed_ns: u64,
-    /// The engine had the command.
+    /// When the engine gave the command.
     pub answered_ns: u64,
-    /// The guard had passed it.
+    /// When the guard had passed the command.
     pub guarded_ns: u64,
-    /// The mirror's driver had it.
+    /// When the mirror's driver had taken the command.
     pub sent_ns: u64,
     /// How long the loop thread did not run while it waited for the engine.
     pub stalled_ns: u64,
-    /// By the engine's own clock.
+    /// How long the slopes, the product and the output took, by the engine's own clock.
     pub stages_ns: [u32; 3],
 }
 
 impl Times {
-    /// Where latency is counted from: the publish time or, if the camera gives none, when it was seen.
+    /// The time that latency is counted from. It is when the frame was published or, if the camera does not
+    /// say, when the loop saw it.
     pub fn start_ns(&self) -> u64 {
         self.published_ns.map_or(self.noticed_ns, |published_ns| published_ns.min(self.noticed_ns))
     }
@@ -120,24 +122,24 @@ impl Times {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tick {
-    /// Counts the turns.
+    /// The number of the turn.
     pub number: u64,
     /// The source's id of this frame or, in a turn without one, of the last.
     pub frame: u64,
-    /// Frames that were offered since the last one taken.
+    /// How many frames the camera offered between the last one that was taken and this one.
     pub skipped: u64,
     pub fate: Fate,
-    /// The state that the turn began in.
+    /// The mode that the turn began in.
     pub mode: Mode,
-    /// The state that it ended in, and the trip that then stood.
+    /// The mode that the turn ended in, and the trip that then stood.
     pub after: (Mode, Option<Trip>),
-    /// Whether it ended with a disturbance playing, or still on the mirror.
+    /// Whether the turn ended with a disturbance playing, or still on the mirror.
     pub disturbed: bool,
     /// Whether the mirror took a command.
     pub sent: bool,
-    /// How many changes had been applied before it.
+    /// How many changes had been applied before the turn.
     pub changes: u64,
-    /// Set if the loop tripped on this turn.
+    /// The trip, if the loop tripped on this turn.
     pub trip: Option<Trip>,
     pub times: Times,
     pub health: Health,
@@ -148,7 +150,7 @@ impl Tick {
         matches!(self.fate, Fate::Measured | Fate::Torn | Fate::Unanswered)
     }
 
-    /// From the frame to its command, if there was one.
+    /// The time from the frame to its command, if a command was sent.
     pub fn latency_ns(&self) -> Option<u64> {
         (self.fate == Fate::Measured && self.sent).then(|| self.times.latency_ns())
     }

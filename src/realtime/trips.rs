@@ -19,7 +19,7 @@ pub struct TripRules {
 }
 
 impl TripRules {
-    /// With `defaults`, a rule that the rig does not mention is on.
+    /// Reads the rules from `[trip]`. With `defaults`, a rule that the rig does not mention is on.
     pub fn new(trip: &TripConfig, plan: &Plan, deadline_ns: u64, defaults: bool) -> Self {
         let frames = |set: Option<u32>, default| set.unwrap_or(if defaults { default } else { 0 });
         Self {
@@ -34,13 +34,13 @@ impl TripRules {
         }
     }
 
-    /// These rules for a loop whose misses are counted, or mean nothing.
+    /// Turns off the rule for missed deadlines, for a loop whose misses are only counted, or mean nothing.
     pub fn without_deadline(self) -> Self {
         Self { missed_frames: 0, ..self }
     }
 }
 
-/// Frames in a row on which something was so.
+/// Counts the frames in a row on which a condition held.
 #[derive(Default)]
 struct Streak(u32);
 
@@ -53,13 +53,13 @@ impl Streak {
 
 /// A running mean that starts at its first value.
 #[derive(Default)]
-struct Usual(Option<f32>);
+struct RunningMean(Option<f32>);
 
-impl Usual {
+impl RunningMean {
     fn update(&mut self, value: f32, frames: f32) -> f32 {
-        let usual = self.0.filter(|usual| usual.is_finite()).unwrap_or(value);
-        self.0 = Some(flush(usual + (value - usual) / frames));
-        usual
+        let mean = self.0.filter(|mean| mean.is_finite()).unwrap_or(value);
+        self.0 = Some(flush(mean + (value - mean) / frames));
+        mean
     }
 }
 
@@ -68,10 +68,10 @@ pub struct TripMonitor {
     dark: Streak,
     saturated: Streak,
     divergence: Divergence,
-    flux: Usual,
-    /// The light faded without any site reading as dark, and has not come back.
+    flux: RunningMean,
+    /// Whether the light faded without the sites reading as dark, and has not come back.
     faded: bool,
-    /// Rises with each miss, and falls with each frame on time.
+    /// A count that rises with each miss, and falls with each frame on time.
     misses: u32,
 }
 
@@ -82,7 +82,7 @@ impl TripMonitor {
         Self { rules, dark, saturated, divergence, flux, faded: false, misses: 0 }
     }
 
-    /// `tick` is the turn that `controller` has just taken.
+    /// Returns the reason to trip, if there is one. `tick` is the turn that `servo` has just taken.
     pub fn judge(&mut self, tick: &Tick, servo: &Servo) -> Option<Reason> {
         match tick.fate {
             Fate::Unanswered => return Some(Reason::EngineFailure),
@@ -108,7 +108,8 @@ impl TripMonitor {
 
         // An open loop forgets quickly, so that closing it compares with the light as it then was.
         let memory = if closed { 1000.0 } else { 10.0 };
-        // But if only the fading showed that the light was lost, the darkness must not become the usual.
+        // But if only the fall of the flux showed that the light was lost, the running mean is frozen, so
+        // that it does not adapt to the darkness.
         let dimmed = health.mean_flux
             < 0.1 * self.flux.update(health.mean_flux, if self.faded { f32::INFINITY } else { memory });
         let unlit = f64::from(health.dark_sites) > rules.dark_sites;

@@ -13,7 +13,7 @@ use crate::realtime::{Fate, Mode, Record, Sampling, TapReader};
 const MAX_BYTES: usize = 1 << 30;
 /// How far the reader may fall behind the loop.
 const RING_BYTES: usize = 64 << 20;
-/// How often a capture begins anew before a gap becomes an error.
+/// How many times a capture starts again before a gap becomes an error.
 const RESTARTS: u32 = 3;
 
 /// What to capture.
@@ -29,7 +29,8 @@ pub struct Wanted {
     pub commands: bool,
 }
 
-/// Every frame that the loop measured in a stretch of time, a row for each. What was not wanted is empty.
+/// Every frame that the loop measured in a stretch of time, with a row for each. An array that was not asked
+/// for is empty.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Capture {
@@ -43,18 +44,19 @@ pub struct Capture {
     pub ids: Vec<u64>,
     /// When each frame came, by the monotonic clock.
     pub times_ns: Vec<u64>,
-    /// The state that the loop took each frame in.
+    /// The mode that the loop was in when it took each frame.
     pub states: Vec<Mode>,
-    /// Raw pixels, `[count, height, width]` of `format.pixel`.
+    /// The raw pixels, as `[count, height, width]` of `format.pixel`.
     pub frames: Vec<u8>,
-    /// `[count, slope_count]`.
+    /// The slopes, as `[count, slope_count]`.
     pub slopes: Vec<f32>,
-    /// `[count, actuators]`: the mirror's shape after each frame.
+    /// The mirror's shape after each frame, as `[count, actuators]`.
     pub commands: Vec<f32>,
 }
 
 impl Wanted {
-    /// With room for the whole of a short capture, so that only a long one can overflow.
+    /// The settings of the capture's tap. It has room for the whole of a short capture, so that only a long
+    /// one can overflow.
     pub(super) fn sampling(&self, plan: &Plan, paced: bool) -> Sampling {
         let most = RING_BYTES / Sampling::record_bytes(plan, self.frames);
         let records = (self.count + 2).min(most).max(3);
@@ -63,7 +65,7 @@ impl Wanted {
 }
 
 impl Capture {
-    /// An empty one, with room for what is wanted.
+    /// Makes an empty capture, with room for what is wanted.
     pub(super) fn with_room(wanted: Wanted, plan: &Plan) -> Result<Self> {
         let (count, format) = (wanted.count, plan.sensor().geometry.format);
         ensure!(count > 0, "a capture needs a count of 1 or more");
@@ -138,14 +140,14 @@ impl Capture {
     }
 }
 
-/// The reader of a tap, for as long as the loop goes on measuring frames.
-pub(super) struct Follower {
+/// Reads a tap, and fails once the loop has stopped measuring frames.
+pub(super) struct CaptureReader {
     reader: TapReader,
     patience: Duration,
     measured: Instant,
 }
 
-impl Follower {
+impl CaptureReader {
     pub fn new(reader: TapReader, period: Duration) -> Self {
         Self { reader, patience: Duration::from_secs(2) + 2 * period, measured: Instant::now() }
     }

@@ -118,7 +118,7 @@ impl Controller {
         self.stepper.servo.state().trip
     }
 
-    /// The engine that it uses: `cpu` or `gpu`.
+    /// The engine that it uses, which is `cpu` or `gpu`.
     pub fn engine(&self) -> &str {
         &self.stepper.engine
     }

@@ -31,11 +31,11 @@ pub struct OpenRig {
     pub plan: Plan,
     pub camera: Box<dyn Camera>,
     pub mirror: Box<dyn Mirror>,
-    /// A simulated bench's truth.
+    /// A simulated bench's panel, which switches its lamps and knows its true wavefront.
     pub panel: Option<Panel>,
     pub cores: Cores,
     pub paced: bool,
-    /// The matrix is random numbers.
+    /// Whether the matrix consists of random numbers.
     pub seeded_matrix: bool,
     pub stability: Stability,
 }
@@ -53,12 +53,15 @@ fn play(
     };
     let Some(cores) = cores else { return Ok(Box::new(SteppedCamera::new(source, delivery)?)) };
     let mut pacing = Pacing::every(config.r#loop.period());
-    (pacing.delivery, pacing.readout_time) = (delivery, Duration::from_secs_f64(camera.readout_us / 1e6));
-    (pacing.slots, pacing.core, pacing.expose_ahead) = (camera.slots, cores.camera, expose_ahead);
+    pacing.delivery = delivery;
+    pacing.readout_time = Duration::from_secs_f64(camera.readout_us / 1e6);
+    pacing.slots = camera.slots;
+    pacing.core = cores.camera;
+    pacing.expose_ahead = expose_ahead;
     Ok(Box::new(PacedCamera::new(source, pacing)?))
 }
 
-/// The camera's driver, if the rig's devices go together.
+/// Checks that the rig's camera and mirror go together, and returns the camera's driver.
 fn camera_driver(config: &Config) -> Result<CameraDriver> {
     let driver = config.camera.driver.ok_or_else(|| {
         Error::new("camera.driver is not set")
@@ -82,16 +85,16 @@ fn camera_driver(config: &Config) -> Result<CameraDriver> {
 
 /// A rig's camera and mirror, for work that has no plan yet. Nothing has been sent to the mirror.
 pub struct Devices {
-    /// Not yet started.
+    /// The camera, which has not yet been started.
     pub camera: Box<dyn Camera>,
-    /// None if the rig has none.
+    /// The mirror, if the rig has one.
     pub mirror: Option<Box<dyn Mirror>>,
-    /// A simulated bench's lamps and truth.
+    /// A simulated bench's panel, which switches its lamps and knows its true wavefront.
     pub panel: Option<Panel>,
 }
 
 impl Devices {
-    /// A simulated bench is in lockstep, and a real camera runs free.
+    /// Opens the devices. A simulated bench runs in lockstep, and a real camera runs free.
     pub fn open(config: &Config, own: &Drivers) -> Result<Self> {
         match camera_driver(config)? {
             CameraDriver::Sim => Self::simulate(config, None),
@@ -104,7 +107,7 @@ impl Devices {
         }
     }
 
-    /// With cores it is paced.
+    /// Builds the simulated bench. It is paced if `cores` is given, and otherwise in lockstep.
     fn simulate(config: &Config, cores: Option<&Cores>) -> Result<Self> {
         let expose_ahead = config.camera.readout_us > 0.0;
         let timing = if cores.is_some() { Timing::Paced { expose_ahead } } else { Timing::Lockstep };
@@ -116,7 +119,8 @@ impl Devices {
 }
 
 impl OpenRig {
-    /// `config` has been completed from `calibration_folder`, which may also know the loop's delay.
+    /// Opens the devices, and builds the plan. `config` has been completed from `calibration_folder`, which
+    /// may also know the loop's delay.
     pub fn open(
         config: Config,
         calibration_folder: Option<&Path>,

@@ -20,7 +20,7 @@ pub enum Edit<'a> {
 /// An edit that has been checked and staged, so that the servo has only to switch to it.
 pub struct PreparedEdit {
     pub change: Change,
-    /// What a recorder is told of it.
+    /// What a recorder is told about the change.
     pub action: Action,
     /// The setup that the change leads to.
     pub setup: Setup,

@@ -1,6 +1,6 @@
-//! A rig brought to life: its devices and its loop, and all that can be asked of them.
+//! A rig at work: its devices and its loop, and all that can be asked of them.
 //!
-//! The command, the API and Python are three doors to this folder.
+//! The command, the API and Python all use a rig through this module.
 
 mod capture;
 pub mod commission;

@@ -4,7 +4,7 @@ use strehl_hw::{FrameFormat, FrameSource, PixelType};
 use strehl_sim::Movie;
 
 use super::simulated::{self, PokeProgress, sites_of};
-use crate::config::{CameraDriver, Config, Values};
+use crate::config::{CameraDriver, Config, Values, key};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, reserve};
 use crate::pipeline::{Plan, Sites, Supplied};
@@ -21,7 +21,7 @@ pub fn nominal_format(config: &Config) -> Result<FrameFormat> {
         return Ok(config.sim.layout()?.format);
     }
     if let Some(file) = &camera.file {
-        return Ok(Cube::open(file).about("camera.file")?.format());
+        return Ok(Cube::open(file).about(key::camera::file.name)?.format());
     }
     let pixel = camera.pixel.unwrap_or(PixelType::U16);
     if let Some((width, height)) = camera.width.zip(camera.height) {
@@ -37,7 +37,7 @@ pub fn nominal_format(config: &Config) -> Result<FrameFormat> {
         .help("set camera.width and camera.height"))
 }
 
-/// The plan, with a seeded matrix where a simulated rig has none.
+/// Loads the plan, with a seeded matrix where a simulated rig has none.
 pub fn seeded_plan(config: &Config, format: FrameFormat) -> Result<Plan> {
     let camera = &config.camera;
     let (width, height) = (camera.width.unwrap_or(format.width), camera.height.unwrap_or(format.height));
@@ -64,7 +64,7 @@ pub fn seeded_plan(config: &Config, format: FrameFormat) -> Result<Plan> {
     Plan::load(config, format, supplied)
 }
 
-/// The plan, calibrated on the simulated bench if the rig is one.
+/// Loads the plan, and calibrates it on the simulated bench if the rig is one.
 pub fn plan_for(config: &Config, format: FrameFormat, paced: bool, progress: PokeProgress) -> Result<Plan> {
     let mut plan = seeded_plan(config, format)?;
     if config.camera.driver == Some(CameraDriver::Sim) {
@@ -76,7 +76,7 @@ pub fn plan_for(config: &Config, format: FrameFormat, paced: bool, progress: Pok
     Ok(plan)
 }
 
-/// `camera.file` in memory, or else seeded frames.
+/// Reads `camera.file` into memory, or else makes seeded frames.
 pub fn movie(config: &Config, plan: &Plan) -> Result<Movie> {
     let geometry = &plan.sensor().geometry;
     let format = geometry.format;
@@ -93,7 +93,7 @@ pub fn movie(config: &Config, plan: &Plan) -> Result<Movie> {
         ));
     };
     let mut cube = Cube::open(file)?;
-    drop(reserve::<u8>(cube.frames as usize * format.bytes()).about("camera.file")?);
+    drop(reserve::<u8>(cube.frames as usize * format.bytes()).about(key::camera::file.name)?);
     let mut words = vec![0u32; format.bytes().div_ceil(4)];
     let pixels = &mut bytemuck::cast_slice_mut(&mut words)[..format.bytes()];
     let frames = (0..cube.frames).map(|frame| cube.expose(frame, pixels).map(|_| pixels.to_vec()));

@@ -6,7 +6,7 @@ use strehl_hw::milk::StreamWriter;
 use strehl_hw::{FrameFormat, PixelType};
 
 use super::drivers::milk;
-use crate::config::Config;
+use crate::config::{Config, key};
 use crate::error::{About, Result};
 use crate::pipeline::Plan;
 use crate::realtime::{Fate, Sampling, Tap, tap};
@@ -16,7 +16,7 @@ const RECORDS: usize = 32;
 
 /// Makes the streams that `milk.publish` asks for. The thread ends when the tap is dropped.
 pub fn start(config: &Config, plan: &Plan) -> Result<Option<Tap>> {
-    const KEY: &str = "milk.publish";
+    const KEY: &str = key::milk::publish.name;
     let Some(prefix) = &config.milk.publish else { return Ok(None) };
     let create = |suffix: &str, format| {
         let path = milk::path(config, KEY, &format!("{prefix}_{suffix}"))?;

@@ -42,32 +42,32 @@ pub enum Request {
     Poke {
         /// Actuators are numbered from 0.
         actuator: usize,
-        /// Zero ends the poke.
+        /// How far to push the actuator. Zero ends the poke.
         amplitude: f32,
     },
     /// Adds shapes to the command, one in each frame, in place of any other disturbance.
     Play {
         /// Each shape has a value for each actuator.
         shapes: Vec<Vec<f32>>,
-        /// Whether to play them round and round.
+        /// Whether to play the shapes again and again.
         repeat: bool,
     },
     /// Plays the shapes of a file.
     PlayFile {
-        /// It holds `[frames, actuators]`.
+        /// The file, which holds `[frames, actuators]`.
         file: PathBuf,
-        /// Whether to play them round and round.
+        /// Whether to play the shapes again and again.
         repeat: bool,
     },
     /// Ramps the present disturbance away.
     StopPlaying,
     /// Starts a recording. A `Controller` makes none.
     Record {
-        /// It must be new or empty.
+        /// The folder to record into, which must be new or empty.
         folder: PathBuf,
-        /// In place of the rig's `record.pixels`.
+        /// A value to use in place of the rig's `record.pixels`.
         pixels: Option<bool>,
-        /// In place of the rig's `record.last_seconds`.
+        /// A value to use in place of the rig's `record.last_seconds`.
         last_seconds: Option<f64>,
     },
     /// Ends the recording.
@@ -82,7 +82,7 @@ pub struct Answer {
     pub frame: u64,
     /// The mode that the change has left the loop in.
     pub state: Mode,
-    /// Something to know, although the change was made.
+    /// Something that the user should know, although the change was made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
     /// How the recording stands, if the request started or ended one.

@@ -113,7 +113,7 @@ impl Loop {
         Self::of_session(Session::start(open, options)?, Arc::default())
     }
 
-    /// Setting `interrupt` stops the loop.
+    /// Takes over a session, and collects its turns on a new thread. Setting `interrupt` stops the loop.
     pub(crate) fn of_session(mut session: Session, interrupt: Arc<AtomicBool>) -> Result<Self> {
         let (link, cores) = (session.handle.clone(), std::mem::take(&mut session.cores));
         let pass_on_interrupt = move |handle: &LoopHandle| {

@@ -29,12 +29,12 @@ pub struct SessionOptions {
     /// Closes a real loop at its first frame. A simulated one starts closed anyway.
     pub closed: bool,
     pub record: Option<PathBuf>,
-    /// Missed deadlines are only counted.
+    /// Whether missed deadlines are only counted, and never trip the loop.
     pub counts_misses: bool,
 
     /// One more tap, for the caller.
     pub tap: Option<Tap>,
-    /// Ends the loop when it is set.
+    /// Setting this flag ends the loop.
     pub stop: Arc<AtomicBool>,
 }
 
@@ -58,13 +58,14 @@ pub struct Summary {
     pub first_trip: Option<Trip>,
     /// Whether the mirror ended at its safe shape.
     pub parked: bool,
-    /// Why not, unless it was never sent anything and so was left as it was found.
+    /// Why the mirror is not parked. One that was never sent anything is left as it was found, which is no
+    /// error.
     pub parking_error: Option<String>,
-    /// A signal or a request ended it early.
+    /// Whether a signal or a request ended the session early.
     pub stopped: bool,
     pub scheduling: Scheduling,
     pub usage: Usage,
-    /// Turns missing from the counts, because they were not collected in time.
+    /// How many turns are missing from the counts, because they were not collected in time.
     pub unreported: u64,
 }
 
@@ -88,7 +89,7 @@ impl Session {
             _ => (camera, engine),
         };
         let (description, period, trip) = (engine.describe(), config.r#loop.period(), &config.trip);
-        // Without a clock to keep, threads may share cores, and a slow answer means nothing.
+        // In a run that is not paced, threads may share cores, so a slow answer is no sign of a fault.
         let (shortest, longest) =
             (Duration::from_millis(if paced { 100 } else { 800 }), Duration::from_millis(800));
         let periods = |set: Option<u32>, default: u32| {
@@ -124,7 +125,8 @@ impl Session {
         let mut recorder = None;
         if let Some(folder) = &options.record {
             let (started, tap) = Recorder::start(folder, setup.clone(), provenance.clone(), !paced)?;
-            (recorder, loop_options.taps[LoopHandle::RECORDER]) = (Some(started), Some(tap));
+            recorder = Some(started);
+            loop_options.taps[LoopHandle::RECORDER] = Some(tap);
         }
         let (mode, counters) = (servo.state().mode, camera.counters());
         let (running, orders) = LoopThread::start(servo, camera, loop_options)?;
@@ -155,17 +157,17 @@ impl Session {
         mut each: impl FnMut(&Tick),
         mut meanwhile: impl FnMut(&LoopHandle),
     ) -> Result<Summary> {
-        let (mut stopping, mut told) = (0, None);
+        let (mut stopping, mut logged_error) = (0, None);
         loop {
             let running = self.running.is_running();
             for trip in self.handle.collect(self.running.ticks().inspect(&mut each)) {
                 tracing::warn!("{trip}");
             }
             let device_error = self.handle.device_error();
-            if let Some(error) = device_error.as_ref().filter(|_| device_error != told) {
+            if let Some(error) = device_error.as_ref().filter(|_| device_error != logged_error) {
                 tracing::warn!("{error}");
             }
-            told = device_error;
+            logged_error = device_error;
             stopping += u32::from(self.handle.is_stopping());
             if stopping == 50 {
                 tracing::info!(

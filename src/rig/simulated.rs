@@ -13,13 +13,13 @@ use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{Matrix, Plan, Sites};
 use crate::realtime::{Change, Guard, Servo, Switch};
 
-/// Frames in a dark or a flat field.
+/// How many frames are averaged for a dark or a flat field.
 const AVERAGED: usize = 32;
 
-/// Told how many actuators have been poked, of how many.
+/// A function that is told how many actuators have been poked, and of how many.
 pub type PokeProgress<'a> = &'a mut dyn FnMut(u64, u64);
 
-/// The sites of a simulated bench's drawings, as a plan takes them.
+/// Converts the sites of a simulated bench's design to those of a plan.
 pub fn sites_of(drawn: strehl_sim::Sites) -> Sites {
     match drawn {
         strehl_sim::Sites::Windows(windows) => Sites::Windows(windows),
@@ -33,7 +33,7 @@ fn faultless(config: &Config, paced: bool) -> Design {
     Design { spots, fault: None, ..config.sim.clone() }
 }
 
-/// A bench of its own, in lockstep.
+/// Builds a separate bench of this design, in lockstep.
 fn twin(design: &Design, config: &Config, plan: &Plan) -> Result<(SteppedCamera<Sensor>, Guard, Panel)> {
     let Bench { sensor, mirror, panel } = Bench::new(design, config.r#loop.period(), Timing::Lockstep)?;
     Ok((
@@ -96,8 +96,8 @@ pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: PokePr
     Ok(())
 }
 
-/// Frames of the loop once it has closed. Played back they ask for the commands that they were made
-/// with, so they saturate nothing though they cannot respond.
+/// Films the loop once it has settled. Played back, the frames lead to the commands that they were made with,
+/// so they saturate nothing although they cannot respond.
 pub fn film(config: &Config, plan: &Plan) -> Result<Movie> {
     const SETTLING: usize = 100;
     const FRAMES: usize = 500;
@@ -112,7 +112,9 @@ pub fn film(config: &Config, plan: &Plan) -> Result<Movie> {
         };
         servo.prepare();
         servo.step(&mut camera, frame, Wait::at_most(Duration::MAX));
-        frames.extend((number >= SETTLING).then(|| camera.ring().view(frame.slot).to_vec()));
+        if number >= SETTLING {
+            frames.push(camera.ring().view(frame.slot).to_vec());
+        }
     }
     Ok(Movie::new(plan.sensor().geometry.format, frames))
 }

@@ -6,7 +6,8 @@ use std::path::Path;
 use crate::calibrate::critical_gain;
 use crate::config::{Calibration, CameraDriver, Config, Step};
 
-/// No camera that reads out while it exposes the next frame has less, so it stands in for an unknown delay.
+/// The delay that stands in for an unknown one. No camera that reads out while it exposes the next frame has
+/// less.
 const LEAST_DELAY_FRAMES: f64 = 2.0;
 
 #[derive(Clone, Copy, Debug)]
@@ -15,7 +16,7 @@ pub struct Stability {
 }
 
 impl Stability {
-    /// From a simulated bench's delay, or else from the one that was measured into the calibration folder.
+    /// Takes the delay of a simulated bench, or else the one that was measured into the calibration folder.
     pub fn of(config: &Config, folder: Option<&Path>, paced: bool) -> Self {
         let delay_frames = if config.camera.driver == Some(CameraDriver::Sim) {
             Some(config.sim.delay_frames.max(if paced { LEAST_DELAY_FRAMES } else { 1.0 }))
@@ -43,7 +44,8 @@ impl Stability {
     }
 }
 
-/// Tuning measures it on the running loop, so that figure comes first.
+/// Reads the measured delay from a calibration folder. Tuning measures it on the running loop, so its figure
+/// is preferred.
 fn measured_delay_frames(folder: &Path) -> Option<f64> {
     let steps = Calibration::read(folder).ok()??.steps;
     let delay = |step| steps.get(step)?.figures.get("delay_frames")?.as_f64();

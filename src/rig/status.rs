@@ -18,7 +18,7 @@ pub struct Status {
     pub state: Mode,
     /// The trip that stands, until a reset.
     pub trip: Option<Trip>,
-    /// `cpu` or `gpu`.
+    /// The engine, which is `cpu` or `gpu`.
     pub engine: String,
     /// The instruction set or the card, in words.
     pub engine_detail: String,
@@ -97,8 +97,8 @@ pub struct InForce {
     pub slopes: usize,
     pub actuators: usize,
     pub positions: Option<Vec<[f32; 2]>>,
-    /// A poke or a repeating disturbance is playing.
+    /// Whether a poke or a repeating disturbance is playing.
     pub disturbed: bool,
-    /// `[actuators, slopes]`.
+    /// The control matrix, as `[actuators, slopes]`.
     pub matrix: Vec<f32>,
 }

@@ -13,20 +13,20 @@ use crate::pipeline::Plan;
 use crate::realtime::{Change, Fate, Guard, Refusal, Servo, Switch, Tick, Trip, TripMonitor, TripRules};
 use crate::telemetry::Setup;
 
-/// The limits apply, but a trip rule applies only if the rig sets it.
+/// A servo that its caller steps. The limits apply, but a trip rule applies only if the rig sets it.
 pub struct Stepper<S> {
     /// The servo drops before the camera, whose frames its engine reads.
     pub servo: Servo,
     pub camera: SteppedCamera<S>,
     pub setup: Setup,
-    /// `cpu` or `gpu`.
+    /// The kind of engine, which is `cpu` or `gpu`.
     pub engine: String,
     stager: Box<dyn Stager>,
     trips: TripMonitor,
 }
 
 impl<S: FrameSource> Stepper<S> {
-    /// Starts open, and at rest.
+    /// Makes a stepper whose loop is open and at rest.
     pub fn new(source: S, mirror: Box<dyn Mirror>, config: &Config, plan: &Plan) -> Result<Self> {
         let camera = SteppedCamera::new(source, Delivery::default())?;
         let workers = vec![None; config.r#loop.workers];
@@ -45,7 +45,7 @@ impl<S: FrameSource> Stepper<S> {
         })
     }
 
-    /// Starts closed and at rest, with a mirror that takes any command.
+    /// Makes a stepper whose loop is closed and at rest, with a mirror that takes any command.
     pub fn closed(source: S, config: &Config, plan: &Plan) -> Result<Self> {
         let mut stepper = Self::new(source, Box::new(NullMirror::new(plan.actuators())), config, plan)?;
         stepper.switch(Switch::Close)?;

@@ -220,7 +220,7 @@ fn a_restored_state_is_carried_on_and_an_open_loop_is_frozen(make: &Make) {
     trial.steps(3);
     trial.state.integrator.rotate_left(1);
     trial.restore();
-    // A poke far into the limit.
+    // This pokes one actuator far into its limit.
     trial.inputs.base[0] += 5.0;
     trial.inputs.closed = false;
     let integrator = trial.state.integrator.clone();

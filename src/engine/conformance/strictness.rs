@@ -1,4 +1,4 @@
-//! The reference would be no judge if it let wrong results pass.
+//! Tests that the reference is strict enough to reject wrong results.
 
 use super::*;
 
@@ -29,7 +29,7 @@ fn the_reference_is_strict_enough_to_see_one_wrong_column() {
         &plan.with_sensor(SensorPlan { offset: offset.into(), ..plan.sensor().clone() }),
         &pixels,
     );
-    // The command is seen to be wrong whichever slopes the engine owns up to.
+    // The command is seen to be wrong whichever slopes the engine reports.
     for told in [&slopes, &wrong_slopes] {
         assert!(first_mismatch(&expected_first_step(&plan, &pixels, told).command, &wrong).is_some());
     }

@@ -20,7 +20,7 @@ pub struct EngineTrial {
     pub inputs: LawInputs,
     /// Stands for the guard: it may alter a command on its way to the mirror.
     pub alter: fn(&mut [f32]),
-    /// The engine on trial, then its portable twin.
+    /// The engine under test, and then its portable twin.
     pub engines: [Built; 2],
     camera: SteppedCamera<Slide>,
     random: rand_xoshiro::Xoshiro256PlusPlus,

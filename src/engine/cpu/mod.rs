@@ -11,7 +11,7 @@ use reconstruct::{MatrixRows, Product};
 use simd::Lanes;
 pub use simd::Simd;
 use strehl_hw::{FrameRing, clock};
-use workers::{Board, Workers};
+use workers::{WorkerShared, Workers};
 
 use super::law::{Provisional, absorb, integrate};
 use super::limit::limit;
@@ -26,11 +26,11 @@ use crate::pipeline::Plan;
 struct Prepared {
     plan: Plan,
     tables: Arc<Tables>,
-    /// One for each worker, or the whole matrix.
-    panels: Arc<[MatrixRows]>,
+    /// The rows of the matrix, in one part for each worker. Without workers, one part has them all.
+    matrix_parts: Arc<[MatrixRows]>,
 }
 
-fn panels(plan: &Plan, workers: usize) -> Result<Arc<[MatrixRows]>> {
+fn matrix_parts(plan: &Plan, workers: usize) -> Result<Arc<[MatrixRows]>> {
     workers::shares(plan, workers).into_iter().map(|rows| MatrixRows::new(plan, rows)).collect()
 }
 
@@ -42,9 +42,9 @@ struct CpuEngine {
     workers: Option<Workers>,
     state: LawState,
     inputs: LawInputs,
-    /// Groups sensed in this step.
+    /// How many groups of sites have been sensed in this step.
     sensed: usize,
-    /// These two are by rank.
+    /// The signal and the flux, with the sites in the order of their ranks.
     signal: Vec<Lanes>,
     ranked_flux: Vec<f32>,
     mean_flux: f32,
@@ -56,18 +56,18 @@ struct CpuEngine {
     stamps_ns: [u64; 4],
 }
 
-/// `workers` has an entry for each thread that shares the work: its core, if it is to be pinned. With
-/// none, the caller's thread does it all.
+/// Builds a CPU engine. `workers` has an entry for each thread that shares the work, which is its core if it
+/// is to be pinned. Without workers, the caller's thread does all the work.
 pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>]) -> Result<Built> {
     let prepared = Prepared {
         plan: plan.clone(),
         tables: Arc::new(Tables::new(plan)),
-        panels: panels(plan, workers.len())?,
+        matrix_parts: matrix_parts(plan, workers.len())?,
     };
     let workers =
         (!workers.is_empty()).then(|| Workers::start(&prepared, ring, simd, workers)).transpose()?;
     let stager =
-        CpuStager { last: prepared.clone(), next: None, board: workers.as_ref().map(Workers::board) };
+        CpuStager { last: prepared.clone(), next: None, shared: workers.as_ref().map(Workers::shared) };
     let (per_actuator, per_site) =
         (vec![0.0; plan.actuators()], vec![0.0; plan.sensor().geometry.site_count()]);
     let engine = CpuEngine {
@@ -99,7 +99,7 @@ impl CpuEngine {
 
     fn multiply(&mut self) {
         self.stamps_ns[1] = clock::now_ns();
-        self.product.advance(&self.prepared.panels[0], &self.signal, self.sensed);
+        self.product.advance(&self.prepared.matrix_parts[0], &self.signal, self.sensed);
     }
 
     fn gather(&mut self) {
@@ -252,11 +252,15 @@ impl Engine for CpuEngine {
 
     fn adopt(&mut self, staged: &mut Staged) {
         std::mem::swap(&mut self.prepared, staged.downcast_mut().expect("staged for this engine"));
-        self.workers.iter_mut().for_each(Workers::swap);
+        if let Some(workers) = &mut self.workers {
+            workers.swap();
+        }
     }
 
     fn revive(&mut self, wait: &mut Wait) -> Result<(), Failure> {
-        self.workers.iter_mut().try_for_each(|workers| workers.drain(&mut self.totals, wait))?;
+        if let Some(workers) = &mut self.workers {
+            workers.drain(&mut self.totals, wait)?;
+        }
         self.settle(Verdict::Discarded);
         Ok(())
     }
@@ -265,7 +269,7 @@ impl Engine for CpuEngine {
 struct CpuStager {
     last: Prepared,
     next: Option<Prepared>,
-    board: Option<Arc<Board>>,
+    shared: Option<Arc<WorkerShared>>,
 }
 
 impl Stager for CpuStager {
@@ -275,9 +279,11 @@ impl Stager for CpuStager {
             next.tables = Arc::new(Tables::new(plan));
         }
         if !Arc::ptr_eq(&plan.matrix, &self.last.plan.matrix) {
-            next.panels = panels(plan, next.panels.len())?;
+            next.matrix_parts = matrix_parts(plan, next.matrix_parts.len())?;
         }
-        self.board.iter().for_each(|board| board.stage(next.clone()));
+        if let Some(shared) = &self.shared {
+            shared.stage(next.clone());
+        }
         self.next = Some(next.clone());
         Ok(Box::new(next))
     }

@@ -14,7 +14,7 @@ use crate::pipeline::Plan;
 
 /// Fewer groups of columns than this are not worth a pass over the sums, unless they are the last.
 const FEW_GROUPS: usize = 2;
-/// Up to this size, a panel may nearly fit in a core's own cache.
+/// Up to this size, a worker's rows may nearly fit in its core's own cache.
 const NEAR_BYTES: usize = 4 << 20;
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -38,12 +38,12 @@ impl MatrixRows {
         let memory = MmapMut::map_anon(bytes + 2 * HUGE_PAGE)?;
         _ = memory.advise(Advice::HugePage);
         let start = memory.as_ptr().align_offset(HUGE_PAGE);
-        let mut panel = Self { memory, used: start..start + bytes, precision: plan.matrix.precision() };
-        match panel.precision {
-            Precision::F32 => panel.fill(plan, rows, |value| value),
-            Precision::F16 => panel.fill(plan, rows, f16::from_f32),
+        let mut part = Self { memory, used: start..start + bytes, precision: plan.matrix.precision() };
+        match part.precision {
+            Precision::F32 => part.fill(plan, rows, |value| value),
+            Precision::F16 => part.fill(plan, rows, f16::from_f32),
         }
-        Ok(panel)
+        Ok(part)
     }
 
     fn fill<T: Stored>(&mut self, plan: &Plan, rows: Range<usize>, round: impl Fn(f32) -> T) {
@@ -59,14 +59,15 @@ impl MatrixRows {
     }
 }
 
-/// The running sums of a [`MatrixRows`]'s rows.
+/// The running sums of the rows of one [`MatrixRows`].
 pub struct Product {
     simd: Simd,
     sums: Vec<Lanes>,
     totals: Vec<f32>,
-    /// Groups of columns applied so far.
+    /// How many groups of columns have been applied so far.
     applied: usize,
-    /// Every other frame takes a small panel backwards, to start with the rows still in the cache.
+    /// Whether this frame goes through the rows backwards. Every other frame does so if the rows are small
+    /// enough, in order to start with those that are still in the cache.
     backwards: bool,
 }
 
@@ -83,10 +84,10 @@ impl Product {
     }
 
     /// Applies the first `ready` groups of `signal`.
-    pub fn advance(&mut self, panel: &MatrixRows, signal: &[Lanes], ready: usize) {
+    pub fn advance(&mut self, part: &MatrixRows, signal: &[Lanes], ready: usize) {
         if ready >= signal.len().min(self.applied + FEW_GROUPS) && ready > self.applied {
-            let stored = &panel.memory[panel.used.clone()];
-            match panel.precision {
+            let stored = &part.memory[part.used.clone()];
+            match part.precision {
                 Precision::F32 => self.apply::<f32>(bytemuck::cast_slice(stored), signal, ready),
                 Precision::F16 => self.apply::<f16>(bytemuck::cast_slice(stored), signal, ready),
             }

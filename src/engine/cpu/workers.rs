@@ -22,7 +22,7 @@ use crate::error::{About, Result};
 use crate::lock::lock;
 use crate::pipeline::Plan;
 
-/// Divides the matrix's rows among so many workers. With none, the loop thread has them all.
+/// Divides the matrix's rows among this many workers. Without workers, the loop thread has them all.
 pub fn shares(plan: &Plan, workers: usize) -> Vec<Range<usize>> {
     let (rows, count) = (plan.actuators(), workers.clamp(1, plan.actuators()));
     (0..count).map(|worker| worker * rows / count..(worker + 1) * rows / count).collect()
@@ -50,7 +50,7 @@ impl Arithmetic<Prepared> for WorkerArithmetic<'_> {
 
     fn multiply(&mut self, prepared: &Prepared, groups: usize) -> u64 {
         let began_ns = clock::now_ns();
-        self.product.advance(&prepared.panels[self.worker], &self.signal, groups);
+        self.product.advance(&prepared.matrix_parts[self.worker], &self.signal, groups);
         began_ns
     }
 
@@ -64,12 +64,12 @@ impl Arithmetic<Prepared> for WorkerArithmetic<'_> {
 }
 
 /// What the loop thread, the workers and the stager share.
-pub struct Board {
+pub struct WorkerShared {
     exchange: Exchange<Prepared>,
     stop: CacheLine<AtomicBool>,
 }
 
-impl Board {
+impl WorkerShared {
     /// Puts a plan in the bank that is not in force, for [`Workers::swap`].
     pub fn stage(&self, prepared: Prepared) {
         self.exchange.stage(prepared);
@@ -92,9 +92,9 @@ impl Board {
     }
 }
 
-/// The loop thread's side of the board.
+/// The loop thread's handle on the workers.
 pub struct Workers {
-    board: Arc<Board>,
+    shared: Arc<WorkerShared>,
     step: u64,
     /// The slot of a step that has been rung and not yet collected.
     busy: Option<usize>,
@@ -105,14 +105,14 @@ impl Workers {
     pub fn start(prepared: &Prepared, ring: &FrameRing, simd: Simd, cores: &[Option<usize>]) -> Result<Self> {
         let plan = &prepared.plan;
         let exchange = Exchange::new(prepared, groups(plan), shares(plan, cores.len()));
-        let board = Arc::new(Board { exchange, stop: CacheLine::default() });
-        let workers = Self { board, step: 1, busy: None };
+        let shared = Arc::new(WorkerShared { exchange, stop: CacheLine::default() });
+        let workers = Self { shared, step: 1, busy: None };
         for (worker, &core) in cores.iter().enumerate().take(workers.count()) {
-            let (board, ring) = (workers.board(), ring.clone());
+            let (shared, ring) = (workers.shared(), ring.clone());
             let work = move || {
                 let pinned =
                     core.is_some_and(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
-                board.work(worker, &ring, simd, pinned);
+                shared.work(worker, &ring, simd, pinned);
             };
             thread::Builder::new()
                 .name(format!("strehl-worker{worker}"))
@@ -122,28 +122,28 @@ impl Workers {
         Ok(workers)
     }
 
-    pub fn board(&self) -> Arc<Board> {
-        self.board.clone()
+    pub fn shared(&self) -> Arc<WorkerShared> {
+        self.shared.clone()
     }
 
     pub fn count(&self) -> usize {
-        self.board.exchange.workers()
+        self.shared.exchange.workers()
     }
 
     /// Puts the staged plan in force.
     pub fn swap(&mut self) {
-        self.board.exchange.swap();
+        self.shared.exchange.swap();
     }
 
     /// Tells the workers that the pixels of the first `groups` groups are in `slot`.
     pub fn ring(&mut self, slot: usize, groups: usize) {
         self.busy = Some(slot);
-        self.board.exchange.ring(self.step, slot, groups);
+        self.shared.exchange.ring(self.step, slot, groups);
     }
 
     /// Waits for every row's sum. Returns the time at which the slopes were all there.
     pub fn collect(&mut self, totals: &mut [f32], wait: &mut Wait) -> Result<u64, Failure> {
-        let sensed_ns = self.board.exchange.collect(self.step, totals, |is_done| wait.until(is_done))?;
+        let sensed_ns = self.shared.exchange.collect(self.step, totals, |is_done| wait.until(is_done))?;
         self.step += 1;
         self.busy = None;
         Ok(sensed_ns)
@@ -151,13 +151,13 @@ impl Workers {
 
     /// Copies out each group's signal and flux, as they were sensed in the step last collected.
     pub fn gather<'a>(&self, groups: impl Iterator<Item = (&'a mut Lanes, &'a mut [f32])>) {
-        self.board.exchange.gather(groups.map(|(signal, flux)| (&mut signal.0[..], flux)));
+        self.shared.exchange.gather(groups.map(|(signal, flux)| (&mut signal.0[..], flux)));
     }
 
-    /// Runs a step that was given up to its end, so that the workers are ready for the next one.
+    /// Runs an abandoned step to its end, so that the workers are ready for the next one.
     pub fn drain(&mut self, totals: &mut [f32], wait: &mut Wait) -> Result<(), Failure> {
         let Some(slot) = self.busy else { return Ok(()) };
-        self.ring(slot, self.board.exchange.groups());
+        self.ring(slot, self.shared.exchange.groups());
         self.collect(totals, wait).map(drop)
     }
 }
@@ -165,6 +165,6 @@ impl Workers {
 impl Drop for Workers {
     fn drop(&mut self) {
         // The threads are not joined, because one that hangs must not keep the process from ending.
-        self.board.stop.0.store(true, Relaxed);
+        self.shared.stop.0.store(true, Relaxed);
     }
 }

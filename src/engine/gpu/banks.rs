@@ -15,15 +15,16 @@ use crate::engine::{Staged, Stager};
 use crate::error::{Error, Result};
 use crate::pipeline::{Law, Plan};
 
-/// One large copy beside the loop delays every frame; small ones with pauses delay none.
+/// An upload beside a running loop is cut into pieces of this size, with pauses between them. One large copy
+/// would delay every frame, while small ones delay none.
 const PIECE_BYTES: usize = 64 << 10;
 const PAUSE: Duration = Duration::from_micros(20);
-/// Before the kernel is launched there is nothing to disturb.
+/// The first upload uses larger pieces, since there is nothing to disturb before the kernel is launched.
 const FIRST_PIECE_BYTES: usize = 1 << 20;
 
 pub struct Banks {
     pub tables: [Buffer; 2],
-    /// The second is missing if the card has no room for it.
+    /// The banks of the matrix. The second is missing if the card has no room for it.
     pub matrices: Vec<Buffer>,
 }
 
@@ -52,7 +53,7 @@ pub fn table_lengths(plan: &Plan) -> [(&'static str, usize); 9] {
     ]
 }
 
-/// Holds `Tables` to [`table_lengths`].
+/// Adds the checks that the kernel's `Tables` agrees with [`table_lengths`].
 pub fn check(checks: &mut Checks, plan: &Plan) {
     let mut offset = 0;
     for (name, length) in table_lengths(plan) {

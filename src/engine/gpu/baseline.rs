@@ -32,7 +32,7 @@ shared_struct! {
 }
 
 pub struct CublasBaseline {
-    /// One for each slot, or none.
+    /// A CUDA graph for each slot of the frame ring. It is empty if graphs are not used.
     graphs: Vec<Graph>,
     blas: Blas,
     stream: Stream,
@@ -63,7 +63,7 @@ pub(super) fn code(plan: &Plan, card: &Card) -> Result<Vec<u8>> {
 }
 
 impl CublasBaseline {
-    /// Starts with the integrator at zero.
+    /// Makes a baseline whose integrator starts at zero.
     pub fn new(plan: &Plan, ring: &FrameRing, choice: GpuChoice, as_graph: bool) -> Result<Self> {
         let SensorPlan { estimator, flux_floor, .. } = plan.sensor();
         ensure!(
@@ -122,7 +122,7 @@ impl CublasBaseline {
         self.stream.start_download(&self.integrator, &mut self.command)
     }
 
-    /// The command for the frame in `slot`.
+    /// Computes the command for the frame in `slot`.
     pub fn step(&mut self, slot: usize) -> Result<&[f32]> {
         match self.graphs.get(slot) {
             Some(graph) => graph.launch()?,

@@ -17,16 +17,17 @@ pub struct Card {
     pub name: String,
     /// CUDA's number for it, in this process.
     pub number: usize,
-    /// It is the same in every process, and differs between the parts of a partitioned card.
+    /// The card's UUID, which is the same in every process, and differs between the parts of a partitioned
+    /// card.
     pub uuid: u128,
     pub pci_address: PciAddress,
-    /// 90 is 9.0.
+    /// The compute capability, where 90 means 9.0.
     pub capability: usize,
     pub multiprocessors: usize,
-    /// The most that one block can have.
+    /// The most shared memory that one block can have.
     pub shared_bytes: usize,
     pub l2_bytes: usize,
-    /// A display's watchdog ends kernels that run for long.
+    /// Whether the card has a display's watchdog, which ends kernels that run for long.
     pub watchdog: bool,
     pub cooperative: bool,
     /// The newest CUDA that the driver runs.
@@ -39,7 +40,7 @@ impl Display for Card {
     }
 }
 
-/// A compute capability as NVIDIA writes it: 90 is 9.0.
+/// Formats a compute capability as NVIDIA writes it, so that 90 becomes 9.0.
 pub fn dotted(capability: usize) -> String {
     format!("{}.{}", capability / 10, capability % 10)
 }

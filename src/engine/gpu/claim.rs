@@ -13,9 +13,10 @@ const SHARES: usize = 64;
 /// How a process means to use a card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Alone, as a loop or a benchmark must.
+    /// The process uses the card alone, as a loop or a benchmark must.
     Sole,
-    /// With others that keep no time either: replays, lockstep runs and Python's controllers.
+    /// The process shares the card with others that have no deadline either: replays, lockstep runs and
+    /// Python's controllers.
     Shared,
 }
 
@@ -70,10 +71,10 @@ fn retry<T>(until: Instant, attempt: impl Fn() -> Result<T>) -> Result<T> {
 }
 
 impl GpuClaim {
-    /// A sole user waits for `patience`, in case the card's last user is just ending.
+    /// Claims a card. A sole user waits for up to `patience`, in case the card's last user is just ending.
     ///
-    /// Each kind of user takes its own lock before it looks at the other kind's. So of two that come
-    /// at the same moment, at least one sees the other.
+    /// Each kind of user takes its own lock before it looks at the other kind's. So of two that come at the
+    /// same moment, at least one sees the other.
     pub fn take(card: &Card, access: Access, patience: Duration) -> Result<Self> {
         match access {
             Access::Sole => {

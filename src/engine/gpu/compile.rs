@@ -28,7 +28,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "report.cuh"
 ];
 
-/// A source with its includes in place.
+/// Returns a source with its includes expanded in place.
 fn expand(name: &str) -> String {
     let text = SOURCES.iter().find(|source| source.0 == name).expect("a source of this crate").1;
     let line = |(number, line): (usize, &str)| match line.strip_prefix("#include ") {
@@ -38,7 +38,8 @@ fn expand(name: &str) -> String {
     format!("#line 1 \"{name}\"\n{}", text.lines().enumerate().map(line).collect::<String>())
 }
 
-/// Machine code for a card. Unlike PTX, it loads on a driver of an older minor version than NVRTC.
+/// Compiles a source into machine code for a card. Unlike PTX, that loads on a driver of an older minor
+/// version than NVRTC.
 pub fn compile(name: &str, constants: &[(&str, String)], checks: &Checks, card: &Card) -> Result<Vec<u8>> {
     let mut options: Vec<_> = constants.iter().map(|(name, value)| format!("-D{name}={value}")).collect();
     // A product and a sum are fused only where the source says `fmaf`, as on the CPU.

@@ -65,7 +65,7 @@ impl Gpu {
         kernels.try_into().map_err(|_| Error::new("a kernel is missing"))
     }
 
-    /// Device memory, with unknown content.
+    /// Allocates device memory, whose content is unknown.
     pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
         self.context.bind_to_thread()?;
         // SAFETY: the context is current, and the memory is only ever read by kernels and copies.
@@ -73,8 +73,8 @@ impl Gpu {
         Ok(Buffer { gpu: self.clone(), address, bytes })
     }
 
-    /// Zeroed, page-locked host memory that kernels can address. It is not write-combined, which
-    /// gains nothing and is very slow for the CPU to read.
+    /// Allocates zeroed, page-locked host memory that kernels can address. It is not write-combined, since
+    /// that would gain nothing and be very slow for the CPU to read.
     pub fn map<T: Pod>(&self, len: usize) -> Result<Mapped<T>> {
         self.context.bind_to_thread()?;
         let bytes = len * size_of::<T>();
@@ -116,7 +116,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         _ = self.gpu.context.bind_to_thread();
-        // SAFETY: it came from `malloc_sync`, and the driver waits for any work that still uses it.
+        // SAFETY: the address came from `malloc_sync`, and the driver waits for any work that still uses it.
         _ = unsafe { result::free_sync(self.address) };
     }
 }
@@ -180,7 +180,7 @@ impl Flags {
 impl<T> Drop for Mapped<T> {
     fn drop(&mut self) {
         _ = self.gpu.context.bind_to_thread();
-        // SAFETY: it came from `malloc_host`, and the driver waits for any work that still uses it.
+        // SAFETY: the pointer came from `malloc_host`, and the driver waits for any work that still uses it.
         _ = unsafe { result::free_host(self.pointer as *mut _) };
     }
 }
@@ -207,7 +207,7 @@ pub struct LaunchGrid {
     pub blocks: usize,
     pub threads: usize,
     pub shared_bytes: usize,
-    /// Every block must be resident at once.
+    /// Whether every block must be resident at once.
     pub cooperative: bool,
 }
 
@@ -224,7 +224,7 @@ impl Stream {
         self.synchronize()
     }
 
-    /// New device memory that holds `values`.
+    /// Allocates device memory, and copies `values` into it.
     pub fn filled<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
         let buffer = self.1.allocate(size_of_val(values))?;
         self.upload(&buffer, 0, values).map(|()| buffer)
@@ -251,7 +251,7 @@ impl Stream {
         Ok(unsafe { sys::cuMemcpyHtoDAsync_v2(to.address, pixels, to.bytes, self.0.cu_stream()).result() }?)
     }
 
-    /// Read `to` only after [`synchronize`](Self::synchronize).
+    /// Starts a copy from the device. Read `to` only after [`synchronize`](Self::synchronize).
     pub fn start_download<T: Pod>(&self, from: &Buffer, to: &mut Mapped<T>) -> Result<()> {
         assert_eq!(from.bytes, size_of_val(to.get()));
         // SAFETY: the sizes agree, and the driver frees neither side while the copy runs.

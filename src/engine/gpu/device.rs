@@ -14,7 +14,8 @@ impl CudaDevice {
     /// Starts the driver, and lists its devices in CUDA's order.
     pub fn all() -> Result<Vec<Self>> {
         ensure!(
-            // SAFETY: it only tries to load the library. Without this question cudarc would panic.
+            // SAFETY: the call only tries to load the library. Without this check, cudarc would panic if it
+            // is missing.
             unsafe { sys::is_culib_present() },
             "there is no NVIDIA driver (libcuda.so.1 cannot be loaded)"; "install the driver; without a GPU, only the CPU engine runs (--engine cpu)"
         );

@@ -17,7 +17,8 @@ const EXIT_PATIENCE: Duration = Duration::from_millis(400);
 /// How long the driver is given to stop the kernel and free everything.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(10);
 
-/// A second resident kernel would wait for ever for the first one's multiprocessors.
+/// Whether this process has a resident kernel. A second one would wait for ever for the first one's
+/// multiprocessors.
 static OCCUPIED: AtomicBool = AtomicBool::new(false);
 
 shared_struct! {
@@ -54,7 +55,8 @@ shared_struct! {
 /// until the next frame has been computed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Doorbell {
-    /// This counts from 1, and rises with each verdict and each change between two frames.
+    /// The number of the step. It counts from 1, and rises with each verdict and each change between two
+    /// frames.
     pub step: u64,
     pub rows: usize,
     pub slot: usize,
@@ -98,7 +100,7 @@ pub enum Reply {
     Exited,
 }
 
-/// Holds kernels/signals.cuh to this file.
+/// Adds the checks that kernels/signals.cuh agrees with this file.
 pub fn check(checks: &mut Checks) {
     checks
         .structure::<Flag>()
@@ -142,7 +144,7 @@ pub struct Resident {
 }
 
 impl Resident {
-    /// What kernels/signals.cuh is compiled with.
+    /// The name and the value of the constant that kernels/signals.cuh is compiled with.
     pub fn constant(heartbeat: Duration) -> (&'static str, String) {
         ("HEARTBEAT_NS", format!("{}ull", heartbeat.as_nanos()))
     }
@@ -170,7 +172,8 @@ impl Resident {
     }
 
     fn store(&self, word: u64) {
-        // Pairs with the relay block's acquiring load, for the pixels and the state written before.
+        // This pairs with the relay block's acquiring load, which then sees the pixels and the state written
+        // before.
         self.flag(offset_of!(HostSignals, doorbell)).store(word, Release);
     }
 
@@ -192,7 +195,7 @@ impl Resident {
         self.flag(offset).load(Acquire)
     }
 
-    /// Tells the kernel to exit, and waits for a while. False if it is still running.
+    /// Tells the kernel to exit, and waits for a while. Returns false if it is still running.
     pub fn stop(&self) -> bool {
         self.store(u64::MAX);
         Wait::at_most(EXIT_PATIENCE).until(|| !self.stream.is_busy()).is_ok()

@@ -10,7 +10,7 @@ use std::thread;
 use crate::engine::{Failure, Wait};
 use crate::error::{About, Result};
 
-/// The thread ends after this is dropped, once it has done its jobs.
+/// A handle on the thread. After the handle is dropped, the thread finishes its jobs and ends.
 pub struct DriverThread(Sender<Box<dyn FnOnce() + Send>>);
 
 impl DriverThread {

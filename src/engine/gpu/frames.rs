@@ -7,18 +7,18 @@ use super::tasks::PIECE;
 use crate::error::{Error, Result, ensure};
 
 enum FramePlace {
-    /// The camera's own pages, with the ring's generation at the kernel's launch.
+    /// The kernel reads the camera's own pages. The number is the ring's generation at the kernel's launch.
     Own(u64),
     Copy(Mapped<u8>),
 }
 
-/// The loop thread's side, which calls no driver.
+/// The loop thread's access to the frames, which never calls the driver.
 pub struct Frames {
     ring: FrameRing,
     place: FramePlace,
 }
 
-/// The side of the thread that launches the kernel.
+/// Where the frames are, for the thread that launches the kernel.
 pub enum FrameAddress {
     Own(RegisteredRing),
     Copy(u64),
@@ -27,7 +27,7 @@ pub enum FrameAddress {
 pub struct RegisteredRing {
     gpu: Gpu,
     ring: FrameRing,
-    /// The pages, with the ring's generation when they were registered. `None` if the last try failed.
+    /// The pages, with the ring's generation when they were registered. It is `None` if the last try failed.
     registered: Option<(Registered, u64)>,
 }
 
@@ -87,11 +87,15 @@ impl Frames {
         matches!(self.place, FramePlace::Copy(_))
     }
 
-    /// The slot in which the kernel finds the first `rows` rows of the camera's `slot`. Only whole frames are copied.
+    /// Returns the slot in which the kernel finds the first `rows` rows of the camera's `slot`. Where frames
+    /// are copied, only whole ones are, so it returns `None` before the last row.
     pub fn present(&mut self, slot: usize, rows: usize) -> Option<usize> {
         let FramePlace::Copy(copy) = &mut self.place else { return Some(slot) };
         let pixels = self.ring.view(slot);
-        (rows == self.ring.format().height).then(|| pixels.copy_to(&mut copy.get_mut()[..pixels.len()]))?;
+        if rows != self.ring.format().height {
+            return None;
+        }
+        pixels.copy_to(&mut copy.get_mut()[..pixels.len()]);
         Some(0)
     }
 

@@ -1,4 +1,4 @@
-//! Fits a plan to a card: who does which rows, and which columns stay on the chip.
+//! Fits a plan to a card, by deciding which block computes which rows, and which columns stay on the chip.
 
 use strehl_hw::PixelType;
 
@@ -7,36 +7,38 @@ use super::cuda::LaunchGrid;
 use super::tasks::Tasks;
 use crate::pipeline::{Estimator, Plan, Sites, flush};
 
-/// At this many threads each can have 128 registers.
+/// The threads in a block. With this many, each can have 128 registers.
 const THREADS: usize = 512;
-/// A block with fewer rows would add more to the counters' traffic than it took off the work.
+/// The fewest rows for a block. One with fewer would add more to the counters' traffic than it took off the
+/// work.
 const FEWEST_ROWS: usize = 8;
-/// Columns whose slopes a block has in shared memory at once.
+/// How many columns' slopes a block has in shared memory at once.
 const BATCH_COLUMNS: usize = 4096;
-/// The 16-byte words of the matrix that a thread keeps in registers, and if those are all that it has.
+/// How many 16-byte words of the matrix a thread keeps in registers. It may keep up to the larger number if
+/// its whole share then fits.
 const REGISTER_WORDS: usize = 8;
 const MOST_REGISTER_WORDS: usize = 20;
 /// How much of L2 is filled in idle time. The rest is for what streams through.
 const WARM_PERCENT: usize = 70;
 /// Past this many actuators, the host takes longer to check each word than the kernel to fence them.
 const MOST_POLLED_ACTUATORS: usize = 2048;
-/// One row of one chunk: 16 bytes for each lane.
+/// The size of one row of one chunk, which is 16 bytes for each lane.
 pub const CHUNK_ROW_BYTES: usize = 512;
-/// A word whose value has not come yet. It is a NaN, and no slope or command is.
+/// Marks a word whose value has not come yet. It is a NaN, which no slope or command is.
 pub const EMPTY: u32 = u32::MAX;
-/// A larger stage is kept in device memory.
+/// The largest stage that is kept in shared memory. A larger one is kept in device memory.
 const MOST_STAGE_BYTES: usize = 24 << 10;
-/// For the kernel's static variables, and the small members of `Shared`.
+/// The shared memory that is set aside for the kernel's static variables, and the small members of `Shared`.
 const SPARE_SHARED_BYTES: usize = 256;
 
 pub struct KernelLayout {
     pub tasks: Tasks,
-    /// Blocks that compute. One more is the relay block.
+    /// How many blocks compute. The kernel has one more, which is the relay block.
     pub workers: usize,
-    /// Actuators for each worker.
+    /// How many actuators each worker has.
     pub rows: usize,
     rows_per_warp: usize,
-    /// Columns in a chunk.
+    /// How many columns a chunk has.
     pub chunk: usize,
     pub chunks: usize,
     batch_chunks: usize,
@@ -46,7 +48,7 @@ pub struct KernelLayout {
     pub stage_words: usize,
     pub stage_is_shared: bool,
     shared_bytes: usize,
-    /// The host checks that each word of a command has come, and the kernel needs no fence.
+    /// Whether the host checks that each word of a command has come, so that the kernel needs no fence.
     pub host_polls_command: bool,
 }
 
@@ -103,7 +105,7 @@ impl KernelLayout {
         }
     }
 
-    /// Rows in the stored matrix: those past the last actuator are zero.
+    /// How many rows the stored matrix has. Those past the last actuator are zero.
     pub fn stored_rows(&self) -> usize {
         self.workers * self.rows
     }
@@ -141,12 +143,12 @@ impl KernelLayout {
         words
     }
 
-    /// What the kernel is compiled with.
+    /// The constants that the kernel is compiled with.
     pub fn constants(&self, plan: &Plan, slot_bytes: usize) -> Vec<(&'static str, String)> {
         let (sensor, tasks) = (plan.sensor(), &self.tasks);
         let (geometry, weighting) = (&sensor.geometry, sensor.estimator.weighting());
         let pyramid = matches!(geometry.sites, Sites::Pupils(_));
-        // The windows' width or height, or zero if they differ.
+        // This gives the windows' common width or height, or zero if they differ.
         let common = |field: usize| {
             let first = geometry.table()[0][field];
             if !pyramid && geometry.table().iter().all(|window| window[field] == first) {

@@ -17,11 +17,11 @@ use crate::pipeline::Plan;
 
 pub struct KernelMemory {
     pub resident: Arc<Resident>,
-    /// Only the driver's thread locks it.
+    /// Only the driver's thread locks the launcher.
     pub launcher: Arc<Mutex<Launcher>>,
     pub frames: Frames,
     pub mapped: MappedArrays,
-    /// The engine owns it, so that its memory is freed only after the kernel has stopped.
+    /// The engine owns the uploader, so that its memory is freed only after the kernel has stopped.
     pub uploader: Arc<Mutex<Uploader>>,
 }
 
@@ -86,7 +86,7 @@ impl KernelMemory {
         let (host, device) = resident.signals();
         let links = Links {
             host,
-            // Each launch finds the frames anew.
+            // Each launch sets the address of the frames.
             frames: DevicePointer::new(0).read_only(),
             settings: mapped.settings.pointer().read_only(),
             law: LawLinks {

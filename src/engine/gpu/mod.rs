@@ -55,14 +55,14 @@ use crate::pipeline::{Law, Plan};
 pub struct GpuOptions {
     pub card: GpuChoice,
     pub access: Access,
-    /// The kernel exits by itself after one or two of these without a sign of the host.
+    /// The kernel exits by itself after one or two such intervals without a sign of the host.
     pub heartbeat: Duration,
-    /// Uses no more multiprocessors than this.
+    /// The most multiprocessors that the kernel may use.
     pub multiprocessors: usize,
 }
 
 impl GpuOptions {
-    /// For the sole use of a card.
+    /// The default options, for the sole use of a card.
     pub fn on(card: impl Into<GpuChoice>) -> Self {
         Self {
             card: card.into(),
@@ -76,7 +76,7 @@ impl GpuOptions {
 struct GpuEngine {
     memory: Running<KernelMemory>,
     detail: String,
-    /// False from when a launch is asked for until it is seen to succeed. Meanwhile the doorbell
+    /// This is false from when a launch is asked for until it is seen to succeed. Meanwhile the doorbell
     /// belongs to the driver's thread.
     is_launched: bool,
     selection: Selection,
@@ -125,7 +125,8 @@ fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngin
     };
     let mut wait = Wait::at_most(Duration::from_secs(30));
     engine.launch(&mut wait)??;
-    // One frame for nothing: the first real one then finds the kernel started and its caches warm.
+    // One frame is computed and discarded, so that the first real one finds the kernel started and its caches
+    // warm.
     engine.ring(0, ring.format().height);
     engine.command(&mut wait)?;
     engine.measurement(&mut wait)?;
@@ -154,7 +155,7 @@ fn checks_for(plan: &Plan) -> Checks {
 }
 
 impl GpuEngine {
-    /// Starts a kernel on the committed state, and on the step in hand. The inner error is the driver's.
+    /// Starts a kernel from the last settled state, on the current step. The inner error is the driver's.
     fn launch(&mut self, wait: &mut Wait) -> Result<Result<()>, Failure> {
         self.is_launched = false;
         self.memory.frames.mark_fresh();
@@ -162,7 +163,7 @@ impl GpuEngine {
         let launched = self.memory.driver.call(wait, move || lock(&launcher).launch())?;
         if launched.is_ok() {
             self.is_launched = true;
-            self.offer(Doorbell::RELOAD_SETTINGS | Doorbell::RELOAD_BASE | Doorbell::RELOAD_STATE);
+            self.write_reloads(Doorbell::RELOAD_SETTINGS | Doorbell::RELOAD_BASE | Doorbell::RELOAD_STATE);
             self.empty_command();
             self.ring_bell();
         }
@@ -179,7 +180,7 @@ impl GpuEngine {
         }
     }
 
-    /// Waits for an answer to this step. A kernel that has given the host up is started again.
+    /// Waits for an answer to this step. A kernel that has exited for lack of a heartbeat is started again.
     fn await_reply(&mut self, reply: Reply, wait: &mut Wait) -> Result<(), Failure> {
         loop {
             let (KernelMemory { resident, mapped, .. }, step) = (&mut *self.memory, self.bell.step);
@@ -207,8 +208,9 @@ impl GpuEngine {
         }
     }
 
-    /// Writes what `reloads` names where the kernel reads it. The next doorbell tells the kernel to.
-    fn offer(&mut self, reloads: u64) {
+    /// Writes the data that `reloads` names to where the kernel reads it. The next doorbell tells the kernel
+    /// to load it.
+    fn write_reloads(&mut self, reloads: u64) {
         let MappedArrays { settings, base, integrator, sent, .. } = &mut self.memory.mapped;
         if reloads & Doorbell::RELOAD_SETTINGS != 0 {
             let Selection { threshold, law, tables, matrix } = self.selection;
@@ -225,9 +227,10 @@ impl GpuEngine {
         self.bell.reloads |= reloads;
     }
 
-    /// Rings at once, so that the kernel takes the news while it has nothing else to do.
+    /// Moves on to the next step and rings at once, so that the kernel loads the changes while it has nothing
+    /// else to do.
     fn next_step(&mut self, reloads: u64) {
-        self.offer(reloads);
+        self.write_reloads(reloads);
         self.bell = Doorbell { step: self.bell.step + 1, rows: 0, slot: 0, ..self.bell };
         self.ring_bell();
     }

@@ -104,7 +104,7 @@ pub struct Nvrtc {
 }
 
 impl Nvrtc {
-    /// The first one installed that serves the card or, without a card, the first one.
+    /// Finds the first installed NVRTC that suits the card or, without a card, the first one that loads.
     pub fn find(card: Option<&Card>) -> Result<Self> {
         let libraries = toolkit::candidates("nvrtc", "cuda_nvrtc").into_iter().filter_map(Library::load);
         first_suitable(libraries.map(Self::bind), |nvrtc| &nvrtc.abilities, card)
@@ -178,7 +178,7 @@ impl Nvrtc {
     }
 }
 
-/// If none suits the card, the error is that of the first one.
+/// Returns the first of `installed` that suits the card. If none does, the error is that of the first one.
 fn first_suitable<T>(
     installed: impl IntoIterator<Item = Result<T>>,
     abilities: impl Fn(&T) -> &Abilities,

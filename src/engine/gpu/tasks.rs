@@ -10,10 +10,11 @@ use crate::pipeline::{Geometry, Sites};
 
 /// Frames are read in aligned pieces of this many bytes.
 pub const PIECE: usize = 16;
-/// A task ends at this many pieces, or sites.
+/// A task ends once it has this many pieces, or this many sites.
 const MOST_PIECES: usize = 256;
 const MOST_SITES: usize = 256;
-/// A task this small goes on into sites that need more rows, rather than end.
+/// A task with fewer pieces than this does not end where the next site needs more rows, but takes that site
+/// too.
 const FEW_PIECES: usize = 32;
 
 shared_struct! {
@@ -46,9 +47,9 @@ pub fn check(checks: &mut Checks) {
 /// Every task, and the largest of each thing that a block must make room for.
 #[derive(Default)]
 pub struct Tasks {
-    /// Where each task starts and the last one ends, then the tasks.
+    /// The offset at which each task starts and the last one ends, followed by the tasks themselves.
     pub words: Vec<u32>,
-    /// For each task: the rows that it needs, and the rank after its last.
+    /// For each task, the rows that it needs and the rank after its last site.
     pub ends: Vec<(usize, usize)>,
     pub most_pieces: usize,
     pub most_columns: usize,

@@ -15,19 +15,19 @@ use crate::engine::Wait;
 use crate::error::Result;
 
 const THREADS: usize = 128;
-/// Which ends of a trip stay in device memory, as kernels/transfer.cu counts them.
+/// The bits that say which ends of a transfer stay in device memory, as kernels/transfer.cu reads them.
 const NEAR_IN: usize = 1;
 const NEAR_OUT: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// Copies from and to ordinary memory, and a launch.
+    /// The data is copied from and to ordinary memory, and a kernel is launched.
     Pageable,
-    /// Copies from and to page-locked memory, and a launch.
+    /// The data is copied from and to page-locked memory, and a kernel is launched.
     Pinned,
-    /// A launch that works in mapped host memory.
+    /// A kernel is launched, and works in mapped host memory.
     Mapped,
-    /// The same with no launch.
+    /// A resident kernel works in mapped host memory, so there is no launch.
     Resident,
 }
 
@@ -44,7 +44,7 @@ shared_struct! {
 struct TransferMemory {
     resident: Resident,
     once: Kernel,
-    /// In, then out.
+    /// Each of these three pairs has the input first, and then the output.
     pinned: [Mapped<u32>; 2],
     pageable: [Vec<u32>; 2],
     device: [Buffer; 2],
@@ -79,7 +79,7 @@ pub(super) fn code(workers: usize, bytes: [usize; 2], card: &Card) -> Result<Vec
 }
 
 impl Transfer {
-    /// The sizes are multiples of 16.
+    /// Prepares a transfer. Both sizes must be multiples of 16.
     pub fn new(choice: GpuChoice, route: Route, bytes_in: usize, bytes_out: usize) -> Result<Self> {
         let (card, bytes) = (Card::find(choice)?, [bytes_in, bytes_out]);
         card.check()?;
@@ -129,14 +129,14 @@ impl Transfer {
         }
     }
 
-    /// Puts new data at the start of the trip.
+    /// Fills the input with new data.
     pub fn load(&mut self) {
         self.payload += 1;
         let payload = self.payload;
         self.host_ends()[0].fill(payload);
     }
 
-    /// Whether the end of the trip holds what the last load should have become.
+    /// Whether the output holds what the last [`load`](Self::load) should have become.
     pub fn arrived(&mut self) -> bool {
         let (payload, [inward, outward]) = (self.payload, self.host_ends());
         let summed = |index: usize| {
@@ -145,7 +145,7 @@ impl Transfer {
         outward.iter().enumerate().all(|(index, &word)| word == payload.wrapping_mul(summed(index)))
     }
 
-    /// Starts the copy of one end: 0 in, 1 out.
+    /// Starts the copy of the input if `end` is 0, or of the output if it is 1.
     fn copy(&mut self, end: usize) -> Result<()> {
         let (route, TransferMemory { resident, pinned, pageable, device, .. }) =
             (self.route, &mut *self.memory);
@@ -167,7 +167,7 @@ impl Transfer {
         Ok(Wait::at_most(Duration::from_secs(5)).until(|| resident.read(Reply::Done) == self.step)?)
     }
 
-    /// Does some work, waits for it, and says how long that took.
+    /// Does some work, waits for it, and returns how many nanoseconds that took.
     fn timed(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<u64> {
         let start_ns = clock::now_ns();
         work(self)?;
@@ -177,7 +177,7 @@ impl Transfer {
         Ok(clock::now_ns() - start_ns)
     }
 
-    /// The whole trip, with one wait at its end.
+    /// Makes the whole round trip, with one wait at its end.
     pub fn cross(&mut self) -> Result<()> {
         let trip = |transfer: &mut Self| match transfer.route {
             Route::Pageable | Route::Pinned => transfer
@@ -189,8 +189,9 @@ impl Transfer {
         self.timed(trip).map(drop)
     }
 
-    /// Nanoseconds for the way in, the launch or doorbell with its work, and the way out. Where the
-    /// kernel itself crosses the bus, an end's time is what moving it to host memory adds.
+    /// Makes the round trip in parts, and returns the nanoseconds for the way in, the launch or doorbell with
+    /// its work, and the way out. Where the kernel itself crosses the bus, an end's time is what moving that
+    /// end to host memory adds.
     pub fn cross_in_parts(&mut self) -> Result<[u64; 3]> {
         if matches!(self.route, Route::Pageable | Route::Pinned) {
             return Ok([

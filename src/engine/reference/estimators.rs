@@ -6,13 +6,13 @@ use crate::pipeline::{Estimator, SensorPlan, Weighting};
 /// A slope before the reference is taken off. Each of its two sums says how far off it may be.
 #[derive(Clone, Copy)]
 pub struct Ratio {
-    pub above: Expected,
-    pub below: Expected,
+    pub numerator: Expected,
+    pub denominator: Expected,
     /// Whatever the light, the ratio is no larger than this.
     pub most: f64,
 }
 
-/// One for each slope, in the order of the slopes.
+/// Returns a ratio for each slope, in the order of the slopes.
 pub fn ratios(sensor: &SensorPlan, frame: &[u8]) -> Vec<Ratio> {
     match sensor.estimator {
         Estimator::Gravity | Estimator::WeightedGravity(_) => gravity(sensor, frame),
@@ -32,8 +32,8 @@ fn gravity(sensor: &SensorPlan, frame: &[u8]) -> Vec<Ratio> {
             add(&mut y, p, f64::from(row) - half_height, roundings);
         }
         (
-            Ratio { above: x, below: flux, most: half_width },
-            Ratio { above: y, below: flux, most: half_height },
+            Ratio { numerator: x, denominator: flux, most: half_width },
+            Ratio { numerator: y, denominator: flux, most: half_height },
         )
     };
     let (x, y): (Vec<_>, Vec<_>) = sensor.geometry.table().iter().map(centroid).unzip();
@@ -57,7 +57,7 @@ fn pyramid(sensor: &SensorPlan, frame: &[u8]) -> Vec<Ratio> {
         for point in &points {
             let mut difference = Expected::default();
             point.iter().zip(signs).for_each(|(&p, sign)| add(&mut difference, p, sign, 2.0));
-            ratios.push(Ratio { above: difference, below: mean, most: sites });
+            ratios.push(Ratio { numerator: difference, denominator: mean, most: sites });
         }
     }
     ratios
@@ -73,10 +73,11 @@ fn pixels(sensor: &SensorPlan, frame: &[u8]) -> Vec<Ratio> {
     for &p in &pixels {
         add(&mut total, p, 1.0, 8.0 + pixels.len() as f64 / 32.0);
     }
-    pixels.into_iter().map(|p| Ratio { above: p, below: total, most: 1.0 }).collect()
+    pixels.into_iter().map(|p| Ratio { numerator: p, denominator: total, most: 1.0 }).collect()
 }
 
-/// Adds a weighted pixel to a sum, in which an engine rounds it so many times.
+/// Adds a weighted pixel to a sum, and widens the sum's tolerance for an engine that rounds the pixel
+/// `roundings` times.
 fn add(sum: &mut Expected, p: Expected, weight: f64, roundings: f64) {
     sum.value += weight * p.value;
     sum.tolerance += weight.abs() * (p.tolerance + 0.5 * roundings * EPSILON * p.value);
@@ -106,7 +107,7 @@ fn window(sensor: &SensorPlan, frame: &[u8], window: [u32; 4]) -> Vec<Expected> 
     }
     let cut = f64::from(*peak_fraction) * largest(|p| p.value);
     let cut_doubt = f64::from(*peak_fraction) * largest(|p| p.tolerance) + EPSILON * cut;
-    let refine = |(p, index): (&Expected, usize)| {
+    let cut_and_weight = |(p, index): (&Expected, usize)| {
         let (left, doubt, weight) =
             (p.value - cut, p.tolerance + cut_doubt + EPSILON * p.value, f64::from(weights[index]));
         Expected {
@@ -114,5 +115,5 @@ fn window(sensor: &SensorPlan, frame: &[u8], window: [u32; 4]) -> Vec<Expected> 
             tolerance: if left > -doubt { doubt * weight } else { 0.0 },
         }
     };
-    pixels.iter().zip(indices).map(refine).collect()
+    pixels.iter().zip(indices).map(cut_and_weight).collect()
 }

@@ -37,11 +37,12 @@ pub fn first_mismatch(expected: &[Expected], actual: &[f32]) -> Option<(usize, E
 
 pub struct ExpectedStep {
     pub slopes: Vec<Expected>,
-    /// Rounding decides the light at every site, so that no slope is held to more than its range.
+    /// Whether rounding decides if there is light at every site, so that no slope is held to more than its
+    /// range.
     pub is_vague: bool,
     #[cfg_attr(not(test), expect(dead_code, reason = "only the conformance suite looks inside an engine"))]
     pub integrator: Vec<Expected>,
-    /// Before the guard: not yet slaved or shortened, and with masters not yet clamped.
+    /// The command before the guard. It is not yet slaved or shortened, and the masters are not yet clamped.
     pub command: Vec<Expected>,
 }
 
@@ -106,10 +107,11 @@ pub fn raw(pixel: PixelType, frame: &[u8], index: usize) -> f64 {
 fn slopes(sensor: &SensorPlan, frame: &[u8], measured: &[f32]) -> (Vec<Expected>, usize) {
     let (floor, mut vague) = (f64::from(sensor.flux_floor), 0);
     let is_light = |flux: f64| flux > 0.0 && flux >= floor;
-    let slope = |(j, Ratio { above, below, most }): (usize, Ratio)| {
-        let may_be_lit = is_light(below.value + below.tolerance) && below.value <= f32::MAX.into();
-        let may_be_dark = !is_light(below.value - below.tolerance);
-        let is_vague = may_be_lit && below.value <= 2.0 * below.tolerance;
+    let slope = |(j, Ratio { numerator, denominator, most }): (usize, Ratio)| {
+        let may_be_lit =
+            is_light(denominator.value + denominator.tolerance) && denominator.value <= f32::MAX.into();
+        let may_be_dark = !is_light(denominator.value - denominator.tolerance);
+        let is_vague = may_be_lit && denominator.value <= 2.0 * denominator.tolerance;
         vague += usize::from(is_vague);
         // A dark site's slope is exactly zero. Where rounding decides, an engine may take either side.
         if !may_be_lit || may_be_dark && measured[j] == 0.0 {
@@ -118,8 +120,8 @@ fn slopes(sensor: &SensorPlan, frame: &[u8], measured: &[f32]) -> (Vec<Expected>
         let (ratio, doubt) = if is_vague {
             (0.0, 1.001 * most)
         } else {
-            let ratio = above.value / below.value;
-            (ratio, 2.0 * (above.tolerance + ratio.abs() * below.tolerance) / below.value)
+            let ratio = numerator.value / denominator.value;
+            (ratio, 2.0 * (numerator.tolerance + ratio.abs() * denominator.tolerance) / denominator.value)
         };
         let zero = f64::from(sensor.reference[j]) + f64::from(sensor.offset[j]);
         Expected { value: ratio - zero, tolerance: doubt + 2.0 * EPSILON * (ratio.abs() + zero.abs()) }

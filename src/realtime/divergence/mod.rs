@@ -20,11 +20,11 @@ use crate::pipeline::UNLIMITED;
 
 /// The range that a mirror without limits is taken to have.
 const NOMINAL_RANGE: f32 = 2.0;
-/// A movement is the loop's own if all else moved the mirror by less than this share of it.
+/// A movement counts as the loop's own if everything else moved the mirror by less than this share of it.
 const FOREIGN_SHARE: f32 = 0.3;
 
 pub struct Divergence {
-    /// The least that either symptom must last. Zero turns both off.
+    /// The fewest frames for which either symptom must last. Zero turns both tests off.
     frames: u32,
     /// How many times the residual must grow in a runaway.
     ratio: f32,
@@ -52,7 +52,8 @@ impl Divergence {
         std::array::from_fn(|index| self.watched.get(index).map_or(0.0, |&actuator| value(actuator)))
     }
 
-    /// Takes the state that a measured frame left. Only a closed loop that has light is judged.
+    /// Examines the state that a measured frame left, and returns the symptom that it shows, if any.
+    /// `is_judged` is true only for a closed loop that has light.
     pub fn judge(&mut self, servo: &Servo, residual: f32, is_judged: bool) -> Option<Symptom> {
         let (plan, law, base, sent) =
             (servo.plan(), servo.law_state(), &servo.state().inputs.base, servo.sent());

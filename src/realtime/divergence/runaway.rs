@@ -1,24 +1,28 @@
-//! Sees a wrong sign: the mirror's way is cut into legs, and several in a row go outward with no fall of the residual.
+//! Detects a wrong sign. The mirror's path is cut into legs, and a runaway is several legs in a row that go
+//! outward while the residual does not fall.
 
 use super::FOREIGN_SHARE;
 use super::sample::{Position, WatchedValues, cosine, length, minus};
 use crate::pipeline::Plan;
 
-/// A leg ends once an actuator has moved by this share of the range,
+/// A leg cannot end until an actuator has moved by this share of the range.
 const LEG_SHARE: f32 = 0.035;
-/// and half a time constant, `1 / gain`, has passed. A leg that takes over eight is a drift, and no runaway.
+/// The shortest and the longest leg, in time constants of `1 / gain` frames. A leg cannot end before the
+/// first, and one that takes longer than the second is a drift and not a runaway.
 const LEG_TIME_CONSTANTS: [f32; 2] = [0.5, 8.0];
-/// A runaway has at least so many legs, each with this cosine to the one before and this share of its residual,
+/// A runaway has at least `LEGS` legs. Each has a cosine above `LEG_COSINE` with the leg before, and more
+/// than `LEG_RESIDUAL` times that leg's residual.
 const LEGS: u32 = 3;
 const LEG_COSINE: f32 = 0.5;
 const LEG_RESIDUAL: f32 = 0.95;
-/// and it makes the deformation grow so many times.
+/// A runaway multiplies the deformation by more than this.
 const GROWTH: f32 = 2.2;
-/// Unless the slew holds it back, it ends by moving this share of the deformation in each time constant. A
-/// loop that follows something large and steady moves far less.
+/// Unless the slew limit holds it back, a runaway's last leg moves the mirror by this share of the
+/// deformation in each time constant. A loop that follows something large and steady moves far less.
 const PACE: f32 = 0.25;
-/// A residual that grows so many times in one frame has jumped, and no leg spans that. A knock from outside
-/// can saturate the sensor, so the jump counts as a rise only if the loop then magnifies the mirror's own shape.
+/// A residual that grows by this factor in one frame has jumped, and no leg spans a jump. A knock from
+/// outside can saturate the sensor, so the jump counts as a rise only if the loop then magnifies the mirror's
+/// own shape.
 const JUMP: f32 = 1.5;
 const MAGNIFYING_COSINE: f32 = 0.8;
 
@@ -37,17 +41,18 @@ struct OutwardLegs {
 }
 
 pub struct Runaway {
-    /// Of the leg that is under way: where it began, its frames, its mean residual, and how far anything
-    /// but the loop has moved the mirror.
+    /// These four describe the current leg: where it began, how many frames it has lasted, its mean residual,
+    /// and how far anything but the loop has moved the mirror.
     start: Position,
     frames: u32,
     residual: f32,
     foreign: f32,
-    /// The last leg and its run, if that leg was the loop's own.
+    /// The last leg and the run of legs that it belongs to, if that leg was the loop's own movement.
     last: Option<(Leg, OutwardLegs)>,
-    /// What the loop closed on, until the first leg has ended. A pyramid may be saturated by then.
+    /// The residual at which the loop was closed. It is kept until the first leg has ended, since a pyramid
+    /// may be saturated by then.
     open_residual: Option<f32>,
-    /// If the leg began with a jump: the residual before that.
+    /// The residual before the jump, if the leg began with one.
     calm_residual: Option<f32>,
 }
 
@@ -64,13 +69,13 @@ impl Runaway {
         }
     }
 
-    /// For a loop that has just closed on this residual.
+    /// Starts to follow a loop that has just been closed at this residual.
     pub fn closing(start: Position, residual: f32) -> Self {
         Self { open_residual: Some(residual), ..Self::at(start) }
     }
 
-    /// Begins anew from `last` if the residual has jumped since. A jump that a new flat or a disturbance
-    /// explains says nothing about the loop.
+    /// Starts again from `last` if the residual has jumped since then. A jump that a new flat or a
+    /// disturbance explains says nothing about the loop.
     pub fn note_jump(&mut self, last: Position, [before, now]: [f32; 2], is_explained: bool) {
         if now > JUMP * before {
             let calm_residual = self.calm_residual.or(Some(before)).filter(|_| !is_explained);
@@ -78,7 +83,8 @@ impl Runaway {
         }
     }
 
-    /// At the end of a leg that completes a runaway: its frames, and how many times the residual has grown.
+    /// Takes one frame. If it ends a leg that completes a runaway, this returns how many frames the runaway
+    /// has lasted, and the factor by which the residual has grown.
     pub fn follow(
         &mut self,
         now: &Position,

@@ -1,13 +1,13 @@
 //! The few actuators that stand for the whole mirror, and arithmetic on their values.
 
-/// So many actuators, spread over the mirror, stand for all of them.
+/// This many actuators, spread over the mirror, stand for all of them.
 pub const WATCHED: usize = 128;
 
 /// A value for each watched actuator. A small mirror leaves the rest at zero.
 pub type WatchedValues = [f32; WATCHED];
 
 pub fn dot(a: &WatchedValues, b: &WatchedValues) -> f32 {
-    // In lanes, so that it vectorises.
+    // The sum is split into lanes so that it vectorises.
     let mut lanes = [0.0; 8];
     for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
         lanes = std::array::from_fn(|lane| lanes[lane] + a[lane] * b[lane]);
@@ -19,7 +19,7 @@ pub fn length(a: &WatchedValues) -> f32 {
     dot(a, a).sqrt()
 }
 
-/// It is not a number if either is zero.
+/// The cosine of the angle between two vectors. It is NaN if either is zero.
 pub fn cosine(a: &WatchedValues, b: &WatchedValues) -> f32 {
     dot(a, b) / (length(a) * length(b))
 }

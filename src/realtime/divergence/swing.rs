@@ -1,4 +1,4 @@
-//! Sees an oscillation: large steps that keep undoing each other.
+//! Detects an oscillation, which consists of large steps that keep undoing each other.
 
 use super::FOREIGN_SHARE;
 use super::sample::{WATCHED, WatchedValues, dot};
@@ -6,28 +6,31 @@ use crate::pipeline::flush;
 
 /// The longest half period of an oscillation, in frames. A delay of `d` frames gives `2d - 1`.
 const LAGS: usize = 16;
-/// The frames that its running means remember.
+/// The time constant of the running means, in frames.
 const MEMORY_FRAMES: f32 = 16.0;
-/// The least that it must last.
+/// The fewest frames for which an oscillation must last.
 const SWING_FRAMES: u32 = 16;
 /// Steps undo each other if those half a period apart have this correlation, with the sign reversed.
 const REVERSAL: f32 = 0.65;
-/// They are large if their rms is this share of the range or, down to the smaller share, most of the slew.
+/// Steps count as large if their rms exceeds `SLEW_SHARE` of the slew limit. That threshold is kept between
+/// these two shares of the range.
 const SWING_SHARES: [f32; 2] = [0.005, 0.035];
 const SLEW_SHARE: f32 = 0.6;
-/// Steps of this share of the range throw the spots so far that they lose all rhythm, and count without it.
+/// Steps of this share of the range throw the spots so far that they follow no period, so they count as an
+/// oscillation even if they do not reverse.
 const THRASHING_SHARE: f32 = 0.1;
 
 pub struct Swing {
-    /// The last steps, as a ring, and where the next goes.
+    /// A ring of the last steps, and the index at which the next one goes.
     steps: [WatchedValues; LAGS],
     next: usize,
-    /// Running means: of a step's product with the one so many frames before, from one frame on; of its square,
-    /// now and so many frames before; and of the square of what else moved the mirror.
+    /// These three are running means. `products[k]` is that of a step's product with the step `k + 1` frames
+    /// before. `powers[k]` is that of a step's square, as it stood `k` frames ago. `foreign_power` is that of
+    /// the square of whatever else moved the mirror.
     products: [f32; LAGS],
     powers: [f32; LAGS + 1],
     foreign_power: f32,
-    /// For how long it has been swinging.
+    /// For how many frames in a row the loop has been oscillating.
     frames: u32,
 }
 
@@ -46,8 +49,8 @@ impl Swing {
         self.foreign_power < FOREIGN_SHARE.powi(2) * self.powers[0]
     }
 
-    /// Takes a step of so many `actuators`. Returns for how many frames it has been swinging, once that is
-    /// long enough to tell.
+    /// Takes the integrator's step at the watched `actuators`. Returns for how many frames the loop has been
+    /// oscillating, once that is long enough to tell.
     pub fn follow(
         &mut self,
         step: WatchedValues,

@@ -21,7 +21,7 @@ impl Servo {
     fn check(&self, change: &Change) -> Result<(), Refusal> {
         match change {
             // Restarting a kernel can take a while, and the ramp must not stand still for it.
-            Change::Switch(Switch::Reset) if self.engine_is_down && self.is_on_its_way() => {
+            Change::Switch(Switch::Reset) if self.engine_is_down && self.is_ramping_to_safe() => {
                 Err("the mirror is still on its way to the safe shape")
             }
             Change::Disturb(Some(_)) => match self.transition(ModeEvent::Disturbed) {
@@ -97,7 +97,8 @@ impl Servo {
         Ok(())
     }
 
-    /// Forgets the law's state and the disturbance without a jump: the flat ramps home from the mirror's shape.
+    /// Forgets the law's state and the disturbance without making the mirror jump. The base is set to the
+    /// mirror's present shape, and ramps from there back to the flat.
     pub(super) fn start_afresh(&mut self) {
         let ServoState { inputs, flat, disturbance, cursor, .. } = &mut self.state;
         let shape = self.guard.sent();

@@ -12,14 +12,14 @@ use crate::realtime::{Fate, Health, Mode, ServoState, Tick, ramp};
 #[derive(Clone, Copy)]
 pub struct Turn {
     pub tick: Tick,
-    /// The time that the engine has left for this frame.
+    /// The wait for the engine, which holds the time that it has left for this frame.
     engine_wait: Wait,
     /// What the guard made of the engine's command, if the mirror took that.
     admitted: Option<Admitted>,
 }
 
 impl Servo {
-    /// Moves the ramps on, and gives the engine the next frame's inputs.
+    /// Advances the ramps, and gives the engine the next frame's inputs.
     pub fn prepare(&mut self) {
         if self.is_driving() && std::mem::take(&mut self.state.ramps_due) {
             self.move_ramps();
@@ -98,7 +98,7 @@ impl Servo {
             turn.admitted = self.guard.send(command, &self.state.flat);
             tick.sent = turn.admitted.is_some();
         } else {
-            tick.sent = self.send_guards_own();
+            tick.sent = self.send_without_engine();
         }
         [tick.times.guarded_ns, tick.times.sent_ns] = self.guard.send_ns();
     }
@@ -136,8 +136,9 @@ impl Servo {
         self.engine_is_down = true;
     }
 
-    /// Holds the mirror, or ramps it to its safe shape or into its limits. None of these needs the engine.
-    fn send_guards_own(&mut self) -> bool {
+    /// Has the guard hold the mirror, or ramp it to its safe shape or into its limits. None of these needs
+    /// the engine. Returns whether the mirror took the command.
+    fn send_without_engine(&mut self) -> bool {
         let (is_parking, is_entering) = (self.is_parking(), self.state.mode.is_driving());
         let sent =
             if is_parking || is_entering { self.guard.approach(is_parking) } else { self.guard.hold() };
@@ -173,7 +174,7 @@ impl Servo {
     /// Lets the guard take a step of its own, in a turn that has no frame.
     pub fn step_blind(&mut self) -> Tick {
         let mut tick = Tick { fate: Fate::Blind, mode: self.state.mode, ..Tick::default() };
-        tick.sent = self.send_guards_own();
+        tick.sent = self.send_without_engine();
         [tick.times.guarded_ns, tick.times.sent_ns] = self.guard.send_ns();
         tick
     }

@@ -28,13 +28,13 @@ pub struct Servo {
     disturbance: Option<Arc<Disturbance>>,
     /// Whether `state.disturbance` is anything but zero.
     is_displaced: bool,
-    /// The engine has not yet been given `state.inputs`.
+    /// Whether the engine has yet to be given `state.inputs`.
     has_new_inputs: bool,
     engine_is_down: bool,
     engine_patience: Duration,
     on_trip: TripAction,
     min_flux: f32,
-    /// These two are of the last frame that was measured.
+    /// The slopes and the flux of the last frame that was measured.
     slopes: Vec<f32>,
     flux: Vec<f32>,
     /// The law's state at rest. It is kept so that a reset need not allocate one.
@@ -43,7 +43,7 @@ pub struct Servo {
 }
 
 impl Servo {
-    /// Starts open, from the shape that the guard found.
+    /// Makes a servo whose loop is open, starting from the shape that the guard found.
     pub fn new(
         guard: Guard,
         mut engine: Box<dyn Engine>,
@@ -134,7 +134,7 @@ impl Servo {
     }
 
     /// Whether the guard is ramping the mirror to its safe shape, which goes on with or without frames.
-    pub fn is_on_its_way(&self) -> bool {
+    pub fn is_ramping_to_safe(&self) -> bool {
         self.is_parking() && (self.state.mode == Mode::Tripped || !self.guard.is_parked())
     }
 

@@ -5,7 +5,8 @@ use rand::Rng;
 use super::guarding::guard;
 use super::*;
 
-/// What the guard sends from `last`, and how many actuators it counts at a limit.
+/// Returns what the guard sends for `wanted` after `last`, and how many actuators it counts as being at a
+/// limit.
 fn eased(keys: &str, arithmetic: u32, last: [f32; 9], wanted: [f32; 9]) -> (Vec<f32>, u32) {
     let mirror = StrictMirror::at(&last, &limits(keys));
     let mut guard = guard(&mirror).unwrap();
@@ -60,7 +61,8 @@ fn a_ramp_along_the_limits_never_passes_them_and_arrives() {
         let keys = ["neighbour = 0.1", "stroke = 3.3", "neighbour = 0.1\nstroke = 3.3"][seed as usize % 3];
         let ramp = [0.3, 0.01, 0.0007][seed as usize / 3 % 3];
         let walled = limits(&format!("{keys}\nmin = -1\nmax = 1"));
-        // Two shapes that are pressed against the limits, and often against the same ones.
+        // The ramp runs between two shapes that are pressed against the limits, and often against the same
+        // ones.
         let push: Vec<f32> = (0..9).map(|_| random.random_range(0.0..1.0)).collect();
         let [start, safe] = [(); 2].map(|()| {
             let mut pressed = guard(&StrictMirror::at(&[0.0; 9], &walled)).unwrap();
@@ -79,7 +81,7 @@ fn a_ramp_along_the_limits_never_passes_them_and_arrives() {
         assert_eq!((guard.park(), mirror.shape()), (Ok(()), safe.clone()), "seed {seed}");
         let distance =
             start.iter().zip(&safe).fold(0f32, |most, (start, safe)| most.max((start - safe).abs()));
-        let sends = mirror.glass().sends;
+        let sends = mirror.state().sends;
         assert!(sends as f32 <= 1.02 * distance / ramp + 4.0, "seed {seed}: {sends} commands");
     }
 }

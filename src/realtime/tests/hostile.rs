@@ -14,13 +14,13 @@ const LIMITS: [&str; 4] = [
 ];
 
 #[derive(Clone, Debug)]
-enum Blow {
-    /// These values, over and over, as the pixels.
+enum HostileEvent {
+    /// A frame whose pixels repeat these values.
     Frame(Vec<f32>),
     Matrix(Vec<f32>),
     Law(f32, f32),
     Limits(usize),
-    /// Not checked against the limits, as it would be at the desk.
+    /// A disturbance that has not been checked against the limits, as a real request would have been.
     Disturb(Vec<f32>),
     Switch(Switch),
     Trip,
@@ -31,7 +31,7 @@ fn finite() -> impl Strategy<Value = f32> + Clone {
     prop_oneof![4 => -1f32..1.0, 1 => -1e4f32..1e4, 1 => prop::sample::select(vec![0.0, 1e-29, 1e30, -1e30])]
 }
 
-fn blow() -> impl Strategy<Value = Blow> {
+fn event() -> impl Strategy<Value = HostileEvent> {
     let pixel = prop_oneof![3 => 0f32..5e3, 1 => prop::num::f32::ANY, 1 => Just(f32::MAX)];
     let switches = vec![
         Switch::Open,
@@ -45,43 +45,43 @@ fn blow() -> impl Strategy<Value = Blow> {
         Switch::Park,
     ];
     prop_oneof![
-        6 => prop::collection::vec(pixel, 1..12).prop_map(Blow::Frame),
-        2 => prop::collection::vec(finite(), 1..12).prop_map(Blow::Matrix),
-        2 => (-1e3f32..1e3, 0f32..=1.0).prop_map(|(gain, leak)| Blow::Law(gain, leak)),
-        2 => (0..LIMITS.len()).prop_map(Blow::Limits),
-        2 => prop::collection::vec(finite(), 18).prop_map(Blow::Disturb),
-        4 => prop::sample::select(switches).prop_map(Blow::Switch),
-        1 => Just(Blow::Trip),
-        1 => prop::bool::weighted(0.2).prop_map(Blow::Refuse),
+        6 => prop::collection::vec(pixel, 1..12).prop_map(HostileEvent::Frame),
+        2 => prop::collection::vec(finite(), 1..12).prop_map(HostileEvent::Matrix),
+        2 => (-1e3f32..1e3, 0f32..=1.0).prop_map(|(gain, leak)| HostileEvent::Law(gain, leak)),
+        2 => (0..LIMITS.len()).prop_map(HostileEvent::Limits),
+        2 => prop::collection::vec(finite(), 18).prop_map(HostileEvent::Disturb),
+        4 => prop::sample::select(switches).prop_map(HostileEvent::Switch),
+        1 => Just(HostileEvent::Trip),
+        1 => prop::bool::weighted(0.2).prop_map(HostileEvent::Refuse),
     ]
 }
 
-fn withstand(engine: fn(&Plan, &dyn Camera) -> Built, first: usize, blows: Vec<Blow>) {
+fn withstand(engine: fn(&Plan, &dyn Camera) -> Built, first: usize, events: Vec<HostileEvent>) {
     let plan = plan_with(LIMITS[first]);
     let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
     let mut bench = ServoBench::of(mirror.clone(), plan, &TripConfig::default(), engine);
     bench.switch(Switch::Close);
-    for blow in blows {
+    for event in events {
         let (plan, repeated) = (bench.plan.clone(), |values: Vec<f32>, len| {
             values.into_iter().cycle().take(len).collect::<Vec<_>>()
         });
-        match blow {
-            Blow::Frame(values) => {
+        match event {
+            HostileEvent::Frame(values) => {
                 bench.pixels = bytemuck::cast_slice(&repeated(values, plan.sensor().dark.len())).to_vec()
             }
-            Blow::Matrix(values) => {
+            HostileEvent::Matrix(values) => {
                 let matrix =
                     Matrix::new(repeated(values, 9 * plan.slopes()), plan.slopes(), Precision::F32).unwrap();
                 bench.adopt(Plan { matrix: Arc::new(matrix), ..plan }).unwrap();
             }
-            Blow::Law(gain, leak) => bench.adopt(plan.with_law(gain, leak)).unwrap(),
-            Blow::Limits(which) => _ = bench.adopt(plan.with_limits(limits(LIMITS[which]))),
-            Blow::Disturb(shapes) => {
+            HostileEvent::Law(gain, leak) => bench.adopt(plan.with_law(gain, leak)).unwrap(),
+            HostileEvent::Limits(which) => _ = bench.adopt(plan.with_limits(limits(LIMITS[which]))),
+            HostileEvent::Disturb(shapes) => {
                 _ = bench.change(Change::Disturb(Some(Arc::new(Disturbance::new(shapes, 9, true)))))
             }
-            Blow::Switch(switch) => _ = bench.change(Change::Switch(switch)),
-            Blow::Trip => _ = bench.servo.trip(Reason::Saturation, 0),
-            Blow::Refuse(refuses) => mirror.glass().refuses = refuses,
+            HostileEvent::Switch(switch) => _ = bench.change(Change::Switch(switch)),
+            HostileEvent::Trip => _ = bench.servo.trip(Reason::Saturation, 0),
+            HostileEvent::Refuse(refuses) => mirror.state().refuses = refuses,
         }
         let (shape, state) = (bench.steps(3), bench.servo.state());
         let arrays =
@@ -92,16 +92,16 @@ fn withstand(engine: fn(&Plan, &dyn Camera) -> Built, first: usize, blows: Vec<B
         );
         assert_eq!(bench.servo.sent(), shape);
     }
-    mirror.glass().refuses = false;
+    mirror.state().refuses = false;
     let safe = bench.plan.mirror().limits.safe.clone();
     drop(bench);
     assert_eq!(mirror.shape(), safe);
 }
 
-fn nothing_harmful_reaches_the_mirror(engine: fn(&Plan, &dyn Camera) -> Built, cases: u32, blows: usize) {
-    let case = (0..LIMITS.len(), prop::collection::vec(blow(), blows / 2..blows));
-    let test = |(first, blows)| {
-        withstand(engine, first, blows);
+fn nothing_harmful_reaches_the_mirror(engine: fn(&Plan, &dyn Camera) -> Built, cases: u32, events: usize) {
+    let case = (0..LIMITS.len(), prop::collection::vec(event(), events / 2..events));
+    let test = |(first, events)| {
+        withstand(engine, first, events);
         Ok(())
     };
     TestRunner::new(seeded(cases)).run(&case, test).unwrap();

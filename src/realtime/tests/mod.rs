@@ -18,7 +18,7 @@ use crate::engine::{Built, Stager, Wait, cpu};
 use crate::pipeline::{Limits, Plan};
 use crate::testing::{RandomRig, Slide, heap_calls, projector, random, show};
 
-struct Glass {
+struct StrictMirrorState {
     limits: Arc<Limits>,
     shape: Vec<f32>,
     sends: u64,
@@ -26,18 +26,18 @@ struct Glass {
     /// How often the sending thread had used the heap, at its first send and at its last.
     heap_calls: [u64; 2],
     refuses: bool,
-    /// It takes this many more commands but reports a failure, as after a time-out.
+    /// The mirror takes this many more commands but reports a failure, as after a time-out.
     false_refusals: u32,
-    /// It refuses this many more commands.
+    /// The mirror refuses this many more commands.
     refusals: u32,
     refuses_every_other: bool,
     panics_at: Option<u64>,
 }
 
-/// Its checks are in f64, and share no code with the guard.
+/// A mirror that notes any violation of its limits. Its checks are in f64, and share no code with the guard.
 #[derive(Clone)]
 struct StrictMirror {
-    glass: Arc<Mutex<Glass>>,
+    state: Arc<Mutex<StrictMirrorState>>,
     device: Device,
     reads_back: bool,
 }
@@ -45,7 +45,7 @@ struct StrictMirror {
 impl StrictMirror {
     fn at(shape: &[f32], limits: &Arc<Limits>) -> Self {
         let (limits, shape) = (limits.clone(), shape.to_vec());
-        let glass = Glass {
+        let state = StrictMirrorState {
             limits,
             shape,
             sends: 0,
@@ -57,29 +57,29 @@ impl StrictMirror {
             refuses_every_other: false,
             panics_at: None,
         };
-        Self { glass: Arc::new(Mutex::new(glass)), device: Device::simulated("strict"), reads_back: true }
+        Self { state: Arc::new(Mutex::new(state)), device: Device::simulated("strict"), reads_back: true }
     }
 
-    fn glass(&self) -> MutexGuard<'_, Glass> {
-        self.glass.lock().unwrap()
+    fn state(&self) -> MutexGuard<'_, StrictMirrorState> {
+        self.state.lock().unwrap()
     }
 
-    /// Its shape, provided that it has come to no harm.
+    /// Returns the mirror's shape, and fails the test if any command has violated a limit.
     fn shape(&self) -> Vec<f32> {
-        let glass = self.glass();
-        assert_eq!(glass.violation, None);
-        glass.shape.clone()
+        let state = self.state();
+        assert_eq!(state.violation, None);
+        state.shape.clone()
     }
 }
 
-impl Glass {
-    fn harm(&self, command: &[f32]) -> Option<&'static str> {
+impl StrictMirrorState {
+    fn violation_by(&self, command: &[f32]) -> Option<&'static str> {
         let (limits, at) = (&self.limits, |i: usize| f64::from(command[i]));
-        let any = |harm: &dyn Fn(usize) -> bool| (0..command.len()).any(harm);
+        let any = |is_broken: &dyn Fn(usize) -> bool| (0..command.len()).any(is_broken);
         // A mirror that was found out of range may only come nearer to it.
         let outside = |i: usize, value: f32| (limits.min[i] - value).max(value - limits.max[i]).max(0.0);
         let stroke: f64 = (0..command.len()).map(|i| at(i).abs()).sum();
-        let harms = [
+        let checks = [
             (
                 any(&|i| !command[i].is_finite() || command[i].is_subnormal()),
                 "a value is not a normal number",
@@ -92,7 +92,7 @@ impl Glass {
             ),
             (limits.stroke.is_some_and(|limit| stroke > limit), "stroke"),
         ];
-        harms.into_iter().find_map(|(done, harm)| done.then_some(harm))
+        checks.into_iter().find_map(|(is_broken, limit)| is_broken.then_some(limit))
     }
 }
 
@@ -102,41 +102,41 @@ impl Mirror for StrictMirror {
     }
 
     fn actuators(&self) -> usize {
-        self.glass().shape.len()
+        self.state().shape.len()
     }
 
     fn read_back(&mut self, command: &mut [f32]) -> Result<bool, DeviceError> {
         if self.reads_back {
-            command.copy_from_slice(&self.glass().shape);
+            command.copy_from_slice(&self.state().shape);
         }
         Ok(self.reads_back)
     }
 
     fn send(&mut self, command: &[f32]) -> Result<(), DeviceError> {
-        let mut glass = self.glass();
-        glass.heap_calls = [if glass.sends == 0 { heap_calls() } else { glass.heap_calls[0] }, heap_calls()];
-        glass.sends += 1;
-        if glass.panics_at == Some(glass.sends) {
-            drop(glass);
+        let mut state = self.state();
+        state.heap_calls = [if state.sends == 0 { heap_calls() } else { state.heap_calls[0] }, heap_calls()];
+        state.sends += 1;
+        if state.panics_at == Some(state.sends) {
+            drop(state);
             panic!("the driver has a bug");
         }
-        if glass.refuses || glass.refusals > 0 || glass.refuses_every_other && glass.sends % 2 == 1 {
-            glass.refusals = glass.refusals.saturating_sub(1);
+        if state.refuses || state.refusals > 0 || state.refuses_every_other && state.sends % 2 == 1 {
+            state.refusals = state.refusals.saturating_sub(1);
             return Err(DeviceError::new("refused"));
         }
-        if let Some(harm) = glass.harm(command).filter(|_| glass.violation.is_none()) {
-            glass.violation = Some(format!("{harm}, in command {}", glass.sends));
+        if let Some(limit) = state.violation_by(command).filter(|_| state.violation.is_none()) {
+            state.violation = Some(format!("{limit}, in command {}", state.sends));
         }
-        glass.shape.copy_from_slice(command);
-        if glass.false_refusals > 0 {
-            glass.false_refusals -= 1;
+        state.shape.copy_from_slice(command);
+        if state.false_refusals > 0 {
+            state.false_refusals -= 1;
             return Err(DeviceError::new("timed out"));
         }
         Ok(())
     }
 }
 
-/// Nine actuators, three by three.
+/// A rig with nine actuators, three by three.
 fn small_rig() -> RandomRig {
     RandomRig { width: 24, height: 20, sites: 12, largest_window: 6, actuators: 9, ..RandomRig::new(3) }
 }
@@ -202,7 +202,7 @@ impl ServoBench {
         self.servo.step(&mut self.camera, frame, Wait::at_most(Duration::from_secs(5)))
     }
 
-    /// The mirror's shape after this many frames.
+    /// Takes this many frames, and returns the mirror's shape.
     fn steps(&mut self, frames: usize) -> Vec<f32> {
         (0..frames).for_each(|_| _ = self.step());
         self.mirror.shape()
@@ -229,7 +229,7 @@ impl ServoBench {
         let staged = self.stager.stage(&plan).unwrap();
         self.change(Change::Plan(plan.clone(), staged))?;
         self.stager.adopted();
-        self.mirror.glass().limits = plan.mirror().limits.clone();
+        self.mirror.state().limits = plan.mirror().limits.clone();
         self.plan = plan;
         Ok(())
     }

@@ -91,10 +91,10 @@ fn limits_that_the_mirror_now_breaks_are_refused() {
     assert_eq!(bench.adopt(tighter), Ok(()));
 }
 
-/// Loses its frame once it has been asked how far that has come this many times.
-struct Fickle<'a>(&'a mut SteppedCamera<Slide>, usize);
+/// A camera that loses its frame once it has been asked for the frame's progress this many times.
+struct FrameLosingCamera<'a>(&'a mut SteppedCamera<Slide>, usize);
 
-impl Camera for Fickle<'_> {
+impl Camera for FrameLosingCamera<'_> {
     fn device(&self) -> Device {
         self.0.device()
     }
@@ -108,10 +108,11 @@ impl Camera for Fickle<'_> {
     }
 
     fn progress(&mut self, frame: Frame) -> Progress {
-        self.1
-            .checked_sub(1)
-            .inspect(|&left| self.1 = left)
-            .map_or(Progress::Lost, |_| self.0.progress(frame))
+        if self.1 == 0 {
+            return Progress::Lost;
+        }
+        self.1 -= 1;
+        self.0.progress(frame)
     }
 }
 
@@ -120,16 +121,16 @@ fn a_torn_or_abandoned_frame_reaches_no_mirror_and_leaves_no_trace() {
     let undisturbed = ServoBench::new(LIMITS).switch(Switch::Close).poke(1, 0.3).steps(4);
     let mut bench = ServoBench::new(LIMITS);
     bench.switch(Switch::Close).poke(1, 0.3);
-    // Three blocks land, and the fourth question comes after the engine has read them.
+    // Three blocks of rows land, and the fourth call of `progress` comes after the engine has read them.
     for answers in 0..4 {
         bench.servo.prepare();
         let frame = show(&mut bench.camera, &small_rig().frame(&mut random(50)));
         let tick = bench.servo.step(
-            &mut Fickle(&mut bench.camera, answers),
+            &mut FrameLosingCamera(&mut bench.camera, answers),
             frame,
             Wait::at_most(Duration::from_secs(5)),
         );
-        assert_eq!((tick.fate, bench.mirror.glass().sends), (Fate::Torn, answers as u64));
+        assert_eq!((tick.fate, bench.mirror.state().sends), (Fate::Torn, answers as u64));
         bench.step();
     }
     assert_eq!(bench.mirror.shape(), undisturbed);
@@ -138,7 +139,8 @@ fn a_torn_or_abandoned_frame_reaches_no_mirror_and_leaves_no_trace() {
 #[test]
 fn darkness_that_only_fading_shows_does_not_become_the_usual() {
     let bench = ServoBench::new("");
-    let mut watch = TripMonitor::new(TripRules::new(&TripConfig::default(), &bench.plan, u64::MAX, true), 9);
+    let mut trip_monitor =
+        TripMonitor::new(TripRules::new(&TripConfig::default(), &bench.plan, u64::MAX, true), 9);
     let mut trips = |mode, mean_flux| {
         let tick = Tick {
             mode,
@@ -146,7 +148,7 @@ fn darkness_that_only_fading_shows_does_not_become_the_usual() {
             health: Health { mean_flux, ..Default::default() },
             ..Default::default()
         };
-        (0..100).any(|_| watch.judge(&tick, &bench.servo) == Some(Reason::LostLight))
+        (0..100).any(|_| trip_monitor.judge(&tick, &bench.servo) == Some(Reason::LostLight))
     };
     let night = [
         (Mode::Closed, 1e3),

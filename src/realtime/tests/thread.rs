@@ -8,7 +8,7 @@ use crate::testing::sole_use_of_gpu;
 const PERIOD: Duration = Duration::from_micros(200);
 const LIMITS: &str = "flat = 0.5\nsafe = 0.25\nmin = 0\nmax = 1\nslew = 0.05\nneighbour = 0.1\nslaves = [{ actuator = 0, masters = [1] }]";
 
-/// A closed loop that runs until it is stopped, and trips only on a failure.
+/// Starts a closed loop that runs until it is stopped, and trips only on a failure.
 fn start(
     plan: &Plan,
     mirror: &StrictMirror,
@@ -79,7 +79,7 @@ fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) 
     let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
     let (mut running, mut orders, mut stager) = start(&plan, &mirror, engine, None);
     let mut order = |order| orders.send(order).unwrap().tick;
-    // Too small a tap, so that it drops turns as well.
+    // The tap is too small, so that dropping turns is tested as well.
     let (tap, mut reader) =
         tap(&plan, Sampling { pixels: true, every: 1, state_every: 3, records: 8, patient: false }).unwrap();
     order(Order::Tap(0, Some(tap)));
@@ -92,7 +92,9 @@ fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) 
         order(Order::Change(Change::Disturb(None)));
         let at = order(Order::Change(Change::Switch(switch)));
         await_tick(&mut running, |tick| tick.number > at + 100);
-        reader.try_next().into_iter().for_each(|record| reader.recycle(record));
+        if let Some(record) = reader.try_next() {
+            reader.recycle(record);
+        }
     }
     order(Order::Change(Change::Disturb(Some(Arc::new(
         Disturbance::poke(4, 0.05, &plan.mirror().limits).unwrap(),
@@ -100,7 +102,7 @@ fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) 
     let at = order(Order::Tap(0, None));
     await_tick(&mut running, |tick| tick.number > at + 100);
     drop(running);
-    let Glass { heap_calls: [first, last], sends, .. } = *mirror.glass();
+    let StrictMirrorState { heap_calls: [first, last], sends, .. } = *mirror.state();
     assert!(sends > 300 && first > 0, "{sends} sends, after {first} calls");
     assert_eq!((last, mirror.shape()), (first, vec![0.25; 9]));
 }
@@ -121,7 +123,7 @@ fn an_engine_that_stops_answering_ends_with_the_mirror_parked(engine: fn(&Plan, 
 fn a_panic_parks_the_mirror(engine: fn(&Plan, &dyn Camera) -> Built) {
     let plan = plan_with(LIMITS);
     let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
-    mirror.glass().panics_at = Some(20);
+    mirror.state().panics_at = Some(20);
     assert!(start(&plan, &mirror, engine, None).0.join().err().unwrap().message.contains("panicked"));
     assert_eq!(mirror.shape(), [0.25; 9]);
 }
@@ -132,7 +134,7 @@ fn another_thread_can_take_each_step_of_the_loop(engine: fn(&Plan, &dyn Camera) 
     let mut camera = projector(&small_rig(), 3);
     camera.source().1 = small_rig().frame(&mut random(1));
     let (servo, camera, options, _stager) = parts(Box::new(camera), &plan, &mirror, engine, None);
-    let (mut state, _orders, _news) = LoopState::new(servo, camera, options);
+    let (mut state, _orders, _outputs) = LoopState::new(servo, camera, options);
     let steps: [fn(&mut LoopState); 5] = [
         |state| assert!(state.begin_turn()),
         |state| match state.await_frame() {
@@ -180,7 +182,7 @@ fn a_panic_parks_the_mirror_on_the_cpu() {
 #[ignore = "needs a GPU"]
 fn the_same_holds_on_a_gpu() {
     let _gpu = sole_use_of_gpu();
-    // Each leaves the GPU free for the next, or that would find a kernel still resident.
+    // Each test must leave the GPU free, or the next would find a kernel still resident.
     a_panic_parks_the_mirror(on_gpu);
     another_thread_can_take_each_step_of_the_loop(on_gpu);
     an_engine_that_stops_answering_ends_with_the_mirror_parked(on_gpu);
@@ -204,10 +206,10 @@ fn a_thread_that_the_camera_starts_does_not_inherit_the_loops_core() {
     assert_eq!((got.core, inherited), (Some(core), allowed));
 }
 
-/// Gives no frame at all, or only torn ones.
-struct Useless(SteppedCamera<Slide>, bool);
+/// A camera that gives only torn frames if its flag is set, and otherwise no frames at all.
+struct FramelessCamera(SteppedCamera<Slide>, bool);
 
-impl Camera for Useless {
+impl Camera for FramelessCamera {
     fn device(&self) -> Device {
         self.0.device()
     }
@@ -231,8 +233,13 @@ fn parking_waits_for_no_camera() {
     for tears in [false, true] {
         let plan = plan_with(LIMITS);
         let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
-        let (mut running, mut orders, _stager) =
-            start_on(Box::new(Useless(projector(&small_rig(), 1), tears)), &plan, &mirror, on_cpu, None);
+        let (mut running, mut orders, _stager) = start_on(
+            Box::new(FramelessCamera(projector(&small_rig(), 1), tears)),
+            &plan,
+            &mirror,
+            on_cpu,
+            None,
+        );
         assert_eq!(orders.send(Order::Change(Change::Switch(Switch::Park))).unwrap().trip, None);
         await_tick(&mut running, |_| mirror.shape() == [0.25; 9]);
     }

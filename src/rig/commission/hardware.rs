@@ -14,19 +14,19 @@ use crate::pipeline::{ActuatorMap, Limits, Stamp};
 use crate::realtime::Guard;
 use crate::rig::{Devices, Drivers, open_interruptibly};
 
-/// Frames that go by after the light has changed, or the mirror while its delay is unknown: a second's
-/// worth, within these bounds.
+/// The fewest and the most frames to let pass after the light has changed, or after the mirror has moved
+/// while its delay is unknown. Within these bounds, the wait is one second.
 const LONG_WAIT: (f64, f64) = (8.0, 100.0);
 
 pub struct Hardware<'a> {
-    /// First, so that it parks before the camera closes.
+    /// This field comes first, so that the mirror is parked before the camera closes.
     guarded: Option<(Guard, Arc<Limits>)>,
-    /// Until a step needs it.
+    /// The mirror stays here until a step needs it, and then moves behind its guard.
     mirror: Option<Box<dyn Mirror>>,
     camera: Box<dyn Camera>,
     panel: Option<Panel>,
     config: Config,
-    /// As far as it is known. A real bench is taken to start with its calibration source on.
+    /// The light, as far as it is known. A real bench is taken to start with its calibration source on.
     light: Light,
     is_started: bool,
     names: Stamp,
@@ -78,7 +78,7 @@ impl<'a> Hardware<'a> {
         self.mirror.is_some() || self.guarded.is_some()
     }
 
-    /// `stamp`, with the devices' names and the mirror's wiring.
+    /// Adds the devices' names and the mirror's wiring to `stamp`.
     pub fn sign(&self, stamp: Stamp) -> Stamp {
         let Stamp { camera, mirror, wiring, .. } = self.names.clone();
         Stamp { camera, mirror, wiring, ..stamp }
@@ -103,18 +103,18 @@ impl<'a> Hardware<'a> {
         if self.panel.is_none() && (is_first || is_change) {
             // Frames may have waited in the driver since before the change.
             let frames = self.long_wait();
-            watch(&mut *self.camera, &self.config, &self.stop).skip(frames)?;
+            viewer_of(&mut *self.camera, &self.config, &self.stop).skip(frames)?;
         }
         Ok(())
     }
 
-    /// The camera under this light. The mirror is left alone.
+    /// Switches to this light, and returns a viewer of the camera. The mirror is left alone.
     pub fn viewer(&mut self, light: Light) -> Result<Viewer<'_>> {
         self.illuminate(light)?;
-        Ok(watch(&mut *self.camera, &self.config, &self.stop))
+        Ok(viewer_of(&mut *self.camera, &self.config, &self.stop))
     }
 
-    /// Puts the mirror behind its guard. Sends nothing.
+    /// Returns the mirror's limits. The first call puts the mirror behind its guard, and sends nothing.
     pub fn limits(&mut self) -> Result<Arc<Limits>> {
         if let Some(mirror) = self.mirror.take() {
             let positions = self.panel.as_ref().map(|_| self.config.sim.layout()).transpose()?;
@@ -126,25 +126,30 @@ impl<'a> Hardware<'a> {
         limits.ok_or_else(|| Error::new("the rig has no mirror").help("set mirror.driver"))
     }
 
-    /// The calibration source, with the mirror ramped to its flat. `settle_frames` is from the latency.
+    /// Switches to the calibration source, ramps the mirror to its flat, and returns a probe. `settle_frames`
+    /// comes from the measured latency, if there is one.
     pub fn probe(&mut self, settle_frames: Option<u64>) -> Result<Probe<'_>> {
         let (limits, settle_frames) = (self.limits()?, settle_frames.unwrap_or(self.long_wait()));
         self.illuminate(Light::Lamp)?;
         let (guard, _) = self.guarded.as_mut().expect("the limits are those of a guard");
         let mut probe =
-            Probe::new(watch(&mut *self.camera, &self.config, &self.stop), guard, limits, settle_frames);
+            Probe::new(viewer_of(&mut *self.camera, &self.config, &self.stop), guard, limits, settle_frames);
         probe.flatten()?;
         Ok(probe)
     }
 
     /// Ramps a mirror that has been moved to its safe shape, which is the flat unless the rig has another.
     pub fn park(&mut self) -> Result<()> {
-        self.guarded.iter_mut().try_for_each(|(guard, _)| guard.park())
+        if let Some((guard, _)) = &mut self.guarded {
+            guard.park()?;
+        }
+        Ok(())
     }
 }
 
-fn watch<'a>(camera: &'a mut dyn Camera, config: &Config, stop: &Arc<AtomicBool>) -> Viewer<'a> {
+fn viewer_of<'a>(camera: &'a mut dyn Camera, config: &Config, stop: &Arc<AtomicBool>) -> Viewer<'a> {
     let mut viewer = Viewer::new(camera);
-    (viewer.patience, viewer.stop) = (viewer.patience.max(5 * config.r#loop.period()), stop.clone());
+    viewer.patience = viewer.patience.max(5 * config.r#loop.period());
+    viewer.stop = stop.clone();
     viewer
 }

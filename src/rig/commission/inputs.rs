@@ -14,15 +14,15 @@ use crate::pipeline::{Plan, Stamp, Supplied, load_values};
 use crate::rig::simulated::sites_of;
 use crate::telemetry::Cube;
 
-/// A mean is of so many frames, unless a step asks for another number.
+/// How many frames are averaged, unless a step asks for another number.
 pub const AVERAGED: usize = 100;
 
 /// Which frames a step averages.
 #[derive(Default)]
 pub struct FrameChoice {
-    /// Saved frames, in place of the camera's.
+    /// A file of saved frames, to use in place of the camera's.
     pub file: Option<PathBuf>,
-    /// How many of the camera's frames.
+    /// How many of the camera's frames to average.
     pub count: Option<usize>,
 }
 
@@ -65,9 +65,12 @@ impl<'a> Calibrator<'a> {
         Ok(self.hardware.insert(hardware))
     }
 
-    /// `stamp`, with the names of the devices if they were used.
+    /// Adds the names of the devices to `stamp`, if they were used.
     pub(super) fn sign(&self, stamp: Stamp) -> Stamp {
-        self.hardware.iter().fold(stamp, |stamp, hardware| hardware.sign(stamp))
+        match &self.hardware {
+            Some(hardware) => hardware.sign(stamp),
+            None => stamp,
+        }
     }
 
     /// How many frames to wait after a command, if the latency has been measured.
@@ -96,7 +99,7 @@ impl<'a> Calibrator<'a> {
         view(&mut hardware.viewer(light)?, frames)
     }
 
-    /// The mean of those frames.
+    /// Averages the frames that [`view`](Self::view) gives.
     pub(super) fn mean_frame(
         &mut self,
         file: Option<&Path>,
@@ -115,12 +118,13 @@ impl<'a> Calibrator<'a> {
         }
     }
 
-    /// The rig's way from pixels to slopes, with no reference, matrix or mirror. Until its sites have
-    /// been found, a simulated bench has those of its drawings.
+    /// A plan that turns the rig's pixels into slopes, without its reference, matrix or mirror. Until its
+    /// sites have been found, a simulated bench uses those of its design.
     pub(super) fn sensor(&self, format: FrameFormat) -> Result<Plan> {
         let mut config =
             Config { mirror: MirrorConfig::default(), control: Default::default(), ..self.config()? };
-        (config.sensor.reference, config.sensor.offset) = (None, None);
+        config.sensor.reference = None;
+        config.sensor.offset = None;
         let layout =
             (config.camera.driver == Some(CameraDriver::Sim)).then(|| config.sim.layout()).transpose()?;
         let sites = layout
@@ -129,7 +133,7 @@ impl<'a> Calibrator<'a> {
         Plan::load(&config, format, Supplied { sites, positions: None, actuators: Some(1), seed: Some(0) })
     }
 
-    /// `pixels.dark` or `pixels.flat_field`, if the rig or its folder has it.
+    /// Loads an array with a value for each pixel, such as `pixels.dark`, if `values` is set.
     pub(super) fn pixel_array(
         &self,
         key: &str,
@@ -150,7 +154,8 @@ impl<'a> Calibrator<'a> {
             self.pixel_array(key::pixels::flat_field.name, &pixels.flat_field, image.format)?
         {
             for ((mean, noise), factor) in image.mean.iter_mut().zip(&mut image.noise).zip(factors) {
-                (*mean, *noise) = (*mean * factor, *noise * factor.abs());
+                *mean *= factor;
+                *noise *= factor.abs();
             }
         }
         Ok(image)

@@ -62,7 +62,8 @@ fn judge(responses: Responses, sensor: Option<Plan>, limits: &Limits, file: &Pat
     responses.outcome(geometry, limits.positions.as_deref(), stamp)
 }
 
-/// Which actuators are driven, and where they are. Saved data meets no limit.
+/// The limits, which say which actuators are driven and where they are. Saved data is not checked against
+/// them.
 fn mirror_of(calibrator: &Calibrator, actuators: usize) -> Result<Limits> {
     ensure!(actuators <= MAX_ACTUATORS, "there are {actuators} actuators, and the limit is {MAX_ACTUATORS}");
     let mut mirror = calibrator.rig.config.mirror.clone();

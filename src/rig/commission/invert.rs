@@ -23,9 +23,9 @@ pub struct InvertOptions {
     pub modes: Option<u32>,
     pub ratio: Option<f64>,
     pub regularise: Option<f64>,
-    /// `singular`, `kl`, `zernike` or a file.
+    /// Either `singular`, `kl` or `zernike`, or a file.
     pub basis: Option<PathBuf>,
-    /// A file, or a list with commas.
+    /// A file, or a list that is separated by commas.
     pub gains: Option<String>,
     pub remove_piston: bool,
     pub remove_waffle: bool,
@@ -38,13 +38,14 @@ pub struct InvertOptions {
 struct KnownRig {
     config: Config,
     geometry: Option<Geometry>,
-    /// From the measurement: the error of an element, and the actuators that showed nothing.
+    /// What the measurement found: the error of one element, and the actuators that showed no response.
     noise: Option<f64>,
     unseen: Vec<usize>,
 }
 
 impl KnownRig {
-    /// The sites are the rig's, if it has any. `matrix` may have to say how large the frames are.
+    /// Takes the rig's sites, if it has any. If the rig does not say how large its frames are, the stamp of
+    /// the file `matrix` does.
     fn of(config: Config, matrix: &Path) -> Result<Self> {
         let has_sites = config.sensor.has_sites();
         let is_drawn = !has_sites && config.camera.driver == Some(CameraDriver::Sim);
@@ -92,7 +93,7 @@ impl InvertOptions {
             Some((_, Some("zernike"))) => Basis::Zernike,
             Some((path, _)) => Basis::Given(read_basis(path, limits.flat.len(), limits.map.as_ref())?),
         };
-        // A count of singular modes is a cut of its own.
+        // A count of singular modes already truncates the inverse, so it needs no cutoff.
         let is_counted = self.modes.is_some() && matches!(basis, Basis::Singular);
         let needs_cut = !is_counted && self.ratio.is_none() && self.regularise.is_none();
         Ok(Recipe {
@@ -126,7 +127,8 @@ impl InvertOptions {
         Ok(factors.into_iter().map(f64::from).collect())
     }
 
-    /// The outcome without its arrays, and the matrix in its factors. Only a folder needs `sensed`.
+    /// Returns the outcome without its arrays, and the control matrix in its factors. `sensed` is computed
+    /// only for a folder, since nothing else needs it.
     fn invert(
         &self,
         path: &Path,
@@ -135,15 +137,19 @@ impl InvertOptions {
     ) -> Result<(Outcome, ModalControl)> {
         let (mirror, flags) = (&mut known.config.mirror, &self.layout);
         if flags.map()?.is_some() {
-            (mirror.map, mirror.numbering, mirror.positions) =
-                (flags.actuator_map.clone(), flags.numbering, None);
+            mirror.map = flags.actuator_map.clone();
+            mirror.numbering = flags.numbering;
+            mirror.positions = None;
         }
         mirror.positions = self.positions.clone().or(mirror.positions.take());
-        // It bears on no inversion, and a rig whose devices give the positions could not be read with it.
+        // The neighbour limit plays no part in an inversion. With it set, the limits could not be loaded for
+        // a rig whose positions come from its devices.
         mirror.neighbour = None;
         let map = ActuatorMap::load(mirror)?;
         let rig = known.geometry.as_ref().map(Stamp::of_sensor);
-        rig.iter().try_for_each(|rig| rig.admit("the interaction matrix", path))?;
+        if let Some(rig) = &rig {
+            rig.admit("the interaction matrix", path)?;
+        }
         let layout = MatrixLayout {
             transpose: flags.transpose.or(self.matrix.is_none().then_some(false)),
             slope_order: flags.slope_order,

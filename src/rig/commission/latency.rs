@@ -14,7 +14,8 @@ const CYCLES: usize = 16;
 
 #[derive(Default)]
 pub struct LatencyOptions {
-    /// In place of the devices: a file of slopes or frames, and one of the commands that were sent meanwhile.
+    /// Saved data to use in place of the devices: a file of slopes or frames, and one of the commands that
+    /// were sent meanwhile.
     pub saved: Option<(PathBuf, PathBuf)>,
     /// How far each actuator steps to either side of the flat.
     pub amplitude: Option<f32>,

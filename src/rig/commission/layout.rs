@@ -6,7 +6,7 @@ use crate::config::{Numbering, SlopeOrder};
 use crate::error::{About, Result};
 use crate::pipeline::{ActuatorMap, MatrixLayout, PlainMatrix, Role};
 
-/// The fields mean what the keys of the same names do for `control.matrix`.
+/// The layout of a matrix file. The fields mean what the keys of the same names do for `control.matrix`.
 #[derive(Default)]
 pub struct FileLayout {
     pub transpose: Option<bool>,
@@ -23,7 +23,7 @@ impl FileLayout {
         self.actuator_map.as_ref().map(read).transpose()
     }
 
-    /// The interaction matrix in `path`, as `[slopes, actuators]`.
+    /// Reads the interaction matrix in `path`, as `[slopes, actuators]`.
     pub fn interaction(&self, path: &Path) -> Result<PlainMatrix> {
         let map = self.map()?;
         let layout = MatrixLayout {

@@ -131,7 +131,7 @@ impl<'a> Calibrator<'a> {
     }
 
     pub(crate) fn carry_out(self, request: &StepRequest) -> Result<CalibrationReport> {
-        self.conduct(|calibrator| match request {
+        self.run_step(|calibrator| match request {
             StepRequest::Dark(frames) => pixels::dark(calibrator, frames),
             StepRequest::FlatField(frames) => pixels::flat_field(calibrator, frames),
             StepRequest::Spots(image, hints) => image.measure(calibrator, |view| view.find_spots(hints)),
@@ -144,7 +144,7 @@ impl<'a> Calibrator<'a> {
     }
 
     /// Runs one step, and keeps its result if that is good.
-    fn conduct(mut self, step: impl FnOnce(&mut Self) -> Result<Outcome>) -> Result<CalibrationReport> {
+    fn run_step(mut self, step: impl FnOnce(&mut Self) -> Result<Outcome>) -> Result<CalibrationReport> {
         let outcome = step(&mut self);
         let outcome = self.release_after(outcome)?;
         let step = self.keep(outcome)?;
@@ -188,12 +188,13 @@ impl<'a> Calibrator<'a> {
         }
     }
 
-    /// Lets go of the devices, which parks the mirror.
+    /// Parks the mirror, and closes the devices.
     fn release(&mut self) -> Result<()> {
         self.hardware.take().map_or(Ok(()), |mut hardware| hardware.park())
     }
 
-    /// Lets go of the devices at the end of some work. Neither's failure hides the other's.
+    /// Releases the devices at the end of some work. If both the work and the parking fail, the error tells
+    /// of both.
     fn release_after<T>(&mut self, work: Result<T>) -> Result<T> {
         match (work, self.release()) {
             (Err(error), Err(parking)) => {

@@ -20,7 +20,7 @@ pub enum PokeMethod {
     Modal,
 }
 
-/// Whatever is `None` is chosen by trying a few pokes.
+/// How to poke. An option that is `None` is chosen by trying a few pokes.
 #[derive(Default)]
 pub struct PokeOptions {
     pub method: Option<PokeMethod>,
@@ -37,14 +37,14 @@ pub struct PokeOptions {
 }
 
 /// What will be poked, checked against the limits.
-pub struct Planned {
+pub struct PlannedPokes {
     patterns: Patterns,
     /// The amplitude if it is given, and otherwise the largest that may be chosen.
     amplitude: f32,
     is_given: bool,
 }
 
-/// The modes that `flag` names, end to end, and the length of each.
+/// Reads the file of modes that `flag` names. Returns the modes end to end, and the length of each.
 pub fn read_modes(
     flag: &str,
     path: &Path,
@@ -74,8 +74,8 @@ impl PokeOptions {
         Patterns::modal(&limits.driven(), modes).about(path.display())
     }
 
-    /// Refuses pokes that the limits would alter. Sends nothing.
-    pub(super) fn plan(&self, calibrator: &mut Calibrator) -> Result<Planned> {
+    /// Plans the pokes, and refuses any that the limits would alter. Nothing is sent.
+    pub(super) fn plan(&self, calibrator: &mut Calibrator) -> Result<PlannedPokes> {
         calibrator.folder.claim([MATRIX])?;
         ensure!(self.repeats != Some(1), "one push and one pull cannot tell the noise"; "give --repeats 2 or more");
         let limits = calibrator.hardware()?.limits()?;
@@ -93,12 +93,17 @@ impl PokeOptions {
             Some(amplitude) => room::admit(&limits, patterns.all(), amplitude).map(|()| amplitude)?,
             None => ceiling(&limits, &patterns)?,
         };
-        Ok(Planned { patterns, amplitude, is_given: given.is_some() })
+        Ok(PlannedPokes { patterns, amplitude, is_given: given.is_some() })
     }
 
     /// Tries a few pokes to settle what was left open.
-    fn choose(&self, planned: Planned, probe: &mut Probe, meter: &mut Meter) -> Result<(Patterns, Choice)> {
-        let Planned { patterns, amplitude, is_given } = planned;
+    fn choose(
+        &self,
+        planned: PlannedPokes,
+        probe: &mut Probe,
+        meter: &mut Meter,
+    ) -> Result<(Patterns, Choice)> {
+        let PlannedPokes { patterns, amplitude, is_given } = planned;
         if is_given {
             return Choice::try_out(probe, meter, &patterns, amplitude).map(|choice| (patterns, choice));
         }
@@ -115,7 +120,7 @@ impl PokeOptions {
         Ok((patterns, choice))
     }
 
-    pub(super) fn measure(&self, planned: Planned, calibrator: &mut Calibrator) -> Result<Outcome> {
+    pub(super) fn measure(&self, planned: PlannedPokes, calibrator: &mut Calibrator) -> Result<Outcome> {
         let (format, mut progress) = (calibrator.format(None)?, calibrator.operator.progress("poking"));
         let plan = calibrator.sensor(format)?;
         let (mut meter, stamp) =

@@ -43,7 +43,7 @@ pub struct CalibrationReport {
     pub stale: Vec<Step>,
     /// The commands that would do that, in words.
     pub(crate) renewal: Option<String>,
-    /// The rig would not find this folder by itself.
+    /// Whether the folder is one that the rig would not find by itself.
     pub(crate) is_not_the_rigs: bool,
 }
 

@@ -24,7 +24,7 @@ pub struct SavedSlopes {
     name: String,
     pub rows: usize,
     pub width: usize,
-    /// What measured the frames.
+    /// The plan that measures the frames, if the file holds frames.
     pub sensor: Option<Plan>,
 }
 

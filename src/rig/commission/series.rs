@@ -60,14 +60,14 @@ impl Calibrator<'_> {
     fn take_steps(&mut self, pokes: &PokeOptions, series: &mut SeriesSoFar) -> Result<()> {
         let (planned, frames) = (pokes.plan(self)?, FrameChoice::default());
         self.folder.claim(["reference.fits"].into_iter().chain(ModalControl::FILES))?;
-        match self.obstacle(Step::Dark)? {
+        match self.reason_to_skip(Step::Dark)? {
             Some(reason) => series.skip(Step::Dark, reason),
             None => series.run(self, |calibrator| pixels::dark(calibrator, &frames))?,
         }
         if series.has_failed() {
             return Ok(());
         }
-        match self.obstacle(Step::FlatField)? {
+        match self.reason_to_skip(Step::FlatField)? {
             Some(reason) => series.skip(Step::FlatField, reason),
             None => series.run(self, |calibrator| pixels::flat_field(calibrator, &frames))?,
         }
@@ -86,7 +86,7 @@ impl Calibrator<'_> {
     }
 
     /// Why a step that needs other light than the calibration source is left out, if it is.
-    fn obstacle(&mut self, step: Step) -> Result<Option<String>> {
+    fn reason_to_skip(&mut self, step: Step) -> Result<Option<String>> {
         let (key, light, action) = match step {
             Step::Dark => (key::pixels::dark, Light::Off, "turn the light off"),
             _ => (key::pixels::flat_field, Light::Flat, "light the detector evenly"),

@@ -25,11 +25,12 @@ pub struct SensorImage {
 pub struct SearchedFrame {
     frame: Image,
     format: FrameFormat,
-    /// What to call it in an error.
+    /// What to call the frame in an error.
     name: String,
-    /// That of a dim pixel from frame to frame, if there were frames enough to tell.
+    /// The noise of a dim pixel from frame to frame, if there were enough frames to tell.
     noise: Option<f64>,
-    /// The lamp scatters light that a fainter star will not, so over a dark the threshold is only for noise.
+    /// The highest threshold to set. The lamp scatters light that a fainter star will not, so once a dark is
+    /// subtracted, the threshold has only to remove the noise.
     most_threshold: f64,
 }
 

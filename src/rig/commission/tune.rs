@@ -43,7 +43,7 @@ impl Default for TuneOptions {
 #[derive(Clone, Copy)]
 pub struct OwnLoop {
     pub lockstep: bool,
-    /// The loop may be closed even though the mirror is real.
+    /// Whether the loop may be closed even though the mirror is real.
     pub closed: bool,
 }
 
@@ -59,7 +59,7 @@ impl TuneOptions {
         Ok(())
     }
 
-    /// Sets the gains again and again. Returns why it ended, unless that was asked for.
+    /// Sets the gains again and again. Returns the error that ended this, or `None` if it was asked to end.
     fn follow(
         &self,
         tuner: &Tuner,
@@ -77,7 +77,8 @@ impl TuneOptions {
         }
     }
 
-    /// Adds to `outcome` as it goes. Returns the gains, if there are any to keep.
+    /// Surveys and tunes the loop, and adds to `outcome` as it goes. Returns the gains, if there are any to
+    /// keep.
     fn work(&self, tuner: &Tuner, tuned: &mut TunedLoop, outcome: &mut Outcome) -> Result<Option<Tuning>> {
         let survey = tuner.survey(tuned)?;
         survey.describe(outcome);
@@ -86,7 +87,7 @@ impl TuneOptions {
         }
         let mut tuning = tuner.tune(tuned, &survey)?;
         let follows = (self.continuous || self.duration.is_some()) && !tuning.is_taken_back();
-        if let Some(error) = follows.then(|| self.follow(tuner, tuned, &survey, &mut tuning)).flatten() {
+        if follows && let Some(error) = self.follow(tuner, tuned, &survey, &mut tuning) {
             if tuned.trip().is_some() {
                 return tuned.restore().and(Err(error));
             }
@@ -101,7 +102,7 @@ impl TuneOptions {
         let (config, files, ceiling) = (&found.config, &calibrator.folder.paths, calibrator.gain_ceiling());
         require_closed(now.state)?;
         ensure!(kind = Refused, !found.disturbed, "the loop has a disturbance, which tuning would displace"; "end it with `strehl ctl play --stop`");
-        // The arithmetic keeps off the cores that the loop took, even from another process.
+        // Tuning's arithmetic keeps off the loop's cores, even if the loop is in another process.
         let _cores = (!running.is_own()).then(|| Cores::reserve(config)).transpose()?;
         let limits = Limits::load(&config.mirror, found.actuators, found.positions.clone())?;
         let mut stored = ModalControl::FILES.iter().filter_map(|name| files.get(*name));
@@ -115,7 +116,7 @@ impl TuneOptions {
                 .map_or_else(|| ModalControl::of_matrix(&found.matrix, found.slopes, places), Ok)?,
             limits: &limits,
             leak: now.leak,
-            // A simulator's time is not the clock's.
+            // A simulator's time does not follow the clock, so its measured rate is ignored.
             rate_hz: now
                 .rate_hz
                 .filter(|_| config.camera.driver != Some(CameraDriver::Sim))
@@ -135,12 +136,12 @@ impl TuneOptions {
             Ok(Some(tuning)) => {
                 tuner.control.factors = tuning.factors();
                 outcome.arrays.extend(tuner.control.gain_arrays());
-                outcome
-                    .arrays
-                    .extend(has_new_modes.then(|| tuner.control.mode_arrays()).into_iter().flatten());
-                outcome
-                    .settings
-                    .extend(ceiling.is_none().then(|| (key::control::gain.name, tuning.control_gain.into())));
+                if has_new_modes {
+                    outcome.arrays.extend(tuner.control.mode_arrays());
+                }
+                if ceiling.is_none() {
+                    outcome.settings.push((key::control::gain.name, tuning.control_gain.into()));
+                }
             }
             Err(error) => {
                 let trip = tuned.trip().ok_or(error)?;
@@ -158,7 +159,7 @@ impl TuneOptions {
 
 impl Calibrator<'_> {
     pub(crate) fn tune_with(self, running: &Loop, options: &TuneOptions) -> Result<CalibrationReport> {
-        self.conduct(|calibrator| {
+        self.run_step(|calibrator| {
             calibrator.prepare_tuning(options)?;
             options.tune(running, calibrator, &*calibrator.operator.stop_flag()?)
         })
@@ -172,7 +173,7 @@ impl Calibrator<'_> {
         options: &TuneOptions,
         on_start: impl FnOnce(Arc<LoopHandle>) -> Result<T>,
     ) -> Result<CalibrationReport> {
-        self.conduct(|calibrator| {
+        self.run_step(|calibrator| {
             calibrator.prepare_tuning(options)?;
             let (config, operator) = (calibrator.config()?, calibrator.operator);
             ensure!(
@@ -204,7 +205,7 @@ impl Calibrator<'_> {
         })
     }
 
-    /// `control.gain` caps every mode's gain, if the rig sets it.
+    /// The cap on every mode's gain, which is `control.gain` if the rig sets it.
     fn gain_ceiling(&self) -> Option<f64> {
         self.rig.gives(key::control::gain.name).then_some(self.rig.config.control.gain)
     }

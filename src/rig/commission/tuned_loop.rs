@@ -12,7 +12,7 @@ use crate::realtime::{Mode, Trip};
 use crate::rig::{Capture, InForce, Loop, Request, Status, Wanted};
 
 const POLL: Duration = Duration::from_millis(100);
-/// A loop that skips more of its frames than this has no one delay.
+/// A loop that skips more than this share of its frames has no steady delay.
 const MOST_SKIPPED: f64 = 0.05;
 
 pub struct TunedLoop<'a> {

@@ -1,10 +1,10 @@
-//! `driver = "aravis"`
+//! Opens the camera of `driver = "aravis"`.
 
 use strehl_hw::aravis::{AravisCamera, Settings, Value};
 use strehl_hw::{Camera, PixelType};
 
 use super::required;
-use crate::config::{CameraConfig, Config};
+use crate::config::{CameraConfig, Config, key};
 use crate::error::{About, Error, Result, ensure};
 
 /// How far the measured rate may be from the rig's, as a fraction. It allows for this machine's jitter.
@@ -51,22 +51,27 @@ fn settings(config: &Config, core: Option<usize>) -> Result<Settings> {
     let camera = &config.camera;
     let help = "give a GigE camera's IPv4 address, a USB camera's name, or \"Fake_1\"; \
                 strehl searches a network only when it is asked to";
-    let mut settings = Settings::new(required("camera.device", &camera.device, help)?, config.r#loop.rate_hz);
+    let mut settings =
+        Settings::new(required(key::camera::device, &camera.device, help)?, config.r#loop.rate_hz);
     let whole = camera.width.zip(camera.height).map(|(width, height)| [0, 0, width as u16, height as u16]);
     let plainest = match camera.pixel {
         Some(PixelType::U8) => Some("Mono8".into()),
         Some(PixelType::U16) => Some("Mono16".into()),
         _ => None,
     };
-    (settings.region, settings.pixel_format) =
-        (camera.region.or(whole), camera.pixel_format.clone().or(plainest));
-    (settings.exposure_us, settings.trigger) = (camera.exposure_us, camera.trigger.clone());
-    (settings.library, settings.features) = (camera.library.clone(), features(camera)?);
-    (settings.slots, settings.core) = (camera.slots, core);
+    settings.region = camera.region.or(whole);
+    settings.pixel_format = camera.pixel_format.clone().or(plainest);
+    settings.exposure_us = camera.exposure_us;
+    settings.trigger = camera.trigger.clone();
+    settings.library = camera.library.clone();
+    settings.features = features(camera)?;
+    settings.slots = camera.slots;
+    settings.core = core;
     Ok(settings)
 }
 
-/// A table has no order, so within one a feature comes after those that may select or unlock it.
+/// Lists `camera.features` in the order in which to set them. A table has no order, so within one, a feature
+/// comes after those that may select or unlock it.
 fn features(camera: &CameraConfig) -> Result<Vec<(String, Value)>> {
     let tables = match &camera.features {
         Some(toml::Value::Array(tables)) => tables,
@@ -127,7 +132,7 @@ mod tests {
     #[test]
     #[ignore = "needs libaravis"]
     fn the_loop_closes_on_the_simulators_spots_through_the_fake_camera() {
-        // A small pupil, so that calibrating is quick.
+        // The pupil is small, so that calibrating is quick.
         let small = "sim.spots=gaussian sim.diameter_m=2 sim.obscuration=0 sim.frame_px=64 sim.windows_across=8 \
                      sim.windows=52 sim.actuators_across=9 sim.actuators=69 loop.engine=cpu loop.realtime=false";
         let settings: Vec<_> = small.split_whitespace().map(String::from).collect();
@@ -138,9 +143,11 @@ mod tests {
 
         // The sky moves on by 0.5 ms in each frame, however slowly the camera takes them.
         let mut fake = Settings::new("Fake_1", 250.0);
-        (fake.region, fake.pixel_format) = (Some([0, 0, 64, 64]), Some("Mono16".into()));
+        fake.region = Some([0, 0, 64, 64]);
+        fake.pixel_format = Some("Mono16".into());
         rig.camera = Box::new(AravisCamera::showing(&fake, bench.sensor).unwrap());
-        (rig.mirror, rig.panel) = (Box::new(bench.mirror), Some(bench.panel));
+        rig.mirror = Box::new(bench.mirror);
+        rig.panel = Some(bench.panel);
         let session =
             Session::start(rig, SessionOptions { frames: Some(300), ..Default::default() }).unwrap();
         let status = session.run(|_| (), |_| ()).unwrap().status;

@@ -1,4 +1,4 @@
-//! `driver = "milk"`
+//! Opens the camera and the mirror of `driver = "milk"`.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use strehl_hw::milk::{self, Channel, MilkCamera, MilkMirror};
 use strehl_hw::{Camera, FrameRing, Mirror};
 
 use super::required;
-use crate::config::Config;
+use crate::config::{Config, key};
 use crate::error::{About, Result, ensure};
 use crate::pipeline::ActuatorMap;
 
@@ -19,7 +19,7 @@ fn channel(ActuatorMap { width, height, cells, .. }: ActuatorMap) -> Channel {
     Channel { width, height, cells }
 }
 
-/// The cells of a stream of commands that we make: the map's, or else one row.
+/// The grid of a stream of commands that strehl creates. It is that of the map, or else one row.
 pub fn grid(map: Option<ActuatorMap>, actuators: usize) -> Channel {
     map.map_or(Channel { width: actuators, height: 1, cells: (0..actuators).collect() }, channel)
 }
@@ -27,8 +27,8 @@ pub fn grid(map: Option<ActuatorMap>, actuators: usize) -> Channel {
 const HELP: &str = "name a stream; `strehl devices` lists them";
 
 pub fn camera(config: &Config) -> Result<Box<dyn Camera>> {
-    const KEY: &str = "camera.stream";
-    let path = path(config, KEY, required(KEY, &config.camera.stream, HELP)?)?;
+    const KEY: &str = key::camera::stream.name;
+    let path = path(config, KEY, required(key::camera::stream, &config.camera.stream, HELP)?)?;
     let camera = MilkCamera::open(&path).about(KEY)?;
     if camera.copies() {
         tracing::warn!(
@@ -41,8 +41,8 @@ pub fn camera(config: &Config) -> Result<Box<dyn Camera>> {
 }
 
 pub fn mirror(config: &Config) -> Result<Box<dyn Mirror>> {
-    const KEY: &str = "mirror.stream";
-    let path = path(config, KEY, required(KEY, &config.mirror.stream, HELP)?)?;
+    const KEY: &str = key::mirror::stream.name;
+    let path = path(config, KEY, required(key::mirror::stream, &config.mirror.stream, HELP)?)?;
     let camera = config
         .camera
         .stream

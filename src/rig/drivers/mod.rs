@@ -1,4 +1,4 @@
-//! From the keys of a rig to a real camera or mirror: a file for each driver.
+//! Opens the real camera or mirror that a rig's keys describe. There is a file for each driver.
 
 mod aravis;
 pub(super) mod milk;
@@ -10,12 +10,12 @@ mod vendors;
 pub use rust::Drivers;
 use strehl_hw::{Camera, Mirror};
 
-use crate::config::{CameraDriver, Config, MirrorDriver};
+use crate::config::{CameraDriver, Config, Key, MirrorDriver};
 use crate::error::{Error, Result, ensure};
 use crate::pipeline::Geometry;
 
-/// The value of a key that the driver cannot do without.
-fn required<'a, T>(key: &str, value: &'a Option<T>, help: &str) -> Result<&'a T> {
+/// Returns the value of a key that the driver cannot do without, or an error with this help.
+fn required<'a, T>(key: &Key, value: &'a Option<T>, help: &str) -> Result<&'a T> {
     value.as_ref().ok_or_else(|| Error::new(format!("{key} is not set")).help(help))
 }
 

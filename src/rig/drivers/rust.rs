@@ -7,7 +7,7 @@ use strehl_hw::plugin::CameraSettings;
 use strehl_hw::{Camera, DeviceError, Mirror};
 
 use super::plugin::camera_settings;
-use crate::config::{Config, MirrorConfig};
+use crate::config::{Config, MirrorConfig, key};
 use crate::error::{About, Error, Result};
 
 type OpenCamera = Box<dyn Fn(toml::Table, &CameraSettings) -> Result<Box<dyn Camera>>>;
@@ -25,32 +25,32 @@ pub struct Drivers {
 }
 
 impl Drivers {
-    /// None yet.
+    /// Makes a set that has no drivers yet.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// With a camera. `open` gets `camera.options`, and the rate, size, slots and core that the rig asks for.
+    /// Adds a camera. `open` gets `camera.options`, and the rate, size, slots and core that the rig asks for.
     pub fn camera<Options: DeserializeOwned, C: Camera + 'static>(
         mut self,
         name: impl Into<String>,
         open: impl Fn(Options, &CameraSettings) -> Result<C, DeviceError> + 'static,
     ) -> Self {
         let open: OpenCamera = Box::new(move |options, settings| {
-            Ok(Box::new(open(parse("camera.options", options)?, settings)?))
+            Ok(Box::new(open(parse(key::camera::options.name, options)?, settings)?))
         });
         self.cameras.insert(name.into(), open);
         self
     }
 
-    /// With a mirror. `open` gets `mirror.options`, and must not move the mirror.
+    /// Adds a mirror. `open` gets `mirror.options`, and must not move the mirror.
     pub fn mirror<Options: DeserializeOwned, M: Mirror + 'static>(
         mut self,
         name: impl Into<String>,
         open: impl Fn(Options) -> Result<M, DeviceError> + 'static,
     ) -> Self {
         let open: OpenMirror =
-            Box::new(move |options| Ok(Box::new(open(parse("mirror.options", options)?)?)));
+            Box::new(move |options| Ok(Box::new(open(parse(key::mirror::options.name, options)?)?)));
         self.mirrors.insert(name.into(), open);
         self
     }

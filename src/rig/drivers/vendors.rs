@@ -1,19 +1,20 @@
-//! `driver = "alpao"` and `driver = "bmc"`
+//! Opens the mirrors of `driver = "alpao"` and `driver = "bmc"`.
 
 use strehl_hw::alpao::{self, AlpaoMirror};
 use strehl_hw::bmc::{self, BmcMirror};
 use strehl_hw::{Device, DeviceError, Mirror};
 
 use super::required;
-use crate::config::MirrorConfig;
+use crate::config::{MirrorConfig, key};
 use crate::error::{About, Error, Result};
 use crate::realtime::Guard;
 
 pub fn alpao(mirror: &MirrorConfig) -> Result<Box<dyn Mirror>> {
     let mut settings = alpao::Settings::default();
     settings.serial =
-        required("mirror.serial", &mirror.serial, "give the mirror's, such as \"BAL002\"")?.clone();
-    (settings.library, settings.reset_on_exit) = (mirror.library.clone(), mirror.reset_on_exit);
+        required(key::mirror::serial, &mirror.serial, "give the mirror's, such as \"BAL002\"")?.clone();
+    settings.library = mirror.library.clone();
+    settings.reset_on_exit = mirror.reset_on_exit;
     for (key, value) in mirror.options.iter().flatten() {
         let number = value.as_float().or(value.as_integer().map(|number| number as f64));
         let number = number.ok_or_else(|| Error::new(format!("mirror.options.{key} is not a number")))?;
@@ -33,9 +34,12 @@ pub fn alpao(mirror: &MirrorConfig) -> Result<Box<dyn Mirror>> {
 
 pub fn bmc(mirror: &MirrorConfig) -> Result<Box<dyn Mirror>> {
     let mut settings = bmc::Settings::default();
-    settings.serial = required("mirror.serial", &mirror.serial, "give the mirror's 11 characters")?.clone();
-    (settings.library, settings.map) = (mirror.library.clone(), mirror.channel_map.clone());
-    (settings.square_root, settings.reset_on_exit) = (mirror.square_root, mirror.reset_on_exit);
+    settings.serial =
+        required(key::mirror::serial, &mirror.serial, "give the mirror's 11 characters")?.clone();
+    settings.library = mirror.library.clone();
+    settings.map = mirror.channel_map.clone();
+    settings.square_root = mirror.square_root;
+    settings.reset_on_exit = mirror.reset_on_exit;
     bmc::probe(settings.library.as_deref()).map_err(without_sdk)?;
     Ok(Box::new(open(settings.device(), || BmcMirror::open(&settings))?))
 }

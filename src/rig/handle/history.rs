@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use crate::realtime::{Fate, Mode, Tick};
 
-const SLOT_NS: u64 = 50_000_000;
-const SLOTS: u64 = 600;
+const BIN_NS: u64 = 50_000_000;
+const BINS: u64 = 600;
 
-struct Slot {
+struct HistoryBin {
     number: u64,
     least: f32,
     most: f32,
@@ -18,36 +18,38 @@ struct Slot {
 }
 
 #[derive(Default)]
-pub struct History(VecDeque<Slot>);
+pub struct History(VecDeque<HistoryBin>);
 
 impl History {
     pub fn add(&mut self, tick: &Tick) {
-        let (number, residual) = (tick.times.noticed_ns / SLOT_NS, tick.health.residual);
+        let (number, residual) = (tick.times.noticed_ns / BIN_NS, tick.health.residual);
         if tick.fate != Fate::Measured || !residual.is_finite() {
             return;
         }
         let squares = f64::from(residual).powi(2);
-        match self.0.back_mut().filter(|slot| slot.number == number) {
-            Some(slot) => {
-                (slot.least, slot.most) = (slot.least.min(residual), slot.most.max(residual));
-                (slot.squares, slot.frames, slot.state) =
-                    (slot.squares + squares, slot.frames + 1, tick.mode);
+        match self.0.back_mut().filter(|bin| bin.number == number) {
+            Some(bin) => {
+                bin.least = bin.least.min(residual);
+                bin.most = bin.most.max(residual);
+                bin.squares += squares;
+                bin.frames += 1;
+                bin.state = tick.mode;
             }
             None => {
-                self.0.retain(|slot| slot.number + SLOTS > number);
+                self.0.retain(|bin| bin.number + BINS > number);
                 let (least, most, state) = (residual, residual, tick.mode);
-                self.0.push_back(Slot { number, least, most, squares, frames: 1, state });
+                self.0.push_back(HistoryBin { number, least, most, squares, frames: 1, state });
             }
         }
     }
 
-    /// For each slot that had a frame: its start in seconds from now; the least, the rms and the largest
-    /// residual; and the state's number.
+    /// Returns a row for each bin that had a frame. It holds the bin's start in seconds from now, the least,
+    /// the rms and the largest residual, and the number of the mode.
     pub fn rows(&self, now_ns: u64) -> Vec<[f32; 5]> {
-        let row = |slot: &Slot| {
-            let age_s = Duration::from_nanos(now_ns.saturating_sub(slot.number * SLOT_NS)).as_secs_f32();
-            let rms = (slot.squares / f64::from(slot.frames)).sqrt() as f32;
-            [-age_s, slot.least, rms, slot.most, f32::from(slot.state as u8)]
+        let row = |bin: &HistoryBin| {
+            let age_s = Duration::from_nanos(now_ns.saturating_sub(bin.number * BIN_NS)).as_secs_f32();
+            let rms = (bin.squares / f64::from(bin.frames)).sqrt() as f32;
+            [-age_s, bin.least, rms, bin.most, f32::from(bin.state as u8)]
         };
         self.0.iter().map(row).collect()
     }
@@ -62,7 +64,8 @@ mod tests {
         let mut history = History::default();
         let mut add = |at_ms: u64, residual| {
             let mut tick = Tick { mode: Mode::Closed, ..Tick::default() };
-            (tick.times.noticed_ns, tick.health.residual) = (at_ms * 1_000_000, residual);
+            tick.times.noticed_ns = at_ms * 1_000_000;
+            tick.health.residual = residual;
             history.add(&tick);
             history.rows(31_000_000_000)
         };

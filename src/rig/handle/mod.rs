@@ -1,7 +1,8 @@
-//! Where a running loop is operated from. Any thread may use it, and none of it is on the loop's path.
+//! The handle through which a running loop is operated. Any thread may use it, and none of it is on the
+//! loop's path.
 //!
-//! A change is checked and prepared here, applied whole by the loop between two frames, and then told
-//! to the recorder. One that fails at any stage changes nothing.
+//! A change is checked and prepared here, applied whole by the loop between two frames, and then told to the
+//! recorder. One that fails at any stage changes nothing.
 
 mod history;
 mod view;
@@ -15,7 +16,7 @@ use history::History;
 use strehl_hw::{Counter, DeviceError};
 use strehl_sim::Panel;
 
-use super::capture::{Capture, Follower, Wanted};
+use super::capture::{Capture, CaptureReader, Wanted};
 use super::edit::{Edit, PreparedEdit};
 use super::{Answer, Request, Stability, Status};
 use crate::config::key;
@@ -42,8 +43,8 @@ pub(super) struct HandleParts {
     pub stop: Arc<AtomicBool>,
 }
 
-/// The locks are taken in the order of the fields. Only `capturing` and `stager` are held for long,
-/// so that opening the loop never waits behind a capture, an upload or a disk.
+/// A handle on a running loop. Its locks are taken in the order of the fields. Only `capturing` and `stager`
+/// are held for long, so that opening the loop never waits behind a capture, an upload or a disk.
 pub struct LoopHandle {
     capturing: Mutex<()>,
     stager: Mutex<Box<dyn Stager>>,
@@ -60,11 +61,11 @@ pub struct LoopHandle {
 
 struct LoopStatistics {
     setup: Arc<Setup>,
-    /// How many changes have led to it.
+    /// How many changes have led to `setup`.
     changes: u64,
     tally: Tally,
     history: History,
-    /// The latest word on the state, from a turn or from a change.
+    /// The loop's latest known state, from a turn or from a change.
     latest: Applied,
     recorder: Option<Recorder>,
     recorded: Option<RecordingStatus>,
@@ -102,7 +103,8 @@ impl LoopHandle {
         }
     }
 
-    /// Returns the trips among them. Nothing is logged under a lock, since a log can block.
+    /// Adds these turns to the statistics, and returns the trips among them. The caller logs those, since a
+    /// log can block and so must not be written under a lock.
     pub(super) fn collect(&self, ticks: impl Iterator<Item = Tick>) -> Vec<Trip> {
         let mut trips = Vec::new();
         let LoopStatistics { setup, tally, history, latest, .. } = &mut *lock(&self.statistics);
@@ -166,7 +168,7 @@ impl LoopHandle {
             threshold: config.pixels.threshold,
             strehl: score.map(Into::into),
             recording: recorder.as_ref().map(Recorder::status).or_else(|| recorded.clone()),
-            // The device_error can be here before the turn that tripped has been collected.
+            // The device's error can be here before the turn that tripped has been collected.
             device_error: latest.trip.and(self.device_error()),
             camera_counts: self
                 .counters
@@ -201,7 +203,8 @@ impl LoopHandle {
         }
     }
 
-    /// `setup` is the one that the change leaves, if it differs.
+    /// Has the loop apply a change, and tells the recorder. `setup` is the one that the change leads to, if
+    /// it differs.
     fn change(
         &self,
         orders: &mut OrderSender,
@@ -270,7 +273,7 @@ impl LoopHandle {
         )
     }
 
-    /// The next frame, with its slopes and its command.
+    /// Waits for the next frame, and returns it with its slopes and its command.
     pub fn snapshot(&self) -> Result<Box<Record>> {
         let (_stager, setup) = (lock(&self.stager), self.setup());
         let (tap, mut reader) = tap(
@@ -280,27 +283,31 @@ impl LoopHandle {
         lock(&self.orders).send(Order::Tap(Self::SNAPSHOT, Some(tap)))?;
         let limit = Instant::now() + Duration::from_secs(1) + 2 * setup.config.r#loop.period();
         let detach = || _ = lock(&self.orders).send(Order::Tap(Self::SNAPSHOT, None));
-        let mut records =
-            std::iter::from_fn(|| reader.next(|| (Instant::now() > limit).then(detach).unwrap_or(())));
+        let detach_if_overdue = || {
+            if Instant::now() > limit {
+                detach();
+            }
+        };
+        let mut records = std::iter::from_fn(|| reader.next(detach_if_overdue));
         let record = records.find(|record| record.tick.fate == Fate::Measured);
         detach();
         record.ok_or_else(|| Error::new("no frame came to take a snapshot of"))
     }
 
-    /// The next frames that the loop measures, all of them. Captures take turns, and hold up nothing
-    /// else. One ends early, with an error, once `abandoned` says so.
+    /// Captures the next frames that the loop measures, with none left out. Captures take turns, and hold up
+    /// nothing else. A capture ends early, with an error, once `abandoned` returns true.
     pub fn capture(&self, wanted: Wanted, abandoned: impl Fn() -> bool) -> Result<Capture> {
         let (_capturing, setup) = (lock(&self.capturing), self.setup());
         let mut capture = Capture::with_room(wanted, &setup.plan)?;
         let (tap, reader) = tap(&setup.plan, wanted.sampling(&setup.plan, self.paced))?;
         lock(&self.orders).send(Order::Tap(Self::CAPTURE, Some(tap)))?;
-        let mut follower = Follower::new(reader, setup.config.r#loop.period());
+        let mut capture_reader = CaptureReader::new(reader, setup.config.r#loop.period());
         let filled = capture.fill(wanted, |see| {
             ensure!(kind = Interrupted, !abandoned(), "the capture was abandoned");
-            follower.next(see)
+            capture_reader.next(see)
         });
         // A patient tap stops waiting for room once its reader is gone.
-        drop(follower);
+        drop(capture_reader);
         _ = lock(&self.orders).send(Order::Tap(Self::CAPTURE, None));
         filled.map(|()| capture)
     }
@@ -340,9 +347,10 @@ impl LoopHandle {
         self.detach_recorder()
     }
 
-    /// Once the loop has ended.
+    /// Finishes the recording, if there is one. Call it once the loop has ended.
     pub(super) fn end_recording(&self) {
-        let (_line, recorder) = (lock(&self.orders), lock(&self.statistics).recorder.take());
+        let _orders = lock(&self.orders);
+        let recorder = lock(&self.statistics).recorder.take();
         self.finish(recorder);
     }
 

@@ -8,7 +8,7 @@ use crate::realtime::{Order, Tap};
 use crate::telemetry::Bar;
 
 impl LoopHandle {
-    /// Puts the console's taps in, or takes them out. A loop that has ended drops them.
+    /// Attaches the console's taps, or detaches them. A loop that has ended drops them.
     pub fn view_through(&self, taps: [Option<Tap>; 2]) {
         for (socket, tap) in Self::CONSOLE.into_iter().zip(taps) {
             _ = lock(&self.orders).send(Order::Tap(socket, tap));
@@ -20,7 +20,7 @@ impl LoopHandle {
         lock(&self.statistics).history.rows(clock::now_ns())
     }
 
-    /// Of the whole run.
+    /// The histogram of the latencies of the whole run.
     pub fn latency_bars(&self, per_decade: u32) -> Vec<Bar> {
         lock(&self.statistics).tally.latency.bars(per_decade)
     }

@@ -7,7 +7,8 @@ use crate::pipeline::Plan;
 use crate::rig::stepper::Stepper;
 use crate::telemetry::Cube;
 
-/// Closes the loop on a cube's frames, from rest. Limits apply; trips only if the rig sets them.
+/// Closes the loop on a cube's frames, from rest. The limits apply, but a trip rule applies only if the rig
+/// sets it.
 pub fn replay_cube(mut cube: Cube, config: &Config, plan: &Plan, offline: Offline) -> Result<Replayed> {
     let (first, last) = (*offline.range.start(), (*offline.range.end()).min(cube.frames - 1));
     ensure!(

@@ -17,13 +17,15 @@ use crate::rig::stepper::Stepper;
 use crate::telemetry::manifest::{ARRAYS, EVENTS, RIG, segment_file};
 use crate::telemetry::{Cube, Event, EventKind, RecordingReader, SegmentTurn};
 
-/// How far a command may be off when it cannot be exact, times its size if that is over 1.
+/// How far a command may be off when it cannot be exact. For a command larger than 1, this is a share of its
+/// size.
 const TOLERANCE: f32 = 1e-5;
 
 pub struct ReplayOptions<'a> {
-    /// `key=value` for what is to differ from the recording. Recorded changes to these keys are ignored.
+    /// A `key=value` for each key that is to differ from the recording. Recorded changes to these keys are
+    /// ignored.
     pub settings: &'a [String],
-    /// Stops at the first command that is not reproduced.
+    /// Whether to stop at the first command that is not reproduced.
     pub verify: bool,
 }
 
@@ -31,17 +33,17 @@ pub struct ReplayOptions<'a> {
 pub struct Comparison {
     #[serde(flatten)]
     pub replayed: Replayed,
-    /// Every recorded command was reproduced.
+    /// Whether every recorded command was reproduced.
     pub verified: bool,
-    /// Zero is bit for bit.
+    /// How far a command was allowed to be off. Zero means that it had to match bit for bit.
     pub tolerance: f32,
     pub largest_difference: f32,
     pub first_difference: Option<Difference>,
     pub damage: Option<String>,
-    /// Gaps that the replay picked up after, and whether the recording was properly ended.
+    /// How many gaps the replay resumed after, and whether the recording was properly ended.
     pub gaps: usize,
     pub complete: bool,
-    /// The settings were not the recorded ones, and the frames could not respond to that.
+    /// Whether the settings differed from the recorded ones, which the recorded frames could not respond to.
     pub altered: bool,
 }
 
@@ -53,7 +55,7 @@ pub struct Difference {
     pub replayed: f32,
 }
 
-/// Refuses the commands that the recorded mirror refused.
+/// A mirror that refuses the commands that the recorded mirror refused.
 struct ReplayMirror {
     actuators: usize,
     refuses: Arc<AtomicBool>,
@@ -86,7 +88,8 @@ struct Rerun<'a, E: Iterator> {
     comparison: Comparison,
 }
 
-/// Damage that a checksum shows is a finding, not an error.
+/// Replays a recording, and compares the commands. Damage that a checksum shows is reported in the result,
+/// and is not an error.
 pub fn replay_recording(
     recording: &RecordingReader,
     options: &ReplayOptions,
@@ -124,7 +127,7 @@ pub fn replay_recording(
             *rerun.stepper.camera.source() = Cube::of(recording.frames(segment)?, name)?;
         }
         rerun.comparison.gaps += usize::from(next_tick.is_some_and(|tick| tick != first_tick));
-        // With other settings the state is the replay's own, for as long as the frames are unbroken.
+        // With altered settings, the replay keeps its own state for as long as the frames have no gap.
         let mut checkpoint = (!rerun.comparison.altered || next_tick != Some(first_tick))
             .then(|| recording.checkpoint(segment))
             .transpose()?;
@@ -139,7 +142,8 @@ pub fn replay_recording(
                 None => rerun.stepper.servo.prepare(),
             }
             rerun.turn(&turn, turn.row.tick - first_tick)?;
-            (done, next_tick) = (done + 1, Some(turn.row.tick + 1));
+            done += 1;
+            next_tick = Some(turn.row.tick + 1);
             if results.offline.range.contains(&turn.row.frame) {
                 rerun.compare(&turn);
                 if turn.row.fate == Fate::Measured {
@@ -164,7 +168,8 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
     fn new(recording: &'a RecordingReader, options: &ReplayOptions<'a>, events: E) -> Result<Self> {
         let manifest = &recording.manifest;
         let mut config = recording.config()?;
-        // How the loop was run is the recording machine's business.
+        // Apart from the rate, `[loop]` describes the machine that made the recording, and does not apply
+        // here.
         config.r#loop = crate::config::LoopConfig { rate_hz: config.r#loop.rate_hz, ..Default::default() };
         let mut config = config.with(options.settings)?;
         let keys = options.settings.iter().filter_map(|setting| Some(setting.split_once('=')?.0.trim()));
@@ -180,8 +185,9 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
                 config.r#loop.engine != EngineChoice::Gpu,
                 "this recording has no pixels, and the GPU engine starts from pixels"; "use --engine cpu: it gives the same bits"
             );
-            (config.r#loop.engine, config.r#loop.workers, config.r#loop.worker_cores) =
-                (EngineChoice::Cpu, 0, None);
+            config.r#loop.engine = EngineChoice::Cpu;
+            config.r#loop.workers = 0;
+            config.r#loop.worker_cores = None;
         }
         let plan = Plan::load(
             &config,
@@ -199,7 +205,8 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
         let mirror = ReplayMirror { actuators: plan.actuators(), refuses: refuses.clone() };
         let mut stepper = Stepper::new(Cube::empty(manifest.frame), Box::new(mirror), &config, &plan)?;
         stepper.servo.guard().follow_arithmetic(manifest.arithmetic);
-        // Slopes that are divided by `m` are rounded after the division, which the sums come before.
+        // The recorded slopes were rounded after their division by `m`, while the engine sums them before it.
+        // Such slopes cannot give the same bits.
         let exact = (1..=ARITHMETIC_VERSION).contains(&manifest.arithmetic)
             && (manifest.pixels || plan.sensor().flux_shares().is_none());
         let comparison = Comparison {

@@ -20,13 +20,13 @@ const FILES: [&str; 2] = ["slopes.fits", "commands.fits"];
 
 /// How to replay.
 pub struct Offline<'a> {
-    /// The frames wanted.
+    /// The frames to replay.
     pub range: RangeInclusive<u64>,
-    /// At the rig's rate, or else flat out.
+    /// Whether to replay at the rig's rate, rather than as fast as possible.
     pub paced: bool,
     pub out: Option<&'a Path>,
     pub interrupted: Arc<AtomicBool>,
-    /// Told how many turns are done, of how many.
+    /// The function that is told how many turns are done, and of how many.
     pub progress: &'a mut dyn FnMut(u64, u64),
 }
 
@@ -34,9 +34,9 @@ pub struct Offline<'a> {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Replayed {
     pub engine: String,
-    /// Frames measured.
+    /// How many frames were measured.
     pub frames: u64,
-    /// Those in which more than half of the sites had no light.
+    /// How many of those frames had no light at more than half of the sites.
     pub dark_frames: u64,
     pub slopes: usize,
     pub actuators: usize,
@@ -47,10 +47,12 @@ pub struct Replayed {
 impl Offline<'_> {
     /// Fails before any work is done if the results could not be written.
     pub fn check_out(&self) -> Result<()> {
-        self.out
-            .iter()
-            .flat_map(|out| FILES.map(|name| out.join(name)))
-            .try_for_each(|path| refuse_existing(&path))
+        if let Some(out) = self.out {
+            for name in FILES {
+                refuse_existing(&out.join(name))?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -86,7 +88,7 @@ impl<'a> Results<'a> {
         Ok(Self { offline, files, period_ns, due_ns: clock::now_ns() })
     }
 
-    /// Reports progress, and fails if the user has had enough.
+    /// Reports progress, and fails if the user has interrupted the replay.
     pub fn carry_on(&mut self, done: u64, total: u64) -> Result<()> {
         (self.offline.progress)(done, total);
         ensure!(

@@ -7,7 +7,7 @@ use strehl_hw::milk::{MilkCamera, StreamWriter};
 use strehl_hw::udp::{self, CommandReceiver, FrameSender};
 use strehl_hw::{Arrival, Camera, Counter, FrameFormat, PixelType, Progress, clock};
 
-use crate::config::{CameraDriver, Config, MirrorDriver};
+use crate::config::{CameraDriver, Config, MirrorDriver, key};
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::Limits;
 use crate::rig::drivers::{self, milk};
@@ -36,10 +36,12 @@ impl FrameOutput {
     pub fn open(config: &Config, format: FrameFormat, slices: usize) -> Result<Self> {
         let camera = &config.camera;
         if camera.driver == Some(CameraDriver::Milk) {
-            return Ok(Self::Milk(create(config, "camera.stream", &camera.stream, format, slices)?.0));
+            return Ok(Self::Milk(
+                create(config, key::camera::stream.name, &camera.stream, format, slices)?.0,
+            ));
         }
         ensure!(slices == 1, "--slices is for a milk stream");
-        let mut to = camera.listen.ok_or_else(|| unset("camera.listen"))?;
+        let mut to = camera.listen.ok_or_else(|| unset(key::camera::listen.name))?;
         if to.ip().is_unspecified() {
             to.set_ip(if to.is_ipv4() {
                 [127, 0, 0, 1].into()
@@ -47,7 +49,7 @@ impl FrameOutput {
                 std::net::Ipv6Addr::LOCALHOST.into()
             });
         }
-        let sender = FrameSender::open(to, format, camera.readout).about("camera.listen")?;
+        let sender = FrameSender::open(to, format, camera.readout).about(key::camera::listen.name)?;
         let readout_ns = Duration::from_secs_f64(camera.readout_us / 1e6).as_nanos() as u64;
         let blocks = if readout_ns > 0 { camera.readout_blocks } else { 1 };
         let rows_per_packet = format.height.div_ceil(blocks).min(sender.most_rows());
@@ -74,12 +76,12 @@ impl FrameOutput {
 }
 
 pub enum CommandInput {
-    /// We make the channel and keep it locked, and read it as one would a camera.
+    /// The bench creates the channel and keeps it locked, and reads it as it would a camera.
     Milk {
         _made: Box<StreamWriter>,
         channel: Box<MilkCamera>,
         cells: Vec<usize>,
-        landing: Vec<f32>,
+        received: Vec<f32>,
     },
     Udp(Box<CommandReceiver>),
     None,
@@ -92,18 +94,18 @@ impl CommandInput {
             Some(MirrorDriver::Milk) => {
                 let grid = milk::grid(limits.map.clone(), actuators);
                 let format = FrameFormat { width: grid.width, height: grid.height, pixel: PixelType::F32 };
-                let (made, path) = create(config, "mirror.stream", &mirror.stream, format, 1)?;
-                let channel = Box::new(MilkCamera::open(&path).about("mirror.stream")?);
+                let (made, path) = create(config, key::mirror::stream.name, &mirror.stream, format, 1)?;
+                let channel = Box::new(MilkCamera::open(&path).about(key::mirror::stream.name)?);
                 Ok(Self::Milk {
                     _made: Box::new(made),
                     channel,
                     cells: grid.cells,
-                    landing: vec![0.0; actuators],
+                    received: vec![0.0; actuators],
                 })
             }
             Some(MirrorDriver::Udp) => {
-                let socket = udp::listen(mirror.address.ok_or_else(|| unset("mirror.address"))?)
-                    .about("mirror.address")?;
+                let socket = udp::listen(mirror.address.ok_or_else(|| unset(key::mirror::address.name))?)
+                    .about(key::mirror::address.name)?;
                 Ok(Self::Udp(Box::new(CommandReceiver::new(
                     socket,
                     actuators,
@@ -118,17 +120,19 @@ impl CommandInput {
         if let Self::Udp(receiver) = self { receiver.counters() } else { Vec::new() }
     }
 
-    /// Whether a new, whole command has come into `command`.
+    /// Reads the newest command into `command`, and returns whether a new, whole one had come.
     pub fn receive(&mut self, command: &mut [f32]) -> Result<bool> {
         match self {
-            Self::Milk { channel, cells, landing, .. } => {
-                let Arrival::Frame(frame) = channel.newest().about("mirror.stream")? else {
+            Self::Milk { channel, cells, received, .. } => {
+                let Arrival::Frame(frame) = channel.newest().about(key::mirror::stream.name)? else {
                     return Ok(false);
                 };
                 let grid = channel.ring().view(frame.slot).cast::<f32>();
-                landing.iter_mut().zip(cells).for_each(|(value, cell)| *value = grid.get(*cell));
+                received.iter_mut().zip(cells).for_each(|(value, cell)| *value = grid.get(*cell));
                 let is_whole = channel.progress(frame) != Progress::Lost;
-                is_whole.then(|| command.copy_from_slice(landing));
+                if is_whole {
+                    command.copy_from_slice(received);
+                }
                 Ok(is_whole)
             }
             Self::Udp(receiver) => Ok(receiver.receive(command) > 0),

@@ -24,7 +24,7 @@ const SILENCE_NS: u64 = 1_000_000_000;
 const SILENT_FRAMES: u64 = 5;
 /// In lockstep, how long a controller that answered the last frame is given for the next.
 const ANSWER_NS: u64 = 200_000_000;
-/// A mirror this near its safe shape was parked: u16 commands are rounded.
+/// A mirror this near its safe shape counts as parked. The margin allows for the rounding of u16 commands.
 const PARKED_WITHIN: f32 = 1e-4;
 
 pub struct ServedOptions {
@@ -44,16 +44,16 @@ pub struct ServedOptions {
 pub struct Service {
     pub frames: u64,
     pub rate_hz: f64,
-    /// Frames that a new command had come for.
+    /// For how many frames a new command had come.
     pub commands: u64,
-    /// The controller fell silent with the mirror away from its safe shape, and has not come back.
+    /// Whether the controller fell silent with the mirror away from its safe shape, and has not come back.
     pub tripped: bool,
-    /// Packets and commands that could not be used.
+    /// The counts of packets and commands that could not be used.
     pub mirror_counts: BTreeMap<String, u64>,
-    /// Its `closed` is over every frame, whether a loop was closed or not.
+    /// The bench's Strehl ratios. `closed` is taken over every frame, whether a loop was closed or not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub strehl: Option<Strehl>,
-    /// The highest that its `latest` has been.
+    /// The highest value that `strehl.latest` has had.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub best_strehl: Option<f64>,
     #[serde(serialize_with = "crate::config::path_text::serialize")]
@@ -66,12 +66,13 @@ pub struct Served {
     source: Box<dyn FrameSource>,
     mirror: SimMirror,
     pub panel: Panel,
-    outlet: FrameOutput,
-    inlet: CommandInput,
+    frame_output: FrameOutput,
+    command_input: CommandInput,
     command: Vec<f32>,
     safe: Vec<f32>,
-    /// When the last command came, and after how many frames, until the controller falls silent.
-    heard: Option<(u64, u64)>,
+    /// When the last command came, and after how many frames. It is cleared once the controller has fallen
+    /// silent.
+    last_command: Option<(u64, u64)>,
     refused: u64,
     service: Service,
 }
@@ -84,18 +85,21 @@ impl Served {
                 && matches!(config.mirror.driver, None | Some(MirrorDriver::Milk | MirrorDriver::Udp | MirrorDriver::None)),
             "the simulated bench can stand in only for milk and udp devices"; "set camera.driver and mirror.driver to one of them"
         );
-        options.out.iter().try_for_each(|folder| Recorder::check_folder(folder))?;
+        if let Some(folder) = &options.out {
+            Recorder::check_folder(folder)?;
+        }
         let timing = if options.lockstep { Timing::Lockstep } else { Timing::Paced { expose_ahead: false } };
         let Bench { sensor, mirror, panel } = Bench::new(&config.sim, config.r#loop.period(), timing)?;
         let (format, actuators) = (sensor.format(), mirror.actuators());
         let limits = Limits::load(&config.mirror, actuators, Some(config.sim.layout()?.positions))?;
-        let (outlet, inlet) =
+        let (frame_output, command_input) =
             (FrameOutput::open(&config, format, options.slices)?, CommandInput::open(&config, &limits)?);
         let (mut source, mut rig): (Box<dyn FrameSource>, _) = (Box::new(sensor), None);
         let (period_ns, config) = (config.r#loop.period().as_nanos() as u64, with_limits(config, actuators));
         if options.filmed || options.out.is_some() {
             let mut bench = config.clone();
-            (bench.camera.driver, bench.mirror.driver) = (Some(CameraDriver::Sim), Some(MirrorDriver::Sim));
+            bench.camera.driver = Some(CameraDriver::Sim);
+            bench.mirror.driver = Some(MirrorDriver::Sim);
             let plan = plan_for(&bench, format, !options.lockstep, progress)?;
             if options.filmed {
                 source = Box::new(simulated::film(&bench, &plan)?);
@@ -112,11 +116,11 @@ impl Served {
             source,
             mirror,
             panel,
-            outlet,
-            inlet,
+            frame_output,
+            command_input,
             command,
             safe,
-            heard: None,
+            last_command: None,
             refused: 0,
             service,
         })
@@ -152,7 +156,7 @@ impl Served {
             }
             match exposure {
                 _ if stop.load(Relaxed) => break,
-                Exposure::Taken => self.outlet.publish(self.service.frames, pixels, due_ns),
+                Exposure::Taken => self.frame_output.publish(self.service.frames, pixels, due_ns),
                 Exposure::Withheld => _ = clock::wait_until(due_ns),
                 Exposure::Ended => break,
             }
@@ -162,7 +166,8 @@ impl Served {
             // Periods that have gone by are forfeited, not made up in a burst.
             period = (period + 1).max((clock::now_ns() - origin_ns) / self.period_ns);
         }
-        let counts = self.inlet.counters().into_iter().map(|counter| (counter.name().into(), counter.get()));
+        let counts =
+            self.command_input.counters().into_iter().map(|counter| (counter.name().into(), counter.get()));
         Ok(Service {
             rate_hz: self.service.frames as f64 * 1e9 / (clock::now_ns() - origin_ns) as f64,
             mirror_counts: counts.chain([("refused_commands".into(), self.refused)]).collect(),
@@ -178,24 +183,27 @@ impl Served {
             || self.service.tripped && (frames.is_some() || duration.is_some())
     }
 
-    /// Gives the mirror the newest command, waiting up to `patience_ns` for one. Says whether one came.
+    /// Gives the mirror the newest command, and waits up to `patience_ns` for one. Returns whether one came.
     fn listen(&mut self, patience_ns: u64) -> Result<bool> {
         let (since_ns, frames) = (clock::now_ns(), self.service.frames);
-        while !self.inlet.receive(&mut self.command)? {
+        while !self.command_input.receive(&mut self.command)? {
             if clock::now_ns() - since_ns >= patience_ns {
                 let is_long_ago = |&mut (then_ns, then): &mut (u64, u64)| {
                     since_ns - then_ns > SILENCE_NS && frames - then > SILENT_FRAMES
                 };
-                self.heard.take_if(is_long_ago).into_iter().for_each(|_| self.lose_controller());
+                if self.last_command.take_if(is_long_ago).is_some() {
+                    self.lose_controller();
+                }
                 return Ok(false);
             }
             std::thread::sleep(Duration::from_micros(20));
         }
         self.refused += u64::from(self.mirror.send(&self.command).is_err());
-        if self.heard.replace((clock::now_ns(), frames)).is_none() {
+        if self.last_command.replace((clock::now_ns(), frames)).is_none() {
             tracing::info!("commands are coming");
         }
-        (self.service.commands, self.service.tripped) = (self.service.commands + 1, false);
+        self.service.commands += 1;
+        self.service.tripped = false;
         Ok(true)
     }
 

@@ -9,6 +9,7 @@ use rand_xoshiro::Xoshiro256PlusPlus as Random;
 
 use super::*;
 use crate::calibrate::critical_gain;
+use crate::config::key;
 use crate::realtime::{Disturbance, Symptom};
 use crate::testing::random;
 
@@ -24,7 +25,7 @@ struct RandomLoop {
     random: Random,
     settings: String,
     critical_gain: f64,
-    /// A shape that the optics swing by, and the cycles in a frame.
+    /// The shape by which the optics vibrate, and the frequency in cycles per frame.
     vibration: Option<(Vec<f32>, f32)>,
     frame: usize,
 }
@@ -68,7 +69,7 @@ impl RandomLoop {
         positions.iter().map(|[x, y]| size * ((x_rate * x + y_rate * y) / pitch + phase).sin()).collect()
     }
 
-    /// The first trip in so many frames.
+    /// Runs up to this many frames, and returns the first trip.
     fn run(&mut self, frames: usize) -> Option<Reason> {
         for _ in 0..frames {
             self.frame += 1;
@@ -83,7 +84,7 @@ impl RandomLoop {
         None
     }
 
-    /// Does one of the things that a night brings, and says which.
+    /// Does one of the things that can happen during a night's observing, and returns its name.
     fn handle_roughly(&mut self) -> &'static str {
         let size = self.random.random_range(0.01..0.2);
         let switch = |trial: &mut Self, switch| _ = trial.stepped.change(Change::Switch(switch));
@@ -102,17 +103,17 @@ impl RandomLoop {
             }
             3 => {
                 let flat = self.shape(size);
-                self.stepped.set("mirror.flat", flat);
+                self.stepped.set(key::mirror::flat.name, flat);
                 "a new flat"
             }
             4 => {
                 let slew = *[0.002, 0.01, 0.05, 0.5].choose(&mut self.random).unwrap();
-                self.stepped.set("mirror.slew", slew);
+                self.stepped.set(key::mirror::slew.name, slew);
                 "a new slew"
             }
             5 => {
                 let gain = self.critical_gain * self.random.random_range(0.0..0.5);
-                self.stepped.set("control.gain", gain);
+                self.stepped.set(key::control::gain.name, gain);
                 "a new gain"
             }
             6 => {
@@ -134,14 +135,15 @@ impl RandomLoop {
             }
             _ => {
                 let offset = self.random.random_range(-0.3..0.3);
-                self.stepped.set("sensor.offset", offset);
+                self.stepped.set(key::sensor::offset.name, offset);
                 "a new offset"
             }
         }
     }
 }
 
-/// What each loop that tripped had last been put through, and the rest of its story.
+/// For each loop that tripped, returns the last thing that was done to it, and the trip with the loop's
+/// settings.
 fn trips_of_sound_loops(seeds: Range<u64>) -> Vec<(&'static str, String)> {
     let first_trip = |seed| {
         let mut trial = RandomLoop::new(seed, "");
@@ -169,21 +171,22 @@ fn in_a_long_campaign_only_a_knock_that_saturates_the_sensor_trips_a_sound_loop(
     let trips = trips_of_sound_loops(6..200);
     println!("{trips:#?}");
     assert!(
-        trips.len() <= 1 && trips.iter().all(|(done, story)| *done == "a knock" && story.contains("pyramid"))
+        trips.len() <= 1
+            && trips.iter().all(|(done, details)| *done == "a knock" && details.contains("pyramid"))
     );
 }
 
 /// What became of loops that were given a bad gain, half of them at their start and half once they had settled.
 #[derive(Debug, Default)]
-struct Caught {
+struct Detections {
     rightly: usize,
     misnamed: usize,
-    /// These are left to the limits, and to the saturation trip.
+    /// The loops that did not trip. They are left to the limits, and to the saturation trip.
     missed: usize,
 }
 
-fn catch(seeds: Range<u64>, more: &str, symptom: Symptom) -> Caught {
-    let mut caught = Caught::default();
+fn catch(seeds: Range<u64>, more: &str, symptom: Symptom) -> Detections {
+    let mut caught = Detections::default();
     for seed in seeds {
         let mut trial = RandomLoop::new(seed, more);
         assert_eq!(trial.run(100 * (seed as usize % 2)), None, "{}", trial.settings);
@@ -191,7 +194,7 @@ fn catch(seeds: Range<u64>, more: &str, symptom: Symptom) -> Caught {
             Symptom::WrongSign => -f64::from(trial.stepped.plan.law.gain),
             Symptom::Oscillation => trial.critical_gain * trial.random.random_range(1.5..3.0),
         };
-        trial.stepped.set("control.gain", gain);
+        trial.stepped.set(key::control::gain.name, gain);
         match trial.run(400) {
             Some(reason) if reason == Reason::Divergence { symptom } => caught.rightly += 1,
             Some(reason) => {

@@ -18,7 +18,7 @@ use crate::pipeline::Plan;
 use crate::realtime::{Change, Guard, Reason, Servo, Switch, TripMonitor, TripRules};
 use crate::telemetry::Setup;
 
-/// Six windows and seven actuators across. It is the bench of `tests/cli/tune.rs`.
+/// A rig that is six windows and seven actuators across. It is the bench of `tests/cli/tune.rs`.
 const SMALL_RIG: &str = r#"
 [camera]
 driver = "sim"
@@ -39,13 +39,13 @@ actuators_across = 7
 actuators = 37
 "#;
 
-/// Adds a shape that the loop knows nothing of, as a knock or a vibration does.
-struct Shaken<M> {
+/// A mirror that adds a shape that the loop knows nothing of, as a knock or a vibration does.
+struct ShakenMirror<M> {
     mirror: M,
     added: Arc<Mutex<Vec<f32>>>,
 }
 
-impl<M: Mirror> Mirror for Shaken<M> {
+impl<M: Mirror> Mirror for ShakenMirror<M> {
     fn device(&self) -> Device {
         self.mirror.device()
     }
@@ -64,14 +64,14 @@ struct SteppedLoop {
     servo: Servo,
     stager: Box<dyn Stager>,
     camera: SteppedCamera<Sensor>,
-    watch: TripMonitor,
+    trip_monitor: TripMonitor,
     config: Config,
     plan: Plan,
     added: Arc<Mutex<Vec<f32>>>,
 }
 
 impl SteppedLoop {
-    /// The small rig with these `key=value`, calibrated and closed.
+    /// Builds the small rig with these `key=value` settings, calibrates it, and closes the loop.
     fn new(settings: &str) -> Self {
         let settings: Vec<String> = settings.split_whitespace().map(String::from).collect();
         let config = Config::parse(SMALL_RIG, "".as_ref()).unwrap().with(&settings).unwrap();
@@ -80,25 +80,25 @@ impl SteppedLoop {
             Bench::new(&config.sim, config.r#loop.period(), Timing::Lockstep).unwrap();
         let camera = SteppedCamera::new(sensor, Delivery::default()).unwrap();
         let added = Arc::new(Mutex::new(vec![0.0; plan.actuators()]));
-        let mirror = Box::new(Shaken { mirror, added: added.clone() });
+        let mirror = Box::new(ShakenMirror { mirror, added: added.clone() });
         let guard = Guard::new(mirror, plan.mirror().limits.clone(), Duration::ZERO).unwrap();
         let (engine, stager) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[]).unwrap();
         let servo = Servo::new(guard, engine, plan.clone(), &config.trip, Duration::MAX);
-        let watch = TripMonitor::new(
+        let trip_monitor = TripMonitor::new(
             TripRules::new(&config.trip, &plan, 0, true).without_deadline(),
             plan.actuators(),
         );
-        let mut stepped = Self { servo, stager, camera, watch, config, plan, added };
+        let mut stepped = Self { servo, stager, camera, trip_monitor, config, plan, added };
         stepped.change(Change::Switch(Switch::Close));
         stepped
     }
 
-    /// False if the loop refused it.
+    /// Makes a change, and returns false if the loop refused it.
     fn change(&mut self, mut change: Change) -> bool {
         self.servo.request(&mut change).is_ok()
     }
 
-    /// A value that the limits or the mirror's present shape rule out is left out.
+    /// Sets a key. A value that the limits or the mirror's present shape rule out is ignored.
     fn set(&mut self, key: &str, value: impl Into<toml::Value>) {
         let setup = Setup { config: self.config.clone(), plan: self.plan.clone(), disturbance: None };
         let edit = Edit::Set { values: vec![(key, value.into())], matrix: None };
@@ -117,6 +117,6 @@ impl SteppedLoop {
         self.servo.prepare();
         let Ok(Arrival::Frame(frame)) = self.camera.newest() else { panic!("the bench gave no frame") };
         let tick = self.servo.step(&mut self.camera, frame, Wait::at_most(Duration::MAX));
-        self.watch.judge(&tick, &self.servo)
+        self.trip_monitor.judge(&tick, &self.servo)
     }
 }

@@ -35,7 +35,7 @@ impl RunningLoop for SteppedLoop {
 
 /// Surveys one loop again and again, each time through other turbulence, and holds every survey to theory.
 fn every_survey_finds_the_theory(seed: u64, surveys: usize) {
-    // At a gain of 0.4, no leak and 2 kHz.
+    // These are the theory's figures for a gain of 0.4, no leak and 2 kHz.
     let (delay, crossover_hz, peak_hz, peak_db) =
         [(3.0, 94.5, 177.0, 10.1), (2.0, 119.7, 260.0, 5.1)][seed as usize % 2];
     let mut stepped = SteppedLoop::new(&format!("sim.delay_frames={delay} sim.seed={seed} control.leak=1"));

@@ -5,8 +5,8 @@ use bytemuck::Pod;
 use super::{CalibratedFrame, GROUP_SITES, SensedGroup};
 use crate::pipeline::Weighting;
 
-/// So many of a window's columns are summed side by side.
-const ABREAST: usize = 8;
+/// This many of a window's columns are summed side by side.
+const COLUMNS_AT_ONCE: usize = 8;
 
 type Windows = [[u32; 4]; GROUP_SITES];
 
@@ -50,17 +50,17 @@ fn slopes([x, y, flux]: [[f32; GROUP_SITES]; 3], zero: &[f32], flux_floor: f32) 
 }
 
 impl<P: Pod + Into<f32>> CalibratedFrame<'_, P> {
-    /// The brightest pixel of a window. No pixel is negative, so they are in the order of their bits.
+    /// The brightest pixel of a window. No pixel is negative, so comparing their bits compares their values.
     #[inline(always)]
     fn peak(&self, window: [u32; 4]) -> f32 {
-        let ([x0, y0, width, height], mut peaks) = (window.map(|value| value as usize), [0; ABREAST]);
+        let ([x0, y0, width, height], mut peaks) = (window.map(|value| value as usize), [0; COLUMNS_AT_ONCE]);
         for start in (y0..y0 + height).map(|y| y * self.width + x0) {
-            let end_of_runs = start + width / ABREAST * ABREAST;
-            for first in (start..end_of_runs).step_by(ABREAST) {
-                let raw = self.raw.get_array::<ABREAST>(first);
+            let end_of_runs = start + width / COLUMNS_AT_ONCE * COLUMNS_AT_ONCE;
+            for first in (start..end_of_runs).step_by(COLUMNS_AT_ONCE) {
+                let raw = self.raw.get_array::<COLUMNS_AT_ONCE>(first);
                 let (dark, flat_field) =
-                    (&self.dark[first..][..ABREAST], &self.flat_field[first..][..ABREAST]);
-                for k in 0..ABREAST {
+                    (&self.dark[first..][..COLUMNS_AT_ONCE], &self.flat_field[first..][..COLUMNS_AT_ONCE]);
+                for k in 0..COLUMNS_AT_ONCE {
                     peaks[k] = self.calibrate(raw[k], dark[k], flat_field[k]).to_bits().max(peaks[k]);
                 }
             }
@@ -71,7 +71,8 @@ impl<P: Pod + Into<f32>> CalibratedFrame<'_, P> {
         f32::from_bits(peaks.into_iter().fold(0, u32::max))
     }
 
-    /// Down some columns: each one's sum, and its moment in y. If `WEIGHTED`, each pixel is cut and weighted.
+    /// Sums down `N` columns, and returns each one's sum and its moment in y. If `WEIGHTED`, each pixel is
+    /// cut and weighted first.
     #[inline(always)]
     fn columns<const N: usize, const WEIGHTED: bool>(
         &self,
@@ -83,7 +84,8 @@ impl<P: Pod + Into<f32>> CalibratedFrame<'_, P> {
         let (mut sums, mut moments, mut dy) = ([0.0; N], [0.0; N], [-0.5 * (height as i32 - 1) as f32; N]);
         let mut start = first;
         for _ in 0..height {
-            // Saying that the start is small lets one comparison serve for all the bounds checks.
+            // Telling the compiler that the start fits in 32 bits lets one comparison serve for all the
+            // bounds checks.
             let span = start as u32 as usize..start as u32 as usize + N;
             let (raw, dark, flat_field) = (
                 self.raw.get_array::<N>(span.start),
@@ -103,8 +105,8 @@ impl<P: Pod + Into<f32>> CalibratedFrame<'_, P> {
         (sums, moments)
     }
 
-    /// The x, y and flux of a group's windows. The columns of each are summed side by side, and then
-    /// the windows are: a column past a window's edge counts as zero, which changes no sum.
+    /// Returns the x, the y and the flux of a group's windows. The columns of each window are summed side by
+    /// side, and then the windows are. A column past a window's edge counts as zero, which changes no sum.
     #[inline(always)]
     fn centroids<const WEIGHTED: bool>(
         &self,
@@ -117,23 +119,23 @@ impl<P: Pod + Into<f32>> CalibratedFrame<'_, P> {
             (widths[k], dx[k]) = (windows[k][2], -0.5 * (windows[k][2] as i32 - 1) as f32);
         }
         let widest = widths.iter().fold(0, |widest, &width| width.max(widest));
-        for column in (0..widest).step_by(ABREAST) {
-            let [mut sums, mut moments] = [[[0.0; ABREAST]; GROUP_SITES]; 2];
+        for column in (0..widest).step_by(COLUMNS_AT_ONCE) {
+            let [mut sums, mut moments] = [[[0.0; COLUMNS_AT_ONCE]; GROUP_SITES]; 2];
             for (k, &[x0, y0, width, height]) in
                 windows.iter().enumerate().filter(|(_, window)| window[2] > column)
             {
                 let (first, height) = (y0 as usize * self.width + (x0 + column) as usize, height as usize);
-                if first + (height - 1) * self.width + ABREAST <= self.raw.len() {
+                if first + (height - 1) * self.width + COLUMNS_AT_ONCE <= self.raw.len() {
                     (sums[k], moments[k]) =
-                        self.columns::<ABREAST, WEIGHTED>(first, height, weights, cuts[k]);
+                        self.columns::<COLUMNS_AT_ONCE, WEIGHTED>(first, height, weights, cuts[k]);
                     continue;
                 }
-                for j in 0..ABREAST.min((width - column) as usize) {
+                for j in 0..COLUMNS_AT_ONCE.min((width - column) as usize) {
                     ([sums[k][j]], [moments[k][j]]) =
                         self.columns::<1, WEIGHTED>(first + j, height, weights, cuts[k]);
                 }
             }
-            for j in 0..ABREAST.min((widest - column) as usize) {
+            for j in 0..COLUMNS_AT_ONCE.min((widest - column) as usize) {
                 for k in 0..GROUP_SITES {
                     let keep = if column + (j as u32) < widths[k] { u32::MAX } else { 0 };
                     let (sum, moment) = (

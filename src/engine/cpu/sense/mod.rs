@@ -1,4 +1,5 @@
-//! Pixels to slopes, with a file for each estimator. The order of the sums is that of kernels/estimators.
+//! Turns pixels into slopes, with a file for each estimator. The order of the sums is that of
+//! kernels/estimators.
 
 mod gravity;
 mod pixels;
@@ -11,7 +12,7 @@ use super::simd::{Lanes, Simd};
 use crate::engine::tables::LANES;
 use crate::pipeline::{Estimator, Geometry, Plan, SensorPlan};
 
-/// Windows or pupil points whose columns make one group.
+/// This many windows or pupil points make one group of columns.
 const GROUP_SITES: usize = LANES / 2;
 
 /// What a group of sites measured, by rank.
@@ -108,7 +109,8 @@ impl<P: Pod + Into<f32>> CalibratedFrame<'_, P> {
     }
 }
 
-/// What the signal is divided by, `m`, or zero if there is no light. `flux` is by rank.
+/// Returns `m`, which the signal is divided by, or zero if there is no light. `flux` is in the order of the
+/// ranks.
 pub fn mean_flux(sensor: &SensorPlan, flux: &[f32]) -> f32 {
     let mut lanes = Lanes::default();
     flux.iter().enumerate().for_each(|(rank, flux)| lanes.0[rank % LANES] += flux);

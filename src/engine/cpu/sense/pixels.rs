@@ -6,7 +6,8 @@ use super::{CalibratedFrame, SensedGroup};
 use crate::engine::tables::LANES;
 use crate::pipeline::Geometry;
 
-/// The sum of all pixels is not known until the last row, so these are not yet divided by it.
+/// Returns one group's pixels. The sum of all pixels is not known until the last row, so they are not yet
+/// divided by it.
 #[inline(always)]
 pub(super) fn values<P: Pod + Into<f32>>(
     frame: &CalibratedFrame<P>,
