@@ -70,7 +70,7 @@ pub use cli::{main, main_with};
 pub use config::{Preset, Rig, Settings, Step};
 pub use error::{Error, ErrorKind, Result};
 pub use realtime::{Mode, Reason, Symptom, Trip, park_on_crash};
-pub use rig::commission::{CalibrationReport, Calibrator, Operator, StepReport, Unattended};
+pub use rig::commission::{CalibrationReport, Calibrator, Lighting, Operator, StepReport, Unattended};
 pub use rig::{Answer, Capture, Controller, Drivers, Loop, LoopOptions, Request, Status, Strehl};
-pub use strehl_sim::Light;
+
 pub use telemetry::{Counts, Percentiles, RecordedEvent, RecordedTurn, Recording, RecordingStatus};

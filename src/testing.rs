@@ -273,3 +273,21 @@ unsafe impl GlobalAlloc for Counting {
         unsafe { System.dealloc(pointer, layout) }
     }
 }
+
+impl SensorPlan {
+    /// A first sensor on this geometry, with the plain estimator and no calibration.
+    pub fn plain(geometry: Geometry) -> Self {
+        let (pixels, slopes) = (geometry.format.pixels(), geometry.slopes());
+        Self {
+            dark: vec![0.0; pixels].into(),
+            flat_field: vec![1.0; pixels].into(),
+            threshold: 0.0,
+            estimator: Estimator::plain(geometry.kind()),
+            flux_floor: 0.0,
+            reference: vec![0.0; slopes].into(),
+            offset: vec![0.0; slopes].into(),
+            columns: 0..slopes,
+            geometry: geometry.into(),
+        }
+    }
+}

@@ -59,7 +59,7 @@ impl Viewer {
 }
 
 /// How often the thread that paints has gone to sleep.
-fn painter_sleeps(job: &Job) -> String {
+fn picture_thread_sleeps(job: &Job) -> String {
     let threads = std::fs::read_dir(format!("/proc/{}/task", job.id())).unwrap();
     let mut states =
         threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("status")).ok());
@@ -130,9 +130,9 @@ fn nothing_is_painted_without_a_viewer() {
     let job = start(&shell, "");
     let api = Api::of(&shell, &job);
     let is_asleep = || {
-        let before = painter_sleeps(&job);
+        let before = picture_thread_sleeps(&job);
         std::thread::sleep(Duration::from_millis(200));
-        painter_sleeps(&job) == before
+        picture_thread_sleeps(&job) == before
     };
     let mut frames = Vec::new();
     for _ in 0..2 {

@@ -6,12 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use strehl_sim::Light;
-
 use crate::cli::{Terminal, signals};
 use crate::error::{Error, Result, ensure};
 use crate::realtime::park_on_crash;
-use crate::rig::commission::Operator;
+use crate::rig::commission::{Lighting, Operator};
 
 pub struct TerminalOperator<'a> {
     terminal: &'a Terminal,
@@ -46,12 +44,12 @@ impl<'a> TerminalOperator<'a> {
 }
 
 impl Operator for TerminalOperator<'_> {
-    fn can_provide(&self, light: Light, otherwise: &str) -> Result<Option<bool>> {
+    fn can_provide(&self, light: Lighting, otherwise: &str) -> Result<Option<bool>> {
         if !is_interactive() {
             return Ok(None);
         }
         let (action, default_is_yes) = match light {
-            Light::Off => ("turn the light off for a dark", true),
+            Lighting::Off => ("turn the light off for a dark", true),
             _ => ("light the detector evenly for a flat-field", false),
         };
         let choices = if default_is_yes { "[Y/n]" } else { "[y/N]" };
@@ -59,12 +57,12 @@ impl Operator for TerminalOperator<'_> {
         Ok(Some(if answer.is_empty() { default_is_yes } else { answer.starts_with('y') }))
     }
 
-    fn set_light(&self, light: Light) -> Result<()> {
+    fn set_light(&self, light: Lighting) -> Result<()> {
         if is_interactive() {
             self.ask(match light {
-                Light::Off => "Turn the light off or close the shutter, then press Enter.",
-                Light::Flat => "Light the whole detector evenly, then press Enter.",
-                Light::Lamp | Light::Star => "Turn the calibration source on, then press Enter.",
+                Lighting::Off => "Turn the light off or close the shutter, then press Enter.",
+                Lighting::Uniform => "Light the whole detector evenly, then press Enter.",
+                Lighting::Source => "Turn the calibration source on, then press Enter.",
             })?;
         }
         Ok(())

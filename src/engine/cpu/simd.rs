@@ -1,5 +1,4 @@
-//! The instruction sets, chosen at run time. All of them give the same bits.
-#![allow(unsafe_code)]
+//! The instruction sets, of which the best is chosen at run time. All of them give the same bits.
 
 use std::ops::Range;
 
@@ -17,7 +16,7 @@ pub const TILE: usize = 3;
 pub struct Lanes(pub [f32; LANES]);
 
 impl Lanes {
-    /// By halves, as a warp's shuffles do it.
+    /// Adds the lanes by halves, as a warp's shuffles do.
     pub fn sum(mut self) -> f32 {
         for half in [16, 8, 4, 2, 1] {
             (0..half).for_each(|lane| self.0[lane] += self.0[lane + half]);
@@ -33,8 +32,9 @@ pub struct ProductPass<'a, T> {
     pub signal: &'a [Lanes],
     pub groups: Range<usize>,
     pub backwards: bool,
-    /// For each row: where a pass that is not the last leaves it, and where the last does.
+    /// Where a pass that is not the last leaves each row's running sums.
     pub sums: &'a mut [Lanes],
+    /// Where the last pass leaves each row's total.
     pub totals: &'a mut [f32],
 }
 
@@ -63,18 +63,15 @@ impl<T: Stored> ProductPass<'_, T> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Level {
+/// An instruction set that this processor has. pulp's tokens, which only its detection can make, are the proof.
+#[derive(Clone, Copy, Debug)]
+pub enum Simd {
     Portable,
     #[cfg(target_arch = "x86_64")]
-    Avx2,
+    Avx2(x86::Avx2),
     #[cfg(target_arch = "x86_64")]
-    Avx512,
+    Avx512(x86::Avx512),
 }
-
-/// An instruction set that this processor has: [`Simd::available`] is the only way to get one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Simd(Level);
 
 /// A type that a matrix is stored in.
 pub trait Stored: bytemuck::Pod + Into<f32> + Send + Sync {
@@ -90,111 +87,136 @@ impl Stored for f16 {
 }
 
 impl Simd {
-    /// From the slowest to the fastest.
+    /// All that this processor has, from the slowest to the fastest.
     pub fn available() -> Vec<Self> {
-        let mut levels = vec![Self(Level::Portable)];
+        let levels = [Self::Portable].into_iter();
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c")
-        {
-            levels.push(Self(Level::Avx2));
-            levels.extend(is_x86_feature_detected!("avx512f").then_some(Self(Level::Avx512)));
-        }
-        levels
+        let levels = levels
+            .chain(x86::Avx2::try_new().map(Self::Avx2))
+            .chain(x86::Avx512::try_new().map(Self::Avx512));
+        levels.collect()
     }
 
     pub fn best() -> Self {
-        Self::available().pop().unwrap_or(Self(Level::Portable))
+        Self::available().pop().unwrap_or(Self::Portable)
     }
 
     pub fn name(self) -> &'static str {
-        match self.0 {
-            Level::Portable => "portable",
+        match self {
+            Self::Portable => "portable",
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => "AVX2",
+            Self::Avx2(_) => "AVX2",
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => "AVX-512",
+            Self::Avx512(_) => "AVX-512",
         }
     }
 
     /// Runs `work`, compiled for this instruction set. Mark it and what it calls `#[inline(always)]`.
     #[inline(always)]
     pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
-        match self.0 {
-            Level::Portable => work(),
-            // SAFETY: `available` saw these features before it made this value.
+        match self {
+            Self::Portable => work(),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => unsafe { x86::run_avx2(work) },
-            // SAFETY: likewise.
+            Self::Avx2(simd) => simd.vectorize(work),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => unsafe { x86::run_avx512(work) },
+            Self::Avx512(simd) => simd.vectorize(work),
         }
     }
 
     pub fn multiply<T: Stored>(self, pass: ProductPass<T>) {
-        match self.0 {
-            Level::Portable => pass.run(
+        match self {
+            Self::Portable => pass.run(
                 |sums, values, signal| {
                     Lanes(std::array::from_fn(|k| values[k].into().mul_add(signal.0[k], sums.0[k])))
                 },
                 Lanes::sum,
             ),
-            // SAFETY: `available` saw these features before it made this value.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => unsafe { x86::multiply_avx2(pass) },
-            // SAFETY: likewise.
+            Self::Avx2(simd) => simd.multiply(pass),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => unsafe { x86::multiply_avx512(pass) },
+            Self::Avx512(simd) => simd.multiply(pass),
         }
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::*;
+    use std::arch::x86_64::{__m128, __m128i, __m256, __m256i, __m512, _mm256_cvtph_ps};
 
     use bytemuck::{bytes_of, cast, pod_read_unaligned};
+    use pulp::core_arch::x86::{Avx, Sse};
 
     use super::{LANES, Lanes, ProductPass, Stored};
 
-    /// [`Lanes::sum`].
-    #[inline]
-    #[target_feature(enable = "avx")]
-    fn sum(lanes: Lanes) -> f32 {
+    pulp::simd_type! {
+        pub struct Avx2 { sse: "sse", avx: "avx", avx2: "avx2", fma: "fma", f16c: "f16c" }
+        pub struct Avx512 { sse: "sse", avx: "avx", avx512f: "avx512f" }
+    }
+
+    impl Avx2 {
+        #[inline(always)]
+        fn mul_add(self, a: __m256, b: __m256, c: __m256) -> __m256 {
+            self.fma._mm256_fmadd_ps(a, b, c)
+        }
+
+        #[inline(always)]
+        #[allow(unsafe_code)]
+        fn widen(self, halves: __m128i) -> __m256 {
+            // SAFETY: `self` proves that the processor has F16C. pulp does not wrap this one instruction.
+            unsafe { _mm256_cvtph_ps(halves) }
+        }
+    }
+
+    impl Avx512 {
+        #[inline(always)]
+        fn mul_add(self, a: __m512, b: __m512, c: __m512) -> __m512 {
+            self.avx512f._mm512_fmadd_ps(a, b, c)
+        }
+
+        #[inline(always)]
+        fn widen(self, halves: __m256i) -> __m512 {
+            self.avx512f._mm512_cvtph_ps(halves)
+        }
+    }
+
+    /// Adds in the same order as [`Lanes::sum`].
+    #[inline(always)]
+    fn sum(sse: Sse, avx: Avx, lanes: Lanes) -> f32 {
         let [a, b, c, d]: [__m256; 4] = cast(lanes);
-        let [low, high]: [__m128; 2] = cast(_mm256_add_ps(_mm256_add_ps(a, c), _mm256_add_ps(b, d)));
-        let [a, b, c, d]: [f32; 4] = cast(_mm_add_ps(low, high));
+        let [low, high]: [__m128; 2] =
+            cast(avx._mm256_add_ps(avx._mm256_add_ps(a, c), avx._mm256_add_ps(b, d)));
+        let [a, b, c, d]: [f32; 4] = cast(sse._mm_add_ps(low, high));
         (a + c) + (b + d)
     }
 
-    macro_rules! instruction_set {
-        ($features:literal, $run:ident, $multiply:ident, $vector:ty, $fma:ident, $widen:ident) => {
-            #[target_feature(enable = $features)]
-            pub fn $run<R>(work: impl FnOnce() -> R) -> R {
-                work()
-            }
-
-            #[target_feature(enable = $features)]
-            pub fn $multiply<T: Stored>(pass: ProductPass<T>) {
-                const WIDTH: usize = size_of::<$vector>() / 4;
-                let add = |sums: Lanes, values: &[T; LANES], signal: &Lanes| {
+    macro_rules! multiply {
+        ($($simd:ident in $vector:ty),*) => {$(
+            impl $simd {
+                #[inline(always)]
+                fn add_products<T: Stored>(self, sums: Lanes, values: &[T; LANES], signal: &Lanes) -> Lanes {
+                    const WIDTH: usize = size_of::<$vector>() / 4;
                     let [mut sums, signal]: [[$vector; LANES / WIDTH]; 2] = [cast(sums), cast(*signal)];
                     for k in 0..LANES / WIDTH {
                         let bytes = &bytes_of(values)[k * WIDTH * size_of::<T>()..][..WIDTH * size_of::<T>()];
                         let values = match T::IS_HALF {
-                            true => $widen(pod_read_unaligned(bytes)),
+                            true => self.widen(pod_read_unaligned(bytes)),
                             false => pod_read_unaligned(bytes),
                         };
-                        sums[k] = $fma(values, signal[k], sums[k]);
+                        sums[k] = self.mul_add(values, signal[k], sums[k]);
                     }
                     cast(sums)
-                };
-                pass.run(add, |lanes| sum(lanes));
-            }
-        };
-    }
+                }
 
-    instruction_set!("avx2,fma,f16c", run_avx2, multiply_avx2, __m256, _mm256_fmadd_ps, _mm256_cvtph_ps);
-    instruction_set!("avx512f", run_avx512, multiply_avx512, __m512, _mm512_fmadd_ps, _mm512_cvtph_ps);
+                pub fn multiply<T: Stored>(self, pass: ProductPass<T>) {
+                    self.vectorize(#[inline(always)] || {
+                        pass.run(
+                            #[inline(always)] |sums, values, signal| self.add_products(sums, values, signal),
+                            #[inline(always)] |lanes| sum(self.sse, self.avx, lanes),
+                        )
+                    })
+                }
+            }
+        )*};
+    }
+    multiply!(Avx2 in __m256, Avx512 in __m512);
 }

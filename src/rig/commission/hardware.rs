@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use strehl_hw::{Camera, FrameFormat, Mirror, NullMirror};
 use strehl_sim::{Light, Panel};
 
-use super::Operator;
+use super::{Lighting, Operator};
 use crate::calibrate::{Probe, Viewer};
 use crate::config::{Config, MirrorDriver};
 use crate::error::{Error, Result};
@@ -27,7 +27,7 @@ pub struct Hardware<'a> {
     panel: Option<Panel>,
     config: Config,
     /// The light, as far as it is known. A real bench is taken to start with its calibration source on.
-    light: Light,
+    light: Lighting,
     is_started: bool,
     names: Stamp,
     operator: &'a dyn Operator,
@@ -58,7 +58,7 @@ impl<'a> Hardware<'a> {
             camera,
             panel,
             config: config.clone(),
-            light: Light::Lamp,
+            light: Lighting::Source,
             is_started: false,
             names,
             operator,
@@ -89,10 +89,14 @@ impl<'a> Hardware<'a> {
     }
 
     /// Switches a simulated bench's light, or has the operator switch a real one.
-    fn illuminate(&mut self, light: Light) -> Result<()> {
+    fn illuminate(&mut self, light: Lighting) -> Result<()> {
         let is_change = std::mem::replace(&mut self.light, light) != light;
         if let Some(panel) = &self.panel {
-            panel.set_light(light);
+            panel.set_light(match light {
+                Lighting::Off => Light::Off,
+                Lighting::Uniform => Light::Flat,
+                Lighting::Source => Light::Lamp,
+            });
         } else if is_change {
             self.operator.set_light(light)?;
         }
@@ -109,7 +113,7 @@ impl<'a> Hardware<'a> {
     }
 
     /// Switches to this light, and returns a viewer of the camera. The mirror is left alone.
-    pub fn viewer(&mut self, light: Light) -> Result<Viewer<'_>> {
+    pub fn viewer(&mut self, light: Lighting) -> Result<Viewer<'_>> {
         self.illuminate(light)?;
         Ok(viewer_of(&mut *self.camera, &self.config, &self.stop))
     }
@@ -130,7 +134,7 @@ impl<'a> Hardware<'a> {
     /// comes from the measured latency, if there is one.
     pub fn probe(&mut self, settle_frames: Option<u64>) -> Result<Probe<'_>> {
         let (limits, settle_frames) = (self.limits()?, settle_frames.unwrap_or(self.long_wait()));
-        self.illuminate(Light::Lamp)?;
+        self.illuminate(Lighting::Source)?;
         let (guard, _) = self.guarded.as_mut().expect("the limits are those of a guard");
         let mut probe =
             Probe::new(viewer_of(&mut *self.camera, &self.config, &self.stop), guard, limits, settle_frames);

@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
 use strehl_hw::{Delivery, FrameFormat, FrameSource, SteppedCamera};
-use strehl_sim::Light;
 
-use super::{Calibrator, Hardware};
+use super::{Calibrator, Hardware, Lighting};
 use crate::calibrate::{Latency, MeanFrame, Viewer};
 use crate::config::{CameraDriver, Config, MirrorConfig, Step, Values, key};
 use crate::error::{Result, ensure};
@@ -83,7 +82,7 @@ impl<'a> Calibrator<'a> {
     pub(super) fn view<T>(
         &mut self,
         file: Option<&Path>,
-        light: Light,
+        light: Lighting,
         frames: usize,
         view: impl FnOnce(&mut Viewer, usize) -> Result<T>,
     ) -> Result<T> {
@@ -93,7 +92,7 @@ impl<'a> Calibrator<'a> {
             return view(&mut Viewer::new(&mut SteppedCamera::new(cube, Delivery::default())?), frames);
         }
         let (settle_frames, hardware) = (self.settle_frames(), self.hardware()?);
-        if light == Light::Lamp && hardware.has_mirror() {
+        if light == Lighting::Source && hardware.has_mirror() {
             return view(&mut hardware.probe(settle_frames)?.into_viewer(), frames);
         }
         view(&mut hardware.viewer(light)?, frames)
@@ -103,7 +102,7 @@ impl<'a> Calibrator<'a> {
     pub(super) fn mean_frame(
         &mut self,
         file: Option<&Path>,
-        light: Light,
+        light: Lighting,
         frames: usize,
     ) -> Result<MeanFrame> {
         let mut progress = self.operator.progress("averaging");
@@ -146,7 +145,7 @@ impl<'a> Calibrator<'a> {
     /// The sensor's image as the loop will see it, but for the threshold: `(raw - dark) * flat_field`.
     /// From the camera, it is that of the calibration source with the mirror flat.
     pub(super) fn sensor_image(&mut self, file: Option<&Path>) -> Result<MeanFrame> {
-        let (mut image, pixels) = (self.mean_frame(file, Light::Lamp, AVERAGED)?, self.config()?.pixels);
+        let (mut image, pixels) = (self.mean_frame(file, Lighting::Source, AVERAGED)?, self.config()?.pixels);
         if let Some(dark) = self.pixel_array(key::pixels::dark.name, &pixels.dark, image.format)? {
             image.mean.iter_mut().zip(dark).for_each(|(mean, dark)| *mean -= dark);
         }

@@ -31,7 +31,7 @@ pub use interaction::{InteractionOptions, InteractionSource};
 pub use invert::InvertOptions;
 pub use latency::LatencyOptions;
 pub use layout::FileLayout;
-pub use operator::{Operator, Unattended};
+pub use operator::{Lighting, Operator, Unattended};
 pub use pokes::{PokeMethod, PokeOptions};
 pub use report::{CalibrationReport, StepReport};
 pub use sites::SensorImage;

@@ -3,9 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use strehl_sim::Light;
-
 use crate::error::Result;
+
+/// The light that a step needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Lighting {
+    /// No light at all, for a dark.
+    Off,
+    /// Even light over the whole detector, for a flat field.
+    Uniform,
+    /// The calibration source, for every other step.
+    Source,
+}
 
 /// The person or the program that runs a calibration. Each default is what suits a bench that nobody attends.
 ///
@@ -15,13 +25,13 @@ pub trait Operator {
     ///
     /// `otherwise` says in words what happens without it. `None` means that there is nobody to ask. The step is
     /// left out unless the answer is `Some(true)`.
-    fn can_provide(&self, _light: Light, _otherwise: &str) -> Result<Option<bool>> {
+    fn can_provide(&self, _light: Lighting, _otherwise: &str) -> Result<Option<bool>> {
         Ok(None)
     }
 
     /// Switches the light, or has it switched, and returns once it is so. The calibration source is taken to be
     /// on at the start. If the light is not as a step needs it, the step's faults say so.
-    fn set_light(&self, _light: Light) -> Result<()> {
+    fn set_light(&self, _light: Lighting) -> Result<()> {
         Ok(())
     }
 

@@ -1,8 +1,6 @@
 //! The dark and the flat field.
 
-use strehl_sim::Light;
-
-use super::{Calibrator, FrameChoice};
+use super::{Calibrator, FrameChoice, Lighting};
 use crate::calibrate::{Outcome, dark_outcome, flat_field_outcome};
 use crate::config::{Step, Values, key};
 use crate::error::{Error, Result};
@@ -10,7 +8,7 @@ use crate::pipeline::Stamp;
 
 pub fn dark(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<Outcome> {
     calibrator.folder.claim(["dark.fits", "dark_noise.fits", "flat_field.fits", "bad_pixels.fits"])?;
-    let dark = calibrator.mean_frame(frames.file.as_deref(), Light::Off, frames.count())?;
+    let dark = calibrator.mean_frame(frames.file.as_deref(), Lighting::Off, frames.count())?;
     let is_measured = calibrator.folder.calibration.steps.contains_key(&Step::FlatField);
     let file = calibrator.file("flat_field.fits").filter(|_| is_measured).cloned().map(Values::File);
     let flat_field = calibrator.pixel_array("the flat field", &file, dark.format);
@@ -35,6 +33,6 @@ pub fn flat_field(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<O
         })?;
     let known = calibrator.file("bad_pixels.fits").cloned().map(Values::File);
     let known = calibrator.pixel_array("the bad pixels", &known, format)?;
-    let lit = calibrator.mean_frame(frames.file.as_deref(), Light::Flat, frames.count())?;
+    let lit = calibrator.mean_frame(frames.file.as_deref(), Lighting::Uniform, frames.count())?;
     Ok(flat_field_outcome(&lit, &dark, known, calibrator.sign(Stamp::of_frames(format))))
 }

@@ -1,10 +1,8 @@
 //! The whole series, from the dark to the control matrix.
 
-use strehl_sim::Light;
-
 use super::{
-    CalibrationReport, Calibrator, FrameChoice, InvertOptions, LatencyOptions, PokeOptions, StepReport,
-    pixels, reference, sites,
+    CalibrationReport, Calibrator, FrameChoice, InvertOptions, LatencyOptions, Lighting, PokeOptions,
+    StepReport, pixels, reference, sites,
 };
 use crate::calibrate::{ModalControl, Outcome};
 use crate::config::{Step, key};
@@ -88,8 +86,8 @@ impl Calibrator<'_> {
     /// Why a step that needs other light than the calibration source is left out, if it is.
     fn reason_to_skip(&mut self, step: Step) -> Result<Option<String>> {
         let (key, light, action) = match step {
-            Step::Dark => (key::pixels::dark, Light::Off, "turn the light off"),
-            _ => (key::pixels::flat_field, Light::Flat, "light the detector evenly"),
+            Step::Dark => (key::pixels::dark, Lighting::Off, "turn the light off"),
+            _ => (key::pixels::flat_field, Lighting::Uniform, "light the detector evenly"),
         };
         if self.rig.gives(key.name) {
             return Ok(Some(format!("the rig sets {key}")));

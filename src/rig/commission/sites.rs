@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use strehl_hw::FrameFormat;
-use strehl_sim::Light;
 
-use super::Calibrator;
 use super::inputs::AVERAGED;
+use super::{Calibrator, Lighting};
 use crate::calibrate::image::{Image, quantile};
 use crate::calibrate::{Outcome, pupils, spots};
 use crate::config::{SensorKind, key};
@@ -40,8 +39,8 @@ impl SensorImage {
         let mean = match &self.dark {
             None => calibrator.sensor_image(file)?,
             Some(path) => {
-                let dark = calibrator.mean_frame(Some(path), Light::Lamp, AVERAGED)?;
-                let mut lit = calibrator.mean_frame(file, Light::Lamp, AVERAGED)?;
+                let dark = calibrator.mean_frame(Some(path), Lighting::Source, AVERAGED)?;
+                let mut lit = calibrator.mean_frame(file, Lighting::Source, AVERAGED)?;
                 let [size, wanted] =
                     [dark.format, lit.format].map(|format| format!("{} x {}", format.height, format.width));
                 ensure!(

@@ -18,26 +18,7 @@ use crate::pipeline::Plan;
 use crate::realtime::{Change, Guard, Reason, Servo, Switch, TripMonitor, TripRules};
 use crate::telemetry::Setup;
 
-/// A rig that is six windows and seven actuators across. It is the bench of `tests/cli/tune.rs`.
-const SMALL_RIG: &str = r#"
-[camera]
-driver = "sim"
-[pixels]
-threshold = 10
-[mirror]
-min = -1.0
-max = 1.0
-[sim]
-spots = "gaussian"
-diameter_m = 1.5
-obscuration = 0.0
-outer_scale_m = 10.0
-frame_px = 36
-windows_across = 6
-windows = 32
-actuators_across = 7
-actuators = 37
-"#;
+const SMALL_RIG: &str = include_str!("../../../tests/data/small.toml");
 
 /// A mirror that adds a shape that the loop knows nothing of, as a knock or a vibration does.
 struct ShakenMirror<M> {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use strehl::{Calibrator, Drivers, Light, Operator, Step, Unattended};
+use strehl::{Calibrator, Drivers, Lighting, Operator, Step, Unattended};
 
 use super::looping::{in_lockstep, real_rig};
 use super::*;
@@ -38,12 +38,12 @@ fn a_rig_is_calibrated_closed_tuned_and_taken_back() {
 /// An operator who agrees to everything, but whose shutter is stuck open.
 #[derive(Default)]
 struct StuckShutter {
-    asked: RefCell<Vec<Light>>,
+    asked: RefCell<Vec<Lighting>>,
     is_impatient: bool,
 }
 
 impl Operator for StuckShutter {
-    fn set_light(&self, light: Light) -> strehl::Result<()> {
+    fn set_light(&self, light: Lighting) -> strehl::Result<()> {
         self.asked.borrow_mut().push(light);
         Ok(())
     }
@@ -62,7 +62,7 @@ fn a_real_rig_asks_its_operator_for_the_light_and_can_be_interrupted() {
     let (patient, impatient) =
         (StuckShutter::default(), StuckShutter { is_impatient: true, ..Default::default() });
     assert_eq!(run(Step::Dark, &patient).unwrap().steps[0].step, Step::Dark);
-    assert_eq!(*patient.asked.borrow(), [Light::Off]);
+    assert_eq!(*patient.asked.borrow(), [Lighting::Off]);
     assert_eq!(kind_of(run(Step::Dark, &impatient)), ErrorKind::Interrupted);
     // Tuning would have to close the loop.
     assert!(run(Step::Tune, &patient).unwrap_err().message.contains("closed only on request"));
