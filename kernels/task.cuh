@@ -10,7 +10,7 @@ struct Task {
   // These fields are followed by four arrays: each piece's number in the frame, each TaskSite, the site of
   // each window column, and the runs. A run says where a window's row or a pupil's pixel lies among the
   // pixels of the pieces.
-  
+
   __device__ const u32* piece() const { return &columns + 1; }
   __device__ const TaskSite* site() const { return reinterpret_cast<const TaskSite*>(piece() + pieces); }
   __device__ const u32* column_site() const { return reinterpret_cast<const u32*>(site() + sites); }

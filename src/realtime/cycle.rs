@@ -79,7 +79,7 @@ pub struct LoopState {
     /// The numbers of the next turn and the next frame, and the count of changes so far.
     next: Applied,
     frames_taken: u64,
-    /// When the first frame came or, until then, when the loop started.
+    /// When the first frame came or, until then, when the camera started.
     origin_ns: u64,
     /// Whether the loop has been taking frames, so that a jump in their ids counts as skipped frames.
     is_following: bool,
@@ -98,9 +98,9 @@ pub struct LoopState {
 }
 
 impl LoopState {
+    /// Takes every turn on this thread, whose usage it measures, and then parks the mirror.
     pub fn run(mut self) -> Ending {
         let usage = Usage::since(Usage::default());
-        self.origin_ns = clock::now_ns();
         while self.begin_turn() {
             match self.await_frame() {
                 Arrival::Frame(frame) => {
@@ -157,7 +157,9 @@ impl LoopState {
     }
 
     pub fn start_camera(&mut self) -> Result<(), DeviceError> {
-        self.camera.start()
+        self.camera.start()?;
+        self.origin_ns = clock::now_ns();
+        Ok(())
     }
 
     /// Does all that can be done before a frame comes. Returns false if the loop has done what it was asked.

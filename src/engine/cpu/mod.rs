@@ -44,6 +44,9 @@ struct CpuEngine {
     inputs: LawInputs,
     /// How many groups of sites have been sensed in this step.
     sensed: usize,
+    /// Whether this step has given its command. Until the verdict, the GPU engine can take no other call, and
+    /// this engine holds its callers to the same order.
+    awaits_verdict: bool,
     /// The signal and the flux, with the sites in the order of their ranks.
     signal: Vec<Lanes>,
     ranked_flux: Vec<f32>,
@@ -79,6 +82,7 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
         state: LawState::at(&plan.mirror().limits.flat),
         inputs: LawInputs::at(&plan.mirror().limits.flat, false),
         sensed: 0,
+        awaits_verdict: false,
         signal: vec![Lanes::default(); reconstruct::groups(plan)],
         ranked_flux: per_site.clone(),
         mean_flux: 1.0,
@@ -199,6 +203,7 @@ impl Engine for CpuEngine {
             || self.drive(),
         );
         self.stamps_ns[3] = clock::now_ns();
+        self.awaits_verdict = true;
         Ok(&self.command)
     }
 
@@ -235,6 +240,7 @@ impl Engine for CpuEngine {
             || self.state.settle(verdict, step, &self.inputs.base),
         );
         self.sensed = 0;
+        self.awaits_verdict = false;
         self.product.clear();
     }
 
@@ -243,14 +249,17 @@ impl Engine for CpuEngine {
     }
 
     fn restore(&mut self, state: &LawState) {
+        debug_assert!(!self.awaits_verdict);
         self.state.copy_from(state);
     }
 
     fn set_inputs(&mut self, inputs: &LawInputs) {
+        debug_assert!(!self.awaits_verdict);
         self.inputs.copy_from(inputs);
     }
 
     fn adopt(&mut self, staged: &mut Staged) {
+        debug_assert!(!self.awaits_verdict);
         std::mem::swap(&mut self.prepared, staged.downcast_mut().expect("staged for this engine"));
         if let Some(workers) = &mut self.workers {
             workers.swap();

@@ -132,6 +132,25 @@ fn a_relaunch_that_the_driver_holds_up_is_given_up_and_revived_later_on_a_gpu() 
 }
 
 #[test]
+#[ignore = "needs a GPU"]
+fn a_kernel_that_does_not_answer_is_given_up_and_relaunched_on_a_gpu() {
+    let _gpu = sole_use_of_gpu();
+    let rig = RandomRig::new(0);
+    let (plan, mut camera) = (rig.plan(), projector(&rig, 1));
+    let (mut engine, _stager) = start(&plan, camera.ring(), GpuOptions::on(0)).unwrap();
+    let frame = show(&mut camera, &rig.frame(&mut random(1)));
+    assert!(matches!(camera.progress(frame), Progress::Whole(_)));
+
+    // The kernel waits for the frame's last row, which is never rung.
+    engine.ring(frame.slot, rig.height - 1);
+    assert_eq!(engine.command(&mut Wait::at_most(Duration::from_millis(20))).err(), Some(Failure::Silent));
+    let mut patiently = Wait::at_most(Duration::from_secs(60));
+    engine.revive(&mut patiently).unwrap();
+    engine.ring(frame.slot, rig.height);
+    assert_eq!(engine.command(&mut patiently).unwrap().len(), plan.actuators());
+}
+
+#[test]
 #[ignore = "needs NVRTC"]
 fn a_kernel_that_lays_a_structure_out_otherwise_than_the_host_does_not_compile() {
     mod swapped {

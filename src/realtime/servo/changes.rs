@@ -42,7 +42,8 @@ impl Servo {
         }
     }
 
-    /// Makes a change without checking it against the mirror's state, as a replay must after a gap.
+    /// Makes a change without checking it against the mirror's shape, as a replay must after a gap. The table of
+    /// modes can still refuse a switch.
     pub fn apply(&mut self, change: &mut Change) -> Result<(), Refusal> {
         match change {
             Change::Switch(Switch::Reset) => self.reset()?,

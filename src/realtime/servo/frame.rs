@@ -16,6 +16,8 @@ pub struct Turn {
     engine_wait: Wait,
     /// What the guard made of the engine's command, if the mirror took that.
     admitted: Option<Admitted>,
+    /// Whether the guard moved or held the mirror without the engine's command.
+    was_guards_own: bool,
 }
 
 impl Servo {
@@ -78,7 +80,8 @@ impl Servo {
     }
 
     pub(in crate::realtime) fn turn_of(&self, tick: Tick) -> Turn {
-        Turn { tick, engine_wait: Wait::since(tick.times.noticed_ns, self.engine_patience), admitted: None }
+        let engine_wait = Wait::since(tick.times.noticed_ns, self.engine_patience);
+        Turn { tick, engine_wait, admitted: None, was_guards_own: false }
     }
 
     /// Waits for the engine's command, and has the guard send it. `is_intact` says whether the frame is
@@ -99,12 +102,21 @@ impl Servo {
             tick.sent = turn.admitted.is_some();
         } else {
             tick.sent = self.send_without_engine();
+            turn.was_guards_own = true;
         }
         [tick.times.guarded_ns, tick.times.sent_ns] = self.guard.send_ns();
     }
 
-    /// Takes what the engine measured, and answers its step with a verdict.
+    /// Ends the engine's step, and then catches up with what the guard did by itself.
     pub fn settle(&mut self, turn: &mut Turn) {
+        self.give_verdict(turn);
+        if turn.was_guards_own {
+            self.follow_guard();
+        }
+    }
+
+    /// Takes what the engine measured, and answers its step with a verdict.
+    fn give_verdict(&mut self, turn: &mut Turn) {
         let tick = &mut turn.tick;
         if tick.fate == Fate::Unanswered {
             return;
@@ -140,17 +152,20 @@ impl Servo {
     /// the engine. Returns whether the mirror took the command.
     fn send_without_engine(&mut self) -> bool {
         let (is_parking, is_entering) = (self.is_parking(), self.state.mode.is_driving());
-        let sent =
-            if is_parking || is_entering { self.guard.approach(is_parking) } else { self.guard.hold() };
+        if is_parking || is_entering { self.guard.approach(is_parking) } else { self.guard.hold() }
+    }
+
+    /// Brings the mode and the law up to date after a step of the guard's own. This can replace the law's
+    /// state, so it must not come within an engine's step.
+    fn follow_guard(&mut self) {
         self.state.ramps_due = true;
-        if is_parking && self.guard.is_parked() {
+        if self.is_parking() && self.guard.is_parked() {
             _ = self.follow(ModeEvent::ReachedSafeShape);
         }
         if self.state.entering {
             self.state.entering = !self.plan.mirror().limits.allows(self.guard.sent());
             self.start_afresh();
         }
-        sent
     }
 
     /// Takes a frame through `sense`, `send` and `settle`.
@@ -176,6 +191,7 @@ impl Servo {
         let mut tick = Tick { fate: Fate::Blind, mode: self.state.mode, ..Tick::default() };
         tick.sent = self.send_without_engine();
         [tick.times.guarded_ns, tick.times.sent_ns] = self.guard.send_ns();
+        self.follow_guard();
         tick
     }
 }

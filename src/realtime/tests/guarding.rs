@@ -71,8 +71,19 @@ fn two_loops_cannot_take_one_mirror() {
 
 #[test]
 fn a_mirror_ramps_in_from_its_read_back_even_from_outside_the_limits() {
+    ramp_in_from_outside_the_limits(on_cpu);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_mirror_ramps_in_from_outside_the_limits_on_a_gpu() {
+    let _gpu = crate::testing::sole_use_of_gpu();
+    ramp_in_from_outside_the_limits(on_gpu);
+}
+
+fn ramp_in_from_outside_the_limits(build: fn(&Plan, &dyn Camera) -> Built) {
     let real = FakeRealMirror::at(-0.5, REAL, "unpowered");
-    let mut bench = ServoBench::of(real.0.clone(), plan_with(REAL), &TripConfig::default(), on_cpu);
+    let mut bench = ServoBench::of(real.0.clone(), plan_with(REAL), &TripConfig::default(), build);
     assert!((bench.steps(4)[0] - 0.0).abs() < 1e-5);
     assert_eq!(bench.steps(5), [0.5; 9]);
 }
