@@ -41,7 +41,7 @@ fn main() -> strehl::Result<()> {
             Rig::preset(Preset::Lab).with(&Settings::new().set("sim.spots", "gaussian"))?
         }
     };
-    let mut running = Loop::start(&rig, &Drivers::new(), &options)?;
+    let running = Loop::start(&rig, &Drivers::new(), &options)?;
 
     for gain in GAINS.into_iter().take_while(|_| !interrupted.load(Ordering::Relaxed)) {
         match running.request(Request::Close) {

@@ -31,7 +31,7 @@ pub enum ErrorKind {
     Engine,
     /// Something else holds the mirror, the GPU or the calibration folder.
     Busy,
-    /// The loop's present state rules the request out, as when it has tripped. Nothing has changed.
+    /// The loop's present state rules the request out, as when it has tripped. The request has changed nothing.
     Refused,
     /// No such loop is running, or it has ended.
     NoLoop,
@@ -50,7 +50,8 @@ impl Error {
         Self::of(ErrorKind::Input, message)
     }
 
-    pub(crate) fn of(kind: ErrorKind, message: impl Display) -> Self {
+    /// Makes an error, such as one that an [`Operator`](crate::Operator) returns.
+    pub fn of(kind: ErrorKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string(), help: None }
     }
 

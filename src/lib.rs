@@ -23,7 +23,7 @@
 //! options.lockstep = true;
 //! options.frames = Some(50);
 //! options.record = Some(night.clone());
-//! let mut running = Loop::start(&rig, &strehl::Drivers::new(), &options)?;
+//! let running = Loop::start(&rig, &strehl::Drivers::new(), &options)?;
 //! running.wait()?;
 //! let strehl = running.status()?.strehl.expect("a simulated bench knows its image");
 //! assert!(strehl.latest > 0.5 && strehl.open < 0.1);
@@ -72,5 +72,5 @@ pub use error::{Error, ErrorKind, Result};
 pub use realtime::{Mode, Reason, Symptom, Trip, park_on_crash};
 pub use rig::commission::{CalibrationReport, Calibrator, Lighting, Operator, StepReport, Unattended};
 pub use rig::{Answer, Capture, Controller, Drivers, Loop, LoopOptions, Request, Status, Strehl};
-
+pub use strehl_hw::{FrameFormat, PixelType};
 pub use telemetry::{Counts, Percentiles, RecordedEvent, RecordedTurn, Recording, RecordingStatus};

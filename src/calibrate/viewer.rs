@@ -8,7 +8,7 @@ use strehl_hw::{Arrival, Camera, FrameFormat, PixelType, Progress, clock};
 
 use super::statistics::Moments;
 use crate::engine::{Wait, reference};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::realtime::Guard;
 
 /// A progress callback, which is given the amount done and the total.
@@ -52,7 +52,7 @@ pub(super) fn send_or_fail(guard: &mut Guard, send: impl FnOnce(&mut Guard) -> b
         return Ok(());
     }
     let refusal = guard.take_refusal().map_or(String::new(), |refusal| format!(": {refusal}"));
-    Err(Error::new(format!("the mirror refused a command{refusal}")))
+    Err(Error::of(ErrorKind::Device, format!("the mirror refused a command{refusal}")))
 }
 
 impl<'a> Viewer<'a> {
@@ -81,7 +81,7 @@ impl<'a> Viewer<'a> {
             ensure!(kind = Interrupted, !self.stop.load(Ordering::Relaxed), "interrupted");
             let frame = match self.camera.newest()? {
                 Arrival::Frame(frame) => frame,
-                Arrival::Ended => return Err(Error::new("the camera has no more frames")),
+                Arrival::Ended => return Err(Error::of(ErrorKind::Device, "the camera has no more frames")),
                 Arrival::Nothing => continue,
             };
             while matches!(self.camera.progress(frame), Progress::Rows(_)) && wait.spin() {}
@@ -97,8 +97,13 @@ impl<'a> Viewer<'a> {
             torn += 1;
         }
         let seconds = self.patience.as_secs();
-        ensure!(torn == 0, "in {seconds} s the camera gave {torn} frames, all of them torn"; "lower its rate");
-        Err(Error::new(format!("the camera gave no frame in {seconds} s")).help("check that it is acquiring"))
+        ensure!(
+            kind = Device,
+            torn == 0,
+            "in {seconds} s the camera gave {torn} frames, all of them torn"; "lower its rate"
+        );
+        Err(Error::of(ErrorKind::Device, format!("the camera gave no frame in {seconds} s"))
+            .help("check that it is acquiring"))
     }
 
     /// Lets this many frames go by.

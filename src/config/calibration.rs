@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::KEYS;
+use super::{KEYS, key};
 use crate::error::{About, Result, ensure};
 use crate::formats::read_versioned;
 
@@ -118,7 +118,8 @@ impl Calibration {
                 ensure!(Path::new(name).file_name() == Some(name.as_ref()), "{name:?} is not a file's name");
             }
             for key in calibration.steps.values().flat_map(|entry| entry.settings.keys()) {
-                let is_measured = ["pixels.", "sensor.", "control.", "mirror.dead", "mirror.slaves"];
+                let is_measured =
+                    ["pixels.", "sensor.", "control.", key::mirror::dead.name, key::mirror::slaves.name];
                 ensure!(is_measured.iter().any(|start| key.starts_with(start)), "no step sets {key}");
             }
             Ok(Some(calibration))

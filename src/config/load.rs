@@ -5,10 +5,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 use super::windows;
-use super::{CONFIG_VERSION, Config, KEYS, Key, Preset, Settings, key};
+use super::{CONFIG_VERSION, Config, KEYS, Key, Preset, key};
 use crate::error::{Error, Result, ensure};
 use crate::formats::decode_text;
 
@@ -50,8 +51,8 @@ impl Config {
             ensure!(!name.is_empty(), "{key} is an empty name"; "give a file, or leave the key out");
             ensure!(!name.contains(char::is_control), "{key} is {name:?}, with a control character"; "{BACKSLASH}");
             *path = windows::resolve(key.name, path, folder)?;
-Ok(())
-})?;
+            Ok(())
+        })?;
         for key in KEYS.iter().filter(|key| !key.takes_array()) {
             if let Some(path) = key.path_mut(&mut config) {
                 *path = folder.join(&path);
@@ -60,9 +61,14 @@ Ok(())
         Ok(config)
     }
 
-    /// This rig with each `key=value` applied. Their paths are relative to the working folder.
-    pub fn with(&self, settings: &[String]) -> Result<Self> {
-        self.with_values(Settings::parse(settings)?.values()?)
+    /// The value of a key, whose table may be left out as in [`full_key`]. It is `None` if the key is unset.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let key = full_key(key);
+        check_known(key)?;
+        let (section, name) = key.split_once('.').unwrap_or_default();
+        let tables = Table::try_from(self).map_err(Error::new)?;
+        let value = tables.get(section).and_then(|section| section.get(name)).cloned();
+        value.map(Value::try_into).transpose().map_err(|cause| Error::new(cause.message()).about(key))
     }
 
     /// This rig with other values for some keys. An empty string restores a key's default.

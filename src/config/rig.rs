@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 use super::calibration::{Calibration, Step, key_of_file};
@@ -49,7 +50,16 @@ impl Rig {
             }
         }
         let config = self.config.with_values(values)?;
-        Ok(Self { folder: config.calibration.folder.clone().or(self.folder), config, ..self })
+        let beside_file = match &self.origin {
+            Some(Origin::File(path)) => path.parent().map(|beside| beside.join("calibration")),
+            _ => None,
+        };
+        Ok(Self { folder: config.calibration.folder.clone().or(beside_file), config, ..self })
+    }
+
+    /// The value of a key, or `None` if it is unset. What the calibration folder supplies is not included.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.config.get(key)
     }
 
     /// Reads a rig, then applies each `key=value` of `settings`. No calibration folder is read.
@@ -65,8 +75,7 @@ impl Rig {
                 keys.as_table().into_iter().flat_map(Table::keys).map(|key| format!("{section}.{key}")),
             );
         }
-        let folder = beside.map(|beside| beside.join("calibration"));
-        Self { config, given, folder, origin: Some(origin.clone()) }.with(&Settings::parse(settings)?)
+        Self { config, given, folder: None, origin: Some(origin.clone()) }.with(&Settings::parse(settings)?)
     }
 }
 
@@ -96,7 +105,7 @@ impl Rig {
             _ => return self.gives(key).then_some(key),
         };
         let other_kind = self.config.sensor.kind.is_some_and(|stated| !kinds.contains(&stated));
-        self.sites_key().or(other_kind.then_some("sensor.kind"))
+        self.sites_key().or(other_kind.then_some(key::sensor::kind.name))
     }
 
     /// The rig with what it leaves unset taken from `calibration`, whose files are at `paths`.
@@ -111,7 +120,7 @@ impl Rig {
             values.extend(key_of_file(name).map(|key| (key, Value::from(path_text::encode(path)))));
         }
         values.retain(|(key, _)| self.shadow(key).is_none());
-        if values.iter().any(|(key, _)| *key == "control.matrix") {
+        if values.iter().any(|(key, _)| *key == key::control::matrix.name) {
             // The rig's layout keys describe a file of its own.
             for (key, value) in plain_matrix_layout() {
                 values.push((key, value));
@@ -124,7 +133,7 @@ impl Rig {
     /// The rig, completed from its folder if that holds a calibration.
     pub(crate) fn calibrated(&self) -> Result<Config> {
         let Some(folder) = &self.folder else { return Ok(self.config.clone()) };
-        let is_named = self.gives("calibration.folder");
+        let is_named = self.gives(key::calibration::folder.name);
         let Some(calibration) = read_unless_foreign(folder, is_named)? else {
             ensure!(
                 !is_named,
@@ -132,7 +141,9 @@ impl Rig {
             );
             return Ok(self.config.clone());
         };
-        for (step, key) in [(Step::Reference, "sensor.reference"), (Step::Invert, "control.matrix")] {
+        for (step, key) in
+            [(Step::Reference, key::sensor::reference.name), (Step::Invert, key::control::matrix.name)]
+        {
             ensure!(
                 self.gives(key) || !calibration.stale.contains(&step),
                 "{}: {key} is stale, since the sensor's sites were found anew", folder.display();

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use toml::Value;
 
-use super::{full_key, parse_value, path_text, split_setting};
+use super::{Config, full_key, parse_value, path_text, split_setting};
 use crate::error::{Error, Result, ensure};
 
 /// New values for some of a rig's keys, which are checked when they are used.
@@ -34,7 +34,8 @@ impl Settings {
         Self::default()
     }
 
-    /// Gives a key a number, a word, a list or a table. An array of any shape is one flat list, row by row.
+    /// Gives a key a number, a word, a list or a table. An array for each pixel, slope or actuator is one flat
+    /// list, row by row. The matrix, the sensor's sites and the mirror's positions need a [`file`](Self::file).
     pub fn set(mut self, key: &str, value: impl Serialize) -> Self {
         let key = full_key(key);
         match Value::try_from(value) {
@@ -83,5 +84,12 @@ impl Settings {
     pub(crate) fn values(&self) -> Result<Vec<(&str, Value)>> {
         let values = self.values.iter().map(|(key, value)| (key.as_str(), value.clone()));
         self.error.clone().map_or_else(|| Ok(values.collect()), Err)
+    }
+}
+
+impl Config {
+    /// This rig with each `key=value` applied. Their paths are relative to the working folder.
+    pub fn with(&self, settings: &[String]) -> Result<Self> {
+        self.with_values(Settings::parse(settings)?.values()?)
     }
 }

@@ -1,6 +1,6 @@
 //! Allocates memory whose size comes from a file or a configuration, so that too large a size is an error.
 
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, ErrorKind, Result, ensure};
 
 /// Returns an empty vector with room for `len` values, or an error if this machine does not have the memory.
 pub fn reserve<T>(len: usize) -> Result<Vec<T>> {
@@ -8,6 +8,7 @@ pub fn reserve<T>(len: usize) -> Result<Vec<T>> {
     let bytes = len.saturating_mul(size_of::<T>());
     if let Some(free) = (bytes > SMALL).then(available_bytes).flatten() {
         ensure!(
+            kind = Io,
             bytes <= free,
             "it needs {} MB of memory, and {} MB is free",
             bytes / 1_000_000,
@@ -15,7 +16,9 @@ pub fn reserve<T>(len: usize) -> Result<Vec<T>> {
         );
     }
     let mut values = Vec::new();
-    values.try_reserve_exact(len).map_err(|_| Error::new(format!("cannot allocate {bytes} bytes")))?;
+    values
+        .try_reserve_exact(len)
+        .map_err(|_| Error::of(ErrorKind::Io, format!("cannot allocate {bytes} bytes")))?;
     Ok(values)
 }
 

@@ -5,6 +5,7 @@ mod header;
 mod json;
 mod memory;
 mod output;
+mod pixels;
 mod read;
 mod statistics;
 mod table;
@@ -18,6 +19,7 @@ pub use memory::{check_room, reserve, shape_text};
 pub use output::{
     Draft, make_folder, refuse_existing, refuse_used_folder, rename_new, rewrite_own, write_new,
 };
+pub use pixels::pixel_values;
 pub use read::{ImageReader, Reading, quiet_decoder_panics, read_primary_header};
 pub use statistics::Statistics;
 pub use table::Table;

@@ -79,7 +79,8 @@ impl Weighting {
         ];
         let Some((key, _)) = keys.into_iter().find(|&(_, is_set)| is_set) else { return Ok(None) };
         ensure!(kind == SensorKind::ShackHartmann, "{key} is for the windows of a Shack-Hartmann sensor");
-        let given = sensor.weights.as_ref().unwrap_or(&Values::Uniform(1.0));
+        let unset = Values::Uniform(key::sensor::weights.fill.into());
+        let given = sensor.weights.as_ref().unwrap_or(&unset);
         let mut weights = load_values(key::sensor::weights.name, given, &[format.height, format.width])?;
         ensure!(weights.iter().all(|&weight| weight >= 0.0), "sensor.weights has a negative value");
         ensure!(weights.iter().any(|&weight| weight > 0.0), "sensor.weights is zero everywhere");

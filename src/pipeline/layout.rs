@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::ActuatorMap;
+use super::MAX_ACTUATORS;
 use super::arrays::{check_finite, same_shape};
-use super::matrix::MAX_ACTUATORS;
 use crate::config::SlopeOrder;
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::{ImageReader, check_room, reserve, shape_text};

@@ -2,13 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::ActuatorMap;
 use super::arrays::{load_rows, load_values};
+use super::{ActuatorMap, UNLIMITED};
 use crate::config::{MirrorConfig, Slave, Values, checksum, key};
 use crate::error::{About, Error, Result, ensure};
-
-/// Stands for a limit that is not set. Sums of a few such values are still finite.
-pub const UNLIMITED: f32 = 1e30;
 
 /// The limits on the summed command, with the two shapes that are known to meet them.
 ///

@@ -7,7 +7,7 @@ use strehl_hw::FrameFormat;
 use super::{
     ActuatorMap, Estimator, Geometry, Law, Limits, Matrix, Plan, SensorPlan, Sites, Stamp, flush, load_values,
 };
-use crate::config::{Config, Key, Liveness, PlanPart, Shape, Values, key};
+use crate::config::{Config, KEYS, Key, Liveness, PlanPart, Shape, Values, key};
 use crate::error::{About, Error, Result, ensure};
 
 /// What the devices can tell about a rig, where its configuration does not.
@@ -84,10 +84,12 @@ fn stale_part(name: &str, changed: &[&str]) -> Result<PlanPart> {
             ensure!(changed.contains(&matrix.name), "{name} can change only with {matrix}"; "{help}");
             Ok(PlanPart::Matrix)
         }
-        _ => Err(Error::new(format!("{name} cannot change while the loop runs")).help(
-            "the keys that can are pixels.*, sensor.reference, sensor.offset, control.gain, control.leak, \
-             control.matrix, and mirror.* except its driver's and its map",
-        )),
+        _ => {
+            let live = KEYS.iter().filter(|key| matches!(key.live, Liveness::Live(_)));
+            let live: Vec<_> = live.map(|key| key.name).collect();
+            Err(Error::new(format!("{name} cannot change while the loop runs"))
+                .help(format!("the keys that can are {}", live.join(", "))))
+        }
     }
 }
 

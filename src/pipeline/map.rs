@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use super::MAX_ACTUATORS;
 use super::arrays::{check_finite, load_values, same_shape, subject};
-use super::matrix::MAX_ACTUATORS;
 use crate::config::{MirrorConfig, Numbering, Values, key};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, shape_text};

@@ -13,8 +13,6 @@ use crate::config::{ControlConfig, Precision, SlopeOrder, key};
 use crate::error::{About, Result, ensure};
 use crate::formats::reserve;
 
-pub const MAX_ACTUATORS: usize = 65_536;
-
 /// A control matrix of `[actuators, slopes]`, all of whose values are finite.
 #[derive(Debug)]
 pub struct Matrix {

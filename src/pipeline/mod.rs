@@ -15,7 +15,7 @@ pub use arrays::{check_finite, load_values};
 pub use estimator::{Estimator, Weighting};
 pub use geometry::{Geometry, Sites};
 pub use layout::{MatrixLayout, PlainMatrix, Role};
-pub use limits::{Limits, UNLIMITED, at_most};
+pub use limits::{Limits, at_most};
 pub use load::Supplied;
 pub use map::ActuatorMap;
 pub use matrix::Matrix;
@@ -26,6 +26,11 @@ pub use stamp::Stamp;
 /// give the same bits; whatever changes a bit of any result must raise it, and keep the older rule
 /// for replays. Version 1 differs only in how the neighbour and stroke limits are kept.
 pub const ARITHMETIC_VERSION: u32 = 2;
+
+pub const MAX_ACTUATORS: usize = 65_536;
+
+/// Stands for a limit that is not set. Sums of a few such values are still finite.
+pub const UNLIMITED: f32 = 1e30;
 
 /// Smaller magnitudes are stored as zero, so that a decaying state never turns subnormal.
 pub const TINY: f32 = 1e-30;

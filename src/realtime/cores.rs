@@ -1,6 +1,7 @@
 //! Which thread runs where, and with what rights.
 
 use std::fs;
+use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
 use serde::{Deserialize, Serialize};
@@ -8,9 +9,13 @@ use serde::{Deserialize, Serialize};
 use super::os;
 use crate::config::{Config, key};
 use crate::error::{Result, ensure};
+use crate::lock::lock;
 
 const PRIORITY: i32 = 80;
 const NICENESS: i32 = -20;
+
+/// The cores on which the threads of this process's loops spin.
+static SPINNING: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
 /// Parses a list of cores such as `0-3,8`.
 pub fn cpu_list(text: &str) -> Vec<usize> {
@@ -34,23 +39,41 @@ pub struct Cores {
     /// The core of the camera's thread, if the camera has one.
     pub camera: Option<usize>,
     pub workers: Vec<Option<usize>>,
-    /// The thread that called [`Cores::reserve`], and the cores that it was allowed before.
-    restore: Option<(ThreadId, Vec<usize>)>,
+    reservation: Mutex<Reservation>,
+}
+
+/// What [`Cores::reserve`] has taken, and has not yet given back.
+#[derive(Debug, Default)]
+struct Reservation {
+    /// Its entries in [`SPINNING`].
+    spinning: Vec<usize>,
+    /// The thread that called it, and the cores that this thread has lost.
+    lost: Option<(ThreadId, Vec<usize>)>,
 }
 
 impl Cores {
     /// Pins no thread, which suits a run that is not paced.
     pub fn floating(config: &Config) -> Self {
-        Self { r#loop: None, camera: None, workers: vec![None; config.r#loop.workers], restore: None }
+        Self {
+            r#loop: None,
+            camera: None,
+            workers: vec![None; config.r#loop.workers],
+            reservation: Mutex::default(),
+        }
     }
 
     /// Takes the cores that the rig names, and chooses the others. It prefers the highest allowed cores,
     /// since the system favours the low ones, and it uses whole physical cores before their siblings.
     pub fn choose(config: &Config) -> Result<Self> {
+        Self::choose_beside(config, &[])
+    }
+
+    /// Chooses cores while other loops spin on those in `busy`.
+    fn choose_beside(config: &Config, busy: &[usize]) -> Result<Self> {
         let named_workers = config.r#loop.worker_cores.clone().unwrap_or_default();
         let named =
             [(key::r#loop::core.name, config.r#loop.core), (key::camera::core.name, config.camera.core)];
-        let mut taken = Vec::new();
+        let mut taken = busy.to_vec();
         for (key, core) in named
             .into_iter()
             .chain(named_workers.iter().map(|&core| (key::r#loop::worker_cores.name, Some(core))))
@@ -61,6 +84,7 @@ impl Cores {
                 "{key} is {core}, but this machine has cores 0 to {}",
                 os::core_count() - 1
             );
+            ensure!(kind = Busy, !busy.contains(&core), "{key} names core {core}, which another loop has");
             ensure!(!taken.contains(&core), "{key} names core {core}, which another spinning thread has");
             taken.push(core);
         }
@@ -78,35 +102,48 @@ impl Cores {
         let r#loop = pick(config.r#loop.core);
         let workers =
             (0..config.r#loop.workers).map(|worker| pick(named_workers.get(worker).copied())).collect();
-        Ok(Self { r#loop, workers, camera: pick(config.camera.core), restore: None })
+        Ok(Self { r#loop, workers, camera: pick(config.camera.core), reservation: Mutex::default() })
     }
 
-    /// Calls [`choose`](Self::choose), and keeps this thread and those that it starts off the chosen cores
-    /// until the result is dropped.
+    /// Chooses cores that no other loop of this process has. Until they are released, this thread is kept off
+    /// them, and the threads that it starts inherit that.
     pub fn reserve(config: &Config) -> Result<Self> {
-        let mut cores = Self::choose(config)?;
-        let mut others = os::allowed_cores();
-        cores.restore = Some((thread::current().id(), others.clone()));
-        let beside_loop = cores.r#loop.map(siblings).unwrap_or_default();
-        let spinning =
-            [cores.r#loop].into_iter().chain(cores.workers.iter().copied()).chain([cores.camera]).flatten();
-        for core in spinning.chain(beside_loop) {
-            if others.len() > 1 {
-                others.retain(|&other| other != core);
+        let mut all_spinning = lock(&SPINNING);
+        let cores = Self::choose_beside(config, &all_spinning)?;
+        let spinning: Vec<usize> = [cores.r#loop]
+            .into_iter()
+            .chain(cores.workers.iter().copied())
+            .chain([cores.camera])
+            .flatten()
+            .collect();
+        let (mut kept, mut lost) = (os::allowed_cores(), Vec::new());
+        for core in spinning.iter().copied().chain(cores.r#loop.map(siblings).unwrap_or_default()) {
+            if kept.len() > 1 {
+                lost.extend(kept.extract_if(.., |other| *other == core));
             }
         }
-        os::confine(&others);
+        os::confine(&kept);
+        all_spinning.extend(&spinning);
+        *lock(&cores.reservation) = Reservation { spinning, lost: Some((thread::current().id(), lost)) };
         Ok(cores)
+    }
+
+    /// Lets other loops have these cores. If this is the thread that reserved them, it gets them back.
+    pub fn release(&self) {
+        let Reservation { spinning, lost } = &mut *lock(&self.reservation);
+        if !spinning.is_empty() {
+            lock(&SPINNING).retain(|core| !spinning.contains(core));
+            spinning.clear();
+        }
+        if let Some((_, lost)) = lost.take_if(|(reserver, _)| *reserver == thread::current().id()) {
+            os::confine(&[os::allowed_cores(), lost].concat());
+        }
     }
 }
 
 impl Drop for Cores {
     fn drop(&mut self) {
-        if let Some((reserver, allowed)) = &self.restore
-            && *reserver == thread::current().id()
-        {
-            os::confine(allowed);
-        }
+        self.release();
     }
 }
 

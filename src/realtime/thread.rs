@@ -11,7 +11,7 @@ use strehl_hw::{Camera, DeviceError};
 use super::cores::schedule;
 use super::cycle::{Ending, LoopOutputs, LoopState, ThreadOptions};
 use super::{OrderSender, Scheduling, Servo, Tick};
-use crate::error::{About, Error, Result};
+use crate::error::{About, Error, ErrorKind, Result};
 
 /// A running loop. Dropping it stops the loop, and waits for it to park.
 pub struct LoopThread {
@@ -19,6 +19,8 @@ pub struct LoopThread {
     stop: Arc<AtomicBool>,
     outputs: LoopOutputs,
     pub scheduling: Scheduling,
+    /// If the camera did not start, the loop ends at once, and [`join`](Self::join) gives the cause.
+    pub has_camera_started: bool,
 }
 
 impl LoopThread {
@@ -32,14 +34,14 @@ impl LoopThread {
         let (scheduling_sender, scheduling_receiver) = mpsc::channel();
         let body = move || {
             let (scheduling, started) = schedule(core, realtime, || state.start_camera());
-            _ = scheduling_sender.send(scheduling);
+            _ = scheduling_sender.send((scheduling, started.is_ok()));
             started.about("the camera did not start")?;
             Ok(state.run())
         };
         let thread =
             thread::Builder::new().name("strehl-loop".into()).spawn(body).about("cannot start the loop")?;
-        let scheduling = scheduling_receiver.recv().unwrap_or_default();
-        Ok((Self { thread: Some(thread), stop, outputs, scheduling }, orders))
+        let (scheduling, has_camera_started) = scheduling_receiver.recv().unwrap_or_default();
+        Ok((Self { thread: Some(thread), stop, outputs, scheduling, has_camera_started }, orders))
     }
 
     /// Takes the ticks of the turns since this was last called.
@@ -65,7 +67,10 @@ impl LoopThread {
     pub fn join(&mut self) -> Result<Ending> {
         let ending = self.thread.take().and_then(|thread| thread.join().ok());
         ending.unwrap_or_else(|| {
-            Err(Error::new("the loop panicked; the guard parked the mirror if its driver let it"))
+            Err(Error::of(
+                ErrorKind::Device,
+                "the loop panicked; the guard parked the mirror if its driver let it",
+            ))
         })
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use strehl_hw::FrameFormat;
 
 use crate::error::{About, Error, ErrorKind, Result, ensure};
-use crate::formats::reserve;
+use crate::formats::{pixel_values, reserve};
 use crate::pipeline::Plan;
 use crate::realtime::{Fate, Mode, Record, Sampling, TapReader};
 
@@ -65,6 +65,11 @@ impl Wanted {
 }
 
 impl Capture {
+    /// Each frame's pixels as numbers, which is how a [`Controller`](super::Controller) takes them.
+    pub fn pixels(&self) -> impl Iterator<Item = Vec<f32>> {
+        self.frames.chunks(self.format.bytes()).map(|frame| pixel_values(self.format.pixel, frame))
+    }
+
     /// Makes an empty capture, with room for what is wanted.
     pub(super) fn with_room(wanted: Wanted, plan: &Plan) -> Result<Self> {
         let (count, format) = (wanted.count, plan.sensor().geometry.format);

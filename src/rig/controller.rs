@@ -1,11 +1,12 @@
 //! The engine and the guard, stepped by their caller.
 
+use serde::de::DeserializeOwned;
 use strehl_hw::{Device, DeviceError, Exposure, FrameFormat, FrameSource, PixelType};
 
 use super::edit::Edit;
 use super::stepper::Stepper;
 use super::{Answer, Request, nominal_format, plan_for};
-use crate::config::Rig;
+use crate::config::{Key, Rig, check_known, full_key};
 use crate::error::{Result, ensure};
 use crate::realtime::{Mode, Servo, Switch, Trip};
 use crate::telemetry::Setup;
@@ -80,6 +81,19 @@ impl Controller {
             _ => self.stepper.edit(Edit::of(&request, self.setup())?, Servo::request)?,
         }
         Ok(Answer::at(self.frames, self.state()))
+    }
+
+    /// The value that a key has now, or `None` if it is unset.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.setup().config.get(key)
+    }
+
+    /// The array that a key such as `pixels.dark` or `control.matrix` has put in force, row by row. It is `None`
+    /// for a limit that is unset, and for a key whose array is not kept.
+    pub fn array(&self, key: &str) -> Result<Option<&[f32]>> {
+        let (name, Setup { plan, config, .. }) = (full_key(key), self.setup());
+        check_known(name)?;
+        Ok(Key::named(name).and_then(|key| plan.array(key, config)).map(|(_, values)| values))
     }
 
     /// The height and the width of the frames that it takes.

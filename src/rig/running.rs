@@ -1,17 +1,18 @@
 //! A running loop as a program operates it, whether it is the program's own or another process's.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::{
     Answer, Capture, Drivers, InForce, LoopHandle, OpenRig, Pace, Request, Session, SessionOptions, Status,
-    Summary, Wanted,
+    Wanted,
 };
 use crate::config::Rig;
 use crate::error::{About, Error, ErrorKind, Result};
+use crate::lock::lock;
 use crate::pipeline::Stamp;
 use crate::realtime::Cores;
 use crate::telemetry::Recorder;
@@ -85,20 +86,63 @@ pub struct Loop {
 }
 
 enum Owner {
-    ThisProcess {
-        /// The thread that collects the loop's turns. It ends with the loop.
-        collector: Option<JoinHandle<Result<Summary>>>,
-        _cores: Cores,
-    },
-    /// The function waits until the loop has ended.
-    AnotherProcess(Box<dyn Fn() -> Result<()> + Send + Sync>),
+    ThisProcess(Collector),
+    /// The function says whether the loop is still running.
+    AnotherProcess(Box<dyn Fn() -> Result<bool> + Send + Sync>),
+}
+
+/// The thread that collects the turns of this process's loop, and ends with it.
+struct Collector {
+    /// The first caller of `wait` takes the thread. Every caller gets its result from `ending`.
+    thread: Mutex<Option<JoinHandle<Result<()>>>>,
+    ending: OnceLock<Result<()>>,
+    cores: Cores,
+}
+
+impl Collector {
+    /// Setting `interrupt` stops the loop.
+    fn start(mut session: Session, interrupt: Arc<AtomicBool>) -> Result<Self> {
+        let (handle, cores) = (session.handle.clone(), std::mem::take(&mut session.cores));
+        let pass_on_interrupt = move |handle: &LoopHandle| {
+            if interrupt.load(Relaxed) {
+                handle.stop();
+            }
+        };
+        let collect = move || {
+            let summary = session.run(|_| (), pass_on_interrupt)?;
+            if summary.parked {
+                handle.note_parked();
+            }
+            summary.parking_error.map_or(Ok(()), |error| Err(Error::of(ErrorKind::Device, error)))
+        };
+        let thread = thread::Builder::new()
+            .name("strehl-collect".into())
+            .spawn(collect)
+            .about("cannot start a thread")?;
+        Ok(Self { thread: Mutex::new(Some(thread)), ending: OnceLock::new(), cores })
+    }
+
+    fn is_running(&self) -> bool {
+        self.ending.get().is_none() && lock(&self.thread).as_ref().is_none_or(|thread| !thread.is_finished())
+    }
+
+    fn wait(&self) -> Result<()> {
+        let ending = self.ending.get_or_init(|| {
+            let thread = lock(&self.thread).take();
+            let ending = thread.and_then(|thread| thread.join().ok());
+            ending.unwrap_or_else(|| Err(Error::of(ErrorKind::NoLoop, "the loop's collector panicked")))
+        });
+        self.cores.release();
+        ending.clone()
+    }
 }
 
 impl Loop {
     /// Opens the rig's devices, and starts the loop on a thread of its own.
     ///
-    /// Unless the loop is in lockstep, the calling thread and the threads that it starts later are kept off the
-    /// loop's cores until it drops the loop. With `loop.realtime`, the process's memory is locked.
+    /// Unless the loop is in lockstep, the calling thread is kept off the loop's cores until it has stopped, awaited
+    /// or dropped the loop. A thread that it starts meanwhile stays off them for good. With `loop.realtime`, the
+    /// process's memory is locked.
     ///
     /// No signal handler is installed. A program that drives a real mirror should stop the loop on a signal,
     /// and call [`park_on_crash`](crate::park_on_crash) first.
@@ -114,29 +158,24 @@ impl Loop {
     }
 
     /// Takes over a session, and collects its turns on a new thread. Setting `interrupt` stops the loop.
-    pub(crate) fn of_session(mut session: Session, interrupt: Arc<AtomicBool>) -> Result<Self> {
-        let (link, cores) = (session.handle.clone(), std::mem::take(&mut session.cores));
-        let pass_on_interrupt = move |handle: &LoopHandle| {
-            if interrupt.load(Relaxed) {
-                handle.stop();
-            }
-        };
-        let collector = thread::Builder::new()
-            .name("strehl-collect".into())
-            .spawn(move || session.run(|_| (), pass_on_interrupt))
-            .about("cannot start a thread")?;
-        Ok(Self { link, owner: Owner::ThisProcess { collector: Some(collector), _cores: cores } })
+    pub(crate) fn of_session(session: Session, interrupt: Arc<AtomicBool>) -> Result<Self> {
+        let (link, has_started) = (session.handle.clone(), session.has_camera_started());
+        let collector = Collector::start(session, interrupt)?;
+        if !has_started {
+            collector.wait()?;
+        }
+        Ok(Self { link, owner: Owner::ThisProcess(collector) })
     }
 
     pub(crate) fn of_another_process(
         link: Arc<dyn LoopLink>,
-        await_end: impl Fn() -> Result<()> + Send + Sync + 'static,
+        is_running: impl Fn() -> Result<bool> + Send + Sync + 'static,
     ) -> Self {
-        Self { link, owner: Owner::AnotherProcess(Box::new(await_end)) }
+        Self { link, owner: Owner::AnotherProcess(Box::new(is_running)) }
     }
 
     pub(crate) fn is_own(&self) -> bool {
-        matches!(self.owner, Owner::ThisProcess { .. })
+        matches!(self.owner, Owner::ThisProcess(_))
     }
 
     /// Makes a change between two frames, and waits until it has been made.
@@ -144,7 +183,8 @@ impl Loop {
         self.link.request(&request)
     }
 
-    /// The loop as it is now, give or take 10 ms. A loop of this process still answers once it has ended.
+    /// The loop as it is now, give or take 10 ms. A loop of this process still answers once it has ended, and
+    /// its state is then `Parked` if its mirror is.
     pub fn status(&self) -> Result<Status> {
         self.link.status()
     }
@@ -155,23 +195,30 @@ impl Loop {
         self.link.capture(Wanted { count, frames: pixels, slopes: true, commands: true })
     }
 
-    /// Parks the mirror, and waits until the loop has ended.
-    pub fn stop(&mut self) -> Result<()> {
+    /// Whether the loop has yet to end. A loop that has tripped or is parked is still running.
+    pub fn is_running(&self) -> Result<bool> {
+        match &self.owner {
+            Owner::ThisProcess(collector) => Ok(collector.is_running()),
+            Owner::AnotherProcess(is_running) => is_running(),
+        }
+    }
+
+    /// Parks the mirror, and waits until the loop has ended. It can be called while another thread waits.
+    pub fn stop(&self) -> Result<()> {
         self.link.ask_to_stop()?;
         self.wait()
     }
 
     /// Waits until the loop has ended. A mirror of this process that could not be parked is an error of the kind
     /// [`ErrorKind::Device`]. A trip is no error, and stands in the [`status`](Self::status).
-    pub fn wait(&mut self) -> Result<()> {
-        let collector = match &mut self.owner {
-            Owner::AnotherProcess(await_end) => return await_end(),
-            Owner::ThisProcess { collector, .. } => collector.take(),
-        };
-        let Some(collector) = collector else { return Ok(()) };
-        let summary =
-            collector.join().map_err(|_| Error::of(ErrorKind::NoLoop, "the loop's collector panicked"))??;
-        summary.parking_error.map_or(Ok(()), |error| Err(Error::of(ErrorKind::Device, error)))
+    pub fn wait(&self) -> Result<()> {
+        if let Owner::ThisProcess(collector) = &self.owner {
+            return collector.wait();
+        }
+        while self.is_running()? {
+            thread::sleep(Duration::from_millis(10));
+        }
+        Ok(())
     }
 }
 

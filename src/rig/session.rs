@@ -151,6 +151,10 @@ impl Session {
         &self.running.scheduling
     }
 
+    pub fn has_camera_started(&self) -> bool {
+        self.running.has_camera_started
+    }
+
     /// Waits for the loop to end. `each` sees every turn, and `meanwhile` is called between batches.
     pub fn run(
         mut self,

@@ -56,7 +56,7 @@ impl LoopLink for Client {
     }
 
     fn ask_to_stop(&self) -> Result<()> {
-        self.fetch_json("stop", Some(json!({}))).map(drop)
+        self.stop().map(drop)
     }
 }
 
@@ -90,7 +90,7 @@ impl Client {
 
     pub fn into_loop(self) -> Loop {
         let client = Arc::new(self);
-        Loop::of_another_process(client.clone(), move || client.await_end(Duration::MAX))
+        Loop::of_another_process(client.clone(), move || client.is_running())
     }
 
     /// Returns the status as the loop sent it, including any fields that this version does not know.
@@ -108,7 +108,7 @@ impl Client {
     /// Asks the loop to stop, and waits until it has parked its mirror and ended. Returns the loop's answer.
     pub fn stop(&self) -> Result<Value> {
         let answer = self.fetch_json("stop", Some(json!({})))?;
-        self.await_end(TIMEOUT).map(|()| answer)
+        self.await_end().map(|()| answer)
     }
 
     /// Sends a POST if there is a body, and otherwise a GET. Parses the answer as JSON.
@@ -161,7 +161,10 @@ impl Client {
             None => agent.get(url).header("Authorization", bearer).call(),
         };
         let no_answer = |cause| {
-            Error::of(ErrorKind::NoLoop, format!("the loop (process {pid}) does not answer: {cause}"))
+            // A loop that is slow to answer may still be driving its mirror.
+            let kind =
+                if matches!(cause, ureq::Error::Timeout(_)) { ErrorKind::Io } else { ErrorKind::NoLoop };
+            Error::of(kind, format!("the loop (process {pid}) does not answer: {cause}"))
         };
         let mut response = response.map_err(no_answer)?;
         let bytes = response.body_mut().with_config().limit(u64::MAX).read_to_vec().map_err(no_answer)?;
@@ -171,10 +174,14 @@ impl Client {
         Err(read_refusal(&bytes).unwrap_or_else(|| Error::new(response.status())))
     }
 
-    fn await_end(&self, timeout: Duration) -> Result<()> {
+    fn is_running(&self) -> Result<bool> {
+        Ok(registry::running()?.iter().any(|entry| entry.pid == self.entry.pid))
+    }
+
+    fn await_end(&self) -> Result<()> {
         let (start, pid) = (Instant::now(), self.entry.pid);
-        while registry::running()?.iter().any(|entry| entry.pid == pid) {
-            ensure!(kind = Busy, start.elapsed() < timeout, "the loop (process {pid}) has not ended");
+        while self.is_running()? {
+            ensure!(kind = Busy, start.elapsed() < TIMEOUT, "the loop (process {pid}) has not ended");
             std::thread::sleep(Duration::from_millis(10));
         }
         Ok(())

@@ -20,7 +20,7 @@ use super::connections::Activity;
 use super::messages::{self, EmptyBody, SnapshotBody};
 use super::packet;
 use super::refusal::refusal;
-use crate::error::{About, Error, Result};
+use crate::error::{About, Error, ErrorKind, Result};
 use crate::rig::{LoopHandle, Request};
 use crate::telemetry::save_snapshot;
 
@@ -39,7 +39,7 @@ pub fn router(handle: Arc<LoopHandle>, policy: Policy, console: Router<Arc<LoopH
             match admitted {
                 Ok(Admission::Public) => next.run(request).await,
                 Ok(Admission::Token) => activity.serve(next.run(request)).await,
-                Err((status, why)) => refusal(status, Error::new(why)),
+                Err((status, why)) => refusal(status, Error::from_refusal(why)),
             }
         }
     };
@@ -115,7 +115,7 @@ fn slow_post(queue: &Queue, work: Work) -> MethodRouter<Arc<LoopHandle>> {
         match outcome.await {
             Ok(Ok(response)) => response,
             Ok(Err(error)) => refusal(StatusCode::BAD_REQUEST, error),
-            Err(cause) => refusal(StatusCode::INTERNAL_SERVER_ERROR, Error::new(cause)),
+            Err(cause) => refusal(StatusCode::INTERNAL_SERVER_ERROR, Error::of(ErrorKind::Io, cause)),
         }
     })
 }

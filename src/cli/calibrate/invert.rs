@@ -8,9 +8,10 @@ use super::layout::LayoutFlags;
 use super::{RigAndFolder, print};
 use crate::cli::terminal::fields;
 use crate::cli::{Exit, Terminal};
+use crate::config::Values;
 use crate::error::{Error, Result};
 use crate::rig::Drivers;
-use crate::rig::commission::{InvertOptions, StepRequest};
+use crate::rig::commission::{BasisChoice, InvertOptions, StepRequest};
 
 /// Turn an interaction matrix into a control matrix
 #[derive(clap::Args)]
@@ -69,6 +70,23 @@ fn fraction(text: &str) -> Result<f64, &'static str> {
         .ok_or("give a fraction from 0 to under 1, such as 0.03")
 }
 
+fn basis(name_or_file: PathBuf) -> BasisChoice {
+    match name_or_file.to_str() {
+        Some("singular" | "svd") => BasisChoice::Singular,
+        Some("kl") => BasisChoice::KarhunenLoeve,
+        Some("zernike") => BasisChoice::Zernike,
+        _ => BasisChoice::File(name_or_file),
+    }
+}
+
+fn gains(list_or_file: String) -> Values {
+    match list_or_file.split(',').map(|word| word.trim().parse()).collect::<Result<Vec<f64>, _>>() {
+        Ok(list) if list.len() == 1 => Values::Uniform(list[0]),
+        Ok(list) => Values::List(list),
+        Err(_) => Values::File(list_or_file.into()),
+    }
+}
+
 impl InvertCommand {
     pub fn run(self, terminal: &Terminal, drivers: &Drivers) -> Result<Exit> {
         let place = self.place;
@@ -77,8 +95,8 @@ impl InvertCommand {
             modes: self.modes,
             ratio: self.ratio,
             regularise: self.regularise,
-            basis: self.basis,
-            gains: self.gains,
+            basis: self.basis.map(basis),
+            gains: self.gains.map(gains),
             remove_piston: self.remove_piston,
             remove_waffle: self.remove_waffle,
             slave_unseen: (self.slave || self.no_slave).then_some(self.slave),

@@ -16,7 +16,7 @@ use operator::TerminalOperator;
 
 use super::options::RigOptions;
 use super::{Exit, Terminal};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::rig::Drivers;
 use crate::rig::commission::{Calibrator, FrameChoice, Operator, StepRequest};
 
@@ -89,7 +89,12 @@ struct AveragingStep {
 
 impl RigAndFolder {
     fn open<'a>(&self, drivers: &'a Drivers, operator: &'a dyn Operator) -> Result<Calibrator<'a>> {
-        Calibrator::open(&self.rig.read_if_any()?, self.out.as_deref(), drivers, operator)
+        let rig = self.rig.read_if_any()?;
+        ensure!(
+            self.out.is_some() || rig.folder.is_some(),
+            "there is nowhere to put the result"; "add --out DIR, or --config FILE"
+        );
+        Calibrator::open(&rig, self.out.as_deref(), drivers, operator)
     }
 }
 

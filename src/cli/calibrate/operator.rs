@@ -1,6 +1,6 @@
 //! The operator of `strehl calibrate`: a person at a terminal, if there is one.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::io::{IsTerminal, stderr, stdin};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -16,6 +16,10 @@ pub struct TerminalOperator<'a> {
     /// The stop flag, which is created on first use. From then on, a signal sets it and no longer ends the
     /// process.
     stop: OnceCell<Arc<AtomicBool>>,
+    /// The light, as far as it is known. A person starts with the calibration source on.
+    light: Cell<Lighting>,
+    /// Whether this process may come to hold a mirror. If so, a crash parks it, and Ctrl-Z is ignored.
+    pub may_hold_mirror: bool,
 }
 
 fn is_interactive() -> bool {
@@ -24,7 +28,7 @@ fn is_interactive() -> bool {
 
 impl<'a> TerminalOperator<'a> {
     pub fn new(terminal: &'a Terminal) -> Self {
-        Self { terminal, stop: OnceCell::new() }
+        Self { terminal, stop: OnceCell::new(), light: Cell::new(Lighting::Source), may_hold_mirror: true }
     }
 
     /// Asks a question, and returns the line that is typed in answer, trimmed and in lower case.
@@ -58,7 +62,7 @@ impl Operator for TerminalOperator<'_> {
     }
 
     fn set_light(&self, light: Lighting) -> Result<()> {
-        if is_interactive() {
+        if self.light.replace(light) != light && is_interactive() {
             self.ask(match light {
                 Lighting::Off => "Turn the light off or close the shutter, then press Enter.",
                 Lighting::Uniform => "Light the whole detector evenly, then press Enter.",
@@ -76,9 +80,11 @@ impl Operator for TerminalOperator<'_> {
         if let Some(stop) = self.stop.get() {
             return Ok(stop.clone());
         }
-        park_on_crash()?;
+        if self.may_hold_mirror {
+            park_on_crash()?;
+            signals::ignore_suspension();
+        }
         let stop = signals::stop_flag()?;
-        signals::ignore_suspension();
         Ok(self.stop.get_or_init(|| stop).clone())
     }
 }

@@ -95,7 +95,8 @@ impl TuneCommand {
         } = self;
         let options = TuneOptions { margin, frames, mode, amplitude, measure_only, continuous, duration };
         options.check()?;
-        let (client, operator) = (self.find_loop()?, TerminalOperator::new(terminal));
+        let (client, mut operator) = (self.find_loop()?, TerminalOperator::new(terminal));
+        operator.may_hold_mirror = client.is_none();
         let calibrator = self.place.open(drivers, &operator)?;
         let report = match client {
             Some(mut client) => {
@@ -104,8 +105,9 @@ impl TuneCommand {
                 calibrator.tune_with(&client.into_loop(), &options)?
             }
             // The loop is served, so that `strehl ctl` and the console can watch it and stop it.
-            None => calibrator.tune_own_loop(OwnLoop { lockstep, closed }, &options, |handle| {
-                Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), "calibrate tune".into())?.serve(handle)
+            None => calibrator.tune_own_loop(OwnLoop { lockstep, closed }, &options, || {
+                let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), "calibrate tune".into())?;
+                Ok(|handle| listener.serve(handle))
             })?,
         };
         print::one_step(&report, terminal)

@@ -26,9 +26,8 @@ pub struct Hardware<'a> {
     camera: Box<dyn Camera>,
     panel: Option<Panel>,
     config: Config,
-    /// The light, as far as it is known. A real bench is taken to start with its calibration source on.
-    light: Lighting,
-    is_started: bool,
+    /// The light that was last asked for. The camera is started when there first is one.
+    light: Option<Lighting>,
     names: Stamp,
     operator: &'a dyn Operator,
     pub stop: Arc<AtomicBool>,
@@ -58,8 +57,7 @@ impl<'a> Hardware<'a> {
             camera,
             panel,
             config: config.clone(),
-            light: Lighting::Source,
-            is_started: false,
+            light: None,
             names,
             operator,
             stop,
@@ -90,7 +88,8 @@ impl<'a> Hardware<'a> {
 
     /// Switches a simulated bench's light, or has the operator switch a real one.
     fn illuminate(&mut self, light: Lighting) -> Result<()> {
-        let is_change = std::mem::replace(&mut self.light, light) != light;
+        let before = self.light.replace(light);
+        let is_change = before != Some(light);
         if let Some(panel) = &self.panel {
             panel.set_light(match light {
                 Lighting::Off => Light::Off,
@@ -100,11 +99,10 @@ impl<'a> Hardware<'a> {
         } else if is_change {
             self.operator.set_light(light)?;
         }
-        let is_first = !std::mem::replace(&mut self.is_started, true);
-        if is_first {
+        if before.is_none() {
             self.camera.start()?;
         }
-        if self.panel.is_none() && (is_first || is_change) {
+        if self.panel.is_none() && is_change {
             // Frames may have waited in the driver since before the change.
             let frames = self.long_wait();
             viewer_of(&mut *self.camera, &self.config, &self.stop).skip(frames)?;

@@ -10,10 +10,8 @@ use super::{Calibrator, FileLayout, PokeMethod, PokeOptions};
 use crate::calibrate::{Outcome, Patterns, Responses, transposed};
 use crate::error::{Result, ensure};
 use crate::formats::shape_text;
-use crate::pipeline::{ActuatorMap, Limits, Plan, Stamp};
+use crate::pipeline::{ActuatorMap, Limits, MAX_ACTUATORS, Plan, Stamp};
 use crate::rig::nominal_format;
-
-const MAX_ACTUATORS: usize = 65_536;
 
 #[derive(Default)]
 pub struct InteractionOptions {

@@ -23,15 +23,23 @@ pub struct InvertOptions {
     pub modes: Option<u32>,
     pub ratio: Option<f64>,
     pub regularise: Option<f64>,
-    /// Either `singular`, `kl` or `zernike`, or a file.
-    pub basis: Option<PathBuf>,
-    /// A file, or a list that is separated by commas.
-    pub gains: Option<String>,
+    pub basis: Option<BasisChoice>,
+    /// A factor from 0 to 1 for each mode.
+    pub gains: Option<Values>,
     pub remove_piston: bool,
     pub remove_waffle: bool,
     pub slave_unseen: Option<bool>,
     pub positions: Option<PathBuf>,
     pub layout: FileLayout,
+}
+
+/// The modes that are controlled.
+pub enum BasisChoice {
+    Singular,
+    KarhunenLoeve,
+    Zernike,
+    /// A file of `[modes, actuators]`.
+    File(PathBuf),
 }
 
 /// What is known of the rig that a matrix is for.
@@ -86,12 +94,14 @@ impl InvertOptions {
         has_places: bool,
     ) -> Result<Recipe> {
         let is_automatic = is_for_folder && self.modes.is_none() && has_places;
-        let basis = match self.basis.as_deref().map(|path| (path, path.to_str())) {
+        let basis = match &self.basis {
             None if is_automatic => Basis::KarhunenLoeve,
-            None | Some((_, Some("singular" | "svd"))) => Basis::Singular,
-            Some((_, Some("kl"))) => Basis::KarhunenLoeve,
-            Some((_, Some("zernike"))) => Basis::Zernike,
-            Some((path, _)) => Basis::Given(read_basis(path, limits.flat.len(), limits.map.as_ref())?),
+            None | Some(BasisChoice::Singular) => Basis::Singular,
+            Some(BasisChoice::KarhunenLoeve) => Basis::KarhunenLoeve,
+            Some(BasisChoice::Zernike) => Basis::Zernike,
+            Some(BasisChoice::File(path)) => {
+                Basis::Given(read_basis(path, limits.flat.len(), limits.map.as_ref())?)
+            }
         };
         // A count of singular modes already truncates the inverse, so it needs no cutoff.
         let is_counted = self.modes.is_some() && matches!(basis, Basis::Singular);
@@ -109,15 +119,10 @@ impl InvertOptions {
     }
 
     fn factors(&self, modes: usize) -> Result<Vec<f64>> {
-        let Some(text) = &self.gains else { return Ok(vec![1.0; modes]) };
-        let values = match text.split(',').map(|word| word.trim().parse()).collect::<Result<Vec<f64>, _>>() {
-            Ok(list) if list.len() == 1 => Values::Uniform(list[0]),
-            Ok(list) => Values::List(list),
-            Err(_) => Values::File(text.into()),
-        };
+        let Some(values) = &self.gains else { return Ok(vec![1.0; modes]) };
         let help =
             format!("give one for each of the {modes} modes, from 0 to 1; control.gain multiplies them all");
-        let factors = load_values("--gains", &values, &[modes]).map_err(|error| error.help(&help))?;
+        let factors = load_values("--gains", values, &[modes]).map_err(|error| error.help(&help))?;
         if let Some(mode) = factors.iter().position(|factor| !(0.0..=1.0).contains(factor)) {
             return Err(
                 Error::new(format!("--gains gives mode {mode} the gain {}", factors[mode])).help(help)

@@ -28,7 +28,7 @@ use std::sync::atomic::AtomicBool;
 use hardware::Hardware;
 pub use inputs::FrameChoice;
 pub use interaction::{InteractionOptions, InteractionSource};
-pub use invert::InvertOptions;
+pub use invert::{BasisChoice, InvertOptions};
 pub use latency::LatencyOptions;
 pub use layout::FileLayout;
 pub use operator::{Lighting, Operator, Unattended};
@@ -57,8 +57,8 @@ pub enum StepRequest {
 /// Calibrates a rig, as `strehl calibrate` does.
 ///
 /// It locks the calibration folder, and opens the rig's devices once a step needs them. Each of its methods
-/// makes one revision of the folder at most, and parks the mirror before it returns. A step that has measured
-/// something unfit for use is no error: its [`StepReport`] has the faults, and the folder stays as it was.
+/// makes one revision of the folder at most, and parks any mirror that it has opened before it returns. A step
+/// that has measured something unfit for use is no error: its [`StepReport`] has the faults, and the folder stays as it was.
 pub struct Calibrator<'a> {
     rig: Rig,
     folder: Folder,
@@ -78,7 +78,7 @@ impl<'a> Calibrator<'a> {
         operator: &'a dyn Operator,
     ) -> Result<Self> {
         let path = folder.or(rig.folder.as_deref()).ok_or_else(|| {
-            Error::new("there is nowhere to put the result").help("add --out DIR, or --config FILE")
+            Error::new("the rig has no calibration folder").help("name one, or set calibration.folder")
         })?;
         let folder = Folder::open(path)?;
         Ok(Self { rig: rig.clone(), folder, drivers, operator, hardware: None, stop: Arc::default() })
@@ -108,14 +108,14 @@ impl<'a> Calibrator<'a> {
                     lockstep: self.rig.config.camera.driver == Some(CameraDriver::Sim),
                     closed: false,
                 };
-                return self.tune_own_loop(own, &TuneOptions::default(), |_| Ok(()));
+                return self.tune_own_loop(own, &TuneOptions::default(), || Ok(|_| Ok(())));
             }
         };
         self.carry_out(&request)
     }
 
     /// Measures a closed loop's rejection and delay, and gives each mode its best gain, both in the loop and in
-    /// the folder.
+    /// the folder. The loop stays closed.
     pub fn tune(self, running: &Loop) -> Result<CalibrationReport> {
         self.tune_with(running, &TuneOptions::default())
     }
@@ -198,7 +198,8 @@ impl<'a> Calibrator<'a> {
     fn release_after<T>(&mut self, work: Result<T>) -> Result<T> {
         match (work, self.release()) {
             (Err(error), Err(parking)) => {
-                Err(Error { message: format!("{}; then {}", error.message, parking.message), ..parking })
+                let message = format!("{}; then {}", error.message, parking.message);
+                Err(Error { kind: parking.kind, message, help: parking.help.or(error.help) })
             }
             (Err(_), Ok(())) if self.check_interrupt().is_err() => Err(Error::of(
                 ErrorKind::Interrupted,

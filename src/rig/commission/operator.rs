@@ -24,13 +24,13 @@ pub trait Operator {
     /// Whether the operator can arrange this light, for a dark or a flat field within the whole series.
     ///
     /// `otherwise` says in words what happens without it. `None` means that there is nobody to ask. The step is
-    /// left out unless the answer is `Some(true)`.
+    /// left out unless the answer is `Some(true)`, so an operator who can switch the light must override this too.
     fn can_provide(&self, _light: Lighting, _otherwise: &str) -> Result<Option<bool>> {
         Ok(None)
     }
 
-    /// Switches the light, or has it switched, and returns once it is so. The calibration source is taken to be
-    /// on at the start. If the light is not as a step needs it, the step's faults say so.
+    /// Switches the light, or has it switched, and returns once it is so. It is called before the first frame is
+    /// taken, and at each change. If the light is not as a step needs it, the step's faults say so.
     fn set_light(&self, _light: Lighting) -> Result<()> {
         Ok(())
     }

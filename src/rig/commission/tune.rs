@@ -165,13 +165,15 @@ impl Calibrator<'_> {
         })
     }
 
-    /// Runs the rig for as long as the tuning takes, and parks its mirror. `on_start` is given the loop once it
-    /// runs, and what it returns is kept until the loop has ended.
-    pub(crate) fn tune_own_loop<T>(
+    /// Runs the rig for as long as the tuning takes, and parks its mirror.
+    ///
+    /// `before_start` does what could fail before the mirror moves. The function that it returns is given the
+    /// running loop, and that function's result is kept until the loop has ended.
+    pub(crate) fn tune_own_loop<T, F: FnOnce(Arc<LoopHandle>) -> Result<T>>(
         self,
         own: OwnLoop,
         options: &TuneOptions,
-        on_start: impl FnOnce(Arc<LoopHandle>) -> Result<T>,
+        before_start: impl FnOnce() -> Result<F>,
     ) -> Result<CalibrationReport> {
         self.run_step(|calibrator| {
             calibrator.prepare_tuning(options)?;
@@ -193,10 +195,11 @@ impl Calibrator<'_> {
                 )
             };
             let (rig, stop) = open_interruptibly(config, || operator.stop_flag(), open)?;
+            let on_start = before_start()?;
             let session = Session::start(rig, SessionOptions { closed: true, ..Default::default() })?;
             let _kept = on_start(session.handle.clone())?;
             // The flag stops the loop too, so that the mirror is parked even while the tuning is deep in arithmetic.
-            let mut running = Loop::of_session(session, stop.clone())?;
+            let running = Loop::of_session(session, stop.clone())?;
             let outcome = options.tune(&running, calibrator, &stop);
             running.stop()?;
             // Whatever the tuning was doing when its loop was stopped has failed for that reason.

@@ -123,6 +123,12 @@ impl LoopHandle {
         trips
     }
 
+    /// Says that the loop has ended with its mirror at the safe shape, which no turn reports.
+    pub(super) fn note_parked(&self) {
+        let latest = &mut lock(&self.statistics).latest;
+        (latest.mode, latest.disturbed) = (Mode::Parked, false);
+    }
+
     pub fn setup(&self) -> Arc<Setup> {
         lock(&self.statistics).setup.clone()
     }
@@ -291,7 +297,7 @@ impl LoopHandle {
         let mut records = std::iter::from_fn(|| reader.next(detach_if_overdue));
         let record = records.find(|record| record.tick.fate == Fate::Measured);
         detach();
-        record.ok_or_else(|| Error::new("no frame came to take a snapshot of"))
+        record.ok_or_else(|| Error::from_refusal("no frame came to take a snapshot of"))
     }
 
     /// Captures the next frames that the loop measures, with none left out. Captures take turns, and hold up

@@ -3,6 +3,8 @@
 use serde::Serialize;
 use strehl_hw::{FrameFormat, PixelType};
 
+use crate::formats::pixel_values;
+
 const LARGEST_SIDE: usize = 400;
 
 /// A reduced frame, in which a pixel's value is `low + step * level`. That is exact for a camera with integer
@@ -27,7 +29,7 @@ impl Thumbnail {
         let shape = [format.height, format.width].map(|side| side.div_ceil(bin));
         let mut brightest = vec![f32::NAN; shape[0] * shape[1]];
         for (y, row) in pixels.chunks(format.row_bytes()).enumerate() {
-            let values = values(format.pixel, row);
+            let values = pixel_values(format.pixel, row);
             for (kept, values) in brightest[y / bin * shape[1]..].iter_mut().zip(values.chunks(bin)) {
                 *kept = values.iter().copied().filter(|value| value.is_finite()).fold(*kept, f32::max);
             }
@@ -40,16 +42,6 @@ impl Thumbnail {
         };
         let levels = brightest.iter().map(|value| ((value - low) / step + 0.5) as u16).collect();
         Self { bin, low, high, step, shape, levels }
-    }
-}
-
-fn values(pixel: PixelType, row: &[u8]) -> Vec<f32> {
-    let pairs = row.as_chunks().0.iter().copied();
-    match pixel {
-        PixelType::U8 => row.iter().copied().map(f32::from).collect(),
-        PixelType::U16 => pairs.map(u16::from_ne_bytes).map(f32::from).collect(),
-        PixelType::I16 => pairs.map(i16::from_ne_bytes).map(f32::from).collect(),
-        PixelType::F32 => row.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect(),
     }
 }
 

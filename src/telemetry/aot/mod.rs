@@ -216,11 +216,11 @@ pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -
             manifest.pixels.then(|| images.series("PIXEL_INTENSITIES", format.pixel.into(), &cube, "adu"));
         let mut pixels = pixels.transpose()?;
         let closed = [0, frames].contains(&closed_frames).then_some(closed_frames > 0);
-        let (rate_hz, sensor, grid) = (manifest.rate_hz, plan.sensor().geometry.kind(), grid.as_ref());
+        let (rate_hz, estimator, grid) = (manifest.rate_hz, &plan.sensor().estimator, grid.as_ref());
         let system = AotSystem {
             frames,
             rate_hz,
-            sensor,
+            estimator,
             sites,
             dimensions,
             actuators,

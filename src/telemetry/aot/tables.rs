@@ -2,9 +2,9 @@
 
 use super::grid::SiteGrid;
 use super::schema::{self, ColumnKind, Schema};
-use crate::config::SensorKind;
 use crate::error::Result;
 use crate::formats::{Extensions, Region, Table};
+use crate::pipeline::Estimator;
 
 pub const TIME: &str = "ROWREF<TIME>";
 
@@ -20,7 +20,7 @@ enum Cell {
 pub struct AotSystem<'a> {
     pub frames: usize,
     pub rate_hz: f64,
-    pub sensor: SensorKind,
+    pub estimator: &'a Estimator,
     pub sites: usize,
     pub dimensions: usize,
     pub actuators: usize,
@@ -80,10 +80,13 @@ impl AotSystem<'_> {
         let mut times = self.write(file, schema::TIME, &cells)?;
         let numbers = times.split_off(self.frames);
 
-        let (sensor_type, subtype, detail) = if self.sensor == SensorKind::ShackHartmann {
-            ("Shack-Hartmann", schema::SHACK_HARTMANN, ("CENTROIDING_ALGORITHM", text("Centre of gravity")))
-        } else {
-            ("Pyramid", schema::PYRAMID, ("N_SIDES", count(4)))
+        let (sensor_type, subtype, detail) = match self.estimator {
+            Estimator::Gravity | Estimator::WeightedGravity(_) => (
+                "Shack-Hartmann",
+                schema::SHACK_HARTMANN,
+                ("CENTROIDING_ALGORITHM", text("Centre of gravity")),
+            ),
+            Estimator::Pyramid | Estimator::Pixels => ("Pyramid", schema::PYRAMID, ("N_SIDES", count(4))),
         };
         let offsets = |axis: usize| {
             Cell::List(self.grid.iter().flat_map(|grid| &grid.offsets).map(|offset| offset[axis]).collect())

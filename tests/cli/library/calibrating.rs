@@ -62,7 +62,9 @@ fn a_real_rig_asks_its_operator_for_the_light_and_can_be_interrupted() {
     let (patient, impatient) =
         (StuckShutter::default(), StuckShutter { is_impatient: true, ..Default::default() });
     assert_eq!(run(Step::Dark, &patient).unwrap().steps[0].step, Step::Dark);
-    assert_eq!(*patient.asked.borrow(), [Lighting::Off]);
+    // The next step must not take it for granted that the source is on.
+    _ = run(Step::Reference, &patient);
+    assert_eq!(*patient.asked.borrow(), [Lighting::Off, Lighting::Source]);
     assert_eq!(kind_of(run(Step::Dark, &impatient)), ErrorKind::Interrupted);
     // Tuning would have to close the loop.
     assert!(run(Step::Tune, &patient).unwrap_err().message.contains("closed only on request"));

@@ -3,9 +3,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use strehl::{Drivers, Loop, LoopOptions, Mode, Recording, Request};
+use strehl::{Controller, Drivers, Loop, LoopOptions, Mode, Recording, Request};
 use strehl_hw::plugin::CameraSettings;
-use strehl_hw::{Device, DeviceError, FedCamera, FrameFormat, Mirror, PixelType, Stamps};
+use strehl_hw::{
+    Arrival, Camera, Device, DeviceError, FedCamera, Frame, FrameFormat, FrameRing, Mirror, PixelType,
+    Progress, Stamps,
+};
 
 use super::*;
 
@@ -18,7 +21,7 @@ pub fn in_lockstep(rig: &Rig) -> Loop {
 #[test]
 fn a_loop_is_operated_from_any_thread_and_its_recording_replays() {
     let shell = Shell::unhurried();
-    let mut running =
+    let running =
         in_lockstep(&small_rig().with(&Settings::new().set("slew", 0.1).set("safe", 0.25)).unwrap());
     let record = Request::Record { folder: shell.path("night"), pixels: None, last_seconds: None };
     assert!(running.request(record.clone()).unwrap().recording.unwrap().running);
@@ -33,6 +36,9 @@ fn a_loop_is_operated_from_any_thread_and_its_recording_replays() {
     let capture = running.capture(40, true).unwrap();
     assert!(capture.ids[0] >= answer.frame && capture.frames.len() == 40 * capture.format.bytes());
     assert_eq!(capture.commands[39 * 37..], [0.0625; 37]);
+    let mut controller = Controller::new(&small_rig()).unwrap();
+    controller.step(&capture.pixels().last().unwrap()).unwrap();
+    assert_eq!(controller.slopes(), &capture.slopes[39 * 64..]);
 
     running.request(Request::Park).unwrap();
     running.capture(5, false).unwrap();
@@ -100,7 +106,7 @@ pub fn real_rig(name: &str, shape: &Arc<Mutex<Vec<f32>>>) -> (Rig, Drivers) {
 
 #[test]
 fn two_loops_each_drive_their_own_mirror_and_park_it_when_dropped() {
-    let _alone = Shell::new();
+    let (_alone, cores_before) = (Shell::new(), allowed_cores());
     let shapes = [(); 2].map(|()| Arc::new(Mutex::new(vec![0.0; 8])));
     let start = |name, shape| {
         let (rig, drivers) = real_rig(name, shape);
@@ -115,7 +121,59 @@ fn two_loops_each_drive_their_own_mirror_and_park_it_when_dropped() {
     let first_two = || shapes.each_ref().map(|shape| shape.lock().unwrap()[..2].to_vec());
     assert_eq!(first_two(), [[0.125, 0.0], [0.0, 0.125]]);
     drop(loops);
-    assert_eq!(first_two(), [[0.0; 2]; 2]);
+    assert_eq!((first_two(), allowed_cores()), ([vec![0.0; 2], vec![0.0; 2]], cores_before));
+}
+
+fn allowed_cores() -> String {
+    let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+    status.lines().find(|line| line.starts_with("Cpus_allowed_list")).unwrap().into()
+}
+
+#[test]
+fn one_thread_stops_a_closed_loop_that_another_waits_for() {
+    let (_shell, running) = (Shell::unhurried(), in_lockstep(&small_rig()));
+    running.capture(5, false).unwrap();
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| running.wait());
+        running.capture(5, false).unwrap();
+        assert!(running.is_running().unwrap() && running.status().unwrap().state == Mode::Closed);
+        assert_eq!((running.stop(), waiting.join().unwrap()), (Ok(()), Ok(())));
+    });
+    assert!(!running.is_running().unwrap() && running.status().unwrap().state == Mode::Parked);
+}
+
+/// A camera that opens, and then does not start.
+struct Unplugged(FedCamera);
+
+impl Camera for Unplugged {
+    fn device(&self) -> Device {
+        self.0.device()
+    }
+
+    fn ring(&self) -> &FrameRing {
+        self.0.ring()
+    }
+
+    fn start(&mut self) -> Result<(), DeviceError> {
+        Err(DeviceError::new("the cable is out"))
+    }
+
+    fn newest(&mut self) -> Result<Arrival, DeviceError> {
+        self.0.newest()
+    }
+
+    fn progress(&mut self, frame: Frame) -> Progress {
+        self.0.progress(frame)
+    }
+}
+
+#[test]
+fn a_camera_that_does_not_start_fails_the_start_with_its_cause() {
+    let (_alone, (rig, drivers)) = (Shell::new(), real_rig("unplugged", &Arc::new(Mutex::new(vec![0.0; 8]))));
+    let drivers = drivers.camera("unplugged", |options, rig| steady_camera(options, rig).map(Unplugged));
+    let rig = rig.with(&Settings::new().set("camera.name", "unplugged")).unwrap();
+    let error = Loop::start(&rig, &drivers, &LoopOptions::default()).err().unwrap();
+    assert!(error.kind == ErrorKind::Device && error.message.contains("the cable is out"), "{error:?}");
 }
 
 #[test]

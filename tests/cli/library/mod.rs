@@ -33,6 +33,18 @@ fn a_rigs_errors_have_kinds() {
     assert_eq!(kind_of(with(Settings::new().set("gain", None::<f64>))), ErrorKind::Input);
     let unknown = with(Settings::new().set("control.gian", 1)).unwrap_err();
     assert_eq!(unknown.help.unwrap(), "the nearest known key is control.gain");
+    assert_eq!(small_rig().get("loop.rate_hz"), Ok(Some(2000.0)));
+    assert_eq!(kind_of(small_rig().get::<String>("gain")), ErrorKind::Input);
+}
+
+#[test]
+fn a_rig_whose_calibration_folder_is_unset_takes_the_one_beside_its_file() {
+    let shell = Shell::unhurried();
+    std::fs::write(shell.path("rig.toml"), "calibration.folder = 'elsewhere'").unwrap();
+    let rig = Rig::load(shell.path("rig.toml")).unwrap().with(&Settings::new().unset("calibration.folder"));
+    let drivers = strehl::Drivers::new();
+    let _locked = strehl::Calibrator::open(&rig.unwrap(), None, &drivers, &strehl::Unattended).unwrap();
+    assert!(shell.path("calibration").is_dir() && !shell.path("elsewhere").exists());
 }
 
 #[test]

@@ -31,6 +31,8 @@ fn a_matrix_and_a_disturbance_can_come_from_memory() {
     let mut matrix = vec![vec![0.0; 64]; 37];
     matrix[5][3] = 2.0;
     controller.request(Request::SetMatrix { matrix, settings: Settings::new().set("gain", 0.125) }).unwrap();
+    assert_eq!((controller.get("gain"), controller.get::<f64>("slew")), (Ok(Some(0.125)), Ok(None)));
+    assert_eq!(controller.array("matrix").unwrap().unwrap()[5 * 64 + 3], 2.0);
     let shapes = [0.25, -0.125].map(|size| vec![size; 37]).into();
     controller.request(Request::Play { shapes, repeat: false }).unwrap();
 
