@@ -65,6 +65,7 @@ mod server;
 mod telemetry;
 #[cfg(test)]
 mod testing;
+mod thread_id;
 
 pub use cli::{main, main_with};
 pub use config::{Preset, Rig, Settings, Step};

@@ -291,3 +291,14 @@ impl SensorPlan {
         }
     }
 }
+
+/// A folder that stands in for `/`, with these files in it.
+pub fn system_files(files: impl IntoIterator<Item = (String, String)>) -> tempfile::TempDir {
+    let root = tempfile::tempdir().unwrap();
+    for (path, text) in files {
+        let path = root.path().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text + "\n").unwrap();
+    }
+    root
+}

@@ -1,6 +1,6 @@
 //! The camera, as the loop sees it.
 
-use crate::{Counter, Device, DeviceError, Frame, FrameRing, Progress};
+use crate::{Counter, Device, DeviceError, Frame, FrameRing, Progress, Watch};
 
 /// The answer to [`Camera::newest`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +16,8 @@ pub enum Arrival {
 /// A source of frames.
 ///
 /// The loop thread polls [`newest`](Self::newest) and [`progress`](Self::progress), and keeps the
-/// time limits itself. Neither call should wait, allocate or take a lock.
+/// time limits itself. Neither call should wait, allocate or take a lock. In a loop that has a standby thread,
+/// the calls come from two threads, but never two at once.
 pub trait Camera: Send {
     /// Names the camera.
     fn device(&self) -> Device;
@@ -28,6 +29,13 @@ pub trait Camera: Send {
     /// status.
     fn counters(&self) -> Vec<Counter> {
         Vec::new()
+    }
+
+    /// A watch that changes whenever `newest` or `progress` has a new answer. The loop asks once, before the
+    /// start. A camera that has none is polled instead, and a standby thread then saves fewer frames. With a
+    /// watch, an error or the end of the frames may be noticed a millisecond late.
+    fn watch(&self) -> Option<Watch> {
+        None
     }
 
     /// Starts the frames. The loop calls this once, when it is ready for them.

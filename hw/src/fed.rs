@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use crate::feed::{FeedReader, feed};
-use crate::{Arrival, Camera, Counter, Device, DeviceError, Feed, Frame, FrameFormat, FrameRing, Progress};
+use crate::{
+    Arrival, Camera, Counter, Device, DeviceError, Feed, Frame, FrameFormat, FrameRing, Progress, Watch,
+};
 
 /// Runs a function that waits for frames and writes them into a [`Feed`], so that the loop never waits.
 ///
@@ -95,6 +97,10 @@ impl Camera for FedCamera {
 
     fn counters(&self) -> Vec<Counter> {
         self.counters.clone()
+    }
+
+    fn watch(&self) -> Option<Watch> {
+        Some(self.reader.watch())
     }
 
     fn start(&mut self) -> Result<(), DeviceError> {

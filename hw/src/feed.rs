@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use locks::{ROW_BITS, SlotLock};
 
 use crate::ring::RingWriter;
-use crate::{DeviceError, Frame, FrameFormat, FrameRing, Progress, Stamps};
+use crate::{DeviceError, Frame, FrameFormat, FrameRing, Landing, Progress, Stamps, Watch};
 
 /// A camera thread's end of a frame ring. See [`FedCamera`](crate::FedCamera).
 ///
@@ -69,6 +69,16 @@ impl Feed {
         self.ring.write(frame.slot, offset, bytes);
     }
 
+    /// Does what [`write`](Self::write) does for each piece, and leaves the pixels where `landing` says.
+    pub(crate) fn land<'a>(
+        &mut self,
+        frame: Frame,
+        landing: Landing,
+        pieces: impl Iterator<Item = (usize, &'a [u8])>,
+    ) {
+        self.ring.land(frame.slot, landing, pieces);
+    }
+
     /// The pixels of a frame that has been begun, as a slice. This is sound only while nothing reads the slot.
     #[deprecated(
         note = "the slice claims sole access to pixels that an engine may be reading; use `write` or `address`"
@@ -99,6 +109,11 @@ impl Feed {
 impl FeedReader {
     pub(crate) fn ring(&self) -> &FrameRing {
         &self.ring
+    }
+
+    pub(crate) fn watch(&self) -> Watch {
+        let slots = self.slots.clone();
+        Watch::new(move || locks::digest(&slots))
     }
 
     pub(crate) fn stop(&self) {
@@ -138,6 +153,19 @@ mod tests {
         let [_, whole, landing] = [(0, 4), (1, 4), (5, 1)].map(|(id, rows)| offer(&mut writer, id, rows));
         assert_eq!([reader.newest(), reader.newest(), reader.newest()], [Some(whole), Some(landing), None]);
         assert_eq!(reader.progress(landing), Progress::Rows(1));
+    }
+
+    #[test]
+    fn the_watch_changes_with_each_block_of_rows_and_only_then() {
+        let (mut writer, reader) = feed(FORMAT, 2).unwrap();
+        let (watch, mut seen) = (reader.watch(), std::collections::BTreeSet::new());
+        for id in 0..5 {
+            let frame = writer.begin(id);
+            for rows in 1..=4 {
+                writer.publish(frame, rows, Stamps::default());
+                assert!(seen.insert(watch.read()) && !seen.insert(watch.read()));
+            }
+        }
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 /// How one raw pixel is stored, in the host's byte order.
@@ -88,6 +90,20 @@ impl Readout {
         }
     }
 
+    /// The bytes of a frame that arrive in these turns, in their order. Rows that follow each other in memory
+    /// share one span.
+    pub(crate) fn spans(
+        self,
+        turns: Range<usize>,
+        format: FrameFormat,
+    ) -> impl Iterator<Item = Range<usize>> {
+        let rows = if self == Self::TopDown { turns.len().max(1) } else { 1 };
+        turns.step_by(rows).map(move |turn| {
+            let first = self.row(turn, format.height);
+            first * format.row_bytes()..(first + rows) * format.row_bytes()
+        })
+    }
+
     /// How many rows arrive before `row`: the inverse of [`Readout::row`].
     pub const fn turn(self, row: usize, height: usize) -> usize {
         match self {
@@ -97,6 +113,17 @@ impl Readout {
             Self::BothEdges => 2 * (height - 1 - row) + 1,
         }
     }
+}
+
+/// Where a computed frame's pixels are left, once they have been written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Landing {
+    /// In the writing core's own cache, as after any copy. A GPU reads them slowly from there.
+    Cache,
+    /// In memory, as after a frame grabber's DMA. Only x86-64 can do this, and others use the cache.
+    Memory,
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use crate::fed::spawn;
 use crate::source::ExposureBuffer;
 use crate::{
     Arrival, Camera, Delivery, Device, DeviceError, Exposure, FedCamera, Feed, Frame, FrameRing, FrameSource,
-    Progress, Stamps, clock,
+    Landing, Progress, Stamps, Watch, clock,
 };
 
 /// The schedule of a [`PacedCamera`].
@@ -31,13 +31,23 @@ pub struct Pacing {
     pub core: Option<usize>,
     /// Whether a second thread exposes the next frame while this one is read out. That adds a frame of delay.
     pub expose_ahead: bool,
+    /// Where the pixels are left.
+    pub landing: Landing,
 }
 
 impl Pacing {
     /// A schedule of whole frames, one every `period`, published from any core.
     pub fn every(period: Duration) -> Self {
         let delivery = Delivery::default();
-        Self { period, delivery, readout_time: Duration::ZERO, slots: 4, core: None, expose_ahead: false }
+        Self {
+            period,
+            delivery,
+            readout_time: Duration::ZERO,
+            slots: 4,
+            core: None,
+            expose_ahead: false,
+            landing: Landing::Cache,
+        }
     }
 }
 
@@ -131,8 +141,8 @@ fn play(
                 let frame = feed.begin(id);
                 id += 1;
                 for block in 0..blocks {
-                    let rows =
-                        buffer.read_out(pacing.delivery, block, |offset, row| feed.write(frame, offset, row));
+                    let (pieces, rows) = buffer.read_out(pacing.delivery, block);
+                    feed.land(frame, pacing.landing, pieces);
                     let now_ns = clock::wait_until(due_ns - (blocks - 1 - block) as u64 * block_ns);
                     feed.publish(frame, rows, Stamps { published_ns: Some(now_ns), due_ns: Some(due_ns) });
                 }
@@ -150,6 +160,10 @@ impl Camera for PacedCamera {
 
     fn ring(&self) -> &FrameRing {
         self.0.ring()
+    }
+
+    fn watch(&self) -> Option<Watch> {
+        self.0.watch()
     }
 
     fn start(&mut self) -> Result<(), DeviceError> {

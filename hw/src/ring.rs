@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
-use crate::{DeviceError, FrameFormat, SlotView, view};
+use crate::{DeviceError, FrameFormat, Landing, SlotView, view};
 
 const PAGE: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;
@@ -135,10 +135,23 @@ impl RingWriter {
 
     /// Copies `bytes` into `slot`, from byte `offset` of the frame on.
     pub(crate) fn write(&mut self, slot: usize, offset: usize, bytes: &[u8]) {
-        let fits = offset.checked_add(bytes.len()).is_some_and(|end| end <= self.0.format.bytes());
-        assert!(fits, "a pixel lies outside the frame");
-        // SAFETY: the range was just checked to lie in the slot, which readers reach only through views.
-        unsafe { view::copy(bytes.as_ptr(), self.0.slot(slot).add(offset), bytes.len()) }
+        self.land(slot, Landing::Cache, std::iter::once((offset, bytes)));
+    }
+
+    /// Does what [`write`](Self::write) does for each piece, and leaves the pixels where `landing` says.
+    pub(crate) fn land<'a>(
+        &mut self,
+        slot: usize,
+        landing: Landing,
+        pieces: impl Iterator<Item = (usize, &'a [u8])>,
+    ) {
+        let placed = pieces.map(|(offset, bytes)| {
+            let fits = offset.checked_add(bytes.len()).is_some_and(|end| end <= self.0.format.bytes());
+            assert!(fits, "a pixel lies outside the frame");
+            (bytes, self.0.slot(slot).wrapping_add(offset))
+        });
+        // SAFETY: each piece is checked to lie in the slot, which readers reach only through views.
+        unsafe { view::land(landing, placed) }
     }
 
     /// Copies a whole frame into `slot`, from memory that another process writes.

@@ -56,19 +56,15 @@ impl ExposureBuffer {
         &mut bytemuck::cast_slice_mut(&mut self.words)[..self.format.bytes()]
     }
 
-    /// Hands each row of `block` to `write` with its offset, and returns how many rows have then landed.
+    /// Returns the pieces of `block`, each with its offset, and how many rows will then have landed.
     pub(crate) fn read_out(
-        &mut self,
+        &self,
         delivery: Delivery,
         block: usize,
-        mut write: impl FnMut(usize, &[u8]),
-    ) -> usize {
-        let (height, row_bytes) = (self.format.height, self.format.row_bytes());
-        let landed = |blocks: usize| blocks * height / delivery.blocks;
-        for turn in landed(block)..landed(block + 1) {
-            let offset = delivery.readout.row(turn, height) * row_bytes;
-            write(offset, &self.pixels()[offset..offset + row_bytes]);
-        }
-        landed(block + 1)
+    ) -> (impl Iterator<Item = (usize, &[u8])>, usize) {
+        let landed = |blocks: usize| blocks * self.format.height / delivery.blocks;
+        let pixels: &[u8] = bytemuck::cast_slice(&self.words);
+        let spans = delivery.readout.spans(landed(block)..landed(block + 1), self.format);
+        (spans.map(|span| (span.start, &pixels[span])), landed(block + 1))
     }
 }

@@ -3,8 +3,8 @@
 use crate::ring::RingWriter;
 use crate::source::ExposureBuffer;
 use crate::{
-    Arrival, Camera, Delivery, Device, DeviceError, Exposure, Frame, FrameRing, FrameSource, Progress,
-    Stamps, clock,
+    Arrival, Camera, Delivery, Device, DeviceError, Exposure, Frame, FrameRing, FrameSource, Landing,
+    Progress, Stamps, clock,
 };
 
 const SLOTS: usize = 2;
@@ -15,6 +15,7 @@ pub struct SteppedCamera<S> {
     source: S,
     delivery: Delivery,
     buffer: ExposureBuffer,
+    landing: Landing,
     writer: RingWriter,
     frames: u64,
     blocks_landed: usize,
@@ -30,10 +31,16 @@ impl<S: FrameSource> SteppedCamera<S> {
             delivery: Delivery { blocks: delivery.blocks.clamp(1, format.height.max(1)), ..delivery },
             writer: RingWriter::new(format, SLOTS)?,
             buffer: ExposureBuffer::new(format),
+            landing: Landing::Cache,
             frames: 0,
             blocks_landed: 0,
             stamps: Stamps::default(),
         })
+    }
+
+    /// Says where the pixels are left. Without this call, they are left in the cache.
+    pub fn landing(self, landing: Landing) -> Self {
+        Self { landing, ..self }
     }
 
     /// The source, for a caller that feeds it between frames.
@@ -69,8 +76,8 @@ impl<S: FrameSource> Camera for SteppedCamera<S> {
             return Progress::Lost;
         }
         if self.blocks_landed < self.delivery.blocks {
-            let write = |offset, row: &[u8]| self.writer.write(frame.slot, offset, row);
-            let rows = self.buffer.read_out(self.delivery, self.blocks_landed, write);
+            let (pieces, rows) = self.buffer.read_out(self.delivery, self.blocks_landed);
+            self.writer.land(frame.slot, self.landing, pieces);
             self.blocks_landed += 1;
             if self.blocks_landed < self.delivery.blocks {
                 return Progress::Rows(rows);

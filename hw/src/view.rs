@@ -13,6 +13,8 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use crate::Landing;
+
 /// The pixels in one slot of a [`FrameRing`](crate::FrameRing), as bytes or as another type `P`.
 ///
 /// The camera may write the slot at any time, so a view gives out only copies. Read what you need, and
@@ -133,12 +135,45 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     unsafe { (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), bytes) };
 }
 
+/// Does what [`copy`] does for each piece, and leaves the bytes where `landing` says.
+///
+/// # Safety
+///
+/// Each pointer must be valid for writing as many bytes as its slice has.
+pub(crate) unsafe fn land<'a>(landing: Landing, pieces: impl Iterator<Item = (&'a [u8], *mut u8)>) {
+    #[cfg(target_arch = "x86_64")]
+    if landing == Landing::Memory {
+        use std::arch::x86_64::{_mm_sfence, _mm_stream_si128};
+
+        // SAFETY: the caller vouches for each piece, and the vectors are aligned. A streaming store keeps no
+        // order with other stores, so the fences hold these between the writer's marks.
+        unsafe {
+            _mm_sfence();
+            for (from, to) in pieces {
+                let (head, rest) = from.split_at(to.align_offset(size_of::<Vector>()).min(from.len()));
+                let (vectors, tail) = rest.as_chunks::<{ size_of::<Vector>() }>();
+                copy(head.as_ptr(), to, head.len());
+                for (index, &vector) in vectors.iter().enumerate() {
+                    _mm_stream_si128(to.add(head.len()).cast::<Vector>().add(index), bytemuck::cast(vector));
+                }
+                copy(tail.as_ptr(), to.add(from.len() - tail.len()), tail.len());
+            }
+            return _mm_sfence();
+        }
+    }
+    _ = landing;
+    for (from, to) in pieces {
+        // SAFETY: the caller vouches for each piece.
+        unsafe { copy(from.as_ptr(), to, from.len()) }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::panic::catch_unwind;
 
     use crate::ring::RingWriter;
-    use crate::{FrameFormat, FrameRing, PixelType};
+    use crate::{FrameFormat, FrameRing, Landing, PixelType};
 
     /// A ring whose second slot holds the bytes 0 to 63.
     fn counting() -> (RingWriter, FrameRing) {
@@ -156,6 +191,19 @@ mod tests {
         let before = view.to_vec();
         writer.write(1, 5, &[99]);
         assert_eq!((before[5], view.get(5), view.to_vec()[5]), (5, 99, 99));
+    }
+
+    #[test]
+    fn either_landing_writes_exactly_its_bytes_wherever_they_start_and_end() {
+        for landing in [Landing::Cache, Landing::Memory] {
+            for (start, end) in (0..=64).flat_map(|end| (0..=end).map(move |start| (start, end))) {
+                let (mut writer, ring) = counting();
+                let mut expected = ring.view(1).to_vec();
+                expected[start..end].iter_mut().for_each(|byte| *byte += 100);
+                writer.land(1, landing, [(start, &expected[start..end])].into_iter());
+                assert_eq!(ring.view(1).to_vec(), expected);
+            }
+        }
     }
 
     #[test]

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use super::report::{Baseline, Compared, FORMAT, Report, VERSION};
+use strehl_hw::Landing;
+
+use super::report::{Baseline, Compared, FORMAT, Report, Run, VERSION};
 use crate::error::{About, Result};
 use crate::formats::read_versioned;
 
@@ -44,6 +46,7 @@ impl BaselineReport {
                 ("deadline", format!("{deadline_us} µs")),
                 ("engine", format!("{} ({})", run.engine.kind, run.engine.detail)),
                 ("calibration", format!("{:.12}", run.calibration_sha256)),
+                ("pixels", pixels_in_words(run).into()),
                 ("strehl", run.strehl.clone()),
                 ("scheduling", run.scheduling.to_string()),
                 ("machine", host.to_string()),
@@ -61,5 +64,14 @@ impl BaselineReport {
                 .map(|((name, before), (_, now))| format!("{name}: {before} before, {now} now"))
                 .collect(),
         }
+    }
+}
+
+/// Where a run's pixels were left. Before reports said so, a simulated camera always left them in its cache.
+pub fn pixels_in_words(run: &Run) -> &'static str {
+    match run.landing {
+        _ if !run.camera.simulated => "left by the camera",
+        Some(Landing::Memory) => "left in memory",
+        _ => "left in the writer's cache",
     }
 }

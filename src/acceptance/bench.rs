@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use strehl_hw::{Arrival, Camera, Delivery, Progress, SteppedCamera, clock};
+use strehl_hw::{Arrival, Camera, Delivery, Landing, Progress, SteppedCamera, clock};
 use strehl_sim::Movie;
 
 use super::host::Host;
@@ -69,6 +69,8 @@ pub struct BenchRow {
     pub preset: String,
     pub method: Method,
     pub detail: String,
+    /// Where each frame was left for the method to read.
+    pub landing: Landing,
     pub frames: u64,
     pub latency_us: Percentiles,
     /// The median times of the slopes, product and output stages, by the engine's own clock.
@@ -234,7 +236,8 @@ fn time(
     let block_ns = (1e3 * if camera.readout_us > 0.0 { camera.readout_us } else { READOUT_SHARE * period_us })
         as u64
         / blocks as u64;
-    let mut camera = SteppedCamera::new(movie.clone(), Delivery { readout: camera.readout, blocks })?;
+    let mut camera = SteppedCamera::new(movie.clone(), Delivery { readout: camera.readout, blocks })?
+        .landing(camera.landing);
     let cores = Cores::choose(config)?;
 
     let timed_engine = |(mut engine, _): Built| {
@@ -335,6 +338,7 @@ fn time(
         preset: name.into(),
         method,
         detail,
+        landing: config.camera.landing,
         frames: latency.count(),
         latency_us: latency.percentiles(),
         stages_us,

@@ -11,6 +11,7 @@ mod html;
 mod meter;
 mod periodic;
 mod report;
+mod stalls;
 pub mod transport;
 mod trial;
 mod verdict;

@@ -1,12 +1,13 @@
 //! The contents of `report.json`. Times are in microseconds unless their names say otherwise.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
 use super::host::Host;
 use crate::engine::Description;
-use crate::realtime::{Mode, Scheduling, Trip, Usage};
+use crate::realtime::{Activity, Mode, Scheduling, Trip, Usage};
 use crate::telemetry::{Counts, Durations, RecordingStatus};
 
 pub const FORMAT: &str = "strehl-acceptance";
@@ -59,6 +60,12 @@ pub struct Report {
     /// The worst frames, worst first.
     pub worst: Vec<BadFrame>,
     pub periodic: Vec<Periodic>,
+    /// How often one of the loop's threads took over from the other.
+    #[serde(default)]
+    pub takeovers: u64,
+    /// The stalls of the loop's threads. Older reports do not have them.
+    #[serde(default)]
+    pub stalls: Option<StallSummary>,
     pub check: Check,
     pub histogram: Histogram,
     pub timeline: Timeline,
@@ -241,6 +248,97 @@ impl Display for Periodic {
     }
 }
 
+/// The times in which one of the loop's threads did not run, whether or not they cost a frame.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StallSummary {
+    /// Shorter stalls are not counted.
+    pub shortest_us: f64,
+    /// These three count the stalls by their cause.
+    pub switched_out: u64,
+    pub core_stood_still: u64,
+    pub unknown: u64,
+    /// The share of the time in which the leader was working, so that a stall would have been beyond help.
+    pub working_share: f64,
+    /// The misses that fell in a stall, by the reason why no standby prevented them.
+    pub misses: BTreeMap<Unhelped, u64>,
+    /// The stalls that cost the most frames, and then the longest.
+    pub worst: Vec<ExplainedStall>,
+}
+
+impl StallSummary {
+    pub fn count(&self) -> u64 {
+        self.switched_out + self.core_stood_still + self.unknown
+    }
+
+    /// A sentence for each reason why stalls cost frames.
+    pub fn explanations(&self) -> impl Iterator<Item = String> {
+        self.misses.iter().map(|(why, misses)| format!("{misses} of the misses fell in a stall, and {why}."))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExplainedStall {
+    pub time_s: f64,
+    pub length_us: f64,
+    /// The core of the thread that stalled, if it was pinned.
+    pub core: Option<usize>,
+    pub activity: Activity,
+    pub cause: StallCause,
+    /// The task that had the core instead, if the system shows it.
+    pub task: Option<String>,
+    /// Whether the other thread took the lead meanwhile.
+    pub taken_over: bool,
+    pub misses: u64,
+    /// Why no standby prevented those misses, if there were any.
+    pub unhelped: Option<Unhelped>,
+}
+
+impl ExplainedStall {
+    /// The cause and the task, in words.
+    pub fn cause_in_words(&self) -> String {
+        match (self.cause, &self.task) {
+            (StallCause::SwitchedOut, Some(task)) => format!("switched out for {task}"),
+            (StallCause::SwitchedOut, None) => "switched out".into(),
+            (StallCause::CoreStoodStill, _) if self.activity == Activity::Working => {
+                "the core stood still, or the work was slow".into()
+            }
+            (StallCause::CoreStoodStill, _) => "the core stood still".into(),
+            (StallCause::Unknown, _) => "the system does not say".into(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StallCause {
+    /// The kernel gave the thread's core to another task, or the thread slept.
+    SwitchedOut,
+    /// The kernel saw the thread run throughout, so a hypervisor, the firmware or an interrupt had the core.
+    CoreStoodStill,
+    Unknown,
+}
+
+/// Why a stall cost frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unhelped {
+    NoStandby,
+    LeaderWasWorking,
+    BothStalled,
+    TooLittleTime,
+}
+
+impl Display for Unhelped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoStandby => "the loop had no standby thread",
+            Self::LeaderWasWorking => "the standby could not take over in the middle of the leader's work",
+            Self::BothStalled => "the standby had stalled too",
+            Self::TooLittleTime => "the deadline left too little time for a takeover",
+        })
+    }
+}
+
 /// The result of checking sampled frames against the f64 reference.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Check {
@@ -306,6 +404,9 @@ pub struct Run {
     pub precision: crate::config::Precision,
     /// The camera's readout time, or zero if frames arrive whole.
     pub readout_us: f64,
+    /// Where a simulated camera left its pixels. Older reports do not say.
+    #[serde(default)]
+    pub landing: Option<strehl_hw::Landing>,
     pub calibration_sha256: String,
     pub seeded_matrix: bool,
     pub engine: Description,
@@ -322,7 +423,7 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub console: Option<Audience>,
     pub scheduling: Scheduling,
-    /// The loop thread's page faults and context switches.
+    /// The page faults and context switches of the loop's threads.
     pub usage: Usage,
 }
 

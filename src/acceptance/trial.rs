@@ -1,5 +1,6 @@
 //! An acceptance run, from its start to its files.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -7,18 +8,19 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant, SystemTime};
 
-use strehl_hw::Device;
+use strehl_hw::{Device, clock};
 
 use super::baseline::BaselineReport;
 use super::check::Checker;
 use super::host::Host;
 use super::meter::LatencyMeter;
 use super::report::{AcceptanceVerdict, Audience, Check, DeviceUsed, FORMAT, Report, Run, Spread, VERSION};
+use super::stalls::StallExplainer;
 use super::{html, verdict};
 use crate::config::Config;
 use crate::error::{About, Result};
 use crate::formats::{Draft, ImageWriter, Sample, refuse_existing};
-use crate::realtime::Tick;
+use crate::realtime::{System, Tick};
 use crate::rig::{LoopHandle, OpenRig, Session, SessionOptions};
 
 const FILES: [&str; 3] = ["report.json", "report.html", "samples.fits"];
@@ -119,6 +121,7 @@ impl Trial {
             actuators: plan.actuators(),
             precision: plan.matrix.precision(),
             readout_us: config.camera.readout_us,
+            landing: session.camera.simulated.then_some(config.camera.landing),
             calibration_sha256,
             seeded_matrix,
             engine: session.engine.clone(),
@@ -148,7 +151,7 @@ impl Trial {
         mut on_progress: impl FnMut(&LoopHandle, Duration),
     ) -> Result<Report> {
         let Self {
-            session,
+            mut session,
             config,
             mut run,
             host,
@@ -160,9 +163,15 @@ impl Trial {
             mut samples,
         } = self;
         let (handle, started) = (session.handle.clone(), Instant::now());
+        let (mut stalls, period_ns) = (session.take_stalls(), config.r#loop.period().as_nanos() as u64);
+        let explainer = RefCell::new(StallExplainer::new(System::at("/"), stalls.threads.clone(), period_ns));
+        let mut explain_stalls = || explainer.borrow_mut().add_stalls(stalls.take().collect(), clock::now_ns);
         let on_tick = |tick: &Tick| {
             run.changes = tick.changes;
-            if let (Some(counted), Some((draft, writer))) = (meter.add(tick), &mut samples)
+            let misses_before = meter.tally.counts.misses();
+            let Some(counted) = meter.add(tick) else { return };
+            explainer.borrow_mut().add_turn(&counted, meter.tally.counts.misses() - misses_before);
+            if let Some((draft, writer)) = &mut samples
                 && let Err(error) = writer.append(&sample(&counted))
             {
                 tracing::error!("{} is given up, and the run carries on: {error}", draft.path().display());
@@ -171,10 +180,13 @@ impl Trial {
         };
         let summary = session.run(on_tick, |handle| {
             checker.collect(handle);
+            explain_stalls();
             on_progress(handle, length.saturating_sub(started.elapsed()));
         })?;
         checker.collect(&handle);
+        explain_stalls();
 
+        let stalls = explainer.into_inner().finish();
         let run = Run {
             state: summary.status.state,
             trip: summary.first_trip,
@@ -184,6 +196,7 @@ impl Trial {
             ..run
         };
         let mut report = compile(&meter, &config, checker.finish()?, run, host);
+        report.stalls = Some(stalls);
         let (outcome, reasons) = verdict::judge(&report, &config.accept, summary.stopped, summary.unreported);
         report.verdict = outcome;
         report.reasons = reasons;
@@ -202,7 +215,7 @@ impl Trial {
     }
 }
 
-/// Builds a report, except for its verdict and its baseline.
+/// Builds a report, except for its stalls, its verdict and its baseline.
 fn compile(meter: &LatencyMeter, config: &Config, check: Check, run: Run, host: Host) -> Report {
     let frames = meter.tally.counts;
     let mut report = Report {
@@ -226,6 +239,8 @@ fn compile(meter: &LatencyMeter, config: &Config, check: Check, run: Run, host: 
         source: meter.source(),
         worst: meter.worst(),
         periodic: meter.periodic(),
+        takeovers: meter.tally.takeovers,
+        stalls: None,
         check: Check { saturated_frames: meter.saturated_frames, ..check },
         histogram: meter.histogram(),
         timeline: meter.timeline(),

@@ -1,6 +1,6 @@
 //! Derives the criteria, the verdict and the caveats from a report's figures.
 
-use super::report::{AcceptanceVerdict, Criterion, Report};
+use super::report::{AcceptanceVerdict, Criterion, Report, StallSummary};
 use crate::config::AcceptConfig;
 use crate::realtime::Reason;
 
@@ -108,12 +108,15 @@ pub fn judge(
             (measured.unwrap_or_default() * 100.0).round() / 100.0
         )
     });
+    let has_too_many_misses = frames.misses() > config.allowed_misses;
+    let stall_explanations =
+        report.stalls.iter().filter(|_| has_too_many_misses).flat_map(StallSummary::explanations);
     let unjudged =
         criteria(None).map(|criterion| format!("There were too few frames to judge: {}.", criterion.name));
     let steps: [(AcceptanceVerdict, Vec<String>); 4] = [
         (AcceptanceVerdict::Fail, failures.into_iter().flatten().collect()),
         (AcceptanceVerdict::Invalid, invalidating.into_iter().flatten().collect()),
-        (AcceptanceVerdict::Fail, unmet.collect()),
+        (AcceptanceVerdict::Fail, unmet.chain(stall_explanations).collect()),
         (
             AcceptanceVerdict::Invalid,
             unjudged.chain((shortfall > config.source_slack).then(slow_source)).collect(),

@@ -142,6 +142,18 @@ fn describe(report: &Report) -> String {
             ),
         ));
     }
+    if let Some(stalls) = report.stalls.as_ref().filter(|stalls| stalls.count() > 0) {
+        let (count, shortest_us, takeovers) = (stalls.count(), stalls.shortest_us, report.takeovers);
+        lines.push((
+            "stalls",
+            format!("{count} over {shortest_us} µs, and {takeovers} takeovers. The worst:"),
+        ));
+        lines.extend(stalls.worst.iter().take(3).map(|stall| {
+            let (length_us, time_s, cause, misses) =
+                (stall.length_us, stall.time_s, stall.cause_in_words(), stall.misses);
+            ("", format!("{length_us:.0} µs at {time_s:.1} s, {misses} missed: {cause}"))
+        }));
+    }
     lines.extend(report.periodic.iter().map(|stall| ("periodic", stall.to_string())));
     lines.extend(
         report

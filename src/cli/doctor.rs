@@ -11,23 +11,27 @@ use crate::error::Result;
 /// Find what on this machine could cost a deadline, with the remedies. Nothing is changed
 #[derive(clap::Args)]
 #[command(after_help = "With a rig, it judges the cores and the GPU that the rig would use.\n\n\
-                        Examples:\n  strehl doctor\n  strehl doctor --config rig.toml\n  strehl doctor --set loop.core=3 --json")]
+                        Examples:\n  strehl doctor\n  strehl doctor --config rig.toml\n  strehl doctor --set loop.core=3 --json\n  strehl doctor --script > tune.sh")]
 pub struct Doctor {
     #[command(flatten)]
     rig: RigOptions,
+    /// Print the remedies as a shell script, to read and then to run as root
+    #[arg(long)]
+    script: bool,
 }
 
 impl Doctor {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
         let diagnosis = diagnose(&self.rig.load_if_any()?)?;
-        terminal.result(&diagnosis, describe(&diagnosis))?;
+        let text = if self.script { diagnosis.script().trim_end().into() } else { describe(&diagnosis) };
+        terminal.result(&diagnosis, text)?;
         Ok(Exit::Success)
     }
 }
 
 fn describe(Diagnosis { host, findings, stalls, spinning_cores, .. }: &Diagnosis) -> String {
     let mut text = format!("{host}\n\n");
-    for Finding { name, status, found, remedy } in findings {
+    for Finding { name, status, found, remedy, .. } in findings {
         _ = writeln!(text, "{status:9}{name:15}{found}");
         if let Some(remedy) = remedy {
             _ = writeln!(text, "{:24}help: {remedy}", "");

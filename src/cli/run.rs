@@ -116,8 +116,10 @@ impl RunCommand {
 pub fn status_line(status: &Status) -> String {
     let strehl = status.strehl.map_or(String::new(), |strehl| format!("  Strehl {:.2}", strehl.latest));
     let Status { state, frames, latency_us, counts, .. } = status;
+    let takeovers =
+        if status.takeovers > 0 { format!("  {} takeovers", status.takeovers) } else { String::new() };
     format!(
-        "{state}  {frames} frames{strehl}  p50 {:.1} µs  max {:.0} µs  {} missed",
+        "{state}  {frames} frames{strehl}  p50 {:.1} µs  max {:.0} µs  {} missed{takeovers}",
         latency_us.p50,
         latency_us.max,
         counts.misses()
@@ -164,6 +166,9 @@ pub fn describe(status: &Status) -> String {
             },
         ),
     ];
+    if status.takeovers > 0 {
+        lines.push(("takeovers", format!("{}, each from a thread that had stalled", status.takeovers)));
+    }
     lines.extend(status.trip.and(status.device_error.clone()).map(|error| ("device", error)));
     lines.extend(describe_counts(&status.camera_counts).map(|counts| ("camera", counts)));
     lines.extend(status.residual.map(|residual| {

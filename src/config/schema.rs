@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use strehl_hw::{PixelType, Readout};
+use strehl_hw::{Landing, PixelType, Readout};
 use strehl_sim::Design;
 
 use super::keys::{Field, tables};
@@ -64,6 +64,8 @@ tables! {
         engine: EngineChoice = EngineChoice::Auto;
         core: Option<usize> = None;
         realtime: bool = true;
+        standby: Option<bool> = None;
+        standby_core: Option<usize> = None;
         workers: usize = 0, range(0.0..=256.0);
         worker_cores: Option<Vec<usize>> = None;
         gpu: GpuChoice = GpuChoice::Number(0);
@@ -80,6 +82,7 @@ tables! {
         readout_us: f64 = 0.0;
         readout_blocks: usize = 16, range(1.0..=4096.0);
         slots: usize = 4, range(2.0..=256.0);
+        landing: Landing = Landing::Memory;
         core: Option<usize> = None;
         stream: Option<String> = None, drivers(&["milk"]);
         listen: Option<SocketAddr> = None, drivers(&["udp"]);
@@ -242,7 +245,7 @@ plain_fields!(
     toml::Table,
     toml::Value
 );
-plain_fields!(PixelType, Readout, GpuChoice, Numbering);
+plain_fields!(Landing, PixelType, Readout, GpuChoice, Numbering);
 
 impl SensorConfig {
     /// Whether the rig says where its sensor measures.

@@ -6,7 +6,8 @@
 //! that it does outlasts the [`Wait`] that it is given.
 //!
 //! A step is these calls in order: `ring` (once for each block of rows), `command`, `measurement` and
-//! `settle`. The other calls come between two steps.
+//! `settle`. Before `command` and `measurement`, a caller that must not wait asks `has_answer`. The other calls
+//! come between two steps.
 
 mod choose;
 pub mod cpu;
@@ -22,6 +23,7 @@ use std::any::Any;
 pub use choose::build;
 pub use law::{LawInputs, LawState, Verdict};
 use serde::{Deserialize, Serialize};
+use strehl_hw::Watch;
 pub use wait::{Failure, Wait};
 
 use crate::error::Result;
@@ -50,6 +52,21 @@ pub struct Description {
     pub on_host_thread: bool,
 }
 
+/// The two parts of a step that a caller waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StepPart {
+    Command,
+    Measurement,
+}
+
+/// A thread of an engine that spins on a core of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PinnedThread {
+    /// The kernel's id of the thread.
+    pub id: i32,
+    pub core: usize,
+}
+
 /// A plan made ready for one engine. After [`Engine::adopt`] it holds whatever that displaced, to be
 /// dropped away from the loop.
 pub type Staged = Box<dyn Any + Send>;
@@ -71,6 +88,21 @@ pub trait Engine: Send {
     /// Starts a step from slopes and flux instead of pixels. Returns false if this engine cannot.
     fn ring_slopes(&mut self, _slopes: &[f32], _flux: &[f32]) -> bool {
         false
+    }
+
+    /// Whether asking for this part of the step would no longer have to wait for it.
+    fn has_answer(&self, _part: StepPart) -> bool {
+        true
+    }
+
+    /// A watch that changes when [`has_answer`](Self::has_answer) may have. It must be dropped before the engine.
+    fn watch(&self) -> Option<Watch> {
+        None
+    }
+
+    /// The threads that should get the loop's priority.
+    fn pinned_threads(&self) -> &[PinnedThread] {
+        &[]
     }
 
     /// Waits for the command of a frame whose rows have all been rung. It is limited as far as each

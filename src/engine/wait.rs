@@ -34,7 +34,8 @@ pub struct Wait {
 }
 
 impl Wait {
-    const STALL_NS: u64 = 5_000;
+    /// A thread that spins reads the clock more often than this, unless it is stalled.
+    pub const STALL_NS: u64 = 5_000;
 
     pub fn at_most(patience: Duration) -> Self {
         Self::since(clock::now_ns(), patience)
@@ -54,6 +55,17 @@ impl Wait {
             self.stalled_ns += self.now_ns - before;
         }
         before < self.limit_ns
+    }
+
+    /// Goes on after a pause in which the waiting was done elsewhere, of which `stalled_ns` was a stall.
+    #[inline]
+    pub fn resume(&mut self, now_ns: u64, stalled_ns: u64) {
+        self.now_ns = now_ns;
+        self.stalled_ns += stalled_ns;
+    }
+
+    pub fn limit_ns(&self) -> u64 {
+        self.limit_ns
     }
 
     #[inline]

@@ -1,8 +1,9 @@
 //! What the mirror may be asked to do.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::arrays::{load_rows, load_values};
+use super::pairs::{PairIndex, neighbours};
 use super::{ActuatorMap, UNLIMITED};
 use crate::config::{MirrorConfig, Slave, Values, checksum, key};
 use crate::error::{About, Error, Result, ensure};
@@ -25,6 +26,7 @@ pub struct Limits {
     pub neighbour: f64,
     /// The pairs of neighbouring actuators. It is empty without a neighbour limit.
     pub pairs: Vec<[u32; 2]>,
+    pub pair_index: Arc<PairIndex>,
     /// The largest sum of magnitudes over all actuators.
     pub stroke: Option<f64>,
     pub dead: Vec<usize>,
@@ -36,6 +38,7 @@ pub struct Limits {
 }
 
 /// The nearest f32 that is not above `value`, so that rounding never widens a limit.
+#[inline(always)]
 pub fn at_most(value: f64) -> f32 {
     let nearest = value as f32;
     if f64::from(nearest) > value { nearest.next_down() } else { nearest }
@@ -111,6 +114,7 @@ impl Limits {
             slew,
             ramp: mirror.ramp.map_or(slew, at_most).min(slew),
             neighbour: mirror.neighbour.unwrap_or(f64::INFINITY),
+            pair_index: Arc::new(PairIndex::new(&pairs, actuators)),
             pairs,
             stroke: mirror.stroke,
             dead: mirror.dead.iter().copied().chain(struck_out).collect(),
@@ -189,13 +193,20 @@ impl Limits {
         self.dead.iter().copied().chain(self.slaves.iter().map(|slave| slave.actuator))
     }
 
-    /// Puts dead actuators at `flat`, and moves each slave from `flat` by the mean of its masters' moves.
-    pub fn enslave(&self, command: &mut [f32], flat: &[f32]) {
-        self.dead.iter().for_each(|&dead| command[dead] = flat[dead]);
-        for Slave { actuator, masters } in &self.slaves {
+    /// Where each dead or slaved actuator belongs in `command`. A dead one stays at `flat`, and a slave moves from
+    /// there by the mean of its masters' moves.
+    pub fn followed(&self, command: &[f32], flat: &[f32]) -> impl Iterator<Item = (usize, f32)> {
+        let slaved = self.slaves.iter().map(|Slave { actuator, masters }| {
             let moved: f32 = masters.iter().map(|&master| command[master] - flat[master]).sum();
-            command[*actuator] = flat[*actuator] + moved / masters.len() as f32;
-        }
+            (*actuator, flat[*actuator] + moved / masters.len() as f32)
+        });
+        self.dead.iter().map(|&dead| (dead, flat[dead])).chain(slaved)
+    }
+
+    /// Puts the dead and the slaved actuators where they belong.
+    pub fn enslave(&self, command: &mut [f32], flat: &[f32]) {
+        let followed: Vec<_> = self.followed(command, flat).collect();
+        followed.into_iter().for_each(|(actuator, value)| command[actuator] = value);
     }
 
     fn out_of_range(&self, shape: &[f32]) -> Option<usize> {
@@ -206,19 +217,10 @@ impl Limits {
         self.pairs.iter().copied().find(|&pair| difference(shape, pair).abs() > self.neighbour)
     }
 
-    /// How far the total stroke of `shape` is over its limit. It is not positive if the limit holds.
-    pub fn excess_stroke(&self, shape: &[f32]) -> f64 {
-        self.stroke.map_or(0.0, |limit| stroke(shape) - limit)
-    }
-
-    /// Whether `shape` meets the neighbour and stroke limits. Allocates nothing.
-    pub fn allows_as_a_whole(&self, shape: &[f32]) -> bool {
-        self.too_steep(shape).is_none() && self.excess_stroke(shape) <= 0.0
-    }
-
     /// Whether the mirror may stand in `shape`. Allocates nothing.
     pub fn allows(&self, shape: &[f32]) -> bool {
-        self.out_of_range(shape).is_none() && self.allows_as_a_whole(shape)
+        let is_within_stroke = self.stroke.is_none_or(|limit| stroke(shape) <= limit);
+        self.out_of_range(shape).is_none() && self.too_steep(shape).is_none() && is_within_stroke
     }
 
     /// Checks what [`allows`](Self::allows) does, and fails with the reason if the shape is not allowed.
@@ -274,43 +276,4 @@ fn difference(shape: &[f32], [a, b]: [u32; 2]) -> f64 {
 
 fn stroke(shape: &[f32]) -> f64 {
     shape.iter().map(|value| f64::from(value.abs())).sum()
-}
-
-/// Finds the pairs of actuators within `radius`, which defaults to 1.2 times the median distance to the
-/// nearest actuator.
-fn neighbours(positions: &[[f32; 2]], radius: Option<f64>) -> Result<Vec<[u32; 2]>> {
-    const SAMPLES: usize = 101;
-    const MOST_EACH: usize = 32;
-    let distance = |a: usize, b: usize| {
-        let ([ax, ay], [bx, by]) = (positions[a].map(f64::from), positions[b].map(f64::from));
-        (ax - bx).hypot(ay - by)
-    };
-    let all = 0..positions.len();
-    let radius = radius.unwrap_or_else(|| {
-        let nearest =
-            |a| all.clone().filter(|&b| b != a).map(|b| distance(a, b)).fold(f64::MAX / 2.0, f64::min);
-        let mut pitches: Vec<_> = all.clone().step_by(all.len().div_ceil(SAMPLES)).map(nearest).collect();
-        pitches.sort_by(f64::total_cmp);
-        1.2 * pitches[pitches.len() / 2]
-    });
-    ensure!(radius > 0.0, "mirror.positions puts most actuators in the same place as another");
-    let mut cells: HashMap<[i64; 2], Vec<usize>> = HashMap::new();
-    let mut pairs = Vec::new();
-    for a in all.clone() {
-        let [x, y] = positions[a].map(|value| (f64::from(value) / radius).floor().clamp(-1e18, 1e18) as i64);
-        let around = (x - 1..=x + 1).flat_map(|x| (y - 1..=y + 1).map(move |y| [x, y]));
-        let near =
-            around.filter_map(|cell| cells.get(&cell)).flatten().filter(|&&b| distance(a, b) <= radius);
-        pairs.extend(near.map(|&b| [b as u32, a as u32]));
-        ensure!(
-            pairs.len() <= MOST_EACH * all.len(),
-            "mirror.neighbour_radius ({radius}) takes in far more than neighbours"
-        );
-        cells.entry([x, y]).or_default().push(a);
-    }
-    ensure!(
-        !pairs.is_empty() || all.len() == 1,
-        "no two actuators are within mirror.neighbour_radius ({radius}), so mirror.neighbour would limit nothing"
-    );
-    Ok(pairs)
 }

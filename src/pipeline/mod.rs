@@ -8,6 +8,7 @@ mod limits;
 mod load;
 mod map;
 mod matrix;
+mod pairs;
 mod plan;
 mod stamp;
 
@@ -19,13 +20,14 @@ pub use limits::{Limits, at_most};
 pub use load::Supplied;
 pub use map::ActuatorMap;
 pub use matrix::Matrix;
+pub use pairs::{MOST_PAIRS_EACH, RUN_LANES};
 pub use plan::{Law, MirrorPlan, Plan, SensorPlan};
 pub use stamp::Stamp;
 
 /// Names the order and the rounding of every sum. Two runs with the same number, on any engines,
 /// give the same bits; whatever changes a bit of any result must raise it, and keep the older rule
-/// for replays. Version 1 differs only in how the neighbour and stroke limits are kept.
-pub const ARITHMETIC_VERSION: u32 = 2;
+/// for replays. Versions 1 and 2 differ only in how the neighbour and stroke limits are kept.
+pub const ARITHMETIC_VERSION: u32 = 3;
 
 pub const MAX_ACTUATORS: usize = 65_536;
 

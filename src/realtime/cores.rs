@@ -1,41 +1,76 @@
-//! Which thread runs where, and with what rights.
+//! Which thread runs on which core.
 
-use std::fs;
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
-use serde::{Deserialize, Serialize};
-
-use super::os;
-use crate::config::{Config, key};
+use super::{System, os};
+use crate::config::{CameraDriver, Config, MirrorDriver, key};
 use crate::error::{Result, ensure};
 use crate::lock::lock;
-
-const PRIORITY: i32 = 80;
-const NICENESS: i32 = -20;
+use crate::machine_lock::MachineLock;
 
 /// The cores on which the threads of this process's loops spin.
 static SPINNING: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
-/// Parses a list of cores such as `0-3,8`.
-pub fn cpu_list(text: &str) -> Vec<usize> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.parse::<usize>().ok()?..=last.parse().ok()?)
-    };
-    text.trim().split(',').filter_map(range).flatten().collect()
+pub(super) fn is_spinning(core: usize) -> bool {
+    lock(&SPINNING).contains(&core)
 }
 
-/// The hardware threads that share a physical core with `core`, itself included.
-pub fn siblings(core: usize) -> Vec<usize> {
-    let list = fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"));
-    list.map_or(vec![core], |list| cpu_list(&list))
+/// The name of the lock by which a process tells the others that it spins on a core.
+fn lock_name(core: usize) -> String {
+    format!("core/{core}")
+}
+
+/// Whether a loop has a second thread, which takes over when the first one stalls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standby {
+    /// It has one, on this core if there is one for it.
+    On(Option<usize>),
+    /// It has none, for this reason if the user did not choose that.
+    Off(Option<&'static str>),
+}
+
+impl Default for Standby {
+    fn default() -> Self {
+        Self::Off(None)
+    }
+}
+
+impl Standby {
+    pub fn core(self) -> Option<usize> {
+        if let Self::On(core) = self { core } else { None }
+    }
+}
+
+/// The machine's cores, as far as they matter for choosing among them.
+struct Offer {
+    system: System,
+    allowed: Vec<usize>,
+    /// The cores on which a loop of any process spins.
+    claimed: Vec<usize>,
+    /// How many cores the machine has, allowed or not.
+    count: usize,
+}
+
+impl Offer {
+    fn of_this_machine() -> Self {
+        let allowed = os::allowed_cores();
+        let is_claimed = |&core: &usize| MachineLock::is_held(&lock_name(core)).unwrap_or(false);
+        let claimed = allowed.iter().copied().filter(is_claimed).collect();
+        Self { system: System::at("/"), allowed, claimed, count: os::core_count() }
+    }
+
+    /// The hardware threads that share a physical core with `core`, itself included.
+    fn siblings(&self, core: usize) -> Vec<usize> {
+        self.system.siblings(core).unwrap_or(vec![core])
+    }
 }
 
 /// A core for each thread that spins, as far as there are cores.
 #[derive(Debug, Default)]
 pub struct Cores {
     pub r#loop: Option<usize>,
+    pub standby: Standby,
     /// The core of the camera's thread, if the camera has one.
     pub camera: Option<usize>,
     pub workers: Vec<Option<usize>>,
@@ -47,6 +82,8 @@ pub struct Cores {
 struct Reservation {
     /// Its entries in [`SPINNING`].
     spinning: Vec<usize>,
+    /// The locks on those of them that no other process had claimed.
+    claims: Vec<MachineLock>,
     /// The thread that called it, and the cores that this thread has lost.
     lost: Option<(ThreadId, Vec<usize>)>,
 }
@@ -56,23 +93,28 @@ impl Cores {
     pub fn floating(config: &Config) -> Self {
         Self {
             r#loop: None,
+            standby: Standby::Off(None),
             camera: None,
             workers: vec![None; config.r#loop.workers],
             reservation: Mutex::default(),
         }
     }
 
-    /// Takes the cores that the rig names, and chooses the others. It prefers the highest allowed cores,
-    /// since the system favours the low ones, and it uses whole physical cores before their siblings.
+    /// Takes the cores that the rig names, and chooses the others. In this order, it prefers cores that no other loop
+    /// has, whole physical cores, cores that no device interrupts, and high ones, since the system favours the low.
     pub fn choose(config: &Config) -> Result<Self> {
-        Self::choose_beside(config, &[])
+        Self::choose_from(&Offer::of_this_machine(), config, &[])
     }
 
-    /// Chooses cores while other loops spin on those in `busy`.
-    fn choose_beside(config: &Config, busy: &[usize]) -> Result<Self> {
+    /// Chooses cores while other loops of this process spin on those in `busy`.
+    fn choose_from(offer: &Offer, config: &Config, busy: &[usize]) -> Result<Self> {
         let named_workers = config.r#loop.worker_cores.clone().unwrap_or_default();
-        let named =
-            [(key::r#loop::core.name, config.r#loop.core), (key::camera::core.name, config.camera.core)];
+        let named_standby = config.r#loop.standby_core.filter(|_| config.r#loop.standby != Some(false));
+        let named = [
+            (key::r#loop::core.name, config.r#loop.core),
+            (key::r#loop::standby_core.name, named_standby),
+            (key::camera::core.name, config.camera.core),
+        ];
         let mut taken = busy.to_vec();
         for (key, core) in named
             .into_iter()
@@ -80,21 +122,30 @@ impl Cores {
         {
             let Some(core) = core else { continue };
             ensure!(
-                core < os::core_count(),
+                core < offer.count,
                 "{key} is {core}, but this machine has cores 0 to {}",
-                os::core_count() - 1
+                offer.count - 1
             );
             ensure!(kind = Busy, !busy.contains(&core), "{key} names core {core}, which another loop has");
             ensure!(!taken.contains(&core), "{key} names core {core}, which another spinning thread has");
             taken.push(core);
         }
-        let allowed = os::allowed_cores();
+        let interrupted = offer.system.interrupted(&offer.allowed);
         let mut pick = |named: Option<usize>| {
             named.or_else(|| {
-                let free = allowed.iter().copied().filter(|core| !taken.contains(core));
-                // Where the loop's own sibling has to be used, it is used last.
-                let shares = |core| taken.iter().position(|other| siblings(core).contains(other));
-                let core = free.max_by_key(|&core| (shares(core).unwrap_or(usize::MAX), core))?;
+                let free = offer.allowed.iter().copied().filter(|core| !taken.contains(core));
+                let core = free.max_by_key(|&core| {
+                    let siblings = offer.siblings(core);
+                    // Where the loop's own sibling has to be used, it is used last.
+                    let shares =
+                        taken.iter().chain(&offer.claimed).position(|other| siblings.contains(other));
+                    (
+                        !offer.claimed.contains(&core),
+                        shares.unwrap_or(usize::MAX),
+                        !interrupted.contains(&core),
+                        core,
+                    )
+                })?;
                 taken.push(core);
                 Some(core)
             })
@@ -102,35 +153,58 @@ impl Cores {
         let r#loop = pick(config.r#loop.core);
         let workers =
             (0..config.r#loop.workers).map(|worker| pick(named_workers.get(worker).copied())).collect();
-        Ok(Self { r#loop, workers, camera: pick(config.camera.core), reservation: Mutex::default() })
+        let camera = pick(config.camera.core);
+        let standby = match config.r#loop.standby.or(named_standby.map(|_| true)) {
+            Some(false) => Standby::Off(None),
+            Some(true) => Standby::On(pick(named_standby)),
+            None if expects_one_thread(config) => Standby::Off(Some(
+                "this rig's driver may expect one thread; if it does not, set loop.standby = true",
+            )),
+            None => {
+                let is_free = |core: &usize| !offer.claimed.contains(core);
+                let is_apart =
+                    |core: &usize| r#loop.is_some_and(|first| !offer.siblings(first).contains(core));
+                // One more core must be left for all the threads that do not spin.
+                match (pick(None).filter(is_free).filter(is_apart), pick(None).filter(is_free)) {
+                    (Some(core), Some(_)) => Standby::On(Some(core)),
+                    _ => Standby::Off(Some("no core is free for it")),
+                }
+            }
+        };
+        Ok(Self { r#loop, standby, workers, camera, reservation: Mutex::default() })
     }
 
     /// Chooses cores that no other loop of this process has. Until they are released, this thread is kept off
-    /// them, and the threads that it starts inherit that.
+    /// them and off those of other processes' loops, and the threads that it starts inherit that.
     pub fn reserve(config: &Config) -> Result<Self> {
-        let mut all_spinning = lock(&SPINNING);
-        let cores = Self::choose_beside(config, &all_spinning)?;
-        let spinning: Vec<usize> = [cores.r#loop]
+        let (mut all_spinning, offer) = (lock(&SPINNING), Offer::of_this_machine());
+        let cores = Self::choose_from(&offer, config, &all_spinning)?;
+        let spinning: Vec<usize> = [cores.r#loop, cores.standby.core()]
             .into_iter()
             .chain(cores.workers.iter().copied())
             .chain([cores.camera])
             .flatten()
             .collect();
-        let (mut kept, mut lost) = (os::allowed_cores(), Vec::new());
-        for core in spinning.iter().copied().chain(cores.r#loop.map(siblings).unwrap_or_default()) {
+        let siblings =
+            [cores.r#loop, cores.standby.core()].into_iter().flatten().flat_map(|core| offer.siblings(core));
+        let (mut kept, mut lost) = (offer.allowed.clone(), Vec::new());
+        for core in spinning.iter().chain(&offer.claimed).copied().chain(siblings) {
             if kept.len() > 1 {
                 lost.extend(kept.extract_if(.., |other| *other == core));
             }
         }
         os::confine(&kept);
         all_spinning.extend(&spinning);
-        *lock(&cores.reservation) = Reservation { spinning, lost: Some((thread::current().id(), lost)) };
+        let claims = spinning.iter().filter_map(|&core| MachineLock::take(&lock_name(core)).ok()?).collect();
+        *lock(&cores.reservation) =
+            Reservation { spinning, claims, lost: Some((thread::current().id(), lost)) };
         Ok(cores)
     }
 
     /// Lets other loops have these cores. If this is the thread that reserved them, it gets them back.
     pub fn release(&self) {
-        let Reservation { spinning, lost } = &mut *lock(&self.reservation);
+        let Reservation { spinning, claims, lost } = &mut *lock(&self.reservation);
+        claims.clear();
         if !spinning.is_empty() {
             lock(&SPINNING).retain(|core| !spinning.contains(core));
             spinning.clear();
@@ -141,73 +215,101 @@ impl Cores {
     }
 }
 
+/// Whether the loop calls code that is not strehl's own, and that was promised the loop thread. The cameras of a
+/// plug-in and of Aravis are read on threads of their own, so the loop never calls them.
+fn expects_one_thread(config: &Config) -> bool {
+    use MirrorDriver::{Alpao, Bmc, Plugin, Rust};
+    config.camera.driver == Some(CameraDriver::Rust)
+        || matches!(config.mirror.driver, Some(Alpao | Bmc | Plugin | Rust))
+}
+
 impl Drop for Cores {
     fn drop(&mut self) {
         self.release();
     }
 }
 
-/// The scheduling that the loop thread was really granted.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Scheduling {
-    pub core: Option<usize>,
-    /// The thread's `SCHED_FIFO` priority, if it was granted one.
-    pub priority: Option<i32>,
-    /// The thread's niceness, if it could lower that instead.
-    pub nice: Option<i32>,
-    pub memory_locked: bool,
-    /// The reasons why the thread was not granted the rest.
-    pub notes: Vec<String>,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::system_files;
 
-impl std::fmt::Display for Scheduling {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let core = self.core.map_or("not pinned".into(), |core| format!("core {core}"));
-        let policy = match (self.priority, self.nice) {
-            (Some(priority), _) => format!("SCHED_FIFO {priority}"),
-            (None, Some(nice)) => format!("nice {nice}"),
-            (None, None) => "normal priority".into(),
+    /// Chooses on a machine whose cores `n` and `n + 4` are siblings, and whose disk interrupts core 7. An idle
+    /// device has interrupted core 6, and a busy one that has since been moved has interrupted core 5.
+    fn choose(
+        allowed: &[usize],
+        claimed: &[usize],
+        settings: &str,
+    ) -> (Option<usize>, Option<usize>, Standby) {
+        let table =
+            "CPU5 CPU6 CPU7\n 30: 0 0 900 disk\n 31: 0 3 0 config\n 32: 900 0 0 eth0\nLOC: 900 900 900 timer";
+        let routes = [(30, 7), (31, 6), (32, 0)]
+            .map(|(irq, core)| (format!("proc/irq/{irq}/effective_affinity_list"), core.to_string()));
+        let siblings = (0..8).map(|core| {
+            (
+                format!("sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"),
+                format!("{},{}", core % 4, core % 4 + 4),
+            )
+        });
+        let root = system_files(siblings.chain(routes).chain([("proc/interrupts".into(), table.into())]));
+        let offer = Offer {
+            system: System::at(root.path()),
+            allowed: allowed.into(),
+            claimed: claimed.into(),
+            count: 8,
         };
-        write!(f, "{core}, {policy}, memory {}locked", if self.memory_locked { "" } else { "not " })
+        let settings: Vec<_> = settings.split_whitespace().map(String::from).collect();
+        let cores = Cores::choose_from(&offer, &Config::default().with(&settings).unwrap(), &[]).unwrap();
+        (cores.r#loop, cores.camera, cores.standby)
     }
-}
 
-/// Pins this thread. With `realtime`, it also locks memory and raises the thread's priority, as far as that
-/// is allowed and harmless.
-///
-/// `start` is called just before the pinning, since a thread that it started afterwards would inherit the
-/// core and the priority, and never run. Locking memory is slow, so that comes before both.
-pub fn schedule<T>(core: Option<usize>, realtime: bool, start: impl FnOnce() -> T) -> (Scheduling, T) {
-    let locked = realtime.then(os::lock_memory);
-    let started = start();
-    let shares_core = os::allowed_cores().len() == 1 && core == os::allowed_cores().first().copied();
-    let mut got = Scheduling { core: core.filter(|&core| os::pin(core)), ..Default::default() };
-    if let Some(core) = core.filter(|_| got.core.is_none()) {
-        got.notes.push(format!("not pinned: this process may not use core {core}"));
+    const ALL: [usize; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
+
+    #[test]
+    fn the_default_cores_are_whole_ones_that_no_busy_device_interrupts() {
+        assert_eq!(choose(&ALL, &[], ""), (Some(6), Some(5), Standby::On(Some(4))));
+        assert_eq!(choose(&[7], &[], "").0, Some(7));
     }
-    let Some(locked) = locked else { return (got, started) };
-    let runtime = fs::read_to_string("/proc/sys/kernel/sched_rt_runtime_us").unwrap_or_default();
-    let refusal = if runtime.trim() != "-1" {
-        Some("real-time throttling is not turned off, and would stop a spinning thread every second".into())
-    } else if got.core.is_none() || shares_core {
-        Some("the loop has no core to itself, and would starve the other threads".into())
-    } else {
-        os::take_priority(PRIORITY).err().map(|cause| cause.to_string())
-    };
-    match refusal {
-        Some(why) => {
-            got.notes.push(format!("no real-time priority: {why}"));
-            got.nice =
-                (got.core.is_some() && !shares_core && os::take_niceness(NICENESS)).then_some(NICENESS);
+
+    #[test]
+    fn the_cores_of_another_process_are_used_last_and_never_for_a_standby() {
+        let (first, camera, standby) = choose(&ALL, &[4, 5, 6], "");
+        assert!(
+            first == Some(3) && camera == Some(2) && standby == Standby::On(Some(1)),
+            "{first:?} {camera:?} {standby:?}"
+        );
+        assert_eq!(
+            choose(&[0, 1, 2, 3], &[2, 3], ""),
+            (Some(1), Some(0), Standby::Off(Some("no core is free for it")))
+        );
+    }
+
+    #[test]
+    fn a_standby_is_the_default_only_if_a_core_is_left_over_and_the_drivers_allow_it() {
+        let standby = |cores: usize, settings| choose(&ALL[..cores], &[], settings).2;
+        assert_eq!(standby(4, ""), Standby::On(Some(1)));
+        assert_eq!(standby(4, "camera.driver=plugin mirror.driver=udp"), Standby::On(Some(1)));
+        assert_eq!(standby(3, ""), Standby::Off(Some("no core is free for it")));
+        for driver in [
+            "mirror.driver=alpao",
+            "mirror.driver=bmc",
+            "mirror.driver=plugin",
+            "mirror.driver=rust",
+            "camera.driver=rust",
+        ] {
+            assert!(
+                matches!(standby(4, driver), Standby::Off(Some(why)) if why.contains("one thread")),
+                "{driver}"
+            );
         }
-        None => got.priority = Some(PRIORITY),
     }
-    match (locked, os::memlock_limit()) {
-        (Ok(()), _) => got.memory_locked = true,
-        (Err(_), Some(bytes)) => {
-            got.notes.push(format!("memory not locked: the limit is {} KB", bytes >> 10))
-        }
-        (Err(cause), None) => got.notes.push(format!("memory not locked: {cause}")),
+
+    #[test]
+    fn the_rig_has_the_last_word_on_a_standby() {
+        let standby = |cores: usize, settings| choose(&ALL[..cores], &[], settings).2;
+        assert_eq!(standby(8, "loop.standby=false loop.standby_core=2"), Standby::Off(None));
+        assert_eq!(standby(4, "loop.standby=true mirror.driver=alpao"), Standby::On(Some(1)));
+        assert_eq!(standby(2, "loop.standby=true"), Standby::On(None));
+        assert_eq!(standby(2, "loop.standby_core=7 mirror.driver=bmc"), Standby::On(Some(7)));
     }
-    (got, started)
 }

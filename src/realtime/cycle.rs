@@ -1,5 +1,6 @@
 //! The loop itself: what it does in each turn, and all the state that it keeps.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
@@ -11,8 +12,9 @@ use strehl_hw::{Arrival, Camera, DeviceError, Frame, Progress, clock};
 
 use super::change::{OrderReceiver, order_channel};
 use super::servo::Turn;
-use super::{Applied, Fate, Order, OrderSender, Servo, Tap, Tick, TripMonitor, TripRules, Usage};
-use crate::engine::Wait;
+use super::standby::{Awaited, Resumption, Steps, Watches};
+use super::{Applied, Fate, Order, OrderSender, Servo, Standby, Tap, Tick, TripMonitor, TripRules, Usage};
+use crate::engine::{PinnedThread, StepPart, Wait};
 use crate::error::Result;
 
 /// How many taps a loop can have.
@@ -21,8 +23,11 @@ pub const TAP_SOCKETS: usize = 7;
 const TICKS: usize = 1 << 16;
 /// A camera gets at least this long for its first frame.
 const FIRST_FRAME: Duration = Duration::from_secs(2);
-/// While no frame comes, the engine is told this often that the host is alive.
-const HEARTBEAT_NS: u64 = 10_000_000;
+/// While no watch changes, the loop still takes a step this often. It then sees a request to stop, an order that
+/// cannot wait or a device's error, and tells the engine that the host is alive.
+const LONGEST_PAUSE_NS: u64 = 1_000_000;
+/// With a standby, a device that has no watch is polled this often, so that the lead is free in between.
+const POLL_EVERY_NS: u64 = 1_000;
 
 pub struct ThreadOptions {
     pub period: Duration,
@@ -30,6 +35,7 @@ pub struct ThreadOptions {
     pub silence: Duration,
     pub rules: TripRules,
     pub core: Option<usize>,
+    pub standby: Standby,
     pub realtime: bool,
     /// The loop ends after `frames` frames, or `duration` after its first frame or, with `ends_on_trip`, at a
     /// trip.
@@ -49,7 +55,7 @@ pub struct Ending {
     pub parking: Result<bool>,
     /// The first error that a device gave.
     pub device_error: Option<DeviceError>,
-    /// What the system did to the thread between the first frame and the last.
+    /// What the system did to the loop's threads between the first frame and the last.
     pub usage: Usage,
 }
 
@@ -60,9 +66,24 @@ pub struct LoopOutputs {
     pub device_error: Arc<Mutex<Option<DeviceError>>>,
 }
 
+/// The steps of a turn, in their order.
+#[derive(Clone, Copy)]
+enum Step {
+    Prepare,
+    TakeFrame,
+    Sense(Frame),
+    Send,
+    Settle,
+    Finish,
+}
+
+/// A step either goes on, or breaks off with what it waits for. If that is `None`, the loop has ended.
+type Flow<T = ()> = ControlFlow<Option<Awaited>, T>;
+
 /// Everything that the loop knows. Its steps keep nothing elsewhere, so any thread can take the next one.
 pub struct LoopState {
-    /// The servo drops before the camera, whose frames the kernel can read.
+    /// The watches drop before the servo, and the servo before the camera, whose frames the kernel can read.
+    watches: Watches,
     servo: Servo,
     camera: Box<dyn Camera>,
     trips: TripMonitor,
@@ -71,6 +92,12 @@ pub struct LoopState {
     ticks: HeapProd<Tick>,
     ticks_lost: Arc<AtomicU64>,
 
+    step: Step,
+    /// When a thread last began to take steps.
+    stepped_ns: u64,
+    /// What the next tick has to tell of the threads.
+    takeovers: u32,
+    worked_ns: u64,
     /// The current turn, and its frame if it has one.
     turn: Turn,
     frame: Option<Frame>,
@@ -85,8 +112,9 @@ pub struct LoopState {
     is_following: bool,
     /// Whether the guard's ramp is a step behind, because the last frame was torn.
     owes_step: bool,
-    /// When the wait for a frame began, if an order has cut that wait short.
-    overdue_ns: Option<u64>,
+    /// When the wait for a frame began, and whether an order has cut it short. The next turn then carries on with it.
+    frameless_since_ns: u64,
+    is_wait_cut_short: bool,
     /// Whether a request to stop ended the loop.
     was_stopped: bool,
 
@@ -97,30 +125,64 @@ pub struct LoopState {
     published_device_error: Arc<Mutex<Option<DeviceError>>>,
 }
 
-impl LoopState {
-    /// Takes every turn on this thread, whose usage it measures, and then parks the mirror.
-    pub fn run(mut self) -> Ending {
-        let usage = Usage::since(Usage::default());
-        while self.begin_turn() {
-            match self.await_frame() {
-                Arrival::Frame(frame) => {
-                    self.sense(frame);
-                    self.send();
-                    // The mirror has its command. Nothing below adds to the latency.
-                    self.settle();
-                    self.report();
+impl Steps for LoopState {
+    fn advance(&mut self, resumption: Resumption) -> Option<Awaited> {
+        self.resume(resumption);
+        loop {
+            match self.take_step() {
+                // A loop that never has to wait still lets go of the lead once in each turn.
+                Continue(Step::Prepare) => {
+                    self.step = Step::Prepare;
+                    return Some(Awaited::default());
                 }
-                Arrival::Nothing => self.go_without_frame(),
-                Arrival::Ended => break,
+                Continue(next) => self.step = next,
+                Break(awaited) => return awaited,
             }
-            self.apply_order();
-            self.publish_device_error();
         }
-        self.park(Usage::since(usage))
+    }
+}
+
+impl LoopState {
+    /// Takes one step and returns the next, unless this one has to wait and be taken again.
+    fn take_step(&mut self) -> Flow<Step> {
+        Continue(match self.step {
+            Step::Prepare => {
+                self.prepare()?;
+                Step::TakeFrame
+            }
+            Step::TakeFrame => match self.take_frame()? {
+                Some(frame) => Step::Sense(frame),
+                None => {
+                    self.go_without_frame();
+                    Step::Finish
+                }
+            },
+            Step::Sense(frame) => {
+                self.sense(frame)?;
+                Step::Send
+            }
+            Step::Send => {
+                self.await_engine(StepPart::Command)?;
+                self.servo.send(&mut self.turn, || is_intact(&mut *self.camera, self.frame));
+                Step::Settle
+            }
+            // The mirror has its command. Nothing below adds to the latency.
+            Step::Settle => {
+                self.await_engine(StepPart::Measurement)?;
+                self.settle();
+                self.report();
+                Step::Finish
+            }
+            Step::Finish => {
+                self.apply_order();
+                self.publish_device_error();
+                Step::Prepare
+            }
+        })
     }
 
     pub fn new(
-        servo: Servo,
+        mut servo: Servo,
         camera: Box<dyn Camera>,
         options: ThreadOptions,
     ) -> (Self, OrderSender, LoopOutputs) {
@@ -133,7 +195,12 @@ impl LoopState {
         let (order_sender, orders) = order_channel();
         let state = Self {
             trips: TripMonitor::new(options.rules, servo.plan().actuators()),
-            turn: servo.turn_of(Tick::default()),
+            watches: Watches([camera.watch(), servo.engine().and_then(|engine| engine.watch())]),
+            step: Step::Prepare,
+            stepped_ns: 0,
+            takeovers: 0,
+            worked_ns: 0,
+            turn: Turn::new(Tick::default(), Wait::at_most(Duration::ZERO)),
             servo,
             camera,
             options,
@@ -147,7 +214,8 @@ impl LoopState {
             origin_ns: clock::now_ns(),
             is_following: false,
             owes_step: false,
-            overdue_ns: None,
+            frameless_since_ns: 0,
+            is_wait_cut_short: false,
             was_stopped: false,
             device_error: None,
             first_device_error: None,
@@ -162,8 +230,36 @@ impl LoopState {
         Ok(())
     }
 
-    /// Does all that can be done before a frame comes. Returns false if the loop has done what it was asked.
-    pub(super) fn begin_turn(&mut self) -> bool {
+    pub fn watches(&self) -> Watches {
+        self.watches.clone()
+    }
+
+    pub fn engine_threads(&mut self) -> Vec<PinnedThread> {
+        self.servo.engine().map_or(Vec::new(), |engine| engine.pinned_threads().to_vec())
+    }
+
+    fn resume(&mut self, Resumption { now_ns, stalled_ns, worked_ns, is_takeover }: Resumption) {
+        // A thread that takes over knows only that the leader stalled some time after its last step.
+        let stalled_ns = if is_takeover { now_ns.saturating_sub(self.stepped_ns) } else { stalled_ns };
+        self.turn.wait.resume(now_ns, stalled_ns);
+        self.stepped_ns = now_ns;
+        self.takeovers += u32::from(is_takeover);
+        self.worked_ns += if is_takeover { 0 } else { worked_ns };
+    }
+
+    /// Breaks off until a watch no longer reads `seen`, or the turn's wait runs out.
+    fn pause<T>(&self, watch: usize, seen: u64) -> Flow<T> {
+        let pause_ns = match (&self.watches.0[watch], self.options.standby) {
+            (Some(_), _) => LONGEST_PAUSE_NS,
+            (None, Standby::On(_)) => POLL_EVERY_NS,
+            (None, Standby::Off(_)) => 0,
+        };
+        let wait = &self.turn.wait;
+        Break(Some(Awaited { watch, seen, until_ns: wait.limit_ns().min(wait.now_ns + pause_ns) }))
+    }
+
+    /// Does all that can be done before a frame comes, and ends the loop if it has done what it was asked.
+    fn prepare(&mut self) -> Flow {
         self.servo.prepare();
         for tap in self.options.taps.iter_mut().flatten() {
             tap.before(&self.servo);
@@ -175,7 +271,11 @@ impl LoopState {
         let is_over = frames.is_some_and(|frames| self.frames_taken >= frames)
             || duration.is_some_and(|duration| elapsed >= duration && self.next.tick > 0)
             || ends_on_trip && self.servo.state().trip.is_some();
-        !is_over
+        if !std::mem::take(&mut self.is_wait_cut_short) || self.servo.is_ramping_to_safe() {
+            self.frameless_since_ns = self.ready_ns;
+        }
+        self.turn.wait = Wait::since(self.frameless_since_ns, self.patience());
+        if is_over { Break(None) } else { Continue(()) }
     }
 
     /// How long to wait for the camera. The wait is short while the loop is tripped or parking, so that a
@@ -188,52 +288,57 @@ impl LoopState {
         }
     }
 
-    /// Waits for the newest frame. Once a frame is overdue, an order ends the wait. After a request to stop,
-    /// it returns `Arrival::Ended`.
-    pub(super) fn await_frame(&mut self) -> Arrival {
-        let since_ns =
-            self.overdue_ns.take().filter(|_| !self.servo.is_ramping_to_safe()).unwrap_or(self.ready_ns);
-        let overdue_ns = since_ns + 2 * self.options.period.as_nanos() as u64;
-        let mut wait = Wait::since(since_ns, self.patience());
-        let mut heartbeat_ns = self.ready_ns;
-        let ramps_first = std::mem::take(&mut self.owes_step) && self.servo.is_ramping_to_safe();
-        while !ramps_first && !self.options.stop.load(Relaxed) {
-            if let Some(engine) = self.servo.engine() {
-                match self.camera.newest() {
-                    Ok(Arrival::Nothing) => {}
-                    Ok(arrival) => return arrival,
-                    Err(error) => self.device_error = Some(error),
-                }
-                if wait.now_ns >= heartbeat_ns {
-                    engine.keep_alive();
-                    heartbeat_ns = wait.now_ns + HEARTBEAT_NS;
-                }
-            }
-            if !wait.spin() {
-                break;
-            }
-            if wait.now_ns > overdue_ns && self.orders.has_order() {
-                self.overdue_ns = Some(since_ns);
-                break;
-            }
-        }
+    /// Takes the newest frame, or gives `None` if the turn must do without one. Once a frame is overdue, an order
+    /// ends the wait. A request to stop ends the loop.
+    fn take_frame(&mut self) -> Flow<Option<Frame>> {
         self.was_stopped = self.options.stop.load(Relaxed);
-        if self.was_stopped { Arrival::Ended } else { Arrival::Nothing }
+        if self.was_stopped {
+            return Break(None);
+        }
+        if std::mem::take(&mut self.owes_step) && self.servo.is_ramping_to_safe() {
+            return Continue(None);
+        }
+        let seen = self.watches.read(Watches::CAMERA);
+        if let Some(engine) = self.servo.engine() {
+            match self.camera.newest() {
+                Ok(Arrival::Frame(frame)) => {
+                    self.device_error = None;
+                    self.frame = Some(frame);
+                    self.turn = self.servo.turn_for(frame, Wait::at_most(self.patience()));
+                    return Continue(Some(frame));
+                }
+                Ok(Arrival::Ended) => return Break(None),
+                Ok(Arrival::Nothing) => {}
+                Err(error) => self.device_error = Some(error),
+            }
+            engine.keep_alive();
+        }
+        if !self.turn.wait.spin() {
+            return Continue(None);
+        }
+        let overdue_ns = self.frameless_since_ns + 2 * self.options.period.as_nanos() as u64;
+        self.is_wait_cut_short = self.turn.wait.now_ns > overdue_ns && self.orders.has_order();
+        if self.is_wait_cut_short { Continue(None) } else { self.pause(Watches::CAMERA, seen) }
     }
 
-    pub(super) fn sense(&mut self, frame: Frame) {
-        let rows_wait = Wait::at_most(self.patience());
-        self.device_error = None;
-        self.frame = Some(frame);
-        self.turn = self.servo.sense(&mut *self.camera, frame, rows_wait);
+    fn sense(&mut self, frame: Frame) -> Flow {
+        let seen = self.watches.read(Watches::CAMERA);
+        match self.servo.sense(&mut *self.camera, frame, &mut self.turn) {
+            true => Continue(()),
+            false => self.pause(Watches::CAMERA, seen),
+        }
     }
 
-    pub(super) fn send(&mut self) {
-        self.servo.send(&mut self.turn, || is_intact(&mut *self.camera, self.frame));
+    fn await_engine(&mut self, part: StepPart) -> Flow {
+        let seen = self.watches.read(Watches::ENGINE);
+        match self.servo.must_wait_for(part, &mut self.turn) {
+            true => self.pause(Watches::ENGINE, seen),
+            false => Continue(()),
+        }
     }
 
     /// Gives the engine its verdict, and counts the frame.
-    pub(super) fn settle(&mut self) {
+    fn settle(&mut self) {
         self.servo.settle(&mut self.turn);
         let tick = &mut self.turn.tick;
         tick.times.ready_ns = self.ready_ns;
@@ -251,7 +356,7 @@ impl LoopState {
         let tick = if self.servo.is_ramping_to_safe() {
             Some(self.servo.step_blind())
         } else {
-            let fate = if self.overdue_ns.is_some() { Fate::Waiting } else { Fate::Silent };
+            let fate = if self.is_wait_cut_short { Fate::Waiting } else { Fate::Silent };
             state.trip.is_none().then(|| Tick { fate, mode: state.mode, ..Tick::default() })
         };
         if let Some(tick) = tick {
@@ -264,10 +369,12 @@ impl LoopState {
     }
 
     /// Trips the loop if the turn calls for it, and tells the taps and the reader of ticks.
-    pub(super) fn report(&mut self) {
+    fn report(&mut self) {
         let tick = &mut self.turn.tick;
         tick.number = self.next.tick;
         tick.changes = self.next.changes;
+        tick.takeovers = std::mem::take(&mut self.takeovers);
+        tick.worked_ns = std::mem::take(&mut self.worked_ns);
         if let Some(reason) = self.trips.judge(tick, &self.servo) {
             tick.trip = self.servo.trip(reason, tick.frame);
         }
@@ -327,7 +434,7 @@ impl LoopState {
         }
     }
 
-    fn park(mut self, usage: Usage) -> Ending {
+    pub fn park(mut self, usage: Usage) -> Ending {
         let guard = self.servo.guard();
         let parking = guard.park().map(|()| guard.is_parked());
         let device_error =

@@ -11,12 +11,13 @@ use std::time::Duration;
 use strehl_hw::{Device, DeviceError, Mirror};
 
 use super::claim::{claim, saved_path};
+use super::clamping::{Clamped, count_saturated, limit_each, limit_one};
 use super::commands::{Certainty, Commands};
 use super::crash;
 use super::guarded_mirror::{GuardedMirror, Unparked};
 use crate::config::key;
 use crate::engine::cpu::Simd;
-use crate::engine::limit::{is_saturated, limit};
+use crate::engine::limit::is_saturated;
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::lock::lock;
 use crate::machine_lock::MachineLock;
@@ -29,6 +30,8 @@ pub struct Admitted {
     pub altered: bool,
     /// Whether the neighbour or the stroke limit cut some actuators' steps short.
     pub shortened: bool,
+    /// Whether no actuator can be at its range or its slew limit, so that there are none to count.
+    is_clear: bool,
 }
 
 pub struct Guard {
@@ -41,7 +44,6 @@ pub struct Guard {
     /// The mirror's shape, and when it was sent. Both are copied from `guarded` after each send.
     sent: Vec<f32>,
     send_ns: [u64; 2],
-    slaved: Vec<f32>,
 }
 
 impl Guard {
@@ -80,7 +82,7 @@ impl Guard {
         if !device.simulated {
             crash::protect(&guarded);
         }
-        Ok(Self { guarded, claim, range, simd: Simd::best(), slaved: sent.clone(), sent, send_ns: [0; 2] })
+        Ok(Self { guarded, claim, range, simd: Simd::best(), sent, send_ns: [0; 2] })
     }
 
     /// Refuses limits that leave the range or the slew unset, since a real mirror is never driven on
@@ -133,17 +135,16 @@ impl Guard {
     /// Assumes that a simulated mirror is in `shape`, as a replay must after a gap.
     pub fn assume(&mut self, shape: &[f32]) {
         assert!(!self.is_real(), "a real mirror's shape is never assumed");
-        self.operate(|guarded, _| {
+        self.operate(|guarded| {
             guarded.commands.both().1.copy_from_slice(shape);
             guarded.commands.end_send();
         });
     }
 
-    /// Calls `work` with the guarded mirror and a scratch shape, and then updates the copies of what was
-    /// sent.
-    fn operate<T>(&mut self, work: impl FnOnce(&mut GuardedMirror, &mut [f32]) -> T) -> T {
+    /// Calls `work` with the guarded mirror, and then updates the copies of what was sent.
+    fn operate<T>(&mut self, work: impl FnOnce(&mut GuardedMirror) -> T) -> T {
         let mut guarded = lock(&self.guarded);
-        let outcome = work(&mut guarded, &mut self.slaved);
+        let outcome = work(&mut guarded);
         self.sent.copy_from_slice(guarded.commands.last());
         self.send_ns = guarded.send_ns;
         outcome
@@ -153,46 +154,49 @@ impl Guard {
     /// if the mirror refused the command.
     pub fn send(&mut self, wanted: &[f32], flat: &[f32]) -> Option<Admitted> {
         let simd = self.simd;
-        self.operate(|guarded, slaved| {
+        self.operate(|guarded| {
             let (limits, (last, next)) = (&*guarded.limits, guarded.commands.both());
-            let has_followers = limits.followers().next().is_some();
-            let mut source = wanted;
-            if has_followers {
-                slaved.copy_from_slice(wanted);
-                limits.enslave(slaved, flat);
-                source = slaved;
-            }
-            let clamped = simd.run(
+            let Clamped { mut altered, mut is_clear } = simd.run(
                 #[inline(always)]
-                || limit_each(next, source, last, limits),
+                || limit_each(next, wanted, last, limits),
             );
-            let altered = clamped || has_followers && next != wanted;
+            for (actuator, value) in limits.followed(wanted, flat) {
+                let (last, min, max) = (last[actuator], limits.min[actuator], limits.max[actuator]);
+                next[actuator] = limit_one(value, last, min, max, limits.slew);
+                altered |= next[actuator].to_bits() != wanted[actuator].to_bits();
+                is_clear &= !is_saturated(next[actuator], last, min, max, limits.slew);
+            }
             let shortened = guarded.easing.ease(limits, last, next);
-            guarded.hand_over().then_some(Admitted { altered: altered || shortened, shortened })
+            guarded.hand_over().then_some(Admitted { altered: altered || shortened, shortened, is_clear })
         })
     }
 
     /// Sends the last command again. Returns false if the mirror refused it.
     pub fn hold(&mut self) -> bool {
-        self.operate(|guarded, _| guarded.hold())
+        self.operate(|guarded| guarded.hold())
     }
 
     /// Takes one step of the ramp to the safe shape if `safe` is true, and otherwise to the flat. Returns
     /// false if the mirror refused the command.
     pub fn approach(&mut self, safe: bool) -> bool {
-        self.operate(|guarded, _| guarded.approach(safe))
+        self.operate(|guarded| guarded.approach(safe))
     }
 
     /// How many actuators the command that was just admitted left at a limit.
     pub fn saturated(&self, admitted: Admitted) -> u32 {
+        if admitted.is_clear && !admitted.shortened {
+            return 0;
+        }
         let guarded = &mut *lock(&self.guarded);
         let (sent, before) = guarded.commands.both();
-        let clamped = self.simd.run(
+        let count = self.simd.run(
             #[inline(always)]
-            || count_saturated(sent, before, &guarded.limits),
+            || {
+                let eased = if admitted.shortened { guarded.easing.count_eased(sent) } else { 0 };
+                eased + count_saturated(sent, before, &guarded.limits)
+            },
         );
-        let eased = if admitted.shortened { guarded.easing.count_eased(sent) } else { 0 };
-        (clamped + eased).min(sent.len() as u32)
+        count.min(sent.len() as u32)
     }
 
     pub fn is_parked(&self) -> bool {
@@ -202,7 +206,7 @@ impl Guard {
     /// Ramps to the safe shape, by one step in each period. A mirror that was never sent anything is left
     /// alone.
     pub fn park(&mut self) -> Result<()> {
-        self.operate(|guarded, _| {
+        self.operate(|guarded| {
             let cause = match (guarded.park(crash::note_progress), &guarded.refusal) {
                 (Ok(()), _) => return Ok(()),
                 (Err(Unparked::Refused), Some(refusal)) => refusal.to_string(),
@@ -254,29 +258,6 @@ fn bound_out_of_range(range: &RangeInclusive<f32>, limits: &Limits) -> Option<(&
     let outside =
         |key, bounds: &[f32]| bounds.iter().find(|bound| !range.contains(bound)).map(|&bound| (key, bound));
     outside(key::mirror::min.name, &limits.min).or_else(|| outside(key::mirror::max.name, &limits.max))
-}
-
-/// Keeps each actuator within its range and its slew limit. Returns true if that changed any value.
-#[inline(always)]
-fn limit_each(next: &mut [f32], wanted: &[f32], last: &[f32], limits: &Limits) -> bool {
-    assert_eq!(wanted.len(), next.len());
-    let (mut differing, slew) = (0, limits.slew);
-    for ((((next, &wanted), &last), &min), &max) in
-        next.iter_mut().zip(wanted).zip(last).zip(&limits.min).zip(&limits.max)
-    {
-        let limited = limit(if wanted.is_finite() { wanted } else { last }, last, min, max, slew);
-        (*next, differing) = (limited, differing | (limited.to_bits() ^ wanted.to_bits()));
-    }
-    differing != 0
-}
-
-#[inline(always)]
-fn count_saturated(sent: &[f32], last: &[f32], limits: &Limits) -> u32 {
-    let (mut count, slew) = (0u32, limits.slew);
-    for (((&sent, &last), &min), &max) in sent.iter().zip(last).zip(&limits.min).zip(&limits.max) {
-        count = count.wrapping_add(u32::from(is_saturated(sent, last, min, max, slew)));
-    }
-    count
 }
 
 impl Drop for Guard {

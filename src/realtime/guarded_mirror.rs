@@ -11,6 +11,7 @@ use strehl_hw::{DeviceError, Mirror, clock};
 use super::commands::Commands;
 use super::easing::Easing;
 use super::shape::ramp;
+use crate::engine::cpu::Simd;
 use crate::engine::limit::{clamp, reach};
 use crate::pipeline::{Limits, flush};
 
@@ -54,7 +55,7 @@ impl GuardedMirror {
             mirror,
             commands,
             refused: Vec::with_capacity(limits.flat.len()),
-            easing: Easing::new(limits.flat.len()),
+            easing: Easing::new(Simd::best(), limits.flat.len()),
             limits,
             step_ns: period.min(LONGEST_STEP).as_nanos() as u64,
             send_ns: [0; 2],

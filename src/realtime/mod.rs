@@ -6,6 +6,7 @@
 
 mod change;
 mod claim;
+mod clamping;
 mod commands;
 mod cores;
 mod crash;
@@ -17,9 +18,12 @@ mod guarded_mirror;
 mod health;
 mod modes;
 mod os;
+mod scheduling;
 mod servo;
 mod shape;
+mod standby;
 mod state;
+mod system;
 mod tap;
 mod thread;
 mod tick;
@@ -27,18 +31,21 @@ mod trips;
 
 pub use change::{Applied, Change, Order, OrderSender};
 pub use claim::runtime_folder;
-pub use cores::{Cores, Scheduling, cpu_list};
+pub use cores::{Cores, Standby};
 pub use crash::park_on_crash;
 pub use cycle::ThreadOptions;
 pub use guard::Guard;
 pub use health::Health;
 pub use modes::{Mode, Switch};
 pub use os::{Usage, allowed_cores, confine, has_default_action, ignore_signal, memlock_limit, pin};
+pub use scheduling::Scheduling;
 pub use servo::{Refusal, Servo};
 pub use shape::{Disturbance, ramp};
+pub use standby::{Activity, SHORTEST_STALL_NS, Stall};
 pub use state::{Checkpoint, ServoState};
+pub use system::{CPU, INTERRUPTS, System, Throttling, device_interrupts};
 pub use tap::{Dropped, Record, Sampling, Tap, TapReader, tap};
-pub use thread::LoopThread;
+pub use thread::{LoopThread, StallSource, ThreadPlace};
 pub use tick::{Fate, Reason, Symptom, Tick, Times, Trip};
 pub use trips::{TripMonitor, TripRules};
 

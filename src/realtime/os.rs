@@ -35,22 +35,22 @@ pub fn confine(cores: &[usize]) {
     }
 }
 
-/// Puts this thread under `SCHED_FIFO`.
-pub fn take_priority(priority: i32) -> std::io::Result<()> {
+/// Puts the thread with this id under `SCHED_FIFO`.
+pub fn give_priority(thread: i32, priority: i32) -> std::io::Result<()> {
     // SAFETY: all zeros is a valid parameter block, and the pointer is to that live block.
     let code = unsafe {
         let mut parameters: libc::sched_param = zeroed();
         parameters.sched_priority = priority;
-        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &parameters)
+        libc::syscall(libc::SYS_sched_setscheduler, thread, libc::SCHED_FIFO, &raw const parameters)
     };
-    if code == 0 { Ok(()) } else { Err(std::io::Error::from_raw_os_error(code)) }
+    if code == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
 }
 
-/// Gives this thread a larger share of its core, under the normal policy. Returns false if that is not
+/// Gives the thread with this id a larger share of its core, under the normal policy. Returns false if that is not
 /// permitted.
-pub fn take_niceness(niceness: i32) -> bool {
-    // SAFETY: the call takes no pointer. On Linux, process 0 is the calling thread alone.
-    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) == 0 }
+pub fn give_niceness(thread: i32, niceness: i32) -> bool {
+    // SAFETY: the call takes no pointer. On Linux, a thread's id names that thread alone.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, thread as libc::id_t, niceness) == 0 }
 }
 
 /// Locks the pages that are mapped now. Later ones are left alone: under a limit, locking them too
@@ -97,7 +97,7 @@ pub fn map_private_file(file: &std::fs::File) -> std::io::Result<memmap2::MmapMu
     unsafe { memmap2::MmapOptions::new().populate().map_mut(file) }
 }
 
-/// The page faults and context switches of one thread.
+/// The page faults and context switches of a thread, or their sum over several.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub minor_faults: i64,
@@ -120,6 +120,19 @@ impl Usage {
             major_faults: usage.ru_majflt - start.major_faults,
             voluntary_switches: usage.ru_nvcsw - start.voluntary_switches,
             involuntary_switches: usage.ru_nivcsw - start.involuntary_switches,
+        }
+    }
+}
+
+impl std::ops::Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            minor_faults: self.minor_faults + other.minor_faults,
+            major_faults: self.major_faults + other.major_faults,
+            voluntary_switches: self.voluntary_switches + other.voluntary_switches,
+            involuntary_switches: self.involuntary_switches + other.involuntary_switches,
         }
     }
 }

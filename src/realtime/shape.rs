@@ -12,10 +12,13 @@ use crate::pipeline::{Limits, check_finite, flush, load_values};
 /// Moves `now` straight towards `target`, so that no element changes by more than `step`. Returns false if it
 /// was already there.
 pub fn ramp(now: &mut [f32], target: &[f32], step: f32) -> bool {
-    if now == target {
+    // No distance is negative, so comparing their bits compares their values, and can be vectorised.
+    let distance = f32::from_bits(
+        now.iter().zip(target).fold(0, |most, (now, target)| most.max((target - now).abs().to_bits())),
+    );
+    if distance == 0.0 {
         return false;
     }
-    let distance = now.iter().zip(target).fold(0f32, |most, (now, target)| most.max((target - now).abs()));
     if distance <= step {
         now.copy_from_slice(target);
     } else {

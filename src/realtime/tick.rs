@@ -139,6 +139,10 @@ pub struct Tick {
     pub sent: bool,
     /// How many changes had been applied before the turn.
     pub changes: u64,
+    /// How often the lead has passed to the other thread since the last turn.
+    pub takeovers: u32,
+    /// For how long the leader has worked since the last turn, which is when the lead cannot pass.
+    pub worked_ns: u64,
     /// The trip, if the loop tripped on this turn.
     pub trip: Option<Trip>,
     pub times: Times,

@@ -56,6 +56,7 @@ fn play(
     pacing.delivery = delivery;
     pacing.readout_time = Duration::from_secs_f64(camera.readout_us / 1e6);
     pacing.slots = camera.slots;
+    pacing.landing = camera.landing;
     pacing.core = cores.camera;
     pacing.expose_ahead = expose_ahead;
     Ok(Box::new(PacedCamera::new(source, pacing)?))

@@ -7,9 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use strehl_hw::{Arrival, Camera, Counter, Device, DeviceError, Frame, FrameRing, Progress};
+use strehl_hw::{Arrival, Camera, Counter, Device, DeviceError, Frame, FrameRing, Progress, Watch};
 
-use crate::engine::{Description, Engine, Failure, LawInputs, LawState, Measurement, Staged, Verdict, Wait};
+use crate::engine::{
+    Description, Engine, Failure, LawInputs, LawState, Measurement, PinnedThread, Staged, StepPart, Verdict,
+    Wait,
+};
 
 /// Makes the engine stop answering, once, at the first frame whose id is `frame` or more.
 pub fn hang_engine_at(
@@ -51,6 +54,10 @@ impl Camera for DrillCamera {
         self.camera.counters()
     }
 
+    fn watch(&self) -> Option<Watch> {
+        self.camera.watch()
+    }
+
     fn start(&mut self) -> Result<(), DeviceError> {
         self.camera.start()
     }
@@ -76,6 +83,18 @@ impl Engine for DrillEngine {
     fn revive(&mut self, wait: &mut Wait) -> Result<(), Failure> {
         self.is_hung.store(false, Relaxed);
         self.engine.revive(wait)
+    }
+
+    fn has_answer(&self, part: StepPart) -> bool {
+        !self.is_hung.load(Relaxed) && self.engine.has_answer(part)
+    }
+
+    fn watch(&self) -> Option<Watch> {
+        self.engine.watch()
+    }
+
+    fn pinned_threads(&self) -> &[PinnedThread] {
+        self.engine.pinned_threads()
     }
 
     fn describe(&self) -> Description {

@@ -14,8 +14,8 @@ use crate::engine::gpu::Access;
 use crate::engine::{self, Description};
 use crate::error::{Error, Result, ensure};
 use crate::realtime::{
-    Change, Cores, Guard, LoopThread, Scheduling, Servo, Switch, Tap, ThreadOptions, Tick, Trip, TripRules,
-    Usage,
+    Change, Cores, Guard, LoopThread, Scheduling, Servo, StallSource, Switch, Tap, ThreadOptions, Tick, Trip,
+    TripRules, Usage,
 };
 use crate::telemetry::{Provenance, Recorder, Setup};
 
@@ -107,6 +107,7 @@ impl Session {
                 .max(period * if trip.silence_frames.is_none() { 5 } else { 0 }),
             rules: if paced && !options.counts_misses { rules } else { rules.without_deadline() },
             core: cores.r#loop,
+            standby: cores.standby,
             realtime: paced && config.r#loop.realtime,
             frames: options.frames,
             duration: options.duration,
@@ -149,6 +150,11 @@ impl Session {
 
     pub fn scheduling(&self) -> &Scheduling {
         &self.running.scheduling
+    }
+
+    /// Hands over the stalls that the loop's threads note. A second call gets none.
+    pub fn take_stalls(&mut self) -> StallSource {
+        std::mem::take(&mut self.running.stalls)
     }
 
     pub fn has_camera_started(&self) -> bool {

@@ -32,6 +32,10 @@ pub struct Status {
     pub frames: u64,
     /// What became of the frames that the camera offered.
     pub counts: Counts,
+    /// How often one of the loop's threads has taken over from the other, which had stalled. It stays zero in a
+    /// loop that has no standby thread.
+    #[serde(default)]
+    pub takeovers: u64,
     /// The rate at which frames have really come.
     pub rate_hz: Option<f64>,
     /// The time from a frame to its command, over the whole run.

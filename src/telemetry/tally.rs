@@ -140,6 +140,7 @@ pub struct Bar {
 pub struct Tally {
     pub counts: Counts,
     pub latency: Durations,
+    pub takeovers: u64,
     pub last: Option<Tick>,
     /// The run's first trip, even if it has been reset.
     pub first_trip: Option<Trip>,
@@ -150,6 +151,7 @@ pub struct Tally {
 impl Tally {
     pub fn add(&mut self, tick: &Tick, deadline_ns: u64) {
         self.counts.add(tick, deadline_ns);
+        self.takeovers += u64::from(tick.takeovers);
         if let Some(latency_ns) = tick.latency_ns() {
             self.latency.add(latency_ns);
         }

@@ -4,8 +4,7 @@ use serde_json::{Value, json};
 
 use crate::shell::Shell;
 
-const OF_THE_HOST: &str =
-    "cores isolation tickless smt governor idle_states interrupts rt_throttling memlock cpu_quota stalls";
+const OF_THE_HOST: &str = "cores isolation tickless smt governor idle_states interrupts rt_throttling memlock cpu_quota stalls standby fair_server";
 
 fn names(diagnosis: &Value) -> String {
     let findings = diagnosis["findings"].as_array().unwrap();
@@ -34,6 +33,15 @@ fn warnings_are_printed_with_help_and_do_not_fail() {
     let ran = Shell::new().run("doctor --engine cpu --set loop.deadline_us=0.001");
     let mut lines = ran.stdout.lines().skip_while(|line| !line.starts_with("warning  stalls"));
     assert!(ran.code == Some(0) && lines.nth(1).is_some_and(|line| line.contains("help: ")), "{ran:#?}");
+}
+
+#[test]
+fn the_script_is_one_that_a_shell_can_read() {
+    let shell = Shell::new();
+    let script = shell.run("doctor --engine cpu --set loop.deadline_us=0.001 --script").stdout;
+    assert!(script.starts_with("#!/bin/sh\n") && script.contains("\n# stalls (warning): "), "{script}");
+    // With -n the shell only parses, and runs nothing.
+    assert!(std::process::Command::new("sh").args(["-n", "-c", &script]).status().unwrap().success());
 }
 
 #[test]

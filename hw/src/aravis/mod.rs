@@ -28,7 +28,7 @@ use setup::CameraSetup;
 use crate::feed::{FeedReader, feed};
 use crate::{
     Arrival, Camera, Counter, Device, DeviceError, Frame, FrameFormat, FrameRing, FrameSource, Loaded,
-    Progress,
+    Progress, Watch,
 };
 
 /// How many slots are lent to Aravis to fill, besides those that can be read.
@@ -241,6 +241,10 @@ impl Camera for AravisCamera {
 
     fn counters(&self) -> Vec<Counter> {
         lock(&self.receiver).counters()
+    }
+
+    fn watch(&self) -> Option<Watch> {
+        Some(self.reader.watch())
     }
 
     fn start(&mut self) -> Result<(), DeviceError> {

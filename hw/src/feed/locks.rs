@@ -66,6 +66,12 @@ impl SlotLock {
     }
 }
 
+/// A number that changes with each call of `publish`. It needs no ordering, because whoever acts on it loads
+/// the same marks again, and cannot then find older ones.
+pub(super) fn digest(slots: &[SlotLock]) -> u64 {
+    slots.iter().fold(0, |sum, lock| sum.wrapping_add(lock.mark.load(Relaxed)))
+}
+
 /// Finds the newest whole frame whose id is at least `first_id` or, failing that, one that is still landing.
 pub(super) fn newest(slots: &[SlotLock], first_id: u64, height: usize) -> Option<Frame> {
     let (_, id, slot) = match scan(slots, first_id, height)? {

@@ -14,7 +14,9 @@ use super::follow::FollowedStream;
 use super::layout::{self, at};
 use super::unmarked::{RingPosition, SliceTracker};
 use crate::ring::RingWriter;
-use crate::{Arrival, Camera, Counter, Device, DeviceError, Frame, FrameRing, Progress, Stamps, clock};
+use crate::{
+    Arrival, Camera, Counter, Device, DeviceError, Frame, FrameRing, Progress, Stamps, Watch, clock,
+};
 
 /// If the stream's count leaps further than this, it was set to a new value and did not count frames.
 const LONGEST_LEAP: u64 = 1 << 32;
@@ -177,6 +179,16 @@ impl Camera for MilkCamera {
 
     fn counters(&self) -> Vec<Counter> {
         vec![self.restarts.clone()]
+    }
+
+    fn watch(&self) -> Option<Watch> {
+        let watcher = self.stream.watcher();
+        Some(Watch::new(move || {
+            let shared = &watcher.shared;
+            let (count, slice) = (shared.u64(at::CNT0).load(Acquire), shared.u64(at::CNT1).load(Acquire));
+            let writing = u64::from(shared.u8(at::WRITE).load(Acquire) != 0);
+            (shared.generation() << 52) ^ (count << 20) ^ (slice << 1) ^ writing
+        }))
     }
 
     fn start(&mut self) -> Result<(), DeviceError> {

@@ -28,8 +28,8 @@ pub(super) type ReplacementCheck =
     fn(ours: (&MappedStream, &Layout), new: (&File, &Layout)) -> Option<String>;
 
 /// What the watching thread shares with the stream's user.
-struct StreamWatcher {
-    shared: MappedStream,
+pub(super) struct StreamWatcher {
+    pub shared: MappedStream,
     layout: Layout,
     shape: [usize; 4],
     path: PathBuf,
@@ -98,6 +98,11 @@ impl FollowedStream {
 
     pub(super) fn shared(&self) -> &MappedStream {
         &self.watch.shared
+    }
+
+    /// Keeps the stream mapped, for a thread that reads its header.
+    pub(super) fn watcher(&self) -> Arc<StreamWatcher> {
+        self.watch.clone()
     }
 
     pub(super) fn layout(&self) -> &Layout {

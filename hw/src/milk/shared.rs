@@ -14,7 +14,7 @@ use memmap2::MmapOptions;
 use super::layout::at;
 use super::truncation::TruncationGuard;
 use crate::ring::Pages;
-use crate::{SlotView, view};
+use crate::{Landing, SlotView, view};
 
 /// The library posts a semaphore only while its value is under this.
 const MOST_POSTS: libc::c_int = 10;
@@ -102,6 +102,13 @@ impl MappedStream {
         assert!(self.writable);
         // SAFETY: `place` checks the range, and no slice of the mapping is ever made.
         unsafe { view::copy(bytes.as_ptr(), self.place(offset, bytes.len()), bytes.len()) }
+    }
+
+    /// Does what [`write`](Self::write) does, and leaves the bytes where `landing` says.
+    pub(super) fn land(&self, offset: usize, bytes: &[u8], landing: Landing) {
+        assert!(self.writable);
+        // SAFETY: as for `write`.
+        unsafe { view::land(landing, std::iter::once((bytes, self.place(offset, bytes.len())))) }
     }
 
     /// Copies `bytes` bytes from one offset of the stream to another.

@@ -13,7 +13,7 @@ use std::sync::atomic::fence;
 use super::layout::{self, Layout, SEMAPHORE_BYTES, Sections, TRACE_BYTES, at};
 use super::shared::MappedStream;
 use super::{SUFFIX, failure};
-use crate::{DeviceError, FrameFormat, clock};
+use crate::{DeviceError, FrameFormat, Landing, clock};
 
 /// The start of the keyword that marks our own streams: its name, its type, and its value.
 const OUR_KEYWORD: &[u8] = b"CREATOR\0\0\0\0\0\0\0\0\0S\0\0\0\0\0\0\0strehl\0";
@@ -77,6 +77,7 @@ impl Publisher {
 /// A stream that strehl has made. Its file stays when this is dropped, as the files of milk's own streams do.
 pub struct StreamWriter {
     shared: MappedStream,
+    landing: Landing,
     publisher: Publisher,
     /// The file is kept locked, which tells another strehl that the stream is in use.
     _file: File,
@@ -147,13 +148,18 @@ impl StreamWriter {
         shared.write(sections.keywords, OUR_KEYWORD);
         shared.write(at::NAME, name.as_bytes());
         shared.write(0, version.as_bytes());
-        Ok(Self { shared, publisher: Publisher::new(layout), _file: file })
+        Ok(Self { shared, landing: Landing::Cache, publisher: Publisher::new(layout), _file: file })
+    }
+
+    /// Says where the pixels are left. Without this call, they are left in the cache.
+    pub fn landing(self, landing: Landing) -> Self {
+        Self { landing, ..self }
     }
 
     /// Publishes one frame, which must be of the stream's format.
     pub fn publish(&mut self, pixels: &[u8]) {
         assert_eq!(pixels.len(), self.publisher.layout.slice_bytes());
-        self.publisher.publish(&self.shared, |offset| self.shared.write(offset, pixels));
+        self.publisher.publish(&self.shared, |offset| self.shared.land(offset, pixels, self.landing));
     }
 }
 

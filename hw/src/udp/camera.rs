@@ -54,6 +54,7 @@ fn receive(
 ) -> io::Result<()> {
     let Reception { format, readout, spins, .. } = reception;
     let (mut header, mut landing) = ([0; HEADER_BYTES], None::<Frame>);
+    let demotes = std::env::var_os("X_DEMOTE").is_some(); //TMP
     // What has waited since the socket was opened is stale.
     socket.set_nonblocking(true)?;
     while !feed.is_stopped() && socket.recv(&mut header).is_ok() {}
@@ -76,10 +77,13 @@ fn receive(
         };
         let frame = *landing.get_or_insert_with(|| feed.begin(id));
         let landed = part.first + part.count;
-        let offsets = (part.first..landed).map(|turn| readout.row(turn, format.height) * format.row_bytes());
-        if socket::receive_rows(socket, feed, frame, offsets)? != length {
+        let spans = readout.spans(part.first..landed, format);
+        if socket::receive_rows(socket, feed, frame, spans)? != length {
             return Err(io::Error::other("another reader took a packet from the socket"));
         }
+        if demotes {
+            socket::demote(feed, frame, readout.spans(part.first..landed, format));
+        } //TMP
         feed.publish(frame, landed, Stamps { published_ns: Some(now_ns), due_ns: None });
         if landed == format.height {
             landing = None;

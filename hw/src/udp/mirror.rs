@@ -1,14 +1,19 @@
 //! Sends commands.
 //!
-//! Real-time contract: `send` allocates nothing and never waits. It makes one system call for each packet.
+//! Real-time contract: `send` allocates nothing and never waits. It hands the kernel many packets in one
+//! system call or, where the network cannot take them so, one in each.
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::ops::RangeInclusive;
 
 use super::packet::{Coding, HEADER_BYTES, LARGEST_PACKET, Part};
+use super::socket::cut_into_packets;
 use crate::mirror::check_command;
 use crate::{Device, DeviceError, Mirror};
+
+/// The most packets that every kernel cuts from one send.
+const MOST_PACKETS_PER_CALL: usize = 64;
 
 /// Opens a socket that sends to `address` alone.
 pub(super) fn connect(mut address: SocketAddr) -> Result<UdpSocket, DeviceError> {
@@ -32,7 +37,11 @@ pub struct UdpMirror {
     address: SocketAddr,
     actuators: usize,
     coding: Coding,
-    packet: Vec<u8>,
+    /// The packets of one command, back to back. All but the last have `packet_bytes`.
+    packets: Vec<u8>,
+    packet_bytes: usize,
+    /// How many packets one system call sends.
+    packets_per_call: usize,
     next_id: u32,
     /// Whether the last command could not be sent.
     last_send_failed: bool,
@@ -50,22 +59,57 @@ impl UdpMirror {
         socket.set_nonblocking(true).map_err(fixed_error)?;
         // The mirror is claimed by this name. The kernel drops a scope that makes no difference, as in `::1%1`.
         let address = socket.peer_addr().map_err(fixed_error)?;
-        let packet = vec![0; packet_bytes.clamp(HEADER_BYTES + 4, LARGEST_PACKET)];
-        Ok(Self { socket, address, actuators, coding, packet, next_id: 0, last_send_failed: false })
+        let value_bytes = coding.payload(actuators).items().1;
+        let per_packet = (packet_bytes.clamp(HEADER_BYTES + 4, LARGEST_PACKET) - HEADER_BYTES) / value_bytes;
+        let packet_bytes = HEADER_BYTES + per_packet * value_bytes;
+        let packets = vec![0; actuators.div_ceil(per_packet) * HEADER_BYTES + actuators * value_bytes];
+        let most = (LARGEST_PACKET / packet_bytes).min(MOST_PACKETS_PER_CALL);
+        let is_cut = most > 1 && actuators > per_packet && cut_into_packets(&socket, packet_bytes);
+        let packets_per_call = if is_cut { most } else { 1 };
+        Ok(Self {
+            socket,
+            address,
+            actuators,
+            coding,
+            packets,
+            packet_bytes,
+            packets_per_call,
+            next_id: 0,
+            last_send_failed: false,
+        })
     }
 
     fn transmit(&mut self, id: u32, command: &[f32]) -> io::Result<()> {
         let payload = self.coding.payload(self.actuators);
-        let value_bytes = payload.items().1;
-        let per_packet = (self.packet.len() - HEADER_BYTES) / value_bytes;
-        for (index, values) in command.chunks(per_packet).enumerate() {
-            let packet = &mut self.packet[..HEADER_BYTES + values.len() * value_bytes];
+        let per_packet = (self.packet_bytes - HEADER_BYTES) / payload.items().1;
+        for (index, (values, packet)) in
+            command.chunks(per_packet).zip(self.packets.chunks_mut(self.packet_bytes)).enumerate()
+        {
             let (header, body) = packet.split_at_mut(HEADER_BYTES);
             header.copy_from_slice(
                 &Part { id, first: index * per_packet, count: values.len() }.header(payload),
             );
             self.coding.encode(values, body);
-            self.socket.send(packet)?;
+        }
+        let mut unsent = &self.packets[..];
+        while !unsent.is_empty() {
+            let (batch, rest) = unsent.split_at(unsent.len().min(self.packets_per_call * self.packet_bytes));
+            match self.socket.send(batch) {
+                Ok(_) => unsent = rest,
+                // The kernel cuts no packets that exceed the route's MTU, nor any for some interfaces. It has
+                // then sent nothing.
+                Err(cause)
+                    if self.packets_per_call > 1
+                        && matches!(
+                            cause.raw_os_error(),
+                            Some(libc::EINVAL | libc::EIO | libc::EMSGSIZE)
+                        ) =>
+                {
+                    cut_into_packets(&self.socket, 0);
+                    self.packets_per_call = 1;
+                }
+                Err(cause) => return Err(cause),
+            }
         }
         // The kernel reports a refused packet at the next send, so every second command would seem to work.
         // After a failure the socket is therefore asked at once.

@@ -1,28 +1,50 @@
 //! Checks that the cores on which threads spin are left alone and run at full speed.
 
-use super::system::{CPU, list, named};
+use super::words::{list, named};
 use super::{Evidence, Observed};
+use crate::realtime::{CPU, Standby, device_interrupts};
 
-pub const INTERRUPTS: &str = "proc/interrupts";
 /// An idle state counts as deep if a core takes longer than this to leave it.
 const SHALLOW_US: f64 = 10.0;
 
-pub fn enough(Evidence { spinning, unplaced, loop_core, stalls, .. }: &Evidence) -> Observed {
+pub fn enough(Evidence { spinning, standby, unplaced, loop_core, stalls, .. }: &Evidence) -> Observed {
     let remedy = "allow more cores (taskset, or the container's cpuset), or lower loop.workers";
     let refused: Vec<_> =
         spinning.iter().copied().filter(|&core| stalls.iter().all(|on| on.core != core)).collect();
     if !refused.is_empty() {
         let found = format!("this process may not use {}", named(&refused));
-        Observed::warning(found, "widen its cpuset, or change loop.core and loop.worker_cores")
+        Observed::warning(
+            found,
+            "widen its cpuset, or change loop.core, loop.standby_core and loop.worker_cores",
+        )
     } else if *unplaced > 0 {
         Observed::warning(format!("there is no core for {unplaced} of the spinning threads"), remedy)
     } else if stalls.len() == spinning.len() {
         Observed::warning("no core is left for the camera, the recorder and the control API", remedy)
     } else {
-        let workers: Vec<_> = spinning.iter().copied().filter(|core| core != loop_core).collect();
+        let workers: Vec<_> = spinning
+            .iter()
+            .copied()
+            .filter(|&core| core != *loop_core && Some(core) != standby.core())
+            .collect();
         let workers =
             if workers.is_empty() { String::new() } else { format!(", and its workers {}", named(&workers)) };
         Observed::ok(format!("the loop would have core {loop_core}{workers}"))
+    }
+}
+
+pub fn standby(Evidence { standby, .. }: &Evidence) -> Observed {
+    let more_cores = "allow more cores, or name an isolated one in loop.standby_core";
+    match standby {
+        Standby::On(Some(core)) => {
+            Observed::ok(format!("a thread on core {core} would take over from a stalled loop"))
+        }
+        Standby::On(None) => Observed::warning("it would share its core, and so take over late", more_cores),
+        Standby::Off(None) => Observed::ok("turned off by loop.standby"),
+        Standby::Off(Some(why)) => Observed::warning(
+            format!("the loop would have none: {why}"),
+            "without one, each long stall of the loop's core costs frames; see loop.standby and loop.standby_core",
+        ),
     }
 }
 
@@ -31,11 +53,14 @@ fn outside(evidence: &Evidence, cores: &[usize]) -> Vec<usize> {
     evidence.spinning.iter().copied().filter(|core| !cores.contains(core)).collect()
 }
 
-pub fn isolation(evidence @ Evidence { system, spinning, loop_core, .. }: &Evidence) -> Observed {
+pub fn isolation(evidence @ Evidence { system, spinning, loop_core, standby, .. }: &Evidence) -> Observed {
     let whole: Vec<_> =
         spinning.iter().flat_map(|&core| system.siblings(core).unwrap_or(vec![core])).collect();
-    let boot =
-        format!("boot with isolcpus=managed_irq,domain,{}, and set loop.core = {loop_core}", list(&whole));
+    let and_standby = standby.core().map_or(String::new(), |core| format!(" and loop.standby_core = {core}"));
+    let boot = format!(
+        "boot with isolcpus=managed_irq,domain,{}, and set loop.core = {loop_core}{and_standby}",
+        list(&whole)
+    );
     let Some(isolated) = system.cores(&format!("{CPU}/isolated")) else {
         return Observed::unknown("the list of isolated cores cannot be read", boot);
     };
@@ -44,7 +69,7 @@ pub fn isolation(evidence @ Evidence { system, spinning, loop_core, .. }: &Evide
         _ if isolated.is_empty() => Observed::warning("no core is isolated", boot),
         shared => Observed::warning(
             format!("other tasks may run on {}; they are kept off {}", named(&shared), named(&isolated)),
-            "name isolated cores in loop.core and loop.worker_cores, and isolate more if they are too few",
+            "name isolated cores in loop.core, loop.standby_core and loop.worker_cores, and isolate more if they are too few",
         ),
     }
 }
@@ -102,10 +127,9 @@ pub fn governor(Evidence { system, spinning, .. }: &Evidence) -> Observed {
     if slow.is_empty() {
         return Observed::ok(format!("performance on {}", named(spinning)));
     }
-    Observed::warning(
-        format!("{} on {}", names.join(", "), named(&slow)),
-        format!("as root: cpupower -c {} frequency-set -g performance", list(&slow)),
-    )
+    let command = format!("cpupower -c {} frequency-set -g performance", list(&slow));
+    Observed::warning(format!("{} on {}", names.join(", "), named(&slow)), format!("as root: {command}"))
+        .mended_by([command])
 }
 
 pub fn idle_states(Evidence { system, spinning, loop_core, .. }: &Evidence) -> Observed {
@@ -128,32 +152,23 @@ pub fn idle_states(Evidence { system, spinning, loop_core, .. }: &Evidence) -> O
     states.retain(|state| state.2);
     let names: Vec<_> = states.iter().map(|(name, exit_us, _)| format!("{name} ({exit_us} µs)")).collect();
     let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+    let command = format!("cpupower -c {} idle-set -D {}", list(spinning), SHALLOW_US + 1.0);
     Observed::ok_if(
         states.iter().all(|state| state.1 <= SHALLOW_US),
         format!("enabled on core {loop_core}, with exit latencies: {names}"),
-        format!("as root: cpupower -c {} idle-set -D {}", list(spinning), SHALLOW_US + 1.0),
+        format!("as root: {command}"),
     )
+    .mended_by([command])
 }
 
-/// Parses the devices' lines of `/proc/interrupts` into the IRQ's number, its count on `core` and its name.
-fn device_counts(table: &str, core: usize) -> Option<Vec<(u32, u64, &str)>> {
-    let mut lines = table.lines();
-    // Cores that are offline have no column.
-    let column = lines.next()?.split_whitespace().position(|name| name == format!("CPU{core}"))?;
-    let counts = lines.filter_map(|line| {
-        let (number, rest) = line.split_once(':')?;
-        let count = rest.split_whitespace().nth(column)?.parse().ok()?;
-        Some((number.trim().parse().ok()?, count, rest.split_whitespace().last()?))
-    });
-    Some(counts.collect())
-}
-
-pub fn interrupts(Evidence { system, loop_core, interrupts, elapsed_s, .. }: &Evidence) -> Observed {
+pub fn interrupts(
+    Evidence { system, loop_core, spinning, interrupts, elapsed_s, .. }: &Evidence,
+) -> Observed {
     let remedy = format!(
         "write other cores to /proc/irq/N/smp_affinity_list, \
          and set IRQBALANCE_BANNED_CPULIST={loop_core} for irqbalance"
     );
-    let counts = |table| device_counts(table, *loop_core);
+    let counts = |table| device_interrupts(table, *loop_core);
     let Some((before, after)) =
         interrupts.as_ref().and_then(|(before, after)| counts(before).zip(counts(after)))
     else {
@@ -163,9 +178,7 @@ pub fn interrupts(Evidence { system, loop_core, interrupts, elapsed_s, .. }: &Ev
     // arrived there before.
     let arriving = after.iter().filter(|line| line.1 > 0).filter_map(|&(number, count, name)| {
         let new = count.saturating_sub(before.iter().find(|line| line.0 == number).map_or(0, |line| line.1));
-        let routed = |file| system.cores(&format!("proc/irq/{number}/{file}"));
-        let cores = routed("effective_affinity_list").or_else(|| routed("smp_affinity_list"));
-        (new > 0 || cores.is_some_and(|cores| cores.contains(loop_core))).then_some((new, number, name))
+        (new > 0 || system.routes(number, *loop_core)).then_some((new, number, name))
     });
     let mut arriving: Vec<_> = arriving.collect();
     if arriving.is_empty() {
@@ -178,5 +191,15 @@ pub fn interrupts(Evidence { system, loop_core, interrupts, elapsed_s, .. }: &Ev
     };
     let busiest: Vec<_> = arriving.iter().take(4).map(described).collect();
     let more = if arriving.len() > 4 { format!(" and {} more", arriving.len() - 4) } else { String::new() };
+    let mut others = system.cores(&format!("{CPU}/online")).unwrap_or_default();
+    others.retain(|core| !spinning.contains(core));
+    // The kernel refuses to move an interrupt that it manages itself, such as that of a disk's queue.
+    let moves = arriving.iter().filter(|_| !others.is_empty()).map(|(_, number, _)| {
+        format!(
+            "echo {} > /proc/irq/{number}/smp_affinity_list || echo 'IRQ {number} cannot be moved'",
+            list(&others)
+        )
+    });
     Observed::warning(format!("core {loop_core} takes IRQ {}{more}", busiest.join(", ")), remedy)
+        .mended_by(moves)
 }

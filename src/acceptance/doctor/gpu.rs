@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use super::system::list;
+use super::words::list;
 use super::{Evidence, Observed};
 use crate::config::GpuChoice;
 use crate::engine::gpu::{Card, GpuClaim, Nvrtc, try_card};

@@ -2,27 +2,72 @@
 
 use std::path::Path;
 
-use super::system::System;
+use super::words::named;
 use super::{Evidence, Observed};
+use crate::realtime::{CPU, System, Throttling};
 
 /// The bit of `CAP_IPC_LOCK`, which lifts the memlock limit.
 const IPC_LOCK: u64 = 1 << 14;
 
+/// The first version of Linux that has the fair server.
+const FAIR_SERVER_SINCE: (u32, u32) = (6, 12);
+
 pub fn throttling(Evidence { system, .. }: &Evidence) -> Observed {
-    let remedy = "as root: sysctl kernel.sched_rt_runtime_us=-1";
-    let [runtime_us, period_us] =
-        ["runtime", "period"].map(|name| system.number(&format!("proc/sys/kernel/sched_rt_{name}_us")));
-    match runtime_us.zip(period_us) {
+    let command = "sysctl kernel.sched_rt_runtime_us=-1";
+    let remedy = format!("as root: {command}");
+    match system.throttling() {
         None => Observed::unknown("kernel.sched_rt_runtime_us cannot be read", remedy),
-        Some((-1.0, _)) => Observed::ok("off, so the loop can ask for SCHED_FIFO"),
-        Some((runtime_us, period_us)) => Observed::warning(
+        Some(Throttling::Off) => Observed::ok("off, so the loop can ask for SCHED_FIFO"),
+        Some(Throttling::WholePeriod) => {
+            Observed::ok("the runtime is the whole period, so nothing is throttled")
+        }
+        Some(Throttling::On { runtime_us, period_us }) => Observed::warning(
             format!(
-                "set to {} ms in every {} ms and not to -1, so the loop takes no real-time priority",
+                "set to {} ms in every {} ms, so the loop takes no real-time priority",
                 runtime_us / 1e3,
                 period_us / 1e3
             ),
             remedy,
-        ),
+        )
+        .mended_by([command.into()]),
+    }
+}
+
+fn kernel_version(system: &System) -> Option<(u32, u32)> {
+    let release = system.read("proc/sys/kernel/osrelease")?;
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
+}
+
+/// The fair server lets ordinary tasks that have waited for long preempt a real-time thread.
+pub fn fair_server(Evidence { system, spinning, .. }: &Evidence) -> Observed {
+    let file = |core: &usize| format!("sys/kernel/debug/sched/fair_server/cpu{core}/runtime");
+    let remedy = "keep the standby thread, and isolate the rig's cores; only then write 0 to \
+                  /sys/kernel/debug/sched/fair_server/cpuN/runtime, since the tasks that wait for a core would starve";
+    let Some(version @ (major, minor)) = kernel_version(system) else {
+        return Observed::unknown("the kernel's version cannot be read", remedy);
+    };
+    if version < FAIR_SERVER_SINCE {
+        return Observed::ok(format!("Linux {major}.{minor} has none"));
+    }
+    // Only root can read the files, and the server is on unless someone has turned it off.
+    let served: Vec<usize> =
+        spinning.iter().copied().filter(|core| system.number(&file(core)) != Some(0.0)).collect();
+    let isolated = system.cores(&format!("{CPU}/isolated")).unwrap_or_default();
+    let commands =
+        served.iter().filter(|core| isolated.contains(core)).map(|core| format!("echo 0 > /{}", file(core)));
+    let is_hidden = served.iter().any(|core| system.number(&file(core)).is_none());
+    match served[..] {
+        [] => Observed::ok(format!("turned off on {}", named(spinning))),
+        _ => Observed::warning(
+            format!(
+                "Linux {major}.{minor} lets ordinary tasks preempt a real-time thread on {}, even with throttling at -1{}",
+                named(&served),
+                if is_hidden { " (its setting cannot be read, and is on by default)" } else { "" }
+            ),
+            remedy,
+        )
+        .mended_by(commands),
     }
 }
 

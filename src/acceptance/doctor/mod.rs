@@ -5,8 +5,9 @@
 mod cores;
 mod gpu;
 mod limits;
+mod script;
 mod stalls;
-mod system;
+mod words;
 
 use std::fmt::{self, Display};
 
@@ -15,9 +16,8 @@ use serde::Serialize;
 use super::host::Host;
 use crate::config::{Config, EngineChoice};
 use crate::error::Result;
-use crate::realtime::{Cores, allowed_cores, memlock_limit};
+use crate::realtime::{Cores, INTERRUPTS, Standby, System, allowed_cores, memlock_limit};
 use stalls::CoreStalls;
-use system::System;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,22 +42,32 @@ pub struct Finding {
     pub found: String,
     /// What to do about it. Only a finding whose status is `Ok` has none.
     pub remedy: Option<String>,
+    /// The lines of shell that carry the remedy out, as root, if a shell can.
+    pub commands: Vec<String>,
 }
 
 /// A finding that has no name yet.
-struct Observed(Condition, String, Option<String>);
+struct Observed(Condition, String, Option<String>, Vec<String>);
 
 impl Observed {
     fn ok(found: impl Display) -> Self {
-        Self(Condition::Ok, found.to_string(), None)
+        Self(Condition::Ok, found.to_string(), None, Vec::new())
     }
 
     fn warning(found: impl Display, remedy: impl Display) -> Self {
-        Self(Condition::Warning, found.to_string(), Some(remedy.to_string()))
+        Self(Condition::Warning, found.to_string(), Some(remedy.to_string()), Vec::new())
     }
 
     fn unknown(found: impl Display, remedy: impl Display) -> Self {
-        Self(Condition::Unknown, found.to_string(), Some(remedy.to_string()))
+        Self(Condition::Unknown, found.to_string(), Some(remedy.to_string()), Vec::new())
+    }
+
+    /// Adds the commands that carry out the remedy of a warning. They must hold only numbers and our own words.
+    fn mended_by(mut self, commands: impl IntoIterator<Item = String>) -> Self {
+        if self.0 == Condition::Warning {
+            self.3.extend(commands);
+        }
+        self
     }
 
     /// Returns `ok` if `is_well`, and otherwise a warning with the remedy.
@@ -70,7 +80,7 @@ impl Observed {
 pub struct Diagnosis {
     pub host: Host,
     pub loop_core: usize,
-    /// The loop thread's core, followed by the cores of its workers.
+    /// The loop thread's core, followed by the cores of its workers and of its standby.
     pub spinning_cores: Vec<usize>,
     pub findings: Vec<Finding>,
     pub stalls: Vec<CoreStalls>,
@@ -81,6 +91,7 @@ struct Evidence {
     system: System,
     loop_core: usize,
     spinning: Vec<usize>,
+    standby: Standby,
     /// The number of spinning threads for which there is no core.
     unplaced: usize,
     deadline_us: f64,
@@ -107,9 +118,17 @@ impl Evidence {
             ("memlock", limits::memlock(self)),
             ("cpu_quota", limits::quota(self)),
             ("stalls", stalls::judge(self)),
+            ("standby", cores::standby(self)),
+            ("fair_server", limits::fair_server(self)),
         ];
         let of_gpu = self.gpu.iter().flat_map(|probe| probe.observe(self));
-        let named = |(name, Observed(status, found, remedy))| Finding { name, status, found, remedy };
+        let named = |(name, Observed(status, found, remedy, commands))| Finding {
+            name,
+            status,
+            found,
+            remedy,
+            commands,
+        };
         of_host.into_iter().chain(of_gpu).map(named).collect()
     }
 }
@@ -118,7 +137,11 @@ impl Evidence {
 /// invalid.
 pub fn diagnose(config: &Config) -> Result<Diagnosis> {
     let cores = Cores::choose(config)?;
-    let threads: Vec<_> = [cores.r#loop].into_iter().chain(cores.workers.iter().copied()).collect();
+    let threads: Vec<_> = [cores.r#loop]
+        .into_iter()
+        .chain(cores.workers.iter().copied())
+        .chain(cores.standby.core().map(Some))
+        .collect();
     let spinning: Vec<_> = threads.iter().copied().flatten().collect();
     let choice = (config.r#loop.engine != EngineChoice::Cpu).then_some(config.r#loop.gpu);
     let system = System::at("/");
@@ -127,14 +150,15 @@ pub fn diagnose(config: &Config) -> Result<Diagnosis> {
     let mut measured = [allowed_cores(), spinning.clone()].concat();
     measured.sort_unstable();
     measured.dedup();
-    let (interrupts_before, start) = (system.read(cores::INTERRUPTS), std::time::Instant::now());
+    let (interrupts_before, start) = (system.read(INTERRUPTS), std::time::Instant::now());
     let stalls = stalls::measure(&measured, &spinning);
     let evidence = Evidence {
         loop_core: cores.r#loop.unwrap_or(0),
+        standby: cores.standby,
         unplaced: threads.len() - spinning.len(),
         deadline_us: config.r#loop.deadline_us,
         memlock_bytes: memlock_limit(),
-        interrupts: interrupts_before.zip(system.read(cores::INTERRUPTS)),
+        interrupts: interrupts_before.zip(system.read(INTERRUPTS)),
         elapsed_s: start.elapsed().as_secs_f64(),
         // The GPU is probed after the stalls are measured, because its driver starts threads of its own.
         gpu: choice.map(gpu::GpuProbe::of),

@@ -1,4 +1,3 @@
-use std::fs;
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -7,11 +6,15 @@ use super::gpu::{GpuProbe, output_of};
 use super::*;
 use crate::engine::gpu::{Access, Card, GpuClaim};
 use crate::error::Error;
-use crate::testing::made_up_card;
+use crate::realtime::CPU;
+use crate::testing::{made_up_card, system_files};
 
 /// The files of a machine with eight threads on four cores, and the loop on core 3. Each has its content on a
 /// tuned machine, then on an untuned one.
-const FILES: [(&str, [&str; 2]); 21] = [
+const FILES: [(&str, [&str; 2]); 24] = [
+    ("CPU/online", ["0-7"; 2]),
+    ("proc/sys/kernel/osrelease", ["6.18.2-generic"; 2]),
+    ("sys/kernel/debug/sched/fair_server/cpu3/runtime", ["0", "50000000"]),
     ("CPU/isolated", ["3,7", ""]),
     ("CPU/nohz_full", ["3,7", "(null)"]),
     ("CPU/cpu3/topology/thread_siblings_list", ["3,7"; 2]),
@@ -36,15 +39,8 @@ const FILES: [(&str, [&str; 2]); 21] = [
 ];
 
 fn tree<'a>(files: impl IntoIterator<Item = (&'a str, &'a str)>) -> TempDir {
-    let root = tempfile::tempdir().unwrap();
-    for (path, text) in files {
-        let path = root
-            .path()
-            .join(path.replace("CPU", system::CPU).replace("GPU", "sys/bus/pci/devices/0000:41:00.0"));
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, format!("{text}\n")).unwrap();
-    }
-    root
+    let place = |path: &str| path.replace("CPU", CPU).replace("GPU", "sys/bus/pci/devices/0000:41:00.0");
+    system_files(files.into_iter().map(|(path, text)| (place(path), text.into())))
 }
 
 fn machine(is_tuned: bool) -> TempDir {
@@ -64,6 +60,7 @@ fn evidence(root: &TempDir, is_tuned: bool) -> Evidence {
         system: System::at(root.path()),
         loop_core: 3,
         spinning: vec![3],
+        standby: if is_tuned { Standby::On(Some(2)) } else { Standby::Off(Some("no core is free for it")) },
         unplaced: usize::from(!is_tuned),
         deadline_us: 500.0,
         memlock_bytes: (!is_tuned).then_some(8 << 20),
@@ -106,6 +103,8 @@ fn tuned_machine_is_well_in_every_finding() {
         "memlock: no limit on locked memory",
         "cpu_quota: no quota on CPU time",
         "stalls: the longest in 1.0 s was 50.0 µs, on core 3; the deadline is 500 µs",
+        "standby: a thread on core 2 would take over from a stalled loop",
+        "fair_server: turned off on core 3",
         "gpu_driver: CUDA's device 0 is H100 at PCI 0000:41:00.0, whose driver runs CUDA 12.4",
         "nvrtc: version 12.4",
         "gpu_watchdog: no display watchdog",
@@ -126,10 +125,12 @@ fn untuned_machine_is_warned_of_each_fault() {
         "governor: powersave on core 3",
         "idle_states: enabled on core 3, with exit latencies: C1 (2 µs), C6 (170 µs)",
         "interrupts: core 3 takes IRQ 30 (eth0, 400/s), 31 (nvme0q1, quiet now)",
-        "rt_throttling: set to 950 ms in every 1000 ms and not to -1, so the loop takes no real-time priority",
+        "rt_throttling: set to 950 ms in every 1000 ms, so the loop takes no real-time priority",
         "memlock: only 8192 KB may be locked",
         "cpu_quota: a quota of 1.50 cores stops every thread whenever it is used up",
         "stalls: the longest in 1.0 s was 51.0 µs, on core 3; the deadline is 500 µs",
+        "standby: the loop would have none: no core is free for it",
+        "fair_server: Linux 6.18 lets ordinary tasks preempt a real-time thread on core 3, even with throttling at -1",
         "nvrtc: there is no NVRTC",
         "gpu_watchdog: H100 at PCI 0000:41:00.0 drives a display, whose watchdog would end the resident kernel",
         "gpu_users: it is shared with python3 (pid 4242)",
@@ -175,7 +176,7 @@ fn what_cannot_be_read_is_unknown() {
         .collect();
     assert_eq!(
         unknown.join(" "),
-        "isolation tickless smt governor idle_states interrupts rt_throttling cpu_quota numa pcie_link"
+        "isolation tickless smt governor idle_states interrupts rt_throttling cpu_quota fair_server numa pcie_link"
     );
 }
 
@@ -183,7 +184,7 @@ fn what_cannot_be_read_is_unknown() {
 fn garbled_files_still_give_every_finding() {
     let root = tree(FILES.map(|(path, _)| (path, "-:, \u{0}9e999 x")));
     let interrupts = Some(("CPU3\n:\n1:\n2: x".into(), "CPU3\n7: 1".into()));
-    assert_eq!(Evidence { interrupts, ..evidence(&root, true) }.findings().len(), 17);
+    assert_eq!(Evidence { interrupts, ..evidence(&root, true) }.findings().len(), 19);
 }
 
 #[test]
@@ -193,6 +194,53 @@ fn isolated_cores_that_the_rig_does_not_name_are_pointed_out() {
         finding(&evidence(&root, true), "isolation").found,
         "other tasks may run on core 3; they are kept off cores 4-6"
     );
+}
+
+#[test]
+fn a_runtime_that_is_the_whole_period_is_no_throttle() {
+    let root = tree([
+        ("proc/sys/kernel/sched_rt_runtime_us", "1000000"),
+        ("proc/sys/kernel/sched_rt_period_us", "1000000"),
+    ]);
+    assert_eq!(finding(&evidence(&root, true), "rt_throttling").status, Condition::Ok);
+}
+
+#[test]
+fn the_fair_server_is_warned_of_from_linux_6_12_and_turned_off_only_on_isolated_cores() {
+    let found = |release, isolated| {
+        let root = tree([("proc/sys/kernel/osrelease", release), ("CPU/isolated", isolated)]);
+        let Finding { status, commands, .. } = finding(&evidence(&root, true), "fair_server");
+        (status, commands.concat())
+    };
+    assert_eq!(
+        [found("5.15.0-91", "3"), found("6.11.9", "3")],
+        [(); 2].map(|()| (Condition::Ok, String::new()))
+    );
+    assert_eq!(found("6.12+deb13", ""), (Condition::Warning, String::new()));
+    assert_eq!(
+        found("7.0.1", "3"),
+        (Condition::Warning, "echo 0 > /sys/kernel/debug/sched/fair_server/cpu3/runtime".into())
+    );
+}
+
+#[test]
+fn the_script_holds_our_own_commands_and_other_text_only_in_comments() {
+    let root = machine(false);
+    let mut evidence = evidence(&root, false);
+    evidence.gpu.as_mut().unwrap().nvrtc = Err(Error::new("one\nreboot\rreboot").help("two\nreboot"));
+    let script = script::script(&evidence.findings());
+    let expected = [
+        "cpupower -c 3 frequency-set -g performance",
+        "cpupower -c 3 idle-set -D 11",
+        "echo 0-2,4-7 > /proc/irq/30/smp_affinity_list || echo 'IRQ 30 cannot be moved'",
+        "echo 0-2,4-7 > /proc/irq/31/smp_affinity_list || echo 'IRQ 31 cannot be moved'",
+        "sysctl kernel.sched_rt_runtime_us=-1",
+    ];
+    assert_eq!(
+        script.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect::<Vec<_>>(),
+        expected
+    );
+    assert!(script.contains("# Remedy: boot with isolcpus=managed_irq,domain,3,7"), "{script}");
 }
 
 #[test]

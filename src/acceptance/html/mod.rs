@@ -4,6 +4,7 @@ mod causes;
 mod figures;
 mod plots;
 mod record;
+mod stalls;
 
 use super::report::{Criterion, Report};
 use crate::page::{Html, Table, grouped, significant};
@@ -31,6 +32,7 @@ pub fn render(report: &Report) -> String {
         plots::timeline,
         figures::source,
         causes::stages_and_misses,
+        stalls::stalls,
         record::check,
         causes::worst_frames,
         record::baseline,

@@ -2,6 +2,7 @@
 //! baseline, and the signature.
 
 use super::counted;
+use crate::acceptance::baseline::pixels_in_words;
 use crate::acceptance::report::{Compared, DeviceUsed, Report};
 use crate::page::{Html, Table, grouped, significant};
 
@@ -94,7 +95,7 @@ fn run(html: &mut Html, Report { run, host, .. }: &Report) {
         ("command", run.command.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")),
         ("started", run.started.clone()),
         ("rig", run.rig.clone()),
-        ("camera", format!("{}; {pixels}, {readout}", device(&run.camera))),
+        ("camera", format!("{}; {pixels}, {readout}, {}", device(&run.camera), pixels_in_words(run))),
         ("mirror", device(&run.mirror)),
         (
             "control matrix",
@@ -126,12 +127,12 @@ fn run(html: &mut Html, Report { run, host, .. }: &Report) {
     let last = [
         (
             "page faults",
-            format!("{} minor, {} major, on the loop thread", usage.minor_faults, usage.major_faults),
+            format!("{} minor, {} major, on the loop's threads", usage.minor_faults, usage.major_faults),
         ),
         (
             "context switches",
             format!(
-                "{} voluntary, {} involuntary, on the loop thread",
+                "{} voluntary, {} involuntary, on the loop's threads",
                 usage.voluntary_switches, usage.involuntary_switches
             ),
         ),

@@ -3,21 +3,24 @@
 mod reconstruct;
 mod sense;
 mod simd;
+mod vectors;
 mod workers;
 
 use std::sync::Arc;
 
 use reconstruct::{MatrixRows, Product};
+use sense::GroupLines;
 use simd::Lanes;
-pub use simd::Simd;
-use strehl_hw::{FrameRing, clock};
+pub use simd::{Simd, prefetch_all};
+use strehl_hw::{FrameRing, Watch, clock};
 use workers::{WorkerShared, Workers};
 
 use super::law::{Provisional, absorb, integrate};
 use super::limit::limit;
 use super::tables::Tables;
 use super::{
-    Built, Description, Engine, Failure, LawInputs, LawState, Measurement, Staged, Stager, Verdict, Wait,
+    Built, Description, Engine, Failure, LawInputs, LawState, Measurement, PinnedThread, Staged, Stager,
+    StepPart, Verdict, Wait,
 };
 use crate::error::Result;
 use crate::pipeline::Plan;
@@ -26,6 +29,7 @@ use crate::pipeline::Plan;
 struct Prepared {
     plan: Plan,
     tables: Arc<Tables>,
+    lines: Arc<GroupLines>,
     /// The rows of the matrix, in one part for each worker. Without workers, one part has them all.
     matrix_parts: Arc<[MatrixRows]>,
 }
@@ -65,6 +69,7 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
     let prepared = Prepared {
         plan: plan.clone(),
         tables: Arc::new(Tables::new(plan)),
+        lines: Arc::new(GroupLines::of(plan.sensor())),
         matrix_parts: matrix_parts(plan, workers.len())?,
     };
     let workers =
@@ -149,7 +154,7 @@ impl Engine for CpuEngine {
 
     fn ring(&mut self, slot: usize, rows: usize) {
         self.stamps_ns[0] = clock::now_ns();
-        let (Prepared { plan, tables, .. }, frame) = (&self.prepared, self.ring.view(slot));
+        let (Prepared { plan, tables, lines, .. }, frame) = (&self.prepared, self.ring.view(slot));
         let ready = sense::groups_ready(&plan.sensor().geometry, rows);
         if let Some(workers) = &mut self.workers {
             return workers.ring(slot, ready);
@@ -159,7 +164,12 @@ impl Engine for CpuEngine {
             .iter_mut()
             .zip(self.ranked_flux.chunks_mut(sense::group_sites(&plan.sensor().geometry)))
             .enumerate();
+        let mut unfetched = self.sensed..ready;
+        unfetched.by_ref().take(sense::GROUPS_AHEAD).for_each(|group| lines.prefetch(frame, group));
         for (number, (signal, flux)) in places.take(ready).skip(self.sensed) {
+            if let Some(group) = unfetched.next() {
+                lines.prefetch(frame, group);
+            }
             let group = sense::measure(self.simd, plan, &tables.zero, frame, number);
             *signal = group.signal;
             flux.copy_from_slice(&group.flux[..flux.len()]);
@@ -186,6 +196,18 @@ impl Engine for CpuEngine {
         self.sensed = self.signal.len();
         self.multiply();
         true
+    }
+
+    fn has_answer(&self, part: StepPart) -> bool {
+        part == StepPart::Measurement || self.workers.as_ref().is_none_or(Workers::have_finished)
+    }
+
+    fn watch(&self) -> Option<Watch> {
+        self.workers.as_ref().map(Workers::watch)
+    }
+
+    fn pinned_threads(&self) -> &[PinnedThread] {
+        self.workers.as_ref().map_or(&[], |workers| &workers.pinned)
     }
 
     fn command(&mut self, wait: &mut Wait) -> Result<&[f32], Failure> {

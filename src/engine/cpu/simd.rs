@@ -10,6 +10,8 @@ use crate::engine::tables::LANES;
 /// and three streams of memory come faster than one.
 pub const TILE: usize = 3;
 
+pub const LINE_BYTES: usize = 64;
+
 /// A value for each lane, on cache lines of its own.
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
@@ -114,12 +116,28 @@ impl Simd {
     /// Runs `work`, compiled for this instruction set. Mark it and what it calls `#[inline(always)]`.
     #[inline(always)]
     pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        self.run_with(
+            #[inline(always)]
+            |_| work(),
+        )
+    }
+
+    /// Does what [`run`](Self::run) does, and hands `work` the instruction set as a constant. The
+    /// [vector operations](super::vectors) on that constant then compile to their bare instructions.
+    #[inline(always)]
+    pub fn run_with<R>(self, work: impl FnOnce(Self) -> R) -> R {
         match self {
-            Self::Portable => work(),
+            Self::Portable => work(Self::Portable),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2(simd) => simd.vectorize(work),
+            Self::Avx2(simd) => simd.vectorize(
+                #[inline(always)]
+                || work(Self::Avx2(simd)),
+            ),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512(simd) => simd.vectorize(work),
+            Self::Avx512(simd) => simd.vectorize(
+                #[inline(always)]
+                || work(Self::Avx512(simd)),
+            ),
         }
     }
 
@@ -139,8 +157,29 @@ impl Simd {
     }
 }
 
+/// Asks the processor to bring the cache line at `address` near, and does not wait for it.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing that the program can see, and faults at no address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    _ = address;
+}
+
+/// Prefetches every line of `values`. Many lines then travel at once, which the processor's own prefetching
+/// achieves only well into a long array.
+#[inline(always)]
+pub fn prefetch_all<T>(values: &[T]) {
+    let start = values.as_ptr().cast::<u8>();
+    (0..size_of_val(values)).step_by(LINE_BYTES).for_each(|offset| prefetch(start.wrapping_add(offset)));
+}
+
 #[cfg(target_arch = "x86_64")]
-mod x86 {
+pub(super) mod x86 {
     use std::arch::x86_64::{__m128, __m128i, __m256, __m256i, __m512, _mm256_cvtph_ps};
 
     use bytemuck::{bytes_of, cast, pod_read_unaligned};
@@ -149,8 +188,8 @@ mod x86 {
     use super::{LANES, Lanes, ProductPass, Stored};
 
     pulp::simd_type! {
-        pub struct Avx2 { sse: "sse", avx: "avx", avx2: "avx2", fma: "fma", f16c: "f16c" }
-        pub struct Avx512 { sse: "sse", avx: "avx", avx512f: "avx512f" }
+        pub struct Avx2 { pub sse: "sse", pub avx: "avx", pub avx2: "avx2", pub fma: "fma", pub f16c: "f16c" }
+        pub struct Avx512 { pub sse: "sse", pub avx: "avx", pub fma: "fma", pub avx512f: "avx512f" }
     }
 
     impl Avx2 {

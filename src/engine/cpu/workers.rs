@@ -6,21 +6,22 @@ mod exchange;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread;
 
 use exchange::{Arithmetic, CacheLine, Exchange, SharedGroup, Worker};
-use strehl_hw::{FrameRing, clock};
+use strehl_hw::{FrameRing, Watch, clock};
 
 use super::Prepared;
 use super::reconstruct::{Product, groups};
 use super::sense;
-use super::simd::{Lanes, Simd};
+use super::simd::{Lanes, Simd, prefetch_all};
 use crate::engine::tables::LANES;
-use crate::engine::{Failure, Wait};
+use crate::engine::{Failure, PinnedThread, Wait};
 use crate::error::{About, Result};
 use crate::lock::lock;
 use crate::pipeline::Plan;
+use crate::thread_id::thread_id;
 
 /// Divides the matrix's rows among this many workers. Without workers, the loop thread has them all.
 pub fn shares(plan: &Plan, workers: usize) -> Vec<Range<usize>> {
@@ -38,6 +39,14 @@ struct WorkerArithmetic<'a> {
 }
 
 impl Arithmetic<Prepared> for WorkerArithmetic<'_> {
+    fn expect_pixels(&self, prepared: &Prepared, slot: usize, group: usize) {
+        prepared.lines.prefetch(self.ring.view(slot), group);
+    }
+
+    fn expect_signal(&self, signal: &[AtomicU32]) {
+        prefetch_all(signal);
+    }
+
     fn sense(&mut self, prepared: &Prepared, slot: usize, group: usize, into: &SharedGroup) {
         let (simd, view) = (self.simd, self.ring.view(slot));
         let sensed = sense::measure(simd, &prepared.plan, &prepared.tables.zero, view, group);
@@ -98,6 +107,8 @@ pub struct Workers {
     step: u64,
     /// The slot of a step that has been rung and not yet collected.
     busy: Option<usize>,
+    /// The workers that got their cores.
+    pub pinned: Vec<PinnedThread>,
 }
 
 impl Workers {
@@ -106,18 +117,20 @@ impl Workers {
         let plan = &prepared.plan;
         let exchange = Exchange::new(prepared, groups(plan), shares(plan, cores.len()));
         let shared = Arc::new(WorkerShared { exchange, stop: CacheLine::default() });
-        let workers = Self { shared, step: 1, busy: None };
+        let mut workers = Self { shared, step: 1, busy: None, pinned: Vec::new() };
         for (worker, &core) in cores.iter().enumerate().take(workers.count()) {
             let (shared, ring) = (workers.shared(), ring.clone());
+            let (sender, receiver) = mpsc::channel();
             let work = move || {
-                let pinned =
-                    core.is_some_and(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
-                shared.work(worker, &ring, simd, pinned);
+                let core = core.filter(|&id| core_affinity::set_for_current(core_affinity::CoreId { id }));
+                _ = sender.send(core.map(|core| PinnedThread { id: thread_id(), core }));
+                shared.work(worker, &ring, simd, core.is_some());
             };
             thread::Builder::new()
                 .name(format!("strehl-worker{worker}"))
                 .spawn(work)
                 .about("cannot start a worker")?;
+            workers.pinned.extend(receiver.recv().ok().flatten());
         }
         Ok(workers)
     }
@@ -141,8 +154,21 @@ impl Workers {
         self.shared.exchange.ring(self.step, slot, groups);
     }
 
+    /// Whether every worker has finished the step that was rung.
+    pub fn have_finished(&self) -> bool {
+        self.shared.exchange.steps_finished() == self.step * self.count() as u64
+    }
+
+    pub fn watch(&self) -> Watch {
+        let shared = self.shared();
+        Watch::new(move || shared.exchange.steps_finished())
+    }
+
     /// Waits for every row's sum. Returns the time at which the slopes were all there.
     pub fn collect(&mut self, totals: &mut [f32], wait: &mut Wait) -> Result<u64, Failure> {
+        if self.have_finished() {
+            self.shared.exchange.visit_totals(prefetch_all);
+        }
         let sensed_ns = self.shared.exchange.collect(self.step, totals, |is_done| wait.until(is_done))?;
         self.step += 1;
         self.busy = None;

@@ -2,9 +2,12 @@
 
 use std::mem::{ManuallyDrop, offset_of};
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
+
+use strehl_hw::Watch;
 
 use super::cuda::{Buffer, Flags, Gpu, Kernel, LaunchGrid, Stream};
 use super::driver_thread::DriverThread;
@@ -100,6 +103,19 @@ pub enum Reply {
     Exited,
 }
 
+impl Reply {
+    #[inline]
+    fn read(self, host: &Flags) -> u64 {
+        let offset = match self {
+            Self::Done => offset_of!(HostSignals, done),
+            Self::Reported => offset_of!(HostSignals, reported),
+            Self::Exited => offset_of!(HostSignals, exited),
+        };
+        // This pairs with `release_to_host`.
+        host.words()[offset / 8].load(Acquire)
+    }
+}
+
 /// Adds the checks that kernels/signals.cuh agrees with this file.
 pub fn check(checks: &mut Checks) {
     checks
@@ -138,7 +154,7 @@ pub struct Resident {
     kernel: Kernel,
     grid: LaunchGrid,
     pub stream: Stream,
-    host: Flags,
+    host: Arc<Flags>,
     device: Buffer,
     _permit: KernelPermit,
 }
@@ -152,7 +168,7 @@ impl Resident {
     pub fn new(gpu: &Gpu, permit: KernelPermit, kernel: Kernel, grid: LaunchGrid) -> Result<Self> {
         let (host, device) =
             (Flags::new(gpu, size_of::<HostSignals>() / 8)?, gpu.allocate(size_of::<DeviceSignals>())?);
-        Ok(Self { kernel, grid, stream: gpu.stream()?, host, device, _permit: permit })
+        Ok(Self { kernel, grid, stream: gpu.stream()?, host: Arc::new(host), device, _permit: permit })
     }
 
     pub fn signals(&self) -> (DevicePointer<HostSignals>, DevicePointer<DeviceSignals>) {
@@ -186,13 +202,13 @@ impl Resident {
     }
 
     pub fn read(&self, reply: Reply) -> u64 {
-        let offset = match reply {
-            Reply::Done => offset_of!(HostSignals, done),
-            Reply::Reported => offset_of!(HostSignals, reported),
-            Reply::Exited => offset_of!(HostSignals, exited),
-        };
-        // This pairs with `release_to_host`.
-        self.flag(offset).load(Acquire)
+        reply.read(&self.host)
+    }
+
+    /// A watch on all the replies. It keeps their memory, which cannot be freed while a kernel is resident.
+    pub fn watch(&self) -> Watch {
+        let host = self.host.clone();
+        Watch::new(move || Reply::Done.read(&host) + Reply::Reported.read(&host) + Reply::Exited.read(&host))
     }
 
     /// Tells the kernel to exit, and waits for a while. Returns false if it is still running.

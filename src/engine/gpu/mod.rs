@@ -36,15 +36,17 @@ use layout_check::Checks;
 use links::{KernelSettings, StageTimes};
 use memory::{KernelMemory, MappedArrays};
 pub use nvrtc::Nvrtc;
-use strehl_hw::FrameRing;
+use strehl_hw::{FrameRing, Watch};
 #[cfg(test)]
 pub use toolkit::Version;
 pub use toolkit::set_package_folders;
 pub use transfer::{Route, Transfer};
 
+use super::cpu::{Simd, prefetch_all};
 use super::law::Provisional;
 use super::{
-    Built, Description, Engine, Failure, LawInputs, LawState, Measurement, Staged, Stager, Verdict, Wait,
+    Built, Description, Engine, Failure, LawInputs, LawState, Measurement, Staged, Stager, StepPart, Verdict,
+    Wait,
 };
 use crate::config::GpuChoice;
 use crate::error::{Error, Result};
@@ -76,6 +78,7 @@ impl GpuOptions {
 struct GpuEngine {
     memory: Running<KernelMemory>,
     detail: String,
+    simd: Simd,
     /// This is false from when a launch is asked for until it is seen to succeed. Meanwhile the doorbell
     /// belongs to the driver's thread.
     is_launched: bool,
@@ -115,6 +118,7 @@ fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngin
     let mut engine = GpuEngine {
         selection: stager.with(|uploader| Ok(uploader.selection()))?,
         detail: format!("{card}, {:.0}% of the matrix on chip{copied}", 100.0 * layout.on_chip()),
+        simd: Simd::best(),
         is_launched: false,
         memory: Running::new(memory)?,
         host_polls_command: layout.host_polls_command,
@@ -189,7 +193,10 @@ impl GpuEngine {
             } else {
                 &[]
             };
-            let is_whole = || unseen.iter().fold(true, |whole, word| whole & (word.load(Relaxed) != EMPTY));
+            let is_whole = || {
+                prefetch_all(unseen);
+                unseen.iter().fold(true, |whole, word| whole & (word.load(Relaxed) != EMPTY))
+            };
             let mut answered = false;
             wait.until(|| {
                 answered = resident.read(reply) == step && is_whole();
@@ -247,6 +254,22 @@ impl Engine for GpuEngine {
         self.ring_bell();
     }
 
+    fn has_answer(&self, part: StepPart) -> bool {
+        let (resident, step) = (&self.memory.resident, self.bell.step);
+        // A kernel that must be launched again gives no answer until it is asked for one.
+        let is_ready = match part {
+            StepPart::Command => {
+                resident.read(Reply::Done) == step || !self.is_launched || self.memory.frames.are_stale()
+            }
+            StepPart::Measurement => resident.read(Reply::Reported) == step,
+        };
+        is_ready || resident.read(Reply::Exited) != 0
+    }
+
+    fn watch(&self) -> Option<Watch> {
+        Some(self.memory.resident.watch())
+    }
+
     fn command(&mut self, wait: &mut Wait) -> Result<&[f32], Failure> {
         if !self.is_launched || self.memory.frames.are_stale() {
             self.relaunch(wait)?;
@@ -269,7 +292,10 @@ impl Engine for GpuEngine {
     fn settle(&mut self, verdict: Verdict) {
         let MappedArrays { next_integrator, command, sent, .. } = &mut self.memory.mapped;
         let step = Provisional { integrator: next_integrator.get(), command: command.get() };
-        let is_sound = self.state.settle(verdict, step, &self.inputs.base);
+        let is_sound = self.simd.run(
+            #[inline(always)]
+            || self.state.settle(verdict, step, &self.inputs.base),
+        );
         if let Verdict::Altered(altered) = verdict {
             sent.get_mut().copy_from_slice(altered);
         }

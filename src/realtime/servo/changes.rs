@@ -45,6 +45,7 @@ impl Servo {
     /// Makes a change without checking it against the mirror's shape, as a replay must after a gap. The table of
     /// modes can still refuse a switch.
     pub fn apply(&mut self, change: &mut Change) -> Result<(), Refusal> {
+        self.have_ramps_ended = false;
         match change {
             Change::Switch(Switch::Reset) => self.reset()?,
             Change::Switch(switch) => self.follow(ModeEvent::Asked(*switch))?,
@@ -108,6 +109,7 @@ impl Servo {
         disturbance.fill(0.0);
         *cursor = None;
         self.is_displaced = false;
+        self.have_ramps_ended = false;
         self.has_new_inputs = true;
         self.at_rest.sent.copy_from_slice(shape);
         self.engine.restore(&self.at_rest);

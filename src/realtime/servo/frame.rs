@@ -3,7 +3,7 @@
 use strehl_hw::{Camera, Frame, Progress, clock};
 
 use super::Servo;
-use crate::engine::{Verdict, Wait};
+use crate::engine::{StepPart, Verdict, Wait};
 use crate::realtime::guard::Admitted;
 use crate::realtime::modes::ModeEvent;
 use crate::realtime::{Fate, Health, Mode, ServoState, Tick, ramp};
@@ -12,18 +12,26 @@ use crate::realtime::{Fate, Health, Mode, ServoState, Tick, ramp};
 #[derive(Clone, Copy)]
 pub struct Turn {
     pub tick: Tick,
-    /// The wait for the engine, which holds the time that it has left for this frame.
-    engine_wait: Wait,
+    /// The wait for the frame's rows and, once they have all been rung, the wait for the engine.
+    pub wait: Wait,
+    /// How many rows the engine has been told of.
+    rows_rung: usize,
     /// What the guard made of the engine's command, if the mirror took that.
     admitted: Option<Admitted>,
     /// Whether the guard moved or held the mirror without the engine's command.
     was_guards_own: bool,
 }
 
+impl Turn {
+    pub fn new(tick: Tick, wait: Wait) -> Self {
+        Self { tick, wait, rows_rung: 0, admitted: None, was_guards_own: false }
+    }
+}
+
 impl Servo {
     /// Advances the ramps, and gives the engine the next frame's inputs.
     pub fn prepare(&mut self) {
-        if self.is_driving() && std::mem::take(&mut self.state.ramps_due) {
+        if self.is_driving() && std::mem::take(&mut self.state.ramps_due) && !self.have_ramps_ended {
             self.move_ramps();
         }
         self.pass_inputs_on();
@@ -41,6 +49,8 @@ impl Servo {
             }
             self.is_displaced = *disturbance != self.zeros;
             self.has_new_inputs = true;
+        } else {
+            self.have_ramps_ended = playing.is_none();
         }
     }
 
@@ -52,48 +62,55 @@ impl Servo {
         }
     }
 
-    /// Starts the engine on a frame's rows as they land. `rows_wait` bounds the readout.
-    pub fn sense(&mut self, camera: &mut dyn Camera, frame: Frame, mut rows_wait: Wait) -> Turn {
-        let mut tick = Tick { frame: frame.id, mode: self.state.mode, ..Tick::default() };
+    /// Begins a frame's turn. `rows_wait` bounds the readout.
+    pub fn turn_for(&self, frame: Frame, rows_wait: Wait) -> Turn {
+        Turn::new(Tick { frame: frame.id, mode: self.state.mode, ..Tick::default() }, rows_wait)
+    }
+
+    /// Starts the engine on the rows that have landed. Returns false if there are more to wait for.
+    pub fn sense(&mut self, camera: &mut dyn Camera, frame: Frame, turn: &mut Turn) -> bool {
         let height = self.plan.sensor().geometry.format.height;
-        let mut rung = 0;
-        tick.fate = loop {
+        turn.tick.fate = loop {
             match camera.progress(frame) {
                 Progress::Whole(stamps) => {
-                    tick.times.published_ns = stamps.published_ns;
-                    tick.times.due_ns = stamps.due_ns;
+                    turn.tick.times.published_ns = stamps.published_ns;
+                    turn.tick.times.due_ns = stamps.due_ns;
                     break Fate::Measured;
                 }
                 Progress::Lost => break Fate::Torn,
-                Progress::Rows(rows) if rows > rung && rows < height => {
-                    rung = rows;
+                Progress::Rows(rows) if rows > turn.rows_rung && rows < height => {
+                    turn.rows_rung = rows;
                     self.engine.ring(frame.slot, rows);
                 }
-                Progress::Rows(_) if rows_wait.spin() => self.engine.keep_alive(),
+                Progress::Rows(_) if turn.wait.spin() => {
+                    self.engine.keep_alive();
+                    return false;
+                }
                 Progress::Rows(_) => break Fate::Silent,
             }
         };
         // The engine finishes even a frame that is of no use, which is then discarded.
-        tick.times.noticed_ns = clock::now_ns();
+        turn.tick.times.noticed_ns = clock::now_ns();
         self.engine.ring(frame.slot, height);
-        self.turn_of(tick)
+        turn.wait = Wait::since(turn.tick.times.noticed_ns, self.engine_patience);
+        true
     }
 
-    pub(in crate::realtime) fn turn_of(&self, tick: Tick) -> Turn {
-        let engine_wait = Wait::since(tick.times.noticed_ns, self.engine_patience);
-        Turn { tick, engine_wait, admitted: None, was_guards_own: false }
+    /// Whether the stage that needs this part of the engine's step would have to wait for it.
+    pub fn must_wait_for(&self, part: StepPart, turn: &mut Turn) -> bool {
+        turn.tick.fate != Fate::Unanswered && !self.engine.has_answer(part) && turn.wait.spin()
     }
 
     /// Waits for the engine's command, and has the guard send it. `is_intact` says whether the frame is
     /// still whole, now that the engine has read it.
     pub fn send(&mut self, turn: &mut Turn, is_intact: impl FnOnce() -> bool) {
         let (tick, is_driving) = (&mut turn.tick, self.is_driving());
-        let Ok(command) = self.engine.command(&mut turn.engine_wait) else { return self.lose_engine(tick) };
+        let Ok(command) = self.engine.command(&mut turn.wait) else { return self.lose_engine(tick) };
         if tick.fate == Fate::Measured && !is_intact() {
             tick.fate = Fate::Torn;
         }
         tick.times.answered_ns = clock::now_ns();
-        tick.times.stalled_ns = turn.engine_wait.stalled_ns;
+        tick.times.stalled_ns = turn.wait.stalled_ns;
         if tick.fate != Fate::Measured {
             return;
         }
@@ -121,7 +138,7 @@ impl Servo {
         if tick.fate == Fate::Unanswered {
             return;
         }
-        let Ok(measured) = self.engine.measurement(&mut turn.engine_wait) else {
+        let Ok(measured) = self.engine.measurement(&mut turn.wait) else {
             return self.lose_engine(tick);
         };
         tick.times.stages_ns = measured.stages_ns;
@@ -170,7 +187,8 @@ impl Servo {
 
     /// Takes a frame through `sense`, `send` and `settle`.
     pub fn step(&mut self, camera: &mut dyn Camera, frame: Frame, rows_wait: Wait) -> Tick {
-        let mut turn = self.sense(camera, frame, rows_wait);
+        let mut turn = self.turn_for(frame, rows_wait);
+        while !self.sense(camera, frame, &mut turn) {}
         self.send(&mut turn, || matches!(camera.progress(frame), Progress::Whole(_)));
         self.settle(&mut turn);
         turn.tick
@@ -180,7 +198,8 @@ impl Servo {
     pub fn step_from_slopes(&mut self, slopes: &[f32], flux: &[f32]) -> Option<Tick> {
         let mut tick = Tick { mode: self.state.mode, ..Tick::default() };
         tick.times.noticed_ns = clock::now_ns();
-        let mut turn = self.engine.ring_slopes(slopes, flux).then(|| self.turn_of(tick))?;
+        let wait = Wait::since(tick.times.noticed_ns, self.engine_patience);
+        let mut turn = self.engine.ring_slopes(slopes, flux).then(|| Turn::new(tick, wait))?;
         self.send(&mut turn, || true);
         self.settle(&mut turn);
         Some(turn.tick)

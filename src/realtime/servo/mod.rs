@@ -28,6 +28,8 @@ pub struct Servo {
     disturbance: Option<Arc<Disturbance>>,
     /// Whether `state.disturbance` is anything but zero.
     is_displaced: bool,
+    /// Whether the base has reached the flat with no disturbance playing. It spares comparing them in each frame.
+    have_ramps_ended: bool,
     /// Whether the engine has yet to be given `state.inputs`.
     has_new_inputs: bool,
     engine_is_down: bool,
@@ -60,6 +62,7 @@ impl Servo {
             },
             disturbance: None,
             is_displaced: false,
+            have_ramps_ended: false,
             has_new_inputs: true,
             engine_is_down: false,
             engine_patience,
@@ -119,6 +122,7 @@ impl Servo {
         self.state.copy_from(&checkpoint.servo);
         self.guard.assume(&checkpoint.law.sent);
         self.engine.restore(&checkpoint.law);
+        self.have_ramps_ended = false;
         self.has_new_inputs = true;
         self.pass_inputs_on();
     }

@@ -4,6 +4,7 @@ mod crashing;
 mod easing;
 mod guarding;
 mod hostile;
+mod standby;
 mod states;
 mod thread;
 

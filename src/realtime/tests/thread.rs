@@ -1,12 +1,11 @@
 use strehl_hw::{Arrival, Frame, FrameRing, PacedCamera, Pacing, Progress};
 
 use super::*;
-use crate::realtime::cores::schedule;
-use crate::realtime::cycle::LoopState;
+use crate::realtime::scheduling::schedule;
 use crate::testing::sole_use_of_gpu;
 
 const PERIOD: Duration = Duration::from_micros(200);
-const LIMITS: &str = "flat = 0.5\nsafe = 0.25\nmin = 0\nmax = 1\nslew = 0.05\nneighbour = 0.1\nslaves = [{ actuator = 0, masters = [1] }]";
+pub const LIMITS: &str = "flat = 0.5\nsafe = 0.25\nmin = 0\nmax = 1\nslew = 0.05\nneighbour = 0.1\nslaves = [{ actuator = 0, masters = [1] }]";
 
 /// Starts a closed loop that runs until it is stopped, and trips only on a failure.
 fn start(
@@ -35,24 +34,26 @@ fn start_on(
     (running, orders, stager)
 }
 
-fn parts(
+pub fn parts(
     camera: Box<dyn Camera>,
     plan: &Plan,
     mirror: &StrictMirror,
-    engine: fn(&Plan, &dyn Camera) -> Built,
+    engine: impl FnOnce(&Plan, &dyn Camera) -> Built,
     hang_at: Option<u64>,
 ) -> (Servo, Box<dyn Camera>, ThreadOptions, Box<dyn Stager>) {
     let (period, trip) = (PERIOD, TripConfig::default());
     let (engine, stager) = engine(plan, &*camera);
+    let patience = Duration::from_millis(if hang_at.is_some() { 200 } else { 60_000 });
     let (camera, engine) = crate::rig::drill::hang_engine_at(hang_at.unwrap_or(u64::MAX), camera, engine);
     let guard = Guard::new(Box::new(mirror.clone()), plan.mirror().limits.clone(), period).unwrap();
-    let mut servo = Servo::new(guard, engine, plan.clone(), &trip, Duration::from_millis(200));
+    let mut servo = Servo::new(guard, engine, plan.clone(), &trip, patience);
     servo.apply(&mut Change::Switch(Switch::Close)).unwrap();
     let options = ThreadOptions {
         period,
         silence: Duration::from_secs(30),
         rules: TripRules::new(&trip, plan, u64::MAX, false),
         core: None,
+        standby: Standby::Off(None),
         realtime: false,
         frames: None,
         duration: None,
@@ -63,7 +64,7 @@ fn parts(
     (servo, camera, options, stager)
 }
 
-fn await_tick(running: &mut LoopThread, mut wanted: impl FnMut(&Tick) -> bool) -> Tick {
+pub fn await_tick(running: &mut LoopThread, mut wanted: impl FnMut(&Tick) -> bool) -> Tick {
     let mut wait = Wait::at_most(Duration::from_secs(60));
     loop {
         if let Some(tick) = running.ticks().find(&mut wanted) {
@@ -128,38 +129,6 @@ fn a_panic_parks_the_mirror(engine: fn(&Plan, &dyn Camera) -> Built) {
     assert_eq!(mirror.shape(), [0.25; 9]);
 }
 
-fn another_thread_can_take_each_step_of_the_loop(engine: fn(&Plan, &dyn Camera) -> Built) {
-    let plan = plan_with(LIMITS);
-    let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
-    let mut camera = projector(&small_rig(), 3);
-    camera.source().1 = small_rig().frame(&mut random(1));
-    let (servo, camera, options, _stager) = parts(Box::new(camera), &plan, &mirror, engine, None);
-    let (mut state, _orders, _outputs) = LoopState::new(servo, camera, options);
-    let steps: [fn(&mut LoopState); 5] = [
-        |state| assert!(state.begin_turn()),
-        |state| match state.await_frame() {
-            Arrival::Frame(frame) => state.sense(frame),
-            arrival => panic!("{arrival:?}"),
-        },
-        LoopState::send,
-        LoopState::settle,
-        LoopState::report,
-    ];
-    for step in steps.repeat(10) {
-        let take_over = move || {
-            step(&mut state);
-            state
-        };
-        state = std::thread::spawn(take_over).join().unwrap();
-    }
-    assert_eq!(mirror.shape(), ServoBench::new(LIMITS).switch(Switch::Close).steps(10));
-}
-
-#[test]
-fn another_thread_can_take_each_step_of_the_loop_on_the_cpu() {
-    another_thread_can_take_each_step_of_the_loop(on_cpu);
-}
-
 #[test]
 fn the_loop_thread_never_uses_the_heap_on_the_cpu() {
     the_loop_thread_never_uses_the_heap(on_cpu);
@@ -184,7 +153,7 @@ fn the_same_holds_on_a_gpu() {
     let _gpu = sole_use_of_gpu();
     // Each test must leave the GPU free, or the next would find a kernel still resident.
     a_panic_parks_the_mirror(on_gpu);
-    another_thread_can_take_each_step_of_the_loop(on_gpu);
+
     an_engine_that_stops_answering_ends_with_the_mirror_parked(on_gpu);
     the_loop_thread_never_uses_the_heap(on_gpu);
 }

@@ -161,6 +161,7 @@ impl LoopHandle {
             frame: last.frame,
             frames: tally.counts.taken(),
             counts: tally.counts,
+            takeovers: tally.takeovers,
             rate_hz: tally.rate_hz(),
             latency_us: tally.latency.percentiles(),
             residual: Some(last.health.residual)

@@ -36,9 +36,8 @@ impl FrameOutput {
     pub fn open(config: &Config, format: FrameFormat, slices: usize) -> Result<Self> {
         let camera = &config.camera;
         if camera.driver == Some(CameraDriver::Milk) {
-            return Ok(Self::Milk(
-                create(config, key::camera::stream.name, &camera.stream, format, slices)?.0,
-            ));
+            let (stream, _) = create(config, key::camera::stream.name, &camera.stream, format, slices)?;
+            return Ok(Self::Milk(stream.landing(camera.landing)));
         }
         ensure!(slices == 1, "--slices is for a milk stream");
         let mut to = camera.listen.ok_or_else(|| unset(key::camera::listen.name))?;

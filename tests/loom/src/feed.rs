@@ -144,6 +144,20 @@ fn a_whole_frame_comes_before_the_next_one_that_is_landing() {
 }
 
 #[test]
+fn a_frame_that_a_reader_has_not_found_changes_the_digest_that_it_read_before() {
+    loom::model(|| {
+        let ring = ModelRing::start(2, |ring| ring.write(0, &[HEIGHT]));
+        let seen = locks::digest(&ring.locks);
+        if ring.newest(0).is_none() {
+            while locks::digest(&ring.locks) == seen {
+                loom::thread::yield_now();
+            }
+            assert!(ring.newest(0).is_some(), "{BROKEN}: the digest changed before the frame could be found");
+        }
+    });
+}
+
+#[test]
 fn every_ordering_is_needed() {
     let lines = ordered_lines(include_str!("../../../hw/src/feed/locks.rs"));
     let &[withdraw, publish, progress_load, progress_fence, scan] = &lines[..] else {

@@ -141,6 +141,11 @@ fn run_step(exchange: &Exchange<Gain>, pixels: &ModelPixels, step: u64, blocks: 
         }
         Ok(())
     });
+    assert!(
+        exchange.steps_finished() == step * WORKERS as u64,
+        "{BROKEN}: step {step} is not counted as finished"
+    );
+    exchange.visit_totals(|totals| assert_eq!(totals.len(), 1));
     let expected: [f32; GROUPS] = std::array::from_fn(|group| pixel(step, group) as f32);
     let sum = gain(step) * expected.iter().sum::<f32>();
     assert!(

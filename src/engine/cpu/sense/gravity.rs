@@ -1,155 +1,179 @@
 //! The centre of gravity of each window, plain or weighted.
+//!
+//! A window is cut into strips of eight columns, which are summed side by side. The sums of eight windows are
+//! then transposed, so that those windows are summed across side by side too.
 
 use bytemuck::Pod;
 
 use super::{CalibratedFrame, GROUP_SITES, SensedGroup};
+use crate::engine::cpu::Simd;
+use crate::engine::cpu::vectors::Eight;
 use crate::pipeline::Weighting;
 
-/// This many of a window's columns are summed side by side.
-const COLUMNS_AT_ONCE: usize = 8;
-
-type Windows = [[u32; 4]; GROUP_SITES];
-
-#[inline(always)]
-pub(super) fn plain<P: Pod + Into<f32>>(
-    frame: &CalibratedFrame<P>,
-    windows: &Windows,
-    zero: &[f32],
-    flux_floor: f32,
-) -> SensedGroup {
-    slopes(frame.centroids::<false>(windows, &[], [0.0; GROUP_SITES]), zero, flux_floor)
-}
-
-#[inline(always)]
-pub(super) fn weighted<P: Pod + Into<f32>>(
-    frame: &CalibratedFrame<P>,
-    windows: &Windows,
-    Weighting { weights, peak_fraction }: &Weighting,
-    zero: &[f32],
-    flux_floor: f32,
-) -> SensedGroup {
-    let mut cuts = [0.0; GROUP_SITES];
-    for (cut, &window) in cuts.iter_mut().zip(windows).filter(|_| *peak_fraction > 0.0) {
-        *cut = peak_fraction * frame.peak(window);
+const ZEROS: Eight = [0.0; 8];
+const ONES: Eight = [1.0; 8];
+/// Entry `n` keeps the first `n` columns of a strip, and clears the others.
+const KEPT_COLUMNS: [Eight; 9] = {
+    let (mut masks, mut n) = ([ZEROS; 9], 1);
+    while n <= 8 {
+        masks[n] = masks[n - 1];
+        masks[n][n - 1] = f32::from_bits(u32::MAX);
+        n += 1;
     }
-    slopes(frame.centroids::<true>(windows, weights, cuts), zero, flux_floor)
-}
+    masks
+};
 
-/// Takes `zero` off the centroids of the windows that have light. The others give zeros.
+/// Measures a group's windows, and takes `zero` off the centroids of those that have light. The others give
+/// zeros.
 #[inline(always)]
-fn slopes([x, y, flux]: [[f32; GROUP_SITES]; 3], zero: &[f32], flux_floor: f32) -> SensedGroup {
-    let mut group = SensedGroup::default();
-    for (k, zero) in (0..GROUP_SITES).zip(zero.as_chunks::<2>().0) {
-        if flux[k].is_finite() & x[k].is_finite() & y[k].is_finite() & (flux[k] >= flux_floor) {
-            group.signal.0[2 * k] = x[k] - zero[0];
-            group.signal.0[2 * k + 1] = y[k] - zero[1];
-            group.flux[k] = flux[k];
+pub(super) fn slopes<P: Pod + Into<f32>>(
+    simd: Simd,
+    frame: &CalibratedFrame<P>,
+    windows: &[[u32; 4]; GROUP_SITES],
+    weighting: Option<&Weighting>,
+    zero: &[f32],
+    flux_floor: f32,
+) -> SensedGroup {
+    let (mut group, zero) = (SensedGroup::default(), zero.as_chunks::<2>().0);
+    for (half, windows) in windows.as_chunks().0.iter().enumerate() {
+        let [x, y, flux] = frame.centroids(simd, windows, weighting);
+        for (k, zero) in (0..8).zip(zero.iter().skip(8 * half)) {
+            if flux[k].is_finite() & x[k].is_finite() & y[k].is_finite() & (flux[k] >= flux_floor) {
+                let rank = 8 * half + k;
+                group.signal.0[2 * rank] = x[k] - zero[0];
+                group.signal.0[2 * rank + 1] = y[k] - zero[1];
+                group.flux[rank] = flux[k];
+            }
         }
     }
     group
 }
 
+/// Eight columns of a window, of which the last may lie past its edge.
+#[derive(Clone, Copy)]
+struct Strip {
+    /// The index of its first pixel in the frame.
+    start: usize,
+    height: u32,
+    kept_columns: Eight,
+}
+
+/// Where the first of `count` pixels lies from their middle.
+#[inline(always)]
+fn from_middle(count: u32) -> f32 {
+    -0.5 * (count as i32 - 1) as f32
+}
+
 impl<P: Pod + Into<f32>> CalibratedFrame<'_, P> {
-    /// The brightest pixel of a window. No pixel is negative, so comparing their bits compares their values.
+    /// The strip of a window that starts at `column`. Past the window's edge, it has no rows.
     #[inline(always)]
-    fn peak(&self, window: [u32; 4]) -> f32 {
-        let ([x0, y0, width, height], mut peaks) = (window.map(|value| value as usize), [0; COLUMNS_AT_ONCE]);
-        for start in (y0..y0 + height).map(|y| y * self.width + x0) {
-            let end_of_runs = start + width / COLUMNS_AT_ONCE * COLUMNS_AT_ONCE;
-            for first in (start..end_of_runs).step_by(COLUMNS_AT_ONCE) {
-                let raw = self.raw.get_array::<COLUMNS_AT_ONCE>(first);
-                let (dark, flat_field) =
-                    (&self.dark[first..][..COLUMNS_AT_ONCE], &self.flat_field[first..][..COLUMNS_AT_ONCE]);
-                for k in 0..COLUMNS_AT_ONCE {
-                    peaks[k] = self.calibrate(raw[k], dark[k], flat_field[k]).to_bits().max(peaks[k]);
-                }
-            }
-            for i in end_of_runs..start + width {
-                peaks[0] = self.at(i).to_bits().max(peaks[0]);
-            }
+    fn strip(&self, [x0, y0, width, height]: [u32; 4], column: u32) -> Strip {
+        Strip {
+            start: y0 as usize * self.width + (x0 + column) as usize,
+            height: if column < width { height } else { 0 },
+            kept_columns: KEPT_COLUMNS[width.saturating_sub(column).min(8) as usize],
         }
-        f32::from_bits(peaks.into_iter().fold(0, u32::max))
     }
 
-    /// Sums down `N` columns, and returns each one's sum and its moment in y. If `WEIGHTED`, each pixel is
-    /// cut and weighted first.
+    /// Eight calibrated pixels from `start` on, and their weights, if there are any.
     #[inline(always)]
-    fn columns<const N: usize, const WEIGHTED: bool>(
-        &self,
-        first: usize,
-        height: usize,
-        weights: &[f32],
-        cut: f32,
-    ) -> ([f32; N], [f32; N]) {
-        let (mut sums, mut moments, mut dy) = ([0.0; N], [0.0; N], [-0.5 * (height as i32 - 1) as f32; N]);
-        let mut start = first;
-        for _ in 0..height {
-            // Telling the compiler that the start fits in 32 bits lets one comparison serve for all the
-            // bounds checks.
-            let span = start as u32 as usize..start as u32 as usize + N;
-            let (raw, dark, flat_field) = (
-                self.raw.get_array::<N>(span.start),
-                &self.dark[span.clone()],
-                &self.flat_field[span.clone()],
-            );
-            let weights = if WEIGHTED { &weights[span] } else { &[] };
-            for k in 0..N {
-                let mut p = self.calibrate(raw[k], dark[k], flat_field[k]);
-                if WEIGHTED {
-                    p = if p - cut > 0.0 { (p - cut) * weights[k] } else { 0.0 };
+    fn row(&self, simd: Simd, start: usize, weights: Option<&[f32]>) -> (Eight, Eight) {
+        // Telling the compiler that the start fits in 32 bits lets one comparison serve for all the bounds
+        // checks.
+        let span = start as u32 as usize..start as u32 as usize + 8;
+        if span.end > self.raw.len() {
+            let [pixels, weights] = self.last_row(start, weights);
+            return (pixels, weights);
+        }
+        let eight = |values: &[f32]| values[span.clone()].as_chunks().0[0];
+        let (raw, mut values) = (self.raw.get_array::<8>(span.start), ZEROS);
+        for k in 0..8 {
+            values[k] = raw[k].into();
+        }
+        let flattened = simd.times(simd.minus(values, eight(self.dark)), eight(self.flat_field));
+        (simd.larger(simd.minus(flattened, [self.threshold; 8]), ZEROS), weights.map_or(ONES, eight))
+    }
+
+    /// Does what [`row`](Self::row) does, where the frame ends within the eight pixels.
+    #[cold]
+    fn last_row(&self, start: usize, weights: Option<&[f32]>) -> [Eight; 2] {
+        let mut row = [ZEROS; 2];
+        for (k, i) in (start..self.raw.len()).enumerate() {
+            row[0][k] = self.at(i);
+            row[1][k] = weights.map_or(1.0, |weights| weights[i]);
+        }
+        row
+    }
+
+    /// The brightest pixel of each window.
+    #[inline(always)]
+    fn peaks(&self, simd: Simd, windows: &[[u32; 4]; 8]) -> Eight {
+        let mut of_columns = [ZEROS; 8];
+        for (peaks, &window) in of_columns.iter_mut().zip(windows) {
+            for column in (0..window[2]).step_by(8) {
+                let (Strip { mut start, height, kept_columns }, mut in_strip) =
+                    (self.strip(window, column), ZEROS);
+                for _ in 0..height {
+                    in_strip = simd.larger(self.row(simd, start, None).0, in_strip);
+                    start += self.width;
                 }
-                (sums[k], moments[k], dy[k]) = (sums[k] + p, p.mul_add(dy[k], moments[k]), dy[k] + 1.0);
+                *peaks = simd.larger(simd.and(in_strip, kept_columns), *peaks);
             }
+        }
+        let mut peaks = ZEROS;
+        for column in simd.transpose(of_columns) {
+            peaks = simd.larger(column, peaks);
+        }
+        peaks
+    }
+
+    /// Sums down a strip, and returns each column's sum and its moment in y. With `weights`, each pixel first
+    /// loses `cut`, and is then weighted. A column past the window's edge gives zeros, which change no sum.
+    #[inline(always)]
+    fn sum_down(&self, simd: Simd, strip: Strip, weights: Option<&[f32]>, cut: f32) -> (Eight, Eight) {
+        let Strip { mut start, height, kept_columns } = strip;
+        let (mut sums, mut moments, mut dy) = (ZEROS, ZEROS, [from_middle(height); 8]);
+        for _ in 0..height {
+            let (mut p, weight) = self.row(simd, start, weights);
+            if weights.is_some() {
+                p = simd.times(simd.larger(simd.minus(p, [cut; 8]), ZEROS), weight);
+            }
+            sums = simd.plus(sums, p);
+            moments = simd.mul_add(p, dy, moments);
+            dy = simd.plus(dy, ONES);
             start += self.width;
         }
-        (sums, moments)
+        (simd.and(sums, kept_columns), simd.and(moments, kept_columns))
     }
 
-    /// Returns the x, the y and the flux of a group's windows. The columns of each window are summed side by
-    /// side, and then the windows are. A column past a window's edge counts as zero, which changes no sum.
+    /// Returns the x, the y and the flux of eight windows.
     #[inline(always)]
-    fn centroids<const WEIGHTED: bool>(
-        &self,
-        windows: &Windows,
-        weights: &[f32],
-        cuts: [f32; GROUP_SITES],
-    ) -> [[f32; GROUP_SITES]; 3] {
-        let ([mut x, mut y, mut flux, mut dx], mut widths) = ([[0f32; GROUP_SITES]; 4], [0; GROUP_SITES]);
-        for k in 0..GROUP_SITES {
-            (widths[k], dx[k]) = (windows[k][2], -0.5 * (windows[k][2] as i32 - 1) as f32);
-        }
-        let widest = widths.iter().fold(0, |widest, &width| width.max(widest));
-        for column in (0..widest).step_by(COLUMNS_AT_ONCE) {
-            let [mut sums, mut moments] = [[[0.0; COLUMNS_AT_ONCE]; GROUP_SITES]; 2];
-            for (k, &[x0, y0, width, height]) in
-                windows.iter().enumerate().filter(|(_, window)| window[2] > column)
-            {
-                let (first, height) = (y0 as usize * self.width + (x0 + column) as usize, height as usize);
-                if first + (height - 1) * self.width + COLUMNS_AT_ONCE <= self.raw.len() {
-                    (sums[k], moments[k]) =
-                        self.columns::<COLUMNS_AT_ONCE, WEIGHTED>(first, height, weights, cuts[k]);
-                    continue;
-                }
-                for j in 0..COLUMNS_AT_ONCE.min((width - column) as usize) {
-                    ([sums[k][j]], [moments[k][j]]) =
-                        self.columns::<1, WEIGHTED>(first + j, height, weights, cuts[k]);
-                }
+    fn centroids(&self, simd: Simd, windows: &[[u32; 4]; 8], weighting: Option<&Weighting>) -> [Eight; 3] {
+        let weights = weighting.map(|weighting| &weighting.weights[..self.raw.len()]);
+        let cuts = match weighting {
+            Some(&Weighting { peak_fraction, .. }) if peak_fraction > 0.0 => {
+                simd.times([peak_fraction; 8], self.peaks(simd, windows))
             }
-            for j in 0..COLUMNS_AT_ONCE.min((widest - column) as usize) {
-                for k in 0..GROUP_SITES {
-                    let keep = if column + (j as u32) < widths[k] { u32::MAX } else { 0 };
-                    let (sum, moment) = (
-                        f32::from_bits(sums[k][j].to_bits() & keep),
-                        f32::from_bits(moments[k][j].to_bits() & keep),
-                    );
-                    (flux[k], x[k], y[k], dx[k]) =
-                        (flux[k] + sum, sum.mul_add(dx[k], x[k]), y[k] + moment, dx[k] + 1.0);
-                }
+            _ => ZEROS,
+        };
+        let ([mut x, mut y, mut flux, mut dx], mut widest) = ([ZEROS; 4], 0);
+        for k in 0..8 {
+            dx[k] = from_middle(windows[k][2]);
+            widest = widest.max(windows[k][2]);
+        }
+        for column in (0..widest).step_by(8) {
+            let [mut sums, mut moments] = [[ZEROS; 8]; 2];
+            for k in 0..8 {
+                (sums[k], moments[k]) = self.sum_down(simd, self.strip(windows[k], column), weights, cuts[k]);
+            }
+            let (sums, moments) = (simd.transpose(sums), simd.transpose(moments));
+            for j in 0..8 {
+                flux = simd.plus(flux, sums[j]);
+                x = simd.mul_add(sums[j], dx, x);
+                y = simd.plus(y, moments[j]);
+                dx = simd.plus(dx, ONES);
             }
         }
-        for k in 0..GROUP_SITES {
-            (x[k], y[k]) = (x[k] / flux[k], y[k] / flux[k]);
-        }
-        [x, y, flux]
+        [simd.over(x, flux), simd.over(y, flux), flux]
     }
 }

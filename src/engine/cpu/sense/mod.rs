@@ -2,10 +2,12 @@
 //! kernels/estimators.
 
 mod gravity;
+mod lines;
 mod pixels;
 mod pyramid;
 
 use bytemuck::Pod;
+pub use lines::GroupLines;
 use strehl_hw::{PixelType, SlotView};
 
 use super::simd::{Lanes, Simd};
@@ -14,6 +16,9 @@ use crate::pipeline::{Estimator, Geometry, Plan, SensorPlan};
 
 /// This many windows or pupil points make one group of columns.
 const GROUP_SITES: usize = LANES / 2;
+
+/// Pixels are prefetched this many groups before they are measured.
+pub const GROUPS_AHEAD: usize = 2;
 
 /// What a group of sites measured, by rank.
 #[derive(Default)]
@@ -37,19 +42,20 @@ pub fn groups_ready(geometry: &Geometry, rows: usize) -> usize {
 /// Measures one group. `zero` is reference plus offset, by column.
 pub fn measure(simd: Simd, plan: &Plan, zero: &[f32], frame: SlotView, group: usize) -> SensedGroup {
     let sensor = plan.sensor();
-    simd.run(
+    simd.run_with(
         #[inline(always)]
-        || match sensor.geometry.format.pixel {
-            PixelType::U8 => measure_as::<u8>(sensor, zero, frame, group),
-            PixelType::U16 => measure_as::<u16>(sensor, zero, frame, group),
-            PixelType::I16 => measure_as::<i16>(sensor, zero, frame, group),
-            PixelType::F32 => measure_as::<f32>(sensor, zero, frame, group),
+        |simd| match sensor.geometry.format.pixel {
+            PixelType::U8 => measure_as::<u8>(simd, sensor, zero, frame, group),
+            PixelType::U16 => measure_as::<u16>(simd, sensor, zero, frame, group),
+            PixelType::I16 => measure_as::<i16>(simd, sensor, zero, frame, group),
+            PixelType::F32 => measure_as::<f32>(simd, sensor, zero, frame, group),
         },
     )
 }
 
 #[inline(always)]
 fn measure_as<P: Pod + Into<f32>>(
+    simd: Simd,
     sensor: &SensorPlan,
     zero: &[f32],
     frame: SlotView,
@@ -65,9 +71,9 @@ fn measure_as<P: Pod + Into<f32>>(
     };
     let (zero, floor) = (&zero[group * LANES..], sensor.flux_floor);
     match &sensor.estimator {
-        Estimator::Gravity => gravity::plain(&frame, &sites_of(geometry, group).0, zero, floor),
+        Estimator::Gravity => gravity::slopes(simd, &frame, &sites_of(geometry, group).0, None, zero, floor),
         Estimator::WeightedGravity(weighting) => {
-            gravity::weighted(&frame, &sites_of(geometry, group).0, weighting, zero, floor)
+            gravity::slopes(simd, &frame, &sites_of(geometry, group).0, Some(weighting), zero, floor)
         }
         Estimator::Pyramid => {
             let (points, count) = sites_of(geometry, group);
@@ -98,14 +104,9 @@ struct CalibratedFrame<'a, P> {
 
 impl<P: Pod + Into<f32>> CalibratedFrame<'_, P> {
     #[inline(always)]
-    fn calibrate(&self, raw: P, dark: f32, flat_field: f32) -> f32 {
-        let p = (raw.into() - dark) * flat_field - self.threshold;
-        if p > 0.0 { p } else { 0.0 }
-    }
-
-    #[inline(always)]
     fn at(&self, i: usize) -> f32 {
-        self.calibrate(self.raw.get(i), self.dark[i], self.flat_field[i])
+        let p = (self.raw.get(i).into() - self.dark[i]) * self.flat_field[i] - self.threshold;
+        if p > 0.0 { p } else { 0.0 }
     }
 }
 

@@ -73,6 +73,12 @@ struct FinishedStep {
 
 /// The arithmetic that a worker does, under a plan of type `P`.
 pub trait Arithmetic<P> {
+    /// Says that a group will soon be sensed. It is only a hint.
+    fn expect_pixels(&self, _plan: &P, _slot: usize, _group: usize) {}
+
+    /// Says that a group's signal will soon be copied. It is only a hint.
+    fn expect_signal(&self, _signal: &[AtomicU32]) {}
+
     /// Senses one group of the frame in `slot`.
     fn sense(&mut self, plan: &P, slot: usize, group: usize, into: &SharedGroup);
 
@@ -154,6 +160,17 @@ impl<P: Clone> Exchange<P> {
         self.doorbell.0.store(mark(step, slot, groups), Release);
     }
 
+    /// The sum of the steps that the workers have finished. It tells only when to call [`collect`](Self::collect),
+    /// and so needs no ordering.
+    pub fn steps_finished(&self) -> u64 {
+        self.outputs.iter().map(|output| output.done.0.step.load(Relaxed)).sum()
+    }
+
+    /// Shows `visit` where the totals will be read from.
+    pub fn visit_totals(&self, visit: impl Fn(&[AtomicU32])) {
+        self.outputs.iter().for_each(|output| visit(&output.totals));
+    }
+
     /// Waits for each worker to finish `step`, and copies out every row's sum. Returns the time at which the
     /// slopes were all there. `wait_until` polls the condition that it is given, or gives up with an error.
     pub fn collect<E>(
@@ -215,6 +232,9 @@ impl<'a, P: Clone> Worker<'a, P> {
             return;
         }
         if output.sensed.0.load(Relaxed) != bell {
+            for group in (self.next_group..ready).step_by(outputs.len()) {
+                arithmetic.expect_pixels(&self.plan, slot, group);
+            }
             while self.next_group < ready {
                 arithmetic.sense(&self.plan, slot, self.next_group, &groups[self.next_group].0);
                 self.next_group += outputs.len();
@@ -224,6 +244,7 @@ impl<'a, P: Clone> Worker<'a, P> {
         }
         let slowest = outputs.iter().fold(bell, |slowest, other| slowest.min(other.sensed.0.load(Acquire)));
         let sensed = slowest.saturating_sub(mark(step, slot, 0)) as usize;
+        (self.copied_groups..sensed).for_each(|group| arithmetic.expect_signal(&groups[group].0.signal));
         (self.copied_groups..sensed)
             .for_each(|group| load(arithmetic.signal(group), &groups[group].0.signal));
         self.copied_groups = sensed;

@@ -23,7 +23,7 @@ export class Status {
   #recent = [];
 
   show(scene) {
-    const { counts, latency_us, camera_counts } = scene.picture.status;
+    const { counts, takeovers, latency_us, camera_counts } = scene.picture.status;
     this.#pictureS = nowS();
     if (counts.offered !== this.#scene?.picture.status.counts.offered) this.#frameS = this.#pictureS;
     this.#scene = scene;
@@ -38,6 +38,7 @@ export class Status {
     for (const name of ["offered", "on_time", "late", "skipped", "torn"]) setText(name, count(counts[name]));
     for (const name of ["late", "skipped", "torn"])
       element(name).classList.toggle("bad", counts[name] > earlier.counts[name]);
+    setText("takeovers", count(takeovers));
     const counted = Object.entries(camera_counts).filter(([, value]) => value > 0);
     setText("driver", counted.map(([name, value]) => `${name.replaceAll("_", " ")} ${count(value)}`).join(", "));
     for (const name of ["p50", "p99", "p999", "max"]) {
