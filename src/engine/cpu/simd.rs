@@ -183,16 +183,23 @@ pub(super) mod x86 {
     use std::arch::x86_64::{__m128, __m128i, __m256, __m256i, __m512, _mm256_cvtph_ps};
 
     use bytemuck::{bytes_of, cast, pod_read_unaligned};
-    use pulp::core_arch::x86::{Avx, Sse};
+    use pulp::core_arch::x86::Sse;
 
     use super::{LANES, Lanes, ProductPass, Stored};
 
     pulp::simd_type! {
         pub struct Avx2 { pub sse: "sse", pub avx: "avx", pub avx2: "avx2", pub fma: "fma", pub f16c: "f16c" }
-        pub struct Avx512 { pub sse: "sse", pub avx: "avx", pub fma: "fma", pub avx512f: "avx512f" }
+        pub struct Avx512 { pub sse: "sse", pub avx: "avx", pub avx2: "avx2", pub fma: "fma", pub avx512f: "avx512f" }
     }
 
     impl Avx2 {
+        /// Adds the lanes by halves, until eight sums are left.
+        #[inline(always)]
+        fn fold(self, lanes: Lanes) -> __m256 {
+            let [a, b, c, d]: [__m256; 4] = cast(lanes);
+            self.avx._mm256_add_ps(self.avx._mm256_add_ps(a, c), self.avx._mm256_add_ps(b, d))
+        }
+
         #[inline(always)]
         fn mul_add(self, a: __m256, b: __m256, c: __m256) -> __m256 {
             self.fma._mm256_fmadd_ps(a, b, c)
@@ -207,6 +214,14 @@ pub(super) mod x86 {
     }
 
     impl Avx512 {
+        /// Reading the lanes as narrower vectors would make the compiler split them in every step of the product.
+        #[inline(always)]
+        fn fold(self, lanes: Lanes) -> __m256 {
+            let [low, high]: [__m512; 2] = cast(lanes);
+            let [low, high]: [__m256; 2] = cast(self.avx512f._mm512_add_ps(low, high));
+            self.avx._mm256_add_ps(low, high)
+        }
+
         #[inline(always)]
         fn mul_add(self, a: __m512, b: __m512, c: __m512) -> __m512 {
             self.avx512f._mm512_fmadd_ps(a, b, c)
@@ -218,12 +233,10 @@ pub(super) mod x86 {
         }
     }
 
-    /// Adds in the same order as [`Lanes::sum`].
+    /// Adds the last eight sums in the same order as [`Lanes::sum`].
     #[inline(always)]
-    fn sum(sse: Sse, avx: Avx, lanes: Lanes) -> f32 {
-        let [a, b, c, d]: [__m256; 4] = cast(lanes);
-        let [low, high]: [__m128; 2] =
-            cast(avx._mm256_add_ps(avx._mm256_add_ps(a, c), avx._mm256_add_ps(b, d)));
+    fn sum(sse: Sse, eight: __m256) -> f32 {
+        let [low, high]: [__m128; 2] = cast(eight);
         let [a, b, c, d]: [f32; 4] = cast(sse._mm_add_ps(low, high));
         (a + c) + (b + d)
     }
@@ -250,7 +263,7 @@ pub(super) mod x86 {
                     self.vectorize(#[inline(always)] || {
                         pass.run(
                             #[inline(always)] |sums, values, signal| self.add_products(sums, values, signal),
-                            #[inline(always)] |lanes| sum(self.sse, self.avx, lanes),
+                            #[inline(always)] |lanes| sum(self.sse, self.fold(lanes)),
                         )
                     })
                 }

@@ -5,14 +5,51 @@
 use std::arch::x86_64::{__m256, _CMP_GE_OQ};
 use std::array::from_fn;
 
+use bytemuck::Pod;
+
 #[cfg(target_arch = "x86_64")]
 use bytemuck::cast;
 #[cfg(target_arch = "x86_64")]
-use pulp::core_arch::x86::{Avx, Fma};
+use pulp::core_arch::x86::{Avx, Avx2, Fma};
 
 use super::Simd;
 
 pub type Eight = [f32; 8];
+
+/// A type of pixel.
+pub trait Pixel: Pod + Into<f32> {
+    fn widen(simd: Simd, pixels: [Self; 8]) -> Eight;
+}
+
+impl Pixel for f32 {
+    #[inline(always)]
+    fn widen(_: Simd, pixels: Eight) -> Eight {
+        pixels
+    }
+}
+
+/// Declares whole-numbered pixels, by the instruction that widens them and by how many eights of them it is given.
+macro_rules! whole_pixels {
+    ($($pixel:ty = $instruction:ident, $eights:literal;)*) => {$(
+        impl Pixel for $pixel {
+            #[inline(always)]
+            fn widen(simd: Simd, pixels: [Self; 8]) -> Eight {
+                #[cfg(target_arch = "x86_64")]
+                if let Some((avx, avx2, _)) = simd.avx() {
+                    return cast(avx._mm256_cvtepi32_ps(avx2.$instruction(cast([pixels; $eights]))));
+                }
+                _ = simd;
+                pixels.map(Into::into)
+            }
+        }
+    )*};
+}
+
+whole_pixels! {
+    u8 = _mm256_cvtepu8_epi32, 2;
+    u16 = _mm256_cvtepu16_epi32, 1;
+    i16 = _mm256_cvtepi16_epi32, 1;
+}
 
 /// Declares operations that act on each lane alone, by their instruction and by their meaning.
 macro_rules! by_lane {
@@ -21,7 +58,7 @@ macro_rules! by_lane {
         #[inline(always)]
         pub fn $name(self, a: Eight, b: Eight) -> Eight {
             #[cfg(target_arch = "x86_64")]
-            if let Some((avx, _)) = self.avx() {
+            if let Some((avx, ..)) = self.avx() {
                 return cast(avx.$instruction(cast(a), cast(b)));
             }
             let meaning: fn(f32, f32) -> f32 = $meaning;
@@ -33,11 +70,11 @@ macro_rules! by_lane {
 impl Simd {
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
-    fn avx(self) -> Option<(Avx, Fma)> {
+    fn avx(self) -> Option<(Avx, Avx2, Fma)> {
         match self {
             Self::Portable => None,
-            Self::Avx2(simd) => Some((simd.avx, simd.fma)),
-            Self::Avx512(simd) => Some((simd.avx, simd.fma)),
+            Self::Avx2(simd) => Some((simd.avx, simd.avx2, simd.fma)),
+            Self::Avx512(simd) => Some((simd.avx, simd.avx2, simd.fma)),
         }
     }
 
@@ -56,7 +93,7 @@ impl Simd {
     #[inline(always)]
     pub fn mul_add(self, a: Eight, b: Eight, c: Eight) -> Eight {
         #[cfg(target_arch = "x86_64")]
-        if let Some((_, fma)) = self.avx() {
+        if let Some((.., fma)) = self.avx() {
             return cast(fma._mm256_fmadd_ps(cast(a), cast(b), cast(c)));
         }
         from_fn(|k| a[k].mul_add(b[k], c[k]))
@@ -65,7 +102,7 @@ impl Simd {
     #[inline(always)]
     pub fn transpose(self, rows: [Eight; 8]) -> [Eight; 8] {
         #[cfg(target_arch = "x86_64")]
-        if let Some((avx, _)) = self.avx() {
+        if let Some((avx, ..)) = self.avx() {
             let mut halves: [__m256; 8] = cast(rows);
             // Interleaving rows twice transposes each square of four, and the squares then change places.
             for _ in 0..2 {
@@ -92,7 +129,7 @@ impl Simd {
         if let Self::Avx512(simd) = self {
             let apart = simd.avx512f._mm512_abs_ps(simd.avx512f._mm512_sub_ps(cast(*a), cast(*b)));
             return simd.avx512f._mm512_cmp_ps_mask::<_CMP_GE_OQ>(apart, cast([least; 16]));
-        } else if let Some((avx, _)) = self.avx() {
+        } else if let Some((avx, ..)) = self.avx() {
             let ([a, b], mut lanes): ([[Eight; 2]; 2], u16) = (cast([*a, *b]), 0);
             for half in 0..2 {
                 let apart = self.and(self.minus(a[half], b[half]), [f32::from_bits(u32::MAX >> 1); 8]);

@@ -3,11 +3,9 @@
 //! A window is cut into strips of eight columns, which are summed side by side. The sums of eight windows are
 //! then transposed, so that those windows are summed across side by side too.
 
-use bytemuck::Pod;
-
 use super::{CalibratedFrame, GROUP_SITES, SensedGroup};
 use crate::engine::cpu::Simd;
-use crate::engine::cpu::vectors::Eight;
+use crate::engine::cpu::vectors::{Eight, Pixel};
 use crate::pipeline::Weighting;
 
 const ZEROS: Eight = [0.0; 8];
@@ -26,7 +24,7 @@ const KEPT_COLUMNS: [Eight; 9] = {
 /// Measures a group's windows, and takes `zero` off the centroids of those that have light. The others give
 /// zeros.
 #[inline(always)]
-pub(super) fn slopes<P: Pod + Into<f32>>(
+pub(super) fn slopes<P: Pixel>(
     simd: Simd,
     frame: &CalibratedFrame<P>,
     windows: &[[u32; 4]; GROUP_SITES],
@@ -64,7 +62,7 @@ fn from_middle(count: u32) -> f32 {
     -0.5 * (count as i32 - 1) as f32
 }
 
-impl<P: Pod + Into<f32>> CalibratedFrame<'_, P> {
+impl<P: Pixel> CalibratedFrame<'_, P> {
     /// The strip of a window that starts at `column`. Past the window's edge, it has no rows.
     #[inline(always)]
     fn strip(&self, [x0, y0, width, height]: [u32; 4], column: u32) -> Strip {
@@ -86,10 +84,7 @@ impl<P: Pod + Into<f32>> CalibratedFrame<'_, P> {
             return (pixels, weights);
         }
         let eight = |values: &[f32]| values[span.clone()].as_chunks().0[0];
-        let (raw, mut values) = (self.raw.get_array::<8>(span.start), ZEROS);
-        for k in 0..8 {
-            values[k] = raw[k].into();
-        }
+        let values = P::widen(simd, self.raw.get_array(span.start));
         let flattened = simd.times(simd.minus(values, eight(self.dark)), eight(self.flat_field));
         (simd.larger(simd.minus(flattened, [self.threshold; 8]), ZEROS), weights.map_or(ONES, eight))
     }

@@ -11,6 +11,7 @@ pub use lines::GroupLines;
 use strehl_hw::{PixelType, SlotView};
 
 use super::simd::{Lanes, Simd};
+use super::vectors::Pixel;
 use crate::engine::tables::LANES;
 use crate::pipeline::{Estimator, Geometry, Plan, SensorPlan};
 
@@ -54,7 +55,7 @@ pub fn measure(simd: Simd, plan: &Plan, zero: &[f32], frame: SlotView, group: us
 }
 
 #[inline(always)]
-fn measure_as<P: Pod + Into<f32>>(
+fn measure_as<P: Pixel>(
     simd: Simd,
     sensor: &SensorPlan,
     zero: &[f32],
