@@ -28,7 +28,9 @@ class Law {
       sent = command;
       integrator = free;
     } else if (verdict == Verdict::Altered) {
+      // The host leaves the word empty if the guard changed nothing near this actuator.
       sent = __ldcv(links.sent + actuator);
+      if (__float_as_uint(sent) == EMPTY) sent = command;
       integrator = absorb(sent);
     }
   }

@@ -3,7 +3,7 @@
 //! kernels/law.cuh does the same on the GPU, operation for operation.
 
 use super::limit::clamp;
-use crate::pipeline::{Law, flush};
+use crate::pipeline::{BLOCK_ACTUATORS, Law, flush};
 
 /// All that a law carries from one frame to the next. The engine owns it.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,26 +55,51 @@ impl LawState {
 
     /// Ends a step. Returns false if the step's integrator was not finite, which only a fault of the
     /// hardware can cause. The values that were not finite are then left out.
+    ///
+    /// The guard usually alters only a few actuators, so the work is done in blocks. `on_block` is given each
+    /// block's index, and the part of an altered command that lies in it, if that differs from the step's.
     #[inline(always)]
-    pub(super) fn settle(&mut self, verdict: Verdict, step: Provisional, base: &[f32]) -> bool {
+    pub(super) fn settle(
+        &mut self,
+        verdict: Verdict,
+        step: Provisional,
+        base: &[f32],
+        mut on_block: impl FnMut(usize, Option<&[f32]>),
+    ) -> bool {
         let sent = match verdict {
             Verdict::AsComputed => step.command,
             Verdict::Altered(sent) => sent,
             Verdict::Discarded => return true,
         };
-        self.sent.copy_from_slice(sent);
-        // This is a fold because `all` stops early, and so cannot be vectorised.
-        let is_finite = step.integrator.iter().fold(true, |finite, value| finite & value.is_finite());
-        if is_finite && matches!(verdict, Verdict::AsComputed) {
-            self.integrator.copy_from_slice(step.integrator);
-            return true;
+        let mut is_sound = true;
+        for (block, kept) in self.integrator.chunks_mut(BLOCK_ACTUATORS).enumerate() {
+            let (start, n) = (block * BLOCK_ACTUATORS, kept.len());
+            let (free, command) = (&step.integrator[start..][..n], &step.command[start..][..n]);
+            let (sent, base, kept_sent) =
+                (&sent[start..][..n], &base[start..][..n], &mut self.sent[start..][..n]);
+            let (mut differing, mut largest) = (0, 0);
+            for i in 0..n {
+                kept_sent[i] = sent[i];
+                differing |= sent[i].to_bits() ^ command[i].to_bits();
+                largest = free[i].abs().to_bits().max(largest);
+            }
+            let is_finite = f32::from_bits(largest).is_finite();
+            if is_finite && differing == 0 {
+                kept.copy_from_slice(free);
+            } else {
+                for i in 0..n {
+                    kept[i] = absorb(
+                        kept[i],
+                        if free[i].is_finite() { free[i] } else { kept[i] },
+                        base[i],
+                        sent[i],
+                    );
+                }
+            }
+            is_sound &= is_finite;
+            on_block(block, (differing != 0).then_some(sent));
         }
-        for (((kept, &free), &base), &sent) in
-            self.integrator.iter_mut().zip(step.integrator).zip(base).zip(sent)
-        {
-            *kept = absorb(*kept, if free.is_finite() { free } else { *kept }, base, sent);
-        }
-        is_finite
+        is_sound
     }
 }
 

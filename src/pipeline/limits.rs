@@ -8,6 +8,9 @@ use super::{ActuatorMap, UNLIMITED};
 use crate::config::{MirrorConfig, Slave, Values, checksum, key};
 use crate::error::{About, Error, Result, ensure};
 
+/// The guard takes a command in blocks of this many actuators.
+pub const BLOCK_ACTUATORS: usize = 256;
+
 /// The limits on the summed command, with the two shapes that are known to meet them.
 ///
 /// Together they allow a convex set of shapes: the straight way between two allowed shapes is allowed.
@@ -18,6 +21,8 @@ pub struct Limits {
     pub safe: Vec<f32>,
     pub min: Vec<f32>,
     pub max: Vec<f32>,
+    /// For each block of actuators, the highest `min` and the lowest `max`.
+    pub common_ranges: Vec<[f32; 2]>,
     /// The largest change of one actuator from one command to the next.
     pub slew: f32,
     /// The largest change of one actuator in one frame of a ramp.
@@ -102,6 +107,11 @@ impl Limits {
         };
         let flat = values(key::mirror::flat.name, &mirror.flat, 0.0)?;
         let slew = mirror.slew.map_or(UNLIMITED, at_most);
+        let min = values(key::mirror::min.name, &mirror.min, -UNLIMITED)?;
+        let max = values(key::mirror::max.name, &mirror.max, UNLIMITED)?;
+        let common_range = |(min, max): (&[f32], &[f32])| {
+            [min.iter().copied().fold(f32::MIN, f32::max), max.iter().copied().fold(f32::MAX, f32::min)]
+        };
         let limits = Self {
             safe: if mirror.safe.is_some() || mirror.reset_on_exit {
                 values(key::mirror::safe.name, &mirror.safe, 0.0)?
@@ -109,8 +119,13 @@ impl Limits {
                 flat.clone()
             },
             flat,
-            min: values(key::mirror::min.name, &mirror.min, -UNLIMITED)?,
-            max: values(key::mirror::max.name, &mirror.max, UNLIMITED)?,
+            common_ranges: min
+                .chunks(BLOCK_ACTUATORS)
+                .zip(max.chunks(BLOCK_ACTUATORS))
+                .map(common_range)
+                .collect(),
+            min,
+            max,
             slew,
             ramp: mirror.ramp.map_or(slew, at_most).min(slew),
             neighbour: mirror.neighbour.unwrap_or(f64::INFINITY),

@@ -16,11 +16,11 @@ pub use arrays::{check_finite, load_values};
 pub use estimator::{Estimator, Weighting};
 pub use geometry::{Geometry, Sites};
 pub use layout::{MatrixLayout, PlainMatrix, Role};
-pub use limits::{Limits, at_most};
+pub use limits::{BLOCK_ACTUATORS, Limits, at_most};
 pub use load::Supplied;
 pub use map::ActuatorMap;
 pub use matrix::Matrix;
-pub use pairs::{MOST_PAIRS_EACH, RUN_LANES};
+pub use pairs::{MOST_PAIRS_EACH, PairRun, RUN_LANES};
 pub use plan::{Law, MirrorPlan, Plan, SensorPlan};
 pub use stamp::Stamp;
 

@@ -82,6 +82,7 @@ impl PairIndex {
         self.pairs_in_runs[last][lane] = pair;
     }
 
+    #[inline]
     pub fn pairs_of(&self, actuator: usize) -> &[u32] {
         &self.by_actuator[self.starts[actuator] as usize..self.starts[actuator + 1] as usize]
     }

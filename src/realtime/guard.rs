@@ -11,13 +11,13 @@ use std::time::Duration;
 use strehl_hw::{Device, DeviceError, Mirror};
 
 use super::claim::{claim, saved_path};
-use super::clamping::{Clamped, count_saturated, limit_each, limit_one};
+use super::clamping::{Clamped, count_saturated, limit_each};
 use super::commands::{Certainty, Commands};
 use super::crash;
 use super::guarded_mirror::{GuardedMirror, Unparked};
 use crate::config::key;
 use crate::engine::cpu::Simd;
-use crate::engine::limit::is_saturated;
+
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::lock::lock;
 use crate::machine_lock::MachineLock;
@@ -123,7 +123,9 @@ impl Guard {
     }
 
     pub fn set_limits(&mut self, limits: Arc<Limits>) {
-        lock(&self.guarded).limits = limits;
+        let mut guarded = lock(&self.guarded);
+        guarded.limits = limits;
+        guarded.easing.forget_bound();
     }
 
     /// Applies the limits as this version of the arithmetic did, which the replay of an older recording
@@ -138,6 +140,7 @@ impl Guard {
         self.operate(|guarded| {
             guarded.commands.both().1.copy_from_slice(shape);
             guarded.commands.end_send();
+            guarded.easing.forget_bound();
         });
     }
 
@@ -156,19 +159,17 @@ impl Guard {
         let simd = self.simd;
         self.operate(|guarded| {
             let (limits, (last, next)) = (&*guarded.limits, guarded.commands.both());
-            let Clamped { mut altered, mut is_clear } = simd.run(
-                #[inline(always)]
-                || limit_each(next, wanted, last, limits),
-            );
-            for (actuator, value) in limits.followed(wanted, flat) {
-                let (last, min, max) = (last[actuator], limits.min[actuator], limits.max[actuator]);
-                next[actuator] = limit_one(value, last, min, max, limits.slew);
-                altered |= next[actuator].to_bits() != wanted[actuator].to_bits();
-                is_clear &= !is_saturated(next[actuator], last, min, max, limits.slew);
-            }
-            let shortened = guarded.easing.ease(limits, last, next);
+            let clamped @ Clamped { altered, is_clear, .. } =
+                limit_each(simd, next, wanted, last, flat, limits);
+            let shortened = guarded.easing.ease_step(limits, last, next, clamped);
             guarded.hand_over().then_some(Admitted { altered: altered || shortened, shortened, is_clear })
         })
+    }
+
+    /// Does, after a send, what spares the next one some work.
+    pub fn look_ahead(&mut self) {
+        let guarded = &mut *lock(&self.guarded);
+        guarded.easing.renew_bound(&guarded.limits, guarded.commands.last());
     }
 
     /// Sends the last command again. Returns false if the mirror refused it.

@@ -72,6 +72,7 @@ impl GuardedMirror {
         self.send_ns[1] = clock::now_ns();
         let Err(refusal) = outcome else { return true };
         self.refusal.get_or_insert(refusal);
+        self.easing.forget_bound();
         false
     }
 
@@ -114,6 +115,7 @@ impl GuardedMirror {
     /// Takes one step of the ramp to the safe shape if `safe` is true, and otherwise to the flat. From an
     /// allowed shape, every step is allowed. From any other shape, each step comes nearer to being allowed.
     pub fn approach(&mut self, safe: bool) -> bool {
+        self.easing.forget_bound();
         let (limits, (last, next)) = (&*self.limits, self.commands.both());
         next.copy_from_slice(last);
         let has_moved = ramp(next, if safe { &limits.safe } else { &limits.flat }, limits.ramp);

@@ -1,5 +1,7 @@
 //! Receives frames. Each header is looked at first, so that the kernel can put the rows behind it
 //! straight into their slot, and a packet that is refused touches no pixel.
+//!
+//! The rows are left in this core's cache. Moving them out takes longer than a GPU then saves in reading them.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, UdpSocket};
@@ -54,7 +56,6 @@ fn receive(
 ) -> io::Result<()> {
     let Reception { format, readout, spins, .. } = reception;
     let (mut header, mut landing) = ([0; HEADER_BYTES], None::<Frame>);
-    let demotes = std::env::var_os("X_DEMOTE").is_some(); //TMP
     // What has waited since the socket was opened is stale.
     socket.set_nonblocking(true)?;
     while !feed.is_stopped() && socket.recv(&mut header).is_ok() {}
@@ -81,9 +82,6 @@ fn receive(
         if socket::receive_rows(socket, feed, frame, spans)? != length {
             return Err(io::Error::other("another reader took a packet from the socket"));
         }
-        if demotes {
-            socket::demote(feed, frame, readout.spans(part.first..landed, format));
-        } //TMP
         feed.publish(frame, landed, Stamps { published_ns: Some(now_ns), due_ns: None });
         if landed == format.height {
             landing = None;

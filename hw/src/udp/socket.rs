@@ -66,13 +66,3 @@ pub(super) fn receive_rows(
     let length = unsafe { libc::readv(socket.as_raw_fd(), parts.as_ptr(), count as libc::c_int) };
     usize::try_from(length).map_err(|_| io::Error::last_os_error())
 }
-
-//TMP
-pub(super) fn demote(feed: &Feed, frame: Frame, spans: impl Iterator<Item = Range<usize>>) {
-    for span in spans {
-        for offset in span.step_by(64) {
-            // SAFETY: temporary
-            unsafe { std::arch::asm!("cldemote [{}]", in(reg) feed.address(frame.slot).add(offset)) }
-        }
-    }
-}

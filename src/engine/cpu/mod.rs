@@ -3,7 +3,7 @@
 mod reconstruct;
 mod sense;
 mod simd;
-mod vectors;
+pub mod vectors;
 mod workers;
 
 use std::sync::Arc;
@@ -259,7 +259,7 @@ impl Engine for CpuEngine {
         let step = Provisional { integrator: &self.integrator, command: &self.command };
         self.simd.run(
             #[inline(always)]
-            || self.state.settle(verdict, step, &self.inputs.base),
+            || self.state.settle(verdict, step, &self.inputs.base, |_, _| ()),
         );
         self.sensed = 0;
         self.awaits_verdict = false;

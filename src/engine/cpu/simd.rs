@@ -52,9 +52,14 @@ impl<T: Stored> ProductPass<'_, T> {
             let values = |row: usize| &matrix[row * stride + groups.start..][..signal.len()];
             let mut running =
                 if groups.start == 0 { [Lanes::default(); TILE] } else { [sums[a], sums[b], sums[c]] };
-            for (((signal, a), b), c) in signal.iter().zip(values(a)).zip(values(b)).zip(values(c)) {
-                running =
-                    [add(running[0], a, signal), add(running[1], b, signal), add(running[2], c, signal)];
+            // Unless a whole crate is one unit of code, `zip` costs a call, which a short row would feel.
+            let rows = [values(a), values(b), values(c)];
+            for (group, signal) in signal.iter().enumerate() {
+                running = [
+                    add(running[0], &rows[0][group], signal),
+                    add(running[1], &rows[1][group], signal),
+                    add(running[2], &rows[2][group], signal),
+                ];
             }
             if groups.end == stride {
                 [totals[a], totals[b], totals[c]] = [total(running[0]), total(running[1]), total(running[2])];

@@ -2,7 +2,7 @@
 //! gives the same bits. Call them within [`Simd::run_with`], on the instruction set that it hands over.
 
 #[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::{__m256, _CMP_GE_OQ};
+use std::arch::x86_64::{__m256, _CMP_LT_OQ};
 use std::array::from_fn;
 
 use bytemuck::Pod;
@@ -15,6 +15,21 @@ use pulp::core_arch::x86::{Avx, Avx2, Fma};
 use super::Simd;
 
 pub type Eight = [f32; 8];
+pub type Sixteen = [f32; 16];
+
+/// Has every bit of a number but its sign.
+pub const MAGNITUDE: f32 = f32::from_bits(u32::MAX >> 1);
+
+/// Entry `n` has every bit in the lanes whose bit `n` has, and none in the others.
+pub static LANE_MASKS: [Eight; 256] = {
+    let (mut masks, mut index) = ([[0.0; 8]; 256], 0);
+    while index < 256 * 8 {
+        let (entry, lane) = (index / 8, index % 8);
+        masks[entry][lane] = f32::from_bits(if entry >> lane & 1 == 1 { u32::MAX } else { 0 });
+        index += 1;
+    }
+    masks
+};
 
 /// A type of pixel.
 pub trait Pixel: Pod + Into<f32> {
@@ -51,18 +66,32 @@ whole_pixels! {
     i16 = _mm256_cvtepi16_epi32, 1;
 }
 
-/// Declares operations that act on each lane alone, by their instruction and by their meaning.
+/// A vector of eight or of sixteen numbers.
+pub trait Vector: Pod + AsRef<[f32]> + AsMut<[f32]> {}
+
+impl Vector for Eight {}
+impl Vector for Sixteen {}
+
+/// Declares operations that act on each lane alone, by their instructions for eight and for sixteen lanes, and by
+/// their meaning.
 macro_rules! by_lane {
-    ($($(#[$doc:meta])* $name:ident = $instruction:ident, $meaning:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident = $narrow:ident, $wide:ident, $meaning:expr;)*) => {$(
         $(#[$doc])*
         #[inline(always)]
-        pub fn $name(self, a: Eight, b: Eight) -> Eight {
+        pub fn $name<V: Vector>(self, mut a: V, b: V) -> V {
             #[cfg(target_arch = "x86_64")]
-            if let Some((avx, ..)) = self.avx() {
-                return cast(avx.$instruction(cast(a), cast(b)));
+            if let (Self::Avx512(simd), 64) = (self, size_of::<V>()) {
+                return cast(simd.avx512f.$wide(cast(a), cast(b)));
+            } else if let Some((avx, ..)) = self.avx() {
+                if size_of::<V>() == 32 {
+                    return cast(avx.$narrow(cast(a), cast(b)));
+                }
+                let [a, b]: [[__m256; 2]; 2] = [cast(a), cast(b)];
+                return cast([avx.$narrow(a[0], b[0]), avx.$narrow(a[1], b[1])]);
             }
             let meaning: fn(f32, f32) -> f32 = $meaning;
-            from_fn(|k| meaning(a[k], b[k]))
+            a.as_mut().iter_mut().zip(b.as_ref()).for_each(|(a, &b)| *a = meaning(*a, b));
+            a
         }
     )*};
 }
@@ -79,14 +108,50 @@ impl Simd {
     }
 
     by_lane! {
-        plus = _mm256_add_ps, |a, b| a + b;
-        minus = _mm256_sub_ps, |a, b| a - b;
-        times = _mm256_mul_ps, |a, b| a * b;
-        over = _mm256_div_ps, |a, b| a / b;
+        plus = _mm256_add_ps, _mm512_add_ps, |a, b| a + b;
+        minus = _mm256_sub_ps, _mm512_sub_ps, |a, b| a - b;
+        times = _mm256_mul_ps, _mm512_mul_ps, |a, b| a * b;
+        over = _mm256_div_ps, _mm512_div_ps, |a, b| a / b;
         /// The larger of the two, or `b` if either is NaN.
-        larger = _mm256_max_ps, |a, b| if a > b { a } else { b };
+        larger = _mm256_max_ps, _mm512_max_ps, |a, b| if a > b { a } else { b };
+        /// The smaller of the two, or `b` if either is NaN.
+        smaller = _mm256_min_ps, _mm512_min_ps, |a, b| if a < b { a } else { b };
         /// The bits that both have.
-        and = _mm256_and_ps, |a, b| f32::from_bits(a.to_bits() & b.to_bits());
+        and = _mm256_and_ps, _mm512_and_si512, |a, b| f32::from_bits(a.to_bits() & b.to_bits());
+        /// The bits that either has.
+        or = _mm256_or_ps, _mm512_or_si512, |a, b| f32::from_bits(a.to_bits() | b.to_bits());
+    }
+
+    /// How far apart `a` and `b` are.
+    #[inline(always)]
+    pub fn apart(self, a: Sixteen, b: Sixteen) -> Sixteen {
+        self.and(self.minus(a, b), [MAGNITUDE; 16])
+    }
+
+    /// Returns a bit for each lane in which `a` is less than `b`. NaN is neither less nor more than anything.
+    #[inline(always)]
+    pub fn less(self, a: Sixteen, b: Sixteen) -> u16 {
+        #[cfg(target_arch = "x86_64")]
+        if let Self::Avx512(simd) = self {
+            return simd.avx512f._mm512_cmp_ps_mask::<_CMP_LT_OQ>(cast(a), cast(b));
+        } else if let Some((avx, ..)) = self.avx() {
+            let [a, b]: [[__m256; 2]; 2] = [cast(a), cast(b)];
+            let low = avx._mm256_movemask_ps(avx._mm256_cmp_ps::<_CMP_LT_OQ>(a[0], b[0]));
+            let high = avx._mm256_movemask_ps(avx._mm256_cmp_ps::<_CMP_LT_OQ>(a[1], b[1]));
+            return (high << 8 | low) as u16;
+        }
+        (0..16).fold(0, |lanes, k| lanes | u16::from(a[k] < b[k]) << k)
+    }
+
+    /// Keeps the lanes whose bit is set, and clears the others.
+    #[inline(always)]
+    pub fn keep(self, lanes: u16, values: Sixteen) -> Sixteen {
+        #[cfg(target_arch = "x86_64")]
+        if let Self::Avx512(simd) = self {
+            return cast(simd.avx512f._mm512_maskz_mov_ps(lanes, cast(values)));
+        }
+        let masks = [LANE_MASKS[usize::from(lanes as u8)], LANE_MASKS[usize::from(lanes >> 8)]];
+        self.and(values, bytemuck::cast(masks))
     }
 
     /// Computes `a * b + c` with one rounding.
@@ -121,25 +186,6 @@ impl Simd {
         }
         from_fn(|column| from_fn(|row| rows[row][column]))
     }
-
-    /// Returns a bit for each lane in which `a` and `b` differ by `least` or more, once that is rounded.
-    #[inline(always)]
-    pub fn lanes_apart(self, a: &[f32; 16], b: &[f32; 16], least: f32) -> u16 {
-        #[cfg(target_arch = "x86_64")]
-        if let Self::Avx512(simd) = self {
-            let apart = simd.avx512f._mm512_abs_ps(simd.avx512f._mm512_sub_ps(cast(*a), cast(*b)));
-            return simd.avx512f._mm512_cmp_ps_mask::<_CMP_GE_OQ>(apart, cast([least; 16]));
-        } else if let Some((avx, ..)) = self.avx() {
-            let ([a, b], mut lanes): ([[Eight; 2]; 2], u16) = (cast([*a, *b]), 0);
-            for half in 0..2 {
-                let apart = self.and(self.minus(a[half], b[half]), [f32::from_bits(u32::MAX >> 1); 8]);
-                let is_apart = avx._mm256_cmp_ps::<_CMP_GE_OQ>(cast(apart), cast([least; 8]));
-                lanes |= (avx._mm256_movemask_ps(is_apart) as u16) << (8 * half);
-            }
-            return lanes;
-        }
-        (0..16).fold(0, |lanes, k| lanes | u16::from((a[k] - b[k]).abs() >= least) << k)
-    }
 }
 
 #[cfg(test)]
@@ -152,7 +198,11 @@ mod tests {
             let rows = from_fn(|row| from_fn(|column| (10 * row + column) as f32));
             assert_eq!(simd.transpose(rows), from_fn(|row| from_fn(|column| (10 * column + row) as f32)));
             let rising = from_fn(|k| k as f32);
-            assert_eq!(simd.lanes_apart(&rising, &[5.0; 16], 4.0), 0b1111_1110_0000_0011);
+            assert_eq!(simd.less([3.0; 16], simd.apart(rising, [5.0; 16])), 0b1111_1110_0000_0011);
+            assert_eq!(
+                simd.keep(0x8106, rising),
+                from_fn(|k| if [1, 2, 8, 15].contains(&k) { k as f32 } else { 0.0 })
+            );
             assert_eq!(simd.larger([f32::NAN; 8], [0.0; 8]), [0.0; 8]);
         }
     }

@@ -43,6 +43,11 @@ impl Arithmetic<Prepared> for WorkerArithmetic<'_> {
         prepared.lines.prefetch(self.ring.view(slot), group);
     }
 
+    /// The product has just pushed the pixel maps out of this core's cache.
+    fn expect_next_step(&self, prepared: &Prepared, group: usize) {
+        prepared.lines.prefetch_maps(prepared.plan.sensor(), group);
+    }
+
     fn expect_signal(&self, signal: &[AtomicU32]) {
         prefetch_all(signal);
     }

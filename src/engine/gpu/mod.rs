@@ -51,7 +51,7 @@ use super::{
 use crate::config::GpuChoice;
 use crate::error::{Error, Result};
 use crate::lock::lock;
-use crate::pipeline::{Law, Plan};
+use crate::pipeline::{BLOCK_ACTUATORS, Law, Plan};
 
 #[derive(Clone, Copy, Debug)]
 pub struct GpuOptions {
@@ -89,6 +89,8 @@ struct GpuEngine {
     /// does the kernel's own, so that nobody waits for the kernel to send its state back.
     state: LawState,
     inputs: LawInputs,
+    /// For each block of actuators, whether the mapped `sent` holds values there, or is empty.
+    filled_blocks: Vec<bool>,
     bell: Doorbell,
 }
 
@@ -125,6 +127,7 @@ fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngin
         slopes: plan.slopes(),
         state: LawState::at(&plan.mirror().limits.flat),
         inputs: LawInputs::at(&plan.mirror().limits.flat, false),
+        filled_blocks: vec![true; plan.actuators().div_ceil(BLOCK_ACTUATORS)],
         bell: Doorbell { step: 1, ..Doorbell::default() },
     };
     let mut wait = Wait::at_most(Duration::from_secs(30));
@@ -230,6 +233,7 @@ impl GpuEngine {
         if reloads & Doorbell::RELOAD_STATE != 0 {
             integrator.get_mut().copy_from_slice(&self.state.integrator);
             sent.get_mut().copy_from_slice(&self.state.sent);
+            self.filled_blocks.fill(true);
         }
         self.bell.reloads |= reloads;
     }
@@ -292,13 +296,20 @@ impl Engine for GpuEngine {
     fn settle(&mut self, verdict: Verdict) {
         let MappedArrays { next_integrator, command, sent, .. } = &mut self.memory.mapped;
         let step = Provisional { integrator: next_integrator.get(), command: command.get() };
+        // The kernel keeps its own command wherever `sent` is empty, so only the altered blocks are written.
+        let (sent, filled) = (sent.get_mut(), &mut self.filled_blocks);
+        let write_block = |block: usize, altered: Option<&[f32]>| {
+            let span = block * BLOCK_ACTUATORS..sent.len().min((block + 1) * BLOCK_ACTUATORS);
+            match (altered, std::mem::replace(&mut filled[block], altered.is_some())) {
+                (Some(altered), _) => sent[span].copy_from_slice(altered),
+                (None, true) => sent[span].fill(f32::from_bits(EMPTY)),
+                (None, false) => {}
+            }
+        };
         let is_sound = self.simd.run(
             #[inline(always)]
-            || self.state.settle(verdict, step, &self.inputs.base),
+            || self.state.settle(verdict, step, &self.inputs.base, write_block),
         );
-        if let Verdict::Altered(altered) = verdict {
-            sent.get_mut().copy_from_slice(altered);
-        }
         self.empty_command();
         // Every block has computed this step, and so has seen the reloads that came before it.
         self.bell = Doorbell { verdict: Doorbell::code(verdict), reloads: 0, ..self.bell };

@@ -1,74 +1,109 @@
 //! Keeps `mirror.neighbour`.
 //!
-//! One vector pass finds the pairs that are too far apart. A sweep then visits only those, and the pairs of the
-//! actuators that it moves, in the order of `Limits::pairs`. Every other pair is within the limit, so the result
+//! One vector pass finds the pairs that are too far apart. A sweep then visits only those, and any that it puts
+//! too far apart on its way, in the order of `Limits::pairs`. Every other pair is within the limit, so the result
 //! is that of a sweep over them all.
 
 use crate::engine::cpu::Simd;
+use crate::engine::cpu::vectors::Sixteen;
 use crate::engine::limit::clamp;
-use crate::pipeline::{Limits, MOST_PAIRS_EACH, RUN_LANES, at_most, flush};
+use crate::pipeline::{Limits, MOST_PAIRS_EACH, PairRun, RUN_LANES, at_most, flush};
+
+/// This many runs of pairs are measured before the widest gap among them is judged.
+const RUNS_AT_ONCE: usize = 8;
 
 /// The pairs that may be too far apart.
 pub struct SteepPairs {
     /// A bit for each pair. There is room for as many pairs as any limits can have.
     marks: Vec<u64>,
-    /// Only the words before this one can have a mark.
-    words_in_use: usize,
+    /// How many of the bits are set.
+    marked: usize,
 }
 
 fn apart(shape: &[f32], [a, b]: [u32; 2]) -> f64 {
     f64::from(shape[a as usize]) - f64::from(shape[b as usize])
 }
 
+/// How far apart the pairs of a run are, once that is rounded. Its other lanes give zeros.
+#[inline(always)]
+fn gaps(simd: Simd, shape: &[f32], &PairRun { low, high, lanes }: &PairRun) -> Sixteen {
+    let from = |first: u16| shape[usize::from(first)..usize::from(first) + RUN_LANES].as_chunks().0[0];
+    simd.keep(lanes, simd.apart(from(low), from(high)))
+}
+
 impl SteepPairs {
     pub fn new(actuators: usize) -> Self {
-        // Filling with ones touches every page, which zeros would not.
-        let words = (MOST_PAIRS_EACH * actuators).div_ceil(64);
-        Self { marks: vec![u64::MAX; words], words_in_use: words }
+        // Filling with ones first touches every page, which zeros would not.
+        let mut marks = vec![u64::MAX; (MOST_PAIRS_EACH * actuators).div_ceil(64)];
+        std::hint::black_box(&mut marks).fill(0);
+        Self { marks, marked: 0 }
     }
 
-    fn mark(&mut self, pair: u32) {
-        let word = pair as usize / 64;
-        self.marks[word] |= 1 << (pair % 64);
-        self.words_in_use = self.words_in_use.max(word + 1);
-    }
-
-    #[inline(never)]
-    fn mark_if_steep(&mut self, limits: &Limits, shape: &[f32], pair: u32) {
-        if apart(shape, limits.pairs[pair as usize]).abs() > limits.neighbour {
-            self.mark(pair);
+    pub fn clear(&mut self) {
+        for word in &mut self.marks {
+            if self.marked == 0 {
+                return;
+            }
+            self.marked -= std::mem::take(word).count_ones() as usize;
         }
     }
 
-    /// Marks exactly those pairs that are too far apart in `shape`, which must be finite. Returns whether there
-    /// are any.
-    pub fn find(&mut self, simd: Simd, limits: &Limits, shape: &[f32]) -> bool {
-        self.marks[..std::mem::take(&mut self.words_in_use)].fill(0);
+    pub fn is_empty(&self) -> bool {
+        self.marked == 0
+    }
+
+    /// Marks a pair if it is too far apart, and returns how far apart it is.
+    #[inline(always)]
+    fn mark_if_steep(&mut self, limits: &Limits, shape: &[f32], pair: u32) -> f64 {
+        let gap = apart(shape, limits.pairs[pair as usize]).abs();
+        if gap > limits.neighbour {
+            let (word, bit) = (&mut self.marks[pair as usize / 64], 1 << (pair % 64));
+            self.marked += usize::from(*word & bit == 0);
+            *word |= bit;
+        }
+        gap
+    }
+
+    /// Marks exactly those pairs that are too far apart in `shape`, which must be finite. Returns a distance that
+    /// no pair exceeds.
+    pub fn find(&mut self, simd: Simd, limits: &Limits, shape: &[f32]) -> f64 {
+        self.clear();
         let index = &*limits.pair_index;
-        // Rounding keeps the order of values, so a difference that rounds to less than this is within the limit.
-        let least = at_most(limits.neighbour);
-        simd.run_with(
+        // Rounding keeps the order of values, so a gap that rounds to less than this is within the limit.
+        let least = [at_most(limits.neighbour); RUN_LANES];
+        let widest = simd.run_with(
             #[inline(always)]
             |simd| {
-                let lanes_from =
-                    |first: u16| &shape[usize::from(first)..usize::from(first) + RUN_LANES].as_chunks().0[0];
-                for (run, pairs) in index.runs.iter().zip(&index.pairs_in_runs) {
-                    let mut lanes =
-                        simd.lanes_apart(lanes_from(run.low), lanes_from(run.high), least) & run.lanes;
-                    while lanes != 0 {
-                        self.mark_if_steep(limits, shape, pairs[lanes.trailing_zeros() as usize]);
-                        lanes &= lanes - 1;
+                let mut widest = [0.0; RUN_LANES];
+                for (batch, runs) in index.runs.chunks(RUNS_AT_ONCE).enumerate() {
+                    let mut in_batch = [0.0; RUN_LANES];
+                    for run in runs {
+                        in_batch = simd.larger(gaps(simd, shape, run), in_batch);
+                    }
+                    widest = simd.larger(widest, in_batch);
+                    if simd.less(in_batch, least) == u16::MAX {
+                        continue;
+                    }
+                    for (place, run) in runs.iter().enumerate() {
+                        let mut lanes = run.lanes & !simd.less(gaps(simd, shape, run), least);
+                        while lanes != 0 {
+                            let pairs = &index.pairs_in_runs[batch * RUNS_AT_ONCE + place];
+                            self.mark_if_steep(limits, shape, pairs[lanes.trailing_zeros() as usize]);
+                            lanes &= lanes - 1;
+                        }
                     }
                 }
+                widest
             },
         );
-        index.loose.iter().for_each(|&pair| self.mark_if_steep(limits, shape, pair));
-        self.words_in_use > 0
+        let widest = f32::from_bits(widest.iter().fold(0, |most, gap| gap.to_bits().max(most)));
+        let loose = index.loose.iter().map(|&pair| self.mark_if_steep(limits, shape, pair));
+        loose.fold(widest.next_up().into(), f64::max).next_up()
     }
 
     /// Sweeps once over the marked pairs. Returns false if none was too far apart.
     pub fn sweep(&mut self, limits: &Limits, last: &[f32], next: &mut [f32], backwards: bool) -> bool {
-        let words = if self.words_in_use > 0 { limits.pairs.len().div_ceil(64) } else { 0 };
+        let words = if self.is_empty() { 0 } else { limits.pairs.len().div_ceil(64) };
         let mut was_steep = false;
         for word in (0..words).map(|turn| if backwards { words - 1 - turn } else { turn }) {
             // A mark that is made ahead of the sweep is met in this sweep, and one behind it in the next.
@@ -78,15 +113,14 @@ impl SteepPairs {
                 let bit = if backwards { marks.ilog2() } else { marks.trailing_zeros() };
                 ahead = if backwards { (1 << bit) - 1 } else { u64::MAX << bit << 1 };
                 self.marks[word] &= !(1 << bit);
+                self.marked -= 1;
                 let pair = limits.pairs[64 * word + bit as usize];
                 if ease_pair(pair, limits.neighbour, last, next) {
                     was_steep = true;
                     for actuator in pair {
-                        limits
-                            .pair_index
-                            .pairs_of(actuator as usize)
-                            .iter()
-                            .for_each(|&pair| self.mark(pair));
+                        for &other in limits.pair_index.pairs_of(actuator as usize) {
+                            self.mark_if_steep(limits, next, other);
+                        }
                     }
                 }
             }
@@ -156,7 +190,9 @@ mod tests {
             let mut marked: Vec<f32> =
                 last.iter().map(|last| last + random.random_range(-size..size)).collect();
             let mut all = marked.clone();
-            assert_eq!(steep.find(simd, &limits, &marked), !limits.allows(&all), "seed {seed}");
+            let widest = limits.pairs.iter().map(|&pair| apart(&all, pair).abs()).fold(0.0, f64::max);
+            assert!((widest..widest + 1e-6).contains(&steep.find(simd, &limits, &marked)), "seed {seed}");
+            assert_eq!(steep.is_empty(), limits.allows(&all), "seed {seed}");
             for backwards in [false, true].repeat(3) {
                 let mut pairs = limits.pairs.clone();
                 if backwards {
@@ -183,7 +219,8 @@ mod tests {
             for &[a, b] in &limits.pairs {
                 for (value, is_steep) in [(half, false), (half.next_up(), true), (0.0, false)] {
                     (shape[a as usize], shape[b as usize]) = (value, -value);
-                    assert_eq!(steep.find(simd, &limits, &shape), is_steep, "seed {seed}, {a} and {b}");
+                    steep.find(simd, &limits, &shape);
+                    assert_eq!(!steep.is_empty(), is_steep, "seed {seed}, {a} and {b}");
                 }
             }
         }

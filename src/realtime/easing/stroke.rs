@@ -3,14 +3,14 @@
 use crate::engine::cpu::Simd;
 use crate::pipeline::{Limits, flush};
 
-const LANES: usize = 32;
+const LANES: usize = 128;
 
 /// The order in which a sum over the actuators is added up. Either is in f64.
 #[derive(Clone, Copy)]
 pub enum Summation {
     /// One actuator after another. Each addition waits for the last, so a large mirror takes tens of microseconds.
     InOrder,
-    /// Actuator `a` is added into lane `a % LANES`, and the lanes are then added in rising order.
+    /// Actuator `a` is added into lane `a % LANES`, and the lanes are then added by halves.
     InLanes(Simd),
 }
 
@@ -27,23 +27,25 @@ impl Summation {
         let Self::InLanes(simd) = self else {
             return last.iter().zip(next).map(|(&last, &next)| term(last, next)).sum();
         };
-        let ((last, last_rest), (next, next_rest)) = (last.as_chunks::<LANES>(), next.as_chunks::<LANES>());
-        let mut lanes = simd.run(
+        simd.run(
             #[inline(always)]
             || {
                 let mut lanes = [0.0; LANES];
-                for (last, next) in last.iter().zip(next) {
-                    for k in 0..LANES {
+                for start in (0..next.len()).step_by(LANES) {
+                    let n = LANES.min(next.len() - start);
+                    let (last, next) = (&last[start..][..n], &next[start..][..n]);
+                    for k in 0..n {
                         lanes[k] += term(last[k], next[k]);
                     }
                 }
-                lanes
+                for half in [64, 32, 16, 8, 4, 2, 1] {
+                    for k in 0..half {
+                        lanes[k] += lanes[k + half];
+                    }
+                }
+                lanes[0]
             },
-        );
-        for ((lane, &last), &next) in lanes.iter_mut().zip(last_rest).zip(next_rest) {
-            *lane += term(last, next);
-        }
-        lanes.iter().sum()
+        )
     }
 
     /// How far the total stroke of `shape` is over its limit. It is not positive if the limit holds.
@@ -58,14 +60,18 @@ impl Summation {
         let simd = if let Self::InLanes(simd) = self { simd } else { Simd::Portable };
         simd.run(
             #[inline(always)]
-            || {
+            move || {
                 for (next, &last) in next.iter_mut().zip(last) {
                     // No size is negative, so its bits have the order of its value, and one less is the next lower size.
+                    let (before, wanted) = (last.abs().to_bits() as i32, next.abs().to_bits() as i32);
                     let exact = f64::from(last.abs()) + kept * growth(last, *next);
                     let nearest = exact as f32;
-                    let at_most = nearest.to_bits().wrapping_sub(u32::from(f64::from(nearest) > exact));
-                    let size = f32::from_bits(at_most.min(next.abs().to_bits().wrapping_sub(1)));
-                    *next = if next.abs() > last.abs() { flush(size.copysign(*next)) } else { *next };
+                    let at_most =
+                        (nearest.to_bits() as i32).wrapping_sub(i32::from(f64::from(nearest) > exact));
+                    // An actuator that has not grown gets its last size for `at_most`, and so keeps the one it wants. With
+                    // no branch, the loop is vectorised.
+                    let size = at_most.min(wanted.wrapping_sub(i32::from(wanted > before)));
+                    *next = flush(f32::from_bits(size as u32).copysign(*next));
                 }
             },
         );

@@ -69,7 +69,7 @@ impl Servo {
 
     /// Starts the engine on the rows that have landed. Returns false if there are more to wait for.
     pub fn sense(&mut self, camera: &mut dyn Camera, frame: Frame, turn: &mut Turn) -> bool {
-        let height = self.plan.sensor().geometry.format.height;
+        let (height, rung_before) = (self.plan.sensor().geometry.format.height, turn.rows_rung);
         turn.tick.fate = loop {
             match camera.progress(frame) {
                 Progress::Whole(stamps) => {
@@ -83,7 +83,9 @@ impl Servo {
                     self.engine.ring(frame.slot, rows);
                 }
                 Progress::Rows(_) if turn.wait.spin() => {
-                    self.engine.keep_alive();
+                    if turn.rows_rung == rung_before {
+                        self.engine.keep_alive();
+                    }
                     return false;
                 }
                 Progress::Rows(_) => break Fate::Silent,
@@ -156,6 +158,7 @@ impl Servo {
         });
         if let Some(admitted) = turn.admitted {
             tick.health.saturated = self.guard.saturated(admitted);
+            self.guard.look_ahead();
             self.state.ramps_due = true;
         }
     }

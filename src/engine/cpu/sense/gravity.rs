@@ -5,21 +5,11 @@
 
 use super::{CalibratedFrame, GROUP_SITES, SensedGroup};
 use crate::engine::cpu::Simd;
-use crate::engine::cpu::vectors::{Eight, Pixel};
+use crate::engine::cpu::vectors::{Eight, LANE_MASKS, Pixel};
 use crate::pipeline::Weighting;
 
 const ZEROS: Eight = [0.0; 8];
 const ONES: Eight = [1.0; 8];
-/// Entry `n` keeps the first `n` columns of a strip, and clears the others.
-const KEPT_COLUMNS: [Eight; 9] = {
-    let (mut masks, mut n) = ([ZEROS; 9], 1);
-    while n <= 8 {
-        masks[n] = masks[n - 1];
-        masks[n][n - 1] = f32::from_bits(u32::MAX);
-        n += 1;
-    }
-    masks
-};
 
 /// Measures a group's windows, and takes `zero` off the centroids of those that have light. The others give
 /// zeros.
@@ -33,11 +23,12 @@ pub(super) fn slopes<P: Pixel>(
     flux_floor: f32,
 ) -> SensedGroup {
     let (mut group, zero) = (SensedGroup::default(), zero.as_chunks::<2>().0);
-    for (half, windows) in windows.as_chunks().0.iter().enumerate() {
-        let [x, y, flux] = frame.centroids(simd, windows, weighting);
-        for (k, zero) in (0..8).zip(zero.iter().skip(8 * half)) {
+    for half in 0..2 {
+        let [x, y, flux] = frame.centroids(simd, &windows.as_chunks().0[half], weighting);
+        for k in 0..8 {
+            let rank = 8 * half + k;
+            let Some(zero) = zero.get(rank) else { break };
             if flux[k].is_finite() & x[k].is_finite() & y[k].is_finite() & (flux[k] >= flux_floor) {
-                let rank = 8 * half + k;
                 group.signal.0[2 * rank] = x[k] - zero[0];
                 group.signal.0[2 * rank + 1] = y[k] - zero[1];
                 group.flux[rank] = flux[k];
@@ -69,7 +60,7 @@ impl<P: Pixel> CalibratedFrame<'_, P> {
         Strip {
             start: y0 as usize * self.width + (x0 + column) as usize,
             height: if column < width { height } else { 0 },
-            kept_columns: KEPT_COLUMNS[width.saturating_sub(column).min(8) as usize],
+            kept_columns: LANE_MASKS[(1 << width.saturating_sub(column).min(8)) - 1],
         }
     }
 
@@ -104,7 +95,8 @@ impl<P: Pixel> CalibratedFrame<'_, P> {
     #[inline(always)]
     fn peaks(&self, simd: Simd, windows: &[[u32; 4]; 8]) -> Eight {
         let mut of_columns = [ZEROS; 8];
-        for (peaks, &window) in of_columns.iter_mut().zip(windows) {
+        for k in 0..8 {
+            let (window, peaks) = (windows[k], &mut of_columns[k]);
             for column in (0..window[2]).step_by(8) {
                 let (Strip { mut start, height, kept_columns }, mut in_strip) =
                     (self.strip(window, column), ZEROS);

@@ -6,7 +6,7 @@
 use strehl_hw::SlotView;
 
 use super::GROUP_SITES;
-use crate::engine::cpu::simd::{LINE_BYTES, prefetch};
+use crate::engine::cpu::simd::{LINE_BYTES, prefetch, prefetch_all};
 use crate::pipeline::{Estimator, SensorPlan, Sites};
 
 /// Asking for more lines than this at once would only push the first ones out again.
@@ -37,6 +37,22 @@ impl GroupLines {
             lines.into_iter().take(MOST_LINES).map(|line| (line * LINE_BYTES) as u32).collect()
         };
         Self(geometry.order.chunks(GROUP_SITES).map(of_group).collect())
+    }
+
+    /// Prefetches the dark, the flat field and the weights that belong to a group's lines.
+    pub fn prefetch_maps(&self, sensor: &SensorPlan, group: usize) {
+        let pixel_bytes = sensor.geometry.format.pixel.bytes();
+        let weights = if let Estimator::WeightedGravity(weighting) = &sensor.estimator {
+            &weighting.weights[..]
+        } else {
+            &[]
+        };
+        for map in [&sensor.dark[..], &sensor.flat_field[..], weights] {
+            for &offset in self.0.get(group).map_or(&[][..], |lines| lines) {
+                let first = offset as usize / pixel_bytes;
+                prefetch_all(map.get(first..=first + LINE_BYTES / pixel_bytes).unwrap_or_default());
+            }
+        }
     }
 
     #[inline]

@@ -76,6 +76,9 @@ pub trait Arithmetic<P> {
     /// Says that a group will soon be sensed. It is only a hint.
     fn expect_pixels(&self, _plan: &P, _slot: usize, _group: usize) {}
 
+    /// Says that a group will be sensed in the next step, which may be long in coming. It is only a hint.
+    fn expect_next_step(&self, _plan: &P, _group: usize) {}
+
     /// Says that a group's signal will soon be copied. It is only a hint.
     fn expect_signal(&self, _signal: &[AtomicU32]) {}
 
@@ -258,6 +261,9 @@ impl<'a, P: Clone> Worker<'a, P> {
             self.finished_step = step;
             self.next_group = self.index;
             self.copied_groups = 0;
+            for group in (self.index..groups.len()).step_by(outputs.len()) {
+                arithmetic.expect_next_step(&self.plan, group);
+            }
         }
     }
 }
