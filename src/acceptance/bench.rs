@@ -14,7 +14,7 @@ use strehl_sim::Movie;
 use super::host::Host;
 use crate::config::{Config, EngineChoice, Precision};
 use crate::engine::reference::{self, first_mismatch};
-use crate::engine::{Built, Engine, LawInputs, LawState, Verdict, Wait, cpu, gpu};
+use crate::engine::{Built, Engine, LawInputs, LawState, Verdict, Wait, Warmer, cpu, gpu};
 use crate::error::{Error, Result, ensure};
 use crate::pipeline::{Limits, Plan};
 use crate::realtime::{Cores, allowed_cores, confine, pin};
@@ -264,6 +264,16 @@ fn time(
         }
     };
 
+    // The loop waits in the same way.
+    let mut warmer =
+        if let TimedMethod::Engine(engine) = &timed { engine.warmer() } else { Warmer::default() };
+    let mut wait_until = |due_ns| loop {
+        let now_ns = clock::now_ns();
+        if now_ns >= due_ns {
+            break now_ns;
+        }
+        warmer.warm();
+    };
     let mut state = LawState::at(&plan.mirror().limits.flat);
     let (mut latency, mut stages, mut samples) =
         (Durations::default(), <[Durations; 3]>::default(), Vec::new());
@@ -271,14 +281,14 @@ fn time(
         let Arrival::Frame(frame) = camera.newest()? else { return Err(Error::new("the movie has ended")) };
         let mut rows_due_ns = due_ns.saturating_sub((blocks as u64 - 1) * block_ns).max(clock::now_ns());
         while let Progress::Rows(rows) = camera.progress(frame) {
-            clock::spin_until(rows_due_ns);
+            wait_until(rows_due_ns);
             if let TimedMethod::Engine(engine) = &mut timed {
                 engine.ring(frame.slot, rows);
             }
             rows_due_ns += block_ns;
         }
         // An engine that is behind with the earlier rows is late for the last ones too.
-        let now_ns = clock::spin_until(rows_due_ns);
+        let now_ns = wait_until(rows_due_ns);
         let start_ns = if blocks > 1 { rows_due_ns } else { now_ns };
         let mut wait = Wait::since(now_ns, Duration::from_secs(10));
         let command = match &mut timed {

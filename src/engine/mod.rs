@@ -17,6 +17,7 @@ pub mod limit;
 pub mod reference;
 mod tables;
 mod wait;
+mod warmer;
 
 use std::any::Any;
 
@@ -25,6 +26,7 @@ pub use law::{LawInputs, LawState, Verdict};
 use serde::{Deserialize, Serialize};
 use strehl_hw::Watch;
 pub use wait::{Failure, Wait};
+pub use warmer::Warmer;
 
 use crate::error::Result;
 use crate::pipeline::Plan;
@@ -98,6 +100,11 @@ pub trait Engine: Send {
     /// A watch that changes when [`has_answer`](Self::has_answer) may have. It must be dropped before the engine.
     fn watch(&self) -> Option<Watch> {
         None
+    }
+
+    /// What the thread that steps this engine should do while it waits for a frame.
+    fn warmer(&self) -> Warmer {
+        Warmer::default()
     }
 
     /// The threads that should get the loop's priority.

@@ -62,6 +62,16 @@ impl Law {
 }
 
 impl SensorPlan {
+    /// The arrays that have a value for each pixel: the dark, the flat field and, if there are any, the weights.
+    pub fn pixel_maps(&self) -> [&[f32]; 3] {
+        let weights = if let Estimator::WeightedGravity(weighting) = &self.estimator {
+            &weighting.weights[..]
+        } else {
+            &[]
+        };
+        [&self.dark, &self.flat_field, weights]
+    }
+
     /// See [`Estimator::flux_shares`].
     pub fn flux_shares(&self) -> Option<usize> {
         self.estimator.flux_shares(self.geometry.site_count())

@@ -14,7 +14,7 @@ use super::change::{OrderReceiver, order_channel};
 use super::servo::Turn;
 use super::standby::{Awaited, Resumption, Steps, Watches};
 use super::{Applied, Fate, Order, OrderSender, Servo, Standby, Tap, Tick, TripMonitor, TripRules, Usage};
-use crate::engine::{PinnedThread, StepPart, Wait};
+use crate::engine::{Engine, StepPart, Wait};
 use crate::error::Result;
 
 /// How many taps a loop can have.
@@ -234,8 +234,8 @@ impl LoopState {
         self.watches.clone()
     }
 
-    pub fn engine_threads(&mut self) -> Vec<PinnedThread> {
-        self.servo.engine().map_or(Vec::new(), |engine| engine.pinned_threads().to_vec())
+    pub fn engine(&mut self) -> Option<&mut dyn Engine> {
+        self.servo.engine()
     }
 
     fn resume(&mut self, Resumption { now_ns, stalled_ns, worked_ns, is_takeover }: Resumption) {

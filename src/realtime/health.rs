@@ -1,5 +1,7 @@
 //! The few numbers that the trips and the status line need from each frame.
 
+use crate::engine::cpu::Simd;
+
 /// A summary of one measured frame.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Health {
@@ -11,26 +13,31 @@ pub struct Health {
     pub saturated: u32,
 }
 
-/// The sum of `term` over two slices, in lanes so that it vectorises.
-fn sum(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
-    let mut lanes = [0.0; 16];
-    for (a, b) in a.iter().zip(b) {
-        lanes = std::array::from_fn(|lane| lanes[lane] + term(a[lane], b[lane]));
+/// Adds up `values`, or their squares, in sixteen lanes.
+#[inline(always)]
+fn sum(simd: Simd, values: &[f32], squared: bool) -> f32 {
+    let ((vectors, rest), mut lanes) = (values.as_chunks(), [0.0; 16]);
+    for &vector in vectors {
+        lanes = simd.plus(lanes, if squared { simd.times(vector, vector) } else { vector });
     }
-    lanes.into_iter().chain(a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b))).sum()
+    lanes.into_iter().chain(rest.iter().map(|&value| if squared { value * value } else { value })).sum()
 }
 
 impl Health {
     /// Summarises a frame. Every site counts as dark if their summed flux is under `least_total`.
-    pub fn of(slopes: &[f32], flux: &[f32], min_flux: f32, least_total: f32) -> Self {
-        let total = sum(flux, flux, |flux, _| flux);
-        let min_flux = if total < least_total { f32::INFINITY } else { min_flux };
-        Self {
-            residual: (sum(slopes, slopes, |a, b| a * b) / slopes.len() as f32).sqrt(),
-            mean_flux: total / flux.len() as f32,
-            dark_sites: flux.iter().map(|&flux| u32::from(flux <= min_flux)).sum(),
-            saturated: 0,
-        }
+    pub fn of(simd: Simd, slopes: &[f32], flux: &[f32], min_flux: f32, least_total: f32) -> Self {
+        simd.run_with(
+            #[inline(always)]
+            |simd| {
+                let total = sum(simd, flux, false);
+                let (min_flux, mut dark_sites) =
+                    (if total < least_total { f32::INFINITY } else { min_flux }, 0u32);
+                for &flux in flux {
+                    dark_sites = dark_sites.wrapping_add(u32::from(flux <= min_flux));
+                }
+                let residual = (sum(simd, slopes, true) / slopes.len() as f32).sqrt();
+                Self { residual, mean_flux: total / flux.len() as f32, dark_sites, saturated: 0 }
+            },
+        )
     }
 }

@@ -67,14 +67,16 @@ fn run(
     started: mpsc::Sender<Start>,
 ) -> Result<Ending> {
     let (Placement { core, standby, realtime }, [mut log, mut standby_log]) = (placement, logs);
+    let (mut workers, warmer) =
+        state.engine().map(|engine| (engine.pinned_threads().to_vec(), engine.warmer())).unwrap_or_default();
     // A worker whose core other threads need would starve them.
-    let (shared_cores, mut workers) = (allowed_cores(), state.engine_threads());
+    let shared_cores = allowed_cores();
     workers.retain(|worker| !shared_cores.contains(&worker.core));
     let lead = Lead::new(state);
     let watches = lead.prepare(|state| state.watches());
     let lead_or_stand_by = |role, log: &mut StallLog| {
         let before = Usage::since(Usage::default());
-        take_part(&lead, &watches, role, log);
+        take_part(&lead, &watches, warmer.clone(), role, log);
         Usage::since(before)
     };
     let usage = thread::scope(|scope| {

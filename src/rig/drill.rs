@@ -11,7 +11,7 @@ use strehl_hw::{Arrival, Camera, Counter, Device, DeviceError, Frame, FrameRing,
 
 use crate::engine::{
     Description, Engine, Failure, LawInputs, LawState, Measurement, PinnedThread, Staged, StepPart, Verdict,
-    Wait,
+    Wait, Warmer,
 };
 
 /// Makes the engine stop answering, once, at the first frame whose id is `frame` or more.
@@ -91,6 +91,10 @@ impl Engine for DrillEngine {
 
     fn watch(&self) -> Option<Watch> {
         self.engine.watch()
+    }
+
+    fn warmer(&self) -> Warmer {
+        self.engine.warmer()
     }
 
     fn pinned_threads(&self) -> &[PinnedThread] {

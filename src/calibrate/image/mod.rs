@@ -24,12 +24,17 @@ pub struct Image {
     pub pixels: Vec<f32>,
 }
 
+/// As a named function, this is shared by every caller of [`quantile`], and so is the selection's long code.
+fn by_value<T: Copy + Into<f64>>(a: &T, b: &T) -> std::cmp::Ordering {
+    f64::total_cmp(&(*a).into(), &(*b).into())
+}
+
 /// Returns the value below which `share` of the values lie, or zero if there are no values.
 pub fn quantile<T: Copy + Default + Into<f64>>(values: impl IntoIterator<Item = T>, share: f64) -> T {
     let mut values: Vec<T> = values.into_iter().collect();
     let Some(last) = values.len().checked_sub(1) else { return T::default() };
     let rank = (share * last as f64).round() as usize;
-    *values.select_nth_unstable_by(rank, |&a, &b| f64::total_cmp(&a.into(), &b.into())).1
+    *values.select_nth_unstable_by(rank, by_value).1
 }
 
 pub fn median<T: Copy + Default + Into<f64>>(values: impl IntoIterator<Item = T>) -> T {

@@ -1,5 +1,7 @@
 //! The engine that needs no GPU.
 
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod reconstruct;
 mod sense;
 mod simd;
@@ -11,7 +13,7 @@ use std::sync::Arc;
 use reconstruct::{MatrixRows, Product};
 use sense::GroupLines;
 use simd::Lanes;
-pub use simd::{Simd, prefetch_all};
+pub use simd::{LINE_BYTES, Simd, prefetch, prefetch_all};
 use strehl_hw::{FrameRing, Watch, clock};
 use workers::{WorkerShared, Workers};
 
@@ -20,7 +22,7 @@ use super::limit::limit;
 use super::tables::Tables;
 use super::{
     Built, Description, Engine, Failure, LawInputs, LawState, Measurement, PinnedThread, Staged, Stager,
-    StepPart, Verdict, Wait,
+    StepPart, Verdict, Wait, Warmer,
 };
 use crate::error::Result;
 use crate::pipeline::Plan;
@@ -44,6 +46,7 @@ struct CpuEngine {
     prepared: Prepared,
     product: Product,
     workers: Option<Workers>,
+    warmer: Warmer,
     state: LawState,
     inputs: LawInputs,
     /// How many groups of sites have been sensed in this step.
@@ -84,6 +87,7 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
         prepared,
         product: Product::new(simd, if workers.is_none() { plan.actuators() } else { 0 }),
         workers,
+        warmer: Warmer::default(),
         state: LawState::at(&plan.mirror().limits.flat),
         inputs: LawInputs::at(&plan.mirror().limits.flat, false),
         sensed: 0,
@@ -98,10 +102,19 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
         integrator: per_actuator,
         stamps_ns: [0; 4],
     };
+    engine.name_warm_arrays();
     Ok((Box::new(engine), Box::new(stager)))
 }
 
 impl CpuEngine {
+    fn name_warm_arrays(&self) {
+        if self.workers.is_none() {
+            let [dark, flat_field, weights] =
+                self.prepared.plan.sensor().pixel_maps().map(bytemuck::cast_slice);
+            self.warmer.set([self.prepared.matrix_parts[0].bytes(), dark, flat_field, weights]);
+        }
+    }
+
     fn is_normalised(&self) -> bool {
         self.prepared.plan.sensor().flux_shares().is_some()
     }
@@ -206,6 +219,10 @@ impl Engine for CpuEngine {
         self.workers.as_ref().map(Workers::watch)
     }
 
+    fn warmer(&self) -> Warmer {
+        self.warmer.clone()
+    }
+
     fn pinned_threads(&self) -> &[PinnedThread] {
         self.workers.as_ref().map_or(&[], |workers| &workers.pinned)
     }
@@ -283,6 +300,7 @@ impl Engine for CpuEngine {
     fn adopt(&mut self, staged: &mut Staged) {
         debug_assert!(!self.awaits_verdict);
         std::mem::swap(&mut self.prepared, staged.downcast_mut().expect("staged for this engine"));
+        self.name_warm_arrays();
         if let Some(workers) = &mut self.workers {
             workers.swap();
         }

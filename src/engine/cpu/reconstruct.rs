@@ -46,6 +46,10 @@ impl MatrixRows {
         Ok(part)
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.memory[self.used.clone()]
+    }
+
     fn fill<T: Stored>(&mut self, plan: &Plan, rows: Range<usize>, round: impl Fn(f32) -> T) {
         let slopes: Vec<usize> = plan.sensor().geometry.column_slopes().collect();
         let stored: &mut [T] = bytemuck::cast_slice_mut(&mut self.memory[self.used.clone()]);
@@ -86,7 +90,7 @@ impl Product {
     /// Applies the first `ready` groups of `signal`.
     pub fn advance(&mut self, part: &MatrixRows, signal: &[Lanes], ready: usize) {
         if ready >= signal.len().min(self.applied + FEW_GROUPS) && ready > self.applied {
-            let stored = &part.memory[part.used.clone()];
+            let stored = part.bytes();
             match part.precision {
                 Precision::F32 => self.apply::<f32>(bytemuck::cast_slice(stored), signal, ready),
                 Precision::F16 => self.apply::<f16>(bytemuck::cast_slice(stored), signal, ready),

@@ -70,7 +70,7 @@ impl<T: Stored> ProductPass<'_, T> {
     }
 }
 
-/// An instruction set that this processor has. pulp's tokens, which only its detection can make, are the proof.
+/// An instruction set that this processor has. The tokens, which only detection can make, are the proof.
 #[derive(Clone, Copy, Debug)]
 pub enum Simd {
     Portable,
@@ -190,14 +190,19 @@ pub(super) mod x86 {
     use bytemuck::{bytes_of, cast, pod_read_unaligned};
     use pulp::core_arch::x86::Sse;
 
+    pub use super::super::avx512::Avx512;
     use super::{LANES, Lanes, ProductPass, Stored};
 
     pulp::simd_type! {
         pub struct Avx2 { pub sse: "sse", pub avx: "avx", pub avx2: "avx2", pub fma: "fma", pub f16c: "f16c" }
-        pub struct Avx512 { pub sse: "sse", pub avx: "avx", pub avx2: "avx2", pub fma: "fma", pub avx512f: "avx512f" }
     }
 
     impl Avx2 {
+        #[inline(always)]
+        fn avx2(self) -> Self {
+            self
+        }
+
         /// Adds the lanes by halves, until eight sums are left.
         #[inline(always)]
         fn fold(self, lanes: Lanes) -> __m256 {
@@ -223,18 +228,18 @@ pub(super) mod x86 {
         #[inline(always)]
         fn fold(self, lanes: Lanes) -> __m256 {
             let [low, high]: [__m512; 2] = cast(lanes);
-            let [low, high]: [__m256; 2] = cast(self.avx512f._mm512_add_ps(low, high));
-            self.avx._mm256_add_ps(low, high)
+            let [low, high]: [__m256; 2] = cast(self._mm512_add_ps(low, high));
+            self.avx2().avx._mm256_add_ps(low, high)
         }
 
         #[inline(always)]
         fn mul_add(self, a: __m512, b: __m512, c: __m512) -> __m512 {
-            self.avx512f._mm512_fmadd_ps(a, b, c)
+            self._mm512_fmadd_ps(a, b, c)
         }
 
         #[inline(always)]
         fn widen(self, halves: __m256i) -> __m512 {
-            self.avx512f._mm512_cvtph_ps(halves)
+            self._mm512_cvtph_ps(halves)
         }
     }
 
@@ -268,7 +273,7 @@ pub(super) mod x86 {
                     self.vectorize(#[inline(always)] || {
                         pass.run(
                             #[inline(always)] |sums, values, signal| self.add_products(sums, values, signal),
-                            #[inline(always)] |lanes| sum(self.sse, self.fold(lanes)),
+                            #[inline(always)] |lanes| sum(self.avx2().sse, self.fold(lanes)),
                         )
                     })
                 }

@@ -81,7 +81,7 @@ macro_rules! by_lane {
         pub fn $name<V: Vector>(self, mut a: V, b: V) -> V {
             #[cfg(target_arch = "x86_64")]
             if let (Self::Avx512(simd), 64) = (self, size_of::<V>()) {
-                return cast(simd.avx512f.$wide(cast(a), cast(b)));
+                return cast(simd.$wide(cast(a), cast(b)));
             } else if let Some((avx, ..)) = self.avx() {
                 if size_of::<V>() == 32 {
                     return cast(avx.$narrow(cast(a), cast(b)));
@@ -100,11 +100,12 @@ impl Simd {
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     fn avx(self) -> Option<(Avx, Avx2, Fma)> {
-        match self {
-            Self::Portable => None,
-            Self::Avx2(simd) => Some((simd.avx, simd.avx2, simd.fma)),
-            Self::Avx512(simd) => Some((simd.avx, simd.avx2, simd.fma)),
-        }
+        let simd = match self {
+            Self::Portable => return None,
+            Self::Avx2(simd) => simd,
+            Self::Avx512(simd) => simd.avx2(),
+        };
+        Some((simd.avx, simd.avx2, simd.fma))
     }
 
     by_lane! {
@@ -133,7 +134,7 @@ impl Simd {
     pub fn less(self, a: Sixteen, b: Sixteen) -> u16 {
         #[cfg(target_arch = "x86_64")]
         if let Self::Avx512(simd) = self {
-            return simd.avx512f._mm512_cmp_ps_mask::<_CMP_LT_OQ>(cast(a), cast(b));
+            return simd.less(cast(a), cast(b));
         } else if let Some((avx, ..)) = self.avx() {
             let [a, b]: [[__m256; 2]; 2] = [cast(a), cast(b)];
             let low = avx._mm256_movemask_ps(avx._mm256_cmp_ps::<_CMP_LT_OQ>(a[0], b[0]));
@@ -148,7 +149,7 @@ impl Simd {
     pub fn keep(self, lanes: u16, values: Sixteen) -> Sixteen {
         #[cfg(target_arch = "x86_64")]
         if let Self::Avx512(simd) = self {
-            return cast(simd.avx512f._mm512_maskz_mov_ps(lanes, cast(values)));
+            return cast(simd._mm512_maskz_mov_ps(lanes, cast(values)));
         }
         let masks = [LANE_MASKS[usize::from(lanes as u8)], LANE_MASKS[usize::from(lanes >> 8)]];
         self.and(values, bytemuck::cast(masks))

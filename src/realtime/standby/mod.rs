@@ -15,7 +15,7 @@ use lead::{Contender, Look};
 pub use stalls::{Activity, SHORTEST_STALL_NS, Stall, StallLog, StallReader, stall_log};
 use strehl_hw::{Watch, clock};
 
-use crate::engine::Wait;
+use crate::engine::{Wait, Warmer};
 
 /// How long the leader may leave work undone before the standby takes over. An ordinary interrupt is shorter.
 const PATIENCE_NS: u64 = 30_000;
@@ -66,7 +66,13 @@ pub struct Role {
 }
 
 /// Takes steps, or stands by, until the loop has ended.
-pub fn take_part<T: Steps>(lead: &Lead<T>, watches: &Watches, role: Role, log: &mut StallLog) {
+pub fn take_part<T: Steps>(
+    lead: &Lead<T>,
+    watches: &Watches,
+    mut warmer: Warmer,
+    role: Role,
+    log: &mut StallLog,
+) {
     let naps = role.standby_shares_core && role.thread == 1;
     let patience_ns = if role.standby_shares_core && !naps { 0 } else { PATIENCE_NS };
     let mut contender = Contender::new(lead, role.thread, patience_ns);
@@ -94,7 +100,10 @@ pub fn take_part<T: Steps>(lead: &Lead<T>, watches: &Watches, role: Role, log: &
         activity = match contender.look(now_ns, |watch| watches.read(watch), work) {
             Look::Ended => return,
             Look::Worked => Activity::Working,
-            Look::Waited => Activity::Waiting,
+            Look::Waited => {
+                warmer.warm();
+                Activity::Waiting
+            }
             Look::StoodBy => {
                 next_look_ns = now_ns + LOOK_EVERY_NS;
                 Activity::StandingBy

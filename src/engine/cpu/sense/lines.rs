@@ -42,12 +42,7 @@ impl GroupLines {
     /// Prefetches the dark, the flat field and the weights that belong to a group's lines.
     pub fn prefetch_maps(&self, sensor: &SensorPlan, group: usize) {
         let pixel_bytes = sensor.geometry.format.pixel.bytes();
-        let weights = if let Estimator::WeightedGravity(weighting) = &sensor.estimator {
-            &weighting.weights[..]
-        } else {
-            &[]
-        };
-        for map in [&sensor.dark[..], &sensor.flat_field[..], weights] {
+        for map in sensor.pixel_maps() {
             for &offset in self.0.get(group).map_or(&[][..], |lines| lines) {
                 let first = offset as usize / pixel_bytes;
                 prefetch_all(map.get(first..=first + LINE_BYTES / pixel_bytes).unwrap_or_default());
