@@ -81,7 +81,7 @@ STREHL_API int strehl_mirror_open(const strehl_option *options, strehl_mirror_in
                                   char *error);
 
 /* Takes `actuators` finite values from `min` to `max`. Called on the loop thread, within its deadline:
- * do not allocate, lock or print. */
+ * do not allocate, lock or print. Only if the rig asks for a standby thread does that call it too. */
 STREHL_API int strehl_mirror_send(void *mirror, const float *command, char *error);
 
 /* Optional. Writes the `actuators` values that the mirror has now, so that the first ramp starts there.

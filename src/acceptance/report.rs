@@ -326,6 +326,7 @@ pub enum Unhelped {
     LeaderWasWorking,
     BothStalled,
     TooLittleTime,
+    StandbyHadNoCore,
 }
 
 impl Display for Unhelped {
@@ -335,6 +336,7 @@ impl Display for Unhelped {
             Self::LeaderWasWorking => "the standby could not take over in the middle of the leader's work",
             Self::BothStalled => "the standby had stalled too",
             Self::TooLittleTime => "the deadline left too little time for a takeover",
+            Self::StandbyHadNoCore => "the standby had no core to itself",
         })
     }
 }

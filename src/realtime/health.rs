@@ -25,8 +25,8 @@ fn sum(simd: Simd, values: &[f32], squared: bool) -> f32 {
 
 impl Health {
     /// Summarises a frame. Every site counts as dark if their summed flux is under `least_total`.
-    pub fn of(simd: Simd, slopes: &[f32], flux: &[f32], min_flux: f32, least_total: f32) -> Self {
-        simd.run_with(
+    pub fn of(slopes: &[f32], flux: &[f32], min_flux: f32, least_total: f32) -> Self {
+        Simd::best().run_with(
             #[inline(always)]
             |simd| {
                 let total = sum(simd, flux, false);

@@ -111,3 +111,51 @@ fn a_pair_at_its_limit_leaves_the_other_actuators_to_be_checked() {
     assert!(check["frames"].as_u64() > Some(0) && check["saturated_frames"].as_u64() > Some(0), "{check}");
     assert_eq!(check["wrong_frames"], 0);
 }
+
+/// Every limit is set, and the neighbour limit acts.
+const WITH_LIMITS: &str = "--set mirror.neighbour=0.25 --set mirror.stroke=100 --set mirror.slew=0.5 --set mirror.dead=[7] \
+    --set trip.saturated_frames=0 --set trip.divergence_frames=0 --set loop.rate_hz=200 --set camera.slots=256";
+
+#[test]
+fn a_stopped_process_is_reported_as_a_stall_of_a_thread_that_was_switched_out() {
+    let shell = Shell::new();
+    let line = format!(
+        "{} {WITH_LIMITS} --out report --json --listen 127.0.0.1:0 --set loop.standby=true",
+        EASY.replace("1s", "24h")
+    );
+    let job = shell.start(&format!("{line} --record kept"));
+    let frames = shell
+        .await_status(|status| status["frames"].as_u64() > Some(20) && status["takeovers"].is_u64())["frames"]
+        .as_u64();
+    job.signal("STOP");
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    job.signal("CONT");
+    shell.await_status(|status| status["frames"].as_u64() > frames.map(|frames| frames + 100));
+    job.signal("INT");
+    let result = job.wait().json(2);
+    let is_the_stop =
+        |stall: &Value| stall["length_us"].as_f64() > Some(2e5) && stall["cause"] != "core-stood-still";
+    assert!(result["stalls"]["worst"].as_array().unwrap().iter().any(is_the_stop), "{}", result["stalls"]);
+    assert!(result["run"]["scheduling"]["standby"] == true && result["takeovers"].is_u64());
+    assert_eq!(shell.json("replay kept --verify")["verified"], true);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_loop_whose_threads_are_stalled_at_random_counts_takeovers_and_replays_bit_for_bit() {
+    let shell = Shell::new();
+    let line = format!(
+        "{} {WITH_LIMITS} --out report --record kept --set loop.standby=true",
+        EASY.replace("1s", "3s")
+    );
+    shell.python("stalls.py", &format!("--length-us 20000 -- {} {line}", crate::shell::binary().display()));
+    let result = report(&shell, "report");
+    let is_relieved = |stall: &Value| stall["taken_over"] == true && stall["cause"] == "switched-out";
+    assert!(
+        result["takeovers"].as_u64() > Some(0)
+            && result["stalls"]["worst"].as_array().unwrap().iter().any(is_relieved)
+    );
+    assert_eq!(result["check"]["wrong_frames"], 0);
+    let replay = shell.json("replay kept --verify");
+    assert!(replay["verified"] == true && replay["largest_difference"] == 0.0, "{replay}");
+}

@@ -1,66 +1,80 @@
-"""Stalls a running loop's threads at random moments, to see what its standby thread saves.
+"""Runs a command, and stalls its loop's threads at random moments, to show what the standby thread saves.
 
-    strehl accept --preset xao --out stalled &
-    sudo python3 tests/python/stalls.py $! --per-second 10 --length-us 2000
+    python3 tests/python/stalls.py --per-second 20 -- strehl accept --preset xao --out with
+    python3 tests/python/stalls.py --per-second 20 -- strehl accept --preset xao --out without --set loop.standby=false
 
-It finds the cores of the loop's thread and of its standby, and takes one of them at a time with a real-time
-priority. Each of those cores is stalled at the same rate, so a loop with a standby meets twice as many stalls.
-It ends when the loop does, and prints how many stalls it made on each core.
+It stops one thread at a time, as a debugger would, which needs no privilege. Each thread is stalled at the same
+rate, so a loop with a standby meets twice as many stalls. The count of stalls goes to standard error.
 """
 
 import argparse
+import ctypes
 import os
 import random
+import subprocess
+import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 THREADS = ("strehl-loop", "strehl-standby")
-ABOVE_THE_LOOP = 99
+PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
+# Lets waitpid wait for a thread.
+WAIT_FOR_ALL = 0x40000000
+
+libc = ctypes.CDLL(None, use_errno=True)
+libc.ptrace.argtypes = [ctypes.c_long] * 4
 
 
-def loop_cores(pid):
-    """The cores to which the loop's threads are pinned. There are none before it starts, or after it ends."""
-    cores = []
+def ptrace(request, thread, signal=0):
+    if libc.ptrace(request, thread, 0, signal) != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def loop_threads(pid):
+    """The ids of the loop's threads. There are none before it starts, or after it ends."""
     try:
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            if (task / "comm").read_text().strip() in THREADS:
-                cores.append(os.sched_getaffinity(int(task.name)))
+        tasks = list(Path(f"/proc/{pid}/task").iterdir())
+        return [int(task.name) for task in tasks if (task / "comm").read_text().strip() in THREADS]
     except OSError:
         return []
-    return [min(allowed) for allowed in cores] if all(len(allowed) == 1 for allowed in cores) else []
 
 
-def stall(core, after_s, length_s):
-    """Sleeps on the core, and then keeps it. A timer wakes this process, so the moment owes nothing to the loop."""
-    os.sched_setaffinity(0, {core})
-    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(ABOVE_THE_LOOP))
-    time.sleep(after_s)
-    end = time.perf_counter() + length_s
-    while time.perf_counter() < end:
-        pass
+def stall(thread, length_s):
+    """Stops a thread for a while. Returns False if it has ended."""
+    try:
+        ptrace(PTRACE_SEIZE, thread)
+        ptrace(PTRACE_INTERRUPT, thread)
+        _, status = os.waitpid(thread, WAIT_FOR_ALL)
+        time.sleep(length_s)
+        # If a signal stopped the thread before the interrupt did, it is handed on.
+        is_for_signal = os.WIFSTOPPED(status) and status >> 16 == 0
+        ptrace(PTRACE_DETACH, thread, os.WSTOPSIG(status) if is_for_signal else 0)
+    except OSError:
+        # A thread that is just ending cannot be seized either.
+        time.sleep(0.1)
+        if thread in loop_threads(thread):
+            raise
+        return False
+    return True
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("pid", type=int, help="the process of the loop")
-    parser.add_argument("--per-second", type=float, default=10, help="stalls of each core")
+    parser.add_argument("--per-second", type=float, default=10, help="stalls of each thread")
     parser.add_argument("--length-us", type=float, default=2000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("command", nargs="+")
     options = parser.parse_args()
-    chance, counts, home = random.Random(options.seed), Counter(), os.sched_getaffinity(0)
-    while not (cores := loop_cores(options.pid)) and Path(f"/proc/{options.pid}/task").exists():
-        time.sleep(0.01)
-    length_s = options.length_us / 1e6
-    while cores:
-        mean_pause_s = 1 / (options.per_second * len(cores)) - length_s
-        core = chance.choice(cores)
-        stall(core, chance.uniform(0.5, 1.5) * mean_pause_s, length_s)
-        counts[core] += 1
-        os.sched_setaffinity(0, home - set(cores) or home)
-        cores = loop_cores(options.pid)
-    print("stalls on each core:", dict(counts))
+    chance, length_s, stalls = random.Random(options.seed), options.length_us / 1e6, 0
+    with subprocess.Popen(options.command) as child:
+        while child.poll() is None:
+            threads = loop_threads(child.pid)
+            mean_pause_s = 1 / (options.per_second * max(len(threads), 1)) - length_s
+            time.sleep(max(0, chance.uniform(0.5, 1.5) * mean_pause_s))
+            stalls += bool(threads) and stall(chance.choice(threads), length_s)
+    print(f"made {stalls} stalls", file=sys.stderr)
+    return child.returncode
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -101,6 +101,23 @@ fn the_mirror_conforms_in_both_codings_and_in_several_packets() {
 }
 
 #[test]
+fn a_command_of_more_packets_than_one_call_sends_arrives_as_those_packets() {
+    let (socket, address) = listen();
+    let command: Vec<f32> = (0..701).map(|actuator| actuator as f32).collect();
+    UdpMirror::open(address, 701, Coding::F32, 66).unwrap().send(&command).unwrap();
+    socket.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+    for (index, values) in command.chunks(10).enumerate() {
+        let mut packet = [0; 1000];
+        let length = socket.recv(&mut packet).unwrap();
+        assert_eq!(packet[16..24], [10 * index as u32, values.len() as u32].map(u32::to_le_bytes).concat());
+        assert_eq!(
+            packet[24..length],
+            values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>()
+        );
+    }
+}
+
+#[test]
 fn a_second_controller_is_heard_from_its_first_command() {
     let (socket, address) = listen();
     let (mut receiver, mut shape) = (CommandReceiver::new(socket, 2, Coding::F32).unwrap(), [0.0; 2]);

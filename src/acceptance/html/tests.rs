@@ -105,3 +105,25 @@ fn run_without_frames_claims_nothing() {
     );
     assert!(!text.contains("NaN") && !text.contains("Histogram") && !text.contains("Median stages"));
 }
+
+#[test]
+fn a_stall_is_shown_with_its_cause_and_with_why_the_standby_could_not_help() {
+    let stall = |task: &str, misses: u64, unhelped: Option<&str>| {
+        serde_json::json!({ "time_s": 61.44, "length_us": 1600.0, "core": 9, "activity": if misses > 0 { "working" } else { "waiting" },
+            "cause": "switched-out", "task": task, "taken_over": misses == 0, "misses": misses, "unhelped": unhelped })
+    };
+    let mut report = example();
+    let stalls = serde_json::json!({ "shortest_us": 50.0, "switched_out": 2, "core_stood_still": 5, "unknown": 0,
+        "working_share": 0.045, "misses": { "leader-was-working": 3 },
+        "worst": [stall("<b>", 3, Some("leader-was-working")), stall("kworker/9:1", 0, None)] });
+    report.stalls = serde_json::from_value(stalls).unwrap();
+    report.takeovers = 4;
+    report.run.scheduling.standby = true;
+    let parts = [
+        "4 takeovers. The leader worked for 4.5% of the time",
+        "7 over 50 µs: in 2 the thread was switched out, in 5 the whole core stood still",
+        "61.440|1,600.0|9|working|switched out for &lt;b&gt;|3 frames missed: the standby could not take over in the middle",
+        "waiting|switched out for kworker/9:1|taken over, no miss",
+    ];
+    assert_in_order(&words(&report), &parts);
+}

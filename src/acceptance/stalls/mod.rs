@@ -158,6 +158,7 @@ impl StallExplainer {
             _ if others.into_iter().any(|other| overlap_ns(other, stall.start_ns, stall.end_ns()) > 0) => {
                 Unhelped::BothStalled
             }
+            _ if self.threads[1].core.is_none() => Unhelped::StandbyHadNoCore,
             _ => Unhelped::TooLittleTime,
         }
     }

@@ -11,7 +11,7 @@ mod workers;
 use std::sync::Arc;
 
 use reconstruct::{MatrixRows, Product};
-use sense::GroupLines;
+use sense::{GroupLines, Unfetched};
 use simd::Lanes;
 pub use simd::{LINE_BYTES, Simd, prefetch, prefetch_all};
 use strehl_hw::{FrameRing, Watch, clock};
@@ -178,12 +178,13 @@ impl Engine for CpuEngine {
             .zip(self.ranked_flux.chunks_mut(sense::group_sites(&plan.sensor().geometry)))
             .enumerate();
         let mut unfetched = self.sensed..ready;
-        unfetched.by_ref().take(sense::GROUPS_AHEAD).for_each(|group| lines.prefetch(frame, group));
+        unfetched
+            .by_ref()
+            .take(sense::GROUPS_AHEAD)
+            .for_each(|group| lines.of_group(frame, group).fetch_all());
         for (number, (signal, flux)) in places.take(ready).skip(self.sensed) {
-            if let Some(group) = unfetched.next() {
-                lines.prefetch(frame, group);
-            }
-            let group = sense::measure(self.simd, plan, &tables.zero, frame, number);
+            let ahead = unfetched.next().map_or(Unfetched::NONE, |group| lines.of_group(frame, group));
+            let group = sense::measure(self.simd, plan, &tables.zero, frame, number, ahead);
             *signal = group.signal;
             flux.copy_from_slice(&group.flux[..flux.len()]);
         }

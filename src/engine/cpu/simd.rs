@@ -1,6 +1,7 @@
 //! The instruction sets, of which the best is chosen at run time. All of them give the same bits.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use half::f16;
 
@@ -104,8 +105,10 @@ impl Simd {
         levels.collect()
     }
 
+    /// Only the first call allocates, and a guard makes that before its loop starts.
     pub fn best() -> Self {
-        Self::available().pop().unwrap_or(Self::Portable)
+        static BEST: OnceLock<Simd> = OnceLock::new();
+        *BEST.get_or_init(|| Self::available().pop().unwrap_or(Self::Portable))
     }
 
     pub fn name(self) -> &'static str {

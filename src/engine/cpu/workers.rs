@@ -14,7 +14,7 @@ use strehl_hw::{FrameRing, Watch, clock};
 
 use super::Prepared;
 use super::reconstruct::{Product, groups};
-use super::sense;
+use super::sense::{self, Unfetched};
 use super::simd::{Lanes, Simd, prefetch_all};
 use crate::engine::tables::LANES;
 use crate::engine::{Failure, PinnedThread, Wait};
@@ -40,7 +40,7 @@ struct WorkerArithmetic<'a> {
 
 impl Arithmetic<Prepared> for WorkerArithmetic<'_> {
     fn expect_pixels(&self, prepared: &Prepared, slot: usize, group: usize) {
-        prepared.lines.prefetch(self.ring.view(slot), group);
+        prepared.lines.of_group(self.ring.view(slot), group).fetch_all();
     }
 
     /// The product has just pushed the pixel maps out of this core's cache.
@@ -54,7 +54,8 @@ impl Arithmetic<Prepared> for WorkerArithmetic<'_> {
 
     fn sense(&mut self, prepared: &Prepared, slot: usize, group: usize, into: &SharedGroup) {
         let (simd, view) = (self.simd, self.ring.view(slot));
-        let sensed = sense::measure(simd, &prepared.plan, &prepared.tables.zero, view, group);
+        let sensed =
+            sense::measure(simd, &prepared.plan, &prepared.tables.zero, view, group, Unfetched::NONE);
         into.store(&sensed.signal.0, &sensed.flux);
     }
 

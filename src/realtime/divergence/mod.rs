@@ -49,7 +49,11 @@ impl Divergence {
     }
 
     fn sample(&self, value: impl Fn(usize) -> f32) -> WatchedValues {
-        std::array::from_fn(|index| self.watched.get(index).map_or(0.0, |&actuator| value(actuator)))
+        let mut values = [0.0; WATCHED];
+        for (place, &actuator) in values.iter_mut().zip(&self.watched) {
+            *place = value(actuator);
+        }
+        values
     }
 
     /// Examines the state that a measured frame left, and returns the symptom that it shows, if any.
@@ -70,10 +74,12 @@ impl Divergence {
             }
             return None;
         }
-        let widest = self
-            .sample(|actuator| limits.max[actuator] - limits.min[actuator])
-            .into_iter()
-            .fold(0.0, f32::max);
+        // No range is negative, so comparing their bits compares their values.
+        let ranges = self
+            .watched
+            .iter()
+            .map(|&actuator| (limits.max[actuator] - limits.min[actuator]).abs().to_bits());
+        let widest = f32::from_bits(ranges.fold(0, u32::max));
         let range = if widest < UNLIMITED / 2.0 { widest } else { NOMINAL_RANGE };
         let step = minus(&now.integrator, &last.integrator);
         let foreign = length(&minus(&now.base, &last.base));

@@ -1,5 +1,7 @@
 //! The few actuators that stand for the whole mirror, and arithmetic on their values.
 
+use crate::engine::cpu::Simd;
+
 /// This many actuators, spread over the mirror, stand for all of them.
 pub const WATCHED: usize = 128;
 
@@ -7,11 +9,16 @@ pub const WATCHED: usize = 128;
 pub type WatchedValues = [f32; WATCHED];
 
 pub fn dot(a: &WatchedValues, b: &WatchedValues) -> f32 {
-    // The sum is split into lanes so that it vectorises.
-    let mut lanes = [0.0; 8];
-    for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
-        lanes = std::array::from_fn(|lane| lanes[lane] + a[lane] * b[lane]);
-    }
+    let lanes = Simd::best().run_with(
+        #[inline(always)]
+        |simd| {
+            let (a, b, mut lanes) = (a.as_chunks::<8>().0, b.as_chunks::<8>().0, [0.0; 8]);
+            for index in 0..WATCHED / 8 {
+                lanes = simd.plus(lanes, simd.times(a[index], b[index]));
+            }
+            lanes
+        },
+    );
     lanes.iter().sum()
 }
 
@@ -25,7 +32,11 @@ pub fn cosine(a: &WatchedValues, b: &WatchedValues) -> f32 {
 }
 
 pub fn minus(a: &WatchedValues, b: &WatchedValues) -> WatchedValues {
-    std::array::from_fn(|index| a[index] - b[index])
+    let mut difference = *a;
+    for index in 0..WATCHED {
+        difference[index] -= b[index];
+    }
+    difference
 }
 
 /// Where the loop and the mirror stood after a frame.

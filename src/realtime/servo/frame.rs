@@ -149,7 +149,7 @@ impl Servo {
             self.flux.copy_from_slice(measured.flux);
             let least_total =
                 self.plan.sensor().flux_floor * self.plan.sensor().flux_shares().unwrap_or(0) as f32;
-            tick.health = Health::of(self.simd, &self.slopes, &self.flux, self.min_flux, least_total);
+            tick.health = Health::of(&self.slopes, &self.flux, self.min_flux, least_total);
         }
         self.engine.settle(match turn.admitted {
             None => Verdict::Discarded,

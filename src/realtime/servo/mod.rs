@@ -16,7 +16,7 @@ pub use frame::Turn;
 
 use super::{Checkpoint, Disturbance, Guard, Mode, ServoState};
 use crate::config::{TripAction, TripConfig};
-use crate::engine::cpu::Simd;
+
 use crate::engine::{Engine, LawState};
 use crate::pipeline::Plan;
 
@@ -37,7 +37,7 @@ pub struct Servo {
     engine_patience: Duration,
     on_trip: TripAction,
     min_flux: f32,
-    simd: Simd,
+
     /// The slopes and the flux of the last frame that was measured.
     slopes: Vec<f32>,
     flux: Vec<f32>,
@@ -70,7 +70,7 @@ impl Servo {
             engine_patience,
             on_trip: trip.action,
             min_flux: trip.min_flux as f32,
-            simd: Simd::best(),
+
             slopes: vec![0.0; plan.slopes()],
             flux: vec![0.0; plan.sensor().geometry.site_count()],
             at_rest,

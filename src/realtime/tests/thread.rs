@@ -167,6 +167,18 @@ fn a_thread_reports_the_core_that_it_got_and_no_other() {
 }
 
 #[test]
+fn a_pinned_worker_can_be_given_the_priority_that_the_loop_got() {
+    let (plan, camera, core) = (plan_with(LIMITS), projector(&small_rig(), 1), allowed_cores()[0]);
+    let (engine, _) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[None, Some(core)]).unwrap();
+    let &[worker] = engine.pinned_threads() else { panic!("{:?}", engine.pinned_threads()) };
+    // Anyone may lower a thread's priority.
+    Scheduling { nice: Some(19), ..Default::default() }.extend_to(worker.id);
+    let stat = std::fs::read_to_string(format!("/proc/self/task/{}/stat", worker.id)).unwrap();
+    let fields: Vec<_> = stat.split(' ').collect();
+    assert_eq!((worker.core, fields[1], fields[18]), (core, "(strehl-worker1)", "19"));
+}
+
+#[test]
 fn a_thread_that_the_camera_starts_does_not_inherit_the_loops_core() {
     let (allowed, of_a_new_thread) = (allowed_cores(), || std::thread::spawn(allowed_cores).join().unwrap());
     let core = allowed[0];

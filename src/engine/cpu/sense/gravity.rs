@@ -3,7 +3,7 @@
 //! A window is cut into strips of eight columns, which are summed side by side. The sums of eight windows are
 //! then transposed, so that those windows are summed across side by side too.
 
-use super::{CalibratedFrame, GROUP_SITES, SensedGroup};
+use super::{CalibratedFrame, GROUP_SITES, SensedGroup, Unfetched};
 use crate::engine::cpu::Simd;
 use crate::engine::cpu::vectors::{Eight, LANE_MASKS, Pixel};
 use crate::pipeline::Weighting;
@@ -21,10 +21,11 @@ pub(super) fn slopes<P: Pixel>(
     weighting: Option<&Weighting>,
     zero: &[f32],
     flux_floor: f32,
+    mut ahead: Unfetched,
 ) -> SensedGroup {
     let (mut group, zero) = (SensedGroup::default(), zero.as_chunks::<2>().0);
     for half in 0..2 {
-        let [x, y, flux] = frame.centroids(simd, &windows.as_chunks().0[half], weighting);
+        let [x, y, flux] = frame.centroids(simd, &windows.as_chunks().0[half], weighting, &mut ahead);
         for k in 0..8 {
             let rank = 8 * half + k;
             let Some(zero) = zero.get(rank) else { break };
@@ -35,6 +36,7 @@ pub(super) fn slopes<P: Pixel>(
             }
         }
     }
+    ahead.fetch_all();
     group
 }
 
@@ -135,7 +137,13 @@ impl<P: Pixel> CalibratedFrame<'_, P> {
 
     /// Returns the x, the y and the flux of eight windows.
     #[inline(always)]
-    fn centroids(&self, simd: Simd, windows: &[[u32; 4]; 8], weighting: Option<&Weighting>) -> [Eight; 3] {
+    fn centroids(
+        &self,
+        simd: Simd,
+        windows: &[[u32; 4]; 8],
+        weighting: Option<&Weighting>,
+        ahead: &mut Unfetched,
+    ) -> [Eight; 3] {
         let weights = weighting.map(|weighting| &weighting.weights[..self.raw.len()]);
         let cuts = match weighting {
             Some(&Weighting { peak_fraction, .. }) if peak_fraction > 0.0 => {
@@ -151,6 +159,7 @@ impl<P: Pixel> CalibratedFrame<'_, P> {
         for column in (0..widest).step_by(8) {
             let [mut sums, mut moments] = [[ZEROS; 8]; 2];
             for k in 0..8 {
+                ahead.fetch_few();
                 (sums[k], moments[k]) = self.sum_down(simd, self.strip(windows[k], column), weights, cuts[k]);
             }
             let (sums, moments) = (simd.transpose(sums), simd.transpose(moments));

@@ -50,10 +50,37 @@ impl GroupLines {
         }
     }
 
+    /// The lines of a group, in the frame at hand.
     #[inline]
-    pub fn prefetch(&self, frame: SlotView, group: usize) {
-        for &offset in self.0.get(group).map_or(&[][..], |lines| lines) {
-            prefetch(frame.as_ptr().wrapping_add(offset as usize));
+    pub fn of_group(&self, frame: SlotView, group: usize) -> Unfetched<'_> {
+        Unfetched { frame: frame.as_ptr(), offsets: self.0.get(group).map_or(&[], |lines| lines) }
+    }
+}
+
+/// Lines that are still to be prefetched.
+#[derive(Clone, Copy)]
+pub struct Unfetched<'a> {
+    frame: *const u8,
+    offsets: &'a [u32],
+}
+
+impl Unfetched<'_> {
+    pub const NONE: Self = Self { frame: std::ptr::null(), offsets: &[] };
+
+    /// Prefetches a few lines. Only so many can be on their way at once, so work is best done between such calls.
+    #[inline(always)]
+    pub fn fetch_few(&mut self) {
+        if let Some((few, rest)) = self.offsets.split_first_chunk::<2>() {
+            prefetch(self.frame.wrapping_add(few[0] as usize));
+            prefetch(self.frame.wrapping_add(few[1] as usize));
+            self.offsets = rest;
+        }
+    }
+
+    #[inline(always)]
+    pub fn fetch_all(self) {
+        for &offset in self.offsets {
+            prefetch(self.frame.wrapping_add(offset as usize));
         }
     }
 }

@@ -7,7 +7,7 @@ mod pixels;
 mod pyramid;
 
 use bytemuck::Pod;
-pub use lines::GroupLines;
+pub use lines::{GroupLines, Unfetched};
 use strehl_hw::{PixelType, SlotView};
 
 use super::simd::{Lanes, Simd};
@@ -40,16 +40,23 @@ pub fn groups_ready(geometry: &Geometry, rows: usize) -> usize {
     if sites == geometry.site_count() { sites.div_ceil(per_group) } else { sites / per_group }
 }
 
-/// Measures one group. `zero` is reference plus offset, by column.
-pub fn measure(simd: Simd, plan: &Plan, zero: &[f32], frame: SlotView, group: usize) -> SensedGroup {
+/// Measures one group. `zero` is reference plus offset, by column. The lines of `ahead` are prefetched meanwhile.
+pub fn measure(
+    simd: Simd,
+    plan: &Plan,
+    zero: &[f32],
+    frame: SlotView,
+    group: usize,
+    ahead: Unfetched,
+) -> SensedGroup {
     let sensor = plan.sensor();
     simd.run_with(
         #[inline(always)]
         |simd| match sensor.geometry.format.pixel {
-            PixelType::U8 => measure_as::<u8>(simd, sensor, zero, frame, group),
-            PixelType::U16 => measure_as::<u16>(simd, sensor, zero, frame, group),
-            PixelType::I16 => measure_as::<i16>(simd, sensor, zero, frame, group),
-            PixelType::F32 => measure_as::<f32>(simd, sensor, zero, frame, group),
+            PixelType::U8 => measure_as::<u8>(simd, sensor, zero, frame, group, ahead),
+            PixelType::U16 => measure_as::<u16>(simd, sensor, zero, frame, group, ahead),
+            PixelType::I16 => measure_as::<i16>(simd, sensor, zero, frame, group, ahead),
+            PixelType::F32 => measure_as::<f32>(simd, sensor, zero, frame, group, ahead),
         },
     )
 }
@@ -61,6 +68,7 @@ fn measure_as<P: Pixel>(
     zero: &[f32],
     frame: SlotView,
     group: usize,
+    ahead: Unfetched,
 ) -> SensedGroup {
     let (raw, geometry) = (frame.cast::<P>(), &*sensor.geometry);
     let frame = CalibratedFrame {
@@ -72,9 +80,11 @@ fn measure_as<P: Pixel>(
     };
     let (zero, floor) = (&zero[group * LANES..], sensor.flux_floor);
     match &sensor.estimator {
-        Estimator::Gravity => gravity::slopes(simd, &frame, &sites_of(geometry, group).0, None, zero, floor),
+        Estimator::Gravity => {
+            gravity::slopes(simd, &frame, &sites_of(geometry, group).0, None, zero, floor, ahead)
+        }
         Estimator::WeightedGravity(weighting) => {
-            gravity::slopes(simd, &frame, &sites_of(geometry, group).0, Some(weighting), zero, floor)
+            gravity::slopes(simd, &frame, &sites_of(geometry, group).0, Some(weighting), zero, floor, ahead)
         }
         Estimator::Pyramid => {
             let (points, count) = sites_of(geometry, group);
