@@ -80,13 +80,13 @@ impl Campaign<'_> {
     }
 
     /// One process, from its start to its end.
-    fn run_loop(&mut self, name: &str) {
+    fn run_loop(&mut self, name: &str, standby: bool) {
         let bench = self.bench;
         bench.state().light = Light::Star;
         self.limits = LIMITS;
         bench.allow(&[LIMITS]);
         let commands = bench.state().commands;
-        let (job, api) = bench.start(&format!("--closed --record {name}"));
+        let (job, api) = bench.start(&format!("--closed --record {name} --set loop.standby={standby}"));
         super::bench::eventually("a first command", || bench.state().commands > commands);
         for _ in 0..self.random.random_range(1..40) {
             self.operate(&api);
@@ -111,7 +111,7 @@ fn the_mirror_comes_to_no_harm(seeds: std::ops::Range<u64>) {
     for seed in seeds {
         println!("seed {seed}");
         campaign.random = Xoshiro256PlusPlus::seed_from_u64(seed);
-        campaign.run_loop(&format!("seed-{seed}"));
+        campaign.run_loop(&format!("seed-{seed}"), seed % 2 == 1);
     }
     bench.shape();
     let (Campaign { refused, taken, .. }, state) = (campaign, bench.state());
