@@ -38,16 +38,18 @@ impl Scheduling {
     }
 
     /// Adds what the standby thread was granted, or why there is none.
-    pub(super) fn note_standby(&mut self, asked: Standby, granted: Option<&Self>) {
+    pub(super) fn note_standby(&mut self, asked: Standby, granted: Option<&Self>, shares_core: bool) {
         self.standby = granted.is_some();
         self.standby_core = granted.and_then(|granted| granted.core);
-        match asked {
-            Standby::Off(Some(why)) => self.notes.push(format!("no standby thread: {why}")),
-            Standby::On(_) if self.standby_core.is_none() => {
-                self.notes.push("the standby thread has no core to itself, and so takes over later".into());
+        let note = match (asked, granted) {
+            (Standby::Off(Some(why)), _) => format!("no standby thread: {why}"),
+            _ if shares_core => "the standby thread has no core to itself, and so takes over later".into(),
+            (_, Some(granted)) if (granted.priority, granted.nice) != (self.priority, self.nice) => {
+                format!("the standby thread has another priority: {granted}")
             }
-            _ => {}
-        }
+            _ => return,
+        };
+        self.notes.push(note);
     }
 }
 

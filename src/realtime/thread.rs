@@ -102,13 +102,16 @@ fn run(
 
         let (mut scheduling, camera) = schedule(core, realtime, || lead.prepare(LoopState::start_camera));
         workers.iter().for_each(|worker| scheduling.extend_to(worker.id));
-        scheduling.note_standby(standby, second_place.as_ref().map(|(_, scheduling)| scheduling));
+        let granted = second_place.as_ref().map(|(_, scheduling)| scheduling);
+        let standby_shares_core =
+            granted.is_some_and(|granted| granted.core.is_none_or(|core| shared_cores.contains(&core)));
+        scheduling.note_standby(standby, granted, standby_shares_core);
         let second_place = second_place.map(|(id, scheduling)| ThreadPlace { id, core: scheduling.core });
         let threads = [ThreadPlace { id: thread_id(), core: scheduling.core }]
             .into_iter()
             .chain(second_place)
             .collect();
-        let standby_shares_core = second_place.is_some_and(|place| place.core.is_none());
+
         _ = started.send(Start { scheduling, threads, has_camera_started: camera.is_ok() });
         camera.about("the camera did not start")?;
 

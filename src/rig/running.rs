@@ -86,7 +86,7 @@ pub struct Loop {
 }
 
 enum Owner {
-    ThisProcess(Collector),
+    ThisProcess(Box<Collector>),
     /// The function says whether the loop is still running.
     AnotherProcess(Box<dyn Fn() -> Result<bool> + Send + Sync>),
 }
@@ -164,7 +164,7 @@ impl Loop {
         if !has_started {
             collector.wait()?;
         }
-        Ok(Self { link, owner: Owner::ThisProcess(collector) })
+        Ok(Self { link, owner: Owner::ThisProcess(Box::new(collector)) })
     }
 
     pub(crate) fn of_another_process(

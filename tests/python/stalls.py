@@ -34,7 +34,11 @@ def loop_threads(pid):
     """The ids of the loop's threads. There are none before it starts, or after it ends."""
     try:
         tasks = list(Path(f"/proc/{pid}/task").iterdir())
-        return [int(task.name) for task in tasks if (task / "comm").read_text().strip() in THREADS]
+        return [
+            int(task.name)
+            for task in tasks
+            if (task / "comm").read_text().strip() in THREADS
+        ]
     except OSError:
         return []
 
@@ -59,8 +63,12 @@ def stall(thread, length_s):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--per-second", type=float, default=10, help="stalls of each thread")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "--per-second", type=float, default=10, help="stalls of each thread"
+    )
     parser.add_argument("--length-us", type=float, default=2000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("command", nargs="+")

@@ -182,12 +182,13 @@ impl Camera for MilkCamera {
     }
 
     fn watch(&self) -> Option<Watch> {
-        let watcher = self.stream.watcher();
+        let (watcher, restarts) = (self.stream.watcher(), self.restarts.clone());
         Some(Watch::new(move || {
             let shared = &watcher.shared;
             let (count, slice) = (shared.u64(at::CNT0).load(Acquire), shared.u64(at::CNT1).load(Acquire));
             let writing = u64::from(shared.u8(at::WRITE).load(Acquire) != 0);
-            (shared.generation() << 52) ^ (count << 20) ^ (slice << 1) ^ writing
+            // A restart changes the watch too, since the new stream may hold a frame already.
+            ((shared.generation() + restarts.get()) << 52) ^ (count << 20) ^ (slice << 1) ^ writing
         }))
     }
 

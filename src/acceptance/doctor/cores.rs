@@ -1,7 +1,7 @@
 //! Checks that the cores on which threads spin are left alone and run at full speed.
 
 use super::words::{list, named};
-use super::{Evidence, Observed};
+use super::{Condition, Evidence, Observed};
 use crate::realtime::{CPU, Standby, device_interrupts};
 
 /// An idle state counts as deep if a core takes longer than this to leave it.
@@ -89,18 +89,39 @@ pub fn tickless(evidence @ Evidence { system, spinning, .. }: &Evidence) -> Obse
     }
 }
 
-pub fn smt(Evidence { system, spinning, loop_core, .. }: &Evidence) -> Observed {
-    let Some(mut siblings) = system.siblings(*loop_core) else {
+/// Judges the loop's core and the standby's, since either may lead for long, and joins what is amiss on both.
+fn on_leading_cores(evidence: &Evidence, judge: fn(&Evidence, &usize) -> Observed) -> Observed {
+    let first = judge(evidence, &evidence.loop_core);
+    match evidence.standby.core().map(|core| judge(evidence, &core)) {
+        Some(second) if second.0 == Condition::Warning && first.0 != Condition::Warning => second,
+        Some(Observed(Condition::Warning, found, remedy, commands)) => {
+            let remedy = if remedy == first.2 {
+                remedy
+            } else {
+                first.2.zip(remedy).map(|(a, b)| format!("{a}; {b}"))
+            };
+            Observed(first.0, format!("{}; {found}", first.1), remedy, [first.3, commands].concat())
+        }
+        _ => first,
+    }
+}
+
+pub fn smt(evidence: &Evidence) -> Observed {
+    on_leading_cores(evidence, smt_of)
+}
+
+fn smt_of(Evidence { system, spinning, .. }: &Evidence, core: &usize) -> Observed {
+    let Some(mut siblings) = system.siblings(*core) else {
         return Observed::unknown("the cores' topology cannot be read", "switch SMT off in the firmware");
     };
-    siblings.retain(|core| core != loop_core);
+    siblings.retain(|other| other != core);
     if siblings.is_empty() {
         return match system.is_virtual() {
             true => Observed::unknown(
-                format!("core {loop_core} shows no sibling, but the hypervisor may hide one"),
+                format!("core {core} shows no sibling, but the hypervisor may hide one"),
                 "give the virtual machine whole physical cores, and pin its virtual ones to them",
             ),
-            false => Observed::ok(format!("core {loop_core} has its physical core to itself")),
+            false => Observed::ok(format!("core {core} has its physical core to itself")),
         };
     }
     let isolated = system.cores(&format!("{CPU}/isolated")).unwrap_or_default();
@@ -108,7 +129,7 @@ pub fn smt(Evidence { system, spinning, loop_core, .. }: &Evidence) -> Observed 
     let state = if is_quiet { "isolated and unused" } else { "where other work may run" };
     Observed::ok_if(
         is_quiet,
-        format!("core {loop_core} shares a physical core with {}, {state}", named(&siblings)),
+        format!("core {core} shares a physical core with {}, {state}", named(&siblings)),
         format!("isolate {} too and leave it unused, or boot with nosmt", named(&siblings)),
     )
 }
@@ -161,28 +182,34 @@ pub fn idle_states(Evidence { system, spinning, loop_core, .. }: &Evidence) -> O
     .mended_by([command])
 }
 
-pub fn interrupts(
-    Evidence { system, loop_core, spinning, interrupts, elapsed_s, .. }: &Evidence,
+pub fn interrupts(evidence: &Evidence) -> Observed {
+    on_leading_cores(evidence, interrupts_of)
+}
+
+fn interrupts_of(
+    Evidence { system, spinning, interrupts, elapsed_s, .. }: &Evidence,
+    core: &usize,
 ) -> Observed {
     let remedy = format!(
         "write other cores to /proc/irq/N/smp_affinity_list, \
-         and set IRQBALANCE_BANNED_CPULIST={loop_core} for irqbalance"
+         and set IRQBALANCE_BANNED_CPULIST={} for irqbalance",
+        list(spinning)
     );
-    let counts = |table| device_interrupts(table, *loop_core);
+    let counts = |table| device_interrupts(table, *core);
     let Some((before, after)) =
         interrupts.as_ref().and_then(|(before, after)| counts(before).zip(counts(after)))
     else {
-        return Observed::unknown(format!("/proc/interrupts does not show core {loop_core}"), remedy);
+        return Observed::unknown(format!("/proc/interrupts does not show core {core}"), remedy);
     };
     // An interrupt that was quiet during the measurement still counts, if it is routed to this core and has
     // arrived there before.
     let arriving = after.iter().filter(|line| line.1 > 0).filter_map(|&(number, count, name)| {
         let new = count.saturating_sub(before.iter().find(|line| line.0 == number).map_or(0, |line| line.1));
-        (new > 0 || system.routes(number, *loop_core)).then_some((new, number, name))
+        (new > 0 || system.routes(number, *core)).then_some((new, number, name))
     });
     let mut arriving: Vec<_> = arriving.collect();
     if arriving.is_empty() {
-        return Observed::ok(format!("no device interrupts core {loop_core}"));
+        return Observed::ok(format!("no device interrupts core {core}"));
     }
     arriving.sort_by_key(|line| std::cmp::Reverse(line.0));
     let described = |(new, number, name): &(u64, u32, &str)| match new {
@@ -192,7 +219,9 @@ pub fn interrupts(
     let busiest: Vec<_> = arriving.iter().take(4).map(described).collect();
     let more = if arriving.len() > 4 { format!(" and {} more", arriving.len() - 4) } else { String::new() };
     let mut others = system.cores(&format!("{CPU}/online")).unwrap_or_default();
-    others.retain(|core| !spinning.contains(core));
+    let mut spared = system.cores(&format!("{CPU}/isolated")).unwrap_or_default();
+    spared.extend(spinning.iter().flat_map(|&core| system.siblings(core).unwrap_or(vec![core])));
+    others.retain(|core| !spared.contains(core));
     // The kernel refuses to move an interrupt that it manages itself, such as that of a disk's queue.
     let moves = arriving.iter().filter(|_| !others.is_empty()).map(|(_, number, _)| {
         format!(
@@ -200,6 +229,5 @@ pub fn interrupts(
             list(&others)
         )
     });
-    Observed::warning(format!("core {loop_core} takes IRQ {}{more}", busiest.join(", ")), remedy)
-        .mended_by(moves)
+    Observed::warning(format!("core {core} takes IRQ {}{more}", busiest.join(", ")), remedy).mended_by(moves)
 }

@@ -8,6 +8,7 @@ const HEADER: &str = "\
 #!/bin/sh
 # Remedies for what `strehl doctor` found on this machine. Read them, and then run this as root.
 # The commands last until the next boot. A remedy that has no command is left for you to carry out.
+# Name the cores that it tunes in loop.core and loop.standby_core, or the next run may choose others.
 ";
 
 /// Writes a comment that stays one, whatever the text holds.

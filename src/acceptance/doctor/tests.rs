@@ -232,8 +232,8 @@ fn the_script_holds_our_own_commands_and_other_text_only_in_comments() {
     let expected = [
         "cpupower -c 3 frequency-set -g performance",
         "cpupower -c 3 idle-set -D 11",
-        "echo 0-2,4-7 > /proc/irq/30/smp_affinity_list || echo 'IRQ 30 cannot be moved'",
-        "echo 0-2,4-7 > /proc/irq/31/smp_affinity_list || echo 'IRQ 31 cannot be moved'",
+        "echo 0-2,4-6 > /proc/irq/30/smp_affinity_list || echo 'IRQ 30 cannot be moved'",
+        "echo 0-2,4-6 > /proc/irq/31/smp_affinity_list || echo 'IRQ 31 cannot be moved'",
         "sysctl kernel.sched_rt_runtime_us=-1",
     ];
     assert_eq!(
@@ -241,6 +241,17 @@ fn the_script_holds_our_own_commands_and_other_text_only_in_comments() {
         expected
     );
     assert!(script.contains("# Remedy: boot with isolcpus=managed_irq,domain,3,7"), "{script}");
+}
+
+#[test]
+fn the_standbys_core_is_judged_too() {
+    let root = machine(true);
+    let mut evidence = evidence(&root, true);
+    evidence.standby = Standby::On(Some(0));
+    evidence.spinning = vec![3, 0];
+    let interrupts = finding(&evidence, "interrupts");
+    assert!(interrupts.found.starts_with("core 0 takes IRQ 31"), "{interrupts:?}");
+    assert!(interrupts.commands[0].starts_with("echo 1-2,4-6 > /proc/irq/31/"), "{interrupts:?}");
 }
 
 #[test]

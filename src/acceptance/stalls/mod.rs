@@ -86,7 +86,7 @@ impl StallExplainer {
     /// Takes the stalls that have ended since the last call, and asks the scheduler about them. Call it often.
     pub fn add_stalls(&mut self, stalls: Vec<Stall>, clock_ns: impl Fn() -> u64) {
         let now_ns = clock_ns();
-        self.histories.iter_mut().for_each(|history| history.sample(&self.system, now_ns));
+        self.histories.iter_mut().for_each(|history| history.sample(&self.system, &clock_ns));
         for stall in stalls {
             let (cause, was_displaced) = self.histories[stall.thread].cause_of(&stall);
             let core = self.threads[stall.thread].core;

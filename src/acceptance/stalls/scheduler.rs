@@ -13,7 +13,9 @@ const SAMPLES_KEPT: usize = 2000;
 /// What the scheduler has counted for a thread since it started.
 #[derive(Clone, Copy)]
 struct Sample {
-    at_ns: u64,
+    /// The counts were read at some moment between these two times.
+    from_ns: u64,
+    to_ns: u64,
     /// How long the thread has been ready to run while something else had its core.
     kept_waiting_ns: u64,
     /// How often it has given up its core by itself, as for a page fault, a blocking call or a SIGSTOP.
@@ -39,14 +41,16 @@ impl ThreadHistory {
         Self { folder: format!("proc/self/task/{thread_id}"), samples: VecDeque::new() }
     }
 
-    pub fn sample(&mut self, system: &System, at_ns: u64) {
+    pub fn sample(&mut self, system: &System, clock_ns: impl Fn() -> u64) {
         let read = || {
+            let from_ns = clock_ns();
             let status = system.read(&format!("{}/status", self.folder))?;
             let sleeps = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"))?;
             Some(Sample {
-                at_ns,
+                from_ns,
                 kept_waiting_ns: schedstat(system, &self.folder)?.1,
                 sleeps: sleeps.trim().parse().ok()?,
+                to_ns: clock_ns(),
             })
         };
         self.samples.extend(read());
@@ -55,8 +59,8 @@ impl ThreadHistory {
 
     /// Returns the cause of a stall that ended before the last sample, and whether another task had the core.
     pub fn cause_of(&self, stall: &Stall) -> (StallCause, bool) {
-        let before = self.samples.iter().rev().find(|sample| sample.at_ns <= stall.start_ns);
-        let after = self.samples.iter().find(|sample| sample.at_ns >= stall.end_ns());
+        let before = self.samples.iter().rev().find(|sample| sample.to_ns <= stall.start_ns);
+        let after = self.samples.iter().find(|sample| sample.from_ns >= stall.end_ns());
         let Some((before, after)) = before.zip(after) else { return (StallCause::Unknown, false) };
         let was_displaced =
             2 * after.kept_waiting_ns.saturating_sub(before.kept_waiting_ns) >= stall.length_ns;

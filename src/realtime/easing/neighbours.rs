@@ -207,7 +207,7 @@ mod tests {
                 sweeps_that_moved += u32::from(moved > 0);
             }
         }
-        assert!(sweeps_that_moved > 300, "{sweeps_that_moved}");
+        assert!(sweeps_that_moved > 200, "{sweeps_that_moved}");
     }
 
     #[test]

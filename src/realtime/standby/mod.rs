@@ -74,7 +74,8 @@ pub fn take_part<T: Steps>(
     log: &mut StallLog,
 ) {
     let naps = role.standby_shares_core && role.thread == 1;
-    let patience_ns = if role.standby_shares_core && !naps { 0 } else { PATIENCE_NS };
+    let takes_back = role.standby_shares_core && !naps;
+    let patience_ns = if takes_back { 0 } else { PATIENCE_NS };
     let mut contender = Contender::new(lead, role.thread, patience_ns);
     let (mut before_ns, mut resumption) = (clock::now_ns(), Resumption::default());
     let (mut activity, mut next_look_ns) = (Activity::Waiting, 0);
@@ -95,8 +96,11 @@ pub fn take_part<T: Steps>(
             std::hint::spin_loop();
             continue;
         }
-        let work =
-            |state: &mut T, is_takeover| state.advance(Resumption { now_ns, is_takeover, ..resumption });
+        let work = |state: &mut T, has_taken_lead: bool| {
+            // A standby that gives the lead back has not stalled.
+            let since = if has_taken_lead && takes_back { Resumption::default() } else { resumption };
+            state.advance(Resumption { now_ns, is_takeover: has_taken_lead && !takes_back, ..since })
+        };
         activity = match contender.look(now_ns, |watch| watches.read(watch), work) {
             Look::Ended => return,
             Look::Worked => Activity::Working,

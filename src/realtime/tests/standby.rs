@@ -154,6 +154,7 @@ fn start(
     mirror: &StrictMirror,
     plan: &Plan,
     engine: fn(&Plan, &dyn Camera) -> Built,
+    standby_core: Option<usize>,
 ) -> (LoopThread, TapReader) {
     let (staller, mut camera) = (Arc::<Staller>::default(), projector(&small_rig(), 1));
     camera.source().1 = small_rig().frame(&mut random(1));
@@ -167,7 +168,7 @@ fn start(
         Sampling { pixels: false, every: 1, state_every: 100, records: 2 * FRAMES as usize, patient: false };
     let (tap, reader) = tap(plan, sampling).unwrap();
     options.taps[0] = Some(tap);
-    options.standby = Standby::On(None);
+    options.standby = Standby::On(standby_core);
     options.frames = Some(FRAMES);
     (LoopThread::start(servo, camera, options).unwrap().0, reader)
 }
@@ -175,9 +176,30 @@ fn start(
 fn the_lead_changes_hands_in_every_wait_and_the_commands_stay_the_same(
     engine: fn(&Plan, &dyn Camera) -> Built,
 ) {
+    // A standby that shares its core hands the lead back, which is not counted.
+    check_handovers(engine, None, WAITS_EACH * FRAMES / 2 - 1);
+    if let [own, others @ ..] = &allowed_cores()[..]
+        && !others.is_empty()
+    {
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                crate::realtime::os::confine(others);
+                check_handovers(engine, Some(*own), WAITS_EACH * FRAMES);
+            });
+        });
+    }
+}
+
+fn check_handovers(
+    engine: fn(&Plan, &dyn Camera) -> Built,
+    standby_core: Option<usize>,
+    least_takeovers: u64,
+) {
     let plan = plan_with(LIMITS);
     let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
-    let (mut running, mut reader) = start(&mirror, &plan, engine);
+    let (mut running, mut reader) = start(&mirror, &plan, engine, standby_core);
+    let is_shared = running.scheduling.notes.iter().any(|note| note.contains("standby thread has no core"));
+    assert_eq!(is_shared, standby_core.is_none());
     assert_eq!(running.join().unwrap().parking, Ok(true));
     let (mut alone, mut takeovers) = (ServoBench::new(LIMITS), 0);
     alone.switch(Switch::Close);
@@ -189,7 +211,7 @@ fn the_lead_changes_hands_in_every_wait_and_the_commands_stay_the_same(
         );
         takeovers += u64::from(record.tick.takeovers);
     }
-    assert!(takeovers >= WAITS_EACH * FRAMES, "{takeovers}");
+    assert!(takeovers >= least_takeovers, "{takeovers}");
     assert_eq!(mirror.shape(), [0.25; 9]);
 }
 
@@ -205,7 +227,29 @@ fn the_lead_changes_hands_in_every_wait_and_the_commands_stay_the_same_on_a_gpu(
     the_lead_changes_hands_in_every_wait_and_the_commands_stay_the_same(on_gpu);
 }
 
-/// Starts a loop that never waits for its camera, with a standby.
+/// A camera that has no watch, and has no frame the first two times that it is asked for each.
+struct UnwatchedCamera(SteppedCamera<Slide>, u64);
+
+impl Camera for UnwatchedCamera {
+    fn device(&self) -> Device {
+        self.0.device()
+    }
+
+    fn ring(&self) -> &FrameRing {
+        self.0.ring()
+    }
+
+    fn newest(&mut self) -> Result<Arrival, DeviceError> {
+        self.1 += 1;
+        if self.1.is_multiple_of(3) { self.0.newest() } else { Ok(Arrival::Nothing) }
+    }
+
+    fn progress(&mut self, frame: Frame) -> Progress {
+        self.0.progress(frame)
+    }
+}
+
+/// Starts a loop with a standby, in which no thread is made to stall.
 fn start_unstalled(
     mirror: &StrictMirror,
     plan: &Plan,
@@ -213,6 +257,7 @@ fn start_unstalled(
 ) -> LoopThread {
     let mut camera = projector(&small_rig(), 1);
     camera.source().1 = small_rig().frame(&mut random(1));
+    let camera = UnwatchedCamera(camera, 0);
     let (servo, camera, mut options, _) = parts(Box::new(camera), plan, mirror, engine, None);
     options.standby = Standby::On(None);
     LoopThread::start(servo, camera, options).unwrap().0
@@ -225,8 +270,11 @@ fn a_panic_on_either_thread_ends_both_and_parks_the_mirror() {
         let mirror = StrictMirror::at(&plan.mirror().limits.flat, &plan.mirror().limits);
         mirror.state().panics_at = Some(3);
         // The stalls make the standby send every command, and without them the first thread does.
-        let mut running =
-            if stalls { start(&mirror, &plan, on_cpu).0 } else { start_unstalled(&mirror, &plan, on_cpu) };
+        let mut running = if stalls {
+            start(&mirror, &plan, on_cpu, None).0
+        } else {
+            start_unstalled(&mirror, &plan, on_cpu)
+        };
         assert!(running.join().err().unwrap().message.contains("panicked"));
         assert_eq!(mirror.shape(), [0.25; 9]);
     }

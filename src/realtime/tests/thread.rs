@@ -102,8 +102,8 @@ fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) 
     )))));
     let at = order(Order::Tap(0, None));
     await_tick(&mut running, |tick| tick.number > at + 100);
-    drop(running);
     let StrictMirrorState { heap_calls: [first, last], sends, .. } = *mirror.state();
+    drop(running);
     assert!(sends > 300 && first > 0, "{sends} sends, after {first} calls");
     assert_eq!((last, mirror.shape()), (first, vec![0.25; 9]));
 }

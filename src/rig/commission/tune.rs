@@ -103,7 +103,7 @@ impl TuneOptions {
         require_closed(now.state)?;
         ensure!(kind = Refused, !found.disturbed, "the loop has a disturbance, which tuning would displace"; "end it with `strehl ctl play --stop`");
         // Tuning's arithmetic keeps off the loop's cores, even if the loop is in another process.
-        let _cores = (!running.is_own()).then(|| Cores::reserve(config)).transpose()?;
+        let _cores = (!running.is_own()).then(|| Cores::avoid(config));
         let limits = Limits::load(&config.mirror, found.actuators, found.positions.clone())?;
         let mut stored = ModalControl::FILES.iter().filter_map(|name| files.get(*name));
         stored.try_for_each(|path| found.stamp.admit("the calibration", path))?;

@@ -12,13 +12,49 @@ use crate::machine_lock::MachineLock;
 /// The cores on which the threads of this process's loops spin.
 static SPINNING: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
+/// Whether a loop of any process spins on this core.
 pub(super) fn is_spinning(core: usize) -> bool {
-    lock(&SPINNING).contains(&core)
+    MachineLock::is_held(&lock_name(core)).unwrap_or(false)
 }
 
 /// The name of the lock by which a process tells the others that it spins on a core.
 fn lock_name(core: usize) -> String {
     format!("core/{core}")
+}
+
+/// The name of the lock that a process holds as well, if the thread on that core is a standby.
+fn standby_lock_name(core: usize) -> String {
+    format!("standby/{core}")
+}
+
+/// The cores that a rig names, each with its key.
+fn named_cores(config: &Config) -> Vec<(&'static str, usize)> {
+    let timing = &config.r#loop;
+    let workers = timing.worker_cores.iter().flatten().map(|&core| Some(core));
+    let named = [
+        (key::r#loop::core.name, timing.core),
+        (key::r#loop::standby_core.name, timing.standby_core.filter(|_| timing.standby != Some(false))),
+        (key::camera::core.name, config.camera.core),
+    ];
+    let named = named.into_iter().chain(workers.map(|core| (key::r#loop::worker_cores.name, core)));
+    named.filter_map(|(key, core)| Some((key, core?))).collect()
+}
+
+/// Refuses a named core on which another loop's standby spins, since its user may not know of that thread, and at
+/// a real-time priority it would never let this loop run. Any other loop on a named core draws a warning.
+fn check_named_cores(config: &Config) -> Result<()> {
+    for (key, core) in named_cores(config) {
+        ensure!(
+            kind = Busy,
+            !MachineLock::is_held(&standby_lock_name(core)).unwrap_or(false),
+            "{key} names core {core}, on which another loop's standby thread spins";
+            "give that loop another loop.standby_core, or loop.standby = false"
+        );
+        if is_spinning(core) {
+            tracing::warn!("{key} names core {core}, on which another loop spins; both will miss frames");
+        }
+    }
+    Ok(())
 }
 
 /// Whether a loop has a second thread, which takes over when the first one stalls.
@@ -55,14 +91,26 @@ struct Offer {
 impl Offer {
     fn of_this_machine() -> Self {
         let allowed = os::allowed_cores();
-        let is_claimed = |&core: &usize| MachineLock::is_held(&lock_name(core)).unwrap_or(false);
-        let claimed = allowed.iter().copied().filter(is_claimed).collect();
+        let claimed = allowed.iter().copied().filter(|&core| is_spinning(core)).collect();
         Self { system: System::at("/"), allowed, claimed, count: os::core_count() }
     }
 
     /// The hardware threads that share a physical core with `core`, itself included.
     fn siblings(&self, core: usize) -> Vec<usize> {
         self.system.siblings(core).unwrap_or(vec![core])
+    }
+
+    /// Returns the cores for the threads that do not spin. These give up, in this order and while they keep one
+    /// core: those of other loops, those in `own`, and the siblings of those in `leading` and of other loops.
+    fn left_over(&self, own: &[usize], leading: &[usize]) -> Vec<usize> {
+        let siblings = leading.iter().chain(&self.claimed).flat_map(|&core| self.siblings(core));
+        let mut kept = self.allowed.clone();
+        for core in self.claimed.iter().chain(own).copied().chain(siblings) {
+            if kept.len() > 1 {
+                kept.retain(|&other| other != core);
+            }
+        }
+        kept
     }
 }
 
@@ -110,17 +158,8 @@ impl Cores {
     fn choose_from(offer: &Offer, config: &Config, busy: &[usize]) -> Result<Self> {
         let named_workers = config.r#loop.worker_cores.clone().unwrap_or_default();
         let named_standby = config.r#loop.standby_core.filter(|_| config.r#loop.standby != Some(false));
-        let named = [
-            (key::r#loop::core.name, config.r#loop.core),
-            (key::r#loop::standby_core.name, named_standby),
-            (key::camera::core.name, config.camera.core),
-        ];
         let mut taken = busy.to_vec();
-        for (key, core) in named
-            .into_iter()
-            .chain(named_workers.iter().map(|&core| (key::r#loop::worker_cores.name, Some(core))))
-        {
-            let Some(core) = core else { continue };
+        for (key, core) in named_cores(config) {
             ensure!(
                 core < offer.count,
                 "{key} is {core}, but this machine has cores 0 to {}",
@@ -151,7 +190,7 @@ impl Cores {
             })
         };
         let r#loop = pick(config.r#loop.core);
-        let workers =
+        let workers: Vec<_> =
             (0..config.r#loop.workers).map(|worker| pick(named_workers.get(worker).copied())).collect();
         let camera = pick(config.camera.core);
         let standby = match config.r#loop.standby.or(named_standby.map(|_| true)) {
@@ -162,8 +201,9 @@ impl Cores {
             )),
             None => {
                 let is_free = |core: &usize| !offer.claimed.contains(core);
+                let spinning: Vec<_> = [r#loop, camera].iter().chain(&workers).copied().flatten().collect();
                 let is_apart =
-                    |core: &usize| r#loop.is_some_and(|first| !offer.siblings(first).contains(core));
+                    |&core: &usize| offer.siblings(core).iter().all(|core| !spinning.contains(core));
                 // One more core must be left for all the threads that do not spin.
                 match (pick(None).filter(is_free).filter(is_apart), pick(None).filter(is_free)) {
                     (Some(core), Some(_)) => Standby::On(Some(core)),
@@ -185,20 +225,24 @@ impl Cores {
             .chain([cores.camera])
             .flatten()
             .collect();
-        let siblings =
-            [cores.r#loop, cores.standby.core()].into_iter().flatten().flat_map(|core| offer.siblings(core));
-        let (mut kept, mut lost) = (offer.allowed.clone(), Vec::new());
-        for core in spinning.iter().chain(&offer.claimed).copied().chain(siblings) {
-            if kept.len() > 1 {
-                lost.extend(kept.extract_if(.., |other| *other == core));
-            }
-        }
-        os::confine(&kept);
+        check_named_cores(config)?;
+        let leading: Vec<_> = [cores.r#loop, cores.standby.core()].into_iter().flatten().collect();
+        let lost = Some(confine_to(offer.left_over(&spinning, &leading), offer.allowed));
         all_spinning.extend(&spinning);
-        let claims = spinning.iter().filter_map(|&core| MachineLock::take(&lock_name(core)).ok()?).collect();
-        *lock(&cores.reservation) =
-            Reservation { spinning, claims, lost: Some((thread::current().id(), lost)) };
+        let names = spinning.iter().map(|&core| lock_name(core));
+        let names = names.chain(cores.standby.core().map(standby_lock_name));
+        let claims = names.filter_map(|name| MachineLock::take(&name).ok()?).collect();
+        *lock(&cores.reservation) = Reservation { spinning, claims, lost };
         Ok(cores)
+    }
+
+    /// Keeps this thread off the cores of a rig's loop, which runs in another process, until the result is dropped.
+    /// It takes no core of its own.
+    pub fn avoid(config: &Config) -> Self {
+        let (cores, offer) = (Self::floating(config), Offer::of_this_machine());
+        let named: Vec<_> = named_cores(config).into_iter().map(|(_, core)| core).collect();
+        lock(&cores.reservation).lost = Some(confine_to(offer.left_over(&named, &named), offer.allowed));
+        cores
     }
 
     /// Lets other loops have these cores. If this is the thread that reserved them, it gets them back.
@@ -213,6 +257,13 @@ impl Cores {
             os::confine(&[os::allowed_cores(), lost].concat());
         }
     }
+}
+
+/// Confines this thread to `kept`. Returns the thread, and those of its `allowed` cores that it has lost.
+fn confine_to(kept: Vec<usize>, mut allowed: Vec<usize>) -> (ThreadId, Vec<usize>) {
+    os::confine(&kept);
+    allowed.retain(|core| !kept.contains(core));
+    (thread::current().id(), allowed)
 }
 
 /// Whether the loop calls code that is not strehl's own, and that was promised the loop thread. The cameras of a
@@ -230,86 +281,4 @@ impl Drop for Cores {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::system_files;
-
-    /// Chooses on a machine whose cores `n` and `n + 4` are siblings, and whose disk interrupts core 7. An idle
-    /// device has interrupted core 6, and a busy one that has since been moved has interrupted core 5.
-    fn choose(
-        allowed: &[usize],
-        claimed: &[usize],
-        settings: &str,
-    ) -> (Option<usize>, Option<usize>, Standby) {
-        let table =
-            "CPU5 CPU6 CPU7\n 30: 0 0 900 disk\n 31: 0 3 0 config\n 32: 900 0 0 eth0\nLOC: 900 900 900 timer";
-        let routes = [(30, 7), (31, 6), (32, 0)]
-            .map(|(irq, core)| (format!("proc/irq/{irq}/effective_affinity_list"), core.to_string()));
-        let siblings = (0..8).map(|core| {
-            (
-                format!("sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"),
-                format!("{},{}", core % 4, core % 4 + 4),
-            )
-        });
-        let root = system_files(siblings.chain(routes).chain([("proc/interrupts".into(), table.into())]));
-        let offer = Offer {
-            system: System::at(root.path()),
-            allowed: allowed.into(),
-            claimed: claimed.into(),
-            count: 8,
-        };
-        let settings: Vec<_> = settings.split_whitespace().map(String::from).collect();
-        let cores = Cores::choose_from(&offer, &Config::default().with(&settings).unwrap(), &[]).unwrap();
-        (cores.r#loop, cores.camera, cores.standby)
-    }
-
-    const ALL: [usize; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
-
-    #[test]
-    fn the_default_cores_are_whole_ones_that_no_busy_device_interrupts() {
-        assert_eq!(choose(&ALL, &[], ""), (Some(6), Some(5), Standby::On(Some(4))));
-        assert_eq!(choose(&[7], &[], "").0, Some(7));
-    }
-
-    #[test]
-    fn the_cores_of_another_process_are_used_last_and_never_for_a_standby() {
-        let (first, camera, standby) = choose(&ALL, &[4, 5, 6], "");
-        assert!(
-            first == Some(3) && camera == Some(2) && standby == Standby::On(Some(1)),
-            "{first:?} {camera:?} {standby:?}"
-        );
-        assert_eq!(
-            choose(&[0, 1, 2, 3], &[2, 3], ""),
-            (Some(1), Some(0), Standby::Off(Some("no core is free for it")))
-        );
-    }
-
-    #[test]
-    fn a_standby_is_the_default_only_if_a_core_is_left_over_and_the_drivers_allow_it() {
-        let standby = |cores: usize, settings| choose(&ALL[..cores], &[], settings).2;
-        assert_eq!(standby(4, ""), Standby::On(Some(1)));
-        assert_eq!(standby(4, "camera.driver=plugin mirror.driver=udp"), Standby::On(Some(1)));
-        assert_eq!(standby(3, ""), Standby::Off(Some("no core is free for it")));
-        for driver in [
-            "mirror.driver=alpao",
-            "mirror.driver=bmc",
-            "mirror.driver=plugin",
-            "mirror.driver=rust",
-            "camera.driver=rust",
-        ] {
-            assert!(
-                matches!(standby(4, driver), Standby::Off(Some(why)) if why.contains("one thread")),
-                "{driver}"
-            );
-        }
-    }
-
-    #[test]
-    fn the_rig_has_the_last_word_on_a_standby() {
-        let standby = |cores: usize, settings| choose(&ALL[..cores], &[], settings).2;
-        assert_eq!(standby(8, "loop.standby=false loop.standby_core=2"), Standby::Off(None));
-        assert_eq!(standby(4, "loop.standby=true mirror.driver=alpao"), Standby::On(Some(1)));
-        assert_eq!(standby(2, "loop.standby=true"), Standby::On(None));
-        assert_eq!(standby(2, "loop.standby_core=7 mirror.driver=bmc"), Standby::On(Some(7)));
-    }
-}
+mod tests;
