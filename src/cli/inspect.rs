@@ -15,7 +15,7 @@ use crate::formats::{ImageReader, Reading, Statistics, shape_text};
     after_help = "Examples:\n  strehl inspect dark.fits\n  strehl inspect 'bench.mat[flat]' --json\n  strehl inspect frames/"
 )]
 pub struct Inspect {
-    /// FITS, npy, npz, TIFF, PNG, .mat, text, or a folder of numbered frames. FILE[NAME] chooses a part
+    /// FITS, npy, npz, HDF5, .mat, TIFF, PNG, BMP, PGM, text, or a folder of numbered frames. FILE[NAME] chooses a part
     file: PathBuf,
 }
 
@@ -41,7 +41,7 @@ impl Inspect {
 }
 
 fn describe(Inspection { shape, statistics, reading }: &Inspection) -> String {
-    let Reading { format, part, other_parts, stored, bzero, bscale, blank, notes } = reading;
+    let Reading { format, part, other_parts, stored, bzero, bscale, blank, notes, .. } = reading;
     let Statistics { min, max, mean, not_finite } = *statistics;
     let bracketed = |part: &String| format!("[{}]", part.escape_debug());
     let others: Vec<_> = other_parts.iter().map(bracketed).collect();

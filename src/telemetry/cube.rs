@@ -18,7 +18,7 @@ pub struct Cube {
 
 impl Cube {
     pub fn open(path: &Path) -> Result<Self> {
-        Self::of(ImageReader::open(path).about(path.display())?, path.display().to_string())
+        Self::of(ImageReader::open_frames(path).about(path.display())?, path.display().to_string())
     }
 
     pub fn of(reader: ImageReader, name: String) -> Result<Self> {

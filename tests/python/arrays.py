@@ -10,8 +10,10 @@ import sys
 import warnings
 from pathlib import Path
 
+import h5py
 import numpy as np
 import scipy.io
+import scipy.sparse
 import tifffile
 from astropy.io import fits
 from PIL import Image
@@ -36,6 +38,19 @@ def sample(kind, shape=(3, 5, 7)):
     return random.uniform(low, 120, shape).astype(kind)
 
 
+def only(arrays):
+    return arrays[0] if len(arrays) == 1 else None
+
+
+def numeric_columns(hdu):
+    columns = {name: hdu.data[name] for name in hdu.columns.names}
+    return {
+        name: values
+        for name, values in columns.items()
+        if values.dtype.kind in "iuf" and values.size
+    }
+
+
 def expect_fits(path):
     with fits.open(path) as hdus:
         is_image = [
@@ -45,8 +60,19 @@ def expect_fits(path):
             hdu.data if image else None
             for hdu, image in zip(hdus, is_image, strict=True)
         ]
-        expect(path, next((array for array in arrays if array is not None), None))
+        images = [array for array in arrays if array is not None]
+        tables = {
+            number: numeric_columns(hdu)
+            for number, hdu in enumerate(hdus)
+            if type(hdu) is fits.BinTableHDU
+        }
+        columns = [values for table in tables.values() for values in table.values()]
+        expect(path, images[0] if images else only(columns))
         for number, (hdu, array) in enumerate(zip(hdus, arrays, strict=True)):
+            for name, values in tables.get(number, {}).items():
+                expect(f"{path}[{number},{name}]", values)
+            if number in tables:
+                array = only(list(tables[number].values()))
             expect(f"{path}[{number}]", array)
             if hdu.name and "EXTNAME" in hdu.header:
                 expect(f"{path}[{hdu.name.lower()},{hdu.ver}]", array)
@@ -68,6 +94,15 @@ def write_fits():
             options = {"tile_shape": tile, "quantize_method": 1, "dither_seed": 9995}
             fits.CompImageHDU(values, compression_type=method, **options).writeto(path)
             expect_fits(path)
+
+
+def write_fits_table():
+    fields = [(kind, kind, (2, 3)) for kind in TYPES if kind != "i1"]
+    rows = np.zeros(4, [("who", "S5"), ("z", "c8"), ("t", "f8"), *fields])
+    for name in rows.dtype.names[2:]:
+        rows[name] = sample(rows.dtype[name].base, rows[name].shape)
+    fits.BinTableHDU(rows, name="LOG").writeto(out / "table.fits")
+    expect_fits(out / "table.fits")
 
 
 def write_numpy():
@@ -116,6 +151,95 @@ def write_matlab():
             expect(f"{path}[a_u2,frames-last]", np.moveaxis(arrays["a_u2"], -1, 0))
 
 
+def write_matlab_containers():
+    frames, sparse = sample("u2"), scipy.sparse.random(9, 4, 0.3, "csc", random_state=1)
+    cell, grid = np.empty(3, object), np.empty((2, 2), object)
+    for place, frame in enumerate(frames):
+        cell[place], grid.flat[place] = frame, frame
+    grid[1, 1] = "text"
+    pokes = np.array(
+        [(frame, 0.5) for frame in frames], [("frame", "O"), ("size", "O")]
+    )
+    for packed in (False, True):
+        path = out / f"containers-{packed}.mat"
+        arrays = {
+            "c": cell,
+            "g": grid,
+            "s": {"poke": pokes},
+            "im": sparse,
+            "mask": sparse > 0.5,
+        }
+        scipy.io.savemat(path, arrays | {"zero": sparse * 0}, do_compression=packed)
+        for name, values in {
+            "c": frames,
+            "c{3}": frames[2],
+            "g": None,
+            "g{2,1}": frames[2],
+            "s.poke.frame": frames,
+            "s.poke(2).frame": frames[1],
+            "im": sparse.toarray(),
+            "mask": sparse.toarray() > 0.5,
+            "zero": np.zeros((9, 4)),
+        }.items():
+            expect(f"{path}[{name}]", values)
+    scipy.io.savemat(out / "sparse4.mat", {"im": sparse}, format="4")
+    expect(out / "sparse4.mat", sparse.toarray())
+
+
+def list_matlab_originals():
+    """SciPy ships files that MATLAB itself wrote, in many versions and both byte orders."""
+    folder = Path(scipy.io.matlab.__file__).parent / "tests" / "data"
+    for path in sorted(folder.glob("testsparse_*.mat")):
+        expect(path, scipy.io.loadmat(path)["testsparse"].toarray())
+    for path in sorted(folder.glob("testcell_*.mat")):
+        expect(f"{path}[testcell{{4}}]", [[1, 2, 3]])
+    for path in sorted(folder.glob("teststructarr_*.mat")):
+        expect(f"{path}[teststructarr(1).two]", [[2]])
+    for path in folder.glob("logical_sparse.mat"):
+        expect(path, scipy.io.loadmat(path)["sp_log_5_4"].toarray())
+
+
+def write_hdf5():
+    ways = {
+        "plain": {},
+        "chunks": {"chunks": (2, 3, 4)},
+        "gzip": {"compression": "gzip", "shuffle": True, "fletcher32": True},
+        "growing": {"maxshape": (None, 5, 7), "chunks": (1, 5, 7)},
+    }
+    for version, block in (("earliest", None), ("latest", 1024)):
+        path = out / f"{version}.h5"
+        with h5py.File(path, "w", libver=version, userblock_size=block) as file:
+            for way, options in ways.items():
+                for kind in [*TYPES, "f2", "b1", ">u2", ">f8"]:
+                    name, values = f"run/{way}/{kind}", sample(kind)
+                    file.create_dataset(name, data=values, **options)
+                    expect(f"{path}[/{name}]", values)
+            file["run/again"], file["gain"], file["who"] = file["run"], 2.5, "me"
+            long = sample("u2", (70, 100, 90))
+            file.create_dataset(
+                "long", data=long, chunks=(7, 64, 64), compression="gzip"
+            )
+            file.create_dataset("lzf", data=np.zeros(999), compression="lzf")
+            file.create_dataset("unwritten", (10**6, 10**6), "f4", chunks=(1, 9))
+        expect(f"{path}[gain]", [2.5])
+        expect(f"{path}[long]", long)
+        for refused in ("", "[who]", "[lzf]", "[unwritten]"):
+            expect(f"{path}{refused}", None)
+
+
+def write_stacks():
+    values = sample("u2", (4, 2, 3, 5, 7))
+    for name, options in {
+        "imagej": {"imagej": True, "metadata": {"axes": "TZCYX"}},
+        "one-page": {"imagej": True, "truncate": True, "metadata": {"axes": "TZCYX"}},
+        "ome": {"ome": True, "metadata": {"axes": "TZCYX"}},
+        "shaped": {"metadata": {"axes": "TZCYX"}},
+    }.items():
+        tifffile.imwrite(out / name, values, photometric="minisblack", **options)
+        expect(out / f"{name}[slice=1,channel=2]", values[:, 1, 2])
+        expect(out / f"{name}[time=3,channel=0]", values[3, :, 0])
+
+
 def write_tiff():
     grey, palette = (
         {"photometric": "minisblack"},
@@ -158,6 +282,11 @@ def write_pictures():
         (Image.fromarray(grey).convert(mode), grey) for mode in ("RGB", "RGBA")
     ]
     pictures += [(Image.fromarray(colour), None)]
+    for number, (picture, values) in enumerate(pictures):
+        for suffix, modes in (("bmp", "L P RGB RGBA"), ("pnm", "L I;16 RGB")):
+            if picture.mode in modes.split():
+                picture.save(out / f"picture{number}.{suffix}")
+                expect(out / f"picture{number}.{suffix}", values)
     for suffix, options in (("png", {}), ("tiff", {"compression": "tiff_lzw"})):
         for number, (picture, values) in enumerate(pictures):
             picture.save(out / f"picture{number}.{suffix}", **options)
@@ -178,6 +307,17 @@ for folder in sys.argv[2:]:
         else:
             expect_fits(path)
 if not sys.argv[2:]:
-    for write in (write_fits, write_numpy, write_matlab, write_tiff, write_pictures):
+    for write in (
+        write_fits,
+        write_fits_table,
+        write_numpy,
+        write_matlab,
+        write_matlab_containers,
+        list_matlab_originals,
+        write_hdf5,
+        write_tiff,
+        write_stacks,
+        write_pictures,
+    ):
         write()
 (out / "cases.json").write_text(json.dumps(cases))

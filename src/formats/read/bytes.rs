@@ -72,13 +72,17 @@ impl Clone for Bytes {
 impl Bytes {
     /// Opens a file. If it is gzipped, the bytes are what it unpacks to.
     pub fn open(path: &Path) -> Result<Self> {
+        let mut bytes = Self::open_as_stored(path)?;
+        let is_gzip = bytes.first_bytes()?.starts_with(&[0x1f, 0x8b]);
+        Ok(if is_gzip { bytes.part(0, u64::MAX, Packing::Gzip) } else { bytes })
+    }
+
+    pub fn open_as_stored(path: &Path) -> Result<Self> {
         // Opening a pipe would wait for its writer.
         ensure!(path.metadata()?.is_file(), "it is not a regular file");
         let file = Arc::new(File::open(path)?);
         let range = FileRange { from: 0, to: file.metadata()?.len(), file };
-        let mut bytes = Self { range, packing: Packing::None, stream: None, position: 0 };
-        let is_gzip = bytes.first_bytes()?.starts_with(&[0x1f, 0x8b]);
-        Ok(if is_gzip { bytes.part(0, u64::MAX, Packing::Gzip) } else { bytes })
+        Ok(Self { range, packing: Packing::None, stream: None, position: 0 })
     }
 
     /// Returns what `length` bytes at the offset `from` unpack to. The file as a whole must not be packed.
@@ -125,6 +129,15 @@ impl Bytes {
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         let mut array = [0; N];
         self.fill(&mut array).map(|()| array)
+    }
+
+    /// Whether `word` stands at the offset `at`. The position is left there.
+    pub fn has_at(&mut self, at: u64, word: &[u8]) -> bool {
+        let mut found = vec![0; word.len()];
+        self.position = at;
+        let has = at < self.max_length() && self.fill(&mut found).is_ok() && found == word;
+        self.position = at;
+        has
     }
 
     /// Reads an unsigned integer of `size` bytes, from 1 to 8.

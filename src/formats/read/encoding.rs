@@ -27,11 +27,18 @@ pub enum NumberType {
 }
 
 impl NumberType {
+    const ALL: [Self; 12] = {
+        use NumberType::*;
+        [Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64]
+    };
+
     /// Finds the type that has this size, and this letter for its kind in NumPy.
     pub fn of(kind: char, bytes: usize) -> Option<Self> {
-        use NumberType::*;
-        let all = [Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64];
-        all.into_iter().find(|number| number.name().starts_with(kind) && number.bytes() == bytes)
+        Self::ALL.into_iter().find(|number| number.name().starts_with(kind) && number.bytes() == bytes)
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|number| number.name() == name)
     }
 
     pub fn name(self) -> &'static str {
@@ -85,7 +92,7 @@ impl ValueEncoding {
         match (self.number, self.zero, self.scale, self.blank) {
             (NumberType::U8 | NumberType::Bool, 0.0, 1.0, None) => PixelType::U8,
             (NumberType::U16, 0.0, 1.0, None) | (NumberType::I16, 32768.0, 1.0, None) => PixelType::U16,
-            (NumberType::I16, 0.0, 1.0, None) => PixelType::I16,
+            (NumberType::I16, 0.0, 1.0, None) | (NumberType::U16, -32768.0, 1.0, None) => PixelType::I16,
             _ => PixelType::F32,
         }
     }
@@ -145,27 +152,65 @@ impl ValueEncoding {
         let count = count(&shape);
         ensure!(count > 0, "{}", ImageReader::EMPTY);
         bytes.require(count.saturating_mul(self.number.bytes() as u64), shape_text(&shape) + " values")?;
-        let values = EncodedValues { encoding: self, start: bytes.position, bytes, count, piece: Vec::new() };
-        Ok(ImageReader::new(shape, self.pixel_type(), self.reading(format), values))
+        let (start, encoding) = (bytes.position, self);
+        Ok(self.open_runs(bytes, shape, format, move |_| Run { first: 0, count, start, encoding }))
+    }
+
+    /// Opens an array that lies in several runs. `locate` gives the run that holds the value with an index.
+    pub fn open_runs(
+        self,
+        bytes: Bytes,
+        shape: Vec<usize>,
+        format: &str,
+        locate: impl Fn(u64) -> Run + Send + Sync + 'static,
+    ) -> ImageReader {
+        let values =
+            EncodedValues { bytes, locate: Box::new(locate), count: count(&shape), piece: Vec::new() };
+        ImageReader::new(shape, self.pixel_type(), self.reading(format), values)
     }
 }
 
-/// Values that lie one after another in a file, and are decoded as they are read.
+/// Values that lie one after another in a file.
+#[derive(Clone, Copy)]
+pub struct Run {
+    /// The index of its first value in the array.
+    pub first: u64,
+    pub count: u64,
+    /// The offset of its first byte.
+    pub start: u64,
+    pub encoding: ValueEncoding,
+}
+
+/// Opens an array that is made of these runs, of which there must be at least one.
+pub fn open_joined(bytes: Bytes, shape: Vec<usize>, format: &str, runs: Vec<Run>) -> ImageReader {
+    let is_uniform = runs.iter().all(|run| run.encoding.number == runs[0].encoding.number);
+    let encoding = if is_uniform { runs[0].encoding } else { ValueEncoding::native(NumberType::F64) };
+    encoding.open_runs(bytes, shape, format, move |index| {
+        runs[runs.partition_point(|run| run.first <= index) - 1]
+    })
+}
+
+/// Values that are decoded as they are read.
 struct EncodedValues {
-    encoding: ValueEncoding,
     bytes: Bytes,
-    start: u64,
+    locate: Box<dyn Fn(u64) -> Run + Send + Sync>,
     count: u64,
     piece: Vec<u8>,
 }
 
 impl ValueSource for EncodedValues {
-    fn read(&mut self, first: u64, into: &mut [f64]) -> Result<()> {
-        let size = self.encoding.number.bytes();
-        self.bytes.position = self.start + first * size as u64;
-        self.piece.resize(into.len() * size, 0);
-        self.bytes.fill(&mut self.piece)?;
-        self.encoding.decode(&self.piece, into);
-        if first + into.len() as u64 == self.count { self.bytes.verify() } else { Ok(()) }
+    fn read(&mut self, mut first: u64, mut into: &mut [f64]) -> Result<()> {
+        while !into.is_empty() {
+            let run = (self.locate)(first);
+            let (size, done) = (run.encoding.number.bytes(), first - run.first);
+            let (now, later) = into.split_at_mut((run.count - done).min(into.len() as u64) as usize);
+            self.bytes.position = run.start + done * size as u64;
+            self.piece.resize(now.len() * size, 0);
+            self.bytes.fill(&mut self.piece)?;
+            run.encoding.decode(&self.piece, now);
+            first += now.len() as u64;
+            into = later;
+        }
+        if first == self.count { self.bytes.verify() } else { Ok(()) }
     }
 }

@@ -1,16 +1,16 @@
 //! Finds the images among the header-data units of a FITS file.
 
-use std::path::Path;
-
 use super::bytes::{Bytes, MAX_DISCARDED_BYTES};
 use super::encoding::{NumberType, ValueEncoding};
 use super::hdu::{HeaderDataUnit, number_type};
 use super::selector::{Selector, listed};
-use super::{ImageReader, tiles};
-use crate::error::{Error, Result, ensure};
+use super::{ImageReader, columns, tiles};
+use crate::error::{About, Error, Result, ensure};
 
 /// The most units that are listed after the one that is read.
 const MAX_LISTED: usize = 1000;
+/// The most tables whose columns can be chosen.
+const MAX_TABLES: usize = 100;
 
 pub fn recognises(start: &[u8]) -> bool {
     let rest = start.get(..6).filter(|word| word.eq_ignore_ascii_case(b"SIMPLE")).map(|_| &start[6..]);
@@ -38,16 +38,22 @@ fn next_unit(bytes: &mut Bytes, end: u64, number: usize) -> Result<Option<Header
     follows.then(|| HeaderDataUnit::read(bytes, number + 1)).transpose()
 }
 
-pub fn open(mut bytes: Bytes, selector: &Selector, path: &Path) -> Result<ImageReader> {
+pub fn open(mut bytes: Bytes, selector: &Selector) -> Result<ImageReader> {
     let mut unit = HeaderDataUnit::read(&mut bytes, 0)?;
-    let mut others = Vec::new();
+    let (mut others, mut tables) = (Vec::new(), Vec::new());
     while !unit.is_selected_by(&selector.0) {
+        let following = next_unit(&mut bytes, unit.end(), unit.number)?;
+        let has_groups = unit.header.text("GROUPS") == Some("T");
         if unit.has_image() {
             others.push(unit.label());
+        } else if unit.is_table() && tables.len() < MAX_TABLES {
+            tables.push(unit);
         }
-        let Some(following) = next_unit(&mut bytes, unit.end(), unit.number)? else {
-            ensure!(unit.header.text("GROUPS") != Some("T"), "it holds random groups, not an image");
-            ensure!(!others.is_empty(), "{}", ImageReader::EMPTY);
+        let Some(following) = following else {
+            ensure!(!has_groups, "it holds random groups, not an image");
+            if others.is_empty() || columns::is_one_selected(&tables, &selector.0) {
+                return columns::open(bytes, &tables, &selector.0);
+            }
             let part = selector.part().unwrap_or_default();
             return Err(
                 Error::new(format!("it has no [{part}]")).help(format!("its images are {}", listed(&others)))
@@ -56,7 +62,9 @@ pub fn open(mut bytes: Bytes, selector: &Selector, path: &Path) -> Result<ImageR
         unit = following;
     }
     if !unit.has_image() {
-        return Err(Error::new(ImageReader::EMPTY).about(format_args!("[{}]", unit.label())));
+        let label = unit.label();
+        let table = Vec::from_iter(unit.is_table().then_some(unit));
+        return columns::open(bytes, &table, &[]).about(format_args!("[{label}]"));
     }
     let (mut end, mut number) = (unit.end(), unit.number);
     while number < unit.number + MAX_LISTED
@@ -69,10 +77,16 @@ pub fn open(mut bytes: Bytes, selector: &Selector, path: &Path) -> Result<ImageR
         end = later.end();
         number = later.number;
     }
-    if selector.0.is_empty() && !others.is_empty() {
-        let (path, first) = (path.display(), unit.number);
-        tracing::warn!("{path} has more than one image, and only the first is read; {path}[{first}] says so");
-    }
+    let is_near = !bytes.is_packed() || end - unit.start <= MAX_DISCARDED_BYTES;
+    let doubt = match () {
+        () if !selector.0.is_empty() => None,
+        () if !others.is_empty() => Some("it has more than one image, and only the first is read"),
+        () if is_near && bytes.clone().has_at(end, b"SIMPLE  =") => {
+            Some("another FITS file has been appended to it, and only the first is read")
+        }
+        () => None,
+    };
+    let doubt = doubt.map(|doubt| format!("{doubt}; add [{}] to the name to say so", unit.number));
     bytes.position = unit.start;
     let (label, encoding) = (unit.label(), encoding(&unit)?);
     let mut reader = if unit.is_tiled() {
@@ -82,5 +96,6 @@ pub fn open(mut bytes: Bytes, selector: &Selector, path: &Path) -> Result<ImageR
     };
     reader.reading.part = Some(label);
     reader.reading.other_parts = others;
+    reader.reading.warnings.extend(doubt);
     Ok(reader)
 }

@@ -48,6 +48,10 @@ impl HeaderDataUnit {
         self.is_tiled() || is_plain && !self.shape.is_empty() && count(&self.shape) > 0
     }
 
+    pub fn is_table(&self) -> bool {
+        !self.is_tiled() && matches!(self.header.text("XTENSION"), Some("BINTABLE" | "TABLE"))
+    }
+
     fn name(&self) -> Option<&str> {
         self.header
             .text("EXTNAME")

@@ -1,26 +1,34 @@
 //! The one reader of arrays. It recognises a format by the file's content, and reads in pieces, so that a
 //! cube of any length takes constant memory. docs/files.md lists what it accepts.
 
+mod axes;
+mod bitmap;
 mod bytes;
+mod columns;
 mod encoding;
 mod fits;
 mod folder;
+mod hdf5;
 mod hdu;
 mod mat;
 mod npy;
 mod picture;
 mod png;
+mod raw;
+mod recognise;
 mod selector;
 mod text;
 mod tiff;
 mod tiles;
 mod values;
+mod warning;
 
 use std::path::Path;
 
 use serde::Serialize;
 use strehl_hw::PixelType;
 
+use self::axes::AxisOrder;
 use self::bytes::Bytes;
 use self::selector::Selector;
 use self::values::ValueSource;
@@ -44,8 +52,10 @@ pub struct Reading {
     pub bzero: Option<f64>,
     pub bscale: Option<f64>,
     pub blank: Option<i64>,
-    /// Notes on anything else that was skipped, or that could have been interpreted in another way.
+    /// Notes on what was skipped, and on how the rest was understood.
     pub notes: Vec<String>,
+    /// The doubts that the user must hear of. Each names the brackets that settle it.
+    pub warnings: Vec<String>,
 }
 
 /// Reads one array from a file or a folder. Its errors do not name the file, because the caller knows better
@@ -55,6 +65,7 @@ pub struct ImageReader {
     pixel: PixelType,
     reading: Reading,
     values: Box<dyn ValueSource>,
+    order: AxisOrder,
     /// The index of the next value.
     next: u64,
     piece: Vec<f64>,
@@ -62,47 +73,33 @@ pub struct ImageReader {
 
 impl ImageReader {
     /// The error message for a valid file that has nothing to read.
-    pub const EMPTY: &str = "it holds no image: only a table, a bare header, or an axis of length 0";
+    pub const EMPTY: &str =
+        "it holds no image: only a bare header, a table without numbers, or an axis of length 0";
 
     /// Reads the header, and checks that the file is long enough for the data that the header describes. The
     /// path may end in a selector, as in `file.fits[1]`.
     pub fn open(path: &Path) -> Result<Self> {
-        let (path, mut selector) = Selector::split(path);
-        let frames_last = selector.take_flag("frames-last");
-        let reader = match path.metadata()?.is_dir() {
-            true => folder::open(path, &selector)?,
-            false => Self::open_file(path, selector)?,
+        let (file, selector) = Selector::split(path);
+        let reader = match file.metadata()?.is_dir() {
+            true => folder::open(file, selector)?,
+            false => Self::open_file(file, selector)?,
         };
-        Ok(if frames_last { values::last_axis_first(reader) } else { reader })
+        reader.reading.warnings.iter().for_each(|doubt| warning::warn(path, doubt));
+        Ok(reader)
     }
 
-    fn open_file(path: &Path, selector: Selector) -> Result<Self> {
-        let mut bytes = Bytes::open(path)?;
-        let start = bytes.first_bytes()?;
-        let is_gzip = bytes.is_packed();
-        ensure!(!start.is_empty(), "the file is empty");
-        let has = |magics: &[&[u8]]| magics.iter().any(|magic| start.starts_with(magic));
-        let plain = |bytes| {
-            ensure!(!is_gzip, "only FITS, npy and text are read through gzip"; "unpack it with gunzip");
-            Ok(bytes)
-        };
-        let mut reader =
-            match () {
-                () if fits::recognises(&start) => fits::open(bytes, &selector, path),
-                () if has(&[npy::MAGIC]) => selector.refuse("an npy file").and_then(|()| npy::open(bytes)),
-                () if has(&[b"PK\x03\x04", b"PK\x05\x06"]) => npy::open_archive(plain(bytes)?, &selector),
-                () if has(&[b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"]) => tiff::open(plain(bytes)?, selector),
-                () if has(&[b"\x89PNG"]) => png::open(plain(bytes)?, selector, path),
-                () if mat::recognises(&start) => mat::open(plain(bytes)?, &selector),
-                () if has(&[b"\x89HDF"]) => Err(Error::new("it is HDF5, which strehl does not read")
-                    .help("save the array as FITS or npy")),
-                () if text::recognises(&start) => text::open(bytes, selector),
-                () => Err(Error::new("it is not a FITS file, nor npy, npz, TIFF, PNG, .mat or text")),
-            }?;
-        if is_gzip {
-            reader.reading.format += ", gzip";
+    /// Opens a file of frames, and warns if its frames may lie along another axis than the first.
+    pub fn open_frames(path: &Path) -> Result<Self> {
+        let reader = Self::open(path)?;
+        if let Some(doubt) = reader.doubt_about_frames() {
+            warning::warn(path, &doubt);
         }
         Ok(reader)
+    }
+
+    fn open_file(path: &Path, mut selector: Selector) -> Result<Self> {
+        let frames = axes::FramesAxis::take(&mut selector);
+        Ok(recognise::open(path, selector)?.arranged(frames))
     }
 
     fn new(
@@ -112,7 +109,15 @@ impl ImageReader {
         values: impl ValueSource + 'static,
     ) -> Self {
         let shape = if shape.is_empty() { vec![1] } else { shape };
-        Self { shape, pixel, reading, values: Box::new(values), next: 0, piece: Vec::new() }
+        Self {
+            shape,
+            pixel,
+            reading,
+            values: Box::new(values),
+            order: AxisOrder::default(),
+            next: 0,
+            piece: Vec::new(),
+        }
     }
 
     /// The array's shape in NumPy order, in which the last axis varies fastest.

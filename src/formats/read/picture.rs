@@ -1,5 +1,6 @@
-//! What PNG and TIFF share: rows of samples, which may be packed into bits or be in colour.
+//! What the formats of pictures share: rows of samples, which may be packed into bits or be in colour.
 
+use super::Reading;
 use super::encoding::ValueEncoding;
 use super::selector::Selector;
 use super::values::check_block;
@@ -7,6 +8,31 @@ use crate::error::{Result, ensure};
 use crate::formats::reserve;
 
 const COLOURS: [&str; 3] = ["red", "green", "blue"];
+
+/// Decides whether a picture with a palette gives its indices, or the greys that they stand for. Returns the greys
+/// in the second case.
+pub fn palette_greys(palette: &[[u8; 3]], selector: &mut Selector, reading: &mut Reading) -> Option<Vec<u8>> {
+    let levels = palette.iter().map(|&[red, green, blue]| (red == green && red == blue).then_some(red));
+    let levels: Option<Vec<u8>> = levels.collect();
+    // Programs that shrink files may give a grey picture a palette whose indices differ from its greys.
+    let is_shuffled = levels
+        .as_ref()
+        .is_some_and(|levels| levels.iter().zip(0..=255).any(|(&level, index)| level != index));
+    let greys = levels.filter(|_| selector.take_flag("grey"));
+    if !selector.take_flag("index") && is_shuffled && greys.is_none() {
+        let doubt = "it has a palette of greys, and is read by index; add [grey] to the name for the greys, or [index]";
+        reading.warnings.push(doubt.into());
+    }
+    reading
+        .notes
+        .push(format!("it has a palette, and is read by {}", if greys.is_some() { "grey" } else { "index" }));
+    greys
+}
+
+/// Replaces indices into a palette by their greys.
+pub fn look_up(greys: &[u8], values: &mut [f64]) {
+    values.iter_mut().for_each(|value| *value = greys.get(*value as usize).map_or(0.0, |&grey| grey.into()));
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Picture {
@@ -17,7 +43,8 @@ pub struct Picture {
     pub channels: usize,
     /// Whether each channel is stored as a whole picture of its own.
     pub planar: bool,
-    /// The number of bits in a sample. If it is under 8, there is only one channel.
+    /// The number of bits in a sample. If they are not whole bytes, there is only one channel, and each row
+    /// is a stream of bits that begins with the highest.
     pub bits: usize,
     pub encoding: ValueEncoding,
 }
@@ -41,7 +68,7 @@ impl Picture {
         }
     }
 
-    fn row_bytes(&self) -> usize {
+    pub fn row_bytes(&self) -> usize {
         (self.width * self.channels * self.bits).div_ceil(8)
     }
 
@@ -60,10 +87,14 @@ impl Picture {
     /// be equal.
     pub fn values(&self, samples: &[u8], colour: Option<usize>, into: &mut [f64]) -> Result<()> {
         let Self { width, height, channels, bits, encoding, .. } = *self;
-        if bits < 8 {
+        if bits % 8 != 0 {
             for (row, into) in samples.chunks(self.row_bytes()).zip(into.chunks_mut(width)) {
                 for (bit, to) in (0..).step_by(bits).zip(into) {
-                    *to = f64::from((row[bit / 8] >> (8 - bits - bit % 8)) & ((1 << bits) - 1));
+                    let end = bit + bits;
+                    let word = row[bit / 8..end.div_ceil(8)]
+                        .iter()
+                        .fold(0, |word, &byte| word << 8 | u32::from(byte));
+                    *to = f64::from(word >> (end.next_multiple_of(8) - end) & ((1 << bits) - 1));
                 }
             }
             return Ok(());

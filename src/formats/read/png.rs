@@ -2,14 +2,13 @@
 //! indices.
 
 use std::io::BufReader;
-use std::path::Path;
 
 use png::{ColorType, Decoder};
 
 use super::ImageReader;
 use super::bytes::{Bytes, MAX_DEFLATE_RATIO};
 use super::encoding::{NumberType, ValueEncoding};
-use super::picture::Picture;
+use super::picture::{Picture, look_up, palette_greys};
 use super::selector::Selector;
 use super::values::{BlockValues, decode};
 use crate::error::{Result, ensure};
@@ -21,7 +20,7 @@ fn start_decoder(bytes: &Bytes) -> Result<png::Reader<BufReader<Bytes>>> {
     decode("PNG", || decoder.read_info())
 }
 
-pub fn open(bytes: Bytes, mut selector: Selector, path: &Path) -> Result<ImageReader> {
+pub fn open(bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
     let reader = start_decoder(&bytes)?;
     let info = reader.info();
     let (width, height, bits) = (info.width as usize, info.height as usize, info.bit_depth as usize);
@@ -39,30 +38,8 @@ pub fn open(bytes: Bytes, mut selector: Selector, path: &Path) -> Result<ImageRe
     let mut reading = encoding.reading("PNG");
     reading.notes.extend(picture.note(colour));
 
-    let mut greys = None;
-    if let Some(palette) = info.palette.as_deref().filter(|_| info.color_type == ColorType::Indexed) {
-        let levels = palette
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&[red, green, blue]| (red == green && red == blue).then_some(red));
-        let levels: Option<Vec<u8>> = levels.collect();
-        // Programs that shrink files may give a grey picture a palette whose indices differ from its greys.
-        let is_shuffled = levels
-            .as_ref()
-            .is_some_and(|levels| levels.iter().zip(0..=255).any(|(&level, index)| level != index));
-        greys = levels.filter(|_| selector.take_flag("grey"));
-        if !selector.take_flag("index") && is_shuffled && greys.is_none() {
-            let path = path.display();
-            tracing::warn!(
-                "{path} has a palette of greys, and is read by index; {path}[grey] gives the greys"
-            );
-        }
-        reading.notes.push(format!(
-            "it has a palette, and is read by {}",
-            if greys.is_some() { "grey" } else { "index" }
-        ));
-    }
+    let palette = info.palette.as_deref().filter(|_| info.color_type == ColorType::Indexed);
+    let greys = palette.and_then(|palette| palette_greys(palette.as_chunks().0, &mut selector, &mut reading));
     selector.refuse("this PNG")?;
 
     let unpack = move |_, into: &mut [f64]| {
@@ -71,8 +48,7 @@ pub fn open(bytes: Bytes, mut selector: Selector, path: &Path) -> Result<ImageRe
         decode("PNG", || reader.next_frame(&mut samples))?;
         picture.values(&samples, colour, into)?;
         if let Some(greys) = &greys {
-            into.iter_mut()
-                .for_each(|value| *value = greys.get(*value as usize).map_or(0.0, |&grey| grey.into()));
+            look_up(greys, into);
         }
         Ok(())
     };

@@ -9,8 +9,11 @@ use crate::error::{Error, Result, ensure};
 /// The most names that a message lists.
 pub const MAX_LISTED: usize = 12;
 
+/// The word by which a user says that a file is to be read as it stands, in spite of a doubt.
+pub const AS_IS: &str = "as-is";
+
 /// The words between the brackets.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Selector(pub Vec<String>);
 
 impl Selector {
@@ -31,6 +34,28 @@ impl Selector {
     /// Removes this word from the selector. Returns true if it was there.
     pub fn take_flag(&mut self, flag: &str) -> bool {
         self.0.extract_if(.., |word| word == flag).count() > 0
+    }
+
+    /// Removes the first word that `parse` understands, and returns what it made of it.
+    pub fn take_first<T>(&mut self, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+        let (place, value) =
+            self.0.iter().enumerate().find_map(|(place, word)| Some((place, parse(word)?)))?;
+        self.0.remove(place);
+        Some(value)
+    }
+
+    /// Removes the word `key=value`, and returns its value.
+    pub fn take_value(&mut self, key: &str) -> Option<String> {
+        self.take_first(|word| {
+            Some(word.strip_prefix(key)?.trim_start().strip_prefix('=')?.trim().to_owned())
+        })
+    }
+
+    pub fn take_number(&mut self, key: &str) -> Result<Option<usize>> {
+        let parse = |value: String| {
+            value.parse().map_err(|_| Error::new(format!("[{key}={value}] needs a whole number, from 0")))
+        };
+        self.take_value(key).map(parse).transpose()
     }
 
     /// The name of the part that is asked for.

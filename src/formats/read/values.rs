@@ -5,14 +5,12 @@ use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-use super::{ImageReader, PIECE_VALUES, count};
-use crate::error::{Error, Result, ensure};
+use super::{ImageReader, count};
+use crate::error::{About, Error, Result, ensure};
 use crate::formats::{reserve, shape_text};
 
 /// The most values that are unpacked at once. It is the size of the largest preset's matrix.
 pub const MAX_VALUES_AT_ONCE: u64 = 1 << 27;
-/// How many values one pass over a file gathers, when the file stores its axes in another order.
-const VALUES_PER_PASS: u64 = if cfg!(test) { 16 } else { 1 << 25 };
 
 /// Gives an [`ImageReader`] its values, in NumPy order.
 pub trait ValueSource: Send + Sync {
@@ -81,53 +79,43 @@ pub fn check_block(shape: &[usize]) -> Result<()> {
     Ok(())
 }
 
-/// Presents a column-major array in NumPy order. `stored` has its axes in the order in which the file stores
-/// them.
-pub fn reversed(stored: ImageReader) -> ImageReader {
-    let axes: Vec<_> = (0..stored.shape.len()).rev().collect();
-    permuted(stored, &axes, "it is stored column by column")
+/// The values of several arrays, one after another. Only the array that is being read is open.
+pub struct JoinedValues {
+    /// The index at which each array's values end.
+    ends: Vec<u64>,
+    open_part: Box<dyn Fn(usize) -> Result<Part> + Send + Sync>,
+    /// The array that was read last, with its number.
+    open: Option<(usize, Part)>,
 }
 
-pub fn last_axis_first(stored: ImageReader) -> ImageReader {
-    let mut axes: Vec<_> = (0..stored.shape.len()).collect();
-    axes.rotate_right(1);
-    permuted(stored, &axes, "its last axis is moved to the front")
-}
+/// One of several arrays, with its name for messages.
+pub type Part = (String, ImageReader);
 
-/// Reorders the axes as NumPy's `transpose(axes)` does. Each block of the result takes one pass over the
-/// stored values.
-fn permuted(mut stored: ImageReader, axes: &[usize], note: &str) -> ImageReader {
-    let shape: Vec<_> = axes.iter().map(|&axis| stored.shape[axis]).collect();
-    if shape.iter().filter(|&&side| side != 1).count() <= 1 {
-        return ImageReader { shape, ..stored };
+impl JoinedValues {
+    pub fn new(ends: Vec<u64>, open_part: impl Fn(usize) -> Result<Part> + Send + Sync + 'static) -> Self {
+        Self { ends, open_part: Box::new(open_part), open: None }
     }
-    let mut strides = vec![0; axes.len()];
-    axes.iter().enumerate().for_each(|(place, &axis)| strides[axis] = count(&shape[place + 1..]));
-    let (total, pixel, mut reading) = (stored.count(), stored.pixel, stored.reading.clone());
-    reading.notes.push(note.into());
-    let gather = move |number: u64, block: &mut [f64]| {
-        let (mut piece, mut counters, mut index) = (vec![0.0; PIECE_VALUES], vec![0; strides.len()], 0u64);
-        for first in (0..total).step_by(PIECE_VALUES) {
-            let piece = &mut piece[..(total - first).min(PIECE_VALUES as u64) as usize];
-            stored.values.read(first, piece)?;
-            for &value in &*piece {
-                if let Some(to) = block.get_mut(index.wrapping_sub(number * VALUES_PER_PASS) as usize) {
-                    *to = value;
-                }
-                for axis in (0..strides.len()).rev() {
-                    counters[axis] += 1;
-                    index += strides[axis];
-                    if counters[axis] < stored.shape[axis] as u64 {
-                        break;
-                    }
-                    index -= counters[axis] * strides[axis];
-                    counters[axis] = 0;
-                }
-            }
+}
+
+impl ValueSource for JoinedValues {
+    fn read(&mut self, mut first: u64, mut into: &mut [f64]) -> Result<()> {
+        while !into.is_empty() {
+            let number = self.ends.partition_point(|&end| end <= first);
+            let (start, end) =
+                (number.checked_sub(1).map_or(0, |before| self.ends[before]), self.ends[number]);
+            let part = match self.open.take() {
+                Some((open, part)) if open == number => part,
+                _ => (self.open_part)(number)?,
+            };
+            let (_, (name, reader)) = self.open.insert((number, part));
+            ensure!(reader.count() == end - start, "{name} has changed since it was opened");
+            let (now, later) = into.split_at_mut((end - first).min(into.len() as u64) as usize);
+            reader.values.read(first - start, now).about(name)?;
+            first += now.len() as u64;
+            into = later;
         }
         Ok(())
-    };
-    ImageReader::new(shape, pixel, reading, BlockValues::new(VALUES_PER_PASS, total, gather))
+    }
 }
 
 thread_local! {

@@ -107,12 +107,6 @@ fn a_wrong_checksum_is_noticed() {
 }
 
 #[test]
-fn a_matlab_file_in_hdf5_is_refused_with_the_way_to_save_it() {
-    let file = format!("{:124}\0\x02IM", "MATLAB 7.3 MAT-file");
-    assert!(refusal(file, "").contains("'-v7'"));
-}
-
-#[test]
 fn a_folder_is_a_cube_in_natural_order() {
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();

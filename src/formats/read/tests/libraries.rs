@@ -1,4 +1,4 @@
-//! Compares the reader with astropy, NumPy, SciPy, tifffile and Pillow.
+//! Compares the reader with astropy, h5py, NumPy, SciPy, tifffile and Pillow.
 
 use std::fs;
 use std::path::PathBuf;
@@ -50,13 +50,13 @@ fn compare(folders: &[&str]) -> usize {
 }
 
 #[test]
-#[ignore = "needs Python with astropy, scipy, tifffile and pillow"]
+#[ignore = "needs Python with astropy, h5py, scipy, tifffile and pillow"]
 fn what_the_libraries_write_reads_as_they_read_it() {
     assert!(compare(&[]) > 300);
 }
 
 #[test]
-#[ignore = "needs ../shared, and Python with astropy, scipy, tifffile and pillow"]
+#[ignore = "needs ../shared, and Python with astropy, h5py, scipy, tifffile and pillow"]
 fn files_from_observatories_read_as_astropy_reads_them() {
     assert!(compare(&["../shared/data/fits", "../shared/data/spots", "../shared/data/rig"]) > 64);
 }

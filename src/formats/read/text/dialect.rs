@@ -33,7 +33,7 @@ pub fn is_numeric(line: &str) -> bool {
     words.peek().is_some() && words.all(|word| number(word).is_some())
 }
 
-pub fn words(line: &str) -> impl Iterator<Item = &str> {
+pub fn words(line: &str) -> impl Iterator<Item = &str> + Clone {
     line.split(|c: char| c.is_whitespace() || c == '"' || SEPARATORS.contains(&c))
         .filter(|word| !word.is_empty())
 }

@@ -2,10 +2,15 @@
 //! memory.
 
 mod dialect;
+mod labels;
+mod lines;
+mod octave;
 
 use std::ops::Range;
 
 use self::dialect::{Dialect, is_numeric, number, words};
+use self::labels::{Labels, Stated, Table, is_numbered_header};
+use self::lines::{DOS_END_OF_FILE, Lines, refuse_damaged_rows, refuse_second_table, settings_after};
 use super::bytes::Bytes;
 use super::encoding::{NumberType, ValueEncoding};
 use super::selector::{MAX_LISTED, Selector, listed};
@@ -15,33 +20,12 @@ use crate::error::{Error, Result, ensure};
 use crate::formats::{decode_text, reserve};
 
 const MAX_BYTES: u64 = 256 << 20;
-/// The codes that a spreadsheet puts in a cell that has no value. They start with `#`, but are not comments.
-const SPREADSHEET_ERRORS: [&str; 6] = ["#N/A", "#DIV/0", "#VALUE!", "#NUM!", "#REF!", "#NAME?"];
-/// The character with which DOS ends a file.
-const DOS_END_OF_FILE: char = '\x1a';
+/// How many skipped lines are quoted in the notes.
+const QUOTED_LINES: usize = 5;
 
 pub fn recognises(start: &[u8]) -> bool {
     let is_binary = |c: char| c.is_ascii_control() && !c.is_whitespace() && c != DOS_END_OF_FILE;
     decode_text(start).is_ok_and(|text| !text.contains(is_binary))
-}
-
-fn without_comment(line: &str) -> &str {
-    if ["%", "//", "!"].iter().any(|mark| line.trim_start().starts_with(mark)) || line.starts_with("\"#") {
-        return "";
-    }
-    let mut marks = line.match_indices('#').map(|(at, _)| at);
-    marks
-        .find(|&at| !SPREADSHEET_ERRORS.iter().any(|code| line[at..].starts_with(code)))
-        .map_or(line, |at| &line[..at])
-}
-
-/// Iterates over the lines that are not empty once comments are removed, each with its line number.
-fn lines(text: &str) -> impl Iterator<Item = (&str, usize)> + Clone {
-    let all = text
-        .trim_end_matches(DOS_END_OF_FILE)
-        .lines()
-        .flat_map(|line| line.trim_end_matches('\r').split('\r'));
-    all.map(without_comment).zip(1..).filter(|(line, _)| words(line).next().is_some())
 }
 
 /// Returns as much of a text as a message has room for.
@@ -53,95 +37,158 @@ fn quoted_excerpt(text: &str) -> String {
     format!("{:?}", excerpt(text))
 }
 
-pub fn open(mut bytes: Bytes, selector: Selector) -> Result<ImageReader> {
+pub fn open(mut bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
     let length = if bytes.is_packed() { bytes.clone().drain(MAX_BYTES + 1)? } else { bytes.max_length() };
     ensure!(length <= MAX_BYTES, "it is text of over {} MiB", MAX_BYTES >> 20; "save it as FITS or npy");
     let mut content = reserve(length as usize)?;
     content.resize(length as usize, 0);
     bytes.fill(&mut content)?;
-    parse(&decode_text(&content)?, selector)
+    let text = decode_text(&content)?;
+    let lines = Lines::chosen(&text, &mut selector)?;
+    match &octave::list(&lines)[..] {
+        [] => read_table(&lines, Stated::take(&mut selector), selector),
+        variables => octave::open(variables, selector),
+    }
 }
 
-fn parse(text: &str, mut selector: Selector) -> Result<ImageReader> {
-    let comma = selector.take_flag("decimal-comma");
-    let point = selector.take_flag("decimal-point");
-    // Columns of words may stand beside those that are chosen.
-    let has_labels = !selector.0.is_empty() && !lines(text).any(|(line, _)| is_numeric(line));
-    let is_row = |line: &str| {
-        if has_labels { words(line).any(|word| number(word).is_some()) } else { is_numeric(line) }
-    };
-    let mut skipped = lines(text).position(|(line, _)| is_row(line)).ok_or_else(|| {
-        Error::new("it is not a FITS file or another array: it is text, and no line has only numbers")
-            .help("if it has columns of words, choose the others, by adding [x,y] or [1] to the name")
-    })?;
-    // pandas heads its columns with their numbers, and leaves the corner empty.
-    let is_numbered = |line: &str| {
-        line.starts_with([',', ';', '\t'])
-            && words(line).zip(0..).all(|(word, number)| word.parse() == Ok(number))
-    };
-    if let [(first, _), (second, _)] = lines(text).skip(skipped).take(2).collect::<Vec<_>>()[..] {
-        skipped += usize::from(is_numbered(first) && !second.starts_with([',', ';', '\t']));
-    }
-    let (body, header) = (lines(text).skip(skipped), lines(text).take(skipped).last().map(|(line, _)| line));
-    // Finding the dialect takes several passes, and `is_row` is slow, so its answers are kept.
-    let are_rows: Vec<bool> = body.clone().map(|(line, _)| is_row(line)).collect();
-    let numeric = body.clone().zip(&are_rows).filter(|(_, is_row)| **is_row).map(|((line, _), _)| line);
-    let dialect = Dialect::of(numeric, header, (comma || point).then_some(comma))?;
-    let (first, first_number) = body.clone().next().unwrap_or_default();
-    let width = dialect.width(first);
-    for (line, number) in lines(text).take(skipped) {
-        if !is_numbered(line) {
-            refuse_damaged_row(dialect, line, number, width)?;
+/// Where a table lies in its text, and how it is written.
+struct Layout<'a> {
+    /// The lines above the table, of which the last may name its columns.
+    above: Lines<'a>,
+    rows: Lines<'a>,
+    /// The number of the line at which an instrument's settings follow.
+    settings_from: Option<usize>,
+    dialect: Dialect,
+    width: usize,
+}
+
+impl<'a> Layout<'a> {
+    fn find(lines: &Lines<'a>, selector: &mut Selector) -> Result<Self> {
+        let comma = selector.take_flag("decimal-comma");
+        let point = selector.take_flag("decimal-point");
+        // Columns of words may stand beside those that are chosen.
+        let has_words = !selector.0.is_empty() && !lines.iter().any(|(line, _)| is_numeric(line));
+        let is_row = |line: &str| {
+            if has_words { words(line).any(|word| number(word).is_some()) } else { is_numeric(line) }
+        };
+        let first_numbers = lines.iter().find(|(line, _)| is_row(line)).ok_or_else(|| {
+            Error::new("it is not a FITS file or another array: it is text, and no line has only numbers")
+                .help("if it has columns of words, choose the others, by adding [x,y] or [1] to the name")
+        })?;
+        let next = lines.after(first_numbers.1).iter().next();
+        let (first, first_row) =
+            next.filter(|(next, _)| is_numbered_header(first_numbers.0, next)).unwrap_or(first_numbers);
+        let (above, rest) = (lines.before(first_row), lines.after(first_row - 1));
+        let settings_from = (!has_words).then(|| settings_after(&rest)).flatten();
+        let rows = rest.before(settings_from.unwrap_or(usize::MAX));
+        // Finding the dialect takes several passes, and `is_row` is slow, so its answers are kept.
+        let are_rows: Vec<bool> = rows.iter().map(|(line, _)| is_row(line)).collect();
+        let numeric = rows.iter().zip(&are_rows).filter(|(_, is_row)| **is_row).map(|((line, _), _)| line);
+        let header = above.iter().last().map(|(line, _)| line);
+        let dialect = Dialect::of(numeric, header, (comma || point).then_some(comma))?;
+        let width = dialect.width(first);
+        refuse_damaged_rows(&lines.before(first_numbers.1), dialect, width, first_row)?;
+        if let Some(from) = settings_from {
+            refuse_second_table(&lines.after(from - 1), dialect, width, first_row..=from - 1)?;
         }
+        Ok(Self { above, rows, settings_from, dialect, width })
     }
 
-    let mut notes = vec![dialect.describe()];
-    notes.extend(
-        lines(text)
-            .take(skipped.min(5))
-            .map(|(line, number)| format!("line {number} is skipped: {}", quoted_excerpt(line))),
-    );
-    if skipped > 5 {
-        notes.push(format!("so are {} more lines", skipped - 5));
+    /// The names of the columns, if the line above the table has one for each. LabVIEW adds one for comments.
+    fn names(&self) -> impl Iterator<Item = &'a str> + Clone + use<'a> {
+        let Self { dialect, width, .. } = *self;
+        let fits = |header: &&str| {
+            dialect.width(header) == width + usize::from(dialect.cells(header).nth(width) == Some("Comment"))
+        };
+        let header = self.above.iter().last().map(|(line, _)| line).filter(fits);
+        header.into_iter().flat_map(move |header| dialect.cells(header).take(width))
     }
-    let names = header.filter(|header| dialect.width(header) == width).into_iter();
-    let names = names.flat_map(|header| dialect.cells(header).take(width));
-    let margin = dialect.cells(first).take(width).take_while(|cell| cell.is_empty()).count();
-    let counts_rows = || {
-        body.clone()
-            .zip(0..)
-            .all(|((line, _), row)| dialect.cells(line).next().is_some_and(|cell| cell.parse() == Ok(row)))
-    };
-    let has_index = names.clone().next() == Some("") && counts_rows();
-    if has_index {
-        notes.push("the first column has no name and counts the rows, so it is skipped".into());
-    }
-    let chosen = choose_columns(&selector, names, margin + usize::from(has_index)..width)?;
 
-    let (rows, columns) = (body.clone().count(), chosen.iter().map(Range::len).sum::<usize>());
-    ensure!((rows * columns) as u64 <= MAX_VALUES_AT_ONCE, "it is {rows} x {columns}, too much for text"; "save it as FITS or npy");
-    // Each cell takes at least a byte of the text. This bound keeps a long first line from reserving memory
-    // for rows that are not there.
-    let mut values = reserve(rows.min(text.len() / width) * columns)?;
-    for (line, number) in body {
-        let found = dialect.width(line);
-        ensure!(
-            found == width,
-            "line {number} ({}) has {found} columns, but line {first_number} has {width}", quoted_excerpt(line);
-            "put # before a line that is not part of the table"
-        );
-        let cells = dialect.cells(line);
-        ensure!(cells.clone().take(margin).all(str::is_empty), "line {first_number}, column 1 is empty"; "nan is a missing value");
-        for range in &chosen {
-            for (column, cell) in range.clone().zip(cells.clone().skip(range.start)) {
-                values.push(dialect.number(cell).ok_or_else(|| not_a_number(dialect, cell, number, column))?);
+    fn notes(&self) -> Vec<String> {
+        let mut notes = vec![self.dialect.describe()];
+        let skipped = self
+            .above
+            .iter()
+            .map(|(line, number)| format!("line {number} is skipped: {}", quoted_excerpt(line)));
+        notes.extend(skipped.take(QUOTED_LINES));
+        if let more @ 1.. = self.above.iter().count().saturating_sub(QUOTED_LINES) {
+            notes.push(format!("so are {more} more lines"));
+        }
+        notes.extend(self.settings_from.map(|from| format!("the settings from line {from} on are skipped")));
+        notes
+    }
+
+    /// Says so if the line just above the table is a whole row with words after it.
+    fn doubt_about_first_row(&self) -> Option<String> {
+        let ((line, number), (_, first_row)) = self.above.iter().last().zip(self.rows.iter().next())?;
+        let mut cells = self.dialect.cells(line).take(self.width).filter(|cell| !cell.is_empty());
+        let is_row =
+            self.dialect.width(line) > self.width && cells.all(|cell| self.dialect.number(cell).is_some());
+        (is_row && number + 1 == first_row).then(|| {
+            format!(
+                "line {number} ({}) is skipped as a title; if it is a row, put # before its words, and if not, \
+                 add [lines={first_row}-] to the name",
+                quoted_excerpt(line)
+            )
+        })
+    }
+
+    /// Reads the chosen columns of `rows`, whose first `margin` cells must be empty.
+    fn values(&self, rows: &Lines, margin: usize, chosen: &[Range<usize>]) -> Result<(Vec<f64>, [usize; 2])> {
+        let Self { dialect, width, .. } = *self;
+        let first_row = self.rows.iter().next().map_or(0, |(_, number)| number);
+        let (height, columns) = (rows.iter().count(), chosen.iter().map(Range::len).sum::<usize>());
+        ensure!((height * columns) as u64 <= MAX_VALUES_AT_ONCE, "it is {height} x {columns}, too much for text"; "save it as FITS or npy");
+        // Each cell takes at least a byte of the text. This bound keeps a long first line from reserving memory
+        // for rows that are not there.
+        let mut values = reserve(height.min(rows.bytes() / width) * columns)?;
+        for (line, number) in rows.iter() {
+            let found = dialect.width(line);
+            ensure!(
+                found == width,
+                "line {number} ({}) has {found} columns, but line {first_row} has {width}", quoted_excerpt(line);
+                "put # before a line that is not part of the table, or choose its lines by adding [lines=FIRST-LAST] to the name"
+            );
+            let cells = dialect.cells(line);
+            ensure!(cells.clone().take(margin).all(str::is_empty), "line {first_row}, column 1 is empty"; "nan is a missing value");
+            for range in chosen {
+                for (column, cell) in range.clone().zip(cells.clone().skip(range.start)) {
+                    values.push(
+                        dialect.number(cell).ok_or_else(|| not_a_number(dialect, cell, number, column))?,
+                    );
+                }
             }
         }
+        Ok((values, [height, columns]))
     }
-    let shape = [rows, columns].into_iter().filter(|&side| side != 1).collect();
+}
+
+fn read_table(lines: &Lines, stated: Stated, mut selector: Selector) -> Result<ImageReader> {
+    let layout = Layout::find(lines, &mut selector)?;
+    let (dialect, width, names) = (layout.dialect, layout.width, layout.names());
+    let (first, first_row) = layout.rows.iter().next().unwrap_or_default();
+    let margin = dialect.cells(first).take(width).take_while(|cell| cell.is_empty()).count();
+    let table = Table {
+        rows: layout.rows.clone(),
+        dialect,
+        margin,
+        width,
+        has_header: names.clone().next().is_some(),
+        has_empty_corner: margin == 0 && names.clone().next() == Some(""),
+        has_chosen_columns: !selector.0.is_empty(),
+    };
+    let Labels { skips_first_row, skips_first_column, frame_rows, notes, mut doubts } =
+        table.labels(stated)?;
+    doubts.extend(layout.doubt_about_first_row().filter(|_| !stated.as_is));
+    let chosen = choose_columns(&selector, names, margin + usize::from(skips_first_column)..width)?;
+    let rows = if skips_first_row { layout.rows.after(first_row) } else { layout.rows.clone() };
+    let (values, [height, columns]) = layout.values(&rows, margin, &chosen)?;
+    let shape = frame_rows.map_or([1, height, columns], |rows| [height / rows, rows, columns]);
     let encoding = ValueEncoding::native(NumberType::F64);
-    let reading = Reading { part: selector.part(), notes, ..encoding.reading("text") };
-    Ok(ImageReader::new(shape, encoding.pixel_type(), reading, values))
+    let notes = [layout.notes(), notes].concat();
+    let reading = Reading { part: selector.part(), notes, warnings: doubts, ..encoding.reading("text") };
+    let shape = shape.into_iter().filter(|&side| side != 1).collect();
+    Ok(ImageReader::new(shape, encoding.pixel_type(), reading, values).frames_first())
 }
 
 fn not_a_number(dialect: Dialect, cell: &str, line: usize, column: usize) -> Error {
@@ -154,21 +201,6 @@ fn not_a_number(dialect: Dialect, cell: &str, line: usize, column: usize) -> Err
         "the file is read as {}; # starts a comment, and nan is a missing value",
         dialect.describe()
     ))
-}
-
-/// Fails if a skipped line looks like a row with a typing mistake, which must not be taken for a header.
-fn refuse_damaged_row(dialect: Dialect, line: &str, number: usize, columns: usize) -> Result<()> {
-    let cells = dialect.cells(line);
-    let numbers = cells.clone().filter(|cell| dialect.number(cell).is_some()).count();
-    let resembles_number = |cell: &&str| {
-        cell.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit() || c == '#')
-    };
-    ensure!(
-        dialect.width(line) != columns || 2 * numbers < columns && 2 * cells.filter(resembles_number).count() <= columns,
-        "line {number} ({}) may be a header, or a row with something that is not a number", quoted_excerpt(line);
-        "mend it, or put # before it"
-    );
-    Ok(())
 }
 
 /// Returns the columns that the selector gives by name or by number. An empty selector gives all of

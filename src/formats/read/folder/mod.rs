@@ -1,0 +1,182 @@
+//! Reads a folder of numbered frames as one cube.
+
+mod names;
+mod order;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use strehl_hw::PixelType;
+
+use self::names::{NumberedName, pattern};
+use self::order::{Order, Stated};
+use super::axes::FramesAxis;
+use super::selector::{Selector, listed};
+use super::values::JoinedValues;
+use super::{ImageReader, Reading, count};
+use crate::error::{About, Error, Result, ensure};
+use crate::formats::shape_text;
+
+/// The files whose names differ only in their numbers.
+type Series = Vec<(NumberedName, PathBuf)>;
+
+fn name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().escape_debug().to_string()
+}
+
+fn names_of(series: &Series) -> Vec<&NumberedName> {
+    series.iter().map(|(name, _)| name).collect()
+}
+
+fn open_frame(path: &Path, selector: &Selector) -> Result<ImageReader> {
+    ImageReader::open_file(path, selector.clone()).about(name(path))
+}
+
+/// Returns each series, and the count of files that have no number.
+fn list(folder: &Path) -> Result<(Vec<Series>, usize)> {
+    let (mut all, mut unnumbered) = (BTreeMap::<_, Series>::new(), 0);
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    paths.sort_unstable();
+    for path in paths {
+        let text = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = NumberedName::parse(&text);
+        if text.starts_with('.') || path.is_dir() {
+            continue;
+        }
+        if name.numbers.is_empty() {
+            unnumbered += 1;
+        } else {
+            all.entry(name.series()).or_default().push((name, path));
+        }
+    }
+    Ok((all.into_values().collect(), unnumbered))
+}
+
+/// Takes the pattern out of a selector. What is left applies to each file.
+fn take_pattern(selector: &mut Selector, all: &[Series]) -> Option<String> {
+    // A name may have commas, at which the selector was split.
+    let whole = selector.part()?.to_ascii_lowercase();
+    if all.iter().flatten().any(|(name, _)| name.matches(&whole)) {
+        selector.0.clear();
+        return Some(whole);
+    }
+    selector.take_first(|word| word.contains('#').then(|| word.to_ascii_lowercase()))
+}
+
+/// Returns the files that the selector chooses, their pattern, and the patterns of the other series.
+fn choose(mut all: Vec<Series>, selector: &mut Selector) -> Result<(Series, String, Vec<String>)> {
+    let wanted = take_pattern(selector, &all);
+    let is_wanted = |name: &NumberedName| wanted.as_ref().is_some_and(|wanted| name.matches(wanted));
+    // Logs, and the notes beside each frame, are numbered too, so only series that hold arrays are offered. Three
+    // files of each are tried, so that one damaged frame does not rule its series out.
+    let opens = |series: &Series| series.iter().take(3).any(|(_, path)| open_frame(path, selector).is_ok());
+    if all.len() > 1 && (wanted.is_some() || all.iter().any(opens)) {
+        all.retain(|series| series.iter().any(|(name, _)| is_wanted(name)) || opens(series));
+    }
+    let mut patterns: Vec<_> = all.iter().map(|series| pattern(&names_of(series), &[])).collect();
+    let Some(wanted) = &wanted else {
+        let place = Selector::default().choose(&patterns, "series of frames")?;
+        return Ok((all.swap_remove(place), patterns.remove(place), patterns));
+    };
+    let place =
+        all.iter().position(|series| series.iter().any(|(name, _)| is_wanted(name))).ok_or_else(|| {
+            Error::new(format!("it has no [{wanted}]"))
+                .help(format!("its series of frames are {}", listed(&patterns)))
+        })?;
+    patterns.remove(place);
+    let series = all.swap_remove(place).into_iter().filter(|(name, _)| is_wanted(name)).collect();
+    Ok((series, wanted.clone(), patterns))
+}
+
+/// Returns the paths in their order, and adds to `reading` what there is to say about it.
+fn sort(series: &Series, stated: Stated, reading: &mut Reading) -> Result<Vec<PathBuf>> {
+    let names = names_of(series);
+    let Order { keys, notes, doubts, .. } = Order::of(&names, stated);
+    let mut files = Vec::new();
+    for (key, (_, path)) in keys.into_iter().zip(series) {
+        files.push((stated.by_time_saved.then(|| path.metadata()?.modified()).transpose()?, key, path));
+    }
+    files.sort_unstable();
+    let mut jumps = 0;
+    for pair in files.windows(2) {
+        let [(_, before, first), (_, after, second)] = pair else { continue };
+        ensure!(before != after, "{} and {} have the same number", name(first), name(second); "move one of them away");
+        jumps += usize::from(
+            matches!((&before[..], &after[..]), ([before], [after]) if after.abs_diff(*before) > 1),
+        );
+    }
+    let (first, last) = (name(files[0].2), name(files[files.len() - 1].2));
+    reading.notes.push(format!("{} files, from {first} to {last}", files.len()));
+    reading.notes.extend(notes);
+    reading.warnings.extend(doubts);
+    if jumps > 0 {
+        reading.notes.push(format!("the numbers jump in {jumps} places"));
+        reading.warnings.push(format!("the numbers of the frames jump in {jumps} places"));
+    }
+    Ok(files.into_iter().map(|(_, _, path)| path.clone()).collect())
+}
+
+/// Returns the shape of one frame. A file may hold several frames, as when a camera splits a long recording.
+fn frame_shape(reader: &ImageReader) -> Vec<usize> {
+    reader.cube_shape().map_or_else(|_| reader.shape.clone(), |[_, height, width]| vec![height, width])
+}
+
+pub fn open(folder: &Path, mut selector: Selector) -> Result<ImageReader> {
+    let (all, unnumbered) = list(folder)?;
+    ensure!(!all.is_empty(), "it is a folder without numbered files"; "name a file, or a folder of frames such as frame_1.fits, frame_2.fits");
+    let (stated, mut frames_axis) = (Stated::take(&mut selector), FramesAxis::take(&mut selector));
+    let (series, part, other_parts) = choose(all, &mut selector)?;
+    let mut reading = Reading { part: Some(part), other_parts, ..Reading::default() };
+    let paths = sort(&series, stated, &mut reading)?;
+    if unnumbered > 0 {
+        reading.notes.push(format!("{unnumbered} files without a number are left out"));
+    }
+
+    let mut first = open_frame(&paths[0], &selector)?;
+    if stated.as_is {
+        first.reading.warnings.clear();
+    }
+    // If the files are cubes, what the user says of the frames' axis is about each of them.
+    if first.shape.iter().filter(|&&side| side != 1).count() == 3 {
+        match frames_axis.take() {
+            Some(FramesAxis::Last) => {
+                selector.0.push("frames-last".into());
+                first = open_frame(&paths[0], &selector)?;
+            }
+            Some(FramesAxis::First) => {}
+            None => first.reading.warnings.extend(first.doubt_about_frames()),
+        }
+    }
+    let (frame, mut pixel, mut ends) = (frame_shape(&first), first.pixel, Vec::new());
+    for path in &paths {
+        let reader = open_frame(path, &selector)?;
+        ensure!(
+            frame_shape(&reader) == frame,
+            "{} is {}, but {} is {}",
+            name(path),
+            shape_text(reader.shape()),
+            name(&paths[0]),
+            shape_text(first.shape())
+        );
+        pixel = if reader.pixel == pixel { pixel } else { PixelType::F32 };
+        ends.push(reader.count().saturating_add(ends.last().copied().unwrap_or(0)));
+    }
+    let shape = [&[(ends[ends.len() - 1] / count(&frame)) as usize], &frame[..]].concat();
+    let Reading { format, notes, warnings, .. } = &first.reading;
+    reading.notes.extend(notes.iter().cloned());
+    reading.warnings.extend(warnings.iter().map(|doubt| format!("{}: {doubt}", name(&paths[0]))));
+    let Reading { part, other_parts, notes, warnings, .. } = reading;
+    let reading = Reading {
+        format: format!("folder of {format}"),
+        part,
+        other_parts,
+        notes,
+        warnings,
+        ..first.reading
+    };
+    let open_part = move |number: usize| Ok((name(&paths[number]), open_frame(&paths[number], &selector)?));
+    Ok(ImageReader::new(shape, pixel, reading, JoinedValues::new(ends, open_part))
+        .frames_first()
+        .arranged(frames_axis))
+}

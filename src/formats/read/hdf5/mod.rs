@@ -1,0 +1,86 @@
+//! Reads a dataset of an HDF5 file, through the crate `hdf5-reader`.
+
+mod dataset;
+mod matlab;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use hdf5_reader::group::Group;
+use hdf5_reader::{Dataset, Hdf5File, OpenOptions, RangeRequestStorage};
+pub use matlab::open as open_matlab;
+
+use super::ImageReader;
+use super::bytes::Bytes;
+use super::selector::Selector;
+use super::values::decode;
+use crate::error::{About, Result, ensure};
+
+const MAGIC: &[u8] = b"\x89HDF\r\n\x1a\n";
+const MAX_OBJECTS: usize = 200_000;
+const MAX_PATH_BYTES: usize = 1024;
+
+/// The signature stands at the start, or after a block of the user's that has 512 bytes times a power of two.
+pub fn recognises(bytes: &Bytes) -> bool {
+    let after_user_block = (9..40).map(|power| 1 << power).filter(|_| !bytes.is_packed());
+    [0].into_iter().chain(after_user_block).any(|at| bytes.clone().has_at(at, MAGIC))
+}
+
+/// Opens the file's root group. The file is read and not mapped, so one that shrinks gives an error.
+fn open_root(bytes: &Bytes) -> Result<Group> {
+    let (bytes, length) = (bytes.clone(), bytes.max_length());
+    let read = move |at: u64, length: usize| {
+        let mut bytes = bytes.clone();
+        bytes.position = at;
+        let read = bytes.require(length as u64, "its parts").and_then(|()| {
+            let mut part = vec![0; length];
+            bytes.fill(&mut part).map(|()| part)
+        });
+        read.map_err(|error| std::io::Error::other(error.message).into())
+    };
+    // Each chunk is wanted once, so a cache would only cost memory.
+    let options = OpenOptions::default().with_chunk_cache_bytes(0);
+    let storage = Arc::new(RangeRequestStorage::new(length, read));
+    decode("HDF5", || Hdf5File::from_storage_with_options(storage, options)?.root_group())
+}
+
+fn members(group: &Group) -> Result<(Vec<Group>, Vec<Dataset>)> {
+    decode("HDF5", || group.members())
+}
+
+/// Lists every dataset with its path. A group that several links lead to is entered once.
+fn list(root: Group) -> Result<Vec<(String, Dataset)>> {
+    let (mut datasets, mut seen, mut waiting) = (Vec::new(), HashSet::new(), vec![(String::new(), root)]);
+    while let Some((path, group)) = waiting.pop() {
+        if !seen.insert(group.address()) {
+            continue;
+        }
+        ensure!(path.len() <= MAX_PATH_BYTES, "it has a path of over {MAX_PATH_BYTES} bytes");
+        ensure!(
+            datasets.len() + waiting.len() + seen.len() <= MAX_OBJECTS,
+            "it has more than {MAX_OBJECTS} objects"
+        );
+        let (groups, found) = members(&group)?;
+        datasets.extend(found.into_iter().map(|dataset| (format!("{path}{}", dataset.name()), dataset)));
+        waiting.extend(groups.into_iter().rev().map(|group| (format!("{path}{}/", group.name()), group)));
+    }
+    Ok(datasets)
+}
+
+pub fn open(bytes: Bytes, selector: &Selector) -> Result<ImageReader> {
+    let wanted = selector.part().map(|part| part.trim_start_matches('/').to_owned());
+    let mut datasets = list(open_root(&bytes)?)?;
+    datasets.retain(|(name, dataset)| Some(name) == wanted.as_ref() || dataset::holds_numbers(dataset));
+    let (mut names, mut datasets): (Vec<_>, Vec<_>) = datasets.into_iter().unzip();
+    let place = Selector(Vec::from_iter(wanted)).choose(&names, "datasets of real numbers")?;
+    let (name, dataset) = (names.remove(place), datasets.swap_remove(place));
+    let is_scaled = ["scale_factor", "add_offset"].iter().any(|name| dataset::has_attribute(&dataset, name));
+    let mut reader =
+        dataset::open(dataset, bytes.max_length()).about(format_args!("[{}]", name.escape_debug()))?;
+    if is_scaled {
+        reader.reading.warnings.push("its scale_factor and add_offset are not applied".into());
+    }
+    reader.reading.part = Some(name);
+    reader.reading.other_parts = names;
+    Ok(reader)
+}

@@ -1,0 +1,84 @@
+//! The order of a folder's files, and the choice among them.
+
+use std::fs;
+
+use super::samples::npy;
+use super::{read_path, warnings_of};
+
+/// Saves a frame under each name, whose value is the name's place in the list. Returns the values in the order in
+/// which they are read, and the warnings.
+fn order(names: &str, selector: &str) -> (Vec<usize>, String) {
+    let parent = tempfile::tempdir().unwrap();
+    let folder = parent.path().join("run");
+    fs::create_dir(&folder).unwrap();
+    for (value, name) in names.split_whitespace().enumerate() {
+        let file = folder.join(format!("{name}.npy"));
+        fs::write(&file, npy("|u1", "False", "2, 2", &[value as u8; 4])).unwrap();
+        let saved = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1 + value as u64);
+        fs::File::options().write(true).open(file).unwrap().set_modified(saved).unwrap();
+    }
+    let path = parent.path().join(format!("run{selector}"));
+    (read_path(&path).unwrap().1.iter().step_by(4).map(|&value| value as usize).collect(), warnings_of(&path))
+}
+
+fn in_order(names: &str) -> (Vec<usize>, String) {
+    ((0..names.split_whitespace().count()).collect(), String::new())
+}
+
+#[test]
+fn names_that_show_their_order_are_read_in_it_without_a_warning() {
+    for names in [
+        "f-9 f-10 f-11",
+        "run1.8 run1.9 run1.10 run1.11",
+        "t_17.05 t_17.1 t_17.15 t_17.2 t_18.0",
+        "t_0,5 t_1,05 t_1,5",
+        "v_-0.030 v_-0.015 v_0.000 v_0.015",
+        "v_-1.5 v_-1.05 v_-0.5 v_+0.5",
+        "-1 0 1",
+        "w_23-59-58 w_23-59-59 w_00-00-00 w_00-00-01",
+        "w_235959_500 w_000000_000 w_000000_500 w_000001_000",
+        "2025-12-31_23h59m59 2026-01-01_00h00m00",
+        "20251231_23.59.59.5 20251231_00.00.00.05 20251231_00.00.00.5",
+        "w_08-00-00 w_12-30-00 w_17-00-00",
+        "f1_exp10 f2_exp10 f3_exp20 f4_exp20",
+        "w_12-00-59 w_12-01-00 w_12-01-59 w_12-02-00",
+    ] {
+        assert_eq!(order(names, ""), in_order(names), "{names}");
+    }
+}
+
+#[test]
+fn an_order_in_doubt_stays_the_plain_one_and_the_warning_names_the_remedy() {
+    for (names, plain, remedy) in [
+        ("v_-3 v_-2 v_-1", [2, 1, 0], "[by-value]"),
+        ("t_1.15 t_1.2 t_1.25", [1, 0, 2], "[by-value]"),
+        ("w_21-00-00 w_23-00-00 w_04-00-00", [2, 0, 1], "[overnight]"),
+        ("30-11-2025 01-12-2025 02-12-2025", [1, 2, 0], "[by-time-saved]"),
+    ] {
+        let (found, warning) = order(names, "");
+        assert!(found == plain && warning.contains(remedy), "{names}: {found:?} {warning}");
+        assert_eq!(order(names, "[as-is]"), (plain.into(), String::new()), "{names}");
+        assert_eq!(order(names, remedy), in_order(names), "{names}");
+    }
+}
+
+#[test]
+fn a_pattern_chooses_one_of_the_series_in_which_two_numbers_vary() {
+    let names = "Img_t0_c00 Img_t0_c01 Img_t1_c00 Img_t1_c01 Img_t2_c00 Img_t2_c01";
+    assert!(order(names, "").1.contains("2 series") && order(names, "").1.contains("[img_t#_c00.npy]"));
+    assert_eq!(order(names, "[as-is]"), in_order(names));
+    assert_eq!(order(names, "[IMG_t#_c1.npy]"), (vec![1, 3, 5], String::new()));
+    assert_eq!(order("v_-1 v_0 v_1", "[v_#.npy]").0, [1, 2]);
+    assert_eq!(order("a,1 a,2 b1", "[a,#.npy]").0, [0, 1]);
+}
+
+#[test]
+fn the_other_words_in_a_folders_brackets_are_for_its_files() {
+    let folder = tempfile::tempdir().unwrap();
+    for number in [1, 2] {
+        fs::write(folder.path().join(format!("f{number}.raw")), [number, 0, 0, 1]).unwrap();
+        fs::write(folder.path().join(format!("log{number}.txt")), "words").unwrap();
+    }
+    let path = folder.path().join("[f#.raw,uint8,2x2]");
+    assert_eq!(read_path(&path), Ok((vec![2, 2, 2], vec![1.0, 0.0, 0.0, 1.0, 2.0, 0.0, 0.0, 1.0])));
+}
