@@ -23,7 +23,7 @@ mod viewer;
 
 pub use folder::Folder;
 pub use groups::Reach;
-pub use interaction::{Choice, Responses, ceiling};
+pub use interaction::{Choice, Resemblance, Responses, ceiling, examine};
 pub use invert::{Basis, Interaction, Places, Recipe, check_room, invert, truncated_inverse};
 pub use latency::{Latency, SquareWave, Steps};
 pub use meter::Meter;

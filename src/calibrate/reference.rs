@@ -12,11 +12,19 @@ use crate::pipeline::{Plan, Stamp};
 const MOST_BAD_SHARE: f64 = 0.1;
 /// The brightest pixels must stand this many times a pixel's noise above the faintest.
 const LEAST_CONTRAST: f32 = 6.0;
+/// A reference may be this many times as noisy as the one that it replaces.
+const MOST_NOISE_RATIO: f64 = 8.0;
+/// Slopes that move by less than this, in their own unit, do no harm, however quiet they have been before.
+const HARMLESS_NOISE: f64 = 0.01;
+/// The halves of a measurement may differ by this many times what independent noise would give.
+const MOST_WANDER_RATIO: f64 = 3.0;
 
 pub struct Reference {
     /// The mean of each frame's slopes, as a loop sees them. That differs from the slopes of the mean frame.
     pub slopes: Vec<f32>,
     noise: Vec<f32>,
+    /// Half the rms difference between the means of the first and the second half of the frames.
+    wander: f64,
     flux: Vec<f32>,
     /// For each site, the share of frames in which it had light.
     lit: Vec<f32>,
@@ -29,15 +37,20 @@ impl Reference {
             (Meter::new(plan)?, plan.sensor().geometry.site_count(), viewer.format());
         let [mut slopes, mut flux, mut lit, mut pixels] =
             [plan.slopes(), sites, sites, format.pixels()].map(Moments::new);
+        let mut first_half = Vec::new();
         for frame in 1..=frames {
             viewer.look()?;
             slopes.add(meter.measure(viewer.pixels())?.iter().copied());
             flux.add(meter.flux.iter().copied());
             lit.add(meter.flux.iter().map(|&flux| u8::from(flux > 0.0)));
             pixels.add(viewer.counts());
+            if frame == frames / 2 {
+                first_half = slopes.means();
+            }
             report(frame as u64, frames as u64);
         }
         let (mut means, lit) = (slopes.means(), lit.means());
+        let changes: Vec<_> = first_half.iter().zip(&means).map(|(half, all)| half - all).collect();
         // A window without light reads zero, which says nothing of where its spot is.
         if plan.sensor().geometry.kind() == SensorKind::ShackHartmann {
             means
@@ -49,6 +62,7 @@ impl Reference {
         Ok(Self {
             slopes: means,
             noise: slopes.deviations(),
+            wander: if changes.is_empty() { 0.0 } else { rms(&changes) },
             flux: flux.means(),
             lit,
             image: MeanFrame::new(format, &pixels),
@@ -76,7 +90,31 @@ impl Reference {
         windows.iter().zip(xs).zip(ys).filter(is_off_centre).count()
     }
 
-    pub fn outcome(self, plan: &Plan, stamp: Stamp) -> Outcome {
+    /// Judges the steadiness of the slopes, whose noise in one frame is `noise`.
+    fn judge_steadiness(&self, noise: f64, earlier_noise: Option<f64>, outcome: &mut Outcome) {
+        if let Some(earlier) = earlier_noise {
+            outcome.require(
+                noise <= HARMLESS_NOISE.max(MOST_NOISE_RATIO * earlier),
+                format!(
+                    "the slopes move by {} rms, and those of the reference in force moved by {}: take turbulence and \
+                     vibration out of the beam, or brighten the source. If it must be so, move reference.fits away first",
+                    significant(noise, 2),
+                    significant(earlier, 2)
+                ),
+            );
+        }
+        outcome.figure("wander", self.wander);
+        if self.wander > HARMLESS_NOISE.max(MOST_WANDER_RATIO * noise / (self.image.frames as f64).sqrt()) {
+            let wander = significant(self.wander, 2);
+            outcome.line("wander", format!("{wander} rms between the halves of the measurement"));
+            tracing::warn!(
+                "the slopes wander, as in turbulence or a drift, so the reference is uncertain by {wander} rms or more"
+            );
+        }
+    }
+
+    /// `earlier_noise` is that of the reference which this one would replace.
+    pub fn outcome(self, plan: &Plan, stamp: Stamp, earlier_noise: Option<f64>) -> Outcome {
         let (mut outcome, geometry, frames) =
             (Outcome::new(Step::Reference, stamp), &plan.sensor().geometry, self.image.frames);
         let (dark, astray) = (self.lit.iter().filter(|&&lit| lit < 0.5).count(), self.astray(plan));
@@ -116,6 +154,7 @@ impl Reference {
                 "{astray} spots are far from the middle of their windows: run `strehl calibrate spots` again"
             ),
         );
+        self.judge_steadiness(noise, earlier_noise, &mut outcome);
         if self.image.saturated() > 0.0 {
             outcome.notes.push("some pixels are saturated, which biases their slopes: dim the source".into());
         }

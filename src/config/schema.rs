@@ -112,6 +112,7 @@ tables! {
         subapertures: Option<PathBuf> = None, shape(Shape::Sites), calibrated("subapertures.fits");
         #[serde(with = "path_text")]
         pupils: Option<PathBuf> = None, shape(Shape::Sites), calibrated("pupils.fits");
+        sort_pupils: Option<bool> = None;
         mask: Option<Values> = None, shape(Shape::Frame);
         weights: Option<Values> = None, shape(Shape::Frame), fill(1.0);
         weight_fwhm_px: Option<f64> = None, range(0.5..=1e4);

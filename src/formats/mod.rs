@@ -10,6 +10,7 @@ mod read;
 mod statistics;
 mod table;
 mod unicode;
+mod warning;
 mod writer;
 
 pub use extension::{Extensions, Region};
@@ -24,6 +25,7 @@ pub use read::{ImageReader, Reading, quiet_decoder_panics, read_primary_header};
 pub use statistics::Statistics;
 pub use table::Table;
 pub use unicode::decode_text;
+pub use warning::warn_about;
 pub use writer::{ImageWriter, Sample, write_image};
 
 #[cfg(test)]

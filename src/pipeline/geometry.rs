@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use strehl_hw::{FrameFormat, Readout};
 
 use super::arrays::{load_rows, load_values, subject};
+use super::pupil_order;
 
 use crate::config::{SensorConfig, SensorKind, key};
 use crate::error::{About, Error, Result, ensure};
@@ -133,8 +134,12 @@ impl Geometry {
             "sensor.mask = 1 takes the whole frame"
         );
         let Some(mask) = &sensor.mask else {
-            let pyramid =
-                Self::load_plain(&SensorConfig { kind: None, ..sensor.clone() }, format, readout, pupils)?;
+            let pyramid = Self::load_plain(
+                &SensorConfig { kind: None, sort_pupils: Some(false), ..sensor.clone() },
+                format,
+                readout,
+                pupils,
+            )?;
             let pixels: BTreeSet<_> =
                 pyramid.table().as_flattened().iter().map(|&index| index as usize).collect();
             return Self::of_pixels(format, readout, pixels.into_iter()).about(key::sensor::pupils.name);
@@ -154,7 +159,7 @@ impl Geometry {
         readout: Readout,
         supplied: Option<Sites>,
     ) -> Result<Self> {
-        let Some((sites, subject)) = Self::load_sites(sensor)? else {
+        let Some((mut sites, subject)) = Self::load_sites(sensor)? else {
             let sites = supplied.ok_or_else(|| {
                 Error::new("the rig does not say where its sensor measures").help(
                     "set sensor.subapertures for a Shack-Hartmann sensor, or sensor.pupils for a pyramid; \
@@ -168,6 +173,9 @@ impl Geometry {
             );
             return Ok(geometry);
         };
+        if let Sites::Pupils(points) = &mut sites {
+            pupil_order::apply(points, format.width, sensor.sort_pupils, &subject);
+        }
         Self::new(format, readout, sites).about(subject)
     }
 

@@ -56,12 +56,13 @@ fn matrix(
 /// Refuses the file of any `chosen` key if its stamp says that it was made for another rig.
 fn admit_files(
     config: &Config,
-    geometry: &Geometry,
+    (geometry, estimator): (&Geometry, &Estimator),
     map: Option<&ActuatorMap>,
     actuators: Option<usize>,
     chosen: impl Fn(&Key) -> bool,
 ) -> Result<()> {
-    let (rig, mut config) = (Stamp { actuators, ..Stamp::of_sensor(geometry) }, config.clone());
+    let (rig, mut config) =
+        (Stamp { actuators, ..Stamp::of_sensor(geometry).measured_by(estimator) }, config.clone());
     let (frames, wired) = (Stamp::of_frames(geometry.format), rig.clone().wired(&config.mirror, map));
     config.visit_files(|key, path| match key.shape.filter(|_| chosen(key)) {
         Some(Shape::Sites) => frames.admit(key.name, path),
@@ -124,7 +125,7 @@ impl Plan {
         let map = ActuatorMap::load(&config.mirror)?;
         let positions = map.as_ref().map(ActuatorMap::positions).or(supplied.positions);
         let actuators = supplied.actuators.or(map.as_ref().map(|map| map.cells.len()));
-        admit_files(config, &geometry, map.as_ref(), actuators, |_| true)?;
+        admit_files(config, (&geometry, &estimator), map.as_ref(), actuators, |_| true)?;
         let matrix = matrix(config, map.as_ref(), geometry.slopes(), actuators, supplied.seed)?;
         let sensor = SensorPlan {
             dark: sensor_array(key::pixels::dark, config, &geometry)?,
@@ -159,7 +160,9 @@ impl Plan {
                 stale.push(part);
             }
         }
-        admit_files(config, geometry, map, actuators, |key| changed.contains(&key.name))?;
+        admit_files(config, (geometry, &self.sensor().estimator), map, actuators, |key| {
+            changed.contains(&key.name)
+        })?;
 
         let (mut plan, array) = (self.clone(), |key| sensor_array(key, config, geometry));
         for part in stale {

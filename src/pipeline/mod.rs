@@ -10,6 +10,7 @@ mod map;
 mod matrix;
 mod pairs;
 mod plan;
+mod pupil_order;
 mod stamp;
 
 pub use arrays::{check_finite, load_values};

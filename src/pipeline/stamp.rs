@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use strehl_hw::FrameFormat;
 
 use super::arrays::subject;
-use super::{ActuatorMap, Geometry};
+use super::{ActuatorMap, Estimator, Geometry, SensorPlan};
 use crate::config::{MirrorConfig, MirrorDriver};
 use crate::error::{About, Result, ensure};
 use crate::formats::{append_cards, quoted, read_primary_header};
@@ -23,6 +23,8 @@ pub struct Stamp {
     pub frame: Option<[usize; 2]>,
     /// A hash of the sensor's kind and sites.
     pub geometry: Option<String>,
+    /// A hash of the centroid's weights and peak threshold, or `plain`.
+    pub centroid: Option<String>,
     pub actuators: Option<usize>,
     /// A hash of the cells of a milk channel that the actuators are written to.
     pub wiring: Option<String>,
@@ -41,6 +43,24 @@ impl Stamp {
         hash.update(serde_json::json!(geometry.kind()).to_string());
         geometry.table().as_flattened().iter().for_each(|value| hash.update(value.to_le_bytes()));
         Self { geometry: Some(format!("{:.16x}", hash.finalize())), ..Self::of_frames(geometry.format) }
+    }
+
+    /// The stamp of what is measured in a sensor's slopes.
+    pub fn of_slopes(sensor: &SensorPlan) -> Self {
+        Self::of_sensor(&sensor.geometry).measured_by(&sensor.estimator)
+    }
+
+    pub fn measured_by(self, estimator: &Estimator) -> Self {
+        let weighting = estimator.weighting().filter(|weighting| {
+            weighting.peak_fraction > 0.0
+                || weighting.weights.iter().any(|&weight| weight != weighting.weights[0])
+        });
+        let centroid = weighting.map_or("plain".into(), |weighting| {
+            let mut hash = Sha256::new_with_prefix(weighting.peak_fraction.to_le_bytes());
+            weighting.weights.iter().for_each(|weight| hash.update(weight.to_le_bytes()));
+            format!("{:.16x}", hash.finalize())
+        });
+        Self { centroid: Some(centroid), ..self }
     }
 
     /// Adds the wiring if the mirror is a milk mirror. For no other mirror does the map decide which
@@ -73,6 +93,7 @@ impl Stamp {
         Ok(Self {
             frame: count("FRAMEH").zip(count("FRAMEW")).map(Into::into),
             geometry: text("GEOMETRY"),
+            centroid: text("CENTROID"),
             actuators: count("NACT"),
             wiring: text("WIRING"),
             camera: text("CAMERA"),
@@ -94,6 +115,7 @@ impl Stamp {
             ("FRAMEH", self.frame.map(|[height, _]| number(height))),
             ("FRAMEW", self.frame.map(|[_, width]| number(width))),
             ("GEOMETRY", self.geometry.as_deref().map(text)),
+            ("CENTROID", self.centroid.as_deref().map(text)),
             ("NACT", self.actuators.map(number)),
             ("WIRING", self.wiring.as_deref().map(text)),
             ("CAMERA", self.camera.as_deref().map(text)),
@@ -119,6 +141,13 @@ impl Stamp {
             ensure!(
                 made == rig,
                 "{subject} was made for another geometry of the sensor ({made}, where this rig has {rig})"; "{HELP}"
+            );
+        }
+        if let Some((made, rig)) = file.centroid.as_ref().zip(self.centroid.as_ref()) {
+            ensure!(
+                made == rig,
+                "{subject} was measured with another sensor.weights, sensor.weight_fwhm_px or sensor.peak_fraction";
+                "these change the slopes, so set them back, or run `strehl calibrate reference`, `interaction` and `invert` again"
             );
         }
         if let Some((made, rig)) = file.wiring.as_ref().zip(self.wiring.as_ref()) {
@@ -147,6 +176,7 @@ mod tests {
         Stamp {
             frame: Some([16, 32]),
             geometry: Some(geometry.into()),
+            centroid: Some("plain".into()),
             actuators: Some(97),
             wiring: Some("rows".into()),
             camera: Some("udp://host/a=b".into()),

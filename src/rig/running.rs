@@ -45,7 +45,7 @@ impl LoopLink for LoopHandle {
         let plan = &setup.plan;
         Ok(InForce {
             config: setup.config.clone(),
-            stamp: Stamp::of_sensor(&plan.sensor().geometry).with_actuators(plan.actuators()),
+            stamp: Stamp::of_slopes(plan.sensor()).with_actuators(plan.actuators()),
             slopes: plan.slopes(),
             actuators: plan.actuators(),
             positions: plan.mirror().limits.positions.clone(),

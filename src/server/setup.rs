@@ -15,6 +15,7 @@ struct SetupHeader {
     rig: String,
     frame: Option<[usize; 2]>,
     geometry: Option<String>,
+    centroid: Option<String>,
     slopes: usize,
     actuators: usize,
     positions: Option<Vec<[f32; 2]>>,
@@ -23,7 +24,7 @@ struct SetupHeader {
 
 pub fn encode(Setup { config, plan, .. }: &Setup, disturbed: bool) -> Result<Vec<u8>> {
     let mut config = config.clone();
-    let Stamp { frame, geometry, .. } = Stamp::of_sensor(&plan.sensor().geometry);
+    let Stamp { frame, geometry, centroid, .. } = Stamp::of_slopes(plan.sensor());
     config.visit_files(|_, path| {
         *path = std::path::absolute(&*path)?;
         Ok(())
@@ -32,6 +33,7 @@ pub fn encode(Setup { config, plan, .. }: &Setup, disturbed: bool) -> Result<Vec
         rig: config.to_text()?,
         frame,
         geometry,
+        centroid,
         slopes: plan.slopes(),
         actuators: plan.actuators(),
         positions: plan.mirror().limits.positions.clone(),
@@ -46,12 +48,12 @@ pub fn decode(packet: &[u8]) -> Result<InForce> {
     let damaged = || Error::new("the loop's setup is cut short or damaged");
     let (line, body) =
         packet.split_at(packet.iter().position(|&byte| byte == b'\n').ok_or_else(damaged)? + 1);
-    let SetupHeader { rig, frame, geometry, slopes, actuators, positions, disturbed } =
+    let SetupHeader { rig, frame, geometry, centroid, slopes, actuators, positions, disturbed } =
         serde_json::from_slice(line).about("the loop's setup")?;
     let matrix = body.as_chunks().0.get(..actuators.saturating_mul(slopes)).ok_or_else(damaged)?;
     Ok(InForce {
         config: Config::parse(&rig, "".as_ref()).about("the loop's rig")?,
-        stamp: Stamp { frame, geometry, actuators: Some(actuators), ..Stamp::default() },
+        stamp: Stamp { frame, geometry, centroid, actuators: Some(actuators), ..Stamp::default() },
         slopes,
         actuators,
         positions,

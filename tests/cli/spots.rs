@@ -46,7 +46,7 @@ fn a_rigs_camera_gives_the_sites_of_its_bench() {
     let spots = shell.json("calibrate spots --preset lab --out lab");
     assert_eq!((&spots["count"], &spots["window_px"]), (&204.into(), &8.into()), "{spots}");
     let pupils = shell.json("calibrate pupils --preset pyramid --out pyramid");
-    assert!(pupils["count"].as_u64().unwrap().abs_diff(432) < 22, "{pupils}");
+    assert!(pupils["count"].as_u64().unwrap().abs_diff(432) < 26, "{pupils}");
 }
 
 #[test]

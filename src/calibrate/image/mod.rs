@@ -129,12 +129,37 @@ impl Image {
         median(blocks.iter().filter(|block| block.0 <= dim).map(|block| block.1)) / MEDIAN_DEVIATION
     }
 
+    /// Returns the places of enough pixels to estimate a quantile.
+    pub fn places(&self) -> impl Iterator<Item = Point> {
+        self.sample_indices()
+            .map(|index| Point::new((index % self.width) as f64, (index / self.width) as f64))
+    }
+
+    /// Corrects an `estimate` from [`noise`](Self::noise), which is blind if most pixels hold one value, as in a dim
+    /// frame of whole counts or one that is clipped at zero. The noise then shows only in how far the few others stand
+    /// above their neighbours. The frame must still have its spikes, and the places must be unlit.
+    pub fn noise_seen_in(&self, estimate: f32, unlit: impl Iterator<Item = Point>) -> f32 {
+        let height = |place: Point| {
+            let (x, y) = (place.re as usize, place.im as usize);
+            self.at(x, y) - median(self.around(x, y))
+        };
+        let heights: Vec<_> = unlit.map(height).collect();
+        // Of a Gaussian, 2% lies beyond 2.05 sigma. Rarer pixels may be hot, and count for no more than one count.
+        let [tail, rare] = [0.98, 0.999].map(|share| quantile(heights.iter().copied(), share));
+        let one_count = if self.is_counted() { rare.min(1.0) } else { 0.0 };
+        let seen = (tail / 2.05).max(one_count / 3.0);
+        if seen > 2.0 * estimate { seen } else { estimate }
+    }
+
+    fn is_counted(&self) -> bool {
+        self.sample().any(|value| value.abs() > 1.0) && self.sample().all(|value| value.fract() == 0.0)
+    }
+
     /// Returns the smallest difference that is not due to rounding, either to whole counts or to a float's
     /// precision.
     pub fn resolution(&self) -> f32 {
         let largest = self.sample().fold(0.0, |largest: f32, value| largest.max(value.abs()));
-        let is_counted = largest > 1.0 && self.sample().all(|value| value.fract() == 0.0);
-        (largest * 1e-5).max(if is_counted { 0.25 } else { 0.0 })
+        (largest * 1e-5).max(if self.is_counted() { 0.25 } else { 0.0 })
     }
 
     /// Returns the means of blocks of `factor` x `factor` pixels. Rows and columns left over are dropped.

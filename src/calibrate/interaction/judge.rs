@@ -1,6 +1,6 @@
 //! The verdict on an interaction matrix, and its picture.
 
-use super::Responses;
+use super::{Resemblance, Responses, Structure};
 use crate::calibrate::picture::{binned, slope_maps};
 use crate::calibrate::statistics::{dot, quantiles, transposed};
 use crate::calibrate::{Array, Latency, Outcome};
@@ -10,10 +10,6 @@ use crate::page::{Axis, Chart, Colour, Html, Map, Series, significant};
 use crate::pipeline::{Geometry, Stamp};
 
 const LEAST_SNR: f64 = 3.0;
-/// Without a repeated measurement, a matrix must stand this many times above its noise floor, or its
-/// responses must be `LEAST_CORRELATION` times as correlated as noise.
-const LEAST_CONTRAST: f64 = 1.5;
-const LEAST_CORRELATION: f64 = 3.0;
 /// An actuator is dead if its response is under this share of a typical one.
 const DEAD_SHARE: f64 = 0.05;
 const MOST_NONLINEARITY: f64 = 0.2;
@@ -38,7 +34,7 @@ impl Responses {
     /// than noise could give.
     fn dead(&self, judged: &[usize], powers: &[f64]) -> Vec<usize> {
         let noise =
-            |actuator: usize| if self.correlation.is_none() { self.noise_powers[actuator] } else { 0.0 };
+            |actuator: usize| if self.structure.is_none() { self.noise_powers[actuator] } else { 0.0 };
         let signal = |actuator: usize| powers[actuator] - noise(actuator);
         let [typical] = quantiles(judged.iter().map(|&actuator| signal(actuator) as f32), [0.75]);
         let chance = 8.0 / (self.slopes as f64).sqrt();
@@ -67,7 +63,7 @@ impl Responses {
         let signal = poked.iter().map(|&actuator| powers[actuator]).sum::<f64>() - noise;
         let snr = if signal > 0.0 { (signal / noise).sqrt().min(1e6) } else { 0.0 };
         // Where every actuator moves every slope, the floor of a matrix is signal and not noise.
-        let is_noise_known = self.correlation.is_none() || snr >= LEAST_SNR;
+        let is_noise_known = self.structure.is_none() || snr >= LEAST_SNR;
         let dead = self.dead(&judged, &powers);
 
         let mut outcome = Outcome::new(Step::Interaction, stamp.with_actuators(actuators));
@@ -82,7 +78,7 @@ impl Responses {
             .figure("nonlinearity", self.nonlinearity.map(|[loss, _]| loss));
         outcome.figure("distortion", self.nonlinearity.map(|[_, distortion]| distortion));
         outcome.line("matrix", format!("{slopes} slopes x {actuators} actuators"));
-        if let Some(correlation) = self.correlation {
+        if let Some(Structure { correlation, resemblance, .. }) = self.structure {
             outcome.figure("correlation", correlation);
             outcome.line(
                 "signal",
@@ -92,10 +88,9 @@ impl Responses {
                     significant(correlation, 2)
                 ),
             );
-            outcome.require(
-                snr >= LEAST_CONTRAST || correlation >= LEAST_CORRELATION,
-                "the matrix cannot be told from noise: no response stands out, and none resembles another. The mirror may have ignored its commands",
-            );
+            let words =
+                if resemblance == Resemblance::Noise { &mut outcome.faults } else { &mut outcome.notes };
+            words.extend(resemblance.doubt().map(String::from));
             outcome.notes.push("it was judged by its structure alone; with --repeat, a second measurement gives the true noise".into());
         } else {
             outcome.line("signal", format!("{} times the noise", significant(snr, 2)));

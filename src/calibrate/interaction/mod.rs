@@ -5,6 +5,8 @@ mod judge;
 mod structure;
 
 pub use amplitude::{Choice, ceiling};
+use structure::Structure;
+pub use structure::{Resemblance, examine};
 
 use super::probe::{Effort, Response};
 use super::statistics::Moments;
@@ -23,9 +25,8 @@ pub struct Responses {
     /// If linearity was measured: how much larger the response is at half the amplitude, and how far it
     /// differs in size and shape together.
     nonlinearity: Option<[f64; 2]>,
-    /// How correlated the responses are, relative to noise. Only a saved matrix without a repeated
-    /// measurement has it: see [`structure`].
-    correlation: Option<f64>,
+    /// Only a saved matrix without a repeated measurement is judged by this.
+    structure: Option<Structure>,
 }
 
 impl Responses {
@@ -47,7 +48,7 @@ impl Responses {
             noise_powers: patterns.unmix_noise(&powers),
             coverage: patterns.coverage(),
             nonlinearity: None,
-            correlation: None,
+            structure: None,
         })
     }
 
@@ -115,7 +116,7 @@ impl Responses {
         slopes: usize,
         is_driven: &[bool],
     ) -> Self {
-        let (noise_powers, correlation) = match repeat {
+        let (noise_powers, structure) = match repeat {
             Some(repeat) => {
                 let rows = values.chunks_mut(slopes).zip(repeat.chunks(slopes));
                 let merge = |(value, &other): (&mut f32, &f32)| {
@@ -125,11 +126,11 @@ impl Responses {
                 (rows.map(|(row, other)| row.iter_mut().zip(other).map(merge).sum()).collect(), None)
             }
             None => {
-                let (noise_power, correlation) = structure::examine(&values, slopes);
-                (vec![noise_power; is_driven.len()], Some(correlation))
+                let structure = examine(&values, slopes);
+                (vec![structure.floor_power; is_driven.len()], Some(structure))
             }
         };
         let coverage = is_driven.iter().map(|&driven| u8::from(driven).into()).collect();
-        Self { values, slopes, noise_powers, coverage, nonlinearity: None, correlation }
+        Self { values, slopes, noise_powers, coverage, nonlinearity: None, structure }
     }
 }

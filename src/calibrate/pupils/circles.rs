@@ -1,8 +1,9 @@
 //! Finds four discs of one size at the corners of a square. Edge pixels vote for the centres, as in a Hough
-//! transform, and a circle is then fitted to each disc.
+//! transform. A circle is then fitted to each disc, and at last to all four together.
 
 use std::f64::consts::TAU;
 
+use super::joint;
 use crate::calibrate::image::{Image, Point, median, quantile};
 
 pub const LEAST_RADIUS_PX: f64 = 3.0;
@@ -39,7 +40,9 @@ pub fn locate(frame: &Image, radius_px: Option<f64>) -> Option<[Circle; 4]> {
         }
     }
     proposals.sort_by(|a, b| b.0.total_cmp(&a.0));
-    proposals.iter().take(4).find_map(|(_, circles)| measure_all(frame, circles))
+    let best = || proposals.iter().take(4).map(|(_, circles)| circles);
+    let by_their_sum = || best().find_map(|circles| measure_by_sum(frame, *circles));
+    best().find_map(|circles| measure_all(frame, circles)).or_else(by_their_sum)
 }
 
 /// Returns, for each edge pixel, its place, the direction toward more light, and the weight of its vote. The
@@ -120,6 +123,42 @@ fn measure_all(frame: &Image, proposed: &[Circle; 4]) -> Option<[Circle; 4]> {
     let radius_px = median(circles.map(|circle| circle.radius_px));
     let are_alike = circles.iter().all(|circle| (circle.radius_px / radius_px - 1.0).abs() < 0.15);
     (are_alike && is_square(circles.map(|circle| circle.centre), radius_px)).then_some(circles)
+}
+
+/// The result of fitting circles of one radius to the four pupils.
+pub struct CommonFit {
+    pub circles: [Circle; 4],
+    /// How far the fit disagrees with itself.
+    pub disagreement_px: f64,
+    /// Whether the sum of the four is an evenly lit disc.
+    is_sum_a_pupil: bool,
+}
+
+pub fn fit_together(frame: &Image, circles: [Circle; 4], background: f64) -> CommonFit {
+    let factor = (circles[0].radius_px / 32.0).max(1.0) as usize;
+    let (image, scale) = (frame.binned(factor), factor as f64);
+    let centres = circles.map(|circle| (circle.centre - Image::unbinned(Point::ZERO, factor)) / scale);
+    // A dim rim only ever shrinks a circle.
+    let widest_px = circles.iter().map(|circle| circle.radius_px / scale).fold(0.0, f64::max);
+    let fit = joint::fit(&image, centres, widest_px, background);
+    let sharp_sum = joint::overlaid(&image, fit.centres);
+    let sum = sharp_sum.blurred(0.6);
+    let rim = measure(&sum, Circle { centre: fit.centres[0], radius_px: fit.radius_px }, 0.12);
+    let radius_px = rim.map_or(widest_px, |rim| rim.radius_px) * scale;
+    CommonFit {
+        circles: fit.centres.map(|centre| Circle { centre: Image::unbinned(centre, factor), radius_px }),
+        disagreement_px: fit.disagreement_px * scale,
+        is_sum_a_pupil: rim.is_some_and(|rim| is_disc(&sum, &rim) && is_even(&sharp_sum, &rim)),
+    }
+}
+
+/// A strong aberration leaves no single pupil evenly lit, but it does leave their sum so.
+fn measure_by_sum(frame: &Image, proposed: [Circle; 4]) -> Option<[Circle; 4]> {
+    let background = quantile(frame.sample(), 0.05).into();
+    let CommonFit { circles, disagreement_px, is_sum_a_pupil } = fit_together(frame, proposed, background);
+    let are_alike = disagreement_px < 0.05 * circles[0].radius_px;
+    (is_sum_a_pupil && are_alike && is_square(circles.map(|circle| circle.centre), circles[0].radius_px))
+        .then_some(circles)
 }
 
 pub fn rays() -> impl Iterator<Item = Point> + Clone {

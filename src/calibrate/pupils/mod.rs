@@ -2,6 +2,7 @@
 
 mod circles;
 mod grid;
+mod joint;
 mod report;
 
 pub use circles::{Circle, locate};
@@ -36,6 +37,8 @@ pub struct PupilHints {
 pub struct Pupils {
     /// The pupils A (low x, low y), B (high x, low y), C (low x, high y) and D.
     pub circles: [Circle; 4],
+    /// The most by which a circle that is fitted alone differs from the common fit, unless the user gave the circles.
+    pub disagreement_px: Option<f64>,
     /// The radius that bounds the points.
     pub radius_px: f64,
     pub obscuration: f64,
@@ -58,19 +61,24 @@ pub struct Pupils {
 /// Finds the pupils in `frame`, from which the dark must already have been subtracted if there is one.
 pub fn find(frame: &Image, hints: &PupilHints) -> Result<Pupils> {
     check(frame, hints)?;
-    let frame = &frame.despiked();
-    let circles = match hints.centres.zip(hints.radius_px) {
-        Some((centres, radius_px)) => circles::in_order(centres).map(|centre| Circle { centre, radius_px }),
-        None => locate(frame, hints.radius_px).ok_or_else(|| {
-            Error::new("it does not have the four pupils of a pyramid").help(
-                "modulate, or average more frames; or give --radius and four times --centre. \
-                 For a Shack-Hartmann sensor use `strehl calibrate spots`",
-            )
-        })?,
+    let (raw, frame) = (frame, &frame.despiked());
+    let (circles, disagreement_px) = match hints.centres.zip(hints.radius_px) {
+        Some((centres, radius_px)) => {
+            (circles::in_order(centres).map(|centre| Circle { centre, radius_px }), None)
+        }
+        None => {
+            let rough = locate(frame, hints.radius_px).ok_or_else(|| {
+                Error::new("it does not have the four pupils of a pyramid").help(
+                    "modulate, flatten the beam or average more frames; or give --radius and four times --centre. \
+                     For a Shack-Hartmann sensor use `strehl calibrate spots`",
+                )
+            })?;
+            let fit = circles::fit_together(frame, rough, background(frame, &rough));
+            (fit.circles, Some(fit.disagreement_px))
+        }
     };
-    let radius_px =
-        hints.radius_px.unwrap_or(circles.iter().map(|circle| circle.radius_px).sum::<f64>() / 4.0);
-    let background = background(frame, &circles);
+    let (radius_px, background) =
+        (hints.radius_px.unwrap_or(circles[0].radius_px), background(frame, &circles));
     let obscuration =
         hints.obscuration.unwrap_or_else(|| obscuration(frame, &circles, radius_px, background));
 
@@ -85,9 +93,14 @@ pub fn find(frame: &Image, hints: &PupilHints) -> Result<Pupils> {
     ensure!(level > 0.0 && !points.is_empty(), "no point of the pupils is lit"; "check the hints, and the light");
 
     let flux = [0, 1, 2, 3].map(|pupil| points.iter().map(|point| light(point[pupil])).sum::<f64>());
-    let noise = hints.noise.unwrap_or_else(|| frame.noise().into());
+    let is_dark =
+        |place: Point| circles.iter().all(|circle| (place - circle.centre).norm() > 1.2 * radius_px);
+    let noise = hints.noise.unwrap_or_else(|| {
+        raw.noise_seen_in(frame.noise(), raw.places().filter(|&place| is_dark(place))).into()
+    });
     Ok(Pupils {
         circles,
+        disagreement_px,
         radius_px,
         obscuration,
         flux: flux.map(|one| one / flux.iter().sum::<f64>()),

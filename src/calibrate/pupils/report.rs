@@ -17,6 +17,9 @@ const LEAST_SHARE: f64 = 0.15;
 /// Past these limits, the pixels of a point see different places of the pupil, or x and y mix.
 const MISREGISTRATION_PX: f64 = 0.25;
 const ROTATION_DEG: f64 = 5.0;
+/// A fit may disagree with itself by half a pixel, or by this share of the radius if that is more.
+const MOST_DISAGREEMENT_PX: f64 = 0.5;
+const MOST_DISAGREEMENT_SHARE: f64 = 0.02;
 
 impl Pupils {
     /// Judges and draws the pupils. `frame` is the frame in which they were found.
@@ -36,6 +39,7 @@ impl Pupils {
             .figure("obscuration", obscuration)
             .figure("rotation_deg", self.rotation_deg())
             .figure("misregistration_px", self.misregistration_px)
+            .figure("disagreement_px", self.disagreement_px)
             .figure("background", self.background)
             .figure("noise", self.noise)
             .figure("threshold", self.threshold);
@@ -63,6 +67,14 @@ impl Pupils {
                     "{lost} points lie outside the frame or in two pupils; move the camera, or lower --radius"
                 ),
             );
+        let disagreement_px = self.disagreement_px.unwrap_or(0.0);
+        outcome.require(
+            disagreement_px <= MOST_DISAGREEMENT_PX.max(MOST_DISAGREEMENT_SHARE * radius_px),
+            format!(
+                "the four pupils do not have one shape: a circle that is fitted alone differs by {disagreement_px:.2} px \
+                 from the common fit. Modulate more widely, flatten the beam, or look for what cuts a pupil"
+            ),
+        );
         outcome.notes = self.notes();
 
         let mask = self.mask(format.pixels());
@@ -103,7 +115,7 @@ impl Pupils {
         overlay.outline(mask, Ink::Green);
         let png = overlay.png()?;
         outcome.picture.photo("The frame and its pupils", &png, (frame.width, frame.height)).note(
-            "Orange: the circle fitted to each pupil. Green: the edge of the pixels that are used. A is at the \
+            "Orange: the circles fitted to the pupils. Green: the edge of the pixels that are used. A is at the \
              lower left, B to its right, and C above it.",
         );
         outcome.attachments.push(("overlay.png", png));

@@ -136,6 +136,39 @@ fn diffracted_pupils_give_the_points_that_made_them() {
 }
 
 #[test]
+fn an_aberration_moves_no_pupil() {
+    for aberration_nm in [0, 20, 40, 60] {
+        let frame = Painter::read(format!("tests/data/pyr-lamp/lamp_{aberration_nm}nm.fits").as_ref());
+        let found = find(&frame, &PupilHints::default()).unwrap();
+        for (circle, corner) in found.circles.iter().zip(CORNERS) {
+            let miss_px = (circle.centre - Point::new(39.5, 39.5) - 15.0 * corner).norm();
+            assert!(
+                miss_px < 0.15 && (circle.radius_px - 10.0).abs() < 0.15,
+                "{aberration_nm} nm: {circle:?}"
+            );
+        }
+        assert!(is_good(&found, &frame) && found.points.len() > 300, "{aberration_nm} nm: {found:?}");
+    }
+}
+
+fn is_good(found: &super::Pupils, frame: &Image) -> bool {
+    let format =
+        strehl_hw::FrameFormat { width: frame.width, height: frame.height, pixel: strehl_hw::PixelType::F32 };
+    found.outcome(frame, format).unwrap().is_good()
+}
+
+#[test]
+fn pupils_that_differ_in_size_are_bad() {
+    let mut painter = Painter::new(0);
+    painter.blank(80, 80);
+    for (corner, radius_px) in CORNERS.into_iter().zip([12.0, 12.0, 12.0, 11.0]) {
+        painter.pupil(Point::new(39.5, 39.5) + 16.0 * corner, 0.0..radius_px, 0.0, 1000.0);
+    }
+    painter.noise(4.0);
+    assert!(!is_good(&find(&painter.frame, &PupilHints::default()).unwrap(), &painter.frame));
+}
+
+#[test]
 #[ignore = "needs ../shared"]
 fn real_pupils_move_with_their_frame() {
     let frame = Painter::read(Path::new("../shared/data/rig/wfsref.fits"));

@@ -67,7 +67,7 @@ pub struct Spots {
 pub fn find(frame: &Image, hints: &SpotHints) -> Result<Spots> {
     check(frame, hints)?;
     let (octaves, candidate) = find_lattice(frame, hints)?;
-    let frame = octaves.frame();
+    let (raw, frame) = (frame, octaves.frame());
     let SpotSelection { lit, dim, radius_px } =
         selection::select(&octaves, &candidate, hints.least_flux.unwrap_or(LEAST_FLUX));
     let nodes = edited(&lit, frame, hints)?;
@@ -102,8 +102,15 @@ pub fn find(frame: &Image, hints: &SpotHints) -> Result<Spots> {
         in_rows.iter().partition(|(node, _)| lit.spots.contains_key(*node));
     let table = |rows: &[(&Node, &Window)]| -> Vec<Window> { rows.iter().map(|row| *row.1).collect() };
     let left_out = lit.spots.keys().chain(&dim).filter(|node| !windows.contains_key(*node));
-    let frame_noise = f64::from(frame.noise());
-    let noise = hints.noise.unwrap_or(frame_noise);
+    let frame_noise = frame.noise();
+    let is_between_spots = |&place: &Point| {
+        let node = lit.lattice.nearest(place);
+        windows.contains_key(&node)
+            && (place - windows::centre(&lit, node)).norm() > 0.5 * lit.lattice.pitch_px()
+    };
+    let noise = hints
+        .noise
+        .unwrap_or_else(|| raw.noise_seen_in(frame_noise, raw.places().filter(is_between_spots)).into());
     let typical = lit.typical_strength();
     let measure = |(&node, peak): (&Node, &Peak)| {
         let place = lit.lattice.place(node);
@@ -118,7 +125,7 @@ pub fn find(frame: &Image, hints: &SpotHints) -> Result<Spots> {
         overlap: windows::any_overlap(&lit, &windows),
         added: table(&added),
         left_out: left_out.map(|&node| windows::centre(&lit, node)).collect(),
-        levels: Levels::measure(frame, &table(&of_spots), frame_noise, noise),
+        levels: Levels::measure(frame, &table(&of_spots), frame_noise.into(), noise),
         noise,
     })
 }

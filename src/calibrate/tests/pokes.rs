@@ -165,3 +165,35 @@ fn a_saved_matrix_is_told_from_noise_by_its_structure() {
         ));
     }
 }
+
+#[test]
+fn modes_are_no_noise_and_a_small_matrix_is_not_judged() {
+    use crate::calibrate::{Resemblance, examine};
+    let places = (0..144).map(|at| [at % 12, at / 12].map(|side| (side as f32 - 5.5) / 6.0));
+    let places: Vec<_> = places.filter(|[x, y]| x.hypot(*y) < 1.0).collect();
+    let modes: [fn(f32, f32) -> [f32; 2]; 5] =
+        [|_, _| [1.0, 0.0], |_, _| [0.0, 1.0], |x, y| [x, y], |x, y| [y, x], |x, y| [x, -y]];
+    let slopes = 2 * places.len();
+    for seed in 0..200 {
+        let mut random = random(seed);
+        let response = |mode: &fn(f32, f32) -> [f32; 2]| {
+            [0, 1].map(|axis| Vec::from_iter(places.iter().map(|&[x, y]| mode(x, y)[axis])))
+        };
+        let values: Vec<_> = modes
+            .iter()
+            .flat_map(response)
+            .flatten()
+            .map(|value| value + 0.01 * normal(&mut random))
+            .collect();
+        for count in [1, 2, 5] {
+            assert_eq!(
+                examine(&values[..count * slopes], slopes).resemblance,
+                Resemblance::Responses,
+                "{count} modes"
+            );
+        }
+        let noise: Vec<_> = (0..40 * slopes).map(|_| normal(&mut random)).collect();
+        assert_eq!(examine(&noise, slopes).resemblance, Resemblance::Noise, "seed {seed}");
+        assert_ne!(examine(&noise[..4], 2).resemblance, Resemblance::Noise, "seed {seed}");
+    }
+}

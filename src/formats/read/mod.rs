@@ -21,7 +21,6 @@ mod text;
 mod tiff;
 mod tiles;
 mod values;
-mod warning;
 
 use std::path::Path;
 
@@ -34,7 +33,7 @@ use self::selector::Selector;
 use self::values::ValueSource;
 pub use self::values::quiet_decoder_panics;
 use super::header::FitsHeader;
-use super::{reserve, shape_text};
+use super::{reserve, shape_text, warn_about};
 use crate::error::{Error, Result, ensure};
 
 /// How many values are read at a time.
@@ -84,7 +83,7 @@ impl ImageReader {
             true => folder::open(file, selector)?,
             false => Self::open_file(file, selector)?,
         };
-        reader.reading.warnings.iter().for_each(|doubt| warning::warn(path, doubt));
+        reader.reading.warnings.iter().for_each(|doubt| warn_about(path.display(), doubt));
         Ok(reader)
     }
 
@@ -92,7 +91,7 @@ impl ImageReader {
     pub fn open_frames(path: &Path) -> Result<Self> {
         let reader = Self::open(path)?;
         if let Some(doubt) = reader.doubt_about_frames() {
-            warning::warn(path, &doubt);
+            warn_about(path.display(), &doubt);
         }
         Ok(reader)
     }

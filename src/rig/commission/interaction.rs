@@ -8,6 +8,7 @@ use super::pokes::{MATRIX, describe, read_modes};
 use super::saved::SavedSlopes;
 use super::{Calibrator, FileLayout, PokeMethod, PokeOptions};
 use crate::calibrate::{Outcome, Patterns, Responses, transposed};
+use crate::config::{Config, MirrorDriver};
 use crate::error::{Result, ensure};
 use crate::formats::shape_text;
 use crate::pipeline::{ActuatorMap, Limits, MAX_ACTUATORS, Plan, Stamp};
@@ -56,8 +57,26 @@ fn known_sensor(calibrator: &Calibrator, slopes: usize, path: &Path) -> Result<O
 
 fn judge(responses: Responses, sensor: Option<Plan>, limits: &Limits, file: &Path) -> Result<Outcome> {
     let geometry = sensor.as_ref().map(|plan| &*plan.sensor().geometry);
-    let stamp = geometry.map_or_else(|| Stamp::read(file), |geometry| Ok(Stamp::of_sensor(geometry)))?;
+    let of_file = Stamp::read(file)?;
+    let stamp = geometry.map_or(of_file.clone(), |geometry| Stamp {
+        centroid: of_file.centroid,
+        ..Stamp::of_sensor(geometry)
+    });
     responses.outcome(geometry, limits.positions.as_deref(), stamp)
+}
+
+/// Refuses saved data of another number of actuators than the rig's mirror is known to have.
+pub(super) fn check_actuators(config: &Config, actuators: usize) -> Result<()> {
+    let stated = config.mirror.actuators.unwrap_or(actuators);
+    ensure!(stated == actuators, "mirror.actuators is {stated}, but the file is of {actuators}");
+    if config.mirror.driver == Some(MirrorDriver::Sim) {
+        let simulated = config.sim.layout()?.positions.len();
+        ensure!(
+            simulated == actuators,
+            "the simulated mirror has {simulated} actuators, but the file is of {actuators}"
+        );
+    }
+    Ok(())
 }
 
 /// The limits, which say which actuators are driven and where they are. Saved data is not checked against
@@ -65,8 +84,7 @@ fn judge(responses: Responses, sensor: Option<Plan>, limits: &Limits, file: &Pat
 fn mirror_of(calibrator: &Calibrator, actuators: usize) -> Result<Limits> {
     ensure!(actuators <= MAX_ACTUATORS, "there are {actuators} actuators, and the limit is {MAX_ACTUATORS}");
     let mut mirror = calibrator.rig.config.mirror.clone();
-    let stated = mirror.actuators.unwrap_or(actuators);
-    ensure!(stated == actuators, "mirror.actuators is {stated}, but the file is of {actuators}");
+    check_actuators(&calibrator.rig.config, actuators)?;
     mirror.neighbour = None;
     Limits::load(&mirror, actuators, None)
 }
@@ -145,6 +163,7 @@ impl InteractionOptions {
             "{} has {} rows or frames, but {} {} patterns need {needed}", path.display(), saved.rows, patterns.count(), patterns.method();
             "each pattern needs a push and a pull for each of --repeats"
         );
+        let centroid = saved.sensor.as_ref().and_then(|plan| Stamp::of_slopes(plan.sensor()).centroid);
         let (slopes, mut progress, mut read) = (saved.width, calibrator.operator.progress("reading"), 0);
         let sensor = saved
             .sensor
@@ -156,6 +175,7 @@ impl InteractionOptions {
             saved.next_row()
         })?;
         let mut outcome = judge(responses, sensor, &limits, path)?;
+        outcome.stamp.centroid = centroid.or(outcome.stamp.centroid);
         describe(&mut outcome, &patterns, amplitude, repeats);
         Ok(outcome)
     }

@@ -5,9 +5,13 @@ use std::path::{Path, PathBuf};
 use strehl_hw::{FrameFormat, PixelType};
 use strehl_linalg::{Dense, product};
 
+use super::interaction::check_actuators;
 use super::pokes::{MATRIX, read_modes};
 use super::{Calibrator, FileLayout, StepReport};
-use crate::calibrate::{Basis, Interaction, ModalControl, Outcome, Places, Recipe, check_room, invert};
+use crate::calibrate::{
+    Basis, Interaction, ModalControl, Outcome, Places, Recipe, Resemblance, check_room, examine, invert,
+    transposed,
+};
 use crate::config::{CameraDriver, Config, SensorKind, Step, Values};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{Draft, ImageWriter, Sample, refuse_existing, write_new};
@@ -49,6 +53,8 @@ struct KnownRig {
     /// What the measurement found: the error of one element, and the actuators that showed no response.
     noise: Option<f64>,
     unseen: Vec<usize>,
+    /// How many actuators the folder's own matrices are of.
+    actuators: Option<usize>,
 }
 
 impl KnownRig {
@@ -69,7 +75,7 @@ impl KnownRig {
             Geometry::load(&config.sensor, format, config.camera.readout, drawn)
         };
         let geometry = (has_sites || is_drawn).then(load).transpose()?;
-        Ok(Self { config, geometry, noise: None, unseen: Vec::new() })
+        Ok(Self { config, geometry, noise: None, unseen: Vec::new(), actuators: None })
     }
 }
 
@@ -171,6 +177,18 @@ impl InvertOptions {
                 "{subject} is read as {slopes} slopes x {actuators} actuators; if it is the other way round, add --transpose"
             );
         }
+        check_actuators(&known.config, actuators).about(&subject)?;
+        if let Some(of_folder) = known.actuators {
+            ensure!(
+                actuators == of_folder,
+                "{subject} is of {actuators} actuators, but the folder's calibration is of {of_folder}";
+                "if the mirror has changed, first run `strehl calibrate interaction` with this matrix"
+            );
+        }
+        // The folder's own matrix has been judged already.
+        let judge =
+            |_| transposed(&values, actuators).map(|responses| examine(&responses, slopes).resemblance);
+        let resemblance = self.matrix.as_ref().map(judge).transpose()?.unwrap_or(Resemblance::Responses);
         let limits = Limits::load(&known.config.mirror, actuators, None)?;
         let responses = Dense::widen(&values, actuators).transposed();
         let values = is_for_folder.then_some(values);
@@ -191,7 +209,16 @@ impl InvertOptions {
             geometry: rig.geometry,
             ..made_with
         });
-        let outcome = findings.outcome(&modal, places.as_ref(), stamp.with_actuators(actuators));
+        let mut outcome = findings.outcome(&modal, places.as_ref(), stamp.with_actuators(actuators));
+        match (resemblance.doubt(), resemblance) {
+            (Some(doubt), Resemblance::Noise) if is_for_folder => outcome.faults.push(doubt.into()),
+            // A file of its own comes into force only if a rig names it, and may be wanted for its arithmetic alone.
+            (Some(doubt), Resemblance::Noise) => {
+                tracing::warn!("{subject}: {doubt}");
+                outcome.notes.push("the matrix looks like noise: do not close a loop on the result".into());
+            }
+            (doubt, _) => outcome.notes.extend(doubt.map(String::from)),
+        }
         let sense =
             |values: Vec<f32>| product(modal.projector.view(), Dense::widen(&values, actuators).view());
         let sensed = values.map_or(Dense::zeros(0, actuators), sense);
@@ -210,6 +237,10 @@ impl InvertOptions {
             unseen: measured("dead_actuators")
                 .and_then(|dead| serde_json::from_value(dead.clone()).ok())
                 .unwrap_or_default(),
+            actuators: [Step::Interaction, Step::Invert]
+                .into_iter()
+                .find_map(|step| calibrator.figure(step, "actuators")?.as_u64())
+                .map(|actuators| actuators as usize),
             ..KnownRig::of(calibrator.config()?, &path)?
         };
         let (mut outcome, control) = self.invert(&path, known, true)?;

@@ -123,8 +123,7 @@ impl PokeOptions {
     pub(super) fn measure(&self, planned: PlannedPokes, calibrator: &mut Calibrator) -> Result<Outcome> {
         let (format, mut progress) = (calibrator.format(None)?, calibrator.operator.progress("poking"));
         let plan = calibrator.sensor(format)?;
-        let (mut meter, stamp) =
-            (Meter::new(&plan)?, calibrator.sign(Stamp::of_sensor(&plan.sensor().geometry)));
+        let (mut meter, stamp) = (Meter::new(&plan)?, calibrator.sign(Stamp::of_slopes(plan.sensor())));
         drop(planned.patterns.reserve(2 * plan.slopes())?);
         let settle_frames = self.settle.map(|frames| frames as u64).or(calibrator.settle_frames());
         let mut probe = calibrator.hardware()?.probe(settle_frames)?;

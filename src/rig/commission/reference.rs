@@ -2,6 +2,7 @@
 
 use super::{Calibrator, FrameChoice, Lighting};
 use crate::calibrate::{self, Outcome};
+use crate::config::Step;
 use crate::error::Result;
 use crate::pipeline::Stamp;
 
@@ -13,5 +14,9 @@ pub fn measure(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<Outc
     let reference = calibrator.view(file, Lighting::Source, frames, |viewer, frames| {
         calibrate::Reference::measure(viewer, &plan, frames, &mut progress)
     })?;
-    Ok(reference.outcome(&plan, calibrator.sign(Stamp::of_sensor(&plan.sensor().geometry))))
+    let stamp = Stamp::of_slopes(plan.sensor());
+    // A reference of another centroid has another noise.
+    let earlier = calibrator.file("reference.fits").filter(|file| stamp.admit("", file).is_ok());
+    let earlier_noise = earlier.and_then(|_| calibrator.figure(Step::Reference, "noise")?.as_f64());
+    Ok(reference.outcome(&plan, calibrator.sign(stamp), earlier_noise))
 }

@@ -179,3 +179,39 @@ fn windows_overlap_only_when_asked_to() {
     }
     assert!(plain(SpotHints { window_px: Some(12), ..SpotHints::default() }).unwrap().overlap);
 }
+
+#[test]
+fn noise_is_seen_where_most_of_the_background_holds_one_value() {
+    use crate::calibrate::image::painter::Painter;
+    // A dim camera of whole counts, a quieter one, and backgrounds that are clipped at zero.
+    for (seed, (peak, level, noise)) in
+        (0..).zip([(6.0, 1.1, 0.42), (9.0, 3.0, 0.2), (40.0, -0.5, 1.5), (900.0, 0.0, 20.0)])
+    {
+        let mut painter = Painter::new(seed);
+        painter.blank(160, 160);
+        let places = (0..16)
+            .map(|at| Point::new(f64::from(at % 4), f64::from(at / 4)) * 40.0 + Point::new(19.5, 19.5));
+        let light = |place: Point| {
+            places.clone().map(|spot| peak * (-(place - spot).norm_sqr() / 8.0).exp()).sum::<f64>()
+        };
+        painter.add(|place| level + light(place));
+        painter.noise(noise);
+        painter.frame.pixels.iter_mut().for_each(|value| *value = value.round().max(0.0));
+        let found = find(&painter.frame, &SpotHints::default()).unwrap();
+        assert!(
+            found.windows.len() == 16 && (0.6..2.0).contains(&(found.noise / noise)),
+            "{noise}: {}",
+            found.noise
+        );
+        let (mut of_spots, mut of_noise) = (0.0, 0.0);
+        for (place, &value) in painter.frame.places().zip(&painter.frame.pixels) {
+            let passed = (f64::from(value) - found.levels.threshold).max(0.0);
+            *if light(place) > 0.01 * peak { &mut of_spots } else { &mut of_noise } += passed;
+        }
+        assert!(
+            of_noise < 0.03 * of_spots,
+            "{noise}: {of_noise} of {of_spots}, over {}",
+            found.levels.threshold
+        );
+    }
+}

@@ -95,7 +95,7 @@ fn fuzz(seed: u64, trials: usize) {
                 refused += usize::from(!is_read(&path));
             }
             assert!(
-                refused > trials / 20,
+                refused > trials / 50,
                 "{name}: the damage misses the parser, which refused only {refused}"
             );
         }

@@ -1,6 +1,6 @@
 //! Tells the user of a doubt about a file.
 
-use std::path::Path;
+use std::fmt::Display;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -11,8 +11,8 @@ const QUIET_FOR: Duration = Duration::from_secs(60);
 
 static RECENT: Mutex<Vec<(Instant, String)>> = Mutex::new(Vec::new());
 
-pub fn warn(path: &Path, doubt: &str) {
-    let (warning, mut recent) = (format!("{}: {doubt}", path.display()), lock(&RECENT));
+pub fn warn_about(file: impl Display, doubt: &str) {
+    let (warning, mut recent) = (format!("{file}: {doubt}"), lock(&RECENT));
     recent.retain(|(given, _)| given.elapsed() < QUIET_FOR);
     if recent.iter().all(|(_, given)| *given != warning) {
         tracing::warn!("{warning}");
