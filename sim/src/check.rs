@@ -89,6 +89,13 @@ impl Design {
             ("dark_counts", self.dark_counts, 0.0..=30_000.0),
             ("dark_rms_counts", self.dark_rms_counts, 0.0..=10_000.0),
             ("flat_rms", self.flat_rms, 0.0..=0.25),
+            ("lamp_counts", self.lamp_counts, 1.0..=1e8),
+            ("lamp_flicker", self.lamp_flicker, 0.0..=1.0),
+            ("stray_light_counts", self.stray_light_counts, 0.0..=1e6),
+            ("vignetting", self.vignetting, 0.0..=1.0),
+            ("hysteresis", self.hysteresis, 0.0..=1.0),
+            ("creep", self.creep, 0.0..=1.0),
+            ("creep_frames", self.creep_frames, 1.0..=1e9),
         ]
         .into_iter()
         .try_for_each(|(key, value, range)| within(key, value, range))
@@ -150,6 +157,7 @@ impl Design {
             within("lenslet_pitch_px", pitch_px, *WINDOW_PX.start() as f64..=*WINDOW_PX.end() as f64)?;
         }
         each_within("lenslet_shift_px", &self.lenslet_shift_px, -4096.0..=4096.0)?;
+        each_within("lamp_drift_px", &self.lamp_drift_px, -100.0..=100.0)?;
         let across = self.actuators_across as f64;
         each_within("mirror_shift_pitches", &self.mirror_shift_pitches, -across..=across)?;
         each_within("dead_actuators", &self.dead_actuators, 0..=self.actuators - 1)?;

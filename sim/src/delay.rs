@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use crate::Design;
+use crate::actuators::Actuators;
 use crate::mailbox::MailboxReceiver;
 
 pub(crate) struct DelayLine {
@@ -11,16 +13,24 @@ pub(crate) struct DelayLine {
     commands: VecDeque<Vec<f32>>,
     /// The share of a frame that the mirror still spends on the command that it leaves.
     lag: f32,
+    actuators: Option<Actuators>,
     mean: Vec<f32>,
     previous: Vec<f32>,
 }
 
 impl DelayLine {
     /// With no `extra_frames`, a command acts on all of the first frame exposed after it was sent.
-    pub(crate) fn new(receiver: MailboxReceiver, actuators: usize, extra_frames: f64) -> Self {
-        let flat = vec![0.0; actuators];
+    pub(crate) fn new(receiver: MailboxReceiver, design: &Design, extra_frames: f64) -> Self {
+        let (flat, actuators) = (vec![0.0; design.actuators], Actuators::of(design));
         let commands = vec![flat.clone(); extra_frames as usize + 2].into();
-        Self { receiver, commands, lag: extra_frames.fract() as f32, mean: flat.clone(), previous: flat }
+        Self {
+            receiver,
+            commands,
+            lag: extra_frames.fract() as f32,
+            actuators,
+            mean: flat.clone(),
+            previous: flat,
+        }
     }
 
     /// Moves on by one frame.
@@ -32,9 +42,12 @@ impl DelayLine {
             let [old, new] = [old.clamp(-1.0, 1.0), new.clamp(-1.0, 1.0)];
             *mean = new + self.lag * (old - new);
         }
+        if let Some(actuators) = &mut self.actuators {
+            actuators.follow(&mut self.mean);
+        }
     }
 
-    /// The mean command over this frame, with each actuator stopped at -1 and 1.
+    /// The actuators' mean places over this frame. Each is stopped at -1 and 1.
     pub(crate) fn command(&self) -> &[f32] {
         &self.mean
     }

@@ -76,6 +76,16 @@ pub struct Design {
     pub light: Light,
     /// Whether the lamp's frames have photon and read noise.
     pub lamp_noise: bool,
+    /// The lamp's counts through a fully lit window.
+    pub lamp_counts: f64,
+    /// The relative rms by which the lamp's brightness changes from frame to frame.
+    pub lamp_flicker: f64,
+    /// How far the lamp's image moves on the detector along x and y, in each thousand of its frames.
+    pub lamp_drift_px: [f64; 2],
+    /// The peak of a broad glow on the detector, which comes and goes with the lamp or the star.
+    pub stray_light_counts: f64,
+    /// The share of the light that the sensor loses at the pupil's edge of high x. The loss begins at the middle.
+    pub vignetting: f64,
 
     /// The diameter of the pupil.
     pub diameter_m: f64,
@@ -127,6 +137,12 @@ pub struct Design {
     pub dead_actuators: Vec<usize>,
     /// Whether the mirror moves. If not, it accepts every command and stays flat.
     pub mirror_responds: bool,
+    /// The share of an actuator's move that it makes only after a tenth of its stroke in one direction.
+    pub hysteresis: f64,
+    /// The share of an actuator's move that comes slowly.
+    pub creep: f64,
+    /// The time constant of that share.
+    pub creep_frames: f64,
 
     /// Whether there is turbulence. If not, the star shines through still air.
     pub turbulence: bool,
@@ -175,6 +191,11 @@ impl Default for Design {
             delay_frames: 2.0,
             light: Light::Star,
             lamp_noise: false,
+            lamp_counts: 8000.0,
+            lamp_flicker: 0.0,
+            lamp_drift_px: [0.0; 2],
+            stray_light_counts: 0.0,
+            vignetting: 0.0,
             diameter_m: 4.0,
             obscuration: 0.2,
             science_wavelength_nm: 1650.0,
@@ -199,6 +220,9 @@ impl Default for Design {
             mirror_shift_pitches: [0.0; 2],
             dead_actuators: Vec::new(),
             mirror_responds: true,
+            hysteresis: 0.0,
+            creep: 0.0,
+            creep_frames: 100.0,
             turbulence: true,
             r0_m: 0.12,
             outer_scale_m: 20.0,

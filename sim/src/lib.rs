@@ -22,6 +22,7 @@
 #![forbid(unsafe_code)]
 
 mod aberration;
+mod actuators;
 mod atmosphere;
 mod beam;
 mod bench;
@@ -30,6 +31,7 @@ mod delay;
 mod design;
 mod detector;
 mod geometry;
+mod glare;
 mod grid;
 mod lanes;
 mod layout;

@@ -15,6 +15,7 @@ pub(crate) enum RandomStream {
     Movie,
     HotPixels,
     ScienceAberration,
+    Flicker,
 }
 
 impl RandomStream {

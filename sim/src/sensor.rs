@@ -12,20 +12,31 @@ use crate::beam::{Beam, StarConditions};
 use crate::delay::DelayLine;
 use crate::detector::{Detector, Illumination, Noise};
 use crate::geometry::BenchGeometry;
+use crate::glare::Glare;
 use crate::optics::{OpticsModel, SensorOptics};
+use crate::random::{Random, RandomStream, normal};
 use crate::science::{Pickoff, PointSource, science_path};
 use crate::score::{Coverage, Scorer, scoring};
 use crate::{Design, Fault, Light, Panel, aberration};
 
 /// Counts in each pixel under [`Light::Flat`].
 const FLAT_COUNTS: f32 = 3000.0;
-/// Counts through a fully lit window under [`Light::Lamp`].
-const LAMP_COUNTS: f32 = 8000.0;
+
+/// The calibration source.
+struct Lamp {
+    counts: f32,
+    has_noise: bool,
+    flicker: f32,
+    random: Random,
+    /// How far its image moves in a frame, and for how many frames it has.
+    drift_px: [f64; 2],
+    frames: u64,
+}
 
 /// The wavefront sensor of a [`Bench`](crate::Bench), with everything in front of it.
 pub struct Sensor {
     panel: Panel,
-    lamp_noise: bool,
+    lamp: Lamp,
     star_photons: f32,
     star_frames: u64,
     fault: Option<Fault>,
@@ -40,6 +51,7 @@ pub struct Sensor {
     aberration: Vec<f32>,
     model: OpticsModel,
     optics: Box<dyn SensorOptics>,
+    glare: Option<Glare>,
     detector: Detector,
 
     incoming: Vec<f32>,
@@ -65,7 +77,14 @@ impl Sensor {
         }
         Self {
             panel: Panel::new(design.light, score_reader, science),
-            lamp_noise: design.lamp_noise,
+            lamp: Lamp {
+                counts: design.lamp_counts as f32,
+                has_noise: design.lamp_noise,
+                flicker: design.lamp_flicker as f32,
+                random: RandomStream::Flicker.seeded(design.seed),
+                drift_px: design.lamp_drift_px.map(|px| px / 1000.0),
+                frames: 0,
+            },
             star_photons: design.photons_per_window as f32,
             star_frames: 0,
             fault: design.fault,
@@ -78,6 +97,7 @@ impl Sensor {
             aberration,
             model,
             optics: model.build(design, geometry),
+            glare: Glare::of(design),
             detector: Detector::new(design),
             incoming: geometry.plane(),
             residual: geometry.plane(),
@@ -109,6 +129,17 @@ impl Sensor {
         Exposure::Taken
     }
 
+    fn read_image(&mut self, photons: f32, shift_px: [f64; 2], noise: Noise, pixels: &mut [u8]) {
+        let shares = self.optics.image();
+        let flux = match &mut self.glare {
+            Some(glare) => {
+                Illumination::Image { shares: glare.apply(shares, photons, shift_px), photons: 1.0 }
+            }
+            None => Illumination::Image { shares, photons },
+        };
+        self.detector.read(flux, noise, pixels);
+    }
+
     fn expose_lamp(&mut self, pixels: &mut [u8]) -> Exposure {
         self.pickoff.post(PointSource::Lamp, self.delay.command());
         if self.last_light != Light::Lamp || self.delay.moved() {
@@ -116,9 +147,12 @@ impl Sensor {
             self.beam.surface.add_to(&mut self.residual, self.delay.command(), 1.0);
             self.optics.form(&self.residual);
         }
-        let photons = self.detector.photons_for(LAMP_COUNTS);
-        let noise = if self.lamp_noise { self.noise() } else { Noise::None };
-        self.detector.read(Illumination::Image { shares: self.optics.image(), photons }, noise, pixels);
+        let lamp = &mut self.lamp;
+        let counts = lamp.counts * (1.0 + lamp.flicker * normal(&mut lamp.random)).max(0.0);
+        let shift_px = lamp.drift_px.map(|px| px * lamp.frames as f64);
+        lamp.frames += 1;
+        let noise = if lamp.has_noise { self.noise() } else { Noise::None };
+        self.read_image(self.detector.photons_for(counts), shift_px, noise, pixels);
         Exposure::Taken
     }
 
@@ -141,8 +175,7 @@ impl Sensor {
             _ => {
                 self.residual.iter_mut().zip(&self.aberration).for_each(|(path, own)| *path += own);
                 self.optics.form(&self.residual);
-                let flux = Illumination::Image { shares: self.optics.image(), photons: self.star_photons };
-                self.detector.read(flux, self.noise(), pixels);
+                self.read_image(self.star_photons, [0.0; 2], self.noise(), pixels);
                 Exposure::Taken
             }
         }

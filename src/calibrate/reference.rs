@@ -73,7 +73,7 @@ impl Reference {
     fn has_light(&self, plan: &Plan) -> bool {
         let pixels = self.image.mean.iter().zip(&*plan.sensor().dark).zip(&*plan.sensor().flat_field);
         let [faint, bright] =
-            quantiles(pixels.map(|((raw, dark), factor)| (raw - dark) * factor), [0.25, 0.999]);
+            quantiles(pixels.map(|((raw, dark), factor)| (raw - dark) * factor), [0.1, 0.999]);
         bright - faint > LEAST_CONTRAST * median(self.image.noise.iter().copied())
     }
 

@@ -41,7 +41,9 @@ pub fn locate(frame: &Image, radius_px: Option<f64>) -> Option<[Circle; 4]> {
     }
     proposals.sort_by(|a, b| b.0.total_cmp(&a.0));
     let best = || proposals.iter().take(4).map(|(_, circles)| circles);
-    let by_their_sum = || best().find_map(|circles| measure_by_sum(frame, *circles));
+    // Where the rims are dim, the votes favour too small a radius.
+    let grown = |growth: f64| best().map(move |circles| circles.map(|circle| Circle { radius_px: growth * circle.radius_px, ..circle }));
+    let by_their_sum = || [1.0, 1.25].into_iter().flat_map(grown).find_map(|circles| measure_by_sum(frame, circles));
     best().find_map(|circles| measure_all(frame, circles)).or_else(by_their_sum)
 }
 
@@ -148,7 +150,7 @@ pub fn fit_together(frame: &Image, circles: [Circle; 4], background: f64) -> Com
     CommonFit {
         circles: fit.centres.map(|centre| Circle { centre: Image::unbinned(centre, factor), radius_px }),
         disagreement_px: fit.disagreement_px * scale,
-        is_sum_a_pupil: rim.is_some_and(|rim| is_disc(&sum, &rim) && is_even(&sharp_sum, &rim)),
+        is_sum_a_pupil: rim.is_some_and(|rim| is_disc(&sum, &rim) && is_even(&sharp_sum, &rim) && is_whole(&sum, &rim)),
     }
 }
 
@@ -211,6 +213,13 @@ fn is_even(image: &Image, circle: &Circle) -> bool {
     };
     let (inside, dark) = ([0.6, 0.7, 0.8], light([1.3, 1.4, 1.5], 0.1));
     light(inside, 0.3) - dark > 0.4 * (light(inside, 0.8) - dark)
+}
+
+/// Whether no side of the disc reaches beyond the circle. A small circle can settle against one side of a pupil.
+fn is_whole(image: &Image, circle: &Circle) -> bool {
+    let ring = |radius_px: f64, share| quantile(rays().map(|ray| image.between(circle.centre + ray * radius_px)), share);
+    let (dark, lit) = (ring(1.5 * circle.radius_px, 0.1), ring(0.75 * circle.radius_px, 0.5));
+    ring(circle.radius_px + 1.5, 0.9) - dark < 0.25 * (lit - dark)
 }
 
 /// Whether the circle is lit all round up to its edge, as a pupil is. A star fades from its middle.

@@ -3,6 +3,7 @@
 mod lattice;
 mod patch;
 mod peaks;
+mod quad;
 mod report;
 mod search;
 mod selection;
@@ -66,7 +67,20 @@ pub struct Spots {
 /// Finds the spots in `frame`, from which the dark must already have been subtracted if there is one.
 pub fn find(frame: &Image, hints: &SpotHints) -> Result<Spots> {
     check(frame, hints)?;
-    let (octaves, candidate) = find_lattice(frame, hints)?;
+    if hints.pitch_px == Some(quad::PITCH_PX) {
+        return quad::find(frame, hints).ok_or_else(|| {
+            Error::new("it shows no quad cells")
+                .help("the frame must hold the pupil's rim, which tells where the cells begin")
+        });
+    }
+    let (octaves, candidate) = match find_lattice(frame, hints) {
+        Ok(found) => found,
+        Err(error) => {
+            let has_no_hint = hints.pitch_px.is_none() && hints.window_px.is_none();
+            let may_be_cells = has_no_hint && pupils::locate(&frame.despiked(), None).is_none();
+            return may_be_cells.then(|| quad::find(frame, hints)).flatten().ok_or(error);
+        }
+    };
     let (raw, frame) = (frame, octaves.frame());
     let SpotSelection { lit, dim, radius_px } =
         selection::select(&octaves, &candidate, hints.least_flux.unwrap_or(LEAST_FLUX));
@@ -134,8 +148,11 @@ fn check(frame: &Image, hints: &SpotHints) -> Result<()> {
     let side = frame.width.min(frame.height);
     ensure!(side >= 8, "a frame of {} x {} is too small to hold a lattice", frame.height, frame.width);
     ensure!(
-        hints.pitch_px.is_none_or(|pitch_px| (LEAST_PITCH_PX..=side as f64 / 2.0).contains(&pitch_px)),
-        "--pitch must be from {LEAST_PITCH_PX} to {} pixels in this frame",
+        hints
+            .pitch_px
+            .is_none_or(|pitch_px| pitch_px == quad::PITCH_PX
+                || (LEAST_PITCH_PX..=side as f64 / 2.0).contains(&pitch_px)),
+        "--pitch must be 2, for quad cells, or from {LEAST_PITCH_PX} to {} pixels in this frame",
         side / 2
     );
     ensure!(hints.rotation_deg.is_none_or(f64::is_finite), "--rotation must be a number of degrees");
