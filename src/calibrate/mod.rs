@@ -1,5 +1,6 @@
 //! Calibration through a camera and a guarded mirror, with no other knowledge of the bench.
 
+mod drift;
 mod folder;
 mod groups;
 pub mod image;
@@ -21,6 +22,7 @@ mod statistics;
 mod tune;
 mod viewer;
 
+pub use drift::FlatView;
 pub use folder::Folder;
 pub use groups::Reach;
 pub use interaction::{Choice, Resemblance, Responses, ceiling, examine};

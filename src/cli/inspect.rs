@@ -31,7 +31,8 @@ struct Inspection {
 impl Inspect {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
         let reader = ImageReader::open(&self.file).about(self.file.display())?;
-        let (shape, reading) = (reader.shape().to_vec(), reader.reading().clone());
+        let (shape, mut reading) = (reader.shape().to_vec(), reader.reading().clone());
+        reading.notes.extend(reader.doubt_about_frames().map(|doubt| format!("as frames, {doubt}")));
         let statistics =
             Statistics::of(reader, &mut terminal.progress("reading")).about(self.file.display())?;
         let inspection = Inspection { shape, statistics, reading };

@@ -61,17 +61,29 @@ impl Map {
         Self { title, bar, squares }
     }
 
-    /// Returns the median distance to the nearest neighbour, over a sample of the squares. Squares with that
-    /// side just touch.
-    fn pitch(&self) -> f64 {
+    /// Returns the side at which the squares just touch, and the angle by which they are turned. They are turned
+    /// with their lattice, if it is a square one.
+    fn tile(&self) -> (f64, f64) {
         let nearest = |from: &(f64, f64, f64)| {
-            let distances = self.squares.iter().map(|to| (to.0 - from.0).abs().max((to.1 - from.1).abs()));
-            distances.filter(|&distance| distance > 1e-300).reduce(f64::min)
+            let steps = self.squares.iter().map(|to| (to.0 - from.0, to.1 - from.1));
+            let length = |step: &(f64, f64)| step.0.hypot(step.1);
+            steps.filter(|step| length(step) > 1e-300).min_by(|a, b| length(a).total_cmp(&length(b)))
         };
-        let sample = self.squares.iter().step_by(self.squares.len() / 32 + 1);
-        let mut distances: Vec<_> = sample.filter_map(nearest).collect();
-        distances.sort_by(f64::total_cmp);
-        distances.get(distances.len() / 2).copied().unwrap_or(1.0)
+        let steps: Vec<_> =
+            self.squares.iter().step_by(self.squares.len() / 32 + 1).filter_map(nearest).collect();
+        // Four times the angle is the same towards each of a square's neighbours.
+        let turns = steps.iter().map(|(x, y)| (4.0 * y.atan2(*x)).sin_cos());
+        let (sines, cosines) = turns.fold((0.0, 0.0), |sum, turn| (sum.0 + turn.0, sum.1 + turn.1));
+        let angle = if f64::hypot(sines, cosines) > 0.7 * steps.len() as f64 {
+            f64::atan2(sines, cosines) / 4.0
+        } else {
+            0.0
+        };
+        let (sine, cosine) = angle.sin_cos();
+        let apart = |(x, y): &(f64, f64)| (x * cosine + y * sine).abs().max((y * cosine - x * sine).abs());
+        let mut sides: Vec<_> = steps.iter().map(apart).collect();
+        sides.sort_by(f64::total_cmp);
+        (sides.get(sides.len() / 10).copied().unwrap_or(1.0), angle)
     }
 
     pub(super) fn svg(&self) -> String {
@@ -87,8 +99,9 @@ impl Map {
             label(&mut svg, (size.0 / 2.0, size.1 / 2.0), "middle", "no data");
             return drawing(&self.title, true, size, &svg);
         };
-        let (pitch, bottom) = (self.pitch(), TOP + SIDE);
-        let span = (xs.1 - xs.0).max(ys.1 - ys.0) + pitch;
+        let ((pitch, angle), bottom) = (self.tile(), TOP + SIDE);
+        let (sine, cosine) = angle.sin_cos();
+        let span = (xs.1 - xs.0).max(ys.1 - ys.0) + pitch * (cosine + sine.abs());
         let side = (pitch / span * SIDE).max(1.0);
         let corner = |from_centre: f64| SIDE * (0.5 + from_centre / span) - side / 2.0;
         let bar = self.bar.fit(self.squares.iter().map(|square| square.2), 0.0, bottom, TOP);
@@ -99,7 +112,18 @@ impl Map {
             let shade = |at: f64| (((bottom - at) / SIDE * SHADES as f64) as usize).min(SHADES - 1);
             let (x, y) = (corner(x - xs.0.midpoint(xs.1)), TOP + corner(ys.0.midpoint(ys.1) - y));
             let path = &mut paths[bar.place(value).map_or(SHADES, shade)];
-            _ = write!(path, "M{x:.2} {y:.2}h{0:.2}v{0:.2}h-{0:.2}z", side + 0.02);
+            if angle.abs() < 0.01 {
+                _ = write!(path, "M{x:.2} {y:.2}h{0:.2}v{0:.2}h-{0:.2}z", side + 0.02);
+            } else {
+                // The page's y runs downwards.
+                let (along, up) = (side * cosine, -side * sine);
+                let (x, y) = (x + (side - along + up) / 2.0, y + (side - along - up) / 2.0);
+                _ = write!(
+                    path,
+                    "M{x:.2} {y:.2}l{along:.2} {up:.2} {:.2} {along:.2} {:.2} {:.2}z",
+                    -up, -along, -up
+                );
+            }
         }
         svg += "<g shape-rendering=\"crispEdges\">\n";
         for (shade, path) in paths.iter().enumerate().filter(|(_, path)| !path.is_empty()) {
@@ -118,5 +142,25 @@ impl Map {
         }
         vertical_label(&mut svg, (left - 6.0, TOP + SIDE / 2.0), &self.bar.label);
         drawing(&self.title, true, size, &svg)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn squares_turn_with_their_lattice_and_just_touch() {
+        for angle in [0.0, 0.35, -0.6] {
+            let (sine, cosine) = f64::sin_cos(angle);
+            let grid = (0..100).map(|at| (f64::from(at % 10) * 9.0, f64::from(at / 10) * 9.0));
+            let map = Map::new(
+                "",
+                Axis::linear(""),
+                grid.map(|(x, y)| (x * cosine - y * sine, x * sine + y * cosine, 0.0)),
+            );
+            let (side, found) = map.tile();
+            assert!((side - 9.0).abs() < 1e-9 && (found - angle).abs() < 1e-9, "{side} at {found}");
+        }
     }
 }

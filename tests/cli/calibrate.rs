@@ -6,9 +6,16 @@ use crate::shell::{Shell, binary};
 
 const WALKTHROUGH: &str = include_str!("../../docs/commissioning.md");
 
-/// The walkthrough's code in this language.
+const PYRAMID_HEADING: &str = "## A pyramid";
+
+/// The code in this language in a part of the walkthrough.
+fn blocks_of(part: &'static str, language: &str) -> impl Iterator<Item = &'static str> {
+    part.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language))
+}
+
+/// The same for the Shack-Hartmann bench.
 fn blocks(language: &str) -> impl Iterator<Item = &'static str> {
-    WALKTHROUGH.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language))
+    blocks_of(WALKTHROUGH.split_once(PYRAMID_HEADING).unwrap().0, language)
 }
 
 /// A shell with the walkthrough's crooked bench as `rig.toml`.
@@ -49,6 +56,22 @@ fn the_first_day_closes_a_crooked_bench_within_five_percent_of_its_true_calibrat
     assert!(fs::read(shell.path("calibration/calibration.json")).unwrap() == before);
     fs::remove_dir_all(shell.path("calibration")).unwrap();
     assert_eq!(shell.json("replay night --verify")["frames"], 300);
+}
+
+#[test]
+fn an_aberrated_pyramid_closes_within_three_percent_of_its_true_calibration() {
+    let (shell, part) = (Shell::unhurried(), WALKTHROUGH.split_once(PYRAMID_HEADING).unwrap().1);
+    fs::write(shell.path("pyramid.toml"), blocks_of(part, "toml").next().unwrap()).unwrap();
+    let strehl = |more: &str| {
+        let result = shell.json(&format!("run --config pyramid.toml --lockstep --frames 300 {more}"));
+        result["strehl"]["closed"].as_f64().unwrap()
+    };
+    let truth = strehl("--set pixels.threshold=20");
+    let script = format!("strehl() {{ \"$0\" \"$@\"; }}\n{}", blocks_of(part, "sh").collect::<String>());
+    let ran = shell.spawn("sh", ["-ec", &script, binary().to_str().unwrap()]).wait();
+    assert_eq!(ran.code, Some(0), "{ran:#?}");
+    let ours = strehl("");
+    assert!(truth > 0.8 && ours > 0.97 * truth, "{ours} against {truth}");
 }
 
 #[test]

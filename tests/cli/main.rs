@@ -25,3 +25,4 @@ mod spots;
 mod tune;
 mod two_processes;
 mod vendors;
+mod verdicts;

@@ -219,6 +219,19 @@ def write_hdf5():
             file.create_dataset(
                 "long", data=long, chunks=(7, 64, 64), compression="gzip"
             )
+            wide = sample("f4", (6, 6, 10))
+            for name, most in {
+                "first": (99, 6, 10),
+                "last": (6, 6, 99),
+                "both": (99, 6, None),
+            }.items():
+                file.create_dataset(name, data=wide, maxshape=most, chunks=(2, 2, 2))
+                expect(
+                    f"{path}[{name}]",
+                    wide if name == "first" or version == "earliest" else None,
+                )
+            file["Dark, raw [adu]"] = wide
+            expect(f"{path}[Dark, raw [adu]]", wide)
             file.create_dataset("lzf", data=np.zeros(999), compression="lzf")
             file.create_dataset("unwritten", (10**6, 10**6), "f4", chunks=(1, 9))
         expect(f"{path}[gain]", [2.5])
@@ -238,6 +251,17 @@ def write_stacks():
         tifffile.imwrite(out / name, values, photometric="minisblack", **options)
         expect(out / f"{name}[slice=1,channel=2]", values[:, 1, 2])
         expect(out / f"{name}[time=3,channel=0]", values[3, :, 0])
+    # Micro-Manager may put the slices first, and write its units in Latin-1. This run was cut short.
+    text = "ImageJ=1.5\nimages=6\nchannels=2\nslices=3\norder=zct\nunit=@m\n"
+    pages = sample("u2", (5, 5, 7))
+    tifffile.imwrite(
+        out / "zct", pages, description=text, metadata=None, photometric="minisblack"
+    )
+    (out / "zct").write_bytes((out / "zct").read_bytes().replace(b"=@m", b"=\xb5m"))
+    expect(out / "zct[channel=1]", pages[3:])
+    packed = sample("u2", (5, 7, 3, 1))
+    np.save(out / "last.npy", packed)
+    expect(out / "last.npy[frames-last]", np.moveaxis(packed, 2, 0))
 
 
 def write_tiff():

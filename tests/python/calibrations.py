@@ -90,7 +90,9 @@ def trial(program, seed):
     design, flawed = optics(seed, chance), flaws(chance)
     keys = COMMON | design | flawed | {"seed": seed, "lamp_noise": True}
     about = json.dumps(flawed, default=float)
-    about = json.dumps(json.loads(about, parse_float=lambda x: float(f"{float(x):.2g}")))
+    about = json.dumps(
+        json.loads(about, parse_float=lambda x: float(f"{float(x):.2g}"))
+    )
     with tempfile.TemporaryDirectory() as folder:
         status, result, errors = strehl(program, folder, "own", keys, "calibrate all")
         if status != 0:
@@ -98,7 +100,9 @@ def trial(program, seed):
             return "refused", f"{about}: {' '.join(reasons)}"
         own = closed_strehl(program, folder, "own", keys)
         steady = {key: keys[key] for key in keys if key not in OF_THE_LAMP}
-        true = closed_strehl(program, folder, "true", steady, "--set pixels.threshold=20")
+        true = closed_strehl(
+            program, folder, "true", steady, "--set pixels.threshold=20"
+        )
     kind = "good" if own >= LEAST_SHARE * true and own > 0 else "WRONG"
     return kind, f"{about}: {own:.3f} for {true:.3f}"
 
@@ -106,7 +110,9 @@ def trial(program, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--strehl", default="strehl")
-    parser.add_argument("--seeds", type=int, nargs=2, default=[0, 8], metavar=("FIRST", "END"))
+    parser.add_argument(
+        "--seeds", type=int, nargs=2, default=[0, 8], metavar=("FIRST", "END")
+    )
     options = parser.parse_args()
     seeds, kinds = range(*options.seeds), []
     with ThreadPoolExecutor(2) as pool:

@@ -10,6 +10,8 @@ pub const LEAST_RADIUS_PX: f64 = 3.0;
 /// The longest side of a frame in which edges vote. A larger frame is binned.
 const MOST_SIDE: usize = 512;
 const RAYS: usize = 120;
+/// Any four small blobs add up to something like a disc.
+const LEAST_SUMMED_RADIUS_PX: f64 = 5.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Circle {
@@ -42,8 +44,13 @@ pub fn locate(frame: &Image, radius_px: Option<f64>) -> Option<[Circle; 4]> {
     proposals.sort_by(|a, b| b.0.total_cmp(&a.0));
     let best = || proposals.iter().take(4).map(|(_, circles)| circles);
     // Where the rims are dim, the votes favour too small a radius.
-    let grown = |growth: f64| best().map(move |circles| circles.map(|circle| Circle { radius_px: growth * circle.radius_px, ..circle }));
-    let by_their_sum = || [1.0, 1.25].into_iter().flat_map(grown).find_map(|circles| measure_by_sum(frame, circles));
+    let grown = |growth: f64| {
+        best().map(move |circles| {
+            circles.map(|circle| Circle { radius_px: growth * circle.radius_px, ..circle })
+        })
+    };
+    let by_their_sum =
+        || [1.0, 1.25].into_iter().flat_map(grown).find_map(|circles| measure_by_sum(frame, circles));
     best().find_map(|circles| measure_all(frame, circles)).or_else(by_their_sum)
 }
 
@@ -150,7 +157,8 @@ pub fn fit_together(frame: &Image, circles: [Circle; 4], background: f64) -> Com
     CommonFit {
         circles: fit.centres.map(|centre| Circle { centre: Image::unbinned(centre, factor), radius_px }),
         disagreement_px: fit.disagreement_px * scale,
-        is_sum_a_pupil: rim.is_some_and(|rim| is_disc(&sum, &rim) && is_even(&sharp_sum, &rim) && is_whole(&sum, &rim)),
+        is_sum_a_pupil: rim
+            .is_some_and(|rim| is_disc(&sum, &rim) && is_even(&sharp_sum, &rim) && is_whole(&sum, &rim)),
     }
 }
 
@@ -158,7 +166,8 @@ pub fn fit_together(frame: &Image, circles: [Circle; 4], background: f64) -> Com
 fn measure_by_sum(frame: &Image, proposed: [Circle; 4]) -> Option<[Circle; 4]> {
     let background = quantile(frame.sample(), 0.05).into();
     let CommonFit { circles, disagreement_px, is_sum_a_pupil } = fit_together(frame, proposed, background);
-    let are_alike = disagreement_px < 0.05 * circles[0].radius_px;
+    let are_alike =
+        disagreement_px < 0.05 * circles[0].radius_px && circles[0].radius_px >= LEAST_SUMMED_RADIUS_PX;
     (is_sum_a_pupil && are_alike && is_square(circles.map(|circle| circle.centre), circles[0].radius_px))
         .then_some(circles)
 }
@@ -217,7 +226,9 @@ fn is_even(image: &Image, circle: &Circle) -> bool {
 
 /// Whether no side of the disc reaches beyond the circle. A small circle can settle against one side of a pupil.
 fn is_whole(image: &Image, circle: &Circle) -> bool {
-    let ring = |radius_px: f64, share| quantile(rays().map(|ray| image.between(circle.centre + ray * radius_px)), share);
+    let ring = |radius_px: f64, share| {
+        quantile(rays().map(|ray| image.between(circle.centre + ray * radius_px)), share)
+    };
     let (dark, lit) = (ring(1.5 * circle.radius_px, 0.1), ring(0.75 * circle.radius_px, 0.5));
     ring(circle.radius_px + 1.5, 0.9) - dark < 0.25 * (lit - dark)
 }

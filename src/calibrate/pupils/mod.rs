@@ -123,6 +123,12 @@ impl Pupils {
         (b - a + d - c + (c - a + d - b) / Point::I).arg().to_degrees()
     }
 
+    /// The share of a lit pixel's light above the threshold that is mere background.
+    pub fn background_share(&self) -> f64 {
+        let passed = (self.background - self.threshold).max(0.0);
+        passed / (passed + self.level)
+    }
+
     /// Returns a mask of the frame, with 1 at each pixel of a point and 0 elsewhere.
     pub fn mask(&self, pixels: usize) -> Vec<u8> {
         let mut mask = vec![0; pixels];

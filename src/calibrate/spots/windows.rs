@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::Spots;
 use super::lattice::Node;
 use super::patch::Patch;
 use crate::calibrate::image::{Image, Point, median, quantile};
@@ -43,6 +44,27 @@ pub fn any_overlap(patch: &Patch, windows: &BTreeMap<Node, Window>) -> bool {
     })
 }
 
+fn pixels<'a>(
+    frame: &'a Image,
+    &[x0, y0, width, height]: &Window,
+) -> impl Iterator<Item = f64> + Clone + use<'a> {
+    let row = move |y: u32| &frame.pixels[y as usize * frame.width + x0 as usize..][..width as usize];
+    (y0..y0 + height).flat_map(row).map(|&value| f64::from(value))
+}
+
+impl Spots {
+    /// The share of a window's light above the threshold that is mere background, in the worst tenth of the windows.
+    /// It is zero for windows that their spots fill.
+    pub fn background_share(&self, frame: &Image) -> f64 {
+        let share = |window: &Window| {
+            let passed = pixels(frame, window).map(|value| (value - self.levels.threshold).max(0.0));
+            let light = passed.clone().sum::<f64>().max(f64::MIN_POSITIVE);
+            quantile(passed, 0.1) * f64::from(window[2] * window[3]) / light
+        };
+        quantile(self.windows.iter().filter(|window| window[2].min(window[3]) > 3).map(share), 0.9)
+    }
+}
+
 /// The light in the windows, in the frame's units.
 #[derive(Clone, Debug)]
 pub struct Levels {
@@ -60,9 +82,8 @@ impl Levels {
     /// window, but leaves nearly every spot its upper half. `frame_noise` is the noise of `frame`, which may
     /// be a mean, and `noise` is that of the loop's single frames.
     pub fn measure(frame: &Image, windows: &[Window], frame_noise: f64, noise: f64) -> Self {
-        let levels = |&[x0, y0, width, height]: &Window| {
-            let row = |y: u32| &frame.pixels[y as usize * frame.width + x0 as usize..][..width as usize];
-            let pixels = (y0..y0 + height).flat_map(row).map(|&value| f64::from(value));
+        let levels = |window: &Window| {
+            let pixels = pixels(frame, window);
             // The spot may fill most of a window. A tenth of the noise lies 1.28 sigma below its mean.
             let background = quantile(pixels.clone(), 0.1) + 1.28 * frame_noise;
             (background, pixels.fold(f64::MIN, f64::max))

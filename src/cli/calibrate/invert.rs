@@ -105,7 +105,12 @@ impl InvertCommand {
         };
         match (&options.matrix, &place.out) {
             (Some(matrix), Some(out)) => {
-                let report = options.to_file(matrix, out, place.rig.load_if_any()?)?;
+                let report = options.to_file(
+                    matrix,
+                    out,
+                    place.rig.load_if_any()?,
+                    &mut terminal.progress("inverting"),
+                )?;
                 let (mut json, text) = print::describe_step(&report);
                 json.insert("out".into(), json!(out.to_string_lossy()));
                 terminal.result(&json, text + &fields([("written", out.display().to_string())]))?;

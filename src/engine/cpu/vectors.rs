@@ -1,5 +1,6 @@
 //! Operations on short vectors, for loops that the compiler does not vectorise by itself. Every instruction set
-//! gives the same bits. Call them within [`Simd::run_with`], on the instruction set that it hands over.
+//! gives the same bits. Call them within [`Simd::run_with`], on the instruction set that it hands over. Anywhere else
+//! each instruction becomes a call, and rustc 1.95 may misalign the place for such a call's result, which crashes.
 
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::{__m256, _CMP_LT_OQ};
@@ -197,14 +198,22 @@ mod tests {
     fn every_instruction_set_transposes_and_compares_alike() {
         for simd in Simd::available() {
             let rows = from_fn(|row| from_fn(|column| (10 * row + column) as f32));
-            assert_eq!(simd.transpose(rows), from_fn(|row| from_fn(|column| (10 * column + row) as f32)));
             let rising = from_fn(|k| k as f32);
-            assert_eq!(simd.less([3.0; 16], simd.apart(rising, [5.0; 16])), 0b1111_1110_0000_0011);
-            assert_eq!(
-                simd.keep(0x8106, rising),
-                from_fn(|k| if [1, 2, 8, 15].contains(&k) { k as f32 } else { 0.0 })
+            let (columns, far, kept, larger) = simd.run_with(
+                #[inline(always)]
+                |simd| {
+                    let far = simd.less([3.0; 16], simd.apart(rising, [5.0; 16]));
+                    (
+                        simd.transpose(rows),
+                        far,
+                        simd.keep(0x8106, rising),
+                        simd.larger([f32::NAN; 8], [0.0; 8]),
+                    )
+                },
             );
-            assert_eq!(simd.larger([f32::NAN; 8], [0.0; 8]), [0.0; 8]);
+            assert_eq!(columns, from_fn(|row| from_fn(|column| (10 * column + row) as f32)));
+            assert_eq!((far, larger), (0b1111_1110_0000_0011, [0.0; 8]));
+            assert_eq!(kept, from_fn(|k| if [1, 2, 8, 15].contains(&k) { k as f32 } else { 0.0 }));
         }
     }
 }

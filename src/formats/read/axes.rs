@@ -60,22 +60,25 @@ impl ImageReader {
             self.reading.notes.extend(is_table.then(|| "it is stored column by column".into()));
         }
         if frames == Some(FramesAxis::Last) {
-            axes.rotate_right(1);
+            let is_long = |axis: &usize| self.shape[*axis] != 1;
+            let is_cube = axes.iter().copied().filter(is_long).count() == 3;
+            let last = axes.iter().rposition(is_long).filter(|_| is_cube).unwrap_or(axes.len() - 1);
+            axes[..=last].rotate_right(1);
             self.reading.notes.extend(is_table.then(|| "its last axis is moved to the front".into()));
         }
         self.order.is_frames_axis_known |= frames.is_some();
         permuted(self, &axes)
     }
 
-    /// Says why a cube may be height x width x frames: it begins with a square, or it was stored column by
-    /// column and does not end in a square that stands out.
-    pub(super) fn doubt_about_frames(&self) -> Option<String> {
+    /// Says why a cube may be height x width x frames: it begins with a square, it ends in a far longer axis, or it
+    /// was stored column by column and does not end in a square that stands out.
+    pub fn doubt_about_frames(&self) -> Option<String> {
         let long: Vec<_> = self.shape.iter().copied().filter(|&side| side != 1).collect();
         let [frames, height, width] = long[..] else { return None };
         let (begins_square, ends_square) = (frames == height, height == width);
         let is_doubtful = match self.order.was_column_major {
             true => begins_square || !ends_square,
-            false => begins_square && !ends_square,
+            false => begins_square && !ends_square || frames >= 8 && width > 4 * frames.max(height),
         };
         (is_doubtful && !self.order.is_frames_axis_known).then(|| {
             format!(

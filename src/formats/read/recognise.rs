@@ -65,7 +65,7 @@ pub fn open(path: &Path, mut selector: Selector) -> Result<ImageReader> {
         () if has(&[b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"]) => tiff::open(plain(bytes)?, selector),
         () if has(&[b"\x89PNG"]) => png::open(plain(bytes)?, selector),
         () if mat::recognises(&start) => mat::open(plain(bytes)?, &selector),
-        () if hdf5::recognises(&bytes) => hdf5::open(plain(bytes)?, &selector),
+        () if hdf5::recognises(&bytes) => hdf5::open(plain(bytes)?, selector),
         () if bitmap::is_bmp(&start) => bitmap::open_bmp(plain(bytes)?, selector),
         () if bitmap::is_pnm(&bytes, &start) => bitmap::open_pnm(plain(bytes)?, selector),
         () if text::recognises(&start) => text::open(bytes, selector),

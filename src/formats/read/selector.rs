@@ -21,9 +21,11 @@ impl Selector {
     /// brackets, the path means that file and has no selector.
     pub fn split(path: &Path) -> (&Path, Self) {
         let inner = path.as_os_str().as_bytes().strip_suffix(b"]").filter(|_| !path.exists());
-        let Some((inner, at)) =
-            inner.and_then(|inner| Some((inner, inner.iter().rposition(|&c| c == b'[')?)))
-        else {
+        let Some(inner) = inner else { return (path, Self::default()) };
+        // Both a file's name and that of a part may have brackets of their own.
+        let mut openings = (0..inner.len()).rev().filter(|&at| inner[at] == b'[');
+        let is_after_file = |&at: &usize| Path::new(OsStr::from_bytes(&inner[..at])).exists();
+        let Some(at) = openings.clone().find(is_after_file).or_else(|| openings.next()) else {
             return (path, Self::default());
         };
         let text = String::from_utf8_lossy(&inner[at + 1..]);
@@ -79,9 +81,13 @@ impl Selector {
                 Err(Error::new(format!("it holds {} {kind}: {}", names.len(), listed(names)))
                     .help(format!("say which, by adding it to the name in brackets, as in [{first}]")))
             }
-            (Some(part), _) => names.iter().position(|name| *name == part).ok_or_else(|| {
-                Error::new(format!("it has no [{part}]")).help(format!("its {kind} are {}", listed(names)))
-            }),
+            (Some(part), _) => names
+                .iter()
+                .position(|name| *name == part || name.split(',').map(str::trim).eq(&self.0))
+                .ok_or_else(|| {
+                    Error::new(format!("it has no [{part}]"))
+                        .help(format!("its {kind} are {}", listed(names)))
+                }),
         }
     }
 }

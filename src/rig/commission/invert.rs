@@ -1,16 +1,18 @@
 //! The control matrix, from the folder's interaction matrix or from a file's.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 
 use strehl_hw::{FrameFormat, PixelType};
 use strehl_linalg::{Dense, product};
 
 use super::interaction::check_actuators;
 use super::pokes::{MATRIX, read_modes};
+use super::waiting::wait_for;
 use super::{Calibrator, FileLayout, StepReport};
 use crate::calibrate::{
-    Basis, Interaction, ModalControl, Outcome, Places, Recipe, Resemblance, check_room, examine, invert,
-    transposed,
+    Basis, Interaction, ModalControl, Outcome, Places, ProgressReport, Recipe, Resemblance, check_room,
+    examine, invert, transposed,
 };
 use crate::config::{CameraDriver, Config, SensorKind, Step, Values};
 use crate::error::{About, Error, Result, ensure};
@@ -145,6 +147,7 @@ impl InvertOptions {
         path: &Path,
         mut known: KnownRig,
         is_for_folder: bool,
+        (stop, report): (&AtomicBool, ProgressReport),
     ) -> Result<(Outcome, ModalControl)> {
         let (mirror, flags) = (&mut known.config.mirror, &self.layout);
         if flags.map()?.is_some() {
@@ -200,8 +203,11 @@ impl InvertOptions {
 
         tracing::info!("inverting {slopes} slopes x {actuators} actuators");
         let (KnownRig { noise, unseen, .. }, Limits { dead, slaves, .. }) = (known, limits);
-        let interaction = Interaction { responses, noise, unseen, dead, slaves, places: places.clone() };
-        let (modal, findings) = invert(interaction, &recipe).about(&subject)?;
+        let known_places = places.clone();
+        let work = move |responses| {
+            invert(Interaction { responses, noise, unseen, dead, slaves, places: known_places }, &recipe)
+        };
+        let (modal, findings) = wait_for(responses, work, stop, report).about(&subject)?;
         let factors = self.factors(findings.modes)?;
         let made_with = Stamp::read(path).about(&subject)?;
         let stamp = rig.map_or(made_with.clone(), |rig| Stamp {
@@ -243,16 +249,27 @@ impl InvertOptions {
                 .map(|actuators| actuators as usize),
             ..KnownRig::of(calibrator.config()?, &path)?
         };
-        let (mut outcome, control) = self.invert(&path, known, true)?;
+        let (mut outcome, control) = self.invert(
+            &path,
+            known,
+            true,
+            (&calibrator.stop, &mut calibrator.operator.progress("inverting")),
+        )?;
         outcome.arrays = control.gain_arrays().into_iter().chain(control.mode_arrays()).collect();
         Ok(outcome)
     }
 
     /// Inverts the matrix in `path` into a file of its own, with its picture beside it.
-    pub fn to_file(&self, path: &Path, out: &Path, config: Config) -> Result<StepReport> {
+    pub fn to_file(
+        &self,
+        path: &Path,
+        out: &Path,
+        config: Config,
+        report: ProgressReport,
+    ) -> Result<StepReport> {
         refuse_existing(out)?;
         let (outcome, ModalControl { modal, factors, .. }) =
-            self.invert(path, KnownRig::of(config, path)?, false)?;
+            self.invert(path, KnownRig::of(config, path)?, false, (&AtomicBool::new(false), report))?;
         let (draft, file) = Draft::create(out)?;
         let write = || {
             let mut writer = ImageWriter::new(file, Sample::F32, &[modal.projector.columns()])?;

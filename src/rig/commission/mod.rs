@@ -20,6 +20,7 @@ mod series;
 mod sites;
 mod tune;
 mod tuned_loop;
+mod waiting;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Calibrator;
 use crate::calibrate::{
-    Choice, Effort, Latency, Meter, Outcome, Patterns, Probe, Responses, SquareWave, ceiling, room,
+    Choice, Effort, FlatView, Latency, Meter, Outcome, Patterns, Probe, Responses, SquareWave, ceiling, room,
 };
 use crate::config::{Step, Values, key};
 use crate::error::{About, Error, Result, ensure};
@@ -140,15 +140,17 @@ impl PokeOptions {
             probe.settle_frames = Latency::wait_after(latency.settle_frames);
         }
 
+        let before = FlatView::take(&mut probe, plan.sensor())?;
         let (patterns, choice) = self.choose(planned, &mut probe, &mut meter)?;
         let repeats = self.repeats.unwrap_or(2);
         let effort = Effort { frames: self.frames.unwrap_or(choice.frames(repeats)), repeats };
         let responses =
             Responses::measure(&mut probe, &mut meter, &patterns, (choice.amplitude, effort), &mut progress)?;
-        let settle_frames = probe.settle_frames;
+        let (after, settle_frames) = (FlatView::take(&mut probe, plan.sensor())?, probe.settle_frames);
         calibrator.hardware()?.park()?;
         let mut outcome =
             responses.outcome(Some(&plan.sensor().geometry), limits.positions.as_deref(), stamp)?;
+        before.judge_drift(&after, &mut outcome);
         describe(&mut outcome, &patterns, choice.amplitude, repeats);
         outcome.figure("frames", effort.frames).figure("settle_frames", settle_frames);
         outcome.line(

@@ -11,6 +11,9 @@ use crate::calibrate::{Outcome, pupils, spots};
 use crate::config::{SensorKind, key};
 use crate::error::{About, Result, ensure};
 
+/// More background than this would raise the gain of a loop on a star by over 2.5, which few loops bear.
+const MOST_BACKGROUND_SHARE: f64 = 0.6;
+
 /// The image that is searched. By default it is the camera's, of the calibration source.
 #[derive(Default)]
 pub struct SensorImage {
@@ -87,18 +90,33 @@ impl SensorImage {
 }
 
 impl SearchedFrame {
+    /// A threshold that is kept low for a faint star lets the lamp's background through. The slopes then move less
+    /// under the lamp than they will on a star, and the loop's gain is higher than it seems.
+    fn judge_stray_light(&self, share: f64, mut outcome: Outcome) -> Outcome {
+        let percent = 100.0 * share;
+        outcome.require(
+            share <= MOST_BACKGROUND_SHARE || self.most_threshold.is_infinite(),
+            format!(
+                "up to {percent:.0}% of the light that is measured is background, which the dark did not have: \
+                 cover the stray light, or brighten the source"
+            ),
+        );
+        outcome
+    }
+
     pub fn find_spots(&self, hints: &spots::SpotHints) -> Result<Outcome> {
         let hints = spots::SpotHints { noise: self.noise, ..hints.clone() };
         let mut spots = spots::find(&self.frame, &hints).about(&self.name)?;
         spots.levels.threshold = spots.levels.threshold.min(self.most_threshold);
-        spots.outcome(&self.frame, self.format)
+        Ok(self
+            .judge_stray_light(spots.background_share(&self.frame), spots.outcome(&self.frame, self.format)?))
     }
 
     pub fn find_pupils(&self, hints: &pupils::PupilHints) -> Result<Outcome> {
         let hints = pupils::PupilHints { noise: self.noise, ..hints.clone() };
         let mut pupils = pupils::find(&self.frame, &hints).about(&self.name)?;
         pupils.threshold = pupils.threshold.min(self.most_threshold);
-        pupils.outcome(&self.frame, self.format)
+        Ok(self.judge_stray_light(pupils.background_share(), pupils.outcome(&self.frame, self.format)?))
     }
 }
 

@@ -12,11 +12,14 @@ use strehl_hw::PixelType;
 use self::names::{NumberedName, pattern};
 use self::order::{Order, Stated};
 use super::axes::FramesAxis;
-use super::selector::{Selector, listed};
+use super::selector::{AS_IS, Selector, listed};
 use super::values::JoinedValues;
 use super::{ImageReader, Reading, count};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::shape_text;
+
+/// The most doubts about a folder's files that are told.
+const MOST_DOUBTS: usize = 5;
 
 /// The files whose names differ only in their numbers.
 type Series = Vec<(NumberedName, PathBuf)>;
@@ -34,13 +37,13 @@ fn open_frame(path: &Path, selector: &Selector) -> Result<ImageReader> {
 }
 
 /// Returns each series, and the count of files that have no number.
-fn list(folder: &Path) -> Result<(Vec<Series>, usize)> {
+fn list(folder: &Path, by_value: bool) -> Result<(Vec<Series>, usize)> {
     let (mut all, mut unnumbered) = (BTreeMap::<_, Series>::new(), 0);
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     paths.sort_unstable();
     for path in paths {
         let text = path.file_name().unwrap_or_default().to_string_lossy();
-        let name = NumberedName::parse(&text);
+        let name = NumberedName::parse(&text, by_value);
         if text.starts_with('.') || path.is_dir() {
             continue;
         }
@@ -64,29 +67,64 @@ fn take_pattern(selector: &mut Selector, all: &[Series]) -> Option<String> {
     selector.take_first(|word| word.contains('#').then(|| word.to_ascii_lowercase()))
 }
 
-/// Returns the files that the selector chooses, their pattern, and the patterns of the other series.
-fn choose(mut all: Vec<Series>, selector: &mut Selector) -> Result<(Series, String, Vec<String>)> {
+/// What a file in a folder of frames is likely to be. Cameras save previews and logs beside their frames.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Likeness {
+    Frame,
+    Text,
+    PreviewOrLog,
+}
+
+/// Returns `None` if the series holds no arrays. Three files are tried, so that one damaged frame does not rule it out.
+fn likeness(series: &Series, selector: &Selector) -> Option<Likeness> {
+    let reader = series.iter().take(3).find_map(|(_, path)| open_frame(path, selector).ok())?;
+    Some(match reader.reading.format.split(',').next() {
+        Some("BMP" | "PGM" | "PPM" | "HDF5" | "MATLAB 7.3" | "FITS table") => Likeness::PreviewOrLog,
+        Some("text") => Likeness::Text,
+        _ => Likeness::Frame,
+    })
+}
+
+/// Returns the files that the selector chooses, and tells `reading` of them and of the other series.
+fn choose(mut all: Vec<Series>, selector: &mut Selector, reading: &mut Reading) -> Result<Series> {
     let wanted = take_pattern(selector, &all);
     let is_wanted = |name: &NumberedName| wanted.as_ref().is_some_and(|wanted| name.matches(wanted));
-    // Logs, and the notes beside each frame, are numbered too, so only series that hold arrays are offered. Three
-    // files of each are tried, so that one damaged frame does not rule its series out.
-    let opens = |series: &Series| series.iter().take(3).any(|(_, path)| open_frame(path, selector).is_ok());
-    if all.len() > 1 && (wanted.is_some() || all.iter().any(opens)) {
-        all.retain(|series| series.iter().any(|(name, _)| is_wanted(name)) || opens(series));
+    let has_wanted = |series: &Series| series.iter().any(|(name, _)| is_wanted(name));
+    let mut kinds: Vec<_> = all.iter().map(|series| likeness(series, selector)).collect();
+    if kinds.iter().any(Option::is_some) {
+        (all, kinds) =
+            all.into_iter().zip(kinds).filter(|(series, kind)| kind.is_some() || has_wanted(series)).unzip();
     }
     let mut patterns: Vec<_> = all.iter().map(|series| pattern(&names_of(series), &[])).collect();
-    let Some(wanted) = &wanted else {
-        let place = Selector::default().choose(&patterns, "series of frames")?;
-        return Ok((all.swap_remove(place), patterns.remove(place), patterns));
+    let offer = format!("its series are {}", listed(&patterns));
+    let place = match &wanted {
+        Some(wanted) => all
+            .iter()
+            .position(has_wanted)
+            .ok_or_else(|| Error::new(format!("it has no [{wanted}]")).help(offer))?,
+        None => {
+            let likeliest: Vec<_> =
+                (0..kinds.len()).filter(|&place| kinds.iter().min() == Some(&kinds[place])).collect();
+            ensure!(
+                likeliest.len() == 1,
+                "it holds {} series of frames: {}", patterns.len(), listed(&patterns);
+                "say which, by adding it to the name in brackets; if they are one sweep whose numbers have signs or fractions, add [by-value]"
+            );
+            likeliest[0]
+        }
     };
-    let place =
-        all.iter().position(|series| series.iter().any(|(name, _)| is_wanted(name))).ok_or_else(|| {
-            Error::new(format!("it has no [{wanted}]"))
-                .help(format!("its series of frames are {}", listed(&patterns)))
-        })?;
-    patterns.remove(place);
-    let series = all.swap_remove(place).into_iter().filter(|(name, _)| is_wanted(name)).collect();
-    Ok((series, wanted.clone(), patterns))
+    let own = patterns.remove(place);
+    if wanted.is_none() && !patterns.is_empty() {
+        let (own, others) = (own.escape_debug(), listed(&patterns));
+        reading
+            .warnings
+            .push(format!("[{own}] is read, and {others} passed over; add one of them to the folder's name"));
+    }
+    let series =
+        all.swap_remove(place).into_iter().filter(|(name, _)| wanted.is_none() || is_wanted(name)).collect();
+    reading.part = wanted.or(Some(own));
+    reading.other_parts = patterns;
+    Ok(series)
 }
 
 /// Returns the paths in their order, and adds to `reading` what there is to say about it.
@@ -112,7 +150,10 @@ fn sort(series: &Series, stated: Stated, reading: &mut Reading) -> Result<Vec<Pa
     reading.warnings.extend(doubts);
     if jumps > 0 {
         reading.notes.push(format!("the numbers jump in {jumps} places"));
-        reading.warnings.push(format!("the numbers of the frames jump in {jumps} places"));
+        let doubt = format!(
+            "the numbers of the frames jump in {jumps} places; if no frame is missing, add [{AS_IS}] to the folder's name"
+        );
+        reading.warnings.extend((!stated.as_is).then_some(doubt));
     }
     Ok(files.into_iter().map(|(_, _, path)| path.clone()).collect())
 }
@@ -123,20 +164,18 @@ fn frame_shape(reader: &ImageReader) -> Vec<usize> {
 }
 
 pub fn open(folder: &Path, mut selector: Selector) -> Result<ImageReader> {
-    let (all, unnumbered) = list(folder)?;
-    ensure!(!all.is_empty(), "it is a folder without numbered files"; "name a file, or a folder of frames such as frame_1.fits, frame_2.fits");
     let (stated, mut frames_axis) = (Stated::take(&mut selector), FramesAxis::take(&mut selector));
-    let (series, part, other_parts) = choose(all, &mut selector)?;
-    let mut reading = Reading { part: Some(part), other_parts, ..Reading::default() };
+    let (all, unnumbered) = list(folder, stated.by_value)?;
+    ensure!(!all.is_empty(), "it is a folder without numbered files"; "name a file, or a folder of frames such as frame_1.fits, frame_2.fits");
+    let mut reading = Reading::default();
+    let series = choose(all, &mut selector, &mut reading)?;
     let paths = sort(&series, stated, &mut reading)?;
     if unnumbered > 0 {
         reading.notes.push(format!("{unnumbered} files without a number are left out"));
     }
 
     let mut first = open_frame(&paths[0], &selector)?;
-    if stated.as_is {
-        first.reading.warnings.clear();
-    }
+    let mut doubts = Vec::new();
     // If the files are cubes, what the user says of the frames' axis is about each of them.
     if first.shape.iter().filter(|&&side| side != 1).count() == 3 {
         match frames_axis.take() {
@@ -145,7 +184,7 @@ pub fn open(folder: &Path, mut selector: Selector) -> Result<ImageReader> {
                 first = open_frame(&paths[0], &selector)?;
             }
             Some(FramesAxis::First) => {}
-            None => first.reading.warnings.extend(first.doubt_about_frames()),
+            None => doubts.extend(first.doubt_about_frames().map(|doubt| (&paths[0], doubt))),
         }
     }
     let (frame, mut pixel, mut ends) = (frame_shape(&first), first.pixel, Vec::new());
@@ -159,13 +198,18 @@ pub fn open(folder: &Path, mut selector: Selector) -> Result<ImageReader> {
             name(&paths[0]),
             shape_text(first.shape())
         );
+        for doubt in reader.reading.warnings.iter().filter(|_| !stated.as_is) {
+            if doubts.len() < MOST_DOUBTS && doubts.iter().all(|(_, known)| known != doubt) {
+                doubts.push((path, doubt.clone()));
+            }
+        }
         pixel = if reader.pixel == pixel { pixel } else { PixelType::F32 };
         ends.push(reader.count().saturating_add(ends.last().copied().unwrap_or(0)));
     }
     let shape = [&[(ends[ends.len() - 1] / count(&frame)) as usize], &frame[..]].concat();
-    let Reading { format, notes, warnings, .. } = &first.reading;
+    let Reading { format, notes, .. } = &first.reading;
     reading.notes.extend(notes.iter().cloned());
-    reading.warnings.extend(warnings.iter().map(|doubt| format!("{}: {doubt}", name(&paths[0]))));
+    reading.warnings.extend(doubts.iter().map(|(path, doubt)| format!("{}: {doubt}", name(path))));
     let Reading { part, other_parts, notes, warnings, .. } = reading;
     let reading = Reading {
         format: format!("folder of {format}"),

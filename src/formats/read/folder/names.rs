@@ -20,8 +20,26 @@ pub struct NumberedName {
     end: String,
 }
 
+impl Number {
+    /// Whether it follows a point or a comma, and so may be the fraction of the number before it.
+    pub fn follows_point(&self) -> bool {
+        [".", ","].contains(&self.before.as_str())
+    }
+}
+
+fn with_fractions(numbers: Vec<Number>) -> Vec<Number> {
+    let (mut all, mut numbers) = (Vec::new(), numbers.into_iter().peekable());
+    while let Some(whole) = numbers.next() {
+        let none = Number { before: ".".into(), sign: "", digits: "0".into(), value: 0 };
+        all.extend([whole, numbers.next_if(Number::follows_point).unwrap_or(none)]);
+    }
+    all
+}
+
 impl NumberedName {
-    pub fn parse(name: &str) -> Self {
+    /// With `by_value`, a sign may follow a letter too, and a whole number is taken to end in `.0`. So the names of a
+    /// sweep are alike, however their numbers are written.
+    pub fn parse(name: &str, by_value: bool) -> Self {
         let (mut numbers, mut text) = (Vec::new(), String::new());
         for run in name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
             let run = String::from_utf8_lossy(run).to_ascii_lowercase();
@@ -32,13 +50,15 @@ impl NumberedName {
             };
             let is_sign = |sign: &&str| {
                 let last = text.strip_suffix(sign).map(|rest| rest.chars().next_back());
-                last.is_some_and(|last| last.map_or(numbers.is_empty(), |last| !last.is_alphanumeric()))
+                last.is_some_and(|last| {
+                    last.map_or(numbers.is_empty(), |last| by_value || !last.is_alphanumeric())
+                })
             };
             let sign = ["-", "+"].into_iter().find(is_sign).unwrap_or_default();
             text.truncate(text.len() - sign.len());
             numbers.push(Number { before: std::mem::take(&mut text), sign, digits: run, value });
         }
-        Self { numbers, end: text }
+        Self { numbers: if by_value { with_fractions(numbers) } else { numbers }, end: text }
     }
 
     /// Writes the name with what `number` gives for each of its numbers, by its place.

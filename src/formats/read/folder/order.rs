@@ -3,7 +3,7 @@
 //! The numbers are compared from left to right. They are whole and without signs, unless the names themselves show
 //! otherwise or the user says so.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use super::names::{Number, NumberedName, pattern};
@@ -18,7 +18,7 @@ const FRACTION_DIGITS: usize = 30;
 #[derive(Clone, Copy, Default)]
 pub struct Stated {
     /// Points are decimal points, and dashes are minus signs.
-    by_value: bool,
+    pub by_value: bool,
     overnight: bool,
     /// The files are in the order in which they were last changed.
     pub by_time_saved: bool,
@@ -85,7 +85,7 @@ impl<'a> Order<'a> {
             order.fields().into_iter().filter(|field| order.varies(field.places.clone())).collect();
         for field in &fields {
             let last = field.places.end - 1;
-            let has_point = [".", ","].contains(&names[0].numbers[last].before.as_str());
+            let has_point = names[0].numbers[last].follows_point();
             if field.meaning == Meaning::Decimal
                 || field.meaning == Meaning::Clock && field.places.len() % 2 == 0 && has_point
             {
@@ -94,13 +94,20 @@ impl<'a> Order<'a> {
             order.read_signs(field);
         }
         match fields.first() {
-            Some(Field { meaning: Meaning::Clock, places }) => order.pass_midnight(places.start),
             Some(Field { meaning: Meaning::Date { is_year_first: false }, places })
                 if places.clone().filter(|&place| order.varies(place..place + 1)).count() > 1 =>
             {
                 order.doubt("the dates in the names do not begin with the year", "by-time-saved");
             }
-            _ => {}
+            Some(Field { meaning, places }) => {
+                let is_settled = *meaning == Meaning::Clock && order.pass_midnight(places.start);
+                if let Some(place) =
+                    places.clone().find(|&place| order.varies(place..place + 1)).filter(|_| !is_settled)
+                {
+                    order.pass_other_turn(place);
+                }
+            }
+            None => {}
         }
         if stated.by_time_saved {
             order.doubts.clear();
@@ -206,6 +213,10 @@ impl<'a> Order<'a> {
     /// A dash that only some names have is a minus sign. One that all have may be a mere dash.
     fn read_signs(&mut self, Field { places, .. }: &Field) {
         let negative = self.numbers(places.start).filter(|number| number.sign == "-").count();
+        let follows_letter = self.names[0].numbers[places.start].before.ends_with(char::is_alphanumeric);
+        if negative == self.names.len() && follows_letter {
+            return;
+        }
         if negative == self.names.len() && !self.stated.by_value {
             return self
                 .doubt("the dash before a number in the names is not taken as a minus sign", "by-value");
@@ -217,8 +228,9 @@ impl<'a> Order<'a> {
         }
     }
 
-    /// Moves the times after midnight to the end, if the clock shows that the series ran through it.
-    fn pass_midnight(&mut self, place: usize) {
+    /// Moves the times after midnight to the end, if the clock shows that the series ran through it. Returns
+    /// whether it did so, or has a doubt.
+    fn pass_midnight(&mut self, place: usize) -> bool {
         let is_compact = self.names[0].numbers[place].digits.len() == 6;
         let second_of_day = |key: &[i128]| match key[place..] {
             [hours, minutes, seconds, ..] if !is_compact => hours * HOUR_S + minutes * 60 + seconds,
@@ -227,7 +239,7 @@ impl<'a> Order<'a> {
         let mut times: Vec<_> = self.keys.iter().map(|key| second_of_day(key)).collect();
         times.sort_unstable();
         let Some((pause, start)) = times.windows(2).map(|pair| (pair[1] - pair[0], pair[1])).max() else {
-            return;
+            return false;
         };
         let pause_at_midnight = DAY_S - (times[times.len() - 1] - times[0]);
         let is_plain = pause > DAY_S / 2 && pause_at_midnight <= HOUR_S && !self.stated.as_is;
@@ -238,6 +250,31 @@ impl<'a> Order<'a> {
             self.notes.push("the times in the names run through midnight".into());
         } else if pause > pause_at_midnight {
             self.doubt("the times in the names may run through midnight", "overnight");
+        }
+        self.stated.overnight || pause > pause_at_midnight
+    }
+
+    /// Looks for a number that begins again, as an hour, a day or a month does in a form that is not recognised. Its
+    /// first two digits then lie at both ends of their range, with a gap between.
+    fn pass_other_turn(&mut self, place: usize) {
+        let width = self.names[0].numbers[place].digits.len();
+        if width > 8 || width % 2 == 1 || self.numbers(place).any(|number| number.digits.len() != width) {
+            return;
+        }
+        let unit = 10i128.pow(width as u32 - 2);
+        let leading =
+            Vec::from_iter(self.numbers(place).map(|number| number.value / unit).collect::<BTreeSet<_>>());
+        let Some((gap, start)) = leading.windows(2).map(|pair| (pair[1] - pair[0], pair[1])).max() else {
+            return;
+        };
+        let (least, most) = (leading[0], leading[leading.len() - 1]);
+        if self.stated.overnight {
+            self.keys
+                .iter_mut()
+                .filter(|key| key[place] < start * unit)
+                .for_each(|key| key[place] += 100 * unit);
+        } else if least <= 1 && matches!(most, 12 | 23 | 28..=31 | 59) && 2 * gap > most {
+            self.doubt("a number in the names may begin again, as an hour or a day does", "overnight");
         }
     }
 

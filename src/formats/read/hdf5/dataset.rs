@@ -1,6 +1,8 @@
 //! Reads the values of one dataset, in slabs along its first axis.
 
-use hdf5_reader::{ByteOrder, Dataset, Datatype, H5Type, SliceInfo, SliceInfoElem};
+use hdf5_reader::messages::HdfMessage;
+use hdf5_reader::messages::layout::{ChunkIndexing, DataLayout, DataLayoutMessage};
+use hdf5_reader::{ByteOrder, Dataset, Datatype, H5Type, Hdf5File, SliceInfo, SliceInfoElem};
 
 use crate::error::{Error, Result, ensure};
 use crate::formats::read::encoding::{NumberType, ValueEncoding};
@@ -8,8 +10,10 @@ use crate::formats::read::values::{BlockValues, MAX_VALUES_AT_ONCE, check_block,
 use crate::formats::read::{ImageReader, count};
 use crate::formats::{check_room, shape_text};
 
-/// A slab has at least this many values, if the dataset has.
-const SLAB_VALUES: u64 = 1 << 18;
+/// The crate walks the index of all the chunks for each slab, so a long dataset gets long slabs. This is the range
+/// of their values.
+const SLAB_VALUES: [u64; 2] = [1 << 18, 1 << 23];
+const WANTED_SLABS: u64 = 16;
 /// An upper bound on how many bytes of a dataset one byte of its file can stand for.
 const MAX_PACKING_RATIO: u64 = 4096;
 
@@ -71,8 +75,50 @@ pub fn has_attribute(dataset: &Dataset, name: &str) -> bool {
     decode("HDF5", || dataset.attribute(name)).is_ok()
 }
 
-/// Opens a dataset of a file that has `file_bytes`.
-pub fn open(dataset: Dataset, file_bytes: u64) -> Result<ImageReader> {
+/// Whether the crate would give wrong values. It lays an array of chunks out by the dataset's present shape, where
+/// HDF5 uses the largest that the dataset may grow to.
+fn has_room_between_chunks(dataset: &Dataset, file: &Hdf5File) -> Result<bool> {
+    use ChunkIndexing::{ExtensibleArray, FixedArray, Implicit};
+    let header = decode("HDF5", || file.get_or_parse_header(dataset.address()))?;
+    let is_array = header.messages.iter().any(|message| {
+        let HdfMessage::DataLayout(DataLayoutMessage { layout: DataLayout::Chunked { chunk_indexing, .. } }) =
+            message
+        else {
+            return false;
+        };
+        matches!(chunk_indexing, Some(Implicit | FixedArray { .. } | ExtensibleArray { .. }))
+    });
+    let (Some(largest), Some(chunk), true) = (dataset.max_dims(), dataset.chunks(), is_array) else {
+        return Ok(false);
+    };
+    // The slowest axis is the one without a limit, or else the first, and its length plays no part.
+    let slowest = largest.iter().position(|&side| side == u64::MAX).unwrap_or(0);
+    let mut sides = dataset.shape().iter().zip(largest).zip(chunk).enumerate();
+    Ok(sides.any(|(axis, ((side, largest), chunk))| {
+        let chunk = u64::from(chunk.max(1));
+        axis != slowest && side.div_ceil(chunk) != largest.div_ceil(chunk)
+    }))
+}
+
+/// Whether a signed integer has fewer bits than its bytes, or any integer's bits are shifted. The crate ignores both.
+fn has_spare_bits(dataset: &Dataset) -> Result<bool> {
+    let Datatype::FixedPoint { size, signed, .. } = *dataset.dtype() else { return Ok(false) };
+    let stored = decode("HDF5", || dataset.raw_datatype())?;
+    let word = |at: usize| {
+        stored.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |&bytes| u16::from_le_bytes(bytes))
+    };
+    let (shift, bits) = (word(8), word(10));
+    Ok(shift != 0 || signed && bits != 8 * u16::from(size))
+}
+
+pub fn open(dataset: Dataset, file: &Hdf5File) -> Result<ImageReader> {
+    ensure!(
+        !has_room_between_chunks(&dataset, file)?,
+        "its maxshape leaves room along an inner axis, which strehl cannot read in this version of HDF5";
+        "copy the dataset without a maxshape, or with libver='earliest'"
+    );
+    ensure!(!has_spare_bits(&dataset)?, "its integers do not fill their bytes, which strehl does not read"; "save them in a plain type");
+    let file_bytes = file.storage().len();
     let encoding = encoding(dataset.dtype()).ok_or_else(|| {
         Error::new("it holds text, records, complex numbers or references")
             .help("save an array of real numbers")
@@ -90,7 +136,8 @@ pub fn open(dataset: Dataset, file_bytes: u64) -> Result<ImageReader> {
     check_block(row_shape)?;
     // A slab of whole chunks unpacks each of them once.
     let (row, chunk_rows) = (count(row_shape), chunks.and_then(|sides| sides.first().copied()).unwrap_or(1));
-    let rows = SLAB_VALUES
+    let rows = (total / WANTED_SLABS)
+        .clamp(SLAB_VALUES[0], SLAB_VALUES[1])
         .div_ceil(row)
         .next_multiple_of(u64::from(chunk_rows.max(1)))
         .min(MAX_VALUES_AT_ONCE / row);

@@ -4,10 +4,11 @@
 //! a struct array lie in the group `#refs#`, and a dataset of references leads to them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use hdf5_reader::group::Group;
 use hdf5_reader::reference::read_object_references;
-use hdf5_reader::{Dataset, Datatype};
+use hdf5_reader::{Dataset, Datatype, Hdf5File};
 
 use super::{dataset, members, open_root};
 use crate::error::{About, Error, Result, ensure};
@@ -154,18 +155,18 @@ impl Listing<'_> {
     }
 }
 
-fn open_sparse(group: &Group, file_bytes: u64) -> Result<ImageReader> {
+fn open_sparse(group: &Group, file: &Arc<Hdf5File>) -> Result<ImageReader> {
     let height = decode("HDF5", || group.attribute("MATLAB_sparse")?.read_as_f64())?;
     let (_, datasets) = members(group)?;
     // A matrix of zeros has no rows and no values.
     let [rows, starts, values] = ["ir", "jc", "data"].map(|name| {
         let part = datasets.iter().find(|dataset| dataset.name() == name).cloned();
-        part.map_or(Ok(Vec::new()), |part| dataset::open(part, file_bytes)?.read_all(|value| value))
+        part.map_or(Ok(Vec::new()), |part| dataset::open(part, file)?.read_all(|value| value))
     });
     sparse::from_columns(height as usize, &rows?, &starts?, &values?)
 }
 
-fn open_stack(elements: Vec<(String, Object)>, file_bytes: u64) -> Result<ImageReader> {
+fn open_stack(elements: Vec<(String, Object)>, file: &Arc<Hdf5File>) -> Result<ImageReader> {
     let mut datasets: Vec<(String, Box<Dataset>)> = Vec::new();
     for (name, element) in elements {
         let Object::Dataset(dataset) = element else { return Err(unlike(&name, "sparse")) };
@@ -178,10 +179,10 @@ fn open_stack(elements: Vec<(String, Object)>, file_bytes: u64) -> Result<ImageR
         datasets.push((format!("[{}]", name.escape_debug()), dataset));
     }
     ensure!(!datasets.is_empty(), "{}", ImageReader::EMPTY);
-    let parts = datasets.len();
+    let (parts, file) = (datasets.len(), file.clone());
     let open_part = move |number: usize| {
         let (name, dataset) = datasets[number].clone();
-        dataset::open(*dataset, file_bytes).about(&name).map(|reader| (name, reader))
+        dataset::open(*dataset, &file).about(&name).map(|reader| (name, reader))
     };
     let (_, first) = open_part(0)?;
     let ends = (1..=parts as u64).map(|part| part.saturating_mul(first.count())).collect();
@@ -191,17 +192,17 @@ fn open_stack(elements: Vec<(String, Object)>, file_bytes: u64) -> Result<ImageR
 }
 
 pub fn open(bytes: Bytes, selector: &Selector) -> Result<ImageReader> {
-    let (root, file_bytes) = (open_root(&bytes)?, bytes.max_length());
+    let (file, root) = &open_root(&bytes)?;
     let list = |enter: Enter| {
-        let mut listing = Listing { root: &root, enter, elements: None, visits: 0, found: Vec::new() };
-        for object in objects_in(&root)?.into_iter().filter(|object| !object.name().starts_with('#')) {
+        let mut listing = Listing { root, enter, elements: None, visits: 0, found: Vec::new() };
+        for object in objects_in(root)?.into_iter().filter(|object| !object.name().starts_with('#')) {
             listing.add(object.name().into(), object, 0)?;
         }
         Ok::<_, Error>(listing.found)
     };
     let open_one = |object| match object {
-        Object::Dataset(array) => dataset::open(*array, file_bytes).map(ImageReader::column_major),
-        Object::Group(group) => open_sparse(&group, file_bytes),
+        Object::Dataset(array) => dataset::open(*array, file).map(ImageReader::column_major),
+        Object::Group(group) => open_sparse(&group, file),
     };
-    variables::choose(selector, &list)?.open(FORMAT, open_one, |elements| open_stack(elements, file_bytes))
+    variables::choose(selector, &list)?.open(FORMAT, open_one, |elements| open_stack(elements, file))
 }

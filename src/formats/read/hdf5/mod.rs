@@ -26,8 +26,8 @@ pub fn recognises(bytes: &Bytes) -> bool {
     [0].into_iter().chain(after_user_block).any(|at| bytes.clone().has_at(at, MAGIC))
 }
 
-/// Opens the file's root group. The file is read and not mapped, so one that shrinks gives an error.
-fn open_root(bytes: &Bytes) -> Result<Group> {
+/// Opens the file and its root group. The file is read and not mapped, so one that shrinks gives an error.
+fn open_root(bytes: &Bytes) -> Result<(Arc<Hdf5File>, Group)> {
     let (bytes, length) = (bytes.clone(), bytes.max_length());
     let read = move |at: u64, length: usize| {
         let mut bytes = bytes.clone();
@@ -41,7 +41,8 @@ fn open_root(bytes: &Bytes) -> Result<Group> {
     // Each chunk is wanted once, so a cache would only cost memory.
     let options = OpenOptions::default().with_chunk_cache_bytes(0);
     let storage = Arc::new(RangeRequestStorage::new(length, read));
-    decode("HDF5", || Hdf5File::from_storage_with_options(storage, options)?.root_group())
+    let file = decode("HDF5", || Hdf5File::from_storage_with_options(storage, options))?;
+    decode("HDF5", || file.root_group()).map(|root| (file.into(), root))
 }
 
 fn members(group: &Group) -> Result<(Vec<Group>, Vec<Dataset>)> {
@@ -67,18 +68,25 @@ fn list(root: Group) -> Result<Vec<(String, Dataset)>> {
     Ok(datasets)
 }
 
-pub fn open(bytes: Bytes, selector: &Selector) -> Result<ImageReader> {
-    let wanted = selector.part().map(|part| part.trim_start_matches('/').to_owned());
-    let mut datasets = list(open_root(&bytes)?)?;
+pub fn open(bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
+    let (wants_stored, (file, root)) =
+        (selector.0.len() > 1 && selector.take_flag("stored"), open_root(&bytes)?);
+    if let Some(first) = selector.0.first_mut() {
+        *first = first.trim_start_matches('/').into();
+    }
+    let (wanted, mut datasets) = (selector.part(), list(root)?);
     datasets.retain(|(name, dataset)| Some(name) == wanted.as_ref() || dataset::holds_numbers(dataset));
     let (mut names, mut datasets): (Vec<_>, Vec<_>) = datasets.into_iter().unzip();
-    let place = Selector(Vec::from_iter(wanted)).choose(&names, "datasets of real numbers")?;
+    let place = selector.choose(&names, "datasets of real numbers")?;
     let (name, dataset) = (names.remove(place), datasets.swap_remove(place));
     let is_scaled = ["scale_factor", "add_offset"].iter().any(|name| dataset::has_attribute(&dataset, name));
-    let mut reader =
-        dataset::open(dataset, bytes.max_length()).about(format_args!("[{}]", name.escape_debug()))?;
-    if is_scaled {
-        reader.reading.warnings.push("its scale_factor and add_offset are not applied".into());
+    let mut reader = dataset::open(dataset, &file).about(format_args!("[{}]", name.escape_debug()))?;
+    if is_scaled && !wants_stored {
+        let doubt = format!(
+            "its scale_factor and add_offset are not applied; add [{},stored] to the name to say so",
+            name.escape_debug()
+        );
+        reader.reading.warnings.push(doubt);
     }
     reader.reading.part = Some(name);
     reader.reading.other_parts = names;

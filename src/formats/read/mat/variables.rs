@@ -102,7 +102,8 @@ pub fn choose<T>(selector: &Selector, list: &dyn Fn(Enter) -> Result<Vec<Variabl
         names.extend(containers.iter().cloned());
     }
     let name = names.remove(selector.choose(&names, "numeric variables")?);
-    let doubt = (is_sole_array && !containers.is_empty()).then(|| {
+    let hide_numbers = || list(&|_| true).map_or(true, |all| all.len() > variables.len() - containers.len());
+    let doubt = (is_sole_array && !containers.is_empty() && hide_numbers()).then(|| {
         names.extend(containers.iter().cloned());
         format!(
             "[{0}] is read, and the cells or struct arrays {1} are passed over; add [{0}] to the name to say so, or one of those",

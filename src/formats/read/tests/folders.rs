@@ -54,6 +54,9 @@ fn an_order_in_doubt_stays_the_plain_one_and_the_warning_names_the_remedy() {
         ("t_1.15 t_1.2 t_1.25", [1, 0, 2], "[by-value]"),
         ("w_21-00-00 w_23-00-00 w_04-00-00", [2, 0, 1], "[overnight]"),
         ("30-11-2025 01-12-2025 02-12-2025", [1, 2, 0], "[by-time-saved]"),
+        ("t_23-58 t_23-59 t_00-00", [2, 0, 1], "[overnight]"),
+        ("12-59-58 12-59-59 01-00-00", [2, 0, 1], "[overnight]"),
+        ("t_31122025_235958 t_31122025_235959 t_01012026_000001", [2, 0, 1], "[overnight]"),
     ] {
         let (found, warning) = order(names, "");
         assert!(found == plain && warning.contains(remedy), "{names}: {found:?} {warning}");
@@ -81,4 +84,30 @@ fn the_other_words_in_a_folders_brackets_are_for_its_files() {
     }
     let path = folder.path().join("[f#.raw,uint8,2x2]");
     assert_eq!(read_path(&path), Ok((vec![2, 2, 2], vec![1.0, 0.0, 0.0, 1.0, 2.0, 0.0, 0.0, 1.0])));
+}
+
+#[test]
+fn a_sweep_is_one_series_by_value_however_its_numbers_are_written() {
+    for names in ["v_0.5 v_1 v_1.25 v_1.5 v_2", "z-2 z-1 z0 z1", "z-0.1 z+0.1", "frame-1.15 frame-1.2"] {
+        assert_eq!(order(names, "[by-value]"), in_order(names), "{names}");
+    }
+}
+
+#[test]
+fn previews_beside_the_frames_are_passed_over_and_every_files_doubts_are_told() {
+    let folder = tempfile::tempdir().unwrap();
+    let frame = npy("|u1", "False", "2, 2", &[7; 4]);
+    for (name, content) in [
+        ("f1.npy", &frame),
+        ("f2.npy", &[&frame[..], &frame[..20]].concat()),
+        ("p1.pgm", &b"P5 1 1 255\n\0".to_vec()),
+    ] {
+        fs::write(folder.path().join(name), content).unwrap();
+    }
+    assert_eq!(read_path(folder.path()), Ok((vec![2, 2, 2], vec![7.0; 8])));
+    let warnings = warnings_of(folder.path());
+    assert!(
+        warnings.contains("[p#.pgm] passed over") && warnings.contains("f2.npy: what follows"),
+        "{warnings}"
+    );
 }

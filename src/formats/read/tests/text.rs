@@ -121,6 +121,23 @@ fn rows_are_never_taken_for_settings() {
     for text in ["1 2\n\nNone 2\n", "1 2\n\n3.O 4\n", "1\n2\n\nx\n", "None 2\n\n3 4\n", "1\n--\n"] {
         assert!(refusal(text, "").contains("line "), "{text:?}");
     }
+    for text in [
+        "Actuators:\n97\nMatrix:\n1 2 3\n4 5 6\n",
+        "[Size]\n2 3\n\n[Data]\n1 2 3\n",
+        "1 2\n3 4\n5 6\n7 8\n\nControl matrix\n1 2 3\n4 5 6\n",
+        "1.5,2\n\n3,4\n\nNA,0.6\n",
+        "NA,0.2\n\n1.5,2\n",
+        "1.5,2,3\nLost,0.5,12:00\n",
+    ] {
+        assert!(refusal(text, "").contains("line "), "{text:?}");
+    }
+    assert!(
+        warnings("1 2\n\nlost 4\n", "").contains("[lines=1-1]")
+            && warnings("lost 4\n\n1 2\n", "").contains("[lines=3-3]")
+    );
+    assert!(
+        warnings("0\n0.5\n0.0\n", "").contains("[column-numbers]") && warnings("0\n0.5\n0\n", "").is_empty()
+    );
     assert!(warnings("1 2 first shot\n3 4\n", "").contains("line 1"));
 }
 

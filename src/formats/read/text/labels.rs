@@ -96,10 +96,18 @@ impl Table<'_> {
         let (Some(first), Some(second)) = (self.rows.iter().next(), self.rows.iter().nth(1)) else {
             return false;
         };
+        // pandas writes a point in every float, and none in the numbers of its columns.
+        let has_only_whole_first = || {
+            let has_point = |cell: &str| cell.contains(['.', 'e']);
+            !has_point(first.0)
+                && self.rows.iter().skip(1).all(|(line, _)| self.dialect.cells(line).all(has_point))
+        };
         let cells = self.dialect.cells(first.0).take(self.width).skip(self.margin);
         count_in(cells.map(|cell| self.dialect.number(cell))).is_some_and(|Count { first, period, times }| {
             // In a map of actuators, the count goes on in the next row.
-            times == 1 && period >= SHORTEST_COUNT && self.cell(second, 0) != Some((first + period) as f64)
+            times == 1
+                && (period >= SHORTEST_COUNT || first == 0 && has_only_whole_first())
+                && self.cell(second, 0) != Some((first + period) as f64)
         })
     }
 

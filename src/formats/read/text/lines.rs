@@ -13,7 +13,7 @@ const SPREADSHEET_ERRORS: [&str; 6] = ["#N/A", "#DIV/0", "#VALUE!", "#NUM!", "#R
 pub const DOS_END_OF_FILE: char = '\x1a';
 
 /// The words that stand for a missing value, and so begin a damaged row and not a setting.
-const MISSING_VALUES: [&str; 4] = ["none", "null", "missing", "error"];
+const MISSING_VALUES: [&str; 6] = ["na", "none", "null", "missing", "err", "error"];
 
 fn without_comment(line: &str) -> &str {
     if ["%", "//", "!"].iter().any(|mark| line.trim_start().starts_with(mark)) || line.starts_with("\"#") {
@@ -85,6 +85,19 @@ fn resembles_number(cell: &str) -> bool {
     cell.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit() || c == '#')
 }
 
+/// Whether a line has a colon or an equals sign before its first number.
+fn has_key(line: &str) -> bool {
+    line.split_once([':', '=']).is_some_and(|(key, _)| !words(key).any(|word| number(word).is_some()))
+}
+
+/// Whether a line is as wide as the table, and has mostly numbers.
+fn resembles_row(line: &str, dialect: Dialect, columns: usize) -> bool {
+    let cells = dialect.cells(line);
+    let numbers = cells.clone().filter(|cell| dialect.number(cell).is_some()).count();
+    dialect.width(line) == columns
+        && (2 * numbers >= columns || 2 * cells.filter(|cell| resembles_number(cell)).count() > columns)
+}
+
 /// Whether a line is one of an instrument's settings: it begins with a word, and either has a colon or an equals
 /// sign, or stands apart from the table.
 fn is_setting(line: &str, stands_apart: bool) -> bool {
@@ -94,7 +107,7 @@ fn is_setting(line: &str, stands_apart: bool) -> bool {
             && number(&word).is_none()
             && !MISSING_VALUES.contains(&word.as_str())
     };
-    words(line).next().is_some_and(is_name) && (stands_apart || line.contains([':', '=']))
+    words(line).next().is_some_and(is_name) && (stands_apart || has_key(line))
 }
 
 /// Finds the line at which a block of settings begins after the table, whose first row is the first of `lines`.
@@ -112,46 +125,52 @@ pub fn settings_after(lines: &Lines) -> Option<usize> {
     (is_setting(line, stands_apart) || is_rule).then_some(number)
 }
 
-/// Fails if the settings after a table hide more rows like its own.
-pub fn refuse_second_table(
-    settings: &Lines,
-    dialect: Dialect,
-    columns: usize,
-    table: RangeInclusive<usize>,
-) -> Result<()> {
-    let Some((_, number)) =
-        settings.iter().find(|(line, _)| is_numeric(line) && dialect.width(line) == columns)
-    else {
-        return Ok(());
-    };
-    let (line, between) = settings.iter().next().unwrap_or_default();
-    Err(Error::new(format!(
-        "line {between} ({}) is not numbers, and the rows go on in line {number}",
-        quoted_excerpt(line)
-    ))
-    .help(format!(
-        "put # before it, or choose one table by adding [lines={}-{}] to the name",
-        table.start(),
-        table.end()
-    )))
+/// Fails if what follows a table as its settings holds another table: a row like its own, two lines of numbers
+/// together, or as many numbers as it has itself.
+pub fn refuse_second_table(settings: &Lines, rows: &Lines, dialect: Dialect, columns: usize) -> Result<()> {
+    let (mut left, mut last) = (rows.iter().count() * columns, 0);
+    for (line, number) in settings.iter().filter(|(line, _)| is_numeric(line)) {
+        left = left.saturating_sub(dialect.width(line));
+        if dialect.width(line) == columns || number == last + 1 || left == 0 {
+            let (line, between) = settings.iter().next().unwrap_or_default();
+            let first = rows.iter().next().map_or(1, |(_, number)| number);
+            let message =
+                format!("line {between} ({}) is not numbers, and more rows follow it", quoted_excerpt(line));
+            let help = format!(
+                "put # before it, or choose one table, as by adding [lines={first}-{}] to the name",
+                between - 1
+            );
+            return Err(Error::new(message).help(help));
+        }
+        last = number;
+    }
+    Ok(())
+}
+
+/// The lines above a table that could be rows of it. Whatever stands above a line of mere words cannot.
+pub fn near_table<'a>(above: &Lines<'a>) -> Lines<'a> {
+    let heading = above.iter().filter(|(line, _)| !words(line).any(resembles_number)).last();
+    above.after(heading.map_or(0, |(_, number)| number))
 }
 
 /// Fails if a line above the table looks like a row with a typing mistake, which must not be taken for a header.
 /// The table begins in the line `first_row`.
 pub fn refuse_damaged_rows(above: &Lines, dialect: Dialect, columns: usize, first_row: usize) -> Result<()> {
-    // Whatever stands above a line of mere words is no part of the table.
-    let heading = above.iter().filter(|(line, _)| !words(line).any(resembles_number)).last();
-    let lines = above.after(heading.map_or(0, |(_, number)| number));
     let last = above.iter().last().map_or(0, |(_, number)| number);
-    for (line, number) in lines.iter().filter(|(line, _)| !is_setting(line, last + 1 < first_row)) {
-        let cells = dialect.cells(line);
-        let numbers = cells.clone().filter(|cell| dialect.number(cell).is_some()).count();
+    for (line, number) in near_table(above).iter().filter(|(line, _)| !is_setting(line, last + 1 < first_row))
+    {
         ensure!(
-            dialect.width(line) != columns
-                || 2 * numbers < columns && 2 * cells.filter(|cell| resembles_number(cell)).count() <= columns,
+            !resembles_row(line, dialect, columns),
             "line {number} ({}) may be a header, or a row with something that is not a number", quoted_excerpt(line);
             "mend it, or skip it by adding [lines={first_row}-] to the name"
         );
     }
     Ok(())
+}
+
+/// Finds a line that is skipped as a setting, although only its first word tells it from a row.
+pub fn setting_like_row<'a>(skipped: &Lines<'a>, dialect: Dialect, columns: usize) -> Option<Line<'a>> {
+    skipped
+        .iter()
+        .find(|&(line, _)| is_setting(line, true) && !has_key(line) && resembles_row(line, dialect, columns))
 }

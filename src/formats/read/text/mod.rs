@@ -10,7 +10,10 @@ use std::ops::Range;
 
 use self::dialect::{Dialect, is_numeric, number, words};
 use self::labels::{Labels, Stated, Table, is_numbered_header};
-use self::lines::{DOS_END_OF_FILE, Lines, refuse_damaged_rows, refuse_second_table, settings_after};
+use self::lines::{
+    DOS_END_OF_FILE, Lines, near_table, refuse_damaged_rows, refuse_second_table, setting_like_row,
+    settings_after,
+};
 use super::bytes::Bytes;
 use super::encoding::{NumberType, ValueEncoding};
 use super::selector::{MAX_LISTED, Selector, listed};
@@ -56,8 +59,8 @@ struct Layout<'a> {
     /// The lines above the table, of which the last may name its columns.
     above: Lines<'a>,
     rows: Lines<'a>,
-    /// The number of the line at which an instrument's settings follow.
-    settings_from: Option<usize>,
+    /// An instrument's settings, which follow the table.
+    below: Lines<'a>,
     dialect: Dialect,
     width: usize,
 }
@@ -79,8 +82,8 @@ impl<'a> Layout<'a> {
         let (first, first_row) =
             next.filter(|(next, _)| is_numbered_header(first_numbers.0, next)).unwrap_or(first_numbers);
         let (above, rest) = (lines.before(first_row), lines.after(first_row - 1));
-        let settings_from = (!has_words).then(|| settings_after(&rest)).flatten();
-        let rows = rest.before(settings_from.unwrap_or(usize::MAX));
+        let end = (!has_words).then(|| settings_after(&rest)).flatten().unwrap_or(usize::MAX);
+        let (rows, below) = (rest.before(end), rest.after(end - 1));
         // Finding the dialect takes several passes, and `is_row` is slow, so its answers are kept.
         let are_rows: Vec<bool> = rows.iter().map(|(line, _)| is_row(line)).collect();
         let numeric = rows.iter().zip(&are_rows).filter(|(_, is_row)| **is_row).map(|((line, _), _)| line);
@@ -88,10 +91,8 @@ impl<'a> Layout<'a> {
         let dialect = Dialect::of(numeric, header, (comma || point).then_some(comma))?;
         let width = dialect.width(first);
         refuse_damaged_rows(&lines.before(first_numbers.1), dialect, width, first_row)?;
-        if let Some(from) = settings_from {
-            refuse_second_table(&lines.after(from - 1), dialect, width, first_row..=from - 1)?;
-        }
-        Ok(Self { above, rows, settings_from, dialect, width })
+        refuse_second_table(&below, &rows, dialect, width)?;
+        Ok(Self { above, rows, below, dialect, width })
     }
 
     /// The names of the columns, if the line above the table has one for each. LabVIEW adds one for comments.
@@ -114,8 +115,20 @@ impl<'a> Layout<'a> {
         if let more @ 1.. = self.above.iter().count().saturating_sub(QUOTED_LINES) {
             notes.push(format!("so are {more} more lines"));
         }
-        notes.extend(self.settings_from.map(|from| format!("the settings from line {from} on are skipped")));
+        notes.extend(
+            self.below.iter().next().map(|(_, from)| format!("the settings from line {from} on are skipped")),
+        );
         notes
+    }
+
+    fn doubt_about_settings(&self) -> Option<String> {
+        let like_row = |skipped: &Lines<'a>| setting_like_row(skipped, self.dialect, self.width);
+        let (line, number) = like_row(&near_table(&self.above)).or_else(|| like_row(&self.below))?;
+        let [(_, first), (_, last)] = [self.rows.iter().next()?, self.rows.iter().last()?];
+        Some(format!(
+            "line {number} ({}) is skipped as a setting; if it is a row, mend it, and if not, add [lines={first}-{last}] to the name",
+            quoted_excerpt(line)
+        ))
     }
 
     /// Says so if the line just above the table is a whole row with words after it.
@@ -179,7 +192,9 @@ fn read_table(lines: &Lines, stated: Stated, mut selector: Selector) -> Result<I
     };
     let Labels { skips_first_row, skips_first_column, frame_rows, notes, mut doubts } =
         table.labels(stated)?;
-    doubts.extend(layout.doubt_about_first_row().filter(|_| !stated.as_is));
+    doubts.extend(
+        layout.doubt_about_first_row().or_else(|| layout.doubt_about_settings()).filter(|_| !stated.as_is),
+    );
     let chosen = choose_columns(&selector, names, margin + usize::from(skips_first_column)..width)?;
     let rows = if skips_first_row { layout.rows.after(first_row) } else { layout.rows.clone() };
     let (values, [height, columns]) = layout.values(&rows, margin, &chosen)?;

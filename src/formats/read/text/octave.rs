@@ -38,6 +38,10 @@ pub fn list<'a>(lines: &Lines<'a>) -> Vec<Variable<'a>> {
     }
     let is_numeric = |kind: &str| ["matrix", "scalar", "bool", "range"].iter().any(|end| kind.ends_with(end));
     variables.retain(|variable| is_numeric(variable.kind));
+    // The elements of a lone cell are the rows or the blocks of one table.
+    if variables.iter().all(|variable| variable.name == "<cell-element>") {
+        variables.clear();
+    }
     variables
 }
 
@@ -83,6 +87,16 @@ impl Variable<'_> {
             return self.read_by_columns();
         }
         selector.0.push(AS_IS.into());
+        let rows = self
+            .lines
+            .with_comments()
+            .find_map(|(line, _)| line.strip_prefix("# rows:")?.trim().parse().ok());
+        let found = self.lines.iter().count();
+        ensure!(
+            found >= rows.unwrap_or(0),
+            "it is truncated: it has {found} of its {} rows",
+            rows.unwrap_or(0)
+        );
         read_table(&self.lines, Stated::take(&mut selector), selector)
     }
 }

@@ -1,15 +1,22 @@
 //! What ImageJ, OME and tifffile write about a stack in the description of its first page.
 
+use std::io::Read;
+
 use roxmltree::{Document, Node};
 
 use super::stack::StackAxes;
+use crate::error::Result;
+use crate::formats::read::bytes::{Bytes, Packing};
 use crate::formats::read::count;
+use crate::formats::{decode_text, reserve};
 
 #[derive(Default)]
 pub struct Description {
     /// How many frames the stack has, if it may have fewer pages than that.
     pub frames: Option<usize>,
     pub axes: Option<StackAxes>,
+    /// Whether the pages are merely the first axis of an array, whatever that axis means.
+    pub is_numpy_array: bool,
     /// ImageJ's calibration of the values, if there is one, with its offset and its slope if it is a straight line.
     pub calibration: Option<Option<(f64, f64)>>,
 }
@@ -25,8 +32,32 @@ fn axis_name(letter: char) -> Option<&'static str> {
 }
 
 impl Description {
-    /// A description that is not understood says nothing. The file has this many `pages`.
-    pub fn parse(text: &str, pages: usize) -> Self {
+    /// Reads and joins the descriptions at these offsets and of these lengths, in a file of so many `pages`.
+    pub fn read(bytes: &Bytes, places: &[(u64, u64)], pages: usize) -> Result<Self> {
+        let mut all = Self::default();
+        for &(offset, length) in places {
+            let mut stored = bytes.part(offset, length, Packing::None);
+            let mut text = reserve(stored.max_length() as usize)?;
+            stored.read_to_end(&mut text)?;
+            let one = Self::parse(decode_text(&text)?.trim_end_matches('\0'), pages);
+            // OME gives each page's place, and so is believed before the others.
+            let axes = if matches!(all.axes, Some(StackAxes::Listed(..))) {
+                all.axes
+            } else {
+                one.axes.or(all.axes)
+            };
+            all = Self {
+                frames: all.frames.or(one.frames),
+                axes,
+                calibration: all.calibration.or(one.calibration),
+                ..one
+            };
+        }
+        Ok(all)
+    }
+
+    /// A description that is not understood says nothing.
+    fn parse(text: &str, pages: usize) -> Self {
         match text.trim_start().chars().next() {
             Some('I') if text.starts_with("ImageJ=") => Some(Self::of_imagej(text)),
             Some('{') => Self::of_tifffile(text),
@@ -40,12 +71,20 @@ impl Description {
         let value = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
         let size = |key| value(key).and_then(|value| value.trim().parse().ok());
         let real = |key| value(key)?.trim().parse().ok().filter(|real: &f64| real.is_finite());
-        let axes = [("time", "frames"), ("slice", "slices"), ("channel", "channels")];
+        let mut axes = [("time", "frames"), ("slice", "slices"), ("channel", "channels")];
+        // An order such as `zct` names the axes from the fastest to the slowest.
+        let order = value("order").unwrap_or_default().to_uppercase();
+        axes.sort_by_key(|(name, _)| order.chars().rev().position(|letter| axis_name(letter) == Some(name)));
         let sizes = axes.map(|(name, key)| (name.into(), size(key).unwrap_or(1)));
         // The function number 0 is the straight line.
         let calibration = size("cf").map(|function| real("c0").zip(real("c1")).filter(|_| function == 0));
         let calibration = calibration.filter(|&line| line != Some((0.0, 1.0)));
-        Self { frames: size("images"), axes: Some(StackAxes::Nested(sizes.into())), calibration }
+        Self {
+            frames: size("images"),
+            axes: Some(StackAxes::Nested(sizes.into())),
+            is_numpy_array: false,
+            calibration,
+        }
     }
 
     fn of_tifffile(text: &str) -> Option<Self> {
@@ -57,7 +96,7 @@ impl Description {
             |axis| letters.next().and_then(axis_name).map_or_else(|| format!("axis{axis}"), String::from);
         let sizes = (0..leading.len()).map(name).zip(leading.iter().copied()).collect();
         let frames = (json["truncated"] == true).then(|| count(leading) as usize);
-        Some(Self { frames, axes: Some(StackAxes::Nested(sizes)), calibration: None })
+        Some(Self { frames, axes: Some(StackAxes::Nested(sizes)), is_numpy_array: true, calibration: None })
     }
 }
 

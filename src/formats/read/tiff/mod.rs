@@ -165,7 +165,7 @@ impl TiffFile {
 
 pub fn open(mut bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
     let big_endian = bytes.first_bytes()?.starts_with(b"MM");
-    let Chain { packed_bits, changes, has_palette, metamorph_frames } =
+    let Chain { packed_bits, changes, has_palette, descriptions, metamorph_frames } =
         scan_pages(bytes.clone(), big_endian)?;
     let count = packed_bits.len();
     let note = has_palette.then(|| "its palette is ignored, and the stored numbers are read".to_owned());
@@ -173,8 +173,7 @@ pub fn open(mut bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
     limits.intermediate_buffer_size = limits.intermediate_buffer_size.max(bytes.max_length() as usize);
     let mut decoder = decode("TIFF", || Decoder::new(RelabelledTiff { bytes: bytes.clone(), changes }))?
         .with_limits(limits);
-    let text = decode("TIFF", || decoder.get_tag_ascii_string(Tag::ImageDescription));
-    let description = Description::parse(&text.unwrap_or_default(), count);
+    let description = Description::read(&bytes, &descriptions, count)?;
 
     let wanted = selector.take_first(|word| word.parse::<usize>().ok());
     ensure!(wanted.is_none_or(|page| page < count), "its pages run from [0] to [{}]", count - 1);
@@ -211,5 +210,5 @@ pub fn open(mut bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
     let page_of = |frame: usize| pages.as_ref().map_or(frame, |pages| pages[frame]);
     let reader = stack::select(reader, description.axes, page_of, &mut selector, as_is)?;
     selector.refuse("this TIFF")?;
-    Ok(reader.frames_first())
+    Ok(if description.is_numpy_array { reader } else { reader.frames_first() })
 }

@@ -13,6 +13,7 @@ const LAYOUT_TAGS: RangeInclusive<u64> = 256..=347;
 const WIDTH: u64 = 256;
 const BITS_PER_SAMPLE: u64 = 258;
 const PHOTOMETRIC: u64 = 262;
+const DESCRIPTION: u64 = 270;
 const TILE_WIDTH: u64 = 322;
 /// MetaMorph's tag that has an entry for each frame of a stack.
 const METAMORPH_TIMES: u64 = 33629;
@@ -58,6 +59,8 @@ pub struct Chain {
     pub packed_bits: Vec<Option<u8>>,
     pub changes: BTreeMap<u64, u8>,
     pub has_palette: bool,
+    /// The offset and the length of each of the first page's descriptions. Micro-Manager writes two.
+    pub descriptions: Vec<(u64, u64)>,
     /// The number of frames, if it is a stack of MetaMorph's.
     pub metamorph_frames: Option<usize>,
 }
@@ -123,7 +126,14 @@ pub fn scan_pages(mut bytes: Bytes, big_endian: bool) -> Result<Chain> {
             tags_left -= 1;
             let value = bytes.unsigned(size, big_endian)?;
             bytes.unsigned(offset_size - size, big_endian)?;
-            if tag == METAMORPH_TIMES {
+            if tag == DESCRIPTION
+                && seen.len() == 1
+                && values > offset_size as u64
+                && chain.descriptions.len() < 2
+            {
+                bytes.position = value_at;
+                chain.descriptions.push((bytes.unsigned(offset_size, big_endian)?, values));
+            } else if tag == METAMORPH_TIMES {
                 chain.metamorph_frames = Some(values as usize);
             } else if values == 1 && LAYOUT_TAGS.contains(&tag) {
                 entries.push(Entry { tag, value, type_at, value_at });

@@ -20,10 +20,11 @@ impl StackAxes {
         }
     }
 
-    /// Whether these axes can be those of so many frames.
-    fn fit(&self, frames: usize) -> bool {
+    /// A stack may have fewer or more pages than its axes say, if it was cut short or added to.
+    fn are_sound(&self) -> bool {
         let Self::Nested(axes) = self else { return true };
-        axes.len() <= MAX_AXES && count(&Vec::from_iter(axes.iter().map(|&(_, size)| size))) == frames as u64
+        axes.len() <= MAX_AXES
+            && (1..u64::MAX).contains(&count(&Vec::from_iter(axes.iter().map(|&(_, size)| size))))
     }
 
     fn place(&self, frame: usize, page: usize, axis: usize) -> usize {
@@ -67,7 +68,7 @@ pub fn select(
     as_is: bool,
 ) -> Result<ImageReader> {
     let &[all, height, width] = cube.shape() else { return Ok(cube) };
-    let Some(axes) = axes.filter(|axes| axes.fit(all)) else { return Ok(cube) };
+    let Some(axes) = axes.filter(StackAxes::are_sound) else { return Ok(cube) };
     let place = |frame: usize, axis: usize| axes.place(frame, page_of(frame), axis);
     let span = |frames: &[usize], axis: usize| {
         let places = frames.iter().map(|&frame| place(frame, axis));
