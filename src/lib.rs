@@ -72,6 +72,10 @@ pub use config::{Preset, Rig, Settings, Step};
 pub use error::{Error, ErrorKind, Result};
 pub use realtime::{Mode, Reason, Symptom, Trip, park_on_crash};
 pub use rig::commission::{CalibrationReport, Calibrator, Lighting, Operator, StepReport, Unattended};
-pub use rig::{Answer, Capture, Controller, Drivers, Loop, LoopOptions, Request, Status, Strehl};
+pub use rig::{
+    Answer, Capture, Controller, Drivers, Loop, LoopOptions, ModeMix, Request, Resuming, Saved, Status,
+    Strehl,
+};
 pub use strehl_hw::{FrameFormat, PixelType};
+pub use telemetry::estimate::{ErrorBudget, Estimate};
 pub use telemetry::{Counts, Percentiles, RecordedEvent, RecordedTurn, Recording, RecordingStatus};

@@ -1,6 +1,8 @@
 //! The camera, as the loop sees it.
 
-use crate::{Counter, Device, DeviceError, Frame, FrameRing, Progress, Watch};
+use std::sync::Arc;
+
+use crate::{CameraControls, Counter, Device, DeviceError, Frame, FrameRing, Progress, Watch};
 
 /// The answer to [`Camera::newest`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +37,12 @@ pub trait Camera: Send {
     /// start. A camera that has none is polled instead, and a standby thread then saves fewer frames. With a
     /// watch, an error or the end of the frames may be noticed a millisecond late.
     fn watch(&self) -> Option<Watch> {
+        None
+    }
+
+    /// The means to change the exposure, the gain and the rate from another thread, if the driver has any. The loop
+    /// asks before the start.
+    fn controls(&self) -> Option<Arc<dyn CameraControls>> {
         None
     }
 

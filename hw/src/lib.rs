@@ -10,6 +10,7 @@ pub mod aravis;
 pub mod bmc;
 mod camera;
 pub mod clock;
+mod controls;
 mod device;
 mod fed;
 mod feed;
@@ -28,6 +29,7 @@ mod view;
 mod watch;
 
 pub use camera::{Arrival, Camera};
+pub use controls::{Acquisition, CameraControls};
 pub use device::{Counter, Device, DeviceError};
 pub use fed::FedCamera;
 pub use feed::Feed;

@@ -3,19 +3,19 @@
 The science camera sees an aberration that the sensor does not. For each of a few modes,
 this tries three offsets, and moves to the top of the parabola through their scores.
 On a bench, leave out `main`, and take `sharpness` from your science camera.
+`loop.save()` then keeps the result for the next run.
 """
 
 import subprocess
 import sys
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import strehl
-from numpy.typing import NDArray
 
 RUN = """-m strehl run --preset lab --lockstep --duration 10m --set sim.spots=gaussian
     --set sim.r0_m=0.4 --set sim.science_aberration_nm=200"""
-TRIAL_PX = 0.15
+MODES = ["focus", "astigmatism-0", "astigmatism-45"]
+TRIAL_NM = 60
 
 
 def sharpness(loop: strehl.Loop) -> float:
@@ -24,38 +24,20 @@ def sharpness(loop: strehl.Loop) -> float:
     return float(loop.status()["strehl"]["latest"])
 
 
-def modes(loop: strehl.Loop) -> dict[str, NDArray[np.float64]]:
-    """The slopes of each mode, about a pixel at the rim. A recording tells the windows."""
-    with TemporaryDirectory() as folder:
-        loop.record(folder, pixels=False)
-        loop.capture(1)
-        loop.stop_recording()
-        windows = strehl.open_recording(folder).get("subapertures")
-    corners = windows[:, :2] - windows[:, :2].mean(axis=0)
-    x, y = corners.T / abs(corners).max()
-    return {
-        "focus": np.r_[x, y],
-        "astigmatism at 0°": np.r_[x, -y],
-        "astigmatism at 45°": np.r_[y, x],
-    }
-
-
 def sharpen(loop: strehl.Loop) -> None:
-    shapes = modes(loop)
-    offset = np.zeros_like(shapes["focus"])
-    trials = [-TRIAL_PX, 0, TRIAL_PX]
-    for name, shape in shapes.items():
+    found_nm: dict[str, float] = {}
+    trials_nm = [-TRIAL_NM, 0, TRIAL_NM]
+    for mode in MODES:
         scores = []
-        for amplitude in trials:
-            loop.set(offset=offset + amplitude * shape)
+        for amount_nm in trials_nm:
+            loop.offset_modes(found_nm | {mode: amount_nm})
             scores.append(sharpness(loop))
         # The logarithm of a Strehl ratio is nearly quadratic in the aberration.
-        curvature, slope, _ = np.polyfit(trials, np.log(scores), 2)
-        top = -slope / (2 * curvature) if curvature < 0 else 0
-        best = np.clip(top, -4 * TRIAL_PX, 4 * TRIAL_PX)
-        offset += best * shape
-        loop.set(offset=offset)
-        print(f"{name}: {best:+.3f} px")
+        curvature, slope, _ = np.polyfit(trials_nm, np.log(scores), 2)
+        top_nm = -slope / (2 * curvature) if curvature < 0 else 0
+        found_nm[mode] = float(np.clip(top_nm, -4 * TRIAL_NM, 4 * TRIAL_NM))
+        loop.offset_modes(found_nm)
+        print(f"{mode}: {found_nm[mode]:+.0f} nm")
 
 
 def main() -> None:

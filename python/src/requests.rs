@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use serde::Serialize;
@@ -51,6 +52,38 @@ impl PyRequest {
     const STOP_PLAYING: Self = Self(Request::StopPlaying);
     #[classattr]
     const STOP_RECORDING: Self = Self(Request::StopRecording);
+    #[classattr]
+    const SAVE: Self = Self(Request::Save);
+
+    #[staticmethod]
+    fn restore(folder: Option<PathBuf>) -> Self {
+        Self(Request::Restore { folder })
+    }
+
+    #[staticmethod]
+    fn adopt_flat(over: Duration) -> Self {
+        Self(Request::AdoptFlat { over })
+    }
+
+    #[staticmethod]
+    fn move_sites(shift_px: [f64; 2]) -> Self {
+        Self(Request::MoveSites { shift_px })
+    }
+
+    /// With `add` it is an offset, and without a poke.
+    #[staticmethod]
+    fn modes(
+        amounts: Vec<(String, f64)>,
+        file: Option<PathBuf>,
+        raw: bool,
+        add: Option<bool>,
+    ) -> PyResult<Self> {
+        let modes = strehl::binding::mode_mix(&amounts, file, raw).map_err(crate::raise)?;
+        Ok(Self(match add {
+            Some(add) => Request::OffsetModes { modes, add },
+            None => Request::PokeModes(modes),
+        }))
+    }
 
     #[staticmethod]
     fn set(keys: KeyValues) -> Self {

@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -13,9 +14,27 @@ from ._native import Request
 from ._settings import File, Scratch, Value, real_number
 
 State: TypeAlias = Literal["open", "closed", "held", "tripped", "parked"]
+Amounts: TypeAlias = (
+    Mapping[int, float] | Mapping[str, float] | Mapping[int | str, float]
+)
 
 # Each at the number that captures and recordings give it.
 STATES = np.array(get_args(State))
+
+
+def mode_request(
+    scratch: Scratch,
+    amounts: Amounts,
+    modes: ArrayLike | File | None,
+    raw: bool,
+    add: bool | None,
+) -> Request:
+    pairs = [
+        (str(mode), real_number(amount, f"the amount of mode {mode}"))
+        for mode, amount in amounts.items()
+    ]
+    file = None if modes is None else scratch.file("the modes", modes)
+    return Request.modes(pairs, file, bool(raw), add)
 
 
 class Controls(ABC):
@@ -90,3 +109,45 @@ class Controls(ABC):
     def stop_playing(self) -> int:
         """Ramp the present disturbance away."""
         return self._change(Request.STOP_PLAYING)
+
+    def adopt_flat(self, seconds: float = 1) -> int:
+        """Make the mirror's mean shape over this time its flat, without moving it.
+
+        A `Controller` takes its present shape.
+        """
+        if not 0 <= (over := real_number(seconds, "seconds")) < 1e9:
+            raise Error(f"seconds is {seconds!r}, but must be zero or more")
+        return self._change(Request.adopt_flat(timedelta(seconds=over)))
+
+    def move_sites(self, dx: float, dy: float) -> int:
+        """Move the windows or the pupils after an image that has moved, in pixels."""
+        shift_px = real_number(dx, "dx"), real_number(dy, "dy")
+        return self._change(Request.move_sites(shift_px))
+
+    def offset_modes(
+        self,
+        amounts: Amounts,
+        *,
+        modes: ArrayLike | File | None = None,
+        raw: bool = False,
+        add: bool = False,
+    ) -> int:
+        """Have the closed loop hold modes on the mirror: `{"focus": 40, 11: -10}`.
+
+        The modes are Zernike's, by Noll's numbers or by name, or else the rows of `modes`.
+        An amount is the wavefront's rms in nm or, with `raw`, in the mirror's units.
+        It replaces `sensor.offset`, unless `add` is true.
+        """
+        with Scratch() as scratch:
+            return self._change(mode_request(scratch, amounts, modes, raw, bool(add)))
+
+    def poke_modes(
+        self,
+        amounts: Amounts,
+        *,
+        modes: ArrayLike | File | None = None,
+        raw: bool = False,
+    ) -> int:
+        """Push the mirror into modes, which are given as for `offset_modes`."""
+        with Scratch() as scratch:
+            return self._change(mode_request(scratch, amounts, modes, raw, None))

@@ -5,6 +5,7 @@ import json
 import operator
 import os
 import time
+import warnings
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -172,6 +173,28 @@ class Loop(Controls):
     def stop_recording(self) -> dict[str, Any]:
         """End the recording. Returns its `folder`, and the turns `written` and `dropped`."""
         return dict(self._request(_native.Request.STOP_RECORDING)["recording"])
+
+    def save(self) -> dict[str, Any]:
+        """Keep the live values in the calibration folder, for the next run.
+
+        Returns the `folder`, its `revision`, and the `keys` that were kept.
+        """
+        answer = self._request(_native.Request.SAVE)
+        if "warning" in answer:
+            warnings.warn(answer["warning"], stacklevel=2)
+        return dict(answer["saved"])
+
+    def restore(self, folder: File | None = None) -> int:
+        """Take up the live values that an earlier run did not save."""
+        named = None if folder is None else os.path.abspath(folder)
+        return self._change(_native.Request.restore(named))
+
+    def calibrate(self, step: str) -> dict[str, Any]:
+        """Take a step such as `"dark"` or `"check"` through the loop, with the light as it is.
+
+        Returns what `strehl calibrate STEP --json` prints. A bad `verdict` is no error.
+        """
+        return dict(self._download("calibrate", {"step": step})[0])
 
     def stop(self) -> None:
         """Park the mirror, and wait until the loop has ended."""

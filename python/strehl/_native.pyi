@@ -1,3 +1,4 @@
+from datetime import timedelta
 from os import PathLike
 from typing import TypeAlias, final
 
@@ -24,6 +25,17 @@ class Request:
     PARK: Request
     STOP_PLAYING: Request
     STOP_RECORDING: Request
+    SAVE: Request
+    @staticmethod
+    def restore(folder: str | None) -> Request: ...
+    @staticmethod
+    def adopt_flat(over: timedelta) -> Request: ...
+    @staticmethod
+    def move_sites(shift_px: tuple[float, float]) -> Request: ...
+    @staticmethod
+    def modes(
+        amounts: list[tuple[str, float]], file: str | None, raw: bool, add: bool | None
+    ) -> Request: ...
     @staticmethod
     def set(keys: _KeyValues) -> Request: ...
     @staticmethod

@@ -143,3 +143,27 @@ def test_a_loop_that_dies_ends_a_capture_in_another_thread(process, loop):
         loop.open_loop()
         process.kill()
         assert "does not answer" in message(capture.result)
+
+
+def test_a_nights_work_is_one_call_each(tmp_path):
+    (tmp_path / "rig.toml").write_text(
+        "camera.driver = 'sim'\nloop.engine = 'cpu'\n[sim]\ndiameter_m = 2.0\n"
+        "windows_across = 8\nwindows = 52\nactuators_across = 9\nactuators = 68\n"
+        "frame_px = 76\nlenslet_pitch_px = 8\nspots = 'gaussian'\n"
+    )
+    with started("run --config rig.toml --lockstep") as process:
+        loop = strehl.connect(process.pid, wait_s=120)
+        assert "no unsaved values" in message(loop.restore)
+        assert "not a mode" in message(loop.offset_modes, {"piston": 1})
+        loop.offset_modes({"focus": 30, 5: -10})
+        loop.offset_modes({0: 0.01}, modes=np.eye(68)[30:32], raw=True, add=True)
+        loop.poke_modes({"tip": 20})
+        assert loop.status()["disturbed"]
+        loop.reset()
+        loop.move_sites(1, 0)
+        loop.adopt_flat(0.01)
+        keys = ["mirror.flat", "sensor.offset", "sensor.subapertures"]
+        assert sorted(loop.save()["keys"]) == keys
+        dark = loop.calibrate("dark")
+        assert (dark["verdict"], dark["revision"]) == ("good", 3)
+        assert loop.state == "closed"

@@ -172,7 +172,6 @@ fn trial(settings: &str, tamper: impl FnOnce(&mut OpenRig)) -> Report {
         usual.split_whitespace().chain(settings.split_whitespace()).map(String::from).collect();
     let mut rig = OpenRig::open(
         Config::load(&Origin::Preset(Preset::Lab), &settings).unwrap(),
-        None,
         Pace::Clock,
         &Default::default(),
         &mut |_, _| (),

@@ -105,6 +105,7 @@ impl Trial {
                 closed,
                 record,
                 counts_misses: true,
+                rig: None,
 
                 tap: Some(tap),
                 stop,

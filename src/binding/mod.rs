@@ -7,7 +7,7 @@ mod controller;
 mod recording;
 mod remote;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use controller::{array_in_force, keys_in_force};
 pub use recording::{manifest, read_rows, recorded_keys, segment_lengths};
@@ -19,6 +19,7 @@ pub use crate::engine::gpu::set_package_folders;
 use crate::error::{About, Result};
 pub use crate::formats::quiet_decoder_panics;
 use crate::formats::{ImageReader, reserve};
+use crate::rig::ModeMix;
 
 /// Values in NumPy's order and the host's byte order.
 pub struct NumpyArray {
@@ -80,6 +81,13 @@ pub fn look_up(key: &str) -> Result<(String, bool)> {
     let name = full_key(key);
     check_known(name)?;
     Ok((name.into(), Key::named(name).is_some_and(Key::takes_array)))
+}
+
+/// Modes that are each given by a number or a name.
+pub fn mode_mix(amounts: &[(String, f64)], file: Option<PathBuf>, raw: bool) -> Result<ModeMix> {
+    amounts.iter().try_fold(ModeMix { amounts: Vec::new(), file, raw }, |mix, (name, amount)| {
+        mix.with_named(name, *amount)
+    })
 }
 
 /// Sends the warnings that the command would log to standard error, unless a log is set up already.

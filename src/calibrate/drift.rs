@@ -1,18 +1,17 @@
 //! Tells whether the sensor's image has moved on the detector, as it does while a bench warms up.
 
 use super::image::{Image, Point};
-use super::{Outcome, Probe};
+use super::{Outcome, Poker};
 use crate::error::Result;
 use crate::pipeline::SensorPlan;
 
-/// The frames in each half of a view.
-const FRAMES: usize = 8;
-/// Past this, a Shack-Hartmann sensor's reference has a tilt that shows in the image, and a pyramid's pixels no
-/// longer see what they saw when they were poked.
-const MOST_DRIFT_PX: f64 = 0.2;
+/// A view is so many glimpses of so many frames each.
+const GLIMPSES: usize = 8;
+const FRAMES: usize = 2;
 
-/// The image with the mirror flat. It has two halves, whose difference shows how well a shift can be measured.
-pub struct FlatView([Image; 2]);
+/// The image with the mirror flat. Its glimpses are spread over a time, so that their scatter shows how far the image
+/// sways by itself.
+pub struct FlatView(Vec<Image>);
 
 /// Returns how far the second image has moved from the first, whatever its brightness. Up to a pixel or two the
 /// result is true, and beyond that it is too small.
@@ -36,35 +35,37 @@ fn shift_px(first: &Image, second: &Image) -> Point {
 }
 
 impl FlatView {
-    pub fn take(probe: &mut Probe, sensor: &SensorPlan) -> Result<Self> {
-        probe.flatten()?;
-        let format = probe.viewer.format();
-        let mut half = || -> Result<Image> {
-            let mut sums = vec![0.0; format.pixels()];
-            for _ in 0..FRAMES {
-                probe.look()?;
-                let pixels = probe.viewer.counts().zip(&*sensor.dark).zip(&*sensor.flat_field);
-                sums.iter_mut()
-                    .zip(pixels)
-                    .for_each(|(sum, ((raw, dark), factor))| *sum += (raw as f32 - dark) * factor);
-            }
-            Ok(Image::new(format.width, format.height, sums).blurred(1.0))
+    /// `pause_frames` go by before each glimpse.
+    pub fn take(probe: &mut dyn Poker, sensor: &SensorPlan, pause_frames: usize) -> Result<Self> {
+        let format = sensor.geometry.format;
+        let glimpse = |_| {
+            let frames = probe.frames_at_flat(pause_frames, FRAMES)?;
+            let calibrated = |pixel: usize| {
+                frames.iter().map(|raw| (raw[pixel] - sensor.dark[pixel]) * sensor.flat_field[pixel]).sum()
+            };
+            // Hot pixels stay where they are, and would hide a shift.
+            Ok(Image::new(format.width, format.height, (0..format.pixels()).map(calibrated).collect())
+                .despiked()
+                .blurred(1.0))
         };
-        Ok(Self([half()?, half()?]))
+        (0..GLIMPSES).map(glimpse).collect::<Result<_>>().map(Self)
     }
 
-    /// Makes the outcome bad if the image has clearly moved by too much between this view and a later one.
-    pub fn judge_drift(&self, later: &Self, outcome: &mut Outcome) {
-        let drift_px = (shift_px(&self.0[0], &later.0[0]) + shift_px(&self.0[1], &later.0[1])).norm() / 2.0;
-        let jitter_px: f64 =
-            [self, later].iter().map(|Self([first, second])| shift_px(first, second).norm()).sum();
+    /// Makes the outcome bad if the image has clearly moved by more than `most_px` between this view and a later one.
+    pub fn judge_drift(&self, later: &Self, most_px: f64, outcome: &mut Outcome) {
+        let shifts: Vec<_> = self.0.iter().zip(&later.0).map(|(then, now)| shift_px(then, now)).collect();
+        let drift_px = (shifts.iter().sum::<Point>() / GLIMPSES as f64).norm();
+        let swaying = [self, later]
+            .into_iter()
+            .flat_map(|view| view.0[1..].iter().map(|other| shift_px(&view.0[0], other).norm_sqr()));
+        let sway_px = (swaying.sum::<f64>() / (2 * (GLIMPSES - 1)) as f64).sqrt();
         // A frame without light gives no number, and is another fault's matter.
-        let is_drifting = drift_px > MOST_DRIFT_PX + 2.0 * jitter_px;
+        let is_drifting = drift_px > most_px + sway_px;
         outcome.figure("drift_px", drift_px).require(
             !is_drifting,
             format!(
-                "the image moved by {drift_px:.2} px on the detector while the mirror was poked: let the bench \
-                 settle, or poke for less long, with Hadamard patterns or fewer frames"
+                "the image moved by {drift_px:.2} px on the detector while the mirror was poked: let the bench settle, or \
+                 poke for less long, with Hadamard patterns or fewer frames. calibration.drift_px allows more"
             ),
         );
     }

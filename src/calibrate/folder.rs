@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::Outcome;
-use crate::config::{Calibration, Entry, Step, checksum};
+use crate::config::{Calibration, Entry, Key, Step, checksum, key, key_of_file};
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::{make_folder, rename_new, write_new};
 
@@ -20,6 +20,7 @@ use crate::formats::{make_folder, rename_new, write_new};
 const KEPT_REVISIONS: usize = 8;
 /// The folder within `history` that holds the last bad result.
 const REJECTED: &str = "revision-rejected";
+const CHECKED: &str = "last-check";
 /// The steps whose results hold for one set of sites only.
 const AFTER_SITES: [Step; 4] = [Step::Reference, Step::Interaction, Step::Invert, Step::Tune];
 
@@ -170,14 +171,28 @@ impl Folder {
         }
 
         let Calibration { steps, stale, .. } = &mut self.calibration;
+        let has_new_sites = matches!(step, Step::Spots | Step::Pupils) && !outcome.has_same_sites;
         match step {
-            Step::Spots | Step::Pupils => {
+            _ if has_new_sites => {
                 steps.retain(|step, _| !matches!(step, Step::Spots | Step::Pupils));
                 stale.extend(AFTER_SITES.into_iter().filter(|later| steps.remove(later).is_some()));
                 stale.sort();
             }
             Step::Invert => _ = steps.remove(&Step::Tune),
             _ => {}
+        }
+        // What is measured replaces what was saved, and a new save adds to the old one.
+        if let Some(saved) = steps.get_mut(&Step::Save) {
+            let is_outdated = |key: &str| has_new_sites && Key::named(key).is_some_and(Key::depends_on_sites);
+            saved.drop_keys(|key| outcome.keys().any(|own| own == key) || is_outdated(key));
+            if step == Step::Latency || step == Step::Tune {
+                saved.drop_keys(|key| key == key::calibration::delay_frames.name);
+            }
+            if step == Step::Save {
+                entry.settings.append(&mut saved.settings);
+                saved.files.retain(|name, _| key_of_file(name).is_some());
+                entry.files.append(&mut saved.files);
+            }
         }
         // A loop can run without tuning, so an outdated tuning is dropped and not marked as stale.
         stale.retain(|&other| other != step && other != Step::Tune);
@@ -192,9 +207,9 @@ impl Folder {
         Ok(())
     }
 
-    /// Saves a bad outcome where no rig reads it, in place of the last bad one. Returns the folder.
-    pub fn reject(&self, outcome: &Outcome) -> Result<PathBuf> {
-        let folder = self.within_history(REJECTED);
+    /// Saves a bad outcome or a check where no rig reads it, in place of the last of its kind. Returns the folder.
+    pub fn set_aside(&self, outcome: &Outcome) -> Result<PathBuf> {
+        let folder = self.within_history(if outcome.step == Step::Check { CHECKED } else { REJECTED });
         _ = fs::remove_dir_all(&folder);
         write_files(outcome, &folder).map(|_| folder)
     }
@@ -203,6 +218,7 @@ impl Folder {
     pub fn commit(&mut self) -> Result<()> {
         let draft = self.within_history(Calibration::DRAFT);
         self.keep_committed()?;
+        fs::create_dir_all(&draft).about(draft.display())?;
         for (name, path) in &self.paths {
             if *path == self.path.join(name) {
                 // The top-level file may be the user's and may change again, so it is copied and not linked.

@@ -2,7 +2,7 @@
 //!
 //! How many groups there are depends on the width of an influence function, not on the size of the mirror.
 
-use super::{Effort, Meter, Probe};
+use super::{Effort, Meter, Poker, Probe};
 use crate::config::key;
 use crate::error::{About, Result};
 use crate::formats::reserve;

@@ -5,10 +5,10 @@
 
 use std::iter::once;
 
-use super::probe::poked;
+use super::poker::poked;
 use super::room::{admit, as_typed, room, span};
 use super::statistics::dot;
-use super::{Meter, Outcome, Patterns, Probe, ProgressReport};
+use super::{Meter, Outcome, Patterns, Poker, ProgressReport};
 use crate::config::Step;
 use crate::error::{Result, ensure};
 use crate::page::{Axis, Chart, Series, significant};
@@ -23,8 +23,6 @@ const SETTLING_TOLERANCE: f64 = 0.02;
 /// The largest amplitude, as a share of the ramp limit. A step goes from a pull to a push, and must fit in
 /// one command even after rounding.
 const MOST_RAMP_SHARE: f32 = 0.49;
-/// Frames are buffered during a step and measured after it, as long as they fit in this many bytes.
-const BUFFERED_BYTES: usize = 64 << 20;
 
 /// Sums of the slopes in each frame after a step, for steps down and for steps up.
 pub struct Steps {
@@ -47,11 +45,11 @@ pub struct Latency {
 }
 
 impl Steps {
-    fn new(hold: usize, slopes: usize) -> Self {
+    pub fn new(hold: usize, slopes: usize) -> Self {
         Self { sums: [(); 2].map(|()| vec![(vec![0.0; slopes], 0.0); hold]) }
     }
 
-    fn add(&mut self, is_up: bool, frames_after: usize, slopes: &[f32]) {
+    pub fn add(&mut self, is_up: bool, frames_after: usize, slopes: &[f32]) {
         if let Some((sums, count)) = self.sums[usize::from(is_up)].get_mut(frames_after) {
             sums.iter_mut().zip(slopes).for_each(|(sum, slope)| *sum += slope);
             *count += 1.0;
@@ -168,42 +166,25 @@ impl SquareWave {
 
     fn step(
         &self,
-        probe: &mut Probe,
+        probe: &mut dyn Poker,
         meter: &mut Meter,
         amplitude: f32,
         [hold, cycles]: [usize; 2],
         report: ProgressReport,
     ) -> Result<Latency> {
-        let shapes = [-amplitude, amplitude].map(|amplitude| poked(&probe.limits, &self.pattern, amplitude));
-        let (mut steps, mut buffered) = (Steps::new(hold, meter.slopes.len()), Vec::new());
-        probe.go_to(&shapes[0])?;
-        let first = probe.look()?;
-        while probe.look()?.id.wrapping_sub(first.id) < hold as u64 / 2 {}
-        let mut seen = first;
-        for step in 0..2 * cycles {
-            let is_up = step % 2 == 0;
-            // Two frames are taken, because the first may have been waiting. The second is fresh.
-            let origin = probe.look().and_then(|_| probe.look())?.id;
-            probe.go_to(&shapes[usize::from(is_up)])?;
-            let mut after = 0;
-            while after + 1 < hold {
-                seen = probe.look()?;
-                after = seen.id.wrapping_sub(origin).min(hold as u64) as usize;
-                buffered.push((after, probe.viewer.pixels().to_vec()));
-                if after + 1 >= hold || buffered.len() * probe.viewer.pixels().len() >= BUFFERED_BYTES {
-                    for (after, pixels) in buffered.drain(..) {
-                        steps.add(is_up, after, meter.measure(&pixels)?);
-                    }
-                }
-            }
-            report(step as u64 + 1, 2 * cycles as u64);
-        }
-        let period_us = (seen.taken_ns - first.taken_ns) as f64 / 1e3 / seen.id.wrapping_sub(first.id) as f64;
+        let shapes =
+            [-amplitude, amplitude].map(|amplitude| poked(&probe.limits(), &self.pattern, amplitude));
+        let (steps, period_us) = probe.step_between(meter, &shapes, [hold, cycles], report)?;
         Ok(Latency { period_us: Some(period_us), amplitude: Some(amplitude), ..steps.latency() })
     }
 
     /// Makes a rough measurement, from as few steps as give a clear response.
-    pub fn search(&self, probe: &mut Probe, meter: &mut Meter, report: ProgressReport) -> Result<Latency> {
+    pub fn search(
+        &self,
+        probe: &mut dyn Poker,
+        meter: &mut Meter,
+        report: ProgressReport,
+    ) -> Result<Latency> {
         tracing::info!("looking for the mirror's delay");
         for &amplitude in &self.amplitudes {
             let latency = self.step(probe, meter, amplitude, [LONG_HOLD, 1], report)?;
@@ -218,7 +199,7 @@ impl SquareWave {
     /// Measures the mean of many steps. A rough search first finds how long each step must be held.
     pub fn measure(
         &self,
-        probe: &mut Probe,
+        probe: &mut dyn Poker,
         meter: &mut Meter,
         cycles: usize,
         report: ProgressReport,

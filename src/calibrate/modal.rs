@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use strehl_linalg::{Dense, Factors, Svd, dot, product};
 
-use super::{Array, Places};
+use super::Array;
 use crate::config::Values;
 use crate::error::{About, Result, ensure};
 use crate::formats::ImageReader;
-use crate::pipeline::load_values;
+use crate::pipeline::{Places, load_values};
 
 const MATRIX: &str = "control_matrix.fits";
 const FACTORS: &str = "modal_gains.fits";

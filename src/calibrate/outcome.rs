@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::config::Step;
+use crate::config::{Step, key_of_file};
 use crate::error::Result;
 use crate::formats::{Sample, write_image};
 use crate::page::Html;
@@ -32,6 +32,12 @@ impl Array {
 
     pub fn whole(name: &'static str, shape: &[usize], values: Vec<u32>) -> Self {
         Self { name, shape: shape.to_vec(), values: ArrayValues::Whole(values) }
+    }
+
+    /// The rows of a table of sites, if that is what this is.
+    pub fn sites(&self) -> Option<Vec<[u32; 4]>> {
+        let ArrayValues::Whole(values) = &self.values else { return None };
+        (self.shape.last() == Some(&4)).then(|| values.as_chunks().0.to_vec())
     }
 
     /// Writes a new file, with `stamp` in its header.
@@ -64,12 +70,26 @@ pub struct Outcome {
     pub attachments: Vec<(&'static str, Vec<u8>)>,
     /// Values for keys of the rig, such as `pixels.threshold`.
     pub settings: Vec<(&'static str, toml::Value)>,
+    /// Whether its sites are the old ones in a new place, so that what was measured with those still holds.
+    pub has_same_sites: bool,
 }
 
 impl Outcome {
     pub fn new(step: Step, stamp: Stamp) -> Self {
         let (figures, lines, faults, notes, picture, arrays, attachments, settings) = Default::default();
-        Self { step, stamp, figures, lines, faults, notes, picture, arrays, attachments, settings }
+        Self {
+            step,
+            stamp,
+            figures,
+            lines,
+            faults,
+            notes,
+            picture,
+            arrays,
+            attachments,
+            settings,
+            has_same_sites: false,
+        }
     }
 
     /// Adds a figure to the JSON result. A number that is not finite becomes null.
@@ -89,6 +109,14 @@ impl Outcome {
             self.faults.push(fault.to_string());
         }
         self
+    }
+
+    /// The keys of the rig that it has a file or a value for.
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
+        self.arrays
+            .iter()
+            .filter_map(|array| key_of_file(array.name))
+            .chain(self.settings.iter().map(|(key, _)| *key))
     }
 
     pub fn is_good(&self) -> bool {

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use super::statistics::{Moments, dot};
 use super::viewer::{TakenFrame, send_or_fail};
-use super::{Meter, Viewer};
+use super::{Meter, Poker, ProgressReport, Steps, Viewer};
 use crate::error::{Result, ensure};
-use crate::pipeline::{Limits, flush};
+use crate::pipeline::Limits;
 use crate::realtime::{Guard, ramp};
+
+/// Frames are buffered during a step and measured after it, as long as they fit in this many bytes.
+const BUFFERED_BYTES: usize = 64 << 20;
 
 /// A camera, and a mirror behind its guard. A real mirror gets one command for each frame, as in a loop.
 pub struct Probe<'a> {
@@ -18,46 +20,6 @@ pub struct Probe<'a> {
     pub settle_frames: u64,
     /// Whether no command has been sent since the last frame.
     is_command_due: bool,
-}
-
-/// How each poke is measured.
-#[derive(Clone, Copy, Debug)]
-pub struct Effort {
-    /// The number of frames that are averaged at each push and at each pull.
-    pub frames: usize,
-    /// The number of pairs of a push and a pull.
-    pub repeats: usize,
-}
-
-/// The change of the slopes for a unit amplitude of one pattern.
-#[derive(Clone)]
-pub struct Response {
-    pub slopes: Vec<f32>,
-    /// The expected sum of the squares of the slopes' errors, estimated from the scatter between repeats.
-    pub noise_power: f64,
-}
-
-impl Response {
-    /// Averages the repeats, each of which is a response by itself.
-    pub fn of(repeats: &Moments) -> Self {
-        let scatter = repeats.deviations();
-        Self { slopes: repeats.means(), noise_power: dot(&scatter, &scatter) / repeats.count() as f64 }
-    }
-
-    /// The sum of the squares of the slopes that there would be without noise.
-    pub fn signal_power(&self) -> f64 {
-        dot(&self.slopes, &self.slopes) - self.noise_power
-    }
-}
-
-/// Returns the flat plus `amplitude` times `pattern`. Dead actuators stay at the flat, and slaves follow
-/// their masters.
-pub fn poked(limits: &Limits, pattern: &[f32], amplitude: f32) -> Vec<f32> {
-    let mut shape: Vec<f32> =
-        limits.flat.iter().zip(pattern).map(|(flat, part)| flat + amplitude * part).collect();
-    limits.enslave(&mut shape, &limits.flat);
-    shape.iter_mut().for_each(|value| *value = flush(*value));
-    shape
 }
 
 impl<'a> Probe<'a> {
@@ -81,7 +43,7 @@ impl<'a> Probe<'a> {
 
     /// Takes the next frame. A real mirror that stands still is first sent its shape again, since it may
     /// have a watchdog.
-    pub(super) fn look(&mut self) -> Result<TakenFrame> {
+    fn look(&mut self) -> Result<TakenFrame> {
         if self.is_command_due && self.guard.is_real() {
             self.send(Guard::hold)?;
         }
@@ -112,17 +74,8 @@ impl<'a> Probe<'a> {
         self.settle()
     }
 
-    /// Ramps from an allowed shape to a poke. The last command has just been sent when it returns.
-    pub fn poke(&mut self, pattern: &[f32], amplitude: f32) -> Result<()> {
-        let shape = poked(&self.limits, pattern, amplitude);
-        self.limits
-            .admit(&shape)
-            .map_err(|error| error.about(format!("a poke of {amplitude} breaks the limits")))?;
-        self.go_to(&shape)
-    }
-
-    /// Ramps as [`poke`](Self::poke) does, to a shape that is known to be allowed.
-    pub(super) fn go_to(&mut self, shape: &[f32]) -> Result<()> {
+    /// Ramps to a shape that is known to be allowed. The last command has just been sent when it returns.
+    fn go_to(&mut self, shape: &[f32]) -> Result<()> {
         let (limits, mut next) = (self.limits.clone(), shape.to_vec());
         self.step_until(shape, |guard| {
             next.copy_from_slice(guard.sent());
@@ -143,19 +96,21 @@ impl<'a> Probe<'a> {
         }
         Ok(())
     }
+}
 
-    /// Pokes the mirror unless it is already in that shape, and returns the mean slopes over `frames`
-    /// frames.
-    fn slopes_at(
-        &mut self,
-        meter: &mut Meter,
-        pattern: &[f32],
-        amplitude: f32,
-        frames: usize,
-    ) -> Result<Vec<f32>> {
-        let is_there = self.guard.sent() == poked(&self.limits, pattern, amplitude);
+impl Poker for Probe<'_> {
+    fn limits(&self) -> Arc<Limits> {
+        self.limits.clone()
+    }
+
+    fn settle_frames(&mut self) -> &mut u64 {
+        &mut self.settle_frames
+    }
+
+    fn slopes_at(&mut self, meter: &mut Meter, shape: &[f32], frames: usize) -> Result<Vec<f32>> {
+        let is_there = self.guard.sent() == shape;
         if !is_there {
-            self.poke(pattern, amplitude)?;
+            self.go_to(shape)?;
             self.settle()?;
         }
         let mut sums = vec![0.0; meter.slopes.len()];
@@ -168,21 +123,47 @@ impl<'a> Probe<'a> {
         Ok(sums.into_iter().map(|sum| sum / frames as f32).collect())
     }
 
-    /// Measures the response to a pattern. The order is push, pull, pull, push and so on, so that a steady
-    /// drift cancels.
-    pub fn push_pull(
+    fn frames_at_flat(&mut self, pause_frames: usize, frames: usize) -> Result<Vec<Vec<f32>>> {
+        if self.guard.sent() != self.limits.flat {
+            self.flatten()?;
+        }
+        (0..pause_frames).try_for_each(|_| self.look().map(drop))?;
+        (0..frames)
+            .map(|_| self.look().map(|_| self.viewer.counts().map(|count| count as f32).collect()))
+            .collect()
+    }
+
+    fn step_between(
         &mut self,
         meter: &mut Meter,
-        pattern: &[f32],
-        amplitude: f32,
-        effort: Effort,
-    ) -> Result<Response> {
-        let mut repeats = Moments::new(meter.slopes.len());
-        for amplitude in [amplitude, -amplitude].into_iter().cycle().take(effort.repeats) {
-            let first = self.slopes_at(meter, pattern, amplitude, effort.frames)?;
-            let second = self.slopes_at(meter, pattern, -amplitude, effort.frames)?;
-            repeats.add(first.iter().zip(second).map(|(first, second)| (first - second) / (2.0 * amplitude)));
+        shapes: &[Vec<f32>; 2],
+        [hold, cycles]: [usize; 2],
+        report: ProgressReport,
+    ) -> Result<(Steps, f64)> {
+        let (mut steps, mut buffered) = (Steps::new(hold, meter.slopes.len()), Vec::new());
+        self.go_to(&shapes[0])?;
+        let first = self.look()?;
+        while self.look()?.id.wrapping_sub(first.id) < hold as u64 / 2 {}
+        let mut seen = first;
+        for step in 0..2 * cycles {
+            let is_up = step % 2 == 0;
+            // Two frames are taken, because the first may have been waiting. The second is fresh.
+            let origin = self.look().and_then(|_| self.look())?.id;
+            self.go_to(&shapes[usize::from(is_up)])?;
+            let mut after = 0;
+            while after + 1 < hold {
+                seen = self.look()?;
+                after = seen.id.wrapping_sub(origin).min(hold as u64) as usize;
+                buffered.push((after, self.viewer.pixels().to_vec()));
+                if after + 1 >= hold || buffered.len() * self.viewer.pixels().len() >= BUFFERED_BYTES {
+                    for (after, pixels) in buffered.drain(..) {
+                        steps.add(is_up, after, meter.measure(&pixels)?);
+                    }
+                }
+            }
+            report(step as u64 + 1, 2 * cycles as u64);
         }
-        Ok(Response::of(&repeats))
+        let period_us = (seen.taken_ns - first.taken_ns) as f64 / 1e3 / seen.id.wrapping_sub(first.id) as f64;
+        Ok((steps, period_us))
     }
 }

@@ -14,21 +14,26 @@ const MOST_BAD_SHARE: f64 = 0.1;
 const LEAST_CONTRAST: f32 = 6.0;
 /// A reference may be this many times as noisy as the one that it replaces.
 const MOST_NOISE_RATIO: f64 = 8.0;
-/// Slopes that move by less than this, in their own unit, do no harm, however quiet they have been before.
+/// Slopes that move by less than this share of a large slope do no harm, however quiet they have been before.
 const HARMLESS_NOISE: f64 = 0.01;
 /// The halves of a measurement may differ by this many times what independent noise would give.
 const MOST_WANDER_RATIO: f64 = 3.0;
+
+/// Halves that differ by more than this share of a large slope make no reference.
+const MOST_WANDER: f64 = 0.05;
 
 pub struct Reference {
     /// The mean of each frame's slopes, as a loop sees them. That differs from the slopes of the mean frame.
     pub slopes: Vec<f32>,
     noise: Vec<f32>,
-    /// Half the rms difference between the means of the first and the second half of the frames.
+    /// Half the rms difference between the means of the first and the second half of the frames, without tilt.
     wander: f64,
     flux: Vec<f32>,
     /// For each site, the share of frames in which it had light.
     lit: Vec<f32>,
     image: MeanFrame,
+    /// Whether much wander draws only a warning.
+    pub may_wander: bool,
 }
 
 impl Reference {
@@ -50,7 +55,11 @@ impl Reference {
             report(frame as u64, frames as u64);
         }
         let (mut means, lit) = (slopes.means(), lit.means());
-        let changes: Vec<_> = first_half.iter().zip(&means).map(|(half, all)| half - all).collect();
+        let mut changes: Vec<_> = first_half.iter().zip(&means).map(|(half, all)| half - all).collect();
+        for along_axis in changes.chunks_mut(sites) {
+            let tilt = along_axis.iter().sum::<f32>() / sites as f32;
+            along_axis.iter_mut().for_each(|change| *change -= tilt);
+        }
         // A window without light reads zero, which says nothing of where its spot is.
         if plan.sensor().geometry.kind() == SensorKind::ShackHartmann {
             means
@@ -66,7 +75,29 @@ impl Reference {
             flux: flux.means(),
             lit,
             image: MeanFrame::new(format, &pixels),
+            may_wander: false,
         })
+    }
+
+    /// The rms by which these slopes differ from others in the lit sites, but for a common tilt.
+    pub fn distance_from(&self, other: &[f32]) -> f64 {
+        let sites = self.lit.len();
+        let centred = |(now, then): (&[f32], &[f32])| {
+            let changes = (0..sites).filter(|&site| self.lit[site] > 0.5).map(|site| now[site] - then[site]);
+            let tilt = changes.clone().sum::<f32>() / changes.clone().count() as f32;
+            changes.map(|change| change - tilt).collect::<Vec<_>>()
+        };
+        rms(&self.slopes.chunks(sites).zip(other.chunks(sites)).flat_map(centred).collect::<Vec<_>>())
+    }
+
+    /// The rms error that noise leaves in the mean slopes.
+    pub fn uncertainty(&self) -> f64 {
+        rms(&self.noise) / (self.image.frames as f64).sqrt()
+    }
+
+    /// The flux of a typical site.
+    pub fn flux(&self) -> f64 {
+        median(self.flux.iter().copied()).into()
     }
 
     /// Whether the frames show more than their own noise.
@@ -91,10 +122,10 @@ impl Reference {
     }
 
     /// Judges the steadiness of the slopes, whose noise in one frame is `noise`.
-    fn judge_steadiness(&self, noise: f64, earlier_noise: Option<f64>, outcome: &mut Outcome) {
+    fn judge_steadiness(&self, [noise, scale]: [f64; 2], earlier_noise: Option<f64>, outcome: &mut Outcome) {
         if let Some(earlier) = earlier_noise {
             outcome.require(
-                noise <= HARMLESS_NOISE.max(MOST_NOISE_RATIO * earlier),
+                noise <= (HARMLESS_NOISE * scale).max(MOST_NOISE_RATIO * earlier),
                 format!(
                     "the slopes move by {} rms, and those of the reference in force moved by {}: take turbulence and \
                      vibration out of the beam, or brighten the source. If it must be so, move reference.fits away first",
@@ -104,12 +135,22 @@ impl Reference {
             );
         }
         outcome.figure("wander", self.wander);
-        if self.wander > HARMLESS_NOISE.max(MOST_WANDER_RATIO * noise / (self.image.frames as f64).sqrt()) {
+        if self.wander
+            > (HARMLESS_NOISE * scale).max(MOST_WANDER_RATIO * noise / (self.image.frames as f64).sqrt())
+        {
             let wander = significant(self.wander, 2);
             outcome.line("wander", format!("{wander} rms between the halves of the measurement"));
-            tracing::warn!(
+            let doubt = format!(
                 "the slopes wander, as in turbulence or a drift, so the reference is uncertain by {wander} rms or more"
             );
+            if self.wander > MOST_WANDER * scale && !self.may_wander {
+                outcome
+                    .faults
+                    .push(doubt + ": take the turbulence out of the beam, or average far more --frames");
+            } else {
+                tracing::warn!("{doubt}");
+                outcome.notes.push(doubt);
+            }
         }
     }
 
@@ -154,8 +195,12 @@ impl Reference {
                 "{astray} spots are far from the middle of their windows: run `strehl calibrate spots` again"
             ),
         );
-        self.judge_steadiness(noise, earlier_noise, &mut outcome);
-        if self.image.saturated() > 0.0 {
+        self.judge_steadiness([noise, plan.sensor().slope_scale()], earlier_noise, &mut outcome);
+        let saturated = self.image.saturated() * geometry.format.pixels() as f64;
+        // A spot whose top is cut off still moves with the wavefront, but a pupil's pixel says nothing any more.
+        if geometry.kind() != SensorKind::ShackHartmann && saturated > most {
+            outcome.faults.push(format!("{saturated:.0} pixels are saturated: dim the source"));
+        } else if saturated > 0.0 {
             outcome.notes.push("some pixels are saturated, which biases their slopes: dim the source".into());
         }
         outcome.picture.columns(|picture| {

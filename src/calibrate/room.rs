@@ -1,6 +1,6 @@
 //! Finds how large a poke the mirror's limits allow. Nothing here sends anything to the mirror.
 
-use super::probe::poked;
+use super::poker::poked;
 use crate::error::{Error, Result};
 use crate::pipeline::{Limits, UNLIMITED};
 

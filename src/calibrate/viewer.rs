@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use strehl_hw::{Arrival, Camera, FrameFormat, PixelType, Progress, clock};
 
-use super::statistics::Moments;
+use super::statistics::{Moments, median};
 use crate::engine::{Wait, reference};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::realtime::Guard;
@@ -32,6 +32,8 @@ pub struct MeanFrame {
     pub mean: Vec<f32>,
     /// The standard deviations, which are zero if there was only one frame.
     pub noise: Vec<f32>,
+    /// The last of the frames, if it was kept.
+    pub last: Vec<f32>,
 }
 
 /// Takes frames from a camera that has been started.
@@ -126,16 +128,26 @@ impl<'a> Viewer<'a> {
             moments.add(self.counts());
             report(frame as u64, frames as u64);
         }
-        Ok(MeanFrame::new(self.format(), &moments))
+        Ok(MeanFrame {
+            last: self.counts().map(|count| count as f32).collect(),
+            ..MeanFrame::new(self.format(), &moments)
+        })
     }
 }
 
 impl MeanFrame {
     pub fn new(format: FrameFormat, moments: &Moments) -> Self {
-        Self { format, frames: moments.count(), mean: moments.means(), noise: moments.deviations() }
+        Self {
+            format,
+            frames: moments.count(),
+            mean: moments.means(),
+            noise: moments.deviations(),
+            last: Vec::new(),
+        }
     }
 
-    /// Returns the fraction of the pixels that were nearly always at the largest value of their type.
+    /// Returns the fraction of the pixels that were nearly always at the largest value of their type, or that stood still at the
+    /// top of a noisy frame, as those of a camera with fewer bits do.
     pub fn saturated(&self) -> f64 {
         let top = match self.format.pixel {
             PixelType::U8 => u8::MAX.into(),
@@ -143,6 +155,11 @@ impl MeanFrame {
             PixelType::I16 => i16::MAX.into(),
             PixelType::F32 => f32::INFINITY,
         };
-        self.mean.iter().filter(|&&mean| mean >= 0.999 * top).count() as f64 / self.mean.len() as f64
+        let (brightest, is_noisy) =
+            (self.mean.iter().copied().fold(0.0, f32::max), median(self.noise.iter().copied()) > 0.0);
+        let is_saturated = |&(&mean, &noise): &(&f32, &f32)| {
+            mean >= 0.999 * top || is_noisy && mean == brightest && noise == 0.0
+        };
+        self.mean.iter().zip(&self.noise).filter(is_saturated).count() as f64 / self.mean.len() as f64
     }
 }

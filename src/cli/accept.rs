@@ -88,7 +88,7 @@ impl Accept {
         let pace =
             if self.rig.preset.is_some() && config.sim.fault.is_none() { Pace::Filmed } else { Pace::Clock };
         let (rig, stop) = signals::open_rig(config, |config| {
-            OpenRig::open(config, stated.folder.as_deref(), pace, drivers, &mut terminal.progress("poking"))
+            OpenRig::open(config, pace, drivers, &mut terminal.progress("poking"))
         })?;
 
         let read_only = self.console.is_some();

@@ -26,6 +26,9 @@ pub struct Analyze {
     /// How many threads to use; one for each core by default. The results are the same with any number
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
+    /// Give the recordings' rigs a fact that they lack, as in --set optics.diameter_m=1.5. It can be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
 }
 
 fn window(text: &str) -> Result<usize, String> {
@@ -38,7 +41,8 @@ impl Analyze {
         analysis::check_out(&self.out)?;
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let (threads, interrupted) = (self.threads.map_or_else(cores, usize::from), signals::stop_flag()?);
-        let options = AnalysisOptions { window: self.window, threads, interrupted: &interrupted };
+        let options =
+            AnalysisOptions { window: self.window, threads, settings: &self.set, interrupted: &interrupted };
         let found = analysis::analyze(&self.recordings, &options, &mut terminal.progress("analysing"))?;
         found.failures.iter().for_each(|failure| terminal.error(&failure.error));
         if found.recordings == 0 {
@@ -89,5 +93,6 @@ fn describe_group(Group { rig, figures, .. }: &Group) -> impl Iterator<Item = (&
         ),
         ("latency", figures.latency_us.map(|latency| latency.to_string())),
     ];
-    rest.into_iter().chain(vibration).filter_map(|(label, text)| Some((label, text?)))
+    let known = rest.into_iter().chain(vibration).filter_map(|(label, text)| Some((label, text?)));
+    known.chain(figures.open_line(rig)).chain(figures.estimate.iter().flat_map(|estimate| estimate.lines()))
 }

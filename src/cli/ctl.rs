@@ -1,14 +1,17 @@
 //! `strehl ctl`
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Subcommand, ValueEnum};
 use serde_json::json;
+use strehl_sim::Light;
 
+use super::options::{duration, word};
 use super::{Exit, Terminal, run};
 use crate::config::{Settings, full_key, key, parse_value, split_setting};
-use crate::error::{Result, ensure};
-use crate::rig::{Answer, LoopLink, Request};
+use crate::error::{Error, Result, ensure};
+use crate::rig::{Answer, LoopLink, ModeMix, Request, Saved};
 use crate::server::Client;
 
 /// Operate a running loop. A change is answered with the first frame that it applies to
@@ -75,6 +78,55 @@ enum CtlCommand {
         #[arg(allow_negative_numbers = true)]
         amplitude: f32,
     },
+    /// Push the mirror into modes, in nm rms, in place of any other disturbance
+    #[command(after_help = "Example:\n  strehl ctl poke-modes focus=100")]
+    PokeModes(ModeFlags),
+    /// Have the closed loop hold modes on the mirror, in nm rms, against an error that the sensor does not see
+    #[command(
+        after_help = "Examples:\n  strehl ctl offset focus=40 astigmatism-0=-25\n  strehl ctl offset --add 11=10\n  strehl ctl offset --clear"
+    )]
+    Offset {
+        #[command(flatten)]
+        modes: ModeFlags,
+        /// Add to the offset that is in force, in place of replacing it
+        #[arg(long)]
+        add: bool,
+        /// Make the offset zero
+        #[arg(long, conflicts_with_all = ["add", "amounts"])]
+        clear: bool,
+    },
+    /// Move the windows or the pupils after an image that has moved. The matrices stay as they are
+    #[command(after_help = "Example:\n  strehl ctl move 2 -0.5", allow_negative_numbers = true)]
+    Move {
+        /// Pixels towards +x
+        dx: f64,
+        /// Pixels towards +y
+        dy: f64,
+    },
+    /// Make the mirror's mean shape its flat, without moving it
+    #[command(after_help = "Example:\n  strehl ctl adopt-flat --over 10s")]
+    AdoptFlat {
+        /// The time to average over
+        #[arg(long, value_name = "TIME", value_parser = duration, default_value = "1s")]
+        over: Duration,
+    },
+    /// Keep the live values in the calibration folder, for the next run. `calibrate undo` takes that back
+    #[command(after_help = "Example:\n  strehl ctl save")]
+    Save,
+    /// Take up the live values that an earlier run did not save
+    #[command(after_help = "Example:\n  strehl ctl restore")]
+    Restore {
+        /// The folder that the run named as it ended [default: the last run's]
+        #[arg(value_name = "DIR")]
+        folder: Option<PathBuf>,
+    },
+    /// Switch a simulated bench's light
+    #[command(after_help = "Example:\n  strehl ctl light off")]
+    Light {
+        /// off, flat, lamp or star
+        #[arg(value_parser = word::<Light>)]
+        light: Light,
+    },
     /// Add the shapes of a file of [frames, actuators] to the command, one in each frame
     #[command(after_help = "Example:\n  strehl ctl play shapes.fits --repeat")]
     Play {
@@ -125,6 +177,37 @@ enum LoadedArray {
     Matrix,
 }
 
+#[derive(clap::Args)]
+struct ModeFlags {
+    /// A Zernike mode by Noll's number or by its name, such as tip, focus or coma-x, and its amount
+    #[arg(value_name = "MODE=AMOUNT")]
+    amounts: Vec<String>,
+    /// Take the modes from this file of [modes, actuators], numbered from 0
+    #[arg(long, value_name = "FILE")]
+    modes: Option<PathBuf>,
+    /// The amounts are in the mirror's own units
+    #[arg(long)]
+    raw: bool,
+}
+
+impl ModeFlags {
+    fn into_mix(self) -> Result<ModeMix> {
+        ensure!(!self.amounts.is_empty(), "no mode is given"; "write MODE=AMOUNT, as in focus=50");
+        self.amounts.iter().try_fold(
+            ModeMix { amounts: Vec::new(), file: self.modes, raw: self.raw },
+            |mix, word| {
+                let parsed = word
+                    .split_once('=')
+                    .and_then(|(name, amount)| Some((name.trim(), amount.trim().parse().ok()?)));
+                let (name, amount) = parsed.ok_or_else(|| {
+                    Error::new(format!("{word:?} is not MODE=AMOUNT")).help("write it as in focus=50")
+                })?;
+                mix.with_named(name, amount)
+            },
+        )
+    }
+}
+
 /// Reads `KEY=VALUE...`, or one `KEY VALUE`.
 fn settings(words: &[String]) -> Result<Settings> {
     let pairs = match words {
@@ -158,7 +241,16 @@ fn print(answer: &Answer, terminal: &Terminal) -> Result<()> {
     if let Some(warning) = &answer.warning {
         tracing::warn!("{warning}");
     }
-    terminal.result(answer, format!("done at frame {}; the loop is {}", answer.frame, answer.state))?;
+    let text = match &answer.saved {
+        Some(saved) if saved.keys.is_empty() => {
+            "there is nothing to save: the next run starts as this one is".into()
+        }
+        Some(Saved { folder, revision, keys }) => {
+            format!("saved {} as revision {revision} of {folder}", keys.join(", "))
+        }
+        None => format!("done at frame {}; the loop is {}", answer.frame, answer.state),
+    };
+    terminal.result(answer, text)?;
     answer.check_recording()
 }
 
@@ -189,6 +281,20 @@ impl Ctl {
             CtlCommand::Set { settings: words } => change(Request::Set(settings(&words)?)),
             CtlCommand::Load { what, file, transpose } => change(Request::Set(load(what, file, transpose)?)),
             CtlCommand::Poke { actuator, amplitude } => change(Request::Poke { actuator, amplitude }),
+            CtlCommand::PokeModes(modes) => change(Request::PokeModes(modes.into_mix()?)),
+            CtlCommand::Offset { clear: true, .. } => {
+                change(Request::OffsetModes { modes: ModeMix::zernike(), add: false })
+            }
+            CtlCommand::Offset { modes, add, .. } => {
+                change(Request::OffsetModes { modes: modes.into_mix()?, add })
+            }
+            CtlCommand::Move { dx, dy } => change(Request::MoveSites { shift_px: [dx, dy] }),
+            CtlCommand::AdoptFlat { over } => change(Request::AdoptFlat { over }),
+            CtlCommand::Save => change(Request::Save),
+            CtlCommand::Restore { folder } => change(Request::Restore { folder }),
+            CtlCommand::Light { light } => {
+                terminal.result(&json!({ "before": client()?.set_light(light)? }), "done")
+            }
             CtlCommand::Play { file: Some(file), repeat, .. } => change(Request::PlayFile { file, repeat }),
             CtlCommand::Play { file: None, .. } => change(Request::StopPlaying),
             CtlCommand::Record { out: Some(folder), no_pixels, last, .. } => {

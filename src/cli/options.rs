@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
+use serde::de::DeserializeOwned;
 
 use crate::config::{Config, Origin, Preset, Rig, Settings};
 use crate::error::{Error, Result};
@@ -107,4 +108,9 @@ pub fn preset() -> impl TypedValueParser<Value = Preset> {
     };
     let names = Preset::ALL.map(|preset| PossibleValue::new(preset.name()).help(help(preset)));
     PossibleValuesParser::new(names).try_map(|name| name.parse::<Preset>())
+}
+
+/// Parses a flag's value, which is one of the words that the rig's key of the same name takes.
+pub fn word<T: DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
+    serde_json::from_value(text.into())
 }

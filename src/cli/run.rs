@@ -13,7 +13,7 @@ use super::{Exit, Terminal, signals};
 
 use crate::error::Result;
 use crate::realtime::Mode;
-use crate::rig::{Drivers, OpenRig, Pace, Session, SessionOptions, Status, Summary};
+use crate::rig::{Drivers, OpenRig, Pace, Resuming, Session, SessionOptions, Status, Summary};
 use crate::server::Listener;
 use crate::telemetry::Recorder;
 
@@ -66,7 +66,7 @@ impl RunCommand {
         let rate_hz = config.r#loop.rate_hz;
         let pace = if self.lockstep { Pace::Lockstep } else { Pace::Clock };
         let (rig, stop) = signals::open_rig(config, |config| {
-            OpenRig::open(config, stated.folder.as_deref(), pace, drivers, &mut terminal.progress("poking"))
+            OpenRig::open(config, pace, drivers, &mut terminal.progress("poking"))
         })?;
         let seeded_matrix = rig.seeded_matrix;
         if seeded_matrix {
@@ -83,6 +83,7 @@ impl RunCommand {
             duration: self.duration,
             closed: self.closed,
             record: self.record,
+            rig: Some(stated),
             stop,
             ..Default::default()
         };
@@ -94,9 +95,11 @@ impl RunCommand {
             tracing::info!("console: {}", server.link);
         }
 
-        let mut line = terminal.status_line();
-        let summary = session.run(|_| (), |handle| line.show(|| status_line(&handle.status())))?;
+        let (mut line, handle) = (terminal.status_line(), session.handle.clone());
+        let summary = session.run(|_| (), |handle| line.show(|| status_line(&handle.status())));
         drop(line);
+        handle.set_unsaved_aside();
+        let summary = summary?;
         if let Some(reached) =
             summary.status.rate_hz.filter(|&reached| !self.lockstep && reached < 0.9 * rate_hz)
         {
@@ -166,6 +169,17 @@ pub fn describe(status: &Status) -> String {
             },
         ),
     ];
+    let resuming = status.resuming.map(|resuming| match resuming {
+        Resuming::Waiting => "it waits for the light",
+        Resuming::Ramping => "its gain is being ramped in",
+        Resuming::GivenUp => "it has given up",
+    });
+    if resuming.is_some() || status.resumptions > 0 {
+        let now = resuming.map_or(String::new(), |words| format!("; {words}"));
+        lines.push(("resumed", format!("{} times by itself{now}", status.resumptions)));
+    }
+    let gain = status.camera_gain.map_or(String::new(), |gain| format!(", at a gain of {gain}"));
+    lines.extend(status.exposure_us.map(|exposure_us| ("exposure", format!("{exposure_us} µs{gain}"))));
     if status.takeovers > 0 {
         lines.push(("takeovers", format!("{}, each from a thread that had stalled", status.takeovers)));
     }
@@ -186,6 +200,7 @@ pub fn describe(status: &Status) -> String {
             .strehl
             .map(|strehl| ("Strehl", format!("{:.3} open, {:.3} closed", strehl.open, strehl.closed))),
     );
+    lines.extend(status.estimate.iter().flat_map(|estimate| estimate.lines()));
     lines.extend(status.recording.iter().map(|recording| {
         let ending = recording
             .error

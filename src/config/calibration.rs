@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{KEYS, key};
+use super::{KEYS, Key, Liveness, key};
 use crate::error::{About, Result, ensure};
 use crate::formats::read_versioned;
 
@@ -35,6 +35,10 @@ pub enum Step {
     Invert,
     /// Gives each mode of a closed loop its best gain.
     Tune,
+    /// Keeps a running loop's live values. [`Request::Save`](crate::Request::Save) takes this step.
+    Save,
+    /// Says what has changed since the calibration, and keeps nothing.
+    Check,
 }
 
 impl fmt::Display for Step {
@@ -56,6 +60,21 @@ pub struct Entry {
     /// The same for files that the user had taken out of the folder. One that is put back is used again.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub removed: BTreeMap<String, String>,
+}
+
+impl Entry {
+    /// The keys that it gives a value or a file.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.settings.keys().map(String::as_str).chain(self.files.keys().filter_map(|name| key_of_file(name)))
+    }
+
+    /// Drops its value or its file for each key that `is_dropped`.
+    pub fn drop_keys(&mut self, is_dropped: impl Fn(&str) -> bool) {
+        self.settings.retain(|key, _| !is_dropped(key));
+        for files in [&mut self.files, &mut self.removed] {
+            files.retain(|name, _| !key_of_file(name).is_some_and(&is_dropped));
+        }
+    }
 }
 
 /// One revision of a folder.
@@ -94,7 +113,7 @@ pub fn checksum(path: &Path) -> Result<String> {
 
 /// The key that a file of the folder stands for.
 pub fn key_of_file(name: &str) -> Option<&'static str> {
-    KEYS.iter().find(|key| key.calibration_file == Some(name)).map(|key| key.name)
+    KEYS.iter().find(|key| key.calibration_file == Some(name) || key.saved_file == name).map(|key| key.name)
 }
 
 impl Calibration {
@@ -117,10 +136,14 @@ impl Calibration {
             for name in calibration.names() {
                 ensure!(Path::new(name).file_name() == Some(name.as_ref()), "{name:?} is not a file's name");
             }
-            for key in calibration.steps.values().flat_map(|entry| entry.settings.keys()) {
-                let is_measured =
-                    ["pixels.", "sensor.", "control.", key::mirror::dead.name, key::mirror::slaves.name];
-                ensure!(is_measured.iter().any(|start| key.starts_with(start)), "no step sets {key}");
+            for (&step, entry) in &calibration.steps {
+                for key in entry.settings.keys() {
+                    let measured =
+                        ["pixels.", "sensor.", "control.", key::mirror::dead.name, key::mirror::slaves.name];
+                    let is_live = Key::named(key).is_some_and(|key| key.live != Liveness::Fixed);
+                    let is_measured = measured.iter().any(|start| key.starts_with(start));
+                    ensure!(is_measured || is_live && step == Step::Save, "no step sets {key}");
+                }
             }
             Ok(Some(calibration))
         };
@@ -195,6 +218,22 @@ impl Calibration {
             plain.exists().then(is_kept).map(|is_kept| if is_kept { kept } else { plain })
         };
         self.names().filter_map(|name| Some((name.into(), place(name)?))).collect()
+    }
+
+    /// The values that the steps' figures give to keys: the delay that was measured last, and the mean optical gain.
+    pub fn measured_values(&self) -> impl Iterator<Item = (&'static str, toml::Value)> {
+        let figure =
+            |step, name| Some((self.steps.get(&step)?.figures.get(name)?.as_f64()?, &self.steps[&step].made));
+        let delays = [Step::Latency, Step::Tune].into_iter().filter_map(|step| figure(step, "delay_frames"));
+        let found = [
+            (key::calibration::delay_frames, delays.max_by_key(|&(_, made)| made)),
+            (key::calibration::optical_gain, figure(Step::Tune, "mean_optical_gain")),
+        ];
+        let within_range = |(key, found): (&'static Key, Option<(f64, _)>)| {
+            let range = key.range.as_ref()?;
+            Some((key.name, found?.0.clamp(*range.start(), *range.end()).into()))
+        };
+        found.map(within_range).into_iter().flatten()
     }
 
     /// The commands that would renew the stale steps, in words.

@@ -22,6 +22,8 @@ pub struct Key {
     pub drivers: &'static [&'static str],
     /// The file of a calibration folder that stands in for it.
     pub calibration_file: Option<&'static str>,
+    /// The file of a calibration folder in which `ctl save` keeps its array.
+    pub saved_file: &'static str,
     /// The key says how another key's file is laid out. A recording, which saves plain arrays, leaves it unset.
     pub is_layout: bool,
     read: fn(&Config) -> &dyn Field,
@@ -42,6 +44,10 @@ pub enum Shape {
     StoredSlopes,
     /// `[actuators, slopes]`.
     Matrix,
+    /// `[slopes, actuators]`.
+    Interaction,
+    /// `[modes, actuators]`.
+    Modes,
     Actuators,
     /// `[actuators, 2]`.
     Positions,
@@ -70,11 +76,19 @@ pub enum PlanPart {
     Matrix,
     Law,
     Limits,
+    Sites,
+    FluxFloor,
+    Interaction,
+    Modes,
+    /// No part: the camera's driver takes the key.
+    Camera,
+    /// No part: whatever needs the key reads it from the rig.
+    None,
 }
 
 impl Key {
     pub(super) const fn new(
-        name: &'static str,
+        [name, saved_file]: [&'static str; 2],
         read: fn(&Config) -> &dyn Field,
         write: fn(&mut Config) -> &mut dyn Field,
     ) -> Self {
@@ -86,6 +100,7 @@ impl Key {
             live: Liveness::Fixed,
             drivers: &[],
             calibration_file: None,
+            saved_file,
             is_layout: false,
             read,
             write,
@@ -247,7 +262,10 @@ macro_rules! tables {
             pub mod $table {
                 use super::super::*;
                 $(pub const $key: &Key = &Key::new(
-                    concat!($table_name, ".", stringify!($key)),
+                    [
+                        concat!($table_name, ".", stringify!($key)),
+                        concat!("saved-", $table_name, ".", stringify!($key), ".fits"),
+                    ],
                     |config| &config.$table.$key,
                     |config| &mut config.$table.$key,
                 )$(.$fact($($value)?))*;)*

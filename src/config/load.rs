@@ -183,7 +183,10 @@ pub fn check_known(name: &str) -> Result<()> {
 /// A key of a table that has live keys may be given without its table. This adds the table.
 pub fn full_key(name: &str) -> &str {
     let in_table = |table| Key::named(&format!("{table}.{name}"));
-    ["pixels", "sensor", "control", "mirror"].into_iter().find_map(in_table).map_or(name, |key| key.name)
+    ["pixels", "sensor", "control", "mirror", "trip", "camera", "loop", "optics"]
+        .into_iter()
+        .find_map(in_table)
+        .map_or(name, |key| key.name)
 }
 
 fn unknown_key(key: &str, known: &[String]) -> Error {
@@ -197,6 +200,9 @@ fn unknown_key(key: &str, known: &[String]) -> Error {
             + 4.0 * strsim::normalized_damerau_levenshtein(&name(key), &name(other))
     };
     let nearest = known.iter().max_by(|a, b| nearness(a).total_cmp(&nearness(b))).map_or("", String::as_str);
+    // Of two keys with one name, a key without a table means the one that its short form stands for.
+    let short = Key::named(full_key(&name(nearest))).filter(|_| !key.contains('.'));
+    let nearest = short.map_or(nearest, |key| key.name);
     Error::new(format!("unknown key {key}")).help(format!("the nearest known key is {nearest}"))
 }
 

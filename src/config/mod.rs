@@ -7,10 +7,12 @@ mod gpu;
 mod keys;
 mod load;
 pub mod path_text;
+mod physical;
 mod preset;
 mod rig;
 mod schema;
 mod settings;
+pub mod template;
 mod values;
 mod windows;
 

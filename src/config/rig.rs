@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
@@ -26,6 +27,8 @@ pub struct Rig {
     /// `calibration.folder`, or else `calibration` beside the rig's file. It need not exist.
     pub(crate) folder: Option<PathBuf>,
     pub(crate) origin: Option<Origin>,
+    /// The rig as its file has it, before any setting.
+    written: Option<Arc<Rig>>,
 }
 
 impl Rig {
@@ -75,7 +78,8 @@ impl Rig {
                 keys.as_table().into_iter().flat_map(Table::keys).map(|key| format!("{section}.{key}")),
             );
         }
-        Self { config, given, folder: None, origin: Some(origin.clone()) }.with(&Settings::parse(settings)?)
+        let written = Self { config, given, folder: None, origin: Some(origin.clone()), written: None };
+        Self { written: Some(Arc::new(written.clone())), ..written }.with(&Settings::parse(settings)?)
     }
 }
 
@@ -90,6 +94,19 @@ impl Config {
 impl Rig {
     pub(crate) fn gives(&self, key: &str) -> bool {
         self.given.contains(key)
+    }
+
+    /// The rig that the next start has if it is given no settings, but the same calibration folder.
+    pub(crate) fn as_written(&self) -> Self {
+        Self { folder: self.folder.clone(), ..self.written.as_deref().unwrap_or(self).clone() }
+    }
+
+    /// Whether a setting has given the key another value than the rig's file does.
+    pub(crate) fn overrides(&self, key: &str) -> bool {
+        let differs = |written: &Self| {
+            written.gives(key) != self.gives(key) || written.get::<Value>(key) != self.get(key)
+        };
+        self.written.as_deref().is_some_and(differs)
     }
 
     /// The key, if any, with which the rig says where its sensor measures.
@@ -114,12 +131,26 @@ impl Rig {
         calibration: &Calibration,
         paths: &BTreeMap<String, PathBuf>,
     ) -> Result<Config> {
-        let settings = calibration.steps.values().flat_map(|entry| &entry.settings);
-        let mut values: Vec<_> = settings.map(|(key, value)| (key.as_str(), value.clone())).collect();
-        for (name, path) in paths {
-            values.extend(key_of_file(name).map(|key| (key, Value::from(path_text::encode(path)))));
+        self.completed_where(calibration, paths, |_| true)
+    }
+
+    /// Does what [`completed`](Self::completed) does, for only the keys that are `chosen`.
+    pub(crate) fn completed_where(
+        &self,
+        calibration: &Calibration,
+        paths: &BTreeMap<String, PathBuf>,
+        chosen: impl Fn(&str) -> bool,
+    ) -> Result<Config> {
+        let mut values: Vec<_> = calibration.measured_values().collect();
+        // The saved live values come last, and so stand above what was measured.
+        for entry in calibration.steps.values() {
+            values.extend(entry.settings.iter().map(|(key, value)| (key.as_str(), value.clone())));
+            for name in entry.files.keys().chain(entry.removed.keys()) {
+                let file = paths.get(name).map(|path| Value::from(path_text::encode(path)));
+                values.extend(key_of_file(name).zip(file));
+            }
         }
-        values.retain(|(key, _)| self.shadow(key).is_none());
+        values.retain(|(key, _)| chosen(key) && self.shadow(key).is_none());
         if values.iter().any(|(key, _)| *key == key::control::matrix.name) {
             // The rig's layout keys describe a file of its own.
             for (key, value) in plain_matrix_layout() {
@@ -158,7 +189,30 @@ impl Rig {
         let config = self.completed(&calibration, &paths).about(folder.display())?;
         tracing::info!("using revision {} of {}", calibration.revision, folder.display());
         self.tell_of_users_files(&calibration, folder, &paths);
+        self.tell_of_saved_values(&calibration);
         Ok(config)
+    }
+
+    /// Says which of `keys` the rig hides, in a sentence, if it hides any.
+    pub(crate) fn hiding_warning<'a>(&self, keys: impl Iterator<Item = &'a str>) -> Option<String> {
+        let hiding: Vec<_> = keys.filter_map(|key| self.shadow(key)).collect();
+        (!hiding.is_empty()).then(|| {
+            format!(
+                "the rig sets {}, which hides what was saved; remove that from the rig to use it",
+                hiding.join(", ")
+            )
+        })
+    }
+
+    fn tell_of_saved_values(&self, calibration: &Calibration) {
+        let Some(saved) = calibration.steps.get(&Step::Save) else { return };
+        let used: Vec<_> = saved.keys().filter(|key| self.shadow(key).is_none()).collect();
+        if !used.is_empty() {
+            tracing::info!("using the live values that were saved at {}: {}", saved.made, used.join(", "));
+        }
+        if let Some(warning) = self.hiding_warning(saved.keys()) {
+            tracing::warn!("{warning}");
+        }
     }
 
     /// Says what becomes of each file that the user has put into the folder under a step's name.

@@ -59,7 +59,7 @@ const FRACTION: RangeInclusive<f64> = 0.0..=1.0;
 
 tables! {
     [r#loop "loop"] LoopConfig {
-        rate_hz: f64 = 2000.0, range(0.1..=1e6);
+        rate_hz: f64 = 2000.0, range(0.1..=1e6), live(PlanPart::Camera);
         deadline_us: f64 = 500.0, range(0.001..=1e8);
         engine: EngineChoice = EngineChoice::Auto;
         core: Option<usize> = None;
@@ -94,7 +94,8 @@ tables! {
         device: Option<String> = None, drivers(&["aravis"]);
         region: Option<[u16; 4]> = None, drivers(&["aravis"]);
         pixel_format: Option<String> = None, drivers(&["aravis"]);
-        exposure_us: Option<f64> = None, range(POSITIVE), drivers(&["aravis"]);
+        exposure_us: Option<f64> = None, range(POSITIVE), drivers(&["aravis", "rust"]), live(PlanPart::Camera);
+        gain: Option<f64> = None, range(-1e6..=1e6), drivers(&["aravis", "rust"]), live(PlanPart::Camera);
         trigger: Option<String> = None, drivers(&["aravis"]);
         features: Option<toml::Value> = None, drivers(&["aravis"]);
     }
@@ -109,18 +110,21 @@ tables! {
     [sensor "sensor"] SensorConfig {
         kind: Option<SensorKind> = None;
         #[serde(with = "path_text")]
-        subapertures: Option<PathBuf> = None, shape(Shape::Sites), calibrated("subapertures.fits");
+        subapertures: Option<PathBuf> = None,
+            shape(Shape::Sites), live(PlanPart::Sites), calibrated("subapertures.fits");
         #[serde(with = "path_text")]
-        pupils: Option<PathBuf> = None, shape(Shape::Sites), calibrated("pupils.fits");
+        pupils: Option<PathBuf> = None, shape(Shape::Sites), live(PlanPart::Sites), calibrated("pupils.fits");
         sort_pupils: Option<bool> = None;
         mask: Option<Values> = None, shape(Shape::Frame);
         weights: Option<Values> = None, shape(Shape::Frame), fill(1.0);
         weight_fwhm_px: Option<f64> = None, range(0.5..=1e4);
         peak_fraction: Option<f64> = None, range(0.0..=0.99);
-        flux_floor: f64 = 0.0, range(0.0..=1e12);
+        flux_floor: f64 = 0.0, range(0.0..=1e12), live(PlanPart::FluxFloor);
         reference: Option<Values> = None,
             shape(Shape::Slopes), live(PlanPart::Reference), calibrated("reference.fits");
         offset: Option<Values> = None, shape(Shape::Slopes), live(PlanPart::Offset);
+        #[serde(with = "path_text")]
+        slope_mask: Option<PathBuf> = None, shape(Shape::StoredSlopes);
     }
 
     [control "control"] ControlConfig {
@@ -169,6 +173,14 @@ tables! {
         stroke: Option<f64> = None, range(POSITIVE), live(PlanPart::Limits);
         dead: Vec<usize> = Vec::new(), live(PlanPart::Limits);
         slaves: Vec<Slave> = Vec::new(), live(PlanPart::Limits);
+        metres_per_unit: Option<f64> = None, range(1e-15..=1.0), live(PlanPart::None);
+        coupling: Option<f64> = None, range(0.01..=0.8), live(PlanPart::None);
+    }
+
+    [optics "optics"] OpticsConfig {
+        diameter_m: Option<f64> = None, range(1e-4..=1e3), live(PlanPart::None);
+        wavelength_nm: Option<f64> = None, range(100.0..=1e5), live(PlanPart::None);
+        estimate: bool = true, live(PlanPart::None);
     }
 
     [milk "milk"] MilkConfig {
@@ -181,17 +193,20 @@ tables! {
 
     // A count of frames that is unset takes its default in a live loop, and is off in a replay.
     [trip "trip"] TripConfig {
-        action: TripAction = TripAction::Park;
-        dark_fraction: f64 = 0.5, range(FRACTION);
-        min_flux: f64 = 0.0, range(0.0..=1e12);
-        dark_frames: Option<u32> = None;
-        saturated_fraction: f64 = 0.1, range(FRACTION);
-        saturated_frames: Option<u32> = None;
-        divergence_ratio: f64 = 1.15, range(1.0..=1e6);
-        divergence_frames: Option<u32> = None;
-        missed_frames: Option<u32> = None, range(0.0..=1e6);
-        silence_frames: Option<u32> = None, range(2.0..=1e9);
-        engine_frames: Option<u32> = None, range(1.0..=1e9);
+        action: TripAction = TripAction::Park, live(PlanPart::None);
+        dark_fraction: f64 = 0.5, range(FRACTION), live(PlanPart::None);
+        min_flux: f64 = 0.0, range(0.0..=1e12), live(PlanPart::None);
+        dark_frames: Option<u32> = None, live(PlanPart::None);
+        saturated_fraction: f64 = 0.1, range(FRACTION), live(PlanPart::None);
+        saturated_frames: Option<u32> = None, live(PlanPart::None);
+        divergence_ratio: f64 = 1.15, range(1.0..=1e6), live(PlanPart::None);
+        divergence_frames: Option<u32> = None, live(PlanPart::None);
+        missed_frames: Option<u32> = None, range(0.0..=1e6), live(PlanPart::None);
+        silence_frames: Option<u32> = None, range(2.0..=1e9), live(PlanPart::None);
+        engine_frames: Option<u32> = None, range(1.0..=1e9), live(PlanPart::None);
+        resume_tries: u32 = 0, live(PlanPart::None);
+        resume_frames: u32 = 200, range(1.0..=1e9), live(PlanPart::None);
+        resume_ramp_frames: u32 = 200, range(1.0..=1e9), live(PlanPart::None);
     }
 
     [calibration "calibration"] CalibrationConfig {
@@ -199,6 +214,14 @@ tables! {
         folder: Option<PathBuf> = None;
         poke: f64 = 0.005, range(POSITIVE);
         cutoff: f64 = 0.03, range(1e-6..=1.0);
+        drift_px: f64 = 0.2, range(POSITIVE);
+        #[serde(with = "path_text")]
+        interaction: Option<PathBuf> = None,
+            shape(Shape::Interaction), live(PlanPart::Interaction), calibrated("interaction_matrix.fits");
+        #[serde(with = "path_text")]
+        modes: Option<PathBuf> = None, shape(Shape::Modes), live(PlanPart::Modes), calibrated("modes.fits");
+        delay_frames: Option<f64> = None, range(1.0..=200.0), live(PlanPart::None);
+        optical_gain: f64 = 1.0, range(0.01..=100.0), live(PlanPart::None);
     }
 
     [accept "accept"] AcceptConfig {
@@ -269,6 +292,11 @@ impl Key {
     /// The key that has this whole name.
     pub fn named(name: &str) -> Option<&'static Self> {
         KEYS.iter().copied().find(|key| key.name == name)
+    }
+
+    /// Whether its array holds only for one set of the sensor's sites.
+    pub fn depends_on_sites(&self) -> bool {
+        matches!(self.shape, Some(Shape::Sites | Shape::Slopes | Shape::Matrix | Shape::Interaction))
     }
 
     /// Whether the key can name a file that holds an array.

@@ -5,13 +5,13 @@ use std::path::Path;
 use serde::Serialize;
 use toml::Value;
 
-use super::{Config, full_key, parse_value, path_text, split_setting};
+use super::{Config, Key, full_key, parse_value, path_text, split_setting};
 use crate::error::{Error, Result, ensure};
 
 /// New values for some of a rig's keys, which are checked when they are used.
 ///
-/// A key is written in full, as in `control.gain`. One of `[pixels]`, `[sensor]`, `[control]` or `[mirror]` may
-/// leave its table out. Of two values for one key, the later counts.
+/// A key is written in full, as in `control.gain`. A live key may leave its table out, and `gain` is then
+/// the control law's. Of two values for one key, the later counts.
 ///
 /// ```
 /// let settings = strehl::Settings::new()
@@ -70,6 +70,10 @@ impl Settings {
     /// Adds a value as it is, under a key's whole name.
     pub(crate) fn push(&mut self, key: &str, value: Value) {
         self.values.push((key.into(), value));
+    }
+
+    pub(crate) fn names(&self, key: &Key) -> bool {
+        self.values.iter().any(|(name, _)| name == key.name)
     }
 
     /// The values of a live change. A number that is not finite is refused here, since JSON could not carry it.

@@ -169,6 +169,8 @@ fn the_manual_gives_each_keys_default_range_shape_and_liveness_as_the_table_does
             Shape::Slopes => "`[slopes]`",
             Shape::StoredSlopes => "like the stored slopes",
             Shape::Matrix => "`[actuators, slopes]`",
+            Shape::Interaction => "`[slopes, actuators]`",
+            Shape::Modes => "`[modes, actuators]`",
             Shape::Actuators => "`[actuators]`",
             Shape::Positions => "`[actuators, 2]`",
             Shape::Grid => "`[rows, columns]`",

@@ -52,3 +52,9 @@ impl<'de> Visitor<'de> for AnyForm {
         Vec::deserialize(de::value::SeqAccessDeserializer::new(list)).map(Values::List)
     }
 }
+
+impl Values {
+    pub fn list(values: &[f32]) -> Self {
+        Self::List(values.iter().copied().map(f64::from).collect())
+    }
+}

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use strehl_hw::{FrameFormat, Readout};
 
 use super::arrays::{load_rows, load_values, subject};
-use super::pupil_order;
+use super::{Stamp, pupil_order};
 
 use crate::config::{SensorConfig, SensorKind, key};
 use crate::error::{About, Error, Result, ensure};
@@ -36,6 +36,9 @@ pub struct Geometry {
     pub order: Vec<u32>,
     /// For each rank, how many rows must have landed. It never falls.
     pub rows_needed: Vec<u32>,
+    /// If the sites have been moved, the hash that they had in their first place. Whatever was measured there
+    /// still holds for them.
+    pub identity: Option<String>,
 }
 
 impl Geometry {
@@ -87,7 +90,7 @@ impl Geometry {
         let (rows_needed, order) = keys.into_iter().map(|(rows, _, site)| (rows, site)).unzip();
         let kind =
             if let Sites::Windows(_) = sites { SensorKind::ShackHartmann } else { SensorKind::Pyramid };
-        Ok(Self { format, kind, sites, order, rows_needed })
+        Ok(Self { format, kind, sites, order, rows_needed, identity: None })
     }
 
     /// Makes a geometry whose signal is the pixels at these indices.
@@ -176,7 +179,11 @@ impl Geometry {
         if let Sites::Pupils(points) = &mut sites {
             pupil_order::apply(points, format.width, sensor.sort_pupils, &subject);
         }
-        Self::new(format, readout, sites).about(subject)
+        let mut geometry = Self::new(format, readout, sites).about(&subject)?;
+        if let Some(path) = sensor.subapertures.as_ref().or(sensor.pupils.as_ref()) {
+            geometry.identity = Stamp::read(path).about(subject)?.identity_of(&geometry);
+        }
+        Ok(geometry)
     }
 
     fn load_sites(sensor: &SensorConfig) -> Result<Option<(Sites, String)>> {
@@ -217,6 +224,27 @@ impl Geometry {
     pub fn table(&self) -> &[[u32; 4]] {
         let (Sites::Windows(table) | Sites::Pupils(table)) = &self.sites;
         table
+    }
+
+    /// Each site's place in pixels: the centre of its window, or its point in a pyramid's first pupil.
+    pub fn site_places(&self) -> Vec<[f64; 2]> {
+        let width = self.format.width as u32;
+        let place = |&[a, b, c, d]: &[u32; 4]| match self.sites {
+            Sites::Windows(_) => {
+                [(a, c), (b, d)].map(|(from, side)| f64::from(from) + f64::from(side - 1) / 2.0)
+            }
+            Sites::Pupils(_) => [a % width, a / width].map(f64::from),
+        };
+        self.table().iter().map(place).collect()
+    }
+
+    /// The indices of the windows' pixels in the frame, window by window.
+    pub fn window_pixels(&self) -> impl Iterator<Item = usize> + Clone {
+        self.table().iter().flat_map(move |window| {
+            let [x, y, width, height] = window.map(|value| value as usize);
+            (y..y + height)
+                .flat_map(move |row| (x..x + width).map(move |column| row * self.format.width + column))
+        })
     }
 
     pub fn site_count(&self) -> usize {

@@ -81,6 +81,14 @@ impl Mask {
     }
 }
 
+/// Returns the indices of the slopes in a map of x beside y, or of x above y, that `sensor.slope_mask` keeps.
+pub(super) fn used_slopes(map @ [height, width]: [usize; 2], mask: Option<&Path>) -> Result<Vec<usize>> {
+    let read = |path| Mask::read(path).about(super::arrays::subject("sensor.slope_mask", path));
+    let order = if width > height { SlopeOrder::SideBySide } else { SlopeOrder::Blocks };
+    let layout = MatrixLayout { slope_order: Some(order), ..Default::default() };
+    Ok(layout.slope_axis(|name| format!("sensor.{name}"), &map, mask.map(read).transpose()?.as_ref())?.used)
+}
+
 fn without_unit_axes(shape: &[usize]) -> Vec<usize> {
     shape.iter().copied().filter(|&side| side != 1).collect()
 }
@@ -181,7 +189,7 @@ impl MatrixLayout<'_> {
         let fit = |actuators_first: bool| -> Result<Option<[StoredAxis; 2]>> {
             let (actuators, image) =
                 if actuators_first { (sides[0], &sides[1..]) } else { (sides[1], &sides[..1]) };
-            let slopes = self.slope_axis(role, image, mask)?;
+            let slopes = self.slope_axis(|name| role.setting(name), image, mask)?;
             let actuators = self.actuator_axis(actuators, sides.len() == 3);
             let fits = |axis: &StoredAxis, wanted: Option<usize>| {
                 wanted.is_none_or(|wanted| wanted == axis.used.len())
@@ -246,10 +254,15 @@ impl MatrixLayout<'_> {
 
     /// Finds which stored slopes are used, and in which order. `image` is the shape in which one actuator's
     /// slopes are stored.
-    fn slope_axis(&self, role: Role, image: &[usize], mask: Option<&Mask>) -> Result<StoredAxis> {
+    fn slope_axis(
+        &self,
+        setting: impl Fn(&str) -> String,
+        image: &[usize],
+        mask: Option<&Mask>,
+    ) -> Result<StoredAxis> {
         let stored = image.iter().product::<usize>();
         ensure!(stored <= MAX_STORED_SLOPES, "planes of {} are past the limits", shape_text(image));
-        let (order_setting, mask_setting) = (role.setting("slope_order"), role.setting("slope_mask"));
+        let (order_setting, mask_setting) = (setting("slope_order"), setting("slope_mask"));
         // A table's slopes may be a flattened image, whose shape only the mask has kept.
         let image = mask
             .filter(|mask| image.len() == 1 && mask.used.len() == stored)

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use strehl_hw::FrameFormat;
 
 use super::{
-    ActuatorMap, Estimator, Geometry, Law, Limits, Matrix, Plan, SensorPlan, Sites, Stamp, flush, load_values,
+    ActuatorMap, Estimator, Geometry, Law, Limits, Matrix, Measured, Plan, SensorPlan, Sites, Stamp, flush,
+    load_values, slope_map,
 };
-use crate::config::{Config, KEYS, Key, Liveness, PlanPart, Shape, Values, key};
+use crate::config::{Config, KEYS, Key, Liveness, PlanPart, SensorKind, Shape, Values, key};
 use crate::error::{About, Error, Result, ensure};
 
 /// What the devices can tell about a rig, where its configuration does not.
@@ -20,12 +21,26 @@ pub struct Supplied {
     pub seed: Option<u64>,
 }
 
+/// Arrays that a live change brings in memory, in place of the files of their keys.
+#[derive(Default)]
+pub struct StandIns {
+    /// The control matrix, as `[actuators, slopes]`.
+    pub matrix: Option<Vec<f32>>,
+    /// The table of the windows or the pupil points.
+    pub sites: Option<Vec<[u32; 4]>>,
+}
+
 /// The array that a key of a sensor stands for.
 fn sensor_array(key: &Key, config: &Config, geometry: &Geometry) -> Result<Arc<[f32]>> {
     let shape: &[usize] = match key.shape {
         Some(Shape::Frame) => &[geometry.format.height, geometry.format.width],
         _ => &[geometry.slopes()],
     };
+    if let (Some(Shape::Slopes), Some(Values::File(path))) = (key.shape, key.values(config))
+        && let Some(slopes) = slope_map::load(key, path, &config.sensor, geometry)?
+    {
+        return Ok(slopes.into());
+    }
     let unset = Values::Uniform(key.fill.into());
     Ok(load_values(key.name, key.values(config).unwrap_or(&unset), shape)?.into())
 }
@@ -61,8 +76,7 @@ fn admit_files(
     actuators: Option<usize>,
     chosen: impl Fn(&Key) -> bool,
 ) -> Result<()> {
-    let (rig, mut config) =
-        (Stamp { actuators, ..Stamp::of_sensor(geometry).measured_by(estimator) }, config.clone());
+    let (rig, mut config) = (Stamp { actuators, ..Stamp::of_estimator(geometry, estimator) }, config.clone());
     let (frames, wired) = (Stamp::of_frames(geometry.format), rig.clone().wired(&config.mirror, map));
     config.visit_files(|key, path| match key.shape.filter(|_| chosen(key)) {
         Some(Shape::Sites) => frames.admit(key.name, path),
@@ -87,9 +101,12 @@ fn stale_part(name: &str, changed: &[&str]) -> Result<PlanPart> {
         }
         _ => {
             let live = KEYS.iter().filter(|key| matches!(key.live, Liveness::Live(_)));
-            let live: Vec<_> = live.map(|key| key.name).collect();
+            let live: Vec<_> = live
+                .map(|key| key.name)
+                .filter(|name| !name.starts_with("trip.") && !name.starts_with("optics."))
+                .collect();
             Err(Error::new(format!("{name} cannot change while the loop runs"))
-                .help(format!("the keys that can are {}", live.join(", "))))
+                .help(format!("the keys that can are {}, and those of [trip] and [optics]", live.join(", "))))
         }
     }
 }
@@ -97,7 +114,7 @@ fn stale_part(name: &str, changed: &[&str]) -> Result<PlanPart> {
 /// The limits after a change of the keys `changed`. The other arrays keep the values that they have in `old`.
 fn revised_limits(old: &Limits, config: &Config, changed: &[&str]) -> Result<Limits> {
     let (mut mirror, is_kept) = (config.mirror.clone(), |key: &Key| !changed.contains(&key.name));
-    let list = |kept: &[f32]| Some(Values::List(kept.iter().map(|&value| value.into()).collect()));
+    let list = |kept: &[f32]| Some(Values::list(kept));
     for (key, values, kept) in [
         (key::mirror::flat, &mut mirror.flat, &old.flat),
         (key::mirror::min, &mut mirror.min, &old.min),
@@ -139,18 +156,34 @@ impl Plan {
             geometry: geometry.into(),
         };
         let limits = Limits::on_map(&config.mirror, map, matrix.actuators(), positions)?;
-        Ok(Self::single(sensor, matrix, law(config), limits.into()))
+        let mut plan = Self::single(sensor, matrix, law(config), limits.into());
+        // The loop runs without these, and a rig that has a matrix of its own may have outgrown its folder's.
+        let optional = |key| {
+            let read = plan.measured_array(key, config);
+            read.inspect_err(|error| tracing::warn!("{}, so it is not used", error.message))
+                .unwrap_or_default()
+        };
+        plan.measured = Measured {
+            interaction: optional(key::calibration::interaction),
+            modes: optional(key::calibration::modes),
+        };
+        Ok(plan)
+    }
+
+    /// Reads `calibration.interaction` or `calibration.modes`, if it is set.
+    fn measured_array(&self, key: &Key, config: &Config) -> Result<Option<Arc<[f32]>>> {
+        let (path, rows) = match key.shape {
+            Some(Shape::Interaction) => (&config.calibration.interaction, Some(self.slopes())),
+            _ => (&config.calibration.modes, None),
+        };
+        let read =
+            |path| Measured::read(key, path, &Stamp::of_plan(self, &config.mirror), rows, self.actuators());
+        path.as_deref().map(read).transpose()
     }
 
     /// Returns this plan with the keys `changed` read again from `config`. No other file is read again, since
-    /// it may have changed since it was checked. `new_matrix` is `[actuators, slopes]`, and is used in place
-    /// of the matrix's file.
-    pub fn revised(
-        &self,
-        config: &Config,
-        changed: &[&str],
-        mut new_matrix: Option<Vec<f32>>,
-    ) -> Result<Self> {
+    /// it may have changed since it was checked.
+    pub fn revised(&self, config: &Config, changed: &[&str], mut stand_ins: StandIns) -> Result<Self> {
         let (geometry, limits) = (&self.sensor().geometry, &self.mirror().limits);
         let (slopes, actuators, map) = (self.slopes(), Some(self.actuators()), limits.map.as_ref());
         let mut stale = Vec::new();
@@ -172,12 +205,27 @@ impl Plan {
                 PlanPart::Threshold => plan.sensor_mut().threshold = config.pixels.threshold as f32,
                 PlanPart::Reference => plan.sensor_mut().reference = array(key::sensor::reference)?,
                 PlanPart::Offset => plan.sensor_mut().offset = array(key::sensor::offset)?,
+                PlanPart::FluxFloor => plan.sensor_mut().flux_floor = flush(config.sensor.flux_floor as f32),
+                PlanPart::Sites => {
+                    let moved = match stand_ins.sites.take() {
+                        Some(table) => geometry.with_table(table, config.camera.readout)?,
+                        None => Geometry::load(&config.sensor, geometry.format, config.camera.readout, None)?,
+                    };
+                    *plan.sensor_mut() = plan.sensor().moved_to(moved)?;
+                }
+                PlanPart::Interaction => {
+                    plan.measured.interaction = self.measured_array(key::calibration::interaction, config)?
+                }
+                PlanPart::Modes => {
+                    plan.measured.modes = self.measured_array(key::calibration::modes, config)?
+                }
+                PlanPart::Camera | PlanPart::None => {}
                 PlanPart::Law => plan.law = law(config),
                 PlanPart::Limits => {
                     plan.mirror_mut().limits = revised_limits(limits, config, changed)?.into()
                 }
                 PlanPart::Matrix => {
-                    plan.matrix = match new_matrix.take() {
+                    plan.matrix = match stand_ins.matrix.take() {
                         Some(values) => self.matrix_like_ours(values)?.into(),
                         None => matrix(config, map, slopes, actuators, None)?,
                     }
@@ -196,11 +244,22 @@ impl Plan {
         Matrix::new(values, slopes, self.matrix.precision()).about("the matrix")
     }
 
+    /// The key of the sensor's table of sites. A sensor of raw pixels has none.
+    pub fn sites_key(&self) -> Option<&'static Key> {
+        match self.sensor().geometry.kind() {
+            SensorKind::ShackHartmann => Some(key::sensor::subapertures),
+            SensorKind::Pyramid => Some(key::sensor::pupils),
+            SensorKind::Pixels => None,
+        }
+    }
+
     /// The shape and the values of the array that a live key has put in force, if the key stands for one.
     /// A limit that is not set has none.
     pub fn array(&self, key: &Key, config: &Config) -> Option<(Vec<usize>, &[f32])> {
         let (sensor, limits) = (self.sensor(), &self.mirror().limits);
-        let arrays: [(&Key, Option<&[f32]>); 10] = [
+        let arrays: [(&Key, Option<&[f32]>); 12] = [
+            (key::calibration::interaction, self.measured.interaction.as_deref()),
+            (key::calibration::modes, self.measured.modes.as_deref()),
             (key::pixels::dark, Some(&sensor.dark)),
             (key::pixels::flat_field, Some(&sensor.flat_field)),
             (key::sensor::reference, Some(&sensor.reference)),
@@ -216,6 +275,7 @@ impl Plan {
         let shape = match key.shape? {
             Shape::Frame => vec![sensor.geometry.format.height, sensor.geometry.format.width],
             Shape::Matrix => vec![self.actuators(), self.slopes()],
+            Shape::Interaction | Shape::Modes => vec![values.len() / self.actuators(), self.actuators()],
             Shape::Positions => vec![self.actuators(), 2],
             _ => vec![values.len()],
         };

@@ -8,21 +8,30 @@ mod limits;
 mod load;
 mod map;
 mod matrix;
+mod measured;
+mod moving;
 mod pairs;
+pub mod places;
 mod plan;
+mod pupil;
 mod pupil_order;
+mod slope_map;
 mod stamp;
+pub mod zernike;
 
 pub use arrays::{check_finite, load_values};
 pub use estimator::{Estimator, Weighting};
 pub use geometry::{Geometry, Sites};
 pub use layout::{MatrixLayout, PlainMatrix, Role};
 pub use limits::{BLOCK_ACTUATORS, Limits, at_most};
-pub use load::Supplied;
+pub use load::{StandIns, Supplied};
 pub use map::ActuatorMap;
 pub use matrix::Matrix;
+pub use measured::Measured;
 pub use pairs::{MOST_PAIRS_EACH, PairRun, RUN_LANES};
+pub use places::Places;
 pub use plan::{Law, MirrorPlan, Plan, SensorPlan};
+pub use pupil::{MirrorSurface, Pupil};
 pub use stamp::Stamp;
 
 /// Names the order and the rounding of every sum. Two runs with the same number, on any engines,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use strehl_hw::PixelType;
 
-use super::{Estimator, Geometry, Limits, Matrix};
+use super::{Estimator, Geometry, Limits, Matrix, Measured};
 use crate::config::Precision;
 
 /// A whole parameter set. Clones share the arrays, and a live change makes a new plan.
@@ -21,6 +21,7 @@ pub struct Plan {
     pub law: Law,
     /// The mirrors, in the order of the matrix's rows.
     pub mirrors: Arc<[MirrorPlan]>,
+    pub measured: Measured,
 }
 
 /// One sensor's way from raw pixels to its signal.
@@ -77,6 +78,11 @@ impl SensorPlan {
         self.estimator.flux_shares(self.geometry.site_count())
     }
 
+    /// The size of a large slope, which is about 1 unless the signal is the pixels' shares of the flux.
+    pub fn slope_scale(&self) -> f64 {
+        if let Estimator::Pixels = self.estimator { 2.0 / self.geometry.site_count() as f64 } else { 1.0 }
+    }
+
     /// The reference plus the offset.
     pub fn zero(&self) -> impl Iterator<Item = f32> {
         self.reference.iter().zip(&*self.offset).map(|(reference, offset)| reference + offset)
@@ -87,7 +93,13 @@ impl Plan {
     /// The plan of a rig with one sensor and one mirror.
     pub fn single(sensor: SensorPlan, matrix: Arc<Matrix>, law: Law, limits: Arc<Limits>) -> Self {
         let mirror = MirrorPlan { rows: 0..limits.flat.len(), limits };
-        Self { sensors: [sensor].into(), matrix, law, mirrors: [mirror].into() }
+        Self {
+            sensors: [sensor].into(),
+            matrix,
+            law,
+            mirrors: [mirror].into(),
+            measured: Measured::default(),
+        }
     }
 
     /// The rig's one sensor.

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
-use strehl_hw::FrameFormat;
+use strehl_hw::{Acquisition, FrameFormat};
 
 use super::arrays::subject;
-use super::{ActuatorMap, Estimator, Geometry, SensorPlan};
+use super::{ActuatorMap, Estimator, Geometry, Plan, SensorPlan};
 use crate::config::{MirrorConfig, MirrorDriver};
 use crate::error::{About, Result, ensure};
 use crate::formats::{append_cards, quoted, read_primary_header};
@@ -17,12 +17,17 @@ const MAX_TEXT: usize = 66;
 
 /// A description of the rig that a file was made with. A field that is `None` is not known, or does not
 /// matter to the file.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stamp {
     /// The height and the width of the camera's frames.
     pub frame: Option<[usize; 2]>,
-    /// A hash of the sensor's kind and sites.
+    /// A hash of the sensor's kind and sites. Sites that are moved together keep it.
     pub geometry: Option<String>,
+    /// The hash that such sites would have in their new place.
+    pub moved_to: Option<String>,
+    /// The camera's settings, which a dark depends on.
+    pub exposure_us: Option<f64>,
+    pub camera_gain: Option<f64>,
     /// A hash of the centroid's weights and peak threshold, or `plain`.
     pub centroid: Option<String>,
     pub actuators: Option<usize>,
@@ -33,34 +38,87 @@ pub struct Stamp {
     pub mirror: Option<String>,
 }
 
+fn hash_of_sites(geometry: &Geometry) -> String {
+    let mut hash = Sha256::new();
+    hash.update(serde_json::json!(geometry.kind()).to_string());
+    geometry.table().as_flattened().iter().for_each(|value| hash.update(value.to_le_bytes()));
+    format!("{:.16x}", hash.finalize())
+}
+
 impl Stamp {
     pub fn of_frames(format: FrameFormat) -> Self {
         Self { frame: Some([format.height, format.width]), ..Self::default() }
     }
 
     pub fn of_sensor(geometry: &Geometry) -> Self {
-        let mut hash = Sha256::new();
-        hash.update(serde_json::json!(geometry.kind()).to_string());
-        geometry.table().as_flattened().iter().for_each(|value| hash.update(value.to_le_bytes()));
-        Self { geometry: Some(format!("{:.16x}", hash.finalize())), ..Self::of_frames(geometry.format) }
+        let own = hash_of_sites(geometry);
+        let first = geometry.identity.clone().unwrap_or(own.clone());
+        Self {
+            moved_to: (own != first).then_some(own),
+            geometry: Some(first),
+            ..Self::of_frames(geometry.format)
+        }
+    }
+
+    /// The first hash of these sites, if this is the stamp of their file and says that they were moved. A file
+    /// that has been edited since has other sites, whatever its header says.
+    pub(super) fn identity_of(self, geometry: &Geometry) -> Option<String> {
+        self.geometry.filter(|_| self.moved_to == Some(hash_of_sites(geometry)))
     }
 
     /// The stamp of what is measured in a sensor's slopes.
     pub fn of_slopes(sensor: &SensorPlan) -> Self {
-        Self::of_sensor(&sensor.geometry).measured_by(&sensor.estimator)
+        Self::of_estimator(&sensor.geometry, &sensor.estimator)
     }
 
-    pub fn measured_by(self, estimator: &Estimator) -> Self {
-        let weighting = estimator.weighting().filter(|weighting| {
-            weighting.peak_fraction > 0.0
-                || weighting.weights.iter().any(|&weight| weight != weighting.weights[0])
-        });
-        let centroid = weighting.map_or("plain".into(), |weighting| {
+    pub fn of_estimator(geometry: &Geometry, estimator: &Estimator) -> Self {
+        let weighted = estimator.weighting().and_then(|weighting| {
+            let weights: Vec<_> = geometry.window_pixels().map(|pixel| weighting.weights[pixel]).collect();
+            let is_plain =
+                weighting.peak_fraction == 0.0 && weights.iter().all(|&weight| weight == weights[0]);
             let mut hash = Sha256::new_with_prefix(weighting.peak_fraction.to_le_bytes());
-            weighting.weights.iter().for_each(|weight| hash.update(weight.to_le_bytes()));
-            format!("{:.16x}", hash.finalize())
+            weights.iter().for_each(|weight| hash.update(weight.to_le_bytes()));
+            (!is_plain).then(|| format!("{:.16x}", hash.finalize()))
         });
-        Self { centroid: Some(centroid), ..self }
+        Self { centroid: weighted.or(Some("plain".into())), ..Self::of_sensor(geometry) }
+    }
+
+    /// The stamp of what is made for a whole plan. `mirror` has the keys that the plan was loaded from.
+    pub fn of_plan(plan: &Plan, mirror: &MirrorConfig) -> Self {
+        Self::of_slopes(plan.sensor())
+            .with_actuators(plan.actuators())
+            .wired(mirror, plan.mirror().limits.map.as_ref())
+    }
+
+    /// Takes the devices' names and settings, and the mirror's wiring, from `devices`.
+    pub fn signed_as(self, devices: &Self) -> Self {
+        let Self { camera, mirror, wiring, exposure_us, camera_gain, .. } = devices.clone();
+        Self { camera, mirror, wiring, exposure_us, camera_gain, ..self }
+    }
+
+    pub fn acquisition(&self) -> Acquisition {
+        let mut acquisition = Acquisition::default();
+        acquisition.exposure_us = self.exposure_us;
+        acquisition.gain = self.camera_gain;
+        acquisition
+    }
+
+    pub fn taken_with(self, acquisition: Acquisition) -> Self {
+        Self { exposure_us: acquisition.exposure_us, camera_gain: acquisition.gain, ..self }
+    }
+
+    /// Returns a warning if this is the stamp of a dark that was taken with other settings than the camera's.
+    pub fn dark_warning(&self, now: Acquisition) -> Option<String> {
+        let settings = [
+            ("an exposure", self.exposure_us, now.exposure_us, " µs"),
+            ("a camera gain", self.camera_gain, now.gain, ""),
+        ];
+        settings.into_iter().find_map(|(name, then, now, unit)| {
+            let (then, now) = then.zip(now).filter(|(then, now)| (then - now).abs() > 0.01 * then.abs())?;
+            Some(format!(
+                "the dark was taken with {name} of {then}{unit}, and the camera now has {now}{unit}; run `strehl calibrate dark`"
+            ))
+        })
     }
 
     /// Adds the wiring if the mirror is a milk mirror. For no other mirror does the map decide which
@@ -85,6 +143,7 @@ impl Stamp {
         let Some(header) = read_primary_header(path) else { return Ok(Self::default()) };
         let text = |keyword| header.text(keyword).map(str::to_owned);
         let count = |keyword| header.count(keyword).ok();
+        let real = |keyword| header.real_or(keyword, f64::NAN).ok().filter(|value| value.is_finite());
         let Some(version) = count("STREHLV") else { return Ok(Self::default()) };
         ensure!(
             version == VERSION,
@@ -93,6 +152,9 @@ impl Stamp {
         Ok(Self {
             frame: count("FRAMEH").zip(count("FRAMEW")).map(Into::into),
             geometry: text("GEOMETRY"),
+            moved_to: text("MOVEDTO"),
+            exposure_us: real("EXPOSEUS"),
+            camera_gain: real("CAMGAIN"),
             centroid: text("CENTROID"),
             actuators: count("NACT"),
             wiring: text("WIRING"),
@@ -115,6 +177,9 @@ impl Stamp {
             ("FRAMEH", self.frame.map(|[height, _]| number(height))),
             ("FRAMEW", self.frame.map(|[_, width]| number(width))),
             ("GEOMETRY", self.geometry.as_deref().map(text)),
+            ("MOVEDTO", self.moved_to.as_deref().map(text)),
+            ("EXPOSEUS", self.exposure_us.map(|value| format!("{value:.9E}"))),
+            ("CAMGAIN", self.camera_gain.map(|value| format!("{value:.9E}"))),
             ("CENTROID", self.centroid.as_deref().map(text)),
             ("NACT", self.actuators.map(number)),
             ("WIRING", self.wiring.as_deref().map(text)),
@@ -176,6 +241,9 @@ mod tests {
         Stamp {
             frame: Some([16, 32]),
             geometry: Some(geometry.into()),
+            moved_to: Some("elsewhere".into()),
+            exposure_us: Some(412.5),
+            camera_gain: Some(-3.0),
             centroid: Some("plain".into()),
             actuators: Some(97),
             wiring: Some("rows".into()),

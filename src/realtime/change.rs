@@ -9,7 +9,7 @@ use std::time::Duration;
 use ringbuf::traits::{Consumer, Observer, Producer, Split};
 use ringbuf::{HeapCons, HeapProd, HeapRb};
 
-use super::{Disturbance, Mode, Refusal, Switch, Tap, Trip};
+use super::{Disturbance, Mode, Refusal, Supervision, Switch, Tap, Trip};
 use crate::engine::Staged;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::Plan;
@@ -17,9 +17,30 @@ use crate::pipeline::Plan;
 /// A change that affects what is sent to the mirror.
 pub enum Change {
     Switch(Switch),
-    Plan(Plan, Staged),
+    Plan(Box<PlanChange>),
     /// Plays a disturbance from its start, or ramps the present one away.
     Disturb(Option<Arc<Disturbance>>),
+}
+
+pub struct PlanChange {
+    pub plan: Plan,
+    pub staged: Staged,
+    /// The rules from now on. Without them, the old ones stay.
+    pub supervision: Option<Supervision>,
+    /// Whether the law's state takes up the change of the flat, so that the mirror does not move.
+    pub keeps_shape: bool,
+}
+
+impl Change {
+    /// A change of the plan alone.
+    #[cfg(test)]
+    pub fn plan(plan: Plan, staged: Staged) -> Self {
+        Self::Plan(Box::new(PlanChange { plan, staged, supervision: None, keeps_shape: false }))
+    }
+
+    pub fn supervision(&self) -> Option<Supervision> {
+        if let Self::Plan(change) = self { change.supervision } else { None }
+    }
 }
 
 pub enum Order {

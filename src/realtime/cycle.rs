@@ -13,12 +13,15 @@ use strehl_hw::{Arrival, Camera, DeviceError, Frame, Progress, clock};
 use super::change::{OrderReceiver, order_channel};
 use super::servo::Turn;
 use super::standby::{Awaited, Resumption, Steps, Watches};
-use super::{Applied, Fate, Order, OrderSender, Servo, Standby, Tap, Tick, TripMonitor, TripRules, Usage};
+use super::{
+    Applied, Fate, Order, OrderSender, Reason, Servo, Standby, Supervision, Tap, Tick, TripMonitor,
+    TripRules, Usage,
+};
 use crate::engine::{Engine, StepPart, Wait};
 use crate::error::Result;
 
 /// How many taps a loop can have.
-pub const TAP_SOCKETS: usize = 7;
+pub const TAP_SOCKETS: usize = 8;
 /// The reader of ticks can fall behind by this many turns, which is half a minute at 2 kHz.
 const TICKS: usize = 1 << 16;
 /// A camera gets at least this long for its first frame.
@@ -38,7 +41,7 @@ pub struct ThreadOptions {
     pub standby: Standby,
     pub realtime: bool,
     /// The loop ends after `frames` frames, or `duration` after its first frame or, with `ends_on_trip`, at a
-    /// trip.
+    /// trip that it does not resume from.
     pub frames: Option<u64>,
     pub duration: Option<Duration>,
     pub ends_on_trip: bool,
@@ -266,11 +269,16 @@ impl LoopState {
         }
         self.ready_ns = clock::now_ns();
 
-        let ThreadOptions { frames, duration, ends_on_trip, .. } = self.options;
+        let ThreadOptions { frames, duration, ends_on_trip, rules, .. } = self.options;
         let elapsed = Duration::from_nanos(self.ready_ns - self.origin_ns);
         let is_over = frames.is_some_and(|frames| self.frames_taken >= frames)
             || duration.is_some_and(|duration| elapsed >= duration && self.next.tick > 0)
-            || ends_on_trip && self.servo.state().trip.is_some();
+            || ends_on_trip
+                && self
+                    .servo
+                    .state()
+                    .trip
+                    .is_some_and(|trip| !(rules.resumes && trip.reason == Reason::LostLight));
         if !std::mem::take(&mut self.is_wait_cut_short) || self.servo.is_ramping_to_safe() {
             self.frameless_since_ns = self.ready_ns;
         }
@@ -398,6 +406,12 @@ impl LoopState {
             match order {
                 Order::Change(change) => {
                     self.servo.request(change)?;
+                    if let Some(Supervision { rules, period, silence, .. }) = change.supervision() {
+                        self.trips.set_rules(rules);
+                        self.options.rules = rules;
+                        self.options.period = period;
+                        self.options.silence = silence;
+                    }
                     self.next.changes += 1;
                 }
                 Order::Tap(socket, tap) => {

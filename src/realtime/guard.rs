@@ -128,6 +128,11 @@ impl Guard {
         guarded.easing.forget_bound();
     }
 
+    /// Sets the pace at which the mirror is parked without frames.
+    pub fn set_period(&mut self, period: Duration) {
+        lock(&self.guarded).set_period(period);
+    }
+
     /// Applies the limits as this version of the arithmetic did, which the replay of an older recording
     /// needs.
     pub fn follow_arithmetic(&mut self, version: u32) {

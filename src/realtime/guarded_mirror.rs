@@ -48,7 +48,15 @@ pub struct GuardedMirror {
     pub refusal: Option<DeviceError>,
 }
 
+fn step_ns(period: Duration) -> u64 {
+    period.min(LONGEST_STEP).as_nanos() as u64
+}
+
 impl GuardedMirror {
+    pub fn set_period(&mut self, period: Duration) {
+        self.step_ns = step_ns(period);
+    }
+
     pub fn new(mirror: Box<dyn Mirror>, commands: Commands, limits: Arc<Limits>, period: Duration) -> Self {
         Self {
             is_real: !mirror.device().simulated,
@@ -57,7 +65,7 @@ impl GuardedMirror {
             refused: Vec::with_capacity(limits.flat.len()),
             easing: Easing::new(Simd::best(), limits.flat.len()),
             limits,
-            step_ns: period.min(LONGEST_STEP).as_nanos() as u64,
+            step_ns: step_ns(period),
             send_ns: [0; 2],
             engaged: false,
             refusal: None,

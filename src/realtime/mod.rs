@@ -23,13 +23,14 @@ mod servo;
 mod shape;
 mod standby;
 mod state;
+mod supervision;
 mod system;
 mod tap;
 mod thread;
 mod tick;
 mod trips;
 
-pub use change::{Applied, Change, Order, OrderSender};
+pub use change::{Applied, Change, Order, OrderSender, PlanChange};
 pub use claim::runtime_folder;
 pub use cores::{Cores, Standby};
 pub use crash::park_on_crash;
@@ -37,12 +38,15 @@ pub use cycle::ThreadOptions;
 pub use guard::Guard;
 pub use health::Health;
 pub use modes::{Mode, Switch};
-pub use os::{Usage, allowed_cores, confine, has_default_action, ignore_signal, memlock_limit, pin};
+pub use os::{
+    Usage, allowed_cores, confine, give_niceness, has_default_action, ignore_signal, memlock_limit, pin,
+};
 pub use scheduling::Scheduling;
 pub use servo::{Refusal, Servo};
 pub use shape::{Disturbance, ramp};
 pub use standby::{Activity, SHORTEST_STALL_NS, Stall};
 pub use state::{Checkpoint, ServoState};
+pub use supervision::{Drive, Supervision};
 pub use system::{CPU, INTERRUPTS, System, Throttling, device_interrupts};
 pub use tap::{Dropped, Record, Sampling, Tap, TapReader, tap};
 pub use thread::{LoopThread, StallSource, ThreadPlace};

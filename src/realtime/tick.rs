@@ -62,10 +62,14 @@ pub enum Reason {
 pub enum Symptom {
     /// The loop drove the mirror outward while the residual rose.
     #[default]
-    #[error("it drove the mirror away, so the matrix or the gain may have the wrong sign")]
+    #[error(
+        "it drove the mirror away, so the matrix or the gain may have the wrong sign, or the mirror may have moved against the sensor"
+    )]
     WrongSign,
     /// Large steps kept undoing each other.
-    #[error("it oscillated, so the gain may be too high for its delay")]
+    #[error(
+        "it oscillated, so the gain may be too high for its delay, or the mirror may have moved against the sensor"
+    )]
     Oscillation,
 }
 

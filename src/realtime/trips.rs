@@ -16,6 +16,8 @@ pub struct TripRules {
     pub divergence_frames: u32,
     pub deadline_ns: u64,
     pub missed_frames: u32,
+    /// Whether the loop is closed again once light that was lost has come back.
+    pub resumes: bool,
 }
 
 impl TripRules {
@@ -31,6 +33,7 @@ impl TripRules {
             divergence_frames: frames(trip.divergence_frames, 5),
             deadline_ns,
             missed_frames: frames(trip.missed_frames, 200),
+            resumes: trip.resume_tries > 0,
         }
     }
 
@@ -80,6 +83,12 @@ impl TripMonitor {
         let (dark, saturated, flux) = Default::default();
         let divergence = Divergence::new(actuators, rules.divergence_frames, rules.divergence_ratio);
         Self { rules, dark, saturated, divergence, flux, faded: false, misses: 0 }
+    }
+
+    /// Judges by other rules from now on, and keeps what it has seen so far.
+    pub fn set_rules(&mut self, rules: TripRules) {
+        self.rules = rules;
+        self.divergence.set_rule(rules.divergence_frames, rules.divergence_ratio);
     }
 
     /// Returns the reason to trip, if there is one. `tick` is the turn that `servo` has just taken.

@@ -78,6 +78,9 @@ impl Controller {
                 self.stepper.switch(Switch::Open)?
             }
             (_, Request::OpenIfClosed) => {}
+            (_, Request::AdoptFlat { .. }) => {
+                self.stepper.edit(Edit::adopt_flat(self.command().to_vec()), Servo::request)?
+            }
             _ => self.stepper.edit(Edit::of(&request, self.setup())?, Servo::request)?,
         }
         Ok(Answer::at(self.frames, self.state()))

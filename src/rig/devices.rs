@@ -1,6 +1,5 @@
 //! Opens the camera and the mirror that a configuration names.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -9,7 +8,7 @@ use strehl_hw::{Camera, Delivery, FrameSource, Mirror, NullMirror, PacedCamera, 
 use strehl_sim::{Bench, Panel, Timing};
 
 use super::simulated::{self, PokeProgress};
-use super::{Drivers, Stability, drivers, movie, nominal_format, plan_for};
+use super::{Drivers, drivers, movie, nominal_format, plan_for};
 use crate::config::{CameraDriver, Config, MirrorDriver};
 use crate::error::{Error, Result, ensure};
 use crate::pipeline::Plan;
@@ -37,7 +36,6 @@ pub struct OpenRig {
     pub paced: bool,
     /// Whether the matrix consists of random numbers.
     pub seeded_matrix: bool,
-    pub stability: Stability,
 }
 
 fn play(
@@ -120,15 +118,8 @@ impl Devices {
 }
 
 impl OpenRig {
-    /// Opens the devices, and builds the plan. `config` has been completed from `calibration_folder`, which
-    /// may also know the loop's delay.
-    pub fn open(
-        config: Config,
-        calibration_folder: Option<&Path>,
-        pace: Pace,
-        own: &Drivers,
-        progress: PokeProgress,
-    ) -> Result<Self> {
+    /// Opens the devices, and builds the plan. `config` has been completed from its calibration folder.
+    pub fn open(config: Config, pace: Pace, own: &Drivers, progress: PokeProgress) -> Result<Self> {
         let (driver, paced) = (camera_driver(&config)?, pace != Pace::Lockstep);
         Cores::choose(&config)?;
         let reserve = || if paced { Cores::reserve(&config) } else { Ok(Cores::floating(&config)) };
@@ -164,8 +155,8 @@ impl OpenRig {
         let Devices { camera, mirror, panel } = devices;
         let mirror = mirror.unwrap_or_else(|| Box::new(NullMirror::new(plan.actuators())));
         let seeded_matrix = driver == CameraDriver::Movie && config.control.matrix.is_none();
-        let stability = Stability::of(&config, calibration_folder, paced);
-        Ok(Self { config, plan, camera, mirror, panel, cores, paced, seeded_matrix, stability })
+
+        Ok(Self { config, plan, camera, mirror, panel, cores, paced, seeded_matrix })
     }
 }
 

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use super::Request;
-use crate::config::{Key, key, plain_matrix_layout};
+use super::{ModeMix, Request};
+use crate::config::{Config, Key, Values, key, plain_matrix_layout};
 use crate::engine::Stager;
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::reserve;
-use crate::realtime::{Change, Disturbance};
+use crate::pipeline::StandIns;
+use crate::realtime::{Change, Disturbance, Drive, PlanChange, Supervision};
 use crate::telemetry::{Action, Setup};
 
 pub enum Edit<'a> {
-    /// New values for keys. `matrix` is `[actuators, slopes]`, and stands in for the file of `control.matrix`.
-    Set { values: Vec<(&'a str, toml::Value)>, matrix: Option<Vec<f32>> },
+    /// New values for keys. With `keeps_shape`, the integrator takes up the change of the flat.
+    Set { values: Vec<(&'a str, toml::Value)>, stand_ins: StandIns, keeps_shape: bool },
     /// A disturbance in place of the present one. With none, the present one ramps away.
     Disturb(Option<Disturbance>),
 }
@@ -37,7 +38,69 @@ pub fn join_rows(rows: &[Vec<f32>], width: usize, subject: &str) -> Result<Vec<f
     Ok(values)
 }
 
+fn list(values: impl IntoIterator<Item = f32>) -> toml::Value {
+    toml::Value::Array(values.into_iter().map(|value| f64::from(value).into()).collect())
+}
+
+/// A file of weights says nothing of the windows, so the next start would have them in their old place.
+fn require_free_weights(config: &Config) -> Result<()> {
+    ensure!(
+        kind = Refused,
+        matches!(config.sensor.weights, None | Some(Values::Uniform(_))),
+        "the windows cannot move, since sensor.weights is fixed to the pixels"; "use sensor.weight_fwhm_px, which follows them"
+    );
+    Ok(())
+}
+
 impl<'a> Edit<'a> {
+    pub fn set(values: Vec<(&'a str, toml::Value)>) -> Self {
+        Self::Set { values, stand_ins: StandIns::default(), keeps_shape: false }
+    }
+
+    /// Makes `shape` the flat, without moving the mirror.
+    pub fn adopt_flat(shape: Vec<f32>) -> Self {
+        Self::Set {
+            values: vec![(key::mirror::flat.name, list(shape))],
+            stand_ins: StandIns::default(),
+            keeps_shape: true,
+        }
+    }
+
+    fn move_sites(shift_px: [f64; 2], Setup { config, plan, .. }: &Setup) -> Result<Self> {
+        require_free_weights(config)?;
+        let (table, reference) = plan.sensor().following(shift_px)?;
+        let mut values = Vec::new();
+        values.extend(
+            plan.sites_key()
+                .filter(|_| table != plan.sensor().geometry.table())
+                .map(|key| (key.name, "".into())),
+        );
+        values.extend(
+            (reference[..] != plan.sensor().reference[..])
+                .then(|| (key::sensor::reference.name, list(reference))),
+        );
+        ensure!(!values.is_empty(), "a move of nothing changes nothing");
+        Ok(Self::Set { values, stand_ins: StandIns { sites: Some(table), matrix: None }, keeps_shape: false })
+    }
+
+    fn offset_modes(modes: &ModeMix, add: bool, setup: &Setup) -> Result<Self> {
+        let (plan, command) = (&setup.plan, modes.command(setup)?);
+        let mut offset = if add { plan.sensor().offset.to_vec() } else { vec![0.0; plan.slopes()] };
+        if !modes.amounts.is_empty() {
+            Disturbance::checked(command.clone(), command.len(), false)?
+                .check(&plan.mirror().limits)
+                .about("the offset")?;
+            for (slope, responses) in
+                offset.iter_mut().zip(plan.measured.interaction()?.chunks(command.len()))
+            {
+                let seen: f32 =
+                    responses.iter().zip(&command).map(|(response, value)| response * value).sum();
+                *slope += setup.config.calibration.optical_gain as f32 * seen;
+            }
+        }
+        Ok(Self::set(vec![(key::sensor::offset.name, list(offset))]))
+    }
+
     /// The edit that a request asks for. A disturbance is checked against the limits of `setup`.
     pub fn of(request: &'a Request, setup: &Setup) -> Result<Self> {
         let (plan, limits) = (&setup.plan, &setup.plan.mirror().limits);
@@ -45,17 +108,27 @@ impl<'a> Edit<'a> {
             Request::Set(ref settings) => {
                 let values = settings.live_values()?;
                 ensure!(!values.is_empty(), "there is nothing to set");
-                return Ok(Self::Set { values, matrix: None });
+                if values.iter().any(|(name, _)| *name == key::sensor::subapertures.name) {
+                    require_free_weights(&setup.config)?;
+                }
+                return Ok(Self::set(values));
             }
             Request::SetMatrix { ref matrix, ref settings } => {
                 let mut values = settings.live_values()?;
                 for (name, value) in plain_matrix_layout().chain([(key::control::matrix.name, "".into())]) {
                     values.push((name, value));
                 }
+                let matrix = Some(join_rows(matrix, plan.slopes(), "the matrix")?);
                 return Ok(Self::Set {
                     values,
-                    matrix: Some(join_rows(matrix, plan.slopes(), "the matrix")?),
+                    stand_ins: StandIns { matrix, sites: None },
+                    keeps_shape: false,
                 });
+            }
+            Request::MoveSites { shift_px } => return Self::move_sites(shift_px, setup),
+            Request::OffsetModes { ref modes, add } => return Self::offset_modes(modes, add, setup),
+            Request::PokeModes(ref modes) => {
+                Disturbance::checked(modes.command(setup)?, plan.actuators(), true)?
             }
             Request::StopPlaying => return Ok(Self::Disturb(None)),
             Request::Poke { actuator, amplitude } => Disturbance::poke(actuator, amplitude, limits)?,
@@ -64,7 +137,9 @@ impl<'a> Edit<'a> {
                 let shapes = join_rows(shapes, plan.actuators(), "the disturbance")?;
                 Disturbance::checked(shapes, plan.actuators(), repeat)?
             }
-            _ => return Err(Error::of(ErrorKind::Refused, "only a running loop can record")),
+            _ => {
+                return Err(Error::of(ErrorKind::Refused, "only a running loop can record, save or restore"));
+            }
         };
         disturbance.check(limits)?;
         Ok(Self::Disturb(Some(disturbance)))
@@ -75,6 +150,7 @@ impl<'a> Edit<'a> {
         self,
         setup: &Setup,
         stager: &mut dyn Stager,
+        drive: Drive,
         apply: impl FnOnce(PreparedEdit) -> Result<T>,
     ) -> Result<T> {
         match self {
@@ -87,15 +163,26 @@ impl<'a> Edit<'a> {
                     setup: Setup { disturbance, ..setup.clone() },
                 })
             }
-            Self::Set { values, matrix } => {
+            Self::Set { values, stand_ins, keeps_shape } => {
                 let mut names: Vec<&str> = values.iter().map(|(name, _)| *name).collect();
                 names.sort_unstable();
                 names.dedup();
                 let config = setup.config.with_values(values)?;
-                let plan = setup.plan.revised(&config, &names, matrix)?;
+                let plan = setup.plan.revised(&config, &names, stand_ins)?;
+                let (staged, supervision) =
+                    (stager.stage(&plan)?, Some(Supervision::of(&config, &plan, drive)));
                 let applied = apply(PreparedEdit {
-                    change: Change::Plan(plan.clone(), stager.stage(&plan)?),
-                    action: Action::Set(names.into_iter().filter_map(Key::named).collect()),
+                    change: Change::Plan(Box::new(PlanChange {
+                        plan: plan.clone(),
+                        staged,
+                        supervision,
+                        keeps_shape,
+                    })),
+                    action: if keeps_shape {
+                        Action::AdoptFlat
+                    } else {
+                        Action::Set(names.into_iter().filter_map(Key::named).collect())
+                    },
                     setup: Setup { config, plan, disturbance: setup.disturbance.clone() },
                 })?;
                 stager.adopted();

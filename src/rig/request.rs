@@ -1,9 +1,11 @@
 //! What can be asked of a loop, and what it answers. The command, the API and Python all come through these.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{ModeMix, Saved};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::realtime::{Applied, Mode, Switch};
@@ -72,6 +74,32 @@ pub enum Request {
     },
     /// Ends the recording.
     StopRecording,
+    /// Makes the mirror's mean shape its flat, without moving it. A `Controller` takes its present shape.
+    AdoptFlat {
+        /// The time to average over.
+        over: Duration,
+    },
+    /// Moves the sensor's windows or pupils after an image that has moved. The matrices stay as they are.
+    MoveSites {
+        /// How far the image has moved towards +x and +y. A pyramid's must be whole pixels.
+        shift_px: [f64; 2],
+    },
+    /// Sets `sensor.offset` so that the closed loop holds these modes on the mirror.
+    OffsetModes {
+        /// The modes. With none, the offset is zero.
+        modes: ModeMix,
+        /// Whether to add them to the offset that is in force.
+        add: bool,
+    },
+    /// Pushes the mirror into these modes, in place of any other disturbance.
+    PokeModes(ModeMix),
+    /// Keeps the live values as a revision of the calibration folder, for the next start. A `Controller` cannot.
+    Save,
+    /// Takes up the live values that an earlier run did not save. A `Controller` cannot.
+    Restore {
+        /// The folder that the run named as it ended. The default is the last run's.
+        folder: Option<PathBuf>,
+    },
 }
 
 /// What a [`Request`] has led to.
@@ -88,6 +116,9 @@ pub struct Answer {
     /// How the recording stands, if the request started or ended one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recording: Option<RecordingStatus>,
+    /// What a save has kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved: Option<Saved>,
 }
 
 impl Request {
@@ -107,7 +138,7 @@ impl Request {
 
 impl Answer {
     pub(crate) fn at(frame: u64, state: Mode) -> Self {
-        Self { frame, state, warning: None, recording: None }
+        Self { frame, state, warning: None, recording: None, saved: None }
     }
 
     /// Fails if the answer tells of a recording that was cut short.

@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use strehl_sim::Light;
+
 use super::{
     Answer, Capture, Drivers, InForce, LoopHandle, OpenRig, Pace, Request, Session, SessionOptions, Status,
     Wanted,
@@ -13,7 +15,7 @@ use super::{
 use crate::config::Rig;
 use crate::error::{About, Error, ErrorKind, Result};
 use crate::lock::lock;
-use crate::pipeline::Stamp;
+
 use crate::realtime::Cores;
 use crate::telemetry::Recorder;
 
@@ -23,6 +25,8 @@ pub trait LoopLink: Send + Sync {
     fn status(&self) -> Result<Status>;
     fn capture(&self, wanted: Wanted) -> Result<Capture>;
     fn in_force(&self) -> Result<InForce>;
+    /// Switches a simulated bench's light, and returns the light that it had.
+    fn set_light(&self, light: Light) -> Result<Light>;
     /// Asks the loop to park its mirror and end.
     fn ask_to_stop(&self) -> Result<()>;
 }
@@ -42,16 +46,20 @@ impl LoopLink for LoopHandle {
 
     fn in_force(&self) -> Result<InForce> {
         let setup = self.setup();
-        let plan = &setup.plan;
         Ok(InForce {
             config: setup.config.clone(),
-            stamp: Stamp::of_slopes(plan.sensor()).with_actuators(plan.actuators()),
-            slopes: plan.slopes(),
-            actuators: plan.actuators(),
-            positions: plan.mirror().limits.positions.clone(),
+            plan: setup.plan.clone(),
             disturbed: self.is_playing_for_ever(),
-            matrix: plan.matrix.values().to_vec(),
         })
+    }
+
+    fn set_light(&self, light: Light) -> Result<Light> {
+        let panel = self
+            .panel()
+            .ok_or(Error::of(ErrorKind::Refused, "only a simulated bench can switch its light"))?;
+        let before = panel.light();
+        panel.set_light(light);
+        Ok(before)
     }
 
     fn ask_to_stop(&self) -> Result<()> {
@@ -152,8 +160,9 @@ impl Loop {
             Recorder::check_folder(folder)?;
         }
         let pace = if lockstep { Pace::Lockstep } else { Pace::Clock };
-        let open = OpenRig::open(rig.calibrated()?, rig.folder.as_deref(), pace, drivers, &mut |_, _| ())?;
-        let options = SessionOptions { frames, duration, closed, record, ..Default::default() };
+        let open = OpenRig::open(rig.calibrated()?, pace, drivers, &mut |_, _| ())?;
+        let options =
+            SessionOptions { frames, duration, closed, record, rig: Some(rig.clone()), ..Default::default() };
         Self::of_session(Session::start(open, options)?, Arc::default())
     }
 

@@ -9,13 +9,14 @@ use serde::Serialize;
 use strehl_hw::Device;
 use strehl_sim::Fault;
 
-use super::{LoopHandle, OpenRig, Status, drill, publish};
+use super::{LoopHandle, OpenRig, Stability, Status, drill, publish};
+use crate::config::Rig;
 use crate::engine::gpu::Access;
 use crate::engine::{self, Description};
 use crate::error::{Error, Result, ensure};
 use crate::realtime::{
-    Change, Cores, Guard, LoopThread, Scheduling, Servo, StallSource, Switch, Tap, ThreadOptions, Tick, Trip,
-    TripRules, Usage,
+    Change, Cores, Drive, Guard, LoopThread, Scheduling, Servo, StallSource, Supervision, Switch, Tap,
+    ThreadOptions, Tick, Trip, Usage,
 };
 use crate::telemetry::{Provenance, Recorder, Setup};
 
@@ -31,6 +32,8 @@ pub struct SessionOptions {
     pub record: Option<PathBuf>,
     /// Whether missed deadlines are only counted, and never trip the loop.
     pub counts_misses: bool,
+    /// The rig as it was stated, for a loop that people operate. It can then save, and estimates its seeing.
+    pub rig: Option<Rig>,
 
     /// One more tap, for the caller.
     pub tap: Option<Tap>,
@@ -41,6 +44,7 @@ pub struct SessionOptions {
 /// A running loop. Dropping it parks the mirror, stops the engine and ends the recording, in that order.
 pub struct Session {
     running: LoopThread,
+    ends_on_trip: bool,
     pub handle: Arc<LoopHandle>,
     pub engine: Description,
     pub camera: Device,
@@ -71,14 +75,14 @@ pub struct Summary {
 
 impl Session {
     pub fn start(rig: OpenRig, options: SessionOptions) -> Result<Self> {
-        let OpenRig { config, plan, camera, mirror, panel, cores, paced, seeded_matrix, stability } = rig;
+        let OpenRig { config, plan, camera, mirror, panel, cores, paced, seeded_matrix } = rig;
         let (camera_device, mirror_device) = (camera.device(), mirror.device());
         ensure!(
             mirror_device.simulated || !(seeded_matrix || camera_device.simulated),
             "{} is a real mirror, and is never driven from a seeded matrix or from frames that cannot respond",
             mirror_device.name
         );
-        if let Some(warning) = stability.warning(config.control.gain) {
+        if let Some(warning) = Stability::of(&config, paced).warning(config.control.gain) {
             tracing::warn!("{warning}");
         }
         let guard = Guard::new(mirror, plan.mirror().limits.clone(), config.r#loop.period())?;
@@ -88,38 +92,39 @@ impl Session {
             Some(Fault::EngineHang) => drill::hang_engine_at(config.sim.fault_frame, camera, engine),
             _ => (camera, engine),
         };
-        let (description, period, trip) = (engine.describe(), config.r#loop.period(), &config.trip);
-        // In a run that is not paced, threads may share cores, so a slow answer is no sign of a fault.
-        let (shortest, longest) =
-            (Duration::from_millis(if paced { 100 } else { 800 }), Duration::from_millis(800));
-        let periods = |set: Option<u32>, default: u32| {
-            set.map_or((period * default).clamp(shortest, longest), |set| period * set)
+        let drive = match (paced, options.counts_misses) {
+            (false, _) => Drive::Lockstep,
+            (true, false) => Drive::Paced,
+            (true, true) => Drive::Measured,
         };
-        let mut servo = Servo::new(guard, engine, plan.clone(), trip, periods(trip.engine_frames, 200));
+        let Supervision { rules, period, silence, engine_patience, .. } =
+            Supervision::of(&config, &plan, drive);
+        let description = engine.describe();
+        let mut servo = Servo::new(guard, engine, plan.clone(), &config.trip, engine_patience);
         if options.closed || mirror_device.simulated {
             servo.apply(&mut Change::Switch(Switch::Close)).map_err(Error::new)?;
         }
 
-        let rules = TripRules::new(trip, &plan, config.r#loop.deadline_ns(), true);
+        let ends_on_trip = options.frames.is_some() || options.duration.is_some();
         let mut loop_options = ThreadOptions {
             period,
-            silence: periods(trip.silence_frames, 1000)
-                .max(period * if trip.silence_frames.is_none() { 5 } else { 0 }),
-            rules: if paced && !options.counts_misses { rules } else { rules.without_deadline() },
+            silence,
+            rules,
             core: cores.r#loop,
             standby: cores.standby,
             realtime: paced && config.r#loop.realtime,
             frames: options.frames,
             duration: options.duration,
-            ends_on_trip: options.frames.is_some() || options.duration.is_some(),
+            ends_on_trip,
             stop: options.stop.clone(),
-            taps: [None, None, options.tap, None, None, None, None],
+            taps: [None, None, options.tap, None, None, None, None, None],
         };
         let provenance = Provenance {
             engine: description.clone(),
             camera: camera_device.name.clone(),
             mirror: mirror_device.name.clone(),
             mirror_is_real: !mirror_device.simulated,
+            lockstep: Some(!paced),
         };
         let setup = Arc::new(Setup { config, plan, disturbance: None });
         loop_options.taps[LoopHandle::PUBLISHER] = publish::start(&setup.config, &setup.plan)?;
@@ -129,7 +134,7 @@ impl Session {
             recorder = Some(started);
             loop_options.taps[LoopHandle::RECORDER] = Some(tap);
         }
-        let (mode, counters) = (servo.state().mode, camera.counters());
+        let (mode, counters, controls) = (servo.state().mode, camera.counters(), camera.controls());
         let (running, orders) = LoopThread::start(servo, camera, loop_options)?;
         let handle = Arc::new(LoopHandle::new(super::handle::HandleParts {
             orders,
@@ -140,12 +145,24 @@ impl Session {
             panel,
             counters,
             device_error: running.device_error(),
-            paced,
-            stability,
+            drive,
+            controls,
+            rig: options.rig,
             mode,
             stop: options.stop,
         }));
-        Ok(Self { running, handle, engine: description, camera: camera_device, mirror: mirror_device, cores })
+        if handle.rig().is_ok() && !seeded_matrix {
+            handle.start_estimating()?;
+        }
+        Ok(Self {
+            running,
+            handle,
+            ends_on_trip,
+            engine: description,
+            camera: camera_device,
+            mirror: mirror_device,
+            cores,
+        })
     }
 
     pub fn scheduling(&self) -> &Scheduling {
@@ -167,7 +184,7 @@ impl Session {
         mut each: impl FnMut(&Tick),
         mut meanwhile: impl FnMut(&LoopHandle),
     ) -> Result<Summary> {
-        let (mut stopping, mut logged_error) = (0, None);
+        let (mut stopping, mut logged_error, mut had_given_up) = (0, None, false);
         loop {
             let running = self.running.is_running();
             for trip in self.handle.collect(self.running.ticks().inspect(&mut each)) {
@@ -187,6 +204,17 @@ impl Session {
             if !running {
                 break;
             }
+            if let Err(error) = self.handle.resume() {
+                tracing::warn!("the loop cannot close again by itself: {}", error.message);
+            }
+            let has_given_up = self.handle.has_given_up();
+            if has_given_up && !had_given_up {
+                tracing::warn!("the loop has given up closing again by itself, and stays tripped");
+                if self.ends_on_trip {
+                    self.handle.stop();
+                }
+            }
+            had_given_up = has_given_up;
             meanwhile(&self.handle);
             std::thread::sleep(POLL);
         }

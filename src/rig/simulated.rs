@@ -6,7 +6,7 @@ use std::time::Duration;
 use strehl_hw::{Arrival, Camera, Delivery, SteppedCamera};
 use strehl_sim::{Bench, Design, Light, Movie, Panel, Sensor, Spots, Timing};
 
-use crate::calibrate::{FlatField, Probe, Reach, Reference, Viewer, truncated_inverse};
+use crate::calibrate::{FlatField, Probe, Reach, Reference, Viewer, transposed, truncated_inverse};
 use crate::config::Config;
 use crate::engine::{Wait, cpu};
 use crate::error::{About, Error, Result, ensure};
@@ -91,6 +91,9 @@ pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: PokePr
         plan.matrix = Arc::new(
             Matrix::new(inverse, plan.slopes(), config.control.precision).about("the measured matrix")?,
         );
+        if plan.measured.interaction.is_none() {
+            plan.measured.interaction = Some(transposed(&responses, plan.slopes())?.into());
+        }
         tracing::info!("calibrated with push-pull pokes: {modes} of {actuators} modes kept");
     }
     Ok(())

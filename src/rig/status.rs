@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strehl_sim::Score;
 
+use super::Resuming;
 use crate::config::Config;
-use crate::pipeline::Stamp;
+use crate::pipeline::Plan;
 use crate::realtime::{Mode, Trip};
+use crate::telemetry::estimate::Estimate;
 use crate::telemetry::{Counts, Percentiles, RecordingStatus};
 
 /// A loop as it is now. `strehl ctl status --json` prints the same.
@@ -58,6 +60,24 @@ pub struct Status {
     pub leak: f64,
     /// The `pixels.threshold` in force.
     pub threshold: f64,
+    /// The camera's exposure time, if its driver can tell.
+    #[serde(default)]
+    pub exposure_us: Option<f64>,
+    /// The camera's gain, if its driver can tell.
+    #[serde(default)]
+    pub camera_gain: Option<f64>,
+    /// The mean flux of the last frame's sites, in counts.
+    #[serde(default)]
+    pub flux: Option<f32>,
+    /// How far the loop has come in closing again after its light was lost, while it is at that.
+    #[serde(default)]
+    pub resuming: Option<Resuming>,
+    /// How often the loop has closed again by itself.
+    #[serde(default)]
+    pub resumptions: u64,
+    /// The seeing and the wavefront of the last seconds, while the loop is closed and the rig has its scales.
+    #[serde(default)]
+    pub estimate: Option<Estimate>,
     /// The image's true quality, which only a simulated bench knows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub strehl: Option<Strehl>,
@@ -93,16 +113,11 @@ impl From<Score> for Strehl {
     }
 }
 
-/// What a loop is running with just now, for tuning it.
+/// What a loop is running with just now, for calibrating through it.
 pub struct InForce {
-    /// The rig, with every live change.
+    /// The rig, with every live change. The files that it names may be gone, so its arrays are in the plan.
     pub config: Config,
-    pub stamp: Stamp,
-    pub slopes: usize,
-    pub actuators: usize,
-    pub positions: Option<Vec<[f32; 2]>>,
+    pub plan: Plan,
     /// Whether a poke or a repeating disturbance is playing.
     pub disturbed: bool,
-    /// The control matrix, as `[actuators, slopes]`.
-    pub matrix: Vec<f32>,
 }

@@ -10,7 +10,9 @@ use crate::engine::gpu::Access;
 use crate::engine::{self, Failure, Stager, Wait};
 use crate::error::{Error, Result, ensure};
 use crate::pipeline::Plan;
-use crate::realtime::{Change, Fate, Guard, Refusal, Servo, Switch, Tick, Trip, TripMonitor, TripRules};
+use crate::realtime::{
+    Change, Drive, Fate, Guard, Refusal, Servo, Supervision, Switch, Tick, Trip, TripMonitor,
+};
 use crate::telemetry::Setup;
 
 /// A servo that its caller steps. The limits apply, but a trip rule applies only if the rig sets it.
@@ -31,17 +33,15 @@ impl<S: FrameSource> Stepper<S> {
         let camera = SteppedCamera::new(source, Delivery::default())?;
         let workers = vec![None; config.r#loop.workers];
         let (engine, stager) = engine::build(&config.r#loop, &workers, plan, camera.ring(), Access::Shared)?;
-        let guard = Guard::new(mirror, plan.mirror().limits.clone(), Duration::ZERO)?;
+        let supervision = Supervision::of(config, plan, Drive::Stepped);
+        let guard = Guard::new(mirror, plan.mirror().limits.clone(), supervision.period)?;
         Ok(Self {
             engine: engine.describe().kind,
-            servo: Servo::new(guard, engine, plan.clone(), &config.trip, Duration::from_secs(30)),
+            servo: Servo::new(guard, engine, plan.clone(), &config.trip, supervision.engine_patience),
             camera,
             setup: Setup { config: config.clone(), plan: plan.clone(), disturbance: None },
             stager,
-            trips: TripMonitor::new(
-                TripRules::new(&config.trip, plan, 0, false).without_deadline(),
-                plan.actuators(),
-            ),
+            trips: TripMonitor::new(supervision.rules, plan.actuators()),
         })
     }
 
@@ -62,8 +62,11 @@ impl<S: FrameSource> Stepper<S> {
         edit: Edit,
         apply: fn(&mut Servo, &mut Change) -> Result<(), Refusal>,
     ) -> Result<()> {
-        self.setup = edit.carry_out(&self.setup, &mut *self.stager, |mut prepared| {
+        self.setup = edit.carry_out(&self.setup, &mut *self.stager, Drive::Stepped, |mut prepared| {
             apply(&mut self.servo, &mut prepared.change).map_err(Error::from_refusal)?;
+            if let Some(supervision) = prepared.change.supervision() {
+                self.trips.set_rules(supervision.rules);
+            }
             Ok(prepared.setup)
         })?;
         Ok(())

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use strehl_sim::Light;
 use tempfile::NamedTempFile;
 
 use super::refusal::read_refusal;
@@ -55,6 +56,12 @@ impl LoopLink for Client {
         super::setup::decode(&self.fetch("setup", Some(json!({})), Some(TIMEOUT))?)
     }
 
+    fn set_light(&self, light: Light) -> Result<Light> {
+        Ok(serde_json::from_value(
+            self.fetch_json("light", Some(json!(messages::LightBody { light })))?["before"].take(),
+        )?)
+    }
+
     fn ask_to_stop(&self) -> Result<()> {
         self.stop().map(drop)
     }
@@ -76,6 +83,14 @@ impl Client {
             Error::of(ErrorKind::NoLoop, format!("no loop of yours is running{which}"))
                 .help("start one with `strehl run`")
         })
+    }
+
+    /// Finds the loop that was started from this rig's file, if there is one.
+    pub fn of_rig(file: &Path) -> Option<Self> {
+        let file = file.canonicalize().ok();
+        let mut clients =
+            registry::running().ok()?.into_iter().map(|entry| Self { entry, scratch_folder: None });
+        clients.find(|client| file.is_some() && client.rig().1 == file)
     }
 
     /// The loop's process id, URL and token.

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use strehl_sim::Light;
 
-use crate::config::{Key, Settings, key, path_text, plain_matrix_layout};
+use crate::config::{Key, Settings, Step, key, path_text, plain_matrix_layout};
 use crate::error::{About, Error, Result, ensure};
-use crate::rig::Request;
+use crate::rig::{ModeMix, Request};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -48,6 +50,66 @@ pub struct RecordBody {
     out: String,
     pixels: Option<bool>,
     last_seconds: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AdoptFlatBody {
+    seconds: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MoveBody {
+    shift_px: [f64; 2],
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModesBody {
+    /// Each mode is its number or its name.
+    amounts: BTreeMap<String, f64>,
+    file: Option<String>,
+    raw: bool,
+    add: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RestoreBody {
+    folder: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LightBody {
+    pub light: Light,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CalibrateBody {
+    pub step: Step,
+}
+
+impl ModesBody {
+    fn of(mix: &ModeMix, add: bool) -> Result<Self> {
+        let mut amounts = BTreeMap::new();
+        for (mode, amount) in &mix.amounts {
+            ensure!(amount.is_finite(), "the amount of mode {mode} is {amount}, but must be finite");
+            *amounts.entry(mode.to_string()).or_default() += amount;
+        }
+        Ok(Self { amounts, file: mix.file.as_deref().map(name_of).transpose()?, raw: mix.raw, add })
+    }
+
+    fn into_mix(self) -> Result<ModeMix> {
+        let mix = ModeMix {
+            amounts: Vec::new(),
+            file: self.file.as_deref().map(path_of).transpose()?,
+            raw: self.raw,
+        };
+        self.amounts.iter().try_fold(mix, |mix, (name, &amount)| mix.with_named(name, amount))
+    }
 }
 
 /// Converts a name in a request to a path. `~` is the home folder, as in a shell.
@@ -95,6 +157,30 @@ pub fn record(RecordBody { out, pixels, last_seconds }: RecordBody) -> Result<Re
     Ok(Request::Record { folder: path_of(&out).about("the recording")?, pixels, last_seconds })
 }
 
+pub fn adopt_flat(AdoptFlatBody { seconds }: AdoptFlatBody) -> Result<Request> {
+    let over = Duration::try_from_secs_f64(seconds.unwrap_or(1.0));
+    Ok(Request::AdoptFlat {
+        over: over.map_err(|_| Error::new("the seconds to average over must be zero or more"))?,
+    })
+}
+
+pub fn move_sites(MoveBody { shift_px }: MoveBody) -> Result<Request> {
+    Ok(Request::MoveSites { shift_px })
+}
+
+pub fn offset(body: ModesBody) -> Result<Request> {
+    Ok(Request::OffsetModes { add: body.add, modes: body.into_mix()? })
+}
+
+pub fn poke_modes(body: ModesBody) -> Result<Request> {
+    ensure!(!body.add, "a poke replaces any other disturbance, and cannot be added to it");
+    body.into_mix().map(Request::PokeModes)
+}
+
+pub fn restore(RestoreBody { folder }: RestoreBody) -> Result<Request> {
+    Ok(Request::Restore { folder: folder.as_deref().map(path_of).transpose()? })
+}
+
 /// Returns the route and the body for a request. A large array travels as a file, which `save` writes.
 pub fn encode(
     request: &Request,
@@ -127,6 +213,19 @@ pub fn encode(
             Ok(("record", json!(RecordBody { out: name_of(folder)?, pixels, last_seconds })))
         }
         Request::StopRecording => Ok(("record/stop", json!({}))),
+        Request::AdoptFlat { over } => {
+            Ok(("adopt-flat", json!(AdoptFlatBody { seconds: Some(over.as_secs_f64()) })))
+        }
+        Request::MoveSites { shift_px } => {
+            ensure!(shift_px.iter().all(|px| px.is_finite()), "a move must be a finite number of pixels");
+            Ok(("move", json!(MoveBody { shift_px })))
+        }
+        Request::OffsetModes { ref modes, add } => Ok(("offset", json!(ModesBody::of(modes, add)?))),
+        Request::PokeModes(ref modes) => Ok(("poke-modes", json!(ModesBody::of(modes, false)?))),
+        Request::Save => Ok(("save", json!({}))),
+        Request::Restore { ref folder } => {
+            Ok(("restore", json!(RestoreBody { folder: folder.as_deref().map(name_of).transpose()? })))
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod client;
 mod connections;
 mod console;
 mod messages;
+mod metrics;
 mod packet;
 mod refusal;
 mod registry;

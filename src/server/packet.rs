@@ -29,12 +29,22 @@ macro_rules! elements {
 elements!(u8 = "|u1", u16 = "<u2", i16 = "<i2", u32 = "<u4", u64 = "<u8", f32 = "<f4");
 
 #[derive(Serialize, Deserialize)]
-struct ArrayEntry {
-    name: String,
+pub struct ArrayEntry {
+    pub name: String,
     r#type: String,
     shape: Vec<usize>,
     /// The offset of the array in bytes, counted from the end of the line of JSON.
     offset: usize,
+}
+
+impl ArrayEntry {
+    /// The array's values, if they have four bytes each and `body` holds them all.
+    pub fn words<'a>(&self, body: &'a [u8]) -> Option<&'a [[u8; 4]]> {
+        body.get(self.offset..)?
+            .as_chunks()
+            .0
+            .get(..self.shape.iter().try_fold(1usize, |count, &side| count.checked_mul(side))?)
+    }
 }
 
 /// A packet that is being built.

@@ -6,6 +6,7 @@ use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{self, DefaultBodyLimit, State};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
@@ -17,11 +18,12 @@ use tokio::sync::{Mutex, oneshot};
 
 use super::access::{Admission, Policy};
 use super::connections::Activity;
-use super::messages::{self, EmptyBody, SnapshotBody};
-use super::packet;
+use super::messages::{self, CalibrateBody, EmptyBody, LightBody, SnapshotBody};
 use super::refusal::refusal;
+use super::{metrics, packet};
 use crate::error::{About, Error, ErrorKind, Result};
-use crate::rig::{LoopHandle, Request};
+use crate::rig::commission::{Calibrator, Unattended};
+use crate::rig::{Drivers, Loop, LoopHandle, LoopLink, Request};
 use crate::telemetry::save_snapshot;
 
 /// The limit on a request's body. It is enough for a list of the most slopes that a rig can have. Larger
@@ -60,6 +62,21 @@ pub fn router(handle: Arc<LoopHandle>, policy: Policy, console: Router<Arc<LoopH
         .route("/v1/play", change(&queue, messages::play))
         .route("/v1/record", change(&queue, messages::record))
         .route("/v1/record/stop", plain(&queue, Request::StopRecording))
+        .route("/v1/move", change(&queue, messages::move_sites))
+        .route("/v1/offset", change(&queue, messages::offset))
+        .route("/v1/poke-modes", change(&queue, messages::poke_modes))
+        .route("/v1/save", plain(&queue, Request::Save))
+        .route("/v1/restore", change(&queue, messages::restore))
+        .route("/v1/light", slow_post(&queue, Arc::new(light)))
+        // These two take seconds, and hold up no other kind of request.
+        .route("/v1/adopt-flat", change(&Queue::default(), messages::adopt_flat))
+        .route("/v1/calibrate", slow_post(&Queue::default(), Arc::new(calibrate)))
+        .route(
+            "/metrics",
+            get(async |State(handle): State<Arc<LoopHandle>>| {
+                ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::text(&handle))
+            }),
+        )
         .route("/v1/snapshot", slow_post(&queue, Arc::new(snapshot)))
         .route("/v1/setup", slow_post(&queue, Arc::new(setup)))
         // Captures wait only for each other.
@@ -69,7 +86,7 @@ pub fn router(handle: Arc<LoopHandle>, policy: Policy, console: Router<Arc<LoopH
         .method_not_allowed_fallback(async || {
             refusal(
                 StatusCode::METHOD_NOT_ALLOWED,
-                Error::new("the status and the console are a GET, and all else a POST"),
+                Error::new("the status, the metrics and the console are a GET, and all else a POST"),
             )
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
@@ -78,7 +95,7 @@ pub fn router(handle: Arc<LoopHandle>, policy: Policy, console: Router<Arc<LoopH
 }
 
 /// The work of a POST, given the loop, the body, and a function that tells whether the client has gone.
-type Work = Arc<dyn Fn(&LoopHandle, &[u8], &dyn Fn() -> bool) -> Result<Response> + Send + Sync>;
+type Work = Arc<dyn Fn(&Arc<LoopHandle>, &[u8], &dyn Fn() -> bool) -> Result<Response> + Send + Sync>;
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     serde_json::from_slice(body).about("the request")
@@ -125,16 +142,16 @@ async fn stop(State(handle): State<Arc<LoopHandle>>) -> Json<Value> {
     Json(json!({ "frame": handle.status().frame }))
 }
 
-fn capture(handle: &LoopHandle, body: &[u8], abandoned: &dyn Fn() -> bool) -> Result<Response> {
+fn capture(handle: &Arc<LoopHandle>, body: &[u8], abandoned: &dyn Fn() -> bool) -> Result<Response> {
     Ok(packet::encode(&handle.capture(parse(body)?, abandoned)?)?.into_response())
 }
 
-fn setup(handle: &LoopHandle, body: &[u8], _: &dyn Fn() -> bool) -> Result<Response> {
+fn setup(handle: &Arc<LoopHandle>, body: &[u8], _: &dyn Fn() -> bool) -> Result<Response> {
     let EmptyBody {} = parse(body)?;
     Ok(super::setup::encode(&handle.setup(), handle.is_playing_for_ever())?.into_response())
 }
 
-fn snapshot(handle: &LoopHandle, body: &[u8], _: &dyn Fn() -> bool) -> Result<Response> {
+fn snapshot(handle: &Arc<LoopHandle>, body: &[u8], _: &dyn Fn() -> bool) -> Result<Response> {
     let SnapshotBody { out } = parse(body)?;
     let record = handle.snapshot()?;
     let mut answer = json!({ "frame": record.tick.frame, "state": record.tick.mode });
@@ -145,5 +162,21 @@ fn snapshot(handle: &LoopHandle, body: &[u8], _: &dyn Fn() -> bool) -> Result<Re
             answer[name] = values.into();
         }
     }
+    Ok(Json(answer).into_response())
+}
+
+fn light(handle: &Arc<LoopHandle>, body: &[u8], _: &dyn Fn() -> bool) -> Result<Response> {
+    let LightBody { light } = parse(body)?;
+    Ok(Json(json!({ "before": handle.set_light(light)? })).into_response())
+}
+
+/// Takes a step of the calibration through the loop, with the light as it is.
+fn calibrate(handle: &Arc<LoopHandle>, body: &[u8], _: &dyn Fn() -> bool) -> Result<Response> {
+    let (CalibrateBody { step }, drivers) = (parse(body)?, Drivers::new());
+    let running = Loop::of_another_process(handle.clone(), || Ok(true));
+    let report =
+        Calibrator::open(handle.rig()?, None, &drivers, &Unattended)?.through(&running)?.run(step)?;
+    let mut answer = report.step_json();
+    answer.extend(report.folder_json());
     Ok(Json(answer).into_response())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, Key};
+use crate::config::{Config, Key, key};
 use crate::pipeline::Plan;
 use crate::realtime::{Applied, Disturbance, Reason, Switch};
 
@@ -22,7 +22,20 @@ pub enum Action {
     Switch(Switch),
     /// These keys took new values.
     Set(Vec<&'static Key>),
+    /// `mirror.flat` took a new value, and the mirror kept its shape.
+    AdoptFlat,
     Disturb,
+}
+
+impl Action {
+    /// The keys that took new values.
+    pub fn keys(&self) -> &[&'static Key] {
+        match self {
+            Self::Set(keys) => keys,
+            Self::AdoptFlat => &[key::mirror::flat],
+            Self::Switch(_) | Self::Disturb => &[],
+        }
+    }
 }
 
 /// A change that the loop has made, and the setup after it.
@@ -51,6 +64,9 @@ pub enum EventKind {
     },
     Set {
         values: BTreeMap<String, toml::Value>,
+        /// Whether the integrator took up the change of the flat.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        keeps_shape: bool,
     },
     Disturb {
         file: Option<String>,

@@ -23,6 +23,9 @@ pub struct Provenance {
     pub camera: String,
     pub mirror: String,
     pub mirror_is_real: bool,
+    /// Whether each frame was made when the loop asked for it, so that its time says nothing of the rate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lockstep: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -69,6 +69,10 @@ impl Store {
         if let Some((shape, values)) = setup.plan.array(key, &setup.config) {
             return Ok(self.save_array(key, Sample::F32, &shape, values)?.into());
         }
+        if setup.plan.sites_key() == Some(key) {
+            let table = setup.plan.sensor().geometry.table();
+            return Ok(self.save_array(key, Sample::I32, &[table.len(), 4], table)?.into());
+        }
         if let Some((_, plain)) = plain_matrix_layout().find(|(name, _)| *name == key.name) {
             return Ok(plain);
         }
@@ -83,6 +87,7 @@ impl Store {
             // The plan's list is saved, because the actuator map may mark one more actuator as dead than the
             // rig lists.
             _ if key == key::mirror::dead => Value::try_from(&limits.dead).map_err(Error::new),
+            _ if key.takes_array() => Ok("".into()),
             _ => {
                 let table = Table::try_from(&setup.config).map_err(Error::new)?;
                 let value =
@@ -112,20 +117,14 @@ impl Store {
 
     fn save_sensor(&mut self, sensor: &mut SensorConfig, plan: &SensorPlan) -> Result<()> {
         let geometry = &plan.geometry;
-        let (frame, table) = ([geometry.format.height, geometry.format.width], geometry.table());
-        let mut save_table =
-            |key| self.save_array(key, Sample::I32, &[table.len(), 4], table).map(|name| Some(name.into()));
-        match geometry.kind() {
-            SensorKind::ShackHartmann => sensor.subapertures = save_table(key::sensor::subapertures)?,
-            SensorKind::Pyramid => sensor.pupils = save_table(key::sensor::pupils)?,
-            SensorKind::Pixels => {
-                let mut mask = vec![0; geometry.format.pixels()];
-                table.iter().for_each(|&[x, y, ..]| mask[y as usize * frame[1] + x as usize] = 1i32);
-                let name = self.save_array(key::sensor::mask, Sample::I32, &frame, &mask)?;
-                sensor.mask = Some(Values::File(name.into()));
-                sensor.pupils = None;
-            }
+        let frame = [geometry.format.height, geometry.format.width];
+        if geometry.kind() == SensorKind::Pixels {
+            let mut mask = vec![0; geometry.format.pixels()];
+            geometry.window_pixels().for_each(|pixel| mask[pixel] = 1i32);
+            let name = self.save_array(key::sensor::mask, Sample::I32, &frame, &mask)?;
+            sensor.mask = Some(Values::File(name.into()));
         }
+        sensor.slope_mask = None;
         if let Some(weighting) = plan.estimator.weighting() {
             let name = self.save_array(key::sensor::weights, Sample::F32, &frame, &weighting.weights)?;
             sensor.weights = Some(Values::File(name.into()));
@@ -135,10 +134,10 @@ impl Store {
     }
 
     /// Returns the event that sets `keys` to their values in `setup`, and saves any arrays that it names.
-    pub fn set(&mut self, setup: &Setup, keys: &[&Key]) -> Result<EventKind> {
+    pub fn set(&mut self, setup: &Setup, keys: &[&Key], keeps_shape: bool) -> Result<EventKind> {
         self.version += 1;
         let values = keys.iter().map(|key| Ok((key.name.into(), self.value(setup, key)?)));
-        Ok(EventKind::Set { values: values.collect::<Result<_>>()? })
+        Ok(EventKind::Set { values: values.collect::<Result<_>>()?, keeps_shape })
     }
 
     /// Returns the event that starts the disturbance of `setup`, and saves the disturbance's shapes.

@@ -19,6 +19,7 @@ use super::manifest::{
 use super::row::Row;
 use super::store::Store;
 use super::{Provenance, Setup};
+
 use crate::error::{About, Error, Result};
 use crate::formats::{ImageWriter, Sample, rewrite_own, write_new};
 use crate::pipeline::ARITHMETIC_VERSION;
@@ -123,7 +124,8 @@ impl Writer {
     pub fn notice(&mut self, Notice { applied, action, setup }: &Notice) -> Result<()> {
         let kind = match action {
             Action::Switch(to) => EventKind::Switch { to: *to },
-            Action::Set(keys) => self.store.set(setup, keys)?,
+            Action::Set(keys) => self.store.set(setup, keys, false)?,
+            Action::AdoptFlat => self.store.set(setup, action.keys(), true)?,
             Action::Disturb => self.store.disturb(setup)?,
         };
         self.log(applied.tick, applied.frame, [kind])

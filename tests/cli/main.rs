@@ -14,6 +14,8 @@ mod files;
 mod gpu;
 mod invert;
 mod library;
+mod moving_in;
+mod night;
 mod outside;
 mod recording;
 mod released;

@@ -110,3 +110,41 @@ fn the_files_that_labs_have_give_the_right_results() {
         .unwrap();
     assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stdout));
 }
+
+#[test]
+fn a_first_reference_through_turbulence_is_bad_and_wide_spots_are_no_stray_light() {
+    let shell = bench("frame_px = 40\nlenslet_pitch_px = 4\npixel_lambda_over_d = 0.3\n");
+    shell.json("calibrate dark --config rig.toml");
+    shell.json("calibrate spots --config rig.toml");
+    shell.json(
+        "run --preset lab --lockstep --frames 100 --set control.gain=0 --set sim.spots=gaussian --record sky",
+    );
+    assert!(reasons(&shell, "calibrate reference sky --preset lab --out first").contains("wander"));
+}
+
+#[test]
+fn a_lit_square_has_no_quad_cells() {
+    let shell = Shell::unhurried();
+    let is_lit = |px: usize| (12..52).contains(&px);
+    let pixel =
+        |at: usize| (at * 7919 % 5) as f64 + if is_lit(at % 64) && is_lit(at / 64) { 1000.0 } else { 0.0 };
+    shell.write_fits("square.fits", &[64, 64], (0..64 * 64).map(pixel));
+    shell.refuses("calibrate spots square.fits --out found", &["no lattice"]);
+}
+
+#[test]
+fn pupils_in_another_order_draw_a_warning_unless_the_rig_sorts_them() {
+    let shell = Shell::unhurried();
+    let (shape, mut points) = shell.read_fits("data/pyr/pupils.fits");
+    points.chunks_mut(4).for_each(|point| point.swap(1, 2));
+    shell.write_fits("swapped.fits", &shape, points);
+    let replay = |out: &str, more: &str| {
+        let ran =
+            shell.run(&format!("replay data/pyr/frames.fits --config data/pyr/rig.toml --out {out} {more}"));
+        (ran.stderr.contains("sensor.sort_pupils"), shell.read_fits(&format!("{out}/slopes.fits")))
+    };
+    let (right, swapped) = (replay("right", ""), "--set sensor.pupils=swapped.fits");
+    assert!(!right.0 && replay("sorted", &format!("{swapped} --set sensor.sort_pupils=true")) == right);
+    let unsorted = replay("unsorted", swapped);
+    assert!(unsorted.0 && unsorted.1 != right.1);
+}

@@ -31,7 +31,7 @@ kept = (times[:, 3] == 0) & (times[:, 1] >= first) & (times[:, 1] < end)
 times = times[kept]
 rig = {
     f"{table}.{key}": value
-    for table in ("pixels", "sensor", "control", "mirror")
+    for table in ("pixels", "sensor", "control", "mirror", "calibration")
     for key, value in tables[table].items()
 }
 changed = set()
@@ -102,6 +102,15 @@ check(
     "m/pix" if length and slope else length,
     ["control.matrix"],
 )
+if "calibration.interaction" in rig:
+    responses = array("calibration.interaction").astype(float).reshape(axes, sites, -1)
+    np.testing.assert_allclose(
+        loop.interaction_matrix.data, responses.swapaxes(0, 1) / scale, rtol=1e-6
+    )
+    assert loop.delay == tables["sim"]["delay_frames"]
+if "calibration.modes" in rig:
+    modes = scale * array("calibration.modes").astype(float).T
+    np.testing.assert_allclose(loop.modes_to_commands.data, modes, rtol=1e-6)
 filter_keys = ["control.gain", "control.leak"]
 check(loop.time_filter_num, [[rig["control.gain"]]], None, filter_keys)
 check(loop.time_filter_den, [[1, -rig["control.leak"]]], None, filter_keys)

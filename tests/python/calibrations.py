@@ -95,6 +95,8 @@ def trial(program, seed):
     )
     with tempfile.TemporaryDirectory() as folder:
         status, result, errors = strehl(program, folder, "own", keys, "calibrate all")
+        if status not in (0, 1, 2):
+            return "WRONG", f"{about}: status {status}: {errors[-300:]}"
         if status != 0:
             reasons = result.get("reasons") or errors.splitlines()[-2:]
             return "refused", f"{about}: {' '.join(reasons)}"
@@ -103,7 +105,7 @@ def trial(program, seed):
         true = closed_strehl(
             program, folder, "true", steady, "--set pixels.threshold=20"
         )
-    kind = "good" if own >= LEAST_SHARE * true and own > 0 else "WRONG"
+    kind = "good" if own >= LEAST_SHARE * true > 0 else "WRONG"
     return kind, f"{about}: {own:.3f} for {true:.3f}"
 
 

@@ -26,6 +26,7 @@ pub(crate) struct GError {
 calls! { AravisCalls {
     fn g_error_free(*mut GError);
     fn g_object_unref(Pointer);
+    fn g_object_ref(Pointer) -> Pointer;
     fn g_type_check_instance_is_a(Pointer, usize) -> c_int;
     fn g_inet_address_new_from_string(*const c_char) -> Pointer;
 
@@ -56,6 +57,8 @@ calls! { AravisCalls {
     fn arv_camera_get_pixel_format_as_string(Pointer, ErrorOut) -> *const c_char;
     fn arv_camera_set_exposure_time(Pointer, f64, ErrorOut);
     fn arv_camera_get_exposure_time(Pointer, ErrorOut) -> f64;
+    fn arv_camera_set_gain(Pointer, f64, ErrorOut);
+    fn arv_camera_get_gain(Pointer, ErrorOut) -> f64;
     fn arv_camera_is_frame_rate_available(Pointer, ErrorOut) -> c_int;
     fn arv_camera_set_frame_rate(Pointer, f64, ErrorOut);
     fn arv_camera_get_frame_rate(Pointer, ErrorOut) -> f64;

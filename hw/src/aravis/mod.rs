@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod api;
+mod controls;
 mod fake;
 mod find;
 mod ids;
@@ -19,6 +20,7 @@ use std::sync::{Arc, Mutex};
 
 pub use api::Interface;
 use api::{AravisApi, GObject};
+use controls::AravisControls;
 use fake::FakeCameraSource;
 use find::{CameraLocator, FAKE};
 pub use find::{Found, search};
@@ -27,8 +29,8 @@ use setup::CameraSetup;
 
 use crate::feed::{FeedReader, feed};
 use crate::{
-    Arrival, Camera, Counter, Device, DeviceError, Frame, FrameFormat, FrameRing, FrameSource, Loaded,
-    Progress, Watch,
+    Arrival, Camera, CameraControls, Counter, Device, DeviceError, Frame, FrameFormat, FrameRing,
+    FrameSource, Loaded, Progress, Watch,
 };
 
 /// How many slots are lent to Aravis to fill, besides those that can be read.
@@ -126,6 +128,7 @@ pub struct AravisCamera {
     _source: Option<FakeCameraSource>,
     receiver: Arc<Mutex<StreamReceiver>>,
     reader: FeedReader,
+    controls: Arc<AravisControls>,
     api: AravisApi,
     device: Device,
     achieved: Achieved,
@@ -182,6 +185,7 @@ impl AravisCamera {
         let stream = unsafe { create_stream(&api, &camera, &receiver, format)? };
         let device = if is_fake { Device::simulated(name) } else { Device::real(name) };
         Ok(Self {
+            controls: Arc::new(AravisControls::new(api, &camera, achieved.rate_hz.is_some())?),
             stream,
             camera,
             _source: fake_source,
@@ -247,6 +251,10 @@ impl Camera for AravisCamera {
         Some(self.reader.watch())
     }
 
+    fn controls(&self) -> Option<Arc<dyn CameraControls>> {
+        Some(self.controls.clone())
+    }
+
     fn start(&mut self) -> Result<(), DeviceError> {
         if self.is_started {
             self.reader.newest();
@@ -273,6 +281,7 @@ impl Camera for AravisCamera {
 
 impl Drop for AravisCamera {
     fn drop(&mut self) {
+        self.controls.close();
         lock(&self.receiver).detach();
         // SAFETY: the camera is alive. One that has gone cannot be stopped, and need not be.
         _ = self.api.attempt("", |error| unsafe {

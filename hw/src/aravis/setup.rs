@@ -12,7 +12,7 @@ use crate::{DeviceError, FrameFormat, PixelType};
 const EARLY: [&str; 4] = ["UserSet", "Binning", "Decimation", "Reverse"];
 const CONTINUOUS: c_int = 0;
 /// How far the camera's rate may be from the rig's, as a fraction.
-const RATE_TOLERANCE: f64 = 0.01;
+pub(super) const RATE_TOLERANCE: f64 = 0.01;
 
 pub(super) struct CameraSetup<'a> {
     api: &'a AravisApi,

@@ -264,3 +264,22 @@ fn a_gige_camera_conforms_while_it_loses_packets_and_is_free_again_afterwards() 
     camera.start().unwrap();
     assert!(is_ramp(&whole_frame(&mut camera).1));
 }
+
+#[test]
+#[ignore = "needs libaravis"]
+fn the_exposure_the_gain_and_the_rate_change_while_the_frames_come() {
+    let mut camera = AravisCamera::open(&settings("Fake_1")).unwrap();
+    let (controls, mut wanted) = (camera.controls().unwrap(), strehl_hw::Acquisition::default());
+    camera.start().unwrap();
+    [wanted.exposure_us, wanted.gain, wanted.rate_hz] = [1500.0, 2.0, 250.0].map(Some);
+    assert_eq!(controls.apply(wanted), Ok(wanted));
+    whole_frame(&mut camera);
+
+    // The fake stops at 1000 Hz, and says nothing of it.
+    let mut too_fast = wanted;
+    [too_fast.exposure_us, too_fast.rate_hz] = [100.0, 5000.0].map(Some);
+    assert!(controls.apply(too_fast).is_err());
+    assert_eq!(controls.apply(Default::default()), Ok(wanted));
+    drop(camera);
+    assert!(controls.apply(Default::default()).is_err());
+}

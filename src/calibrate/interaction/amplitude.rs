@@ -1,9 +1,9 @@
 //! Chooses the largest poke amplitude at which the sensor's response is still linear.
 
-use crate::calibrate::probe::{Effort, Response};
+use crate::calibrate::poker::{Effort, Response};
 use crate::calibrate::room::{room, span};
 use crate::calibrate::statistics::dot;
-use crate::calibrate::{Meter, Patterns, Probe};
+use crate::calibrate::{Meter, Patterns, Poker};
 use crate::error::Result;
 use crate::pipeline::Limits;
 
@@ -59,7 +59,7 @@ pub struct Choice {
 
 impl Choice {
     pub fn try_out(
-        probe: &mut Probe,
+        probe: &mut dyn Poker,
         meter: &mut Meter,
         patterns: &Patterns,
         amplitude: f32,
@@ -70,7 +70,12 @@ impl Choice {
     }
 
     /// Doubles a very small poke until the response falls short of doubling, or it reaches `ceiling`.
-    pub fn climb(probe: &mut Probe, meter: &mut Meter, patterns: &Patterns, ceiling: f32) -> Result<Self> {
+    pub fn climb(
+        probe: &mut dyn Poker,
+        meter: &mut Meter,
+        patterns: &Patterns,
+        ceiling: f32,
+    ) -> Result<Self> {
         let mut chosen = Self::try_out(probe, meter, patterns, ceiling / 2f32.powi(DOUBLINGS))?;
         for _ in 0..DOUBLINGS {
             let next = Self::try_out(probe, meter, patterns, 2.0 * chosen.amplitude)?;

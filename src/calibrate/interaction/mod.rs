@@ -8,9 +8,9 @@ pub use amplitude::{Choice, ceiling};
 use structure::Structure;
 pub use structure::{Resemblance, examine};
 
-use super::probe::{Effort, Response};
+use super::poker::{Effort, Response};
 use super::statistics::Moments;
-use super::{Meter, Patterns, Probe, ProgressReport};
+use super::{Meter, Patterns, Poker, ProgressReport};
 use crate::error::Result;
 
 /// Each actuator's response, with what is known of its quality.
@@ -54,7 +54,7 @@ impl Responses {
 
     /// Pokes every pattern, and a few of them again at half the amplitude.
     pub fn measure(
-        probe: &mut Probe,
+        probe: &mut dyn Poker,
         meter: &mut Meter,
         patterns: &Patterns,
         (amplitude, effort): (f32, Effort),

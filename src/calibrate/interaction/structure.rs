@@ -71,7 +71,13 @@ pub fn examine(responses: &[f32], slopes: usize) -> Structure {
     let live = compared.first().map_or(0, Vec::len);
     let correlation = live as f64 * squares.iter().sum::<f64>() / squares.len().max(1) as f64;
 
-    let power = rows.iter().map(|row| dot(row, row)).sum::<f64>() / rows.len().max(1) as f64;
+    // A stray value or two in a response, or a few strong responses, must not vouch for the whole matrix.
+    let without_peaks = |row: &&[f32]| {
+        let mut squares: Vec<_> = row.iter().map(|&value| f64::from(value).powi(2)).collect();
+        squares.sort_by(|a, b| b.total_cmp(a));
+        squares[if slopes < FEWEST_SLOPES { 0 } else { 2 }..].iter().sum::<f64>()
+    };
+    let power = crate::calibrate::image::median(sample.iter().copied().map(without_peaks));
     let is_large = rows.len() >= FEWEST_RESPONSES && live >= FEWEST_SLOPES;
     let has_structure = power > floor_power * (1.0 + LEAST_CONTRAST.powi(2))
         || smoothness(&rows[..rows.len().min(COMPARED)])

@@ -5,44 +5,19 @@
 
 use strehl_linalg::{Dense, eigen, product};
 
-use super::places::{Places, distance};
 use crate::calibrate::Modal;
 use crate::error::Result;
-
-/// Returns the radial and the azimuthal order of Noll's `index`, which is 1 for piston.
-fn orders(index: usize) -> (usize, usize) {
-    let radial = ((8 * index - 7).isqrt() - 1) / 2;
-    let within = index - radial * (radial + 1) / 2;
-    (radial, if radial.is_multiple_of(2) { within / 2 * 2 } else { (within - 1) / 2 * 2 + 1 })
-}
+use crate::pipeline::places::{Places, distance};
+use crate::pipeline::zernike;
 
 /// Returns `count` Zernike modes as `[count, actuators]`, starting from tip, on the circle that holds all the
 /// actuators. They are not normalised.
 pub fn zernike(places: &Places, count: usize) -> Dense {
     let centre = places.centre();
     let radius = places.known().map(|(_, place)| distance(place, centre)).fold(f64::MIN_POSITIVE, f64::max);
-    let top = orders(count + 1).0;
-    let mut values = Dense::zeros(places.len(), count);
-    // R(n, m) is in row n + 1, and stays zero where m > n or n - m is odd.
-    let mut radials = vec![vec![0.0; top + 2]; top + 2];
-    radials[1][0] = 1.0;
-    for (actuator, place) in places.known() {
-        let (rho, angle) =
-            (distance(place, centre) / radius, (place[1] - centre[1]).atan2(place[0] - centre[0]));
-        // Unlike the explicit sum of powers, this recurrence stays accurate at any order.
-        for n in 1..=top {
-            for m in (n % 2..=n).step_by(2) {
-                radials[n + 1][m] = rho * (radials[n][m.abs_diff(1)] + radials[n][m + 1]) - radials[n - 1][m];
-            }
-        }
-        let sines_and_cosines: Vec<_> = (0..=top).map(|m| (m as f64 * angle).sin_cos()).collect();
-        for (index, value) in (2..).zip(values.row_mut(actuator)) {
-            let (n, m) = orders(index);
-            *value = radials[n + 1][m]
-                * if m > 0 && index % 2 == 1 { sines_and_cosines[m].0 } else { sines_and_cosines[m].1 };
-        }
-    }
-    values.transposed()
+    let on_circle =
+        |actuator| places.of(actuator).map(|[x, y]| [(x - centre[0]) / radius, (y - centre[1]) / radius]);
+    zernike::values(&Places::new((0..places.len()).map(on_circle).collect()), count)
 }
 
 /// Returns the rotation of the orthonormal `shapes` into modes that are uncorrelated in Kolmogorov

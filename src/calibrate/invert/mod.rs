@@ -7,7 +7,6 @@
 mod basis;
 mod followers;
 mod page;
-mod places;
 #[cfg(test)]
 mod tests;
 
@@ -15,11 +14,11 @@ use serde::Serialize;
 use strehl_linalg::{Dense, Factors, Svd, dot, product};
 
 use self::followers::Followers;
-pub use self::places::Places;
 use super::Modal;
 use crate::config::Slave;
 use crate::error::{Error, Result, ensure};
 use crate::formats::reserve;
+use crate::pipeline::Places;
 
 /// A singular value under this fraction of the largest is only the rounding error of single precision.
 const RANK_RATIO: f64 = 1e-6;

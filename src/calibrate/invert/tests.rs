@@ -202,7 +202,7 @@ fn estimated_places_find_a_dead_actuators_neighbours() {
     let whole = sh16(&[]).places.unwrap();
     let places = sh16(&[50]).places.unwrap();
     assert!((places.pitch() - 8.0).abs() < 0.5);
-    assert!(places::distance(places.of(50).unwrap(), whole.of(50).unwrap()) < 1.0);
+    assert!(crate::pipeline::places::distance(places.of(50).unwrap(), whole.of(50).unwrap()) < 1.0);
     let masters = places.without([50]).nearest(places.of(50).unwrap());
     assert!(masters.len() == 4 && masters.contains(&49) && masters.contains(&51), "{masters:?}");
     assert!(masters.iter().all(|&master| overlaps.row(50)[master].abs() > 0.01 * overlaps.row(50)[50]));

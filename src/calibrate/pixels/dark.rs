@@ -76,7 +76,7 @@ fn shows_light(mean: &[f32], width: usize, least_spread: f32) -> bool {
 
 /// Judges a dark. `measured` is the existing flat field, if there is one for these frames.
 pub fn dark_outcome(dark: MeanFrame, measured: Option<Vec<f32>>, stamp: Stamp) -> Outcome {
-    let MeanFrame { format, frames, mut mean, noise } = dark;
+    let MeanFrame { format, frames, mut mean, noise, .. } = dark;
     let (level, usual_noise) = (median(mean.iter().copied()), median(noise.iter().copied()));
     let least_spread = usual_noise.max(if format.pixel == PixelType::F32 { 1e-6 * level.abs() } else { 0.5 });
     let excesses = excesses(&mean, format.width);

@@ -124,8 +124,8 @@ impl Pupils {
     }
 
     /// The share of a lit pixel's light above the threshold that is mere background.
-    pub fn background_share(&self) -> f64 {
-        let passed = (self.background - self.threshold).max(0.0);
+    pub fn background_share(&self, threshold: Option<f64>) -> f64 {
+        let passed = (self.background - threshold.unwrap_or(self.threshold)).max(0.0);
         passed / (passed + self.level)
     }
 

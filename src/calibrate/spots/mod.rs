@@ -76,7 +76,10 @@ pub fn find(frame: &Image, hints: &SpotHints) -> Result<Spots> {
     let (octaves, candidate) = match find_lattice(frame, hints) {
         Ok(found) => found,
         Err(error) => {
-            let has_no_hint = hints.pitch_px.is_none() && hints.window_px.is_none();
+            let has_no_hint = hints.pitch_px.is_none()
+                && hints.window_px.is_none()
+                && hints.rotation_deg.is_none()
+                && hints.symmetry.is_none();
             let may_be_cells = has_no_hint && pupils::locate(&frame.despiked(), None).is_none();
             return may_be_cells.then(|| quad::find(frame, hints)).flatten().ok_or(error);
         }

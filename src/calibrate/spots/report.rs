@@ -54,6 +54,11 @@ impl Spots {
         outcome.notes = self.notes();
         self.draw(frame, &mut outcome)?;
         outcome.arrays.push(Array::whole("subapertures.fits", &[windows.len(), 4], windows.concat()));
+        if pitch_px == super::quad::PITCH_PX {
+            outcome.notes.push(
+                "the frame shows no separate spots, so these quad cells rest on the pupil's rim alone".into(),
+            );
+        }
         outcome.settings.push((key::pixels::threshold.name, levels.threshold.into()));
         Ok(outcome)
     }

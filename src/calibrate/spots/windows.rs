@@ -44,6 +44,9 @@ pub fn any_overlap(patch: &Patch, windows: &BTreeMap<Node, Window>) -> bool {
     })
 }
 
+/// Stray light may be so many times as bright in the pupil as around it.
+const GLOW_RATIO: f64 = 30.0;
+
 fn pixels<'a>(
     frame: &'a Image,
     &[x0, y0, width, height]: &Window,
@@ -54,12 +57,30 @@ fn pixels<'a>(
 
 impl Spots {
     /// The share of a window's light above the threshold that is mere background, in the worst tenth of the windows.
-    /// It is zero for windows that their spots fill.
-    pub fn background_share(&self, frame: &Image) -> f64 {
+    /// `threshold` stands in for the one that was found.
+    pub fn background_share(&self, frame: &Image, threshold: Option<f64>) -> f64 {
+        let threshold = threshold.unwrap_or(self.levels.threshold);
+        // Wide spots light the whole of their windows too, but not what lies well outside the pupil.
+        let mut outside: Vec<_> =
+            frame.pixels.iter().map(|&value| Some(f64::from(value) - threshold)).collect();
+        for window in &self.windows {
+            let [x0, y0, width, height] = window.map(|px| px as usize);
+            let widened = |from: usize, side: usize, end: usize| {
+                from.saturating_sub(side / 2)..(from + side + side / 2).min(end)
+            };
+            for y in widened(y0, height, frame.height) {
+                outside[y * frame.width..][widened(x0, width, frame.width)].fill(None);
+            }
+        }
+        let outside: Vec<_> = outside.into_iter().flatten().collect();
+        let most_background = match outside.is_empty() {
+            true => f64::INFINITY,
+            false => GLOW_RATIO * quantile(outside, 0.9).max(0.0),
+        };
         let share = |window: &Window| {
-            let passed = pixels(frame, window).map(|value| (value - self.levels.threshold).max(0.0));
+            let passed = pixels(frame, window).map(|value| (value - threshold).max(0.0));
             let light = passed.clone().sum::<f64>().max(f64::MIN_POSITIVE);
-            quantile(passed, 0.1) * f64::from(window[2] * window[3]) / light
+            quantile(passed, 0.1).min(most_background) * f64::from(window[2] * window[3]) / light
         };
         quantile(self.windows.iter().filter(|window| window[2].min(window[3]) > 3).map(share), 0.9)
     }

@@ -9,7 +9,7 @@ const SQUARE: FrameFormat = FrameFormat { width: 40, height: 40, pixel: PixelTyp
 fn frame(level: impl Fn(usize, usize) -> f32) -> MeanFrame {
     let mut random = random(4);
     let mean = (0..1600).map(|index| level(index % 40, index / 40) + 3.0 * normal(&mut random)).collect();
-    MeanFrame { format: SQUARE, frames: 100, mean, noise: vec![4.0; 1600] }
+    MeanFrame { last: Vec::new(), format: SQUARE, frames: 100, mean, noise: vec![4.0; 1600] }
 }
 
 fn counts(outcome: &Outcome) -> [u64; 4] {

@@ -195,5 +195,9 @@ fn modes_are_no_noise_and_a_small_matrix_is_not_judged() {
         let noise: Vec<_> = (0..40 * slopes).map(|_| normal(&mut random)).collect();
         assert_eq!(examine(&noise, slopes).resemblance, Resemblance::Noise, "seed {seed}");
         assert_ne!(examine(&noise[..4], 2).resemblance, Resemblance::Noise, "seed {seed}");
+        let spiky: Vec<_> =
+            noise.iter().zip(0..).map(|(value, at)| value * if at % 499 == 0 { 60.0 } else { 1.0 }).collect();
+        assert_eq!(examine(&spiky, slopes).resemblance, Resemblance::Noise, "seed {seed}");
+        assert_eq!(examine(&[1.0, 0.9, -1.1, 1.0], 2).resemblance, Resemblance::Unknown);
     }
 }

@@ -7,6 +7,7 @@ mod gains;
 mod model;
 mod page;
 mod rejection;
+mod response;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ use self::gains::{GainSearch, pseudo_open_loop};
 use self::model::Model;
 pub use self::model::critical_gain;
 use self::rejection::{PERIOD, Rejection, sines};
+use self::response::SensorResponse;
 use super::ModalControl;
 use crate::error::{Error, Result, ensure};
 use crate::page::significant;
@@ -31,6 +33,8 @@ const EXCITATION: [f64; 2] = [1.5, 4.0];
 const SHARE_OF_LIMITS: f64 = 0.25;
 /// New gains are taken back if the residual grows by more than this factor.
 const WORST_GROWTH: f64 = 1.5;
+/// The gain margin that is left if the seeing improves until the sensor is as sensitive as it was under the lamp.
+const LEAST_MARGIN: f64 = 1.15;
 
 /// Consecutive frames of a closed loop.
 pub struct Stretch {
@@ -67,6 +71,8 @@ pub struct Tuner<'a> {
     pub margin: f64,
     /// `control.gain`, if the rig fixes it.
     pub ceiling: Option<f64>,
+    /// Whether each mode's gain makes up for its optical gain, as a pyramid needs.
+    pub compensates: bool,
 }
 
 /// The measurements of the loop before it was tuned.
@@ -75,6 +81,7 @@ pub struct Survey {
     amplitude: f64,
     rejection: Rejection,
     undisturbed: ModalSeries,
+    response: Option<SensorResponse>,
 }
 
 /// The gains that a loop has been given.
@@ -90,6 +97,9 @@ pub struct Tuning {
     /// Whether the new gains made the loop worse, so that it was given the old ones again.
     taken_back: bool,
     search: GainSearch,
+    /// Each mode's optical gain, and the share of the search's gains that the margin therefore leaves it.
+    optical_gains: Vec<f64>,
+    shares: Vec<f64>,
 }
 
 /// The amount of each mode in each frame of a stretch, as `[modes, frames]`. `seen` is what the sensor
@@ -129,12 +139,22 @@ impl Tuner<'_> {
         (squares.sum::<f64>() / self.limits.flat.len() as f64).sqrt()
     }
 
+    /// Plays one period of a disturbance again and again, and captures half a stretch after a first period.
+    fn capture_playing(&self, running: &mut dyn RunningLoop, shapes: &[f32]) -> Result<ModalSeries> {
+        let disturbed =
+            running.play(Some(shapes)).and_then(|()| self.capture(running, self.frames / 2 + PERIOD + 1));
+        let ended = running.play(None);
+        disturbed.and_then(|disturbed| ended.map(|()| disturbed))
+    }
+
+    fn well_seen_modes(&self) -> Vec<usize> {
+        self.control.in_use().filter(|&mode| self.control.sensitivity(mode) > 0.5).collect()
+    }
+
     /// Returns the mode that the user named, or else a mode of middling order, which is well seen and has
     /// little turbulence.
     fn mode_to_disturb(&self) -> Result<usize> {
-        let count = self.control.factors.len();
-        let seen: Vec<usize> =
-            self.control.in_use().filter(|&mode| self.control.sensitivity(mode) > 0.5).collect();
+        let (count, seen) = (self.control.factors.len(), self.well_seen_modes());
         let Some(mode) = self.mode else {
             return seen
                 .get(seen.len() / 4)
@@ -191,16 +211,12 @@ impl Tuner<'_> {
             .iter()
             .flat_map(|sine| shape.iter().map(move |value| (amplitude * sine * value) as f32))
             .collect();
-        let disturbed =
-            running.play(Some(&shapes)).and_then(|()| self.capture(running, self.frames / 2 + PERIOD + 1));
-        let ended = running.play(None);
-        let disturbed = disturbed?;
-        ended?;
+        let disturbed = self.capture_playing(running, &shapes)?;
 
         // The loop settles in the first period.
         let (sent, seen) = (&disturbed.sent.row(mode)[PERIOD..], &disturbed.seen.row(mode)[PERIOD..]);
         let rejection = Rejection::fit(sent, seen, amplitude * sensitivity / peak, self.leak, self.rate_hz)?;
-        Ok(Survey { mode, amplitude, rejection, undisturbed })
+        Ok(Survey { mode, amplitude, rejection, undisturbed, response: None })
     }
 
     /// Combines a stretch with the earlier ones, and swaps in the best gains.
@@ -211,8 +227,9 @@ impl Tuner<'_> {
         amounts: &ModalSeries,
         tuning: &mut Tuning,
     ) -> Result<()> {
-        let Rejection { model, optical_gain, .. } = survey.rejection;
+        let model = survey.rejection.model;
         for mode in self.control.in_use() {
+            let optical_gain = tuning.optical_gains[mode];
             let open = pseudo_open_loop(
                 amounts.seen.row(mode),
                 amounts.sent.row(mode),
@@ -222,10 +239,11 @@ impl Tuner<'_> {
             tuning.search.add(
                 mode,
                 &open,
-                Model { gain: optical_gain * self.control.sensitivity(mode), ..model },
+                Model { gain: tuning.shares[mode] * optical_gain * self.control.sensitivity(mode), ..model },
             );
         }
-        tuning.gains = tuning.search.best();
+        tuning.gains =
+            tuning.search.best().iter().zip(&tuning.shares).map(|(gain, share)| gain * share).collect();
         tuning.updates += 1;
         running.swap(&self.control.modal.control(&tuning.factors()), tuning.control_gain)
     }
@@ -234,9 +252,17 @@ impl Tuner<'_> {
     /// its old gains back.
     pub fn tune(&self, running: &mut dyn RunningLoop, survey: &Survey) -> Result<Tuning> {
         let Rejection { model, optical_gain, .. } = survey.rejection;
+        let response = survey.response.as_ref().filter(|_| self.compensates);
+        let of_mode = |mode| response.map_or(optical_gain, |response| response.optical_gain(mode));
+        let optical_gains: Vec<_> = (0..self.control.factors.len()).map(of_mode).collect();
         // A sensor that sees less than it did may see it all again when the seeing improves.
-        let limit = critical_gain(model.delay_frames) / (self.margin * optical_gain.max(1.0));
+        let least_margin = if response.is_some() { LEAST_MARGIN } else { self.margin };
+        let limit_of = |optical_gain: f64| {
+            critical_gain(model.delay_frames) / (self.margin * optical_gain).max(least_margin)
+        };
+        let limit = self.control.in_use().map(|mode| limit_of(optical_gains[mode])).fold(0.0, f64::max);
         let control_gain = self.ceiling.unwrap_or(limit);
+        let highest = limit.min(control_gain);
         let mut tuning = Tuning {
             gains: Vec::new(),
             control_gain,
@@ -244,7 +270,9 @@ impl Tuner<'_> {
             residuals: [self.residual(&survey.undisturbed); 2],
             updates: 0,
             taken_back: false,
-            search: GainSearch::new(self.control.factors.len(), limit.min(control_gain)),
+            search: GainSearch::new(self.control.factors.len(), highest),
+            shares: optical_gains.iter().map(|&gain| limit_of(gain).min(highest) / highest).collect(),
+            optical_gains,
         };
         let after = self
             .update(running, survey, &survey.undisturbed, &mut tuning)

@@ -2,7 +2,7 @@
 
 use super::model::{critical_gain, decibels};
 use super::rejection::{PERIOD, Rejection};
-use super::{Survey, Tuning};
+use super::{Survey, Tuner, Tuning};
 use crate::calibrate::Outcome;
 use crate::page::{Axis, Chart, Colour, Series, significant};
 
@@ -61,6 +61,37 @@ impl Survey {
             );
         outcome.faults.extend(self.faults());
         outcome.picture.heading("Rejection, as the loop was found").chart(&rejection.chart(self.mode));
+    }
+
+    /// Adds what [`Tuner::probe`] has found.
+    pub fn describe_response(&self, tuner: &Tuner, outcome: &mut Outcome) {
+        let Some(response) = &self.response else { return };
+        let advice = response.registration.and_then(|registration| registration.describe(outcome));
+        outcome.notes.extend(advice);
+        let gains: Vec<_> =
+            (0..tuner.control.factors.len()).map(|mode| response.optical_gain(mode)).collect();
+        let (lowest, highest) =
+            (gains.iter().copied().fold(f64::MAX, f64::min), gains.iter().copied().fold(0.0, f64::max));
+        let mean = gains.iter().sum::<f64>() / gains.len() as f64;
+        outcome
+            .figure("optical_gains", &gains)
+            .figure("mean_optical_gain", mean)
+            .line("by mode", format!("optical gains of {lowest:.2} to {highest:.2}, mean {mean:.2}"));
+        let chart = Chart::new(
+            "What the sensor sees of each mode",
+            Axis::linear("mode"),
+            Axis::linear("optical gain").including(0.0),
+        )
+        .with(
+            Series::line("", gains.iter().enumerate().map(|(mode, &gain)| (mode as f64, gain)))
+                .colour(Colour::Grey),
+        )
+        .with(
+            Series::points("", response.probed.iter().map(|&(mode, gain)| (mode as f64, gain)))
+                .colour(Colour::Blue),
+        )
+        .horizontal(1.0, "as calibrated");
+        outcome.picture.heading("Optical gain").chart(&chart);
     }
 }
 

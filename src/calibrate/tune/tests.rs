@@ -110,6 +110,7 @@ fn tuner(limits: &Limits) -> Tuner<'_> {
         amplitude: None,
         margin: 2.0,
         ceiling: None,
+        compensates: false,
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde::de::DeserializeOwned;
-
+use crate::cli::options::word;
 use crate::config::{Numbering, SlopeOrder};
 use crate::rig::commission::FileLayout;
 
@@ -25,17 +24,15 @@ pub struct LayoutFlags {
     /// How that map is numbered, where it is not clear: mask, from-0 or from-1
     #[arg(long, requires = "actuator_map", value_parser = word::<Numbering>)]
     pub numbering: Option<Numbering>,
-}
-
-/// Parses a flag's value, which is one of the words that the rig's key of the same name takes.
-fn word<T: DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
-    serde_json::from_value(text.into())
+    /// The file is of modes, whose commands this has: [actuators, modes] as pyRTC's, or a cube as CACAO's
+    #[arg(long, value_name = "FILE", alias = "m2c")]
+    pub modes_to_commands: Option<PathBuf>,
 }
 
 impl From<LayoutFlags> for FileLayout {
     fn from(
-        LayoutFlags { transpose, slope_order, slope_mask, actuator_map, numbering }: LayoutFlags,
+        LayoutFlags { transpose, slope_order, slope_mask, actuator_map, numbering, modes_to_commands }: LayoutFlags,
     ) -> Self {
-        Self { transpose, slope_order, slope_mask, actuator_map, numbering }
+        Self { transpose, slope_order, slope_mask, actuator_map, numbering, modes_to_commands }
     }
 }

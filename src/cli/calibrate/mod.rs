@@ -16,9 +16,11 @@ use operator::TerminalOperator;
 
 use super::options::RigOptions;
 use super::{Exit, Terminal};
+use crate::config::CameraDriver;
 use crate::error::{Result, ensure};
 use crate::rig::Drivers;
 use crate::rig::commission::{Calibrator, FrameChoice, Operator, StepRequest};
+use crate::server::Client;
 
 /// Commission a bench, step by step, on its devices or on saved files
 #[derive(clap::Args)]
@@ -59,6 +61,9 @@ enum StepCommand {
     Interaction(interaction::InteractionCommand),
     Invert(invert::InvertCommand),
     Tune(tune::TuneCommand),
+    /// Say what has changed on the bench since the calibration, and which step to repeat
+    #[command(after_help = "Example:\n  strehl calibrate check --config rig.toml")]
+    Check(RigAndFolder),
     /// Go back to the calibration folder's previous revision
     #[command(after_help = "Example:\n  strehl calibrate undo --config rig.toml")]
     Undo(RigAndFolder),
@@ -72,6 +77,9 @@ pub struct RigAndFolder {
     /// The calibration folder, in place of the rig's
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
+    /// The process id of the loop to measure through, if several are running
+    #[arg(long)]
+    pub pid: Option<u32>,
 }
 
 // The flags of a step that averages frames.
@@ -88,6 +96,29 @@ struct AveragingStep {
 }
 
 impl RigAndFolder {
+    /// Finds the running loop that has this rig's devices. If the command line names no rig, that is the user's only
+    /// loop, and this sets `--config` to its file.
+    fn own_loop(&mut self) -> Result<Option<Client>> {
+        let is_unnamed = self.rig.origin().is_err() && self.rig.overrides.set.is_empty();
+        if self.pid.is_some() || is_unnamed && Client::is_any_running().unwrap_or(false) {
+            let client = Client::find(self.pid)?;
+            if self.rig.origin().is_err() {
+                self.rig.config = client.rig().1;
+            }
+            return Ok(Some(client));
+        }
+        let Some(client) = self.rig.config.as_deref().and_then(Client::of_rig) else { return Ok(None) };
+        // With other keys, a simulated bench is another bench, and a real one is taken.
+        if self.rig.overrides.set.is_empty() {
+            return Ok(Some(client));
+        }
+        ensure!(
+            self.rig.read()?.config.camera.driver.is_none_or(CameraDriver::is_simulated),
+            "a loop of this rig is running, and --set would not change it"; "use `strehl ctl set`, or stop the loop"
+        );
+        Ok(None)
+    }
+
     fn open<'a>(&self, drivers: &'a Drivers, operator: &'a dyn Operator) -> Result<Calibrator<'a>> {
         let rig = self.rig.read_if_any()?;
         ensure!(
@@ -122,17 +153,26 @@ impl Calibrate {
             StepCommand::Interaction(command) => run(command.into_request()),
             StepCommand::Invert(command) => command.run(terminal, drivers),
             StepCommand::Tune(command) => command.run(terminal, drivers),
+            StepCommand::Check(place) => run((place, StepRequest::Check)),
             StepCommand::Undo(place) => print::one_step(&place.open(drivers, &operator)?.undo()?, terminal),
         }
     }
 }
 
 fn run_step(
-    (place, request): (RigAndFolder, StepRequest),
+    (mut place, request): (RigAndFolder, StepRequest),
     terminal: &Terminal,
     drivers: &Drivers,
 ) -> Result<Exit> {
-    print::one_step(&place.open(drivers, &TerminalOperator::new(terminal))?.carry_out(&request)?, terminal)
+    let client = if request.needs_devices() { place.own_loop()? } else { None };
+    let (running, mut operator) = (client.map(Client::into_loop), TerminalOperator::new(terminal));
+    operator.may_hold_mirror = running.is_none();
+    let mut calibrator = place.open(drivers, &operator)?;
+    if let Some(running) = &running {
+        tracing::info!("measuring through the loop that is running");
+        calibrator = calibrator.through(running)?;
+    }
+    print::one_step(&calibrator.carry_out(&request)?, terminal)
 }
 
 /// Parses a number of frames or repeats.

@@ -15,27 +15,18 @@ fn object<const N: usize>(entries: [(&str, Value); N]) -> Object {
 
 pub fn describe_step(report: &StepReport) -> (Object, String) {
     let (step, picture) = (report.step.to_string(), report.picture.display().to_string());
-    let mut json = object([
-        ("step", json!(step)),
-        ("verdict", json!(report.verdict())),
-        ("reasons", json!(report.faults)),
-        ("notes", json!(report.notes)),
-    ]);
-    json.extend(report.figures.clone());
-    json.insert("picture".into(), json!(picture));
-
     let mut lines = vec![(step.as_str(), report.verdict().to_owned())];
     lines.extend(report.faults.iter().map(|fault| ("because", fault.clone())));
     lines.extend(report.lines.iter().cloned());
     lines.extend(report.notes.iter().map(|note| ("note", note.clone())));
     lines.push(("picture", picture));
-    (json, fields(lines))
+    (report.json(), fields(lines))
 }
 
-/// Prints a report that has at most one step. The report of `undo` has none.
+/// Prints the report of one step, and of the inversion that may follow it. The report of `undo` has no step.
 pub fn one_step(report: &CalibrationReport, terminal: &Terminal) -> Result<Exit> {
-    let (json, text) = report.steps.first().map(describe_step).unwrap_or_default();
-    print_with_folder(report, json, text, terminal)
+    let paragraphs: Vec<_> = report.steps.iter().map(|step| describe_step(step).1).collect();
+    print_with_folder(report, report.step_json(), paragraphs.join("\n"), terminal)
 }
 
 /// Prints the report of `calibrate all`, with a paragraph for each step that was run or skipped.
@@ -93,11 +84,7 @@ fn print_with_folder(
         text += &fields([("note", "for the rig to use this folder, set calibration.folder to it".into())]);
     }
     text += &fields(report.renewal.clone().map(|renewal| ("stale", renewal)));
-    json.extend(object([
-        ("folder", json!(path)),
-        ("revision", json!(report.revision)),
-        ("stale", json!(report.stale)),
-    ]));
+    json.extend(report.folder_json());
     terminal.result(&json, text)?;
     Ok(Exit::failed_if(!report.is_good()))
 }

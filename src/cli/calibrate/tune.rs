@@ -23,9 +23,6 @@ pub struct TuneCommand {
     #[command(flatten)]
     place: RigAndFolder,
 
-    /// The process id of the loop, if several are running
-    #[arg(long)]
-    pid: Option<u32>,
     /// The gain margin: no mode becomes unstable until its gain grows so many times
     #[arg(long, value_name = "FACTOR", default_value_t = TuneOptions::default().margin)]
     margin: f64,
@@ -59,7 +56,7 @@ impl TuneCommand {
     /// Finds the running loop to tune, or returns `None` if the command is to start a loop of its own. If the
     /// command line names no rig, this sets `--config` to the running loop's file.
     fn find_loop(&mut self) -> Result<Option<Client>> {
-        let Self { pid, lockstep, closed, .. } = &*self;
+        let Self { place: RigAndFolder { pid, .. }, lockstep, closed, .. } = &*self;
         let given = self.place.rig.origin();
         if *lockstep || *closed || pid.is_none() && given.is_ok() && !Client::is_any_running()? {
             return given.map(|_| None);

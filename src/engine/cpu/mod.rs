@@ -325,10 +325,15 @@ struct CpuStager {
 impl Stager for CpuStager {
     fn stage(&mut self, plan: &Plan) -> Result<Staged> {
         let mut next = Prepared { plan: plan.clone(), ..self.last.clone() };
-        if !Tables::same(plan, &self.last.plan) {
+        // Sites that have moved may be complete in another order, which is the order of the stored columns.
+        let has_moved = !Arc::ptr_eq(&plan.sensor().geometry, &self.last.plan.sensor().geometry);
+        if has_moved {
+            next.lines = Arc::new(GroupLines::of(plan.sensor()));
+        }
+        if has_moved || !Tables::same(plan, &self.last.plan) {
             next.tables = Arc::new(Tables::new(plan));
         }
-        if !Arc::ptr_eq(&plan.matrix, &self.last.plan.matrix) {
+        if has_moved || !Arc::ptr_eq(&plan.matrix, &self.last.plan.matrix) {
             next.matrix_parts = matrix_parts(plan, next.matrix_parts.len())?;
         }
         if let Some(shared) = &self.shared {

@@ -49,9 +49,9 @@ use super::{
     Wait,
 };
 use crate::config::GpuChoice;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 use crate::lock::lock;
-use crate::pipeline::{BLOCK_ACTUATORS, Law, Plan};
+use crate::pipeline::{BLOCK_ACTUATORS, Law, Plan, SensorPlan};
 
 #[derive(Clone, Copy, Debug)]
 pub struct GpuOptions {
@@ -115,7 +115,8 @@ fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngin
         gpu.load(compile_for(plan, &layout, ring.stride(), &card, options.heartbeat)?, ["control_loop"])?;
     let resident = Resident::new(&gpu, permit, kernel, layout.grid())?;
     let memory = KernelMemory::new(&gpu, &card, plan, ring, layout.clone(), resident)?;
-    let stager = GpuStager(Arc::downgrade(&memory.uploader));
+    let stager =
+        GpuStager { uploader: Arc::downgrade(&memory.uploader), compiled_for: plan.sensor().clone() };
     let copied = if memory.frames.are_copied() { ", frames copied" } else { "" };
     let mut engine = GpuEngine {
         selection: stager.with(|uploader| Ok(uploader.selection()))?,
@@ -346,17 +347,27 @@ impl Engine for GpuEngine {
     }
 }
 
-struct GpuStager(Weak<Mutex<Uploader>>);
+struct GpuStager {
+    uploader: Weak<Mutex<Uploader>>,
+    /// The sensor whose sites and flux floor are constants of the kernel.
+    compiled_for: SensorPlan,
+}
 
 impl GpuStager {
     fn with<R>(&self, work: impl FnOnce(&mut Uploader) -> Result<R>) -> Result<R> {
-        let uploader = self.0.upgrade().ok_or_else(|| Error::new("the engine has stopped"))?;
+        let uploader = self.uploader.upgrade().ok_or_else(|| Error::new("the engine has stopped"))?;
         work(&mut lock(&uploader))
     }
 }
 
 impl Stager for GpuStager {
     fn stage(&mut self, plan: &Plan) -> Result<Staged> {
+        let (old, new) = (&self.compiled_for, plan.sensor());
+        ensure!(
+            kind = Refused,
+            old.geometry.sites == new.geometry.sites && old.flux_floor == new.flux_floor,
+            "the GPU engine cannot move its sites or change sensor.flux_floor while it runs"; "start the loop again with them"
+        );
         self.with(|uploader| uploader.stage(plan))
     }
 

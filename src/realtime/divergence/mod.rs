@@ -48,6 +48,11 @@ impl Divergence {
         Self { frames, ratio, watched, last: None, runaway: None, swing: Swing::STILL }
     }
 
+    pub fn set_rule(&mut self, frames: u32, ratio: f32) {
+        self.frames = frames;
+        self.ratio = ratio;
+    }
+
     fn sample(&self, value: impl Fn(usize) -> f32) -> WatchedValues {
         let mut values = [0.0; WATCHED];
         for (place, &actuator) in values.iter_mut().zip(&self.watched) {

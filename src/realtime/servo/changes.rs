@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::Servo;
 use crate::engine::Wait;
+use crate::pipeline::flush;
 use crate::realtime::modes::{ModeEvent, Transition, transition};
-use crate::realtime::{Change, Reason, ServoState, Switch, Trip};
+use crate::realtime::{Change, Mode, PlanChange, Reason, ServoState, Supervision, Switch, Trip};
 
 /// Why a change cannot be made now.
 pub type Refusal = &'static str;
@@ -29,16 +30,33 @@ impl Servo {
                 _ if self.state.entering => Err("the mirror is still on its way into the limits"),
                 _ => Ok(()),
             },
-            Change::Plan(plan, _) if !Arc::ptr_eq(&plan.mirror().limits, &self.plan.mirror().limits) => {
-                if !self.guard.can_keep(&plan.mirror().limits) {
-                    Err("mirror.min or mirror.max is beyond what the mirror can take")
-                } else if !plan.mirror().limits.allows(self.guard.sent()) {
-                    Err("the mirror's present shape breaks the new limits: flatten it first")
-                } else {
-                    Ok(())
-                }
-            }
+            Change::Plan(change) => self.check_plan(change),
             _ => Ok(()),
+        }
+    }
+
+    fn check_plan(
+        &self,
+        PlanChange { plan, supervision, keeps_shape, .. }: &PlanChange,
+    ) -> Result<(), Refusal> {
+        let (limits, state) = (&plan.mirror().limits, &self.state);
+        let is_in_use = (state.mode.is_driving() || state.mode == Mode::Held) && !state.entering;
+        if *keeps_shape && !is_in_use {
+            Err(
+                "the mirror has no shape of its own to adopt: it is tripped, parked or still entering its limits",
+            )
+        } else if *keeps_shape && self.is_disturbed() {
+            Err("a disturbance is on the mirror, and would become part of the flat: stop it first")
+        } else if state.trip.is_some() && supervision.is_some_and(|new| new.on_trip != self.on_trip) {
+            Err("trip.action cannot change while a trip stands: reset it first")
+        } else if Arc::ptr_eq(limits, &self.plan.mirror().limits) {
+            Ok(())
+        } else if !self.guard.can_keep(limits) {
+            Err("mirror.min or mirror.max is beyond what the mirror can take")
+        } else if !limits.allows(self.guard.sent()) {
+            Err("the mirror's present shape breaks the new limits: flatten it first")
+        } else {
+            Ok(())
         }
     }
 
@@ -49,17 +67,42 @@ impl Servo {
         match change {
             Change::Switch(Switch::Reset) => self.reset()?,
             Change::Switch(switch) => self.follow(ModeEvent::Asked(*switch))?,
-            Change::Plan(plan, staged) => {
-                self.engine.adopt(staged);
-                self.guard.set_limits(plan.mirror().limits.clone());
-                std::mem::swap(&mut self.plan, plan);
-            }
+            Change::Plan(change) => self.adopt(change),
             Change::Disturb(disturbance) => {
                 std::mem::swap(&mut self.disturbance, disturbance);
                 self.state.cursor = Some(0);
             }
         }
         Ok(())
+    }
+
+    fn adopt(&mut self, PlanChange { plan, staged, supervision, keeps_shape }: &mut PlanChange) {
+        self.engine.adopt(staged);
+        self.guard.set_limits(plan.mirror().limits.clone());
+        std::mem::swap(&mut self.plan, plan);
+        if let Some(Supervision { period, engine_patience, on_trip, min_flux, .. }) = *supervision {
+            self.guard.set_period(period);
+            self.engine_patience = engine_patience;
+            self.on_trip = on_trip;
+            self.min_flux = min_flux;
+        }
+        if *keeps_shape {
+            self.fold_into_flat();
+        }
+    }
+
+    /// Goes to the plan's flat at once, and takes as much out of the integrator as that adds.
+    fn fold_into_flat(&mut self) {
+        let (ServoState { inputs, flat, disturbance, .. }, law) = (&mut self.state, &mut self.spare_law);
+        law.copy_from(self.engine.state());
+        law.sent.copy_from_slice(self.guard.sent());
+        for (actuator, &new) in self.plan.mirror().limits.flat.iter().enumerate() {
+            law.integrator[actuator] = flush(law.integrator[actuator] + (flat[actuator] - new));
+            flat[actuator] = new;
+            inputs.base[actuator] = new + disturbance[actuator];
+        }
+        self.has_new_inputs = true;
+        self.engine.restore(law);
     }
 
     /// Trips the loop, unless it has tripped already. Returns the trip if it is new.
@@ -111,7 +154,8 @@ impl Servo {
         self.is_displaced = false;
         self.have_ramps_ended = false;
         self.has_new_inputs = true;
-        self.at_rest.sent.copy_from_slice(shape);
-        self.engine.restore(&self.at_rest);
+        self.spare_law.integrator.fill(0.0);
+        self.spare_law.sent.copy_from_slice(shape);
+        self.engine.restore(&self.spare_law);
     }
 }

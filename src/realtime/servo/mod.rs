@@ -41,8 +41,8 @@ pub struct Servo {
     /// The slopes and the flux of the last frame that was measured.
     slopes: Vec<f32>,
     flux: Vec<f32>,
-    /// The law's state at rest. It is kept so that a reset need not allocate one.
-    at_rest: LawState,
+    /// Room for a law's state, so that replacing the engine's need not allocate.
+    spare_law: LawState,
     zeros: Vec<f32>,
 }
 
@@ -73,7 +73,7 @@ impl Servo {
 
             slopes: vec![0.0; plan.slopes()],
             flux: vec![0.0; plan.sensor().geometry.site_count()],
-            at_rest,
+            spare_law: at_rest,
             zeros: vec![0.0; plan.actuators()],
             guard,
             engine,

@@ -228,7 +228,7 @@ impl ServoBench {
 
     fn adopt(&mut self, plan: Plan) -> Result<(), &'static str> {
         let staged = self.stager.stage(&plan).unwrap();
-        self.change(Change::Plan(plan.clone(), staged))?;
+        self.change(Change::plan(plan.clone(), staged))?;
         self.stager.adopted();
         self.mirror.state().limits = plan.mirror().limits.clone();
         self.plan = plan;

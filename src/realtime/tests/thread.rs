@@ -88,7 +88,7 @@ fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) 
         (0..).zip([Switch::Hold, Switch::Flatten, Switch::Park, Switch::Reset, Switch::Close])
     {
         let plan = Plan { matrix: small_rig().matrix(seed), ..plan.with_limits(limits(LIMITS)) };
-        order(Order::Change(Change::Plan(plan.clone(), stager.stage(&plan).unwrap())));
+        order(Order::Change(Change::plan(plan.clone(), stager.stage(&plan).unwrap())));
         stager.adopted();
         order(Order::Change(Change::Disturb(None)));
         let at = order(Order::Change(Change::Switch(switch)));

@@ -4,19 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use strehl_hw::{Camera, FrameFormat, Mirror, NullMirror};
-use strehl_sim::{Light, Panel};
+use strehl_sim::Panel;
 
+use super::equipment::{Equipment, long_wait, simulated_light};
 use super::{Lighting, Operator};
-use crate::calibrate::{Probe, Viewer};
+use crate::calibrate::{Poker, Probe, Viewer};
 use crate::config::{Config, MirrorDriver};
 use crate::error::{Error, Result};
 use crate::pipeline::{ActuatorMap, Limits, Stamp};
 use crate::realtime::Guard;
+use crate::rig::drivers::acquisition_of;
 use crate::rig::{Devices, Drivers, open_interruptibly};
-
-/// The fewest and the most frames to let pass after the light has changed, or after the mirror has moved
-/// while its delay is unknown. Within these bounds, the wait is one second.
-const LONG_WAIT: (f64, f64) = (8.0, 100.0);
 
 pub struct Hardware<'a> {
     /// This field comes first, so that the mirror is parked before the camera closes.
@@ -48,7 +46,9 @@ impl<'a> Hardware<'a> {
         let names = Stamp {
             camera: Some(camera.device().name),
             mirror: mirror.as_ref().map(|mirror| mirror.device().name),
-            ..Stamp::default().wired(&config.mirror, ActuatorMap::load(&config.mirror)?.as_ref())
+            ..Stamp::default()
+                .wired(&config.mirror, ActuatorMap::load(&config.mirror)?.as_ref())
+                .taken_with(acquisition_of(camera.controls().as_deref()))
         };
 
         Ok(Self {
@@ -64,38 +64,12 @@ impl<'a> Hardware<'a> {
         })
     }
 
-    pub fn format(&self) -> FrameFormat {
-        self.camera.ring().format()
-    }
-
-    pub fn is_simulated(&self) -> bool {
-        self.panel.is_some()
-    }
-
-    pub fn has_mirror(&self) -> bool {
-        self.mirror.is_some() || self.guarded.is_some()
-    }
-
-    /// Adds the devices' names and the mirror's wiring to `stamp`.
-    pub fn sign(&self, stamp: Stamp) -> Stamp {
-        let Stamp { camera, mirror, wiring, .. } = self.names.clone();
-        Stamp { camera, mirror, wiring, ..stamp }
-    }
-
-    fn long_wait(&self) -> u64 {
-        self.config.r#loop.rate_hz.clamp(LONG_WAIT.0, LONG_WAIT.1) as u64
-    }
-
     /// Switches a simulated bench's light, or has the operator switch a real one.
     fn illuminate(&mut self, light: Lighting) -> Result<()> {
         let before = self.light.replace(light);
         let is_change = before != Some(light);
         if let Some(panel) = &self.panel {
-            panel.set_light(match light {
-                Lighting::Off => Light::Off,
-                Lighting::Uniform => Light::Flat,
-                Lighting::Source => Light::Lamp,
-            });
+            panel.set_light(simulated_light(light));
         } else if is_change {
             self.operator.set_light(light)?;
         }
@@ -104,20 +78,38 @@ impl<'a> Hardware<'a> {
         }
         if self.panel.is_none() && is_change {
             // Frames may have waited in the driver since before the change.
-            let frames = self.long_wait();
+            let frames = long_wait(&self.config);
             viewer_of(&mut *self.camera, &self.config, &self.stop).skip(frames)?;
         }
         Ok(())
     }
 
-    /// Switches to this light, and returns a viewer of the camera. The mirror is left alone.
-    pub fn viewer(&mut self, light: Lighting) -> Result<Viewer<'_>> {
-        self.illuminate(light)?;
-        Ok(viewer_of(&mut *self.camera, &self.config, &self.stop))
+    fn probe(&mut self, settle_frames: Option<u64>) -> Result<Probe<'_>> {
+        let (limits, settle_frames) = (self.limits()?, settle_frames.unwrap_or(long_wait(&self.config)));
+        self.illuminate(Lighting::Source)?;
+        let (guard, _) = self.guarded.as_mut().expect("the limits are those of a guard");
+        let mut probe =
+            Probe::new(viewer_of(&mut *self.camera, &self.config, &self.stop), guard, limits, settle_frames);
+        probe.flatten()?;
+        Ok(probe)
+    }
+}
+
+impl Equipment for Hardware<'_> {
+    fn format(&self) -> FrameFormat {
+        self.camera.ring().format()
     }
 
-    /// Returns the mirror's limits. The first call puts the mirror behind its guard, and sends nothing.
-    pub fn limits(&mut self) -> Result<Arc<Limits>> {
+    fn is_simulated(&self) -> bool {
+        self.panel.is_some()
+    }
+
+    fn sign(&self, stamp: Stamp) -> Stamp {
+        stamp.signed_as(&self.names)
+    }
+
+    /// The first call puts the mirror behind its guard.
+    fn limits(&mut self) -> Result<Arc<Limits>> {
         if let Some(mirror) = self.mirror.take() {
             let positions = self.panel.as_ref().map(|_| self.config.sim.layout()).transpose()?;
             let positions = positions.map(|layout| layout.positions);
@@ -128,20 +120,20 @@ impl<'a> Hardware<'a> {
         limits.ok_or_else(|| Error::new("the rig has no mirror").help("set mirror.driver"))
     }
 
-    /// Switches to the calibration source, ramps the mirror to its flat, and returns a probe. `settle_frames`
-    /// comes from the measured latency, if there is one.
-    pub fn probe(&mut self, settle_frames: Option<u64>) -> Result<Probe<'_>> {
-        let (limits, settle_frames) = (self.limits()?, settle_frames.unwrap_or(self.long_wait()));
-        self.illuminate(Lighting::Source)?;
-        let (guard, _) = self.guarded.as_mut().expect("the limits are those of a guard");
-        let mut probe =
-            Probe::new(viewer_of(&mut *self.camera, &self.config, &self.stop), guard, limits, settle_frames);
-        probe.flatten()?;
-        Ok(probe)
+    fn viewer(&mut self, light: Lighting, settle_frames: Option<u64>) -> Result<Viewer<'_>> {
+        if light == Lighting::Source && (self.mirror.is_some() || self.guarded.is_some()) {
+            return Ok(self.probe(settle_frames)?.into_viewer());
+        }
+        self.illuminate(light)?;
+        Ok(viewer_of(&mut *self.camera, &self.config, &self.stop))
     }
 
-    /// Ramps a mirror that has been moved to its safe shape, which is the flat unless the rig has another.
-    pub fn park(&mut self) -> Result<()> {
+    fn poker(&mut self, settle_frames: Option<u64>) -> Result<Box<dyn Poker + '_>> {
+        Ok(Box::new(self.probe(settle_frames)?))
+    }
+
+    /// A mirror that has been moved ramps to its safe shape, which is the flat unless the rig has another.
+    fn rest(&mut self) -> Result<()> {
         if let Some((guard, _)) = &mut self.guarded {
             guard.park()?;
         }

@@ -5,9 +5,11 @@ use std::sync::atomic::Ordering;
 
 use strehl_hw::{Delivery, FrameFormat, FrameSource, SteppedCamera};
 
-use super::{Calibrator, Hardware, Lighting};
+use super::borrowed_loop::BorrowedLoop;
+use super::hardware::Hardware;
+use super::{Calibrator, Equipment, Lighting};
 use crate::calibrate::{Latency, MeanFrame, Viewer};
-use crate::config::{CameraDriver, Config, MirrorConfig, Step, Values, key};
+use crate::config::{CameraDriver, Config, PixelsConfig, Step, Values, key};
 use crate::error::{Result, ensure};
 use crate::pipeline::{Plan, Stamp, Supplied, load_values};
 use crate::rig::simulated::sites_of;
@@ -52,24 +54,63 @@ impl<'a> Calibrator<'a> {
         Ok(())
     }
 
-    /// The rig's devices, which the first call opens.
-    pub(super) fn hardware(&mut self) -> Result<&mut Hardware<'a>> {
+    /// The loop that is calibrated through or else the rig's devices, which the first call opens.
+    pub(super) fn equipment(&mut self) -> Result<&mut (dyn Equipment + 'a)> {
         let has_devices = self.rig.origin.is_some() || self.rig.config.camera.driver.is_some();
-        ensure!(has_devices, "there is nothing to measure"; "name a saved file, or add --config FILE to use a rig's devices");
-        let hardware = match self.hardware.take() {
-            Some(hardware) => hardware,
-            None => Hardware::open(&self.rig.config, self.drivers, self.operator)?,
+        let equipment: Box<dyn Equipment + 'a> = match (self.equipment.take(), &self.through) {
+            (Some(equipment), _) => equipment,
+            (None, Some(through)) => {
+                self.stop = self.operator.stop_flag()?;
+                Box::new(BorrowedLoop::new(
+                    through.running,
+                    through.found.clone(),
+                    self.operator,
+                    self.stop.clone(),
+                )?)
+            }
+            (None, None) => {
+                ensure!(has_devices, "there is nothing to measure"; "name a saved file, or add --config FILE to use a rig's devices");
+                // The devices get the flat, the limits and the camera's settings that were saved from a loop.
+                let is_of_devices =
+                    |key: &str| ["mirror.", "camera.", "loop."].iter().any(|table| key.starts_with(table));
+                let config =
+                    self.rig.completed_where(&self.folder.calibration, &self.folder.paths, is_of_devices)?;
+                let hardware = Hardware::open(&config, self.drivers, self.operator)?;
+                self.stop = hardware.stop.clone();
+                Box::new(hardware)
+            }
         };
-        self.stop = hardware.stop.clone();
-        Ok(self.hardware.insert(hardware))
+        Ok(&mut **self.equipment.insert(equipment))
     }
 
     /// Adds the names of the devices to `stamp`, if they were used.
     pub(super) fn sign(&self, stamp: Stamp) -> Stamp {
-        match &self.hardware {
-            Some(hardware) => hardware.sign(stamp),
+        match &self.equipment {
+            Some(equipment) => equipment.sign(stamp),
             None => stamp,
         }
+    }
+
+    /// Whether the mirror's flat comes from a running loop, and not from the rig.
+    pub(super) fn has_adopted_flat(&self) -> bool {
+        let (flat, saved) = (key::mirror::flat.name, self.folder.calibration.steps.get(&Step::Save));
+        let is_live = |config: &Config| {
+            matches!(config.mirror.flat, Some(Values::List(_)))
+                && config.mirror.flat != self.rig.config.mirror.flat
+        };
+        saved.is_some_and(|saved| saved.keys().any(|key| key == flat)) && !self.rig.gives(flat)
+            || self.through.as_ref().is_some_and(|through| is_live(&through.found.config))
+    }
+
+    /// The pixels' keys that the loop has, or would start with.
+    pub(super) fn pixels(&self) -> Result<PixelsConfig> {
+        let Some(through) = &self.through else { return Ok(self.config()?.pixels) };
+        let (sensor, list) = (through.found.plan.sensor(), |values: &[f32]| Some(Values::list(values)));
+        Ok(PixelsConfig {
+            dark: list(&sensor.dark),
+            flat_field: list(&sensor.flat_field),
+            threshold: sensor.threshold.into(),
+        })
     }
 
     /// How many frames to wait after a command, if the latency has been measured.
@@ -91,11 +132,8 @@ impl<'a> Calibrator<'a> {
             let frames = cube.frames as usize;
             return view(&mut Viewer::new(&mut SteppedCamera::new(cube, Delivery::default())?), frames);
         }
-        let (settle_frames, hardware) = (self.settle_frames(), self.hardware()?);
-        if light == Lighting::Source && hardware.has_mirror() {
-            return view(&mut hardware.probe(settle_frames)?.into_viewer(), frames);
-        }
-        view(&mut hardware.viewer(light)?, frames)
+        let settle_frames = self.settle_frames();
+        view(&mut self.equipment()?.viewer(light, settle_frames)?, frames)
     }
 
     /// Averages the frames that [`view`](Self::view) gives.
@@ -113,17 +151,29 @@ impl<'a> Calibrator<'a> {
     pub(super) fn format(&mut self, file: Option<&Path>) -> Result<FrameFormat> {
         match file {
             Some(file) => Ok(Cube::open(file)?.format()),
-            None => Ok(self.hardware()?.format()),
+            None => Ok(self.equipment()?.format()),
         }
     }
 
     /// A plan that turns the rig's pixels into slopes, without its reference, matrix or mirror. Until its
     /// sites have been found, a simulated bench uses those of its design.
     pub(super) fn sensor(&self, format: FrameFormat) -> Result<Plan> {
-        let mut config =
-            Config { mirror: MirrorConfig::default(), control: Default::default(), ..self.config()? };
-        config.sensor.reference = None;
-        config.sensor.offset = None;
+        self.sensor_plan(format, false)
+    }
+
+    /// Does what [`sensor`](Self::sensor) does, with the reference and the offset that are in force.
+    pub(super) fn sensor_with_reference(&self, format: FrameFormat) -> Result<Plan> {
+        self.sensor_plan(format, true)
+    }
+
+    fn sensor_plan(&self, format: FrameFormat, has_reference: bool) -> Result<Plan> {
+        if let Some(through) = &self.through {
+            return Ok(through.found.plan.clone());
+        }
+        let (mirror, control, calibration) = Default::default();
+        let mut config = Config { mirror, control, calibration, ..self.config()? };
+        config.sensor.reference.take_if(|_| !has_reference);
+        config.sensor.offset.take_if(|_| !has_reference);
         let layout =
             (config.camera.driver == Some(CameraDriver::Sim)).then(|| config.sim.layout()).transpose()?;
         let sites = layout
@@ -145,7 +195,7 @@ impl<'a> Calibrator<'a> {
     /// The sensor's image as the loop will see it, but for the threshold: `(raw - dark) * flat_field`.
     /// From the camera, it is that of the calibration source with the mirror flat.
     pub(super) fn sensor_image(&mut self, file: Option<&Path>) -> Result<MeanFrame> {
-        let (mut image, pixels) = (self.mean_frame(file, Lighting::Source, AVERAGED)?, self.config()?.pixels);
+        let (mut image, pixels) = (self.mean_frame(file, Lighting::Source, AVERAGED)?, self.pixels()?);
         if let Some(dark) = self.pixel_array(key::pixels::dark.name, &pixels.dark, image.format)? {
             image.mean.iter_mut().zip(dark).for_each(|(mean, dark)| *mean -= dark);
         }

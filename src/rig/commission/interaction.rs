@@ -14,6 +14,8 @@ use crate::formats::shape_text;
 use crate::pipeline::{ActuatorMap, Limits, MAX_ACTUATORS, Plan, Stamp};
 use crate::rig::nominal_format;
 
+pub const STILL_OLD: &str = "the control matrix is still the old one: run `strehl calibrate invert`";
+
 #[derive(Default)]
 pub struct InteractionOptions {
     pub source: InteractionSource,
@@ -102,9 +104,7 @@ impl InteractionOptions {
             }
         };
         if outcome.is_good() && calibrator.file("control_matrix.fits").is_some() {
-            outcome
-                .notes
-                .push("the control matrix is still the old one: run `strehl calibrate invert`".into());
+            outcome.notes.push(STILL_OLD.into());
         }
         Ok(outcome)
     }

@@ -11,13 +11,15 @@ use super::pokes::{MATRIX, read_modes};
 use super::waiting::wait_for;
 use super::{Calibrator, FileLayout, StepReport};
 use crate::calibrate::{
-    Basis, Interaction, ModalControl, Outcome, Places, ProgressReport, Recipe, Resemblance, check_room,
-    examine, invert, transposed,
+    Basis, Interaction, ModalControl, Outcome, ProgressReport, Recipe, Resemblance, check_room, examine,
+    invert, transposed,
 };
 use crate::config::{CameraDriver, Config, SensorKind, Step, Values};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{Draft, ImageWriter, Sample, refuse_existing, write_new};
-use crate::pipeline::{ActuatorMap, Geometry, Limits, MatrixLayout, PlainMatrix, Role, Stamp, load_values};
+use crate::pipeline::{
+    ActuatorMap, Estimator, Geometry, Limits, MatrixLayout, Places, PlainMatrix, Stamp, load_values,
+};
 use crate::rig::nominal_format;
 use crate::rig::simulated::sites_of;
 
@@ -160,7 +162,11 @@ impl InvertOptions {
         // a rig whose positions come from its devices.
         mirror.neighbour = None;
         let map = ActuatorMap::load(mirror)?;
-        let rig = known.geometry.as_ref().map(Stamp::of_sensor);
+        let stamp = |geometry| {
+            Estimator::load(&known.config.sensor, geometry)
+                .map(|estimator| Stamp::of_estimator(geometry, &estimator))
+        };
+        let rig = known.geometry.as_ref().map(stamp).transpose()?;
         if let Some(rig) = &rig {
             rig.admit("the interaction matrix", path)?;
         }
@@ -173,7 +179,7 @@ impl InvertOptions {
             actuators: None,
         };
         let subject = path.display().to_string();
-        let PlainMatrix { values, slopes, actuators } = layout.read(Role::Interaction, path, &subject)?;
+        let PlainMatrix { values, slopes, actuators } = flags.read(layout, path)?;
         check_room(actuators, slopes)?;
         if actuators > slopes && layout.slopes.is_none() && layout.transpose.is_none() {
             tracing::warn!(
@@ -203,11 +209,13 @@ impl InvertOptions {
 
         tracing::info!("inverting {slopes} slopes x {actuators} actuators");
         let (KnownRig { noise, unseen, .. }, Limits { dead, slaves, .. }) = (known, limits);
+        // Any other basis takes about as long again as the decomposition, and a little more.
+        let decompositions = if let Basis::Singular = recipe.basis { 1.0 } else { 2.3 };
         let known_places = places.clone();
         let work = move |responses| {
             invert(Interaction { responses, noise, unseen, dead, slaves, places: known_places }, &recipe)
         };
-        let (modal, findings) = wait_for(responses, work, stop, report).about(&subject)?;
+        let (modal, findings) = wait_for(responses, decompositions, work, stop, report).about(&subject)?;
         let factors = self.factors(findings.modes)?;
         let made_with = Stamp::read(path).about(&subject)?;
         let stamp = rig.map_or(made_with.clone(), |rig| Stamp {
@@ -253,7 +261,7 @@ impl InvertOptions {
             &path,
             known,
             true,
-            (&calibrator.stop, &mut calibrator.operator.progress("inverting")),
+            (&*calibrator.operator.stop_flag()?, &mut calibrator.operator.progress("inverting")),
         )?;
         outcome.arrays = control.gain_arrays().into_iter().chain(control.mode_arrays()).collect();
         Ok(outcome)

@@ -33,15 +33,15 @@ impl LatencyOptions {
         }
         let (format, mut progress) = (calibrator.format(None)?, calibrator.operator.progress("stepping"));
         let mut meter = Meter::new(&calibrator.sensor(format)?)?;
-        let hardware = calibrator.hardware()?;
-        let limits = hardware.limits()?;
+        let equipment = calibrator.equipment()?;
+        let limits = equipment.limits()?;
         let stepper = self
             .amplitude
             .map_or_else(|| SquareWave::up_to(&limits, None), |size| SquareWave::exactly(&limits, size))?;
         let cycles = self.repeats.unwrap_or(CYCLES);
-        let latency = stepper.measure(&mut hardware.probe(None)?, &mut meter, cycles, &mut progress)?;
+        let latency = stepper.measure(&mut *equipment.poker(None)?, &mut meter, cycles, &mut progress)?;
         // In lockstep, frames come as fast as they are computed.
-        let period_us = latency.period_us.filter(|_| !hardware.is_simulated()).unwrap_or(nominal_us);
+        let period_us = latency.period_us.filter(|_| !equipment.is_simulated()).unwrap_or(nominal_us);
         let mut outcome = latency.outcome(period_us, Stamp::default());
         if (period_us / nominal_us - 1.0).abs() > 0.1 {
             let (rate_hz, nominal_hz) = (1e6 / period_us, 1e6 / nominal_us);

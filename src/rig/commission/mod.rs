@@ -4,6 +4,9 @@
 //! A step is a structure of options, whose `Default` is what the whole series uses, with a method
 //! `measure(&self, &mut Calibrator) -> Result<Outcome>`.
 
+mod borrowed_loop;
+mod check;
+mod equipment;
 mod hardware;
 mod inputs;
 mod interaction;
@@ -18,6 +21,7 @@ mod report;
 mod saved;
 mod series;
 mod sites;
+mod through_loop;
 mod tune;
 mod tuned_loop;
 mod waiting;
@@ -26,21 +30,23 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use hardware::Hardware;
+use equipment::Equipment;
 pub use inputs::FrameChoice;
 pub use interaction::{InteractionOptions, InteractionSource};
 pub use invert::{BasisChoice, InvertOptions};
 pub use latency::LatencyOptions;
 pub use layout::FileLayout;
 pub use operator::{Lighting, Operator, Unattended};
+pub(super) use pokes::read_modes;
 pub use pokes::{PokeMethod, PokeOptions};
 pub use report::{CalibrationReport, StepReport};
 pub use sites::SensorImage;
+use through_loop::ThroughLoop;
 pub use tune::{OwnLoop, TuneOptions};
 
 use super::{Drivers, Loop};
 use crate::calibrate::{Folder, Outcome, pupils, spots};
-use crate::config::{CameraDriver, Rig, Step, key_of_file};
+use crate::config::{CameraDriver, Rig, Step};
 use crate::error::{Error, ErrorKind, Result};
 
 /// One step of a calibration, with its options. Tuning has methods of its own, since it needs a loop.
@@ -53,6 +59,21 @@ pub enum StepRequest {
     Latency(LatencyOptions),
     Interaction(InteractionOptions),
     Invert(InvertOptions),
+    Check,
+}
+
+impl StepRequest {
+    /// Whether the step needs the camera, which a running loop would have.
+    pub fn needs_devices(&self) -> bool {
+        match self {
+            Self::Dark(frames) | Self::FlatField(frames) | Self::Reference(frames) => frames.file.is_none(),
+            Self::Spots(source, _) | Self::Pupils(source, _) => source.image.is_none(),
+            Self::Latency(options) => options.saved.is_none(),
+            Self::Interaction(options) => matches!(options.source, InteractionSource::Devices),
+            Self::Invert(_) => false,
+            Self::Check => true,
+        }
+    }
 }
 
 /// Calibrates a rig, as `strehl calibrate` does.
@@ -65,7 +86,8 @@ pub struct Calibrator<'a> {
     folder: Folder,
     drivers: &'a Drivers,
     operator: &'a dyn Operator,
-    hardware: Option<Hardware<'a>>,
+    equipment: Option<Box<dyn Equipment + 'a>>,
+    through: Option<ThroughLoop<'a>>,
     /// The operator's flag, once devices have been opened.
     stop: Arc<AtomicBool>,
 }
@@ -82,7 +104,15 @@ impl<'a> Calibrator<'a> {
             Error::new("the rig has no calibration folder").help("name one, or set calibration.folder")
         })?;
         let folder = Folder::open(path)?;
-        Ok(Self { rig: rig.clone(), folder, drivers, operator, hardware: None, stop: Arc::default() })
+        Ok(Self {
+            rig: rig.clone(),
+            folder,
+            drivers,
+            operator,
+            equipment: None,
+            through: None,
+            stop: Arc::default(),
+        })
     }
 
     /// Runs the series from the dark to the control matrix, and keeps it as one revision.
@@ -104,6 +134,15 @@ impl<'a> Calibrator<'a> {
             Step::Latency => StepRequest::Latency(Default::default()),
             Step::Interaction => StepRequest::Interaction(Default::default()),
             Step::Invert => StepRequest::Invert(Default::default()),
+            Step::Check => StepRequest::Check,
+            Step::Save => {
+                return Err(
+                    Error::new("only a loop can save its live values").help("send it `Request::Save`")
+                );
+            }
+            Step::Tune if let Some(running) = self.through.as_ref().map(|through| through.running) => {
+                return self.tune(running);
+            }
             Step::Tune => {
                 let own = OwnLoop {
                     lockstep: self.rig.config.camera.driver == Some(CameraDriver::Sim),
@@ -132,7 +171,11 @@ impl<'a> Calibrator<'a> {
     }
 
     pub(crate) fn carry_out(self, request: &StepRequest) -> Result<CalibrationReport> {
+        if let (StepRequest::Interaction(options), Some(_)) = (request, &self.through) {
+            return self.renew_matrices(options);
+        }
         self.run_step(|calibrator| match request {
+            StepRequest::Check => check::measure(calibrator),
             StepRequest::Dark(frames) => pixels::dark(calibrator, frames),
             StepRequest::FlatField(frames) => pixels::flat_field(calibrator, frames),
             StepRequest::Spots(image, hints) => image.measure(calibrator, |view| view.find_spots(hints)),
@@ -149,26 +192,33 @@ impl<'a> Calibrator<'a> {
         let outcome = step(&mut self);
         let outcome = self.release_after(outcome)?;
         let step = self.keep(outcome)?;
-        if step.is_good() {
+        self.conclude(vec![step])
+    }
+
+    /// Commits the steps if they are all good, and gives their results to the loop that they were measured through.
+    fn conclude(mut self, mut steps: Vec<StepReport>) -> Result<CalibrationReport> {
+        if steps.iter().all(|step| step.is_good() && step.step != Step::Check) {
             self.folder.commit()?;
         }
-        Ok(self.report(vec![step], Vec::new()))
+        steps.last_mut().map_or(Ok(()), |last| self.hand_over(last))?;
+        Ok(self.report(steps, Vec::new()))
     }
 
     /// Stages a good outcome, and sets a bad one aside.
     fn keep(&mut self, mut outcome: Outcome) -> Result<StepReport> {
         self.check_interrupt()?;
-        let home = if outcome.is_good() {
-            let files = outcome.arrays.iter().filter_map(|array| key_of_file(array.name));
-            for key in files.chain(outcome.settings.iter().map(|(key, _)| *key)) {
+        let home = if outcome.is_good() && outcome.step != Step::Check {
+            self.note_results(&outcome);
+            let when = if self.through.is_some() { " at the next start" } else { "" };
+            for key in outcome.keys().collect::<Vec<_>>() {
                 outcome.notes.extend(self.rig.shadow(key).map(|stated| {
-                    format!("the rig sets {stated}, so the {key} found here is not used; remove it from the rig to use this one")
+                    format!("the rig sets {stated}, so the {key} found here is not used{when}; remove it from the rig to use this one")
                 }));
             }
             self.folder.stage(&outcome)?;
             self.folder.path().into()
         } else {
-            self.folder.reject(&outcome)?
+            self.folder.set_aside(&outcome)?
         };
         let picture = home.join(outcome.picture_name());
         Ok(StepReport::new(outcome, picture))
@@ -191,7 +241,7 @@ impl<'a> Calibrator<'a> {
 
     /// Parks the mirror, and closes the devices.
     fn release(&mut self) -> Result<()> {
-        self.hardware.take().map_or(Ok(()), |mut hardware| hardware.park())
+        self.equipment.take().map_or(Ok(()), |mut equipment| equipment.rest())
     }
 
     /// Releases the devices at the end of some work. If both the work and the parking fail, the error tells

@@ -26,7 +26,7 @@ pub fn flat_field(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<O
     calibrator.folder.claim(["flat_field.fits", "bad_pixels.fits"])?;
     let format = calibrator.format(frames.file.as_deref())?;
     let dark = calibrator
-        .pixel_array(key::pixels::dark.name, &calibrator.config()?.pixels.dark, format)?
+        .pixel_array(key::pixels::dark.name, &calibrator.pixels()?.dark, format)?
         .ok_or_else(|| {
             Error::new("a flat field needs a dark")
                 .help("run `strehl calibrate dark` first; for frames that have none, add --set pixels.dark=0")

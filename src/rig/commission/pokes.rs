@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Calibrator;
 use crate::calibrate::{
-    Choice, Effort, FlatView, Latency, Meter, Outcome, Patterns, Probe, Responses, SquareWave, ceiling, room,
+    Choice, Effort, FlatView, Latency, Meter, Outcome, Patterns, Poker, Responses, SquareWave, ceiling, room,
 };
 use crate::config::{Step, Values, key};
 use crate::error::{About, Error, Result, ensure};
@@ -78,7 +78,7 @@ impl PokeOptions {
     pub(super) fn plan(&self, calibrator: &mut Calibrator) -> Result<PlannedPokes> {
         calibrator.folder.claim([MATRIX])?;
         ensure!(self.repeats != Some(1), "one push and one pull cannot tell the noise"; "give --repeats 2 or more");
-        let limits = calibrator.hardware()?.limits()?;
+        let limits = calibrator.equipment()?.limits()?;
         let patterns = match (&self.modes, self.method) {
             (Some(path), _) => self.modal(path, &limits)?,
             (None, Some(PokeMethod::Hadamard)) => Patterns::hadamard(&limits.driven())?,
@@ -100,7 +100,7 @@ impl PokeOptions {
     fn choose(
         &self,
         planned: PlannedPokes,
-        probe: &mut Probe,
+        probe: &mut dyn Poker,
         meter: &mut Meter,
     ) -> Result<(Patterns, Choice)> {
         let PlannedPokes { patterns, amplitude, is_given } = planned;
@@ -110,8 +110,8 @@ impl PokeOptions {
         tracing::info!("choosing an amplitude, up to {amplitude}");
         let choice = Choice::climb(probe, meter, &patterns, amplitude)?;
         if self.method.is_none() && self.modes.is_none() && !choice.is_ample() {
-            let hadamard = Patterns::hadamard(&probe.limits.driven())?;
-            let largest = ceiling(&probe.limits, &hadamard).ok();
+            let hadamard = Patterns::hadamard(&probe.limits().driven())?;
+            let largest = ceiling(&probe.limits(), &hadamard).ok();
             let other = largest.map(|largest| Choice::climb(probe, meter, &hadamard, largest)).transpose()?;
             if let Some(other) = other.filter(|other| other.snr > choice.snr) {
                 return Ok((hadamard, other));
@@ -126,31 +126,44 @@ impl PokeOptions {
         let (mut meter, stamp) = (Meter::new(&plan)?, calibrator.sign(Stamp::of_slopes(plan.sensor())));
         drop(planned.patterns.reserve(2 * plan.slopes())?);
         let settle_frames = self.settle.map(|frames| frames as u64).or(calibrator.settle_frames());
-        let mut probe = calibrator.hardware()?.probe(settle_frames)?;
-        let limits = probe.limits.clone();
+        // A real bench sways by the clock, so each view of it takes most of a second.
+        let pause_frames = if calibrator.equipment()?.is_simulated() {
+            0
+        } else {
+            (0.09 * calibrator.rig.config.r#loop.rate_hz) as usize
+        };
+        let mut probe = calibrator.equipment()?.poker(settle_frames)?;
+        let limits = probe.limits();
         if settle_frames.is_none() {
             let largest = planned.is_given.then_some(planned.amplitude);
             let latency =
-                SquareWave::up_to(&limits, largest)?.search(&mut probe, &mut meter, &mut |_, _| ())?;
+                SquareWave::up_to(&limits, largest)?.search(&mut *probe, &mut meter, &mut |_, _| ())?;
             if !latency.is_clear() {
                 let mut outcome = Outcome::new(Step::Interaction, stamp);
                 outcome.require(false, Latency::UNANSWERED).picture.chart(&latency.chart());
                 return Ok(outcome);
             }
-            probe.settle_frames = Latency::wait_after(latency.settle_frames);
+            *probe.settle_frames() = Latency::wait_after(latency.settle_frames);
         }
 
-        let before = FlatView::take(&mut probe, plan.sensor())?;
-        let (patterns, choice) = self.choose(planned, &mut probe, &mut meter)?;
+        let before = FlatView::take(&mut *probe, plan.sensor(), pause_frames)?;
+        let (patterns, choice) = self.choose(planned, &mut *probe, &mut meter)?;
         let repeats = self.repeats.unwrap_or(2);
         let effort = Effort { frames: self.frames.unwrap_or(choice.frames(repeats)), repeats };
-        let responses =
-            Responses::measure(&mut probe, &mut meter, &patterns, (choice.amplitude, effort), &mut progress)?;
-        let (after, settle_frames) = (FlatView::take(&mut probe, plan.sensor())?, probe.settle_frames);
-        calibrator.hardware()?.park()?;
+        let responses = Responses::measure(
+            &mut *probe,
+            &mut meter,
+            &patterns,
+            (choice.amplitude, effort),
+            &mut progress,
+        )?;
+        let (after, settle_frames) =
+            (FlatView::take(&mut *probe, plan.sensor(), pause_frames)?, *probe.settle_frames());
+        drop(probe);
+        calibrator.equipment()?.rest()?;
         let mut outcome =
             responses.outcome(Some(&plan.sensor().geometry), limits.positions.as_deref(), stamp)?;
-        before.judge_drift(&after, &mut outcome);
+        before.judge_drift(&after, calibrator.rig.config.calibration.drift_px, &mut outcome);
         describe(&mut outcome, &patterns, choice.amplitude, repeats);
         outcome.figure("frames", effort.frames).figure("settle_frames", settle_frames);
         outcome.line(

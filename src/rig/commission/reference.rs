@@ -5,18 +5,25 @@ use crate::calibrate::{self, Outcome};
 use crate::config::Step;
 use crate::error::Result;
 use crate::pipeline::Stamp;
+use crate::telemetry::RecordingReader;
 
 pub fn measure(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<Outcome> {
     calibrator.folder.claim(["reference.fits"])?;
     let (file, frames) = (frames.file.as_deref(), frames.count());
     let (format, mut progress) = (calibrator.format(file)?, calibrator.operator.progress("averaging"));
     let plan = calibrator.sensor(format)?;
-    let reference = calibrator.view(file, Lighting::Source, frames, |viewer, frames| {
+    let mut reference = calibrator.view(file, Lighting::Source, frames, |viewer, frames| {
         calibrate::Reference::measure(viewer, &plan, frames, &mut progress)
     })?;
+    // Frames from elsewhere may be all that their owner has.
+    reference.may_wander = file.is_some_and(|file| !RecordingReader::is_in(file));
     let stamp = Stamp::of_slopes(plan.sensor());
     // A reference of another centroid has another noise.
     let earlier = calibrator.file("reference.fits").filter(|file| stamp.admit("", file).is_ok());
     let earlier_noise = earlier.and_then(|_| calibrator.figure(Step::Reference, "noise")?.as_f64());
-    Ok(reference.outcome(&plan, calibrator.sign(stamp), earlier_noise))
+    let mut outcome = reference.outcome(&plan, calibrator.sign(stamp), earlier_noise);
+    if file.is_none() && calibrator.has_adopted_flat() {
+        outcome.notes.push("the flat was set in a running loop, so this reference takes in any turbulence or offset that it holds".into());
+    }
+    Ok(outcome)
 }

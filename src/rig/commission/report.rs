@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::calibrate::Outcome;
 use crate::config::Step;
@@ -60,12 +60,46 @@ impl StepReport {
         self.faults.is_empty()
     }
 
+    /// The step as `strehl calibrate --json` prints it.
+    pub(crate) fn json(&self) -> Map<String, Value> {
+        let mut json = Map::from_iter([
+            ("step".into(), self.step.to_string().into()),
+            ("verdict".into(), self.verdict().into()),
+            ("reasons".into(), self.faults.clone().into()),
+            ("notes".into(), self.notes.clone().into()),
+        ]);
+        json.extend(self.figures.clone());
+        json.insert("picture".into(), self.picture.display().to_string().into());
+        json
+    }
+
     pub(crate) fn verdict(&self) -> &'static str {
         if self.is_good() { "good" } else { "bad" }
     }
 }
 
 impl CalibrationReport {
+    /// The first step, with any that followed it under its name. The verdict is that of them all.
+    pub(crate) fn step_json(&self) -> Map<String, Value> {
+        let mut json = self.steps.first().map(StepReport::json).unwrap_or_default();
+        for later in self.steps.iter().skip(1) {
+            json.insert(later.step.to_string(), later.json().into());
+            json.insert("verdict".into(), later.verdict().into());
+            json.insert("reasons".into(), later.faults.clone().into());
+        }
+        json
+    }
+
+    /// The folder, its current revision and its stale results.
+    pub(crate) fn folder_json(&self) -> [(String, Value); 3] {
+        [
+            ("folder", json!(self.folder.display().to_string())),
+            ("revision", json!(self.revision)),
+            ("stale", json!(self.stale)),
+        ]
+        .map(|(key, value)| (key.into(), value))
+    }
+
     /// Whether every step that ran was good.
     pub fn is_good(&self) -> bool {
         self.steps.iter().all(StepReport::is_good)

@@ -9,7 +9,7 @@ use crate::calibrate::{Meter, Viewer};
 use crate::error::{About, Result, ensure};
 use crate::formats::ImageReader;
 use crate::pipeline::Plan;
-use crate::telemetry::Cube;
+use crate::telemetry::{Cube, RecordingReader};
 
 const MAX_SLOPES: usize = 131_072;
 
@@ -31,8 +31,11 @@ pub struct SavedSlopes {
 impl SavedSlopes {
     pub fn open(path: &Path, calibrator: &Calibrator) -> Result<Self> {
         let name = path.display().to_string();
-        let reader = ImageReader::open(path).about(&name)?;
-        if let [rows, width] = *reader.shape() {
+        let reader =
+            (!RecordingReader::is_in(path)).then(|| ImageReader::open(path)).transpose().about(&name)?;
+        if let Some(reader) = reader
+            && let [rows, width] = *reader.shape()
+        {
             ensure!(width <= MAX_SLOPES, "{name} has {width} slopes, and the limit is {MAX_SLOPES}");
             return Ok(Self { source: SlopeSource::Rows(reader.into()), name, rows, width, sensor: None });
         }

@@ -95,7 +95,7 @@ impl Calibrator<'_> {
         if step == Step::FlatField && self.config()?.pixels.dark.is_none() {
             return Ok(Some("there is no dark".into()));
         }
-        if self.hardware()?.is_simulated() {
+        if self.equipment()?.is_simulated() {
             return Ok(None);
         }
         let has_one = self.folder.calibration.steps.contains_key(&step);

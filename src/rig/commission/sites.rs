@@ -2,17 +2,20 @@
 
 use std::path::PathBuf;
 
-use strehl_hw::FrameFormat;
+use strehl_hw::{FrameFormat, Readout};
 
 use super::inputs::AVERAGED;
 use super::{Calibrator, Lighting};
 use crate::calibrate::image::{Image, quantile};
-use crate::calibrate::{Outcome, pupils, spots};
-use crate::config::{SensorKind, key};
+use crate::calibrate::{Array, Displacement, MeanFrame, Outcome, pupils, spots};
+use crate::config::{SensorKind, Step, Values, key};
 use crate::error::{About, Result, ensure};
+use crate::pipeline::{Geometry, Plan, Stamp};
 
 /// More background than this would raise the gain of a loop on a star by over 2.5, which few loops bear.
 const MOST_BACKGROUND_SHARE: f64 = 0.6;
+/// A running loop keeps its sites if so many of them are found again. Those at the rim come and go with the light.
+const LEAST_MATCHED: f64 = 0.9;
 
 /// The image that is searched. By default it is the camera's, of the calibration source.
 #[derive(Default)]
@@ -34,11 +37,29 @@ pub struct SearchedFrame {
     /// The highest threshold to set. The lamp scatters light that a fainter star will not, so once a dark is
     /// subtracted, the threshold has only to remove the noise.
     most_threshold: f64,
+    /// The rig's own threshold, which stands in place of the one that is found.
+    stated_threshold: Option<f64>,
+}
+
+/// The noise of a dim pixel in one frame, if the mean frame alone would not show it.
+fn noise_of(frames: &MeanFrame) -> Option<f64> {
+    let varying = frames.noise.iter().copied().filter(|&noise| noise > 0.0);
+    let in_time = Some(f64::from(quantile(varying, 0.1))).filter(|_| frames.frames >= 10);
+    let image = |pixels: &Vec<f32>| Image::new(frames.format.width, frames.format.height, pixels.clone());
+    let last = image(&frames.last);
+    if frames.frames == 1 || last.noise() > 0.0 {
+        return in_time;
+    }
+    // Most dim pixels hold one value, so the noise shows only in the few that do not.
+    let smooth = image(&frames.mean).blurred(1.5);
+    let dim = f64::from(quantile(smooth.sample(), 0.5));
+    let in_frame = last.noise_seen_in(0.0, last.places().filter(|&place| smooth.between(place) <= dim));
+    Some(in_time.unwrap_or(0.0).max(in_frame.into()))
 }
 
 impl SensorImage {
-    fn view(&self, calibrator: &mut Calibrator) -> Result<SearchedFrame> {
-        let (file, pixels) = (self.image.as_deref(), calibrator.config()?.pixels);
+    pub(super) fn view(&self, calibrator: &mut Calibrator) -> Result<SearchedFrame> {
+        let (file, pixels) = (self.image.as_deref(), calibrator.pixels()?);
         let mean = match &self.dark {
             None => calibrator.sensor_image(file)?,
             Some(path) => {
@@ -61,14 +82,14 @@ impl SensorImage {
                 lit
             }
         };
-        let varying = mean.noise.iter().copied().filter(|&noise| noise > 0.0);
-        let noise = Some(f64::from(quantile(varying, 0.1))).filter(|_| mean.frames >= 10);
+        let noise = noise_of(&mean);
         let is_lamp_over_dark = file.is_none() && (self.dark.is_some() || pixels.dark.is_some());
         Ok(SearchedFrame {
             frame: Image::new(mean.format.width, mean.format.height, mean.mean),
             format: mean.format,
             name: file.map_or("the camera's frame".into(), |file| file.display().to_string()),
             noise,
+            stated_threshold: calibrator.rig.gives(key::pixels::threshold.name).then_some(pixels.threshold),
             most_threshold: noise.filter(|_| is_lamp_over_dark).map_or(f64::INFINITY, |noise| 3.0 * noise),
         })
     }
@@ -78,7 +99,11 @@ impl SensorImage {
         calibrator: &mut Calibrator,
         search: impl FnOnce(&SearchedFrame) -> Result<Outcome>,
     ) -> Result<Outcome> {
-        let mut outcome = search(&self.view(calibrator)?)?;
+        let view = self.view(calibrator)?;
+        let mut outcome = search(&view)?;
+        if outcome.is_good() {
+            view.follow_old_sites(calibrator, &mut outcome)?;
+        }
         // The threshold counts from the dark, so the loop must take off the same one.
         if let Some(dark) = &self.dark {
             outcome
@@ -104,19 +129,109 @@ impl SearchedFrame {
         outcome
     }
 
+    /// Compares the sites in an outcome with the plan's.
+    fn displacement(&self, plan: &Plan, outcome: &Outcome) -> Option<(Displacement, Geometry)> {
+        let (old, found) = (&plan.sensor().geometry, outcome.arrays.first()?);
+        let table = found
+            .sites()
+            .filter(|_| plan.sites_key().is_some_and(|key| key.calibration_file == Some(found.name)))?;
+        let new = old.with_table(table, Readout::TopDown).ok()?;
+        Some((Displacement::between(old, &new), new))
+    }
+
+    /// Returns how far the image has moved from the plan's sites, or `None` if it shows other sites.
+    pub(super) fn shift_from(&self, plan: &Plan) -> Result<Option<[f64; 2]>> {
+        let is_pyramid = plan.sensor().geometry.kind() == SensorKind::Pyramid;
+        let found = if is_pyramid {
+            self.find_pupils(&Default::default())
+        } else {
+            self.find_spots(&Default::default())
+        }?;
+        // The rig may have chosen its sites by another rule than this search's.
+        let same = self.displacement(plan, &found).filter(|(displacement, _)| displacement.matched >= 0.75);
+        same.map(|(displacement, _)| Ok(displacement.follow(plan, &self.frame)?.1)).transpose()
+    }
+
+    /// If the sites that were found are the old ones in a new place, puts those into the outcome, moved and with
+    /// their reference carried over. A running loop can take no others.
+    fn follow_old_sites(&self, calibrator: &Calibrator, outcome: &mut Outcome) -> Result<()> {
+        let (steps, is_live) = (&calibrator.folder.calibration.steps, calibrator.through.is_some());
+        let has_reference = is_live || calibrator.file("reference.fits").is_some();
+        let is_worth_keeping = steps.contains_key(&outcome.step)
+            && (has_reference || steps.contains_key(&Step::Interaction))
+            && calibrator.rig.sites_key().is_none()
+            && matches!(calibrator.rig.config.sensor.weights, None | Some(Values::Uniform(_)));
+        let old = (is_live || is_worth_keeping)
+            .then(|| calibrator.sensor_with_reference(self.format).ok())
+            .flatten();
+        let same = old.as_ref().and_then(|plan| {
+            let (displacement, new) = self.displacement(plan, outcome)?;
+            let has_old_size =
+                outcome.step == Step::Pupils || new.table()[0][2..] == plan.sensor().geometry.table()[0][2..];
+            let is_same = if is_live {
+                displacement.matched >= LEAST_MATCHED
+            } else {
+                displacement.matched == 1.0 && has_old_size
+            };
+            is_same.then(|| displacement.follow(plan, &self.frame))
+        });
+        let (sensor, [x, y]) = match same {
+            Some(Ok(followed)) => followed,
+            Some(Err(error)) if is_live => return Err(error),
+            _ => {
+                outcome.require(!is_live, "these are not the loop's own sites in a new place: stop the loop, and run `strehl calibrate all`");
+                return Ok(());
+            }
+        };
+        let table = sensor.geometry.table();
+        outcome.arrays[0] =
+            Array::whole(outcome.arrays[0].name, &[table.len(), 4], table.as_flattened().into());
+        if has_reference && outcome.step == Step::Spots {
+            outcome.arrays.push(Array::real(
+                "reference.fits",
+                &[sensor.reference.len()],
+                sensor.reference.to_vec(),
+            ));
+        }
+        if is_live {
+            // The frame may be a star's, and the threshold in force is the one that the matrices were measured with.
+            let earlier =
+                steps.get(&outcome.step).and_then(|entry| entry.settings.get(key::pixels::threshold.name));
+            outcome.settings =
+                earlier.map(|value| (key::pixels::threshold.name, value.clone())).into_iter().collect();
+            outcome.lines.retain(|(label, _)| *label != "threshold");
+        }
+        outcome.stamp = Stamp::of_slopes(&sensor);
+        outcome.has_same_sites = true;
+        outcome.figure("count", table.len()).figure("moved_px", [x, y]);
+        outcome.line(
+            "moved",
+            format!(
+                "by {x:+.2}, {y:+.2} px; the {} sites keep their matrices and their reference",
+                table.len()
+            ),
+        );
+        Ok(())
+    }
+
     pub fn find_spots(&self, hints: &spots::SpotHints) -> Result<Outcome> {
         let hints = spots::SpotHints { noise: self.noise, ..hints.clone() };
         let mut spots = spots::find(&self.frame, &hints).about(&self.name)?;
         spots.levels.threshold = spots.levels.threshold.min(self.most_threshold);
-        Ok(self
-            .judge_stray_light(spots.background_share(&self.frame), spots.outcome(&self.frame, self.format)?))
+        Ok(self.judge_stray_light(
+            spots.background_share(&self.frame, self.stated_threshold),
+            spots.outcome(&self.frame, self.format)?,
+        ))
     }
 
     pub fn find_pupils(&self, hints: &pupils::PupilHints) -> Result<Outcome> {
         let hints = pupils::PupilHints { noise: self.noise, ..hints.clone() };
         let mut pupils = pupils::find(&self.frame, &hints).about(&self.name)?;
         pupils.threshold = pupils.threshold.min(self.most_threshold);
-        Ok(self.judge_stray_light(pupils.background_share(), pupils.outcome(&self.frame, self.format)?))
+        Ok(self.judge_stray_light(
+            pupils.background_share(self.stated_threshold),
+            pupils.outcome(&self.frame, self.format)?,
+        ))
     }
 }
 

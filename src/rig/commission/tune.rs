@@ -5,14 +5,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use strehl_linalg::Dense;
+
 use super::tuned_loop::{TunedLoop, require_closed};
 use super::{CalibrationReport, Calibrator};
-use crate::calibrate::{FEWEST_FRAMES, ModalControl, Outcome, Places, RunningLoop, Survey, Tuner, Tuning};
-use crate::config::{CameraDriver, MirrorDriver, Step, key};
+use crate::calibrate::{FEWEST_FRAMES, ModalControl, Outcome, RunningLoop, Survey, Tuner, Tuning};
+use crate::config::{CameraDriver, MirrorDriver, SensorKind, Settings, Step, key};
 use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::pipeline::Limits;
+use crate::pipeline::{Measured, Places, Stamp};
 use crate::realtime::Cores;
-use crate::rig::{Loop, LoopHandle, OpenRig, Pace, Session, SessionOptions, open_interruptibly};
+use crate::rig::{Loop, LoopHandle, OpenRig, Pace, Request, Session, SessionOptions, open_interruptibly};
 
 /// docs/tuning.md describes the options, under the flags of the same names.
 pub struct TuneOptions {
@@ -79,9 +81,19 @@ impl TuneOptions {
 
     /// Surveys and tunes the loop, and adds to `outcome` as it goes. Returns the gains, if there are any to
     /// keep.
-    fn work(&self, tuner: &Tuner, tuned: &mut TunedLoop, outcome: &mut Outcome) -> Result<Option<Tuning>> {
-        let survey = tuner.survey(tuned)?;
+    fn work(
+        &self,
+        tuner: &Tuner,
+        tuned: &mut TunedLoop,
+        places: Option<&Places>,
+        outcome: &mut Outcome,
+    ) -> Result<Option<Tuning>> {
+        let mut survey = tuner.survey(tuned)?;
         survey.describe(outcome);
+        if outcome.is_good() {
+            tuner.probe(tuned, &mut survey, places)?;
+            survey.describe_response(tuner, outcome);
+        }
         if self.measure_only || !outcome.is_good() {
             return Ok(None);
         }
@@ -104,17 +116,20 @@ impl TuneOptions {
         ensure!(kind = Refused, !found.disturbed, "the loop has a disturbance, which tuning would displace"; "end it with `strehl ctl play --stop`");
         // Tuning's arithmetic keeps off the loop's cores, even if the loop is in another process.
         let _cores = (!running.is_own()).then(|| Cores::avoid(config));
-        let limits = Limits::load(&config.mirror, found.actuators, found.positions.clone())?;
+        let (plan, stamp) = (&found.plan, Stamp::of_plan(&found.plan, &config.mirror));
+        let (limits, matrix, geometry) =
+            (&plan.mirror().limits, plan.matrix.values(), &plan.sensor().geometry);
         let mut stored = ModalControl::FILES.iter().filter_map(|name| files.get(*name));
-        stored.try_for_each(|path| found.stamp.admit("the calibration", path))?;
-        let stored = ModalControl::read(files, found.actuators, found.slopes)?;
+        stored.try_for_each(|path| stamp.admit("the calibration", path))?;
+        let stored = ModalControl::read(files, plan.actuators(), plan.slopes())?;
         // The loop may have been given another matrix than the folder's.
-        let stored = stored.filter(|stored| stored.gives(&found.matrix));
+        let stored = stored.filter(|stored| stored.gives(matrix));
         let (has_new_modes, places) = (stored.is_none(), limits.positions.as_deref().map(Places::given));
         let mut tuner = Tuner {
             control: stored
-                .map_or_else(|| ModalControl::of_matrix(&found.matrix, found.slopes, places), Ok)?,
-            limits: &limits,
+                .map_or_else(|| ModalControl::of_matrix(matrix, plan.slopes(), places.clone()), Ok)?,
+            limits,
+            compensates: geometry.kind() != SensorKind::ShackHartmann,
             leak: now.leak,
             // A simulator's time does not follow the clock, so its measured rate is ignored.
             rate_hz: now
@@ -129,9 +144,19 @@ impl TuneOptions {
         };
         let operator = calibrator.operator;
         let mut tuned = TunedLoop { running, found: &found, operator, stop, until: None, gain: now.gain };
-        let mut outcome =
-            Outcome::new(Step::Tune, found.stamp.clone().wired(&config.mirror, limits.map.as_ref()));
-        match self.work(&tuner, &mut tuned, &mut outcome) {
+        let mut outcome = Outcome::new(Step::Tune, stamp);
+        let places = places.or_else(|| {
+            let file = files.get(super::pokes::MATRIX).filter(|_| geometry.kind() != SensorKind::Pixels)?;
+            let matrix = Measured::read(
+                key::calibration::interaction,
+                file,
+                &outcome.stamp,
+                Some(plan.slopes()),
+                plan.actuators(),
+            );
+            Some(Places::estimate(&Dense::widen(&matrix.ok()?, plan.actuators()).transposed(), geometry, &[]))
+        });
+        match self.work(&tuner, &mut tuned, places.as_ref(), &mut outcome) {
             Ok(None) => {}
             Ok(Some(tuning)) => {
                 tuner.control.factors = tuning.factors();
@@ -153,6 +178,16 @@ impl TuneOptions {
         let earlier =
             calibrator.folder.calibration.steps.get(&Step::Tune).and_then(|tune| tune.settings.get(gain));
         outcome.settings.extend(earlier.filter(|_| self.measure_only).map(|value| (gain, value.clone())));
+        // The estimates and the offsets by mode rest on these.
+        let measured = [
+            (key::calibration::delay_frames, "delay_frames"),
+            (key::calibration::optical_gain, "mean_optical_gain"),
+        ];
+        for (key, figure) in measured.into_iter().filter(|_| outcome.is_good()) {
+            if let Some(value) = outcome.figures.get(figure).and_then(|figure| figure.as_f64()) {
+                running.request(Request::Set(Settings::new().set(key.name, value)))?;
+            }
+        }
         Ok(outcome)
     }
 }
@@ -183,17 +218,9 @@ impl Calibrator<'_> {
                 "no loop is running, and a real one is closed only on request";
                 "start one with `strehl run`, or add --closed"
             );
-            let (pace, folder) =
-                (if own.lockstep { Pace::Lockstep } else { Pace::Clock }, calibrator.folder.path());
-            let open = |config| {
-                OpenRig::open(
-                    config,
-                    Some(folder),
-                    pace,
-                    calibrator.drivers,
-                    &mut operator.progress("poking"),
-                )
-            };
+            let pace = if own.lockstep { Pace::Lockstep } else { Pace::Clock };
+            let open =
+                |config| OpenRig::open(config, pace, calibrator.drivers, &mut operator.progress("poking"));
             let (rig, stop) = open_interruptibly(config, || operator.stop_flag(), open)?;
             let on_start = before_start()?;
             let session = Session::start(rig, SessionOptions { closed: true, ..Default::default() })?;

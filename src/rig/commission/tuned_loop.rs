@@ -84,7 +84,7 @@ impl RunningLoop for TunedLoop<'_> {
     }
 
     fn play(&mut self, shapes: Option<&[f32]>) -> Result<()> {
-        let play = |shapes| Request::Play { shapes: rows(shapes, self.found.actuators), repeat: true };
+        let play = |shapes| Request::Play { shapes: rows(shapes, self.found.plan.actuators()), repeat: true };
         self.running.request(shapes.map_or(Request::StopPlaying, play)).map(drop)
     }
 
@@ -96,12 +96,13 @@ impl RunningLoop for TunedLoop<'_> {
             "someone has set control.gain to {now}, and tuning would undo that"
         );
         let settings = Settings::new().set(key::control::gain.name, gain);
-        self.running.request(Request::SetMatrix { matrix: rows(matrix, self.found.slopes), settings })?;
+        self.running
+            .request(Request::SetMatrix { matrix: rows(matrix, self.found.plan.slopes()), settings })?;
         self.gain = gain;
         Ok(())
     }
 
     fn restore(&mut self) -> Result<()> {
-        self.swap(&self.found.matrix, self.found.config.control.gain)
+        self.swap(self.found.plan.matrix.values(), self.found.config.control.gain)
     }
 }

@@ -15,7 +15,7 @@ const THINNING: usize = 4;
 /// A matrix with a shorter side than this is inverted in a moment.
 const LEAST_REHEARSED: usize = 1000;
 
-/// Guesses how long an inversion takes, from a rehearsal on a part of the matrix.
+/// Guesses how long a decomposition takes, from a rehearsal on a part of the matrix.
 fn expected_time(responses: &Dense) -> Option<Duration> {
     (responses.rows().min(responses.columns()) >= LEAST_REHEARSED).then(|| {
         let row = |row: usize| responses.row(row).iter().step_by(THINNING).copied();
@@ -26,18 +26,21 @@ fn expected_time(responses: &Dense) -> Option<Duration> {
     })
 }
 
-/// Runs `invert` on another thread, and reports its progress in percent of the time that it is expected to take.
+/// Runs `invert` on another thread, and reports its progress in percent of the time that so many decompositions take.
 ///
 /// Once `stop` is set, it returns at once. The thread then runs on to its end, and its result is dropped.
 pub fn wait_for<T: Send + 'static>(
     responses: Dense,
+    decompositions: f64,
     invert: impl FnOnce(Dense) -> Result<T> + Send + 'static,
     stop: &AtomicBool,
     report: ProgressReport,
 ) -> Result<T> {
     let ((tell_time, told_time), (finish, finished)) = (mpsc::channel(), mpsc::channel());
     let work = move || {
-        _ = tell_time.send(expected_time(&responses).map(|expected| (Instant::now(), expected)));
+        _ = tell_time.send(
+            expected_time(&responses).map(|expected| (Instant::now(), expected.mul_f64(decompositions))),
+        );
         _ = finish.send(invert(responses));
     };
     std::thread::Builder::new()
@@ -76,7 +79,7 @@ mod tests {
             flag.store(true, Ordering::Relaxed);
             forever.recv().map_err(Error::new)
         };
-        let error = wait_for(Dense::zeros(2, 2), invert, &stop, &mut |_, _| ()).unwrap_err();
+        let error = wait_for(Dense::zeros(2, 2), 1.0, invert, &stop, &mut |_, _| ()).unwrap_err();
         assert_eq!(error.kind, ErrorKind::Interrupted);
     }
 
@@ -84,7 +87,7 @@ mod tests {
     fn a_large_inversion_reports_its_progress_up_to_the_end() {
         let (responses, mut reports) = (Dense::zeros(LEAST_REHEARSED, LEAST_REHEARSED), Vec::new());
         let rows =
-            wait_for(responses, |matrix| Ok(matrix.rows()), &AtomicBool::new(false), &mut |done, _| {
+            wait_for(responses, 1.0, |matrix| Ok(matrix.rows()), &AtomicBool::new(false), &mut |done, _| {
                 reports.push(done)
             });
         assert!(

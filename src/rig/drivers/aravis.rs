@@ -138,8 +138,7 @@ mod tests {
         let settings: Vec<_> = small.split_whitespace().map(String::from).collect();
         let config = Config::load(&Origin::Preset(Preset::Lab), &settings).unwrap();
         let bench = Bench::new(&config.sim, config.r#loop.period(), Timing::Lockstep).unwrap();
-        let mut rig =
-            OpenRig::open(config, None, Pace::Lockstep, &Default::default(), &mut |_, _| ()).unwrap();
+        let mut rig = OpenRig::open(config, Pace::Lockstep, &Default::default(), &mut |_, _| ()).unwrap();
 
         // The sky moves on by 0.5 ms in each frame, however slowly the camera takes them.
         let mut fake = Settings::new("Fake_1", 250.0);

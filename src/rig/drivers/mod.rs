@@ -8,10 +8,10 @@ pub(super) mod udp;
 mod vendors;
 
 pub use rust::Drivers;
-use strehl_hw::{Camera, Mirror};
+use strehl_hw::{Acquisition, Camera, CameraControls, Mirror};
 
 use crate::config::{CameraDriver, Config, Key, MirrorDriver};
-use crate::error::{Error, Result, ensure};
+use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::Geometry;
 
 /// Returns the value of a key that the driver cannot do without, or an error with this help.
@@ -41,7 +41,23 @@ pub fn camera(config: &Config, own: &Drivers, core: Option<usize>) -> Result<Box
     }
     let set = config.camera.pixel.unwrap_or(format.pixel);
     ensure!(set == format.pixel, "camera.pixel is {set}, but the pixels of {name} are {}", format.pixel);
+    // Aravis has set the exposure before the rate, which depends on it.
+    let mut wanted = Acquisition::default();
+    wanted.exposure_us =
+        config.camera.exposure_us.filter(|_| config.camera.driver != Some(CameraDriver::Aravis));
+    wanted.gain = config.camera.gain;
+    if wanted != Acquisition::default() {
+        let controls = camera.controls().ok_or_else(|| {
+            Error::new(format!("the driver of {name} cannot set camera.exposure_us or camera.gain"))
+        })?;
+        controls.apply(wanted).about(name)?;
+    }
     Ok(camera)
+}
+
+/// What a camera says of its settings, as far as its driver can tell.
+pub fn acquisition_of(controls: Option<&dyn CameraControls>) -> Acquisition {
+    controls.and_then(|controls| controls.apply(Acquisition::default()).ok()).unwrap_or_default()
 }
 
 /// Opens the rig's real mirror, if it has one. Nothing is sent to it.

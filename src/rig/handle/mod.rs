@@ -4,28 +4,38 @@
 //! A change is checked and prepared here, applied whole by the loop between two frames, and then told to the
 //! recorder. One that fails at any stage changes nothing.
 
+mod edits;
+mod estimates;
 mod history;
+mod keeping;
+mod resuming;
 mod view;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use history::History;
-use strehl_hw::{Counter, DeviceError};
+use resuming::Resumer;
+pub use resuming::Resuming;
+use strehl_hw::{Acquisition, CameraControls, Counter, DeviceError};
 use strehl_sim::Panel;
 
 use super::capture::{Capture, CaptureReader, Wanted};
-use super::edit::{Edit, PreparedEdit};
+use super::drivers::acquisition_of;
 use super::{Answer, Request, Stability, Status};
-use crate::config::key;
+use crate::config::{Rig, key};
 use crate::engine::Stager;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::lock::lock;
+use crate::pipeline::Stamp;
 use crate::realtime::{
-    Applied, Change, Fate, Guard, Mode, Order, OrderSender, Record, Sampling, Switch, Tick, Trip, tap,
+    Applied, Change, Drive, Fate, Mode, Order, OrderSender, Record, Sampling, Supervision, Switch, Tick,
+    Trip, tap,
 };
+use crate::telemetry::estimate::Estimate;
 use crate::telemetry::{Action, Notice, Provenance, Recorder, RecordingStatus, Setup, Tally};
 
 pub(super) struct HandleParts {
@@ -37,8 +47,9 @@ pub(super) struct HandleParts {
     pub panel: Option<Panel>,
     pub counters: Vec<Counter>,
     pub device_error: Arc<Mutex<Option<DeviceError>>>,
-    pub paced: bool,
-    pub stability: Stability,
+    pub drive: Drive,
+    pub controls: Option<Arc<dyn CameraControls>>,
+    pub rig: Option<Rig>,
     pub mode: Mode,
     pub stop: Arc<AtomicBool>,
 }
@@ -55,7 +66,10 @@ pub struct LoopHandle {
     counters: Vec<Counter>,
     device_error: Arc<Mutex<Option<DeviceError>>>,
     paced: bool,
-    stability: Stability,
+    drive: Drive,
+    controls: Option<Arc<dyn CameraControls>>,
+    /// The rig as it was stated, whose calibration folder keeps the live values.
+    rig: Option<Rig>,
     stop: Arc<AtomicBool>,
 }
 
@@ -69,6 +83,14 @@ struct LoopStatistics {
     latest: Applied,
     recorder: Option<Recorder>,
     recorded: Option<RecordingStatus>,
+    /// The keys that have been changed since the last save.
+    unsaved: BTreeSet<&'static str>,
+    has_saved: bool,
+    /// What the camera last said of itself, and the stamp of the dark that is in force.
+    acquisition: Acquisition,
+    dark: Stamp,
+    resumer: Resumer,
+    estimate: Option<Estimate>,
 }
 
 impl LoopHandle {
@@ -77,8 +99,14 @@ impl LoopHandle {
     const CAPTURE: usize = 3;
     const CONSOLE: [usize; 2] = [4, 5];
     pub(super) const PUBLISHER: usize = 6;
+    const ESTIMATOR: usize = 7;
 
     pub(super) fn new(parts: HandleParts) -> Self {
+        let (acquisition, dark) =
+            (acquisition_of(parts.controls.as_deref()), edits::dark_stamp(&parts.setup.config));
+        if let Some(warning) = dark.dark_warning(acquisition) {
+            tracing::warn!("{warning}");
+        }
         let statistics = LoopStatistics {
             setup: parts.setup,
             changes: 0,
@@ -87,6 +115,12 @@ impl LoopHandle {
             latest: Applied { mode: parts.mode, ..Default::default() },
             recorder: parts.recorder,
             recorded: None,
+            unsaved: BTreeSet::new(),
+            has_saved: false,
+            acquisition,
+            dark,
+            resumer: Resumer::default(),
+            estimate: None,
         };
         Self {
             capturing: Mutex::default(),
@@ -97,8 +131,10 @@ impl LoopHandle {
             panel: parts.panel,
             counters: parts.counters,
             device_error: parts.device_error,
-            paced: parts.paced,
-            stability: parts.stability,
+            paced: !matches!(parts.drive, Drive::Lockstep),
+            drive: parts.drive,
+            controls: parts.controls,
+            rig: parts.rig,
             stop: parts.stop,
         }
     }
@@ -107,9 +143,11 @@ impl LoopHandle {
     /// log can block and so must not be written under a lock.
     pub(super) fn collect(&self, ticks: impl Iterator<Item = Tick>) -> Vec<Trip> {
         let mut trips = Vec::new();
-        let LoopStatistics { setup, tally, history, latest, .. } = &mut *lock(&self.statistics);
+        let LoopStatistics { setup, tally, history, latest, resumer, .. } = &mut *lock(&self.statistics);
         let deadline_ns = if self.paced { setup.config.r#loop.deadline_ns() } else { u64::MAX };
+        let supervision = Supervision::of(&setup.config, &setup.plan, self.drive);
         for tick in ticks {
+            resumer.observe(&tick, &setup.config.trip, &supervision);
             tally.add(&tick, deadline_ns);
             history.add(&tick);
             if tick.number >= latest.tick {
@@ -148,7 +186,9 @@ impl LoopHandle {
     }
 
     pub fn status(&self) -> Status {
-        let LoopStatistics { setup, tally, latest, recorder, recorded, .. } = &*lock(&self.statistics);
+        let LoopStatistics {
+            setup, tally, latest, recorder, recorded, acquisition, resumer, estimate, ..
+        } = &*lock(&self.statistics);
         let (config, last) = (&setup.config, tally.last.unwrap_or_default());
         let score = self.panel.as_ref().and_then(Panel::score);
         Status {
@@ -170,7 +210,13 @@ impl LoopHandle {
             saturated: last.health.saturated,
             disturbed: latest.disturbed,
             gain: config.control.gain,
-            gain_limit: self.stability.gain_limit(),
+            gain_limit: Stability::of(config, self.paced).gain_limit(),
+            exposure_us: acquisition.exposure_us,
+            camera_gain: acquisition.gain,
+            flux: Some(last.health.mean_flux).filter(|flux| flux.is_finite() && last.fate == Fate::Measured),
+            resuming: resumer.state(),
+            resumptions: resumer.resumptions,
+            estimate: estimate.clone().filter(|_| latest.mode == Mode::Closed),
             leak: config.control.leak,
             threshold: config.pixels.threshold,
             strehl: score.map(Into::into),
@@ -195,11 +241,14 @@ impl LoopHandle {
     /// Does what is asked, and waits until the loop has taken the change.
     pub fn request(&self, request: &Request) -> Result<Answer> {
         if let Some(switch) = request.switch() {
-            return self.switch(switch).map(Answer::of);
+            return self.as_operator(switch, || self.switch(switch)).map(Answer::of);
         }
         let with_recording = |applied| Answer { recording: self.status().recording, ..Answer::of(applied) };
         match *request {
-            Request::OpenIfClosed => self.open_if_closed().map(Answer::of),
+            Request::OpenIfClosed => self.as_operator(Switch::Open, || self.open_if_closed()).map(Answer::of),
+            Request::AdoptFlat { over } => self.adopt_flat(over),
+            Request::Save => self.save(),
+            Request::Restore { ref folder } => self.restore(folder.as_deref()),
             Request::Record { ref folder, pixels, last_seconds } => {
                 let pixels = pixels.map(|pixels| (key::record::pixels.name, pixels.into()));
                 let window = last_seconds.map(|seconds| (key::record::last_seconds.name, seconds.into()));
@@ -249,37 +298,6 @@ impl LoopHandle {
         self.change(&mut orders, Change::Switch(Switch::Open), Action::Switch(Switch::Open), None)
     }
 
-    /// Changes keys or the disturbance.
-    fn edit(&self, request: &Request) -> Result<Answer> {
-        let (mut stager, before) = (lock(&self.stager), self.setup());
-        Edit::of(request, &before)?.carry_out(
-            &before,
-            &mut **stager,
-            |PreparedEdit { change, action, setup }| {
-                if self.provenance.mirror_is_real {
-                    Guard::require_explicit(&setup.plan.mirror().limits)?;
-                }
-                let sets = |key| matches!(&action, Action::Set(keys) if keys.contains(&key));
-                if sets(key::control::matrix) {
-                    setup.plan.report_rounding();
-                }
-                let gain_warning =
-                    self.stability.warning(setup.config.control.gain).filter(|_| sets(key::control::gain));
-                let applied = self.change(&mut lock(&self.orders), change, action, Some(setup))?;
-                let stays = matches!(request, Request::StopPlaying)
-                    && applied.disturbed
-                    && !applied.mode.is_driving();
-                let staying_warning = stays.then(|| {
-                    format!(
-                        "the mirror is {}, so it keeps the disturbance until it moves again",
-                        applied.mode
-                    )
-                });
-                Ok(Answer { warning: gain_warning.or(staying_warning), ..Answer::of(applied) })
-            },
-        )
-    }
-
     /// Waits for the next frame, and returns it with its slopes and its command.
     pub fn snapshot(&self) -> Result<Box<Record>> {
         let (_stager, setup) = (lock(&self.stager), self.setup());
@@ -304,10 +322,15 @@ impl LoopHandle {
     /// Captures the next frames that the loop measures, with none left out. Captures take turns, and hold up
     /// nothing else. A capture ends early, with an error, once `abandoned` returns true.
     pub fn capture(&self, wanted: Wanted, abandoned: impl Fn() -> bool) -> Result<Capture> {
-        let (_capturing, setup) = (lock(&self.capturing), self.setup());
+        let _capturing = lock(&self.capturing);
+        self.capture_at(Self::CAPTURE, wanted, abandoned)
+    }
+
+    fn capture_at(&self, socket: usize, wanted: Wanted, abandoned: impl Fn() -> bool) -> Result<Capture> {
+        let setup = self.setup();
         let mut capture = Capture::with_room(wanted, &setup.plan)?;
         let (tap, reader) = tap(&setup.plan, wanted.sampling(&setup.plan, self.paced))?;
-        lock(&self.orders).send(Order::Tap(Self::CAPTURE, Some(tap)))?;
+        lock(&self.orders).send(Order::Tap(socket, Some(tap)))?;
         let mut capture_reader = CaptureReader::new(reader, setup.config.r#loop.period());
         let filled = capture.fill(wanted, |see| {
             ensure!(kind = Interrupted, !abandoned(), "the capture was abandoned");
@@ -315,7 +338,7 @@ impl LoopHandle {
         });
         // A patient tap stops waiting for room once its reader is gone.
         drop(capture_reader);
-        _ = lock(&self.orders).send(Order::Tap(Self::CAPTURE, None));
+        _ = lock(&self.orders).send(Order::Tap(socket, None));
         filled.map(|()| capture)
     }
 

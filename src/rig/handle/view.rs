@@ -5,7 +5,7 @@ use strehl_sim::Panel;
 
 use super::{LoopHandle, lock};
 use crate::realtime::{Order, Tap};
-use crate::telemetry::Bar;
+use crate::telemetry::{Bar, Durations};
 
 impl LoopHandle {
     /// Attaches the console's taps, or detaches them. A loop that has ended drops them.
@@ -23,6 +23,11 @@ impl LoopHandle {
     /// The histogram of the latencies of the whole run.
     pub fn latency_bars(&self, per_decade: u32) -> Vec<Bar> {
         lock(&self.statistics).tally.latency.bars(per_decade)
+    }
+
+    /// The latencies of the whole run.
+    pub fn latencies(&self) -> Durations {
+        lock(&self.statistics).tally.latency.clone()
     }
 
     /// Whether the loop keeps a clock, and so a deadline.

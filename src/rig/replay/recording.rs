@@ -230,11 +230,11 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
                 EventKind::Switch { to } => {
                     self.stepper.servo.apply(&mut Change::Switch(to)).map_err(Error::from_refusal)?
                 }
-                EventKind::Set { values } => {
+                EventKind::Set { values, keeps_shape } => {
                     let values = values.iter().filter(|(key, _)| !self.pinned.contains(&key.as_str()));
                     let values =
                         values.map(|(key, value)| (key.as_str(), self.recording.locate(value))).collect();
-                    let edit = Edit::Set { values, matrix: None };
+                    let edit = Edit::Set { values, stand_ins: Default::default(), keeps_shape };
                     self.stepper
                         .edit(edit, Servo::apply)
                         .about(format_args!("the change at frame {frame}"))?;

@@ -104,6 +104,11 @@ impl Served {
             if options.filmed {
                 source = Box::new(simulated::film(&bench, &plan)?);
             }
+            let mut config = config;
+            config.optics.diameter_m = bench.diameter_m();
+            config.optics.wavelength_nm = Some(bench.wavelength_nm());
+            config.mirror.metres_per_unit = bench.metres_per_unit();
+            config.mirror.coupling = bench.coupling();
             let setup = Setup { config, plan, disturbance: None };
             rig = options.out.as_ref().map(|folder| save_rig(folder, &setup)).transpose()?;
         }

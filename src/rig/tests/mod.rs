@@ -82,11 +82,12 @@ impl SteppedLoop {
     /// Sets a key. A value that the limits or the mirror's present shape rule out is ignored.
     fn set(&mut self, key: &str, value: impl Into<toml::Value>) {
         let setup = Setup { config: self.config.clone(), plan: self.plan.clone(), disturbance: None };
-        let edit = Edit::Set { values: vec![(key, value.into())], matrix: None };
-        let changed = edit.carry_out(&setup, &mut *self.stager, |mut prepared| {
-            self.servo.request(&mut prepared.change).map_err(Error::from_refusal)?;
-            Ok(prepared.setup)
-        });
+        let edit = Edit::set(vec![(key, value.into())]);
+        let changed =
+            edit.carry_out(&setup, &mut *self.stager, crate::realtime::Drive::Stepped, |mut prepared| {
+                self.servo.request(&mut prepared.change).map_err(Error::from_refusal)?;
+                Ok(prepared.setup)
+            });
         if let Ok(Setup { config, plan, .. }) = changed {
             self.config = config;
             self.plan = plan;

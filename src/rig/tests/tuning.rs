@@ -1,9 +1,10 @@
 //! What tuning finds must not depend on when it starts.
 
 use super::*;
-use crate::calibrate::{FEWEST_FRAMES, ModalControl, Outcome, Places, RunningLoop, Stretch, Tuner};
+use crate::calibrate::{FEWEST_FRAMES, ModalControl, Outcome, RunningLoop, Stretch, Tuner};
 use crate::config::Step;
 use crate::error::Result;
+use crate::pipeline::Places;
 use crate::pipeline::Stamp;
 use crate::realtime::Disturbance;
 
@@ -46,6 +47,7 @@ fn every_survey_finds_the_theory(seed: u64, surveys: usize) {
             .unwrap(),
         limits: &limits,
         leak: 1.0,
+        compensates: false,
         rate_hz: 2000.0,
         frames: FEWEST_FRAMES,
         mode: None,

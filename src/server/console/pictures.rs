@@ -170,6 +170,8 @@ impl<'a> PictureMaker<'a> {
             .map(|i| u8::from(is_saturated(sent[i], last[i], limits.min[i], limits.max[i], limits.slew)))
             .collect();
         let held_back = self.limited.saturating_sub(saturated.iter().copied().map(u32::from).sum());
+        // The bars come first, so that they never hold more frames than the status counts.
+        let bars = self.handle.latency_bars(BARS_PER_DECADE);
         let (residuals, mut status) = (self.handle.residuals(), self.handle.status());
         // The path is made absolute, because a viewer does not know the loop's working folder.
         if let Some(recording) = &mut status.recording
@@ -183,7 +185,7 @@ impl<'a> PictureMaker<'a> {
             (0..).zip(acting.iter().copied()).filter(|&(_, amplitude)| amplitude != 0.0).unzip();
         let [open, closed] =
             [false, true].map(|closed| self.spectra.density(closed, setup.config.r#loop.rate_hz));
-        let bars = self.handle.latency_bars(BARS_PER_DECADE);
+
         let bars: Vec<_> =
             bars.iter().map(|bar| [bar.from_us as f32, bar.to_us as f32, bar.frames as f32]).collect();
         let star = self.handle.panel().and_then(Panel::star_image);

@@ -11,12 +11,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use super::findings::{Analysis, FrameCensus, Group, Member, Sums, UnreadRecording, notes};
+use super::estimating::LastModel;
+use super::findings::{Analysis, Figures, FrameCensus, Group, Member, Sums, UnreadRecording, notes};
 use super::pass::Pass;
 use super::source::{AnalysedRecording, AnalysedRig};
 use super::welch::Transform;
 use super::{FORMAT, VERSION, find};
 use crate::error::{About, Result, ensure};
+use crate::telemetry::estimate::Estimate;
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 
@@ -25,6 +27,8 @@ pub struct AnalysisOptions<'a> {
     /// The number of frames in one window of a spectrum. It must be even.
     pub window: usize,
     pub threads: usize,
+    /// A `key=value` for each fact that the recordings' rigs lack, such as the pupil's diameter.
+    pub settings: &'a [String],
     pub interrupted: &'a AtomicBool,
 }
 
@@ -58,9 +62,11 @@ pub fn analyze(
     };
     for (folder, number) in folders.iter().zip(1..) {
         options.check_interrupt()?;
-        match AnalysedRecording::open(folder).and_then(|source| Ok((source.length()?, source.rig))) {
+        match AnalysedRecording::open(folder, options.settings)
+            .and_then(|source| Ok((source.length()?, source.rig)))
+        {
             Ok((turns, rig)) => {
-                let known = rigs.iter().position(|known| *known == rig);
+                let known = rigs.iter().position(|known| rig.is_like(known));
                 jobs.push(Job { number, folder, rig: known.unwrap_or(rigs.len()), turns });
                 if known.is_none() {
                     rigs.push(rig);
@@ -85,7 +91,12 @@ pub fn analyze(
         rigs.into_iter().zip(totals).filter(|(_, (members, _))| !members.is_empty())
     {
         members.sort_by_key(|member| member.number);
-        groups.push(Group { figures: sums.figures(rig.rate_hz), rig, members, sums });
+        let estimates = members
+            .iter()
+            .map(|member| &member.figures)
+            .filter_map(|figures| Some((figures.closed_frames as f64, figures.estimate.as_ref()?)));
+        let figures = Figures { estimate: Estimate::mean(estimates), ..sums.figures(rig.rate_hz) };
+        groups.push(Group { figures, rig, members, sums });
     }
     Ok(Analysis {
         format: FORMAT,
@@ -109,15 +120,20 @@ fn run_jobs(
 ) {
     let total = jobs.iter().map(|job| job.turns).fold(0, u64::saturating_add);
     let (transform, next, done) = (Transform::new(options.window), AtomicUsize::new(0), AtomicU64::new(0));
+    let last_model = LastModel::default();
     let run = |job: &Job| {
         options.check_interrupt()?;
-        let source = AnalysedRecording::open(job.folder)?;
-        ensure!(source.rig == rigs[job.rig], "{} changed while it was being read", job.folder.display());
+        let source = AnalysedRecording::open(job.folder, options.settings)?;
+        ensure!(
+            source.rig.is_like(&rigs[job.rig]),
+            "{} changed while it was being read",
+            job.folder.display()
+        );
         // A recording gets threads in proportion to its share of all the turns, and splits its channels among
         // them.
         let threads = (options.threads as f64 * job.turns as f64 / total.max(1) as f64).round() as usize;
         let pass = Pass::new(&source.rig, &transform, threads).about(job.folder.display())?;
-        pass.read(source, job.number, || {
+        pass.read(source, job.number, &last_model, || {
             done.fetch_add(1, Relaxed);
             options.check_interrupt()
         })

@@ -10,6 +10,7 @@ use crate::error::Error;
 use crate::realtime::Trip;
 use crate::telemetry::Durations;
 use crate::telemetry::Percentiles;
+use crate::telemetry::estimate::Estimate;
 
 /// The two signals that have a spectrum. Every pair of spectra in the analysis is in this order.
 pub const SIGNALS: [&str; 2] = ["slopes", "commands"];
@@ -37,9 +38,9 @@ pub struct FrameCensus {
 #[derive(Clone, Debug)]
 pub struct Sums {
     pub census: FrameCensus,
-    /// The sum over the frames of each frame's mean squared slope.
-    pub squares: f64,
-    pub spectra: [Spectrum; 2],
+    /// The sums of the frames in which the loop was closed, and those of all the others.
+    pub closed: SignalSums,
+    pub open: SignalSums,
     /// For each actuator, the number of frames at its minimum and the number at its maximum.
     pub at_limit: Vec<[u64; 2]>,
     /// Each site's flux, summed over the frames.
@@ -47,7 +48,25 @@ pub struct Sums {
     pub latencies: Durations,
 }
 
-/// The figures of a recording or of a group.
+/// The totals of the slopes and the commands, which mean little unless closed and open frames are kept apart.
+#[derive(Clone, Debug, Default)]
+pub struct SignalSums {
+    pub frames: u64,
+    /// The sum over the frames of each frame's mean squared slope.
+    pub squares: f64,
+    pub spectra: [Spectrum; 2],
+}
+
+/// The figures of the frames in which a loop was not closed, where it was closed in others.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct OpenFigures {
+    pub frames: u64,
+    pub windows: u64,
+    pub residual_rms: Option<f64>,
+    pub slope_lines: Vec<VibrationLine>,
+}
+
+/// The figures of a recording or of a group. The residual and the lines are those of the closed frames, if it has any.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Figures {
     #[serde(flatten)]
@@ -59,6 +78,10 @@ pub struct Figures {
     pub latency_us: Option<Percentiles>,
     pub slope_lines: Vec<VibrationLine>,
     pub command_lines: Vec<VibrationLine>,
+    pub closed_frames: u64,
+    pub open: Option<OpenFigures>,
+    #[serde(flatten, serialize_with = "estimate_or_nulls")]
+    pub estimate: Option<Estimate>,
 }
 
 /// The results for one recording of a group.
@@ -71,6 +94,12 @@ pub struct Member {
     pub pixels: bool,
     pub origin_unix_s: f64,
     pub duration_s: f64,
+    /// The rig's `loop.rate_hz`, and the rate by the timestamps.
+    pub nominal_rate_hz: f64,
+    pub rate_hz: f64,
+    /// What the recording lacks for an estimate.
+    #[serde(skip)]
+    pub estimate_needs: Option<String>,
     pub first_trip: Option<Trip>,
     #[serde(flatten)]
     pub figures: Figures,
@@ -116,6 +145,30 @@ fn as_text<S: serde::Serializer>(error: &Error, serializer: S) -> Result<S::Ok, 
     serializer.serialize_str(&error.message)
 }
 
+fn estimate_or_nulls<S: serde::Serializer>(
+    estimate: &Option<Estimate>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    match estimate {
+        Some(estimate) => estimate.serialize(serializer),
+        None => {
+            serializer.collect_map(["r0_m", "tau0_ms", "residual_nm", "strehl_estimate"].map(|key| (key, ())))
+        }
+    }
+}
+
+impl SignalSums {
+    fn merge(&mut self, other: &Self) {
+        self.frames += other.frames;
+        self.squares += other.squares;
+        self.spectra.iter_mut().zip(&other.spectra).for_each(|(sum, other)| sum.merge(other));
+    }
+
+    fn residual_rms(&self) -> Option<f64> {
+        (self.frames > 0).then(|| (self.squares / self.frames as f64).sqrt())
+    }
+}
+
 impl FrameCensus {
     pub const NAMES: [&str; 8] =
         ["FRAMES", "SKIPPED", "TORN", "UNMEASURED", "GAPS", "DROPPED", "BREAKS", "TRIPS"];
@@ -151,15 +204,25 @@ impl std::fmt::Display for FrameCensus {
 
 impl Sums {
     pub fn new(rig: &AnalysedRig) -> Self {
-        let (census, squares, spectra, latencies) = Default::default();
+        let (census, closed, open, latencies) = Default::default();
         let (at_limit, flux) = (vec![[0; 2]; rig.actuators], vec![0.0; rig.sites.len()]);
-        Self { census, squares, spectra, at_limit, flux, latencies }
+        Self { census, closed, open, at_limit, flux, latencies }
+    }
+
+    /// The sums that the main figures are of: the closed frames' if there are any.
+    pub fn main(&self) -> &SignalSums {
+        if self.closed.frames > 0 { &self.closed } else { &self.open }
+    }
+
+    /// The open frames' sums, if they are not the main ones.
+    pub fn open_too(&self) -> Option<&SignalSums> {
+        (self.closed.frames > 0 && self.open.frames > 0).then_some(&self.open)
     }
 
     pub fn merge(&mut self, other: &Self) {
         self.census = self.census.join(other.census);
-        self.squares += other.squares;
-        self.spectra.iter_mut().zip(&other.spectra).for_each(|(sum, other)| sum.merge(other));
+        self.closed.merge(&other.closed);
+        self.open.merge(&other.open);
         let at_limit = self.at_limit.as_flattened_mut().iter_mut();
         at_limit.zip(other.at_limit.as_flattened()).for_each(|(sum, other)| *sum += other);
         self.flux.iter_mut().zip(&other.flux).for_each(|(sum, other)| *sum += other);
@@ -177,12 +240,20 @@ impl Sums {
 
     pub fn figures(&self, rate_hz: f64) -> Figures {
         let [slope_lines, command_lines] =
-            self.spectra.each_ref().map(|spectrum| lines::find(spectrum, rate_hz));
+            self.main().spectra.each_ref().map(|spectrum| lines::find(spectrum, rate_hz));
         let measured = self.census.frames > 0;
         Figures {
             census: self.census,
-            windows: self.spectra[0].windows,
-            residual_rms: measured.then(|| (self.squares / self.census.frames as f64).sqrt()),
+            windows: self.main().spectra[0].windows,
+            residual_rms: self.main().residual_rms(),
+            closed_frames: self.closed.frames,
+            open: self.open_too().map(|open| OpenFigures {
+                frames: open.frames,
+                windows: open.spectra[0].windows,
+                residual_rms: open.residual_rms(),
+                slope_lines: lines::find(&open.spectra[0], rate_hz),
+            }),
+            estimate: None,
             saturation: measured
                 .then(|| self.saturation().flatten().sum::<f64>() / self.at_limit.len() as f64),
             latency_us: (self.latencies.count() > 0).then(|| self.latencies.percentiles()),
@@ -193,6 +264,16 @@ impl Sums {
 }
 
 impl Figures {
+    /// Says which frames the main figures leave out, if any.
+    pub fn open_line(&self, rig: &AnalysedRig) -> Option<(&'static str, String)> {
+        let OpenFigures { frames, residual_rms, .. } = self.open.as_ref()?;
+        let (rms, unit) = (residual_rms.unwrap_or(f64::NAN), rig.slope_unit());
+        Some((
+            "not closed",
+            format!("{rms:.4} {unit} rms in {frames} frames, which the residual and the lines leave out"),
+        ))
+    }
+
     /// Returns each vibration line, with the name of the signal that it is in.
     pub fn lines(&self) -> impl Iterator<Item = (&'static str, VibrationLine)> {
         let both = SIGNALS.into_iter().zip([&self.slope_lines, &self.command_lines]);
@@ -205,7 +286,10 @@ pub fn notes(groups: &[Group], window: usize) -> Vec<String> {
     type Case = fn(&Member) -> bool;
     const NAMED: usize = 3;
     let short = format!("no spectrum, for want of {window} frames in a row (--window takes fewer)");
-    let cases: [(&str, Case); 3] = [
+    let cases: [(&str, Case); 4] = [
+        ("the frames did not come at loop.rate_hz, so the rate is that of their timestamps", |member| {
+            member.rate_hz != member.nominal_rate_hz
+        }),
         ("not ended, so the last moments may be missing", |member| !member.complete),
         (&short, |member| member.figures.windows == 0),
         ("without pixels, which the analysis does not need", |member| !member.pixels),
@@ -219,5 +303,12 @@ pub fn notes(groups: &[Group], window: usize) -> Vec<String> {
     };
     let apart = (groups.len() > 1)
         .then(|| format!("the rigs or rates differ, so {} groups are averaged apart", groups.len()));
-    apart.into_iter().chain(cases.into_iter().filter_map(note)).collect()
+    let lacking = groups.iter().flat_map(|group| &group.members).find_map(|member| {
+        Some(format!(
+            "no r0 or Strehl ratio is estimated for {}: {}",
+            member.path,
+            member.estimate_needs.as_ref()?
+        ))
+    });
+    apart.into_iter().chain(cases.into_iter().filter_map(note)).chain(lacking).collect()
 }

@@ -4,7 +4,9 @@
 use super::findings::{Analysis, FrameCensus, Group, Member, SIGNALS};
 use super::lines::VibrationLine;
 use super::trace;
+use super::welch::Spectrum;
 use crate::page::{Axis, Chart, Colour, Html, Map, Series, Table, grouped, significant};
+use crate::telemetry::estimate::Estimate;
 
 /// In a group of up to this many recordings, each has a curve of its own.
 const MOST_CURVES: usize = 5;
@@ -58,14 +60,22 @@ fn summary(html: &mut Html, Group { rig, figures, members, .. }: &Group) {
     let duration_s: f64 = members.iter().map(|member| member.duration_s).sum();
     let first_trip =
         members.iter().find_map(|member| Some(format!("; {} {}", member.path, member.first_trip?)));
-    html.fields([
-        ("rig", rig.to_string()),
-        ("recordings", format!("{}, lasting {} s in all", grouped(members.len() as u64), number(duration_s))),
-        ("frames", format!("{frames} measured, {skipped} skipped, {torn} torn, {unmeasured} unmeasured")),
-        ("breaks", format!("{breaks} in the measured frames; recorder gaps: {gaps} ({dropped} turns)")),
-        ("trips", trips + &first_trip.unwrap_or_default()),
-        ("residual", format!("{} {} rms", number(figures.residual_rms), rig.slope_unit())),
-    ]);
+    html.fields(
+        [
+            ("rig", rig.to_string()),
+            (
+                "recordings",
+                format!("{}, lasting {} s in all", grouped(members.len() as u64), number(duration_s)),
+            ),
+            ("frames", format!("{frames} measured, {skipped} skipped, {torn} torn, {unmeasured} unmeasured")),
+            ("breaks", format!("{breaks} in the measured frames; recorder gaps: {gaps} ({dropped} turns)")),
+            ("trips", trips + &first_trip.unwrap_or_default()),
+            ("residual", format!("{} {} rms", number(figures.residual_rms), rig.slope_unit())),
+        ]
+        .into_iter()
+        .chain(figures.open_line(rig))
+        .chain(figures.estimate.iter().flat_map(Estimate::lines)),
+    );
 }
 
 /// Makes a series with a point for each value of each recording, against the recording's number.
@@ -134,12 +144,20 @@ fn spectra(html: &mut Html, group: &Group, window: usize) {
         ("commands", "command units", &figures.command_lines),
     ];
     let mut table = Table::new(["line in the", "frequency (Hz)", "times the floor", "rms"]);
-    for ((signal, unit, lines), spectrum) in signals.into_iter().zip(&sums.spectra) {
-        // The two end bins are half as wide as the rest, and would look like a fall.
-        let bins = spectrum.density(rig.rate_hz).into_iter().take(window / 2).skip(1);
-        let density = bins.map(|[hz, density]| (hz, density));
+    for ((signal, unit, lines), spectrum) in signals.into_iter().zip(&sums.main().spectra) {
+        let curve = |name: &str, spectrum: &Spectrum| {
+            // The two end bins are half as wide as the rest, and would look like a fall.
+            let bins = spectrum.density(rig.rate_hz).into_iter().take(window / 2).skip(1);
+            Series::line(name, bins.map(|[hz, density]| (hz, density)))
+        };
         let (x, y) = (Axis::log("frequency (Hz)"), Axis::log(format!("power ({unit}²/Hz)")));
-        let mut chart = Chart::new(format!("Spectrum of the {signal}"), x, y).with(Series::line("", density));
+        let mut chart = Chart::new(format!("Spectrum of the {signal}"), x, y);
+        chart = match sums.open_too().filter(|open| signal == SIGNALS[0] && open.spectra[0].windows > 0) {
+            Some(open) => chart
+                .with(curve("closed", spectrum))
+                .with(curve("not closed", &open.spectra[0]).colour(Colour::Grey)),
+            None => chart.with(curve("", spectrum)),
+        };
         for &VibrationLine { frequency_hz, strength, rms } in lines.iter().take(LINES) {
             let hz = format!("{frequency_hz:.1}");
             chart = chart.vertical(frequency_hz, format!("{hz} Hz"));

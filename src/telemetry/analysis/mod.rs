@@ -4,6 +4,7 @@
 //! method and the files.
 
 mod batch;
+mod estimating;
 mod find;
 mod findings;
 mod html;
@@ -17,6 +18,7 @@ mod welch;
 
 pub use batch::{AnalysisOptions, analyze};
 pub use findings::{Analysis, Group};
+pub use lines::find as find_lines;
 pub use output::{PAGE, check_out, write};
 pub use welch::{Spectrum, Transform, Welch};
 

@@ -1,11 +1,12 @@
 //! The one pass over a recording's turns and its log.
 
-use super::findings::{Member, Sums};
+use super::estimating::LastModel;
+use super::findings::{Figures, Member, SignalSums, Sums};
 use super::source::{AnalysedRecording, AnalysedRig};
 use super::trace::Trace;
 use super::welch::{Transform, Welch};
 use crate::error::{About, Result};
-use crate::realtime::{Fate, Trip};
+use crate::realtime::{Fate, Mode, Trip};
 use crate::telemetry::event::{Event, EventKind};
 use crate::telemetry::manifest::EVENTS;
 use crate::telemetry::reader::SegmentTurn;
@@ -13,6 +14,7 @@ use crate::telemetry::row::Row;
 
 pub struct Pass<'a> {
     sums: Sums,
+    /// The spectra of the stretch that is being read, which is all closed or all not.
     spectra: [Welch<'a>; 2],
     trace: Trace,
     /// The last measured turn, and the number of frame periods since the first measured turn.
@@ -35,9 +37,11 @@ impl<'a> Pass<'a> {
         mut self,
         mut source: AnalysedRecording,
         number: usize,
+        last_model: &LastModel,
         check_interrupt: impl Fn() -> Result<()>,
     ) -> Result<(Member, Sums)> {
         source.check_log()?;
+        let mut estimating = source.estimating(last_model);
         let mut events = source.recording.events()?.peekable();
         for segment in 0..source.recording.manifest.segments.len() {
             let Some(mut turns) = source.turns(segment)? else { continue };
@@ -48,6 +52,11 @@ impl<'a> Pass<'a> {
                     self.apply_event(event?, &mut source)?;
                 }
                 self.add(&turn, &source.min, &source.max);
+                if let Ok(estimating) = &mut estimating
+                    && self.last.is_some_and(|(last, _)| last.tick == turn.row.tick)
+                {
+                    estimating.add(&turn, &source.config)?;
+                }
                 check_interrupt()?;
             }
         }
@@ -56,6 +65,9 @@ impl<'a> Pass<'a> {
         let duration_s = self.last.map_or(0.0, |(_, periods)| (periods as f64 + 1.0) / rate_hz);
         let first_trip = self.first_trip;
         let (trace, sums) = self.finish();
+        let estimate_needs = estimating.as_ref().err().map(|error| error.message.clone());
+        let estimate = estimating
+            .map_or(Ok(None), |estimating| estimating.finish(&source.config, source.air_rate_hz()))?;
         let member = Member {
             number,
             path: source.recording.folder.display().to_string(),
@@ -64,7 +76,10 @@ impl<'a> Pass<'a> {
             origin_unix_s: manifest.origin_unix_s,
             duration_s,
             first_trip,
-            figures: sums.figures(rate_hz),
+            nominal_rate_hz: manifest.rate_hz,
+            rate_hz,
+            estimate_needs,
+            figures: Figures { estimate, ..sums.figures(rate_hz) },
             trace,
         };
         Ok((member, sums))
@@ -77,7 +92,7 @@ impl<'a> Pass<'a> {
     ) -> Result<()> {
         let census = &mut self.sums.census;
         match kind {
-            EventKind::Set { values } => {
+            EventKind::Set { values, .. } => {
                 let log = source.recording.folder.join(EVENTS);
                 let changed = values.into_iter().try_for_each(|(key, value)| source.set(&key, value));
                 changed.about(format_args!("{}, the change at frame {frame}", log.display()))?;
@@ -125,10 +140,15 @@ impl<'a> Pass<'a> {
             // Time advances by at least one period, even if a camera restarts its frame ids.
             periods.saturating_add(row.frame.saturating_sub(last.frame).max(1))
         });
+        if self.last.is_some_and(|(last, _)| (last.mode == Mode::Closed) != (row.mode == Mode::Closed)) {
+            self.end_stretch();
+        }
         self.last = Some((row, periods));
         let mean_square =
             slopes.iter().map(|&slope| f64::from(slope).powi(2)).sum::<f64>() / slopes.len() as f64;
-        self.sums.squares += mean_square;
+        let signals = self.sums_in(row.mode);
+        signals.frames += 1;
+        signals.squares += mean_square;
         self.trace.add(periods, mean_square);
         self.spectra.iter_mut().zip([slopes, command]).for_each(|(welch, values)| welch.add(values));
         self.sums.flux.iter_mut().zip(flux).for_each(|(sum, &flux)| *sum += f64::from(flux));
@@ -143,7 +163,22 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub fn finish(self) -> (Trace, Sums) {
-        (self.trace, Sums { spectra: self.spectra.map(Welch::finish), ..self.sums })
+    fn sums_in(&mut self, mode: Mode) -> &mut SignalSums {
+        if mode == Mode::Closed { &mut self.sums.closed } else { &mut self.sums.open }
+    }
+
+    /// Adds the spectra so far to those of the last frame's mode. No window spans two stretches.
+    fn end_stretch(&mut self) {
+        let Some((last, _)) = self.last else { return };
+        for signal in 0..self.spectra.len() {
+            let spectrum = self.spectra[signal].take();
+            self.spectra[signal].restart();
+            self.sums_in(last.mode).spectra[signal].merge(&spectrum);
+        }
+    }
+
+    pub fn finish(mut self) -> (Trace, Sums) {
+        self.end_stretch();
+        (self.trace, self.sums)
     }
 }

@@ -8,11 +8,14 @@ use std::path::Path;
 use serde::Serialize;
 use strehl_hw::FrameFormat;
 
-use crate::config::{SensorKind, Values, key};
+use super::estimating::{Estimating, LastModel};
+use crate::config::{CameraDriver, Config, SensorKind, Values, key};
 use crate::error::{About, Error, Result, ensure};
-use crate::pipeline::{Geometry, Limits, Sites, UNLIMITED, load_values};
+use crate::pipeline::{Geometry, Limits, Measured, Stamp, UNLIMITED, load_values};
 use crate::telemetry::RecordingReader;
+use crate::telemetry::estimate::Scales;
 use crate::telemetry::manifest::{EVENTS, RIG, segment_file};
+use crate::telemetry::rate::is_same_rate;
 use crate::telemetry::reader::Turns;
 
 /// What recordings must have in common to be averaged.
@@ -39,9 +42,18 @@ pub struct AnalysedRecording {
     pub pixels: bool,
     pub min: Vec<f32>,
     pub max: Vec<f32>,
+    /// The rig's numbers as the log has changed them so far.
+    pub config: Config,
+    geometry: Geometry,
+    limits: Limits,
 }
 
 impl AnalysedRig {
+    /// Whether the two differ in no more than the error of measuring a rate.
+    pub fn is_like(&self, other: &Self) -> bool {
+        is_same_rate(self.rate_hz, other.rate_hz) && *other == Self { rate_hz: other.rate_hz, ..self.clone() }
+    }
+
     /// Returns the place of each actuator. Without `mirror.positions`, the actuators fill a square by index.
     pub fn actuator_places(&self) -> Vec<[f64; 2]> {
         let across = (self.actuators - 1).isqrt() + 1;
@@ -84,7 +96,8 @@ fn verify_checksum(recording: &RecordingReader, file: &Path) -> Result<()> {
 }
 
 impl AnalysedRecording {
-    pub fn open(folder: &Path) -> Result<Self> {
+    /// `settings` has a `key=value` for each fact that the recording's rig lacks.
+    pub fn open(folder: &Path, settings: &[String]) -> Result<Self> {
         let metadata = folder.metadata().about(folder.display())?;
         ensure!(metadata.is_dir(), "{} is not a folder", folder.display(); "name a recording's folder, or a folder of recordings");
         let mut recording = RecordingReader::open(folder)?;
@@ -93,6 +106,9 @@ impl AnalysedRecording {
         let rig_file = folder.join(RIG);
         verify_checksum(&recording, &rig_file)?;
         let mut config = recording.config()?;
+        // The recording's value was for its loop. Only the settings turn the analysis's estimate off.
+        config.optics.estimate = true;
+        let mut config = config.with(settings)?;
         // Only the files that are read here are checked.
         let sensor_keys =
             [key::sensor::subapertures, key::sensor::pupils, key::sensor::mask, key::sensor::weights];
@@ -112,27 +128,51 @@ impl AnalysedRecording {
             geometry.slopes(),
             manifest.slopes
         );
-        let Limits { min, max, positions, .. } =
-            Limits::load(&config.mirror, manifest.actuators, None).about(rig_file.display())?;
-        let width = manifest.frame.width as u32;
-        let place = |&[a, b, c, d]: &[u32; 4]| match geometry.sites {
-            Sites::Windows(_) => {
-                [(a, c), (b, d)].map(|(from, side)| f64::from(from) + f64::from(side - 1) / 2.0)
-            }
-            Sites::Pupils(_) => [a % width, a / width].map(f64::from),
-        };
+        let limits = Limits::load(&config.mirror, manifest.actuators, None).about(rig_file.display())?;
+        let Limits { min, max, positions, .. } = limits.clone();
         let rig = AnalysedRig {
-            rate_hz: manifest.rate_hz,
+            rate_hz: recording.true_rate_hz(&config)?,
             camera: manifest.provenance.camera.clone(),
             mirror: manifest.provenance.mirror.clone(),
             frame: manifest.frame,
             sensor: geometry.kind(),
             slopes: manifest.slopes,
             actuators: manifest.actuators,
-            sites: geometry.table().iter().map(place).collect(),
+            sites: geometry.site_places(),
             positions,
         };
-        Ok(Self { recording, rig, pixels, min, max })
+        Ok(Self { recording, rig, pixels, min, max, config, geometry, limits })
+    }
+
+    /// Prepares the estimate. The error says what the recording lacks for one.
+    pub fn estimating(&self, last: &LastModel) -> Result<Estimating> {
+        let Self { recording, rig, config, geometry, limits, .. } = self;
+        ensure!(config.optics.estimate, "optics.estimate is false");
+        let (scales, key) = (Scales::of(config)?, key::calibration::interaction);
+        let read = |file: &Path| {
+            verify_checksum(recording, file)?;
+            Measured::read(key, file, &Stamp::of_frames(rig.frame), Some(rig.slopes), rig.actuators)
+        };
+        let measured = Measured {
+            interaction: config.calibration.interaction.as_deref().map(read).transpose()?,
+            modes: None,
+        };
+        let model = last.model_of(geometry, limits, measured.interaction()?, scales.coupling)?;
+        Ok(Estimating::new(
+            model,
+            scales,
+            config.delay_frames(!recording.is_lockstep(config)),
+            self.length()?,
+        ))
+    }
+
+    /// The rate at which time passed for the air. A simulator's air follows the frames, and not the clock.
+    pub fn air_rate_hz(&self) -> f64 {
+        if self.config.camera.driver == Some(CameraDriver::Sim) {
+            self.recording.manifest.rate_hz
+        } else {
+            self.rig.rate_hz
+        }
     }
 
     /// Returns the number of turns in the recording.
@@ -157,11 +197,15 @@ impl AnalysedRecording {
         self.recording.turns(segment)
     }
 
-    /// Applies one key of a `set` event, if that key changes the mirror's range.
+    /// Applies one key of a `set` event, if the analysis depends on that key.
     pub fn set(&mut self, key: &str, value: toml::Value) -> Result<()> {
         let (bound, unset) = match key {
             _ if key == key::mirror::min.name => (&mut self.min, -UNLIMITED),
             _ if key == key::mirror::max.name => (&mut self.max, UNLIMITED),
+            _ if key == key::control::leak.name || key == key::calibration::optical_gain.name => {
+                self.config = self.config.with_values([(key, value)])?;
+                return Ok(());
+            }
             _ => return Ok(()),
         };
         let values = match value.try_into().map_err(Error::new).about(key)? {

@@ -45,6 +45,12 @@ fn figures(table: Table, rows: &[&Figures]) -> Table {
         .reals("LATENCY_P99", "us", real(|row| Some(row.latency_us?.p99)))
         .reals("LATENCY_P999", "us", real(|row| Some(row.latency_us?.p999)))
         .reals("LATENCY_MAX", "us", real(|row| Some(row.latency_us?.max)))
+        .integers("CLOSED_FRAMES", rows.iter().map(|row| row.closed_frames))
+        .reals("OPEN_RESIDUAL", "", real(|row| row.open.as_ref()?.residual_rms))
+        .reals("R0", "m", real(|row| Some(row.estimate.as_ref()?.r0_m)))
+        .reals("TAU0", "ms", real(|row| row.estimate.as_ref()?.tau0_ms))
+        .reals("WAVEFRONT", "nm", real(|row| Some(row.estimate.as_ref()?.residual_nm)))
+        .reals("STREHL", "", real(|row| Some(row.estimate.as_ref()?.strehl_estimate)))
 }
 
 fn groups(table: Table, analysis: &Analysis) -> Table {
@@ -90,13 +96,18 @@ fn residual<'a>(table: Table, analysis: &'a Analysis) -> Table {
 fn spectra(table: Table, analysis: &Analysis) -> Table {
     let (table, rows) = by_group(table, analysis, |group| {
         let [slopes, commands] =
-            group.sums.spectra.each_ref().map(|spectrum| spectrum.density(group.rig.rate_hz));
-        slopes.into_iter().zip(commands)
+            group.sums.main().spectra.each_ref().map(|spectrum| spectrum.density(group.rig.rate_hz));
+        let open =
+            group.sums.open_too().map(|open| open.spectra[0].density(group.rig.rate_hz)).unwrap_or_default();
+        let open = open.into_iter().map(|[_, density]| density).chain(std::iter::repeat(f64::NAN));
+        slopes.into_iter().zip(commands).zip(open)
     });
+    let (rows, open): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
     table
         .reals("FREQUENCY", "Hz", rows.iter().map(|&([hz, _], _)| hz))
         .reals("SLOPES", "Hz-1", rows.iter().map(|&([_, density], _)| density))
         .reals("COMMANDS", "Hz-1", rows.iter().map(|&(_, [_, density])| density))
+        .reals("OPEN_SLOPES", "Hz-1", open)
 }
 
 fn lines(table: Table, analysis: &Analysis) -> Table {

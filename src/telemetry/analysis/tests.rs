@@ -145,7 +145,10 @@ fn no_window_spans_a_break_of_any_kind() {
         let after = (1..24).map(|step| (row(tick + step, frame + step), 5.0));
         let sums = pass((0..24).map(|at| (row(at, at), 0.0)).chain(middle).chain(after));
         assert_eq!((sums.census.frames, sums.census.breaks), (48, 1));
-        assert_eq!(sums.spectra.map(|spectrum| (spectrum.windows, variance(&spectrum))), [(4, 0.0); 2]);
+        assert_eq!(
+            sums.main().spectra.clone().map(|spectrum| (spectrum.windows, variance(&spectrum))),
+            [(4, 0.0); 2]
+        );
     }
 }
 

@@ -25,7 +25,7 @@ use crate::pipeline::{Plan, Sites};
 
 pub struct ExportOptions<'a> {
     pub range: RangeInclusive<u64>,
-    /// The length of one unit of a command. For a simulated mirror, the default comes from `sim.stroke_um`.
+    /// The length of one unit of a command. The default is the rig's, if it has one.
     pub metres_per_unit: Option<f64>,
     pub interrupted: &'a AtomicBool,
     /// A function that is called with the number of frames written, and the total.
@@ -120,6 +120,7 @@ impl<'a> Images<'a> {
             (&[actuators, dimensions, sites], units.matrix()),
             matrix,
         )?;
+        self.measured(plan, units, [dimensions, sites])?;
         let flat = plan.mirror().limits.flat.iter().map(|&value| units.length(value));
         self.setting(
             "REF_COMMANDS",
@@ -130,6 +131,34 @@ impl<'a> Images<'a> {
         let keys = [key::control::gain, key::control::leak];
         self.setting("TIME_FILTER_NUM", &keys, (&[1, 1], ""), [plan.law.gain])?;
         self.setting("TIME_FILTER_DEN", &keys, (&[1, 2], ""), [1.0, -plan.law.leak])
+    }
+
+    fn measured(&mut self, plan: &Plan, units: &Units, [dimensions, sites]: [usize; 2]) -> Result<()> {
+        let actuators = plan.actuators();
+        if let Some(matrix) = &plan.measured.interaction {
+            // AOT has this matrix site by site, unlike its control matrix.
+            let slopes = (0..sites).flat_map(|site| (0..dimensions).map(move |axis| axis * sites + site));
+            let values = slopes.flat_map(|slope| &matrix[slope * actuators..][..actuators]);
+            let values = values.map(|&value| value / units.length(1.0));
+            let unit = units.command().map_or("", |_| if units.slope.is_empty() { "m-1" } else { "pix/m" });
+            self.setting(
+                "INTERACTION_MATRIX",
+                &[key::calibration::interaction],
+                (&[sites, dimensions, actuators], unit),
+                values,
+            )?;
+        }
+        if let Some(modes) = &plan.measured.modes {
+            let values = (0..actuators).flat_map(|actuator| modes[actuator..].iter().step_by(actuators));
+            let shape = (&[actuators, modes.len() / actuators][..], units.command().unwrap_or_default());
+            self.setting(
+                "MODES_TO_COMMANDS",
+                &[key::calibration::modes],
+                shape,
+                values.map(|&value| units.length(value)),
+            )?;
+        }
+        Ok(())
     }
 
     fn mask(&mut self, grid: Option<&SiteGrid>) -> Result<()> {
@@ -183,7 +212,10 @@ pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -
     let ExportedRange { frames, closed_frames, first, last, .. } = &selected;
     let (config, plan, changed) = selected.rig()?;
     let is_simulated = config.camera.driver == Some(CameraDriver::Sim) && !manifest.provenance.mirror_is_real;
-    let metres_per_unit = metres_per_unit.or(is_simulated.then_some(config.sim.stroke_um / 1e6));
+    let of_rig = config.mirror.metres_per_unit.or(config.metres_per_unit().filter(|_| is_simulated));
+    let (metres_per_unit, rate_hz) = (metres_per_unit.or(of_rig), recording.true_rate_hz(&config)?);
+    let is_known = is_simulated || config.calibration.delay_frames.is_some();
+    let delay_frames = is_known.then(|| config.delay_frames(!recording.is_lockstep(&config)));
     let (frames, closed_frames, actuators, format) =
         (*frames, *closed_frames, plan.actuators(), manifest.frame);
     let grid = match &plan.sensor().geometry.sites {
@@ -216,10 +248,11 @@ pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -
             manifest.pixels.then(|| images.series("PIXEL_INTENSITIES", format.pixel.into(), &cube, "adu"));
         let mut pixels = pixels.transpose()?;
         let closed = [0, frames].contains(&closed_frames).then_some(closed_frames > 0);
-        let (rate_hz, estimator, grid) = (manifest.rate_hz, &plan.sensor().estimator, grid.as_ref());
+        let (estimator, grid) = (&plan.sensor().estimator, grid.as_ref());
         let system = AotSystem {
             frames,
             rate_hz,
+            delay_frames,
             estimator,
             sites,
             dimensions,
@@ -260,6 +293,10 @@ pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -
         (
             metres_per_unit.is_none(),
             "the commands are in the mirror's own units; --metres-per-unit gives AOT's metres".into(),
+        ),
+        (
+            rate_hz != manifest.rate_hz,
+            format!("the rate is the timestamps' {rate_hz} Hz, and not the rig's {} Hz", manifest.rate_hz),
         ),
         (!manifest.complete, "the recording was not ended, so its last moments may be missing".into()),
     ];

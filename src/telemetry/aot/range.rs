@@ -71,7 +71,7 @@ impl<'a> ExportedRange<'a> {
         let mut changed = BTreeMap::new();
         let mut config = self.recording.config()?;
         for event in self.recording.events()? {
-            let Event { tick, frame, kind: EventKind::Set { values } } = event? else { continue };
+            let Event { tick, frame, kind: EventKind::Set { values, .. } } = event? else { continue };
             if tick <= self.first.tick {
                 config = config.with_values(
                     values.iter().map(|(key, value)| (key.as_str(), self.recording.locate(value))),

@@ -20,6 +20,7 @@ enum Cell {
 pub struct AotSystem<'a> {
     pub frames: usize,
     pub rate_hz: f64,
+    pub delay_frames: Option<f64>,
     pub estimator: &'a Estimator,
     pub sites: usize,
     pub dimensions: usize,
@@ -115,6 +116,7 @@ impl AotSystem<'_> {
             ("TIME_UID", text(TIME)),
             ("STATUS", text(self.closed.map_or("", |closed| if closed { "Closed" } else { "Open" }))),
             ("FRAMERATE", Cell::Number(self.rate_hz)),
+            ("DELAY", Cell::Number(self.delay_frames.unwrap_or(f64::NAN))),
         ];
         let telescope = vec![
             ("UID", text("TELESCOPE")),

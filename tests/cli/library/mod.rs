@@ -1,5 +1,6 @@
 //! The library, used as another program would: through its public interface alone.
 
+mod acquiring;
 mod calibrating;
 mod looping;
 mod stepping;

@@ -61,7 +61,7 @@ fn a_request_that_fails_has_a_kind_and_changes_nothing() {
         (play(vec![vec![f32::INFINITY; 37]]), ErrorKind::Input, "is inf"),
         (play(vec![vec![2.0; 37]]), ErrorKind::Input, "breaks the limits"),
         (Request::Poke { actuator: 0, amplitude: f32::NAN }, ErrorKind::Input, "must be finite"),
-        (Request::Set(Settings::new().set("loop.rate_hz", 100)), ErrorKind::Input, "cannot change"),
+        (Request::Set(Settings::new().set("camera.width", 100)), ErrorKind::Input, "cannot change"),
         (Request::PlayFile { file: "no-such.fits".into(), repeat: false }, ErrorKind::Io, "no-such.fits"),
         (Request::StopRecording, ErrorKind::Refused, "only a running loop"),
     ] {

@@ -118,7 +118,7 @@ fn a_gain_that_theory_calls_unstable_is_taken_with_a_warning() {
         "format": "strehl-calibration", "version": 1, "revision": 1, "previous": null, "stale": [],
         "steps": { "latency": { "made": "", "figures": { "delay_frames": 3.0 }, "settings": {}, "files": {} } },
     });
-    fs::create_dir(bench.shell.path("calibration")).unwrap();
+    fs::create_dir_all(bench.shell.path("calibration")).unwrap();
     fs::write(bench.shell.path("calibration/calibration.json"), calibration.to_string()).unwrap();
     let (_job, api) = bench.start("");
     assert_eq!(api.status()["gain_limit"], 0.618034);

@@ -26,6 +26,7 @@ export class Controls {
     element("open").addEventListener("click", () => this.#clickOpen());
     addEventListener("keydown", (event) => this.#press(event), { capture: true });
     element("clear").addEventListener("click", () => this.requests.send("clear the poke", "play"));
+    element("save").addEventListener("click", () => this.requests.send("save", "save"));
     stepByArrows(element("amplitude"), 0.01);
   }
 

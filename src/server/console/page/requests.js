@@ -47,7 +47,9 @@ export class Requests {
     try {
       const answer = await this.link.post(route, body);
       // An answer with a warning is no plain success: the mirror may not have done what was asked.
-      element("answer").textContent = answer.warning ? "" : `${name}: frame ${count(answer.frame)}`;
+      const { saved } = answer;
+      const done = saved ? (saved.keys.length ? `revision ${saved.revision}` : "nothing new") : `frame ${count(answer.frame)}`;
+      element("answer").textContent = answer.warning ? "" : `${name}: ${done}`;
       this.warn(answer.warning ? `Warning: ${answer.warning}` : "");
       return answer;
     } catch (error) {

@@ -14,6 +14,24 @@ const WITHOUT_PICTURES =
   "A killed loop does not park the mirror, which stays at its last command: " +
   "start the loop again, open its new link, and press Park.";
 
+/** What a tripped loop that can close again by itself is doing. */
+const RESUMING = {
+  waiting: "The loop waits for the light, and will close by itself. Esc, Park or Reset ends the waiting.",
+  "given-up": "The loop has given up closing by itself. Mend the cause, then Reset.",
+};
+
+function describeEstimate({ r0_m, tau0_ms, residual_nm, strehl_estimate, wavelength_nm, budget_nm, doubt }) {
+  const parts = Object.entries(budget_nm).map(([part, nm]) => `${part} ${nm.toFixed(0)}`);
+  const figures = [
+    `Estimated: r0 ${(100 * r0_m).toFixed(1)} cm`,
+    tau0_ms && `tau0 ${tau0_ms.toFixed(1)} ms`,
+    `residual ${residual_nm.toFixed(0)} nm (${parts.join(", ")})`,
+    `Strehl ${strehl_estimate.toFixed(2)} at ${wavelength_nm} nm`,
+    doubt,
+  ];
+  return figures.filter(Boolean).join(" · ");
+}
+
 export class Status {
   #scene = null;
   /** When the last picture came, and when the count of frames last rose. */
@@ -23,7 +41,10 @@ export class Status {
   #recent = [];
 
   show(scene) {
-    const { counts, takeovers, latency_us, camera_counts } = scene.picture.status;
+    const { counts, takeovers, latency_us, camera_counts, estimate } = scene.picture.status;
+    // Once the line has appeared it stays, so that the controls and the maps do not jump when the loop opens.
+    if (estimate) element("estimate").hidden = false;
+    setText("estimate", estimate ? describeEstimate(estimate) : "Estimated: nothing, until the loop has been closed for a moment");
     this.#pictureS = nowS();
     if (counts.offered !== this.#scene?.picture.status.counts.offered) this.#frameS = this.#pictureS;
     this.#scene = scene;
@@ -83,7 +104,7 @@ export class Status {
       return { link, word, notice: `${what}: the loop's state is unknown`, advice: last + WITHOUT_PICTURES, stamp };
     }
 
-    const { state, camera, mirror, engine, device_error } = picture.status;
+    const { state, camera, mirror, engine, device_error, resuming } = picture.status;
     const verdict = {
       link: "live",
       word: state,
@@ -91,7 +112,8 @@ export class Status {
       advice: `camera: ${camera} · mirror: ${mirror} · engine: ${engine}${layout.paced ? "" : " · in lockstep"}`,
       isCalm: !trip,
     };
-    if (trip) verdict.advice = device_error ?? "Mend the cause, then Reset: the loop comes back open, at the flat.";
+    if (trip)
+      verdict.advice = device_error ?? RESUMING[resuming] ?? "Mend the cause, then Reset: the loop comes back open, at the flat.";
     else if (device_error) verdict.advice = `${device_error} · ${verdict.advice}`;
     if (this.#pictureS - this.#frameS < STALE_S + 2 / layout.rate_hz) return verdict;
     return {

@@ -2,8 +2,8 @@
 
 use strehl_linalg::Dense;
 
+use super::Geometry;
 use crate::error::{Result, ensure};
-use crate::pipeline::{Geometry, Sites};
 
 /// An actuator counts as a neighbour if it is within this many times the distance of the nearest one.
 const NEIGHBOUR_RATIO: f64 = 1.2;
@@ -23,20 +23,15 @@ impl Places {
         Self(positions.iter().map(|position| Some(position.map(f64::from))).collect())
     }
 
+    pub fn new(places: Vec<Option<Place>>) -> Self {
+        Self(places)
+    }
+
     /// Estimates each actuator's place, in pixels, as the middle of the sites that respond most to it. An
     /// actuator at the edge seems to lie further in than it does. An `unseen` actuator is put midway between
     /// the two with the adjacent numbers, if those are about two pitches apart or less.
     pub fn estimate(responses: &Dense, geometry: &Geometry, unseen: &[usize]) -> Self {
-        let width = geometry.format.width as u32;
-        let sites: Vec<Place> = match &geometry.sites {
-            Sites::Windows(windows) => windows
-                .iter()
-                .map(|&[x, y, w, h]| [2 * x + w, 2 * y + h].map(|twice| f64::from(twice) / 2.0))
-                .collect(),
-            Sites::Pupils(points) => {
-                points.iter().map(|&[a, ..]| [a % width, a / width].map(f64::from)).collect()
-            }
-        };
+        let sites = geometry.site_places();
         let locate = |actuator: usize| {
             let mut energies = vec![0.0; sites.len()];
             for signals in responses.row(actuator).chunks(sites.len()) {
@@ -59,27 +54,27 @@ impl Places {
         Self((0..seen.len()).map(|actuator| seen.of(actuator).or_else(|| between(actuator))).collect())
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub(super) fn of(&self, actuator: usize) -> Option<Place> {
+    pub fn of(&self, actuator: usize) -> Option<Place> {
         *self.0.get(actuator)?
     }
 
     /// Returns the number and the place of each actuator whose place is known.
-    pub(super) fn known(&self) -> impl Iterator<Item = (usize, Place)> + Clone {
+    pub fn known(&self) -> impl Iterator<Item = (usize, Place)> + Clone {
         self.0.iter().enumerate().filter_map(|(actuator, place)| Some((actuator, (*place)?)))
     }
 
-    pub(super) fn without(&self, actuators: impl IntoIterator<Item = usize>) -> Self {
+    pub fn without(&self, actuators: impl IntoIterator<Item = usize>) -> Self {
         let mut places = self.clone();
         actuators.into_iter().for_each(|actuator| places.0[actuator] = None);
         places
     }
 
     /// Returns the middle of the actuators' bounding box.
-    pub(super) fn centre(&self) -> Place {
+    pub fn centre(&self) -> Place {
         [0, 1].map(|axis| {
             let along = self.known().map(|(_, place)| place[axis]);
             (along.clone().fold(f64::MAX, f64::min) + along.fold(f64::MIN, f64::max)) / 2.0
@@ -87,7 +82,7 @@ impl Places {
     }
 
     /// Returns the median distance from an actuator to its nearest neighbour.
-    pub(super) fn pitch(&self) -> f64 {
+    pub fn pitch(&self) -> f64 {
         const SAMPLES: usize = 101;
         let gap = |(actuator, place)| {
             let others = self.known().filter(|&(other, _)| other != actuator);
@@ -98,13 +93,22 @@ impl Places {
         gaps.get(gaps.len() / 2).copied().unwrap_or(f64::INFINITY)
     }
 
+    /// The mean distance between neighbours. Unlike the nearest, it is not shortened by rounding to whole pixels.
+    pub fn mean_pitch(&self) -> f64 {
+        let reach = 1.25 * self.pitch();
+        let sampled = self.known().step_by(self.len().div_ceil(200));
+        let gaps = sampled.flat_map(|(_, from)| self.known().map(move |(_, to)| distance(from, to)));
+        let near: Vec<_> = gaps.filter(|&gap| gap > 0.0 && gap < reach).collect();
+        near.iter().sum::<f64>() / near.len() as f64
+    }
+
     fn within(&self, radius: f64, place: Place) -> impl Iterator<Item = (usize, f64)> {
         let all = self.known().map(move |(actuator, other)| (actuator, distance(place, other)));
         all.filter(move |&(_, apart)| apart <= radius)
     }
 
     /// Returns the actuator nearest to `place`, and those that are hardly further from it.
-    pub(super) fn nearest(&self, place: Place) -> Vec<usize> {
+    pub fn nearest(&self, place: Place) -> Vec<usize> {
         let least = self.within(f64::INFINITY, place).map(|(_, apart)| apart).fold(f64::INFINITY, f64::min);
         self.within(NEIGHBOUR_RATIO * least, place).map(|(actuator, _)| actuator).collect()
     }
@@ -112,7 +116,7 @@ impl Places {
     /// Returns the waffle pattern, a chequerboard of 1 and -1. From the centre outwards, each actuator takes
     /// the sign opposite to its neighbours', with most weight on the nearest, so the grid may be rotated or a
     /// little distorted.
-    pub(super) fn waffle(&self) -> Result<Vec<f64>> {
+    pub fn waffle(&self) -> Result<Vec<f64>> {
         let (centre, pitch) = (self.centre(), self.pitch());
         let mut outwards: Vec<_> = self.known().collect();
         outwards.sort_by(|a, b| distance(a.1, centre).total_cmp(&distance(b.1, centre)));

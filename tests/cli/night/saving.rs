@@ -1,0 +1,89 @@
+//! Live values outlast their run.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::{bench, calibrated_bench, start, stop};
+
+#[test]
+fn the_next_run_has_every_saved_array_and_number_until_an_undo() {
+    let shell = calibrated_bench("");
+    let written = fs::read(shell.path("rig.toml")).unwrap();
+    let job = start(&shell, "--set control.leak=0.97");
+    for line in [
+        "set gain=0.25 threshold=31 dark_frames=40 ramp=0.05",
+        "offset focus=50",
+        "move 1 0.25",
+        "adopt-flat --over 0.05",
+    ] {
+        shell.json(&format!("ctl {line}"));
+    }
+    assert_eq!(shell.json("ctl save")["saved"]["revision"], 2);
+    assert_eq!(shell.json("ctl save")["saved"]["keys"], json!([]));
+    shell.json("ctl record before --no-pixels");
+    assert!(!stop(&shell, job).contains("not saved"));
+
+    let ran = shell.run("run --config rig.toml --lockstep --frames 20 --record after --json");
+    assert!(ran.stderr.contains("live values that were saved"), "{ran:#?}");
+    let status = ran.json(0);
+    assert_eq!([&status["gain"], &status["leak"], &status["threshold"]], [0.25, 0.97, 31.0]);
+    for key in ["sensor.offset", "sensor.reference", "sensor.subapertures", "mirror.flat"] {
+        let [before, after] =
+            ["before", "after"].map(|run| shell.read_fits(&format!("{run}/arrays/0000-{key}.fits")));
+        assert!(before == after && before.1.iter().any(|&value| value != 0.0), "{key}");
+    }
+    assert_eq!(fs::read(shell.path("rig.toml")).unwrap(), written);
+
+    // What is measured again replaces what was saved, and leaves the rest.
+    shell.json("calibrate reference --config rig.toml");
+    assert!(!shell.path("calibration/saved-sensor.reference.fits").exists());
+    assert!(shell.path("calibration/saved-sensor.offset.fits").exists());
+    for _ in 0..2 {
+        shell.json("calibrate undo --config rig.toml");
+    }
+    assert_eq!(shell.json("run --config rig.toml --lockstep --frames 1")["gain"], 0.4);
+}
+
+#[test]
+fn a_saved_value_that_the_rig_hides_is_named_twice_and_a_first_save_can_be_undone() {
+    let shell = bench("[control]\ngain = 0.3\n");
+    let job = start(&shell, "");
+    shell.json("ctl set gain=0.2 leak=0.9");
+    assert!(
+        shell.json("ctl save")["warning"]
+            .as_str()
+            .unwrap()
+            .starts_with("the rig sets control.gain, which hides")
+    );
+    stop(&shell, job);
+    let ran = shell.run("run --config rig.toml --lockstep --frames 1 --json");
+    assert!(ran.stderr.contains("control.gain, which hides"), "{ran:#?}");
+    assert_eq!([&ran.json(0)["gain"], &ran.json(0)["leak"]], [0.3, 0.9]);
+    shell.json("calibrate undo --config rig.toml");
+    assert_eq!(shell.json("run --config rig.toml --lockstep --frames 1")["leak"], 0.99);
+}
+
+#[test]
+fn unsaved_changes_are_kept_aside_and_come_back_only_on_request() {
+    let shell = bench("");
+    let job = start(&shell, "");
+    shell.refuses("ctl restore", &["keeps no unsaved values"]);
+    shell.json("ctl set gain=0.2 leak=0.5");
+    shell.json("ctl set leak=0.99");
+    shell.json("ctl offset 5=40");
+    let log = stop(&shell, job);
+    assert!(
+        log.contains("sensor.offset, control.gain were not saved") && log.contains("strehl ctl restore"),
+        "{log}"
+    );
+
+    let job = start(&shell, "");
+    assert_eq!(shell.json("ctl status")["gain"], 0.4);
+    shell.json("ctl restore");
+    assert_eq!(shell.json("ctl status")["gain"], 0.2);
+    shell.json("ctl save");
+    let offset = |folder: &str| shell.read_fits(&format!("calibration/{folder}saved-sensor.offset.fits"));
+    assert_eq!(offset(""), offset("history/unsaved-0001/"));
+    stop(&shell, job);
+}
