@@ -12,7 +12,6 @@ import struct
 import subprocess
 import threading
 import time
-from collections import deque
 from pathlib import Path
 
 # strehl's loop spins on one core, and the bench has only the other.
@@ -76,8 +75,8 @@ class Bench:
         self.r0_m = 0.12
         self.image_shift_px = (0, 0)
         self.frames = 0
-        self.ratios = deque(maxlen=100_000)
-        """The true Strehl ratio of each frame of the star."""
+        self.stars = []
+        """For each frame of the star: its true Strehl ratio without tilt, and its tilt."""
 
         self.random = np.random.default_rng(seed)
         self.grid = hcipy.make_pupil_grid(sensor.samples, DIAMETER_M)
@@ -95,6 +94,10 @@ class Bench:
         amounts = np.r_[0, 0, self.random.normal(size=8)]
         static = self.zernikes.linear_combination(amounts / np.linalg.norm(amounts))
         self.static_m = 1e-9 * aberration_nm * np.asarray(static)
+        lit = np.asarray(self.pupil)
+        self.tilts = np.array([self.grid.x, self.grid.y])
+        self.tilts /= np.sqrt(self.tilts**2 @ lit / lit.sum())[:, None]
+        self.to_tilts = self.tilts * lit / lit.sum()
 
         wide = hcipy.make_pupil_grid(768, 768 * self.grid.delta[0])
         spectrum = hcipy.power_spectral_density_von_karman(1, 20)
@@ -148,10 +151,10 @@ class Bench:
         if self.light == "star":
             path_m += self.air_m(self.frames)
             # The science camera sees what the sensor was referenced to as perfect.
-            field = self.pupil * np.exp(
-                2j * np.pi * (path_m - self.static_m) / SCIENCE_M
-            )
-            self.ratios.append(float(abs(field.sum() / self.pupil.sum()) ** 2))
+            phase = 2 * np.pi * np.asarray(path_m - self.static_m) / SCIENCE_M
+            tilt = self.to_tilts @ phase
+            field = self.pupil * np.exp(1j * (phase - tilt @ self.tilts))
+            self.stars.append((abs(field.sum() / self.pupil.sum()) ** 2, *tilt))
         if self.light != "off":
             image = self.electrons(
                 path_m, self.photons if self.light == "star" else 1e6
@@ -201,10 +204,16 @@ class Bench:
         while self.frames < end:
             time.sleep(0.01)
 
+    def ratio_since(self, first):
+        """The true Strehl ratio of a long exposure, at the star's mean place."""
+        ratios, *tilts = np.array(self.stars[first:]).T
+        jitter = sum((tilt - tilt.mean()) ** 2 for tilt in tilts)
+        return float(np.mean(ratios * np.exp(-jitter)))
+
     def strehl_ratio(self, frames):
-        """The true mean over the next frames of the star."""
+        """That of the next frames of the star."""
         self.wait(frames)
-        return float(np.mean(list(self.ratios)[-frames:]))
+        return self.ratio_since(-frames)
 
     def write_rig(self, folder, more=""):
         """Serves the bench, and writes a rig that has only its devices, limits and scales."""

@@ -35,7 +35,7 @@ def true_ratio(bench, first_frame):
     for _ in range(FRAMES):
         slopes = true_slopes(bench, bench.expose(commands[-2]) - bench.dark) - reference
         commands.append(LEAK * commands[-1] - GAIN * matrix @ slopes)
-    return np.mean(list(bench.ratios)[SETTLING:])
+    return bench.ratio_since(SETTLING)
 
 
 def main():

@@ -1,10 +1,10 @@
 """Runs the commands of docs/night.md on the HCIPy bench. Usage: night.py STREHL"""
 
+import math
 import re
 import sys
 import tempfile
 from pathlib import Path
-from statistics import fmean
 
 from hcipy_bench import Bench, Strehl
 
@@ -32,11 +32,11 @@ def night(bench, strehl, page):
     strehl.start_loop(run)
     strehl(close)
     strehl(gain)
-    start = len(bench.ratios) + 100
+    start = len(bench.stars) + 100
     bench.wait(FRAMES)
     strehl.await_status(lambda now: now["estimate"] and not now["estimate"]["doubt"])
     estimate = strehl(status)["estimate"]
-    first = fmean(list(bench.ratios)[start:])
+    first = bench.ratio_since(start)
     assert first > 0.7 and abs(estimate["strehl_estimate"] - first) < 0.05, (
         first,
         estimate,
@@ -65,10 +65,9 @@ def night(bench, strehl, page):
     strehl("ctl open")
     bench.image_shift_px = (2, -1)
     moved = strehl(spots)
-    assert moved["stale"] == [], moved
-    assert (
-        max(abs(a - b) for a, b in zip(moved["moved_px"], (2, -1), strict=True)) < 0.5
-    ), moved
+    assert moved["stale"] == [] and "sway" in moved["notes"][-1], moved
+    # This air is slow, so five seconds leave a good part of its tilt.
+    assert math.dist(moved["moved_px"], (2, -1)) < 1, moved
     strehl(close)
 
     dark, close = page.pop("A new dark")

@@ -16,6 +16,9 @@ struct ImageFlags {
     /// A dark frame, or frames to average, in place of the rig's or the folder's
     #[arg(long, value_name = "FILE")]
     dark: Option<PathBuf>,
+    /// How many of the camera's frames to average [default: 100, or 5 s of them for a running loop's star]
+    #[arg(long, value_name = "N", value_parser = super::count, conflicts_with = "image")]
+    frames: Option<usize>,
 }
 
 /// Find a Shack-Hartmann frame's lattice, and give each lit spot a window
@@ -108,7 +111,7 @@ fn place(text: &str) -> Result<Point, String> {
 
 impl SpotsCommand {
     pub fn into_request(self) -> (RigAndFolder, StepRequest) {
-        let Self { source: ImageFlags { image, dark }, place, search } = self;
+        let Self { source: ImageFlags { image, dark, frames }, place, search } = self;
         let hints = spots::SpotHints {
             pitch_px: search.pitch,
             rotation_deg: search.rotation,
@@ -122,13 +125,13 @@ impl SpotsCommand {
             add: search.add,
             drop: search.drop,
         };
-        (place, StepRequest::Spots(SensorImage { image, dark }, hints))
+        (place, StepRequest::Spots(SensorImage { image, dark, frames }, hints))
     }
 }
 
 impl PupilsCommand {
     pub fn into_request(self) -> Result<(RigAndFolder, StepRequest)> {
-        let Self { source: ImageFlags { image, dark }, place, search } = self;
+        let Self { source: ImageFlags { image, dark, frames }, place, search } = self;
         let centres = search.centre.len();
         ensure!(matches!(centres, 0 | 4), "a pyramid has four pupils, but --centre gives {centres}");
         let hints = pupils::PupilHints {
@@ -140,6 +143,6 @@ impl PupilsCommand {
             add: search.add,
             drop: search.drop,
         };
-        Ok((place, StepRequest::Pupils(SensorImage { image, dark }, hints)))
+        Ok((place, StepRequest::Pupils(SensorImage { image, dark, frames }, hints)))
     }
 }

@@ -194,8 +194,8 @@ impl<'a> Calibrator<'a> {
 
     /// The sensor's image as the loop will see it, but for the threshold: `(raw - dark) * flat_field`.
     /// From the camera, it is that of the calibration source with the mirror flat.
-    pub(super) fn sensor_image(&mut self, file: Option<&Path>) -> Result<MeanFrame> {
-        let (mut image, pixels) = (self.mean_frame(file, Lighting::Source, AVERAGED)?, self.pixels()?);
+    pub(super) fn sensor_image(&mut self, file: Option<&Path>, frames: usize) -> Result<MeanFrame> {
+        let (mut image, pixels) = (self.mean_frame(file, Lighting::Source, frames)?, self.pixels()?);
         if let Some(dark) = self.pixel_array(key::pixels::dark.name, &pixels.dark, image.format)? {
             image.mean.iter_mut().zip(dark).for_each(|(mean, dark)| *mean -= dark);
         }

@@ -16,6 +16,10 @@ use crate::pipeline::{Geometry, Plan, Stamp};
 const MOST_BACKGROUND_SHARE: f64 = 0.6;
 /// A running loop keeps its sites if so many of them are found again. Those at the rim come and go with the light.
 const LEAST_MATCHED: f64 = 0.9;
+/// Two mean frames in a row that differ by more than this share of their light are a star's, and not a lamp's.
+const MOST_LAMP_CHANGE: f32 = 0.03;
+/// The air's own tilt takes so long to average out of a star's image.
+const STAR_SECONDS: f64 = 5.0;
 
 /// The image that is searched. By default it is the camera's, of the calibration source.
 #[derive(Default)]
@@ -24,6 +28,8 @@ pub struct SensorImage {
     pub image: Option<PathBuf>,
     /// A dark frame, or frames to average, in place of the rig's or the folder's.
     pub dark: Option<PathBuf>,
+    /// How many of the camera's frames to average.
+    pub frames: Option<usize>,
 }
 
 /// A frame as the loop will see it, but for the threshold.
@@ -37,6 +43,8 @@ pub struct SearchedFrame {
     /// The highest threshold to set. The lamp scatters light that a fainter star will not, so once a dark is
     /// subtracted, the threshold has only to remove the noise.
     most_threshold: f64,
+    /// How many frames were averaged, if they were a star's.
+    star_frames: Option<usize>,
     /// The rig's own threshold, which stands in place of the one that is found.
     stated_threshold: Option<f64>,
 }
@@ -57,14 +65,30 @@ fn noise_of(frames: &MeanFrame) -> Option<f64> {
     Some(in_time.unwrap_or(0.0).max(in_frame.into()))
 }
 
+/// Returns how many frames to average, if a running loop's image sways as a star's does.
+fn star_frames(calibrator: &mut Calibrator) -> Result<Option<usize>> {
+    let Some(through) = &calibrator.through else { return Ok(None) };
+    let frames = ((STAR_SECONDS * through.found.config.r#loop.rate_hz) as usize).max(AVERAGED);
+    let mut shares = || -> Result<Vec<f32>> {
+        let MeanFrame { format, mean, .. } = calibrator.sensor_image(None, AVERAGED / 2)?;
+        let pixels = Image::new(format.width, format.height, mean).blurred(0.7).pixels;
+        let norm = pixels.iter().map(|value| value * value).sum::<f32>().sqrt();
+        Ok(pixels.into_iter().map(|value| value / norm).collect())
+    };
+    let change = shares()?.iter().zip(shares()?).map(|(one, other)| (one - other).powi(2)).sum::<f32>();
+    Ok((change.sqrt() > MOST_LAMP_CHANGE).then_some(frames))
+}
+
 impl SensorImage {
     pub(super) fn view(&self, calibrator: &mut Calibrator) -> Result<SearchedFrame> {
         let (file, pixels) = (self.image.as_deref(), calibrator.pixels()?);
+        let star_frames = if file.is_none() { star_frames(calibrator)? } else { None };
+        let frames = self.frames.or(star_frames).unwrap_or(AVERAGED);
         let mean = match &self.dark {
-            None => calibrator.sensor_image(file)?,
+            None => calibrator.sensor_image(file, frames)?,
             Some(path) => {
                 let dark = calibrator.mean_frame(Some(path), Lighting::Source, AVERAGED)?;
-                let mut lit = calibrator.mean_frame(file, Lighting::Source, AVERAGED)?;
+                let mut lit = calibrator.mean_frame(file, Lighting::Source, frames)?;
                 let [size, wanted] =
                     [dark.format, lit.format].map(|format| format!("{} x {}", format.height, format.width));
                 ensure!(
@@ -89,6 +113,7 @@ impl SensorImage {
             format: mean.format,
             name: file.map_or("the camera's frame".into(), |file| file.display().to_string()),
             noise,
+            star_frames: star_frames.and(Some(frames)),
             stated_threshold: calibrator.rig.gives(key::pixels::threshold.name).then_some(pixels.threshold),
             most_threshold: noise.filter(|_| is_lamp_over_dark).map_or(f64::INFINITY, |noise| 3.0 * noise),
         })
@@ -200,6 +225,12 @@ impl SearchedFrame {
             outcome.settings =
                 earlier.map(|value| (key::pixels::threshold.name, value.clone())).into_iter().collect();
             outcome.lines.retain(|(label, _)| *label != "threshold");
+        }
+        if let Some(frames) = self.star_frames.filter(|_| outcome.step == Step::Spots) {
+            outcome.notes.push(format!(
+                "the spots sway as a star's do, so the move includes the air's mean tilt over {frames} frames. That only \
+                 displaces the star on the science camera: --frames averages for longer"
+            ));
         }
         outcome.stamp = Stamp::of_slopes(&sensor);
         outcome.has_same_sites = true;

@@ -21,9 +21,9 @@ const OUTER_SCALE_M: f64 = 25.0;
 /// The wind must have carried so many diameters of air past the pupil for r0 to be good to a tenth.
 const LEAST_DIAMETERS: f64 = 3.0;
 /// What a mirror cannot fit, and what a Shack-Hartmann sensor takes for lower frequencies, in square radians for a
-/// pitch of r0.
+/// pitch of r0. An ideal sensor's aliasing is 0.07, and light that spills between the windows can treble that.
 const FITTING: f64 = 0.27;
-const ALIASING: f64 = 0.07;
+const ALIASING: f64 = 0.13;
 /// Below this, Maréchal's approximation and a sensor's linear range both give out.
 const LEAST_STREHL: f64 = 0.3;
 
