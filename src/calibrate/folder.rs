@@ -188,6 +188,9 @@ impl Folder {
             if step == Step::Latency || step == Step::Tune {
                 saved.drop_keys(|key| key == key::calibration::delay_frames.name);
             }
+            if step == Step::Tune {
+                saved.drop_keys(|key| key == key::calibration::optical_gain.name);
+            }
             if step == Step::Save {
                 entry.settings.append(&mut saved.settings);
                 saved.files.retain(|name, _| key_of_file(name).is_some());

@@ -6,7 +6,7 @@ use super::{Array, MeanFrame, Meter, Outcome, ProgressReport, Viewer};
 use crate::config::{SensorKind, Step};
 use crate::error::Result;
 use crate::page::significant;
-use crate::pipeline::{Plan, Stamp};
+use crate::pipeline::{Plan, SensorPlan, Stamp};
 
 /// The share of the sites that may be dark, or have their spot far from the middle.
 const MOST_BAD_SHARE: f64 = 0.1;
@@ -90,6 +90,12 @@ impl Reference {
         rms(&self.slopes.chunks(sites).zip(other.chunks(sites)).flat_map(centred).collect::<Vec<_>>())
     }
 
+    /// Whether these slopes have moved from a sensor's reference by over half of its offset.
+    pub fn holds_offset(&self, SensorPlan { reference, offset, .. }: &SensorPlan) -> bool {
+        let changes = self.slopes.iter().zip(&**reference).map(|(now, then)| now - then);
+        changes.zip(&**offset).map(|(change, offset)| (change - 0.5 * offset) * offset).sum::<f32>() > 0.0
+    }
+
     /// The rms error that noise leaves in the mean slopes.
     pub fn uncertainty(&self) -> f64 {
         rms(&self.noise) / (self.image.frames as f64).sqrt()
@@ -149,7 +155,7 @@ impl Reference {
                     .push(doubt + ": take the turbulence out of the beam, or average far more --frames");
             } else {
                 tracing::warn!("{doubt}");
-                outcome.notes.push(doubt);
+                outcome.notes.extend((!self.may_wander).then_some(doubt));
             }
         }
     }

@@ -243,10 +243,13 @@ fn print(answer: &Answer, terminal: &Terminal) -> Result<()> {
     }
     let text = match &answer.saved {
         Some(saved) if saved.keys.is_empty() => {
-            "there is nothing to save: the next run starts as this one is".into()
+            "there is nothing to save: the next run will have every change that was made to this one".into()
         }
         Some(Saved { folder, revision, keys }) => {
             format!("saved {} as revision {revision} of {folder}", keys.join(", "))
+        }
+        None if !answer.restored.is_empty() => {
+            format!("restored {} at frame {}", answer.restored.join(", "), answer.frame)
         }
         None => format!("done at frame {}; the loop is {}", answer.frame, answer.state),
     };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
-use super::calibration::{Calibration, Step, key_of_file};
+use super::calibration::{Calibration, Entry, Step, key_of_file};
 use super::load::read_text;
 use super::{Config, KEYS, Origin, Preset, SensorKind, Settings, key, path_text, plain_matrix_layout};
 use crate::error::{About, Error, Result, ensure};
@@ -143,11 +143,16 @@ impl Rig {
     ) -> Result<Config> {
         let mut values: Vec<_> = calibration.measured_values().collect();
         // The saved live values come last, and so stand above what was measured.
-        for entry in calibration.steps.values() {
+        for (&step, entry) in &calibration.steps {
+            let first = values.len();
             values.extend(entry.settings.iter().map(|(key, value)| (key.as_str(), value.clone())));
             for name in entry.files.keys().chain(entry.removed.keys()) {
                 let file = paths.get(name).map(|path| Value::from(path_text::encode(path)));
                 values.extend(key_of_file(name).zip(file));
+            }
+            if step == Step::Save {
+                let saved = values.split_off(first);
+                values.extend(saved.into_iter().filter(|(key, _)| self.uses_saved(entry, key)));
             }
         }
         values.retain(|(key, _)| chosen(key) && self.shadow(key).is_none());
@@ -193,6 +198,12 @@ impl Rig {
         Ok(config)
     }
 
+    /// Whether a start takes this key of a save. A reference that was saved with moved sites holds only with them.
+    fn uses_saved(&self, saved: &Entry, key: &str) -> bool {
+        let hides_sites = || saved.keys().any(|key| SITES.contains(&key) && self.shadow(key).is_some());
+        self.shadow(key).is_none() && !(key == key::sensor::reference.name && hides_sites())
+    }
+
     /// Says which of `keys` the rig hides, in a sentence, if it hides any.
     pub(crate) fn hiding_warning<'a>(&self, keys: impl Iterator<Item = &'a str>) -> Option<String> {
         let hiding: Vec<_> = keys.filter_map(|key| self.shadow(key)).collect();
@@ -206,7 +217,7 @@ impl Rig {
 
     fn tell_of_saved_values(&self, calibration: &Calibration) {
         let Some(saved) = calibration.steps.get(&Step::Save) else { return };
-        let used: Vec<_> = saved.keys().filter(|key| self.shadow(key).is_none()).collect();
+        let used: Vec<_> = saved.keys().filter(|key| self.uses_saved(saved, key)).collect();
         if !used.is_empty() {
             tracing::info!("using the live values that were saved at {}: {}", saved.made, used.join(", "));
         }

@@ -76,11 +76,12 @@ fn admit_files(
     actuators: Option<usize>,
     chosen: impl Fn(&Key) -> bool,
 ) -> Result<()> {
-    let (rig, mut config) = (Stamp { actuators, ..Stamp::of_estimator(geometry, estimator) }, config.clone());
-    let (frames, wired) = (Stamp::of_frames(geometry.format), rig.clone().wired(&config.mirror, map));
+    let (slopes, mut config) = (Stamp::of_estimator(geometry, estimator), config.clone());
+    let (frames, wired) =
+        (Stamp::of_frames(geometry.format), Stamp { actuators, ..slopes.clone() }.wired(&config.mirror, map));
     config.visit_files(|key, path| match key.shape.filter(|_| chosen(key)) {
         Some(Shape::Sites) => frames.admit(key.name, path),
-        Some(Shape::Slopes) => rig.admit(key.name, path),
+        Some(Shape::Slopes) => slopes.admit(key.name, path),
         Some(Shape::Matrix) => wired.admit(key.name, path),
         _ => Ok(()),
     })

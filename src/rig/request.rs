@@ -119,6 +119,9 @@ pub struct Answer {
     /// What a save has kept.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub saved: Option<Saved>,
+    /// The keys that a restore has brought back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restored: Vec<String>,
 }
 
 impl Request {
@@ -138,7 +141,7 @@ impl Request {
 
 impl Answer {
     pub(crate) fn at(frame: u64, state: Mode) -> Self {
-        Self { frame, state, warning: None, recording: None, saved: None }
+        Self { frame, state, warning: None, recording: None, saved: None, restored: Vec::new() }
     }
 
     /// Fails if the answer tells of a recording that was cut short.

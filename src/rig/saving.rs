@@ -11,7 +11,8 @@ use toml::Value;
 
 use crate::calibrate::{Array, Folder, Outcome};
 use crate::config::{
-    Calibration, Config, Key, Liveness, Rig, Settings, Shape, Step, Values, key, plain_matrix_layout,
+    Calibration, Config, Key, Liveness, Rig, Settings, Shape, Step, Values, key, key_of_file,
+    plain_matrix_layout,
 };
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::{read_versioned, write_new};
@@ -43,6 +44,28 @@ struct Unsaved {
     version: u32,
     /// An array's value is the name of a file beside this one, and an empty string unsets its key.
     values: BTreeMap<String, Value>,
+    /// What the calibration gave each key when the run ended: a file's checksum, or a value.
+    calibrated: BTreeMap<String, String>,
+}
+
+/// What a run did not save.
+pub struct Restoration {
+    pub settings: Settings,
+    pub keys: Vec<String>,
+    /// The keys that are left out, since they have been calibrated or saved since.
+    pub outdated: Vec<String>,
+}
+
+fn calibrated_values(calibration: &Calibration) -> BTreeMap<String, String> {
+    let mut values: BTreeMap<_, _> =
+        calibration.measured_values().map(|(key, value)| (key.into(), value.to_string())).collect();
+    for entry in calibration.steps.values() {
+        values.extend(entry.settings.iter().map(|(key, value)| (key.clone(), value.to_string())));
+        values.extend(
+            entry.files.iter().filter_map(|(name, sum)| Some((key_of_file(name)?.into(), sum.clone()))),
+        );
+    }
+    values
 }
 
 /// A loop as it is to be kept.
@@ -76,8 +99,8 @@ fn read_unsaved(folder: &Path) -> Result<Unsaved> {
     read_versioned(&file, UNSAVED_FORMAT, UNSAVED_VERSION).about(file.display())
 }
 
-/// Returns the settings that bring back what a run did not save. By default that is the last such run.
-pub fn unsaved_settings(rig: &Rig, folder: Option<&Path>) -> Result<Settings> {
+/// Reads what a run did not save. By default that is the last such run.
+pub fn restoration(rig: &Rig, folder: Option<&Path>) -> Result<Restoration> {
     let folder = match folder {
         Some(folder) => folder.to_owned(),
         None => {
@@ -86,8 +109,24 @@ pub fn unsaved_settings(rig: &Rig, folder: Option<&Path>) -> Result<Settings> {
             unsaved_runs(own).pop_last().ok_or_else(none)?.1
         }
     };
+    let Unsaved { values, calibrated: then, .. } = read_unsaved(&folder)?;
+    let now = rig.folder.as_deref().map(Calibration::read).transpose()?.flatten().unwrap_or_default();
+    let now = calibrated_values(&now);
+    // The sites and their reference hold only together.
+    let pair = [key::sensor::subapertures, key::sensor::pupils, key::sensor::reference].map(|key| key.name);
+    let has_changed = |name: &str| then.get(name) != now.get(name);
+    let is_outdated =
+        |name: &str| has_changed(name) || pair.contains(&name) && pair.into_iter().any(has_changed);
+    let (outdated, keys): (Vec<_>, Vec<_>) = values.keys().cloned().partition(|name| is_outdated(name));
+    ensure!(
+        kind = Refused,
+        !keys.is_empty(),
+        "{} has nothing to restore: {} have been calibrated or saved since",
+        folder.display(),
+        outdated.join(", ")
+    );
     let mut settings = Settings::new();
-    for (name, value) in read_unsaved(&folder)?.values {
+    for (name, value) in values.into_iter().filter(|(name, _)| keys.contains(name)) {
         match Key::named(&name).filter(|key| value.as_str() == Some(key.saved_file)) {
             Some(key) => settings = settings.file(key.name, folder.join(key.saved_file)),
             None => settings.push(&name, value),
@@ -96,7 +135,7 @@ pub fn unsaved_settings(rig: &Rig, folder: Option<&Path>) -> Result<Settings> {
             plain_matrix_layout().for_each(|(name, value)| settings.push(name, value));
         }
     }
-    Ok(settings)
+    Ok(Restoration { settings, keys, outdated })
 }
 
 impl LiveValues<'_> {
@@ -105,6 +144,9 @@ impl LiveValues<'_> {
         let Setup { config, plan, .. } = &self.setup;
         if !key.takes_array() {
             return config.get::<Value>(key.name) == next.get(key.name);
+        }
+        if key == key::mirror::safe && config.mirror.safe.is_none() && next.mirror.safe.is_none() {
+            return next.mirror.reset_on_exit || self.is_kept_by(next, key::mirror::flat);
         }
         plan.revised(next, &[key.name], StandIns::default()).is_ok_and(|then| {
             then.array(key, next) == plan.array(key, config)
@@ -149,10 +191,20 @@ impl LiveValues<'_> {
         Ok(outcome)
     }
 
+    /// Returns the values that a revision of `folder` must have, for the next start to be as this loop is.
+    pub fn for_revision(mut self, folder: &Folder) -> Result<Outcome> {
+        // The safe shape defaults to the flat, and must not follow one that was taken on a star.
+        if self.keys.contains(key::mirror::flat.name) && !self.rig.as_written().gives(key::mirror::flat.name)
+        {
+            self.keys.insert(key::mirror::safe.name);
+        }
+        self.outcome(&folder.calibration, &folder.paths)
+    }
+
     /// Makes a revision of the calibration folder. Returns it, with a warning if the rig hides any of it.
-    pub fn save(&self) -> Result<(Saved, Option<String>)> {
-        let mut folder = Folder::open(folder_of(self.rig)?)?;
-        let outcome = self.outcome(&folder.calibration, &folder.paths)?;
+    pub fn save(self) -> Result<(Saved, Option<String>)> {
+        let (rig, mut folder) = (self.rig, Folder::open(folder_of(self.rig)?)?);
+        let outcome = self.for_revision(&folder)?;
         if outcome.keys().next().is_some() {
             // An empty first revision gives `undo` somewhere to go back to.
             if folder.committed().revision == 0 {
@@ -166,7 +218,7 @@ impl LiveValues<'_> {
             revision: folder.committed().revision,
             keys: outcome.keys().map(String::from).collect(),
         };
-        Ok((saved, self.rig.as_written().hiding_warning(outcome.keys())))
+        Ok((saved, rig.as_written().hiding_warning(outcome.keys())))
     }
 
     /// Writes the values where no start reads them. Returns their folder and their keys, if there are any.
@@ -191,7 +243,8 @@ impl LiveValues<'_> {
             .map(|array| array.name.into())
             .chain(outcome.settings.iter().map(|(_, value)| value.clone()));
         let values = outcome.keys().map(String::from).zip(values).collect();
-        let unsaved = Unsaved { format: UNSAVED_FORMAT.into(), version: UNSAVED_VERSION, values };
+        let calibrated = calibrated_values(&calibration);
+        let unsaved = Unsaved { format: UNSAVED_FORMAT.into(), version: UNSAVED_VERSION, values, calibrated };
         write_new(&aside.join(UNSAVED_FILE), &serde_json::to_vec_pretty(&unsaved)?)?;
 
         for old in earlier.values().rev().skip(KEPT_UNSAVED - 1) {

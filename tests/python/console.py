@@ -289,6 +289,18 @@ def a_failed_recording_has_a_banner(page, loop):
     shows(page, "#written", "Failed:")
 
 
+def the_work_is_kept_and_the_seeing_is_shown(page, loop):
+    loop.ctl("close")
+    shows(page, "#estimate", "Estimated: r0")
+    with page.expect_response("**/v1/adopt-flat"):
+        page.get_by_role("button", name="Adopt flat").click()
+    with page.expect_response("**/v1/save") as saving:
+        page.get_by_role("button", name="Save").click()
+    assert "mirror.flat" in saving.value.json()["saved"]["keys"]
+    loop.ctl("set", "flat=0")
+    loop.ctl("flatten")
+
+
 def a_trip_gives_its_reason(page, loop):
     page.click("#close")
     is_in(page, loop, "closed")
@@ -386,6 +398,7 @@ def main():
         a_poke_is_shown_for_as_long_as_it_acts(page, loop)
         a_double_click_starts_or_stops_one_recording(page, loop)
         a_failed_recording_has_a_banner(page, loop)
+        the_work_is_kept_and_the_seeing_is_shown(page, loop)
         a_trip_gives_its_reason(page, loop)
         other_viewers_come_and_go(loop)
         a_stale_page_opens_the_loop_but_never_unparks(page, loop, tunnel)

@@ -75,6 +75,8 @@ class Bench:
         self.r0_m = 0.12
         self.image_shift_px = (0, 0)
         self.frames = 0
+        self.air, self.wind = 0, 1
+        """How far the air has moved, and how far it moves in a frame: -1 turns it back."""
         self.stars = []
         """For each frame of the star: its true Strehl ratio without tilt, and its tilt."""
 
@@ -149,7 +151,7 @@ class Bench:
     def expose(self, command):
         path_m, image = self.influences_m @ command + self.static_m, 0 * self.dark
         if self.light == "star":
-            path_m += self.air_m(self.frames)
+            path_m += self.air_m(self.air)
             # The science camera sees what the sensor was referenced to as perfect.
             phase = 2 * np.pi * np.asarray(path_m - self.static_m) / SCIENCE_M
             tilt = self.to_tilts @ phase
@@ -160,6 +162,7 @@ class Bench:
                 path_m, self.photons if self.light == "star" else 1e6
             )
         self.frames += 1
+        self.air += self.wind
         noise = self.random.normal(0, READ_NOISE_COUNTS, image.shape)
         return np.rint(self.random.poisson(image) + self.dark + noise).astype("<u2")
 

@@ -31,7 +31,7 @@ def true_ratio(bench, first_frame):
         (lamp(poke) - lamp(-poke)) / (2 * POKE) for poke in POKE * np.eye(flat.size)
     ]
     matrix, reference = np.linalg.pinv(np.transpose(responses), 0.03), lamp(flat)
-    bench.light, bench.frames, commands = "star", first_frame, [flat, flat]
+    bench.light, bench.air, commands = "star", first_frame, [flat, flat]
     for _ in range(FRAMES):
         slopes = true_slopes(bench, bench.expose(commands[-2]) - bench.dark) - reference
         commands.append(LEAK * commands[-1] - GAIN * matrix @ slopes)
@@ -50,7 +50,7 @@ def main():
         bench.wait(5)
         strehl.start_loop("run --config rig.toml --closed")
         bench.wait(SETTLING)
-        first_frame = bench.frames - SETTLING
+        first_frame = bench.air - SETTLING
         own = bench.strehl_ratio(FRAMES - SETTLING)
         strehl.stop_loop()
     bench.light = "off"

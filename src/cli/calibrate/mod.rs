@@ -154,7 +154,15 @@ impl Calibrate {
             StepCommand::Invert(command) => command.run(terminal, drivers),
             StepCommand::Tune(command) => command.run(terminal, drivers),
             StepCommand::Check(place) => run((place, StepRequest::Check)),
-            StepCommand::Undo(place) => print::one_step(&place.open(drivers, &operator)?.undo()?, terminal),
+            StepCommand::Undo(place) => {
+                let report = place.open(drivers, &operator)?.undo()?;
+                if place.rig.config.as_deref().and_then(Client::of_rig).is_some() {
+                    tracing::warn!(
+                        "the running loop keeps its values: only its next start has this revision"
+                    );
+                }
+                print::one_step(&report, terminal)
+            }
         }
     }
 }

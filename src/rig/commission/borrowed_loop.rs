@@ -255,7 +255,7 @@ impl Equipment for BorrowedLoop<'_> {
         self.light = None;
         if let Some(light) = self.first_light.take() {
             self.open_loop.link.set_light(light)?;
-            self.skip(SIMULATED_WAIT)?;
+            self.open_loop.link.capture(Wanted { count: SIMULATED_WAIT as usize, ..Wanted::default() })?;
         }
         Ok(())
     }

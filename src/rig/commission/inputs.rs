@@ -91,14 +91,20 @@ impl<'a> Calibrator<'a> {
         }
     }
 
+    /// The keys that have a saved live value.
+    pub(super) fn saved_keys(&self) -> Vec<String> {
+        let saved = self.folder.calibration.steps.get(&Step::Save);
+        saved.into_iter().flat_map(|saved| saved.keys()).map(String::from).collect()
+    }
+
     /// Whether the mirror's flat comes from a running loop, and not from the rig.
     pub(super) fn has_adopted_flat(&self) -> bool {
-        let (flat, saved) = (key::mirror::flat.name, self.folder.calibration.steps.get(&Step::Save));
+        let flat = key::mirror::flat.name;
         let is_live = |config: &Config| {
             matches!(config.mirror.flat, Some(Values::List(_)))
                 && config.mirror.flat != self.rig.config.mirror.flat
         };
-        saved.is_some_and(|saved| saved.keys().any(|key| key == flat)) && !self.rig.gives(flat)
+        self.saved_keys().iter().any(|key| key == flat) && !self.rig.gives(flat)
             || self.through.as_ref().is_some_and(|through| is_live(&through.found.config))
     }
 

@@ -215,7 +215,14 @@ impl<'a> Calibrator<'a> {
                     format!("the rig sets {stated}, so the {key} found here is not used{when}; remove it from the rig to use this one")
                 }));
             }
+            self.stage_live_values(&mut outcome)?;
+            let saved = self.saved_keys();
             self.folder.stage(&outcome)?;
+            let kept = self.saved_keys();
+            let dropped: Vec<_> = saved.into_iter().filter(|key| !kept.contains(key)).collect();
+            if !dropped.is_empty() {
+                outcome.notes.push(format!("this takes the place of the saved {}", dropped.join(", ")));
+            }
             self.folder.path().into()
         } else {
             self.folder.set_aside(&outcome)?

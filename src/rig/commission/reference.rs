@@ -21,8 +21,16 @@ pub fn measure(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<Outc
     // A reference of another centroid has another noise.
     let earlier = calibrator.file("reference.fits").filter(|file| stamp.admit("", file).is_ok());
     let earlier_noise = earlier.and_then(|_| calibrator.figure(Step::Reference, "noise")?.as_f64());
+    let is_flat_adopted = file.is_none() && calibrator.has_adopted_flat();
+    let holds_offset = is_flat_adopted
+        && calibrator.sensor_with_reference(format).is_ok_and(|old| reference.holds_offset(old.sensor()));
     let mut outcome = reference.outcome(&plan, calibrator.sign(stamp), earlier_noise);
-    if file.is_none() && calibrator.has_adopted_flat() {
+    outcome.require(
+        !holds_offset,
+        "the flat was adopted while the loop held sensor.offset, which this reference would count twice: first run \
+         `strehl ctl offset --clear` and `strehl ctl save`, or measure at another flat with --set mirror.flat",
+    );
+    if is_flat_adopted {
         outcome.notes.push("the flat was set in a running loop, so this reference takes in any turbulence or offset that it holds".into());
     }
     Ok(outcome)

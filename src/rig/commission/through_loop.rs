@@ -6,8 +6,11 @@ use super::{CalibrationReport, Calibrator, InteractionOptions, InvertOptions, St
 use crate::calibrate::Outcome;
 use crate::config::{CameraDriver, Settings, Step, key, key_of_file, plain_matrix_layout};
 use crate::error::Result;
+use crate::pipeline::Stamp;
 use crate::realtime::Mode;
+use crate::rig::saving::LiveValues;
 use crate::rig::{InForce, Loop, Request};
+use crate::telemetry::Setup;
 
 /// The loop that a calibration works through.
 pub struct ThroughLoop<'a> {
@@ -15,6 +18,7 @@ pub struct ThroughLoop<'a> {
     /// What the loop had in force, and whether it was closed, when the calibration began.
     pub found: Arc<InForce>,
     was_closed: bool,
+    was_tuned: bool,
     /// The keys that the good steps so far have found a file or a value for.
     pub results: Vec<&'static str>,
 }
@@ -28,7 +32,8 @@ impl<'a> Calibrator<'a> {
     pub fn through(mut self, running: &'a Loop) -> Result<Self> {
         let (found, was_closed) =
             (Arc::new(running.link.in_force()?), running.status()?.state == Mode::Closed);
-        self.through = Some(ThroughLoop { running, found, was_closed, results: Vec::new() });
+        let was_tuned = self.folder.calibration.steps.contains_key(&Step::Tune);
+        self.through = Some(ThroughLoop { running, found, was_closed, was_tuned, results: Vec::new() });
         Ok(self)
     }
 
@@ -60,6 +65,40 @@ impl<'a> Calibrator<'a> {
             .extend((outcome.step == Step::Latency).then_some(key::calibration::delay_frames.name));
     }
 
+    /// Stages the live values that a reference was measured with, since it holds only with them.
+    pub(super) fn stage_live_values(&mut self, outcome: &mut Outcome) -> Result<()> {
+        let Some(through) = self.through.as_ref().filter(|_| outcome.step == Step::Reference) else {
+            return Ok(());
+        };
+        let InForce { config, plan, .. } = &*through.found;
+        let keys =
+            [key::sensor::subapertures, key::sensor::pupils, key::pixels::threshold, key::mirror::flat];
+        // A simulated bench that has no calibration has sites of its own, which no start could compare.
+        let has_sites =
+            [Step::Spots, Step::Pupils].iter().any(|step| self.folder.calibration.steps.contains_key(step));
+        let is_at_stake = |name: &&str| {
+            has_sites
+                && self.rig.shadow(name).is_none()
+                && (plan.sites_key().is_some_and(|key| key.name == *name) || !name.starts_with("sensor."))
+        };
+        let values = LiveValues {
+            rig: &self.rig,
+            setup: Setup { config: config.clone(), plan: plan.clone(), disturbance: None },
+            dark: Stamp::default(),
+            keys: keys.map(|key| key.name).into_iter().filter(is_at_stake).collect(),
+        };
+        let live = values.for_revision(&self.folder)?;
+        let keys: Vec<_> = live.keys().collect();
+        if !keys.is_empty() {
+            self.folder.stage(&live)?;
+            outcome.notes.push(format!(
+                "it was measured with the live {}, so they are saved with it",
+                keys.join(", ")
+            ));
+        }
+        Ok(())
+    }
+
     /// The folder's files and values for the keys that the steps have found.
     fn results(&self, keys: &[&str]) -> Settings {
         let (calibration, mut settings) = (&self.folder.calibration, Settings::new());
@@ -78,14 +117,22 @@ impl<'a> Calibrator<'a> {
 
     /// Gives the loop what has been committed, and tells in the last step how the loop is left.
     pub(super) fn hand_over(&self, last: &mut StepReport) -> Result<()> {
-        let Some(ThroughLoop { running, found, was_closed, results }) = &self.through else { return Ok(()) };
+        let Some(ThroughLoop { running, found, was_closed, was_tuned, results }) = &self.through else {
+            return Ok(());
+        };
         if self.folder.is_updated() && !results.is_empty() {
             let kept = format!(
                 "revision {} is kept, but the loop did not take it",
                 self.folder.committed().revision
             );
-            let answer =
-                running.request(Request::Set(self.results(results))).map_err(|error| error.about(kept))?;
+            let mut settings = self.results(results);
+            // A tuned gain is that of the best mode, and is too high for a matrix that has no gains by mode.
+            if *was_tuned && !self.folder.calibration.steps.contains_key(&Step::Tune) {
+                let gain = self.config()?.control.gain.min(found.config.control.gain);
+                settings.push(key::control::gain.name, gain.into());
+                last.notes.push(format!("the new matrix is not tuned, and control.gain is {gain}: run `strehl calibrate tune` on the star"));
+            }
+            let answer = running.request(Request::Set(settings)).map_err(|error| error.about(kept))?;
             last.figures.insert("frame".into(), answer.frame.into());
             last.lines.push(("loop", format!("has the result from frame {}", answer.frame)));
             last.notes.extend(answer.warning);

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{LoopHandle, lock};
 use crate::config::{KEYS, Rig};
 use crate::error::{Error, ErrorKind, Result};
-use crate::rig::saving::{LiveValues, unsaved_settings};
+use crate::rig::saving::{LiveValues, Restoration, restoration};
 use crate::rig::{Answer, Request};
 use crate::telemetry::Setup;
 
@@ -33,18 +33,23 @@ impl LoopHandle {
     pub(super) fn save(&self) -> Result<Answer> {
         let _stager = lock(&self.stager);
         let mut values = self.live_values()?;
-        if !lock(&self.statistics).has_saved {
-            values.keys.extend(KEYS.iter().map(|key| key.name).filter(|name| values.rig.overrides(name)));
-        }
+        // An `undo` may have taken back what an earlier save kept.
+        values.keys.extend(&lock(&self.statistics).saved);
+        values.keys.extend(KEYS.iter().map(|key| key.name).filter(|name| values.rig.overrides(name)));
         let (saved, warning) = values.save()?;
         let mut statistics = lock(&self.statistics);
-        statistics.unsaved.clear();
-        statistics.has_saved = true;
+        let unsaved = std::mem::take(&mut statistics.unsaved);
+        statistics.saved.extend(unsaved);
         Ok(Answer { warning, saved: Some(saved), ..Answer::of(statistics.latest) })
     }
 
     pub(super) fn restore(&self, folder: Option<&Path>) -> Result<Answer> {
-        self.edit(&Request::Set(unsaved_settings(self.rig()?, folder)?))
+        let Restoration { settings, keys, outdated } = restoration(self.rig()?, folder)?;
+        let answer = self.edit(&Request::Set(settings))?;
+        let left_out = (!outdated.is_empty()).then(|| {
+            format!("{} have been calibrated or saved since, and are not restored", outdated.join(", "))
+        });
+        Ok(Answer { warning: left_out.or(answer.warning.clone()), restored: keys, ..answer })
     }
 
     /// Keeps the values that were not saved, and says how to get them back. Call it once the loop has ended.

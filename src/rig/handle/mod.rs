@@ -85,7 +85,8 @@ struct LoopStatistics {
     recorded: Option<RecordingStatus>,
     /// The keys that have been changed since the last save.
     unsaved: BTreeSet<&'static str>,
-    has_saved: bool,
+    /// The keys that were changed before it.
+    saved: BTreeSet<&'static str>,
     /// What the camera last said of itself, and the stamp of the dark that is in force.
     acquisition: Acquisition,
     dark: Stamp,
@@ -116,7 +117,7 @@ impl LoopHandle {
             recorder: parts.recorder,
             recorded: None,
             unsaved: BTreeSet::new(),
-            has_saved: false,
+            saved: BTreeSet::new(),
             acquisition,
             dark,
             resumer: Resumer::default(),
@@ -241,7 +242,10 @@ impl LoopHandle {
     /// Does what is asked, and waits until the loop has taken the change.
     pub fn request(&self, request: &Request) -> Result<Answer> {
         if let Some(switch) = request.switch() {
-            return self.as_operator(switch, || self.switch(switch)).map(Answer::of);
+            let answer = Answer::of(self.as_operator(switch, || self.switch(switch))?);
+            let warning = (switch == Switch::Close && self.status().disturbed)
+                .then(|| "a disturbance is on the mirror; `strehl ctl play --stop` ends it".into());
+            return Ok(Answer { warning, ..answer });
         }
         let with_recording = |applied| Answer { recording: self.status().recording, ..Answer::of(applied) };
         match *request {

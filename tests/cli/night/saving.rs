@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{bench, calibrated_bench, start, stop};
+use super::{bench, calibrated_bench, closed_strehl, start, stop};
 
 #[test]
 fn the_next_run_has_every_saved_array_and_number_until_an_undo() {
@@ -21,6 +21,10 @@ fn the_next_run_has_every_saved_array_and_number_until_an_undo() {
     }
     assert_eq!(shell.json("ctl save")["saved"]["revision"], 2);
     assert_eq!(shell.json("ctl save")["saved"]["keys"], json!([]));
+    assert!(
+        shell.run("calibrate undo --config rig.toml").stderr.contains("the running loop keeps its values")
+    );
+    assert!(shell.json("ctl save")["saved"]["keys"].as_array().unwrap().contains(&json!("control.gain")));
     shell.json("ctl record before --no-pixels");
     assert!(!stop(&shell, job).contains("not saved"));
 
@@ -36,7 +40,8 @@ fn the_next_run_has_every_saved_array_and_number_until_an_undo() {
     assert_eq!(fs::read(shell.path("rig.toml")).unwrap(), written);
 
     // What is measured again replaces what was saved, and leaves the rest.
-    shell.json("calibrate reference --config rig.toml");
+    let notes = &shell.json("calibrate reference --config rig.toml --set mirror.flat=0")["notes"];
+    assert!(notes.to_string().contains("the place of the saved sensor.reference"), "{notes}");
     assert!(!shell.path("calibration/saved-sensor.reference.fits").exists());
     assert!(shell.path("calibration/saved-sensor.offset.fits").exists());
     for _ in 0..2 {
@@ -86,4 +91,62 @@ fn unsaved_changes_are_kept_aside_and_come_back_only_on_request() {
     let offset = |folder: &str| shell.read_fits(&format!("calibration/{folder}saved-sensor.offset.fits"));
     assert_eq!(offset(""), offset("history/unsaved-0001/"));
     stop(&shell, job);
+}
+
+#[test]
+fn a_saved_offset_outlasts_the_next_mornings_steps_and_is_never_counted_twice() {
+    let shell = calibrated_bench("");
+    let job = start(&shell, "");
+    for line in ["offset focus=150", "save"] {
+        shell.json(&format!("ctl {line}"));
+    }
+    stop(&shell, job);
+    assert_eq!(shell.json("calibrate check --config rig.toml")["verdict"], "good");
+    assert_eq!(shell.json("calibrate spots --config rig.toml")["stale"], json!([]));
+    assert!(shell.path("calibration/saved-sensor.offset.fits").exists());
+
+    let job = start(&shell, "");
+    for line in ["adopt-flat --over 1", "save"] {
+        shell.json(&format!("ctl {line}"));
+    }
+    stop(&shell, job);
+    let reasons = &shell.run("calibrate reference --config rig.toml --json").json(1)["reasons"];
+    assert!(reasons[0].as_str().unwrap().contains("count twice"), "{reasons}");
+
+    // The mirror is still parked where it was before the flat was adopted.
+    shell.json("run --config rig.toml --lockstep --frames 5 --record next");
+    let is_zero = |key| {
+        shell.read_fits(&format!("next/arrays/0000-mirror.{key}.fits")).1.iter().all(|&value| value == 0.0)
+    };
+    assert_eq!(["flat", "safe"].map(is_zero), [false, true]);
+}
+
+#[test]
+fn the_windows_and_their_reference_are_kept_hidden_and_restored_only_together() {
+    let shell = calibrated_bench("");
+    let before = closed_strehl(&shell, "");
+    let is_as_good = |more| closed_strehl(&shell, more) > 0.97 * before;
+
+    let job = start(&shell, "");
+    shell.json("ctl move 1 0");
+    shell.json("calibrate reference");
+    assert!(!stop(&shell, job).contains("not saved") && is_as_good(""));
+    shell.json("calibrate undo --config rig.toml");
+
+    let job = start(&shell, "");
+    shell.json("ctl move 0.6 0");
+    shell.json("ctl set leak=0.995");
+    stop(&shell, job);
+    shell.json("calibrate reference --config rig.toml --frames 60");
+    let job = start(&shell, "");
+    let answer = shell.json("ctl restore");
+    assert_eq!(answer["restored"], json!(["control.leak"]));
+    assert!(
+        answer["warning"].as_str().unwrap().starts_with("sensor.reference, sensor.subapertures have been")
+    );
+
+    shell.json("ctl move 0.6 0");
+    shell.json("ctl save");
+    stop(&shell, job);
+    assert!(is_as_good("--set sensor.subapertures=calibration/subapertures.fits"));
 }

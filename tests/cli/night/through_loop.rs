@@ -108,3 +108,23 @@ fn tuning_measures_the_mirrors_shift_in_closed_loop() {
         assert_eq!(result["notes"].to_string().contains("the mirror has moved"), x != 0.0);
     }
 }
+
+#[test]
+#[ignore = "takes ten seconds"]
+fn a_tuning_replaces_a_saved_optical_gain_and_its_gain_goes_with_its_matrix() {
+    let shell = calibrated_bench("");
+    let job = start(&shell, "");
+    shell.json("ctl set calibration.optical_gain=0.3");
+    shell.json("ctl save");
+    stop(&shell, job);
+    let notes = &shell.json("calibrate tune --config rig.toml --lockstep --frames 4096")["notes"];
+    assert!(notes.to_string().contains("the saved calibration.optical_gain"), "{notes}");
+
+    let job = start(&shell, "");
+    assert!(number(&shell.json("ctl status")["gain"]) > 0.45);
+    shell.json("calibrate interaction --method hadamard");
+    assert_eq!(shell.json("ctl status")["gain"], 0.4);
+    shell.json("ctl poke 30 0.01");
+    assert!(shell.json("ctl close")["warning"].as_str().unwrap().contains("a disturbance"));
+    stop(&shell, job);
+}
