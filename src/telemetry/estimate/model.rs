@@ -8,7 +8,7 @@ use strehl_linalg::{Dense, Eigen, eigen, gram, product};
 
 use crate::config::SensorKind;
 use crate::error::{Result, ensure};
-use crate::pipeline::places::Place;
+use crate::pipeline::places::{Place, distance};
 use crate::pipeline::{Geometry, Limits, MirrorSurface, Pupil};
 
 /// The model of a larger mirror takes minutes to make.
@@ -18,6 +18,8 @@ const MOST_ACTUATORS: usize = 2500;
 const WEAKEST_SHAPE: f64 = 1e-3;
 const FAINTEST_MODE: f64 = 5e-4;
 const MOST_PROBES: usize = 192;
+/// Within so many pitches of a dead actuator, the mirror has a dent that would pass for turbulence.
+const DENT_PITCHES: f64 = 1.3;
 
 pub struct WavefrontModel {
     pub(super) sensor: SensorKind,
@@ -44,8 +46,8 @@ fn strongest(symmetric: &Dense, share: f64) -> Result<(Dense, Vec<f64>)> {
     Ok((vectors, values))
 }
 
-/// Returns the rows of `probes`, from commands.
-fn probes(pupil: &Pupil, surface: &MirrorSurface, arm: f64, step: f64) -> Result<Dense> {
+/// Returns the rows of `probes`, from commands. They keep away from the `dead` actuators if they can.
+fn probes(pupil: &Pupil, surface: &MirrorSurface, dead: &[Place], arm: f64, step: f64) -> Result<Dense> {
     let points = |[x, y]: Place, [dx, dy]: Place| [[x - dx, y - dy], [x, y], [x + dx, y + dy]];
     let lines =
         surface.samples.iter().flat_map(|&centre| [points(centre, [arm, 0.0]), points(centre, [0.0, arm])]);
@@ -54,8 +56,15 @@ fn probes(pupil: &Pupil, surface: &MirrorSurface, arm: f64, step: f64) -> Result
         x.hypot(y) < 1.0 - pupil.pitch
             && [[x, y], [x + step, y], [x, y + step]].into_iter().all(|place| pupil.contains(place))
     };
-    let inside: Vec<_> = lines.filter(|line| line.iter().copied().all(is_inside)).collect();
+    let mut inside: Vec<_> = lines.filter(|line| line.iter().copied().all(is_inside)).collect();
     ensure!(!inside.is_empty(), "the mirror has too few actuators across the pupil to tell the seeing");
+    let is_clear = |line: &[Place; 3]| {
+        line.iter()
+            .all(|&point| dead.iter().all(|&place| distance(point, place) > DENT_PITCHES * pupil.pitch))
+    };
+    if inside.iter().any(is_clear) {
+        inside.retain(is_clear);
+    }
     let row = |line: &[Place; 3], [dx, dy]: Place| {
         let [first, middle, last] = line.map(|[x, y]| surface.influences([x + dx, y + dy]));
         (0..middle.len()).map(|at| first[at] - 2.0 * middle[at] + last[at]).collect::<Vec<_>>()
@@ -76,6 +85,14 @@ impl WavefrontModel {
         let actuators = limits.flat.len();
         ensure!(actuators <= MOST_ACTUATORS, "the mirror has more than {MOST_ACTUATORS} actuators");
         let pupil = Pupil::of(geometry, limits, interaction)?;
+        let is_dead =
+            |actuator: usize| interaction[actuator..].iter().step_by(actuators).all(|&slope| slope == 0.0);
+        let dead: Vec<_> = pupil
+            .actuators
+            .known()
+            .filter(|&(actuator, _)| is_dead(actuator))
+            .map(|(_, place)| place)
+            .collect();
         let (surface, interaction) =
             (MirrorSurface::new(&pupil, limits, coupling), Dense::widen(interaction, actuators));
         let (mut shapes, variances) = strongest(&surface.variance_matrix(), WEAKEST_SHAPE)?;
@@ -91,7 +108,7 @@ impl WavefrontModel {
             sensor: geometry.kind(),
             from_commands: product(from_slopes.view(), interaction.view()),
             from_slopes,
-            probes: product(probes(&pupil, &surface, probe_arm, probe_step)?.view(), modes.t()),
+            probes: product(probes(&pupil, &surface, &dead, probe_arm, probe_step)?.view(), modes.t()),
             probe_arm,
             probe_step,
             site_pitch: pupil.site_pitch,

@@ -32,6 +32,19 @@ fn the_estimates_meet_the_simulators_truth() {
 }
 
 #[test]
+#[ignore = "takes ten seconds"]
+fn dead_actuators_do_not_pass_for_turbulence() {
+    let (shell, page) = (Shell::unhurried(), fs::read_to_string("docs/commissioning.md").unwrap());
+    let rig = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
+    assert!(rig.contains("dead_actuators"));
+    fs::write(shell.path("rig.toml"), format!("{rig}r0_m = 0.12")).unwrap();
+    shell.json("calibrate all --config rig.toml");
+    shell.json("run --config rig.toml --lockstep --frames 8000 --record night --set record.pixels=false");
+    let r0_m = number(&shell.json("analyze night --out results")["groups"][0]["r0_m"]);
+    assert!((r0_m / 0.12 - 1.0).abs() < 0.06, "{r0_m}");
+}
+
+#[test]
 fn a_vibration_has_its_own_part_of_the_budget() {
     // The mirror is shaken, and the recording is told nothing of it but the slopes.
     let shell = bench("");
