@@ -170,7 +170,7 @@ def test_an_array_is_not_read_in_the_layout_of_the_file_that_it_replaces():
         ({"leak": float("nan")}, "control.leak is nan"),
         ({"leak": object()}, "control.leak cannot be"),
         ({"gian": 1}, "the nearest known key is control.gain"),
-        ({"subapertures": [[0, 0, 4, 4]]}, "sensor.subapertures cannot change"),
+        ({"subapertures": [[0, 0, 4, 4]]}, "can only move its sites together"),
         ({"max": 1e-9}, "present shape breaks the new limits"),
     ],
 )

@@ -162,7 +162,7 @@ def test_a_nights_work_is_one_call_each(tmp_path):
         loop.reset()
         loop.move_sites(1, 0)
         loop.adopt_flat(0.01)
-        keys = ["mirror.flat", "sensor.offset", "sensor.subapertures"]
+        keys = ["mirror.flat", "mirror.safe", "sensor.offset", "sensor.subapertures"]
         assert sorted(loop.save()["keys"]) == keys
         dark = loop.calibrate("dark")
         assert (dark["verdict"], dark["revision"]) == ("good", 3)

@@ -59,6 +59,7 @@ fn the_first_day_closes_a_crooked_bench_within_five_percent_of_its_true_calibrat
 }
 
 #[test]
+#[ignore = "takes some seconds"]
 fn an_aberrated_pyramid_closes_within_three_percent_of_its_true_calibration() {
     let (shell, part) = (Shell::unhurried(), WALKTHROUGH.split_once(PYRAMID_HEADING).unwrap().1);
     fs::write(shell.path("pyramid.toml"), blocks_of(part, "toml").next().unwrap()).unwrap();

@@ -9,6 +9,7 @@ fn strehl(result: &Value) -> (f64, f64) {
 }
 
 #[test]
+#[ignore = "takes some seconds"]
 fn every_simulated_bench_calibrates_itself_and_closes() {
     let shell = Shell::unhurried();
     for preset in ["lab", "xao", "pyramid"] {

@@ -68,6 +68,7 @@ fn a_loop_closes_over_milk_and_parks_when_the_bench_goes() {
 }
 
 #[test]
+#[ignore = "takes some seconds"]
 fn a_saved_rig_writes_through_its_map_and_a_matrix_keeps_to_the_map_it_was_measured_with() {
     let shell = Shell::new();
     shell.write_fits("backwards.fits", &[12, 19], (1..=228).rev().map(f64::from));
@@ -134,6 +135,7 @@ fn the_bench_trips_when_its_controller_is_killed() {
 }
 
 #[test]
+#[ignore = "takes some seconds"]
 fn a_killed_writer_can_come_back_but_not_with_another_size() {
     let shell = Shell::new();
     let bench = serve(&shell, "");

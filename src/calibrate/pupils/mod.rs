@@ -16,7 +16,7 @@ use crate::error::{Error, Result, ensure};
 pub const LEAST_FLUX: f64 = 0.5;
 
 /// What the user knows about the pupils, and the points to add or drop by hand.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PupilHints {
     /// The pupils' radius, which guides the search and bounds the points.
     pub radius_px: Option<f64>,

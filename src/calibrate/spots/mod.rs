@@ -27,7 +27,7 @@ use crate::error::{Error, Result, ensure};
 pub const LEAST_FLUX: f64 = 0.2;
 
 /// What the user knows about the spots, and the windows to add or drop by hand.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct SpotHints {
     /// The lattice's pitch, which must be right to 15%.
     pub pitch_px: Option<f64>,

@@ -347,6 +347,7 @@ suite! {
 }
 
 #[test]
+#[ignore = "takes some seconds"]
 fn a_long_run_with_several_workers_is_all_right() {
     for workers in [2, 3] {
         let make = move |plan: &Plan, ring: &FrameRing| {

@@ -7,7 +7,7 @@ use super::{Calibrator, Lighting};
 use crate::calibrate::image::{median, quantile};
 use crate::calibrate::{Latency, Meter, MirrorCheck, Outcome, Reference, SquareWave, room};
 use crate::config::{SensorKind, Step, key};
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::page::significant;
 use crate::pipeline::{Measured, Places, Plan, Stamp};
 
@@ -147,6 +147,11 @@ pub fn measure(calibrator: &mut Calibrator) -> Result<Outcome> {
         calibrator.folder.committed().revision > 0,
         "{} holds no calibration to check", calibrator.folder.path().display(); "`strehl calibrate all` makes one"
     );
+    if let Some(renewal) = calibrator.folder.committed().renewal() {
+        return Err(
+            Error::new("the calibration is stale, since the sensor's sites were found anew").help(renewal)
+        );
+    }
     let format = calibrator.format(None)?;
     let (plan, mut outcome) =
         (calibrator.sensor_with_reference(format)?, Outcome::new(Step::Check, Stamp::default()));

@@ -178,8 +178,12 @@ impl<'a> Calibrator<'a> {
             StepRequest::Check => check::measure(calibrator),
             StepRequest::Dark(frames) => pixels::dark(calibrator, frames),
             StepRequest::FlatField(frames) => pixels::flat_field(calibrator, frames),
-            StepRequest::Spots(image, hints) => image.measure(calibrator, |view| view.find_spots(hints)),
-            StepRequest::Pupils(image, hints) => image.measure(calibrator, |view| view.find_pupils(hints)),
+            StepRequest::Spots(image, hints) => {
+                image.measure(calibrator, *hints != Default::default(), |view| view.find_spots(hints))
+            }
+            StepRequest::Pupils(image, hints) => {
+                image.measure(calibrator, *hints != Default::default(), |view| view.find_pupils(hints))
+            }
             StepRequest::Reference(frames) => reference::measure(calibrator, frames),
             StepRequest::Latency(options) => options.measure(calibrator),
             StepRequest::Interaction(options) => options.measure(calibrator),

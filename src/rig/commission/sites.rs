@@ -122,12 +122,13 @@ impl SensorImage {
     pub(super) fn measure(
         &self,
         calibrator: &mut Calibrator,
+        has_hints: bool,
         search: impl FnOnce(&SearchedFrame) -> Result<Outcome>,
     ) -> Result<Outcome> {
         let view = self.view(calibrator)?;
         let mut outcome = search(&view)?;
         if outcome.is_good() {
-            view.follow_old_sites(calibrator, &mut outcome)?;
+            view.follow_old_sites(calibrator, has_hints, &mut outcome)?;
         }
         // The threshold counts from the dark, so the loop must take off the same one.
         if let Some(dark) = &self.dark {
@@ -179,7 +180,12 @@ impl SearchedFrame {
 
     /// If the sites that were found are the old ones in a new place, puts those into the outcome, moved and with
     /// their reference carried over. A running loop can take no others.
-    fn follow_old_sites(&self, calibrator: &Calibrator, outcome: &mut Outcome) -> Result<()> {
+    fn follow_old_sites(
+        &self,
+        calibrator: &Calibrator,
+        has_hints: bool,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
         let (steps, is_live) = (&calibrator.folder.calibration.steps, calibrator.through.is_some());
         let has_reference = is_live || calibrator.file("reference.fits").is_some();
         let is_worth_keeping = steps.contains_key(&outcome.step)
@@ -193,7 +199,9 @@ impl SearchedFrame {
             let (displacement, new) = self.displacement(plan, outcome)?;
             let has_old_size =
                 outcome.step == Step::Pupils || new.table()[0][2..] == plan.sensor().geometry.table()[0][2..];
-            let is_same = if is_live {
+            // After a night, the flat and the image are no longer those that the sites were chosen with.
+            let is_after_night = calibrator.has_adopted_flat() || plan.sensor().geometry.identity.is_some();
+            let is_same = if is_live || is_after_night && !has_hints {
                 displacement.matched >= LEAST_MATCHED
             } else {
                 displacement.matched == 1.0 && has_old_size

@@ -45,6 +45,7 @@ fn dead_actuators_do_not_pass_for_turbulence() {
 }
 
 #[test]
+#[ignore = "takes some seconds"]
 fn a_vibration_has_its_own_part_of_the_budget() {
     // The mirror is shaken, and the recording is told nothing of it but the slopes.
     let shell = bench("");

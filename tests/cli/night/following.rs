@@ -120,6 +120,12 @@ fn the_same_lenslets_in_new_places_keep_their_matrices() {
         assert!((closed_strehl(&shell, &moved) - before).abs() < 0.02, "{found}");
         shell.json(&format!("calibrate check --config rig.toml {moved}"));
     }
+    // A few lenslets at the rim have lost their light.
+    let dimmed = "calibrate spots --config rig.toml --set sim.vignetting=1";
+    assert!(number(&shell.json(&format!("{dimmed} --out fresh"))["count"]) < 52.0);
+    assert_eq!(shell.json(dimmed)["stale"], json!([]));
+    shell.json("calibrate undo --config rig.toml");
+
     // Through a loop, the windows come back to where the bench's own design has the image.
     let job = start(&shell, "--set trip.dark_frames=0 --set control.gain=0");
     let found = shell.json("calibrate spots");
@@ -132,6 +138,7 @@ fn the_same_lenslets_in_new_places_keep_their_matrices() {
 
     let fewer = shell.json("calibrate spots --config rig.toml --drop 34,34");
     assert_eq!(fewer["stale"], json!(["reference", "interaction", "invert"]));
+    shell.refuses("calibrate check --config rig.toml", &["stale", "strehl calibrate reference"]);
 }
 
 #[test]

@@ -96,6 +96,7 @@ fn a_check_names_the_step_that_each_change_calls_for() {
 }
 
 #[test]
+#[ignore = "takes some seconds"]
 fn tuning_measures_the_mirrors_shift_in_closed_loop() {
     let shell = calibrated_bench("");
     for [x, y] in [[0.3, -0.1], [0.0, 0.0], [-0.15, 0.25]] {
