@@ -1,6 +1,7 @@
 """Runs the installed command, with a runtime folder of its own."""
 
 import json
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -8,6 +9,9 @@ from pathlib import Path
 
 import pytest
 import strehl
+
+# A job that a shell starts in the background ignores Ctrl-C, and so would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 DATA = Path(__file__).parents[2] / "tests/data"
 COMMAND = Path(sys.executable).with_name("strehl")
