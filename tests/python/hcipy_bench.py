@@ -218,6 +218,14 @@ class Bench:
         self.wait(frames)
         return self.ratio_since(-frames)
 
+    def commission(self, strehl):
+        """Takes the dark, calibrates under the lamp, and turns to the star."""
+        self.light = "off"
+        strehl("calibrate dark --config rig.toml")
+        self.light = "lamp"
+        strehl("calibrate all --config rig.toml")
+        self.light = "star"
+
     def write_rig(self, folder, more=""):
         """Serves the bench, and writes a rig that has only its devices, limits and scales."""
         listen, address = self.serve(folder)

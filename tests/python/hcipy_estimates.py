@@ -33,11 +33,7 @@ def main():
     bench, are_good = Bench(), []
     with tempfile.TemporaryDirectory() as folder, Strehl(sys.argv[1], folder) as strehl:
         bench.write_rig(folder)
-        bench.light = "off"
-        strehl("calibrate dark --config rig.toml")
-        bench.light = "lamp"
-        strehl("calibrate all --config rig.toml")
-        bench.light = "star"
+        bench.commission(strehl)
         for case in sys.argv[2:]:
             bench.r0_m, bench.photons = map(float, case.split(":"))
             are_good.append(trial(bench, strehl, case))

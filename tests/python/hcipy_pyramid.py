@@ -42,11 +42,7 @@ def main():
     bench = Bench(Pyramid)
     with tempfile.TemporaryDirectory() as folder, Strehl(sys.argv[1], folder) as strehl:
         bench.write_rig(folder)
-        bench.light = "off"
-        strehl("calibrate dark --config rig.toml")
-        bench.light = "lamp"
-        strehl("calibrate all --config rig.toml")
-        bench.light = "star"
+        bench.commission(strehl)
         bench.wait(5)
         strehl.start_loop("run --config rig.toml --closed")
         bench.wait(SETTLING)

@@ -71,21 +71,16 @@ impl<'a> Calibrator<'a> {
             return Ok(());
         };
         let InForce { config, plan, .. } = &*through.found;
-        let keys =
-            [key::sensor::subapertures, key::sensor::pupils, key::pixels::threshold, key::mirror::flat];
         // A simulated bench that has no calibration has sites of its own, which no start could compare.
-        let has_sites =
-            [Step::Spots, Step::Pupils].iter().any(|step| self.folder.calibration.steps.contains_key(step));
-        let is_at_stake = |name: &&str| {
-            has_sites
-                && self.rig.shadow(name).is_none()
-                && (plan.sites_key().is_some_and(|key| key.name == *name) || !name.starts_with("sensor."))
-        };
+        if ![Step::Spots, Step::Pupils].iter().any(|step| self.folder.calibration.steps.contains_key(step)) {
+            return Ok(());
+        }
+        let keys = plan.sites_key().into_iter().chain([key::pixels::threshold, key::mirror::flat]);
         let values = LiveValues {
             rig: &self.rig,
             setup: Setup { config: config.clone(), plan: plan.clone(), disturbance: None },
             dark: Stamp::default(),
-            keys: keys.map(|key| key.name).into_iter().filter(is_at_stake).collect(),
+            keys: keys.map(|key| key.name).filter(|name| self.rig.shadow(name).is_none()).collect(),
         };
         let live = values.for_revision(&self.folder)?;
         let keys: Vec<_> = live.keys().collect();
