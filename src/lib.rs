@@ -6,8 +6,8 @@
 //! - a [`Loop`], which runs the rig's camera and mirror on a pinned thread, and takes [`Request`]s meanwhile;
 //! - a [`Calibrator`], which measures the rig and keeps the result in its calibration folder.
 //!
-//! A [`Recording`] reads what a loop has recorded. Every failure is an [`Error`], whose [`ErrorKind`] a program
-//! can match on.
+//! A [`Stage`] puts your own code into a running loop, and a [`Recording`] reads what a loop has recorded. Every
+//! failure is an [`Error`], whose [`ErrorKind`] a program can match on.
 //!
 //! This closes a small simulated loop and records it. It then steps a controller through the recorded frames,
 //! which gives the same commands, bit for bit:
@@ -62,6 +62,7 @@ mod pipeline;
 mod realtime;
 mod rig;
 mod server;
+mod spectrum;
 mod telemetry;
 #[cfg(test)]
 mod testing;
@@ -70,11 +71,11 @@ mod thread_id;
 pub use cli::{main, main_with};
 pub use config::{Preset, Rig, Settings, Step};
 pub use error::{Error, ErrorKind, Result};
-pub use realtime::{Mode, Reason, Symptom, Trip, park_on_crash};
+pub use realtime::{Mode, Reason, StageInput, Symptom, Trip, park_on_crash};
 pub use rig::commission::{CalibrationReport, Calibrator, Lighting, Operator, StepReport, Unattended};
 pub use rig::{
-    Answer, Capture, Controller, Drivers, Loop, LoopOptions, ModeMix, Request, Resuming, Saved, Status,
-    Strehl,
+    Answer, Capture, Controller, Drivers, Loop, LoopOptions, ModalStatus, ModeMix, Request, Resuming, Saved,
+    Stage, StageOptions, StagePort, StageStatus, Status, Strehl,
 };
 pub use strehl_hw::{FrameFormat, PixelType};
 pub use telemetry::estimate::{ErrorBudget, Estimate};

@@ -14,6 +14,7 @@ use strehl_hw::*;
 use crate::config::{MirrorConfig, PciAddress, Precision, Slave, Values};
 use crate::engine::gpu::{Card, Version};
 use crate::lock::lock;
+use crate::pipeline::modal::{ModalBasis, ModalLaw, ModeFilter, Section};
 use crate::pipeline::{Estimator, Geometry, Law, Limits, Matrix, Plan, SensorPlan, Sites, Weighting};
 
 /// The same cases on every run.
@@ -208,6 +209,35 @@ impl Plan {
 
     pub fn with_sensor(&self, sensor: SensorPlan) -> Self {
         Self { sensors: [sensor].into(), ..self.clone() }
+    }
+
+    /// This plan with a modal law of these filters. Its modes are orthonormal cosines, and its delay is 2.3.
+    pub fn with_modal_law(&self, filters: Vec<ModeFilter>) -> Self {
+        let mut plan = self.clone();
+        plan.measured = crate::pipeline::Measured::seeded(filters.len(), self, 1).unwrap();
+        let basis = ModalBasis::of_plan(&plan, filters.len()).unwrap();
+        Self { modal: Some(ModalLaw::of(basis.into(), filters, Some(2.3), &plan).unwrap().into()), ..plan }
+    }
+
+    /// The same, with filters of every length.
+    pub fn with_random_modal_law(&self, modes: usize, seed: u64) -> Self {
+        let mut random = random(seed);
+        let filter = |mode: usize| {
+            let mut section = |_| Section {
+                b: [(); 3].map(|()| random.random_range(-0.5..0.5)),
+                a: Section::poles(random.random_range(0.1..0.4), random.random_range(0.0..0.7)),
+            };
+            ModeFilter {
+                sections: (0..[0, 2, 16, 1][(mode + seed as usize) % 4]).map(&mut section).collect(),
+                taps: (0..[64, 1, 5][mode % 3])
+                    .map(|age| random.random_range(-0.5..0.5) / (1 + age) as f32)
+                    .collect(),
+                pseudo_open_loop: [0.7, 0.0, 1.0][mode % 3],
+                limit: [0.002, 1e30][mode % 2],
+                ..ModeFilter::integrator(random.random_range(0.0..0.5), random.random_range(0.0..0.5))
+            }
+        };
+        self.with_modal_law((0..modes).map(filter).collect())
     }
 
     pub fn with_limits(&self, limits: Arc<Limits>) -> Self {

@@ -1,7 +1,7 @@
 /* The C plug-in interface of strehl, version 1. MIT licence.
  *
- * A plug-in is a shared library that defines strehl_plugin_version, and the functions of a camera, of
- * a mirror, or of both. None of them may throw, call exit, or take over a signal.
+ * A plug-in is a shared library that defines strehl_plugin_version, and the functions of a camera, a
+ * mirror or a stage. None of them may throw, call exit, or take over a signal.
  *
  * A function that fails writes one line into `error`, which has STREHL_TEXT_SIZE bytes, and returns
  * STREHL_ERROR. The calls for one device come from several threads, but never two at once.
@@ -93,6 +93,31 @@ STREHL_API void strehl_mirror_reset(void *mirror);
 
 /* Releases the mirror without moving it. */
 STREHL_API void strehl_mirror_close(void *mirror);
+
+/* ---- A stage: your own code in the loop. `strehl stage` runs it. ---- */
+
+typedef struct {
+    uint32_t width, height, pixel; /* Of the camera's frames. */
+    uint32_t slopes, actuators;
+} strehl_stage_info;
+
+/* One frame. The arrays last only as long as the call. */
+typedef struct {
+    uint64_t frame_id;
+    const void *pixels;    /* The raw frame, or null without --pixels. */
+    const float *slopes;   /* All x, then all y, less the reference and the offset. */
+    const float *last;     /* The last command that the mirror was sent. */
+    const float *built_in; /* The built-in law's command for this frame. */
+} strehl_stage_input;
+
+/* Gets ready for a loop of this size. `*stage` is yours, as for a camera. */
+STREHL_API int strehl_stage_open(const strehl_option *options, const strehl_stage_info *info, void **stage,
+                                 char *error);
+
+/* Changes `command`, which starts as a copy of `built_in`. A failure detaches the stage. */
+STREHL_API int strehl_stage_step(void *stage, const strehl_stage_input *input, float *command, char *error);
+
+STREHL_API void strehl_stage_close(void *stage);
 
 #ifdef __cplusplus
 }

@@ -19,6 +19,15 @@ pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
+/// The coefficients of the product of two polynomials.
+pub fn convolve(a: &[f64], b: &[f64]) -> Vec<f64> {
+    let mut product = vec![0.0; a.len() + b.len() - 1];
+    for (power, a) in a.iter().enumerate() {
+        product[power..].iter_mut().zip(b).for_each(|(sum, b)| *sum += a * b);
+    }
+    product
+}
+
 impl Dense {
     /// Makes a matrix from whole rows of `columns` values each. `columns` must be at least one.
     pub fn new(values: Vec<f64>, columns: usize) -> Self {

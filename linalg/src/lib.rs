@@ -12,7 +12,7 @@ mod factor;
 mod fourier;
 mod svd;
 
-pub use dense::{Dense, View, dot};
-pub use factor::{Eigen, Undecomposable, eigen, gram, product, solve};
+pub use dense::{Dense, View, convolve, dot};
+pub use factor::{Eigen, Undecomposable, add_product_in_order, eigen, gram, product, solve};
 pub use fourier::forward_fft;
 pub use svd::{Factors, Svd};

@@ -2,6 +2,7 @@
 //! `strehl/_native.pyi` has the types, and the Python beside that is the interface.
 
 mod requests;
+mod stage;
 
 use std::panic::resume_unwind;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -70,6 +71,8 @@ mod _native {
     #[pymodule_export]
     use crate::requests::PyRequest;
     use crate::requests::{KeyValues, settings};
+    #[pymodule_export]
+    use crate::stage::PyStagePort;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -226,6 +229,24 @@ mod _native {
 
         fn snapshot(&self, py: Python, folder: PathBuf) -> PyResult<String> {
             self.with(py, move |remote| binding::json(&remote.snapshot(&folder)?))
+        }
+
+        fn attach(
+            &self,
+            py: Python,
+            name: String,
+            after_send: bool,
+            budget_us: Option<f64>,
+            pixels: bool,
+            most_misses: u32,
+        ) -> PyResult<PyStagePort> {
+            let mut options = strehl::StageOptions::default();
+            options.name = name;
+            options.after_send = after_send;
+            options.budget_us = budget_us;
+            options.pixels = pixels;
+            options.most_misses = most_misses;
+            self.with(py, move |remote| PyStagePort::new(binding::PythonStage::attach(remote, &options)?))
         }
 
         fn stop(&self, py: Python) -> PyResult<()> {

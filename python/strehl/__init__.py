@@ -28,6 +28,7 @@ __all__ = [
     "Loop",
     "Recording",
     "Snapshot",
+    "StageInput",
     "Trip",
     "connect",
     "open_recording",
@@ -38,10 +39,11 @@ if TYPE_CHECKING:
     from ._lazy import LazyArray
     from ._loop import Capture, Loop, Snapshot, connect
     from ._recording import Event, Gap, Recording, open_recording
+    from ._stage import StageInput
 else:
     # The command must not load NumPy, whose threads would run on the loop's core.
     def __getattr__(name):
-        for module in ["._controller", "._lazy", "._loop", "._recording"]:
+        for module in ["._controller", "._lazy", "._loop", "._recording", "._stage"]:
             if name in __all__ and hasattr(
                 found := import_module(module, __name__), name
             ):

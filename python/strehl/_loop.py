@@ -18,6 +18,7 @@ from . import _native
 from ._controls import STATES, Controls, State
 from ._error import Error
 from ._settings import File, Floats, Scratch, real_number
+from ._stage import StageFunction, serve
 
 CAPTURE_VERSION = 1
 
@@ -195,6 +196,32 @@ class Loop(Controls):
         Returns what `strehl calibrate STEP --json` prints. A bad `verdict` is no error.
         """
         return dict(self._download("calibrate", {"step": step})[0])
+
+    def run_stage(
+        self,
+        function: StageFunction,
+        *,
+        frames: int | None = None,
+        after_send: bool = False,
+        budget_us: float | None = None,
+        pixels: bool = False,
+        most_misses: int = 200,
+    ) -> None:
+        """Make the loop's commands with `function`, for so many `frames` or until the loop ends.
+
+        It gets a `StageInput`, and returns a command, or `None` for the built-in law's. Whenever it is
+        late, raises or ends, the built-in law carries on. This thread spins meanwhile.
+        """
+        if budget_us is not None:
+            budget_us = real_number(budget_us, "budget_us")
+        if not 0 < operator.index(most_misses) < 2**32:
+            raise Error(f"most_misses is {most_misses}, but must be 1 at least")
+        name = str(getattr(function, "__name__", type(function).__name__))
+        port = self._native.attach(
+            name, bool(after_send), budget_us, bool(pixels), most_misses
+        )
+        with closing(port):
+            serve(port, function, frames)
 
     def stop(self) -> None:
         """Park the mirror, and wait until the loop has ended."""

@@ -67,6 +67,14 @@ class Recording:
         return LazyArray(self._native, "frames")
 
     @cached_property
+    def modes(self) -> LazyArray:
+        """`[turns, 2, modes]`: what the sensor saw of each mode, and what the mirror had.
+
+        It raises `Error` unless the recording was made with `record.modes`.
+        """
+        return LazyArray(self._native, "modes")
+
+    @cached_property
     def events(self) -> list[Event]:
         """All that happened besides frames, in the order of its turns."""
         return [

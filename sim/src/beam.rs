@@ -9,6 +9,7 @@ use crate::aberration::SaturatingStep;
 use crate::atmosphere::Atmosphere;
 use crate::geometry::BenchGeometry;
 use crate::surface::Surface;
+use crate::vibration::{Amounts, zernike};
 use crate::{Design, Fault};
 
 /// Everything but the command that decides the wavefront of a star frame.
@@ -20,15 +21,18 @@ pub(crate) struct StarConditions {
     pub(crate) overload_frames: u64,
     /// This is -1 under [`Fault::WrongSign`], and otherwise 1.
     pub(crate) mirror_sign: f64,
+    pub(crate) vibrations: Amounts,
 }
 
 /// Computes the star's wavefront. A clone shares the turbulence, and so gives the same wavefronts on
 /// another thread.
 #[derive(Clone)]
 pub(crate) struct Beam {
-    period_s: f64,
+    pub(crate) period_s: f64,
     atmosphere: Arc<Atmosphere>,
     overload: Option<Arc<SaturatingStep>>,
+    /// Each vibration's mode.
+    shapes: Arc<[Vec<f32>]>,
     pub(crate) surface: Surface,
 }
 
@@ -39,6 +43,7 @@ impl Beam {
             period_s: period.as_secs_f64(),
             atmosphere: Arc::new(Atmosphere::new(design, geometry)),
             overload: saturates.then(|| Arc::new(SaturatingStep::new(design, geometry))),
+            shapes: design.vibrations.iter().map(|line| zernike(line.mode, geometry)).collect(),
             surface: Surface::new(design, geometry),
         }
     }
@@ -54,6 +59,9 @@ impl Beam {
         self.atmosphere.sample(conditions.period as f64 * self.period_s, incoming);
         if let Some(overload) = self.overload.as_ref().filter(|_| conditions.overload_frames > 0) {
             overload.add_to(incoming, conditions.overload_frames);
+        }
+        for (shape, amount) in self.shapes.iter().zip(conditions.vibrations) {
+            incoming.iter_mut().zip(shape).for_each(|(path, shape)| *path += amount * shape);
         }
         residual.copy_from_slice(incoming);
         self.surface.add_to(residual, command, conditions.mirror_sign as f32);

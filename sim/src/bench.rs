@@ -54,7 +54,7 @@ impl Bench {
         };
         let (sender, receiver) = mailbox(design.actuators);
         let extra_frames = (design.delay_frames - timing.least_delay_frames()).max(0.0);
-        let delay = DelayLine::new(receiver, design, extra_frames);
+        let delay = DelayLine::new(receiver, design, period, extra_frames);
         let coverage = if paced { Coverage::SPARSE } else { Coverage::FULL };
         let sensor = Sensor::new(design, &geometry, period, model, delay, coverage);
         let panel = sensor.panel();

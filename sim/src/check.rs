@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use crate::geometry::BenchGeometry;
 use crate::lenslets::LensletArray;
+use crate::vibration::MOST_VIBRATIONS;
 use crate::{Design, SensorKind};
 
 const MAX_SITES: usize = 65_536;
@@ -57,6 +58,7 @@ impl Design {
         self.check_layers()?;
         self.check_grids()?;
         self.check_flaws()?;
+        self.check_vibrations()?;
         if self.sensor == SensorKind::ShackHartmann {
             self.check_lenslets()?;
         }
@@ -96,6 +98,9 @@ impl Design {
             ("hysteresis", self.hysteresis, 0.0..=1.0),
             ("creep", self.creep, 0.0..=1.0),
             ("creep_frames", self.creep_frames, 1.0..=1e9),
+            ("mirror_rise_us", self.mirror_rise_us, 0.0..=1e7),
+            ("mirror_resonance_hz", self.mirror_resonance_hz.unwrap_or(1.0), 0.001..=1e6),
+            ("mirror_damping", self.mirror_damping, 0.001..=0.99),
         ]
         .into_iter()
         .try_for_each(|(key, value, range)| within(key, value, range))
@@ -162,6 +167,31 @@ impl Design {
         each_within("mirror_shift_pitches", &self.mirror_shift_pitches, -across..=across)?;
         each_within("dead_actuators", &self.dead_actuators, 0..=self.actuators - 1)?;
         within("hot_pixels", self.hot_pixels, 0..=self.frame_px * self.frame_px / 10)
+    }
+
+    fn check_vibrations(&self) -> Checked {
+        let count = self.vibrations.len();
+        require("vibrations", count <= MOST_VIBRATIONS, || {
+            format!("has {count} entries, and the limit is {MOST_VIBRATIONS}")
+        })?;
+        for (number, line) in self.vibrations.iter().enumerate() {
+            for (name, value, range) in [
+                ("mode", line.mode as f64, 2.0..=231.0),
+                ("hz", line.hz, 0.0..=1e6),
+                ("width_hz", line.width_hz, 0.0..=1e6),
+                ("rms_nm", line.rms_nm, 0.0..=1e5),
+                ("drift_hz_per_s", line.drift_hz_per_s, -1e3..=1e3),
+            ] {
+                require("vibrations", range.contains(&value), || {
+                    format!(
+                        "has {name} = {value} in entry {number}, but that must be from {} to {}",
+                        range.start(),
+                        range.end()
+                    )
+                })?;
+            }
+        }
+        Ok(())
     }
 
     fn check_lenslets(&self) -> Checked {

@@ -1,6 +1,7 @@
 //! Holds commands back for a number of frames, which need not be whole.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use crate::Design;
 use crate::actuators::Actuators;
@@ -20,8 +21,13 @@ pub(crate) struct DelayLine {
 
 impl DelayLine {
     /// With no `extra_frames`, a command acts on all of the first frame exposed after it was sent.
-    pub(crate) fn new(receiver: MailboxReceiver, design: &Design, extra_frames: f64) -> Self {
-        let (flat, actuators) = (vec![0.0; design.actuators], Actuators::of(design));
+    pub(crate) fn new(
+        receiver: MailboxReceiver,
+        design: &Design,
+        period: Duration,
+        extra_frames: f64,
+    ) -> Self {
+        let (flat, actuators) = (vec![0.0; design.actuators], Actuators::of(design, period));
         let commands = vec![flat.clone(); extra_frames as usize + 2].into();
         Self {
             receiver,

@@ -59,6 +59,24 @@ pub enum Fault {
     EngineHang,
 }
 
+/// One mode that shakes in the star's path.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { mode = 2, hz = 40, rms_nm = 150 }")]
+pub struct Vibration {
+    /// The Zernike mode, by Noll's index: 2 is tip.
+    pub mode: usize,
+    /// The frequency at the start.
+    pub hz: f64,
+    /// The line's full width at half its height. With none, it is a pure sine.
+    #[serde(default)]
+    pub width_hz: f64,
+    /// The rms optical path, over the pupil and over time.
+    pub rms_nm: f64,
+    /// How fast the frequency rises.
+    #[serde(default)]
+    pub drift_hz_per_s: f64,
+}
+
 /// The `[sim]` table of `rig.toml`. The default is the `lab` bench.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -143,6 +161,12 @@ pub struct Design {
     pub creep: f64,
     /// The time constant of that share.
     pub creep_frames: f64,
+    /// The time in which an actuator goes from a tenth of a step to nine tenths. With 0 it moves at once.
+    pub mirror_rise_us: f64,
+    /// The frequency of a resonance of every actuator, if they have one.
+    pub mirror_resonance_hz: Option<f64>,
+    /// That resonance's damping, as a share of the critical one.
+    pub mirror_damping: f64,
 
     /// Whether there is turbulence. If not, the star shines through still air.
     pub turbulence: bool,
@@ -156,6 +180,8 @@ pub struct Design {
     pub wind_m_per_s: Vec<f64>,
     /// The direction in which each layer moves, from +x towards +y.
     pub wind_deg: Vec<f64>,
+    /// The vibrations in the star's path.
+    pub vibrations: Vec<Vibration>,
 
     /// The type of a pixel. `u8` holds a sixteenth of the counts.
     pub pixel: PixelType,
@@ -223,12 +249,16 @@ impl Default for Design {
             hysteresis: 0.0,
             creep: 0.0,
             creep_frames: 100.0,
+            mirror_rise_us: 0.0,
+            mirror_resonance_hz: None,
+            mirror_damping: 0.3,
             turbulence: true,
             r0_m: 0.12,
             outer_scale_m: 20.0,
             layer_weights: vec![0.6, 0.25, 0.15],
             wind_m_per_s: vec![8.0, 12.0, 20.0],
             wind_deg: vec![17.0, 101.0, 222.0],
+            vibrations: Vec::new(),
             pixel: PixelType::U16,
             photons_per_window: 2000.0,
             read_noise_e: 1.5,

@@ -49,10 +49,11 @@ mod score;
 mod screen;
 mod sensor;
 mod surface;
+mod vibration;
 
 pub use bench::{Bench, Timing};
 pub use check::DesignError;
-pub use design::{Design, Fault, Flip, SensorKind, Spots};
+pub use design::{Design, Fault, Flip, SensorKind, Spots, Vibration};
 pub use layout::{Layout, Sites};
 pub use mirror::SimMirror;
 pub use movie::Movie;

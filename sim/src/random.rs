@@ -16,6 +16,7 @@ pub(crate) enum RandomStream {
     HotPixels,
     ScienceAberration,
     Flicker,
+    Vibration,
 }
 
 impl RandomStream {

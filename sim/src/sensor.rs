@@ -17,6 +17,7 @@ use crate::optics::{OpticsModel, SensorOptics};
 use crate::random::{Random, RandomStream, normal};
 use crate::science::{Pickoff, PointSource, science_path};
 use crate::score::{Coverage, Scorer, scoring};
+use crate::vibration::Shaker;
 use crate::{Design, Fault, Light, Panel, aberration};
 
 /// Counts in each pixel under [`Light::Flat`].
@@ -44,6 +45,7 @@ pub struct Sensor {
     faulty: Arc<AtomicBool>,
 
     beam: Beam,
+    shaker: Shaker,
     delay: DelayLine,
     scorer: Scorer,
     pickoff: Pickoff,
@@ -91,6 +93,7 @@ impl Sensor {
             fault_frame: design.fault_frame,
             faulty: Arc::default(),
             beam,
+            shaker: Shaker::new(design),
             delay,
             scorer,
             pickoff,
@@ -162,6 +165,7 @@ impl Sensor {
             period,
             overload_frames: if overloaded { self.star_frames - self.fault_frame } else { 0 },
             mirror_sign: if fault == Some(Fault::WrongSign) { -1.0 } else { 1.0 },
+            vibrations: self.shaker.amounts_at(period as f64 * self.beam.period_s),
         };
         self.beam.trace(conditions, self.delay.command(), &mut self.incoming, &mut self.residual);
         if fault != Some(Fault::LostLight) {

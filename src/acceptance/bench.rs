@@ -18,6 +18,7 @@ use crate::engine::{Built, Engine, LawInputs, LawState, Verdict, Wait, Warmer, c
 use crate::error::{Error, Result, ensure};
 use crate::pipeline::{Limits, Plan};
 use crate::realtime::{Cores, allowed_cores, confine, pin};
+use crate::rig::add_modal_law;
 use crate::rig::{movie, nominal_format, seeded_plan};
 use crate::telemetry::{Durations, Percentiles};
 
@@ -227,6 +228,7 @@ fn time(
     if plan.matrix.precision() != precision {
         plan.matrix = Arc::new(plan.matrix.with_precision(precision)?);
     }
+    add_modal_law(config, &mut plan)?;
     let (camera, period_us) = (&config.camera, 1e6 / config.r#loop.rate_hz);
     let blocks = if matches!(method, Method::CpuStreamed | Method::GpuStreamed) {
         camera.readout_blocks.min(plan.sensor().geometry.format.height)
@@ -252,6 +254,7 @@ fn time(
             timed_engine(gpu::build(&plan, camera.ring(), gpu::GpuOptions::on(config.r#loop.gpu))?)
         }
         Method::Cublas | Method::CublasGraph => {
+            ensure!(plan.modal.is_none(), "the cuBLAS baselines have no modal law");
             // The baselines do not apply the mirror's limits, so their plan has none.
             plan.mirror_mut().limits = Arc::new(Limits::load(&Default::default(), plan.actuators(), None)?);
 
@@ -313,16 +316,17 @@ fn time(
                         stage.add(ns.into());
                     }
                 }
-                if let Some((before, command)) = sample {
+                if let Some((_, command)) = sample {
+                    let slopes = measured.slopes.into();
                     samples.push(KeptStep {
                         frame: frame.id,
-                        before,
-                        slopes: measured.slopes.into(),
+                        before: engine.state().clone(),
+                        slopes,
                         command,
                     });
                 }
                 engine.settle(Verdict::AsComputed);
-                state.copy_from(engine.state());
+                engine.prepare();
             }
             TimedMethod::Baseline(baseline) => {
                 if let Some((before, command)) = sample {

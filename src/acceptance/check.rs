@@ -12,7 +12,7 @@ use super::report::Check;
 use crate::engine::reference::{self, Expected, first_mismatch};
 use crate::error::Result;
 use crate::pipeline::Plan;
-use crate::realtime::{Checkpoint, Fate, Guard, Record, Sampling, Tap, TapReader, tap};
+use crate::realtime::{Checkpoint, Fate, Guard, Record, Sampling, Tap, TapReader, Tick, whole_tap};
 use crate::rig::LoopHandle;
 use crate::telemetry::Setup;
 
@@ -29,7 +29,7 @@ impl Checker {
         let records = (500_000_000 / work).clamp(8, 256);
         let every = frames.div_ceil(records as u64).max(64);
         let (tap, reader) =
-            tap(plan, Sampling { pixels: true, every, state_every: 1, records, patient: false })?;
+            whole_tap(plan, Sampling { pixels: true, every, state_every: 1, records, patient: false })?;
         Ok((Self { reader, samples: Vec::new() }, tap))
     }
 
@@ -60,11 +60,17 @@ impl Checker {
     }
 }
 
+/// Whether a turn's command follows from its frame and from the state that was saved before it. Skipped frames move a
+/// modal law on after that.
+fn is_checkable(tick: &Tick, plan: &Plan) -> bool {
+    tick.fate == Fate::Measured && !tick.is_staged && (tick.skipped == 0 || plan.modal.is_none())
+}
+
 /// Returns what is wrong with a sample, if anything, and its command's largest error. Returns `None` if no
 /// mismatch was found but the command could not be judged.
 fn compare(record: &Record, plan: &Plan) -> Result<Option<(Option<String>, f64)>> {
     let Some(Checkpoint { law, servo: before }) =
-        record.before.as_deref().filter(|_| record.tick.fate == Fate::Measured)
+        record.before.as_deref().filter(|_| is_checkable(&record.tick, plan))
     else {
         return Ok(None);
     };

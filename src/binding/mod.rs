@@ -6,12 +6,14 @@
 mod controller;
 mod recording;
 mod remote;
+mod stage;
 
 use std::path::{Path, PathBuf};
 
 pub use controller::{array_in_force, keys_in_force};
 pub use recording::{manifest, read_rows, recorded_keys, segment_lengths};
 pub use remote::RemoteLoop;
+pub use stage::{PythonStage, StageTurn};
 use strehl_hw::PixelType;
 
 use crate::config::{Key, check_known, full_key};

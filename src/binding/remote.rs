@@ -1,16 +1,17 @@
 //! A loop in another process. Python also needs its address, its console and its snapshots.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::error::Result;
 use crate::rig::{Answer, LoopLink, Request};
 use crate::server::Client;
 
-pub struct RemoteLoop(Client);
+pub struct RemoteLoop(pub(super) Arc<Client>);
 
 impl RemoteLoop {
     pub fn find(pid: Option<u32>) -> Result<Self> {
-        Client::find(pid).map(Self)
+        Ok(Self(Client::find(pid)?.into()))
     }
 
     /// The loop's process, URL and token.

@@ -191,6 +191,14 @@ impl Folder {
             if step == Step::Tune {
                 saved.drop_keys(|key| key == key::calibration::optical_gain.name);
             }
+            // Filters for each mode hold only for the modes that they were made for, and only as a whole.
+            let has_new_law = outcome.keys().any(|own| own == key::modal::taps.name);
+            let by_mode: Vec<_> = saved.files.keys().filter_map(|name| key_of_file(name)).collect();
+            saved.drop_keys(|name| {
+                let is_outdated = has_new_law && step == Step::Tune && name != key::modal::limit.name
+                    || (has_new_sites || step == Step::Invert) && by_mode.contains(&name);
+                is_outdated && Key::named(name).is_some_and(Key::is_modal)
+            });
             if step == Step::Save {
                 entry.settings.append(&mut saved.settings);
                 saved.files.retain(|name, _| key_of_file(name).is_some());
@@ -204,7 +212,11 @@ impl Folder {
         }
         // A step that revises an earlier step's file has taken it over, and must not lose it by running again.
         let inherited = steps.get(&step).filter(|_| step == Step::Tune).map(|old| old.files.clone());
-        entry.files.extend(inherited.unwrap_or_default());
+        // Only a tuning that still has a modal law keeps its filters.
+        let has_law = entry.settings.contains_key(key::modal::count.name);
+        let is_kept =
+            |name: &str| has_law || !key_of_file(name).and_then(Key::named).is_some_and(Key::is_modal);
+        entry.files.extend(inherited.into_iter().flatten().filter(|(name, _)| is_kept(name)));
         steps.insert(step, entry);
         self.paths.retain(|name, _| self.calibration.files().any(|(kept, _)| kept == name));
         Ok(())

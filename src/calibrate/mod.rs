@@ -44,7 +44,10 @@ pub use probe::Probe;
 pub use reference::Reference;
 pub use ripples::{Registration, Ripples};
 pub use statistics::transposed;
-pub use tune::{FEWEST_FRAMES, RunningLoop, Stretch, Survey, Tuner, Tuning, critical_gain};
+pub use tune::{
+    FEWEST_FRAMES, ModalLoop, PREDICTOR_KEYS, Predicting, RunningLoop, Stretch, TunedLaw, Tuner, Tuning,
+    critical_gain,
+};
 pub use viewer::{MeanFrame, ProgressReport, Viewer};
 
 #[cfg(test)]

@@ -38,6 +38,11 @@ pub struct ModalControl {
 }
 
 impl Modal {
+    /// Returns the control matrix, `[actuators, slopes]`, with no mode scaled.
+    pub fn plain_control(&self) -> Vec<f32> {
+        product(self.modes.t(), self.projector.view()).narrow()
+    }
+
     /// Returns the control matrix, `[actuators, slopes]`, with each mode scaled by its factor.
     pub fn control(&self, factors: &[f64]) -> Vec<f32> {
         let mut weighted = self.projector.clone();

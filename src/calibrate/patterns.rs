@@ -65,7 +65,7 @@ impl Patterns {
             ensure!(peak > 0.0, "mode {index} moves no actuator that is driven");
             mode.iter_mut().for_each(|part| *part /= peak);
         }
-        let (inverse, _) = truncated_inverse(&modes, single.actuators, INDEPENDENCE)?;
+        let inverse = truncated_inverse(&modes, single.actuators, INDEPENDENCE)?.plain_control();
         Ok(Self { kind: PatternKind::Modal { modes, inverse }, ..single })
     }
 

@@ -17,6 +17,7 @@ mod replay;
 mod run;
 mod signals;
 mod sim;
+mod stage;
 mod terminal;
 
 use std::ffi::OsString;
@@ -48,6 +49,7 @@ enum Command {
     Calibrate(calibrate::Calibrate),
     Run(run::RunCommand),
     Ctl(ctl::Ctl),
+    Stage(stage::StageCommand),
     Sim(sim::Sim),
     Replay(replay::Replay),
     Analyze(analyze::Analyze),
@@ -98,6 +100,7 @@ pub fn main_with(arguments: impl IntoIterator<Item = OsString>, drivers: Drivers
         Command::Calibrate(command) => command.run(&terminal, &drivers),
         Command::Run(command) => command.run(&terminal, &drivers),
         Command::Ctl(command) => command.run(&terminal),
+        Command::Stage(command) => command.run(&terminal),
         Command::Replay(command) => command.run(&terminal),
         Command::Analyze(command) => command.run(&terminal),
         Command::Sim(command) => command.run(&terminal),

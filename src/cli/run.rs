@@ -151,6 +151,7 @@ pub fn describe(status: &Status) -> String {
             }),
         ),
         ("engine", format!("{} ({})", status.engine, status.engine_detail)),
+        ("law", status.law()),
         ("devices", format!("camera: {}; mirror: {}", status.camera, status.mirror)),
         ("control", format!("gain {gain}, leak {leak}, threshold {threshold}")),
         (

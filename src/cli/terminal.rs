@@ -15,6 +15,8 @@ use crate::error::{Error, Result};
 /// The progress bars and the status line. They are hidden while a log line or a result is written.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+const LOG_PERIOD: Duration = Duration::from_secs(10);
+
 struct Log;
 
 impl Write for Log {
@@ -59,13 +61,17 @@ impl Terminal {
     }
 
     /// Returns a function that shows a progress bar, given the amount done and the total. The bar appears at
-    /// the first call.
+    /// the first call. If standard error is not a terminal, the progress is logged every ten seconds.
     pub fn progress(&self, label: &'static str) -> impl FnMut(u64, u64) + use<> {
-        let mut bar = None;
+        let (mut bar, mut logged) = (None, Instant::now());
         move |done, total| {
             let bar = bar.get_or_insert_with(|| {
                 Self::bar("{msg} {wide_bar} {pos}/{len}, {eta} left").with_message(label)
             });
+            if bar.is_hidden() && logged.elapsed() >= LOG_PERIOD {
+                logged = Instant::now();
+                tracing::info!("{label}: {done} of {total}");
+            }
             bar.set_length(total);
             bar.set_position(done);
             if done == total {
@@ -89,7 +95,7 @@ pub struct StatusLine {
 impl StatusLine {
     pub fn show(&mut self, text: impl FnOnce() -> String) {
         let hidden = self.bar.is_hidden();
-        if self.shown.elapsed() >= Duration::from_millis(if hidden { 10_000 } else { 200 }) {
+        if self.shown.elapsed() >= if hidden { LOG_PERIOD } else { Duration::from_millis(200) } {
             self.shown = Instant::now();
             if hidden { tracing::info!("{}", text()) } else { self.bar.set_message(text()) }
         }

@@ -138,8 +138,14 @@ impl Calibration {
             }
             for (&step, entry) in &calibration.steps {
                 for key in entry.settings.keys() {
-                    let measured =
-                        ["pixels.", "sensor.", "control.", key::mirror::dead.name, key::mirror::slaves.name];
+                    let measured = [
+                        "pixels.",
+                        "sensor.",
+                        "control.",
+                        "modal.",
+                        key::mirror::dead.name,
+                        key::mirror::slaves.name,
+                    ];
                     let is_live = Key::named(key).is_some_and(|key| key.live != Liveness::Fixed);
                     let is_measured = measured.iter().any(|start| key.starts_with(start));
                     ensure!(is_measured || is_live && step == Step::Save, "no step sets {key}");
@@ -234,6 +240,11 @@ impl Calibration {
             Some((key.name, found?.0.clamp(*range.start(), *range.end()).into()))
         };
         found.map(within_range).into_iter().flatten()
+    }
+
+    /// Whether its tuning has left filters for the modal law.
+    pub fn has_predictors(&self) -> bool {
+        self.steps.get(&Step::Tune).is_some_and(|tune| tune.keys().any(|key| key == key::modal::taps.name))
     }
 
     /// The commands that would renew the stale steps, in words.

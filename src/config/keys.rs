@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Config, Values};
 
@@ -48,6 +48,13 @@ pub enum Shape {
     Interaction,
     /// `[modes, actuators]`.
     Modes,
+    /// `[modes, slopes]`.
+    SlopesToModes,
+    PerMode,
+    /// `[modes, taps]`, or `[taps]` for every mode.
+    Taps,
+    /// `[modes, sections, 6]`, or `[sections, 6]` for every mode.
+    Sections,
     Actuators,
     /// `[actuators, 2]`.
     Positions,
@@ -78,8 +85,8 @@ pub enum PlanPart {
     Limits,
     Sites,
     FluxFloor,
-    Interaction,
-    Modes,
+    Measured,
+    Modal,
     /// No part: the camera's driver takes the key.
     Camera,
     /// No part: whatever needs the key reads it from the rig.
@@ -146,6 +153,11 @@ impl Key {
     }
 
     /// The file or folder that a rig names with the key, if it names one.
+    pub fn path<'a>(&self, config: &'a Config) -> Option<&'a Path> {
+        (self.read)(config).path()
+    }
+
+    /// The same, to be changed.
     pub fn path_mut<'a>(&self, config: &'a mut Config) -> Option<&'a mut PathBuf> {
         (self.write)(config).path_mut()
     }
@@ -173,6 +185,10 @@ pub(super) trait Field {
         None
     }
 
+    fn path(&self) -> Option<&Path> {
+        None
+    }
+
     fn path_mut(&mut self) -> Option<&mut PathBuf> {
         None
     }
@@ -187,12 +203,20 @@ impl<T: Field> Field for Option<T> {
         self.as_ref()?.values()
     }
 
+    fn path(&self) -> Option<&Path> {
+        self.as_ref()?.path()
+    }
+
     fn path_mut(&mut self) -> Option<&mut PathBuf> {
         self.as_mut()?.path_mut()
     }
 }
 
 impl Field for PathBuf {
+    fn path(&self) -> Option<&Path> {
+        Some(self)
+    }
+
     fn path_mut(&mut self) -> Option<&mut PathBuf> {
         Some(self)
     }
@@ -201,6 +225,10 @@ impl Field for PathBuf {
 impl Field for Values {
     fn values(&self) -> Option<&Values> {
         Some(self)
+    }
+
+    fn path(&self) -> Option<&Path> {
+        if let Self::File(path) = self { Some(path) } else { None }
     }
 
     fn path_mut(&mut self) -> Option<&mut PathBuf> {

@@ -35,7 +35,7 @@ impl std::fmt::Display for Origin {
 impl Config {
     /// Parses `rig.toml`, whose paths are relative to `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
-        let table: Table = text.parse().map_err(|error: toml::de::Error| {
+        let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
             let plain = Error::new(error.to_string().trim_end());
             if text.contains('\\') { plain.help(BACKSLASH) } else { plain }
         })?;
@@ -44,6 +44,12 @@ impl Config {
                 (1..=CONFIG_VERSION.into()).contains(&version),
                 "version is {version}, and this strehl reads version {CONFIG_VERSION}"; "use a newer strehl"
             );
+        }
+        // A `[modal]` that sets nothing still asks for the law. One of its defaults stands for that.
+        if let Some(Value::Table(modal)) = table.get_mut("modal")
+            && modal.is_empty()
+        {
+            modal.insert("pseudo_open_loop".into(), 0.into());
         }
         let mut config = Self::from_table(table)?;
         config.visit_files(|key, path| {

@@ -9,7 +9,7 @@ use toml::{Table, Value};
 
 use super::calibration::{Calibration, Entry, Step, key_of_file};
 use super::load::read_text;
-use super::{Config, KEYS, Origin, Preset, SensorKind, Settings, key, path_text, plain_matrix_layout};
+use super::{Config, KEYS, Key, Origin, Preset, SensorKind, Settings, key, path_text, plain_matrix_layout};
 use crate::error::{About, Error, Result, ensure};
 
 /// The keys of which a rig may have one.
@@ -114,6 +114,14 @@ impl Rig {
         SITES.into_iter().find(|key| self.gives(key))
     }
 
+    /// The key, if any, with which the rig gives a modal law of its own. Tuned filters hold only as a whole, so
+    /// such a key hides them all. A count or a limit can be added to them.
+    pub(crate) fn own_modal_key(&self) -> Option<&'static str> {
+        let mut keys =
+            KEYS.iter().filter(|key| key.is_modal() && ![key::modal::count, key::modal::limit].contains(key));
+        keys.find(|key| self.gives(key.name)).map(|key| key.name)
+    }
+
     /// The key of the rig, if any, that keeps a calibration's value for `key` from being used.
     pub(crate) fn shadow<'a>(&self, key: &'a str) -> Option<&'a str> {
         let kinds: &[_] = match key {
@@ -153,6 +161,8 @@ impl Rig {
             if step == Step::Save {
                 let saved = values.split_off(first);
                 values.extend(saved.into_iter().filter(|(key, _)| self.uses_saved(entry, key)));
+            } else if self.own_modal_key().is_some() {
+                values.retain(|(key, _)| !Key::named(key).is_some_and(Key::is_modal));
             }
         }
         values.retain(|(key, _)| chosen(key) && self.shadow(key).is_none());
@@ -194,6 +204,11 @@ impl Rig {
         let config = self.completed(&calibration, &paths).about(folder.display())?;
         tracing::info!("using revision {} of {}", calibration.revision, folder.display());
         self.tell_of_users_files(&calibration, folder, &paths);
+        if let Some(key) = self.own_modal_key()
+            && calibration.has_predictors()
+        {
+            tracing::warn!("the rig sets {key}, so the filters of `calibrate tune --predict` are not used");
+        }
         self.tell_of_saved_values(&calibration);
         Ok(config)
     }

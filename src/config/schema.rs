@@ -140,6 +140,26 @@ tables! {
         leak: f64 = 0.99, range(FRACTION), live(PlanPart::Law);
     }
 
+    [modal "modal"] ModalConfig {
+        #[serde(with = "path_text")]
+        modes: Option<PathBuf> = None, shape(Shape::Modes), live(PlanPart::Modal);
+        #[serde(with = "path_text")]
+        commands_to_modes: Option<PathBuf> = None, shape(Shape::Modes), live(PlanPart::Modal);
+        #[serde(with = "path_text")]
+        slopes_to_modes: Option<PathBuf> = None, shape(Shape::SlopesToModes), live(PlanPart::Modal);
+        count: Option<usize> = None, range(0.0..=4096.0), live(PlanPart::Modal);
+        gain: Option<Values> = None, shape(Shape::PerMode), live(PlanPart::Modal), calibrated("predictor_gain.fits");
+        leak: Option<Values> = None, shape(Shape::PerMode), live(PlanPart::Modal), calibrated("predictor_leak.fits");
+        limit: Option<Values> = None, shape(Shape::PerMode), live(PlanPart::Modal);
+        pseudo_open_loop: Option<Values> = None, shape(Shape::PerMode), live(PlanPart::Modal),
+            calibrated("predictor_pseudo_open_loop.fits");
+        delay_frames: Option<f64> = None, range(1.0..=62.0), live(PlanPart::Modal);
+        taps: Option<Values> = None, shape(Shape::Taps), live(PlanPart::Modal), calibrated("predictor_taps.fits");
+        sections: Option<Values> = None, shape(Shape::Sections), live(PlanPart::Modal),
+            calibrated("predictor_sections.fits");
+        reject: Vec<Reject> = Vec::new(), live(PlanPart::Modal);
+    }
+
     [mirror "mirror"] MirrorConfig {
         driver: Option<MirrorDriver> = None;
         stream: Option<String> = None, drivers(&["milk"]);
@@ -217,10 +237,16 @@ tables! {
         drift_px: f64 = 0.2, range(POSITIVE);
         #[serde(with = "path_text")]
         interaction: Option<PathBuf> = None,
-            shape(Shape::Interaction), live(PlanPart::Interaction), calibrated("interaction_matrix.fits");
+            shape(Shape::Interaction), live(PlanPart::Measured), calibrated("interaction_matrix.fits");
         #[serde(with = "path_text")]
-        modes: Option<PathBuf> = None, shape(Shape::Modes), live(PlanPart::Modes), calibrated("modes.fits");
-        delay_frames: Option<f64> = None, range(1.0..=200.0), live(PlanPart::None);
+        modes: Option<PathBuf> = None, shape(Shape::Modes), live(PlanPart::Measured), calibrated("modes.fits");
+        #[serde(with = "path_text")]
+        commands_to_modes: Option<PathBuf> = None, shape(Shape::Modes), live(PlanPart::Measured),
+            calibrated("commands_to_modes.fits");
+        #[serde(with = "path_text")]
+        slopes_to_modes: Option<PathBuf> = None, shape(Shape::SlopesToModes), live(PlanPart::Measured),
+            calibrated("slopes_to_modes.fits");
+        delay_frames: Option<f64> = None, range(1.0..=200.0), live(PlanPart::Modal);
         optical_gain: f64 = 1.0, range(0.01..=100.0), live(PlanPart::None);
     }
 
@@ -238,6 +264,7 @@ tables! {
 
     [record "record"] RecordConfig {
         pixels: bool = true;
+        modes: bool = false;
         last_seconds: Option<f64> = None, range(0.001..=3600.0);
         segment_frames: u64 = 10_000, range(1.0..=1e9);
         buffer_mb: usize = 256, range(1.0..=1e6);
@@ -252,6 +279,15 @@ pub struct Slave {
     pub masters: Vec<usize>,
 }
 
+/// A vibration that the modal law is to remove.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { modes = [0, 1], hz = 48, width_hz = 4 }")]
+pub struct Reject {
+    pub modes: Vec<usize>,
+    pub hz: f64,
+    pub width_hz: f64,
+}
+
 /// Lets keys have these types, of which the table needs to know nothing.
 macro_rules! plain_fields {
     ($($kind:ty),*) => {$(impl Field for $kind {})*};
@@ -262,6 +298,7 @@ plain_fields!(
     String,
     Vec<usize>,
     Vec<Slave>,
+    Vec<Reject>,
     [u16; 4],
     [f64; 2],
     SocketAddr,
@@ -275,6 +312,13 @@ impl SensorConfig {
     /// Whether the rig says where its sensor measures.
     pub fn has_sites(&self) -> bool {
         self.subapertures.is_some() || self.pupils.is_some() || self.mask.is_some()
+    }
+}
+
+impl ModalConfig {
+    /// Whether the rig asks for a modal law.
+    pub fn is_on(&self) -> bool {
+        self.count != Some(0) && *self != Self::default()
     }
 }
 
@@ -296,7 +340,15 @@ impl Key {
 
     /// Whether its array holds only for one set of the sensor's sites.
     pub fn depends_on_sites(&self) -> bool {
-        matches!(self.shape, Some(Shape::Sites | Shape::Slopes | Shape::Matrix | Shape::Interaction))
+        matches!(
+            self.shape,
+            Some(Shape::Sites | Shape::Slopes | Shape::Matrix | Shape::Interaction | Shape::SlopesToModes)
+        )
+    }
+
+    /// Whether it is a key of `[modal]`.
+    pub fn is_modal(&self) -> bool {
+        self.name.starts_with("modal.")
     }
 
     /// Whether the key can name a file that holds an array.

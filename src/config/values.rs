@@ -14,6 +14,8 @@ use super::path_text;
 pub enum Values {
     Uniform(f64),
     List(Vec<f64>),
+    /// A list of lists, as the rows of an array.
+    Rows(Vec<Values>),
     File(#[serde(serialize_with = "path_text::serialize_required")] PathBuf),
 }
 
@@ -49,11 +51,33 @@ impl<'de> Visitor<'de> for AnyForm {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Values, A::Error> {
-        Vec::deserialize(de::value::SeqAccessDeserializer::new(list)).map(Values::List)
+        let entries = Vec::<Values>::deserialize(de::value::SeqAccessDeserializer::new(list))?;
+        let number = |entry: &Values| if let Values::Uniform(value) = entry { Some(*value) } else { None };
+        let values =
+            entries.iter().map(number).collect::<Option<_>>().map_or(Values::Rows(entries), Values::List);
+        match values.written() {
+            Some(_) => Ok(values),
+            None => Err(de::Error::custom("a list must hold numbers, or lists of one length")),
+        }
     }
 }
 
 impl Values {
+    /// The shape and the elements, unless they are in a file or their rows differ in shape.
+    pub fn written(&self) -> Option<(Vec<usize>, Vec<f64>)> {
+        match self {
+            Self::Uniform(value) => Some((Vec::new(), vec![*value])),
+            Self::List(values) => Some((vec![values.len()], values.clone())),
+            Self::Rows(rows) => {
+                let (shapes, values): (Vec<_>, Vec<_>) =
+                    rows.iter().map(Self::written).collect::<Option<_>>()?;
+                let first = shapes.first().filter(|first| shapes.iter().all(|shape| shape == *first))?;
+                Some(([&[rows.len()], &first[..]].concat(), values.concat()))
+            }
+            Self::File(_) => None,
+        }
+    }
+
     pub fn list(values: &[f32]) -> Self {
         Self::List(values.iter().copied().map(f64::from).collect())
     }

@@ -2,6 +2,7 @@
 //!
 //! kernels/law.cuh does the same on the GPU, operation for operation.
 
+use super::ModalState;
 use super::limit::clamp;
 use crate::pipeline::{BLOCK_ACTUATORS, Law, flush};
 
@@ -12,6 +13,7 @@ pub struct LawState {
     pub integrator: Vec<f32>,
     /// The last command that the mirror was sent. The slew limit counts from it.
     pub sent: Vec<f32>,
+    pub modal: ModalState,
 }
 
 /// What the host tells the law between two frames.
@@ -30,6 +32,8 @@ pub enum Verdict<'a> {
     AsComputed,
     /// The guard altered the command, and the mirror got this one.
     Altered(&'a [f32]),
+    /// A stage gave another command, of which the mirror got this. The law carries on from there.
+    Replaced(&'a [f32]),
     /// The mirror got nothing from this step, which must leave no trace.
     Discarded,
 }
@@ -44,13 +48,14 @@ pub(super) struct Provisional<'a> {
 impl LawState {
     /// The state of a law at rest, with the mirror in `shape`.
     pub fn at(shape: &[f32]) -> Self {
-        Self { integrator: vec![0.0; shape.len()], sent: shape.to_vec() }
+        Self { integrator: vec![0.0; shape.len()], sent: shape.to_vec(), modal: ModalState::default() }
     }
 
     /// Does what `clone_from` does, and is sure not to allocate.
     pub fn copy_from(&mut self, other: &Self) {
         self.integrator.copy_from_slice(&other.integrator);
         self.sent.copy_from_slice(&other.sent);
+        self.modal.copy_from(&other.modal);
     }
 
     /// Ends a step. Returns false if the step's integrator was not finite, which only a fault of the
@@ -68,7 +73,7 @@ impl LawState {
     ) -> bool {
         let sent = match verdict {
             Verdict::AsComputed => step.command,
-            Verdict::Altered(sent) => sent,
+            Verdict::Altered(sent) | Verdict::Replaced(sent) => sent,
             Verdict::Discarded => return true,
         };
         let mut is_sound = true;
@@ -86,6 +91,8 @@ impl LawState {
             let is_finite = f32::from_bits(largest).is_finite();
             if is_finite && differing == 0 {
                 kept.copy_from_slice(free);
+            } else if let Verdict::Replaced(_) = verdict {
+                (0..n).for_each(|i| kept[i] = flush(sent[i] - base[i]));
             } else {
                 for i in 0..n {
                     kept[i] = absorb(

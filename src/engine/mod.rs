@@ -14,6 +14,7 @@ pub mod cpu;
 pub mod gpu;
 mod law;
 pub mod limit;
+mod modal;
 pub mod reference;
 mod tables;
 mod wait;
@@ -23,6 +24,7 @@ use std::any::Any;
 
 pub use choose::build;
 pub use law::{LawInputs, LawState, Verdict};
+pub use modal::{Continuity, ModalProgress, ModalState};
 use serde::{Deserialize, Serialize};
 use strehl_hw::Watch;
 pub use wait::{Failure, Wait};
@@ -83,6 +85,12 @@ pub trait Stager: Send {
 
 pub trait Engine: Send {
     fn describe(&self) -> Description;
+
+    /// Does the work of the next step that needs no frame. If this is not called, the step does it.
+    fn prepare(&mut self) {}
+
+    /// Says that so many of the camera's frames have gone by without a step that stood.
+    fn lose_frames(&mut self, _frames: u64) {}
 
     /// Says that `rows` rows have landed in `slot`. Within a step the slot is the same, and rows rise.
     fn ring(&mut self, slot: usize, rows: usize);

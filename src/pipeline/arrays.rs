@@ -42,6 +42,16 @@ pub fn load_values(key: &str, values: &Values, shape: &[usize]) -> Result<Vec<f3
             ensure!(list.len() == len, "{key} lists {} values, but this rig needs {len}", list.len());
             (list.iter().map(|&value| value as f32).collect(), key.to_owned())
         }
+        Values::Rows(_) => {
+            let (given, list) = values.written().unwrap_or_default();
+            ensure!(
+                same_shape(&given, shape),
+                "{key} is {}, but this rig needs {}",
+                shape_text(&given),
+                shape_text(shape)
+            );
+            (list.iter().map(|&value| value as f32).collect(), key.to_owned())
+        }
         Values::File(path) => {
             let subject = subject(key, path);
             let reader = ImageReader::open(path).about(&subject)?;

@@ -104,10 +104,12 @@ fn stale_part(name: &str, changed: &[&str]) -> Result<PlanPart> {
             let live = KEYS.iter().filter(|key| matches!(key.live, Liveness::Live(_)));
             let live: Vec<_> = live
                 .map(|key| key.name)
-                .filter(|name| !name.starts_with("trip.") && !name.starts_with("optics."))
+                .filter(|name| !["modal.", "trip.", "optics."].iter().any(|table| name.starts_with(table)))
                 .collect();
-            Err(Error::new(format!("{name} cannot change while the loop runs"))
-                .help(format!("the keys that can are {}, and those of [trip] and [optics]", live.join(", "))))
+            Err(Error::new(format!("{name} cannot change while the loop runs")).help(format!(
+                "the keys that can are {}, and those of [modal], [trip] and [optics]",
+                live.join(", ")
+            )))
         }
     }
 }
@@ -136,7 +138,8 @@ fn revised_limits(old: &Limits, config: &Config, changed: &[&str]) -> Result<Lim
 }
 
 impl Plan {
-    /// Reads and checks every array, for frames of this format.
+    /// Reads and checks every array, for frames of this format. A plan that is to drive a mirror also needs
+    /// [`load_modal_law`](Self::load_modal_law).
     pub fn load(config: &Config, format: FrameFormat, supplied: Supplied) -> Result<Self> {
         let geometry = Geometry::load(&config.sensor, format, config.camera.readout, supplied.sites)?;
         let estimator = Estimator::load(&config.sensor, &geometry)?;
@@ -164,22 +167,20 @@ impl Plan {
             read.inspect_err(|error| tracing::warn!("{}, so it is not used", error.message))
                 .unwrap_or_default()
         };
-        plan.measured = Measured {
-            interaction: optional(key::calibration::interaction),
-            modes: optional(key::calibration::modes),
-        };
+        let arrays = Measured::KEYS.map(optional);
+        plan.measured.arrays_mut().into_iter().zip(arrays).for_each(|(place, array)| *place = array);
         Ok(plan)
     }
 
-    /// Reads `calibration.interaction` or `calibration.modes`, if it is set.
+    /// Reads one of the arrays of [`Measured`], if its key is set.
     fn measured_array(&self, key: &Key, config: &Config) -> Result<Option<Arc<[f32]>>> {
-        let (path, rows) = match key.shape {
-            Some(Shape::Interaction) => (&config.calibration.interaction, Some(self.slopes())),
-            _ => (&config.calibration.modes, None),
+        let (rows, columns) = match key.shape {
+            Some(Shape::Interaction) => (Some(self.slopes()), self.actuators()),
+            Some(Shape::SlopesToModes) => (None, self.slopes()),
+            _ => (None, self.actuators()),
         };
-        let read =
-            |path| Measured::read(key, path, &Stamp::of_plan(self, &config.mirror), rows, self.actuators());
-        path.as_deref().map(read).transpose()
+        let read = |path| Measured::read(key, path, &Stamp::of_plan(self, &config.mirror), rows, columns);
+        key.path(config).map(read).transpose()
     }
 
     /// Returns this plan with the keys `changed` read again from `config`. No other file is read again, since
@@ -199,7 +200,7 @@ impl Plan {
         })?;
 
         let (mut plan, array) = (self.clone(), |key| sensor_array(key, config, geometry));
-        for part in stale {
+        for &part in &stale {
             match part {
                 PlanPart::Dark => plan.sensor_mut().dark = array(key::pixels::dark)?,
                 PlanPart::FlatField => plan.sensor_mut().flat_field = array(key::pixels::flat_field)?,
@@ -214,13 +215,14 @@ impl Plan {
                     };
                     *plan.sensor_mut() = plan.sensor().moved_to(moved)?;
                 }
-                PlanPart::Interaction => {
-                    plan.measured.interaction = self.measured_array(key::calibration::interaction, config)?
+                PlanPart::Measured => {
+                    for (key, array) in Measured::KEYS.into_iter().zip(plan.measured.arrays_mut()) {
+                        if changed.contains(&key.name) {
+                            *array = self.measured_array(key, config)?;
+                        }
+                    }
                 }
-                PlanPart::Modes => {
-                    plan.measured.modes = self.measured_array(key::calibration::modes, config)?
-                }
-                PlanPart::Camera | PlanPart::None => {}
+                PlanPart::Modal | PlanPart::Camera | PlanPart::None => {}
                 PlanPart::Law => plan.law = law(config),
                 PlanPart::Limits => {
                     plan.mirror_mut().limits = revised_limits(limits, config, changed)?.into()
@@ -232,6 +234,12 @@ impl Plan {
                     }
                 }
             }
+        }
+        let shapes_law =
+            [PlanPart::Modal, PlanPart::Measured, PlanPart::Law, PlanPart::Limits, PlanPart::Matrix];
+        if stale.iter().any(|part| shapes_law.contains(part)) || changed.contains(&key::r#loop::rate_hz.name)
+        {
+            plan.revise_modal_law(config, |name| changed.contains(&name))?;
         }
         Ok(plan)
     }
@@ -257,8 +265,13 @@ impl Plan {
     /// The shape and the values of the array that a live key has put in force, if the key stands for one.
     /// A limit that is not set has none.
     pub fn array(&self, key: &Key, config: &Config) -> Option<(Vec<usize>, &[f32])> {
+        if let Some((shape, values)) = self.stated_modal.get(key) {
+            return Some((shape.into(), values));
+        }
         let (sensor, limits) = (self.sensor(), &self.mirror().limits);
-        let arrays: [(&Key, Option<&[f32]>); 12] = [
+        let arrays: [(&Key, Option<&[f32]>); 14] = [
+            (key::calibration::commands_to_modes, self.measured.commands_to_modes.as_deref()),
+            (key::calibration::slopes_to_modes, self.measured.slopes_to_modes.as_deref()),
             (key::calibration::interaction, self.measured.interaction.as_deref()),
             (key::calibration::modes, self.measured.modes.as_deref()),
             (key::pixels::dark, Some(&sensor.dark)),
@@ -277,6 +290,7 @@ impl Plan {
             Shape::Frame => vec![sensor.geometry.format.height, sensor.geometry.format.width],
             Shape::Matrix => vec![self.actuators(), self.slopes()],
             Shape::Interaction | Shape::Modes => vec![values.len() / self.actuators(), self.actuators()],
+            Shape::SlopesToModes => vec![values.len() / self.slopes(), self.slopes()],
             Shape::Positions => vec![self.actuators(), 2],
             _ => vec![values.len()],
         };

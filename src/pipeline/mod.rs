@@ -9,6 +9,7 @@ mod load;
 mod map;
 mod matrix;
 mod measured;
+pub mod modal;
 mod moving;
 mod pairs;
 pub mod places;

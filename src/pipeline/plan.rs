@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use strehl_hw::PixelType;
 
+use super::modal::{ModalLaw, StatedArrays};
 use super::{Estimator, Geometry, Limits, Matrix, Measured};
 use crate::config::Precision;
 
@@ -19,6 +20,9 @@ pub struct Plan {
     pub sensors: Arc<[SensorPlan]>,
     pub matrix: Arc<Matrix>,
     pub law: Law,
+    /// The modal law, if there is one. The integrator of `law` keeps whatever its modes leave.
+    pub modal: Option<Arc<ModalLaw>>,
+    pub stated_modal: StatedArrays,
     /// The mirrors, in the order of the matrix's rows.
     pub mirrors: Arc<[MirrorPlan]>,
     pub measured: Measured,
@@ -97,6 +101,8 @@ impl Plan {
             sensors: [sensor].into(),
             matrix,
             law,
+            modal: None,
+            stated_modal: StatedArrays::default(),
             mirrors: [mirror].into(),
             measured: Measured::default(),
         }
@@ -166,6 +172,19 @@ impl Plan {
         }
         for weighting in self.sensors.iter().filter_map(|sensor| sensor.estimator.weighting()) {
             hash.update(bytemuck::cast_slice(&weighting.weights));
+        }
+        if let Some(modal) = &self.modal {
+            hash.update(bytemuck::cast_slice(modal.newest.values()));
+            for filter in &modal.filters {
+                hash.update(bytemuck::cast_slice(&[
+                    filter.gain,
+                    filter.leak,
+                    filter.limit,
+                    filter.pseudo_open_loop,
+                ]));
+                hash.update(bytemuck::cast_slice(&filter.taps));
+                filter.sections.iter().for_each(|section| hash.update(bytemuck::cast_slice(&section.row())));
+            }
         }
         format!("{:x}", hash.finalize())
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ringbuf::traits::{Consumer, Observer, Producer, Split};
 use ringbuf::{HeapCons, HeapProd, HeapRb};
 
-use super::{Disturbance, Mode, Refusal, Supervision, Switch, Tap, Trip};
+use super::{Disturbance, Mode, Refusal, StageLink, Supervision, Switch, Tap, Trip};
 use crate::engine::Staged;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::Plan;
@@ -47,6 +47,8 @@ pub enum Order {
     Change(Change),
     /// Puts a tap into one of the loop's sockets or, with `None`, empties that socket.
     Tap(usize, Option<Tap>),
+    /// Attaches a stage in place of any other or, with `None`, detaches it.
+    Stage(Option<Box<StageLink>>),
 }
 
 /// The moment at which an order took effect, which is just before the turn `tick` and the frame `frame`.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ringbuf::traits::{Consumer, Producer, Split};
 use ringbuf::{HeapCons, HeapProd, HeapRb};
-use strehl_hw::{Arrival, Camera, DeviceError, Frame, Progress, clock};
+use strehl_hw::{Arrival, Camera, DeviceError, Frame, FrameRing, Progress, clock};
 
 use super::change::{OrderReceiver, order_channel};
 use super::servo::Turn;
@@ -75,6 +75,7 @@ enum Step {
     Prepare,
     TakeFrame,
     Sense(Frame),
+    AskStage(Frame),
     Send,
     Settle,
     Finish,
@@ -89,6 +90,7 @@ pub struct LoopState {
     watches: Watches,
     servo: Servo,
     camera: Box<dyn Camera>,
+    ring: FrameRing,
     trips: TripMonitor,
     options: ThreadOptions,
     orders: OrderReceiver,
@@ -162,10 +164,17 @@ impl LoopState {
             },
             Step::Sense(frame) => {
                 self.sense(frame)?;
+                if self.servo.asks_before_send(&self.turn) { Step::AskStage(frame) } else { Step::Send }
+            }
+            Step::AskStage(frame) => {
+                self.await_engine(StepPart::Command)?;
+                let (pixels, camera) = (self.ring.view(frame.slot), &mut *self.camera);
+                self.servo.ask_before_send(&mut self.turn, pixels, || is_intact(camera, Some(frame)));
                 Step::Send
             }
             Step::Send => {
                 self.await_engine(StepPart::Command)?;
+                self.await_stage()?;
                 self.servo.send(&mut self.turn, || is_intact(&mut *self.camera, self.frame));
                 Step::Settle
             }
@@ -205,6 +214,7 @@ impl LoopState {
             worked_ns: 0,
             turn: Turn::new(Tick::default(), Wait::at_most(Duration::ZERO)),
             servo,
+            ring: camera.ring().clone(),
             camera,
             options,
             orders,
@@ -313,6 +323,9 @@ impl LoopState {
                     self.device_error = None;
                     self.frame = Some(frame);
                     self.turn = self.servo.turn_for(frame, Wait::at_most(self.patience()));
+                    self.turn.tick.skipped =
+                        if self.is_following { frame.id.saturating_sub(self.next.frame) } else { 0 };
+                    self.servo.lose_frames(self.turn.tick.skipped);
                     return Continue(Some(frame));
                 }
                 Ok(Arrival::Ended) => return Break(None),
@@ -345,12 +358,21 @@ impl LoopState {
         }
     }
 
+    /// A stage has no watch, so the loop lets go of the lead between two looks at it.
+    fn await_stage(&mut self) -> Flow {
+        if self.servo.must_wait_for_stage() { Break(Some(Awaited::default())) } else { Continue(()) }
+    }
+
     /// Gives the engine its verdict, and counts the frame.
     fn settle(&mut self) {
         self.servo.settle(&mut self.turn);
+        if let Some(frame) = self.frame {
+            let (pixels, camera) = (self.ring.view(frame.slot), &mut *self.camera);
+            self.servo.ask_after_send(&self.turn, pixels, || is_intact(camera, Some(frame)));
+        }
         let tick = &mut self.turn.tick;
         tick.times.ready_ns = self.ready_ns;
-        tick.skipped = if self.is_following { tick.frame.saturating_sub(self.next.frame) } else { 0 };
+
         if self.frames_taken == 0 {
             self.origin_ns = tick.times.noticed_ns;
         }
@@ -392,8 +414,7 @@ impl LoopState {
         self.owes_step = tick.fate == Fate::Torn && self.servo.is_ramping_to_safe();
 
         for tap in self.options.taps.iter_mut().flatten() {
-            let ring = self.camera.ring().clone();
-            let pixels = ring.view(self.frame.map_or(0, |frame| frame.slot));
+            let pixels = self.ring.view(self.frame.map_or(0, |frame| frame.slot));
             tap.after(tick, &self.servo, pixels, || is_intact(&mut *self.camera, self.frame));
         }
         if self.ticks.try_push(*tick).is_err() {
@@ -414,6 +435,7 @@ impl LoopState {
                     }
                     self.next.changes += 1;
                 }
+                Order::Stage(link) => self.servo.swap_stage(link),
                 Order::Tap(socket, tap) => {
                     if let Some(tap) = tap {
                         tap.begin_after(self.next.changes);

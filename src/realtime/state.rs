@@ -1,7 +1,8 @@
 //! All that a servo carries from one frame to the next.
 
 use super::{Mode, Trip};
-use crate::engine::{LawInputs, LawState};
+use crate::engine::{LawInputs, LawState, ModalState};
+use crate::pipeline::Plan;
 
 /// The part of the state that the host owns. The engine owns the rest, which is the law's state.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,5 +60,15 @@ impl ServoState {
 impl Checkpoint {
     pub fn at(shape: &[f32]) -> Self {
         Self { law: LawState::at(shape), servo: ServoState::at(shape) }
+    }
+
+    /// A checkpoint that has room for the state of any modal law that `plan` can be given.
+    pub fn with_room(plan: &Plan) -> Self {
+        let mut checkpoint = Self::at(&plan.mirror().limits.flat);
+        checkpoint.law.modal = ModalState::with_room(plan.most_modes());
+        // The pages that the present law needs are touched now, so that the loop takes no page fault for them.
+        let modes = plan.modal.as_ref().map_or(0, |law| law.basis.count);
+        checkpoint.law.modal.memory.resize(ModalState::ROWS * modes, 1.0);
+        checkpoint
     }
 }

@@ -46,6 +46,8 @@ pub struct Record {
     pub flux: Vec<f32>,
     /// The mirror's shape after the turn.
     pub sent: Vec<f32>,
+    /// The stage's answer, if the tick says that one was used. Only a [`whole_tap`] takes it.
+    pub answer: Vec<f32>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +68,7 @@ impl Sampling {
         let pixels = if pixels { plan.sensor().geometry.format.bytes() } else { 0 };
         size_of::<Record>()
             + pixels
-            + 4 * (plan.slopes() + plan.sensor().geometry.site_count() + plan.actuators())
+            + 4 * (plan.slopes() + plan.sensor().geometry.site_count() + 2 * plan.actuators())
     }
 }
 
@@ -95,7 +97,17 @@ pub struct TapReader {
     dropped_last: Arc<OnceLock<Dropped>>,
 }
 
+/// Makes a tap that leaves out the modal law's state and a stage's answers.
 pub fn tap(plan: &Plan, sampling: Sampling) -> Result<(Tap, TapReader)> {
+    make_tap(plan, sampling, false)
+}
+
+/// Makes a tap that takes all that is needed to compute a turn again.
+pub fn whole_tap(plan: &Plan, sampling: Sampling) -> Result<(Tap, TapReader)> {
+    make_tap(plan, sampling, true)
+}
+
+fn make_tap(plan: &Plan, sampling: Sampling, is_whole: bool) -> Result<(Tap, TapReader)> {
     let Sampling { records, pixels, .. } = sampling;
     drop(
         reserve::<u8>(records.saturating_mul(Sampling::record_bytes(plan, pixels)))
@@ -114,10 +126,12 @@ pub fn tap(plan: &Plan, sampling: Sampling) -> Result<(Tap, TapReader)> {
         slopes: vec![1.0; plan.slopes()],
         flux: vec![1.0; plan.sensor().geometry.site_count()],
         sent: vec![1.0; plan.actuators()],
+        answer: vec![1.0; if is_whole { plan.actuators() } else { 0 }],
     };
     free_in.push_iter((0..records).map(|_| Box::new(record())));
-    let state = Checkpoint::at(&plan.mirror().limits.flat);
-    states_in.push_iter((0..states).map(|_| Box::new(state.clone())));
+    let state =
+        || if is_whole { Checkpoint::with_room(plan) } else { Checkpoint::at(&plan.mirror().limits.flat) };
+    states_in.push_iter((0..states).map(|_| Box::new(state())));
     let dropped_last = Arc::new(OnceLock::new());
     let reader = TapReader {
         free: free_in,
@@ -195,6 +209,9 @@ impl Tap {
             record.flux.fill(0.0);
         }
         record.sent.copy_from_slice(servo.sent());
+        if tick.is_staged && !record.answer.is_empty() {
+            record.answer.copy_from_slice(servo.stage_answer());
+        }
         record.tick = *tick;
         record.dropped = self.dropped.take();
         record.before = self.state.take();

@@ -141,6 +141,8 @@ pub struct Tick {
     pub disturbed: bool,
     /// Whether the mirror took a command.
     pub sent: bool,
+    /// Whether a stage's answer took the place of the engine's command.
+    pub is_staged: bool,
     /// How many changes had been applied before the turn.
     pub changes: u64,
     /// How often the lead has passed to the other thread since the last turn.

@@ -204,6 +204,7 @@ mod tests {
                 slopes: vec![frame as f32],
                 flux: vec![],
                 sent: vec![0.0],
+                answer: vec![],
             });
             Ok(())
         })?;

@@ -21,6 +21,7 @@ mod served;
 mod session;
 mod simulated;
 mod stability;
+mod stage;
 mod status;
 mod stepper;
 
@@ -31,14 +32,15 @@ pub use drivers::Drivers;
 pub use edit::join_rows;
 pub use handle::{LoopHandle, Resuming};
 pub use mode_mix::ModeMix;
-pub use planning::{movie, nominal_format, plan_for, seeded_plan};
+pub use planning::{add_modal_law, movie, nominal_format, plan_for, seeded_plan};
 pub use request::{Answer, Request};
 pub use running::{Loop, LoopLink, LoopOptions};
 pub use saving::Saved;
 pub use served::{Served, ServedOptions, Service};
 pub use session::{Session, SessionOptions, Summary};
-use stability::Stability;
-pub use status::{InForce, Status, Strehl};
+use stability::{Stability, require_time_for_modal_law};
+pub use stage::{Stage, StageOptions, StagePort, StageStatus, StageTicket};
+pub use status::{InForce, ModalStatus, Status, Strehl};
 
 #[cfg(test)]
 mod tests;

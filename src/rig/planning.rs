@@ -7,7 +7,7 @@ use super::simulated::{self, PokeProgress, sites_of};
 use crate::config::{CameraDriver, Config, Values, key};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, reserve};
-use crate::pipeline::{Plan, Sites, Supplied};
+use crate::pipeline::{Measured, Plan, Sites, Supplied};
 use crate::telemetry::Cube;
 
 const SEEDED_FRAMES: usize = 64;
@@ -73,7 +73,17 @@ pub fn plan_for(config: &Config, format: FrameFormat, paced: bool, progress: Pok
         plan.set_pixel(format.pixel);
     }
     plan.report_rounding();
+    add_modal_law(config, &mut plan)?;
     Ok(plan)
+}
+
+/// Gives a plan the modal law that the rig asks for. A seeded matrix has no modes, so it gets some that stand in.
+pub fn add_modal_law(config: &Config, plan: &mut Plan) -> Result<()> {
+    if config.modal.is_on() && config.control.matrix.is_none() && plan.measured.modes.is_none() {
+        let count = config.modal.count.unwrap_or(usize::MAX).min(plan.most_modes());
+        plan.measured = Measured::seeded(count, plan, config.sim.seed)?;
+    }
+    plan.load_modal_law(config)
 }
 
 /// Reads `camera.file` into memory, or else makes seeded frames.

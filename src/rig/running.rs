@@ -9,8 +9,8 @@ use std::time::Duration;
 use strehl_sim::Light;
 
 use super::{
-    Answer, Capture, Drivers, InForce, LoopHandle, OpenRig, Pace, Request, Session, SessionOptions, Status,
-    Wanted,
+    Answer, Capture, Drivers, InForce, LoopHandle, OpenRig, Pace, Request, Session, SessionOptions,
+    StageOptions, StageTicket, Status, Wanted,
 };
 use crate::config::Rig;
 use crate::error::{About, Error, ErrorKind, Result};
@@ -25,6 +25,7 @@ pub trait LoopLink: Send + Sync {
     fn status(&self) -> Result<Status>;
     fn capture(&self, wanted: Wanted) -> Result<Capture>;
     fn in_force(&self) -> Result<InForce>;
+    fn attach(&self, options: &StageOptions) -> Result<StageTicket>;
     /// Switches a simulated bench's light, and returns the light that it had.
     fn set_light(&self, light: Light) -> Result<Light>;
     /// Asks the loop to park its mirror and end.
@@ -51,6 +52,10 @@ impl LoopLink for LoopHandle {
             plan: setup.plan.clone(),
             disturbed: self.is_playing_for_ever(),
         })
+    }
+
+    fn attach(&self, options: &StageOptions) -> Result<StageTicket> {
+        self.attach_stage(options)
     }
 
     fn set_light(&self, light: Light) -> Result<Light> {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use strehl_hw::Device;
 use strehl_sim::Fault;
 
-use super::{LoopHandle, OpenRig, Stability, Status, drill, publish};
+use super::{LoopHandle, OpenRig, Stability, Status, drill, publish, require_time_for_modal_law};
 use crate::config::Rig;
 use crate::engine::gpu::Access;
 use crate::engine::{self, Description};
@@ -84,6 +84,12 @@ impl Session {
         );
         if let Some(warning) = Stability::of(&config, paced).warning(config.control.gain) {
             tracing::warn!("{warning}");
+        }
+        if let Some(warning) = plan.modal.as_ref().and_then(|law| law.warning()) {
+            tracing::warn!("{warning}");
+        }
+        if paced {
+            require_time_for_modal_law(&config, &plan)?;
         }
         let guard = Guard::new(mirror, plan.mirror().limits.clone(), config.r#loop.period())?;
         let access = if paced { Access::Sole } else { Access::Shared };

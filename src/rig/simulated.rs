@@ -4,17 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use strehl_hw::{Arrival, Camera, Delivery, SteppedCamera};
+use strehl_linalg::{Dense, product};
 use strehl_sim::{Bench, Design, Light, Movie, Panel, Sensor, Spots, Timing};
 
-use crate::calibrate::{FlatField, Probe, Reach, Reference, Viewer, transposed, truncated_inverse};
+use crate::calibrate::{FlatField, Modal, Probe, Reach, Reference, Viewer, transposed, truncated_inverse};
 use crate::config::Config;
 use crate::engine::{Wait, cpu};
 use crate::error::{About, Error, Result, ensure};
-use crate::pipeline::{Matrix, Plan, Sites};
+use crate::pipeline::{Matrix, Places, Plan, Sites};
 use crate::realtime::{Change, Guard, Servo, Switch};
 
 /// How many frames are averaged for a dark or a flat field.
 const AVERAGED: usize = 32;
+/// Sorting more modes than this would slow the start, so it is done only for a rig that uses them.
+const FEW_MODES: usize = 500;
 
 /// A function that is told how many actuators have been poked, and of how many.
 pub type PokeProgress<'a> = &'a mut dyn FnMut(u64, u64);
@@ -57,8 +60,14 @@ fn reach(design: &Design, plan: &Plan) -> Result<Option<Reach>> {
 /// push-pull pokes through the guard.
 pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: PokeProgress) -> Result<()> {
     // A lamp without noise needs no averaging, and it shows nothing of the air or of the delay.
-    let design =
-        Design { lamp_noise: false, turbulence: false, delay_frames: 1.0, ..faultless(config, paced) };
+    let design = Design {
+        lamp_noise: false,
+        turbulence: false,
+        delay_frames: 1.0,
+        mirror_rise_us: 0.0,
+        mirror_resonance_hz: None,
+        ..faultless(config, paced)
+    };
     let (mut camera, mut guard, panel) = twin(&design, config, plan)?;
     let mut probe = Probe::new(Viewer::new(&mut camera), &mut guard, plan.mirror().limits.clone(), 1);
     let mut mean_under = |light| {
@@ -87,15 +96,33 @@ pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: PokePr
         };
         let (poke, reach) = (config.calibration.poke as f32, reach(&design, plan)?);
         let responses = probe.responses(plan, poke, reach.as_ref(), &mut count)?;
-        let (inverse, modes) = truncated_inverse(&responses, plan.slopes(), config.calibration.cutoff)?;
+        let modal = truncated_inverse(&responses, plan.slopes(), config.calibration.cutoff)?;
+        let (inverse, modes) = (modal.plain_control(), modal.modes.rows());
         plan.matrix = Arc::new(
             Matrix::new(inverse, plan.slopes(), config.control.precision).about("the measured matrix")?,
         );
         if plan.measured.interaction.is_none() {
             plan.measured.interaction = Some(transposed(&responses, plan.slopes())?.into());
         }
+        if plan.measured.modes.is_none()
+            && (modes <= FEW_MODES || config.modal.is_on() || config.record.modes)
+        {
+            keep_modes(plan, modal, &responses)?;
+        }
         tracing::info!("calibrated with push-pull pokes: {modes} of {actuators} modes kept");
     }
+    Ok(())
+}
+
+/// Gives a plan the modes that `calibrate invert` would have kept. `responses` is `[actuators, slopes]`.
+fn keep_modes(plan: &mut Plan, mut modal: Modal, responses: &[f32]) -> Result<()> {
+    if let Some(positions) = &plan.mirror().limits.positions {
+        modal = modal.sorted_by_turbulence(&Places::given(positions))?;
+    }
+    let sensed = product(modal.projector.view(), Dense::widen(responses, plan.slopes()).t());
+    plan.measured.modes = Some(modal.modes.narrow().into());
+    plan.measured.commands_to_modes = Some(sensed.narrow().into());
+    plan.measured.slopes_to_modes = Some(modal.projector.narrow().into());
     Ok(())
 }
 

@@ -3,6 +3,9 @@
 
 use crate::calibrate::critical_gain;
 use crate::config::Config;
+use crate::engine::cpu::modal_work_time;
+use crate::error::{Result, ensure};
+use crate::pipeline::Plan;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stability {
@@ -30,4 +33,22 @@ impl Stability {
             format!("control.gain is {gain}: with a delay of {delay:.1} frames, a loop oscillates above {limit:.2}")
         })
     }
+}
+
+/// Refuses a modal law whose work between two frames would leave this machine no time for the frames themselves.
+pub fn require_time_for_modal_law(config: &Config, plan: &Plan) -> Result<()> {
+    const MOST_OF_PERIOD: f64 = 0.8;
+    let Some(law) = &plan.modal else { return Ok(()) };
+    let [work_us, period_us] =
+        [modal_work_time(plan), config.r#loop.period()].map(|time| 1e6 * time.as_secs_f64());
+    ensure!(
+        kind = Refused,
+        work_us <= MOST_OF_PERIOD * period_us,
+        "the modal law's {} modes take {work_us:.0} µs after each send on this machine, and the period is {period_us:.0} µs",
+        law.basis.count;
+        "it may take {:.0}% of that: lower loop.rate_hz, or modal.count to under {:.0}",
+        100.0 * MOST_OF_PERIOD,
+        (law.basis.count as f64 * MOST_OF_PERIOD * period_us / work_us).ceil()
+    );
+    Ok(())
 }

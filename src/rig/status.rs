@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strehl_sim::Score;
 
-use super::Resuming;
+use super::{Resuming, StageStatus};
 use crate::config::Config;
 use crate::pipeline::Plan;
+use crate::pipeline::modal::ModalLaw;
 use crate::realtime::{Mode, Trip};
 use crate::telemetry::estimate::Estimate;
 use crate::telemetry::{Counts, Percentiles, RecordingStatus};
@@ -58,6 +59,12 @@ pub struct Status {
     pub gain_limit: f64,
     /// The `control.leak` in force.
     pub leak: f64,
+    /// The modal law, if one is in force.
+    #[serde(default)]
+    pub modal: Option<ModalStatus>,
+    /// The stage that is attached, or else the last one.
+    #[serde(default)]
+    pub stage: Option<StageStatus>,
     /// The `pixels.threshold` in force.
     pub threshold: f64,
     /// The camera's exposure time, if its driver can tell.
@@ -89,6 +96,41 @@ pub struct Status {
     /// What the camera's driver counts, such as lost packets.
     #[serde(default)]
     pub camera_counts: BTreeMap<String, u64>,
+}
+
+/// A modal law, in brief.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ModalStatus {
+    /// How many modes it controls.
+    pub modes: usize,
+    /// How many of them have more than an integrator.
+    pub filtered_modes: usize,
+}
+
+impl ModalStatus {
+    pub(super) fn of(law: &ModalLaw) -> Self {
+        Self {
+            modes: law.basis.count,
+            filtered_modes: law.filters.iter().filter(|filter| filter.has_memory()).count(),
+        }
+    }
+}
+
+impl Status {
+    /// What makes the loop's commands, in words.
+    pub(crate) fn law(&self) -> String {
+        let built_in = self.modal.map_or("integrator".into(), |ModalStatus { modes, filtered_modes }| {
+            format!("modal, with filters on {filtered_modes} of {modes} modes")
+        });
+        let Some(stage) = &self.stage else { return built_in };
+        let (name, missed) = (&stage.name, stage.late + stage.not_finite);
+        match stage.attached {
+            true => format!("stage {name} ({} answers, {missed} missed), over {built_in}", stage.answered),
+            false if stage.failed => format!("{built_in}; stage {name} was detached after {missed} misses"),
+            false => built_in,
+        }
+    }
 }
 
 /// Strehl ratios and wavefront errors, from a simulator's true wavefront.

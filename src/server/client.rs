@@ -14,7 +14,9 @@ use super::{messages, packet};
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::{ImageWriter, Sample};
 use crate::realtime::runtime_folder;
-use crate::rig::{Answer, Capture, InForce, Loop, LoopLink, Request, Status, Wanted, join_rows};
+use crate::rig::{
+    Answer, Capture, InForce, Loop, LoopLink, Request, StageOptions, StageTicket, Status, Wanted, join_rows,
+};
 
 /// How long to wait for the loop. It is long because a large matrix takes a while to read and upload.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -54,6 +56,10 @@ impl LoopLink for Client {
 
     fn in_force(&self) -> Result<InForce> {
         super::setup::decode(&self.fetch("setup", Some(json!({})), Some(TIMEOUT))?)
+    }
+
+    fn attach(&self, options: &StageOptions) -> Result<StageTicket> {
+        Ok(serde_json::from_value(self.fetch_json("stage", Some(serde_json::to_value(options)?))?)?)
     }
 
     fn set_light(&self, light: Light) -> Result<Light> {

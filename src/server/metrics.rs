@@ -104,6 +104,20 @@ pub fn text(handle: &LoopHandle) -> String {
     );
     metrics.gauge("latency_max_seconds", "The longest latency of the run.", status.latency_us.max / 1e6);
 
+    let modal_modes = status.modal.map_or(0, |modal| modal.modes);
+    metrics.gauge("modal_modes", "How many modes the modal law controls.", modal_modes as f64);
+    if let Some(stage) = &status.stage {
+        metrics.gauge("stage_attached", "1 while a stage is attached.", flag(stage.attached));
+        let fates = [("answered", stage.answered), ("late", stage.late), ("not_finite", stage.not_finite)];
+        let fates = fates.map(|(fate, count)| (labels([("fate", fate)]), count as f64));
+        metrics.family(
+            "counter",
+            "stage_frames_total",
+            "The frames that the stage was asked for, by their fate.",
+            fates,
+        );
+    }
+
     metrics.gauge("residual_rms", "The rms of the last frame's slopes.", status.residual.map(f64::from));
     metrics.gauge("flux", "The mean flux of the last frame's sites.", status.flux.map(f64::from));
     metrics.gauge("dark_sites", "The sites without light in the last frame.", f64::from(status.dark_sites));

@@ -32,7 +32,7 @@ elements!(u8 = "|u1", u16 = "<u2", i16 = "<i2", u32 = "<u4", u64 = "<u8", f32 = 
 pub struct ArrayEntry {
     pub name: String,
     r#type: String,
-    shape: Vec<usize>,
+    pub shape: Vec<usize>,
     /// The offset of the array in bytes, counted from the end of the line of JSON.
     offset: usize,
 }

@@ -79,6 +79,7 @@ pub fn router(handle: Arc<LoopHandle>, policy: Policy, console: Router<Arc<LoopH
         )
         .route("/v1/snapshot", slow_post(&queue, Arc::new(snapshot)))
         .route("/v1/setup", slow_post(&queue, Arc::new(setup)))
+        .route("/v1/stage", slow_post(&queue, Arc::new(stage)))
         // Captures wait only for each other.
         .route("/v1/capture", slow_post(&Queue::default(), Arc::new(capture)))
         .route("/v1/stop", post(stop))
@@ -163,6 +164,10 @@ fn snapshot(handle: &Arc<LoopHandle>, body: &[u8], _: &dyn Fn() -> bool) -> Resu
         }
     }
     Ok(Json(answer).into_response())
+}
+
+fn stage(handle: &Arc<LoopHandle>, body: &[u8], _: &dyn Fn() -> bool) -> Result<Response> {
+    Ok(Json(handle.attach(&parse(body)?)?).into_response())
 }
 
 fn light(handle: &Arc<LoopHandle>, body: &[u8], _: &dyn Fn() -> bool) -> Result<Response> {

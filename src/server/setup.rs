@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use strehl_hw::FrameFormat;
 
 use super::packet::{ArrayEntry, Packet};
-use crate::config::{Config, Key, SensorKind, Values, key};
+use crate::config::{Config, KEYS, Key, SensorKind, Values, key};
 use crate::error::{About, Error, Result};
 use crate::pipeline::{Matrix, Plan, Sites, Stamp, Supplied};
 use crate::rig::InForce;
@@ -62,7 +62,9 @@ pub fn encode(Setup { config, plan, .. }: &Setup, disturbed: bool) -> Result<Vec
     let mut packet = Packet::default();
     packet.add("matrix", &[header.actuators, header.slopes], plan.matrix.values());
     packet.add_table("sites", sensor.geometry.table());
-    for (key, (shape, values)) in ARRAYS.into_iter().filter_map(|key| Some((key, plan.array(key, &config)?)))
+    let modal_keys = KEYS.iter().copied().filter(|key| key.is_modal());
+    for (key, (shape, values)) in
+        ARRAYS.into_iter().chain(modal_keys).filter_map(|key| Some((key, plan.array(key, &config)?)))
     {
         packet.add(key.name, &shape, values);
     }
@@ -128,5 +130,10 @@ pub fn decode(packet: &[u8]) -> Result<InForce> {
     plan.matrix = Matrix::new(reals("matrix").ok_or_else(damaged)?, slopes, config.control.precision)?.into();
     std::sync::Arc::make_mut(&mut plan.sensor_mut().geometry).identity = geometry;
     std::sync::Arc::make_mut(&mut plan.mirror_mut().limits).positions = positions;
+    for entry in &arrays {
+        if let Some(key) = Key::named(&entry.name).filter(|key| key.is_modal()) {
+            plan.stated_modal.insert(key, entry.shape.clone(), reals(key.name).ok_or_else(damaged)?);
+        }
+    }
     Ok(InForce { config, plan, disturbed })
 }

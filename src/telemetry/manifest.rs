@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strehl_hw::FrameFormat;
 
-use crate::engine::Description;
+use crate::engine::{Description, ModalProgress};
 use crate::realtime::{Dropped, Mode, Trip};
 
 pub const FORMAT: &str = "strehl-recording";
 pub const VERSION: u32 = 1;
+pub const MODAL_STATE_VERSION: u32 = 1;
 pub const MANIFEST: &str = "manifest.json";
 pub const RIG: &str = "rig.toml";
 pub const EVENTS: &str = "events.jsonl";
@@ -46,6 +47,9 @@ pub struct Manifest {
     pub actuators: usize,
     /// Whether the segments have `frames.fits`.
     pub pixels: bool,
+    /// How many modes the segments' `modes.fits` have, if they have that file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modes: Option<usize>,
     /// Whether the recording was ended properly. This is false while it is being written, and stays false if
     /// it was cut short.
     pub complete: bool,
@@ -72,6 +76,19 @@ pub struct Segment {
     pub rows: Option<u64>,
     /// The controller's state before the segment's first turn. The state's arrays are in `state.fits`.
     pub state: StateScalars,
+    /// The modal law's state at the same moment. Without one, no such law was running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modal: Option<ModalScalars>,
+}
+
+/// What a [`ModalState`](crate::engine::ModalState) has besides its memory, which is in `modal-state.fits`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ModalScalars {
+    pub version: u32,
+    /// With no modes, there is no file.
+    pub modes: usize,
+    #[serde(flatten)]
+    pub progress: ModalProgress,
 }
 
 /// The fields of a [`ServoState`](crate::realtime::ServoState) that are not arrays.

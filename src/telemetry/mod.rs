@@ -8,6 +8,7 @@ pub mod estimate;
 mod event;
 mod journal;
 pub mod manifest;
+mod mode_meter;
 mod rate;
 mod reader;
 mod recorder;

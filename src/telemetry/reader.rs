@@ -1,5 +1,6 @@
 //! Opens a recording, and streams its segments.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -7,11 +8,12 @@ use std::path::{Path, PathBuf};
 use super::event::Event;
 use super::journal::JOURNAL;
 use super::manifest::{
-    ARRAYS, EVENTS, FORMAT, MANIFEST, Manifest, RIG, StateScalars, VERSION, segment_file, segment_folder,
+    ARRAYS, EVENTS, FORMAT, MANIFEST, MODAL_STATE_VERSION, Manifest, ModalScalars, RIG, StateScalars,
+    VERSION, segment_file, segment_folder,
 };
 use super::row::Row;
 use crate::config::{Config, Origin, Rig, checksum, path_text};
-use crate::engine::{LawInputs, LawState};
+use crate::engine::{LawInputs, LawState, ModalState};
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::{ImageReader, read_versioned, shape_text};
 use crate::pipeline::Geometry;
@@ -44,6 +46,25 @@ pub struct Turns {
     next_tick: u64,
     /// The number of turns that have not been read yet.
     pub left: u64,
+}
+
+/// The answers of a stage in one segment, in order.
+pub struct Answers {
+    /// The segment's rows that have an answer.
+    rows: VecDeque<u64>,
+    file: SegmentFile,
+    answer: Vec<f32>,
+}
+
+impl Answers {
+    /// The answer that a row used, if it used one. Every row must be asked for, in order.
+    pub fn of_row(&mut self, row: u64) -> Result<Option<&[f32]>> {
+        if self.rows.pop_front_if(|next| *next == row).is_none() {
+            return Ok(None);
+        }
+        self.file.reader.read(&mut self.answer, |value| value as f32).about(self.file.name.display())?;
+        Ok(Some(&self.answer))
+    }
 }
 
 impl RecordingReader {
@@ -152,6 +173,7 @@ impl RecordingReader {
 
     /// Opens one of a segment's files. Its shape after the first axis must be `item`.
     fn stream(&self, segment: usize, name: &str, item: &[usize]) -> Result<SegmentFile> {
+        let has_row_per_turn = !["state", "modal-state", "answers", "answered"].contains(&name);
         let name = self.folder.join(segment_file(segment, name));
         let reader = ImageReader::open(&name).about(name.display())?;
         let (shape, rows) = (reader.shape(), self.manifest.segments[segment].rows);
@@ -163,7 +185,7 @@ impl RecordingReader {
             shape_text(item)
         );
         ensure!(
-            name.ends_with("state.fits") || rows.is_none_or(|rows| rows == shape[0] as u64),
+            !has_row_per_turn || rows.is_none_or(|rows| rows == shape[0] as u64),
             "{} has {} rows, and the manifest says {}",
             name.display(),
             shape[0],
@@ -239,7 +261,54 @@ impl RecordingReader {
         let StateScalars { mode, trip, cursor, entering, ramps_due } = self.manifest.segments[segment].state;
         let inputs = LawInputs { base, closed: false };
         let servo = ServoState { inputs, flat, disturbance, cursor, mode, trip, entering, ramps_due };
-        Ok(Checkpoint { law: LawState { integrator, sent }, servo })
+        Ok(Checkpoint { law: LawState { integrator, sent, modal: self.modal_state(segment)? }, servo })
+    }
+
+    fn modal_state(&self, segment: usize) -> Result<ModalState> {
+        let mut state = ModalState::default();
+        let Some(ModalScalars { version, modes, progress }) = self.manifest.segments[segment].modal else {
+            state.interrupt();
+            return Ok(state);
+        };
+        ensure!(
+            version == MODAL_STATE_VERSION,
+            "the modal law's state has version {version}, and this strehl reads version {MODAL_STATE_VERSION}";
+            "use a newer strehl"
+        );
+        state.progress = progress;
+        if modes > 0 {
+            let SegmentFile { name, reader } = self.stream(segment, "modal-state", &[modes])?;
+            ensure!(
+                reader.shape()[0] == ModalState::ROWS,
+                "{} does not have {} rows",
+                name.display(),
+                ModalState::ROWS
+            );
+            state.memory = reader.read_all(|value| value as f32).about(name.display())?;
+        }
+        ensure!(
+            kind = Damaged,
+            state.is_possible(),
+            "{} is damaged: no modal law has such a state",
+            self.folder.join(MANIFEST).display()
+        );
+        Ok(state)
+    }
+
+    /// Opens the answers that a stage gave in a segment. Returns `None` if there are none.
+    pub fn answers(&self, segment: usize) -> Result<Option<Answers>> {
+        let open = |name: &str, length: usize| {
+            let is_there = self.folder.join(segment_file(segment, name)).exists();
+            match is_there.then(|| self.stream(segment, name, &[length])) {
+                Some(Err(error)) if error.message.ends_with(ImageReader::EMPTY) => Ok(None),
+                file => file.transpose(),
+            }
+        };
+        let Some((rows, file)) = open("answered", 1)?.zip(open("answers", self.manifest.actuators)?) else {
+            return Ok(None);
+        };
+        let rows = rows.reader.read_all(|value| value as u64).about(rows.name.display())?.into();
+        Ok(Some(Answers { rows, file, answer: vec![0.0; self.manifest.actuators] }))
     }
 }
 

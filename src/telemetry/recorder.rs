@@ -11,13 +11,14 @@ use serde::{Deserialize, Serialize, Serializer};
 use strehl_hw::clock;
 
 use super::manifest::ARRAYS;
+use super::mode_meter::ModeMeter;
 use super::writer::Writer;
 use super::{Notice, Provenance, Setup};
 use crate::config::Config;
 use crate::error::{About, Result};
 use crate::formats::{make_folder, refuse_used_folder};
 use crate::lock::lock;
-use crate::realtime::{Record, Sampling, Tap, TapReader, tap};
+use crate::realtime::{Record, Sampling, Tap, TapReader, whole_tap};
 
 /// The status of a loop's recording.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +65,7 @@ impl Recorder {
     ) -> Result<(Self, Tap)> {
         Self::check_folder(folder)?;
         let (config, rate_hz) = (&setup.config.record, setup.config.r#loop.rate_hz);
+        ModeMeter::of(&setup)?;
         let window = config.last_seconds.map(|seconds| (seconds * rate_hz).ceil() as usize);
         // With `record.last_seconds`, only a window of the latest turns is kept. The window can begin only at
         // a turn that carries the controller's state.
@@ -71,8 +73,10 @@ impl Recorder {
         let spare =
             ((config.buffer_mb << 20) / Sampling::record_bytes(&setup.plan, config.pixels)).clamp(2, 4096);
         let records = spare + window.map_or(0, |window| window + state_every as usize);
-        let (tap, reader) =
-            tap(&setup.plan, Sampling { pixels: config.pixels, every: 1, state_every, records, patient })?;
+        let (tap, reader) = whole_tap(
+            &setup.plan,
+            Sampling { pixels: config.pixels, every: 1, state_every, records, patient },
+        )?;
 
         // Creating these claims the folder now, although a window is written only later.
         make_folder(folder)?;

@@ -10,6 +10,7 @@ use strehl_hw::FrameFormat;
 use super::{RecordingReader, Row};
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::check_room;
+use crate::pipeline::MAX_ACTUATORS;
 use crate::realtime::{Fate, Mode};
 
 /// A finished or unfinished recording. Turns that are recorded after it was opened are not visible.
@@ -117,6 +118,12 @@ impl Recording {
         self.read("commands", rows, |value| value as f32)
     }
 
+    /// Each turn's modes: first what the sensor saw of each, and then what the mirror had of each. It fails unless the
+    /// recording was made with `record.modes`.
+    pub fn modes(&self, rows: Range<u64>) -> Result<Vec<Vec<f32>>> {
+        self.read("modes", rows, |value| value as f32)
+    }
+
     /// Returns every event, in the order of the turns.
     pub fn events(&self) -> Result<Vec<RecordedEvent>> {
         let events =
@@ -138,6 +145,15 @@ impl Recording {
             "frames" => {
                 ensure!(manifest.pixels, "{} was recorded without pixels", self.reader.folder.display());
                 vec![manifest.frame.height, manifest.frame.width]
+            }
+            "modes" => {
+                let modes = manifest.modes.filter(|modes| (1..=MAX_ACTUATORS).contains(modes));
+                ensure!(
+                    modes.is_some(),
+                    "{} was recorded without record.modes",
+                    self.reader.folder.display()
+                );
+                vec![2, modes.unwrap_or_default()]
             }
             "slopes" => vec![manifest.slopes],
             "flux" => vec![manifest.sites()],

@@ -14,11 +14,14 @@ use strehl_hw::clock;
 use super::event::{Action, Event, EventKind, Notice};
 use super::journal::{JOURNAL, JOURNAL_VERSION, JournalEntry};
 use super::manifest::{
-    EVENTS, FORMAT, MANIFEST, Manifest, RIG, Segment, StateScalars, VERSION, segment_file, segment_folder,
+    EVENTS, FORMAT, MANIFEST, MODAL_STATE_VERSION, Manifest, ModalScalars, RIG, Segment, StateScalars,
+    VERSION, segment_file, segment_folder,
 };
+use super::mode_meter::ModeMeter;
 use super::row::Row;
 use super::store::Store;
 use super::{Provenance, Setup};
+use crate::engine::{Continuity, ModalState};
 
 use crate::error::{About, Error, Result};
 use crate::formats::{ImageWriter, Sample, rewrite_own, write_new};
@@ -26,7 +29,7 @@ use crate::pipeline::ARITHMETIC_VERSION;
 use crate::realtime::{Checkpoint, Dropped, Fate, Record, ServoState};
 
 const CHECKPOINT_PERIOD: Duration = Duration::from_millis(250);
-const STREAMS: [&str; 5] = ["times", "slopes", "flux", "commands", "frames"];
+
 /// The least space that a segment takes on the disk, for the headers and the padding of its five files.
 const EMPTY_SEGMENT_BYTES: usize = 5 * 2 * 2880;
 
@@ -45,8 +48,10 @@ pub struct Writer {
     initial_disturbance: Option<EventKind>,
     events: File,
     events_checksum: crc32fast::Hasher,
-    /// The open segment's files, in the order of [`STREAMS`].
-    streams: Vec<ImageWriter>,
+    /// The open segment's files, each with its name. They are checkpointed in this order.
+    streams: Vec<(&'static str, ImageWriter)>,
+    mode_meter: Option<ModeMeter>,
+    segments_opened: usize,
     rows: u64,
     checkpointed: Instant,
 }
@@ -60,6 +65,7 @@ impl Writer {
         write_new(&folder.join(RIG), rig.as_bytes())?;
         store.add_checksum(RIG, crc32fast::hash(rig.as_bytes()));
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let mode_meter = ModeMeter::of(setup)?;
         let manifest = Manifest {
             format: FORMAT.into(),
             version: VERSION,
@@ -73,6 +79,7 @@ impl Writer {
             sites: Some(plan.sensor().geometry.site_count()),
             actuators: plan.actuators(),
             pixels: setup.config.record.pixels,
+            modes: mode_meter.as_ref().map(ModeMeter::modes),
             complete: false,
             segments: Vec::new(),
             gaps: Vec::new(),
@@ -90,6 +97,8 @@ impl Writer {
             origin_ns,
             events_checksum: crc32fast::Hasher::new(),
             streams: Vec::new(),
+            mode_meter,
+            segments_opened: 0,
             rows: 0,
             checkpointed: Instant::now(),
         };
@@ -162,13 +171,30 @@ impl Writer {
             tick.frame,
             discarded.into_iter().chain(tick.trip.map(|trip| EventKind::Trip { reason: trip.reason })),
         )?;
-        let times = Row::of(tick, self.origin_ns).encode();
-        let [slopes, flux, sent] =
-            [&record.slopes, &record.flux, &record.sent].map(|values| bytemuck::cast_slice(values));
-        let parts: [&[u8]; 5] = [bytemuck::cast_slice(&times), slopes, flux, sent, &record.pixels];
-        self.each_stream(|number, stream| stream.append(parts[number]))?;
+        if tick.is_staged && self.streams.iter().all(|(name, _)| *name != "answers") {
+            self.open_stream("answers", Sample::F32, &[self.manifest.actuators])?;
+            self.open_stream("answered", Sample::I64, &[1])?;
+            // A turn must not become readable before its answer.
+            self.streams.rotate_right(2);
+        }
+        let (times, row) = (Row::of(tick, self.origin_ns).encode(), [self.rows as i64]);
+        let modes = self.mode_meter.as_mut().map(|meter| meter.measure(record)).unwrap_or_default();
+        let bytes = self.each_stream(|name, stream| {
+            let part: &[u8] = match name {
+                "times" => bytemuck::cast_slice(&times),
+                "slopes" => bytemuck::cast_slice(&record.slopes),
+                "flux" => bytemuck::cast_slice(&record.flux),
+                "commands" => bytemuck::cast_slice(&record.sent),
+                "frames" => &record.pixels,
+                "modes" => bytemuck::cast_slice(&modes),
+                "answers" if tick.is_staged => bytemuck::cast_slice(&record.answer),
+                "answered" if tick.is_staged => bytemuck::cast_slice(&row),
+                _ => return Ok(0),
+            };
+            stream.append(part).map(|()| part.len())
+        })?;
         self.rows += 1;
-        self.count_recorded(parts.iter().map(|part| part.len()).sum());
+        self.count_recorded(bytes.into_iter().sum());
         self.checkpoint_if_due()
     }
 
@@ -183,15 +209,22 @@ impl Writer {
 
     fn each_stream<T>(
         &mut self,
-        mut work: impl FnMut(usize, &mut ImageWriter) -> Result<T>,
+        mut work: impl FnMut(&'static str, &mut ImageWriter) -> Result<T>,
     ) -> Result<Vec<T>> {
         let segment = self.manifest.segments.len().saturating_sub(1);
-        let named = |number: usize, error: Error| error.about(segment_file(segment, STREAMS[number]));
+        let named = |name: &str, error: Error| error.about(segment_file(segment, name));
         self.streams
             .iter_mut()
-            .enumerate()
-            .map(|(number, stream)| work(number, stream).map_err(|error| named(number, error)))
+            .map(|(name, stream)| work(name, stream).map_err(|error| named(name, error)))
             .collect()
+    }
+
+    /// Adds a file to the open segment. `shape` is that of one row.
+    fn open_stream(&mut self, name: &'static str, sample: Sample, shape: &[usize]) -> Result<()> {
+        let path = segment_file(self.segments_opened - 1, name);
+        let file = File::create_new(self.store.folder.join(&path)).about(&path)?;
+        self.streams.push((name, ImageWriter::new(file, sample, shape).about(&path)?));
+        Ok(())
     }
 
     fn open_segment(
@@ -212,23 +245,30 @@ impl Writer {
             &[arrays.len(), actuators],
             &arrays.map(Vec::as_slice).concat(),
         )?;
-        let shapes: [(Sample, &[usize]); 5] = [
-            (Sample::I64, &[Row::COLUMNS]),
-            (Sample::F32, &[slopes]),
-            (Sample::F32, &[self.manifest.sites()]),
-            (Sample::F32, &[actuators]),
-            (frame.pixel.into(), &[frame.height, frame.width]),
-        ];
-        for (name, (sample, shape)) in
-            STREAMS.into_iter().zip(shapes).filter(|(name, _)| pixels || *name != "frames")
-        {
-            let name = segment_file(number, name);
-            let file = File::create_new(self.store.folder.join(&name)).about(&name)?;
-            self.streams.push(ImageWriter::new(file, sample, shape).about(&name)?);
+        let (modes, progress) = (law.modal.modes(), law.modal.progress);
+        if modes > 0 {
+            let file = segment_file(number, "modal-state");
+            self.store.save(&file, Sample::F32, &[ModalState::ROWS, modes], &law.modal.memory)?;
+        }
+        let modal = (progress.continuity != Continuity::Interrupted).then_some(ModalScalars {
+            version: MODAL_STATE_VERSION,
+            modes,
+            progress,
+        });
+        self.segments_opened += 1;
+        if let Some(modes) = self.manifest.modes {
+            self.open_stream("modes", Sample::F32, &[2, modes])?;
+        }
+        self.open_stream("times", Sample::I64, &[Row::COLUMNS])?;
+        for (name, length) in [("slopes", slopes), ("flux", self.manifest.sites()), ("commands", actuators)] {
+            self.open_stream(name, Sample::F32, &[length])?;
+        }
+        if pixels {
+            self.open_stream("frames", frame.pixel.into(), &[frame.height, frame.width])?;
         }
         let ServoState { mode, trip, cursor, entering, ramps_due, .. } = *servo;
         let state = StateScalars { mode, trip, cursor, entering, ramps_due };
-        self.list_segment(Segment { first_tick, first_frame, rows: None, state }, previous_rows)
+        self.list_segment(Segment { first_tick, first_frame, rows: None, state, modal }, previous_rows)
     }
 
     /// Adds a segment to the journal and the manifest. Its files must already exist.
@@ -250,9 +290,9 @@ impl Writer {
 
     /// Closes the open segment, and returns its number of rows. Returns zero if no segment is open.
     fn close_segment(&mut self) -> Result<u64> {
-        let checksums = self.each_stream(|_, stream| stream.checkpoint())?;
+        let checksums = self.each_stream(|name, stream| Ok((name, stream.checkpoint()?)))?;
         let number = self.manifest.segments.len().saturating_sub(1);
-        for (name, checksum) in STREAMS.iter().zip(checksums) {
+        for (name, checksum) in checksums {
             self.store.add_checksum(&segment_file(number, name), checksum);
         }
         self.streams.clear();
@@ -278,6 +318,6 @@ impl Drop for Writer {
     fn drop(&mut self) {
         self.streams
             .iter_mut()
-            .for_each(|stream| _ = stream.checkpoint().map(drop).or_else(|_| stream.salvage()));
+            .for_each(|(_, stream)| _ = stream.checkpoint().map(drop).or_else(|_| stream.salvage()));
     }
 }

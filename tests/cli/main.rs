@@ -14,6 +14,7 @@ mod files;
 mod gpu;
 mod invert;
 mod library;
+mod modal;
 mod moving_in;
 mod night;
 mod outside;

@@ -74,6 +74,8 @@ class Bench:
         """The star's, in the whole of one frame. The lamp has 1e6."""
         self.r0_m = 0.12
         self.image_shift_px = (0, 0)
+        self.vibration = (0, 0)
+        """A vibration of the star in tip: its rms in metres, and its cycles per frame."""
         self.frames = 0
         self.air, self.wind = 0, 1
         """How far the air has moved, and how far it moves in a frame: -1 turns it back."""
@@ -151,7 +153,9 @@ class Bench:
     def expose(self, command):
         path_m, image = self.influences_m @ command + self.static_m, 0 * self.dark
         if self.light == "star":
-            path_m += self.air_m(self.air)
+            rms_m, cycles = self.vibration
+            tip_m = 2**0.5 * rms_m * np.sin(2 * np.pi * cycles * self.frames)
+            path_m += self.air_m(self.air) + tip_m * self.tilts[0]
             # The science camera sees what the sensor was referenced to as perfect.
             phase = 2 * np.pi * np.asarray(path_m - self.static_m) / SCIENCE_M
             tilt = self.to_tilts @ phase

@@ -1,4 +1,4 @@
-//! Cameras and mirrors in shared libraries that implement `include/strehl_plugin.h`.
+//! Cameras, mirrors and stages in shared libraries that implement `include/strehl_plugin.h`.
 #![allow(unsafe_code)]
 #![expect(
     clippy::result_large_err,
@@ -7,6 +7,7 @@
 
 mod camera;
 mod mirror;
+mod stage;
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::fmt::{self, Display};
@@ -15,6 +16,8 @@ use std::ptr::null;
 
 pub use camera::CameraSettings;
 pub use mirror::PluginMirror;
+#[doc(hidden)]
+pub use stage::PluginStage;
 
 use crate::sdk::{Printable, SharedLibrary, c_string, calls};
 use crate::{DeviceError, Loaded};

@@ -154,12 +154,10 @@ fn within_rank(count: usize, rank: usize) -> Result<usize> {
 }
 
 /// Returns the pseudo-inverse of an interaction matrix over the singular values above `cutoff` times the
-/// largest, and the number of those. `responses` and the result are both `[actuators, slopes]`.
-pub fn truncated_inverse(responses: &[f32], slopes: usize, cutoff: f64) -> Result<(Vec<f32>, usize)> {
+/// largest, with a mode for each of those. `responses` is `[actuators, slopes]`.
+pub fn truncated_inverse(responses: &[f32], slopes: usize, cutoff: f64) -> Result<Modal> {
     let recipe = Recipe { ratio: cutoff, ..Recipe::default() };
-    let (Modal { modes, projector }, _) =
-        pseudo_inverse(Dense::widen(responses, slopes), &recipe, None, None)?;
-    Ok((product(modes.t(), projector.view()).narrow(), modes.rows()))
+    Ok(pseudo_inverse(Dense::widen(responses, slopes), &recipe, None, None)?.0)
 }
 
 /// Refuses a size whose inversion would not fit in memory.

@@ -68,7 +68,8 @@ fn refusal(interaction: Interaction, recipe: &Recipe) -> String {
 #[test]
 fn a_ratio_gives_numpys_pseudo_inverse() {
     // The largest singular value is 11.8, the last one kept 1.07, and the one dropped 0.49.
-    let (inverse, modes) = truncated_inverse(&sh16(&[]).responses.narrow(), 408, 0.06).unwrap();
+    let modal = truncated_inverse(&sh16(&[]).responses.narrow(), 408, 0.06).unwrap();
+    let (inverse, modes) = (modal.plain_control(), modal.modes.rows());
     assert_eq!(modes, 227);
     assert!(distance(Dense::widen(&inverse, 408).values(), read("sh16/control_matrix").values()) < 1e-6);
 }

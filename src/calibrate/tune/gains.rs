@@ -25,26 +25,31 @@ pub fn pseudo_open_loop(seen: &[f64], sent: &[f64], optical_gain: f64, delay_fra
 }
 
 /// The mean square that the sensor would measure of `open`, with the loop closed at each of the gains.
-fn residuals(
+fn residuals<const N: usize>(
     open: &[f64],
-    gains: [f64; TRIAL_GAINS],
+    gains: [f64; N],
     Model { leak, delay_frames, .. }: Model,
-) -> [f64; TRIAL_GAINS] {
+) -> [f64; N] {
     let [(newer, newer_share), (older, older_share)] = ages(delay_frames);
     let start = open[..SETTLING_FRAMES / 4].iter().sum::<f64>() / (SETTLING_FRAMES / 4) as f64;
     let steady = gains.map(|gain| -start * gain / (gain + 1.0 - leak).max(f64::MIN_POSITIVE));
-    let (mut commands, mut sums) = (vec![steady; older + 1], [0.0; TRIAL_GAINS]);
+    let (mut commands, mut sums) = (vec![steady; older + 1], [0.0; N]);
     for (frame, open) in open.iter().enumerate() {
         let aged = |age: usize| commands[(frame + older + 1 - age) % (older + 1)];
         let (last, newer, older) = (aged(1), aged(newer), aged(older));
         let slot = frame % commands.len();
-        for trial in 0..TRIAL_GAINS {
+        for trial in 0..N {
             let seen = open + newer_share * newer[trial] + older_share * older[trial];
             commands[slot][trial] = leak * last[trial] - gains[trial] * seen;
             sums[trial] += if frame < SETTLING_FRAMES { 0.0 } else { seen * seen };
         }
     }
     sums.map(|sum| sum / (open.len() - SETTLING_FRAMES) as f64)
+}
+
+/// The mean square that the sensor would measure of `open` under an integrator.
+pub fn variance_under(open: &[f64], model: Model) -> f64 {
+    residuals(open, [model.gain], model)[0]
 }
 
 /// For each mode, the variance that each gain has been found to leave.

@@ -6,6 +6,7 @@
 mod gains;
 mod model;
 mod page;
+mod predict;
 mod rejection;
 mod response;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use strehl_linalg::{Dense, dot, product};
 use self::gains::{GainSearch, pseudo_open_loop};
 use self::model::Model;
 pub use self::model::critical_gain;
+pub use self::predict::{ModalLoop, PREDICTOR_KEYS, Predicting, Prediction, TunedLaw};
 use self::rejection::{PERIOD, Rejection, sines};
 use self::response::SensorResponse;
 use super::ModalControl;
@@ -200,6 +202,7 @@ impl Tuner<'_> {
             "the largest --amplitude that fits is {:.2e}", 0.995 * largest
         );
 
+        tracing::info!("watching the loop for {} frames", self.frames);
         let undisturbed = self.capture(running, self.frames)?;
         let modes = self.control.in_use().count() as f64;
         let excitation = (SHARE_OF_RESIDUAL * modes.sqrt()).clamp(EXCITATION[0], EXCITATION[1]);
@@ -211,6 +214,7 @@ impl Tuner<'_> {
             .iter()
             .flat_map(|sine| shape.iter().map(move |value| (amplitude * sine * value) as f32))
             .collect();
+        tracing::info!("measuring the delay and the optical gains, with a small disturbance");
         let disturbed = self.capture_playing(running, &shapes)?;
 
         // The loop settles in the first period.
@@ -274,6 +278,7 @@ impl Tuner<'_> {
             shares: optical_gains.iter().map(|&gain| limit_of(gain).min(highest) / highest).collect(),
             optical_gains,
         };
+        tracing::info!("trying a gain for each mode");
         let after = self
             .update(running, survey, &survey.undisturbed, &mut tuning)
             .and_then(|()| self.capture(running, self.frames / 2));
@@ -281,6 +286,19 @@ impl Tuner<'_> {
         tuning.taken_back = tuning.residuals[1] > WORST_GROWTH * tuning.residuals[0];
         let restored = if tuning.taken_back { running.restore() } else { Ok(()) };
         after.and(restored).map(|()| tuning)
+    }
+
+    /// Watches another stretch, sets the gains again, and fits the first `most_modes` predictors again.
+    pub fn follow_predicting(
+        &self,
+        running: &mut dyn ModalLoop,
+        (survey, most_modes): (&Survey, usize),
+        tuning: &mut Tuning,
+        prediction: &mut Prediction,
+    ) -> Result<()> {
+        let amounts = self.capture(running, self.frames)?;
+        self.update(running, survey, &amounts, tuning)?;
+        Predicting { tuner: self, survey, tuning, most_modes }.follow(running, amounts, prediction)
     }
 
     /// Watches another stretch, and sets the gains again.

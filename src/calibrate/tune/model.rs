@@ -4,6 +4,8 @@ use std::f64::consts::{FRAC_PI_2, TAU};
 
 use rustfft::num_complex::Complex64;
 
+use crate::pipeline::modal::delay_response;
+
 /// The number of frequencies at which a curve is searched.
 const STEPS: usize = 20_000;
 
@@ -22,12 +24,6 @@ pub fn ages(delay_frames: f64) -> [(usize, f64); 2] {
     [(whole, 1.0 - fraction), (whole + 1, fraction)]
 }
 
-/// Returns the transfer function of the delay, from a command to what the sensor sees, at this frequency.
-pub fn lag(delay_frames: f64, frequency: f64) -> Complex64 {
-    let part = |(age, share): (usize, f64)| Complex64::from_polar(share, -TAU * frequency * age as f64);
-    ages(delay_frames).map(part).iter().sum()
-}
-
 /// Returns the gain under which the loop is stable. It is exact for a delay of whole frames and no leak, and
 /// otherwise errs on the safe side.
 pub fn critical_gain(delay_frames: f64) -> f64 {
@@ -42,7 +38,7 @@ impl Model {
     /// Returns the share of a disturbance's amplitude that the loop leaves at this frequency.
     pub fn rejection(&self, frequency: f64) -> f64 {
         let difference = 1.0 - self.leak * Complex64::cis(-TAU * frequency);
-        (difference / (difference + self.gain * lag(self.delay_frames, frequency))).norm()
+        (difference / (difference + self.gain * delay_response(self.delay_frames, frequency))).norm()
     }
 
     fn curve(&self) -> impl Iterator<Item = (f64, f64)> {

@@ -11,8 +11,9 @@ use std::f64::consts::{PI, TAU};
 use rustfft::num_complex::Complex64;
 use serde::Serialize;
 
-use super::model::{Model, decibels, lag};
+use super::model::{Model, decibels};
 use crate::error::{Result, ensure};
+use crate::pipeline::modal::delay_response;
 
 /// The period of the sum of sines, in frames.
 pub const PERIOD: usize = 256;
@@ -144,7 +145,7 @@ fn fit_optical_gain(lines: &[&ProbeLine], delay_frames: f64) -> (f64, f64) {
     let (mut along, mut power, mut total) = (0.0, 0.0, 0.0);
     for line in lines {
         let (weight, expected) =
-            (line.weight(line.seen / line.sent), lag(delay_frames, line.frequency) * line.sent);
+            (line.weight(line.seen / line.sent), delay_response(delay_frames, line.frequency) * line.sent);
         along += weight * (line.seen * expected.conj()).re;
         power += weight * expected.norm_sqr();
         total += weight * line.seen.norm_sqr();
@@ -170,6 +171,8 @@ pub struct Rejection {
     pub optical_gain: f64,
     /// The fraction of the sensor's answer, in power, that a delay does not explain.
     pub unexplained: f64,
+    /// The sensor's answer divided by what the gain and the delay explain, at some rising frequencies.
+    pub deviation: Vec<(f64, Complex64)>,
     pub points: Vec<RejectionPoint>,
 }
 
@@ -203,7 +206,8 @@ impl Rejection {
         );
         let delay_frames = minimise(1.0, LONGEST_DELAY, 630, |delay| fit_optical_gain(&lines, delay).1);
         let (optical_gain, unexplained) = fit_optical_gain(&lines, delay_frames);
-        let response = |line: &ProbeLine| (optical_gain * lag(delay_frames, line.frequency)).norm();
+        let response =
+            |line: &ProbeLine| (optical_gain * delay_response(delay_frames, line.frequency)).norm();
         let measured: Vec<MeasuredRejection> =
             all.iter().filter_map(|line| line.rejection(response(line))).collect();
         let misfit = |gain| {
@@ -221,7 +225,22 @@ impl Rejection {
             error_db: decibels(1.0 + sine.error),
             model_db: decibels(model.rejection(sine.frequency)),
         };
-        Ok(Self { rate_hz, model, optical_gain, unexplained, points: measured.iter().map(point).collect() })
+        // Only what exceeds twice a line's error is taken for the mirror's own.
+        let deviation = |line: &&ProbeLine| {
+            let (response, expected) =
+                (line.seen / line.sent, optical_gain * delay_response(delay_frames, line.frequency));
+            let (off, error) = (response - expected, line.weight(response).sqrt().recip() / line.sent.norm());
+            (line.frequency, 1.0 + off * (1.0 - 2.0 * error / off.norm()).max(0.0) / expected)
+        };
+        let deviation = lines.iter().map(deviation).filter(|(_, ratio)| ratio.is_finite()).collect();
+        Ok(Self {
+            rate_hz,
+            model,
+            optical_gain,
+            unexplained,
+            deviation,
+            points: measured.iter().map(point).collect(),
+        })
     }
 
     /// Returns the rms distance of the points from the model, counting only what exceeds twice their errors.

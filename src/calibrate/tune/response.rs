@@ -8,12 +8,12 @@ use std::f64::consts::TAU;
 use rustfft::num_complex::Complex64;
 use strehl_linalg::dot;
 
-use super::model::lag;
 use super::rejection::PERIOD;
 use super::{RunningLoop, SHARE_OF_LIMITS, Survey, Tuner, rms};
 use crate::calibrate::{Registration, Ripples};
 use crate::error::Result;
 use crate::pipeline::Places;
+use crate::pipeline::modal::delay_response;
 
 const PROBED_MODES: usize = 12;
 /// A ripple has this share of the rms of all the modes together, and a mode this share of its own.
@@ -122,7 +122,13 @@ impl Tuner<'_> {
         let answer = |shape: usize, mode: usize| {
             let [sent, seen] =
                 [&played.sent, &played.seen].map(|series| line(&series.row(mode)[PERIOD..], cycles(shape)));
-            [sent * lag(survey.rejection.model.delay_frames, cycles(shape) as f64 / PERIOD as f64), seen]
+            [
+                sent * delay_response(
+                    survey.rejection.model.delay_frames,
+                    cycles(shape) as f64 / PERIOD as f64,
+                ),
+                seen,
+            ]
         };
         let gain = |(shape, &mode): (usize, &usize)| {
             let [expected, seen] = answer(shape, mode);

@@ -16,7 +16,7 @@ use crate::server::{Client, Listener};
 #[derive(clap::Args)]
 #[command(
     after_help = "It works on the loop that `strehl run` is running. If there is none, it runs the rig itself.\n\n\
-    Examples:\n  strehl calibrate tune\n  strehl calibrate tune --continuous\n  \
+    Examples:\n  strehl calibrate tune\n  strehl calibrate tune --predict --continuous\n  \
     strehl calibrate tune --preset lab --lockstep --out tuned"
 )]
 pub struct TuneCommand {
@@ -38,7 +38,10 @@ pub struct TuneCommand {
     /// Measure the rejection, and leave the gains alone
     #[arg(long, conflicts_with_all = ["continuous", "duration"])]
     measure_only: bool,
-    /// Keep setting the gains until Ctrl-C, and then store the last ones
+    /// Also fit a predictor to each mode, and keep those that prove themselves. They remove vibrations
+    #[arg(long, conflicts_with = "measure_only")]
+    predict: bool,
+    /// Keep setting the gains and the predictors until Ctrl-C, and then store the last ones
     #[arg(long)]
     continuous: bool,
     /// As --continuous, for this long (10m, 2h)
@@ -84,13 +87,15 @@ impl TuneCommand {
             mode,
             amplitude,
             measure_only,
+            predict,
             continuous,
             duration,
             lockstep,
             closed,
             ..
         } = self;
-        let options = TuneOptions { margin, frames, mode, amplitude, measure_only, continuous, duration };
+        let options =
+            TuneOptions { margin, frames, mode, amplitude, measure_only, predict, continuous, duration };
         options.check()?;
         let (client, mut operator) = (self.find_loop()?, TerminalOperator::new(terminal));
         operator.may_hold_mirror = client.is_none();

@@ -1,11 +1,13 @@
 //! One suite for every engine. Each step is held to the f64 reference, and to the bits of the portable
 //! CPU engine fed with whole frames.
 
+mod modal;
 mod strictness;
 mod trial;
 
 use std::time::{Duration, Instant};
 
+use modal::*;
 use rand::Rng;
 use strehl_hw::{Camera, FrameFormat, FrameRing, PixelType, Progress, Readout, SteppedCamera};
 use trial::{EngineTrial, finish, patience};
@@ -215,6 +217,26 @@ fn an_altered_command_is_absorbed_while_the_base_moves(make: &Make) {
     }
 }
 
+fn the_law_carries_on_from_a_command_that_replaced_its_own(make: &Make) {
+    let mut trial = EngineTrial::new(make, RandomRig::new(1), 2);
+    for frame in 0..4 {
+        trial.steps(2);
+        let slot = trial.feed(&trial.rig.frame(&mut random(frame)));
+        trial.engines[1].0.ring(slot, trial.rig.height);
+        let sent: Vec<_> = trial.inputs.base.iter().map(|base| base + 0.0625).collect();
+        for (engine, _) in &mut trial.engines {
+            finish(&mut **engine);
+            engine.settle(Verdict::Replaced(&sent));
+        }
+        trial.state = trial.engines[0].0.state().clone();
+        assert!(
+            trial.state.sent == sent
+                && trial.state.integrator.iter().all(|value| (value - 0.0625).abs() < 1e-7)
+        );
+    }
+    trial.steps(2);
+}
+
 fn a_restored_state_is_carried_on_and_an_open_loop_is_frozen(make: &Make) {
     let mut trial = EngineTrial::new(make, RandomRig::new(1), 1);
     trial.steps(3);
@@ -284,7 +306,7 @@ fn a_hundred_thousand_frames_through_reused_buffers_are_all_right(make: &Make) {
 }
 
 macro_rules! suite {
-    ($($(#[$attribute:meta])? $engine:ident => $run:expr $(, and $more:ident)?;)*) => {$(
+    ($($(#[$attribute:meta])? $engine:ident => $run:expr $(, and $($more:ident)+)?;)*) => {$(
         mod $engine {
             use super::*;
             suite!(@each [$(#[$attribute])?] $run;
@@ -303,10 +325,11 @@ macro_rules! suite {
                 a_saturated_actuator_recovers_in_one_frame
                 a_discarded_frame_leaves_no_trace
                 an_altered_command_is_absorbed_while_the_base_moves
+                the_law_carries_on_from_a_command_that_replaced_its_own
                 a_restored_state_is_carried_on_and_an_open_loop_is_frozen
                 a_new_plan_is_used_whole_from_the_next_frame
                 an_engine_that_is_revived_in_the_middle_of_a_step_keeps_its_state
-                $($more)?
+                $($($more)+)?
             );
         }
     )*};
@@ -340,8 +363,10 @@ fn on_gpu(multiprocessors: usize) -> impl Fn(fn(&Make)) {
 }
 
 suite! {
-    on_cpu => on_every_instruction_set, and a_hundred_thousand_frames_through_reused_buffers_are_all_right;
-    on_cpu_workers => with_workers;
+    on_cpu => on_every_instruction_set, and a_hundred_thousand_frames_through_reused_buffers_are_all_right
+        modal_laws_match_the_reference the_filters_remember_what_their_definition_says
+        a_modal_law_comes_changes_and_goes_between_two_frames a_new_filter_takes_over_without_a_jump;
+    on_cpu_workers => with_workers, and modal_laws_match_the_reference a_modal_law_comes_changes_and_goes_between_two_frames;
     #[ignore = "needs a GPU"] on_a_gpu => on_gpu(usize::MAX), and a_hundred_thousand_frames_through_reused_buffers_are_all_right;
     #[ignore = "needs a GPU"] on_a_quarter_of_a_gpu => on_gpu(31), and a_hundred_thousand_frames_through_reused_buffers_are_all_right;
 }

@@ -74,6 +74,7 @@ impl EngineTrial {
     pub fn step_on(&mut self, pixels: &[u8]) -> Vec<f32> {
         let slot = self.feed(pixels);
         self.engines[1].0.ring(slot, self.rig.height);
+        self.state.modal = self.engines[0].0.state().modal.clone();
         let [ours, twins] = self.engines.each_mut().map(|(engine, _)| {
             let [command, slopes, flux] = finish(&mut **engine);
             let mut sent = command.clone();
@@ -105,7 +106,12 @@ impl EngineTrial {
             assert!(mismatch.is_none(), "{name} {mismatch:?} in {:?}", self.rig);
         }
         assert_eq!(differing, None, "the bits are not the portable engine's, in {:?}", self.rig);
-        self.state = LawState { integrator, sent };
+        let [modal, twins] = self.engines.each_ref().map(|(engine, _)| engine.state().modal.clone());
+        assert!(
+            self.plan.modal.is_none() || modal == twins,
+            "the filters' memory is not the portable engine's"
+        );
+        self.state = LawState { integrator, sent, modal };
         slopes
     }
 

@@ -2,6 +2,7 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod modal;
 mod reconstruct;
 mod sense;
 mod simd;
@@ -10,6 +11,9 @@ mod workers;
 
 use std::sync::Arc;
 
+use modal::ModalWork;
+pub use modal::modal_work_time;
+pub use reconstruct::SmallMatrix;
 use reconstruct::{MatrixRows, Product};
 use sense::{GroupLines, Unfetched};
 use simd::Lanes;
@@ -29,11 +33,18 @@ use crate::pipeline::Plan;
 
 #[derive(Clone)]
 struct Prepared {
+    /// The plan as it is [before the send](Plan::before_the_send).
     plan: Plan,
     tables: Arc<Tables>,
     lines: Arc<GroupLines>,
     /// The rows of the matrix, in one part for each worker. Without workers, one part has them all.
     matrix_parts: Arc<[MatrixRows]>,
+}
+
+/// What the stager hands to the engine.
+struct StagedPlan {
+    prepared: Prepared,
+    modal: Option<Box<ModalWork>>,
 }
 
 fn matrix_parts(plan: &Plan, workers: usize) -> Result<Arc<[MatrixRows]>> {
@@ -45,6 +56,7 @@ struct CpuEngine {
     ring: FrameRing,
     prepared: Prepared,
     product: Product,
+    modal: Option<Box<ModalWork>>,
     workers: Option<Workers>,
     warmer: Warmer,
     state: LawState,
@@ -69,6 +81,7 @@ struct CpuEngine {
 /// Builds a CPU engine. `workers` has an entry for each thread that shares the work, which is its core if it
 /// is to be pinned. Without workers, the caller's thread does all the work.
 pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>]) -> Result<Built> {
+    let plan = &plan.before_the_send();
     let prepared = Prepared {
         plan: plan.clone(),
         tables: Arc::new(Tables::new(plan)),
@@ -78,11 +91,12 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
     let workers =
         (!workers.is_empty()).then(|| Workers::start(&prepared, ring, simd, workers)).transpose()?;
     let stager =
-        CpuStager { last: prepared.clone(), next: None, shared: workers.as_ref().map(Workers::shared) };
+        CpuStager { simd, last: prepared.clone(), next: None, shared: workers.as_ref().map(Workers::shared) };
     let (per_actuator, per_site) =
         (vec![0.0; plan.actuators()], vec![0.0; plan.sensor().geometry.site_count()]);
-    let engine = CpuEngine {
+    let mut engine = CpuEngine {
         simd,
+        modal: ModalWork::new(plan, simd),
         ring: ring.clone(),
         prepared,
         product: Product::new(simd, if workers.is_none() { plan.actuators() } else { 0 }),
@@ -102,6 +116,9 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
         integrator: per_actuator,
         stamps_ns: [0; 4],
     };
+    if let Some(modal) = &mut engine.modal {
+        modal.succeed(None, &mut engine.state.modal);
+    }
     engine.name_warm_arrays();
     Ok((Box::new(engine), Box::new(stager)))
 }
@@ -112,6 +129,12 @@ impl CpuEngine {
             let [dark, flat_field, weights] =
                 self.prepared.plan.sensor().pixel_maps().map(bytemuck::cast_slice);
             self.warmer.set([self.prepared.matrix_parts[0].bytes(), dark, flat_field, weights]);
+        }
+    }
+
+    fn forget_bias(&mut self) {
+        if let Some(modal) = &mut self.modal {
+            modal.forget_bias();
         }
     }
 
@@ -134,14 +157,17 @@ impl CpuEngine {
     #[inline(always)]
     fn drive(&mut self) {
         let (tables, state, n) = (&*self.prepared.tables, &self.state, self.command.len());
-        let (law, normalised, mean) =
-            (self.prepared.plan.law.when(self.inputs.closed), self.is_normalised(), self.mean_flux);
+        let law = state.modal.faded(self.prepared.plan.law).when(self.inputs.closed);
+        let (normalised, mean) = (self.is_normalised(), self.mean_flux);
         let errors = &mut self.totals[..n];
         for ((error, weight), bias) in errors.iter_mut().zip(&tables.weight).zip(&tables.bias) {
             *error *= weight;
             if normalised {
                 *error = if mean > 0.0 { *error / mean - bias } else { 0.0 };
             }
+        }
+        if let Some(modal) = &self.modal {
+            errors.iter_mut().zip(modal.bias()).for_each(|(error, bias)| *error -= bias);
         }
         let (before, base, last) = (&state.integrator[..n], &self.inputs.base[..n], &state.sent[..n]);
         let (min, max, slew) = (&tables.min[..n], &tables.max[..n], &tables.slew[..n]);
@@ -165,8 +191,22 @@ impl Engine for CpuEngine {
         }
     }
 
+    fn prepare(&mut self) {
+        if let Some(modal) = self.modal.as_mut().filter(|_| self.inputs.closed) {
+            modal.prepare(&mut self.state);
+        }
+    }
+
+    fn lose_frames(&mut self, frames: u64) {
+        debug_assert!(!self.awaits_verdict);
+        if let Some(modal) = self.modal.as_mut().filter(|_| self.inputs.closed) {
+            modal.lose_frames(&mut self.state, frames);
+        }
+    }
+
     fn ring(&mut self, slot: usize, rows: usize) {
         self.stamps_ns[0] = clock::now_ns();
+        self.prepare();
         let (Prepared { plan, tables, lines, .. }, frame) = (&self.prepared, self.ring.view(slot));
         let ready = sense::groups_ready(&plan.sensor().geometry, rows);
         if let Some(workers) = &mut self.workers {
@@ -197,6 +237,7 @@ impl Engine for CpuEngine {
             return false;
         }
         self.stamps_ns[0] = clock::now_ns();
+        self.prepare();
         let (normalised, Prepared { plan, tables, .. }) = (self.is_normalised(), &self.prepared);
         self.ranked_flux
             .iter_mut()
@@ -279,6 +320,11 @@ impl Engine for CpuEngine {
             #[inline(always)]
             || self.state.settle(verdict, step, &self.inputs.base, |_, _| ()),
         );
+        match (&mut self.modal, verdict) {
+            (_, Verdict::Discarded) => {}
+            (Some(modal), _) if self.inputs.closed => modal.settle(&mut self.state, &self.slopes),
+            _ => self.state.modal.interrupt(),
+        }
         self.sensed = 0;
         self.awaits_verdict = false;
         self.product.clear();
@@ -291,16 +337,28 @@ impl Engine for CpuEngine {
     fn restore(&mut self, state: &LawState) {
         debug_assert!(!self.awaits_verdict);
         self.state.copy_from(state);
+        self.forget_bias();
     }
 
     fn set_inputs(&mut self, inputs: &LawInputs) {
         debug_assert!(!self.awaits_verdict);
+        if self.inputs.closed && !inputs.closed {
+            self.state.modal.interrupt();
+            self.forget_bias();
+        }
         self.inputs.copy_from(inputs);
     }
 
     fn adopt(&mut self, staged: &mut Staged) {
         debug_assert!(!self.awaits_verdict);
-        std::mem::swap(&mut self.prepared, staged.downcast_mut().expect("staged for this engine"));
+        let StagedPlan { prepared, modal } = staged.downcast_mut().expect("staged for this engine");
+        std::mem::swap(&mut self.prepared, prepared);
+        std::mem::swap(&mut self.modal, modal);
+        match (&mut self.modal, modal) {
+            (Some(new), old) => new.succeed(old.as_deref(), &mut self.state.modal),
+            (None, Some(_)) => self.state.modal.interrupt(),
+            (None, None) => {}
+        }
         self.name_warm_arrays();
         if let Some(workers) = &mut self.workers {
             workers.swap();
@@ -317,6 +375,7 @@ impl Engine for CpuEngine {
 }
 
 struct CpuStager {
+    simd: Simd,
     last: Prepared,
     next: Option<Prepared>,
     shared: Option<Arc<WorkerShared>>,
@@ -324,6 +383,7 @@ struct CpuStager {
 
 impl Stager for CpuStager {
     fn stage(&mut self, plan: &Plan) -> Result<Staged> {
+        let plan = &plan.before_the_send();
         let mut next = Prepared { plan: plan.clone(), ..self.last.clone() };
         // Sites that have moved may be complete in another order, which is the order of the stored columns.
         let has_moved = !Arc::ptr_eq(&plan.sensor().geometry, &self.last.plan.sensor().geometry);
@@ -340,7 +400,7 @@ impl Stager for CpuStager {
             shared.stage(next.clone());
         }
         self.next = Some(next.clone());
-        Ok(Box::new(next))
+        Ok(Box::new(StagedPlan { prepared: next, modal: ModalWork::new(plan, self.simd) }))
     }
 
     fn adopted(&mut self) {

@@ -121,3 +121,47 @@ impl Product {
         self.backwards ^= std::mem::take(&mut self.applied) > 0;
     }
 }
+
+/// A matrix of f32 that is applied whole, with its sums in the order of the control matrix's.
+pub struct SmallMatrix {
+    simd: Simd,
+    rows: usize,
+    values: Vec<Lanes>,
+    vector: Vec<Lanes>,
+    totals: Vec<f32>,
+}
+
+impl SmallMatrix {
+    /// `value` is given each row and column.
+    pub fn new(simd: Simd, [rows, columns]: [usize; 2], value: impl Fn(usize, usize) -> f32) -> Self {
+        let (groups, stored_rows) = (columns.div_ceil(LANES), rows.next_multiple_of(TILE));
+        let mut values = vec![Lanes::default(); stored_rows * groups];
+        for (row, stored) in values.chunks_mut(groups).take(rows).enumerate() {
+            let stored: &mut [f32] = bytemuck::cast_slice_mut(stored);
+            stored[..columns]
+                .iter_mut()
+                .enumerate()
+                .for_each(|(column, stored)| *stored = value(row, column));
+        }
+        Self { simd, rows, values, vector: vec![Lanes::default(); groups], totals: vec![0.0; stored_rows] }
+    }
+
+    /// Multiplies a vector, without allocating.
+    pub fn times(&mut self, vector: &[f32]) -> &[f32] {
+        bytemuck::cast_slice_mut(&mut self.vector)[..vector.len()].copy_from_slice(vector);
+        self.simd.multiply::<f32>(ProductPass {
+            matrix: bytemuck::cast_slice(&self.values),
+            signal: &self.vector,
+            groups: 0..self.vector.len(),
+            backwards: false,
+            sums: &mut [],
+            totals: &mut self.totals,
+        });
+        self.result()
+    }
+
+    /// The last product.
+    pub fn result(&self) -> &[f32] {
+        &self.totals[..self.rows]
+    }
+}

@@ -81,7 +81,8 @@ impl Doorbell {
         match verdict {
             Verdict::AsComputed => 0,
             Verdict::Altered(_) => 1,
-            Verdict::Discarded => 2,
+            // The host replaces the kernel's state after a stage's command.
+            Verdict::Discarded | Verdict::Replaced(_) => 2,
         }
     }
 

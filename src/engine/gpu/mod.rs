@@ -104,8 +104,14 @@ pub fn build(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<Built
     Ok((Box::new(engine), Box::new(stager)))
 }
 
+fn refuse_modal_law(plan: &Plan) -> Result<()> {
+    ensure!(kind = Refused, plan.modal.is_none(), "the GPU engine has no modal law"; "run the loop with --engine cpu");
+    Ok(())
+}
+
 fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngine, GpuStager)> {
     let mut card = Card::find(options.card)?;
+    refuse_modal_law(plan)?;
     card.multiprocessors = card.multiprocessors.min(options.multiprocessors);
     card.check()?;
     let gpu = Gpu::open(&card, options.access)?;
@@ -314,7 +320,8 @@ impl Engine for GpuEngine {
         self.empty_command();
         // Every block has computed this step, and so has seen the reloads that came before it.
         self.bell = Doorbell { verdict: Doorbell::code(verdict), reloads: 0, ..self.bell };
-        self.next_step(if is_sound { 0 } else { Doorbell::RELOAD_STATE });
+        let follows_by_itself = is_sound && !matches!(verdict, Verdict::Replaced(_));
+        self.next_step(if follows_by_itself { 0 } else { Doorbell::RELOAD_STATE });
     }
 
     fn state(&self) -> &LawState {
@@ -362,6 +369,7 @@ impl GpuStager {
 
 impl Stager for GpuStager {
     fn stage(&mut self, plan: &Plan) -> Result<Staged> {
+        refuse_modal_law(plan)?;
         let (old, new) = (&self.compiled_for, plan.sensor());
         ensure!(
             kind = Refused,

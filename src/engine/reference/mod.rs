@@ -7,6 +7,7 @@
 //! slopes. So a window whose light is lost in rounding loosens the check of its own slopes, and no other.
 
 mod estimators;
+mod modal;
 
 use estimators::Ratio;
 use strehl_hw::PixelType;
@@ -46,7 +47,8 @@ pub struct ExpectedStep {
     pub command: Vec<Expected>,
 }
 
-/// What an engine should make of a frame, given the slopes that it says it `measured`.
+/// What an engine should make of a frame, given the slopes that it says it `measured`. `state` is the engine's once
+/// it has [prepared](super::Engine::prepare) the step.
 pub fn step(
     plan: &Plan,
     frame: &[u8],
@@ -69,23 +71,36 @@ pub fn step(
     let mut master = vec![false; plan.actuators()];
     limits.slaves.iter().flat_map(|slave| &slave.masters).for_each(|&i| master[i] = true);
 
+    let modal = plan.modal.as_ref().filter(|_| inputs.closed);
+    let integrate = |i: usize| {
+        let (mut error, mut doubt) = (0.0, 0.0);
+        for (j, (rounded, &given)) in
+            plan.matrix.rounded_row(i).zip(plan.matrix.row(i)).enumerate().filter(|_| driven[i])
+        {
+            let m = f64::from(if modal.is_some() { given } else { rounded });
+            error += m * accepted[j];
+            doubt += m.abs() * doubts[j];
+        }
+        Expected {
+            value: leak * f64::from(state.integrator[i]) - gain * error,
+            tolerance: gain.abs() * doubt,
+        }
+    };
+    let mut free: Vec<_> = (0..plan.actuators()).map(integrate).collect();
+    if let Some(law) = modal {
+        modal::apply(plan, law, state, [&accepted, &doubts], &mut free);
+    }
     let (integrator, command) = (0..plan.actuators())
         .map(|i| {
-            let (mut error, mut doubt) = (0.0, 0.0);
-            for (j, m) in plan.matrix.rounded_row(i).map(f64::from).enumerate().filter(|_| driven[i]) {
-                error += m * accepted[j];
-                doubt += m.abs() * doubts[j];
-            }
             let [before, base, last] = [state.integrator[i], inputs.base[i], state.sent[i]].map(f64::from);
-            let free = leak * before - gain * error;
+            let Expected { value: free, tolerance: doubt } = free[i];
             let mut sent = base + free;
             if !master[i] {
                 let slew = f64::from(limits.slew);
                 sent = sent.clamp(limits.min[i].into(), limits.max[i].into()).clamp(last - slew, last + slew);
             }
             let kept = (sent - base).clamp(before.min(free), before.max(free));
-            let tolerance =
-                gain.abs() * doubt + 4.0 * EPSILON * (before.abs() + base.abs() + free.abs() + last.abs());
+            let tolerance = doubt + 4.0 * EPSILON * (before.abs() + base.abs() + free.abs() + last.abs());
             (Expected { value: kept, tolerance }, Expected { value: sent, tolerance })
         })
         .unzip();

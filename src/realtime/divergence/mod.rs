@@ -16,12 +16,15 @@ use self::runaway::Runaway;
 use self::sample::{Position, WATCHED, WatchedValues, length, minus};
 use self::swing::Swing;
 use super::{Servo, Symptom};
-use crate::pipeline::UNLIMITED;
+use crate::pipeline::{UNLIMITED, flush};
 
 /// The range that a mirror without limits is taken to have.
 const NOMINAL_RANGE: f32 = 2.0;
 /// A movement counts as the loop's own if everything else moved the mirror by less than this share of it.
 const FOREIGN_SHARE: f32 = 0.3;
+
+/// The share of a peak that is remembered from one frame to the next.
+const PEAK_KEPT: f32 = 0.999;
 
 pub struct Divergence {
     /// The fewest frames for which either symptom must last. Zero turns both tests off.
@@ -67,10 +70,16 @@ impl Divergence {
         let (plan, law, base, sent) =
             (servo.plan(), servo.law_state(), &servo.state().inputs.base, servo.sent());
         let limits = &plan.mirror().limits;
+        let deformation = self.sample(|actuator| sent[actuator] - limits.flat[actuator]);
+        let earlier = self.last.as_ref().filter(|_| is_judged).map_or([0.0; 2], |(last, _)| last.peaks);
+        let peak = |now: f32, earlier: f32| {
+            if now.is_finite() { flush(now.max(PEAK_KEPT * earlier)) } else { earlier }
+        };
         let now = Position {
             integrator: self.sample(|actuator| law.integrator[actuator]),
             base: self.sample(|actuator| base[actuator]),
-            deformation: self.sample(|actuator| sent[actuator] - limits.flat[actuator]),
+            peaks: [peak(length(&deformation), earlier[0]), peak(residual, earlier[1])],
+            deformation,
         };
         let (last, last_residual) = self.last.replace((now, residual)).unwrap_or((now, residual));
         if !is_judged || self.frames == 0 || !residual.is_finite() {

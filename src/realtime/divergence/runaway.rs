@@ -25,6 +25,11 @@ const PACE: f32 = 0.25;
 /// own shape.
 const JUMP: f32 = 1.5;
 const MAGNIFYING_COSINE: f32 = 0.8;
+/// A runaway's deformation and its residual also reach these multiples of any in the time before it. One swing of a
+/// strong vibration carries the mirror outward as fast, but is much like the swings before.
+const BEYOND_PEAKS: [f32; 2] = [1.25, 1.08];
+/// A predictor's gain of 1 says nothing of its pace, so a mode's gain counts as this at most.
+const USUAL_GAIN: f32 = 0.5;
 
 struct Leg {
     movement: WatchedValues,
@@ -38,6 +43,7 @@ struct OutwardLegs {
     first_residual: f32,
     highest_residual: f32,
     first_deformation: f32,
+    earlier_peaks: [f32; 2],
 }
 
 pub struct Runaway {
@@ -97,7 +103,10 @@ impl Runaway {
         self.frames = self.frames.saturating_add(1);
         self.residual += (residual - self.residual) / self.frames.min(8) as f32;
         let movement = minus(&now.integrator, &self.start.integrator);
-        let time_constants = self.frames as f32 * plan.law.gain.abs();
+        // A modal law may move the mirror whatever `control.gain` is.
+        let gain =
+            plan.law.gain.abs().max(plan.modal.as_ref().map_or(0.0, |law| law.largest_gain.min(USUAL_GAIN)));
+        let time_constants = self.frames as f32 * gain;
         let farthest = movement.iter().fold(0.0, |farthest, moved| moved.abs().max(farthest));
         if farthest < LEG_SHARE * range || self.frames < 2 || time_constants < LEG_TIME_CONSTANTS[0] {
             return None;
@@ -129,11 +138,15 @@ impl Runaway {
                 first_residual: earlier_residual.map_or(residual, |earlier| earlier.min(residual)),
                 highest_residual: 0.0,
                 first_deformation: before,
+                earlier_peaks: start.peaks,
             },
         };
         let is_at_slew = farthest > 0.9 * plan.mirror().limits.slew * frames as f32;
         let is_fast = is_at_slew || length(&movement) > PACE * time_constants * after;
-        let is_runaway = run.legs >= LEGS && after > GROWTH * run.first_deformation && is_fast;
+        let [least_deformation, least_residual] = [0, 1].map(|at| BEYOND_PEAKS[at] * run.earlier_peaks[at]);
+        let has_grown = after > least_deformation.max(GROWTH * run.first_deformation)
+            && run.highest_residual > least_residual;
+        let is_runaway = run.legs >= LEGS && has_grown && is_fast;
         let found = is_runaway.then_some((run.frames, run.highest_residual / run.first_residual));
         self.last = Some((Leg { movement, residual }, run));
         found

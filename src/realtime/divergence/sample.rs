@@ -47,4 +47,6 @@ pub struct Position {
     pub base: WatchedValues,
     /// The mirror's shape, less the flat.
     pub deformation: WatchedValues,
+    /// The largest length of the deformation, and the largest residual, of the last thousand frames or so.
+    pub peaks: [f32; 2],
 }

@@ -155,6 +155,8 @@ impl Servo {
         self.have_ramps_ended = false;
         self.has_new_inputs = true;
         self.spare_law.integrator.fill(0.0);
+        self.spare_law.modal.interrupt();
+        self.staging.withdraw();
         self.spare_law.sent.copy_from_slice(shape);
         self.engine.restore(&self.spare_law);
     }

@@ -20,11 +20,13 @@ pub struct Turn {
     admitted: Option<Admitted>,
     /// Whether the guard moved or held the mirror without the engine's command.
     was_guards_own: bool,
+    /// Whether the engine's command has been copied for a stage.
+    pub(super) has_built_in: bool,
 }
 
 impl Turn {
     pub fn new(tick: Tick, wait: Wait) -> Self {
-        Self { tick, wait, rows_rung: 0, admitted: None, was_guards_own: false }
+        Self { tick, wait, rows_rung: 0, admitted: None, was_guards_own: false, has_built_in: false }
     }
 }
 
@@ -59,6 +61,14 @@ impl Servo {
         self.has_new_inputs |= std::mem::replace(&mut self.state.inputs.closed, closed) != closed;
         if !self.engine_is_down && std::mem::take(&mut self.has_new_inputs) {
             self.engine.set_inputs(&self.state.inputs);
+        }
+        if closed { self.engine.prepare() } else { self.staging.withdraw() }
+    }
+
+    /// Says that so many frames have gone by since the last one that the servo took.
+    pub fn lose_frames(&mut self, frames: u64) {
+        if frames > 0 {
+            self.engine.lose_frames(frames);
         }
     }
 
@@ -100,14 +110,23 @@ impl Servo {
 
     /// Whether the stage that needs this part of the engine's step would have to wait for it.
     pub fn must_wait_for(&self, part: StepPart, turn: &mut Turn) -> bool {
-        turn.tick.fate != Fate::Unanswered && !self.engine.has_answer(part) && turn.wait.spin()
+        let is_taken = turn.tick.fate == Fate::Unanswered || turn.has_built_in && part == StepPart::Command;
+        !is_taken && !self.engine.has_answer(part) && turn.wait.spin()
     }
 
     /// Waits for the engine's command, and has the guard send it. `is_intact` says whether the frame is
     /// still whole, now that the engine has read it.
     pub fn send(&mut self, turn: &mut Turn, is_intact: impl FnOnce() -> bool) {
         let (tick, is_driving) = (&mut turn.tick, self.is_driving());
-        let Ok(command) = self.engine.command(&mut turn.wait) else { return self.lose_engine(tick) };
+        let has_answer = self.staging.take_answer();
+        let fresh = match (tick.fate, turn.has_built_in) {
+            (Fate::Unanswered, _) => return,
+            (_, true) => None,
+            (_, false) => match self.engine.command(&mut turn.wait) {
+                Ok(command) => Some(command),
+                Err(_) => return self.lose_engine(tick),
+            },
+        };
         if tick.fate == Fate::Measured && !is_intact() {
             tick.fate = Fate::Torn;
         }
@@ -117,8 +136,16 @@ impl Servo {
             return;
         }
         if is_driving {
-            turn.admitted = self.guard.send(command, &self.state.flat);
+            let command = fresh.unwrap_or(&self.staging.built_in);
+            // An answer that is the engine's own command changes nothing, not even the anti-windup.
+            tick.is_staged = has_answer && self.staging.answer != command;
+            let wanted = if tick.is_staged { &self.staging.answer } else { command };
+            turn.admitted = self.guard.send(wanted, &self.state.flat);
             tick.sent = turn.admitted.is_some();
+            if let Some(fresh) = fresh.filter(|_| self.staging.is_asked(true)) {
+                self.staging.built_in.copy_from_slice(fresh);
+                turn.has_built_in = true;
+            }
         } else {
             tick.sent = self.send_without_engine();
             turn.was_guards_own = true;
@@ -129,6 +156,9 @@ impl Servo {
     /// Ends the engine's step, and then catches up with what the guard did by itself.
     pub fn settle(&mut self, turn: &mut Turn) {
         self.give_verdict(turn);
+        if turn.tick.fate == Fate::Torn {
+            self.lose_frames(1);
+        }
         if turn.was_guards_own {
             self.follow_guard();
         }
@@ -153,6 +183,7 @@ impl Servo {
         }
         self.engine.settle(match turn.admitted {
             None => Verdict::Discarded,
+            Some(_) if tick.is_staged => Verdict::Replaced(self.guard.sent()),
             Some(Admitted { altered: true, .. }) => Verdict::Altered(self.guard.sent()),
             Some(Admitted { altered: false, .. }) => Verdict::AsComputed,
         });
@@ -163,7 +194,7 @@ impl Servo {
         }
     }
 
-    fn lose_engine(&mut self, tick: &mut Tick) {
+    pub(super) fn lose_engine(&mut self, tick: &mut Tick) {
         tick.fate = Fate::Unanswered;
         self.engine_is_down = true;
     }

@@ -1,18 +1,21 @@
 //! The servo: an engine and a guarded mirror, and the state that joins them.
 //!
-//! `frame.rs` takes a frame to the mirror, and `changes.rs` makes the changes between two frames.
+//! `frame.rs` takes a frame to the mirror, `staging.rs` shows it to a user's stage, and `changes.rs` makes the
+//! changes between two frames.
 //!
 //! A servo has no thread, and reads no clock to decide anything but a time-out. The same frames and changes
 //! therefore give the same commands, which is what a replay relies on.
 
 mod changes;
 mod frame;
+mod staging;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use changes::Refusal;
 pub use frame::Turn;
+use staging::Staging;
 
 use super::{Checkpoint, Disturbance, Guard, Mode, ServoState};
 use crate::config::{TripAction, TripConfig};
@@ -26,6 +29,7 @@ pub struct Servo {
     engine: Box<dyn Engine>,
     plan: Plan,
     state: ServoState,
+    staging: Staging,
     disturbance: Option<Arc<Disturbance>>,
     /// Whether `state.disturbance` is anything but zero.
     is_displaced: bool,
@@ -74,6 +78,7 @@ impl Servo {
             slopes: vec![0.0; plan.slopes()],
             flux: vec![0.0; plan.sensor().geometry.site_count()],
             spare_law: at_rest,
+            staging: Staging::new(plan.actuators()),
             zeros: vec![0.0; plan.actuators()],
             guard,
             engine,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::tuned_loop::without_predictors;
 use super::{CalibrationReport, Calibrator, InteractionOptions, InvertOptions, StepReport};
 use crate::calibrate::Outcome;
 use crate::config::{CameraDriver, Settings, Step, key, key_of_file, plain_matrix_layout};
@@ -19,6 +20,7 @@ pub struct ThroughLoop<'a> {
     pub found: Arc<InForce>,
     was_closed: bool,
     was_tuned: bool,
+    had_predictors: bool,
     /// The keys that the good steps so far have found a file or a value for.
     pub results: Vec<&'static str>,
 }
@@ -33,7 +35,14 @@ impl<'a> Calibrator<'a> {
         let (found, was_closed) =
             (Arc::new(running.link.in_force()?), running.status()?.state == Mode::Closed);
         let was_tuned = self.folder.calibration.steps.contains_key(&Step::Tune);
-        self.through = Some(ThroughLoop { running, found, was_closed, was_tuned, results: Vec::new() });
+        self.through = Some(ThroughLoop {
+            running,
+            found,
+            was_closed,
+            was_tuned,
+            had_predictors: self.uses_predictors(),
+            results: Vec::new(),
+        });
         Ok(self)
     }
 
@@ -112,7 +121,9 @@ impl<'a> Calibrator<'a> {
 
     /// Gives the loop what has been committed, and tells in the last step how the loop is left.
     pub(super) fn hand_over(&self, last: &mut StepReport) -> Result<()> {
-        let Some(ThroughLoop { running, found, was_closed, was_tuned, results }) = &self.through else {
+        let Some(ThroughLoop { running, found, was_closed, was_tuned, had_predictors, results }) =
+            &self.through
+        else {
             return Ok(());
         };
         if self.folder.is_updated() && !results.is_empty() {
@@ -125,6 +136,9 @@ impl<'a> Calibrator<'a> {
             if *was_tuned && !self.folder.calibration.steps.contains_key(&Step::Tune) {
                 let gain = self.config()?.control.gain.min(found.config.control.gain);
                 settings.push(key::control::gain.name, gain.into());
+                if *had_predictors {
+                    settings = without_predictors(settings, &self.rig)?;
+                }
                 last.notes.push(format!("the new matrix is not tuned, and control.gain is {gain}: run `strehl calibrate tune` on the star"));
             }
             let answer = running.request(Request::Set(settings)).map_err(|error| error.about(kept))?;

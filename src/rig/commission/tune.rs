@@ -7,10 +7,13 @@ use std::time::{Duration, Instant};
 
 use strehl_linalg::Dense;
 
-use super::tuned_loop::{TunedLoop, require_closed};
+use super::tuned_loop::{TunedLoop, require_closed, without_predictors};
 use super::{CalibrationReport, Calibrator};
-use crate::calibrate::{FEWEST_FRAMES, ModalControl, Outcome, RunningLoop, Survey, Tuner, Tuning};
-use crate::config::{CameraDriver, MirrorDriver, SensorKind, Settings, Step, key};
+use crate::calibrate::{
+    FEWEST_FRAMES, ModalControl, ModalLoop, Outcome, PREDICTOR_KEYS, Predicting, RunningLoop, TunedLaw,
+    Tuner, Tuning,
+};
+use crate::config::{CameraDriver, Key, MirrorDriver, SensorKind, Settings, Step, key};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::pipeline::{Measured, Places, Stamp};
 use crate::realtime::Cores;
@@ -23,6 +26,7 @@ pub struct TuneOptions {
     pub mode: Option<usize>,
     pub amplitude: Option<f64>,
     pub measure_only: bool,
+    pub predict: bool,
     pub continuous: bool,
     pub duration: Option<Duration>,
 }
@@ -35,6 +39,7 @@ impl Default for TuneOptions {
             mode: None,
             amplitude: None,
             measure_only: false,
+            predict: false,
             continuous: false,
             duration: None,
         }
@@ -61,33 +66,30 @@ impl TuneOptions {
         Ok(())
     }
 
-    /// Sets the gains again and again. Returns the error that ended this, or `None` if it was asked to end.
+    /// Tunes again and again. Returns the error that ended this, or `None` if it was asked to end.
     fn follow(
         &self,
-        tuner: &Tuner,
         tuned: &mut TunedLoop,
-        survey: &Survey,
-        tuning: &mut Tuning,
+        mut again: impl FnMut(&mut TunedLoop) -> Result<()>,
     ) -> Option<Error> {
         tuned.until = self.duration.map(|duration| Instant::now() + duration);
         loop {
-            let [lowest, median, highest] = tuning.range();
-            tracing::info!("the gains are now {lowest:.3} to {highest:.3}, median {median:.3}");
-            if let Err(error) = tuner.follow(tuned, survey, tuning) {
+            if let Err(error) = again(tuned) {
                 return Some(error).filter(|_| !tuned.is_stopped());
             }
         }
     }
 
-    /// Surveys and tunes the loop, and adds to `outcome` as it goes. Returns the gains, if there are any to
-    /// keep.
+    /// Surveys and tunes the loop, and adds to `outcome` as it goes. Returns the gains and the modal law, if there are
+    /// any to keep. No mode after the first `most_modes` gets a predictor.
     fn work(
         &self,
         tuner: &Tuner,
         tuned: &mut TunedLoop,
-        places: Option<&Places>,
+        (places, most_modes): (Option<&Places>, usize),
         outcome: &mut Outcome,
-    ) -> Result<Option<Tuning>> {
+    ) -> Result<Option<(Tuning, Option<TunedLaw>)>> {
+        tuned.suspend_law()?;
         let mut survey = tuner.survey(tuned)?;
         survey.describe(outcome);
         if outcome.is_good() {
@@ -97,16 +99,42 @@ impl TuneOptions {
         if self.measure_only || !outcome.is_good() {
             return Ok(None);
         }
-        let mut tuning = tuner.tune(tuned, &survey)?;
+        let (mut tuning, survey) = (tuner.tune(tuned, &survey)?, &survey);
+        let predicts = self.predict && !tuning.is_taken_back();
+        let prediction =
+            predicts.then(|| Predicting { tuner, survey, tuning: &tuning, most_modes }.predict(tuned));
+        let mut prediction = match prediction.transpose() {
+            Ok(prediction) => prediction,
+            Err(error) => return tuned.restore().and(Err(error)),
+        };
         let follows = (self.continuous || self.duration.is_some()) && !tuning.is_taken_back();
-        if follows && let Some(error) = self.follow(tuner, tuned, &survey, &mut tuning) {
+        let again = |tuned: &mut TunedLoop| {
+            let [lowest, median, highest] = tuning.range();
+            tracing::info!("the gains are now {lowest:.3} to {highest:.3}, median {median:.3}");
+            let Some(prediction) = &mut prediction else { return tuner.follow(tuned, survey, &mut tuning) };
+            tracing::info!("{} modes have a predictor", prediction.modes_predicted());
+            tuner.follow_predicting(tuned, (survey, most_modes), &mut tuning, prediction)
+        };
+        if follows && let Some(error) = self.follow(tuned, again) {
             if tuned.trip().is_some() {
                 return tuned.restore().and(Err(error));
             }
             outcome.notes.push(format!("tuning ended early: {}", error.message));
         }
         tuning.describe(outcome);
-        Ok(Some(tuning))
+        let predicting = Predicting { tuner, survey, tuning: &tuning, most_modes };
+        let law = prediction.as_ref().map(|prediction| predicting.law(prediction));
+        if let Some((prediction, law)) = prediction.as_ref().zip(law.as_ref()) {
+            // The loop may have been on its way to other predictors when it was interrupted. It may also have ended.
+            if follows
+                && let Err(error) = tuned.set_law(law)
+                && error.kind != ErrorKind::NoLoop
+            {
+                return Err(error);
+            }
+            predicting.describe(prediction, outcome)?;
+        }
+        Ok(Some((tuning, law.filter(|law| law.count > 0))))
     }
 
     fn tune(&self, running: &Loop, calibrator: &Calibrator, stop: &AtomicBool) -> Result<Outcome> {
@@ -114,6 +142,12 @@ impl TuneOptions {
         let (config, files, ceiling) = (&found.config, &calibrator.folder.paths, calibrator.gain_ceiling());
         require_closed(now.state)?;
         ensure!(kind = Refused, !found.disturbed, "the loop has a disturbance, which tuning would displace"; "end it with `strehl ctl play --stop`");
+        ensure!(
+            kind = Refused,
+            !self.predict || now.engine != "gpu",
+            "predictors need the modal law, which the GPU engine does not have";
+            "run the loop with --engine cpu"
+        );
         // Tuning's arithmetic keeps off the loop's cores, even if the loop is in another process.
         let _cores = (!running.is_own()).then(|| Cores::avoid(config));
         let (plan, stamp) = (&found.plan, Stamp::of_plan(&found.plan, &config.mirror));
@@ -143,7 +177,18 @@ impl TuneOptions {
             ceiling,
         };
         let operator = calibrator.operator;
-        let mut tuned = TunedLoop { running, found: &found, operator, stop, until: None, gain: now.gain };
+        let mut tuned = TunedLoop {
+            running,
+            found: &found,
+            operator,
+            stop,
+            until: None,
+            gain: now.gain,
+            scratch_folder: calibrator.folder.path(),
+            mode_arrays: if self.predict { tuner.control.mode_arrays().into() } else { Vec::new() },
+            has_changed_law: false,
+            fitting: operator.progress("fitting"),
+        };
         let mut outcome = Outcome::new(Step::Tune, stamp);
         let places = places.or_else(|| {
             let file = files.get(super::pokes::MATRIX).filter(|_| geometry.kind() != SensorKind::Pixels)?;
@@ -156,9 +201,32 @@ impl TuneOptions {
             );
             Some(Places::estimate(&Dense::widen(&matrix.ok()?, plan.actuators()).transposed(), geometry, &[]))
         });
-        match self.work(&tuner, &mut tuned, places.as_ref(), &mut outcome) {
+        let most_modes = calibrator.rig.config.modal.count.unwrap_or(usize::MAX).min(plan.most_modes());
+        let worked = self.work(&tuner, &mut tuned, (places.as_ref(), most_modes), &mut outcome);
+        let had_predictors = calibrator.uses_predictors();
+        let left = match &worked {
+            Ok(Some((_, Some(_)))) => Ok(()),
+            // New gains replace the whole of an earlier tuning.
+            Ok(Some((tuning, None))) if !tuning.is_taken_back() && (self.predict || had_predictors) => {
+                running.request(Request::Set(without_predictors(Settings::new(), &calibrator.rig)?)).map(drop)
+            }
+            _ => tuned.restore_law(),
+        };
+        if let Err(error) = left
+            && error.kind != ErrorKind::NoLoop
+        {
+            tracing::warn!("the loop does not have its modal law back: {error}");
+        }
+        match worked {
             Ok(None) => {}
-            Ok(Some(tuning)) => {
+            Ok(Some((tuning, law))) => {
+                if let Some(TunedLaw { count, delay_frames, arrays }) = law {
+                    outcome.arrays.extend(arrays);
+                    outcome.settings.push((key::modal::count.name, (count as i64).into()));
+                    outcome.settings.push((key::modal::delay_frames.name, delay_frames.into()));
+                } else if had_predictors && !self.predict && outcome.is_good() {
+                    outcome.notes.push("the earlier predictors are dropped; --predict fits new ones".into());
+                }
                 tuner.control.factors = tuning.factors();
                 outcome.arrays.extend(tuner.control.gain_arrays());
                 if has_new_modes {
@@ -173,11 +241,11 @@ impl TuneOptions {
                 outcome.faults.push(format!("{trip}; the loop has its old gains, and no disturbance"));
             }
         }
-        // The matrix of an earlier tuning stays in force, and its gain belongs with it.
-        let gain = key::control::gain.name;
-        let earlier =
-            calibrator.folder.calibration.steps.get(&Step::Tune).and_then(|tune| tune.settings.get(gain));
-        outcome.settings.extend(earlier.filter(|_| self.measure_only).map(|value| (gain, value.clone())));
+        // The matrix and the filters of an earlier tuning stay in force, and its values belong with them.
+        let earlier = calibrator.folder.calibration.steps.get(&Step::Tune).filter(|_| self.measure_only);
+        for (name, value) in earlier.iter().flat_map(|tune| &tune.settings) {
+            outcome.settings.extend(Key::named(name).map(|key| (key.name, value.clone())));
+        }
         // The estimates and the offsets by mode rest on these.
         let measured = [
             (key::calibration::delay_frames, "delay_frames"),
@@ -235,6 +303,11 @@ impl Calibrator<'_> {
         })
     }
 
+    /// Whether a loop of this rig starts with the predictors of an earlier tuning.
+    pub(super) fn uses_predictors(&self) -> bool {
+        self.folder.committed().has_predictors() && self.rig.own_modal_key().is_none()
+    }
+
     /// The cap on every mode's gain, which is `control.gain` if the rig sets it.
     fn gain_ceiling(&self) -> Option<f64> {
         self.rig.gives(key::control::gain.name).then_some(self.rig.config.control.gain)
@@ -242,6 +315,20 @@ impl Calibrator<'_> {
 
     fn prepare_tuning(&self, options: &TuneOptions) -> Result<()> {
         self.folder.claim(ModalControl::FILES)?;
+        if options.predict {
+            self.folder.claim(PREDICTOR_KEYS.iter().filter_map(|key| key.calibration_file))?;
+            let modes = [
+                key::calibration::modes,
+                key::calibration::commands_to_modes,
+                key::calibration::slopes_to_modes,
+            ];
+            let own_modes = modes.into_iter().map(|key| key.name).find(|name| self.rig.gives(name));
+            let is_off = (self.rig.config.modal.count == Some(0)).then_some(key::modal::count.name);
+            if let Some(key) = self.rig.own_modal_key().or(own_modes).or(is_off) {
+                return Err(Error::new(format!("the rig sets {key}, which would hide the predictors"))
+                    .help("remove it from the rig"));
+            }
+        }
         ensure!(
             options.measure_only || self.gain_ceiling().is_none_or(|gain| gain > 0.0),
             "the rig's control.gain caps every mode, and is not above zero"; "remove it from the rig"

@@ -1,13 +1,15 @@
 //! A running loop as tuning uses it.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::Operator;
-use crate::calibrate::{RunningLoop, Stretch};
-use crate::config::{Settings, key};
-use crate::error::{Error, Result, ensure};
+use crate::calibrate::{Array, ModalLoop, RunningLoop, Stretch, TunedLaw};
+use crate::config::{KEYS, Rig, Settings, key, key_of_file};
+use crate::error::{About, Error, Result, ensure};
+use crate::pipeline::Stamp;
 use crate::realtime::{Mode, Trip};
 use crate::rig::{Capture, InForce, Loop, Request, Status, Wanted};
 
@@ -25,6 +27,13 @@ pub struct TunedLoop<'a> {
     pub until: Option<Instant>,
     /// The loop's `control.gain`, unless someone else has changed it.
     pub gain: f64,
+    /// The folder for the files that carry a modal law to the loop.
+    pub scratch_folder: &'a Path,
+    /// The files of the modes, until the loop has been given them with its first law.
+    pub mode_arrays: Vec<Array>,
+    /// Whether the loop's `[modal]` is no longer as it was found.
+    pub has_changed_law: bool,
+    pub fitting: Box<dyn FnMut(u64, u64)>,
 }
 
 impl TunedLoop<'_> {
@@ -36,6 +45,53 @@ impl TunedLoop<'_> {
     pub fn trip(&self) -> Option<Trip> {
         std::thread::sleep(POLL);
         self.running.status().ok()?.trip
+    }
+
+    /// Sets `settings`, and gives the key of each array's file that array, all in the same frame.
+    fn set_with_arrays<'a>(
+        &mut self,
+        mut settings: Settings,
+        arrays: impl IntoIterator<Item = &'a Array>,
+    ) -> Result<()> {
+        let scratch = tempfile::Builder::new()
+            .prefix("law.")
+            .tempdir_in(self.scratch_folder)
+            .about(self.scratch_folder.display())?;
+        for array in arrays {
+            let file = scratch.path().join(array.name);
+            array.write(&file, &Stamp::default())?;
+            settings = settings.file(key_of_file(array.name).unwrap_or(array.name), file);
+        }
+        self.running.request(Request::Set(settings))?;
+        self.has_changed_law = true;
+        Ok(())
+    }
+
+    /// Leaves every mode to the integrator, which is the loop that tuning measures.
+    pub fn suspend_law(&mut self) -> Result<()> {
+        if self.found.config.modal.is_on() {
+            tracing::info!("the modal law is off while the loop is measured");
+            self.set_with_arrays(Settings::new().set(key::modal::count.name, 0), [])?;
+        }
+        Ok(())
+    }
+
+    /// Gives the loop `[modal]` as it was found, if it has been changed.
+    pub fn restore_law(&mut self) -> Result<()> {
+        if !self.has_changed_law {
+            return Ok(());
+        }
+        let (InForce { config, plan, .. }, mut settings, mut arrays) =
+            (self.found, Settings::new(), Vec::new());
+        for key in KEYS.iter().filter(|key| key.is_modal()) {
+            match plan.stated_modal.get(key).filter(|_| key.path(config).is_some()) {
+                Some((shape, values)) => arrays.push(Array::real(key.saved_file, shape, values.into())),
+                None => settings.push(key.name, config.get(key.name)?.unwrap_or("".into())),
+            }
+        }
+        self.set_with_arrays(settings, &arrays)?;
+        self.has_changed_law = false;
+        Ok(())
     }
 
     /// The capture waits on a thread of its own, so that an interrupt need not wait with it.
@@ -104,5 +160,29 @@ impl RunningLoop for TunedLoop<'_> {
 
     fn restore(&mut self) -> Result<()> {
         self.swap(self.found.plan.matrix.values(), self.found.config.control.gain)
+    }
+}
+
+/// Adds the settings that take a tuned law from a loop, and leave it whatever `rig` itself says of `[modal]`.
+pub fn without_predictors(mut settings: Settings, rig: &Rig) -> Result<Settings> {
+    for key in KEYS.iter().filter(|key| key.is_modal() && **key != key::modal::limit) {
+        settings.push(key.name, rig.get(key.name)?.unwrap_or("".into()));
+    }
+    Ok(settings)
+}
+
+impl ModalLoop for TunedLoop<'_> {
+    fn set_law(&mut self, law: &TunedLaw) -> Result<()> {
+        let settings = without_predictors(Settings::new(), &Rig::default())?
+            .set(key::modal::count.name, law.count)
+            .set(key::modal::delay_frames.name, law.delay_frames);
+        let modes = std::mem::take(&mut self.mode_arrays);
+        self.set_with_arrays(settings, modes.iter().chain(&law.arrays))
+    }
+
+    fn note_fitted(&mut self, done: usize, total: usize) -> Result<()> {
+        ensure!(kind = Interrupted, !self.is_stopped(), "interrupted");
+        (self.fitting)(done as u64, total as u64);
+        Ok(())
     }
 }

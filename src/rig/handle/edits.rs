@@ -11,7 +11,7 @@ use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::pipeline::Stamp;
 use crate::realtime::{Guard, Mode};
 use crate::rig::edit::{Edit, PreparedEdit};
-use crate::rig::{Answer, Request, Stability, Wanted};
+use crate::rig::{Answer, Request, Stability, Wanted, require_time_for_modal_law};
 use crate::telemetry::Setup;
 
 /// A flat is averaged in captures of so many values at most.
@@ -73,6 +73,12 @@ impl LoopHandle {
             if keys.contains(&key::control::matrix) {
                 setup.plan.report_rounding();
             }
+            let is_law_at_stake = keys.iter().any(|&key| key.is_modal() || key == key::r#loop::rate_hz);
+            if is_law_at_stake && self.paced {
+                require_time_for_modal_law(&config, &setup.plan)?;
+            }
+            let law_warning =
+                setup.plan.modal.as_ref().filter(|_| is_law_at_stake).and_then(|law| law.warning());
             let earlier = lock(&self.statistics).acquisition;
             let acquisition = self.set_camera(&keys, &config)?;
             let applied = self.change(&mut lock(&self.orders), change, action, Some(setup));
@@ -96,7 +102,7 @@ impl LoopHandle {
                 Stability::of(&config, self.paced).warning(config.control.gain).filter(|_| sets_gain);
             let dark_warning =
                 statistics.dark.dark_warning(statistics.acquisition).filter(|_| is_dark_at_stake);
-            Ok(Answer { warning: gain_warning.or(dark_warning), ..Answer::of(applied) })
+            Ok(Answer { warning: gain_warning.or(law_warning).or(dark_warning), ..Answer::of(applied) })
         })
     }
 

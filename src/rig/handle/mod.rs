@@ -9,6 +9,7 @@ mod estimates;
 mod history;
 mod keeping;
 mod resuming;
+mod stages;
 mod view;
 
 use std::collections::BTreeSet;
@@ -20,12 +21,13 @@ use std::time::{Duration, Instant};
 use history::History;
 use resuming::Resumer;
 pub use resuming::Resuming;
+use stages::AttachedStage;
 use strehl_hw::{Acquisition, CameraControls, Counter, DeviceError};
 use strehl_sim::Panel;
 
 use super::capture::{Capture, CaptureReader, Wanted};
 use super::drivers::acquisition_of;
-use super::{Answer, Request, Stability, Status};
+use super::{Answer, ModalStatus, Request, Stability, Status};
 use crate::config::{Rig, key};
 use crate::engine::Stager;
 use crate::error::{Error, ErrorKind, Result, ensure};
@@ -92,6 +94,7 @@ struct LoopStatistics {
     dark: Stamp,
     resumer: Resumer,
     estimate: Option<Estimate>,
+    stage: Option<AttachedStage>,
 }
 
 impl LoopHandle {
@@ -122,6 +125,7 @@ impl LoopHandle {
             dark,
             resumer: Resumer::default(),
             estimate: None,
+            stage: None,
         };
         Self {
             capturing: Mutex::default(),
@@ -188,7 +192,16 @@ impl LoopHandle {
 
     pub fn status(&self) -> Status {
         let LoopStatistics {
-            setup, tally, latest, recorder, recorded, acquisition, resumer, estimate, ..
+            setup,
+            tally,
+            latest,
+            recorder,
+            recorded,
+            acquisition,
+            resumer,
+            estimate,
+            stage,
+            ..
         } = &*lock(&self.statistics);
         let (config, last) = (&setup.config, tally.last.unwrap_or_default());
         let score = self.panel.as_ref().and_then(Panel::score);
@@ -219,6 +232,8 @@ impl LoopHandle {
             resumptions: resumer.resumptions,
             estimate: estimate.clone().filter(|_| latest.mode == Mode::Closed),
             leak: config.control.leak,
+            modal: setup.plan.modal.as_deref().map(ModalStatus::of),
+            stage: stage.as_ref().map(AttachedStage::status),
             threshold: config.pixels.threshold,
             strehl: score.map(Into::into),
             recording: recorder.as_ref().map(Recorder::status).or_else(|| recorded.clone()),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use strehl_hw::{Device, DeviceError, Mirror};
 
 use super::results::{Offline, Replayed, Results};
-use crate::config::EngineChoice;
+use crate::config::{EngineChoice, Key};
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{ARITHMETIC_VERSION, Plan, Supplied};
 use crate::realtime::{Change, Checkpoint, Disturbance, Fate, Servo, Trip};
@@ -85,6 +85,8 @@ struct Rerun<'a, E: Iterator> {
     trip: Option<(u64, Trip)>,
 
     refuses: Arc<AtomicBool>,
+    /// The last turn's command, if the servo was then given the recorded one in its place.
+    own_command: Option<Vec<f32>>,
     comparison: Comparison,
 }
 
@@ -131,6 +133,8 @@ pub fn replay_recording(
         let mut checkpoint = (!rerun.comparison.altered || next_tick != Some(first_tick))
             .then(|| recording.checkpoint(segment))
             .transpose()?;
+        // Other settings would have drawn other answers from a stage, so the built-in law takes its place.
+        let mut answers = recording.answers(segment)?.filter(|_| !rerun.comparison.altered);
         while let Some(turn) = turns.next()? {
             if turn.row.frame > *results.offline.range.end() {
                 break 'segments;
@@ -140,6 +144,12 @@ pub fn replay_recording(
             match checkpoint.take() {
                 Some(checkpoint) => rerun.stepper.servo.restore(&checkpoint),
                 None => rerun.stepper.servo.prepare(),
+            }
+            if let Some(answers) = &mut answers
+                && let Some(answer) = answers.of_row(turn.row.tick - first_tick)?
+                && turn.row.fate == Fate::Measured
+            {
+                rerun.stepper.servo.replay_answer(answer);
             }
             rerun.turn(&turn, turn.row.tick - first_tick)?;
             done += 1;
@@ -162,6 +172,14 @@ pub fn replay_recording(
     );
     results.publish()?;
     Ok(Comparison { verified: rerun.comparison.first_difference.is_none(), ..rerun.comparison })
+}
+
+/// Whether a change within the recording may begin a modal law, which only the CPU engine has.
+fn sets_modal_keys(recording: &RecordingReader) -> Result<bool> {
+    let is_modal = |name: &String| Key::named(name).is_some_and(Key::is_modal);
+    let sets =
+        |event: Event| matches!(event.kind, EventKind::Set { values, .. } if values.keys().any(is_modal));
+    Ok(recording.events()?.flatten().any(sets))
 }
 
 impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
@@ -189,7 +207,10 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
             config.r#loop.workers = 0;
             config.r#loop.worker_cores = None;
         }
-        let plan = Plan::load(
+        if config.r#loop.engine == EngineChoice::Auto && sets_modal_keys(recording)? {
+            config.r#loop.engine = EngineChoice::Cpu;
+        }
+        let mut plan = Plan::load(
             &config,
             manifest.frame,
             Supplied { actuators: Some(manifest.actuators), ..Default::default() },
@@ -201,6 +222,7 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
             manifest.slopes
         );
 
+        plan.load_modal_law(&config)?;
         let refuses = Arc::new(AtomicBool::new(false));
         let mirror = ReplayMirror { actuators: plan.actuators(), refuses: refuses.clone() };
         let mut stepper = Stepper::new(Cube::empty(manifest.frame), Box::new(mirror), &config, &plan)?;
@@ -216,7 +238,16 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
             altered: !pinned.is_empty(),
             ..Default::default()
         };
-        Ok(Self { recording, stepper, pinned, events: events.peekable(), trip: None, refuses, comparison })
+        Ok(Self {
+            recording,
+            stepper,
+            pinned,
+            events: events.peekable(),
+            trip: None,
+            refuses,
+            own_command: None,
+            comparison,
+        })
     }
 
     /// Makes the changes that came before turn `tick`.
@@ -254,21 +285,24 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
     /// Does what the loop did in the turn at `row` of its segment.
     fn turn(&mut self, turn: &SegmentTurn, row: u64) -> Result<()> {
         self.refuses.store(turn.row.sent_ns.is_none(), Ordering::Relaxed);
+        self.own_command = None;
+        self.stepper.servo.lose_frames(turn.row.skipped);
         match turn.row.fate {
             Fate::Measured if self.recording.manifest.pixels => {
                 self.stepper.camera.source().seek(row)?;
                 self.stepper.take_frame()?;
             }
-            Fate::Measured => _ = self.stepper.servo.step_from_slopes(turn.slopes, turn.flux),
+            Fate::Measured => self.step_from_slopes(turn),
             Fate::Blind => _ = self.stepper.servo.step_blind(),
             // The engine gave a command and then failed, before the slopes that made it were in.
             Fate::Unanswered if turn.row.sent_ns.is_some() => {
-                let mut checkpoint = Checkpoint::at(turn.command);
+                let mut checkpoint = Checkpoint::with_room(self.stepper.servo.plan());
                 self.stepper.servo.save(&mut checkpoint);
                 checkpoint.law.sent.copy_from_slice(turn.command);
                 self.stepper.servo.restore(&checkpoint);
             }
-            Fate::Torn | Fate::Unanswered | Fate::Silent | Fate::Waiting => {}
+            Fate::Torn => self.stepper.servo.lose_frames(1),
+            Fate::Unanswered | Fate::Silent | Fate::Waiting => {}
         }
         if let Some((_, trip)) = self.trip.take().filter(|&(tick, _)| tick == turn.row.tick) {
             self.stepper.servo.trip(trip.reason, trip.frame);
@@ -277,10 +311,30 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
         Ok(())
     }
 
+    fn step_from_slopes(&mut self, turn: &SegmentTurn) {
+        let (servo, Comparison { tolerance, altered, .. }) = (&mut self.stepper.servo, &self.comparison);
+        if *tolerance == 0.0 || *altered || servo.plan().modal.is_none() {
+            servo.step_from_slopes(turn.slopes, turn.flux);
+            return;
+        }
+        // A predictor need not be stable without its mirror, so it could magnify a replay's rounding without end. The
+        // step is therefore taken twice: once to compare it, and once to carry on from the recorded command.
+        let mut before = Checkpoint::with_room(servo.plan());
+        servo.save(&mut before);
+        servo.step_from_slopes(turn.slopes, turn.flux);
+        self.own_command = Some(servo.sent().into());
+        servo.restore(&before);
+        servo.replay_answer(turn.command);
+        servo.step_from_slopes(turn.slopes, turn.flux);
+    }
+
     fn compare(&mut self, turn: &SegmentTurn) {
         let Comparison { tolerance, largest_difference, first_difference, .. } = &mut self.comparison;
-        for (actuator, (&recorded, &replayed)) in
-            turn.command.iter().zip(self.stepper.servo.sent()).enumerate()
+        for (actuator, (&recorded, &replayed)) in turn
+            .command
+            .iter()
+            .zip(self.own_command.as_deref().unwrap_or(self.stepper.servo.sent()))
+            .enumerate()
         {
             let difference = (recorded - replayed).abs();
             *largest_difference = largest_difference.max(difference);

@@ -7,6 +7,7 @@
 mod assets;
 mod camera;
 mod layout;
+mod modes;
 mod pictures;
 mod socket;
 mod spectra;
@@ -28,6 +29,8 @@ use crate::rig::LoopHandle;
 struct ConsoleUpdate {
     layout: Bytes,
     picture: Bytes,
+    /// Each mode's two spectra. A viewer is sent those of the one that it has asked for.
+    mode_spectra: Arc<[[Vec<f32>; 2]]>,
     /// Whether this is the last update before the server shuts down.
     is_last: bool,
 }

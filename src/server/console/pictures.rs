@@ -14,6 +14,7 @@ use strehl_sim::Panel;
 
 use super::camera::Thumbnail;
 use super::layout::layout;
+use super::modes::ModeWatch;
 use super::spectra::{Spectra, window};
 use super::{ConsoleFeed, ConsoleUpdate};
 use crate::engine::limit::is_saturated;
@@ -21,8 +22,8 @@ use crate::error::Result;
 use crate::realtime::{Fate, Record, Sampling, TapReader, tap};
 use crate::rig::LoopHandle;
 use crate::server::packet::Packet;
+use crate::spectrum::Transform;
 use crate::telemetry::Setup;
-use crate::telemetry::analysis::Transform;
 
 /// The time between two pictures.
 const PICTURE_PERIOD: Duration = Duration::from_millis(100);
@@ -66,9 +67,20 @@ fn publish_while_watched(handle: &LoopHandle, feed: &ConsoleFeed) -> Result<()> 
         if !Arc::ptr_eq(&before.plan.mirror().limits, &setup.plan.mirror().limits) {
             layout_packet = layout(handle, &setup, feed)?.into();
         }
+        maker.modes = ModeWatch::of(&setup.plan, &transform, maker.modes.take())?;
+        let mode_spectra = maker
+            .modes
+            .as_ref()
+            .map(|modes| modes.densities(setup.config.r#loop.rate_hz))
+            .unwrap_or_default();
         let is_last = feed.closing.load(Relaxed);
         let picture = maker.make_picture(&setup, feed.updates.receiver_count())?.into();
-        feed.updates.send_replace(Some(ConsoleUpdate { layout: layout_packet.clone(), picture, is_last }));
+        feed.updates.send_replace(Some(ConsoleUpdate {
+            layout: layout_packet.clone(),
+            picture,
+            mode_spectra,
+            is_last,
+        }));
         if is_last {
             break;
         }
@@ -92,6 +104,7 @@ struct PictureMaker<'a> {
     /// The only record of the `frames` tap. The loop copies no frame while the record is held here.
     held: Option<Box<Record>>,
     spectra: Spectra<'a>,
+    modes: Option<ModeWatch<'a>>,
     last_frame: Option<CopiedFrame>,
     /// The mirror's shape after the last turn, and before it. Both are empty until a turn has been read.
     commands: [Vec<f32>; 2],
@@ -115,6 +128,7 @@ impl<'a> PictureMaker<'a> {
             frames,
             held: None,
             spectra,
+            modes: ModeWatch::of(plan, transform, None)?,
             last_frame: None,
             commands,
             limited: 0,
@@ -131,6 +145,9 @@ impl<'a> PictureMaker<'a> {
             for _ in 0..MOST_TURNS {
                 let Some(record) = self.turns.try_next() else { break };
                 self.spectra.add(&record.tick, &record.slopes);
+                if let Some(modes) = &mut self.modes {
+                    modes.add(&record.tick, &record.slopes);
+                }
                 self.commands.swap(0, 1);
                 let follows = record.dropped.is_none() && !self.commands[1].is_empty();
                 let unknown = if follows { 1 } else { 2 };
@@ -190,6 +207,10 @@ impl<'a> PictureMaker<'a> {
             bars.iter().map(|bar| [bar.from_us as f32, bar.to_us as f32, bar.frames as f32]).collect();
         let star = self.handle.panel().and_then(Panel::star_image);
 
+        let modes = self.modes.as_ref().map(ModeWatch::rms).unwrap_or_default();
+        let filters = setup.plan.modal.iter().flat_map(|law| &law.filters);
+        let filtered: Vec<_> =
+            filters.take(modes.len()).map(|filter| u8::from(filter.has_memory())).collect();
         let mut packet = Packet::default();
         if let Some(star) = &star {
             packet.add("star", &[star.side_px; 2], &star.pixels);
@@ -200,6 +221,8 @@ impl<'a> PictureMaker<'a> {
             packet.add_list("dark", dark);
         }
         packet.add_list("command", sent);
+        packet.add_list("modes", &modes);
+        packet.add_list("filtered", &filtered);
         packet.add_list("saturated", &saturated);
         packet.add_list("disturbed", &disturbed);
         packet.add_list("amplitudes", &amplitudes);
@@ -210,6 +233,7 @@ impl<'a> PictureMaker<'a> {
         packet.finish(json!({
             "kind": "picture",
             "status": status,
+            "law": status.law(),
             "trip_reason": status.trip.map(|trip| trip.reason.to_string()),
             "ended": !self.turns.is_attached(),
             "viewers": viewers,

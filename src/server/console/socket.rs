@@ -1,6 +1,9 @@
 //! One viewer's WebSocket.
 //!
-//! A viewer answers each picture with any message. A viewer that has left two pictures unanswered is sent no
+//! A viewer answers each picture with any message. If that is a mode's number, the next pictures come with that
+//! mode's spectra.
+//!
+//! A viewer that has left two pictures unanswered is sent no
 //! more until it answers, so pictures never queue in a slow tunnel, and those that arrive are recent.
 
 use std::sync::Arc;
@@ -13,11 +16,13 @@ use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::http::StatusCode;
 use axum::routing::{MethodRouter, get};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::{ConsoleFeed, ConsoleUpdate};
 use crate::error::Error;
+use crate::server::packet::Packet;
 use crate::server::refusal::refusal;
 
 const PROTOCOL: &str = "strehl-console";
@@ -51,13 +56,22 @@ pub fn route<S: Clone + Send + Sync + 'static>(
     })
 }
 
+fn mode_packet(update: &ConsoleUpdate, mode: usize) -> Option<Bytes> {
+    let ([open, closed], mut packet) = (update.mode_spectra.get(mode)?, Packet::default());
+    packet.add_list("open_spectrum", open);
+    packet.add_list("closed_spectrum", closed);
+    Some(packet.finish(json!({ "kind": "mode", "mode": mode })).ok()?.into())
+}
+
 /// Sends updates to one viewer. Returns `None` when the viewer or the console has gone.
 async fn serve(mut socket: WebSocket, mut updates: watch::Receiver<Option<ConsoleUpdate>>) -> Option<()> {
     let (mut unanswered, mut layout, mut deadline) = (0u32, Bytes::new(), Instant::now() + SILENCE_TIMEOUT);
+    let mut mode = None;
     loop {
         tokio::select! {
             message = timeout_at(deadline, socket.recv()) => {
-                if let Message::Text(_) | Message::Binary(_) = message.ok()??.ok()? {
+                if let message @ (Message::Text(_) | Message::Binary(_)) = message.ok()??.ok()? {
+                    mode = message.to_text().ok().and_then(|text| text.parse().ok());
                     unanswered = unanswered.saturating_sub(1);
                     deadline = Instant::now() + SILENCE_TIMEOUT;
                 }
@@ -69,7 +83,8 @@ async fn serve(mut socket: WebSocket, mut updates: watch::Receiver<Option<Consol
                     continue;
                 };
                 let new_layout = (update.layout != layout).then(|| update.layout.clone());
-                for packet in new_layout.into_iter().chain([update.picture]) {
+                let spectra = mode.and_then(|mode| mode_packet(&update, mode));
+                for packet in new_layout.into_iter().chain(spectra).chain([update.picture]) {
                     timeout_at(deadline, socket.send(Message::Binary(packet))).await.ok()?.ok()?;
                 }
                 unanswered += 1;

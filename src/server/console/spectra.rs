@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use crate::error::Result;
 use crate::realtime::{Fate, Mode, Tick};
-use crate::telemetry::analysis::{Spectrum, Transform, Welch};
+use crate::spectrum::{Spectrum, Transform, Welch};
 
 /// At most this many slopes, spread evenly, are transformed. They stand for all the slopes.
 const MOST_CHANNELS: usize = 256;
@@ -23,6 +23,7 @@ pub fn window(rate_hz: f64) -> usize {
 pub struct Spectra<'a> {
     welch: Welch<'a>,
     stride: usize,
+    channels: Vec<f32>,
     /// The last frame's id, and whether the loop was closed.
     last: Option<(u64, bool)>,
     /// The latest windows with the loop not closed, and with it closed.
@@ -33,7 +34,7 @@ impl<'a> Spectra<'a> {
     pub fn new(transform: &'a Transform, slopes: usize) -> Result<Self> {
         let stride = slopes.div_ceil(MOST_CHANNELS);
         let welch = Welch::new(transform, slopes.div_ceil(stride), 1)?;
-        Ok(Self { welch, stride, last: None, recent: Default::default() })
+        Ok(Self { welch, stride, channels: Vec::new(), last: None, recent: Default::default() })
     }
 
     pub fn add(&mut self, tick: &Tick, slopes: &[f32]) {
@@ -51,8 +52,9 @@ impl<'a> Spectra<'a> {
         if periods.is_none() {
             self.welch.restart();
         }
-        let channels: Vec<f32> = slopes.iter().copied().step_by(self.stride).collect();
-        (0..periods.unwrap_or(1)).for_each(|_| self.welch.add(&channels));
+        self.channels.clear();
+        self.channels.extend(slopes.iter().step_by(self.stride));
+        (0..periods.unwrap_or(1)).for_each(|_| self.welch.add(&self.channels));
         recent.extend(Some(self.welch.take()).filter(|spectrum| spectrum.windows > 0));
         if recent.len() > WINDOWS {
             recent.pop_front();

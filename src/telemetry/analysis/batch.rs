@@ -15,9 +15,9 @@ use super::estimating::LastModel;
 use super::findings::{Analysis, Figures, FrameCensus, Group, Member, Sums, UnreadRecording, notes};
 use super::pass::Pass;
 use super::source::{AnalysedRecording, AnalysedRig};
-use super::welch::Transform;
 use super::{FORMAT, VERSION, find};
 use crate::error::{About, Result, ensure};
+use crate::spectrum::Transform;
 use crate::telemetry::estimate::Estimate;
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(100);

@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
-use super::lines::{self, VibrationLine};
 use super::source::AnalysedRig;
 use super::trace::Trace;
-use super::welch::Spectrum;
 use crate::error::Error;
 use crate::realtime::Trip;
+use crate::spectrum::Spectrum;
+use crate::spectrum::lines::{self, VibrationLine};
 use crate::telemetry::Durations;
 use crate::telemetry::Percentiles;
 use crate::telemetry::estimate::Estimate;

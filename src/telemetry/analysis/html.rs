@@ -2,10 +2,10 @@
 //! left to the FITS tables.
 
 use super::findings::{Analysis, FrameCensus, Group, Member, SIGNALS};
-use super::lines::VibrationLine;
 use super::trace;
-use super::welch::Spectrum;
 use crate::page::{Axis, Chart, Colour, Html, Map, Series, Table, grouped, significant};
+use crate::spectrum::Spectrum;
+use crate::spectrum::lines::VibrationLine;
 use crate::telemetry::estimate::Estimate;
 
 /// In a group of up to this many recordings, each has a curve of its own.

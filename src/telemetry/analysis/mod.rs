@@ -8,19 +8,15 @@ mod estimating;
 mod find;
 mod findings;
 mod html;
-mod lines;
 mod output;
 mod pass;
 mod source;
 mod tables;
 mod trace;
-mod welch;
 
 pub use batch::{AnalysisOptions, analyze};
 pub use findings::{Analysis, Group};
-pub use lines::find as find_lines;
 pub use output::{PAGE, check_out, write};
-pub use welch::{Spectrum, Transform, Welch};
 
 const FORMAT: &str = "strehl-analysis";
 const VERSION: u32 = 1;

@@ -155,7 +155,7 @@ impl AnalysedRecording {
         };
         let measured = Measured {
             interaction: config.calibration.interaction.as_deref().map(read).transpose()?,
-            modes: None,
+            ..Measured::default()
         };
         let model = last.model_of(geometry, limits, measured.interaction()?, scales.coupling)?;
         Ok(Estimating::new(

@@ -5,13 +5,13 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use strehl_hw::{FrameFormat, PixelType};
 
 use super::findings::{FrameCensus, Sums};
-use super::lines;
 use super::pass::Pass;
 use super::source::AnalysedRig;
 use super::trace::{Trace, spread};
-use super::welch::{Spectrum, Transform, Welch};
 use crate::config::SensorKind;
 use crate::realtime::{Fate, Mode};
+use crate::spectrum::lines;
+use crate::spectrum::{Spectrum, Transform, Welch};
 use crate::telemetry::Durations;
 use crate::telemetry::reader::SegmentTurn;
 use crate::telemetry::row::Row;

@@ -1,6 +1,7 @@
 //! Writes a recording in the Adaptive Optics Telemetry standard, AOT 2.0.0. docs/recording.md says what goes where.
 
 mod grid;
+mod modal;
 mod range;
 mod schema;
 mod tables;
@@ -79,8 +80,20 @@ impl<'a> Images<'a> {
         self.file.image(name, sample, shape, &cards)
     }
 
-    /// Writes an image of the values that `keys` set. AOT has room for only one version of it, so the image
-    /// is left out if any of the keys changed.
+    /// Whether to write an image of the values that `keys` set. AOT has room for only one version of it, so the
+    /// image is left out if any of the keys changed.
+    fn admit(&mut self, name: &'static str, keys: &[&Key]) -> bool {
+        let change = keys.iter().find_map(|key| self.changed.get_key_value(key.name));
+        match change {
+            Some((key, frame)) => self.notes.push(format!(
+                "{name} is left out, since {key} changes at frame {frame}; --range can avoid that"
+            )),
+            None => self.names.push(name),
+        }
+        change.is_none()
+    }
+
+    /// Writes an image of the values that `keys` set, if it is [admitted](Self::admit).
     fn setting(
         &mut self,
         name: &'static str,
@@ -88,13 +101,9 @@ impl<'a> Images<'a> {
         (shape, unit): (&[usize], &str),
         values: impl IntoIterator<Item = f32>,
     ) -> Result<()> {
-        if let Some((key, frame)) = keys.iter().find_map(|key| self.changed.get_key_value(key.name)) {
-            self.notes.push(format!(
-                "{name} is left out, since {key} changes at frame {frame}; --range can avoid that"
-            ));
+        if !self.admit(name, keys) {
             return Ok(());
         }
-        self.names.push(name);
         let mut region = self.file.image(name, Sample::F32, shape, unit_card(unit).as_slice())?;
         values.into_iter().try_for_each(|value| region.append(&[value]))?;
         region.finish()
@@ -128,7 +137,10 @@ impl<'a> Images<'a> {
             (&[actuators], units.command().unwrap_or_default()),
             flat,
         )?;
-        let keys = [key::control::gain, key::control::leak];
+        if let Some(law) = &plan.modal {
+            return self.modal_law(plan, law, units, [dimensions, sites]);
+        }
+        let keys = modal::keys_of_law();
         self.setting("TIME_FILTER_NUM", &keys, (&[1, 1], ""), [plan.law.gain])?;
         self.setting("TIME_FILTER_DEN", &keys, (&[1, 2], ""), [1.0, -plan.law.leak])
     }
@@ -148,12 +160,14 @@ impl<'a> Images<'a> {
                 values,
             )?;
         }
-        if let Some(modes) = &plan.measured.modes {
+        if let Some(modes) =
+            plan.modal.as_ref().map(|law| &law.basis.modes[..]).or(plan.measured.modes.as_deref())
+        {
             let values = (0..actuators).flat_map(|actuator| modes[actuator..].iter().step_by(actuators));
             let shape = (&[actuators, modes.len() / actuators][..], units.command().unwrap_or_default());
             self.setting(
                 "MODES_TO_COMMANDS",
-                &[key::calibration::modes],
+                &[key::calibration::modes, key::modal::modes, key::modal::count],
                 shape,
                 values.map(|&value| units.length(value)),
             )?;

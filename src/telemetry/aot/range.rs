@@ -81,13 +81,14 @@ impl<'a> ExportedRange<'a> {
             }
         }
         let supplied = Supplied { actuators: Some(manifest.actuators), ..Default::default() };
-        let plan = Plan::load(&config, manifest.frame, supplied).about(folder.join(RIG).display())?;
+        let mut plan = Plan::load(&config, manifest.frame, supplied).about(folder.join(RIG).display())?;
         ensure!(
             plan.slopes() == manifest.slopes,
             "the rig has {} slopes, but {} were recorded",
             plan.slopes(),
             manifest.slopes
         );
+        plan.load_modal_law(&config).about(folder.join(RIG).display())?;
         Ok((config, plan, changed))
     }
 

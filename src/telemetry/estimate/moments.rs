@@ -5,7 +5,7 @@ use strehl_linalg::{Dense, product};
 use super::WavefrontModel;
 use crate::config::Config;
 use crate::error::Result;
-use crate::telemetry::analysis::{Spectrum, Transform, Welch, find_lines};
+use crate::spectrum::{Spectrum, Transform, Welch, lines};
 
 pub const BLOCK_FRAMES: usize = 512;
 /// The probes' changes are measured over 1, 2, 4 and so on frames, for so many lags.
@@ -200,7 +200,8 @@ impl BlockMoments {
     /// The variances of the residual that the sensor sees, of the noise in that, and of its vibration lines.
     pub(super) fn residual_variances(&self) -> [f64; 3] {
         let [measured, noise, on_mirror] = self.residual.map(Mean::value);
-        let lines: f64 = find_lines(&self.spectrum, 1.0).iter().fold(0.0, |sum, line| sum + line.rms.powi(2));
+        let lines: f64 =
+            lines::find(&self.spectrum, 1.0).iter().fold(0.0, |sum, line| sum + line.rms.powi(2));
         [measured - noise, on_mirror, lines * self.modes as f64]
     }
 }

@@ -1,4 +1,4 @@
-// The residual against time, its spectrum, and the histogram of latency.
+// The residual against time and by mode, its spectrum, and the histogram of latency.
 
 import { drawAxes, inShort, linear, logarithmic, rule, within, writeBetween } from "./axes.js";
 import { stroke } from "./cells.js";
@@ -76,6 +76,49 @@ export class Residual extends Chart {
   }
 }
 
+export class Modes extends Chart {
+  #reach = new Reach();
+  #pointed = null;
+  #chosen = null;
+
+  /** `choose` gets the mode whose spectrum is to be shown, or null for that of the slopes. */
+  constructor(choose) {
+    super("modes");
+    this.canvas.addEventListener("click", () => {
+      this.#chosen = this.#pointed === this.#chosen ? null : this.#pointed;
+      choose(this.#chosen);
+      this.redraw();
+    });
+  }
+
+  show(scene) {
+    this.section.hidden = !scene.picture.modes.length;
+    super.show(scene);
+  }
+
+  draw(context, { picture: { modes, filtered } }) {
+    const top = this.#reach.fit(1.05 * largestSize(modes));
+    const [factor, unit] = inShort(top, "units");
+    const axes = [
+      [linear, -0.5 - modes.length / 50, modes.length - 0.5, "mode"],
+      [linear, 0, top / factor, `rms (${unit})`],
+    ];
+    const pointed = this.plot(context, ...axes, (x, y) => {
+      const bar = (mode, colour, height) => {
+        const [left, right] = [x.place(mode - 0.5), x.place(mode + 0.5)];
+        context.fillStyle = colour;
+        context.fillRect(left, height, Math.max(right - left - (right - left > 3), 1), y.start - height);
+      };
+      if (this.#chosen !== null) bar(this.#chosen, ink.saturated, y.end);
+      modes.forEach((rms, mode) => bar(mode, filtered[mode] ? ink.closed : ink.faint, y.place(rms / factor)));
+    });
+    this.#pointed = pointed === null ? null : Math.min(Math.max(Math.round(pointed), 0), modes.length - 1);
+    const mode = this.#pointed ?? this.#chosen;
+    if (mode === null) return filtered.includes(1) ? "Green ones have a filter · click one" : "Click one for its spectrum";
+    return `mode ${mode}: ${figure(modes[mode])} rms${filtered[mode] ? ", with a filter" : ""}`;
+  }
+}
+
 export class Spectrum extends Chart {
   #decades = null;
 
@@ -94,13 +137,16 @@ export class Spectrum extends Chart {
     return this.#decades;
   }
 
-  draw(context, { layout, picture: { open_spectrum, closed_spectrum, status } }) {
+  draw(context, { layout, picture, modeSpectra }) {
+    const { status } = picture;
+    const { open_spectrum, closed_spectrum } = modeSpectra ?? picture;
+    this.section.querySelector("h2").textContent = modeSpectra ? `Mode ${modeSpectra.mode}` : "Spectrum";
     const nyquistHz = layout.rate_hz / 2;
     const curve = (densities) => Array.from(densities, (density, bin) => [bin * layout.bin_hz, density]).slice(1);
     const [open, closed] = [open_spectrum, closed_spectrum].map(curve);
     const [present, former] = status.state === "closed" ? [closed, open] : [open, closed];
     const [low, high] = this.#fit([...open, ...closed].map(([, density]) => density));
-    const unit = slopeUnit(layout) === "px" ? "px²/Hz" : "1/Hz";
+    const unit = modeSpectra ? "units²/Hz" : slopeUnit(layout) === "px" ? "px²/Hz" : "1/Hz";
     const axes = [
       [logarithmic, layout.bin_hz, nyquistHz, "frequency (Hz)"],
       [logarithmic, 10 ** low, 10 ** high, `power (${unit})`],

@@ -36,6 +36,9 @@ function unpack(buffer) {
 export class Link {
   /** The state of the link: connecting, connected, lost or refused. */
   state = "connecting";
+  /** The mode whose spectra are wanted with each picture, or null. */
+  mode = null;
+  #modeSpectra = null;
   #token = takeToken();
   #socket = null;
   #silence = null;
@@ -67,10 +70,15 @@ export class Link {
       this.layout = packet;
       return;
     }
+    if (packet.kind === "mode") {
+      this.#modeSpectra = packet;
+      return;
+    }
     this.state = "connected";
-    this.show({ layout: this.layout, picture: packet });
+    this.show({ layout: this.layout, picture: packet, modeSpectra: this.#modeSpectra });
+    this.#modeSpectra = null;
     // The picture is acknowledged after it has been drawn, so that a slow page is sent fewer pictures.
-    if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send("next");
+    if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(this.mode ?? "next");
   }
 
   /** Closes the socket and reconnects. A socket does not say why it failed, so this asks for the status, which does. */

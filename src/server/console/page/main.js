@@ -1,6 +1,6 @@
 // Joins the link, the panels and the controls.
 
-import { Latency, Residual, Spectrum } from "./charts.js";
+import { Latency, Modes, Residual, Spectrum } from "./charts.js";
 import { setTheme } from "./colours.js";
 import { Controls } from "./controls.js";
 import { dropSecondClicks } from "./elements.js";
@@ -15,7 +15,8 @@ const link = new Link(show);
 const status = new Status();
 const controls = new Controls(link);
 const mirror = new Mirror((actuator, sign) => controls.poke(actuator, sign));
-const panels = [new Camera(), new Slopes(), mirror, new Residual(), new Spectrum(), new Latency(), new Star()];
+const modes = new Modes((mode) => (link.mode = mode));
+const panels = [new Camera(), new Slopes(), mirror, new Residual(), modes, new Spectrum(), new Latency(), new Star()];
 
 function review() {
   controls.review(status.review(link.state, controls.recorder.hasFailed));

@@ -109,7 +109,7 @@ export class Status {
       link: "live",
       word: state,
       notice: trip || `${layout.read_only ? "Read-only while it is measured: " : ""}${layout.rig}`,
-      advice: `camera: ${camera} · mirror: ${mirror} · engine: ${engine}${layout.paced ? "" : " · in lockstep"}`,
+      advice: `camera: ${camera} · mirror: ${mirror} · engine: ${engine} · law: ${picture.law}${layout.paced ? "" : " · in lockstep"}`,
       isCalm: !trip,
     };
     if (trip)

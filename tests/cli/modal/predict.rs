@@ -1,0 +1,106 @@
+use super::*;
+use crate::shell::binary;
+
+const TUNE: &str = "calibrate tune --config rig.toml --lockstep";
+const PYRAMID: &str =
+    "--set sim.sensor=pyramid --set sim.frame_px=32 --set sim.windows_across=12 --set sim.windows=112";
+
+/// The share of what the vibrations take from an integrator's Strehl ratio that prediction wins back.
+fn won_back(options: &str) -> f64 {
+    let shell = bench(VIBRATIONS);
+    let (calm, shaken) =
+        (strehl(&shell, &format!("{options} --set sim.vibrations=[]")), strehl(&shell, options));
+    assert!(shaken < 0.8 * calm, "{shaken} and {calm}");
+    let result = shell.json(&format!("{TUNE} --predict {options}"));
+    let lines =
+        result["predictors"].as_array().unwrap().iter().flat_map(|mode| mode["lines"].as_array().unwrap());
+    let strongest = lines.max_by(|a, b| number(&a["rms"]).total_cmp(&number(&b["rms"]))).unwrap();
+    assert!((number(&strongest["frequency_hz"]) - 48.0).abs() < 1.0, "{strongest}");
+    let predicted = strehl(&shell, &format!("{options} --record night --set record.pixels=false"));
+    shell.json("replay night --verify");
+    (predicted - shaken) / (calm - shaken)
+}
+
+#[test]
+fn prediction_wins_back_nine_tenths_of_what_vibrations_take() {
+    let share = won_back("");
+    assert!(share > 0.9, "{share}");
+}
+
+#[test]
+#[ignore = "takes some seconds"]
+fn it_does_so_with_a_pyramid_and_with_a_slow_mirror_that_has_limits() {
+    for options in [PYRAMID, REAL_MIRROR] {
+        let share = won_back(&format!("{options} --set sim.seed=2"));
+        assert!(share > 0.9, "{share} with {options}");
+    }
+}
+
+#[test]
+#[ignore = "takes some seconds"]
+fn on_turbulence_alone_prediction_is_never_worse_than_the_tuned_integrator() {
+    for options in
+        ["--set sim.seed=2", "--set sim.photons_per_window=40", "--set loop.rate_hz=500", REAL_MIRROR]
+    {
+        let shell = bench("");
+        let [integrator, predictor] = ["", "--predict"].map(|flag| {
+            shell.json(&format!("{TUNE} {flag} {options}"));
+            strehl(&shell, options)
+        });
+        assert!(predictor > integrator - 0.001, "{predictor} for {integrator} with {options}");
+    }
+}
+
+#[test]
+#[ignore = "takes some seconds"]
+fn a_running_loop_keeps_its_predictors_until_another_calibration_replaces_them() {
+    let shell = bench(VIBRATIONS);
+    shell.json("calibrate all --config rig.toml");
+    let _running = start_loop(&shell, "");
+    let filtered = |status: Value| status["modal"]["filtered_modes"].as_u64();
+    let [now, next] = ["ctl status", "run --config rig.toml --lockstep --no-api --frames 10"]
+        .map(|line| || filtered(shell.json(line)));
+    let ran = shell.run("calibrate tune --predict --json");
+    assert!(ran.stderr.contains("fitting a predictor"), "{ran:#?}");
+    let count = Some(ran.json(0)["predictors"].as_array().unwrap().len() as u64);
+    assert!(count > Some(2) && now() == count && next() == count);
+    assert_eq!(shell.json("ctl save")["saved"]["keys"], serde_json::json!([]));
+
+    shell.json("calibrate tune --measure-only");
+    assert!(now() == count && next() == count);
+    shell.refuses("calibrate tune --predict --amplitude 3", &["largest --amplitude"]);
+    assert_eq!(now(), count);
+    shell.json("calibrate tune");
+    assert!(now().is_none() && next().is_none() && !shell.path("calibration/predictor_taps.fits").exists());
+    shell.json("calibrate undo --config rig.toml");
+    assert_eq!(next(), count);
+    let own = shell.run("run --config rig.toml --lockstep --no-api --frames 10 --set modal.gain=0.3 --json");
+    assert!(own.stderr.contains("are not used") && filtered(own.json(0)) == Some(0), "{own:#?}");
+    shell.refuses("calibrate tune --predict --config rig.toml --set modal.gain=0.3", &["modal.gain", "hide"]);
+}
+
+#[test]
+#[ignore = "takes some seconds"]
+fn continuous_tuning_follows_a_line_that_drifts() {
+    let shell = bench("[[sim.vibrations]]\nmode = 2\nhz = 50\nrms_nm = 150\ndrift_hz_per_s = 0.05\n");
+    let _running = start_loop(&shell, "");
+    let tune = shell.start("calibrate tune --predict --continuous --json");
+    let status = shell.await_status(|status| number(&status["frames"]) > 400_000.0);
+    tune.signal("INT");
+    let result = tune.wait().json(0);
+    let lines =
+        result["predictors"].as_array().unwrap().iter().flat_map(|mode| mode["lines"].as_array().unwrap());
+    let strongest = lines.max_by(|a, b| number(&a["rms"]).total_cmp(&number(&b["rms"]))).unwrap();
+    assert!(
+        number(&strongest["frequency_hz"]) > 56.0 && number(&status["strehl"]["latest"]) > 0.87,
+        "{strongest}, {status}"
+    );
+    let next = shell.json("run --config rig.toml --lockstep --no-api --frames 10");
+    assert_eq!(next["modal"], shell.json("ctl status")["modal"]);
+}
+
+#[test]
+#[ignore = "needs Python with HCIPy, and takes a minute"]
+fn tuning_removes_a_vibration_on_hcipys_bench() {
+    Shell::new().python("hcipy_vibration.py", &binary().display().to_string());
+}
