@@ -140,7 +140,9 @@ impl RandomRig {
         if self.faint && !self.pyramid {
             let weights = (0..format.pixels()).map(|_| random.random_range(-0.2..2.0f32).max(0.0)).collect();
             let peak_fraction = [0.3, 0.0, 0.9][self.seed as usize % 3];
-            sensor.estimator = Estimator::WeightedGravity(Weighting { weights, peak_fraction }.into());
+            sensor.estimator = Estimator::WeightedGravity(
+                Weighting { weights, peak_fraction, brightest_pixels: None }.into(),
+            );
         }
         sensor
     }
@@ -319,6 +321,30 @@ impl SensorPlan {
             columns: 0..slopes,
             geometry: geometry.into(),
         }
+    }
+}
+
+/// A pattern of grains, a few pixels wide, that can be sampled anywhere. Its mean is 1.
+pub struct Texture(Vec<[f64; 4]>);
+
+impl Texture {
+    pub fn new(seed: u64, contrast: f64) -> Self {
+        const WAVES: usize = 40;
+        let (mut random, height) = (random(seed), contrast * (2.0 / WAVES as f64).sqrt());
+        let wave = |_| {
+            let [angle, phase] = [(); 2].map(|()| random.random_range(0.0..std::f64::consts::TAU));
+            let pace = random.random_range(0.4..1.2);
+            [pace * angle.cos(), pace * angle.sin(), phase, height]
+        };
+        Self((0..WAVES).map(wave).collect())
+    }
+
+    pub fn at(&self, x: f64, y: f64) -> f64 {
+        1.0 + self
+            .0
+            .iter()
+            .map(|[along, down, phase, height]| height * (along * x + down * y + phase).cos())
+            .sum::<f64>()
     }
 }
 

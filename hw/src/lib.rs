@@ -24,6 +24,7 @@ mod ring;
 mod sdk;
 mod source;
 mod stepped;
+mod truncation;
 pub mod udp;
 mod view;
 mod watch;
@@ -41,5 +42,7 @@ pub use ring::FrameRing;
 pub use sdk::Loaded;
 pub use source::{Delivery, Exposure, FrameSource};
 pub use stepped::SteppedCamera;
+#[doc(hidden)]
+pub use truncation::TruncationGuard;
 pub use view::SlotView;
 pub use watch::Watch;

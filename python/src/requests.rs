@@ -66,6 +66,11 @@ impl PyRequest {
     }
 
     #[staticmethod]
+    fn renew_scene() -> Self {
+        Self(Request::RenewScene)
+    }
+
+    #[staticmethod]
     fn move_sites(shift_px: [f64; 2]) -> Self {
         Self(Request::MoveSites { shift_px })
     }

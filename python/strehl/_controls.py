@@ -119,6 +119,13 @@ class Controls(ABC):
             raise Error(f"seconds is {seconds!r}, but must be zero or more")
         return self._change(Request.adopt_flat(timedelta(seconds=over)))
 
+    def renew_scene(self) -> int:
+        """Take a correlating sensor's scene anew, without moving the image.
+
+        A `Controller` takes it from its last frame.
+        """
+        return self._change(Request.renew_scene())
+
     def move_sites(self, dx: float, dy: float) -> int:
         """Move the windows or the pupils after an image that has moved, in pixels."""
         shift_px = real_number(dx, "dx"), real_number(dy, "dy")

@@ -49,6 +49,7 @@ impl Bench {
         let paced = timing != Timing::Lockstep;
         let model = match (design.sensor, design.spots, paced) {
             (SensorKind::Pyramid, ..) => OpticsModel::Pyramid,
+            (_, Spots::Granulation, _) => OpticsModel::Granulation,
             (_, Spots::Diffractive, _) | (_, Spots::Auto, false) => OpticsModel::Diffractive,
             (_, Spots::Gaussian, _) | (_, Spots::Auto, true) => OpticsModel::Gaussian,
         };

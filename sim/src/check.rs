@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use crate::geometry::BenchGeometry;
 use crate::lenslets::LensletArray;
 use crate::vibration::MOST_VIBRATIONS;
-use crate::{Design, SensorKind};
+use crate::{Design, SensorKind, Spots};
 
 const MAX_SITES: usize = 65_536;
 const MAX_ACROSS: usize = 512;
@@ -80,6 +80,9 @@ impl Design {
             ("science_aberration_nm", self.science_aberration_nm, 0.0..=10_000.0),
             ("lenslet_rotation_deg", self.lenslet_rotation_deg, -45.0..=45.0),
             ("mirror_rotation_deg", self.mirror_rotation_deg, -360.0..=360.0),
+            ("scene_contrast", self.scene_contrast, 0.0..=1.0),
+            ("scene_grain_px", self.scene_grain_px, 4.0..=64.0),
+            ("scene_lifetime_s", self.scene_lifetime_s, 0.001..=1e9),
             ("hot_pixel_counts", self.hot_pixel_counts, 0.0..=1e6),
             ("stroke_um", self.stroke_um, 0.001..=100.0),
             ("coupling", self.coupling, 0.01..=0.8),
@@ -161,6 +164,9 @@ impl Design {
         if let Some(pitch_px) = self.lenslet_pitch_px {
             within("lenslet_pitch_px", pitch_px, *WINDOW_PX.start() as f64..=*WINDOW_PX.end() as f64)?;
         }
+        if let Some(field_px) = self.field_px {
+            within("field_px", field_px, WINDOW_PX)?;
+        }
         each_within("lenslet_shift_px", &self.lenslet_shift_px, -4096.0..=4096.0)?;
         each_within("lamp_drift_px", &self.lamp_drift_px, -100.0..=100.0)?;
         let across = self.actuators_across as f64;
@@ -223,6 +229,7 @@ impl Design {
             )
         })?;
         match self.sensor {
+            SensorKind::ShackHartmann if self.spots == Spots::Granulation => {}
             SensorKind::ShackHartmann => {
                 let field = geometry.window_px as f64 * self.pixel_lambda_over_d;
                 require("samples_per_window", per_window as f64 >= field, || {

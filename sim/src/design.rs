@@ -25,6 +25,8 @@ pub enum Spots {
     Diffractive,
     /// A Gaussian at each lenslet's mean slope, with noise from a table.
     Gaussian,
+    /// An extended scene in place of a spot, which fills each window and moves with its lenslet's mean slope.
+    Granulation,
 }
 
 /// The axis that is reversed between the mirror and the sensor.
@@ -137,6 +139,14 @@ pub struct Design {
     /// The x and y of the lenslet array's middle, measured from the frame's middle.
     pub lenslet_shift_px: [f64; 2],
 
+    /// The width of a window, if a field stop makes it less than the pitch allows.
+    pub field_px: Option<usize>,
+    /// The rms of the granulation, as a share of its mean.
+    pub scene_contrast: f64,
+    /// The usual distance between its grains.
+    pub scene_grain_px: f64,
+    /// The time after which it no longer resembles itself.
+    pub scene_lifetime_s: f64,
     /// Actuators across the pupil. The first and the last lie on its rim.
     pub actuators_across: usize,
     /// How many actuators of that grid exist: those that lie deepest within the pupil.
@@ -237,6 +247,10 @@ impl Default for Design {
             lenslet_pitch_px: None,
             lenslet_rotation_deg: 0.0,
             lenslet_shift_px: [0.0; 2],
+            field_px: None,
+            scene_contrast: 0.04,
+            scene_grain_px: 8.0,
+            scene_lifetime_s: 300.0,
             actuators_across: 17,
             actuators: 228,
             stroke_um: 8.0,

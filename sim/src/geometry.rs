@@ -2,7 +2,7 @@
 
 use crate::grid::{GridCell, Rotation, depth};
 use crate::lenslets::LensletArray;
-use crate::{Design, SensorKind};
+use crate::{Design, SensorKind, Spots};
 
 /// The sizes that follow from a design.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +31,7 @@ impl BenchGeometry {
         let (frame_px, across) = (design.frame_px, design.windows_across);
         let lenslets = (design.sensor == SensorKind::ShackHartmann).then(|| LensletArray::of(design));
         let (window_px, margin_px, wanted_samples) = match lenslets {
+            Some(lenslets) if design.spots == Spots::Granulation => (lenslets.window_px(), 0, 4),
             Some(lenslets) => {
                 // With n samples a spot repeats every n lambda/d. This many keep the copies well outside
                 // the window.

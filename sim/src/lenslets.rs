@@ -14,6 +14,7 @@ pub(crate) struct LensletArray {
     /// The middle of the array, from the outer corner of the first pixel.
     middle_px: [f64; 2],
     middle_cell: f64,
+    field_px: usize,
 }
 
 impl LensletArray {
@@ -29,12 +30,14 @@ impl LensletArray {
             pitch_px,
             middle_px: design.lenslet_shift_px.map(|shift| (frame_px - spare_px) as f64 / 2.0 + shift),
             middle_cell: (across - 1) as f64 / 2.0,
+            field_px: design.field_px.unwrap_or(usize::MAX),
         }
     }
 
-    /// The width of the widest windows that never overlap, in an array turned by 45 degrees or less.
+    /// The width of the widest windows that never overlap, in an array turned by 45 degrees or less, or else the field
+    /// stop's.
     pub(crate) fn window_px(&self) -> usize {
-        self.rotation.apply([self.pitch_px, 0.0])[0] as usize
+        self.field_px.min(self.rotation.apply([self.pitch_px, 0.0])[0] as usize)
     }
 
     /// Where a window would start if it were centred exactly on the axis of the lenslet in `cell`.

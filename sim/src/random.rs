@@ -17,6 +17,7 @@ pub(crate) enum RandomStream {
     ScienceAberration,
     Flicker,
     Vibration,
+    Scene,
 }
 
 impl RandomStream {

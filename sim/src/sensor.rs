@@ -108,9 +108,13 @@ impl Sensor {
         }
     }
 
-    /// The value of [`Design::spots`] in effect: "gaussian", or "diffractive", as a pyramid always is.
+    /// The value of [`Design::spots`] in effect. A pyramid is always "diffractive".
     pub fn spot_model(&self) -> &'static str {
-        if self.model == OpticsModel::Gaussian { "gaussian" } else { "diffractive" }
+        match self.model {
+            OpticsModel::Gaussian => "gaussian",
+            OpticsModel::Granulation => "granulation",
+            OpticsModel::Diffractive | OpticsModel::Pyramid => "diffractive",
+        }
     }
 
     pub(crate) fn panel(&self) -> Panel {
@@ -123,7 +127,11 @@ impl Sensor {
     }
 
     fn noise(&self) -> Noise {
-        if self.model == OpticsModel::Gaussian { Noise::Tabulated } else { Noise::Exact }
+        if matches!(self.model, OpticsModel::Gaussian | OpticsModel::Granulation) {
+            Noise::Tabulated
+        } else {
+            Noise::Exact
+        }
     }
 
     fn expose_uniform(&mut self, counts: f32, pixels: &mut [u8]) -> Exposure {
@@ -178,6 +186,7 @@ impl Sensor {
             Some(Fault::LostLight) => self.expose_uniform(0.0, pixels),
             _ => {
                 self.residual.iter_mut().zip(&self.aberration).for_each(|(path, own)| *path += own);
+                self.optics.age(period as f64 * self.beam.period_s);
                 self.optics.form(&self.residual);
                 self.read_image(self.star_photons, [0.0; 2], self.noise(), pixels);
                 Exposure::Taken
@@ -191,6 +200,7 @@ impl FrameSource for Sensor {
         Device::simulated(match self.model {
             OpticsModel::Diffractive => "sim (diffractive spots)",
             OpticsModel::Gaussian => "sim (gaussian spots)",
+            OpticsModel::Granulation => "sim (granulation)",
             OpticsModel::Pyramid => "sim (pyramid)",
         })
     }

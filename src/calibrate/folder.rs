@@ -22,7 +22,7 @@ const KEPT_REVISIONS: usize = 8;
 const REJECTED: &str = "revision-rejected";
 const CHECKED: &str = "last-check";
 /// The steps whose results hold for one set of sites only.
-const AFTER_SITES: [Step; 4] = [Step::Reference, Step::Interaction, Step::Invert, Step::Tune];
+const AFTER_SITES: [Step; 5] = [Step::Scene, Step::Reference, Step::Interaction, Step::Invert, Step::Tune];
 
 /// A calibration folder, locked against other calibrations. No change takes effect before
 /// [`commit`](Self::commit).

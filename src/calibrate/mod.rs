@@ -21,6 +21,7 @@ pub mod pupils;
 mod reference;
 mod ripples;
 pub mod room;
+mod scene;
 pub mod spots;
 mod statistics;
 mod tune;
@@ -43,6 +44,7 @@ pub use poker::{Effort, Poker};
 pub use probe::Probe;
 pub use reference::Reference;
 pub use ripples::{Registration, Ripples};
+pub use scene::Scene;
 pub use statistics::transposed;
 pub use tune::{
     FEWEST_FRAMES, ModalLoop, PREDICTOR_KEYS, Predicting, RunningLoop, Stretch, TunedLaw, Tuner, Tuning,

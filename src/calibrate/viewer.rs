@@ -121,6 +121,16 @@ impl<'a> Viewer<'a> {
         (0..format.pixels()).map(move |index| reference::raw(format.pixel, &self.pixels, index))
     }
 
+    /// Takes this many frames, and lays their raw pixels end to end.
+    pub fn raw_frames(&mut self, frames: usize) -> Result<Vec<u8>> {
+        let mut all = Vec::new();
+        for _ in 0..frames {
+            self.look()?;
+            all.extend_from_slice(&self.pixels);
+        }
+        Ok(all)
+    }
+
     pub fn mean(&mut self, frames: usize, report: ProgressReport) -> Result<MeanFrame> {
         let mut moments = Moments::new(self.format().pixels());
         for frame in 1..=frames {

@@ -103,6 +103,9 @@ enum CtlCommand {
         /// Pixels towards +y
         dy: f64,
     },
+    /// Take a correlating sensor's scene anew, without moving the image
+    #[command(after_help = "Example:\n  strehl ctl scene")]
+    Scene,
     /// Make the mirror's mean shape its flat, without moving it
     #[command(after_help = "Example:\n  strehl ctl adopt-flat --over 10s")]
     AdoptFlat {
@@ -175,6 +178,8 @@ enum LoadedArray {
     /// The mirror's flat shape
     Flat,
     Matrix,
+    /// What a correlating sensor compares its windows with
+    Scene,
 }
 
 #[derive(clap::Args)]
@@ -230,6 +235,7 @@ fn load(what: LoadedArray, file: PathBuf, transpose: bool) -> Result<Settings> {
         LoadedArray::Reference => key::sensor::reference,
         LoadedArray::Offset => key::sensor::offset,
         LoadedArray::Flat => key::mirror::flat,
+        LoadedArray::Scene => key::sensor::scene,
         LoadedArray::Matrix => key::control::matrix,
     };
     ensure!(!transpose || key == key::control::matrix, "only a matrix can be transposed");
@@ -293,6 +299,7 @@ impl Ctl {
             }
             CtlCommand::Move { dx, dy } => change(Request::MoveSites { shift_px: [dx, dy] }),
             CtlCommand::AdoptFlat { over } => change(Request::AdoptFlat { over }),
+            CtlCommand::Scene => change(Request::RenewScene),
             CtlCommand::Save => change(Request::Save),
             CtlCommand::Restore { folder } => change(Request::Restore { folder }),
             CtlCommand::Light { light } => {

@@ -105,6 +105,7 @@ pub fn preset() -> impl TypedValueParser<Value = Preset> {
         Preset::Elt => "A 39 m telescope: 9,600 x 5,316, with seeded frames and matrix",
         Preset::Max => "128 KB in, 64 KB out: 8,192 x 16,384, with seeded frames and matrix",
         Preset::Pyramid => "A small modulated pyramid",
+        Preset::Solar => "A solar telescope: 1,457 correlated windows x 1,600, with seeded frames and matrix",
     };
     let names = Preset::ALL.map(|preset| PossibleValue::new(preset.name()).help(help(preset)));
     PossibleValuesParser::new(names).try_map(|name| name.parse::<Preset>())

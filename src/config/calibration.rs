@@ -25,6 +25,8 @@ pub enum Step {
     Spots,
     /// Finds a pyramid's pupils.
     Pupils,
+    /// Takes the scene that a correlating sensor compares its windows with.
+    Scene,
     /// Measures the slopes of the calibration source, with the mirror flat.
     Reference,
     /// Measures the delay from a command to the frame that shows it.

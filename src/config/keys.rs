@@ -37,6 +37,8 @@ pub enum Shape {
     Frame,
     /// `[frames, height, width]`.
     Frames,
+    /// `[height, width]` of a window.
+    Window,
     /// `[n, 4]`, with a row for each site.
     Sites,
     Slopes,
@@ -84,6 +86,7 @@ pub enum PlanPart {
     Law,
     Limits,
     Sites,
+    Scene,
     FluxFloor,
     Measured,
     Modal,

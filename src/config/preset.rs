@@ -18,10 +18,13 @@ pub enum Preset {
     Max,
     /// A small modulated pyramid
     Pyramid,
+    /// A solar telescope: 1,457 correlated windows x 1,600, with seeded frames and matrix
+    Solar,
 }
 
 impl Preset {
-    pub(crate) const ALL: [Self; 5] = [Self::Lab, Self::Xao, Self::Elt, Self::Max, Self::Pyramid];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Lab, Self::Xao, Self::Elt, Self::Max, Self::Pyramid, Self::Solar];
 
     pub(crate) fn name(self) -> &'static str {
         self.entry().0
@@ -39,6 +42,7 @@ impl Preset {
             Self::Elt => ("elt", include_str!("presets/elt.toml")),
             Self::Max => ("max", include_str!("presets/max.toml")),
             Self::Pyramid => ("pyramid", include_str!("presets/pyramid.toml")),
+            Self::Solar => ("solar", include_str!("presets/solar.toml")),
         }
     }
 }

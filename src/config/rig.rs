@@ -9,7 +9,10 @@ use toml::{Table, Value};
 
 use super::calibration::{Calibration, Entry, Step, key_of_file};
 use super::load::read_text;
-use super::{Config, KEYS, Key, Origin, Preset, SensorKind, Settings, key, path_text, plain_matrix_layout};
+use super::{
+    Config, KEYS, Key, Origin, Preset, SensorKind, SensorMethod, Settings, key, path_text,
+    plain_matrix_layout,
+};
 use crate::error::{About, Error, Result, ensure};
 
 /// The keys of which a rig may have one.
@@ -114,6 +117,11 @@ impl Rig {
         SITES.into_iter().find(|key| self.gives(key))
     }
 
+    /// Whether its sensor compares each window with a scene.
+    pub(crate) fn correlates(&self) -> bool {
+        self.config.sensor.method == SensorMethod::Correlation
+    }
+
     /// The key, if any, with which the rig gives a modal law of its own. Tuned filters hold only as a whole, so
     /// such a key hides them all. A count or a limit can be added to them.
     pub(crate) fn own_modal_key(&self) -> Option<&'static str> {
@@ -127,6 +135,9 @@ impl Rig {
         let kinds: &[_] = match key {
             _ if key == key::sensor::subapertures.name => &[SensorKind::ShackHartmann],
             _ if key == key::sensor::pupils.name => &[SensorKind::Pyramid, SensorKind::Pixels],
+            _ if key == key::sensor::scene.name && !self.correlates() => {
+                return Some(key::sensor::method.name);
+            }
             _ => return self.gives(key).then_some(key),
         };
         let other_kind = self.config.sensor.kind.is_some_and(|stated| !kinds.contains(&stated));
@@ -139,7 +150,26 @@ impl Rig {
         calibration: &Calibration,
         paths: &BTreeMap<String, PathBuf>,
     ) -> Result<Config> {
-        self.completed_where(calibration, paths, |_| true)
+        let config = self.completed_where(calibration, paths, |_| true)?;
+        match self.outdated_predictors(calibration, &config) {
+            Some(_) => {
+                self.completed_where(calibration, paths, |key| !Key::named(key).is_some_and(Key::is_modal))
+            }
+            None => Ok(config),
+        }
+    }
+
+    /// Why the filters of `calibrate tune --predict` do not fit the rig that they would complete, if they do not.
+    fn outdated_predictors(&self, calibration: &Calibration, config: &Config) -> Option<String> {
+        let delays = config.modal.delay_frames.zip(config.calibration.delay_frames);
+        let by_delay = delays
+            .filter(|(then, now)| (then - now).abs() > 0.5)
+            .map(|(then, now)| format!("a delay of {then:.2} frames, and it is now {now:.2}"));
+        let by_rate = config
+            .modal
+            .other_rate_hz(config.r#loop.rate_hz)
+            .map(|then| format!("{then} Hz, and loop.rate_hz is {}", config.r#loop.rate_hz));
+        by_rate.or(by_delay).filter(|_| calibration.has_predictors() && self.own_modal_key().is_none())
     }
 
     /// Does what [`completed`](Self::completed) does, for only the keys that are `chosen`.
@@ -208,6 +238,13 @@ impl Rig {
             && calibration.has_predictors()
         {
             tracing::warn!("the rig sets {key}, so the filters of `calibrate tune --predict` are not used");
+        }
+        if let Some(why) =
+            self.outdated_predictors(&calibration, &self.completed_where(&calibration, &paths, |_| true)?)
+        {
+            tracing::warn!(
+                "the filters of `calibrate tune --predict` are not used, since they were made for {why}"
+            );
         }
         self.tell_of_saved_values(&calibration);
         Ok(config)

@@ -38,6 +38,7 @@ choice! {
     MirrorDriver { Sim, None, Milk, Udp, Alpao, Bmc, Plugin, Rust }
     Encoding { F32, U16 }
     SensorKind { ShackHartmann, Pyramid, Pixels }
+    SensorMethod { Gravity, Brightest, Correlation }
     Precision { F32, F16 }
     TripAction { Hold, Park }
     SlopeOrder { Blocks, Interleaved, SideBySide }
@@ -119,6 +120,13 @@ tables! {
         weights: Option<Values> = None, shape(Shape::Frame), fill(1.0);
         weight_fwhm_px: Option<f64> = None, range(0.5..=1e4);
         peak_fraction: Option<f64> = None, range(0.0..=0.99);
+        method: SensorMethod = SensorMethod::Gravity;
+        brightest_pixels: Option<usize> = None, range(1.0..=255.0);
+        scene: Option<Values> = None, shape(Shape::Window), live(PlanPart::Scene), calibrated("scene.fits");
+        search_px: Option<usize> = None, range(1.0..=16.0);
+        contrast_floor: Option<f64> = None, range(1e-5..=10.0);
+        correlation_floor: Option<f64> = None, range(0.01..=0.99);
+        scene_every_s: Option<f64> = None, range(0.01..=1e6), live(PlanPart::None);
         flux_floor: f64 = 0.0, range(0.0..=1e12), live(PlanPart::FluxFloor);
         reference: Option<Values> = None,
             shape(Shape::Slopes), live(PlanPart::Reference), calibrated("reference.fits");
@@ -154,6 +162,7 @@ tables! {
         pseudo_open_loop: Option<Values> = None, shape(Shape::PerMode), live(PlanPart::Modal),
             calibrated("predictor_pseudo_open_loop.fits");
         delay_frames: Option<f64> = None, range(1.0..=62.0), live(PlanPart::Modal);
+        rate_hz: Option<f64> = None, range(0.1..=1e6), live(PlanPart::Modal);
         taps: Option<Values> = None, shape(Shape::Taps), live(PlanPart::Modal), calibrated("predictor_taps.fits");
         sections: Option<Values> = None, shape(Shape::Sections), live(PlanPart::Modal),
             calibrated("predictor_sections.fits");
@@ -316,6 +325,11 @@ impl SensorConfig {
 }
 
 impl ModalConfig {
+    /// The rate that the filters were made for, if it is not this one.
+    pub fn other_rate_hz(&self, rate_hz: f64) -> Option<f64> {
+        self.rate_hz.filter(|own_hz| (own_hz / rate_hz - 1.0).abs() > 0.001)
+    }
+
     /// Whether the rig asks for a modal law.
     pub fn is_on(&self) -> bool {
         self.count != Some(0) && *self != Self::default()
@@ -342,7 +356,14 @@ impl Key {
     pub fn depends_on_sites(&self) -> bool {
         matches!(
             self.shape,
-            Some(Shape::Sites | Shape::Slopes | Shape::Matrix | Shape::Interaction | Shape::SlopesToModes)
+            Some(
+                Shape::Sites
+                    | Shape::Window
+                    | Shape::Slopes
+                    | Shape::Matrix
+                    | Shape::Interaction
+                    | Shape::SlopesToModes
+            )
         )
     }
 

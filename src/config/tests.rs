@@ -166,6 +166,7 @@ fn the_manual_gives_each_keys_default_range_shape_and_liveness_as_the_table_does
             Shape::Frame => "`[height, width]`",
             Shape::Frames => "`[frames, height, width]`",
             Shape::Sites => "`[n, 4]`",
+            Shape::Window => "`[window height, window width]`",
             Shape::Slopes => "`[slopes]`",
             Shape::StoredSlopes => "like the stored slopes",
             Shape::Matrix => "`[actuators, slopes]`",

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use strehl_hw::FrameFormat;
 
-use super::{Geometry, flush, load_values};
-use crate::config::{SensorConfig, SensorKind, Values, key};
+use super::{Correlation, Geometry, Search, flush, load_values};
+use crate::config::{SensorConfig, SensorKind, SensorMethod, Values, key};
 use crate::error::{Result, ensure};
 
 #[derive(Clone, Debug)]
@@ -18,6 +18,8 @@ pub enum Estimator {
     /// Each window's centre of gravity after its pixels have been cut and weighted, which suits faint or real
     /// spots.
     WeightedGravity(Arc<Weighting>),
+    /// How far each window's image lies from a scene, which suits an extended source.
+    Correlation(Arc<Correlation>),
     /// The differences between a pyramid's four pupils, divided by the sites' mean flux.
     Pyramid,
     /// The pixels themselves, divided by their sum.
@@ -25,9 +27,18 @@ pub enum Estimator {
 }
 
 impl Estimator {
-    /// The estimator that `[sensor]` asks for.
-    pub fn load(sensor: &SensorConfig, geometry: &Geometry) -> Result<Self> {
-        let weighting = Weighting::load(sensor, geometry.kind(), geometry.format, geometry.table())?;
+    /// The estimator that `[sensor]` asks for. With `may_lack_scene`, a spot stands in for a scene that is not set.
+    pub fn load(sensor: &SensorConfig, geometry: &Geometry, may_lack_scene: bool) -> Result<Self> {
+        check_keys(sensor, geometry.kind())?;
+        if sensor.method == SensorMethod::Correlation {
+            let search = Search::load(sensor, geometry)?;
+            let correlation = match &sensor.scene {
+                None if may_lack_scene => Correlation::stand_in(search),
+                scene => Correlation::load(search, scene.as_ref()),
+            };
+            return Ok(Self::Correlation(correlation?.into()));
+        }
+        let weighting = Weighting::load(sensor, geometry.format, geometry.table())?;
         Ok(weighting
             .map_or(Self::plain(geometry.kind()), |weighting| Self::WeightedGravity(weighting.into())))
     }
@@ -45,7 +56,7 @@ impl Estimator {
     /// not divided by `m`.
     pub fn flux_shares(&self, sites: usize) -> Option<usize> {
         match self {
-            Self::Gravity | Self::WeightedGravity(_) => None,
+            Self::Gravity | Self::WeightedGravity(_) | Self::Correlation(_) => None,
             Self::Pyramid => Some(sites),
             Self::Pixels => Some(1),
         }
@@ -54,44 +65,78 @@ impl Estimator {
     pub fn weighting(&self) -> Option<&Weighting> {
         if let Self::WeightedGravity(weighting) = self { Some(weighting) } else { None }
     }
+
+    pub fn correlation(&self) -> Option<&Correlation> {
+        if let Self::Correlation(correlation) = self { Some(correlation) } else { None }
+    }
 }
 
-/// Within a window, `p` becomes `max(p - peak_fraction * peak, 0) * weight`.
+/// Refuses a key that the sensor's kind or its method would not read.
+pub fn check_keys(sensor: &SensorConfig, kind: SensorKind) -> Result<()> {
+    use SensorMethod::{Brightest, Correlation, Gravity};
+    let centroids: (&[_], _) = (&[Gravity, Brightest], "\"gravity\" or \"brightest\"");
+    let brightest: (&[_], _) = (&[Brightest], "\"brightest\"");
+    let correlation: (&[_], _) = (&[Correlation], "\"correlation\"");
+    let keys = [
+        (key::sensor::method, sensor.method != Gravity, (&[sensor.method][..], "")),
+        (key::sensor::weights, sensor.weights.is_some(), centroids),
+        (key::sensor::weight_fwhm_px, sensor.weight_fwhm_px.is_some(), centroids),
+        (key::sensor::peak_fraction, sensor.peak_fraction.is_some(), centroids),
+        (key::sensor::brightest_pixels, sensor.brightest_pixels.is_some(), brightest),
+        (key::sensor::scene, sensor.scene.is_some(), correlation),
+        (key::sensor::search_px, sensor.search_px.is_some(), correlation),
+        (key::sensor::contrast_floor, sensor.contrast_floor.is_some(), correlation),
+        (key::sensor::correlation_floor, sensor.correlation_floor.is_some(), correlation),
+        (key::sensor::scene_every_s, sensor.scene_every_s.is_some(), correlation),
+    ];
+    for (key, _, (methods, words)) in keys.into_iter().filter(|&(_, is_set, _)| is_set) {
+        ensure!(kind == SensorKind::ShackHartmann, "{key} is for the windows of a Shack-Hartmann sensor");
+        ensure!(methods.contains(&sensor.method), "{key} needs sensor.method = {words}");
+    }
+    ensure!(
+        sensor.method != Brightest || sensor.brightest_pixels.is_some(),
+        "sensor.method = \"brightest\" needs sensor.brightest_pixels"; "give about as many as a spot covers"
+    );
+    Ok(())
+}
+
+/// Within a window, `p` becomes `max(p - cut, 0) * weight`. The cut is the larger of `peak_fraction * peak` and the
+/// brightest pixel that is not among the `brightest_pixels`.
 #[derive(Clone, Debug)]
 pub struct Weighting {
     /// There is a weight for each pixel of the frame.
     pub weights: Vec<f32>,
     pub peak_fraction: f32,
+    pub brightest_pixels: Option<usize>,
 }
 
 impl Weighting {
     /// Returns `None` if the rig asks for a plain centre of gravity.
-    fn load(
-        sensor: &SensorConfig,
-        kind: SensorKind,
-        format: FrameFormat,
-        windows: &[[u32; 4]],
-    ) -> Result<Option<Self>> {
-        let keys = [
-            (key::sensor::weights.name, sensor.weights.is_some()),
-            (key::sensor::weight_fwhm_px.name, sensor.weight_fwhm_px.is_some()),
-            (key::sensor::peak_fraction.name, sensor.peak_fraction.is_some()),
-        ];
-        let Some((key, _)) = keys.into_iter().find(|&(_, is_set)| is_set) else { return Ok(None) };
-        ensure!(kind == SensorKind::ShackHartmann, "{key} is for the windows of a Shack-Hartmann sensor");
+    fn load(sensor: &SensorConfig, format: FrameFormat, windows: &[[u32; 4]]) -> Result<Option<Self>> {
+        let &SensorConfig { weight_fwhm_px, peak_fraction, brightest_pixels, .. } = sensor;
+        if sensor.weights.is_none()
+            && weight_fwhm_px.or(peak_fraction).is_none()
+            && brightest_pixels.is_none()
+        {
+            return Ok(None);
+        }
         let unset = Values::Uniform(key::sensor::weights.fill.into());
         let given = sensor.weights.as_ref().unwrap_or(&unset);
         let mut weights = load_values(key::sensor::weights.name, given, &[format.height, format.width])?;
         ensure!(weights.iter().all(|&weight| weight >= 0.0), "sensor.weights has a negative value");
         ensure!(weights.iter().any(|&weight| weight > 0.0), "sensor.weights is zero everywhere");
-        if let Some(fwhm_px) = sensor.weight_fwhm_px {
+        if let Some(fwhm_px) = weight_fwhm_px {
             let gaussians = gaussians(format, windows, fwhm_px);
             weights
                 .iter_mut()
                 .zip(gaussians)
                 .for_each(|(weight, gaussian)| *weight = flush(*weight * gaussian));
         }
-        Ok(Some(Self { weights, peak_fraction: flush(sensor.peak_fraction.unwrap_or(0.0) as f32) }))
+        Ok(Some(Self {
+            weights,
+            peak_fraction: flush(peak_fraction.unwrap_or(0.0) as f32),
+            brightest_pixels,
+        }))
     }
 }
 

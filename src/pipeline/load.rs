@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use strehl_hw::FrameFormat;
 
+use super::estimator::check_keys;
 use super::{
-    ActuatorMap, Estimator, Geometry, Law, Limits, Matrix, Measured, Plan, SensorPlan, Sites, Stamp, flush,
-    load_values, slope_map,
+    ActuatorMap, Correlation, Estimator, Geometry, Law, Limits, Matrix, Measured, Plan, SensorPlan, Sites,
+    Stamp, flush, load_values, slope_map,
 };
 use crate::config::{Config, KEYS, Key, Liveness, PlanPart, SensorKind, Shape, Values, key};
 use crate::error::{About, Error, Result, ensure};
@@ -17,7 +18,8 @@ pub struct Supplied {
     pub sites: Option<Sites>,
     pub positions: Option<Vec<[f32; 2]>>,
     pub actuators: Option<usize>,
-    /// The seed of a random matrix that stands in if `control.matrix` is not set.
+    /// The seed of a random matrix that stands in if `control.matrix` is not set. With one,
+    /// `sensor.scene` may be left out too.
     pub seed: Option<u64>,
 }
 
@@ -142,7 +144,7 @@ impl Plan {
     /// [`load_modal_law`](Self::load_modal_law).
     pub fn load(config: &Config, format: FrameFormat, supplied: Supplied) -> Result<Self> {
         let geometry = Geometry::load(&config.sensor, format, config.camera.readout, supplied.sites)?;
-        let estimator = Estimator::load(&config.sensor, &geometry)?;
+        let estimator = Estimator::load(&config.sensor, &geometry, supplied.seed.is_some())?;
         let map = ActuatorMap::load(&config.mirror)?;
         let positions = map.as_ref().map(ActuatorMap::positions).or(supplied.positions);
         let actuators = supplied.actuators.or(map.as_ref().map(|map| map.cells.len()));
@@ -188,6 +190,7 @@ impl Plan {
     pub fn revised(&self, config: &Config, changed: &[&str], mut stand_ins: StandIns) -> Result<Self> {
         let (geometry, limits) = (&self.sensor().geometry, &self.mirror().limits);
         let (slopes, actuators, map) = (self.slopes(), Some(self.actuators()), limits.map.as_ref());
+        check_keys(&config.sensor, geometry.kind())?;
         let mut stale = Vec::new();
         for name in changed {
             let part = stale_part(name, changed)?;
@@ -208,6 +211,12 @@ impl Plan {
                 PlanPart::Reference => plan.sensor_mut().reference = array(key::sensor::reference)?,
                 PlanPart::Offset => plan.sensor_mut().offset = array(key::sensor::offset)?,
                 PlanPart::FluxFloor => plan.sensor_mut().flux_floor = flush(config.sensor.flux_floor as f32),
+                PlanPart::Scene => {
+                    if let Some(old) = self.sensor().estimator.correlation() {
+                        let new = Correlation::load(old.search, config.sensor.scene.as_ref())?;
+                        plan.sensor_mut().estimator = Estimator::Correlation(new.into());
+                    }
+                }
                 PlanPart::Sites => {
                     let moved = match stand_ins.sites.take() {
                         Some(table) => geometry.with_table(table, config.camera.readout)?,
@@ -269,6 +278,11 @@ impl Plan {
             return Some((shape.into(), values));
         }
         let (sensor, limits) = (self.sensor(), &self.mirror().limits);
+        if let Some(Correlation { search, scene, .. }) =
+            sensor.estimator.correlation().filter(|_| key == key::sensor::scene)
+        {
+            return Some((vec![search.height, search.width], scene));
+        }
         let arrays: [(&Key, Option<&[f32]>); 14] = [
             (key::calibration::commands_to_modes, self.measured.commands_to_modes.as_deref()),
             (key::calibration::slopes_to_modes, self.measured.slopes_to_modes.as_deref()),

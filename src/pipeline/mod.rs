@@ -1,6 +1,7 @@
 //! What to compute: a [`Plan`], checked once when it is built and immutable afterwards.
 
 mod arrays;
+mod correlation;
 mod estimator;
 mod geometry;
 mod layout;
@@ -21,6 +22,7 @@ mod stamp;
 pub mod zernike;
 
 pub use arrays::{check_finite, load_values};
+pub use correlation::{Correlation, Search};
 pub use estimator::{Estimator, Weighting};
 pub use geometry::{Geometry, Sites};
 pub use layout::{MatrixLayout, PlainMatrix, Role};

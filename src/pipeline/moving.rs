@@ -89,7 +89,7 @@ impl SensorPlan {
             for (from, to) in self.geometry.window_pixels().zip(geometry.window_pixels()) {
                 weights[to] = old.weights[from];
             }
-            Estimator::WeightedGravity(Arc::new(Weighting { weights, peak_fraction: old.peak_fraction }))
+            Estimator::WeightedGravity(Arc::new(Weighting { weights, ..*old }))
         };
         let estimator = self.estimator.weighting().map_or(self.estimator.clone(), carry);
         let mut geometry = geometry;

@@ -173,6 +173,9 @@ impl Plan {
         for weighting in self.sensors.iter().filter_map(|sensor| sensor.estimator.weighting()) {
             hash.update(bytemuck::cast_slice(&weighting.weights));
         }
+        for correlation in self.sensors.iter().filter_map(|sensor| sensor.estimator.correlation()) {
+            hash.update(bytemuck::cast_slice(&correlation.scene));
+        }
         if let Some(modal) = &self.modal {
             hash.update(bytemuck::cast_slice(modal.newest.values()));
             for filter in &modal.filters {

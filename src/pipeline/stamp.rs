@@ -28,7 +28,7 @@ pub struct Stamp {
     /// The camera's settings, which a dark depends on.
     pub exposure_us: Option<f64>,
     pub camera_gain: Option<f64>,
-    /// A hash of the centroid's weights and peak threshold, or `plain`.
+    /// A hash of the centroid's weights and cut, or `plain`, or `correlation`.
     pub centroid: Option<String>,
     pub actuators: Option<usize>,
     /// A hash of the cells of a milk channel that the actuators are written to.
@@ -74,13 +74,17 @@ impl Stamp {
     pub fn of_estimator(geometry: &Geometry, estimator: &Estimator) -> Self {
         let weighted = estimator.weighting().and_then(|weighting| {
             let weights: Vec<_> = geometry.window_pixels().map(|pixel| weighting.weights[pixel]).collect();
-            let is_plain =
-                weighting.peak_fraction == 0.0 && weights.iter().all(|&weight| weight == weights[0]);
+            let is_plain = weighting.peak_fraction == 0.0
+                && weighting.brightest_pixels.is_none()
+                && weights.iter().all(|&weight| weight == weights[0]);
             let mut hash = Sha256::new_with_prefix(weighting.peak_fraction.to_le_bytes());
             weights.iter().for_each(|weight| hash.update(weight.to_le_bytes()));
+            weighting.brightest_pixels.inspect(|&count| hash.update((count as u32).to_le_bytes()));
             (!is_plain).then(|| format!("{:.16x}", hash.finalize()))
         });
-        Self { centroid: weighted.or(Some("plain".into())), ..Self::of_sensor(geometry) }
+        // A new scene is laid over the old one, so what was measured with either holds for both.
+        let otherwise = if estimator.correlation().is_some() { "correlation" } else { "plain" };
+        Self { centroid: weighted.or(Some(otherwise.into())), ..Self::of_sensor(geometry) }
     }
 
     /// The stamp of what is made for a whole plan. `mirror` has the keys that the plan was loaded from.
@@ -211,7 +215,8 @@ impl Stamp {
         if let Some((made, rig)) = file.centroid.as_ref().zip(self.centroid.as_ref()) {
             ensure!(
                 made == rig,
-                "{subject} was measured with another sensor.weights, sensor.weight_fwhm_px or sensor.peak_fraction";
+                "{subject} was measured with another sensor.weights, sensor.weight_fwhm_px or sensor.peak_fraction, \
+                 or by another sensor.method or sensor.brightest_pixels";
                 "these change the slopes, so set them back, or run `strehl calibrate reference`, `interaction` and `invert` again"
             );
         }

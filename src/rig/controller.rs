@@ -6,6 +6,7 @@ use strehl_hw::{Device, DeviceError, Exposure, FrameFormat, FrameSource, PixelTy
 use super::edit::Edit;
 use super::stepper::Stepper;
 use super::{Answer, Request, nominal_format, plan_for};
+use crate::calibrate::Scene;
 use crate::config::{Key, Rig, check_known, full_key};
 use crate::error::{Result, ensure};
 use crate::realtime::{Mode, Servo, Switch, Trip};
@@ -80,6 +81,13 @@ impl Controller {
             (_, Request::OpenIfClosed) => {}
             (_, Request::AdoptFlat { .. }) => {
                 self.stepper.edit(Edit::adopt_flat(self.command().to_vec()), Servo::request)?
+            }
+            (_, Request::RenewScene) => {
+                let pixels = self.stepper.camera.source().pixels.clone();
+                let scene = Scene::take(&self.setup().plan, bytemuck::cast_slice(&pixels), true)?;
+                let warning = scene.warning();
+                self.stepper.edit(Edit::renew_scene(scene), Servo::request)?;
+                return Ok(Answer { warning, ..Answer::at(self.frames, self.state()) });
             }
             _ => self.stepper.edit(Edit::of(&request, self.setup())?, Servo::request)?,
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{ModeMix, Request};
+use crate::calibrate::Scene;
 use crate::config::{Config, Key, Values, key, plain_matrix_layout};
 use crate::engine::Stager;
 use crate::error::{About, Error, ErrorKind, Result, ensure};
@@ -64,6 +65,11 @@ impl<'a> Edit<'a> {
             stand_ins: StandIns::default(),
             keeps_shape: true,
         }
+    }
+
+    /// Puts a new scene in force.
+    pub fn renew_scene(scene: Scene) -> Self {
+        Self::set(vec![(key::sensor::scene.name, list(scene.correlation.scene))])
     }
 
     fn move_sites(shift_px: [f64; 2], Setup { config, plan, .. }: &Setup) -> Result<Self> {

@@ -84,6 +84,9 @@ pub enum Request {
         /// How far the image has moved towards +x and +y. A pyramid's must be whole pixels.
         shift_px: [f64; 2],
     },
+    /// Takes a correlating sensor's scene anew from the next frames, without moving the image. A `Controller` takes it
+    /// from its last frame.
+    RenewScene,
     /// Sets `sensor.offset` so that the closed loop holds these modes on the mirror.
     OffsetModes {
         /// The modes. With none, the offset is zero.

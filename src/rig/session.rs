@@ -85,7 +85,7 @@ impl Session {
         if let Some(warning) = Stability::of(&config, paced).warning(config.control.gain) {
             tracing::warn!("{warning}");
         }
-        if let Some(warning) = plan.modal.as_ref().and_then(|law| law.warning()) {
+        if let Some(warning) = plan.modal.as_ref().and_then(|law| law.warning(&config)) {
             tracing::warn!("{warning}");
         }
         if paced {
@@ -159,6 +159,9 @@ impl Session {
         }));
         if handle.rig().is_ok() && !seeded_matrix {
             handle.start_estimating()?;
+        }
+        if handle.setup().plan.sensor().estimator.correlation().is_some() {
+            handle.start_renewing_scenes()?;
         }
         Ok(Self {
             running,

@@ -7,11 +7,13 @@ use strehl_hw::{Arrival, Camera, Delivery, SteppedCamera};
 use strehl_linalg::{Dense, product};
 use strehl_sim::{Bench, Design, Light, Movie, Panel, Sensor, Spots, Timing};
 
-use crate::calibrate::{FlatField, Modal, Probe, Reach, Reference, Viewer, transposed, truncated_inverse};
+use crate::calibrate::{
+    FlatField, Modal, Probe, Reach, Reference, Scene, Viewer, transposed, truncated_inverse,
+};
 use crate::config::Config;
 use crate::engine::{Wait, cpu};
 use crate::error::{About, Error, Result, ensure};
-use crate::pipeline::{Matrix, Places, Plan, Sites};
+use crate::pipeline::{Estimator, Matrix, Places, Plan, Sites};
 use crate::realtime::{Change, Guard, Servo, Switch};
 
 /// How many frames are averaged for a dark or a flat field.
@@ -84,6 +86,10 @@ pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: PokePr
     }
     panel.set_light(Light::Lamp);
     probe.flatten()?;
+    if plan.sensor().estimator.correlation().is_some() && config.sensor.scene.is_none() {
+        let scene = Scene::take(plan, &probe.viewer.raw_frames(1)?, false).about("the simulated sensor")?;
+        plan.sensor_mut().estimator = Estimator::Correlation(scene.correlation.into());
+    }
     if config.sensor.reference.is_none() {
         plan.sensor_mut().reference =
             Reference::measure(&mut probe.viewer, plan, 1, &mut |_, _| ())?.slopes.into();

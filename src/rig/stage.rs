@@ -165,14 +165,17 @@ impl StagePort {
 
     fn why_detached(&self) -> Error {
         let stage = self.link.status().ok().and_then(|status| status.stage);
-        let counts = stage.map_or(String::new(), |StageStatus { late, not_finite, .. }| {
-            format!(": {late} answers were late, and {not_finite} were not finite")
-        });
-        Error::of(
+        let (late, not_finite) = stage.map_or((0, 0), |stage| (stage.late, stage.not_finite));
+        let counts = format!("{late} answers were late, and {not_finite} were not finite");
+        let error = Error::of(
             ErrorKind::Refused,
-            format!("the loop has detached the stage, and runs its built-in law{counts}"),
-        )
-        .help("a late stage needs a core of its own, a larger budget, or its place after the send")
+            format!("the loop has detached the stage, and runs its built-in law: {counts}"),
+        );
+        match late > not_finite {
+            true => error
+                .help("a late stage needs a core of its own, a larger budget, or its place after the send"),
+            false => error,
+        }
     }
 
     /// Answers the loop's frames on this thread, until `stop` is set or the loop ends. The thread spins, and so needs

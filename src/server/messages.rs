@@ -222,6 +222,7 @@ pub fn encode(
         }
         Request::OffsetModes { ref modes, add } => Ok(("offset", json!(ModesBody::of(modes, add)?))),
         Request::PokeModes(ref modes) => Ok(("poke-modes", json!(ModesBody::of(modes, false)?))),
+        Request::RenewScene => Ok(("scene", json!({}))),
         Request::Save => Ok(("save", json!({}))),
         Request::Restore { ref folder } => {
             Ok(("restore", json!(RestoreBody { folder: folder.as_deref().map(name_of).transpose()? })))

@@ -65,6 +65,7 @@ pub fn router(handle: Arc<LoopHandle>, policy: Policy, console: Router<Arc<LoopH
         .route("/v1/move", change(&queue, messages::move_sites))
         .route("/v1/offset", change(&queue, messages::offset))
         .route("/v1/poke-modes", change(&queue, messages::poke_modes))
+        .route("/v1/scene", plain(&queue, Request::RenewScene))
         .route("/v1/save", plain(&queue, Request::Save))
         .route("/v1/restore", change(&queue, messages::restore))
         .route("/v1/light", slow_post(&queue, Arc::new(light)))

@@ -11,11 +11,12 @@ use crate::rig::InForce;
 use crate::telemetry::Setup;
 
 /// The keys whose arrays follow the matrix and the sites, under their own names.
-const ARRAYS: [&Key; 8] = [
+const ARRAYS: [&Key; 9] = [
     key::pixels::dark,
     key::pixels::flat_field,
     key::sensor::reference,
     key::sensor::offset,
+    key::sensor::scene,
     key::mirror::flat,
     key::mirror::safe,
     key::mirror::min,
@@ -105,6 +106,7 @@ pub fn decode(packet: &[u8]) -> Result<InForce> {
         pixels.flat_field,
         keys.reference,
         keys.offset,
+        keys.scene,
         mirror.flat,
         mirror.safe,
         mirror.min,

@@ -10,6 +10,7 @@ mod console;
 mod control;
 mod doctor;
 mod export;
+mod extended;
 mod files;
 mod gpu;
 mod invert;

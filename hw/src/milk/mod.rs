@@ -8,7 +8,7 @@ mod follow;
 mod layout;
 mod mirror;
 mod shared;
-mod truncation;
+
 mod unmarked;
 mod writer;
 

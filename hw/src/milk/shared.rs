@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use memmap2::MmapOptions;
 
 use super::layout::at;
-use super::truncation::TruncationGuard;
+use crate::TruncationGuard;
 use crate::ring::Pages;
 use crate::{Landing, SlotView, view};
 
@@ -31,11 +31,7 @@ impl MappedStream {
         let mut options = MmapOptions::new();
         options.len(bytes).populate();
         let memory = if writable { options.map_raw(file)? } else { options.map_raw_read_only(file)? };
-        Ok(Self {
-            _truncation_guard: TruncationGuard::new(memory.as_ptr() as usize, bytes),
-            pages: Pages::new(memory),
-            writable,
-        })
+        Ok(Self { _truncation_guard: TruncationGuard::new(&memory), pages: Pages::new(memory), writable })
     }
 
     /// Puts another file, at least as long, behind the same addresses.

@@ -5,9 +5,10 @@ use std::f64::consts::TAU;
 use wide::f32x4;
 
 use super::SensorOptics;
+use super::tilts::Tilts;
 use crate::Design;
 use crate::geometry::BenchGeometry;
-use crate::grid::GridCell;
+
 use crate::lanes::four;
 
 /// The standard deviation of a spot, in lambda/d: a little wider than the diffraction core.
@@ -53,68 +54,22 @@ impl Profiles {
     }
 }
 
-struct Lenslet {
-    /// The index of its window's first pixel.
-    corner: usize,
-    /// The share of the lenslet that is lit.
-    light: f32,
-    /// Where in `runs` this lenslet's runs along x end, and where its runs along y, which follow them, end.
-    runs_end: [usize; 2],
-    /// The factor from the summed rise of those runs to the spot's displacement.
-    px_per_um: [f32; 2],
-}
-
 pub(super) struct GaussianSpots {
     frame_px: usize,
     window_px: usize,
-    lenslets: Vec<Lenslet>,
-    /// The first and last sample of each unbroken line of light in a lenslet. The slopes along such a
-    /// run add up to the difference between its ends.
-    runs: Vec<[u32; 2]>,
-    /// The directions of the array's x and y on the detector.
-    axes: [[f32; 2]; 2],
+    tilts: Tilts,
     profiles: Profiles,
     image: Vec<f32>,
 }
 
 impl GaussianSpots {
     pub(super) fn new(design: &Design, geometry: &BenchGeometry) -> Self {
-        let (side, stride, pupil) = (geometry.samples_per_window, geometry.samples, geometry.pupil());
-        // A rise of one wavelength across a lenslet moves its spot by lambda/d.
-        let px_per_um = side as f64 * 1000.0 / design.sensor_wavelength_nm / design.pixel_lambda_over_d;
-        let mut runs = Vec::new();
-        let lenslet = |cell: GridCell| {
-            let first = (cell[1] * stride + cell[0]) * side;
-            let axes = [(1, stride), (stride, 1)].map(|(along, aside)| {
-                let mut steps = 0;
-                for line in 0..side {
-                    let samples: Vec<_> = (0..side).map(|step| first + line * aside + step * along).collect();
-                    for run in samples.split(|&sample| pupil[sample] == 0.0).filter(|run| run.len() > 1) {
-                        runs.push([run[0] as u32, run[run.len() - 1] as u32]);
-                        steps += run.len() - 1;
-                    }
-                }
-                (runs.len(), (px_per_um / steps.max(1) as f64) as f32)
-            });
-            let lit: f32 = (0..side).flat_map(|y| &pupil[first + y * stride..][..side]).sum();
-            let [x0, y0] = geometry.corner_px(cell);
-            Lenslet {
-                corner: y0 * geometry.frame_px + x0,
-                light: lit / (side * side) as f32,
-                runs_end: axes.map(|axis| axis.0),
-                px_per_um: axes.map(|axis| axis.1),
-            }
-        };
-        let lenslets = design.window_cells().into_iter().map(lenslet).collect();
         // A pixel's own width adds a variance of 1/12.
         let sigma_px = ((SIGMA_LAMBDA_OVER_D / design.pixel_lambda_over_d).powi(2) + 1.0 / 12.0).sqrt();
         Self {
             frame_px: geometry.frame_px,
             window_px: geometry.window_px,
-            lenslets,
-            runs,
-            axes: [[1.0, 0.0], [0.0, 1.0]]
-                .map(|axis| geometry.rotation().apply(axis).map(|part| part as f32)),
+            tilts: Tilts::new(design, geometry),
             profiles: Profiles::new(geometry.window_px, sigma_px.max(LEAST_SIGMA_PX)),
             image: vec![0.0; geometry.frame_px.pow(2)],
         }
@@ -123,21 +78,10 @@ impl GaussianSpots {
     #[inline(always)]
     fn draw(&mut self, wavefront: &[f32], window_px: usize) {
         let mut profiles = [[f32x4::ZERO; BenchGeometry::MAX_WINDOW_PX / LANES]; 2];
-        let mut next_run = 0;
-        for lenslet in &self.lenslets {
-            let mut shift_px = [0.0; 2];
-            for (axis, shift_px) in shift_px.iter_mut().enumerate() {
-                let runs = &self.runs[next_run..lenslet.runs_end[axis]];
-                next_run = lenslet.runs_end[axis];
-                let mut rise_um = 0.0;
-                for &[from, to] in runs {
-                    rise_um += wavefront[to as usize] - wavefront[from as usize];
-                }
-                *shift_px = rise_um * lenslet.px_per_um[axis];
-            }
-            for (axis, profile) in profiles.iter_mut().enumerate() {
-                let turned_px = shift_px[0] * self.axes[0][axis] + shift_px[1] * self.axes[1][axis];
-                self.profiles.write(turned_px, &mut profile[..window_px.div_ceil(LANES)]);
+        for lenslet in &self.tilts.lenslets {
+            for (shift_px, profile) in self.tilts.shift_px(lenslet, wavefront).into_iter().zip(&mut profiles)
+            {
+                self.profiles.write(shift_px, &mut profile[..window_px.div_ceil(LANES)]);
             }
             let [across, down] = &profiles;
             for (y, down) in bytemuck::cast_slice::<_, f32>(down)[..window_px].iter().enumerate() {

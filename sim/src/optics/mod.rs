@@ -5,8 +5,10 @@
 
 mod diffractive;
 mod gaussian;
+mod granulation;
 mod pyramid;
 mod rebin;
+mod tilts;
 
 use crate::Design;
 use crate::geometry::BenchGeometry;
@@ -14,6 +16,9 @@ use crate::geometry::BenchGeometry;
 pub(crate) trait SensorOptics: Send {
     /// Forms the image of `wavefront`, without allocating.
     fn form(&mut self, wavefront: &[f32]);
+
+    /// Lets a source that changes become what it is at this time.
+    fn age(&mut self, _time_s: f64) {}
 
     /// The light in each pixel, as a share of what passes through one fully lit window.
     fn image(&self) -> &[f32];
@@ -23,6 +28,7 @@ pub(crate) trait SensorOptics: Send {
 pub(crate) enum OpticsModel {
     Diffractive,
     Gaussian,
+    Granulation,
     Pyramid,
 }
 
@@ -31,6 +37,7 @@ impl OpticsModel {
         match self {
             Self::Diffractive => Box::new(diffractive::DiffractiveSpots::new(design, geometry)),
             Self::Gaussian => Box::new(gaussian::GaussianSpots::new(design, geometry)),
+            Self::Granulation => Box::new(granulation::Granulation::new(design, geometry)),
             Self::Pyramid => Box::new(pyramid::Pyramid::new(design, geometry)),
         }
     }

@@ -175,6 +175,27 @@ impl Image {
         place * factor as f64 + Point::new(0.5, 0.5) * (factor - 1) as f64
     }
 
+    /// Returns the frame moved towards +x and +y, by a cubic spline. Past an edge it takes the edge's value.
+    pub fn moved(&self, shift_px: Point) -> Self {
+        let along_rows = |image: &Self, shift_px: f64| {
+            let (first, t) = ((-shift_px).floor() as isize - 1, (-shift_px).rem_euclid(1.0) as f32);
+            let s = 1.0 - t;
+            let weights = [
+                -0.5 * t * s * s,
+                s * (1.0 + t - 1.5 * t * t),
+                t * (1.0 + s - 1.5 * s * s),
+                -0.5 * s * t * t,
+            ];
+            // The result is transposed, so that a second pass moves the other axis.
+            Self::from_fn(image.height, image.width, |y, x| {
+                let pixel =
+                    |tap: usize| image.at((x + tap).saturating_add_signed(first).min(image.width - 1), y);
+                (0..4).map(|tap| weights[tap] * pixel(tap)).sum()
+            })
+        };
+        along_rows(&along_rows(self, shift_px.re), shift_px.im)
+    }
+
     /// Returns the frame smoothed by a Gaussian. The frame is reflected at its edges.
     pub fn blurred(&self, sigma_px: f64) -> Self {
         let Self { width, height, .. } = *self;

@@ -71,6 +71,10 @@ impl Lattice {
         Self { symmetry, origin, steps: [step, step * symmetry.turn()] }
     }
 
+    pub fn moved(&self, shift_px: Point) -> Self {
+        Self { origin: self.origin + shift_px, ..*self }
+    }
+
     pub fn place(&self, [i, j]: Node) -> Point {
         self.origin + self.steps[0] * f64::from(i) + self.steps[1] * f64::from(j)
     }

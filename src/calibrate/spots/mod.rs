@@ -1,5 +1,6 @@
 //! Finds a Shack-Hartmann frame's lattice, a window for each lit spot, and a threshold.
 
+mod extended;
 mod lattice;
 mod patch;
 mod peaks;
@@ -62,10 +63,30 @@ pub struct Spots {
     pub measured: Vec<(Point, f64, f64)>,
     pub levels: Levels,
     pub noise: f64,
+    /// Whether the windows hold images of an extended source.
+    pub is_extended: bool,
 }
 
 /// Finds the spots in `frame`, from which the dark must already have been subtracted if there is one.
 pub fn find(frame: &Image, hints: &SpotHints) -> Result<Spots> {
+    let spots = find_spots(frame, hints);
+    // The grains of a scene pass for spots, but their light fills the windows.
+    let may_be_fields =
+        spots.as_ref().map_or(*hints == SpotHints { noise: hints.noise, ..Default::default() }, |spots| {
+            spots.fill_windows(frame)
+        });
+    let fields = may_be_fields
+        .then(|| find_any_fields(frame, hints).ok().filter(|found| found.is_unmistakable))
+        .flatten();
+    fields.map_or(spots, |found| Ok(found.spots))
+}
+
+fn find_any_fields(frame: &Image, hints: &SpotHints) -> Result<extended::Fields> {
+    check(frame, hints)?;
+    extended::find(frame, hints)
+}
+
+fn find_spots(frame: &Image, hints: &SpotHints) -> Result<Spots> {
     check(frame, hints)?;
     if hints.pitch_px == Some(quad::PITCH_PX) {
         return quad::find(frame, hints).ok_or_else(|| {
@@ -87,7 +108,7 @@ pub fn find(frame: &Image, hints: &SpotHints) -> Result<Spots> {
     let (raw, frame) = (frame, octaves.frame());
     let SpotSelection { lit, dim, radius_px } =
         selection::select(&octaves, &candidate, hints.least_flux.unwrap_or(LEAST_FLUX));
-    let nodes = edited(&lit, frame, hints)?;
+    let nodes = edited(&lit.lattice, &lit.spots.keys().copied().collect(), frame, hints)?;
     let cut = |side: usize| -> BTreeMap<Node, Window> {
         let window = |&node: &Node| {
             Some((node, windows::window(windows::centre(&lit, node), side, radius_px, frame)?))
@@ -144,7 +165,13 @@ pub fn find(frame: &Image, hints: &SpotHints) -> Result<Spots> {
         left_out: left_out.map(|&node| windows::centre(&lit, node)).collect(),
         levels: Levels::measure(frame, &table(&of_spots), frame_noise.into(), noise),
         noise,
+        is_extended: false,
     })
+}
+
+/// Finds the windows of a sensor that correlates. They all have one size.
+pub fn find_fields(frame: &Image, hints: &SpotHints) -> Result<Spots> {
+    Ok(find_any_fields(frame, hints)?.spots)
 }
 
 fn check(frame: &Image, hints: &SpotHints) -> Result<()> {
@@ -224,7 +251,12 @@ fn with_sharp_spots(frame: &Image, clean: &Image, spikes: &[usize], patch: &Patc
     })
 }
 
-fn edited(lit: &Patch, frame: &Image, hints: &SpotHints) -> Result<BTreeSet<Node>> {
+fn edited(
+    lattice: &Lattice,
+    lit: &BTreeSet<Node>,
+    frame: &Image,
+    hints: &SpotHints,
+) -> Result<BTreeSet<Node>> {
     let node = |flag: &str, place: &Point| -> Result<Node> {
         ensure!(
             frame.contains(*place),
@@ -234,9 +266,9 @@ fn edited(lit: &Patch, frame: &Image, hints: &SpotHints) -> Result<BTreeSet<Node
             frame.width,
             frame.height
         );
-        Ok(lit.lattice.nearest(*place))
+        Ok(lattice.nearest(*place))
     };
-    let mut nodes: BTreeSet<_> = lit.spots.keys().copied().collect();
+    let mut nodes = lit.clone();
     for place in &hints.add {
         nodes.insert(node("--add", place)?);
     }

@@ -84,6 +84,7 @@ pub fn find(frame: &Image, hints: &SpotHints) -> Option<Spots> {
                 flooded: 0,
             },
             noise,
+            is_extended: false,
         },
     )
 }

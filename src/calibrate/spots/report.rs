@@ -28,9 +28,10 @@ impl Spots {
             .figure("pitch_px", pitch_px)
             .figure("rotation_deg", rotation_deg)
             .figure("lattice", lattice.symmetry)
-            .figure("residual_px", self.residual_px)
+            .figure("residual_px", (!self.is_extended).then_some(self.residual_px))
             .figure("window_px", window_px)
             .figure("left_out", self.left_out.len())
+            .figure("extended", self.is_extended)
             .figure("background", levels.background)
             .figure("peak", levels.peak)
             .figure("noise", noise)
@@ -38,14 +39,19 @@ impl Spots {
         let [background, peak, noise_text, threshold] =
             [levels.background, levels.peak, *noise, levels.threshold].map(|value| significant(value, 4));
         let (count, name) = (grouped(windows.len() as u64), lattice.symmetry.name());
+        let noun = if self.is_extended { "images" } else { "spots" };
         outcome
             .line(
                 "windows",
-                format!("{count} of {window_px} x {window_px} px; {} spots left out", self.left_out.len()),
+                format!("{count} of {window_px} x {window_px} px; {} {noun} left out", self.left_out.len()),
             )
-            .line("lattice", format!("{name}, pitch {pitch_px:.3} px, rotation {rotation_deg:+.2}°"))
-            .line("residual", format!("{:.2} px RMS", self.residual_px))
-            .line("light", format!("spots {peak} above a background of {background}, noise {noise_text}"))
+            .line("lattice", format!("{name}, pitch {pitch_px:.3} px, rotation {rotation_deg:+.2}°"));
+        // The images of an extended source are not located one by one.
+        if !self.is_extended {
+            outcome.line("residual", format!("{:.2} px RMS", self.residual_px));
+        }
+        outcome
+            .line("light", format!("{noun} {peak} above a background of {background}, noise {noise_text}"))
             .line("threshold", threshold);
         outcome.require(
             levels.peak >= LEAST_CONTRAST * noise,
@@ -81,7 +87,11 @@ impl Spots {
 
     fn draw(&self, frame: &Image, outcome: &mut Outcome) -> Result<()> {
         let (pitch_px, background) = (self.lattice.pitch_px(), self.levels.background);
-        let mut overlay = Overlay::new(frame, [background, background + self.levels.peak], pitch_px);
+        let mut overlay = Overlay::new(
+            frame,
+            [background, background + self.levels.peak * if self.is_extended { 1.2 } else { 1.0 }],
+            pitch_px,
+        );
         self.windows.iter().for_each(|&window| overlay.window(window, Ink::Green));
         self.added.iter().for_each(|&window| overlay.window(window, Ink::Blue));
         self.left_out.iter().for_each(|&place| overlay.cross(place, pitch_px / 4.0, Ink::Orange));
@@ -96,8 +106,10 @@ impl Spots {
                  dropped. overlay.png has this picture at full size.",
             )
             .columns(|html| {
-                html.map(&Map::new("Brightness", Axis::linear("share of the median").including(0.0), fluxes))
-                    .map(&Map::new("Distance from the lattice", Axis::linear("px").including(0.0), misses));
+                html.map(&Map::new("Brightness", Axis::linear("share of the median").including(0.0), fluxes));
+if !self.is_extended {
+                    html.map(&Map::new("Distance from the lattice", Axis::linear("px").including(0.0), misses));
+                }
             });
         outcome.attachments.push(("overlay.png", png));
         Ok(())

@@ -47,7 +47,7 @@ pub fn any_overlap(patch: &Patch, windows: &BTreeMap<Node, Window>) -> bool {
 /// Stray light may be so many times as bright in the pupil as around it.
 const GLOW_RATIO: f64 = 30.0;
 
-fn pixels<'a>(
+pub fn pixels<'a>(
     frame: &'a Image,
     &[x0, y0, width, height]: &Window,
 ) -> impl Iterator<Item = f64> + Clone + use<'a> {
@@ -56,6 +56,15 @@ fn pixels<'a>(
 }
 
 impl Spots {
+    /// Whether most pixels of a usual window are nearly as bright as its brightest.
+    pub fn fill_windows(&self, frame: &Image) -> bool {
+        let dark = f64::from(quantile(frame.sample(), 0.02));
+        let share = |window: &Window| {
+            (median(pixels(frame, window)) - dark) / (quantile(pixels(frame, window), 1.0) - dark)
+        };
+        self.window_px >= 5 && median(self.windows.iter().map(share)) > 0.7
+    }
+
     /// The share of a window's light above the threshold that is mere background, in the worst tenth of the windows.
     /// `threshold` stands in for the one that was found.
     pub fn background_share(&self, frame: &Image, threshold: Option<f64>) -> f64 {

@@ -53,6 +53,16 @@ enum StepCommand {
     FlatField(AveragingStep),
     Spots(sites::SpotsCommand),
     Pupils(sites::PupilsCommand),
+    /// Take the scene that a correlating sensor compares its windows with
+    #[command(after_help = "Examples:\n  strehl calibrate scene --config rig.toml\n  \
+                            strehl calibrate scene target.fits --config rig.toml")]
+    Scene {
+        /// Saved frames, in place of the camera's
+        #[arg(value_name = "FRAMES")]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        place: RigAndFolder,
+    },
     /// Measure the slopes of the calibration source with the mirror flat. sensor.offset is left alone
     #[command(after_help = "Examples:\n  strehl calibrate reference --config rig.toml\n  \
     strehl calibrate reference lamp.fits --out calibration")]
@@ -148,6 +158,7 @@ impl Calibrate {
             StepCommand::FlatField(command) => run(command.into_request(StepRequest::FlatField)),
             StepCommand::Spots(command) => run(command.into_request()),
             StepCommand::Pupils(command) => run(command.into_request()?),
+            StepCommand::Scene { file, place } => run((place, StepRequest::Scene(file))),
             StepCommand::Reference(command) => run(command.into_request(StepRequest::Reference)),
             StepCommand::Latency(command) => run(command.into_request()),
             StepCommand::Interaction(command) => run(command.into_request()),

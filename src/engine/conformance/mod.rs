@@ -1,12 +1,14 @@
 //! One suite for every engine. Each step is held to the f64 reference, and to the bits of the portable
 //! CPU engine fed with whole frames.
 
+mod methods;
 mod modal;
 mod strictness;
 mod trial;
 
 use std::time::{Duration, Instant};
 
+use methods::*;
 use modal::*;
 use rand::Rng;
 use strehl_hw::{Camera, FrameFormat, FrameRing, PixelType, Progress, Readout, SteppedCamera};
@@ -147,7 +149,11 @@ fn the_cut_the_weights_and_the_floor_are_as_stated(make: &Make) {
     let sensor = |format| {
         let geometry =
             Geometry::new(format, Readout::TopDown, Sites::Windows(vec![[0, 0, 3, 1], [3, 0, 3, 1]]));
-        let weighting = Weighting { weights: vec![1.0, 1.0, 2.0, 1.0, 1.0, 1.0], peak_fraction: 0.25 };
+        let weighting = Weighting {
+            weights: vec![1.0, 1.0, 2.0, 1.0, 1.0, 1.0],
+            peak_fraction: 0.25,
+            brightest_pixels: None,
+        };
         let estimator = Estimator::WeightedGravity(weighting.into());
         SensorPlan { estimator, flux_floor: 10.0, ..SensorPlan::plain(geometry.unwrap()) }
     };
@@ -365,8 +371,11 @@ fn on_gpu(multiprocessors: usize) -> impl Fn(fn(&Make)) {
 suite! {
     on_cpu => on_every_instruction_set, and a_hundred_thousand_frames_through_reused_buffers_are_all_right
         modal_laws_match_the_reference the_filters_remember_what_their_definition_says
-        a_modal_law_comes_changes_and_goes_between_two_frames a_new_filter_takes_over_without_a_jump;
-    on_cpu_workers => with_workers, and modal_laws_match_the_reference a_modal_law_comes_changes_and_goes_between_two_frames;
+        a_modal_law_comes_changes_and_goes_between_two_frames a_new_filter_takes_over_without_a_jump
+        brightest_pixels_match_the_reference only_the_brightest_pixels_count correlations_match_the_reference
+        a_window_that_shows_no_clear_shift_is_unlit;
+    on_cpu_workers => with_workers, and modal_laws_match_the_reference a_modal_law_comes_changes_and_goes_between_two_frames
+        correlations_match_the_reference;
     #[ignore = "needs a GPU"] on_a_gpu => on_gpu(usize::MAX), and a_hundred_thousand_frames_through_reused_buffers_are_all_right;
     #[ignore = "needs a GPU"] on_a_quarter_of_a_gpu => on_gpu(31), and a_hundred_thousand_frames_through_reused_buffers_are_all_right;
 }

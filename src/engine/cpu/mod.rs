@@ -15,7 +15,7 @@ use modal::ModalWork;
 pub use modal::modal_work_time;
 pub use reconstruct::SmallMatrix;
 use reconstruct::{MatrixRows, Product};
-use sense::{GroupLines, Unfetched};
+use sense::{GroupLines, Unfetched, Workspace};
 use simd::Lanes;
 pub use simd::{LINE_BYTES, Simd, prefetch, prefetch_all};
 use strehl_hw::{FrameRing, Watch, clock};
@@ -55,6 +55,7 @@ struct CpuEngine {
     simd: Simd,
     ring: FrameRing,
     prepared: Prepared,
+    workspace: Workspace,
     product: Product,
     modal: Option<Box<ModalWork>>,
     workers: Option<Workers>,
@@ -99,6 +100,7 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
         modal: ModalWork::new(plan, simd),
         ring: ring.clone(),
         prepared,
+        workspace: Workspace::for_sensor(plan.sensor()),
         product: Product::new(simd, if workers.is_none() { plan.actuators() } else { 0 }),
         workers,
         warmer: Warmer::default(),
@@ -224,7 +226,8 @@ impl Engine for CpuEngine {
             .for_each(|group| lines.of_group(frame, group).fetch_all());
         for (number, (signal, flux)) in places.take(ready).skip(self.sensed) {
             let ahead = unfetched.next().map_or(Unfetched::NONE, |group| lines.of_group(frame, group));
-            let group = sense::measure(self.simd, plan, &tables.zero, frame, number, ahead);
+            let group =
+                sense::measure(self.simd, plan, &tables.zero, frame, number, ahead, &mut self.workspace);
             *signal = group.signal;
             flux.copy_from_slice(&group.flux[..flux.len()]);
         }

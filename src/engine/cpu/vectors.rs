@@ -156,6 +156,16 @@ impl Simd {
         self.and(values, bytemuck::cast(masks))
     }
 
+    /// Eight copies of a number.
+    #[inline(always)]
+    pub fn splat(self, value: f32) -> Eight {
+        #[cfg(target_arch = "x86_64")]
+        if let Some((avx, ..)) = self.avx() {
+            return cast(avx._mm256_set1_ps(value));
+        }
+        [value; 8]
+    }
+
     /// Computes `a * b + c` with one rounding.
     #[inline(always)]
     pub fn mul_add(self, a: Eight, b: Eight, c: Eight) -> Eight {

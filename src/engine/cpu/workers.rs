@@ -14,7 +14,7 @@ use strehl_hw::{FrameRing, Watch, clock};
 
 use super::Prepared;
 use super::reconstruct::{Product, groups};
-use super::sense::{self, Unfetched};
+use super::sense::{self, Unfetched, Workspace};
 use super::simd::{Lanes, Simd, prefetch_all};
 use crate::engine::tables::LANES;
 use crate::engine::{Failure, PinnedThread, Wait};
@@ -34,6 +34,7 @@ struct WorkerArithmetic<'a> {
     worker: usize,
     simd: Simd,
     ring: &'a FrameRing,
+    workspace: Workspace,
     signal: Vec<Lanes>,
     product: Product,
 }
@@ -54,8 +55,15 @@ impl Arithmetic<Prepared> for WorkerArithmetic<'_> {
 
     fn sense(&mut self, prepared: &Prepared, slot: usize, group: usize, into: &SharedGroup) {
         let (simd, view) = (self.simd, self.ring.view(slot));
-        let sensed =
-            sense::measure(simd, &prepared.plan, &prepared.tables.zero, view, group, Unfetched::NONE);
+        let sensed = sense::measure(
+            simd,
+            &prepared.plan,
+            &prepared.tables.zero,
+            view,
+            group,
+            Unfetched::NONE,
+            &mut self.workspace,
+        );
         into.store(&sensed.signal.0, &sensed.flux);
     }
 
@@ -91,10 +99,10 @@ impl WorkerShared {
     }
 
     /// Runs a worker's thread, until [`Workers`] is dropped.
-    fn work(&self, worker: usize, ring: &FrameRing, simd: Simd, pinned: bool) {
+    fn work(&self, worker: usize, ring: &FrameRing, simd: Simd, workspace: Workspace, pinned: bool) {
         let signal = vec![Lanes::default(); self.exchange.groups()];
         let product = Product::new(simd, self.exchange.rows(worker));
-        let mut arithmetic = WorkerArithmetic { worker, simd, ring, signal, product };
+        let mut arithmetic = WorkerArithmetic { worker, simd, ring, workspace, signal, product };
         let mut worker = Worker::new(&self.exchange, worker);
         while !self.stop.0.load(Relaxed) {
             if pinned {
@@ -125,12 +133,13 @@ impl Workers {
         let shared = Arc::new(WorkerShared { exchange, stop: CacheLine::default() });
         let mut workers = Self { shared, step: 1, busy: None, pinned: Vec::new() };
         for (worker, &core) in cores.iter().enumerate().take(workers.count()) {
-            let (shared, ring) = (workers.shared(), ring.clone());
+            let (shared, ring, workspace) =
+                (workers.shared(), ring.clone(), Workspace::for_sensor(plan.sensor()));
             let (sender, receiver) = mpsc::channel();
             let work = move || {
                 let core = core.filter(|&id| core_affinity::set_for_current(core_affinity::CoreId { id }));
                 _ = sender.send(core.map(|core| PinnedThread { id: thread_id(), core }));
-                shared.work(worker, &ring, simd, core.is_some());
+                shared.work(worker, &ring, simd, workspace, core.is_some());
             };
             thread::Builder::new()
                 .name(format!("strehl-worker{worker}"))

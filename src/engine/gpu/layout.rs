@@ -207,6 +207,7 @@ fn estimator_class(estimator: &Estimator) -> &'static str {
         Estimator::Gravity | Estimator::WeightedGravity(_) => "GravityStage",
         Estimator::Pyramid => "PyramidStage",
         Estimator::Pixels => "PixelsStage",
+        Estimator::Correlation(_) => unreachable!("the GPU engine refuses such a plan"),
     }
 }
 

@@ -104,14 +104,21 @@ pub fn build(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<Built
     Ok((Box::new(engine), Box::new(stager)))
 }
 
-fn refuse_modal_law(plan: &Plan) -> Result<()> {
+/// Refuses a plan that the kernel cannot compute.
+fn require_kernel(plan: &Plan) -> Result<()> {
+    let estimator = &plan.sensor().estimator;
+    ensure!(
+        kind = Refused,
+        estimator.correlation().is_none() && estimator.weighting().is_none_or(|weighting| weighting.brightest_pixels.is_none()),
+        "the GPU engine has only sensor.method = \"gravity\""; "run the loop with --engine cpu"
+    );
     ensure!(kind = Refused, plan.modal.is_none(), "the GPU engine has no modal law"; "run the loop with --engine cpu");
     Ok(())
 }
 
 fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngine, GpuStager)> {
     let mut card = Card::find(options.card)?;
-    refuse_modal_law(plan)?;
+    require_kernel(plan)?;
     card.multiprocessors = card.multiprocessors.min(options.multiprocessors);
     card.check()?;
     let gpu = Gpu::open(&card, options.access)?;
@@ -369,7 +376,7 @@ impl GpuStager {
 
 impl Stager for GpuStager {
     fn stage(&mut self, plan: &Plan) -> Result<Staged> {
-        refuse_modal_law(plan)?;
+        require_kernel(plan)?;
         let (old, new) = (&self.compiled_for, plan.sensor());
         ensure!(
             kind = Refused,

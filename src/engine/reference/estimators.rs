@@ -1,5 +1,6 @@
 //! Each estimator in f64. Every slope is a ratio of two sums of pixels.
 
+use super::correlation::shift;
 use super::{EPSILON, Expected, raw};
 use crate::pipeline::{Estimator, SensorPlan, Weighting};
 
@@ -14,15 +15,18 @@ pub struct Ratio {
 
 /// Returns a ratio for each slope, in the order of the slopes.
 pub fn ratios(sensor: &SensorPlan, frame: &[u8]) -> Vec<Ratio> {
-    match sensor.estimator {
+    match &sensor.estimator {
         Estimator::Gravity | Estimator::WeightedGravity(_) => gravity(sensor, frame),
+        Estimator::Correlation(correlation) => {
+            by_window(sensor, |place| shift(correlation, &window(sensor, frame, place)))
+        }
         Estimator::Pyramid => pyramid(sensor, frame),
         Estimator::Pixels => pixels(sensor, frame),
     }
 }
 
 fn gravity(sensor: &SensorPlan, frame: &[u8]) -> Vec<Ratio> {
-    let centroid = |&[x0, y0, width, height]: &[u32; 4]| {
+    let centroid = |[x0, y0, width, height]: [u32; 4]| {
         let ([mut x, mut y, mut flux], roundings) = ([Expected::default(); 3], f64::from(width + height));
         let (half_width, half_height) = (f64::from(width - 1) / 2.0, f64::from(height - 1) / 2.0);
         let places = (0..height).flat_map(|row| (0..width).map(move |column| (row, column)));
@@ -36,7 +40,11 @@ fn gravity(sensor: &SensorPlan, frame: &[u8]) -> Vec<Ratio> {
             Ratio { numerator: y, denominator: flux, most: half_height },
         )
     };
-    let (x, y): (Vec<_>, Vec<_>) = sensor.geometry.table().iter().map(centroid).unzip();
+    by_window(sensor, centroid)
+}
+
+fn by_window(sensor: &SensorPlan, measure: impl Fn([u32; 4]) -> (Ratio, Ratio)) -> Vec<Ratio> {
+    let (x, y): (Vec<_>, Vec<_>) = sensor.geometry.table().iter().copied().map(measure).unzip();
     [x, y].concat()
 }
 
@@ -100,13 +108,19 @@ fn window(sensor: &SensorPlan, frame: &[u8], window: [u32; 4]) -> Vec<Expected> 
         .map(|y| y * sensor.geometry.format.width + x0)
         .flat_map(|start| start..start + width);
     let pixels: Vec<_> = indices.clone().map(|index| pixel(sensor, frame, index)).collect();
-    let Some(Weighting { weights, peak_fraction }) = sensor.estimator.weighting() else { return pixels };
+    let Some(Weighting { weights, peak_fraction, brightest_pixels }) = sensor.estimator.weighting() else {
+        return pixels;
+    };
     let largest = |part: fn(&Expected) -> f64| pixels.iter().map(part).fold(0.0, f64::max);
     if largest(|p| p.value) > f32::MAX.into() {
         return vec![Expected::default(); pixels.len()];
     }
-    let cut = f64::from(*peak_fraction) * largest(|p| p.value);
-    let cut_doubt = f64::from(*peak_fraction) * largest(|p| p.tolerance) + EPSILON * cut;
+    let mut falling: Vec<_> = pixels.iter().map(|p| p.value).collect();
+    falling.sort_by(|a, b| b.total_cmp(a));
+    let of_the_rest = brightest_pixels.and_then(|count| falling.get(count).copied()).unwrap_or(0.0);
+    let cut = of_the_rest.max(f64::from(*peak_fraction) * falling[0]);
+    let share = if brightest_pixels.is_some() { 1.0 } else { f64::from(*peak_fraction) };
+    let cut_doubt = share * largest(|p| p.tolerance) + EPSILON * cut;
     let cut_and_weight = |(p, index): (&Expected, usize)| {
         let (left, doubt, weight) =
             (p.value - cut, p.tolerance + cut_doubt + EPSILON * p.value, f64::from(weights[index]));

@@ -6,6 +6,7 @@
 //! A step is checked in two stages: the slopes against the pixels, and then the command against those
 //! slopes. So a window whose light is lost in rounding loosens the check of its own slopes, and no other.
 
+mod correlation;
 mod estimators;
 mod modal;
 

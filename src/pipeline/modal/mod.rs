@@ -48,8 +48,8 @@ fn delay_frames(config: &Config) -> Option<f64> {
 /// How many of the `available` modes the law controls.
 fn mode_count(modal: &ModalConfig, available: usize) -> Result<usize> {
     // A table that only rejects vibrations leaves the later modes to the matrix, with the gains that it has for them.
-    let only_rejects =
-        ModalConfig { reject: Vec::new(), delay_frames: None, ..modal.clone() } == ModalConfig::default();
+    let only_rejects = ModalConfig { reject: Vec::new(), delay_frames: None, rate_hz: None, ..modal.clone() }
+        == ModalConfig::default();
     let last_rejected = modal.reject.iter().flat_map(|line| &line.modes).max().filter(|_| only_rejects);
     let count =
         modal.count.or(last_rejected.map(|last| last.saturating_add(1).min(available))).unwrap_or(available);
@@ -60,6 +60,12 @@ fn mode_count(modal: &ModalConfig, available: usize) -> Result<usize> {
 impl ModalLaw {
     /// Builds the law that `config` asks for, from the arrays that `plan` has in force.
     pub(super) fn new(plan: &Plan, config: &Config) -> Result<Self> {
+        let (rate_hz, made_for_hz) =
+            (config.r#loop.rate_hz, config.modal.other_rate_hz(config.r#loop.rate_hz));
+        ensure!(
+        made_for_hz.is_none(), "loop.rate_hz is {rate_hz}, but the modal law's filters are for a modal.rate_hz of {}", made_for_hz.unwrap_or_default();
+        "set modal.count=0 with the new rate, and then run `strehl calibrate tune --predict`"
+        );
         let available = ModalBasis::available(plan)?;
         let (count, most) = (mode_count(&config.modal, available)?, plan.most_modes());
         ensure!(count <= most, "the modal law has {count} modes, and this mirror can have {most}"; "set modal.count");
@@ -110,19 +116,30 @@ impl ModalLaw {
         Ok(Self { basis, filters, delay_frames, newest: newest.into(), largest_gain })
     }
 
-    /// Names the modes whose loop is unstable by theory, if there are any. They are allowed, as a high gain is.
-    pub fn warning(&self) -> Option<String> {
-        let delay_frames = self.delay_frames?;
-        let is_unstable = |filter: &ModeFilter| {
-            filter.gain != 0.0
-                && !filter.is_stable_with(delay_frames, &Plant::assumed_by(filter, delay_frames))
+    /// Names the modes whose loop is unstable by theory, or magnifies a slow error, if there are any. They are allowed, as
+    /// a high gain is.
+    pub fn warning(&self, config: &Config) -> Option<String> {
+        let own_frames = self.delay_frames?;
+        let delay_frames = config.calibration.delay_frames.unwrap_or(own_frames);
+        let describe = |words: &str, is_bad: &dyn Fn(&ModeFilter, &Plant) -> bool| {
+            let modes = self.filters.iter().enumerate().filter(|(_, filter)| filter.gain != 0.0);
+            let bad: Vec<_> = modes
+                .filter(|(_, filter)| is_bad(filter, &Plant::assumed_by(filter, delay_frames)))
+                .collect();
+            Some(format!(
+                "the modal law {words} in {} of its modes, from mode {} on",
+                bad.len(),
+                bad.first()?.0
+            ))
         };
-        let unstable: Vec<_> =
-            (0..self.filters.len()).filter(|&mode| is_unstable(&self.filters[mode])).collect();
-        let (first, count) = (unstable.first()?, unstable.len());
-        Some(format!(
-            "with a delay of {delay_frames:.2} frames, the modal law is unstable by theory in {count} of its modes, from mode {first} on"
-        ))
+        let unstable =
+            describe("is unstable by theory", &|filter, plant| !filter.is_stable_with(own_frames, plant));
+        let magnifies = describe("magnifies a static error", &|filter, plant| {
+            let [left, whole] = filter.rejection(own_frames, plant, 0.0);
+            filter.pseudo_open_loop != 0.0 && left.norm() > 1.5 * whole.norm()
+        });
+        let unstable = unstable.map(|warning| format!("with a delay of {delay_frames:.2} frames, {warning}"));
+        unstable.or(magnifies.map(|warning| warning + "; a predictor needs modal.leak = 0"))
     }
 }
 

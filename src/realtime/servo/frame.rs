@@ -36,6 +36,9 @@ impl Servo {
         if self.is_driving() && std::mem::take(&mut self.state.ramps_due) && !self.have_ramps_ended {
             self.move_ramps();
         }
+        if self.staging.link.is_some() {
+            self.staging.before.copy_from_slice(self.guard.sent());
+        }
         self.pass_inputs_on();
     }
 

@@ -3,6 +3,7 @@
 use strehl_hw::SlotView;
 
 use super::{Servo, Turn};
+use crate::pipeline::Plan;
 use crate::realtime::{Fate, StageLink};
 
 /// A servo's stage, and the two commands that it chooses between.
@@ -11,20 +12,26 @@ pub(super) struct Staging {
     /// A copy of the engine's command, which is made only for a stage.
     pub built_in: Vec<f32>,
     pub answer: Vec<f32>,
+    /// The command that the mirror had before this frame, which is kept only for a stage.
+    pub before: Vec<f32>,
     /// Whether `answer` is a recorded one, for the next command.
     is_replayed: bool,
 }
 
 impl Staging {
     pub fn new(actuators: usize) -> Self {
-        Self { link: None, built_in: vec![0.0; actuators], answer: vec![0.0; actuators], is_replayed: false }
+        let [built_in, answer, before] = [(); 3].map(|()| vec![0.0; actuators]);
+        Self { link: None, built_in, answer, before, is_replayed: false }
     }
 
     /// Returns whether `answer` now holds a command to send in place of the engine's.
     #[inline]
     pub fn take_answer(&mut self) -> bool {
-        std::mem::take(&mut self.is_replayed)
-            || self.link.as_mut().is_some_and(|link| link.take_answer(&mut self.answer))
+        // A stage after the send that leaves its command alone lets the law's newer one stand.
+        let is_own = |link: &mut Box<StageLink>| {
+            link.take_answer(&mut self.answer) && !(link.is_after_send() && self.answer == self.built_in)
+        };
+        std::mem::take(&mut self.is_replayed) || self.link.as_mut().is_some_and(is_own)
     }
 
     #[inline]
@@ -36,6 +43,31 @@ impl Staging {
         if let Some(link) = &mut self.link {
             link.withdraw();
         }
+    }
+}
+
+/// Adds the part of a `step` of the mirror that the law carries into its next command.
+///
+/// The law's command for a frame builds on the one before that frame. Sent a frame later as it is, it would leave out the
+/// step between, and the loop would be two integrators that take turns and fight.
+fn add_what_the_law_keeps(plan: &Plan, step: &[f32], command: &mut [f32]) {
+    let mut add = |amount: f32, shape: &[f32]| {
+        command.iter_mut().zip(shape).for_each(|(sum, value)| *sum += amount * value)
+    };
+    add(plan.law.leak, step);
+    let Some(law) = &plan.modal else { return };
+    let modes = law.basis.modes.chunks(step.len()).zip(law.basis.from_commands.chunks(step.len()));
+    for (filter, (mode, measure)) in
+        law.filters.iter().zip(modes).filter(|(filter, _)| filter.leak != plan.law.leak)
+    {
+        let mut sums = [0.0; 16];
+        for (weights, values) in measure.chunks(16).zip(step.chunks(16)) {
+            sums.iter_mut()
+                .zip(weights)
+                .zip(values)
+                .for_each(|((sum, weight), value)| *sum += weight * value);
+        }
+        add((filter.leak - plan.law.leak) * sums.iter().sum::<f32>(), mode);
     }
 }
 
@@ -73,13 +105,11 @@ impl Servo {
     /// Shows a settled frame to a stage that works after the send.
     pub fn ask_after_send(&mut self, turn: &Turn, pixels: SlotView, is_intact: impl FnOnce() -> bool) {
         let is_due = turn.has_built_in && turn.tick.fate == Fate::Measured && self.state.inputs.closed;
-        if let Some(link) = self.staging.link.as_mut().filter(|link| is_due && link.is_asked(true)) {
-            link.ask(
-                turn.tick.frame,
-                [&self.slopes, self.guard.sent(), &self.staging.built_in],
-                pixels,
-                is_intact,
-            );
+        let Staging { link, built_in, before, .. } = &mut self.staging;
+        if let Some(link) = link.as_mut().filter(|link| is_due && link.is_asked(true)) {
+            before.iter_mut().zip(self.guard.sent()).for_each(|(moved, sent)| *moved = sent - *moved);
+            add_what_the_law_keeps(&self.plan, before, built_in);
+            link.ask(turn.tick.frame, [&self.slopes, self.guard.sent(), built_in], pixels, is_intact);
         }
     }
 

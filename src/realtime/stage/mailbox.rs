@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use memmap2::{MmapOptions, MmapRaw};
 use serde::{Deserialize, Serialize};
-use strehl_hw::{FrameFormat, SlotView};
+use strehl_hw::{FrameFormat, SlotView, TruncationGuard};
 
 use crate::error::{Result, ensure};
 
@@ -59,11 +59,14 @@ pub struct StageInput<'a> {
     pub slopes: &'a [f32],
     /// The last command that the mirror was sent.
     pub last: &'a [f32],
-    /// The built-in law's command for this frame.
+    /// The built-in law's command for this frame. After the send, it is what the law makes of this frame's slopes
+    /// a frame later.
     pub built_in: &'a [f32],
 }
 
 pub struct Mailbox {
+    /// A mailbox whose file is cut short reads as zeros, which say that no stage is serving.
+    _truncation_guard: TruncationGuard,
     memory: MmapRaw,
     /// Where the arrays lie, as [`MailboxLayout::arrays`] gives it.
     arrays: [Range<usize>; 5],
@@ -93,7 +96,8 @@ impl Mailbox {
             file.metadata()?.len() == layout.bytes() as u64,
             "it does not have the size of this loop's arrays"
         );
-        Ok(Self { memory: MmapOptions::new().populate().map_raw(file)?, arrays: layout.arrays() })
+        let memory = MmapOptions::new().populate().map_raw(file)?;
+        Ok(Self { _truncation_guard: TruncationGuard::new(&memory), memory, arrays: layout.arrays() })
     }
 
     fn word(&self, offset: usize) -> &AtomicU64 {

@@ -67,6 +67,10 @@ impl StageLink {
         Self { shared, rules, expectation: Expectation::Nothing, wait: None, misses: 0 }
     }
 
+    pub(super) fn is_after_send(&self) -> bool {
+        self.rules.is_after_send
+    }
+
     /// Whether the stage is to be asked before the send or, with `is_after_send`, after it.
     pub(super) fn is_asked(&self, is_after_send: bool) -> bool {
         let mailbox = &self.shared.mailbox;

@@ -172,20 +172,29 @@ impl<'a> Calibrator<'a> {
         self.sensor_plan(format, true)
     }
 
+    /// A sensor whose scene is about to be taken, and whether it has one already. That one may be unfit for use.
+    pub(super) fn sensor_before_its_scene(&self, format: FrameFormat) -> Result<(Plan, bool)> {
+        match self.sensor_with_reference(format) {
+            Ok(plan) => Ok((plan, true)),
+            Err(error) => {
+                let mut config = self.config()?;
+                if config.sensor.scene.take().is_some() {
+                    tracing::warn!("the new scene is not laid over the old one, since {}", error.message);
+                }
+                // A reference that was measured by another method is about to be measured again.
+                let plan = sensor_of(&config, format, true).or_else(|_| sensor_of(&config, format, false))?;
+                Ok((plan, false))
+            }
+        }
+    }
+
     fn sensor_plan(&self, format: FrameFormat, has_reference: bool) -> Result<Plan> {
         if let Some(through) = &self.through {
             return Ok(through.found.plan.clone());
         }
-        let (mirror, control, calibration) = Default::default();
-        let mut config = Config { mirror, control, calibration, ..self.config()? };
-        config.sensor.reference.take_if(|_| !has_reference);
-        config.sensor.offset.take_if(|_| !has_reference);
-        let layout =
-            (config.camera.driver == Some(CameraDriver::Sim)).then(|| config.sim.layout()).transpose()?;
-        let sites = layout
-            .filter(|layout| layout.format.pixels() == format.pixels())
-            .map(|layout| sites_of(layout.sites));
-        Plan::load(&config, format, Supplied { sites, positions: None, actuators: Some(1), seed: Some(0) })
+        let config = self.config()?;
+        ensure!(!self.rig.correlates() || config.sensor.scene.is_some(), "the sensor has no scene yet"; "run `strehl calibrate scene`");
+        sensor_of(&config, format, has_reference)
     }
 
     /// Loads an array with a value for each pixel, such as `pixels.dark`, if `values` is set.
@@ -215,4 +224,18 @@ impl<'a> Calibrator<'a> {
         }
         Ok(image)
     }
+}
+
+/// A plan that has only the rig's sensor.
+fn sensor_of(config: &Config, format: FrameFormat, has_reference: bool) -> Result<Plan> {
+    let (mirror, control, calibration) = Default::default();
+    let mut config = Config { mirror, control, calibration, ..config.clone() };
+    config.sensor.reference.take_if(|_| !has_reference);
+    config.sensor.offset.take_if(|_| !has_reference);
+    let layout =
+        (config.camera.driver == Some(CameraDriver::Sim)).then(|| config.sim.layout()).transpose()?;
+    let sites = layout
+        .filter(|layout| layout.format.pixels() == format.pixels())
+        .map(|layout| sites_of(layout.sites));
+    Plan::load(&config, format, Supplied { sites, positions: None, actuators: Some(1), seed: Some(0) })
 }

@@ -163,7 +163,7 @@ impl InvertOptions {
         mirror.neighbour = None;
         let map = ActuatorMap::load(mirror)?;
         let stamp = |geometry| {
-            Estimator::load(&known.config.sensor, geometry)
+            Estimator::load(&known.config.sensor, geometry, true)
                 .map(|estimator| Stamp::of_estimator(geometry, &estimator))
         };
         let rig = known.geometry.as_ref().map(stamp).transpose()?;

@@ -19,6 +19,7 @@ mod pokes;
 mod reference;
 mod report;
 mod saved;
+mod scene;
 mod series;
 mod sites;
 mod through_loop;
@@ -26,7 +27,7 @@ mod tune;
 mod tuned_loop;
 mod waiting;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -55,6 +56,8 @@ pub enum StepRequest {
     FlatField(FrameChoice),
     Spots(SensorImage, spots::SpotHints),
     Pupils(SensorImage, pupils::PupilHints),
+    /// The scene, from these saved frames or else from the camera.
+    Scene(Option<PathBuf>),
     Reference(FrameChoice),
     Latency(LatencyOptions),
     Interaction(InteractionOptions),
@@ -68,6 +71,7 @@ impl StepRequest {
         match self {
             Self::Dark(frames) | Self::FlatField(frames) | Self::Reference(frames) => frames.file.is_none(),
             Self::Spots(source, _) | Self::Pupils(source, _) => source.image.is_none(),
+            Self::Scene(file) => file.is_none(),
             Self::Latency(options) => options.saved.is_none(),
             Self::Interaction(options) => matches!(options.source, InteractionSource::Devices),
             Self::Invert(_) => false,
@@ -130,6 +134,7 @@ impl<'a> Calibrator<'a> {
             Step::FlatField => StepRequest::FlatField(Default::default()),
             Step::Spots => StepRequest::Spots(Default::default(), Default::default()),
             Step::Pupils => StepRequest::Pupils(Default::default(), Default::default()),
+            Step::Scene => StepRequest::Scene(None),
             Step::Reference => StepRequest::Reference(Default::default()),
             Step::Latency => StepRequest::Latency(Default::default()),
             Step::Interaction => StepRequest::Interaction(Default::default()),
@@ -184,6 +189,7 @@ impl<'a> Calibrator<'a> {
             StepRequest::Pupils(image, hints) => {
                 image.measure(calibrator, *hints != Default::default(), |view| view.find_pupils(hints))
             }
+            StepRequest::Scene(file) => scene::measure(calibrator, file.as_deref()),
             StepRequest::Reference(frames) => reference::measure(calibrator, frames),
             StepRequest::Latency(options) => options.measure(calibrator),
             StepRequest::Interaction(options) => options.measure(calibrator),

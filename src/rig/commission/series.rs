@@ -2,7 +2,7 @@
 
 use super::{
     CalibrationReport, Calibrator, FrameChoice, InvertOptions, LatencyOptions, Lighting, PokeOptions,
-    StepReport, pixels, reference, sites,
+    StepReport, pixels, reference, scene, sites,
 };
 use crate::calibrate::{ModalControl, Outcome};
 use crate::config::{Step, key};
@@ -75,6 +75,11 @@ impl Calibrator<'_> {
                 series.skip(step, format!("the rig sets {key}"));
             }
             None => series.run(self, sites::measure)?,
+        }
+        if self.rig.gives(key::sensor::scene.name) {
+            series.skip(Step::Scene, format!("the rig sets {}", key::sensor::scene));
+        } else if self.rig.correlates() {
+            series.run(self, |calibrator| scene::measure(calibrator, None))?;
         }
         series.run(self, |calibrator| reference::measure(calibrator, &frames))?;
         series.run(self, |calibrator| LatencyOptions::default().measure(calibrator))?;

@@ -21,6 +21,8 @@ const MOST_LAMP_CHANGE: f32 = 0.03;
 /// The air's own tilt takes so long to average out of a star's image.
 const STAR_SECONDS: f64 = 5.0;
 
+const NEEDS_CORRELATION: &str = "the source is extended, so the rig needs sensor.method = \"correlation\"";
+
 /// The image that is searched. By default it is the camera's, of the calibration source.
 #[derive(Default)]
 pub struct SensorImage {
@@ -47,6 +49,8 @@ pub struct SearchedFrame {
     star_frames: Option<usize>,
     /// The rig's own threshold, which stands in place of the one that is found.
     stated_threshold: Option<f64>,
+    /// Whether the rig correlates its windows with a scene.
+    correlates: bool,
 }
 
 /// The noise of a dim pixel in one frame, if the mean frame alone would not show it.
@@ -114,6 +118,7 @@ impl SensorImage {
             name: file.map_or("the camera's frame".into(), |file| file.display().to_string()),
             noise,
             star_frames: star_frames.and(Some(frames)),
+            correlates: calibrator.rig.correlates(),
             stated_threshold: calibrator.rig.gives(key::pixels::threshold.name).then_some(pixels.threshold),
             most_threshold: noise.filter(|_| is_lamp_over_dark).map_or(f64::INFINITY, |noise| 3.0 * noise),
         })
@@ -255,12 +260,19 @@ impl SearchedFrame {
 
     pub fn find_spots(&self, hints: &spots::SpotHints) -> Result<Outcome> {
         let hints = spots::SpotHints { noise: self.noise, ..hints.clone() };
-        let mut spots = spots::find(&self.frame, &hints).about(&self.name)?;
+        let find = if self.correlates { spots::find_fields } else { spots::find };
+        let mut spots = find(&self.frame, &hints).about(&self.name)?;
+        if spots.is_extended {
+            let mut outcome = spots.outcome(&self.frame, self.format)?;
+            outcome.notes.extend((!self.correlates).then(|| NEEDS_CORRELATION.into()));
+            return Ok(outcome);
+        }
         spots.levels.threshold = spots.levels.threshold.min(self.most_threshold);
-        Ok(self.judge_stray_light(
-            spots.background_share(&self.frame, self.stated_threshold),
-            spots.outcome(&self.frame, self.format)?,
-        ))
+        let mut outcome = spots.outcome(&self.frame, self.format)?;
+        outcome.notes.extend(spots.fill_windows(&self.frame).then(|| {
+"light fills the windows: if the source is extended, these are wrong, and the rig needs sensor.method = \"correlation\"".into()
+}));
+        Ok(self.judge_stray_light(spots.background_share(&self.frame, self.stated_threshold), outcome))
     }
 
     pub fn find_pupils(&self, hints: &pupils::PupilHints) -> Result<Outcome> {
@@ -280,7 +292,14 @@ pub fn measure(calibrator: &mut Calibrator) -> Result<Outcome> {
     let has_pupils = match calibrator.rig.config.sensor.kind {
         Some(SensorKind::ShackHartmann) => false,
         Some(SensorKind::Pyramid) => true,
-        _ => pupils::locate(&view.frame.despiked(), None).is_some(),
+        _ => !view.correlates && pupils::locate(&view.frame.despiked(), None).is_some(),
     };
-    if has_pupils { view.find_pupils(&Default::default()) } else { view.find_spots(&Default::default()) }
+    let mut outcome = if has_pupils {
+        view.find_pupils(&Default::default())
+    } else {
+        view.find_spots(&Default::default())
+    }?;
+    // The centre of gravity of a scene answers the mirror too, but it drifts as the scene changes.
+    outcome.faults.extend(outcome.notes.extract_if(.., |note| note == NEEDS_CORRELATION));
+    Ok(outcome)
 }

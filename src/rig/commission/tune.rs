@@ -141,6 +141,7 @@ impl TuneOptions {
         let (found, now) = (running.link.in_force()?, running.status()?);
         let (config, files, ceiling) = (&found.config, &calibrator.folder.paths, calibrator.gain_ceiling());
         require_closed(now.state)?;
+        ensure!(kind = Refused, !now.stage.as_ref().is_some_and(|stage| stage.attached), "the loop has a stage, and tuning needs the built-in law"; "end the stage first");
         ensure!(kind = Refused, !found.disturbed, "the loop has a disturbance, which tuning would displace"; "end it with `strehl ctl play --stop`");
         ensure!(
             kind = Refused,
@@ -224,6 +225,7 @@ impl TuneOptions {
                     outcome.arrays.extend(arrays);
                     outcome.settings.push((key::modal::count.name, (count as i64).into()));
                     outcome.settings.push((key::modal::delay_frames.name, delay_frames.into()));
+                    outcome.settings.push((key::modal::rate_hz.name, config.r#loop.rate_hz.into()));
                 } else if had_predictors && !self.predict && outcome.is_good() {
                     outcome.notes.push("the earlier predictors are dropped; --predict fits new ones".into());
                 }

@@ -175,6 +175,7 @@ impl ModalLoop for TunedLoop<'_> {
     fn set_law(&mut self, law: &TunedLaw) -> Result<()> {
         let settings = without_predictors(Settings::new(), &Rig::default())?
             .set(key::modal::count.name, law.count)
+            .set(key::modal::rate_hz.name, self.found.config.r#loop.rate_hz)
             .set(key::modal::delay_frames.name, law.delay_frames);
         let modes = std::mem::take(&mut self.mode_arrays);
         self.set_with_arrays(settings, modes.iter().chain(&law.arrays))

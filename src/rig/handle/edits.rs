@@ -73,12 +73,14 @@ impl LoopHandle {
             if keys.contains(&key::control::matrix) {
                 setup.plan.report_rounding();
             }
-            let is_law_at_stake = keys.iter().any(|&key| key.is_modal() || key == key::r#loop::rate_hz);
+            let is_law_at_stake = keys.iter().any(|&key| {
+                key.is_modal() || [key::r#loop::rate_hz, key::calibration::delay_frames].contains(&key)
+            });
             if is_law_at_stake && self.paced {
                 require_time_for_modal_law(&config, &setup.plan)?;
             }
             let law_warning =
-                setup.plan.modal.as_ref().filter(|_| is_law_at_stake).and_then(|law| law.warning());
+                setup.plan.modal.as_ref().filter(|_| is_law_at_stake).and_then(|law| law.warning(&config));
             let earlier = lock(&self.statistics).acquisition;
             let acquisition = self.set_camera(&keys, &config)?;
             let applied = self.change(&mut lock(&self.orders), change, action, Some(setup));

@@ -9,6 +9,7 @@ mod estimates;
 mod history;
 mod keeping;
 mod resuming;
+mod scenes;
 mod stages;
 mod view;
 
@@ -266,6 +267,7 @@ impl LoopHandle {
         match *request {
             Request::OpenIfClosed => self.as_operator(Switch::Open, || self.open_if_closed()).map(Answer::of),
             Request::AdoptFlat { over } => self.adopt_flat(over),
+            Request::RenewScene => self.renew_scene(true),
             Request::Save => self.save(),
             Request::Restore { ref folder } => self.restore(folder.as_deref()),
             Request::Record { ref folder, pixels, last_seconds } => {

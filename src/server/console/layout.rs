@@ -6,7 +6,7 @@ use serde_json::json;
 use super::ConsoleFeed;
 use super::spectra::window;
 use crate::error::Result;
-use crate::pipeline::{Limits, UNLIMITED};
+use crate::pipeline::{Correlation, Limits, UNLIMITED};
 use crate::rig::LoopHandle;
 use crate::server::packet::Packet;
 use crate::telemetry::Setup;
@@ -31,6 +31,9 @@ pub fn layout(
     packet.add_list("driven", &driven);
     if let Some(positions) = &limits.positions {
         packet.add_table("positions", positions);
+    }
+    if let Some(Correlation { search, scene, .. }) = plan.sensor().estimator.correlation() {
+        packet.add("scene", &[search.height, search.width], scene);
     }
     packet.finish(json!({
         "kind": "layout",

@@ -64,8 +64,11 @@ fn publish_while_watched(handle: &LoopHandle, feed: &ConsoleFeed) -> Result<()> 
         maker.read_turns_until(due);
 
         let before = std::mem::replace(&mut setup, handle.setup());
-        if !Arc::ptr_eq(&before.plan.mirror().limits, &setup.plan.mirror().limits) {
-            layout_packet = layout(handle, &setup, feed)?.into();
+        if !Arc::ptr_eq(&before, &setup) {
+            let packet = layout(handle, &setup, feed)?;
+            if packet != layout_packet {
+                layout_packet = packet.into();
+            }
         }
         maker.modes = ModeWatch::of(&setup.plan, &transform, maker.modes.take())?;
         let mode_spectra = maker

@@ -81,12 +81,14 @@ impl AotSystem<'_> {
         let mut times = self.write(file, schema::TIME, &cells)?;
         let numbers = times.split_off(self.frames);
 
+        let windows =
+            |method| ("Shack-Hartmann", schema::SHACK_HARTMANN, ("CENTROIDING_ALGORITHM", text(method)));
         let (sensor_type, subtype, detail) = match self.estimator {
-            Estimator::Gravity | Estimator::WeightedGravity(_) => (
-                "Shack-Hartmann",
-                schema::SHACK_HARTMANN,
-                ("CENTROIDING_ALGORITHM", text("Centre of gravity")),
-            ),
+            Estimator::WeightedGravity(weighting) if weighting.brightest_pixels.is_some() => {
+                windows("Brightest pixels")
+            }
+            Estimator::Gravity | Estimator::WeightedGravity(_) => windows("Centre of gravity"),
+            Estimator::Correlation(_) => windows("Correlation"),
             Estimator::Pyramid | Estimator::Pixels => ("Pyramid", schema::PYRAMID, ("N_SIDES", count(4))),
         };
         let offsets = |axis: usize| {

@@ -65,6 +65,15 @@ fn a_running_loop_keeps_its_predictors_until_another_calibration_replaces_them()
     let count = Some(ran.json(0)["predictors"].as_array().unwrap().len() as u64);
     assert!(count > Some(2) && now() == count && next() == count);
     assert_eq!(shell.json("ctl save")["saved"]["keys"], serde_json::json!([]));
+    for (setting, words) in
+        [("loop.rate_hz=1000", "2000 Hz"), ("calibration.delay_frames=3", "it is now 3.00")]
+    {
+        let ran = shell
+            .run(&format!("run --config rig.toml --lockstep --no-api --frames 10 --json --set {setting}"));
+        assert!(ran.stderr.contains(words) && filtered(ran.json(0)).is_none(), "{ran:#?}");
+    }
+    shell.refuses("ctl set loop.rate_hz=1000", &["modal.rate_hz"]);
+    assert!(shell.run("ctl set calibration.delay_frames=6").stderr.contains("unstable by theory"));
 
     shell.json("calibrate tune --measure-only");
     assert!(now() == count && next() == count);

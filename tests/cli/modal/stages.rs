@@ -86,18 +86,45 @@ fn a_stage_sees_its_frame_and_its_answer_is_sent_at_once_or_in_the_next_frame() 
 
 #[test]
 fn a_stage_that_returns_the_built_in_command_changes_no_bit() {
+    for after_send in [false, true] {
+        let (shell, mut options) = (bench(""), StageOptions::default());
+        options.after_send = after_send;
+        let recording = recorded(&shell, |running| serve(running, &options, 100, |_, _, _| ()).unwrap());
+        shell.json(&format!(
+            "run --config rig.toml --lockstep --no-api --frames {} --record plain",
+            recording.rows()
+        ));
+        let rows = 0..recording.rows();
+        assert!(
+            Recording::open(shell.path("plain")).unwrap().commands(rows.clone()).unwrap()
+                == recording.commands(rows).unwrap()
+        );
+    }
+}
+
+#[test]
+fn the_built_in_command_keeps_the_loop_stable_when_it_is_sent_a_frame_later() {
+    for law in ["", "[modal]\ncount = 20\nleak = 0\ngain = 1\npseudo_open_loop = 1\ntaps = [0.6, 0.4]"] {
+        let mut options = StageOptions::default();
+        options.after_send = true;
+        recorded(&bench(law), |running| {
+            serve(running, &options, 2000, |_, _, command| command[0] += 1e-6).unwrap();
+            let status = running.status().unwrap();
+            assert!(
+                status.trip.is_none() && status.strehl.as_ref().unwrap().latest > 0.8,
+                "{law}: {status:?}"
+            );
+        });
+    }
+}
+
+#[test]
+fn a_stage_that_truncates_its_file_leaves_the_loop_running() {
     let shell = bench("");
-    let recording =
-        recorded(&shell, |running| serve(running, &StageOptions::default(), 100, |_, _, _| ()).unwrap());
-    shell.json(&format!(
-        "run --config rig.toml --lockstep --no-api --frames {} --record plain",
-        recording.rows()
-    ));
-    let rows = 0..recording.rows();
-    assert!(
-        Recording::open(shell.path("plain")).unwrap().commands(rows.clone()).unwrap()
-            == recording.commands(rows).unwrap()
-    );
+    let running = start_loop(&shell, "");
+    let (_, ticket) = crate::api::Api::of(&shell, &running).post("stage", &serde_json::json!({}));
+    fs::write(serde_json::from_slice::<Value>(&ticket).unwrap()["file"].as_str().unwrap(), "").unwrap();
+    assert_eq!(await_frames(&shell, 100)["state"], "closed");
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod scene;
 use scene::{DECOYS, PEAK, Scene, decoy, middle};
 
 use super::{SpotHints, Spots, Symmetry, find};
+use super::{Window, find_fields};
 use crate::calibrate::image::painter::Painter;
 use crate::calibrate::image::{Image, Point};
 
@@ -214,4 +215,44 @@ fn noise_is_seen_where_most_of_the_background_holds_one_value() {
             found.levels.threshold
         );
     }
+}
+
+/// Images of one scene at a pitch of 20, within a round pupil. `field` is their shape, from their middle.
+fn frame_of_fields(seed: u64, field: impl Fn(Point) -> f64) -> Image {
+    let texture = crate::testing::Texture::new(seed, 0.04);
+    Image::from_fn(200, 200, |x, y| {
+        let [column, row] = [x + 13, y + 17].map(|at| (at / 20) as f64 - 5.0);
+        let within = Point::new(((x + 13) % 20) as f64 - 9.5, ((y + 17) % 20) as f64 - 9.5);
+        let is_lit = column.hypot(row) <= 4.0;
+        if is_lit { (1e4 * field(within) * texture.at(within.re, within.im)) as f32 } else { 0.0 }
+    })
+}
+
+#[test]
+fn the_windows_of_an_extended_source_lie_within_its_images() {
+    let square = |side: f64| move |at: Point| f64::from(at.re.abs().max(at.im.abs()) < side / 2.0);
+    let sunspot = |at: Point| 1.0 - 0.8 * (-at.norm_sqr() / 18.0).exp();
+    let cases: [(&dyn Fn(Point) -> f64, u32); 6] = [
+        (&square(20.0), 20),
+        (&square(18.0), 18),
+        (&square(10.0), 10),
+        (&|at| square(18.0)(at) * sunspot(at), 18),
+        (&|at| sunspot(at - 3.0), 20),
+        (&|at| f64::from(at.norm() < 9.0), 12),
+    ];
+    for (seed, (field, side)) in cases.into_iter().enumerate() {
+        let found = find_fields(&frame_of_fields(seed as u64, field), &SpotHints::default()).unwrap();
+        let is_right = |&[x0, y0, width, _]: &Window| {
+            let off_px = |first: u32, phase: u32| {
+                (f64::from((first + phase) % 20) + f64::from(width) / 2.0 - 10.0).abs()
+            };
+            width.abs_diff(side) <= 1 && off_px(x0, 13) <= 0.5 && off_px(y0, 17) <= 0.5
+        };
+        assert!(
+            found.windows.len() == 49 && found.windows.iter().all(is_right),
+            "case {seed}: {:?}",
+            found.windows
+        );
+    }
+    assert!(find(&frame_of_fields(0, square(18.0)), &SpotHints::default()).unwrap().is_extended);
 }

@@ -1,17 +1,21 @@
 //! Turns pixels into slopes, with a file for each estimator. The order of the sums is that of
 //! kernels/estimators.
 
+mod brightest;
+mod correlation;
 mod gravity;
 mod lines;
 mod pixels;
 mod pyramid;
+mod strips;
 
 use bytemuck::Pod;
+pub use correlation::Workspace;
 pub use lines::{GroupLines, Unfetched};
 use strehl_hw::{PixelType, SlotView};
 
 use super::simd::{Lanes, Simd};
-use super::vectors::Pixel;
+use super::vectors::{Eight, Pixel};
 use crate::engine::tables::LANES;
 use crate::pipeline::{Estimator, Geometry, Plan, SensorPlan};
 
@@ -27,6 +31,22 @@ pub struct SensedGroup {
     /// Slopes, or differences or pixels that are not yet divided by `m`.
     pub signal: Lanes,
     pub flux: [f32; LANES],
+}
+
+impl SensedGroup {
+    /// Takes the x, the y and the flux of the first or the second eight windows, for those that have light.
+    #[inline(always)]
+    fn keep_lit(&mut self, half: usize, [x, y, flux]: [Eight; 3], zero: &[f32], flux_floor: f32) {
+        for k in 0..8 {
+            let rank = 8 * half + k;
+            let Some(zero) = zero.as_chunks::<2>().0.get(rank) else { break };
+            if flux[k].is_finite() & x[k].is_finite() & y[k].is_finite() & (flux[k] >= flux_floor) {
+                self.signal.0[2 * rank] = x[k] - zero[0];
+                self.signal.0[2 * rank + 1] = y[k] - zero[1];
+                self.flux[rank] = flux[k];
+            }
+        }
+    }
 }
 
 /// How many sites make one group.
@@ -48,15 +68,16 @@ pub fn measure(
     frame: SlotView,
     group: usize,
     ahead: Unfetched,
+    workspace: &mut Workspace,
 ) -> SensedGroup {
     let sensor = plan.sensor();
     simd.run_with(
         #[inline(always)]
         |simd| match sensor.geometry.format.pixel {
-            PixelType::U8 => measure_as::<u8>(simd, sensor, zero, frame, group, ahead),
-            PixelType::U16 => measure_as::<u16>(simd, sensor, zero, frame, group, ahead),
-            PixelType::I16 => measure_as::<i16>(simd, sensor, zero, frame, group, ahead),
-            PixelType::F32 => measure_as::<f32>(simd, sensor, zero, frame, group, ahead),
+            PixelType::U8 => measure_as::<u8>(simd, sensor, zero, frame, group, ahead, workspace),
+            PixelType::U16 => measure_as::<u16>(simd, sensor, zero, frame, group, ahead, workspace),
+            PixelType::I16 => measure_as::<i16>(simd, sensor, zero, frame, group, ahead, workspace),
+            PixelType::F32 => measure_as::<f32>(simd, sensor, zero, frame, group, ahead, workspace),
         },
     )
 }
@@ -69,6 +90,7 @@ fn measure_as<P: Pixel>(
     frame: SlotView,
     group: usize,
     ahead: Unfetched,
+    workspace: &mut Workspace,
 ) -> SensedGroup {
     let (raw, geometry) = (frame.cast::<P>(), &*sensor.geometry);
     let frame = CalibratedFrame {
@@ -86,6 +108,15 @@ fn measure_as<P: Pixel>(
         Estimator::WeightedGravity(weighting) => {
             gravity::slopes(simd, &frame, &sites_of(geometry, group).0, Some(weighting), zero, floor, ahead)
         }
+        Estimator::Correlation(correlation) => correlation::slopes(
+            simd,
+            &frame,
+            &sites_of(geometry, group).0,
+            (correlation, workspace),
+            zero,
+            floor,
+            ahead,
+        ),
         Estimator::Pyramid => {
             let (points, count) = sites_of(geometry, group);
             pyramid::differences(&frame, &points[..count])

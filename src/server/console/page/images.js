@@ -1,4 +1,4 @@
-// The camera's frame with its windows, and the simulated star.
+// The camera's frame with its windows, a correlating sensor's scene, and the simulated star.
 
 import { linear, logarithmic } from "./axes.js";
 import { flagged, stroke } from "./cells.js";
@@ -106,6 +106,30 @@ export class Camera extends Plane {
     const site = this.windows?.findIndex(([x0, y0, w, h]) => x >= x0 && x < x0 + w && y >= y0 && y < y0 + h);
     const reading = step === 1 ? count(value) : figure(value, 4);
     return `x ${x}, y ${y}: ${reading} counts${site >= 0 ? ` · window ${site}` : ""}${binned}`;
+  }
+}
+
+export class Scene extends Plane {
+  constructor() {
+    super("scene");
+  }
+
+  arrange({ scene }) {
+    this.section.hidden = document.getElementById("renew").hidden = !scene;
+  }
+
+  draw(context, { layout: { scene } }) {
+    if (!scene) return "";
+    const [height, width] = scene.shape;
+    const [low, high] = [Math.min, Math.max].map((pick) => scene.reduce((a, b) => pick(a, b)));
+    const bar = { colours: GREY, label: "counts", scale: (...ends) => linear(low, high, ...ends) };
+    const extent = [-0.5, width - 0.5, -0.5, height - 0.5];
+    const place = this.plot(context, { extent, labels: ["x (px)", "y (px)"], bar }, () => {
+      this.drawImage(context, scene, (value) => GREY.rgb((value - low) / (high - low)), -0.5, 1);
+    });
+    if (!place) return `${width} × ${height} px`;
+    const [x, y] = place.map((at) => Math.floor(at + 0.5));
+    return `x ${x}, y ${y}: ${figure(scene[y * width + x], 4)} counts`;
   }
 }
 

@@ -4,7 +4,7 @@ import { Latency, Modes, Residual, Spectrum } from "./charts.js";
 import { setTheme } from "./colours.js";
 import { Controls } from "./controls.js";
 import { dropSecondClicks } from "./elements.js";
-import { Camera, Star } from "./images.js";
+import { Camera, Scene, Star } from "./images.js";
 import { Link } from "./link.js";
 import { Mirror, Slopes } from "./maps.js";
 import { Status } from "./status.js";
@@ -16,7 +16,8 @@ const status = new Status();
 const controls = new Controls(link);
 const mirror = new Mirror((actuator, sign) => controls.poke(actuator, sign));
 const modes = new Modes((mode) => (link.mode = mode));
-const panels = [new Camera(), new Slopes(), mirror, new Residual(), modes, new Spectrum(), new Latency(), new Star()];
+const images = [new Camera(), new Scene(), new Star()];
+const panels = [...images, new Slopes(), mirror, new Residual(), modes, new Spectrum(), new Latency()];
 
 function review() {
   controls.review(status.review(link.state, controls.recorder.hasFailed));

@@ -1,8 +1,8 @@
-//! Keeps the process alive when a mapped stream's file is cut short.
+//! Keeps the process alive when a mapped file is cut short.
 //!
 //! Touching a page past the end of a file raises SIGBUS, which would end the process with the mirror
 //! wherever it stood. For a watched range the handler puts zeros there instead. Zeros are not a valid
-//! header, so the driver then fails in the ordinary way. Any other fault goes to the earlier handler.
+//! header of a stream, so its driver then fails in the ordinary way. Any other fault goes to the earlier handler.
 #![allow(unsafe_code)]
 
 use std::sync::OnceLock;
@@ -14,10 +14,12 @@ static RANGES: [[AtomicUsize; 2]; 256] = [const { [AtomicUsize::new(0), AtomicUs
 static EARLIER: OnceLock<libc::sigaction> = OnceLock::new();
 
 /// Watches a range until it is dropped, which must be before the range is unmapped.
-pub(super) struct TruncationGuard(Option<&'static [AtomicUsize; 2]>);
+pub struct TruncationGuard(Option<&'static [AtomicUsize; 2]>);
 
 impl TruncationGuard {
-    pub(super) fn new(start: usize, bytes: usize) -> Self {
+    /// Watches a mapping whose readers take any bytes.
+    pub fn new(memory: &memmap2::MmapRaw) -> Self {
+        let (start, bytes) = (memory.as_ptr() as usize, memory.len());
         EARLIER.get_or_init(|| {
             // SAFETY: zeros are a valid `sigaction`, and the handler has the signature that SA_SIGINFO asks for.
             unsafe {
@@ -53,7 +55,7 @@ extern "C" fn on_fault(signal: libc::c_int, info: *mut libc::siginfo_t, _: *mut 
     let mended =
         ranges.find(|range| is_fault && range.start != 0 && range.contains(&address)).is_some_and(|range| {
             let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-            // SAFETY: the range is a stream's mapping, whose readers take any bytes. `mmap` is a bare system call.
+            // SAFETY: the range is a mapping whose readers take any bytes. `mmap` is a bare system call.
             unsafe {
                 libc::mmap(range.start as _, range.len(), libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
                     != libc::MAP_FAILED
