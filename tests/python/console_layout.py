@@ -94,7 +94,7 @@ def no_labels_collide(page):
     on_canvases = "all => all.map((canvas) => [canvas.labels, canvas.width])"
     for screen in SCREENS:
         resize(page, *screen)
-        drawings = page.locator("canvas").evaluate_all(on_canvases)
+        drawings = page.locator("canvas:visible").evaluate_all(on_canvases)
         for labels, width in drawings + page.evaluate(LATENCIES):
             assert len(labels) >= 4, (screen, labels)
             for label in labels:
