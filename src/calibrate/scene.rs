@@ -185,15 +185,15 @@ impl Scene {
         if sightings.len() < 2 {
             require_enough(&sightings)?;
         }
-        let (mut correlation, mut bias_px) = (old.clone(), Point::ZERO);
+        let (mut correlation, mut found, mut bias_px) = (old.clone(), Vec::new(), Point::ZERO);
         // Once a round has given a good scene, the next ones only correct its place.
         for round in 0..4 {
             correlation =
                 frames.average(&sightings, mean_shift(&sightings) - error_px(&sightings) - bias_px)?;
-            let found = frames.compare(&correlation)?;
+            found = frames.compare(&correlation)?;
             require_enough(&found)?;
             match round {
-                0 if !follows_old => sightings = found,
+                0 if !follows_old => sightings = std::mem::take(&mut found),
                 _ => bias_px += error_px(&found),
             }
         }
@@ -204,7 +204,7 @@ impl Scene {
         );
         let follows_old = follows_old && detail >= (1.0 - MOST_DETAIL_LOSS) * contrasts(old)[1];
         let mut lit = vec![0.0; sites];
-        frames.compare(&correlation)?.iter().for_each(|seen| lit[seen.site] += 1.0 / frames.raw.len() as f32);
+        found.iter().for_each(|seen| lit[seen.site] += 1.0 / frames.raw.len() as f32);
         Ok(Self { correlation, follows_old, lit })
     }
 

@@ -150,13 +150,26 @@ impl Rig {
         calibration: &Calibration,
         paths: &BTreeMap<String, PathBuf>,
     ) -> Result<Config> {
-        let config = self.completed_where(calibration, paths, |_| true)?;
-        match self.outdated_predictors(calibration, &config) {
-            Some(_) => {
-                self.completed_where(calibration, paths, |key| !Key::named(key).is_some_and(Key::is_modal))
-            }
-            None => Ok(config),
-        }
+        Ok(self.completed_with_reason(calibration, paths)?.0)
+    }
+
+    /// Does what [`completed`](Self::completed) does, and says why it has left out the tuned predictors, if they are
+    /// outdated.
+    fn completed_with_reason(
+        &self,
+        calibration: &Calibration,
+        paths: &BTreeMap<String, PathBuf>,
+    ) -> Result<(Config, Option<String>)> {
+        let whole = self.completed_where(calibration, paths, |_| true)?;
+        let Some(why) = self.outdated_predictors(calibration, &whole) else { return Ok((whole, None)) };
+        let without =
+            self.completed_where(calibration, paths, |key| !Key::named(key).is_some_and(Key::is_modal))?;
+        Ok((without, Some(why)))
+    }
+
+    /// Whether a calibration has tuned predictors that no key of the rig hides.
+    pub(crate) fn takes_predictors_of(&self, calibration: &Calibration) -> bool {
+        calibration.has_predictors() && self.own_modal_key().is_none()
     }
 
     /// Why the filters of `calibrate tune --predict` do not fit the rig that they would complete, if they do not.
@@ -169,7 +182,7 @@ impl Rig {
             .modal
             .other_rate_hz(config.r#loop.rate_hz)
             .map(|then| format!("{then} Hz, and loop.rate_hz is {}", config.r#loop.rate_hz));
-        by_rate.or(by_delay).filter(|_| calibration.has_predictors() && self.own_modal_key().is_none())
+        by_rate.or(by_delay).filter(|_| self.takes_predictors_of(calibration))
     }
 
     /// Does what [`completed`](Self::completed) does, for only the keys that are `chosen`.
@@ -231,7 +244,7 @@ impl Rig {
             // An update has ended meanwhile, and its files may have been taken for the user's.
             return self.calibrated();
         }
-        let config = self.completed(&calibration, &paths).about(folder.display())?;
+        let (config, outdated) = self.completed_with_reason(&calibration, &paths).about(folder.display())?;
         tracing::info!("using revision {} of {}", calibration.revision, folder.display());
         self.tell_of_users_files(&calibration, folder, &paths);
         if let Some(key) = self.own_modal_key()
@@ -239,9 +252,7 @@ impl Rig {
         {
             tracing::warn!("the rig sets {key}, so the filters of `calibrate tune --predict` are not used");
         }
-        if let Some(why) =
-            self.outdated_predictors(&calibration, &self.completed_where(&calibration, &paths, |_| true)?)
-        {
+        if let Some(why) = outdated {
             tracing::warn!(
                 "the filters of `calibrate tune --predict` are not used, since they were made for {why}"
             );

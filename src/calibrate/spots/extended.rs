@@ -75,15 +75,15 @@ impl Likeness {
         }
     }
 
-    /// The shift and the height of each local maximum.
-    fn peaks(&self) -> Vec<(Point, f64)> {
+    /// The shift of each local maximum.
+    fn peaks(&self) -> Vec<Point> {
         let peak = |index: usize| {
             let (x, y) = (index % self.image.width, index / self.image.width);
             let (top, around) = (f64::from(self.image.at(x, y)), self.image.around(x, y).map(f64::from));
             let step = |low: f64, high: f64| (high - low) / (2.0 * (2.0 * top - low - high));
             let place =
                 Point::new(x as f64 + step(around[0], around[1]), y as f64 + step(around[2], around[3]));
-            (top > 0.1 && around.iter().all(|&other| other < top)).then(|| (place - self.middle, top))
+            (top > 0.1 && around.iter().all(|&other| other < top)).then(|| place - self.middle)
         };
         (0..self.image.pixels.len()).filter_map(peak).collect()
     }
@@ -91,10 +91,7 @@ impl Likeness {
     /// The lattice of shifts under which the frame is most like itself, with a node at zero.
     fn lattice(&self, hints: &SpotHints) -> Option<Lattice> {
         let peaks = self.peaks();
-        let suits = |&&(step, _): &&(Point, f64)| {
-            step.norm() >= LEAST_PITCH_PX
-                && hints.pitch_px.is_none_or(|hint| (step.norm() / hint - 1.0).abs() < 0.15)
-        };
+        let suits = |step: &&Point| step.norm() >= LEAST_PITCH_PX && hints.allow_pitch(step.norm());
         let likeness = |shift: Point| self.image.between(self.middle + shift);
         // A grain that repeats within each image does so along one direction at most.
         let rate = |symmetry: Symmetry, step: Point| {
@@ -107,19 +104,14 @@ impl Likeness {
         let rated = peaks
             .iter()
             .filter(suits)
-            .flat_map(|&(step, _)| symmetries.iter().map(move |&symmetry| rate(symmetry, step)));
-        let is_turned_right = |lattice: &Lattice| {
-            hints
-                .rotation_deg
-                .is_none_or(|hint| lattice.symmetry.reduce(lattice.rotation_deg() - hint).abs() < 5.0)
-        };
-        let rated: Vec<_> = rated.filter(|(lattice, _)| is_turned_right(lattice)).collect();
+            .flat_map(|&step| symmetries.iter().map(move |&symmetry| rate(symmetry, step)));
+        let rated: Vec<_> = rated.filter(|(lattice, _)| hints.allow_rotation(lattice)).collect();
         let best = rated.iter().map(|&(_, likeness)| likeness).fold(0.0, f64::max);
         let good = rated.into_iter().filter(|&(_, likeness)| likeness >= LEAST_LIKENESS.max(0.7 * best));
         let (mut lattice, _) = good.min_by(|a, b| a.0.pitch_px().total_cmp(&b.0.pitch_px()))?;
         // Each fit is good enough to find the nodes twice as far out.
         for reach in [1, 2, 4, 8, 16] {
-            let on_nodes = peaks.iter().map(|&(shift, _)| (lattice.nearest(shift), shift));
+            let on_nodes = peaks.iter().map(|&shift| (lattice.nearest(shift), shift));
             let is_near = |&(node, shift): &(Node, Point)| {
                 node[0].abs().max(node[1].abs()) <= reach && (lattice.place(node) - shift).norm() < 1.5
             };

@@ -45,6 +45,17 @@ pub struct SpotHints {
     pub drop: Vec<Point>,
 }
 
+impl SpotHints {
+    fn allow_pitch(&self, pitch_px: f64) -> bool {
+        self.pitch_px.is_none_or(|hint| (pitch_px / hint - 1.0).abs() < 0.15)
+    }
+
+    fn allow_rotation(&self, lattice: &Lattice) -> bool {
+        self.rotation_deg
+            .is_none_or(|hint| lattice.symmetry.reduce(lattice.rotation_deg() - hint).abs() < 5.0)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Spots {
     pub lattice: Lattice,

@@ -129,8 +129,6 @@ fn is_convincing(patch: &Patch, peaks: &Peaks, hints: &SpotHints) -> bool {
                 < 0.04 * pitch_px * count.min(CONVINCING_SPOTS) as f64 / FEWEST_SPOTS as f64;
     is_unlikely
         && is_promising(patch, peaks, hints)
-        && hints.pitch_px.is_none_or(|hint| (pitch_px / hint - 1.0).abs() < 0.15)
-        && hints
-            .rotation_deg
-            .is_none_or(|hint| lattice.symmetry.reduce(lattice.rotation_deg() - hint).abs() < 5.0)
+        && hints.allow_pitch(pitch_px)
+        && hints.allow_rotation(lattice)
 }

@@ -307,7 +307,7 @@ impl Calibrator<'_> {
 
     /// Whether a loop of this rig starts with the predictors of an earlier tuning.
     pub(super) fn uses_predictors(&self) -> bool {
-        self.folder.committed().has_predictors() && self.rig.own_modal_key().is_none()
+        self.rig.takes_predictors_of(self.folder.committed())
     }
 
     /// The cap on every mode's gain, which is `control.gain` if the rig sets it.
