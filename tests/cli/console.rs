@@ -44,6 +44,7 @@ impl Viewer {
     }
 
     /// Answers packets until one of this kind is as wanted.
+    #[track_caller]
     fn await_packet(&mut self, kind: &str, wanted: impl Fn(&Packet) -> bool) -> Packet {
         let mut packets = (0..600).map(|_| {
             let packet = self.packet().unwrap();
@@ -53,6 +54,7 @@ impl Viewer {
         packets.find(|packet| packet.header["kind"] == kind && wanted(packet)).unwrap()
     }
 
+    #[track_caller]
     fn await_picture(&mut self, wanted: impl Fn(&Packet) -> bool) -> Packet {
         self.await_packet("picture", wanted)
     }
@@ -95,11 +97,12 @@ fn a_picture_shows_the_mirror_the_frame_and_the_counts_as_they_are() {
     shell.json("ctl set flat=0.125 max=1");
     assert_eq!(viewer.await_packet("layout", |_| true).array("flat").1, [0.125; 228]);
 
-    // A slow loop pushes the poke past the neighbour limit, sooner or later.
+    // The turbulence asks for far more than this neighbour limit in every frame, which must not trip the loop.
     shell.json("ctl flatten");
-    shell.await_status(|_| shell.run("ctl set neighbour=0.02 gain=1e-4 leak=1").code == Some(0));
+    let tight = "ctl set neighbour=0.02 gain=0.1 trip.saturated_frames=0 trip.divergence_frames=0";
+    shell.await_status(|_| shell.run(tight).code == Some(0));
     shell.json("ctl close");
-    shell.json("ctl poke 100 0.0199");
+
     viewer.await_picture(|picture| picture.header["held_back"].as_u64() > Some(0));
 }
 

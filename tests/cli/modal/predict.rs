@@ -54,7 +54,9 @@ fn on_turbulence_alone_prediction_is_never_worse_than_the_tuned_integrator() {
 #[test]
 #[ignore = "takes some seconds"]
 fn a_running_loop_keeps_its_predictors_until_another_calibration_replaces_them() {
-    let shell = bench(VIBRATIONS);
+    // These lines never swell. Each tuning begins at a frame that chance decides, and would refuse to measure in a swell.
+    let shell =
+        bench("vibrations = [{ mode = 2, hz = 48, rms_nm = 150 }, { mode = 4, hz = 130, rms_nm = 60 }]");
     shell.json("calibrate all --config rig.toml");
     let _running = start_loop(&shell, "");
     let filtered = |status: Value| status["modal"]["filtered_modes"].as_u64();
