@@ -22,12 +22,22 @@ class Actuators {
     is_provisional = false;
   }
 
+  // Lets every block see the loop's own part of the command, for the modal law.
+  __device__ void share(ModalWorkspace& workspace) {
+    each([&](Actuator& a, u32 i, u32) { workspace.integrator[by_lanes(i)] = a.law.own_part(); });
+  }
+
+  __device__ void load_modal_bias(const ModalWorkspace& workspace, const ModalSettings& modal) {
+    each([&](Actuator& a, u32 i, u32) { a.modal_bias = modal.modes ? __ldcg(workspace.bias + i) : 0.f; });
+  }
+
   // Writes the command to the host.
   __device__ void drive(const Links& links, const KernelSettings& settings, const float* sums, float mean_flux) {
     each([&](Actuator& a, u32 i, u32 row) {
       float error = sums[row] * a.weight;
       if (NORMALISED) error = mean_flux > 0 ? error / mean_flux - a.bias : 0.f;
-      float command = a.law.step(settings, error, [&](float wanted, float last) { return limit(wanted, last, a.min, a.max, a.slew); });
+      float command = a.law.step(settings, error - a.modal_bias,
+                                 [&](float wanted, float last) { return limit(wanted, last, a.min, a.max, a.slew); });
       asm volatile("st.relaxed.sys.global.f32 [%0], %1;" ::"l"(links.command + i), "f"(command) : "memory");
     });
     is_provisional = true;
@@ -39,7 +49,7 @@ class Actuators {
 
  private:
   struct Actuator {
-    float weight, bias, min, max, slew;
+    float weight, bias, min, max, slew, modal_bias;
     Law law;
   };
   static constexpr u32 EACH = (ROWS + THREADS - 1) / THREADS;

@@ -7,7 +7,9 @@
 #include "reconstruct.cuh"
 #include "limit.cuh"
 #include "law.cuh"
+#include "filters.cuh"
 #include "actuators.cuh"
+#include "modal.cuh"
 #include "report.cuh"
 
 struct Shared {
@@ -29,30 +31,38 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links link
   Sensor sensor(STAGE_IS_SHARED ? shared.stage : links.stages + u64(blockIdx.x) * STAGE_WORDS);
   Reconstructor reconstructor(shared.held, shared.signal);
   Actuators actuators;
+  ModalWork modal;
   u32 tables_loaded = NONE, matrix_loaded = NONE, frames = 0;
 
   for (Doorbell last = {0}, bell; !(bell = await_bell(links.device, last)).stop(); last = bell) {
     if (bell.step() != last.step()) {  // Between two frames.
       actuators.follow(links.law, bell);
       if (bell.has(Doorbell::RELOAD_SETTINGS)) load_settings(links, shared.settings);
-      if (settings.tables != tables_loaded) {
+      if (settings.swaps.tables != tables_loaded) {  // Sites that move come with new tables.
+        tables_loaded = settings.swaps.tables;
         sensor.forget_task();
-        actuators.load(links.tables(tables_loaded = settings.tables));
+        actuators.load(links.tables(settings));
       }
-      if (settings.matrix != matrix_loaded) reconstructor.hold(links.matrix(matrix_loaded = settings.matrix));
+      if (settings.swaps.matrix != matrix_loaded || bell.job() != ModalJob::None) {
+        if (!modal.do_job(links, settings, bell, actuators)) return;
+        if (settings.swaps.matrix != matrix_loaded) reconstructor.hold(links.matrix(settings));
+        reconstructor.fill_registers(links.matrix(settings));
+        matrix_loaded = settings.swaps.matrix;
+      }
+      actuators.load_modal_bias(*links.modal.workspace, settings.modal);
       sensor.begin(links, settings);
       reconstructor.begin();
-      if (bell.rows() == 0) reconstructor.warm(links.matrix(settings.matrix));
+      if (bell.rows() == 0) reconstructor.warm(links.matrix(settings));
     }
 
     note_time(shared.times.rung);
-    u32 chunks = bell.rows() == HEIGHT ? CHUNKS : links.chunks_ready[bell.rows()];
+    u32 chunks = bell.rows() == HEIGHT ? CHUNKS : __ldcg(links.sites(settings).chunks_ready + bell.rows());
     sensor.advance(links, settings, bell);
-    if (!reconstructor.advance(links, links.matrix(settings.matrix), chunks, shared.times)) return;
+    if (!reconstructor.advance(links, links.matrix(settings), chunks, shared.times)) return;
     if (bell.rows() < HEIGHT) continue;
 
     float mean_flux = 1;
-    if (NORMALISED && !find_mean_flux(links, shared.signal, mean_flux)) return;
+    if (NORMALISED && !find_mean_flux(links, settings.flux_floor, shared.signal, mean_flux)) return;
     reconstructor.finish(shared.sums);
     note_time(shared.times.summed);
     actuators.drive(links, settings, shared.sums, mean_flux);

@@ -11,9 +11,9 @@ constexpr u32 FLUX_CHUNKS = (SITES + CHUNK - 1) / CHUNK;
 constexpr u32 FLUX_START = CHUNKS * CHUNK;  // the columns come first, then each site's flux
 
 // Item i belongs to lane i % 32, and four of a lane's items in a row share a 16-byte word.
-__device__ inline u32* place(const Links& links, u32 item) {
-  return links.exchange + item / 128 * 128 + item % 32 * 4 + item % 128 / 32;
-}
+__device__ inline u32 by_lanes(u32 item) { return item / 128 * 128 + item % 32 * 4 + item % 128 / 32; }
+
+__device__ inline u32* place(const Links& links, u32 item) { return links.exchange + by_lanes(item); }
 
 __device__ inline void publish(const Links& links, u32 item, float value) {
   asm volatile("st.relaxed.gpu.global.f32 [%0], %1;" ::"l"(place(links, item)), "f"(value) : "memory");

@@ -10,6 +10,8 @@ class Law {
     sent = __ldcv(links.sent + actuator);
   }
 
+  __device__ float own_part() const { return integrator; }
+
   // Returns the command, which is provisional until `settle`. `limit` takes the wanted command and the last one.
   template <typename Limit>
   __device__ float step(const KernelSettings& settings, float error, Limit limit) {

@@ -6,10 +6,23 @@ constexpr u32 NONE = ~0u;
 constexpr u32 PER_PIECE = 16 / sizeof(Pixel);  // frames are read in pieces of 16 bytes
 constexpr u32 MAP_PIXELS = (PIXELS + 15) / 16 * 16;
 
-// What the host sets between two frames. `tables` and `matrix` count swaps; the low bit is the bank.
+// How often each pair of banks has been swapped. The low bit is the bank in force.
+struct Swaps {
+  u32 tables, sites, matrix, basis, filters;
+};
+
+// `modes` is zero without a modal law. `taps` and `sections` are those of the longest filter.
+struct ModalSettings {
+  u32 modes, taps, sections, whole_delay;
+  float delay_fraction, control_leak;
+};
+
+// What the host sets between two frames.
 struct KernelSettings {
-  float threshold, gain, leak;
-  u32 tables, matrix;
+  float threshold, gain, leak, flux_floor;
+  u32 tasks;
+  Swaps swaps;
+  ModalSettings modal;
 };
 
 // When the doorbell was seen, the first slopes had arrived, the sums were made and the command was out, by
@@ -23,6 +36,14 @@ struct alignas(16) Tables {
   float pixel_weight[WEIGHTED ? MAP_PIXELS : 4];
   float zero[PER_SITE * SITES];  // reference + offset, by column
   float weight[ACTUATORS], bias[ACTUATORS], min[ACTUATORS], max[ACTUATORS], slew[ACTUATORS];
+  float scene[SCENE_PIXELS];  // the template of a correlation
+};
+
+// All that changes when the sites move.
+struct SiteTables {
+  u32 chunks_ready[HEIGHT + 1];  // for each count of rows landed
+  u32 ranks[SITES];
+  u32 tasks[MOST_TASKS][MOST_TASK_WORDS];
 };
 
 // Each array has a value for each actuator.
@@ -30,6 +51,24 @@ struct LawLinks {
   const float *base, *integrator, *sent;  // read only when the doorbell says so
   float* next_integrator;
 };
+
+struct ModalWorkspace;
+
+struct ModalLinks {
+  // These point to mapped host memory.
+  float* memory;    // the filters' memory, as the host lays it out
+  float* amounts;   // the answer to ModalJob::Measure
+  u32* overflowed;  // set if a bias is not finite
+  // These point to device memory.
+  ModalWorkspace* workspace;
+  const float* basis_banks[2];
+  const float* filter_banks[2];
+};
+
+template <typename T>
+__device__ inline const T* in_force(const T* const (&banks)[2], u32 swaps) {
+  return swaps & 1 ? banks[1] : banks[0];
+}
 
 struct Links {
   // These point to mapped host memory.
@@ -44,14 +83,14 @@ struct Links {
   DeviceSignals* device;
   u32* exchange;
   u32* stages;
-  const u32* tasks;  // TASKS + 1 offsets, then the tasks
-  const u32* chunks_ready;
-  const u32* ranks;
   const Tables* table_banks[2];
+  const SiteTables* site_banks[2];
   const uint4* matrix_banks[2];
+  ModalLinks modal;
 
-  __device__ const Tables& tables(u32 swaps) const { return *(swaps & 1 ? table_banks[1] : table_banks[0]); }
-  __device__ const uint4* matrix(u32 swaps) const { return swaps & 1 ? matrix_banks[1] : matrix_banks[0]; }
+  __device__ const Tables& tables(const KernelSettings& now) const { return *in_force(table_banks, now.swaps.tables); }
+  __device__ const SiteTables& sites(const KernelSettings& now) const { return *in_force(site_banks, now.swaps.sites); }
+  __device__ const uint4* matrix(const KernelSettings& now) const { return in_force(matrix_banks, now.swaps.matrix); }
 };
 
 __device__ inline void load_settings(const Links& links, KernelSettings& settings) {

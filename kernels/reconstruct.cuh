@@ -29,7 +29,7 @@ class Reconstructor {
  public:
   __device__ Reconstructor(uint4* held, float4* signal) : held(held + own()), signal(signal) {}
 
-  // Fills the registers and shared memory from a new matrix. Each thread reads back only what it wrote.
+  // Fills shared memory from a new matrix. Each thread reads back only what it wrote.
   __device__ void hold(const uint4* matrix) {
     if (!has_rows()) return;
 #pragma unroll 4
@@ -37,9 +37,15 @@ class Reconstructor {
       u32 chunk = i / ROWS_PER_WARP, row = i % ROWS_PER_WARP;
       held[(chunk * ROWS + row) * 32] = __ldcs(far(matrix, FAR_CHUNKS + chunk, row));
     }
+  }
+
+  // Every thread writes all its registers here, so the compiler may give them to the work that comes before.
+  __device__ void fill_registers(const uint4* matrix) {
 #pragma unroll
-    for (u32 i = 0; i != REGISTER_CHUNKS * ROWS_PER_WARP; i++)
-      registers[i] = __ldcs(far(matrix, CHUNKS - REGISTER_CHUNKS + i / ROWS_PER_WARP, i % ROWS_PER_WARP));
+    for (u32 i = 0; i != REGISTER_CHUNKS * ROWS_PER_WARP; i++) {
+      u32 chunk = CHUNKS - REGISTER_CHUNKS + i / ROWS_PER_WARP;
+      registers[i] = has_rows() ? __ldcs(far(matrix, chunk, i % ROWS_PER_WARP)) : uint4{};
+    }
   }
 
   // Prefetches some of the streamed chunks into L2. They are spread among the others, so that device memory

@@ -4,7 +4,9 @@
 #pragma once
 
 #include "task.cuh"
+#include "estimators/brightest.cuh"
 #include "estimators/gravity.cuh"
+#include "estimators/correlation.cuh"
 #include "estimators/pyramid.cuh"
 #include "estimators/pixels.cuh"
 
@@ -29,9 +31,9 @@ class Sensor {
 
   // Does each of this block's tasks whose rows have landed.
   __device__ void advance(const Links& links, const KernelSettings& settings, Doorbell bell) {
-    while (next < TASKS && stage.task().rows_needed <= bell.rows()) {
-      calibrate(links.frames + u64(bell.slot()) * SLOT_BYTES, links.tables(settings.tables), settings.threshold);
-      Estimator::estimate(links, links.tables(settings.tables), stage);
+    while (next < settings.tasks && stage.task().rows_needed <= bell.rows()) {
+      calibrate(links.frames + u64(bell.slot()) * SLOT_BYTES, links.tables(settings), settings.threshold);
+      Estimator::estimate(links, settings, stage);
       load(links, settings, next + WORKERS);
     }
   }
@@ -43,13 +45,13 @@ class Sensor {
   // Fetches a task's description before its pixels are due. A block with one task keeps it.
   __device__ void load(const Links& links, const KernelSettings& settings, u32 number) {
     next = number;
-    if (number >= TASKS || number == loaded) return;
+    if (number >= settings.tasks || number == loaded) return;
     loaded = number;
     __syncthreads();
-    u32 start = links.tasks[number], words = links.tasks[number + 1] - start;
-    for (u32 i = threadIdx.x; i < words; i += THREADS) stage.task_words[i] = links.tasks[start + i];
+    const u32* words = links.sites(settings).tasks[number];
+    for (u32 i = threadIdx.x; i < MOST_TASK_WORDS; i += THREADS) stage.task_words[i] = __ldcg(words + i);
     __syncthreads();
-    Estimator::prepare(links.tables(settings.tables), stage);
+    Estimator::prepare(links.tables(settings), stage);
   }
 
   __device__ void calibrate(const unsigned char* frame, const Tables& tables, float threshold) {
@@ -77,7 +79,7 @@ class Sensor {
 
 // Sets `mean` to m, which the signal is divided by, or to zero if there is no light. Returns false if the
 // kernel must stop.
-__device__ inline bool find_mean_flux(const Links& links, float4* signal, float& mean) {
+__device__ inline bool find_mean_flux(const Links& links, float flux_floor, float4* signal, float& mean) {
   float sum = 0;
   for (u32 from = 0; from < FLUX_CHUNKS; from += BATCH_CHUNKS) {
     u32 to = min(from + BATCH_CHUNKS, FLUX_CHUNKS);
@@ -87,6 +89,6 @@ __device__ inline bool find_mean_flux(const Links& links, float4* signal, float&
       sum += signal[i].x, sum += signal[i].y, sum += signal[i].z, sum += signal[i].w;
   }
   mean = sum_lanes(sum) / float(FLUX_SHARES);
-  if (!isfinite(mean) || mean < FLUX_FLOOR) mean = 0;
+  if (!isfinite(mean) || mean < flux_floor) mean = 0;
   return true;
 }

@@ -15,6 +15,7 @@ struct HostSignals {
   Flag heartbeat;  // the host changes it while it has no frame to ring for
   Flag done;       // the last step whose command is in host memory
   Flag reported;   // the last step whose slopes and state are there too
+  Flag job_done;   // the last step whose ModalJob is done
   Flag exited;
 };
 
@@ -22,23 +23,30 @@ struct HostSignals {
 struct DeviceSignals {
   Flag relay;  // the doorbell, for the workers
   Flag finished, gate, reported;
+  Flag met, job_done;
   Flag done_ns;
 };
 
 // What became of the last step that was computed.
 enum class Verdict : u32 { AsComputed, Altered, Discarded };
 
+// The modal law's work at the start of a step (modal.cuh). All the blocks do it together, so the host stays on
+// that step until it is done.
+enum class ModalJob : u32 { None, Measure, Load, Advance };
+
 // The doorbell describes where the host has got to, not what just happened, so a block that misses a value
 // loses nothing. The verdict and the reload bits stay in it until the next frame has been computed.
 struct Doorbell {
   static constexpr u32 RELOAD_SETTINGS = 4, RELOAD_BASE = 8, RELOAD_STATE = 16;
-  static constexpr u32 SLOT_SHIFT = 5, ROWS_SHIFT = 13, STEP_SHIFT = 26;
+  static constexpr u32 SLOT_SHIFT = 5, ROWS_SHIFT = 13, JOB_SHIFT = 26, CURSOR_SHIFT = 28, STEP_SHIFT = 34;
 
   u64 word;
   __device__ Verdict verdict() const { return Verdict(word % RELOAD_SETTINGS); }
   __device__ bool has(u32 reload) const { return word & reload; }
   __device__ u32 slot() const { return word % (1 << ROWS_SHIFT) >> SLOT_SHIFT; }
-  __device__ u32 rows() const { return word % (1 << STEP_SHIFT) >> ROWS_SHIFT; }
+  __device__ u32 rows() const { return word % (1 << JOB_SHIFT) >> ROWS_SHIFT; }
+  __device__ ModalJob job() const { return ModalJob(word % (1 << CURSOR_SHIFT) >> JOB_SHIFT); }
+  __device__ u32 cursor() const { return word % (1ull << STEP_SHIFT) >> CURSOR_SHIFT; }
   __device__ u64 step() const { return word >> STEP_SHIFT; }
   __device__ bool stop() const { return word == ~0ull; }
 };
@@ -80,6 +88,19 @@ __device__ inline bool arrive_last(Flag& counter, u32 round) {
   u64 before;
   asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;" : "=l"(before) : "l"(&counter.word) : "memory");
   return u32(before + 1) == round * u32(WORKERS);
+}
+
+// Waits, as a block, until every block has come here for the `round`th time, and then sees what they all wrote.
+// Returns false if the kernel must stop.
+__device__ inline bool meet(DeviceSignals& device, u32 round) {
+  __syncthreads();
+  bool stop = false;
+  if (threadIdx.x == 0) {
+    asm volatile("red.release.gpu.global.add.u64 [%0], 1;" ::"l"(&device.met.word) : "memory");
+    for (u32 spin = 1; !stop && int(u32(acquire(device.met)) - round * WORKERS) < 0; spin++)
+      stop = spin % 1024 == 0 && stopping(&device);
+  }
+  return !__syncthreads_or(stop);
 }
 
 // Polls the host, so that no other block has to: polls of one host line queue behind each other.

@@ -22,8 +22,9 @@ struct Stage {
   float4 pixel[MOST_PIECES * PER_PIECE / 4];
   float2 column[MOST_COLUMNS];  // the sum of a window's column, and its moment in y
   float2 zero[MOST_SITES];
-  float cut[MOST_SITES];  // the share of a window's peak that is taken off its pixels
+  float cut[MOST_SITES];  // what is taken off a window's pixels
   u32 task_words[MOST_TASK_WORDS];
+  float4 correlation[CORRELATION_WORDS / 4 + 1];  // see estimators/correlation.cuh
 
   __device__ const Task& task() const { return *reinterpret_cast<const Task*>(task_words); }
   __device__ const float* pixels() const { return reinterpret_cast<const float*>(pixel); }
@@ -35,4 +36,17 @@ __device__ inline void publish_site(const Links& links, u32 rank, bool lit, floa
   publish(links, 2 * rank, lit ? x : 0.f);
   publish(links, 2 * rank + 1, lit ? y : 0.f);
   publish(links, FLUX_START + rank, lit ? flux : 0.f);
+}
+
+// Fetches the references of a task's windows, before their pixels are due.
+__device__ inline void load_zeros(const Tables& tables, Stage& stage) {
+  const float2* zero = reinterpret_cast<const float2*>(tables.zero) + stage.task().first_rank;
+  for (u32 i = threadIdx.x; i < stage.task().sites; i += THREADS) stage.zero[i] = __ldcg(zero + i);
+}
+
+// Hands on where the image lies in one of a task's windows, less its reference, if it has light.
+__device__ inline void publish_window(const Links& links, const Stage& stage, u32 site, float x, float y, float flux,
+                                      float flux_floor) {
+  bool lit = isfinite(flux) && isfinite(x) && isfinite(y) && flux >= flux_floor;
+  publish_site(links, stage.task().first_rank + site, lit, x - stage.zero[site].x, y - stage.zero[site].y, flux);
 }

@@ -43,6 +43,7 @@ pub fn made_up_card() -> Card {
         capability: 90,
         multiprocessors: 132,
         shared_bytes: 227 << 10,
+        bytes_per_us: 3_350_000,
         l2_bytes: 6 << 20,
         watchdog: false,
         cooperative: true,

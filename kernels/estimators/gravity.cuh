@@ -2,11 +2,7 @@
 #pragma once
 
 struct GravityStage {
-  // Fetches the references of a task's sites, before its pixels are due.
-  __device__ static void prepare(const Tables& tables, Stage& stage) {
-    const float2* zero = reinterpret_cast<const float2*>(tables.zero) + stage.task().first_rank;
-    for (u32 i = threadIdx.x; i < stage.task().sites; i += THREADS) stage.zero[i] = __ldcg(zero + i);
-  }
+  __device__ static void prepare(const Tables& tables, Stage& stage) { load_zeros(tables, stage); }
 
   __device__ static void find_cuts(Stage& stage) {
     for (u32 i = threadIdx.x; i < stage.task().columns; i += THREADS) {
@@ -35,13 +31,15 @@ struct GravityStage {
 
   // Sums down each column of a window, and then across the columns. Where every window has the same size, the
   // host makes that size a constant, and these loops unroll.
-  __device__ static void estimate(const Links& links, const Tables& tables, Stage& stage) {
+  __device__ static void estimate(const Links& links, const KernelSettings& settings, Stage& stage) {
+    const Tables& tables = links.tables(settings);
     if (PEAK_FRACTION > 0) find_cuts(stage);
+    if (BRIGHTEST_PIXELS) cut_to_brightest(stage);
     for (u32 i = threadIdx.x; i < stage.task().columns; i += THREADS) {
       TaskSite site = stage.task().site()[stage.task().column_site()[i]];
       u32 height = WINDOW_HEIGHT ? WINDOW_HEIGHT : site.height;
       float sum = 0, moment = 0, dy = -0.5f * float(height - 1);
-      float cut = PEAK_FRACTION > 0 ? stage.cut[stage.task().column_site()[i]] : 0.f;
+      float cut = PEAK_FRACTION > 0 || BRIGHTEST_PIXELS ? stage.cut[stage.task().column_site()[i]] : 0.f;
 #pragma unroll 8
       for (u32 y = 0; y < height; y++, dy += 1) {
         float p = weighted(tables, stage, stage.task().run()[site.first_run + y] + i - site.first_column, cut);
@@ -59,9 +57,7 @@ struct GravityStage {
         float2 column = stage.column[site.first_column + k];
         flux += column.x, x = fmaf(column.x, dx, x), y += column.y;
       }
-      x /= flux, y /= flux;
-      bool lit = isfinite(flux) && isfinite(x) && isfinite(y) && flux >= FLUX_FLOOR;
-      publish_site(links, stage.task().first_rank + i, lit, x - stage.zero[i].x, y - stage.zero[i].y, flux);
+      publish_window(links, stage, i, x / flux, y / flux, flux, settings.flux_floor);
     }
   }
 };

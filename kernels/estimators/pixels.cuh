@@ -5,7 +5,7 @@ struct PixelsStage {
   __device__ static void prepare(const Tables&, Stage&) {}
 
   // The sum of the pixels is not known until the last row, so they go out undivided.
-  __device__ static void estimate(const Links& links, const Tables&, Stage& stage) {
+  __device__ static void estimate(const Links& links, const KernelSettings&, Stage& stage) {
     for (u32 i = threadIdx.x; i < stage.task().sites; i += THREADS) {
       float p = stage.pixels()[stage.task().run()[i]];
       if (!isfinite(p)) p = 0;

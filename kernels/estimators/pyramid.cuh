@@ -5,7 +5,7 @@ struct PyramidStage {
   __device__ static void prepare(const Tables&, Stage&) {}
 
   // The mean flux is not known until the last row, so the differences go out undivided.
-  __device__ static void estimate(const Links& links, const Tables&, Stage& stage) {
+  __device__ static void estimate(const Links& links, const KernelSettings&, Stage& stage) {
     for (u32 i = threadIdx.x; i < stage.task().sites; i += THREADS) {
       const u32* run = stage.task().run() + 4 * i;
       float a = stage.pixels()[run[0]], b = stage.pixels()[run[1]], c = stage.pixels()[run[2]], d = stage.pixels()[run[3]];

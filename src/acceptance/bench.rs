@@ -76,6 +76,8 @@ pub struct BenchRow {
     pub latency_us: Percentiles,
     /// The median times of the slopes, product and output stages, by the engine's own clock.
     pub stages_us: Option<[f64; 3]>,
+    /// With a modal law, the median time from the verdict until the engine is ready for the next frame.
+    pub after_send_us: Option<f64>,
     pub verified: bool,
 }
 
@@ -280,6 +282,7 @@ fn time(
     let mut state = LawState::at(&plan.mirror().limits.flat);
     let (mut latency, mut stages, mut samples) =
         (Durations::default(), <[Durations; 3]>::default(), Vec::new());
+    let mut after_send = Durations::default();
     Pacer::new(config, cores.r#loop, frames).run(|due_ns, number| {
         let Arrival::Frame(frame) = camera.newest()? else { return Err(Error::new("the movie has ended")) };
         let mut rows_due_ns = due_ns.saturating_sub((blocks as u64 - 1) * block_ns).max(clock::now_ns());
@@ -325,8 +328,11 @@ fn time(
                         command,
                     });
                 }
+                let verdict_ns = clock::now_ns();
                 engine.settle(Verdict::AsComputed);
-                engine.prepare();
+                engine.await_state(&mut wait)?;
+                engine.prepare(Duration::from_secs(10));
+                after_send.add(clock::now_ns() - verdict_ns);
             }
             TimedMethod::Baseline(baseline) => {
                 if let Some((before, command)) = sample {
@@ -356,6 +362,7 @@ fn time(
         frames: latency.count(),
         latency_us: latency.percentiles(),
         stages_us,
+        after_send_us: plan.modal.as_ref().map(|_| after_send.quantile_us(0.5)),
         verified: samples.iter().all(is_right),
     })
 }

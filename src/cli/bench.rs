@@ -127,9 +127,10 @@ fn describe(benchmark: &Benchmark) -> String {
         let stages = row.stages_us.map_or(String::new(), |[slopes, product, output]| {
             format!("{slopes:.1} + {product:.1} + {output:.1}")
         });
+        let after = row.after_send_us.map_or(String::new(), |us| format!(", and {us:.0} after the send"));
         let wrong = if row.verified { "" } else { "  WRONG RESULTS" };
         let line = format!(
-            "{:width$}  {:13}{:9.1}{:9.1}{:9.1}{:9.1}{:8}  {stages}{wrong}",
+            "{:width$}  {:13}{:9.1}{:9.1}{:9.1}{:9.1}{:8}  {stages}{after}{wrong}",
             row.preset,
             row.method.to_string(),
             latency.p50,

@@ -14,7 +14,8 @@ use crate::pipeline::Plan;
 const FASTEST_CORE: u64 = 300;
 
 /// Builds the engine that `loop.engine` names. `gpu` never falls back to the CPU. `auto` times both engines,
-/// which give the same bits, and takes the faster. No frame is taken from the camera.
+/// which give the same bits, and takes the faster, unless a modal law would keep the CPU busy for half of each period.
+/// No frame is taken from the camera.
 ///
 /// `workers` has an entry for each CPU worker, which is its core if it is to be pinned.
 pub fn build(
@@ -53,7 +54,9 @@ pub fn build(
     }
     let mut cpu = on_cpu()?;
     let cpu_ns = median_step_ns(&mut *cpu.0, rows)?;
-    let (name, faster) = if cpu_ns < gpu_ns { ("CPU", cpu) } else { ("GPU", gpu) };
+    let is_cpu_in_time = Duration::from_nanos(cpu_ns) + cpu.1.modal_work_time(plan) < config.period() / 2;
+    let (name, faster) =
+        if cpu_ns < gpu_ns && (plan.modal.is_none() || is_cpu_in_time) { ("CPU", cpu) } else { ("GPU", gpu) };
     let [cpu_us, gpu_us] = [cpu_ns, gpu_ns].map(|ns| ns as f64 / 1e3);
     tracing::info!(
         "using the {name} engine: a frame takes {cpu_us:.1} µs on the CPU and {gpu_us:.1} µs on the GPU"

@@ -5,9 +5,9 @@
 //! no system call, unless it has to restart a kernel. All of that is left to its [`Stager`]. Nothing
 //! that it does outlasts the [`Wait`] that it is given.
 //!
-//! A step is these calls in order: `ring` (once for each block of rows), `command`, `measurement` and
-//! `settle`. Before `command` and `measurement`, a caller that must not wait asks `has_answer`. The other calls
-//! come between two steps.
+//! A step is these calls in order: `ring` (once for each block of rows), `command`, `measurement`,
+//! `settle` and, unless it was discarded, `await_state`. Before a call that waits, a caller that must not wait asks
+//! `has_answer`. The other calls come between two steps.
 
 mod choose;
 pub mod cpu;
@@ -21,6 +21,7 @@ mod wait;
 mod warmer;
 
 use std::any::Any;
+use std::time::Duration;
 
 pub use choose::build;
 pub use law::{LawInputs, LawState, Verdict};
@@ -56,11 +57,13 @@ pub struct Description {
     pub on_host_thread: bool,
 }
 
-/// The two parts of a step that a caller waits for.
+/// The parts of a step that a caller waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepPart {
     Command,
     Measurement,
+    /// What the verdict makes of the modal law's memory.
+    State,
 }
 
 /// A thread of an engine that spins on a core of its own.
@@ -81,16 +84,20 @@ pub trait Stager: Send {
 
     /// Says that the engine has adopted the plan last staged.
     fn adopted(&mut self);
+
+    /// How long the engine would work on this plan's modal law after each send. It is zero without one.
+    fn modal_work_time(&self, plan: &Plan) -> Duration;
 }
 
 pub trait Engine: Send {
     fn describe(&self) -> Description;
 
-    /// Does the work of the next step that needs no frame. If this is not called, the step does it.
-    fn prepare(&mut self) {}
+    /// Does the work of the next step that needs no frame. If this is not called, or runs out of `patience`, the
+    /// step does it.
+    fn prepare(&mut self, patience: Duration);
 
     /// Says that so many of the camera's frames have gone by without a step that stood.
-    fn lose_frames(&mut self, _frames: u64) {}
+    fn lose_frames(&mut self, frames: u64);
 
     /// Says that `rows` rows have landed in `slot`. Within a step the slot is the same, and rows rise.
     fn ring(&mut self, slot: usize, rows: usize);
@@ -129,6 +136,11 @@ pub trait Engine: Send {
 
     /// Ends the step, and moves the law's state on as the verdict says.
     fn settle(&mut self, verdict: Verdict);
+
+    /// Waits until the state has moved on, where part of that is done on a GPU.
+    fn await_state(&mut self, _wait: &mut Wait) -> Result<(), Failure> {
+        Ok(())
+    }
 
     /// The law's state after the last step that was settled.
     fn state(&self) -> &LawState;

@@ -75,6 +75,19 @@ impl Search {
         [self.width - 2 * self.reach_px, self.height - 2 * self.reach_px]
     }
 
+    /// The least sum of squares about their mean that the pixels under the template must have.
+    #[inline(always)]
+    pub fn least_spread(&self) -> f32 {
+        let [width, height] = self.template_px();
+        (width * height) as f32 * self.contrast_floor * self.contrast_floor
+    }
+
+    /// The least square of the best correlation coefficient.
+    #[inline(always)]
+    pub fn least_score(&self) -> f32 {
+        self.correlation_floor * self.correlation_floor
+    }
+
     /// The template-sized part of a window whose corner is at this x and y, row by row.
     pub fn cut<T: Copy>(&self, window: &[T], [x, y]: [usize; 2]) -> impl Iterator<Item = T> + Clone {
         let [width, height] = self.template_px();

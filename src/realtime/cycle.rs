@@ -78,6 +78,7 @@ enum Step {
     AskStage(Frame),
     Send,
     Settle,
+    Report,
     Finish,
 }
 
@@ -181,7 +182,12 @@ impl LoopState {
             // The mirror has its command. Nothing below adds to the latency.
             Step::Settle => {
                 self.await_engine(StepPart::Measurement)?;
-                self.settle();
+                self.servo.give_verdict(&mut self.turn);
+                Step::Report
+            }
+            Step::Report => {
+                self.await_engine(StepPart::State)?;
+                self.conclude();
                 self.report();
                 Step::Finish
             }
@@ -325,7 +331,10 @@ impl LoopState {
                     self.turn = self.servo.turn_for(frame, Wait::at_most(self.patience()));
                     self.turn.tick.skipped =
                         if self.is_following { frame.id.saturating_sub(self.next.frame) } else { 0 };
-                    self.servo.lose_frames(self.turn.tick.skipped);
+                    if self.turn.tick.skipped > 0 {
+                        self.servo.lose_frames(self.turn.tick.skipped);
+                        self.servo.prepare_engine();
+                    }
                     return Continue(Some(frame));
                 }
                 Ok(Arrival::Ended) => return Break(None),
@@ -363,9 +372,9 @@ impl LoopState {
         if self.servo.must_wait_for_stage() { Break(Some(Awaited::default())) } else { Continue(()) }
     }
 
-    /// Gives the engine its verdict, and counts the frame.
-    fn settle(&mut self) {
-        self.servo.settle(&mut self.turn);
+    /// Ends the servo's turn, and counts the frame.
+    fn conclude(&mut self) {
+        self.servo.conclude(&mut self.turn);
         if let Some(frame) = self.frame {
             let (pixels, camera) = (self.ring.view(frame.slot), &mut *self.camera);
             self.servo.ask_after_send(&self.turn, pixels, || is_intact(camera, Some(frame)));

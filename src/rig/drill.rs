@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use strehl_hw::{Arrival, Camera, Counter, Device, DeviceError, Frame, FrameRing, Progress, Watch};
 
@@ -115,6 +116,18 @@ impl Engine for DrillEngine {
 
     fn settle(&mut self, verdict: Verdict) {
         self.engine.settle(verdict);
+    }
+
+    fn prepare(&mut self, patience: Duration) {
+        self.engine.prepare(patience);
+    }
+
+    fn lose_frames(&mut self, frames: u64) {
+        self.engine.lose_frames(frames);
+    }
+
+    fn await_state(&mut self, wait: &mut Wait) -> Result<(), Failure> {
+        self.engine.await_state(wait)
     }
 
     fn state(&self) -> &LawState {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{ModeMix, Request};
+use super::{is_modal_law_at_stake, require_time_for_modal_law};
 use crate::calibrate::Scene;
 use crate::config::{Config, Key, Values, key, plain_matrix_layout};
 use crate::engine::Stager;
@@ -175,6 +176,10 @@ impl<'a> Edit<'a> {
                 names.dedup();
                 let config = setup.config.with_values(values)?;
                 let plan = setup.plan.revised(&config, &names, stand_ins)?;
+                let keys: Vec<_> = names.into_iter().filter_map(Key::named).collect();
+                if matches!(drive, Drive::Paced | Drive::Measured) && is_modal_law_at_stake(&keys) {
+                    require_time_for_modal_law(&config, &plan, stager)?;
+                }
                 let (staged, supervision) =
                     (stager.stage(&plan)?, Some(Supervision::of(&config, &plan, drive)));
                 let applied = apply(PreparedEdit {
@@ -184,11 +189,7 @@ impl<'a> Edit<'a> {
                         supervision,
                         keeps_shape,
                     })),
-                    action: if keeps_shape {
-                        Action::AdoptFlat
-                    } else {
-                        Action::Set(names.into_iter().filter_map(Key::named).collect())
-                    },
+                    action: if keeps_shape { Action::AdoptFlat } else { Action::Set(keys) },
                     setup: Setup { config, plan, disturbance: setup.disturbance.clone() },
                 })?;
                 stager.adopted();

@@ -38,7 +38,7 @@ pub use running::{Loop, LoopLink, LoopOptions};
 pub use saving::Saved;
 pub use served::{Served, ServedOptions, Service};
 pub use session::{Session, SessionOptions, Summary};
-use stability::{Stability, require_time_for_modal_law};
+use stability::{Stability, is_modal_law_at_stake, require_time_for_modal_law};
 pub use stage::{Stage, StageOptions, StagePort, StageStatus, StageTicket};
 pub use status::{InForce, ModalStatus, Status, Strehl};
 

@@ -88,12 +88,13 @@ impl Session {
         if let Some(warning) = plan.modal.as_ref().and_then(|law| law.warning(&config)) {
             tracing::warn!("{warning}");
         }
-        if paced {
-            require_time_for_modal_law(&config, &plan)?;
-        }
+
         let guard = Guard::new(mirror, plan.mirror().limits.clone(), config.r#loop.period())?;
         let access = if paced { Access::Sole } else { Access::Shared };
         let (engine, stager) = engine::build(&config.r#loop, &cores.workers, &plan, camera.ring(), access)?;
+        if paced {
+            require_time_for_modal_law(&config, &plan, &*stager)?;
+        }
         let (camera, engine) = match config.sim.fault {
             Some(Fault::EngineHang) => drill::hang_engine_at(config.sim.fault_frame, camera, engine),
             _ => (camera, engine),

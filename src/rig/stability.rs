@@ -2,8 +2,8 @@
 //! them, but they draw a warning.
 
 use crate::calibrate::critical_gain;
-use crate::config::Config;
-use crate::engine::cpu::modal_work_time;
+use crate::config::{Config, Key, key};
+use crate::engine::Stager;
 use crate::error::{Result, ensure};
 use crate::pipeline::Plan;
 
@@ -35,12 +35,18 @@ impl Stability {
     }
 }
 
+/// Whether a change of these keys calls for a new look at the modal law's stability and time.
+pub fn is_modal_law_at_stake(keys: &[&Key]) -> bool {
+    keys.iter()
+        .any(|&key| key.is_modal() || [key::r#loop::rate_hz, key::calibration::delay_frames].contains(&key))
+}
+
 /// Refuses a modal law whose work between two frames would leave this machine no time for the frames themselves.
-pub fn require_time_for_modal_law(config: &Config, plan: &Plan) -> Result<()> {
+pub fn require_time_for_modal_law(config: &Config, plan: &Plan, stager: &dyn Stager) -> Result<()> {
     const MOST_OF_PERIOD: f64 = 0.8;
     let Some(law) = &plan.modal else { return Ok(()) };
     let [work_us, period_us] =
-        [modal_work_time(plan), config.r#loop.period()].map(|time| 1e6 * time.as_secs_f64());
+        [stager.modal_work_time(plan), config.r#loop.period()].map(|time| 1e6 * time.as_secs_f64());
     ensure!(
         kind = Refused,
         work_us <= MOST_OF_PERIOD * period_us,

@@ -165,10 +165,20 @@ fn a_bench_with_gaps_or_without_is_commissioned_as_well_as_its_design_would_do()
 
 #[test]
 fn a_new_scene_leaves_the_slopes_where_they_were_and_is_saved_and_replayed() {
+    renew_the_scene("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_new_scene_does_the_same_on_a_gpu() {
+    renew_the_scene("gpu");
+}
+
+fn renew_the_scene(engine: &str) {
     let shell = bench(SUN);
     let still = "--set sim.turbulence=false --set control.gain=0 --set sim.scene_lifetime_s=1e9";
     let _running = shell.start(&format!(
-        "{RUN} {still} --set sensor.offset=0.7 --record night --set record.segment_frames=100"
+        "{RUN} {still} --engine {engine} --set sensor.offset=0.7 --record night --set record.segment_frames=100"
     ));
     shell.await_status(|status| status["state"] == "closed");
     let tilt = |name: &str| {
@@ -191,7 +201,7 @@ fn a_new_scene_leaves_the_slopes_where_they_were_and_is_saved_and_replayed() {
     shell.await_status(|status| status["dark_sites"] == 32);
     shell.refuses("ctl scene", &["common scene"]);
     shell.json("ctl stop");
-    assert_eq!(shell.json("replay night --verify")["tolerance"], 0.0);
+    assert_eq!(shell.json("replay night --verify --engine cpu")["tolerance"], 0.0);
 }
 
 #[test]

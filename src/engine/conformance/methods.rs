@@ -1,4 +1,4 @@
-//! What every engine that has the methods `brightest` and `correlation` must do with them.
+//! What every engine must do with the methods `brightest` and `correlation`.
 
 use super::*;
 use crate::pipeline::{Correlation, Search};
@@ -31,6 +31,12 @@ pub fn only_the_brightest_pixels_count(make: &Make) {
     assert_eq!(signal_of(make, false, 2, sensor, [9, 20, 50, 30, 10, 30]), [0.75, 0.25, 0.0, 0.0]);
 }
 
+fn with_scene(search: Search, light: impl Fn(f64, f64) -> f64) -> Estimator {
+    let scene = (0..search.width * search.height)
+        .map(|at| light((at % search.width) as f64, (at / search.width) as f64) as f32);
+    Estimator::Correlation(Correlation::new(search, scene.collect()).unwrap().into())
+}
+
 /// A trial whose windows lie in rows of five, and fill the frame.
 fn correlating(make: &Make, rig: RandomRig, search: Search, texture: &Texture) -> EngineTrial {
     let rig = RandomRig {
@@ -44,9 +50,7 @@ fn correlating(make: &Make, rig: RandomRig, search: Search, texture: &Texture) -
     };
     let geometry =
         Geometry::new(rig.format(), rig.readout, Sites::Windows((0..rig.sites).map(window).collect()));
-    let scene = (0..search.width * search.height)
-        .map(|at| texture.at((at % search.width) as f64, (at / search.width) as f64) as f32);
-    let estimator = Estimator::Correlation(Correlation::new(search, scene.collect()).unwrap().into());
+    let estimator = with_scene(search, |x, y| texture.at(x, y));
     EngineTrial::of(
         make,
         rig,
@@ -78,11 +82,11 @@ const SEARCH: Search =
 
 pub fn correlations_match_the_reference(make: &Make) {
     for (seed, (width, height, reach_px)) in
-        [(20, 20, 3), (16, 24, 2), (27, 22, 5), (13, 12, 1)].into_iter().enumerate()
+        [(20, 20, 3), (16, 24, 2), (27, 22, 5), (13, 12, 1), (110, 100, 4)].into_iter().enumerate()
     {
         let (search, texture) =
             (Search { width, height, reach_px, ..SEARCH }, Texture::new(seed as u64, 0.1));
-        let sites = [25, 17, 7, 40][seed];
+        let sites = [25, 17, 7, 40, 2][seed];
         let mut trial =
             correlating(make, RandomRig { sites, ..RandomRig::new(seed as u64) }, search, &texture);
         let (mut random, most_px) = (random(seed as u64), reach_px as f64 - 0.7);
@@ -95,11 +99,23 @@ pub fn correlations_match_the_reference(make: &Make) {
         for (index, slope) in slopes.into_iter().enumerate() {
             let shift = shifts[index % sites][index / sites];
             assert!(
-                (f64::from(slope) - shift).abs() < 2.0 / width as f64,
+                (f64::from(slope) - shift).abs() < 2.0 / width.min(27) as f64,
                 "{slope} for a shift of {shift}, with {search:?}"
             );
         }
         trial.steps(2);
+    }
+}
+
+pub fn a_new_scene_is_used_from_the_next_frame(make: &Make) {
+    let texture = Texture::new(2, 0.1);
+    let mut trial = correlating(make, RandomRig { sites: 10, ..RandomRig::new(3) }, SEARCH, &texture);
+    let pixels = frame_of(&trial, SEARCH, |_, x, y| texture.at(x, y));
+    for shift_px in [1.0, -2.0, 0.0] {
+        let estimator = with_scene(SEARCH, |x, y| texture.at(x + f64::from(shift_px), y));
+        trial.adopt(trial.plan.with_sensor(SensorPlan { estimator, ..trial.plan.sensor().clone() }));
+        let slopes = trial.step_on(&pixels);
+        assert!(slopes[..10].iter().all(|x| (x - shift_px).abs() < 0.1), "{slopes:?} for {shift_px}");
     }
 }
 

@@ -224,8 +224,12 @@ fn an_altered_command_is_absorbed_while_the_base_moves(make: &Make) {
 }
 
 fn the_law_carries_on_from_a_command_that_replaced_its_own(make: &Make) {
-    let mut trial = EngineTrial::new(make, RandomRig::new(1), 2);
-    for frame in 0..4 {
+    let (rig, plan) = (RandomRig::new(1), RandomRig::new(1).plan());
+    let mut trial = EngineTrial::new(make, rig, 2);
+    for frame in 0..8 {
+        if frame == 4 {
+            trial.adopt(plan.with_random_modal_law(3, 1));
+        }
         trial.steps(2);
         let slot = trial.feed(&trial.rig.frame(&mut random(frame)));
         trial.engines[1].0.ring(slot, trial.rig.height);
@@ -233,6 +237,7 @@ fn the_law_carries_on_from_a_command_that_replaced_its_own(make: &Make) {
         for (engine, _) in &mut trial.engines {
             finish(&mut **engine);
             engine.settle(Verdict::Replaced(&sent));
+            engine.await_state(&mut patience()).unwrap();
         }
         trial.state = trial.engines[0].0.state().clone();
         assert!(
@@ -280,6 +285,38 @@ fn a_new_plan_is_used_whole_from_the_next_frame(make: &Make) {
             });
             trial.steps(2);
         }
+    }
+}
+
+fn sites_move_and_the_flux_floor_changes_between_two_frames(make: &Make) {
+    for seed in 0..8 {
+        let rig = RandomRig { sites: 40 + 90 * seed as usize, pyramid: seed % 4 == 1, faint: seed % 4 == 0, ..RandomRig::new(seed) };
+        let (mut trial, mut random) = (EngineTrial::new(make, rig, 1 + seed as usize % 3), random(seed));
+        for _ in 0..4 {
+            // Each site goes anywhere, which is more than a loop allows, and changes the order of the columns.
+            let (sensor, mut table) =
+                (trial.plan.sensor().clone(), trial.plan.sensor().geometry.table().to_vec());
+            for site in &mut table {
+                *site = match *site {
+                    _ if rig.pyramid => {
+                        [(); 4].map(|()| random.random_range(0..rig.format().pixels() as u32))
+                    }
+                    [_, _, width, height] => [
+                        random.random_range(0..=rig.width as u32 - width),
+                        random.random_range(0..=rig.height as u32 - height),
+                        width,
+                        height,
+                    ],
+                };
+            }
+            let geometry = sensor.geometry.with_table(table, rig.readout).unwrap().into();
+            trial.adopt(trial.plan.with_sensor(SensorPlan { geometry, ..sensor }));
+            trial.steps(2);
+        }
+        let (sensor, pixels) = (trial.plan.sensor().clone(), rig.frame(&mut random));
+        assert!(trial.step_on(&pixels).iter().any(|&slope| slope != 0.0));
+        trial.adopt(trial.plan.with_sensor(SensorPlan { flux_floor: 1e12, ..sensor }));
+        assert!(trial.step_on(&pixels).iter().all(|&slope| slope == 0.0));
     }
 }
 
@@ -334,7 +371,18 @@ macro_rules! suite {
                 the_law_carries_on_from_a_command_that_replaced_its_own
                 a_restored_state_is_carried_on_and_an_open_loop_is_frozen
                 a_new_plan_is_used_whole_from_the_next_frame
+                sites_move_and_the_flux_floor_changes_between_two_frames
                 an_engine_that_is_revived_in_the_middle_of_a_step_keeps_its_state
+                modal_laws_match_the_reference
+                the_filters_remember_what_their_definition_says
+                a_modal_law_comes_changes_and_goes_between_two_frames
+                a_new_filter_takes_over_without_a_jump
+                a_memory_that_overflows_starts_afresh
+                brightest_pixels_match_the_reference
+                only_the_brightest_pixels_count
+                correlations_match_the_reference
+                a_new_scene_is_used_from_the_next_frame
+                a_window_that_shows_no_clear_shift_is_unlit
                 $($($more)+)?
             );
         }
@@ -369,15 +417,12 @@ fn on_gpu(multiprocessors: usize) -> impl Fn(fn(&Make)) {
 }
 
 suite! {
-    on_cpu => on_every_instruction_set, and a_hundred_thousand_frames_through_reused_buffers_are_all_right
-        modal_laws_match_the_reference the_filters_remember_what_their_definition_says
-        a_modal_law_comes_changes_and_goes_between_two_frames a_new_filter_takes_over_without_a_jump
-        brightest_pixels_match_the_reference only_the_brightest_pixels_count correlations_match_the_reference
-        a_window_that_shows_no_clear_shift_is_unlit;
-    on_cpu_workers => with_workers, and modal_laws_match_the_reference a_modal_law_comes_changes_and_goes_between_two_frames
-        correlations_match_the_reference;
-    #[ignore = "needs a GPU"] on_a_gpu => on_gpu(usize::MAX), and a_hundred_thousand_frames_through_reused_buffers_are_all_right;
-    #[ignore = "needs a GPU"] on_a_quarter_of_a_gpu => on_gpu(31), and a_hundred_thousand_frames_through_reused_buffers_are_all_right;
+    on_cpu => on_every_instruction_set, and a_hundred_thousand_frames_through_reused_buffers_are_all_right;
+    on_cpu_workers => with_workers;
+    #[ignore = "needs a GPU"] on_a_gpu => on_gpu(usize::MAX), and a_hundred_thousand_frames_through_reused_buffers_are_all_right
+        a_large_modal_law_stays_right_for_long;
+    #[ignore = "needs a GPU"] on_a_quarter_of_a_gpu => on_gpu(31), and a_hundred_thousand_frames_through_reused_buffers_are_all_right
+        a_large_modal_law_stays_right_for_long;
 }
 
 #[test]
@@ -412,5 +457,14 @@ fn on_a_gpu_the_kernel_exits_without_a_heartbeat_and_is_relaunched_with_its_stat
         // This returns only when no kernel is running.
         gpu::wait_until_idle(0);
     }
+    trial.steps(3);
+
+    // The kernel now exits before each of the modal law's jobs: the start, and the one that follows a verdict.
+    trial.adopt(trial.plan.with_random_modal_law(3, 0));
+    gpu::wait_until_idle(0);
+    trial.alter = |_| gpu::wait_until_idle(0);
+    trial.steps(3);
+    trial.alter = |_| ();
+    gpu::wait_until_idle(0);
     trial.steps(3);
 }

@@ -1,6 +1,7 @@
-//! What every engine that has the modal law must do with it.
+//! What every engine must do with the modal law.
 
 use super::*;
+use crate::engine::Continuity;
 use crate::pipeline::modal::{ModeFilter, Section};
 
 fn trial_of(make: &Make, rig: RandomRig, blocks: usize) -> EngineTrial {
@@ -106,4 +107,37 @@ pub fn a_new_filter_takes_over_without_a_jump(make: &Make) {
     trial.adopt(plan.with_modal_law(vec![ModeFilter { limit: 0.0, ..ModeFilter::integrator(0.3, 1.0) }; 4]));
     assert!(moves(&mut trial, &dark, 64).iter().all(|&moved| moved < 0.1 * 0.05));
     assert!(trial.state.integrator.iter().all(|value| value.abs() < 1e-6));
+}
+
+pub fn a_memory_that_overflows_starts_afresh(make: &Make) {
+    let rig = RandomRig { actuators: 20, sites: 20, ..RandomRig::new(0) };
+    let filter = ModeFilter { taps: vec![1.0, 1e9], ..ModeFilter::integrator(1e-9, 1.0) };
+    let mut trial = EngineTrial::of(make, rig, rig.plan().with_modal_law(vec![filter; 4]), 1);
+    trial.steps(3);
+    trial.state.modal.memory.fill(3e38);
+    trial.restore();
+    let slot = trial.feed(&rig.frame(&mut random(1)));
+    trial.engines[1].0.ring(slot, rig.height);
+    for (engine, _) in &mut trial.engines {
+        finish(&mut **engine);
+        engine.settle(Verdict::AsComputed);
+        engine.await_state(&mut patience()).unwrap();
+        assert_eq!(engine.state().integrator, trial.state.integrator);
+        assert_eq!(engine.state().modal.progress.continuity, Continuity::Interrupted);
+    }
+    trial.state = trial.engines[1].0.state().clone();
+    trial.steps(3);
+}
+
+/// It has more modes than a small card has warps, and goes several times round the ring of its memory.
+pub fn a_large_modal_law_stays_right_for_long(make: &Make) {
+    for (actuators, modes, steps) in [(1_100, 700, 3), (2_100, 130, 3), (150, 129, 300)] {
+        let rig =
+            RandomRig { width: 99, height: 80, sites: 300, actuators, followers: true, ..RandomRig::new(0) };
+        let mut trial = EngineTrial::of(make, rig, rig.plan().with_random_modal_law(modes, 1), 2);
+        for lost in [0, 1, 5] {
+            trial.engines.iter_mut().filter(|_| lost > 0).for_each(|(engine, _)| engine.lose_frames(lost));
+            trial.steps(steps);
+        }
+    }
 }

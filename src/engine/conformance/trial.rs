@@ -62,6 +62,10 @@ impl EngineTrial {
     /// Rings each block as it lands, and leaves the engine time to work on some of them.
     pub fn feed(&mut self, pixels: &[u8]) -> usize {
         let frame = show(&mut self.camera, pixels);
+        // A step does for itself whatever has not been prepared.
+        if self.random.random() {
+            self.engines[0].0.prepare(Duration::from_secs(60));
+        }
         while let Progress::Rows(rows) = self.camera.progress(frame) {
             self.engines[0].0.ring(frame.slot, rows);
             _ = Wait::at_most(Duration::from_micros(self.random.random_range(0..30))).until(|| false);
@@ -74,12 +78,13 @@ impl EngineTrial {
     pub fn step_on(&mut self, pixels: &[u8]) -> Vec<f32> {
         let slot = self.feed(pixels);
         self.engines[1].0.ring(slot, self.rig.height);
-        self.state.modal = self.engines[0].0.state().modal.clone();
+        self.state.modal = self.engines[1].0.state().modal.clone();
         let [ours, twins] = self.engines.each_mut().map(|(engine, _)| {
             let [command, slopes, flux] = finish(&mut **engine);
             let mut sent = command.clone();
             (self.alter)(&mut sent);
             engine.settle(if sent == command { Verdict::AsComputed } else { Verdict::Altered(&sent) });
+            engine.await_state(&mut patience()).unwrap();
             assert_eq!(engine.state().sent, sent);
             [command, slopes, flux, engine.state().integrator.clone(), sent]
         });

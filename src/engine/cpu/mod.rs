@@ -10,9 +10,9 @@ pub mod vectors;
 mod workers;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use modal::ModalWork;
-pub use modal::modal_work_time;
+use modal::{ModalWork, modal_work_time};
 pub use reconstruct::SmallMatrix;
 use reconstruct::{MatrixRows, Product};
 use sense::{GroupLines, Unfetched, Workspace};
@@ -97,7 +97,7 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
         (vec![0.0; plan.actuators()], vec![0.0; plan.sensor().geometry.site_count()]);
     let mut engine = CpuEngine {
         simd,
-        modal: ModalWork::new(plan, simd),
+        modal: ModalWork::new(plan, None, simd),
         ring: ring.clone(),
         prepared,
         workspace: Workspace::for_sensor(plan.sensor()),
@@ -119,7 +119,7 @@ pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>
         stamps_ns: [0; 4],
     };
     if let Some(modal) = &mut engine.modal {
-        modal.succeed(None, &mut engine.state.modal);
+        modal.filters.take_over(&mut engine.state.modal);
     }
     engine.name_warm_arrays();
     Ok((Box::new(engine), Box::new(stager)))
@@ -131,6 +131,12 @@ impl CpuEngine {
             let [dark, flat_field, weights] =
                 self.prepared.plan.sensor().pixel_maps().map(bytemuck::cast_slice);
             self.warmer.set([self.prepared.matrix_parts[0].bytes(), dark, flat_field, weights]);
+        }
+    }
+
+    fn make_bias(&mut self) {
+        if let Some(modal) = self.modal.as_mut().filter(|_| self.inputs.closed) {
+            modal.prepare(&mut self.state);
         }
     }
 
@@ -193,22 +199,21 @@ impl Engine for CpuEngine {
         }
     }
 
-    fn prepare(&mut self) {
-        if let Some(modal) = self.modal.as_mut().filter(|_| self.inputs.closed) {
-            modal.prepare(&mut self.state);
-        }
+    fn prepare(&mut self, _: Duration) {
+        self.make_bias();
     }
 
     fn lose_frames(&mut self, frames: u64) {
         debug_assert!(!self.awaits_verdict);
         if let Some(modal) = self.modal.as_mut().filter(|_| self.inputs.closed) {
-            modal.lose_frames(&mut self.state, frames);
+            modal.forget_bias();
+            modal.filters.lose_frames(&mut self.state.modal, frames);
         }
     }
 
     fn ring(&mut self, slot: usize, rows: usize) {
         self.stamps_ns[0] = clock::now_ns();
-        self.prepare();
+        self.make_bias();
         let (Prepared { plan, tables, lines, .. }, frame) = (&self.prepared, self.ring.view(slot));
         let ready = sense::groups_ready(&plan.sensor().geometry, rows);
         if let Some(workers) = &mut self.workers {
@@ -240,7 +245,7 @@ impl Engine for CpuEngine {
             return false;
         }
         self.stamps_ns[0] = clock::now_ns();
-        self.prepare();
+        self.make_bias();
         let (normalised, Prepared { plan, tables, .. }) = (self.is_normalised(), &self.prepared);
         self.ranked_flux
             .iter_mut()
@@ -257,7 +262,7 @@ impl Engine for CpuEngine {
     }
 
     fn has_answer(&self, part: StepPart) -> bool {
-        part == StepPart::Measurement || self.workers.as_ref().is_none_or(Workers::have_finished)
+        part != StepPart::Command || self.workers.as_ref().is_none_or(Workers::have_finished)
     }
 
     fn watch(&self) -> Option<Watch> {
@@ -358,7 +363,7 @@ impl Engine for CpuEngine {
         std::mem::swap(&mut self.prepared, prepared);
         std::mem::swap(&mut self.modal, modal);
         match (&mut self.modal, modal) {
-            (Some(new), old) => new.succeed(old.as_deref(), &mut self.state.modal),
+            (Some(new), _) => new.filters.take_over(&mut self.state.modal),
             (None, Some(_)) => self.state.modal.interrupt(),
             (None, None) => {}
         }
@@ -403,7 +408,12 @@ impl Stager for CpuStager {
             shared.stage(next.clone());
         }
         self.next = Some(next.clone());
-        Ok(Box::new(StagedPlan { prepared: next, modal: ModalWork::new(plan, self.simd) }))
+        let modal = ModalWork::new(plan, self.last.plan.modal.as_deref(), self.simd);
+        Ok(Box::new(StagedPlan { prepared: next, modal }))
+    }
+
+    fn modal_work_time(&self, plan: &Plan) -> Duration {
+        modal_work_time(plan)
     }
 
     fn adopted(&mut self) {

@@ -3,17 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytemuck::{Pod, Zeroable};
 use half::f16;
 
+use super::card::Card;
+use super::contents::{self, Sizes};
 use super::cuda::{Buffer, Gpu, Mapped, Stream};
 use super::layout::{CHUNK_ROW_BYTES, KernelLayout};
-use super::layout_check::Checks;
+use super::layout_check::{ConstDevicePointer, DevicePointer};
+use super::links::{KernelSettings, ModalSettings};
 use crate::config::Precision;
-
-use crate::engine::tables::{LANES, Tables};
-use crate::engine::{Staged, Stager};
-use crate::error::{Error, Result};
-use crate::pipeline::{Law, Plan};
+use crate::engine::cpu::Simd;
+use crate::engine::modal::ModalFilters;
+use crate::engine::tables::LANES;
+use crate::error::{Error, ErrorKind, Result};
+use crate::pipeline::Plan;
 
 /// An upload beside a running loop is cut into pieces of this size, with pauses between them. One large copy
 /// would delay every frame, while small ones delay none.
@@ -22,67 +26,71 @@ const PAUSE: Duration = Duration::from_micros(20);
 /// The first upload uses larger pieces, since there is nothing to disturb before the kernel is launched.
 const FIRST_PIECE_BYTES: usize = 1 << 20;
 
+/// The two banks of one array. The card may have had no room for the second, or for either.
+pub struct BankPair {
+    /// What the array is, for errors.
+    name: &'static str,
+    banks: Vec<Buffer>,
+}
+
+impl BankPair {
+    /// Allocates `needed` banks, which is 0, 1 or 2.
+    fn new(gpu: &Gpu, name: &'static str, bytes: usize, needed: usize) -> Result<Self> {
+        Ok(Self { name, banks: (0..needed).map(|_| gpu.allocate(bytes)).collect::<Result<_>>()? })
+    }
+
+    /// Adds the banks that are missing, as far as the card has room.
+    fn complete(&mut self, gpu: &Gpu, bytes: usize) {
+        self.banks.extend((self.banks.len()..2).map_while(|_| gpu.allocate(bytes).ok()));
+    }
+
+    pub fn pointers<T>(&self) -> [ConstDevicePointer<T>; 2] {
+        [0, 1].map(|bank| DevicePointer::new(self.banks.get(bank).map_or(0, |bank| bank.address)).read_only())
+    }
+
+    /// Counts a swap, and returns the bank that is then in force.
+    fn swap(&self, swaps: &mut u32) -> Result<&Buffer> {
+        *swaps = swaps.wrapping_add(1);
+        self.banks.get(*swaps as usize % 2).ok_or_else(|| {
+            Error::of(ErrorKind::Refused, format!("the GPU has no room for a second {}", self.name))
+                .help("stop the loop, and start it with the new one")
+        })
+    }
+}
+
 pub struct Banks {
-    pub tables: [Buffer; 2],
-    /// The banks of the matrix. The second is missing if the card has no room for it.
-    pub matrices: Vec<Buffer>,
+    pub tables: BankPair,
+    pub sites: BankPair,
+    pub matrix: BankPair,
+    pub basis: BankPair,
+    pub filters: BankPair,
 }
 
-/// What the kernel is told of a plan: its scalars, and how often each bank has been swapped.
-#[derive(Clone, Copy)]
-pub struct Selection {
-    pub threshold: f32,
-    pub law: Law,
-    pub tables: u32,
-    pub matrix: u32,
-}
-
-/// The arrays of `Tables` in kernels/links.cuh: each one's name, and its length with the padding.
-pub fn table_lengths(plan: &Plan) -> [(&'static str, usize); 9] {
-    let (map, actuators) = (plan.sensor().dark.len().next_multiple_of(16), plan.actuators());
-    [
-        ("dark", map),
-        ("flat_field", map),
-        ("pixel_weight", if plan.sensor().estimator.weighting().is_some() { map } else { 4 }),
-        ("zero", plan.slopes()),
-        ("weight", actuators),
-        ("bias", actuators),
-        ("min", actuators),
-        ("max", actuators),
-        ("slew", actuators),
-    ]
-}
-
-/// Adds the checks that the kernel's `Tables` agrees with [`table_lengths`].
-pub fn check(checks: &mut Checks, plan: &Plan) {
-    let mut offset = 0;
-    for (name, length) in table_lengths(plan) {
-        checks.offset("Tables", name, offset).value(format!("sizeof(Tables::{name})"), 4 * length);
-        offset += 4 * length;
+impl Banks {
+    /// Nothing can be allocated beside a resident kernel, so there is room for any modal law that may come.
+    pub fn new(gpu: &Gpu, card: &Card, plan: &Plan, layout: &KernelLayout) -> Result<Self> {
+        let (sizes, bases) = (Sizes::of(plan, layout), usize::from(plan.modal.is_some()));
+        let needed =
+            layout.matrix_bytes() + bases * sizes.basis + 2 * (sizes.tables + sizes.sites + sizes.filters);
+        card.check_room(needed, gpu.free_bytes()?)?;
+        let mut banks = Self {
+            tables: BankPair::new(gpu, "calibration", sizes.tables, 2)?,
+            sites: BankPair::new(gpu, "table of sites", sizes.sites, 2)?,
+            filters: BankPair::new(gpu, "set of filters", sizes.filters, 2)?,
+            matrix: BankPair::new(gpu, "matrix", layout.matrix_bytes(), 1)?,
+            basis: BankPair::new(gpu, "set of matrices, for the modal law", sizes.basis, bases)?,
+        };
+        banks.matrix.complete(gpu, layout.matrix_bytes());
+        banks.basis.complete(gpu, sizes.basis);
+        Ok(banks)
     }
 }
 
-/// The content of a bank of tables.
-pub fn table_words(plan: &Plan) -> Vec<f32> {
-    let Tables { zero, weight, bias, min, max, slew } = Tables::new(plan);
-    let pixel_weight = plan.sensor().estimator.weighting().map_or(&[][..], |weighting| &weighting.weights);
-    let arrays = [
-        &plan.sensor().dark,
-        &plan.sensor().flat_field,
-        pixel_weight,
-        &zero,
-        &weight,
-        &bias,
-        &min,
-        &max,
-        &slew,
-    ];
-    let mut words = Vec::new();
-    for (array, (_, length)) in arrays.into_iter().zip(table_lengths(plan)) {
-        words.extend_from_slice(array);
-        words.resize(words.len() + length - array.len(), 0.0);
-    }
-    words
+/// A plan whose arrays are in the spare banks.
+pub struct StagedPlan {
+    /// Its gain and leak are those of a closed loop that is not fading in.
+    pub settings: KernelSettings,
+    pub filters: Option<Box<ModalFilters>>,
 }
 
 pub struct Uploader {
@@ -90,79 +98,134 @@ pub struct Uploader {
     layout: Arc<KernelLayout>,
     stream: Stream,
     piece: Mapped<u32>,
-    beside_loop: bool,
-    last: (Plan, Selection),
-    next: Option<(Plan, Selection)>,
+    /// The plan in force, as it is before the send, and the one that is staged.
+    last: Option<(Plan, KernelSettings)>,
+    next: Option<(Plan, KernelSettings)>,
 }
 
 impl Uploader {
-    /// Fills the first banks.
-    pub fn new(
-        gpu: &Gpu,
-        banks: Arc<Banks>,
-        layout: Arc<KernelLayout>,
-        plan: &Plan,
-        tables: &[f32],
-    ) -> Result<Self> {
-        let last = (
-            plan.clone(),
-            Selection { threshold: plan.sensor().threshold, law: plan.law, tables: 0, matrix: 0 },
-        );
-        let (stream, piece) = (gpu.stream()?, gpu.map(FIRST_PIECE_BYTES / 4)?);
-        let mut uploader = Self { banks, layout, stream, piece, beside_loop: false, last, next: None };
-        uploader.upload_tables(tables, 0)?;
-        uploader.upload_matrix(plan, 0)?;
-        uploader.beside_loop = true;
-        Ok(uploader)
+    pub fn new(gpu: &Gpu, banks: Arc<Banks>, layout: Arc<KernelLayout>) -> Result<Self> {
+        Ok(Self {
+            banks,
+            layout,
+            stream: gpu.stream()?,
+            piece: gpu.map(FIRST_PIECE_BYTES / 4)?,
+            last: None,
+            next: None,
+        })
     }
 
-    pub fn selection(&self) -> Selection {
-        self.last.1
+    /// Uploads whatever a plan does not share with the one in force.
+    pub fn stage(&mut self, plan: &Plan) -> Result<StagedPlan> {
+        let (plan, banks) = (plan.before_the_send(), self.banks.clone());
+        // Before the first plan every count is one short of zero, so that it takes the first banks.
+        let unswapped = KernelSettings { swaps: bytemuck::cast([u32::MAX; 5]), ..Zeroable::zeroed() };
+        let (last, mut settings) =
+            self.last.clone().map_or((None, unswapped), |(plan, settings)| (Some(plan), settings));
+        let is_new =
+            |is_same: &dyn Fn(&Plan, &Plan) -> bool| !last.as_ref().is_some_and(|last| is_same(last, &plan));
+
+        let has_moved = is_new(&contents::have_same_sites);
+        if has_moved {
+            let (words, tasks) = contents::site_words(&plan, &self.layout)?;
+            self.upload(banks.sites.swap(&mut settings.swaps.sites)?, words)?;
+            settings.tasks = tasks;
+        }
+        if is_new(&contents::have_same_tables) {
+            self.upload(banks.tables.swap(&mut settings.swaps.tables)?, contents::table_words(&plan))?;
+        }
+        // Sites that have moved may be complete in another order, which is the order of the stored columns.
+        if has_moved || is_new(&|old, new| Arc::ptr_eq(&old.matrix, &new.matrix)) {
+            self.upload_matrix(&plan, banks.matrix.swap(&mut settings.swaps.matrix)?)?;
+        }
+        let filters = self.stage_modal_law(&plan, last.as_ref(), &mut settings)?;
+        settings.threshold = plan.sensor().threshold;
+        settings.flux_floor = plan.sensor().flux_floor;
+        settings.gain = plan.law.gain;
+        settings.leak = plan.law.leak;
+        self.next = Some((plan, settings));
+        Ok(StagedPlan { settings, filters })
+    }
+
+    fn stage_modal_law(
+        &mut self,
+        plan: &Plan,
+        last: Option<&Plan>,
+        settings: &mut KernelSettings,
+    ) -> Result<Option<Box<ModalFilters>>> {
+        let (before, banks) = (last.and_then(|last| last.modal.as_ref()), self.banks.clone());
+        let Some(law) = &plan.modal else {
+            settings.modal = Zeroable::zeroed();
+            return Ok(None);
+        };
+        let filters = Box::new(ModalFilters::new(law, before.map(Arc::as_ref), Simd::best()));
+        if !before.is_some_and(|old| Arc::ptr_eq(&old.basis, &law.basis)) {
+            self.upload(
+                banks.basis.swap(&mut settings.swaps.basis)?,
+                contents::basis_words(plan, &law.basis),
+            )?;
+        }
+        if !before.is_some_and(|old| Arc::ptr_eq(old, law)) {
+            self.upload(
+                banks.filters.swap(&mut settings.swaps.filters)?,
+                filters.bank.rows().flatten().copied(),
+            )?;
+        }
+        let bank = &filters.bank;
+        settings.modal = ModalSettings {
+            modes: bank.modes() as u32,
+            taps: bank.taps.len() as u32,
+            sections: bank.sections.len() as u32,
+            whole_delay: bank.whole_delay as u32,
+            delay_fraction: bank.delay_fraction,
+            control_leak: plan.law.leak,
+        };
+        Ok(Some(filters))
+    }
+
+    /// Says that the engine has adopted the plan last staged.
+    pub fn adopted(&mut self) {
+        self.last = Some(self.next.take().expect("a plan was staged"));
     }
 
     fn piece_bytes(&self) -> usize {
-        if self.beside_loop { PIECE_BYTES } else { FIRST_PIECE_BYTES }
+        if self.last.is_some() { PIECE_BYTES } else { FIRST_PIECE_BYTES }
     }
 
     fn send_piece(&self, to: &Buffer, offset: usize, bytes: usize) -> Result<()> {
         self.stream.upload(to, offset, &self.piece.get()[..bytes / 4])?;
-        if self.beside_loop {
+        if self.last.is_some() {
             std::thread::sleep(PAUSE);
         }
         Ok(())
     }
 
-    fn upload_tables(&mut self, words: &[f32], swaps: u32) -> Result<()> {
-        let piece_bytes = self.piece_bytes();
-        for (number, words) in words.chunks(piece_bytes / 4).enumerate() {
-            self.piece.get_mut()[..words.len()].copy_from_slice(bytemuck::cast_slice(words));
-            self.send_piece(
-                &self.banks.tables[swaps as usize % 2],
-                number * piece_bytes,
-                size_of_val(words),
-            )?;
+    /// Uploads values of four bytes each.
+    fn upload<T: Pod>(&mut self, bank: &Buffer, values: impl IntoIterator<Item = T>) -> Result<()> {
+        let (mut values, mut offset, piece_words) = (values.into_iter(), 0, self.piece_bytes() / 4);
+        loop {
+            let mut bytes = 0;
+            for (place, value) in self.piece.get_mut()[..piece_words].iter_mut().zip(&mut values) {
+                *place = bytemuck::cast(value);
+                bytes += 4;
+            }
+            if bytes == 0 {
+                return Ok(());
+            }
+            self.send_piece(bank, offset, bytes)?;
+            offset += bytes;
         }
-        Ok(())
     }
 
-    fn upload_matrix(&mut self, plan: &Plan, swaps: u32) -> Result<()> {
+    fn upload_matrix(&mut self, plan: &Plan, bank: &Buffer) -> Result<()> {
         match plan.matrix.precision() {
-            Precision::F32 => self.upload_as(plan, swaps, |value| value),
-            Precision::F16 => self.upload_as(plan, swaps, f16::from_f32),
+            Precision::F32 => self.upload_as(plan, bank, |value| value),
+            Precision::F16 => self.upload_as(plan, bank, f16::from_f32),
         }
     }
 
-    fn upload_as<T: bytemuck::Pod>(
-        &mut self,
-        plan: &Plan,
-        swaps: u32,
-        round: impl Fn(f32) -> T,
-    ) -> Result<()> {
-        let (banks, layout) = (self.banks.clone(), self.layout.clone());
-        let bank = banks.matrices.get(swaps as usize % 2).ok_or_else(|| {
-            Error::new("the GPU has no room for a second matrix")
-                .help("stop the loop, and start it with the new one")
-        })?;
+    fn upload_as<T: Pod>(&mut self, plan: &Plan, bank: &Buffer, round: impl Fn(f32) -> T) -> Result<()> {
+        let layout = self.layout.clone();
         let slopes: Vec<usize> = plan.sensor().geometry.column_slopes().collect();
         let (rows_at_once, per_lane) = (self.piece_bytes() / CHUNK_ROW_BYTES, layout.chunk / LANES);
         for (chunk, slopes) in slopes.chunks(layout.chunk).enumerate() {
@@ -185,25 +248,5 @@ impl Uploader {
             }
         }
         Ok(())
-    }
-}
-
-impl Stager for Uploader {
-    fn stage(&mut self, plan: &Plan) -> Result<Staged> {
-        let mut selection = Selection { threshold: plan.sensor().threshold, law: plan.law, ..self.last.1 };
-        if !Tables::same(plan, &self.last.0) {
-            selection.tables += 1;
-            self.upload_tables(&table_words(plan), selection.tables)?;
-        }
-        if !Arc::ptr_eq(&plan.matrix, &self.last.0.matrix) {
-            selection.matrix += 1;
-            self.upload_matrix(plan, selection.matrix)?;
-        }
-        self.next = Some((plan.clone(), selection));
-        Ok(Box::new(selection))
-    }
-
-    fn adopted(&mut self) {
-        self.last = self.next.take().expect("a plan was staged");
     }
 }

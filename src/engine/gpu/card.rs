@@ -27,6 +27,8 @@ pub struct Card {
     /// The most shared memory that one block can have.
     pub shared_bytes: usize,
     pub l2_bytes: usize,
+    /// The peak bandwidth of its memory.
+    pub bytes_per_us: usize,
     /// Whether the card has a display's watchdog, which ends kernels that run for long.
     pub watchdog: bool,
     pub cooperative: bool,
@@ -63,6 +65,10 @@ impl Card {
             multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             shared_bytes: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             l2_bytes: get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+            // The clock is in kHz and the width in bits, and each cycle moves two words.
+            bytes_per_us: get(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?
+                * get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?
+                / 4000,
             watchdog: get(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
             cooperative: get(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0,
             cuda_version: driver_version()?,

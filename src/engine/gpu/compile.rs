@@ -17,14 +17,18 @@ const SOURCES: &[(&str, &str)] = &sources![
     "links.cuh",
     "exchange.cuh",
     "task.cuh",
+    "estimators/brightest.cuh",
     "estimators/gravity.cuh",
+    "estimators/correlation.cuh",
     "estimators/pyramid.cuh",
     "estimators/pixels.cuh",
     "sense.cuh",
     "reconstruct.cuh",
     "law.cuh",
     "limit.cuh",
+    "filters.cuh",
     "actuators.cuh",
+    "modal.cuh",
     "report.cuh"
 ];
 

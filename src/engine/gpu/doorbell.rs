@@ -39,6 +39,7 @@ shared_struct! {
         heartbeat: Flag,
         done: Flag,
         reported: Flag,
+        job_done: Flag,
         exited: Flag,
     }
 }
@@ -50,16 +51,31 @@ shared_struct! {
         finished: Flag,
         gate: Flag,
         reported: Flag,
+        met: Flag,
+        job_done: Flag,
         done_ns: Flag,
     }
+}
+
+/// The modal law's work at the start of a step. All the blocks do it together, so the host must stay on that step
+/// until the kernel says that it is done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ModalJob {
+    #[default]
+    None,
+    /// Tells the host how much the mirror has of each mode.
+    Measure,
+    /// Takes the filters' memory from the host, and makes the next frame's bias.
+    Load,
+    /// Moves the filters on by the frame just settled, tells the host their new memory, and makes the next bias.
+    Advance,
 }
 
 /// Where the host has got to. A block may miss a value, so `verdict` and `reloads` stay in the doorbell
 /// until the next frame has been computed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Doorbell {
-    /// The number of the step. It counts from 1, and rises with each verdict and each change between two
-    /// frames.
+    /// The number of the step. It rises with each verdict and each change between two frames, and is never zero.
     pub step: u64,
     pub rows: usize,
     pub slot: usize,
@@ -67,6 +83,9 @@ pub struct Doorbell {
     pub verdict: u64,
     /// What the kernel must read again from the host's memory: any of the `RELOAD` bits.
     pub reloads: u64,
+    pub job: ModalJob,
+    /// The cursor of the filters' memory, for the job.
+    pub cursor: usize,
 }
 
 impl Doorbell {
@@ -75,7 +94,21 @@ impl Doorbell {
     pub const RELOAD_STATE: u64 = 16;
     const SLOT_SHIFT: u64 = 5;
     const ROWS_SHIFT: u64 = 13;
-    const STEP_SHIFT: u64 = 26;
+    const JOB_SHIFT: u64 = 26;
+    const CURSOR_SHIFT: u64 = 28;
+    const STEP_SHIFT: u64 = 34;
+    /// The step after this one is the first again.
+    pub const LAST_STEP: u64 = u64::MAX >> Self::STEP_SHIFT;
+
+    /// The doorbell at the start of the next step.
+    pub fn next(self) -> Self {
+        Self {
+            step: self.step % Self::LAST_STEP + 1,
+            verdict: self.verdict,
+            reloads: self.reloads,
+            ..Self::default()
+        }
+    }
 
     pub fn code(verdict: Verdict) -> u64 {
         match verdict {
@@ -87,8 +120,10 @@ impl Doorbell {
     }
 
     fn word(self) -> u64 {
-        let Self { step, rows, slot, verdict, reloads } = self;
+        let Self { step, rows, slot, verdict, reloads, job, cursor } = self;
         step << Self::STEP_SHIFT
+            | (cursor as u64) << Self::CURSOR_SHIFT
+            | (job as u64) << Self::JOB_SHIFT
             | (rows as u64) << Self::ROWS_SHIFT
             | (slot as u64) << Self::SLOT_SHIFT
             | reloads
@@ -101,6 +136,7 @@ impl Doorbell {
 pub enum Reply {
     Done,
     Reported,
+    JobDone,
     Exited,
 }
 
@@ -110,6 +146,7 @@ impl Reply {
         let offset = match self {
             Self::Done => offset_of!(HostSignals, done),
             Self::Reported => offset_of!(HostSignals, reported),
+            Self::JobDone => offset_of!(HostSignals, job_done),
             Self::Exited => offset_of!(HostSignals, exited),
         };
         // This pairs with `release_to_host`.
@@ -131,6 +168,11 @@ pub fn check(checks: &mut Checks) {
         .value("Doorbell::RELOAD_STATE", Doorbell::RELOAD_STATE)
         .value("Doorbell::SLOT_SHIFT", Doorbell::SLOT_SHIFT)
         .value("Doorbell::ROWS_SHIFT", Doorbell::ROWS_SHIFT)
+        .value("u32(ModalJob::Measure)", ModalJob::Measure as u32)
+        .value("u32(ModalJob::Load)", ModalJob::Load as u32)
+        .value("u32(ModalJob::Advance)", ModalJob::Advance as u32)
+        .value("Doorbell::JOB_SHIFT", Doorbell::JOB_SHIFT)
+        .value("Doorbell::CURSOR_SHIFT", Doorbell::CURSOR_SHIFT)
         .value("Doorbell::STEP_SHIFT", Doorbell::STEP_SHIFT);
 }
 
@@ -209,7 +251,12 @@ impl Resident {
     /// A watch on all the replies. It keeps their memory, which cannot be freed while a kernel is resident.
     pub fn watch(&self) -> Watch {
         let host = self.host.clone();
-        Watch::new(move || Reply::Done.read(&host) + Reply::Reported.read(&host) + Reply::Exited.read(&host))
+        Watch::new(move || {
+            [Reply::Done, Reply::Reported, Reply::JobDone, Reply::Exited]
+                .iter()
+                .map(|reply| reply.read(&host))
+                .sum()
+        })
     }
 
     /// Tells the kernel to exit, and waits for a while. Returns false if it is still running.

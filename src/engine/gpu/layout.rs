@@ -4,8 +4,8 @@ use strehl_hw::PixelType;
 
 use super::card::Card;
 use super::cuda::LaunchGrid;
-use super::tasks::Tasks;
-use crate::pipeline::{Estimator, Plan, Sites, flush};
+use super::tasks::{PIECE, TaskSize, Tasks};
+use crate::pipeline::{Estimator, Plan, Search, SensorPlan, Sites};
 
 /// The threads in a block. With this many, each can have 128 registers.
 const THREADS: usize = 512;
@@ -26,13 +26,15 @@ const MOST_POLLED_ACTUATORS: usize = 2048;
 pub const CHUNK_ROW_BYTES: usize = 512;
 /// Marks a word whose value has not come yet. It is a NaN, which no slope or command is.
 pub const EMPTY: u32 = u32::MAX;
-/// The largest stage that is kept in shared memory. A larger one is kept in device memory.
-const MOST_STAGE_BYTES: usize = 24 << 10;
+/// A stage is kept in shared memory if it takes no more than this share of it, and otherwise in device memory.
+const MOST_STAGE_PERCENT: usize = 40;
 /// The shared memory that is set aside for the kernel's static variables, and the small members of `Shared`.
-const SPARE_SHARED_BYTES: usize = 256;
+const SPARE_SHARED_BYTES: usize = 384;
 
 pub struct KernelLayout {
-    pub tasks: Tasks,
+    /// What a block has room for, and how many tasks a bank has room for. Sites that move are divided anew.
+    pub task_room: TaskSize,
+    pub most_tasks: usize,
     /// How many blocks compute. The kernel has one more, which is the relay block.
     pub workers: usize,
     /// How many actuators each worker has.
@@ -54,7 +56,8 @@ pub struct KernelLayout {
 
 impl KernelLayout {
     pub fn new(plan: &Plan, card: &Card) -> Self {
-        let (tasks, actuators) = (Tasks::new(&plan.sensor().geometry), plan.actuators());
+        let task_room = Tasks::room_for(plan.sensor());
+        let (tasks, actuators) = (Tasks::within(plan.sensor(), task_room), plan.actuators());
         let blocks = tasks.ends.len().max(actuators.div_ceil(FEWEST_ROWS)).min(card.multiprocessors - 1);
         let rows_per_warp = actuators.div_ceil(blocks).div_ceil(THREADS / 32);
         let rows = actuators.div_ceil(blocks).next_multiple_of(rows_per_warp);
@@ -63,8 +66,8 @@ impl KernelLayout {
         let chunk = CHUNK_ROW_BYTES / plan.matrix.value_bytes();
         let chunks = plan.slopes().div_ceil(chunk);
         let batch_chunks = chunks.min(BATCH_COLUMNS / chunk);
-        let stage_words = tasks.stage_words(plan.sensor().geometry.format.pixel.bytes());
-        let stage_is_shared = 4 * stage_words <= MOST_STAGE_BYTES;
+        let stage_words = stage_words(plan.sensor(), task_room);
+        let stage_is_shared = 4 * stage_words <= card.shared_bytes * MOST_STAGE_PERCENT / 100;
         let stage_bytes = if stage_is_shared { 4 * stage_words } else { 0 };
         let working_bytes = 4 * batch_chunks * chunk + stage_bytes + 4 * rows + SPARE_SHARED_BYTES;
 
@@ -80,7 +83,8 @@ impl KernelLayout {
             far_chunks.min(card.l2_bytes * WARM_PERCENT / 100 / (workers * rows * CHUNK_ROW_BYTES));
         Self {
             shared_bytes: working_bytes + held_chunks * rows * CHUNK_ROW_BYTES - SPARE_SHARED_BYTES / 2,
-            tasks,
+            task_room,
+            most_tasks: 3 * tasks.ends.len() + 8,
             workers,
             rows,
             rows_per_warp,
@@ -120,7 +124,7 @@ impl KernelLayout {
     }
 
     /// For each count of rows landed, how many chunks of columns can be applied.
-    pub fn chunks_ready(&self, plan: &Plan) -> Vec<u32> {
+    pub fn chunks_ready(&self, plan: &Plan, tasks: &Tasks) -> Vec<u32> {
         let chunks = |sites| {
             if sites == plan.sensor().geometry.site_count() {
                 self.chunks
@@ -129,7 +133,7 @@ impl KernelLayout {
             }
         };
         (0..=plan.sensor().geometry.format.height)
-            .map(|rows| chunks(self.tasks.sites_ready(rows)) as u32)
+            .map(|rows| chunks(tasks.sites_ready(rows)) as u32)
             .collect()
     }
 
@@ -138,14 +142,15 @@ impl KernelLayout {
         let (flux_start, sites) = (self.chunks * self.chunk, plan.sensor().geometry.site_count());
         let mut words = vec![0; flux_start + sites.next_multiple_of(self.chunk)];
         for item in (0..plan.slopes()).chain(flux_start..flux_start + sites) {
-            words[item / 128 * 128 + item % 32 * 4 + item % 128 / 32] = EMPTY;
+            words[by_lanes(item)] = EMPTY;
         }
         words
     }
 
     /// The constants that the kernel is compiled with.
     pub fn constants(&self, plan: &Plan, slot_bytes: usize) -> Vec<(&'static str, String)> {
-        let (sensor, tasks) = (plan.sensor(), &self.tasks);
+        let (sensor, room) = (plan.sensor(), self.task_room);
+        let correlation = sensor.estimator.correlation();
         let (geometry, weighting) = (&sensor.geometry, sensor.estimator.weighting());
         let pyramid = matches!(geometry.sites, Sites::Pupils(_));
         // This gives the windows' common width or height, or zero if they differ.
@@ -174,11 +179,15 @@ impl KernelLayout {
             ("THREADS", THREADS),
             ("WORKERS", self.workers),
             ("SHARED_BYTES", self.shared_bytes),
-            ("TASKS", tasks.ends.len()),
-            ("MOST_PIECES", tasks.most_pieces),
-            ("MOST_COLUMNS", tasks.most_columns),
-            ("MOST_SITES", tasks.most_sites),
-            ("MOST_TASK_WORDS", tasks.most_words),
+            ("MOST_TASKS", self.most_tasks),
+            ("MOST_PIECES", room.pieces),
+            ("MOST_COLUMNS", room.columns),
+            ("MOST_SITES", room.sites),
+            ("MOST_TASK_WORDS", room.words()),
+            ("MOST_MODES", plan.most_modes()),
+            ("BRIGHTEST_PIXELS", weighting.and_then(|weighting| weighting.brightest_pixels).unwrap_or(0)),
+            ("SCENE_PIXELS", correlation.map_or(1, |correlation| correlation.template.len())),
+            ("CORRELATION_WORDS", correlation_words(sensor, room)),
             ("STAGE_WORDS", self.stage_words),
             ("STAGE_IS_SHARED", self.stage_is_shared.into()),
             ("ROWS", self.rows),
@@ -193,21 +202,47 @@ impl KernelLayout {
         ];
         let mut constants: Vec<_> = sizes.map(|(name, size)| (name, format!("{size}u"))).into();
         let peak_fraction = weighting.map_or(0.0, |weighting| weighting.peak_fraction);
-        let reals = [("PEAK_FRACTION", peak_fraction), ("FLUX_FLOOR", sensor.flux_floor)];
-        constants.extend(reals.map(|(name, value)| (name, format!("{:e}f", flush(value)))));
-        constants.push(("Estimator", estimator_class(&sensor.estimator).into()));
+        let floor = |of: fn(&Search) -> f32| correlation.map_or(0.0, |correlation| of(&correlation.search));
+        let reals = [
+            ("PEAK_FRACTION", peak_fraction),
+            ("LEAST_SPREAD", floor(Search::least_spread)),
+            ("LEAST_SCORE", floor(Search::least_score)),
+        ];
+        constants.extend(reals.map(|(name, value)| (name, format!("__uint_as_float({}u)", value.to_bits()))));
+        constants.push(("Estimator", estimator_class(&sensor.estimator)));
         constants.push(("Pixel", pixel_type(geometry.format.pixel).into()));
         constants
     }
 }
 
+/// Where a vector keeps an item. Item `i` belongs to lane `i % 32`, and four of a lane's items in a row share a 16-byte word.
+pub fn by_lanes(item: usize) -> usize {
+    item / 128 * 128 + item % 32 * 4 + item % 128 / 32
+}
+
+/// The size of `Work` in kernels/estimators/correlation.cuh, in words. It is zero for any other estimator.
+fn correlation_words(sensor: &SensorPlan, room: TaskSize) -> usize {
+    let Some(search) = sensor.estimator.correlation().map(|correlation| correlation.search) else { return 0 };
+    let ([width, height], shifts) = (search.template_px(), search.shifts());
+    let window = 2 * shifts * search.width + search.width * search.height + 2 * shifts * shifts + 2;
+    height * width.next_multiple_of(4) + room.sites * window
+}
+
+/// The size of `Stage` in kernels/task.cuh, in words.
+fn stage_words(sensor: &SensorPlan, room: TaskSize) -> usize {
+    let pixels = room.pieces * PIECE / sensor.geometry.format.pixel.bytes();
+    (pixels + 2 * room.columns + 3 * room.sites + room.words()).next_multiple_of(4)
+        + correlation_words(sensor, room) / 4 * 4
+        + 4
+}
+
 /// The class in kernels/estimators that is an estimator's stage.
-fn estimator_class(estimator: &Estimator) -> &'static str {
+fn estimator_class(estimator: &Estimator) -> String {
     match estimator {
-        Estimator::Gravity | Estimator::WeightedGravity(_) => "GravityStage",
-        Estimator::Pyramid => "PyramidStage",
-        Estimator::Pixels => "PixelsStage",
-        Estimator::Correlation(_) => unreachable!("the GPU engine refuses such a plan"),
+        Estimator::Gravity | Estimator::WeightedGravity(_) => "GravityStage".into(),
+        Estimator::Pyramid => "PyramidStage".into(),
+        Estimator::Pixels => "PixelsStage".into(),
+        Estimator::Correlation(correlation) => format!("CorrelationStage<{}>", correlation.search.reach_px),
     }
 }
 

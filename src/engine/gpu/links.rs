@@ -8,15 +8,42 @@ use super::doorbell::{DeviceSignals, HostSignals};
 use super::layout_check::{Checks, ConstDevicePointer, DevicePointer, Uint4, cpp_names, shared_struct};
 
 shared_struct! {
+    /// How often each pair of banks has been swapped. The low bit is the bank in force.
+    #[derive(Pod, Zeroable)]
+    Swaps {
+        tables: u32,
+        sites: u32,
+        matrix: u32,
+        basis: u32,
+        filters: u32,
+    }
+}
+
+shared_struct! {
+    /// The modal law's scalars, which are zero without one.
+    #[derive(Pod, Zeroable)]
+    ModalSettings {
+        modes: u32,
+        /// These two are the lengths of the longest filter.
+        taps: u32,
+        sections: u32,
+        whole_delay: u32,
+        delay_fraction: f32,
+        control_leak: f32,
+    }
+}
+
+shared_struct! {
     /// The scalars that the host sets between two frames.
     #[derive(Pod, Zeroable)]
     KernelSettings {
         threshold: f32,
         gain: f32,
         leak: f32,
-        /// These two count how often each pair of banks has been swapped. The low bit is the bank in force.
-        tables: u32,
-        matrix: u32,
+        flux_floor: f32,
+        tasks: u32,
+        swaps: Swaps,
+        modal: ModalSettings,
     }
 }
 
@@ -31,10 +58,16 @@ shared_struct! {
     }
 }
 
-/// A plan's small arrays in device memory. Their sizes depend on the plan: see `banks::table_lengths`.
+/// A plan's small arrays in device memory. Their sizes depend on the plan, as do those of the next two.
 #[derive(Clone, Copy)]
 pub enum TableBank {}
-cpp_names!(TableBank = "Tables");
+/// All that changes when the sites move.
+#[derive(Clone, Copy)]
+pub enum SiteBank {}
+/// The vectors and the filters' memory that the modal law keeps in device memory.
+#[derive(Clone, Copy)]
+pub enum ModalWorkspace {}
+cpp_names!(TableBank = "Tables", SiteBank = "SiteTables", ModalWorkspace = "ModalWorkspace");
 
 shared_struct! {
     /// The law's arrays in mapped host memory, each with a value for each actuator.
@@ -45,6 +78,22 @@ shared_struct! {
         sent: ConstDevicePointer<f32>,
         /// The kernel writes the step's provisional integrator here, after the command.
         next_integrator: DevicePointer<f32>,
+    }
+}
+
+shared_struct! {
+    ModalLinks {
+        /// The filters' memory, in mapped host memory and laid out as a `ModalState` has it. Each job reads or
+        /// writes only some of its rows.
+        memory: DevicePointer<f32>,
+        /// The answer to `ModalJob::Measure`, in mapped host memory.
+        amounts: DevicePointer<f32>,
+        /// The kernel sets this mapped word if a bias is not finite.
+        overflowed: DevicePointer<u32>,
+        // These are in device memory.
+        workspace: DevicePointer<ModalWorkspace>,
+        basis_banks: [ConstDevicePointer<f32>; 2],
+        filter_banks: [ConstDevicePointer<f32>; 2],
     }
 }
 
@@ -64,17 +113,19 @@ shared_struct! {
         device: DevicePointer<DeviceSignals>,
         exchange: DevicePointer<u32>,
         stages: DevicePointer<u32>,
-        tasks: ConstDevicePointer<u32>,
-        chunks_ready: ConstDevicePointer<u32>,
-        ranks: ConstDevicePointer<u32>,
         table_banks: [ConstDevicePointer<TableBank>; 2],
+        site_banks: [ConstDevicePointer<SiteBank>; 2],
         matrix_banks: [ConstDevicePointer<Uint4>; 2],
+        modal: ModalLinks,
     }
 }
 
 pub fn check(checks: &mut Checks) {
     checks
+        .structure::<Swaps>()
+        .structure::<ModalSettings>()
         .structure::<KernelSettings>()
+        .structure::<ModalLinks>()
         .structure::<StageTimes>()
         .structure::<LawLinks>()
         .structure::<Links>();

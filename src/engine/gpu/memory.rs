@@ -4,14 +4,16 @@ use std::sync::{Arc, Mutex};
 
 use strehl_hw::FrameRing;
 
-use super::banks::{self, Banks, Uploader};
+use super::banks::{Banks, Uploader};
 use super::card::Card;
+use super::contents::Sizes;
 use super::cuda::{Buffer, Gpu, Mapped};
 use super::doorbell::Resident;
 use super::frames::{FrameAddress, Frames};
 use super::layout::KernelLayout;
 use super::layout_check::DevicePointer;
-use super::links::{KernelSettings, LawLinks, Links, StageTimes};
+use super::links::{KernelSettings, LawLinks, Links, ModalLinks, StageTimes};
+use crate::engine::ModalState;
 use crate::error::{Result, ensure};
 use crate::pipeline::Plan;
 
@@ -35,6 +37,9 @@ pub struct MappedArrays {
     pub command: Mapped<f32>,
     pub measured: Mapped<f32>,
     pub times: Mapped<StageTimes>,
+    pub modal_memory: Mapped<f32>,
+    pub amounts: Mapped<f32>,
+    pub overflowed: Mapped<u32>,
 }
 
 impl AsRef<Resident> for KernelMemory {
@@ -53,25 +58,10 @@ impl KernelMemory {
         resident: Resident,
     ) -> Result<Self> {
         let (actuators, sites) = (plan.actuators(), plan.sensor().geometry.site_count());
-        let tables = banks::table_words(plan);
         let stages_bytes = if layout.stage_is_shared { 0 } else { 4 * layout.stage_words * layout.workers };
-        let needed = layout.matrix_bytes() + 8 * tables.len() + stages_bytes + 4 * layout.tasks.words.len();
-        card.check_room(needed, gpu.free_bytes()?)?;
-
-        let mut ranks = vec![0; sites];
-        plan.sensor().geometry.order.iter().zip(0u32..).for_each(|(&site, rank)| ranks[site as usize] = rank);
-        let filled = |words: &[u32]| resident.stream.filled(words);
-        let (tasks, ranks) = (filled(&layout.tasks.words)?, filled(&ranks)?);
-        let chunks_ready = filled(&layout.chunks_ready(plan))?;
         let empty_exchange = layout.empty_exchange(plan);
-        let (exchange, stages) = (filled(&empty_exchange)?, gpu.allocate(stages_bytes)?);
-        let banks = Arc::new(Banks {
-            tables: [gpu.allocate(4 * tables.len())?, gpu.allocate(4 * tables.len())?],
-            matrices: [gpu.allocate(layout.matrix_bytes())?]
-                .into_iter()
-                .chain(gpu.allocate(layout.matrix_bytes()))
-                .collect(),
-        });
+        let (exchange, stages) = (resident.stream.filled(&empty_exchange)?, gpu.allocate(stages_bytes)?);
+        let modal_workspace = resident.stream.filled(&vec![0u8; Sizes::of(plan, &layout).modal_workspace])?;
         let (frames, frame_address) = Frames::new(gpu, ring)?;
         let mapped = MappedArrays {
             settings: gpu.map(1)?,
@@ -82,7 +72,11 @@ impl KernelMemory {
             command: gpu.map(actuators)?,
             measured: gpu.map(plan.slopes() + sites)?,
             times: gpu.map(1)?,
+            modal_memory: gpu.map(ModalState::ROWS * plan.most_modes())?,
+            amounts: gpu.map(plan.most_modes())?,
+            overflowed: gpu.map(1)?,
         };
+        let banks = Arc::new(Banks::new(gpu, card, plan, &layout)?);
         let (host, device) = resident.signals();
         let links = Links {
             host,
@@ -101,15 +95,20 @@ impl KernelMemory {
             device,
             exchange: exchange.pointer(),
             stages: stages.pointer(),
-            tasks: tasks.pointer().read_only(),
-            chunks_ready: chunks_ready.pointer().read_only(),
-            ranks: ranks.pointer().read_only(),
-            table_banks: banks.tables.each_ref().map(|bank| bank.pointer().read_only()),
-            matrix_banks: [0, banks.matrices.len() - 1]
-                .map(|bank| banks.matrices[bank].pointer().read_only()),
+            table_banks: banks.tables.pointers(),
+            site_banks: banks.sites.pointers(),
+            matrix_banks: banks.matrix.pointers(),
+            modal: ModalLinks {
+                memory: mapped.modal_memory.pointer(),
+                amounts: mapped.amounts.pointer(),
+                overflowed: mapped.overflowed.pointer(),
+                workspace: modal_workspace.pointer(),
+                basis_banks: banks.basis.pointers(),
+                filter_banks: banks.filters.pointers(),
+            },
         };
 
-        let uploader = Arc::new(Mutex::new(Uploader::new(gpu, banks.clone(), layout, plan, &tables)?));
+        let uploader = Arc::new(Mutex::new(Uploader::new(gpu, banks.clone(), layout)?));
         let resident = Arc::new(resident);
         let launcher = Arc::new(Mutex::new(Launcher {
             resident: resident.clone(),
@@ -117,7 +116,7 @@ impl KernelMemory {
             links,
             exchange,
             empty_exchange,
-            _linked: ([stages, tasks, chunks_ready, ranks], banks),
+            _linked: ([stages, modal_workspace], banks),
         }));
         Ok(Self { resident, launcher, frames, mapped, uploader })
     }
@@ -131,7 +130,7 @@ pub struct Launcher {
     exchange: Buffer,
     empty_exchange: Vec<u32>,
     /// The rest of the device memory that `links` points to.
-    _linked: ([Buffer; 4], Arc<Banks>),
+    _linked: ([Buffer; 2], Arc<Banks>),
 }
 
 impl Launcher {

@@ -6,6 +6,7 @@ mod baseline;
 mod card;
 mod claim;
 mod compile;
+mod contents;
 mod cublas;
 mod cuda;
 mod device;
@@ -16,6 +17,7 @@ mod layout;
 mod layout_check;
 mod links;
 mod memory;
+mod modal;
 mod nvrtc;
 mod tasks;
 mod toolkit;
@@ -25,12 +27,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use banks::{Selection, Uploader};
+use banks::{StagedPlan, Uploader};
 pub use baseline::CublasBaseline;
 pub use card::{Card, is_installed};
 pub use claim::{Access, GpuClaim};
 use cuda::Gpu;
-use doorbell::{Doorbell, KernelPermit, Reply, Resident, Running};
+use doorbell::{Doorbell, KernelPermit, ModalJob, Reply, Resident, Running};
 use layout::{EMPTY, KernelLayout};
 use layout_check::Checks;
 use links::{KernelSettings, StageTimes};
@@ -44,14 +46,15 @@ pub use transfer::{Route, Transfer};
 
 use super::cpu::{Simd, prefetch_all};
 use super::law::Provisional;
+use super::modal::ModalFilters;
 use super::{
     Built, Description, Engine, Failure, LawInputs, LawState, Measurement, Staged, Stager, StepPart, Verdict,
     Wait,
 };
 use crate::config::GpuChoice;
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result};
 use crate::lock::lock;
-use crate::pipeline::{BLOCK_ACTUATORS, Law, Plan, SensorPlan};
+use crate::pipeline::{BLOCK_ACTUATORS, Law, Plan};
 
 #[derive(Clone, Copy, Debug)]
 pub struct GpuOptions {
@@ -82,7 +85,14 @@ struct GpuEngine {
     /// This is false from when a launch is asked for until it is seen to succeed. Meanwhile the doorbell
     /// belongs to the driver's thread.
     is_launched: bool,
-    selection: Selection,
+    /// The settings of the plan in force, and the gain and the leak that the kernel was last given.
+    settings: KernelSettings,
+    written_law: Law,
+    filters: Option<Box<ModalFilters>>,
+    /// Whether the kernel has made the modal law's bias from the present state.
+    has_bias: bool,
+    /// The slot and the rows of a frame that was rung without that bias, and so waits for `command`.
+    held_frame: Option<(usize, usize)>,
     host_polls_command: bool,
     slopes: usize,
     /// The host's copy of the kernel's state, to record and to relaunch from. Each verdict moves it on as it
@@ -104,21 +114,8 @@ pub fn build(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<Built
     Ok((Box::new(engine), Box::new(stager)))
 }
 
-/// Refuses a plan that the kernel cannot compute.
-fn require_kernel(plan: &Plan) -> Result<()> {
-    let estimator = &plan.sensor().estimator;
-    ensure!(
-        kind = Refused,
-        estimator.correlation().is_none() && estimator.weighting().is_none_or(|weighting| weighting.brightest_pixels.is_none()),
-        "the GPU engine has only sensor.method = \"gravity\""; "run the loop with --engine cpu"
-    );
-    ensure!(kind = Refused, plan.modal.is_none(), "the GPU engine has no modal law"; "run the loop with --engine cpu");
-    Ok(())
-}
-
 fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngine, GpuStager)> {
     let mut card = Card::find(options.card)?;
-    require_kernel(plan)?;
     card.multiprocessors = card.multiprocessors.min(options.multiprocessors);
     card.check()?;
     let gpu = Gpu::open(&card, options.access)?;
@@ -128,11 +125,16 @@ fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngin
         gpu.load(compile_for(plan, &layout, ring.stride(), &card, options.heartbeat)?, ["control_loop"])?;
     let resident = Resident::new(&gpu, permit, kernel, layout.grid())?;
     let memory = KernelMemory::new(&gpu, &card, plan, ring, layout.clone(), resident)?;
-    let stager =
-        GpuStager { uploader: Arc::downgrade(&memory.uploader), compiled_for: plan.sensor().clone() };
+    let stager = GpuStager { uploader: Arc::downgrade(&memory.uploader), card: card.clone() };
+    let StagedPlan { settings, filters } = lock(&memory.uploader).stage(plan)?;
+    lock(&memory.uploader).adopted();
     let copied = if memory.frames.are_copied() { ", frames copied" } else { "" };
     let mut engine = GpuEngine {
-        selection: stager.with(|uploader| Ok(uploader.selection()))?,
+        settings,
+        written_law: plan.law,
+        filters,
+        has_bias: false,
+        held_frame: None,
         detail: format!("{card}, {:.0}% of the matrix on chip{copied}", 100.0 * layout.on_chip()),
         simd: Simd::best(),
         is_launched: false,
@@ -144,6 +146,9 @@ fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngin
         filled_blocks: vec![true; plan.actuators().div_ceil(BLOCK_ACTUATORS)],
         bell: Doorbell { step: 1, ..Doorbell::default() },
     };
+    if let Some(filters) = &mut engine.filters {
+        filters.take_over(&mut engine.state.modal);
+    }
     let mut wait = Wait::at_most(Duration::from_secs(30));
     engine.launch(&mut wait)??;
     // One frame is computed and discarded, so that the first real one finds the kernel started and its caches
@@ -163,15 +168,15 @@ fn compile_for(
     heartbeat: Duration,
 ) -> Result<Vec<u8>> {
     let constants = [layout.constants(plan, slot_bytes), vec![Resident::constant(heartbeat)]].concat();
-    compile::compile("control_loop.cu", &constants, &checks_for(plan), card)
+    compile::compile("control_loop.cu", &constants, &checks_for(plan, layout), card)
 }
 
-fn checks_for(plan: &Plan) -> Checks {
+fn checks_for(plan: &Plan, layout: &KernelLayout) -> Checks {
     let mut checks = Checks::default();
     doorbell::check(&mut checks);
     links::check(&mut checks);
     tasks::check(&mut checks);
-    banks::check(&mut checks, plan);
+    contents::check(&mut checks, plan, layout);
     checks
 }
 
@@ -232,14 +237,23 @@ impl GpuEngine {
         }
     }
 
+    /// The gain and the leak of the next step.
+    fn law(&self) -> Law {
+        let KernelSettings { gain, leak, .. } = self.settings;
+        self.state.modal.faded(Law { gain, leak }).when(self.inputs.closed)
+    }
+
     /// Writes the data that `reloads` names to where the kernel reads it. The next doorbell tells the kernel
     /// to load it.
-    fn write_reloads(&mut self, reloads: u64) {
+    fn write_reloads(&mut self, mut reloads: u64) {
+        let law = self.law();
+        if std::mem::replace(&mut self.written_law, law) != law {
+            reloads |= Doorbell::RELOAD_SETTINGS;
+        }
+
         let MappedArrays { settings, base, integrator, sent, .. } = &mut self.memory.mapped;
         if reloads & Doorbell::RELOAD_SETTINGS != 0 {
-            let Selection { threshold, law, tables, matrix } = self.selection;
-            let Law { gain, leak } = law.when(self.inputs.closed);
-            settings.get_mut()[0] = KernelSettings { threshold, gain, leak, tables, matrix };
+            settings.get_mut()[0] = KernelSettings { gain: law.gain, leak: law.leak, ..self.settings };
         }
         if reloads & Doorbell::RELOAD_BASE != 0 {
             base.get_mut().copy_from_slice(&self.inputs.base);
@@ -254,9 +268,10 @@ impl GpuEngine {
 
     /// Moves on to the next step and rings at once, so that the kernel loads the changes while it has nothing
     /// else to do.
-    fn next_step(&mut self, reloads: u64) {
+    fn next_step(&mut self, reloads: u64, job: ModalJob) {
         self.write_reloads(reloads);
-        self.bell = Doorbell { step: self.bell.step + 1, rows: 0, slot: 0, ..self.bell };
+        self.bell = self.bell.next();
+        self.write_job(job);
         self.ring_bell();
     }
 }
@@ -266,7 +281,25 @@ impl Engine for GpuEngine {
         Description { kind: "gpu".into(), detail: self.detail.clone(), on_host_thread: false }
     }
 
+    fn prepare(&mut self, patience: Duration) {
+        if self.lacks_bias() {
+            _ = self.make_bias(&mut Wait::at_most(patience));
+        }
+    }
+
+    fn lose_frames(&mut self, frames: u64) {
+        if let Some(filters) = self.filters.as_mut().filter(|_| self.inputs.closed) {
+            filters.lose_frames(&mut self.state.modal, frames);
+            self.has_bias = false;
+        }
+    }
+
     fn ring(&mut self, slot: usize, rows: usize) {
+        if self.lacks_bias() {
+            self.held_frame = Some((slot, rows));
+            return;
+        }
+
         let Some(slot) = self.memory.frames.present(slot, rows) else { return };
         self.bell = Doorbell { slot, rows, ..self.bell };
         self.ring_bell();
@@ -277,9 +310,13 @@ impl Engine for GpuEngine {
         // A kernel that must be launched again gives no answer until it is asked for one.
         let is_ready = match part {
             StepPart::Command => {
-                resident.read(Reply::Done) == step || !self.is_launched || self.memory.frames.are_stale()
+                resident.read(Reply::Done) == step
+                    || !self.is_launched
+                    || self.held_frame.is_some()
+                    || self.memory.frames.are_stale()
             }
             StepPart::Measurement => resident.read(Reply::Reported) == step,
+            StepPart::State => self.bell.job == ModalJob::None || resident.read(Reply::JobDone) == step,
         };
         is_ready || resident.read(Reply::Exited) != 0
     }
@@ -291,6 +328,10 @@ impl Engine for GpuEngine {
     fn command(&mut self, wait: &mut Wait) -> Result<&[f32], Failure> {
         if !self.is_launched || self.memory.frames.are_stale() {
             self.relaunch(wait)?;
+        }
+        if let Some((slot, rows)) = self.held_frame.take() {
+            self.make_bias(wait)?;
+            self.ring(slot, rows);
         }
         self.await_reply(Reply::Done, wait)?;
         Ok(self.memory.mapped.command.get())
@@ -328,7 +369,15 @@ impl Engine for GpuEngine {
         // Every block has computed this step, and so has seen the reloads that came before it.
         self.bell = Doorbell { verdict: Doorbell::code(verdict), reloads: 0, ..self.bell };
         let follows_by_itself = is_sound && !matches!(verdict, Verdict::Replaced(_));
-        self.next_step(if follows_by_itself { 0 } else { Doorbell::RELOAD_STATE });
+        let job = if verdict == Verdict::Discarded { ModalJob::None } else { self.job_after_step() };
+        self.next_step(if follows_by_itself { 0 } else { Doorbell::RELOAD_STATE }, job);
+    }
+
+    fn await_state(&mut self, wait: &mut Wait) -> Result<(), Failure> {
+        if self.bell.job == ModalJob::None {
+            return Ok(());
+        }
+        self.finish_advance(wait).inspect_err(|_| self.state.modal.interrupt())
     }
 
     fn state(&self) -> &LawState {
@@ -337,18 +386,30 @@ impl Engine for GpuEngine {
 
     fn restore(&mut self, state: &LawState) {
         self.state.copy_from(state);
-        self.next_step(Doorbell::RELOAD_STATE);
+        self.has_bias = false;
+        self.next_step(Doorbell::RELOAD_STATE, ModalJob::None);
     }
 
     fn set_inputs(&mut self, inputs: &LawInputs) {
-        let settings = if inputs.closed == self.inputs.closed { 0 } else { Doorbell::RELOAD_SETTINGS };
+        if self.inputs.closed && !inputs.closed {
+            self.state.modal.interrupt();
+            self.has_bias = false;
+        }
         self.inputs.copy_from(inputs);
-        self.next_step(settings | Doorbell::RELOAD_BASE);
+        self.next_step(Doorbell::RELOAD_BASE, ModalJob::None);
     }
 
     fn adopt(&mut self, staged: &mut Staged) {
-        self.selection = *staged.downcast_ref().expect("staged for this engine");
-        self.next_step(Doorbell::RELOAD_SETTINGS);
+        let StagedPlan { settings, filters } = staged.downcast_mut().expect("staged for this engine");
+        self.settings = *settings;
+        std::mem::swap(&mut self.filters, filters);
+        match (&mut self.filters, filters) {
+            (Some(new), _) => new.take_over(&mut self.state.modal),
+            (None, Some(_)) => self.state.modal.interrupt(),
+            (None, None) => {}
+        }
+        self.has_bias = false;
+        self.next_step(Doorbell::RELOAD_SETTINGS, ModalJob::None);
     }
 
     fn keep_alive(&mut self) {
@@ -356,15 +417,15 @@ impl Engine for GpuEngine {
     }
 
     fn revive(&mut self, wait: &mut Wait) -> Result<(), Failure> {
-        self.bell = Doorbell { step: self.bell.step + 1, ..Doorbell::default() };
+        self.bell = Doorbell { step: self.bell.next().step, ..Doorbell::default() };
+        self.held_frame = None;
         self.relaunch(wait)
     }
 }
 
 struct GpuStager {
     uploader: Weak<Mutex<Uploader>>,
-    /// The sensor whose sites and flux floor are constants of the kernel.
-    compiled_for: SensorPlan,
+    card: Card,
 }
 
 impl GpuStager {
@@ -376,14 +437,11 @@ impl GpuStager {
 
 impl Stager for GpuStager {
     fn stage(&mut self, plan: &Plan) -> Result<Staged> {
-        require_kernel(plan)?;
-        let (old, new) = (&self.compiled_for, plan.sensor());
-        ensure!(
-            kind = Refused,
-            old.geometry.sites == new.geometry.sites && old.flux_floor == new.flux_floor,
-            "the GPU engine cannot move its sites or change sensor.flux_floor while it runs"; "start the loop again with them"
-        );
-        self.with(|uploader| uploader.stage(plan))
+        Ok(Box::new(self.with(|uploader| uploader.stage(plan))?))
+    }
+
+    fn modal_work_time(&self, plan: &Plan) -> Duration {
+        modal::work_time(plan, &self.card)
     }
 
     fn adopted(&mut self) {

@@ -6,13 +6,15 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::layout_check::{Checks, shared_struct};
-use crate::pipeline::{Geometry, Sites};
+use crate::pipeline::{Geometry, SensorPlan, Sites};
 
 /// Frames are read in aligned pieces of this many bytes.
 pub const PIECE: usize = 16;
 /// A task ends once it has this many pieces, or this many sites.
 const MOST_PIECES: usize = 256;
 const MOST_SITES: usize = 256;
+/// A correlation keeps a copy of each window, so its task also ends before those have more pixels than this.
+const MOST_CORRELATED_PIXELS: usize = 4096;
 /// A task with fewer pieces than this does not end where the next site needs more rows, but takes that site
 /// too.
 const FEW_PIECES: usize = 32;
@@ -44,17 +46,60 @@ pub fn check(checks: &mut Checks) {
     checks.structure::<Task>().structure::<TaskSite>();
 }
 
-/// Every task, and the largest of each thing that a block must make room for.
+/// How much of each thing a task has, or how much a block has room for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TaskSize {
+    pub pieces: usize,
+    pub sites: usize,
+    pub columns: usize,
+    pub runs: usize,
+}
+
+impl TaskSize {
+    const BOUNDLESS: Self =
+        Self { pieces: usize::MAX, sites: usize::MAX, columns: usize::MAX, runs: usize::MAX };
+
+    fn join(self, other: Self, join: fn(usize, usize) -> usize) -> Self {
+        Self {
+            pieces: join(self.pieces, other.pieces),
+            sites: join(self.sites, other.sites),
+            columns: join(self.columns, other.columns),
+            runs: join(self.runs, other.runs),
+        }
+    }
+
+    fn fits(self, room: Self) -> bool {
+        self.pieces <= room.pieces
+            && self.sites <= room.sites
+            && self.columns <= room.columns
+            && self.runs <= room.runs
+    }
+
+    /// The most that one site takes, wherever it lies.
+    fn of_site(runs: &[Range<usize>], per_piece: usize) -> Self {
+        let columns = runs[0].len();
+        Self {
+            pieces: runs.len() * ((columns - 1).div_ceil(per_piece) + 1),
+            sites: 1,
+            columns,
+            runs: runs.len(),
+        }
+    }
+
+    /// The length of the task's description.
+    pub fn words(self) -> usize {
+        (size_of::<Task>() + self.sites * size_of::<TaskSite>()) / 4 + self.pieces + self.columns + self.runs
+    }
+}
+
 #[derive(Default)]
 pub struct Tasks {
-    /// The offset at which each task starts and the last one ends, followed by the tasks themselves.
-    pub words: Vec<u32>,
+    /// Each task's description.
+    pub words: Vec<Vec<u32>>,
     /// For each task, the rows that it needs and the rank after its last site.
     pub ends: Vec<(usize, usize)>,
-    pub most_pieces: usize,
-    pub most_columns: usize,
-    pub most_sites: usize,
-    pub most_words: usize,
+    largest: TaskSize,
+    largest_site: TaskSize,
 }
 
 /// The spans of pixels that a site reads: a window's rows, or a point's four pixels.
@@ -70,31 +115,44 @@ fn runs(geometry: &Geometry, rank: usize) -> Vec<Range<usize>> {
 }
 
 impl Tasks {
-    pub fn new(geometry: &Geometry) -> Self {
+    /// The room that a block needs for these sites. It has a site to spare, so that they divide as well after a move.
+    pub fn room_for(sensor: &SensorPlan) -> TaskSize {
+        let tasks = Self::within(sensor, TaskSize::BOUNDLESS);
+        tasks.largest.join(tasks.largest_site, |task, site| task + site)
+    }
+
+    /// Divides the sites into tasks that fit `room`, which must hold any one of them.
+    pub fn within(sensor: &SensorPlan, room: TaskSize) -> Self {
+        let geometry = &*sensor.geometry;
         let per_piece = PIECE / geometry.format.pixel.bytes();
-        let (mut tasks, mut starts) = (Self::default(), Vec::new());
-        let (mut first, mut pieces) = (0, BTreeSet::new());
+        let most_sites = sensor
+            .estimator
+            .correlation()
+            .map_or(MOST_SITES, |it| (MOST_CORRELATED_PIXELS / it.scene.len()).max(1));
+        let site_size = |rank| TaskSize::of_site(&runs(geometry, rank), per_piece);
+        let (mut tasks, mut size, mut pieces) = (Self::default(), TaskSize::default(), BTreeSet::new());
         for rank in 0..geometry.site_count() {
             let spans = runs(geometry, rank)
                 .into_iter()
                 .map(|run| run.start / per_piece..run.end.div_ceil(per_piece));
             pieces.extend(spans.flatten());
-            let next_rows = geometry.rows_needed.get(rank + 1);
-            let full = pieces.len() >= MOST_PIECES || rank + 1 - first == MOST_SITES;
-            let would_wait = next_rows != Some(&geometry.rows_needed[rank]) && pieces.len() >= FEW_PIECES;
-            if full || would_wait || next_rows.is_none() {
-                starts.push(tasks.words.len());
+            tasks.largest_site = tasks.largest_site.join(site_size(rank), usize::max);
+            size = TaskSize { pieces: pieces.len(), ..size.join(site_size(rank), |task, site| task + site) };
+            let goes_on = geometry.rows_needed.get(rank + 1).is_some_and(|&next_rows| {
+                let would_wait = next_rows != geometry.rows_needed[rank] && size.pieces >= FEW_PIECES;
+                let has_room = size.join(site_size(rank + 1), |task, site| task + site).fits(room);
+                size.pieces < MOST_PIECES && size.sites < most_sites && has_room && !would_wait
+            });
+            if !goes_on {
                 tasks.add(
                     geometry,
-                    first..rank + 1,
+                    rank + 1 - size.sites..rank + 1,
                     std::mem::take(&mut pieces).into_iter().collect(),
                     per_piece,
                 );
-                first = rank + 1;
+                tasks.largest = tasks.largest.join(std::mem::take(&mut size), usize::max);
             }
         }
-        starts.push(tasks.words.len());
-        tasks.words.splice(..0, starts.iter().map(|start| (starts.len() + start) as u32));
         tasks
     }
 
@@ -122,15 +180,18 @@ impl Tasks {
             pieces: pieces.len() as u32,
             columns: column_sites.len() as u32,
         };
-        let start = self.words.len();
-        self.words.extend_from_slice(bytemuck::cast_slice(&[head]));
-        self.words.extend(pieces.iter().map(|&piece| piece as u32));
-        self.words.extend([bytemuck::cast_slice(&sites), &column_sites[..], &staged_runs].concat());
+        let pieces: Vec<_> = pieces.iter().map(|&piece| piece as u32).collect();
+        self.words.push(
+            [
+                bytemuck::cast_slice(&[head]),
+                &pieces[..],
+                bytemuck::cast_slice(&sites),
+                &column_sites,
+                &staged_runs,
+            ]
+            .concat(),
+        );
         self.ends.push((head.rows_needed as usize, ranks.end));
-        self.most_pieces = self.most_pieces.max(pieces.len());
-        self.most_columns = self.most_columns.max(column_sites.len());
-        self.most_sites = self.most_sites.max(ranks.len());
-        self.most_words = self.most_words.max(self.words.len() - start);
     }
 
     /// How many sites the tasks have sensed once `rows` rows have landed.
@@ -138,11 +199,5 @@ impl Tasks {
         self.ends[..self.ends.partition_point(|&(needed, _)| needed <= rows)]
             .last()
             .map_or(0, |&(_, end)| end)
-    }
-
-    /// The size of `Stage`, in words.
-    pub fn stage_words(&self, pixel_bytes: usize) -> usize {
-        let pixels = self.most_pieces * PIECE / pixel_bytes;
-        (pixels + 2 * self.most_columns + 3 * self.most_sites + self.most_words).next_multiple_of(4)
     }
 }

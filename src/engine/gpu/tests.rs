@@ -4,8 +4,9 @@ use std::time::Duration;
 use strehl_hw::{Camera, Progress};
 
 use super::*;
-use crate::config::{PciAddress, Precision};
+use crate::config::{Config, Origin, PciAddress, Precision, Preset};
 use crate::engine::cpu;
+use crate::rig::{nominal_format, seeded_plan};
 use crate::testing::{RandomRig, made_up_card, projector, random, show, sole_use_of_gpu};
 
 fn card(capability: usize, multiprocessors: usize, shared_kb: usize) -> Card {
@@ -65,11 +66,12 @@ fn every_layout_covers_its_plan_and_fits_its_card() {
             let grid = layout.grid();
             assert!(grid.blocks <= card.multiprocessors && grid.shared_bytes < card.shared_bytes);
             assert!(layout.stored_rows() >= plan.actuators());
+            let tasks = tasks::Tasks::within(plan.sensor(), layout.task_room);
+            assert!(tasks.words.iter().all(|task| task.len() <= layout.task_room.words()));
             assert!(
-                (0..=height)
-                    .all(|rows| layout.tasks.sites_ready(rows) <= plan.sensor().geometry.sites_ready(rows))
+                (0..=height).all(|rows| tasks.sites_ready(rows) <= plan.sensor().geometry.sites_ready(rows))
             );
-            assert_eq!(layout.chunks_ready(&plan)[height] as usize, layout.chunks);
+            assert_eq!(layout.chunks_ready(&plan, &tasks)[height] as usize, layout.chunks);
         }
     }
 }
@@ -91,6 +93,14 @@ fn nvrtc_compiles_the_kernel_for_every_kind_of_rig_and_card() {
         let code = compile_for(&plan, &KernelLayout::new(&plan, card), 1 << 20, card, Duration::from_secs(1));
         assert!(code.unwrap_or_else(|error| panic!("{rig:?}: {error}")).starts_with(b"\x7fELF"));
         baseline::code(&plan, card).unwrap();
+    }
+    let brightest = ["sensor.method=brightest", "sensor.brightest_pixels=10"].map(String::from);
+    for (preset, settings, card) in
+        [(Preset::Solar, &[][..], &cards[cards.len() - 2]), (Preset::Lab, &brightest, &cards[0])]
+    {
+        let config = Config::load(&Origin::Preset(preset), settings).unwrap();
+        let plan = seeded_plan(&config, nominal_format(&config).unwrap()).unwrap();
+        compile_for(&plan, &KernelLayout::new(&plan, card), 1 << 20, card, Duration::from_secs(1)).unwrap();
     }
     transfer::code(32, [128 << 10, 64 << 10], &cards[0]).unwrap();
 }
@@ -183,6 +193,26 @@ fn a_kernel_that_lays_a_structure_out_otherwise_than_the_host_does_not_compile()
         let error = compile::compile("control_loop.cu", &constants, checks, &card).unwrap_err();
         assert!(error.to_string().contains(complaint), "{error}");
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_count_of_steps_starts_again_when_the_doorbell_is_full_on_a_gpu() {
+    let _gpu = sole_use_of_gpu();
+    let rig = RandomRig::new(0);
+    let (plan, camera) = (rig.plan().with_random_modal_law(3, 0), projector(&rig, 1));
+    let (mut engine, _stager) = start(&plan, camera.ring(), GpuOptions::on(0)).unwrap();
+    engine.bell.step = Doorbell::LAST_STEP - 5;
+    engine.set_inputs(&LawInputs::at(&plan.mirror().limits.flat, true));
+    let mut wait = Wait::at_most(Duration::from_secs(10));
+    for _ in 0..6 {
+        engine.ring(0, rig.height);
+        engine.command(&mut wait).unwrap();
+        engine.measurement(&mut wait).unwrap();
+        engine.settle(Verdict::AsComputed);
+        engine.await_state(&mut wait).unwrap();
+    }
+    assert_eq!((engine.bell.step, engine.state.modal.progress.cursor), (4, 6));
 }
 
 #[test]

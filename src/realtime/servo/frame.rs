@@ -65,7 +65,14 @@ impl Servo {
         if !self.engine_is_down && std::mem::take(&mut self.has_new_inputs) {
             self.engine.set_inputs(&self.state.inputs);
         }
-        if closed { self.engine.prepare() } else { self.staging.withdraw() }
+        if closed { self.prepare_engine() } else { self.staging.withdraw() }
+    }
+
+    /// Has the engine do now whatever needs no frame.
+    pub fn prepare_engine(&mut self) {
+        if !self.engine_is_down {
+            self.engine.prepare(self.engine_patience);
+        }
     }
 
     /// Says that so many frames have gone by since the last one that the servo took.
@@ -156,9 +163,17 @@ impl Servo {
         [tick.times.guarded_ns, tick.times.sent_ns] = self.guard.send_ns();
     }
 
-    /// Ends the engine's step, and then catches up with what the guard did by itself.
+    /// Takes the turn through `give_verdict` and `conclude`.
     pub fn settle(&mut self, turn: &mut Turn) {
         self.give_verdict(turn);
+        self.conclude(turn);
+    }
+
+    /// Waits for the state that the verdict leaves, and then catches up with what the guard did by itself.
+    pub fn conclude(&mut self, turn: &mut Turn) {
+        if turn.tick.fate != Fate::Unanswered && self.engine.await_state(&mut turn.wait).is_err() {
+            self.lose_engine(&mut turn.tick);
+        }
         if turn.tick.fate == Fate::Torn {
             self.lose_frames(1);
         }
@@ -168,7 +183,7 @@ impl Servo {
     }
 
     /// Takes what the engine measured, and answers its step with a verdict.
-    fn give_verdict(&mut self, turn: &mut Turn) {
+    pub fn give_verdict(&mut self, turn: &mut Turn) {
         let tick = &mut turn.tick;
         if tick.fate == Fate::Unanswered {
             return;

@@ -128,6 +128,18 @@ impl Engine for StallingEngine {
         self.0.settle(verdict);
     }
 
+    fn prepare(&mut self, patience: Duration) {
+        self.0.prepare(patience);
+    }
+
+    fn lose_frames(&mut self, frames: u64) {
+        self.0.lose_frames(frames);
+    }
+
+    fn await_state(&mut self, wait: &mut Wait) -> Result<(), Failure> {
+        self.0.await_state(wait)
+    }
+
     fn state(&self) -> &LawState {
         self.0.state()
     }

@@ -143,12 +143,6 @@ impl TuneOptions {
         require_closed(now.state)?;
         ensure!(kind = Refused, !now.stage.as_ref().is_some_and(|stage| stage.attached), "the loop has a stage, and tuning needs the built-in law"; "end the stage first");
         ensure!(kind = Refused, !found.disturbed, "the loop has a disturbance, which tuning would displace"; "end it with `strehl ctl play --stop`");
-        ensure!(
-            kind = Refused,
-            !self.predict || now.engine != "gpu",
-            "predictors need the modal law, which the GPU engine does not have";
-            "run the loop with --engine cpu"
-        );
         // Tuning's arithmetic keeps off the loop's cores, even if the loop is in another process.
         let _cores = (!running.is_own()).then(|| Cores::avoid(config));
         let (plan, stamp) = (&found.plan, Stamp::of_plan(&found.plan, &config.mirror));

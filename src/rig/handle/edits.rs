@@ -11,7 +11,7 @@ use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::pipeline::Stamp;
 use crate::realtime::{Guard, Mode};
 use crate::rig::edit::{Edit, PreparedEdit};
-use crate::rig::{Answer, Request, Stability, Wanted, require_time_for_modal_law};
+use crate::rig::{Answer, Request, Stability, Wanted, is_modal_law_at_stake};
 use crate::telemetry::Setup;
 
 /// A flat is averaged in captures of so many values at most.
@@ -73,12 +73,7 @@ impl LoopHandle {
             if keys.contains(&key::control::matrix) {
                 setup.plan.report_rounding();
             }
-            let is_law_at_stake = keys.iter().any(|&key| {
-                key.is_modal() || [key::r#loop::rate_hz, key::calibration::delay_frames].contains(&key)
-            });
-            if is_law_at_stake && self.paced {
-                require_time_for_modal_law(&config, &setup.plan)?;
-            }
+            let is_law_at_stake = is_modal_law_at_stake(&keys);
             let law_warning =
                 setup.plan.modal.as_ref().filter(|_| is_law_at_stake).and_then(|law| law.warning(&config));
             let earlier = lock(&self.statistics).acquisition;

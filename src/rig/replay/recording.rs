@@ -8,7 +8,7 @@ use serde::Serialize;
 use strehl_hw::{Device, DeviceError, Mirror};
 
 use super::results::{Offline, Replayed, Results};
-use crate::config::{EngineChoice, Key};
+use crate::config::EngineChoice;
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{ARITHMETIC_VERSION, Plan, Supplied};
 use crate::realtime::{Change, Checkpoint, Disturbance, Fate, Servo, Trip};
@@ -174,14 +174,6 @@ pub fn replay_recording(
     Ok(Comparison { verified: rerun.comparison.first_difference.is_none(), ..rerun.comparison })
 }
 
-/// Whether a change within the recording may begin a modal law, which only the CPU engine has.
-fn sets_modal_keys(recording: &RecordingReader) -> Result<bool> {
-    let is_modal = |name: &String| Key::named(name).is_some_and(Key::is_modal);
-    let sets =
-        |event: Event| matches!(event.kind, EventKind::Set { values, .. } if values.keys().any(is_modal));
-    Ok(recording.events()?.flatten().any(sets))
-}
-
 impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
     fn new(recording: &'a RecordingReader, options: &ReplayOptions<'a>, events: E) -> Result<Self> {
         let manifest = &recording.manifest;
@@ -207,9 +199,7 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
             config.r#loop.workers = 0;
             config.r#loop.worker_cores = None;
         }
-        if config.r#loop.engine == EngineChoice::Auto && sets_modal_keys(recording)? {
-            config.r#loop.engine = EngineChoice::Cpu;
-        }
+
         let mut plan = Plan::load(
             &config,
             manifest.frame,

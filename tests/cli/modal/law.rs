@@ -180,14 +180,30 @@ fn no_change_of_the_law_or_of_the_mode_makes_the_command_jump() {
 
 #[test]
 fn a_recording_of_a_changing_law_verifies_from_any_segment_and_holds_its_modes() {
+    record_a_changing_law("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_changing_law_and_skipped_frames_verify_on_both_engines_when_recorded_on_a_gpu() {
+    for record in [record_a_changing_law, record_skipped_frames] {
+        let shell = record("gpu");
+        assert_eq!(shell.json("replay night --verify --engine gpu")["tolerance"], 0.0);
+    }
+}
+
+fn record_a_changing_law(engine: &str) -> Shell {
     let shell = bench(&format!("{VIBRATIONS}[record]\nsegment_frames = 97\nmodes = true"));
-    let _running = start_loop(&shell, "--record night");
+    let _running = start_loop(&shell, &format!("--record night --engine {engine}"));
     shell.write_fits("taps.fits", &[3, 2], [0.6, 0.4, 0.8, 0.2, 1.0, 0.0]);
     for change in
         ["modal.reject=[{modes=[0,1],hz=48,width_hz=8}]", "modal.count=3 modal.taps=taps.fits", "gain=0.3"]
     {
         shell.json(&format!("ctl set {change}"));
         await_frames(&shell, 200);
+    }
+    for line in ["hold", "close", "move 1 0", "move -1 0", "open", "close"] {
+        shell.json(&format!("ctl {line}"));
     }
     shell.refuses("ctl set modal.count=5", &["modal.taps", "3 x 2"]);
     fs::remove_file(shell.path("taps.fits")).unwrap();
@@ -199,7 +215,7 @@ fn a_recording_of_a_changing_law_verifies_from_any_segment_and_holds_its_modes()
         "{saved}"
     );
     shell.json("ctl stop");
-    assert_eq!(shell.json("replay night --verify")["tolerance"], 0.0);
+    assert_eq!(shell.json("replay night --verify --engine cpu")["tolerance"], 0.0);
     shell.json(&format!("replay night --verify --range {}..{}", from + 150, from + 300));
 
     let recording = Recording::open(shell.path("night")).unwrap();
@@ -216,6 +232,7 @@ fn a_recording_of_a_changing_law_verifies_from_any_segment_and_holds_its_modes()
     assert_eq!(shell.json("inspect late.fits[TIME_FILTER_NUM]")["shape"][0], 3);
     let next = shell.json("run --config rig.toml --lockstep --no-api --frames 10");
     assert_eq!((&next["modal"]["modes"], &next["modal"]["filtered_modes"]), (&3.into(), &2.into()));
+    shell
 }
 
 #[test]
@@ -233,14 +250,19 @@ fn a_controller_that_is_given_a_law_before_its_first_frame_starts_from_rest() {
 
 #[test]
 fn the_last_moments_of_a_loop_that_skips_frames_verify() {
+    record_skipped_frames("cpu");
+}
+
+fn record_skipped_frames(engine: &str) -> Shell {
     let shell = Shell::new();
     fs::write(shell.path("rig.toml"), [include_str!("../../data/small.toml"), PREDICTOR].concat()).unwrap();
     let slow_mirror = "--set sim.fault=slow-mirror --set sim.fault_frame=100 --set trip.missed_frames=0";
     let lenient = "--set trip.divergence_frames=0 --set trip.dark_frames=0 --set trip.saturated_frames=0 --set loop.realtime=false";
     let small_buffer = "--set record.buffer_mb=1 --set record.last_seconds=0.2";
     let status = shell.json(&format!(
-        "run --config rig.toml --no-api --frames 1500 --record night {slow_mirror} {lenient} {small_buffer}"
+        "run --config rig.toml --no-api --frames 1500 --engine {engine} --record night {slow_mirror} {lenient} {small_buffer}"
     ));
     assert!(status["counts"]["skipped"].as_u64() > Some(50), "{status:#}");
-    assert_eq!(shell.json("replay night --verify")["tolerance"], 0.0);
+    assert_eq!(shell.json("replay night --verify --engine cpu")["tolerance"], 0.0);
+    shell
 }

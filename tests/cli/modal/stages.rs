@@ -40,14 +40,27 @@ fn recorded(shell: &Shell, work: impl FnOnce(&Loop)) -> Recording {
     work(&running);
     running.capture(50, false).unwrap();
     running.stop().unwrap();
-    assert_eq!(shell.json("replay night --verify")["tolerance"], 0.0);
+    assert_eq!(shell.json("replay night --verify --engine cpu")["tolerance"], 0.0);
     Recording::open(shell.path("night")).unwrap()
 }
 
 #[test]
 fn a_stage_sees_its_frame_and_its_answer_is_sent_at_once_or_in_the_next_frame() {
+    answer_from_a_stage("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_stage_does_the_same_on_a_gpu() {
+    answer_from_a_stage("gpu");
+}
+
+fn answer_from_a_stage(engine: &str) {
     for (after_send, more) in [(false, ""), (true, ""), (false, "[modal]\ntaps = [0.7, 0.3]")] {
         let (shell, mut seen) = (bench(&format!("[record]\nsegment_frames = 64\n{more}")), Vec::new());
+        let rig = fs::read_to_string(shell.path("rig.toml")).unwrap();
+        fs::write(shell.path("rig.toml"), rig.replace("engine = \"cpu\"", &format!("engine = \"{engine}\"")))
+            .unwrap();
         let mut options = StageOptions::default();
         options.after_send = after_send;
         options.pixels = true;

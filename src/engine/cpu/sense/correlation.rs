@@ -78,7 +78,7 @@ fn measure<P: Pixel>(
     mut ahead: Unfetched,
 ) -> SensedGroup {
     let (mut group, mut parts) = (SensedGroup::default(), workspace.parts(search));
-    let least_spread = template.len() as f32 * search.contrast_floor * search.contrast_floor;
+    let least_spread = search.least_spread();
     for half in 0..2 {
         let windows: &[[u32; 4]; 8] = &windows.as_chunks().0[half];
         // The last group may have no window in its second half.
@@ -225,8 +225,7 @@ impl Parts<'_> {
         let shifts = search.shifts();
         let best = self.scores.iter().position(|scores| scores[lane] == top)?;
         let place = [best % shifts, best / shifts];
-        let is_clear = top >= search.correlation_floor * search.correlation_floor
-            && self.spreads[best][lane] >= least_spread;
+        let is_clear = top >= search.least_score() && self.spreads[best][lane] >= least_spread;
         if !is_clear || place.contains(&0) || place.contains(&(shifts - 1)) {
             return None;
         }

@@ -1,128 +1,12 @@
-//! The modal law's memory, and the work on each mode that follows the send. docs/modal.md gives the recurrence.
+//! The filters' arithmetic. kernels/filters.cuh does the same, operation for operation.
 //!
 //! Every loop here runs over the modes, and no mode's arithmetic depends on another's or is fused. So the bits do
 //! not depend on how wide the processor's vectors are.
-//!
-//! Real-time contract: only the constructors allocate.
 
-use serde::{Deserialize, Serialize};
-
-use super::limit::clamp;
-use crate::pipeline::modal::{MOST_SECTIONS, MOST_TAPS, ModalLaw, ModeFilter, Section};
-use crate::pipeline::{Law, flush};
-
-/// How many frames of its inputs and of its commands the law remembers.
-pub const HISTORY: usize = MOST_TAPS;
-/// After an interruption, the law's steps grow to their full size over this many frames.
-const FADE_FRAMES: u32 = 64;
-
-/// Whether the filters' memory describes the frames just gone.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Continuity {
-    /// No frame has gone by yet.
-    #[default]
-    AtRest,
-    Running,
-    /// Frames have gone by without the law, or the state has been replaced.
-    Interrupted,
-}
-
-/// The part of a [`ModalState`] that is not an array.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ModalProgress {
-    pub continuity: Continuity,
-    /// The row of each history that the next frame takes. The frame before it has the row before, in a ring.
-    pub cursor: usize,
-    /// How many more steps are shortened.
-    pub fade_frames: u32,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ModalState {
-    pub progress: ModalProgress,
-    /// `[ROWS, modes]`: the history of x, the history of u, and two values for each section. It is empty unless the
-    /// law is running.
-    pub memory: Vec<f32>,
-}
-
-impl ModalState {
-    pub const ROWS: usize = 2 * HISTORY + 2 * MOST_SECTIONS;
-
-    /// An empty state that can take a law of so many modes without allocating.
-    pub fn with_room(modes: usize) -> Self {
-        Self { memory: Vec::with_capacity(Self::ROWS * modes), ..Self::default() }
-    }
-
-    pub fn modes(&self) -> usize {
-        self.memory.len() / Self::ROWS
-    }
-
-    /// Whether a law can have this state. One that was read from a file may be damaged.
-    pub fn is_possible(&self) -> bool {
-        let ModalProgress { continuity, cursor, fade_frames } = self.progress;
-        let is_running = continuity == Continuity::Running;
-        cursor < HISTORY && fade_frames < FADE_FRAMES && is_running != self.memory.is_empty()
-    }
-
-    pub fn interrupt(&mut self) {
-        self.progress = ModalProgress { continuity: Continuity::Interrupted, ..Default::default() };
-        self.memory.clear();
-    }
-
-    /// Copies a state without allocating. One that there is no room for counts as interrupted.
-    pub fn copy_from(&mut self, other: &Self) {
-        self.interrupt();
-        if other.memory.len() <= self.memory.capacity() {
-            self.progress = other.progress;
-            self.memory.extend_from_slice(&other.memory);
-        }
-    }
-
-    /// The integrator's numbers for the next step, which is shortened while the law fades in.
-    pub fn faded(&self, law: Law) -> Law {
-        let share = 1.0 - self.progress.fade_frames as f32 / FADE_FRAMES as f32;
-        if share == 1.0 { law } else { Law { gain: share * law.gain, leak: 1.0 - share * (1.0 - law.leak) } }
-    }
-
-    pub fn begin_fade(&mut self) {
-        self.progress.fade_frames = FADE_FRAMES - 1;
-    }
-
-    /// The row of x from `age` frames ago. The row of u is [`HISTORY`] further on.
-    #[inline(always)]
-    pub fn row_aged(&self, age: usize) -> usize {
-        (self.progress.cursor + HISTORY - age) % HISTORY
-    }
-
-    #[inline(always)]
-    pub fn row(&self, row: usize) -> &[f32] {
-        &self.memory[row * self.modes()..][..self.modes()]
-    }
-
-    #[inline(always)]
-    fn row_mut(&mut self, row: usize) -> &mut [f32] {
-        let modes = self.modes();
-        &mut self.memory[row * modes..][..modes]
-    }
-
-    /// Gives one mode the memory that it would have if the mirror had always had `amount` of it, and the sensor had
-    /// always seen none.
-    pub fn settle_mode(&mut self, mode: usize, filter: &ModeFilter, amount: f32) {
-        let input = -filter.pseudo_open_loop * amount;
-        for row in 0..Self::ROWS {
-            self.row_mut(row)[mode] = [input, amount, 0.0][row / HISTORY];
-        }
-        let mut value = filter.taps.iter().map(|&tap| f64::from(tap) * f64::from(input)).sum::<f64>();
-        for (number, section) in filter.sections.iter().enumerate() {
-            let [b0, b1, b2, _, a1, a2] = section.row().map(f64::from);
-            let output = value * (b0 + b1 + b2) / (1.0 + a1 + a2);
-            self.row_mut(2 * HISTORY + 2 * number)[mode] = flush((output - b0 * value) as f32);
-            self.row_mut(2 * HISTORY + 2 * number + 1)[mode] = flush((b2 * value - a2 * output) as f32);
-            value = output;
-        }
-    }
-}
+use super::state::{HISTORY, ModalState};
+use crate::engine::limit::clamp;
+use crate::pipeline::flush;
+use crate::pipeline::modal::{ModalLaw, ModeFilter, Section};
 
 /// A law's filters side by side, with a value for each mode in every list, and room for their work.
 pub struct FilterBank {
@@ -132,15 +16,17 @@ pub struct FilterBank {
     pseudo_open_loop: Vec<f32>,
     first: Vec<f32>,
     /// Shorter filters are padded with taps of zero, and with sections that change nothing.
-    taps: Vec<Vec<f32>>,
+    pub taps: Vec<Vec<f32>>,
     /// `b0`, `b1`, `b2`, `a1` and `a2` of each section.
-    sections: Vec<[Vec<f32>; 5]>,
-    whole_delay: usize,
-    delay_fraction: f32,
+    pub sections: Vec<[Vec<f32>; 5]>,
+    pub whole_delay: usize,
+    pub delay_fraction: f32,
     /// For the next frame: what the taps make of the earlier inputs, and what the pseudo open loop adds to its input.
     from_earlier: Vec<f32>,
     added_back: Vec<f32>,
     passing: Vec<f32>,
+    /// Room for a constant on its way through each filter.
+    steady: Vec<f64>,
 }
 
 impl FilterBank {
@@ -168,7 +54,54 @@ impl FilterBank {
             from_earlier: zeros.clone(),
             added_back: zeros.clone(),
             passing: zeros,
+            steady: vec![0.0; law.filters.len()],
         }
+    }
+
+    pub fn modes(&self) -> usize {
+        self.gain.len()
+    }
+
+    /// Every list, in the order of the rows of the kernel's bank of filters.
+    pub fn rows(&self) -> impl Iterator<Item = &Vec<f32>> {
+        let numbers = [&self.gain, &self.leak, &self.limit, &self.pseudo_open_loop, &self.first];
+        numbers.into_iter().chain(&self.taps).chain(self.sections.iter().flatten())
+    }
+
+    /// Gives each chosen mode the memory that it would have if the mirror had always had its amount of it, and the sensor had
+    /// always seen none.
+    #[inline(always)]
+    pub fn settle(&mut self, state: &mut ModalState, amounts: &[f32], is_chosen: &[bool]) {
+        let n = self.gain.len();
+        let (amounts, is_chosen, inputs, steady) =
+            (&amounts[..n], &is_chosen[..n], &mut self.from_earlier[..n], &mut self.steady[..n]);
+        let mut set_row = |row: usize, values: &[f32]| {
+            let (row, values) = (&mut state.row_mut(row)[..n], &values[..n]);
+            (0..n).for_each(|i| row[i] = if is_chosen[i] { values[i] } else { row[i] });
+        };
+        (0..n).for_each(|i| inputs[i] = -self.pseudo_open_loop[i] * amounts[i]);
+        for row in 0..HISTORY {
+            set_row(row, inputs);
+            set_row(HISTORY + row, amounts);
+        }
+        steady.fill(0.0);
+        for taps in self.taps.iter().map(|taps| &taps[..n]) {
+            (0..n).for_each(|i| steady[i] += f64::from(taps[i]) * f64::from(inputs[i]));
+        }
+        let (next, later) = (inputs, &mut self.passing[..n]);
+        for (number, section) in self.sections.iter().enumerate() {
+            for i in 0..n {
+                let [b0, b1, b2, a1, a2] = section.each_ref().map(|values| f64::from(values[i]));
+                let output = steady[i] * (b0 + b1 + b2) / (1.0 + a1 + a2);
+                next[i] = flush((output - b0 * steady[i]) as f32);
+                later[i] = flush((b2 * steady[i] - a2 * output) as f32);
+                steady[i] = output;
+            }
+            set_row(2 * HISTORY + 2 * number, next);
+            set_row(2 * HISTORY + 2 * number + 1, later);
+        }
+        next.fill(0.0);
+        (2 * HISTORY + 2 * self.sections.len()..ModalState::ROWS).for_each(|row| set_row(row, next));
     }
 
     /// Works out the `v` of the next frame, as it will be if that frame's slopes are zero.
@@ -223,7 +156,7 @@ impl FilterBank {
                 passing[i] = output;
             }
         }
-        state.progress.cursor = (cursor + 1) % HISTORY;
+        state.move_cursor();
     }
 
     /// Moves the memory on by frames that were lost, which must be fewer than [`HISTORY`]. The filters take each as

@@ -1,0 +1,97 @@
+// The modal law's work between two frames: three products, and the filters between them. Its one result is a bias
+// for each actuator. src/engine/gpu/modal.rs asks for the jobs, and src/engine/cpu/modal.rs gives the same bits.
+//
+// A bank of the basis holds the rows of P, then those of R, and then those of Mᵀ, each laid out as a padded vector.
+#pragma once
+
+class ModalWork {
+ public:
+  // Does the doorbell's job, if it has one. Returns false if the kernel must stop.
+  __device__ bool do_job(const Links& links, const KernelSettings& settings, Doorbell bell, Actuators& actuators) {
+    ModalJob job = bell.job();
+    if (job == ModalJob::None) return true;
+    DeviceSignals& device = *links.device;
+    if (job != ModalJob::Load) {
+      actuators.share(*links.modal.workspace);
+      if (!meet(device, ++meetings)) return false;
+      measure(links.modal, settings, job);
+    }
+    if (job != ModalJob::Measure) {
+      if (job == ModalJob::Advance && !meet(device, ++meetings)) return false;
+      filter(links.modal, settings, bell);
+      if (!meet(device, ++meetings)) return false;
+      make_bias(links.modal, settings);
+    }
+    if (arrive_last(device.job_done, ++jobs)) release_to_host(links.host->job_done, bell.step());
+    return true;
+  }
+
+ private:
+  static constexpr u32 SLOPE_ROW = padded(PER_SITE * SITES), ACTUATOR_ROW = padded(ACTUATORS);
+  static constexpr u32 ALL_WARPS = WORKERS * THREADS / 32;
+  u32 meetings = 0, jobs = 0;
+
+  // Neighbouring numbers go to different blocks, so that a little work still spreads over the card.
+  __device__ static u32 warp_number() { return threadIdx.x / 32 * WORKERS + blockIdx.x; }
+
+  // A warp multiplies a row by a vector, with its sums in the order of the control matrix's.
+  __device__ static float dot(const float* row, const float* vector, u32 length) {
+    constexpr u32 TILE = 8;
+    const float4* values = reinterpret_cast<const float4*>(row) + threadIdx.x % 32;
+    const float4* items = reinterpret_cast<const float4*>(vector) + threadIdx.x % 32;
+    float sum = 0;
+#pragma unroll 1
+    for (u32 first = 0, count = length / 128; first < count; first += TILE) {
+      float4 m[TILE], v[TILE];
+#pragma unroll
+      for (u32 k = 0; k < TILE; k++) m[k] = __ldcs(values + 32 * min(first + k, count - 1));
+#pragma unroll
+      for (u32 k = 0; k < TILE; k++) v[k] = items[32 * min(first + k, count - 1)];
+#pragma unroll
+      for (u32 k = 0; k < TILE; k++)
+        if (first + k < count) sum = add_products(sum, m[k], v[k]);
+    }
+    return sum_lanes(sum);
+  }
+
+  // Finds P c. After a frame it finds R s too, and otherwise the host wants the result.
+  __device__ static void measure(const ModalLinks& links, const KernelSettings& settings, ModalJob job) {
+    ModalWorkspace& workspace = *links.workspace;
+    u32 modes = settings.modal.modes;
+    const float* from_commands = in_force(links.basis_banks, settings.swaps.basis);
+    const float* from_slopes = from_commands + u64(modes) * ACTUATOR_ROW;
+    float* amounts = job == ModalJob::Advance ? workspace.amounts : links.amounts;
+    for (u32 i = warp_number(); i < (job == ModalJob::Advance ? 2 * modes : modes); i += ALL_WARPS) {
+      bool of_slopes = i >= modes;
+      u32 mode = i % modes, length = of_slopes ? SLOPE_ROW : ACTUATOR_ROW;
+      float sum = dot((of_slopes ? from_slopes : from_commands) + u64(mode) * length,
+                      of_slopes ? workspace.slopes : workspace.integrator, length);
+      if (threadIdx.x % 32 == 0) (of_slopes ? workspace.seen : amounts)[mode] = sum;
+    }
+  }
+
+  // A thread takes each mode. Those of a warp are neighbours, so that they cross the bus together.
+  __device__ static void filter(const ModalLinks& links, const KernelSettings& settings, Doorbell bell) {
+    u32 modes = settings.modal.modes;
+    for (u32 mode = warp_number() * 32 + threadIdx.x % 32; mode < padded(modes); mode += ALL_WARPS * 32) {
+      float wanted = 0;
+      if (mode < modes) {
+        ModeFilter filter(links, settings, mode, bell.cursor());
+        bell.job() == ModalJob::Load ? filter.load() : filter.advance();
+        wanted = filter.look_ahead();
+      }
+      links.workspace->wanted[by_lanes(mode)] = wanted;
+    }
+  }
+
+  // Each block makes the bias of its own actuators.
+  __device__ static void make_bias(const ModalLinks& links, const KernelSettings& settings) {
+    u32 modes = settings.modal.modes, end = min((blockIdx.x + 1) * ROWS, ACTUATORS);
+    const float* to_commands = in_force(links.basis_banks, settings.swaps.basis) + u64(modes) * (ACTUATOR_ROW + SLOPE_ROW);
+    for (u32 actuator = blockIdx.x * ROWS + threadIdx.x / 32; actuator < end; actuator += THREADS / 32) {
+      float bias = dot(to_commands + u64(actuator) * padded(modes), links.workspace->wanted, padded(modes));
+      if (threadIdx.x % 32 == 0) links.workspace->bias[actuator] = bias;
+      if (threadIdx.x % 32 == 0 && !isfinite(bias)) *links.overflowed = 1;
+    }
+  }
+};
