@@ -19,6 +19,7 @@ struct Shared {
   float sums[ROWS];
   KernelSettings settings;
   StageTimes times;
+  Rounds rounds;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host has not asked for enough shared memory");
 
@@ -31,8 +32,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links link
   Sensor sensor(STAGE_IS_SHARED ? shared.stage : links.stages + u64(blockIdx.x) * STAGE_WORDS);
   Reconstructor reconstructor(shared.held, shared.signal);
   Actuators actuators;
-  ModalWork modal;
-  u32 tables_loaded = NONE, matrix_loaded = NONE, frames = 0;
+  u32 tables_loaded = NONE, matrix_loaded = NONE;
+  if (threadIdx.x == 0) shared.rounds = {};
 
   for (Doorbell last = {0}, bell; !(bell = await_bell(links.device, last)).stop(); last = bell) {
     if (bell.step() != last.step()) {  // Between two frames.
@@ -44,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links link
         actuators.load(links.tables(settings));
       }
       if (settings.swaps.matrix != matrix_loaded || bell.job() != ModalJob::None) {
-        if (!modal.do_job(links, settings, bell, actuators)) return;
+        if (!ModalWork::do_job(links, settings, bell, actuators, shared.rounds)) return;
         if (settings.swaps.matrix != matrix_loaded) reconstructor.hold(links.matrix(settings));
         reconstructor.fill_registers(links.matrix(settings));
         matrix_loaded = settings.swaps.matrix;
@@ -66,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links link
     reconstructor.finish(shared.sums);
     note_time(shared.times.summed);
     actuators.drive(links, settings, shared.sums, mean_flux);
-    if (!announce_command(links, bell, ++frames)) return;
-    report(links, settings, actuators, mean_flux, shared.times, bell, frames);
+    if (!announce_command(links, bell, shared.rounds)) return;
+    report(links, settings, actuators, mean_flux, shared.times, bell, shared.rounds);
   }
 }

@@ -7,29 +7,29 @@
 class ModalWork {
  public:
   // Does the doorbell's job, if it has one. Returns false if the kernel must stop.
-  __device__ bool do_job(const Links& links, const KernelSettings& settings, Doorbell bell, Actuators& actuators) {
+  __device__ static bool do_job(const Links& links, const KernelSettings& settings, Doorbell bell, Actuators& actuators,
+                                Rounds& rounds) {
     ModalJob job = bell.job();
     if (job == ModalJob::None) return true;
     DeviceSignals& device = *links.device;
     if (job != ModalJob::Load) {
       actuators.share(*links.modal.workspace);
-      if (!meet(device, ++meetings)) return false;
+      if (!meet(device, rounds)) return false;
       measure(links.modal, settings, job);
     }
     if (job != ModalJob::Measure) {
-      if (job == ModalJob::Advance && !meet(device, ++meetings)) return false;
+      if (job == ModalJob::Advance && !meet(device, rounds)) return false;
       filter(links.modal, settings, bell);
-      if (!meet(device, ++meetings)) return false;
+      if (!meet(device, rounds)) return false;
       make_bias(links.modal, settings);
     }
-    if (arrive_last(device.job_done, ++jobs)) release_to_host(links.host->job_done, bell.step());
+    if (arrive_last(device.job_done, rounds.job_done)) release_to_host(links.host->job_done, bell.step());
     return true;
   }
 
  private:
   static constexpr u32 SLOPE_ROW = padded(PER_SITE * SITES), ACTUATOR_ROW = padded(ACTUATORS);
   static constexpr u32 ALL_WARPS = WORKERS * THREADS / 32;
-  u32 meetings = 0, jobs = 0;
 
   // Neighbouring numbers go to different blocks, so that a little work still spreads over the card.
   __device__ static u32 warp_number() { return threadIdx.x / 32 * WORKERS + blockIdx.x; }

@@ -7,13 +7,13 @@
 // With HOST_POLLS_COMMAND, the host has emptied the words of a short command, as in exchange.cuh. By polling
 // them, it learns that they have all come sooner than two fences and a counter could tell it. The flag then
 // only tells the host when to start looking, since watching lines that are being written slows the writes.
-__device__ inline bool announce_command(const Links& links, Doorbell bell, u32 frames) {
+__device__ inline bool announce_command(const Links& links, Doorbell bell, Rounds& rounds) {
   DeviceSignals& device = *links.device;
   if (HOST_POLLS_COMMAND && blockIdx.x == 0 && threadIdx.x == 0) {
     asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(&links.host->done.word), "l"(bell.step()) : "memory");
     device.done_ns.word = now_ns();
   }
-  if (arrive_last(device.finished, frames)) {
+  if (arrive_last(device.finished, rounds.finished)) {
     if (!HOST_POLLS_COMMAND) release_to_host(links.host->done, bell.step()), device.done_ns.word = now_ns();
     release(device.gate, bell.step());
   }
@@ -25,7 +25,7 @@ __device__ inline bool announce_command(const Links& links, Doorbell bell, u32 f
 
 // Sends the integrator, the slopes, the flux and the times, and empties the exchange for the next frame.
 __device__ inline void report(const Links& links, const KernelSettings& settings, Actuators& actuators, float mean_flux,
-                              const StageTimes& times, Doorbell bell, u32 frames) {
+                              const StageTimes& times, Doorbell bell, Rounds& rounds) {
   actuators.report(links.law);
   for (u32 i = blockIdx.x * THREADS + threadIdx.x; i < (PER_SITE + 1) * SITES; i += WORKERS * THREADS) {
     u32 rank = __ldcg(links.sites(settings).ranks + i % SITES), part = i / SITES;  // the signal's parts, then the flux
@@ -39,5 +39,5 @@ __device__ inline void report(const Links& links, const KernelSettings& settings
   }
   if (blockIdx.x == 0 && threadIdx.x == 0)
     *links.times = {times.rung, times.sensed, times.summed, __ldcg(&links.device->done_ns.word)};
-  if (arrive_last(links.device->reported, frames)) release_to_host(links.host->reported, bell.step());
+  if (arrive_last(links.device->reported, rounds.reported)) release_to_host(links.host->reported, bell.step());
 }

@@ -79,25 +79,32 @@ __device__ inline void release(Flag& flag, u64 word) {
 
 __device__ inline bool stopping(const DeviceSignals* device) { return Doorbell{acquire(device->relay)}.stop(); }
 
-// Counts this block as having arrived, for the `round`th time. Returns true in thread 0 of the last block to
+// How often a block has come to each counter of DeviceSignals. Only its thread 0 needs to know, so this is kept in
+// shared memory, where it takes no register from the others.
+struct Rounds {
+  u32 finished, reported, met, job_done;
+};
+
+// Counts this block as having arrived for one more round. Returns true in thread 0 of the last block to
 // arrive. That thread has then acquired what every block wrote, and can release all of it to the host with
 // one fence.
-__device__ inline bool arrive_last(Flag& counter, u32 round) {
+__device__ inline bool arrive_last(Flag& counter, u32& rounds) {
   __syncthreads();
   if (threadIdx.x != 0) return false;
   u64 before;
   asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;" : "=l"(before) : "l"(&counter.word) : "memory");
-  return u32(before + 1) == round * u32(WORKERS);
+  return u32(before + 1) == ++rounds * u32(WORKERS);
 }
 
-// Waits, as a block, until every block has come here for the `round`th time, and then sees what they all wrote.
+// Waits, as a block, until every block has come here, and then sees what they all wrote.
 // Returns false if the kernel must stop.
-__device__ inline bool meet(DeviceSignals& device, u32 round) {
+__device__ inline bool meet(DeviceSignals& device, Rounds& rounds) {
   __syncthreads();
   bool stop = false;
   if (threadIdx.x == 0) {
     asm volatile("red.release.gpu.global.add.u64 [%0], 1;" ::"l"(&device.met.word) : "memory");
-    for (u32 spin = 1; !stop && int(u32(acquire(device.met)) - round * WORKERS) < 0; spin++)
+    u32 all = ++rounds.met * WORKERS;
+    for (u32 spin = 1; !stop && int(u32(acquire(device.met)) - all) < 0; spin++)
       stop = spin % 1024 == 0 && stopping(&device);
   }
   return !__syncthreads_or(stop);

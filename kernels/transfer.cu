@@ -30,6 +30,6 @@ extern "C" __global__ void fold_resident(TransferLinks links) {
   u32 rounds = 0;
   for (Doorbell bell = {0}; !(bell = await_bell(links.device, bell)).stop();) {
     fold(bell.slot() & 1 ? links.input[1] : links.input[0], bell.slot() & 2 ? links.output[1] : links.output[0]);
-    if (arrive_last(links.device->finished, ++rounds)) release_to_host(links.host->done, bell.step());
+    if (arrive_last(links.device->finished, rounds)) release_to_host(links.host->done, bell.step());
   }
 }

@@ -112,6 +112,10 @@ impl Dense {
         transposed
     }
 
+    pub(crate) fn values_mut(&mut self) -> &mut [f64] {
+        &mut self.values
+    }
+
     pub(crate) fn writable(&mut self) -> MatMut<'_, f64> {
         MatMut::from_row_major_slice_mut(&mut self.values, self.rows, self.columns)
     }

@@ -11,7 +11,7 @@ use faer::{Accum, Par};
 use crate::{Dense, View};
 
 /// With fewer multiplications than this, threads cost more than they save.
-const PARALLEL_FROM: usize = 1 << 31;
+pub(crate) const PARALLEL_FROM: usize = 1 << 31;
 
 /// The matrix is not finite, or not positive definite where it has to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,28 +38,6 @@ pub fn product(View(a): View, View(b): View) -> Dense {
         matmul(result.writable(), Accum::Replace, a, b, 1.0, threads);
     });
     result
-}
-
-/// Adds `a @ b` to `sums`. Each element's terms are added one after another and nothing is fused, so the bits are
-/// the same on every machine, which [`product`] does not promise.
-pub fn add_product_in_order(sums: &mut Dense, a: &Dense, b: &Dense) {
-    /// The rows and the columns of a tile of sums, which stays in the nearest cache.
-    const TILE: [usize; 2] = [16, 128];
-    assert_eq!([a.rows(), a.columns(), b.columns()], [sums.rows(), b.rows(), sums.columns()]);
-    for first_column in (0..b.columns()).step_by(TILE[1]) {
-        let columns = first_column..b.columns().min(first_column + TILE[1]);
-        for first_row in (0..a.rows()).step_by(TILE[0]) {
-            for term in 0..b.rows() {
-                let values = &b.row(term)[columns.clone()];
-                for row in first_row..a.rows().min(first_row + TILE[0]) {
-                    let factor = a.row(row)[term];
-                    for (sum, value) in sums.row_mut(row)[columns.clone()].iter_mut().zip(values) {
-                        *sum += factor * value;
-                    }
-                }
-            }
-        }
-    }
 }
 
 /// Computes `a @ a.T`, in half the time that [`product`] would take.

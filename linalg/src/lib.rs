@@ -10,9 +10,11 @@
 mod dense;
 mod factor;
 mod fourier;
+mod ordered;
 mod svd;
 
 pub use dense::{Dense, View, convolve, dot};
-pub use factor::{Eigen, Undecomposable, add_product_in_order, eigen, gram, product, solve};
+pub use factor::{Eigen, Undecomposable, eigen, gram, product, solve};
 pub use fourier::forward_fft;
+pub use ordered::add_product_in_order;
 pub use svd::{Factors, Svd};

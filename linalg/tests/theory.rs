@@ -50,3 +50,19 @@ fn threads_give_the_same_bits_every_time() {
     assert!(first == product(matrix.view(), matrix.t()));
     assert!((first.row(1299)[7] - dot(matrix.row(1299), matrix.row(7))).abs() < 1e-9);
 }
+
+#[test]
+fn an_ordered_product_has_the_bits_of_a_plain_loop_on_one_core_or_several() {
+    let made_up = |rows: usize, columns: usize| {
+        Dense::new((0..rows * columns).map(|index| (index as f64).sin()).collect(), columns)
+    };
+    for [rows, terms, columns] in [[1, 1, 1], [5, 300, 131], [601, 700, 650]] {
+        let (a, b, mut sums) = (made_up(rows, terms), made_up(terms, columns), made_up(rows, columns));
+        let before = sums.clone();
+        add_product_in_order(&mut sums, &a, &b);
+        for (row, column) in (0..rows * columns).step_by(7).map(|index| (index / columns, index % columns)) {
+            let add = |sum: f64, term: usize| sum + a.row(row)[term] * b.row(term)[column];
+            assert_eq!(sums.row(row)[column], (0..terms).fold(before.row(row)[column], add));
+        }
+    }
+}

@@ -244,6 +244,8 @@ impl LoopState {
     }
 
     pub fn start_camera(&mut self) -> Result<(), DeviceError> {
+        // Starting a large modal law takes most of a period, which the first frame should not wait for.
+        self.servo.prepare();
         self.camera.start()?;
         self.origin_ns = clock::now_ns();
         Ok(())

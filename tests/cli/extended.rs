@@ -196,7 +196,8 @@ fn renew_the_scene(engine: &str) {
     shell.write_fits("other.fits", &[16, 16], (0..256).map(|at| f64::from((at + at / 16) % 2)));
     shell.json("ctl set sensor.scene=other.fits");
     assert!(shell.json("ctl scene")["warning"].to_string().contains("where it is now"));
-    assert!(tilt("anew").abs() < 0.02);
+    // Which frames it is taken from moves it by 0.01 px rms. Without it, the offset would show as 0.7.
+    assert!(tilt("anew").abs() < 0.08);
     shell.json("ctl light off");
     shell.await_status(|status| status["dark_sites"] == 32);
     shell.refuses("ctl scene", &["common scene"]);

@@ -290,7 +290,12 @@ fn a_new_plan_is_used_whole_from_the_next_frame(make: &Make) {
 
 fn sites_move_and_the_flux_floor_changes_between_two_frames(make: &Make) {
     for seed in 0..8 {
-        let rig = RandomRig { sites: 40 + 90 * seed as usize, pyramid: seed % 4 == 1, faint: seed % 4 == 0, ..RandomRig::new(seed) };
+        let rig = RandomRig {
+            sites: 40 + 90 * seed as usize,
+            pyramid: seed % 4 == 1,
+            faint: seed % 4 == 0,
+            ..RandomRig::new(seed)
+        };
         let (mut trial, mut random) = (EngineTrial::new(make, rig, 1 + seed as usize % 3), random(seed));
         for _ in 0..4 {
             // Each site goes anywhere, which is more than a loop allows, and changes the order of the columns.

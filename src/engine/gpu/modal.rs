@@ -15,9 +15,9 @@ use crate::pipeline::Plan;
 /// About how long the kernel works on a plan's modal law after each send.
 pub fn work_time(plan: &Plan, card: &Card) -> Duration {
     /// The time for the verdict's way to the kernel, the blocks' meetings and the filters.
-    const FIXED_US: usize = 25;
+    const FIXED_US: usize = 15;
     /// How much of the memory's peak bandwidth the products reach.
-    const BANDWIDTH_PERCENT: usize = 70;
+    const BANDWIDTH_PERCENT: usize = 55;
     let Some(law) = &plan.modal else { return Duration::ZERO };
     let bytes_per_us = (card.bytes_per_us * BANDWIDTH_PERCENT / 100).max(1);
     Duration::from_micros((FIXED_US + contents::basis_bytes(plan, law.basis.count) / bytes_per_us) as u64)

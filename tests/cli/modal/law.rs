@@ -202,7 +202,7 @@ fn record_a_changing_law(engine: &str) -> Shell {
         shell.json(&format!("ctl set {change}"));
         await_frames(&shell, 200);
     }
-    for line in ["hold", "close", "move 1 0", "move -1 0", "open", "close"] {
+    for line in ["hold", "close", "move 0.3 0", "move -0.3 0", "open", "close"] {
         shell.json(&format!("ctl {line}"));
     }
     shell.refuses("ctl set modal.count=5", &["modal.taps", "3 x 2"]);
