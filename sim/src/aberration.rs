@@ -3,12 +3,17 @@
 use std::f64::consts::PI;
 
 use crate::Design;
+use crate::field::RADIANS_PER_ARCSEC;
 use crate::geometry::BenchGeometry;
 use crate::random::{Random, RandomStream, normal};
 
 /// The aberration that only the sensor sees.
 pub(crate) fn of_sensor(design: &Design, geometry: &BenchGeometry) -> Vec<f32> {
-    second_order(RandomStream::Aberration.seeded(design.seed), design.sensor_aberration_nm, geometry)
+    second_order(
+        RandomStream::Aberration.seeded(design.seed_of_camera()),
+        design.sensor_aberration_nm,
+        geometry,
+    )
 }
 
 /// The aberration that only the science camera sees, if there is one.
@@ -28,6 +33,30 @@ fn second_order(mut random: Random, rms_nm: f64, geometry: &BenchGeometry) -> Ve
             + 6f64.sqrt() * (upright * (x * x - y * y) + oblique * 2.0 * x * y)
     };
     geometry.points().map(|point| zernikes(point) as f32).collect()
+}
+
+/// The tilt of a pointing error, which grows linearly to its full size.
+pub(crate) struct PointingError {
+    full_um: Vec<f32>,
+    ramp_s: f64,
+}
+
+impl PointingError {
+    /// Returns `None` if the telescope points true.
+    pub(crate) fn of(design: &Design, geometry: &BenchGeometry) -> Option<Self> {
+        let radius_um = design.diameter_m / 2.0 * 1e6;
+        let [tip_um, tilt_um] = design.pointing_arcsec.map(|arcsec| arcsec * RADIANS_PER_ARCSEC * radius_um);
+        (design.pointing_arcsec != [0.0; 2]).then(|| Self {
+            full_um: geometry.points().map(|[x, y]| (tip_um * x + tilt_um * y) as f32).collect(),
+            ramp_s: design.pointing_ramp_s,
+        })
+    }
+
+    /// Adds the tilt, at the size that it has at `time_s`.
+    pub(crate) fn add_to(&self, wavefront: &mut [f32], time_s: f64) {
+        let grown = if time_s < self.ramp_s { (time_s / self.ramp_s) as f32 } else { 1.0 };
+        wavefront.iter_mut().zip(&self.full_um).for_each(|(path, full)| *path += grown * full);
+    }
 }
 
 /// A smooth step across the pupil that grows until both its sides are out of the mirror's reach. The

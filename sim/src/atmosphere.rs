@@ -1,6 +1,9 @@
 //! Frozen flow: screens that the wind carries across the pupil.
 
+use std::sync::Arc;
+
 use crate::Design;
+use crate::field::{AXIS, offset};
 use crate::geometry::BenchGeometry;
 use crate::screen::Screen;
 
@@ -9,14 +12,22 @@ struct Layer {
     /// The square root of the layer's share of the turbulence.
     amplitude: f32,
     samples_per_s: [f64; 2],
+    /// The altitude, with the distance between two samples of the screen as its unit.
+    altitude_samples: f64,
 }
 
+/// The layers, as one direction sees them at one sampling. All views of an atmosphere share its screens.
+#[derive(Clone)]
 pub(crate) struct Atmosphere {
-    layers: Vec<Layer>,
+    layers: Arc<[Layer]>,
+    /// The screens' samples across the pupil, and the wavefront's, which are no more.
+    screen_samples_across: usize,
     samples: usize,
+    direction_arcsec: [f64; 2],
 }
 
 impl Atmosphere {
+    /// Makes screens with the sampling of `geometry`, and views them along the axis.
     pub(crate) fn new(design: &Design, geometry: &BenchGeometry) -> Self {
         let total: f64 = design.layer_weights.iter().sum();
         let layer = |(index, screen): (usize, Screen)| {
@@ -25,32 +36,81 @@ impl Atmosphere {
                 screen,
                 amplitude: (design.layer_weights[index] / total).sqrt() as f32,
                 samples_per_s: [cos, sin].map(|part| part * design.wind_m_per_s[index] / geometry.sample_m),
+                altitude_samples: design.layer_altitudes_m.get(index).unwrap_or(&0.0) / geometry.sample_m,
             }
         };
         let screens = if design.turbulence { Screen::for_layers(design, geometry) } else { Vec::new() };
         let layers = screens.into_iter().enumerate().map(layer).collect();
-        Self { layers, samples: geometry.samples }
+        Self {
+            layers,
+            screen_samples_across: geometry.samples,
+            samples: geometry.samples,
+            direction_arcsec: AXIS,
+        }
+    }
+
+    /// The same air from a direction, with a sampling that is no finer than that of the screens.
+    pub(crate) fn view(&self, geometry: &BenchGeometry, direction_arcsec: [f64; 2]) -> Self {
+        Self { samples: geometry.samples, direction_arcsec, ..self.clone() }
+    }
+
+    /// Whether another view of this atmosphere has the same direction and the same sampling.
+    pub(crate) fn coincides_with(&self, other: &Self) -> bool {
+        self.samples == other.samples && self.direction_arcsec == other.direction_arcsec
     }
 
     /// Writes the wavefront at `time_s`, interpolating each screen bilinearly.
     pub(crate) fn sample(&self, time_s: f64, wavefront: &mut [f32]) {
-        let width = self.samples;
         wavefront.fill(0.0);
-        for Layer { screen, amplitude, samples_per_s } in &self.layers {
-            let [(x, dx), (y, dy)] = samples_per_s.map(|speed| {
-                let place = (-speed * time_s).rem_euclid(screen.side() as f64);
-                (place as usize, place.fract() as f32)
+        for layer in self.layers.iter() {
+            let aside = offset(self.direction_arcsec, layer.altitude_samples);
+            let corner = [0, 1].map(|axis| {
+                (aside[axis] - layer.samples_per_s[axis] * time_s).rem_euclid(layer.screen.side() as f64)
             });
-            let [a, b, c, d] =
-                [(1.0 - dx) * (1.0 - dy), dx * (1.0 - dy), (1.0 - dx) * dy, dx * dy].map(|w| w * amplitude);
-            for (row, paths) in wavefront.chunks_exact_mut(width).enumerate() {
-                let [above, below] = [0, 1].map(|next| {
-                    let row = screen.row(x, y + row + next);
-                    row[..width].iter().zip(&row[1..=width])
-                });
-                for (path, (above, below)) in paths.iter_mut().zip(above.zip(below)) {
-                    *path += (a * above.0 + b * above.1) + (c * below.0 + d * below.1);
-                }
+            if self.samples == self.screen_samples_across {
+                layer.add_shifted(corner, self.samples, wavefront);
+            } else {
+                let step = self.screen_samples_across as f64 / self.samples as f64;
+                layer.add_resampled(corner, step, self.samples, wavefront);
+            }
+        }
+    }
+}
+
+/// The sample before a place on a screen, and how far beyond it the place is.
+fn split(place: f64) -> (usize, f32) {
+    let before = place as usize;
+    (before, (place - before as f64) as f32)
+}
+
+impl Layer {
+    /// Adds the square of the screen that starts at `corner` and is `width` samples wide.
+    fn add_shifted(&self, corner: [f64; 2], width: usize, wavefront: &mut [f32]) {
+        let [(x, dx), (y, dy)] = corner.map(split);
+        let [a, b, c, d] =
+            [(1.0 - dx) * (1.0 - dy), dx * (1.0 - dy), (1.0 - dx) * dy, dx * dy].map(|w| w * self.amplitude);
+        for (row, paths) in wavefront.chunks_exact_mut(width).enumerate() {
+            let [above, below] = [0, 1].map(|next| {
+                let row = self.screen.row(x, y + row + next);
+                row[..width].iter().zip(&row[1..=width])
+            });
+            for (path, (above, below)) in paths.iter_mut().zip(above.zip(below)) {
+                *path += (a * above.0 + b * above.1) + (c * below.0 + d * below.1);
+            }
+        }
+    }
+
+    /// Does the same for a wavefront whose samples are `step` of the screen's apart, where `step` is over 1.
+    fn add_resampled(&self, corner: [f64; 2], step: f64, width: usize, wavefront: &mut [f32]) {
+        let middle = |sample: usize| (sample as f64 + 0.5) * step - 0.5;
+        let (left, beyond_left) = (corner[0] as usize, corner[0].fract());
+        for (row, paths) in wavefront.chunks_exact_mut(width).enumerate() {
+            let (y, dy) = split(corner[1] + middle(row));
+            let rows = [0, 1].map(|next| self.screen.row(left, y + next));
+            for (column, path) in paths.iter_mut().enumerate() {
+                let (x, dx) = split(beyond_left + middle(column));
+                let [above, below] = rows.map(|row| row[x] + dx * (row[x + 1] - row[x]));
+                *path += self.amplitude * (above + dy * (below - above));
             }
         }
     }
@@ -132,6 +192,20 @@ mod tests {
         let [before, after] = layer_wavefronts(6.25, 4f64.atan2(3.0).to_degrees(), [0.013, 0.113]);
         assert!(mean_square(&before, &after, [3, 4]) < 1e-10);
         assert!(mean_square(&before, &after, [0, 0]) > 0.01);
+    }
+
+    #[test]
+    fn a_view_with_half_the_samples_has_the_mean_of_each_four() {
+        let geometry = coarse().check().unwrap();
+        let halved = Design { samples_per_window: Some(4), frame_px: 16, ..coarse() }.check().unwrap();
+        let atmosphere = Atmosphere::new(&coarse(), &geometry);
+        let (mut fine, mut wavefront) = (geometry.plane(), halved.plane());
+        atmosphere.sample(0.0, &mut fine);
+        atmosphere.view(&halved, AXIS).sample(0.0, &mut wavefront);
+        for (at, path) in wavefront.into_iter().enumerate() {
+            let sum: f32 = [0, 1, 32, 33].map(|step| fine[at / 16 * 64 + at % 16 * 2 + step]).iter().sum();
+            assert!((path - sum / 4.0).abs() < 1e-5, "{at}");
+        }
     }
 
     #[test]

@@ -1,16 +1,23 @@
 //! Refuses a design that cannot be built, before anything is allocated for it.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 
+use crate::field::offset;
 use crate::geometry::BenchGeometry;
 use crate::lenslets::LensletArray;
 use crate::vibration::MOST_VIBRATIONS;
-use crate::{Design, SensorKind, Spots};
+use crate::{CameraDesign, Design, MirrorDesign, MirrorKind, SensorKind, Spots};
 
 const MAX_SITES: usize = 65_536;
 const MAX_ACROSS: usize = 512;
 const MAX_LAYERS: usize = 16;
+const MAX_ENTRIES: usize = 8;
+const MAX_SCIENCE_DIRECTIONS: usize = 64;
+const ALTITUDE_M: RangeInclusive<f64> = 0.0..=100_000.0;
+const ANGLE_ARCSEC: RangeInclusive<f64> = -3600.0..=3600.0;
+/// A direction may lie this share beyond the field, so that one on its rim can be written in round numbers.
+const FIELD_TOLERANCE: f64 = 0.01;
 const WINDOW_PX: RangeInclusive<usize> = 2..=BenchGeometry::MAX_WINDOW_PX;
 const PUPIL_SAMPLES: RangeInclusive<usize> = 8..=1280;
 const MAX_PYRAMID_SAMPLES: usize = 2048;
@@ -19,18 +26,29 @@ const MAX_SCREENS_MIB: usize = 256;
 
 /// A value of a [`Design`] that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("sim.{key} {cause}")]
 pub struct DesignError {
+    /// The list, `cameras` or `mirrors`, and the number of the entry for which the key is at fault.
+    pub entry: Option<(&'static str, usize)>,
     /// The key at fault, such as `r0_m`.
     pub key: &'static str,
     /// What is wrong with it, worded to follow the key.
     pub cause: String,
 }
 
+impl Display for DesignError {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { entry, key, cause } = self;
+        match entry {
+            Some((list, number)) => write!(formatter, "sim.{list}[{number}]: {key} {cause}"),
+            None => write!(formatter, "sim.{key} {cause}"),
+        }
+    }
+}
+
 type Checked = Result<(), DesignError>;
 
 fn require(key: &'static str, holds: bool, cause: impl FnOnce() -> String) -> Checked {
-    if holds { Ok(()) } else { Err(DesignError { key, cause: cause() }) }
+    if holds { Ok(()) } else { Err(DesignError { entry: None, key, cause: cause() }) }
 }
 
 fn within<T: PartialOrd + Display>(key: &'static str, value: T, range: RangeInclusive<T>) -> Checked {
@@ -52,11 +70,51 @@ fn each_within<T: PartialOrd + Display>(
 }
 
 impl Design {
-    /// The sizes that follow from this design, if all of it is sound.
+    /// The sizes of each camera, if every camera is sound with every mirror.
+    pub(crate) fn check_parts(&self) -> Result<Vec<BenchGeometry>, DesignError> {
+        for (key, count) in [("cameras", self.cameras.len()), ("mirrors", self.mirrors.len())] {
+            require(key, count <= MAX_ENTRIES, || {
+                format!("has {count} entries, and the limit is {MAX_ENTRIES}")
+            })?;
+        }
+        let check_camera = |camera: usize| {
+            let geometry = self.check_part(camera, 0)?;
+            for mirror in 1..self.mirror_count() {
+                self.check_part(camera, mirror)?;
+            }
+            Ok(geometry)
+        };
+        (0..self.camera_count()).map(check_camera).collect()
+    }
+
+    /// Checks one pair, and blames the entry that can set the key at fault.
+    fn check_part(&self, camera: usize, mirror: usize) -> Result<BenchGeometry, DesignError> {
+        self.part(camera, mirror).check().map_err(|error| {
+            let entry = if !self.cameras.is_empty() && CameraDesign::KEYS.contains(&error.key) {
+                Some(("cameras", camera))
+            } else if !self.mirrors.is_empty() && MirrorDesign::KEYS.contains(&error.key) {
+                Some(("mirrors", mirror))
+            } else {
+                None
+            };
+            DesignError { entry, ..error }
+        })
+    }
+
+    pub(crate) fn check_is_bench(&self) -> Checked {
+        [("cameras", self.cameras.len()), ("mirrors", self.mirrors.len())].into_iter().try_for_each(
+            |(key, count)| {
+                require(key, count <= 1, || format!("has {count} entries, but a bench has room for only one"))
+            },
+        )
+    }
+
+    /// The sizes that follow from a plain design, if all of it is sound.
     pub(crate) fn check(&self) -> Result<BenchGeometry, DesignError> {
         self.check_quantities()?;
         self.check_layers()?;
         self.check_grids()?;
+        self.check_directions()?;
         self.check_flaws()?;
         self.check_vibrations()?;
         if self.sensor == SensorKind::ShackHartmann {
@@ -64,6 +122,7 @@ impl Design {
         }
         let geometry = BenchGeometry::of(self);
         self.check_sampling(&geometry)?;
+        self.check_footprints(&geometry)?;
         Ok(geometry)
     }
 
@@ -104,6 +163,9 @@ impl Design {
             ("mirror_rise_us", self.mirror_rise_us, 0.0..=1e7),
             ("mirror_resonance_hz", self.mirror_resonance_hz.unwrap_or(1.0), 0.001..=1e6),
             ("mirror_damping", self.mirror_damping, 0.001..=0.99),
+            ("mirror_altitude_m", self.mirror_altitude_m, ALTITUDE_M),
+            ("field_arcsec", self.field_arcsec, 0.0..=*ANGLE_ARCSEC.end()),
+            ("pointing_ramp_s", self.pointing_ramp_s, 0.0..=1e9),
         ]
         .into_iter()
         .try_for_each(|(key, value, range)| within(key, value, range))
@@ -118,8 +180,10 @@ impl Design {
             ("layer_weights", &self.layer_weights, 1e-6..=1e6),
             ("wind_m_per_s", &self.wind_m_per_s, 0.0..=1000.0),
             ("wind_deg", &self.wind_deg, -360.0..=360.0),
+            ("layer_altitudes_m", &self.layer_altitudes_m, ALTITUDE_M),
         ] {
-            require(key, values.len() == layers, || {
+            let all_at_ground = key == "layer_altitudes_m" && values.is_empty();
+            require(key, values.len() == layers || all_at_ground, || {
                 format!("has {} entries, but needs one for each of the {layers} layer_weights", values.len())
             })?;
             each_within(key, values, range)?;
@@ -131,10 +195,12 @@ impl Design {
         let (frame_px, across) = (self.frame_px, self.windows_across);
         within("frame_px", frame_px, 2..=4096)?;
         within("windows_across", across, 1..=MAX_ACROSS)?;
-        within("actuators_across", self.actuators_across, 2..=MAX_ACROSS)?;
-        for (key, count, across) in
-            [("windows", self.windows, across), ("actuators", self.actuators, self.actuators_across)]
-        {
+        let mut grids = vec![("windows", self.windows, across)];
+        if self.mirror_kind == MirrorKind::Deformable {
+            within("actuators_across", self.actuators_across, 2..=MAX_ACROSS)?;
+            grids.push(("actuators", self.actuators, self.actuators_across));
+        }
+        for (key, count, across) in grids {
             within(key, count, 1..=MAX_SITES)?;
             require(key, count <= across * across, || {
                 format!("is {count}, but {key}_across = {across} makes a grid of only {}", across * across)
@@ -160,6 +226,45 @@ impl Design {
         }
     }
 
+    fn check_directions(&self) -> Checked {
+        let count = self.science_arcsec.len();
+        require("science_arcsec", count <= MAX_SCIENCE_DIRECTIONS, || {
+            format!("has {count} entries, and the limit is {MAX_SCIENCE_DIRECTIONS}")
+        })?;
+        each_within("science_arcsec", self.science_arcsec.as_flattened(), ANGLE_ARCSEC)?;
+        each_within("star_arcsec", &self.star_arcsec, ANGLE_ARCSEC)?;
+        each_within("pointing_arcsec", &self.pointing_arcsec, ANGLE_ARCSEC)
+    }
+
+    /// Refuses a direction whose view of the pupil leaves the mirror's metapupil or a layer's screen.
+    fn check_footprints(&self, geometry: &BenchGeometry) -> Checked {
+        let at_altitude = self.mirror_kind == MirrorKind::Deformable && self.mirror_altitude_m > 0.0;
+        let room_m = (geometry.screen_samples - geometry.samples) as f64 * geometry.sample_m / 2.0;
+        let science = self.science_arcsec.iter().map(|&direction| ("science_arcsec", direction));
+        for (key, [x, y]) in [("star_arcsec", self.star_arcsec)].into_iter().chain(science) {
+            let radius = x.hypot(y);
+            require(key, !at_altitude || radius <= self.field_arcsec * (1.0 + FIELD_TOLERANCE), || {
+                format!(
+                    "has [{x}, {y}], which leaves the metapupil of the mirror at {} m; \
+                     raise field_arcsec from {} to {}",
+                    self.mirror_altitude_m,
+                    self.field_arcsec,
+                    radius.ceil()
+                )
+            })?;
+            let highest_m = self.highest_layer_m();
+            require(key, offset([x, y], highest_m).iter().all(|metres| metres.abs() <= room_m), || {
+                format!(
+                    "has [{x}, {y}], which leaves the screen of the layer at {highest_m} m; \
+                     raise field_arcsec from {} to {}",
+                    self.field_arcsec,
+                    radius.ceil()
+                )
+            })?;
+        }
+        Ok(())
+    }
+
     fn check_flaws(&self) -> Checked {
         if let Some(pitch_px) = self.lenslet_pitch_px {
             within("lenslet_pitch_px", pitch_px, *WINDOW_PX.start() as f64..=*WINDOW_PX.end() as f64)?;
@@ -171,7 +276,7 @@ impl Design {
         each_within("lamp_drift_px", &self.lamp_drift_px, -100.0..=100.0)?;
         let across = self.actuators_across as f64;
         each_within("mirror_shift_pitches", &self.mirror_shift_pitches, -across..=across)?;
-        each_within("dead_actuators", &self.dead_actuators, 0..=self.actuators - 1)?;
+        each_within("dead_actuators", &self.dead_actuators, 0..=self.actuator_count() - 1)?;
         within("hot_pixels", self.hot_pixels, 0..=self.frame_px * self.frame_px / 10)
     }
 
@@ -256,7 +361,7 @@ impl Design {
         require("outer_scale_m", side <= MAX_SCREEN_SAMPLES, || {
             format!(
                 "is {}, which needs screens of {side} samples a side, over the limit of {MAX_SCREEN_SAMPLES}; \
-                 lower it or samples_per_window",
+                 lower it, field_arcsec or samples_per_window",
                 self.outer_scale_m
             )
         })?;

@@ -16,7 +16,6 @@ pub(crate) struct DelayLine {
     lag: f32,
     actuators: Option<Actuators>,
     mean: Vec<f32>,
-    previous: Vec<f32>,
 }
 
 impl DelayLine {
@@ -29,21 +28,13 @@ impl DelayLine {
     ) -> Self {
         let (flat, actuators) = (vec![0.0; design.actuators], Actuators::of(design, period));
         let commands = vec![flat.clone(); extra_frames as usize + 2].into();
-        Self {
-            receiver,
-            commands,
-            lag: extra_frames.fract() as f32,
-            actuators,
-            mean: flat.clone(),
-            previous: flat,
-        }
+        Self { receiver, commands, lag: extra_frames.fract() as f32, actuators, mean: flat }
     }
 
     /// Moves on by one frame.
     pub(crate) fn advance(&mut self) {
         self.receiver.newest(bytemuck::cast_slice_mut(&mut self.commands[0]));
         self.commands.rotate_left(1);
-        std::mem::swap(&mut self.mean, &mut self.previous);
         for (mean, (old, new)) in self.mean.iter_mut().zip(self.commands[0].iter().zip(&self.commands[1])) {
             let [old, new] = [old.clamp(-1.0, 1.0), new.clamp(-1.0, 1.0)];
             *mean = new + self.lag * (old - new);
@@ -56,10 +47,5 @@ impl DelayLine {
     /// The actuators' mean places over this frame. Each is stopped at -1 and 1.
     pub(crate) fn command(&self) -> &[f32] {
         &self.mean
-    }
-
-    /// Whether that mean command differs from that of the frame before.
-    pub(crate) fn moved(&self) -> bool {
-        self.mean != self.previous
     }
 }

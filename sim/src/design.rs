@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strehl_hw::PixelType;
 
-use crate::Light;
+use crate::stage::TipTiltStage;
+use crate::{CameraDesign, Light, MirrorDesign};
 
 /// The kind of wavefront sensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +28,16 @@ pub enum Spots {
     Gaussian,
     /// An extended scene in place of a spot, which fills each window and moves with its lenslet's mean slope.
     Granulation,
+}
+
+/// The kind of mirror.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum MirrorKind {
+    /// A grid of actuators under a smooth surface.
+    Deformable,
+    /// A flat mirror with two actuators, which tilt it along x and along y.
+    TipTilt,
 }
 
 /// The axis that is reversed between the mirror and the sensor.
@@ -85,6 +96,9 @@ pub struct Vibration {
 pub struct Design {
     /// Decides the turbulence, the noise, the detector's patterns and the static aberrations.
     pub seed: u64,
+    /// Gives the camera other patterns, noise, static aberration and granulation under the same `seed`. Each
+    /// entry of `cameras` adds its number to this.
+    pub camera_seed: u64,
     /// The kind of wavefront sensor.
     pub sensor: SensorKind,
     /// How Shack-Hartmann spots are computed.
@@ -115,6 +129,18 @@ pub struct Design {
     pub science_wavelength_nm: f64,
     /// The rms of a static aberration in the Strehl ratios and the star's image, which the sensor does not see.
     pub science_aberration_nm: f64,
+
+    /// The radius of the field, which a mirror at altitude covers.
+    pub field_arcsec: f64,
+    /// The guide star's direction. At the pupil's point `(x, y)`, the direction `(tx, ty)` sees altitude `h` at
+    /// `(x + tx h, y + ty h)`.
+    pub star_arcsec: [f64; 2],
+    /// The directions that are scored. An empty list means the axis.
+    pub science_arcsec: Vec<[f64; 2]>,
+    /// A pointing error, which moves every star towards high x and high y, and leaves the lamp where it is.
+    pub pointing_arcsec: [f64; 2],
+    /// The time from the start in which that error grows linearly to its full size.
+    pub pointing_ramp_s: f64,
 
     /// The width and height of a frame.
     pub frame_px: usize,
@@ -147,11 +173,15 @@ pub struct Design {
     pub scene_grain_px: f64,
     /// The time after which it no longer resembles itself.
     pub scene_lifetime_s: f64,
-    /// Actuators across the pupil. The first and the last lie on its rim.
+    /// The kind of mirror.
+    pub mirror_kind: MirrorKind,
+    /// The altitude to which the mirror is conjugated.
+    pub mirror_altitude_m: f64,
+    /// Actuators across the pupil or, at altitude, across the metapupil. The first and the last lie on its rim.
     pub actuators_across: usize,
     /// How many actuators of that grid exist: those that lie deepest within the pupil.
     pub actuators: usize,
-    /// The optical path that a command of 1 adds at its actuator.
+    /// The optical path that a command of 1 adds at its actuator or, for a tip-tilt stage, at the pupil's edge.
     pub stroke_um: f64,
     /// The share of the stroke that is left one pitch away.
     pub coupling: f64,
@@ -186,6 +216,8 @@ pub struct Design {
     pub outer_scale_m: f64,
     /// The relative strength of each layer.
     pub layer_weights: Vec<f64>,
+    /// The altitude of each layer. An empty list puts them all at the ground.
+    pub layer_altitudes_m: Vec<f64>,
     /// The speed of each layer.
     pub wind_m_per_s: Vec<f64>,
     /// The direction in which each layer moves, from +x towards +y.
@@ -216,12 +248,34 @@ pub struct Design {
     pub fault: Option<Fault>,
     /// The first faulty frame. Only star frames count, from zero.
     pub fault_frame: u64,
+
+    /// How each camera differs from the keys above. An empty list means one camera.
+    pub cameras: Vec<CameraDesign>,
+    /// How each mirror differs from the keys above. An empty list means one mirror.
+    pub mirrors: Vec<MirrorDesign>,
+}
+
+impl Design {
+    /// How many actuators the mirror of a plain design has.
+    pub(crate) fn actuator_count(&self) -> usize {
+        match self.mirror_kind {
+            MirrorKind::Deformable => self.actuators,
+            MirrorKind::TipTilt => TipTiltStage::ACTUATORS,
+        }
+    }
+
+    /// The seed of everything that belongs to one camera. It is `seed` itself if `camera_seed` is zero.
+    pub(crate) fn seed_of_camera(&self) -> u64 {
+        // A large odd factor keeps the second camera of one seed apart from the first camera of the next seed.
+        self.seed ^ self.camera_seed.wrapping_mul(0xd134_2543_de82_ef95)
+    }
 }
 
 impl Default for Design {
     fn default() -> Self {
         Self {
             seed: 1,
+            camera_seed: 0,
             sensor: SensorKind::ShackHartmann,
             spots: Spots::Auto,
             delay_frames: 2.0,
@@ -236,6 +290,11 @@ impl Default for Design {
             obscuration: 0.2,
             science_wavelength_nm: 1650.0,
             science_aberration_nm: 0.0,
+            field_arcsec: 0.0,
+            star_arcsec: [0.0; 2],
+            science_arcsec: vec![[0.0; 2]],
+            pointing_arcsec: [0.0; 2],
+            pointing_ramp_s: 0.0,
             frame_px: 128,
             windows_across: 16,
             windows: 204,
@@ -251,6 +310,8 @@ impl Default for Design {
             scene_contrast: 0.04,
             scene_grain_px: 8.0,
             scene_lifetime_s: 300.0,
+            mirror_kind: MirrorKind::Deformable,
+            mirror_altitude_m: 0.0,
             actuators_across: 17,
             actuators: 228,
             stroke_um: 8.0,
@@ -270,6 +331,7 @@ impl Default for Design {
             r0_m: 0.12,
             outer_scale_m: 20.0,
             layer_weights: vec![0.6, 0.25, 0.15],
+            layer_altitudes_m: Vec::new(),
             wind_m_per_s: vec![8.0, 12.0, 20.0],
             wind_deg: vec![17.0, 101.0, 222.0],
             vibrations: Vec::new(),
@@ -284,6 +346,8 @@ impl Default for Design {
             hot_pixel_counts: 2000.0,
             fault: None,
             fault_frame: 1000,
+            cameras: Vec::new(),
+            mirrors: Vec::new(),
         }
     }
 }

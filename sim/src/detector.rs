@@ -47,14 +47,14 @@ pub(crate) struct Detector {
 impl Detector {
     pub(crate) fn new(design: &Design) -> Self {
         let format = design.format();
-        let mut random = RandomStream::Patterns.seeded(design.seed);
+        let mut random = RandomStream::Patterns.seeded(design.seed_of_camera());
         let mut pattern = |mean: f64, rms: f64| -> Vec<f32> {
             (0..format.pixels()).map(|_| (mean as f32 + rms as f32 * normal(&mut random)).max(0.0)).collect()
         };
         let (dark, flat) =
             (pattern(design.dark_counts, design.dark_rms_counts), pattern(1.0, design.flat_rms));
         let mut hot = vec![Vec::new(); format.height];
-        let mut random = RandomStream::HotPixels.seeded(design.seed);
+        let mut random = RandomStream::HotPixels.seeded(design.seed_of_camera());
         let mut left = design.hot_pixels;
         while left > 0 {
             let (x, y) = (random.random_range(0..format.width), random.random_range(0..format.height));
@@ -64,7 +64,7 @@ impl Detector {
             }
         }
         let padded = format.width.next_multiple_of(4);
-        let mut random = RandomStream::Noise.seeded(design.seed);
+        let mut random = RandomStream::Noise.seeded(design.seed_of_camera());
         Self {
             format,
             dark,

@@ -43,8 +43,11 @@ impl BenchGeometry {
         let samples_per_window = design.samples_per_window.unwrap_or(wanted_samples.max(16 / across));
         let samples = across * samples_per_window;
         let sample_m = design.diameter_m / samples as f64;
-        // A screen is periodic. An outer scale away, the pupil's copies no longer correlate with it.
-        let screen_samples = samples + ((design.outer_scale_m / sample_m).ceil() as usize).max(2 * samples);
+        // A screen is periodic. An outer scale away, the metapupil's copies no longer correlate with it.
+        let lit_samples =
+            samples + (design.field_spread_m(design.highest_layer_m()) / sample_m).ceil() as usize;
+        let screen_samples =
+            lit_samples + ((design.outer_scale_m / sample_m).ceil() as usize).max(2 * samples);
         Self {
             frame_px,
             window_px,

@@ -1,6 +1,6 @@
 //! The square grids of lenslets and actuators: their cells, which of those are used, and their rotation.
 
-use crate::Design;
+use crate::{Design, Flip, MirrorKind};
 
 /// A column and a row of a square grid.
 pub(crate) type GridCell = [usize; 2];
@@ -55,6 +55,22 @@ impl Design {
     }
 
     pub(crate) fn actuator_cells(&self) -> Vec<GridCell> {
-        deepest(self.actuators, self.actuators_across, self.actuators_across - 1, self.obscuration)
+        if self.mirror_kind == MirrorKind::TipTilt {
+            return vec![[0, 0], [1, 0]];
+        }
+        // At altitude, the hole is only what is dark from every direction of the field.
+        let spread = self.mirror_spread();
+        let obscuration = (self.obscuration - spread).max(0.0) / (1.0 + spread);
+        deepest(self.actuators, self.actuators_across, self.actuators_across - 1, obscuration)
+    }
+
+    /// Where the sensor sees a point of the mirror, which is measured from the mirror's middle.
+    pub(crate) fn flip_and_turn(&self, [x, y]: [f64; 2]) -> [f64; 2] {
+        let flipped = match self.mirror_flip {
+            Flip::None => [x, y],
+            Flip::X => [-x, y],
+            Flip::Y => [x, -y],
+        };
+        Rotation::by(self.mirror_rotation_deg).apply(flipped)
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! A [`Design`] becomes a [`Bench`], which a controller sees as a frame source and a mirror and nothing
 //! more. The [`Panel`] beside them switches the light and reports a [`Score`] and a [`StarImage`] from
-//! the true wavefront. A [`Movie`] stands in for the bench where only the timing matters.
+//! the true wavefront. A [`Movie`] stands in for the bench where only the timing matters. A design with
+//! several cameras or mirrors becomes an [`Instrument`].
 //!
 //! ```
 //! use std::time::Duration;
@@ -30,6 +31,8 @@ mod check;
 mod delay;
 mod design;
 mod detector;
+mod entries;
+mod field;
 mod geometry;
 mod glare;
 mod grid;
@@ -45,15 +48,19 @@ mod phasor;
 mod pixels;
 mod random;
 mod science;
+mod science_arm;
 mod score;
 mod screen;
 mod sensor;
+mod stage;
 mod surface;
+mod timeline;
 mod vibration;
 
-pub use bench::{Bench, Timing};
+pub use bench::{Bench, Instrument, Timing};
 pub use check::DesignError;
-pub use design::{Design, Fault, Flip, SensorKind, Spots, Vibration};
+pub use design::{Design, Fault, Flip, MirrorKind, SensorKind, Spots, Vibration};
+pub use entries::{CameraDesign, MirrorDesign};
 pub use layout::{Layout, Sites};
 pub use mirror::SimMirror;
 pub use movie::Movie;

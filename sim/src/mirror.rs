@@ -12,12 +12,13 @@ use strehl_hw::{Device, DeviceError, Mirror};
 use crate::mailbox::MailboxSender;
 use crate::{Design, Fault};
 
-/// The deformable mirror of a [`Bench`](crate::Bench). Zero is flat, and an actuator stops at -1 and 1.
+/// A deformable mirror or a tip-tilt stage. Zero is flat, and an actuator stops at -1 and 1.
 pub struct SimMirror {
+    number: usize,
     sender: MailboxSender,
     accepted: Vec<f32>,
     fault: Option<Fault>,
-    /// Whether the fault applies now. The sensor sets this, since it counts the frames.
+    /// Whether the fault applies now. The first sensor sets this with each frame.
     faulty: Arc<AtomicBool>,
     period: Duration,
 }
@@ -25,11 +26,12 @@ pub struct SimMirror {
 impl SimMirror {
     pub(crate) fn new(
         design: &Design,
+        number: usize,
         period: Duration,
         sender: MailboxSender,
         faulty: Arc<AtomicBool>,
     ) -> Self {
-        Self { sender, accepted: vec![0.0; design.actuators], fault: design.fault, faulty, period }
+        Self { number, sender, accepted: vec![0.0; design.actuators], fault: design.fault, faulty, period }
     }
 
     fn check_length(&self, command: &[f32]) -> Result<(), DeviceError> {
@@ -42,7 +44,10 @@ impl SimMirror {
 
 impl Mirror for SimMirror {
     fn device(&self) -> Device {
-        Device::simulated("sim")
+        match self.number {
+            0 => Device::simulated("sim"),
+            number => Device::simulated(format!("sim mirror {number}")),
+        }
     }
 
     fn actuators(&self) -> usize {

@@ -28,24 +28,25 @@ pub enum Light {
 struct PanelState {
     light: AtomicU8,
     /// Only readers take these locks; the sensor never does.
-    score_reader: Mutex<ScoreReader>,
+    score_readers: Mutex<Vec<ScoreReader>>,
     science: Mutex<ScienceCamera>,
 }
 
-/// Switches the light of a [`Bench`](crate::Bench) and reads its score, from any thread.
+/// Switches the light of a [`Bench`](crate::Bench) or an [`Instrument`](crate::Instrument) and reads its scores,
+/// from any thread.
 #[derive(Clone)]
 pub struct Panel(Arc<PanelState>);
 
 impl Panel {
-    pub(crate) fn new(light: Light, score_reader: ScoreReader, science: ScienceCamera) -> Self {
+    pub(crate) fn new(light: Light, score_readers: Vec<ScoreReader>, science: ScienceCamera) -> Self {
         Self(Arc::new(PanelState {
             light: AtomicU8::new(light as u8),
-            score_reader: Mutex::new(score_reader),
+            score_readers: Mutex::new(score_readers),
             science: Mutex::new(science),
         }))
     }
 
-    /// Switches the light, from the next exposure on.
+    /// Switches the light of every camera, from the next exposure on.
     pub fn set_light(&self, light: Light) {
         self.0.light.store(light as u8, Ordering::Relaxed);
     }
@@ -55,12 +56,19 @@ impl Panel {
         [Light::Off, Light::Flat, Light::Lamp, Light::Star][usize::from(self.0.light.load(Ordering::Relaxed))]
     }
 
-    /// The score so far, or `None` before the first star frame.
+    /// The score of the first science direction so far, or `None` before the first star frame.
     pub fn score(&self) -> Option<Score> {
-        self.0.score_reader.lock().unwrap_or_else(PoisonError::into_inner).read()
+        self.0.score_readers.lock().unwrap_or_else(PoisonError::into_inner)[0].read()
     }
 
-    /// The image of the star, or of the lamp, in the newest frame; `None` if that had neither.
+    /// The score of each science direction so far. The list is empty before the first star frame.
+    pub fn scores(&self) -> Vec<Score> {
+        let mut readers = self.0.score_readers.lock().unwrap_or_else(PoisonError::into_inner);
+        readers.iter_mut().map(ScoreReader::read).collect::<Option<_>>().unwrap_or_default()
+    }
+
+    /// The image of the star, or of the lamp, in the first science direction and the newest frame; `None` if
+    /// that frame had neither.
     ///
     /// It takes some milliseconds on the calling thread, and none of the sensor's time.
     pub fn star_image(&self) -> Option<StarImage> {

@@ -72,9 +72,9 @@ pub(crate) fn science_path(
     geometry: &BenchGeometry,
     beam: Beam,
 ) -> (Pickoff, ScienceCamera) {
-    let (sender, receiver) = mailbox(HEADER_WORDS + design.actuators);
+    let (sender, receiver) = mailbox(HEADER_WORDS + beam.actuators());
     (
-        Pickoff { sender, message: vec![0; HEADER_WORDS + design.actuators] },
+        Pickoff { sender, message: vec![0; HEADER_WORDS + beam.actuators()] },
         ScienceCamera { receiver, design: design.clone(), geometry: *geometry, beam },
     )
 }
@@ -94,7 +94,7 @@ impl Pickoff {
 
 impl ScienceCamera {
     pub(crate) fn image(&mut self) -> Option<StarImage> {
-        let mut message = vec![0; HEADER_WORDS + self.design.actuators];
+        let mut message = vec![0; HEADER_WORDS + self.beam.actuators()];
         self.receiver.newest(&mut message);
         let header: MessageHeader =
             bytemuck::pod_read_unaligned(bytemuck::cast_slice(&message[..HEADER_WORDS]));
@@ -103,7 +103,7 @@ impl ScienceCamera {
         if header.star != 0 {
             self.beam.trace(header.conditions, command, &mut self.geometry.plane(), &mut wavefront);
         } else if header.lamp != 0 {
-            self.beam.surface.add_to(&mut wavefront, command, 1.0);
+            self.beam.add_mirrors(&mut wavefront, command, 1.0);
         } else {
             return None;
         }

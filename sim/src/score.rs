@@ -115,9 +115,14 @@ pub(crate) fn scoring(
 }
 
 impl Scorer {
+    /// Whether star frame `frame` is one of those that are scored.
+    pub(crate) fn wants(&self, frame: u64) -> bool {
+        frame.is_multiple_of(self.coverage.frames as u64)
+    }
+
     /// Takes the wavefronts of star frame `frame`, before and after the mirror.
     pub(crate) fn offer(&mut self, frame: u64, incoming: &[f32], residual: &[f32]) {
-        if !frame.is_multiple_of(self.coverage.frames as u64) {
+        if !self.wants(frame) {
             return;
         }
         let (open, closed) = (self.quality(incoming), self.quality(residual));

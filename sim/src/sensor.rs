@@ -1,23 +1,22 @@
 //! One exposure, from the source to the pixels.
 //!
-//! Real-time contract: `expose` never allocates, locks or waits.
+//! Real-time contract: `expose` never allocates. Its only lock is the timeline's, for which a sensor that is
+//! alone never waits.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use strehl_hw::{Device, DeviceError, Exposure, FrameFormat, FrameSource};
 
-use crate::beam::{Beam, StarConditions};
-use crate::delay::DelayLine;
+use crate::beam::Beam;
 use crate::detector::{Detector, Illumination, Noise};
 use crate::geometry::BenchGeometry;
 use crate::glare::Glare;
 use crate::optics::{OpticsModel, SensorOptics};
 use crate::random::{Random, RandomStream, normal};
-use crate::science::{Pickoff, PointSource, science_path};
-use crate::score::{Coverage, Scorer, scoring};
-use crate::vibration::Shaker;
+use crate::science::PointSource;
+use crate::science_arm::ScienceArm;
+use crate::timeline::{StarFrame, Timeline};
 use crate::{Design, Fault, Light, Panel, aberration};
 
 /// Counts in each pixel under [`Light::Flat`].
@@ -34,21 +33,29 @@ struct Lamp {
     frames: u64,
 }
 
-/// The wavefront sensor of a [`Bench`](crate::Bench), with everything in front of it.
+/// How a sensor is joined to the rest of its instrument.
+pub(crate) struct SensorLinks {
+    /// The camera's number, from zero.
+    pub(crate) number: usize,
+    pub(crate) panel: Panel,
+    pub(crate) timeline: Arc<Mutex<Timeline>>,
+    /// Only the first sensor has the science arm.
+    pub(crate) science: Option<ScienceArm>,
+}
+
+/// A wavefront sensor, with everything in front of it.
 pub struct Sensor {
-    panel: Panel,
+    links: SensorLinks,
     lamp: Lamp,
     star_photons: f32,
-    star_frames: u64,
-    fault: Option<Fault>,
-    fault_frame: u64,
+    /// What this sensor sees while the panel's light is the star.
+    star_light: Light,
     faulty: Arc<AtomicBool>,
 
     beam: Beam,
-    shaker: Shaker,
-    delay: DelayLine,
-    scorer: Scorer,
-    pickoff: Pickoff,
+    /// The places of all actuators in this frame, and in the one before.
+    places: Vec<f32>,
+    last_places: Vec<f32>,
     /// The part of the wavefront that only the sensor sees.
     aberration: Vec<f32>,
     model: OpticsModel,
@@ -62,23 +69,21 @@ pub struct Sensor {
 }
 
 impl Sensor {
+    /// `design` is the plain design of this camera.
     pub(crate) fn new(
         design: &Design,
         geometry: &BenchGeometry,
-        period: Duration,
         model: OpticsModel,
-        delay: DelayLine,
-        coverage: Coverage,
+        star_light: Light,
+        beam: Beam,
+        links: SensorLinks,
     ) -> Self {
-        let beam = Beam::new(design, geometry, period);
-        let (scorer, score_reader) = scoring(design, geometry, coverage);
-        let (pickoff, science) = science_path(design, geometry, beam.clone());
         let mut aberration = aberration::of_sensor(design, geometry);
         if let Some(lenslets) = &geometry.lenslets {
             lenslets.add_offsets(design, geometry.samples_per_window, &mut aberration);
         }
         Self {
-            panel: Panel::new(design.light, score_reader, science),
+            links,
             lamp: Lamp {
                 counts: design.lamp_counts as f32,
                 has_noise: design.lamp_noise,
@@ -88,15 +93,11 @@ impl Sensor {
                 frames: 0,
             },
             star_photons: design.photons_per_window as f32,
-            star_frames: 0,
-            fault: design.fault,
-            fault_frame: design.fault_frame,
+            star_light,
             faulty: Arc::default(),
+            places: vec![0.0; beam.actuators()],
+            last_places: vec![0.0; beam.actuators()],
             beam,
-            shaker: Shaker::new(design),
-            delay,
-            scorer,
-            pickoff,
             aberration,
             model,
             optics: model.build(design, geometry),
@@ -117,10 +118,6 @@ impl Sensor {
         }
     }
 
-    pub(crate) fn panel(&self) -> Panel {
-        self.panel.clone()
-    }
-
     /// True while the newest frame is one that the fault applies to.
     pub(crate) fn faulty(&self) -> Arc<AtomicBool> {
         self.faulty.clone()
@@ -135,7 +132,6 @@ impl Sensor {
     }
 
     fn expose_uniform(&mut self, counts: f32, pixels: &mut [u8]) -> Exposure {
-        self.pickoff.post(PointSource::None, self.delay.command());
         self.detector.read(Illumination::Uniform(self.detector.photons_for(counts)), self.noise(), pixels);
         Exposure::Taken
     }
@@ -152,10 +148,9 @@ impl Sensor {
     }
 
     fn expose_lamp(&mut self, pixels: &mut [u8]) -> Exposure {
-        self.pickoff.post(PointSource::Lamp, self.delay.command());
-        if self.last_light != Light::Lamp || self.delay.moved() {
+        if self.last_light != Light::Lamp || self.places != self.last_places {
             self.residual.copy_from_slice(&self.aberration);
-            self.beam.surface.add_to(&mut self.residual, self.delay.command(), 1.0);
+            self.beam.add_mirrors(&mut self.residual, &self.places, 1.0);
             self.optics.form(&self.residual);
         }
         let lamp = &mut self.lamp;
@@ -167,41 +162,48 @@ impl Sensor {
         Exposure::Taken
     }
 
-    fn expose_star(&mut self, period: u64, fault: Option<Fault>, pixels: &mut [u8]) -> Exposure {
-        let overloaded = fault == Some(Fault::Saturation);
-        let conditions = StarConditions {
-            period,
-            overload_frames: if overloaded { self.star_frames - self.fault_frame } else { 0 },
-            mirror_sign: if fault == Some(Fault::WrongSign) { -1.0 } else { 1.0 },
-            vibrations: self.shaker.amounts_at(period as f64 * self.beam.period_s),
+    /// Exposes the wavefront that has been traced into `residual`.
+    fn expose_star(&mut self, period: u64, pixels: &mut [u8]) -> Exposure {
+        self.residual.iter_mut().zip(&self.aberration).for_each(|(path, own)| *path += own);
+        self.optics.age(period as f64 * self.beam.period_s);
+        self.optics.form(&self.residual);
+        self.read_image(self.star_photons, [0.0; 2], self.noise(), pixels);
+        Exposure::Taken
+    }
+
+    /// Takes the actuators' places in this frame, and returns the star's part of it if the star is on.
+    fn read_timeline(&mut self, period: u64, light: Light) -> Option<StarFrame> {
+        std::mem::swap(&mut self.places, &mut self.last_places);
+        let mut timeline = self.links.timeline.lock().unwrap_or_else(PoisonError::into_inner);
+        timeline.read(self.links.number, period, light == Light::Star, &mut self.places)
+    }
+
+    /// Hands this frame to the science arm, if this sensor has it.
+    fn feed_science(&mut self, light: Light, star: Option<StarFrame>) {
+        let Some(science) = &mut self.links.science else { return };
+        let source = match star {
+            Some(star) if star.fault != Some(Fault::LostLight) => PointSource::Star(star.conditions),
+            None if light == Light::Lamp => PointSource::Lamp,
+            _ => PointSource::None,
         };
-        self.beam.trace(conditions, self.delay.command(), &mut self.incoming, &mut self.residual);
-        if fault != Some(Fault::LostLight) {
-            self.pickoff.post(PointSource::Star(conditions), self.delay.command());
-        }
-        self.scorer.offer(self.star_frames, &self.incoming, &self.residual);
-        self.star_frames += 1;
-        match fault {
-            Some(Fault::CameraSilence) => Exposure::Withheld,
-            Some(Fault::LostLight) => self.expose_uniform(0.0, pixels),
-            _ => {
-                self.residual.iter_mut().zip(&self.aberration).for_each(|(path, own)| *path += own);
-                self.optics.age(period as f64 * self.beam.period_s);
-                self.optics.form(&self.residual);
-                self.read_image(self.star_photons, [0.0; 2], self.noise(), pixels);
-                Exposure::Taken
-            }
+        science.post(source, &self.places);
+        if let Some(star) = star {
+            science.score(star.conditions, &self.places, &self.incoming, &self.residual);
         }
     }
 }
 
 impl FrameSource for Sensor {
     fn device(&self) -> Device {
-        Device::simulated(match self.model {
-            OpticsModel::Diffractive => "sim (diffractive spots)",
-            OpticsModel::Gaussian => "sim (gaussian spots)",
-            OpticsModel::Granulation => "sim (granulation)",
-            OpticsModel::Pyramid => "sim (pyramid)",
+        let optics = match self.model {
+            OpticsModel::Diffractive => "diffractive spots",
+            OpticsModel::Gaussian => "gaussian spots",
+            OpticsModel::Granulation => "granulation",
+            OpticsModel::Pyramid => "pyramid",
+        };
+        Device::simulated(match self.links.number {
+            0 => format!("sim ({optics})"),
+            number => format!("sim camera {number} ({optics})"),
         })
     }
 
@@ -215,15 +217,21 @@ impl FrameSource for Sensor {
         }
         // The command is taken before any other work. On a paced bench the command from the frame just
         // published is still on its way, and must not be seen yet.
-        self.delay.advance();
-        let light = self.panel.light();
-        let fault = self.fault.filter(|_| light == Light::Star && self.star_frames >= self.fault_frame);
+        let panel_light = self.links.panel.light();
+        let star = self.read_timeline(period, panel_light);
+        let fault = star.and_then(|star| star.fault).filter(|_| self.links.number == 0);
         self.faulty.store(fault.is_some(), Ordering::Relaxed);
-        let exposure = match light {
-            Light::Off => self.expose_uniform(0.0, pixels),
-            Light::Flat => self.expose_uniform(FLAT_COUNTS, pixels),
-            Light::Lamp => self.expose_lamp(pixels),
-            Light::Star => self.expose_star(period, fault, pixels),
+        if let Some(star) = star {
+            self.beam.trace(star.conditions, &self.places, &mut self.incoming, &mut self.residual);
+        }
+        self.feed_science(panel_light, star);
+        let light = if panel_light == Light::Star { self.star_light } else { panel_light };
+        let exposure = match (fault, light) {
+            (Some(Fault::CameraSilence), _) => Exposure::Withheld,
+            (Some(Fault::LostLight), _) | (_, Light::Off) => self.expose_uniform(0.0, pixels),
+            (_, Light::Flat) => self.expose_uniform(FLAT_COUNTS, pixels),
+            (_, Light::Lamp) => self.expose_lamp(pixels),
+            (_, Light::Star) => self.expose_star(period, pixels),
         };
         self.last_light = light;
         Ok(exposure)

@@ -1,4 +1,4 @@
-//! The wavefront that the mirror adds: a sum of Gaussian influence functions.
+//! The wavefront that a deformable mirror adds: a sum of Gaussian influence functions.
 //!
 //! An actuator at 1 adds `stroke * coupling^(r^2)` at `r` pitches from it. That is a product of one
 //! profile along x and one along y, so each row of actuators is summed along x first and then spread. In
@@ -7,9 +7,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use crate::Design;
+use crate::field::offset;
 use crate::geometry::BenchGeometry;
-use crate::grid::{GridCell, Rotation};
-use crate::{Design, Flip};
+use crate::grid::GridCell;
 
 /// A profile ends below this, so that a poke leaves the rest of the pupil exactly as it was.
 const FAINTEST: f64 = 1e-4;
@@ -23,7 +24,8 @@ struct Profile {
 
 impl Profile {
     fn new(design: &Design, samples: usize, pitches: f64) -> Self {
-        let pitches_per_sample = (design.actuators_across - 1) as f64 / samples as f64;
+        let pitches_per_sample =
+            (design.actuators_across - 1) as f64 / samples as f64 / (1.0 + design.mirror_spread());
         let at = |sample: usize| {
             design.coupling.powf(((sample as f64 + 0.5) * pitches_per_sample - pitches).powi(2))
         };
@@ -55,26 +57,24 @@ pub(crate) struct Surface {
     line: Vec<f32>,
 }
 
-/// Where the actuator in `cell` acts, in pitches from the corner of the pupil's square.
-fn place(design: &Design, cell: GridCell) -> [f64; 2] {
+/// Where the actuator in `cell` acts for a direction, in pitches from the corner of the pupil's square.
+fn place(design: &Design, cell: GridCell, direction_arcsec: [f64; 2]) -> [f64; 2] {
     let middle = (design.actuators_across - 1) as f64 / 2.0;
-    let [x, y] = cell.map(|index| index as f64 - middle);
-    let flipped = match design.mirror_flip {
-        Flip::None => [x, y],
-        Flip::X => [-x, y],
-        Flip::Y => [x, -y],
-    };
-    let turned = Rotation::by(design.mirror_rotation_deg).apply(flipped);
-    [0, 1].map(|axis| middle + turned[axis] + design.mirror_shift_pitches[axis])
+    let turned = design.flip_and_turn(cell.map(|index| index as f64 - middle));
+    let pupil_radius = middle / (1.0 + design.mirror_spread());
+    let aside = offset(direction_arcsec, design.mirror_altitude_m)
+        .map(|metres| metres / design.diameter_m * 2.0 * pupil_radius);
+    [0, 1].map(|axis| pupil_radius + turned[axis] + design.mirror_shift_pitches[axis] - aside[axis])
 }
 
 impl Surface {
-    pub(crate) fn new(design: &Design, geometry: &BenchGeometry) -> Self {
+    /// The part of the mirror that a direction sees.
+    pub(crate) fn new(design: &Design, geometry: &BenchGeometry, direction_arcsec: [f64; 2]) -> Self {
         let mut works = vec![design.mirror_responds; design.actuators];
         design.dead_actuators.iter().for_each(|&dead| works[dead] = false);
         let (mut profiles, mut numbers) = (Vec::new(), HashMap::new());
         let actuator = |(index, cell): (usize, GridCell)| {
-            let [across, down] = place(design, cell).map(|pitches| {
+            let [across, down] = place(design, cell, direction_arcsec).map(|pitches| {
                 *numbers.entry(pitches.to_bits()).or_insert_with(|| {
                     profiles.push(Profile::new(design, geometry.samples, pitches));
                     profiles.len() - 1
@@ -128,6 +128,7 @@ mod tests {
 
     use super::*;
     use crate::atmosphere::Atmosphere;
+    use crate::field::AXIS;
 
     /// A design with pitches of 0.5 m and 9 samples, and with actuators in the corners too.
     fn square() -> Design {
@@ -148,7 +149,7 @@ mod tests {
         let geometry = design.check().unwrap();
         let (mut wavefront, mut command) = (geometry.plane(), vec![0.0; design.actuators]);
         command[actuator] = value;
-        Surface::new(design, &geometry).add_to(&mut wavefront, &command, 1.0);
+        Surface::new(design, &geometry, AXIS).add_to(&mut wavefront, &command, 1.0);
         wavefront
     }
 

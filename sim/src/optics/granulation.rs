@@ -48,7 +48,7 @@ fn taps(shift_px: f32) -> (usize, [f32; 4]) {
 impl Granulation {
     pub(super) fn new(design: &Design, geometry: &BenchGeometry) -> Self {
         let (mut random, side) =
-            (RandomStream::Scene.seeded(design.seed), geometry.window_px + 2 * MARGIN_PX);
+            (RandomStream::Scene.seeded(design.seed_of_camera()), geometry.window_px + 2 * MARGIN_PX);
         let height = 2.0 * design.scene_contrast as f32 / ((PATTERNS * WAVES) as f32).sqrt();
         let pattern = |_| {
             let mut pixels = vec![0.0; side * side];

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use strehl_hw::{Exposure, FrameSource, Mirror, PixelType};
-use strehl_sim::{Bench, Design, Flip, Layout, Light, SensorKind, Sites, Spots, Timing};
+use strehl_sim::{Bench, Design, Flip, Instrument, Layout, Light, SensorKind, Sites, Spots, Timing};
 
 pub const PERIOD: Duration = Duration::from_micros(500);
 
@@ -154,4 +154,46 @@ impl DrivenBench {
         let command: Vec<_> = self.layout.positions.iter().copied().map(shape).collect();
         self.bench.mirror.send(&command).unwrap();
     }
+}
+
+pub const ARCSEC: f64 = std::f64::consts::PI / 648_000.0;
+
+/// An instrument in lockstep.
+pub struct DrivenInstrument {
+    pub instrument: Instrument,
+    layouts: Vec<Layout>,
+    period: u64,
+}
+
+impl DrivenInstrument {
+    pub fn new(design: &Design, light: Light) -> Self {
+        let instrument = Instrument::new(design, PERIOD, Timing::Lockstep).unwrap();
+        instrument.panel.set_light(light);
+        let layouts = (0..design.camera_count()).map(|camera| design.part(camera, 0).layout().unwrap());
+        Self { instrument, layouts: layouts.collect(), period: 0 }
+    }
+
+    pub fn expose(&mut self, camera: usize, period: u64) -> Vec<f64> {
+        let format = self.layouts[camera].format;
+        let mut bytes = vec![0; format.bytes()];
+        self.instrument.sensors[camera].expose(period, &mut bytes).unwrap();
+        decode(format.pixel, &bytes)
+    }
+
+    /// The next frame of each camera.
+    pub fn frames(&mut self) -> Vec<Vec<f64>> {
+        self.period += 1;
+        (0..self.layouts.len()).map(|camera| self.expose(camera, self.period - 1)).collect()
+    }
+
+    /// The signals in the next frame of each camera.
+    pub fn signals(&mut self) -> Vec<Vec<[f64; 2]>> {
+        let frames = self.frames().into_iter().zip(&self.layouts);
+        frames.map(|(frame, layout)| measure(&layout.sites, layout.format.width, &frame)).collect()
+    }
+}
+
+/// A small bench without flaws, whose star is so bright that its noise does not matter. It has every window.
+pub fn bright() -> Design {
+    Design { photons_per_window: 1e9, read_noise_e: 0.0, windows: 64, ..ideal(small(Spots::Gaussian)) }
 }
