@@ -39,13 +39,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links link
     if (bell.step() != last.step()) {  // Between two frames.
       actuators.follow(links.law, bell);
       if (bell.has(Doorbell::RELOAD_SETTINGS)) load_settings(links, shared.settings);
-      if (settings.swaps.tables != tables_loaded) {  // Sites that move come with new tables.
-        tables_loaded = settings.swaps.tables;
+      // Both counts only rise, so their sum changes whenever either does.
+      if (settings.swaps.tables + settings.swaps.sites != tables_loaded) {
+        tables_loaded = settings.swaps.tables + settings.swaps.sites;
         sensor.forget_task();
         actuators.load(links.tables(settings));
       }
       if (settings.swaps.matrix != matrix_loaded || bell.job() != ModalJob::None) {
-        if (!ModalWork::do_job(links, settings, bell, actuators, shared.rounds)) return;
+        if (!ModalJobs::do_job(links, settings, bell, actuators, shared.rounds)) return;
         if (settings.swaps.matrix != matrix_loaded) reconstructor.hold(links.matrix(settings));
         reconstructor.fill_registers(links.matrix(settings));
         matrix_loaded = settings.swaps.matrix;

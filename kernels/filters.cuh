@@ -22,7 +22,7 @@ class ModeFilter {
       : law(settings.modal),
         workspace(*links.workspace),
         bank(in_force(links.filter_banks, settings.swaps.filters) + mode),
-        hosts(links.memory + mode),
+        host_memory(links.memory + mode),
         mode(mode),
         cursor(cursor) {}
 
@@ -41,8 +41,8 @@ class ModeFilter {
     keep(INPUT_ROWS + cursor, input);
     for (u32 n = 0; n < law.sections; n++) {
       u32 next = SECTION_ROWS + 2 * n, later = next + 1;
-      float output = section(n, B0) * passing + kept(next);
-      float to_next = section(n, B1) * passing - section(n, A1) * output + kept(later);
+      float output = section(n, B0) * passing + memory(next);
+      float to_next = section(n, B1) * passing - section(n, A1) * output + memory(later);
       float to_later = section(n, B2) * passing - section(n, A2) * output;
       keep(next, flush(to_next)), keep(later, flush(to_later));
       passing = output;
@@ -58,19 +58,19 @@ class ModeFilter {
 #pragma unroll
       for (u32 k = 0; k < TILE; k++) {
         u32 age = min(first + k, law.taps - 1);
-        products[k] = tap(age) * kept(INPUT_ROWS + aged(age));
+        products[k] = tap(age) * memory(INPUT_ROWS + aged(age));
       }
 #pragma unroll
       for (u32 k = 0; k < TILE; k++)
         if (first + k < law.taps) from_earlier += products[k];
     }
     float filtered = from_earlier;
-    for (u32 n = 0; n < law.sections; n++) filtered = section(n, B0) * filtered + kept(SECTION_ROWS + 2 * n);
-    auto amount = [&](u32 age) { return kept(AMOUNT_ROWS + aged(age)); };
+    for (u32 n = 0; n < law.sections; n++) filtered = section(n, B0) * filtered + memory(SECTION_ROWS + 2 * n);
+    auto amount = [&](u32 age) { return memory(AMOUNT_ROWS + aged(age)); };
     float last = amount(1), newer = amount(law.whole_delay), older = amount(law.whole_delay + 1);
-    float added_back = -number(PSEUDO_OPEN_LOOP) * (newer + law.delay_fraction * (older - newer));
-    float wanted = number(LEAK) * clamp(last, -number(LIMIT), number(LIMIT)) -
-                   number(GAIN) * (filtered + number(FIRST) * added_back);
+    float added_back = -parameter(PSEUDO_OPEN_LOOP) * (newer + law.delay_fraction * (older - newer));
+    float wanted = parameter(LEAK) * clamp(last, -parameter(LIMIT), parameter(LIMIT)) -
+                   parameter(GAIN) * (filtered + parameter(FIRST) * added_back);
     workspace.from_earlier[mode] = from_earlier, workspace.added_back[mode] = added_back;
     // The step's own leak acts on the whole command, and so on this mode too.
     return wanted - law.control_leak * last;
@@ -85,25 +85,25 @@ class ModeFilter {
   const ModalSettings law;
   ModalWorkspace& workspace;
   const float* bank;
-  float* hosts;
+  float* host_memory;
   u32 mode, cursor;
 
-  __device__ float number(u32 row) const { return __ldcg(bank + row * law.modes); }
-  __device__ float tap(u32 age) const { return number(TAPS + age); }
-  __device__ float section(u32 n, u32 coefficient) const { return number(TAPS + law.taps + 5 * n + coefficient); }
+  __device__ float parameter(u32 row) const { return __ldcg(bank + row * law.modes); }
+  __device__ float tap(u32 age) const { return parameter(TAPS + age); }
+  __device__ float section(u32 n, u32 coefficient) const { return parameter(TAPS + law.taps + 5 * n + coefficient); }
   __device__ u32 aged(u32 age) const { return (cursor + HISTORY - age) % HISTORY; }
-  __device__ float& kept(u32 row) const { return workspace.memory[row][mode]; }
-  __device__ void keep(u32 row, float value) const { hosts[row * law.modes] = kept(row) = value; }
+  __device__ float& memory(u32 row) const { return workspace.memory[row][mode]; }
+  __device__ void keep(u32 row, float value) const { host_memory[row * law.modes] = memory(row) = value; }
 
   template <typename Row>
   __device__ void load_rows(u32 count, Row row) const {
     for (u32 first = 0; first < count; first += TILE) {
       float values[TILE];
 #pragma unroll
-      for (u32 k = 0; k < TILE; k++) values[k] = first + k < count ? __ldcv(hosts + row(first + k) * law.modes) : 0.f;
+      for (u32 k = 0; k < TILE; k++) values[k] = first + k < count ? __ldcv(host_memory + row(first + k) * law.modes) : 0.f;
 #pragma unroll
       for (u32 k = 0; k < TILE; k++)
-        if (first + k < count) kept(row(first + k)) = values[k];
+        if (first + k < count) memory(row(first + k)) = values[k];
     }
   }
 };

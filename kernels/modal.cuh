@@ -4,7 +4,7 @@
 // A bank of the basis holds the rows of P, then those of R, and then those of Mᵀ, each laid out as a padded vector.
 #pragma once
 
-class ModalWork {
+class ModalJobs {
  public:
   // Does the doorbell's job, if it has one. Returns false if the kernel must stop.
   __device__ static bool do_job(const Links& links, const KernelSettings& settings, Doorbell bell, Actuators& actuators,

@@ -16,6 +16,9 @@ type Run = [f64; COLUMNS];
 /// on neither the processor nor the number of cores, which [`product`](crate::product) does not promise.
 pub fn add_product_in_order(sums: &mut Dense, a: &Dense, b: &Dense) {
     assert_eq!([a.rows(), a.columns(), b.columns()], [sums.rows(), b.rows(), sums.columns()]);
+    if a.values().is_empty() || b.values().is_empty() {
+        return;
+    }
     let is_large = a.rows() * a.columns() * b.columns() >= PARALLEL_FROM / 8;
     let cores = std::thread::available_parallelism().ok().filter(|_| is_large).map_or(1, usize::from);
     let rows = a.rows().div_ceil(cores).next_multiple_of(ROWS).max(ROWS);

@@ -333,10 +333,7 @@ impl LoopState {
                     self.turn = self.servo.turn_for(frame, Wait::at_most(self.patience()));
                     self.turn.tick.skipped =
                         if self.is_following { frame.id.saturating_sub(self.next.frame) } else { 0 };
-                    if self.turn.tick.skipped > 0 {
-                        self.servo.lose_frames(self.turn.tick.skipped);
-                        self.servo.prepare_engine();
-                    }
+                    self.servo.skip_frames(self.turn.tick.skipped);
                     return Continue(Some(frame));
                 }
                 Ok(Arrival::Ended) => return Break(None),

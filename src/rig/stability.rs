@@ -2,7 +2,7 @@
 //! them, but they draw a warning.
 
 use crate::calibrate::critical_gain;
-use crate::config::{Config, Key, key};
+use crate::config::{Config, Key, Liveness, PlanPart, key};
 use crate::engine::Stager;
 use crate::error::{Result, ensure};
 use crate::pipeline::Plan;
@@ -37,8 +37,11 @@ impl Stability {
 
 /// Whether a change of these keys calls for a new look at the modal law's stability and time.
 pub fn is_modal_law_at_stake(keys: &[&Key]) -> bool {
-    keys.iter()
-        .any(|&key| key.is_modal() || [key::r#loop::rate_hz, key::calibration::delay_frames].contains(&key))
+    keys.iter().any(|&key| {
+        key.is_modal()
+            || key.live == Liveness::Live(PlanPart::Measured)
+            || [key::r#loop::rate_hz, key::calibration::delay_frames].contains(&key)
+    })
 }
 
 /// Refuses a modal law whose work between two frames would leave this machine no time for the frames themselves.

@@ -41,7 +41,10 @@ impl BankPair {
 
     /// Adds the banks that are missing, as far as the card has room.
     fn complete(&mut self, gpu: &Gpu, bytes: usize) {
-        self.banks.extend((self.banks.len()..2).map_while(|_| gpu.allocate(bytes).ok()));
+        /// So much is left for the launch, and for the driver.
+        const SPARE_BYTES: usize = 64 << 20;
+        let fits = || gpu.free_bytes().is_ok_and(|free| free >= bytes + SPARE_BYTES);
+        self.banks.extend((self.banks.len()..2).map_while(|_| fits().then(|| gpu.allocate(bytes).ok())?));
     }
 
     pub fn pointers<T>(&self) -> [ConstDevicePointer<T>; 2] {
@@ -52,7 +55,7 @@ impl BankPair {
     fn swap(&self, swaps: &mut u32) -> Result<&Buffer> {
         *swaps = swaps.wrapping_add(1);
         self.banks.get(*swaps as usize % 2).ok_or_else(|| {
-            Error::of(ErrorKind::Refused, format!("the GPU has no room for a second {}", self.name))
+            Error::of(ErrorKind::Refused, format!("the GPU has no room for another {}", self.name))
                 .help("stop the loop, and start it with the new one")
         })
     }
@@ -156,6 +159,8 @@ impl Uploader {
         let (before, banks) = (last.and_then(|last| last.modal.as_ref()), self.banks.clone());
         let Some(law) = &plan.modal else {
             settings.modal = Zeroable::zeroed();
+            // The next law takes the first bank, which may be the only one.
+            settings.swaps.basis = u32::MAX;
             return Ok(None);
         };
         let filters = Box::new(ModalFilters::new(law, before.map(Arc::as_ref), Simd::best()));

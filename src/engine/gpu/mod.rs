@@ -93,6 +93,8 @@ struct GpuEngine {
     has_bias: bool,
     /// The slot and the rows of a frame that was rung without that bias, and so waits for `command`.
     held_frame: Option<(usize, usize)>,
+    /// Why the bias could not be made beforehand. The next command fails with it at once.
+    failure: Option<Failure>,
     host_polls_command: bool,
     slopes: usize,
     /// The host's copy of the kernel's state, to record and to relaunch from. Each verdict moves it on as it
@@ -135,6 +137,7 @@ fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngin
         filters,
         has_bias: false,
         held_frame: None,
+        failure: None,
         detail: format!("{card}, {:.0}% of the matrix on chip{copied}", 100.0 * layout.on_chip()),
         simd: Simd::best(),
         is_launched: false,
@@ -282,8 +285,8 @@ impl Engine for GpuEngine {
     }
 
     fn prepare(&mut self, patience: Duration) {
-        if self.lacks_bias() {
-            _ = self.make_bias(&mut Wait::at_most(patience));
+        if self.lacks_bias() && self.failure.is_none() {
+            self.failure = self.make_bias(&mut Wait::at_most(patience)).err();
         }
     }
 
@@ -326,6 +329,7 @@ impl Engine for GpuEngine {
     }
 
     fn command(&mut self, wait: &mut Wait) -> Result<&[f32], Failure> {
+        self.failure.map_or(Ok(()), Err)?;
         if !self.is_launched || self.memory.frames.are_stale() {
             self.relaunch(wait)?;
         }
@@ -369,7 +373,7 @@ impl Engine for GpuEngine {
         // Every block has computed this step, and so has seen the reloads that came before it.
         self.bell = Doorbell { verdict: Doorbell::code(verdict), reloads: 0, ..self.bell };
         let follows_by_itself = is_sound && !matches!(verdict, Verdict::Replaced(_));
-        let job = if verdict == Verdict::Discarded { ModalJob::None } else { self.job_after_step() };
+        let job = if verdict == Verdict::Discarded { ModalJob::None } else { self.end_step() };
         self.next_step(if follows_by_itself { 0 } else { Doorbell::RELOAD_STATE }, job);
     }
 
@@ -401,6 +405,10 @@ impl Engine for GpuEngine {
 
     fn adopt(&mut self, staged: &mut Staged) {
         let StagedPlan { settings, filters } = staged.downcast_mut().expect("staged for this engine");
+        let of_law = |KernelSettings { swaps, modal, .. }: KernelSettings| {
+            (swaps.basis, swaps.filters, modal.modes, modal.control_leak)
+        };
+        self.has_bias &= of_law(self.settings) == of_law(*settings);
         self.settings = *settings;
         std::mem::swap(&mut self.filters, filters);
         match (&mut self.filters, filters) {
@@ -408,7 +416,6 @@ impl Engine for GpuEngine {
             (None, Some(_)) => self.state.modal.interrupt(),
             (None, None) => {}
         }
-        self.has_bias = false;
         self.next_step(Doorbell::RELOAD_SETTINGS, ModalJob::None);
     }
 
@@ -419,6 +426,7 @@ impl Engine for GpuEngine {
     fn revive(&mut self, wait: &mut Wait) -> Result<(), Failure> {
         self.bell = Doorbell { step: self.bell.next().step, ..Doorbell::default() };
         self.held_frame = None;
+        self.failure = None;
         self.relaunch(wait)
     }
 }

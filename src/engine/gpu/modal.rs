@@ -19,8 +19,10 @@ pub fn work_time(plan: &Plan, card: &Card) -> Duration {
     /// How much of the memory's peak bandwidth the products reach.
     const BANDWIDTH_PERCENT: usize = 55;
     let Some(law) = &plan.modal else { return Duration::ZERO };
-    let bytes_per_us = (card.bytes_per_us * BANDWIDTH_PERCENT / 100).max(1);
-    Duration::from_micros((FIXED_US + contents::basis_bytes(plan, law.basis.count) / bytes_per_us) as u64)
+    // A card may not tell its bandwidth.
+    let products_us =
+        contents::basis_bytes(plan, law.basis.count).checked_div(card.bytes_per_us * BANDWIDTH_PERCENT / 100);
+    Duration::from_micros((FIXED_US + products_us.unwrap_or(0)) as u64)
 }
 
 impl GpuEngine {
@@ -42,8 +44,8 @@ impl GpuEngine {
         Ok(())
     }
 
-    /// Returns the job that follows a step that has stood.
-    pub(super) fn job_after_step(&mut self) -> ModalJob {
+    /// Counts a step that has stood, and returns the job that follows it.
+    pub(super) fn end_step(&mut self) -> ModalJob {
         self.has_bias = false;
         // A memory that has overflowed would never recover. The step itself adopts nothing that is not finite.
         if self.filters.is_some() && self.inputs.closed && self.memory.mapped.overflowed.get()[0] == 0 {

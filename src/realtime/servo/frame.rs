@@ -69,17 +69,23 @@ impl Servo {
     }
 
     /// Has the engine do now whatever needs no frame.
-    pub fn prepare_engine(&mut self) {
+    fn prepare_engine(&mut self) {
         if !self.engine_is_down {
             self.engine.prepare(self.engine_patience);
         }
     }
 
-    /// Says that so many frames have gone by since the last one that the servo took.
-    pub fn lose_frames(&mut self, frames: u64) {
+    /// Says that so many frames have gone by before the one that the servo is about to take.
+    pub fn skip_frames(&mut self, frames: u64) {
         if frames > 0 {
             self.engine.lose_frames(frames);
+            self.prepare_engine();
         }
+    }
+
+    /// Says that the frame of this turn was torn.
+    pub fn lose_frame(&mut self) {
+        self.engine.lose_frames(1);
     }
 
     /// Begins a frame's turn. `rows_wait` bounds the readout.
@@ -173,9 +179,11 @@ impl Servo {
     pub fn conclude(&mut self, turn: &mut Turn) {
         if turn.tick.fate != Fate::Unanswered && self.engine.await_state(&mut turn.wait).is_err() {
             self.lose_engine(&mut turn.tick);
+            // A replay takes no step for an unanswered turn.
+            self.state.ramps_due = false;
         }
         if turn.tick.fate == Fate::Torn {
-            self.lose_frames(1);
+            self.lose_frame();
         }
         if turn.was_guards_own {
             self.follow_guard();
@@ -205,6 +213,8 @@ impl Servo {
             Some(Admitted { altered: true, .. }) => Verdict::Altered(self.guard.sent()),
             Some(Admitted { altered: false, .. }) => Verdict::AsComputed,
         });
+        // The engine's work on the verdict begins only now, however long the send has taken.
+        turn.wait = Wait::at_most(self.engine_patience);
         if let Some(admitted) = turn.admitted {
             tick.health.saturated = self.guard.saturated(admitted);
             self.guard.look_ahead();

@@ -276,7 +276,7 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
     fn turn(&mut self, turn: &SegmentTurn, row: u64) -> Result<()> {
         self.refuses.store(turn.row.sent_ns.is_none(), Ordering::Relaxed);
         self.own_command = None;
-        self.stepper.servo.lose_frames(turn.row.skipped);
+        self.stepper.servo.skip_frames(turn.row.skipped);
         match turn.row.fate {
             Fate::Measured if self.recording.manifest.pixels => {
                 self.stepper.camera.source().seek(row)?;
@@ -284,14 +284,14 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
             }
             Fate::Measured => self.step_from_slopes(turn),
             Fate::Blind => _ = self.stepper.servo.step_blind(),
-            // The engine gave a command and then failed, before the slopes that made it were in.
+            // The engine gave a command and then failed, before its step was whole.
             Fate::Unanswered if turn.row.sent_ns.is_some() => {
                 let mut checkpoint = Checkpoint::with_room(self.stepper.servo.plan());
                 self.stepper.servo.save(&mut checkpoint);
                 checkpoint.law.sent.copy_from_slice(turn.command);
                 self.stepper.servo.restore(&checkpoint);
             }
-            Fate::Torn => self.stepper.servo.lose_frames(1),
+            Fate::Torn => self.stepper.servo.lose_frame(),
             Fate::Unanswered | Fate::Silent | Fate::Waiting => {}
         }
         if let Some((_, trip)) = self.trip.take().filter(|&(tick, _)| tick == turn.row.tick) {
