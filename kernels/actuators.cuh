@@ -27,16 +27,17 @@ class Actuators {
     each([&](Actuator& a, u32 i, u32) { workspace.integrator[by_lanes(i)] = a.law.own_part(); });
   }
 
-  __device__ void load_modal_bias(const ModalWorkspace& workspace, const ModalSettings& modal) {
-    each([&](Actuator& a, u32 i, u32) { a.modal_bias = modal.modes ? __ldcg(workspace.bias + i) : 0.f; });
+  // Takes the bias that a modal law or a pseudo open loop has made after the last send.
+  __device__ void load_late_bias(const ModalWorkspace& workspace, const ModalSettings& modal) {
+    each([&](Actuator& a, u32 i, u32) { a.late_bias = OPEN_LOOP || modal.modes ? __ldcg(workspace.bias + i) : 0.f; });
   }
 
   // Writes the command to the host.
   __device__ void drive(const Links& links, const KernelSettings& settings, const float* sums, float mean_flux) {
     each([&](Actuator& a, u32 i, u32 row) {
       float error = sums[row] * a.weight;
-      if (NORMALISED) error = mean_flux > 0 ? error / mean_flux - a.bias : 0.f;
-      float command = a.law.step(settings, error - a.modal_bias,
+      if (DIVIDES_SUMS) error = mean_flux > 0 ? error / mean_flux - a.bias : 0.f;
+      float command = a.law.step(settings.gain[MIRROR_OF(i)], settings.leak[MIRROR_OF(i)], error - a.late_bias,
                                  [&](float wanted, float last) { return limit(wanted, last, a.min, a.max, a.slew); });
       asm volatile("st.relaxed.sys.global.f32 [%0], %1;" ::"l"(links.command + i), "f"(command) : "memory");
     });
@@ -49,7 +50,7 @@ class Actuators {
 
  private:
   struct Actuator {
-    float weight, bias, min, max, slew, modal_bias;
+    float weight, bias, min, max, slew, late_bias;
     Law law;
   };
   static constexpr u32 EACH = (ROWS + THREADS - 1) / THREADS;

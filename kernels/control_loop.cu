@@ -24,12 +24,12 @@ struct Shared {
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host has not asked for enough shared memory");
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links links) {
-  if (blockIdx.x == WORKERS) return relay_doorbell(links.host, links.device);
+  if (blockIdx.x == WORKERS) return relay_doorbell(links.host, links.device, SENSORS > 1);
 
   extern __shared__ uint4 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const KernelSettings& settings = shared.settings;
-  Sensor sensor(STAGE_IS_SHARED ? shared.stage : links.stages + u64(blockIdx.x) * STAGE_WORDS);
+  Tasks tasks(STAGE_IS_SHARED ? shared.stage : links.stages + u64(blockIdx.x) * STAGE_WORDS, shared.signal);
   Reconstructor reconstructor(shared.held, shared.signal);
   Actuators actuators;
   u32 tables_loaded = NONE, matrix_loaded = NONE;
@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links link
       // Both counts only rise, so their sum changes whenever either does.
       if (settings.swaps.tables + settings.swaps.sites != tables_loaded) {
         tables_loaded = settings.swaps.tables + settings.swaps.sites;
-        sensor.forget_task();
+        tasks.forget();
         actuators.load(links.tables(settings));
       }
       if (settings.swaps.matrix != matrix_loaded || bell.job() != ModalJob::None) {
@@ -51,20 +51,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) control_loop(Links link
         reconstructor.fill_registers(links.matrix(settings));
         matrix_loaded = settings.swaps.matrix;
       }
-      actuators.load_modal_bias(*links.modal.workspace, settings.modal);
-      sensor.begin(links, settings);
+      actuators.load_late_bias(*links.modal.workspace, settings.modal);
+      tasks.begin(links, settings);
       reconstructor.begin();
       if (bell.rows() == 0) reconstructor.warm(links.matrix(settings));
     }
 
     note_time(shared.times.rung);
     u32 chunks = bell.rows() == HEIGHT ? CHUNKS : __ldcg(links.sites(settings).chunks_ready + bell.rows());
-    sensor.advance(links, settings, bell);
+    if (!tasks.advance(links, settings, bell)) return;
     if (!reconstructor.advance(links, links.matrix(settings), chunks, shared.times)) return;
     if (bell.rows() < HEIGHT) continue;
 
     float mean_flux = 1;
-    if (NORMALISED && !find_mean_flux(links, settings.flux_floor, shared.signal, mean_flux)) return;
+    if (DIVIDES_SUMS && !sensor0::find_mean_flux(links, settings, shared.signal, mean_flux)) return;
     reconstructor.finish(shared.sums);
     note_time(shared.times.summed);
     actuators.drive(links, settings, shared.sums, mean_flux);

@@ -7,8 +7,7 @@
 
 constexpr u32 EMPTY = ~0u;
 constexpr u32 PER_LANE = CHUNK / 32;  // the matrix values in one 16-byte load
-constexpr u32 FLUX_CHUNKS = (SITES + CHUNK - 1) / CHUNK;
-constexpr u32 FLUX_START = CHUNKS * CHUNK;  // the columns come first, then each site's flux
+// The columns come first. Each sensor's flux follows by rank, from the start of a chunk.
 
 // Item i belongs to lane i % 32, and four of a lane's items in a row share a 16-byte word.
 __device__ inline u32 by_lanes(u32 item) { return item / 128 * 128 + item % 32 * 4 + item % 128 / 32; }

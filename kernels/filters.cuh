@@ -9,7 +9,7 @@ constexpr u32 INPUT_ROWS = 0, AMOUNT_ROWS = HISTORY, SECTION_ROWS = 2 * HISTORY;
 __device__ constexpr u32 padded(u32 items) { return (items + 127) / 128 * 128; }
 
 struct alignas(16) ModalWorkspace {
-  float slopes[padded(PER_SITE * SITES)], integrator[padded(ACTUATORS)], wanted[padded(MOST_MODES)];
+  float slopes[padded(SLOPES)], integrator[padded(ACTUATORS)], wanted[padded(MOST_MODES)];
   float seen[padded(MOST_MODES)], amounts[padded(MOST_MODES)];  // R s and P c
   float from_earlier[padded(MOST_MODES)], added_back[padded(MOST_MODES)];
   float bias[padded(ACTUATORS)];

@@ -3,7 +3,10 @@
 
 class Law {
  public:
-  __device__ void load_base(const LawLinks& links, u32 actuator) { base = __ldcv(links.base + actuator); }
+  __device__ void load_base(const LawLinks& links, u32 actuator) {
+    base = __ldcv(links.base + actuator);
+    if (OFFLOADS) push = __ldcv(links.push + actuator);
+  }
 
   __device__ void load_state(const LawLinks& links, u32 actuator) {
     integrator = __ldcv(links.integrator + actuator);
@@ -14,8 +17,9 @@ class Law {
 
   // Returns the command, which is provisional until `settle`. `limit` takes the wanted command and the last one.
   template <typename Limit>
-  __device__ float step(const KernelSettings& settings, float error, Limit limit) {
-    free = settings.leak * integrator - settings.gain * error;
+  __device__ float step(float gain, float leak, float error, Limit limit) {
+    free = leak * integrator - gain * error;
+    if (OFFLOADS) free += push;
     free = isfinite(free) ? flush(free) : integrator;
     return command = limit(base + free, sent);
   }
@@ -38,7 +42,7 @@ class Law {
   }
 
  private:
-  float base;
+  float base, push;
   float integrator, sent;  // the state
   float free, command;     // what the step in hand would make of it
 

@@ -3,8 +3,7 @@
 #pragma once
 
 constexpr u32 NONE = ~0u;
-constexpr u32 PER_PIECE = 16 / sizeof(Pixel);  // frames are read in pieces of 16 bytes
-constexpr u32 MAP_PIXELS = (PIXELS + 15) / 16 * 16;
+constexpr u32 MOST_PARTS = 8;
 
 // How often each pair of banks has been swapped. The low bit is the bank in force.
 struct Swaps {
@@ -19,7 +18,8 @@ struct ModalSettings {
 
 // What the host sets between two frames.
 struct KernelSettings {
-  float threshold, gain, leak, flux_floor;
+  float threshold[MOST_PARTS], flux_floor[MOST_PARTS];  // of each sensor
+  float gain[MOST_PARTS], leak[MOST_PARTS];             // of each mirror
   u32 tasks;
   Swaps swaps;
   ModalSettings modal;
@@ -31,24 +31,21 @@ struct StageTimes {
   u64 rung, sensed, summed, done;
 };
 
+// A bank of tables starts with these. Each sensor's SensorTables follow.
 struct alignas(16) Tables {
-  float dark[MAP_PIXELS], flat_field[MAP_PIXELS];
-  float pixel_weight[WEIGHTED ? MAP_PIXELS : 4];
-  float zero[PER_SITE * SITES];  // reference + offset, by column
   float weight[ACTUATORS], bias[ACTUATORS], min[ACTUATORS], max[ACTUATORS], slew[ACTUATORS];
-  float scene[SCENE_PIXELS];  // the template of a correlation
 };
 
 // All that changes when the sites move.
 struct SiteTables {
-  u32 chunks_ready[HEIGHT + 1];  // for each count of rows landed
-  u32 ranks[SITES];
+  u32 chunks_ready[HEIGHT + 1];    // for each count of rows landed
+  u32 items[SLOPES + ALL_SITES];  // where the exchange has each slope, and then each site's flux
   u32 tasks[MOST_TASKS][MOST_TASK_WORDS];
 };
 
 // Each array has a value for each actuator.
 struct LawLinks {
-  const float *base, *integrator, *sent;  // read only when the doorbell says so
+  const float *base, *push, *integrator, *sent;  // read only when the doorbell says so
   float* next_integrator;
 };
 
@@ -57,7 +54,7 @@ struct ModalWorkspace;
 struct ModalLinks {
   // These point to mapped host memory.
   float* memory;    // the filters' memory, as the host lays it out
-  float* amounts;   // the answer to ModalJob::Measure
+  float* amounts;   // the answer to ModalJob::Measure, or the delayed command of a pseudo open loop
   u32* overflowed;  // set if a bias is not finite
   // These point to device memory.
   ModalWorkspace* workspace;
@@ -73,7 +70,7 @@ __device__ inline const T* in_force(const T* const (&banks)[2], u32 swaps) {
 struct Links {
   // These point to mapped host memory.
   HostSignals* host;
-  const unsigned char* frames;
+  const unsigned char* frames[MOST_PARTS];  // of each camera
   const KernelSettings* settings;
   LawLinks law;
   float* command;

@@ -2,6 +2,8 @@
 // for each actuator. src/engine/gpu/modal.rs asks for the jobs, and src/engine/cpu/modal.rs gives the same bits.
 //
 // A bank of the basis holds the rows of P, then those of R, and then those of Mᵀ, each laid out as a padded vector.
+//
+// A pseudo open loop has one job, with one product. Its bank holds the rows of the matrix times D.
 #pragma once
 
 class ModalJobs {
@@ -12,27 +14,45 @@ class ModalJobs {
     ModalJob job = bell.job();
     if (job == ModalJob::None) return true;
     DeviceSignals& device = *links.device;
-    if (job != ModalJob::Load) {
-      actuators.share(*links.modal.workspace);
-      if (!meet(device, rounds)) return false;
-      measure(links.modal, settings, job);
-    }
-    if (job != ModalJob::Measure) {
-      if (job == ModalJob::Advance && !meet(device, rounds)) return false;
-      filter(links.modal, settings, bell);
-      if (!meet(device, rounds)) return false;
-      make_bias(links.modal, settings);
-    }
+    if (!(OPEN_LOOP ? add_back(links, settings, rounds) : run_filters(links, settings, bell, actuators, rounds))) return false;
     if (arrive_last(device.job_done, rounds.job_done)) release_to_host(links.host->job_done, bell.step());
     return true;
   }
 
  private:
-  static constexpr u32 SLOPE_ROW = padded(PER_SITE * SITES), ACTUATOR_ROW = padded(ACTUATORS);
+  static constexpr u32 SLOPE_ROW = padded(SLOPES), ACTUATOR_ROW = padded(ACTUATORS);
   static constexpr u32 ALL_WARPS = WORKERS * THREADS / 32;
 
   // Neighbouring numbers go to different blocks, so that a little work still spreads over the card.
   __device__ static u32 warp_number() { return threadIdx.x / 32 * WORKERS + blockIdx.x; }
+
+  __device__ static bool run_filters(const Links& links, const KernelSettings& settings, Doorbell bell, Actuators& actuators,
+                                     Rounds& rounds) {
+    ModalJob job = bell.job();
+    if (job != ModalJob::Load) {
+      actuators.share(*links.modal.workspace);
+      if (!meet(*links.device, rounds)) return false;
+      measure(links.modal, settings, job);
+    }
+    if (job == ModalJob::Measure) return true;
+    if (job == ModalJob::Advance && !meet(*links.device, rounds)) return false;
+    filter(links.modal, settings, bell);
+    if (!meet(*links.device, rounds)) return false;
+    u32 modes = settings.modal.modes;
+    const float* to_commands = in_force(links.modal.basis_banks, settings.swaps.basis) + u64(modes) * (ACTUATOR_ROW + SLOPE_ROW);
+    make_bias(links.modal, to_commands, links.modal.workspace->wanted, padded(modes));
+    return true;
+  }
+
+  // The host has worked out the delayed command.
+  __device__ static bool add_back(const Links& links, const KernelSettings& settings, Rounds& rounds) {
+    float* delayed = links.modal.workspace->integrator;
+    for (u32 i = warp_number() * 32 + threadIdx.x % 32; i < ACTUATORS; i += ALL_WARPS * 32)
+      delayed[by_lanes(i)] = __ldcv(links.modal.amounts + i);
+    if (!meet(*links.device, rounds)) return false;
+    make_bias(links.modal, in_force(links.modal.basis_banks, settings.swaps.basis), delayed, ACTUATOR_ROW);
+    return true;
+  }
 
   // A warp multiplies a row by a vector, with its sums in the order of the control matrix's.
   __device__ static float dot(const float* row, const float* vector, u32 length) {
@@ -85,11 +105,10 @@ class ModalJobs {
   }
 
   // Each block makes the bias of its own actuators.
-  __device__ static void make_bias(const ModalLinks& links, const KernelSettings& settings) {
-    u32 modes = settings.modal.modes, end = min((blockIdx.x + 1) * ROWS, ACTUATORS);
-    const float* to_commands = in_force(links.basis_banks, settings.swaps.basis) + u64(modes) * (ACTUATOR_ROW + SLOPE_ROW);
+  __device__ static void make_bias(const ModalLinks& links, const float* matrix, const float* vector, u32 length) {
+    u32 end = min((blockIdx.x + 1) * ROWS, ACTUATORS);
     for (u32 actuator = blockIdx.x * ROWS + threadIdx.x / 32; actuator < end; actuator += THREADS / 32) {
-      float bias = dot(to_commands + u64(actuator) * padded(modes), links.workspace->wanted, padded(modes));
+      float bias = dot(matrix + u64(actuator) * length, vector, length);
       if (threadIdx.x % 32 == 0) links.workspace->bias[actuator] = bias;
       if (threadIdx.x % 32 == 0 && !isfinite(bias)) *links.overflowed = 1;
     }

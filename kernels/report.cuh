@@ -27,14 +27,13 @@ __device__ inline bool announce_command(const Links& links, Doorbell bell, Round
 __device__ inline void report(const Links& links, const KernelSettings& settings, Actuators& actuators, float mean_flux,
                               const StageTimes& times, Doorbell bell, Rounds& rounds) {
   actuators.report(links.law);
-  for (u32 i = blockIdx.x * THREADS + threadIdx.x; i < (PER_SITE + 1) * SITES; i += WORKERS * THREADS) {
-    u32 rank = __ldcg(links.sites(settings).ranks + i % SITES), part = i / SITES;  // the signal's parts, then the flux
-    u32* word = place(links, part < PER_SITE ? PER_SITE * rank + part : FLUX_START + rank);
+  for (u32 i = blockIdx.x * THREADS + threadIdx.x; i < SLOPES + ALL_SITES; i += WORKERS * THREADS) {
+    u32 item = __ldcg(links.sites(settings).items + i), *word = place(links, item);
     float value = __uint_as_float(__ldcg(word));
-    if (NORMALISED && part < PER_SITE)
-      value = mean_flux > 0 ? value / mean_flux - __ldcg(links.tables(settings).zero + PER_SITE * rank + part) : 0.f;
+    if (DIVIDES_SUMS && i < SLOPES)
+      value = mean_flux > 0 ? value / mean_flux - __ldcg(sensor0::tables_of(links, settings).zero + item) : 0.f;
     links.measured[i] = value;
-    if (settings.modal.modes && part < PER_SITE) links.modal.workspace->slopes[by_lanes(i)] = value;
+    if (settings.modal.modes && i < SLOPES) links.modal.workspace->slopes[by_lanes(i)] = value;
     *word = EMPTY;
   }
   if (blockIdx.x == 0 && threadIdx.x == 0)

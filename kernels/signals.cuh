@@ -12,6 +12,7 @@ struct alignas(128) Flag {
 // The flags in mapped host memory.
 struct HostSignals {
   Flag doorbell;
+  Flag slots, left_out;  // where the cameras' frames are, a byte each, and a bit for each sensor that is left out
   Flag heartbeat;  // the host changes it while it has no frame to ring for
   Flag done;       // the last step whose command is in host memory
   Flag reported;   // the last step whose slopes and state are there too
@@ -22,6 +23,7 @@ struct HostSignals {
 // The flags in device memory, which are zero at launch.
 struct DeviceSignals {
   Flag relay;  // the doorbell, for the workers
+  Flag slots, left_out;
   Flag finished, gate, reported;
   Flag met, job_done;
   Flag done_ns;
@@ -112,13 +114,18 @@ __device__ inline bool meet(DeviceSignals& device, Rounds& rounds) {
 
 // Polls the host, so that no other block has to: polls of one host line queue behind each other.
 // Tells the workers to stop when the host does, or when it gives no sign of life for HEARTBEAT_NS.
-__device__ inline void relay_doorbell(HostSignals* host, DeviceSignals* device) {
+// With `has_sources`, it also passes on the slots and the left-out sensors, before a step's first rows.
+__device__ inline void relay_doorbell(HostSignals* host, DeviceSignals* device, bool has_sources = false) {
   if (threadIdx.x != 0) return;
   u64 passed = 0, heartbeat = 0, alive_ns = now_ns();
   for (;;) {
     Doorbell bell = {acquire_from_host(host->doorbell)};
     if (bell.stop()) break;
     if (bell.word != passed) {
+      if (has_sources && bell.rows() > 0 && (Doorbell{passed}.rows() == 0 || Doorbell{passed}.step() != bell.step())) {
+        u64 slots = __ldcv(&host->slots.word), left_out = __ldcv(&host->left_out.word);
+        device->slots.word = slots, device->left_out.word = left_out;
+      }
       release(device->relay, bell.word);
       passed = bell.word, alive_ns = now_ns();
     } else if (now_ns() - alive_ns > HEARTBEAT_NS) {

@@ -1,12 +1,16 @@
-// A task is some sites that one block senses together. src/engine/gpu/tasks.rs writes the tasks.
+// A task is some sites of one sensor that one block senses together. src/engine/gpu/tasks.rs writes the tasks.
 #pragma once
 
 struct TaskSite {
   u32 width, height, first_column, first_run;
+  u32 item;  // where the exchange takes its signal
 };
 
+// A sensor whose signal is divided by its own m is taken twice: once for its flux, and then for its signal.
+enum class Pass : u32 { Both, Flux, Signal };
+
 struct Task {
-  u32 rows_needed, first_rank, sites, pieces, columns;
+  u32 sensor, pass, rows_needed, first_rank, sites, pieces, columns;
   // These fields are followed by four arrays: each piece's number in the frame, each TaskSite, the site of
   // each window column, and the runs. A run says where a window's row or a pupil's pixel lies among the
   // pixels of the pieces.
@@ -17,36 +21,13 @@ struct Task {
   __device__ const u32* run() const { return column_site() + columns; }
 };
 
-// Where a block keeps its task, and the calibrated pixels that its estimator works on.
-struct Stage {
-  float4 pixel[MOST_PIECES * PER_PIECE / 4];
-  float2 column[MOST_COLUMNS];  // the sum of a window's column, and its moment in y
-  float2 zero[MOST_SITES];
-  float cut[MOST_SITES];  // what is taken off a window's pixels
-  u32 task_words[MOST_TASK_WORDS];
-  float4 correlation[CORRELATION_WORDS / 4 + 1];  // see estimators/correlation.cuh
-
-  __device__ const Task& task() const { return *reinterpret_cast<const Task*>(task_words); }
-  __device__ const float* pixels() const { return reinterpret_cast<const float*>(pixel); }
-};
-static_assert(sizeof(Stage) <= 4 * STAGE_WORDS, "the host has not made room for the stage");
-
-// Hands a site's two slopes and its flux to every block. A site without light gives zeros.
-__device__ inline void publish_site(const Links& links, u32 rank, bool lit, float x, float y, float flux) {
-  publish(links, 2 * rank, lit ? x : 0.f);
-  publish(links, 2 * rank + 1, lit ? y : 0.f);
-  publish(links, FLUX_START + rank, lit ? flux : 0.f);
-}
-
-// Fetches the references of a task's windows, before their pixels are due.
-__device__ inline void load_zeros(const Tables& tables, Stage& stage) {
-  const float2* zero = reinterpret_cast<const float2*>(tables.zero) + stage.task().first_rank;
-  for (u32 i = threadIdx.x; i < stage.task().sites; i += THREADS) stage.zero[i] = __ldcg(zero + i);
-}
-
-// Hands on where the image lies in one of a task's windows, less its reference, if it has light.
-__device__ inline void publish_window(const Links& links, const Stage& stage, u32 site, float x, float y, float flux,
-                                      float flux_floor) {
-  bool lit = isfinite(flux) && isfinite(x) && isfinite(y) && flux >= flux_floor;
-  publish_site(links, stage.task().first_rank + site, lit, x - stage.zero[site].x, y - stage.zero[site].y, flux);
+// The doorbell was acquired, so an ordinary load will do, and is faster than a volatile one. It is
+// spelt out so that the compiler cannot take the frame for a constant.
+__device__ inline uint4 read_piece(const unsigned char* frame, u32 piece) {
+  uint4 v;
+  asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(frame + 16 * u64(piece))
+               : "memory");
+  return v;
 }

@@ -74,8 +74,9 @@ pub use error::{Error, ErrorKind, Result};
 pub use realtime::{Mode, Reason, StageInput, Symptom, Trip, park_on_crash};
 pub use rig::commission::{CalibrationReport, Calibrator, Lighting, Operator, StepReport, Unattended};
 pub use rig::{
-    Answer, Capture, Controller, Drivers, Loop, LoopOptions, ModalStatus, ModeMix, Request, Resuming, Saved,
-    Stage, StageOptions, StagePort, StageStatus, Status, Strehl,
+    Answer, Capture, Controller, Drivers, Loop, LoopOptions, MirrorStatus, ModalStatus, ModeMix,
+    OutsideOffload, Request, Resuming, Saved, SensorStatus, Stage, StageOptions, StagePort, StageStatus,
+    Status, Strehl,
 };
 pub use strehl_hw::{FrameFormat, PixelType};
 pub use telemetry::estimate::{ErrorBudget, Estimate};

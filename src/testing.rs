@@ -320,6 +320,10 @@ impl SensorPlan {
             reference: vec![0.0; slopes].into(),
             offset: vec![0.0; slopes].into(),
             columns: 0..slopes,
+            sites: 0..geometry.site_count(),
+            camera: 0,
+            is_optional: false,
+            every: 1,
             geometry: geometry.into(),
         }
     }

@@ -1,16 +1,16 @@
-// How far each window's image lies from the scene, with whole shifts of up to REACH pixels.
+// How far each window's image lies from the scene, in windows of WIDTH by TALL and with whole shifts of up to REACH.
 // src/engine/cpu/sense/correlation.rs does the same, operation for operation, and says why.
 #pragma once
 
-template <u32 REACH>
+template <u32 REACH, u32 WIDTH, u32 TALL>
 class CorrelationStage {
   static constexpr u32 SHIFTS = 2 * REACH + 1, PLACES = SHIFTS * SHIFTS;
-  static constexpr u32 TEMPLATE_WIDTH = WINDOW_WIDTH - 2 * REACH, TEMPLATE_HEIGHT = WINDOW_HEIGHT - 2 * REACH;
-  static constexpr u32 WINDOW_PIXELS = (TEMPLATE_WIDTH + 2 * REACH) * WINDOW_HEIGHT;
+  static constexpr u32 TEMPLATE_WIDTH = WIDTH - 2 * REACH, TEMPLATE_HEIGHT = TALL - 2 * REACH;
+  static constexpr u32 WINDOW_PIXELS = WIDTH * TALL;
 
   struct Window {
     // For each shift in y, the sums of the pixels, and of their squares, down the template's height in each column.
-    float2 column[SHIFTS][TEMPLATE_WIDTH + 2 * REACH];
+    float2 column[SHIFTS][WIDTH];
     float pixel[WINDOW_PIXELS];  // each divided by the window's mean, less 1
     float spread[PLACES], score[PLACES];
     float flux;
@@ -27,39 +27,39 @@ class CorrelationStage {
   // A thread for each column of a window fills its `pixel` and its `column`.
   __device__ static void normalise(Stage& stage) {
     auto raw = [&](u32 i, u32 y) {
-      return stage.pixels()[stage.task().run()[i / WINDOW_WIDTH * WINDOW_HEIGHT + y] + i % WINDOW_WIDTH];
+      return stage.pixels()[stage.task().run()[i / WIDTH * TALL + y] + i % WIDTH];
     };
     for (u32 i = threadIdx.x; i < stage.task().columns; i += THREADS) {
       float sum = 0;
 #pragma unroll 10
-      for (u32 y = 0; y < WINDOW_HEIGHT; y++) sum += raw(i, y);
+      for (u32 y = 0; y < TALL; y++) sum += raw(i, y);
       stage.column[i].x = sum;
     }
     __syncthreads();
     for (u32 i = threadIdx.x; i < stage.task().columns; i += THREADS) {
-      Window& window = work(stage).window[i / WINDOW_WIDTH];
-      u32 x = i % WINDOW_WIDTH;
+      Window& window = work(stage).window[i / WIDTH];
+      u32 x = i % WIDTH;
       float flux = 0;
 #pragma unroll 10
-      for (u32 k = 0; k < WINDOW_WIDTH; k++) flux += stage.column[i - x + k].x;
+      for (u32 k = 0; k < WIDTH; k++) flux += stage.column[i - x + k].x;
       if (x == 0) window.flux = flux;
       float scale = float(WINDOW_PIXELS) / flux, sum = 0, squares = 0;
       constexpr u32 TILE = 10;  // so many pixels are loaded before any is stored
 #pragma unroll 2
-      for (u32 first = 0; first < WINDOW_HEIGHT; first += TILE) {
+      for (u32 first = 0; first < TALL; first += TILE) {
         float entering[TILE];
 #pragma unroll
-        for (u32 k = 0; k < TILE; k++) entering[k] = fmaf(raw(i, min(first + k, WINDOW_HEIGHT - 1)), scale, -1.f);
+        for (u32 k = 0; k < TILE; k++) entering[k] = fmaf(raw(i, min(first + k, TALL - 1)), scale, -1.f);
 #pragma unroll
         for (u32 k = 0; k < TILE; k++) {
           u32 y = first + k;
-          if (y >= WINDOW_HEIGHT) break;
-          window.pixel[y * WINDOW_WIDTH + x] = entering[k];
+          if (y >= TALL) break;
+          window.pixel[y * WIDTH + x] = entering[k];
           sum += entering[k], squares = fmaf(entering[k], entering[k], squares);
           if (y + 1 < TEMPLATE_HEIGHT) continue;
           u32 down = y + 1 - TEMPLATE_HEIGHT;
           window.column[down][x] = {sum, squares};
-          float leaving = window.pixel[down * WINDOW_WIDTH + x];
+          float leaving = window.pixel[down * WIDTH + x];
           sum -= leaving, squares -= leaving * leaving;
         }
       }
@@ -83,12 +83,12 @@ class CorrelationStage {
 
   // The template times the pixels under it, at one shift.
   __device__ static float product(const Work& work, const Window& window, u32 place) {
-    const float* corner = window.pixel + place / SHIFTS * WINDOW_WIDTH + place % SHIFTS;
+    const float* corner = window.pixel + place / SHIFTS * WIDTH + place % SHIFTS;
     float sum = 0;
 #pragma unroll 2
     for (u32 y = 0; y < TEMPLATE_HEIGHT; y++)
 #pragma unroll 16
-      for (u32 x = 0; x < TEMPLATE_WIDTH; x++) sum = fmaf(corner[y * WINDOW_WIDTH + x], work.scene[y][x], sum);
+      for (u32 x = 0; x < TEMPLATE_WIDTH; x++) sum = fmaf(corner[y * WIDTH + x], work.scene[y][x], sum);
     return sum;
   }
 
@@ -131,13 +131,13 @@ class CorrelationStage {
   }
 
  public:
-  __device__ static void prepare(const Tables& tables, Stage& stage) {
+  __device__ static void prepare(const SensorTables& tables, Stage& stage) {
     load_zeros(tables, stage);
     for (u32 i = THREADS - 1 - threadIdx.x; i < SCENE_PIXELS; i += THREADS)
       work(stage).scene[i / TEMPLATE_WIDTH][i % TEMPLATE_WIDTH] = __ldcg(tables.scene + i);
   }
 
-  __device__ static void estimate(const Links& links, const KernelSettings& settings, Stage& stage) {
+  __device__ static void estimate(const Outlet& outlet, const SensorTables&, Stage& stage) {
     normalise(stage);
     Window* windows = work(stage).window;
     u32 sites = stage.task().sites;
@@ -148,7 +148,7 @@ class CorrelationStage {
     __syncthreads();
     for (u32 site = threadIdx.x / 32; site < sites; site += THREADS / 32) {
       float2 shift = find_shift(windows[site]);
-      if (threadIdx.x % 32 == 0) publish_window(links, stage, site, shift.x, shift.y, windows[site].flux, settings.flux_floor);
+      if (threadIdx.x % 32 == 0) outlet.put_window(site, shift.x, shift.y, windows[site].flux);
     }
   }
 };

@@ -2,7 +2,7 @@
 #pragma once
 
 struct GravityStage {
-  __device__ static void prepare(const Tables& tables, Stage& stage) { load_zeros(tables, stage); }
+  __device__ static void prepare(const SensorTables& tables, Stage& stage) { load_zeros(tables, stage); }
 
   __device__ static void find_cuts(Stage& stage) {
     for (u32 i = threadIdx.x; i < stage.task().columns; i += THREADS) {
@@ -22,7 +22,7 @@ struct GravityStage {
   }
 
   // Returns the pixel at this place in the stage, after the cut and the weight if there are any.
-  __device__ static float weighted(const Tables& tables, const Stage& stage, u32 staged, float cut) {
+  __device__ static float weighted(const SensorTables& tables, const Stage& stage, u32 staged, float cut) {
     float p = stage.pixels()[staged];
     if (!WEIGHTED) return p;
     float weight = __ldcg(tables.pixel_weight + stage.task().piece()[staged / PER_PIECE] * PER_PIECE + staged % PER_PIECE);
@@ -31,8 +31,7 @@ struct GravityStage {
 
   // Sums down each column of a window, and then across the columns. Where every window has the same size, the
   // host makes that size a constant, and these loops unroll.
-  __device__ static void estimate(const Links& links, const KernelSettings& settings, Stage& stage) {
-    const Tables& tables = links.tables(settings);
+  __device__ static void estimate(const Outlet& outlet, const SensorTables& tables, Stage& stage) {
     if (PEAK_FRACTION > 0) find_cuts(stage);
     if (BRIGHTEST_PIXELS) cut_to_brightest(stage);
     for (u32 i = threadIdx.x; i < stage.task().columns; i += THREADS) {
@@ -57,7 +56,7 @@ struct GravityStage {
         float2 column = stage.column[site.first_column + k];
         flux += column.x, x = fmaf(column.x, dx, x), y += column.y;
       }
-      publish_window(links, stage, i, x / flux, y / flux, flux, settings.flux_floor);
+      outlet.put_window(i, x / flux, y / flux, flux);
     }
   }
 };

@@ -135,9 +135,15 @@ mod _native {
         }
 
         /// Takes the bytes of a frame of f32.
-        fn step<'py>(&self, py: Python<'py>, pixels: &[u8]) -> PyResult<ArrayParts<'py>> {
-            let pixels: Vec<f32> = pixels.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect();
-            parts(py, self.with(py, |controller| NumpyArray::vector(controller.step(&pixels)?))?)
+        fn step<'py>(
+            &self,
+            py: Python<'py>,
+            frames: Vec<Bound<'py, pyo3::types::PyBytes>>,
+        ) -> PyResult<ArrayParts<'py>> {
+            let values = |bytes: &[u8]| bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect();
+            let frames: Vec<Vec<f32>> = frames.iter().map(|frame| values(frame.as_bytes())).collect();
+            let frames: Vec<_> = frames.iter().map(Vec::as_slice).collect();
+            parts(py, self.with(py, |controller| NumpyArray::vector(controller.step_cameras(&frames)?))?)
         }
 
         /// Returns the answer as JSON.
@@ -166,8 +172,8 @@ mod _native {
             self.with(py, |controller| binding::keys_in_force(controller))
         }
 
-        fn frame_shape(&self, py: Python) -> PyResult<(usize, usize)> {
-            self.with(py, |controller| Ok(controller.frame_shape().into()))
+        fn cameras(&self, py: Python) -> PyResult<Vec<(String, (usize, usize))>> {
+            self.with(py, |controller| Ok(binding::cameras(controller)))
         }
 
         fn frames(&self, py: Python) -> PyResult<u64> {
@@ -262,6 +268,16 @@ mod _native {
         #[new]
         fn new(py: Python, folder: PathBuf) -> PyResult<Self> {
             Ok(Self(briefly(py, || strehl::Recording::open(&folder))?.into()))
+        }
+
+        /// The sensors and then the mirrors, each with its name and with where its part of a row starts and ends.
+        fn parts(&self) -> [Vec<(String, [usize; 2])>; 2] {
+            [self.0.sensors(), self.0.mirrors()]
+                .map(|parts| parts.into_iter().map(|(name, part)| (name, [part.start, part.end])).collect())
+        }
+
+        fn frames_name(&self, camera: &str) -> PyResult<&'static str> {
+            binding::frames_name(&self.0, camera).map_err(raise)
         }
 
         fn lengths(&self) -> Vec<u64> {

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from . import _native
 from ._controls import Controls, State
 from ._error import Error
-from ._settings import File, Floats, Scratch, Value, real_array
+from ._settings import File, Floats, Scratch, Value, real_array, value_of
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Controller(Controls):
     apply, and trips only if the rig sets them. Threads that share one take turns.
     """
 
-    __slots__ = ("_frame_shape", "_native")
+    __slots__ = ("_cameras", "_native")
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Controller(Controls):
         with Scratch() as scratch:
             values = scratch.settings(settings or {}, named, keys)
             self._native = _native.Controller(config, preset, values)
-        self._frame_shape = self._native.frame_shape()
+        self._cameras = dict(self._native.cameras())
 
     def __repr__(self) -> str:
         sizes = f"{self.slopes.size} slopes x {self.command.size} actuators"
@@ -67,25 +67,35 @@ class Controller(Controls):
     def _request(self, request: _native.Request) -> dict[str, Any]:
         return dict(json.loads(self._native.request(request)))
 
-    def step(self, frame: ArrayLike) -> Floats:
-        """Take raw pixels, `[height, width]`, and return the command for the mirror."""
-        pixels, needed = real_array(frame, "the frame"), self._frame_shape
-        if pixels.shape != needed:
-            raise Error(
-                f"the frame is {shape_text(pixels.shape)}, but this rig needs {shape_text(needed)}",
-                "a frame is [height, width]",
-            )
-        with np.errstate(over="ignore"):
-            pixels = pixels.astype(np.float32, copy=False)
-        return np.ndarray(*self._native.step(pixels.tobytes()))
+    def step(self, frame: ArrayLike | Mapping[str, ArrayLike]) -> Floats:
+        """Take raw pixels, `[height, width]`, and return the command for the mirror.
+
+        A rig with several cameras takes a mapping from each one's name to its frame.
+        """
+        if not isinstance(frame, Mapping) and len(self._cameras) == 1:
+            frame = dict.fromkeys(self._cameras, frame)
+        if not isinstance(frame, Mapping) or set(frame) != set(self._cameras):
+            names = ", ".join(self._cameras)
+            raise Error(f"this rig needs a frame for each of its cameras: {names}")
+        frames = []
+        for name, needed in self._cameras.items():
+            subject = "the frame" if len(frame) == 1 else f"the frame of {name}"
+            pixels = real_array(frame[name], subject)
+            if pixels.shape != needed:
+                raise Error(
+                    f"{subject} is {shape_text(pixels.shape)}, but this rig needs {shape_text(needed)}",
+                    "a frame is [height, width]",
+                )
+            with np.errstate(over="ignore"):
+                frames.append(pixels.astype(np.float32, copy=False).tobytes())
+        return np.ndarray(*self._native.step(frames))
 
     def get(self, key: str) -> Any:
         """A key's value in force. For an array that is a copy, whatever its source was."""
         key, takes_file = _native.look_up(key)
         if parts := self._native.array(key):
             return np.ndarray(*parts)
-        table, name = key.split(".")
-        value = json.loads(self._native.rig())[table][name]
+        value = value_of(key, self._native.rig())
         if takes_file and isinstance(value, str):
             raise Error(f"{key} was used when the rig was loaded, and is not kept")
         return value
@@ -97,8 +107,8 @@ class Controller(Controls):
 
     @property
     def frame_shape(self) -> tuple[int, int]:
-        """`(height, width)`."""
-        return self._frame_shape
+        """`(height, width)`, of the first camera if there are several."""
+        return next(iter(self._cameras.values()))
 
     @property
     def slopes(self) -> Floats:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._controls import STATES
 from ._lazy import LazyArray
-from ._settings import File
+from ._settings import File, value_of
 
 # The columns of times.fits.
 TICK, FRAME, SKIPPED, FATE, STATE, PUBLISHED_NS, SENT_NS = range(7)
@@ -54,6 +54,11 @@ class Recording:
         self.flux = LazyArray(self._native, "flux")
         self.commands = LazyArray(self._native, "commands")
         self.times = LazyArray(self._native, "times")
+        sensors, mirrors = self._native.parts()
+        self.sensors = {name: slice(*columns) for name, columns in sensors}
+        """Each sensor's part of a row of `slopes`. A rig that names none has `sensor`."""
+        self.mirrors = {name: slice(*rows) for name, rows in mirrors}
+        """Each mirror's part of a row of `commands`. A rig that names none has `mirror`."""
 
     def __repr__(self) -> str:
         return f"<strehl.Recording: {self.folder}, {len(self)} turns, {len(self.gaps)} gaps>"
@@ -65,6 +70,10 @@ class Recording:
     def frames(self) -> LazyArray:
         """Raw pixels. It raises `Error` if they were left out."""
         return LazyArray(self._native, "frames")
+
+    def frames_of(self, camera: str) -> LazyArray:
+        """The raw pixels of one of several cameras. `frames` has the first one's."""
+        return LazyArray(self._native, self._native.frames_name(camera))
 
     @cached_property
     def modes(self) -> LazyArray:
@@ -111,8 +120,7 @@ class Recording:
     def get(self, key: str, row: int | None = None) -> Any:
         """A key's value as the recording began, or in the turn at `row`. An array is read."""
         key, takes_file = _native.look_up(key)
-        table, name = key.split(".")
-        value = json.loads(self._native.rig())[table][name]
+        name, value = key.rpartition(".")[2], value_of(key, self._native.rig())
         if row is not None:
             tick = self.times[row, TICK]
             for event in self.events:

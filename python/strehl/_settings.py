@@ -1,5 +1,6 @@
 """Python's values as the library's, and NumPy's arrays as files for it to read."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -54,6 +55,16 @@ def plain_value(key: str, value: object) -> object:
         case list() | tuple() | range():
             return [plain_value(key, item) for item in value]
     raise Error(f"{key} cannot be a {type(value).__name__}")
+
+
+def value_of(key: str, rig: str) -> Any:
+    """A key's value in the JSON of a rig."""
+    value = json.loads(rig)
+    for name in key.split("."):
+        if name not in value:
+            raise Error(f"the rig has no {key}")
+        value = value[name]
+    return value
 
 
 def real_number(value: Any, subject: str) -> float:

@@ -260,3 +260,15 @@ def test_an_error_has_a_kind():
         with pytest.raises(strehl.Error) as caught:
             fail()
         assert pickle.loads(pickle.dumps(caught.value)).kind == kind
+
+
+def test_a_rig_with_several_cameras_takes_a_frame_for_each():
+    rig = Path(__file__).parents[2] / "tests/data/field.toml"
+    controller = strehl.Controller(rig)
+    frames = {name: np.zeros((64, 64)) for name in ["east", "north", "south"]}
+    assert controller.step(frames).shape == (69 + 97,)
+    assert controller.get("control.leak") == 0.6
+    assert controller.get("sensors.north.reference").shape == (104,)
+    assert controller.get("cameras.north.threshold") == 10
+    with pytest.raises(strehl.Error, match="east, north, south"):
+        controller.step(frames["east"])

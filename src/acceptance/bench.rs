@@ -14,12 +14,11 @@ use strehl_sim::Movie;
 use super::host::Host;
 use crate::config::{Config, EngineChoice, Precision};
 use crate::engine::reference::{self, first_mismatch};
-use crate::engine::{Built, Engine, LawInputs, LawState, Verdict, Wait, Warmer, cpu, gpu};
+use crate::engine::{Built, Engine, LawInputs, LawState, Sources, Verdict, Wait, Warmer, cpu, gpu};
 use crate::error::{Error, Result, ensure};
-use crate::pipeline::{Limits, Plan};
+use crate::pipeline::{Limits, MirrorPlan, Plan, common_rows};
 use crate::realtime::{Cores, allowed_cores, confine, pin};
-use crate::rig::add_modal_law;
-use crate::rig::{movie, nominal_format, seeded_plan};
+use crate::rig::{add_laws, movies, nominal_formats, seeded_plan};
 use crate::telemetry::{Durations, Percentiles};
 
 /// The readout time of the streamed methods as a share of the period, unless the rig gives its own.
@@ -76,7 +75,7 @@ pub struct BenchRow {
     pub latency_us: Percentiles,
     /// The median times of the slopes, product and output stages, by the engine's own clock.
     pub stages_us: Option<[f64; 3]>,
-    /// With a modal law, the median time from the verdict until the engine is ready for the next frame.
+    /// With a modal law or a pseudo open loop, the median time from the verdict until the engine is ready for the next frame.
     pub after_send_us: Option<f64>,
     pub verified: bool,
 }
@@ -165,8 +164,8 @@ impl Benchmark {
         let host = Host::find(rigs.first().map(|(_, config)| config.r#loop.gpu));
         let mut benchmark = Self { rows: Vec::new(), recommended: Vec::new(), skipped: Vec::new(), host };
         for (number, (name, config)) in rigs.iter().enumerate() {
-            let plan = seeded_plan(config, nominal_format(config)?)?;
-            let (frames_shown, engine) = (movie(config, &plan)?, config.r#loop.engine);
+            let plan = seeded_plan(config, &nominal_formats(config)?)?;
+            let (frames_shown, engine) = (movies(config, &plan)?, config.r#loop.engine);
             for (done, &method) in (number * methods.len()..).zip(methods) {
                 progress(done as u64, (rigs.len() * methods.len()) as u64);
                 if !asked && engine == if method.needs_gpu() { EngineChoice::Cpu } else { EngineChoice::Gpu }
@@ -217,7 +216,7 @@ fn time(
     name: &str,
     config: &Config,
     plan: &Plan,
-    movie: &Movie,
+    movies: &[Movie],
     method: Method,
     frames: Option<u64>,
 ) -> Result<BenchRow> {
@@ -230,39 +229,45 @@ fn time(
     if plan.matrix.precision() != precision {
         plan.matrix = Arc::new(plan.matrix.with_precision(precision)?);
     }
-    add_modal_law(config, &mut plan)?;
-    let (camera, period_us) = (&config.camera, 1e6 / config.r#loop.rate_hz);
+    add_laws(config, &mut plan)?;
+    let (flat, heights) = (plan.flat(), [plan.formats()[0].height, plan.height()]);
+    let (camera, period_us) = (config.camera_at(0), 1e6 / config.r#loop.rate_hz);
     let blocks = if matches!(method, Method::CpuStreamed | Method::GpuStreamed) {
-        camera.readout_blocks.min(plan.sensor().geometry.format.height)
+        camera.readout_blocks.min(heights[0])
     } else {
         1
     };
     let block_ns = (1e3 * if camera.readout_us > 0.0 { camera.readout_us } else { READOUT_SHARE * period_us })
         as u64
         / blocks as u64;
-    let mut camera = SteppedCamera::new(movie.clone(), Delivery { readout: camera.readout, blocks })?
-        .landing(camera.landing);
+    let mut cameras = Vec::new();
+    for (movie, own) in movies.iter().zip(config.all_cameras()) {
+        let delivery = Delivery { readout: own.readout, blocks: if cameras.is_empty() { blocks } else { 1 } };
+        cameras.push(SteppedCamera::new(movie.clone(), delivery)?.landing(own.landing));
+    }
+    let rings: Vec<_> = cameras.iter().map(|camera| camera.ring().clone()).collect();
     let cores = Cores::choose(config)?;
 
     let timed_engine = |(mut engine, _): Built| {
-        engine.set_inputs(&LawInputs::at(&plan.mirror().limits.flat, true));
+        engine.set_inputs(&LawInputs::at(&flat, true));
         TimedMethod::Engine(engine)
     };
     let mut timed = match method {
         Method::Cpu | Method::CpuF16 | Method::CpuStreamed => {
-            timed_engine(cpu::build(&plan, camera.ring(), cpu::Simd::best(), &cores.workers)?)
+            timed_engine(cpu::build(&plan, &rings, cpu::Simd::best(), &cores.workers)?)
         }
         Method::Gpu | Method::GpuF16 | Method::GpuStreamed => {
-            timed_engine(gpu::build(&plan, camera.ring(), gpu::GpuOptions::on(config.r#loop.gpu))?)
+            timed_engine(gpu::build(&plan, &rings, gpu::GpuOptions::on(config.r#loop.gpu))?)
         }
         Method::Cublas | Method::CublasGraph => {
             ensure!(plan.modal.is_none(), "the cuBLAS baselines have no modal law");
-            // The baselines do not apply the mirror's limits, so their plan has none.
-            plan.mirror_mut().limits = Arc::new(Limits::load(&Default::default(), plan.actuators(), None)?);
-
+            // The baselines are one integrator without limits, so their plan has nothing more.
+            plan.mirrors =
+                [MirrorPlan::first(Limits::load(&Default::default(), plan.actuators(), None)?.into())].into();
+            (plan.open_loop, plan.offloads) = Default::default();
             TimedMethod::Baseline(Box::new(gpu::CublasBaseline::new(
                 &plan,
-                camera.ring(),
+                &rings,
                 config.r#loop.gpu,
                 method == Method::CublasGraph,
             )?))
@@ -279,17 +284,32 @@ fn time(
         }
         warmer.warm();
     };
-    let mut state = LawState::at(&plan.mirror().limits.flat);
+    let mut state = LawState::at(&flat);
     let (mut latency, mut stages, mut samples) =
         (Durations::default(), <[Durations; 3]>::default(), Vec::new());
     let mut after_send = Durations::default();
     Pacer::new(config, cores.r#loop, frames).run(|due_ns, number| {
-        let Arrival::Frame(frame) = camera.newest()? else { return Err(Error::new("the movie has ended")) };
+        let newest = |camera: &mut SteppedCamera<Movie>| match camera.newest()? {
+            Arrival::Frame(frame) => Ok(frame),
+            _ => Err(Error::new("the movie has ended")),
+        };
+        // Every camera's rows are announced at the pace of the first one's.
+        let (camera, others) = cameras.split_first_mut().expect("a rig has a camera");
+        let mut sources = Sources::default();
+        for (other, slot) in others.iter_mut().zip(&mut sources.slots[1..]) {
+            let frame = newest(other)?;
+            other.progress(frame);
+            *slot = frame.slot as u8;
+        }
+        if let TimedMethod::Engine(engine) = &mut timed {
+            engine.set_sources(sources);
+        }
+        let frame = newest(camera)?;
         let mut rows_due_ns = due_ns.saturating_sub((blocks as u64 - 1) * block_ns).max(clock::now_ns());
         while let Progress::Rows(rows) = camera.progress(frame) {
             wait_until(rows_due_ns);
             if let TimedMethod::Engine(engine) = &mut timed {
-                engine.ring(frame.slot, rows);
+                engine.ring(frame.slot, common_rows(rows, heights[0], heights[1]).min(heights[1] - 1));
             }
             rows_due_ns += block_ns;
         }
@@ -299,7 +319,7 @@ fn time(
         let mut wait = Wait::since(now_ns, Duration::from_secs(10));
         let command = match &mut timed {
             TimedMethod::Engine(engine) => {
-                engine.ring(frame.slot, plan.sensor().geometry.format.height);
+                engine.ring(frame.slot, heights[1]);
                 engine.command(&mut wait)?
             }
             TimedMethod::Baseline(baseline) => baseline.step(frame.slot)?,
@@ -344,13 +364,17 @@ fn time(
     })?;
     let detail = match timed {
         TimedMethod::Engine(engine) => engine.describe().detail,
+        TimedMethod::Baseline(_) if config.control.delay_frames.is_some() => {
+            "no limits, and no pseudo open loop".into()
+        }
         TimedMethod::Baseline(_) => "no limits".into(),
     };
 
     ensure!(!samples.is_empty(), "no frame was timed");
-    let inputs = LawInputs::at(&plan.mirror().limits.flat, true);
+    let inputs = LawInputs::at(&flat, true);
     let is_right = |KeptStep { frame, before, slopes, command }: &KeptStep| {
-        let expected = reference::step(&plan, movie.frame(*frame as usize), before, &inputs, slopes);
+        let pixels: Vec<_> = movies.iter().map(|movie| movie.frame(*frame as usize)).collect();
+        let expected = reference::step(&plan, (&pixels.concat(), 0), before, &inputs, slopes);
         first_mismatch(&expected.slopes, slopes).or(first_mismatch(&expected.command, command)).is_none()
     };
     let stages_us = Some(stages.map(|stage| stage.quantile_us(0.5))).filter(|stages| *stages != [0.0; 3]);
@@ -358,11 +382,12 @@ fn time(
         preset: name.into(),
         method,
         detail,
-        landing: config.camera.landing,
+        landing: camera.landing,
         frames: latency.count(),
         latency_us: latency.percentiles(),
         stages_us,
-        after_send_us: plan.modal.as_ref().map(|_| after_send.quantile_us(0.5)),
+        after_send_us: (plan.modal.is_some() || plan.open_loop.is_some())
+            .then(|| after_send.quantile_us(0.5)),
         verified: samples.iter().all(is_right),
     })
 }

@@ -12,7 +12,7 @@ use super::report::Check;
 use crate::engine::reference::{self, Expected, first_mismatch};
 use crate::error::Result;
 use crate::pipeline::Plan;
-use crate::realtime::{Checkpoint, Fate, Guard, Record, Sampling, Tap, TapReader, Tick, whole_tap};
+use crate::realtime::{Checkpoint, Fate, Guards, Record, Sampling, Tap, TapReader, Tick, whole_tap};
 use crate::rig::LoopHandle;
 use crate::telemetry::Setup;
 
@@ -25,7 +25,8 @@ impl Checker {
     /// Makes a checker for a run of about `frames` frames, and the tap that feeds it. A larger rig gets fewer
     /// samples, so that the check takes a few seconds in all.
     pub fn new(plan: &Plan, frames: u64) -> Result<(Self, Tap)> {
-        let work = plan.matrix.values().len() + 10 * plan.sensor().geometry.format.pixels();
+        let work = plan.matrix.values().len()
+            + 10 * plan.formats().iter().map(|format| format.pixels()).sum::<usize>();
         let records = (500_000_000 / work).clamp(8, 256);
         let every = frames.div_ceil(records as u64).max(64);
         let (tap, reader) =
@@ -47,7 +48,7 @@ impl Checker {
     pub fn finish(self) -> Result<Check> {
         let mut check = Check::default();
         for (record, setup) in &self.samples {
-            let Some((mismatch, error)) = compare(record, &setup.plan)? else {
+            let Some((mismatch, error)) = compare(record, setup)? else {
                 check.unchecked_frames += 1;
                 continue;
             };
@@ -61,25 +62,31 @@ impl Checker {
 }
 
 /// Whether a turn's command follows from its frame and from the state that was saved before it. Skipped frames move a
-/// modal law on after that.
+/// modal law or a pseudo open loop on after that.
 fn is_checkable(tick: &Tick, plan: &Plan) -> bool {
-    tick.fate == Fate::Measured && !tick.is_staged && (tick.skipped == 0 || plan.modal.is_none())
+    tick.fate == Fate::Measured
+        && !tick.is_staged
+        && (tick.skipped == 0 || plan.modal.is_none() && plan.open_loop.is_none())
 }
 
 /// Returns what is wrong with a sample, if anything, and its command's largest error. Returns `None` if no
 /// mismatch was found but the command could not be judged.
-fn compare(record: &Record, plan: &Plan) -> Result<Option<(Option<String>, f64)>> {
+fn compare(record: &Record, Setup { config, plan, .. }: &Setup) -> Result<Option<(Option<String>, f64)>> {
     let Some(Checkpoint { law, servo: before }) =
         record.before.as_deref().filter(|_| is_checkable(&record.tick, plan))
     else {
         return Ok(None);
     };
-    let mut expected = reference::step(plan, &record.pixels, law, &before.inputs, &record.slopes);
-    let mut guard = Guard::new(
-        Box::new(NullMirror::new(plan.actuators())),
-        plan.mirror().limits.clone(),
-        Duration::ZERO,
-    )?;
+    let mut expected = reference::step(
+        plan,
+        (&record.pixels, record.tick.parts.left_out),
+        law,
+        &before.inputs,
+        &record.slopes,
+    );
+    let mirrors =
+        plan.mirrors.iter().map(|mirror| Box::new(NullMirror::new(mirror.rows.len())) as _).collect();
+    let mut guard = Guards::new(mirrors, config, plan, Duration::ZERO)?;
     guard.assume(&law.sent);
     let wanted: Vec<f32> = expected.command.iter().map(|command| command.value as f32).collect();
     let shortened = guard.send(&wanted, &before.flat).is_none_or(|admitted| admitted.shortened);

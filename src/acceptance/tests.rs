@@ -213,7 +213,7 @@ impl Mirror for SlowMirror {
 fn a_stall_in_a_real_loop_is_measured_blamed_and_fails_the_run() {
     assert_eq!(trial("", |_| ()).verdict, AcceptanceVerdict::Pass);
     let report =
-        trial("loop.deadline_us=5e5 accept.allowed_misses=0", |rig| rig.mirror = Box::new(SlowMirror(0)));
+        trial("loop.deadline_us=5e5 accept.allowed_misses=0", |rig| rig.mirrors[0] = Box::new(SlowMirror(0)));
     let late = report.worst.iter().find(|frame| frame.latency_us > Some(6e5)).unwrap();
     assert_eq!((report.verdict, late.blame), (AcceptanceVerdict::Fail, Party::Mirror));
     assert!(late.stages_us.mirror >= 6e5 && report.misses_by.mirror > 1);

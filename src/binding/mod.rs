@@ -10,8 +10,8 @@ mod stage;
 
 use std::path::{Path, PathBuf};
 
-pub use controller::{array_in_force, keys_in_force};
-pub use recording::{manifest, read_rows, recorded_keys, segment_lengths};
+pub use controller::{array_in_force, cameras, keys_in_force};
+pub use recording::{frames_name, manifest, read_rows, recorded_keys, segment_lengths};
 pub use remote::RemoteLoop;
 pub use stage::{PythonStage, StageTurn};
 use strehl_hw::PixelType;

@@ -32,7 +32,7 @@ pub fn read_rows(recording: &Recording, name: &str, segment: usize, rows: &[u64]
     let count = rows.len();
     let shape = [vec![count], recording.row_shape(name)?].concat();
     let mut array = match name {
-        "frames" => NumpyArray::of_pixels(recording.frame_format().pixel, &shape),
+        _ if let Some(format) = recording.format_of_file(name) => NumpyArray::of_pixels(format.pixel, &shape),
         "times" => NumpyArray::zeros("int64", size_of::<i64>(), &shape),
         _ => NumpyArray::of_pixels(PixelType::F32, &shape),
     }?;
@@ -62,4 +62,9 @@ pub fn read_rows(recording: &Recording, name: &str, segment: usize, rows: &[u64]
         .about(path.display())?;
     }
     Ok(array)
+}
+
+/// The name under which [`read_rows`] reads a camera's frames.
+pub fn frames_name(recording: &Recording, camera: &str) -> Result<&'static str> {
+    recording.frames_file(camera)
 }

@@ -20,8 +20,13 @@ const MOST_LOSS: f64 = 0.6;
 /// So much of the answers, in rms, may be neither the matrix's nor noise.
 const MOST_MISFIT: f64 = 0.3;
 
+/// A mirror with fewer actuators, such as a tip-tilt stage, cannot make the ripples that show its shift.
+const FEWEST_FOR_RIPPLES: usize = 9;
+
 pub struct MirrorCheck {
-    registration: Registration,
+    /// This is known only for a mirror that can make ripples.
+    registration: Option<Registration>,
+    gain: f64,
     misfit: f64,
     failed: Vec<usize>,
 }
@@ -49,16 +54,22 @@ impl MirrorCheck {
                 response.noise_power,
             ))
         };
-        let ripples =
-            Ripples::new(places, &limits).0.iter().map(|ripple| poke(ripple)).collect::<Result<Vec<_>>>()?;
-        let complex = |signal: &Vec<f64>| signal.iter().map(Complex64::from).collect();
-        let registration = Registration::fit(
-            &std::array::from_fn(|ripple| ripples[ripple].0.clone()),
-            &std::array::from_fn(|ripple| [complex(&ripples[ripple].0), complex(&ripples[ripple].1)]),
-        );
+        let mut registration = None;
+        if responses.rows() >= FEWEST_FOR_RIPPLES {
+            let ripples = Ripples::new(places, &limits)
+                .0
+                .iter()
+                .map(|ripple| poke(ripple))
+                .collect::<Result<Vec<_>>>()?;
+            let complex = |signal: &Vec<f64>| signal.iter().map(Complex64::from).collect();
+            registration = Some(Registration::fit(
+                &std::array::from_fn(|ripple| ripples[ripple].0.clone()),
+                &std::array::from_fn(|ripple| [complex(&ripples[ripple].0), complex(&ripples[ripple].1)]),
+            ));
+        }
 
         let (is_driven, mut losses) = (limits.driven(), vec![0.0; responses.rows()]);
-        let (mut unexplained, mut whole) = (0.0, 0.0);
+        let (mut unexplained, mut whole, mut mean_gain) = (0.0, 0.0, 0.0);
         for _ in 0..PATTERNS {
             let sign =
                 |&is_driven: &bool| f64::from(u8::from(is_driven)) * if random.random() { 1.0 } else { -1.0 };
@@ -71,6 +82,7 @@ impl MirrorCheck {
                 .map(|(expected, measured)| expected - measured / gain)
                 .collect();
             unexplained += dot(&missing, &missing) - 2.0 * noise_power / gain.powi(2);
+            mean_gain += gain / PATTERNS as f64;
             whole += dot(&expected, &expected);
             for (actuator, loss) in losses.iter_mut().enumerate() {
                 *loss += pattern[actuator] * dot(responses.row(actuator), &missing) / PATTERNS as f64;
@@ -85,6 +97,7 @@ impl MirrorCheck {
             powers[actuator] > least_power && losses[actuator] > MOST_LOSS * powers[actuator]
         };
         Ok(Self {
+            gain: registration.as_ref().map_or(mean_gain, |registration| registration.gain),
             registration,
             misfit: (unexplained / whole).max(0.0).sqrt(),
             failed: (0..powers.len()).filter(has_failed).collect(),
@@ -94,8 +107,8 @@ impl MirrorCheck {
     /// Adds the figures to an outcome, and the first fault that explains them.
     pub fn describe(&self, outcome: &mut Outcome) {
         const REPEAT: &str = "run `strehl calibrate interaction`";
-        let Self { registration: Registration { gain, .. }, misfit, failed } = self;
-        let shift = self.registration.describe(outcome);
+        let Self { registration, gain, misfit, failed } = self;
+        let shift = registration.as_ref().and_then(|registration| registration.describe(outcome));
         let is_alike = *misfit <= MOST_MISFIT;
         outcome
             .figure("response", gain)

@@ -222,6 +222,17 @@ impl Folder {
         Ok(())
     }
 
+    /// Leaves a saved live value out of the next revision. New sites take with them all that was saved for the old ones.
+    pub fn drop_saved(&mut self, key: &Key) {
+        let has_new_sites = [key::sensor::subapertures, key::sensor::pupils].contains(&key.plain());
+        let is_outdated =
+            |saved: &Key| saved == key || has_new_sites && saved.part == key.part && saved.depends_on_sites();
+        if let Some(saved) = self.calibration.steps.get_mut(&Step::Save) {
+            saved.drop_keys(|name| Key::named(name).is_some_and(is_outdated));
+        }
+        self.paths.retain(|name, _| self.calibration.files().any(|(kept, _)| kept == name));
+    }
+
     /// Saves a bad outcome or a check where no rig reads it, in place of the last of its kind. Returns the folder.
     pub fn set_aside(&self, outcome: &Outcome) -> Result<PathBuf> {
         let folder = self.within_history(if outcome.step == Step::Check { CHECKED } else { REJECTED });

@@ -55,7 +55,7 @@ impl Meter {
             CopiedFrameSource { format, pixels: vec![0; format.bytes()] },
             Delivery::default(),
         )?;
-        let (engine, _) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[])?;
+        let (engine, _) = cpu::build(&plan, std::slice::from_ref(camera.ring()), cpu::Simd::best(), &[])?;
         Ok(Self { engine, camera, slopes, flux: vec![0.0; plan.sensor().geometry.site_count()] })
     }
 

@@ -91,7 +91,7 @@ impl Driver {
 }
 
 fn camera_library(config: &Config, driver: CameraDriver) -> Option<&Path> {
-    config.camera.library.as_deref().filter(|_| config.camera.driver == Some(driver))
+    config.all_cameras().find(|camera| camera.driver == Some(driver))?.library.as_deref()
 }
 
 fn drivers(config: &Config) -> Vec<Driver> {
@@ -99,7 +99,7 @@ fn drivers(config: &Config) -> Vec<Driver> {
     const MIRROR: [bool; 2] = [false, true];
     const BOTH: [bool; 2] = [true, true];
     let mirror_library =
-        |driver| config.mirror.library.as_deref().filter(|_| config.mirror.driver == Some(driver));
+        |driver| config.all_mirrors().find(|mirror| mirror.driver == Some(driver))?.library.as_deref();
     vec![
         Driver::new("sim", BOTH, None),
         Driver::new("movie", CAMERA, None),

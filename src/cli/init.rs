@@ -13,7 +13,8 @@ use crate::formats::write_new;
 /// Write a commented rig.toml: a simulated one that runs as it is, or one for your own drivers
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  strehl init && strehl run --config rig.toml --duration 5s\n  \
-    strehl init --camera aravis --mirror alpao")]
+    strehl init --camera aravis --mirror alpao\n  \
+                        strehl init --camera aravis --mirror alpao --tip-tilt udp")]
 pub struct Init {
     /// The file to write, or a folder to write rig.toml in. Nothing is overwritten
     #[arg(default_value = "rig.toml")]
@@ -27,6 +28,9 @@ pub struct Init {
     /// Its mirror's driver: alpao, bmc, milk, udp, plugin, rust or none
     #[arg(long, value_name = "DRIVER", value_parser = word::<MirrorDriver>, requires = "camera")]
     mirror: Option<MirrorDriver>,
+    /// The driver of a tip-tilt stage that takes over the mirror's slow tilt
+    #[arg(long, value_name = "DRIVER", value_parser = word::<MirrorDriver>, requires = "mirror")]
+    tip_tilt: Option<MirrorDriver>,
 }
 
 impl Init {
@@ -35,7 +39,7 @@ impl Init {
         let path = if is_folder { self.path.join("rig.toml") } else { self.path };
         let (text, next) = match self.camera.zip(self.mirror) {
             Some((camera, mirror)) => (
-                template::of_drivers(camera, mirror)?,
+                template::of_drivers(camera, mirror, self.tip_tilt)?,
                 "fill in each line marked `yours`, and run `strehl calibrate all --config`",
             ),
             None => (template::of_preset(self.preset), "run it with `strehl run --config`"),

@@ -104,6 +104,7 @@ pub fn preset() -> impl TypedValueParser<Value = Preset> {
         Preset::Xao => "Extreme AO on an 8 m telescope: 2,480 x 1,377",
         Preset::Elt => "A 39 m telescope: 9,600 x 5,316, with seeded frames and matrix",
         Preset::Max => "128 KB in, 64 KB out: 8,192 x 16,384, with seeded frames and matrix",
+        Preset::Mcao => "Six sensors and three mirrors: 34,800 x 7,602, with seeded frames and matrices",
         Preset::Pyramid => "A small modulated pyramid",
         Preset::Solar => "A solar telescope: 1,457 correlated windows x 1,600, with seeded frames and matrix",
     };

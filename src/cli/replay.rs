@@ -1,6 +1,8 @@
 //! `strehl replay`
 
+use std::ffi::OsStr;
 use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use strehl_hw::FrameSource;
@@ -8,7 +10,8 @@ use strehl_hw::FrameSource;
 use super::options::RigOptions;
 use super::terminal::fields;
 use super::{Exit, Terminal, signals};
-use crate::error::{Result, ensure};
+use crate::config::Config;
+use crate::error::{Error, Result, ensure};
 use crate::rig::plan_for;
 use crate::rig::replay::{Comparison, Offline, ReplayOptions, Replayed, replay_cube, replay_recording};
 use crate::telemetry::{Cube, RecordingReader};
@@ -20,9 +23,12 @@ use crate::telemetry::{Cube, RecordingReader};
     strehl replay night-1 --set control.gain=0.2 --out gentler"
 )]
 pub struct Replay {
-    /// A file of [frames, height, width], a folder of numbered frames, or a recording's folder
+    /// A file of [frames, height, width], a folder of numbered frames, or a recording's folder. A rig with several cameras takes
+    /// NAME=FRAMES for each
     #[arg(value_name = "FRAMES|RECORDING")]
     input: PathBuf,
+    #[arg(hide = true)]
+    more: Vec<PathBuf>,
     #[command(flatten)]
     rig: RigOptions,
     /// Write slopes.fits and commands.fits into this folder
@@ -49,6 +55,29 @@ pub(super) fn range(text: &str) -> Result<RangeInclusive<u64>, String> {
 }
 
 impl Replay {
+    /// Opens the frames that NAME=FRAMES gives for each camera. A lone camera may do without its name.
+    fn open_named(&self, config: &Config) -> Result<Vec<Cube>> {
+        let inputs: Vec<_> = std::iter::once(&self.input)
+            .chain(&self.more)
+            .map(|input| input.as_os_str().as_bytes())
+            .collect();
+        let help = || {
+            format!(
+                "write {}",
+                config.cameras.keys().map(|name| format!("{name}=FRAMES")).collect::<Vec<_>>().join(" ")
+            )
+        };
+        ensure!(inputs.len() == config.cameras.len(), "the rig has {} cameras, and there are frames for {}", config.cameras.len(), inputs.len(); "{}", help());
+        let open = |name: &String| {
+            let named = inputs.iter().find_map(|input| input.strip_prefix(format!("{name}=").as_bytes()));
+            let path = named.or((inputs.len() == 1).then_some(inputs[0])).ok_or_else(|| {
+                Error::new(format!("there are no frames for the camera {name}")).help(help())
+            })?;
+            Cube::open(OsStr::from_bytes(path).as_ref())
+        };
+        config.cameras.keys().map(open).collect()
+    }
+
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
         let mut progress = terminal.progress("replaying");
         let mut offline = Offline {
@@ -61,6 +90,7 @@ impl Replay {
         offline.check_out()?;
         let takes_frames = !self.verify && self.rig.origin().is_ok();
         if RecordingReader::is_in(&self.input) || self.input.is_dir() && !takes_frames {
+            ensure!(self.more.is_empty(), "one recording is replayed at a time");
             let recording = RecordingReader::open_unchecked(&self.input)?;
             ensure!(self.rig.origin().is_err(), "a recording has its own rig"; "leave out --config and --preset; --set changes its keys");
             ensure!(self.verify || self.out.is_some(), "there is nothing to do"; "add --verify, or --out DIR");
@@ -77,22 +107,29 @@ impl Replay {
                 Exit::failed_if(self.verify && !comparison.verified)
             });
         }
-        let cube = Cube::open(&self.input)?;
+        let is_named = self.rig.origin().is_ok() && !self.rig.read()?.config.cameras.is_empty();
+        ensure!(is_named || self.more.is_empty(), "a rig with one camera takes one file or folder of frames");
+        let cubes = if is_named {
+            self.open_named(&self.rig.read()?.config)?
+        } else {
+            vec![Cube::open(&self.input)?]
+        };
         ensure!(!self.verify, "{} has no commands to verify", self.input.display(); "--verify takes a recording's folder");
         ensure!(self.out.is_some(), "there is nowhere to put the result"; "add --out DIR");
-        let config = self.rig.load()?;
-        let format = cube.format();
-        let frames = format!(
-            "{} has {} frames of {} x {}",
-            self.input.display(),
-            cube.frames,
-            format.height,
-            format.width
-        );
-        let plan = plan_for(&config, format, false, &mut terminal.progress("poking"))
-            .inspect_err(|_| tracing::info!("{frames}"))?;
+        let (config, formats): (_, Vec<_>) = (self.rig.load()?, cubes.iter().map(Cube::format).collect());
+        let tell_of_frames = |cube: &Cube| {
+            tracing::info!(
+                "{} has {} frames of {} x {}",
+                cube.name,
+                cube.frames,
+                cube.format().height,
+                cube.format().width
+            )
+        };
+        let plan = plan_for(&config, &formats, false, &mut terminal.progress("poking"))
+            .inspect_err(|_| cubes.iter().for_each(tell_of_frames))?;
         offline.interrupted = signals::stop_flag()?;
-        let replayed = replay_cube(cube, &config, &plan, offline)?;
+        let replayed = replay_cube(cubes, &config, &plan, offline)?;
         let written =
             self.out.iter().map(|out| ("written", format!("{}/slopes.fits, commands.fits", out.display())));
         terminal.result(&replayed, fields(describe(&replayed).into_iter().chain(written)))?;

@@ -13,7 +13,9 @@ use super::{Exit, Terminal, signals};
 
 use crate::error::Result;
 use crate::realtime::Mode;
-use crate::rig::{Drivers, OpenRig, Pace, Resuming, Session, SessionOptions, Status, Summary};
+use crate::rig::{
+    Drivers, MirrorStatus, OpenRig, Pace, Resuming, SensorStatus, Session, SessionOptions, Status, Summary,
+};
 use crate::server::Listener;
 use crate::telemetry::Recorder;
 
@@ -201,6 +203,23 @@ pub fn describe(status: &Status) -> String {
             .strehl
             .map(|strehl| ("Strehl", format!("{:.3} open, {:.3} closed", strehl.open, strehl.closed))),
     );
+    lines.extend(status.sensors.iter().map(|sensor| {
+        let SensorStatus { name, late, dark, left_out, .. } = sensor;
+        (
+            "sensor",
+            format!(
+                "{name}{}: {late} frames late, {dark} dark, left out of {left_out}",
+                if sensor.is_dark { " (dark)" } else { "" }
+            ),
+        )
+    }));
+    lines.extend(status.mirrors.iter().map(|MirrorStatus { name, rows, gain, leak, .. }| {
+        ("mirror", format!("{name}: actuators {} to {}, gain {gain}, leak {leak}", rows.start, rows.end - 1))
+    }));
+    if !status.field.is_empty() {
+        let ratios: Vec<_> = status.field.iter().map(|strehl| format!("{:.3}", strehl.closed)).collect();
+        lines.push(("field", format!("Strehl {}", ratios.join(", "))));
+    }
     lines.extend(status.estimate.iter().flat_map(|estimate| estimate.lines()));
     lines.extend(status.recording.iter().map(|recording| {
         let ending = recording

@@ -40,7 +40,7 @@ enum LightFlag {
 pub struct Sim {
     #[command(flatten)]
     rig: RigOptions,
-    /// Send frames to this port of the loopback address, and take commands on the next
+    /// Send frames to this port of the loopback address, and take commands on the next. Several cameras, and then several mirrors, take the ports in a row
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..65535))]
     udp: Option<u16>,
     /// Write a rig.toml for the controller into this new folder, with the bench's own calibration
@@ -74,21 +74,42 @@ impl Sim {
     /// for.
     fn config(&self) -> Result<Config> {
         let mut config = self.rig.read()?.config;
-        let Config { camera, mirror, milk, .. } = &mut config;
-        let is_simulated = camera.driver.is_none_or(CameraDriver::is_simulated);
-        if let Some(port) = self.udp {
-            ensure!(is_simulated, "--udp is for a simulated rig, and this one names its own devices");
-            let address = |port| Some(SocketAddr::from(([127, 0, 0, 1], port)));
-            camera.driver = Some(CameraDriver::Udp);
-            camera.listen = address(port);
-            mirror.driver = Some(MirrorDriver::Udp);
-            mirror.address = address(port + 1);
-        } else if is_simulated {
-            camera.driver = Some(CameraDriver::Milk);
-            mirror.driver = Some(MirrorDriver::Milk);
-            camera.stream.get_or_insert("strehl_camera".into());
-            mirror.stream.get_or_insert("strehl_mirror".into());
+        let is_simulated = config.camera_at(0).driver.is_none_or(CameraDriver::is_simulated);
+        ensure!(
+            is_simulated || self.udp.is_none(),
+            "--udp is for a simulated rig, and this one names its own devices"
+        );
+        let streams = |plain: &str, names: Vec<Option<&str>>| -> Vec<_> {
+            names
+                .into_iter()
+                .filter(|_| is_simulated)
+                .map(|name| name.map_or(plain.into(), |name| format!("{plain}_{name}")))
+                .collect()
+        };
+        let (cameras, mirrors) = (
+            streams("strehl_camera", config.camera_names()),
+            streams("strehl_mirror", config.mirror_names()),
+        );
+        let (first_mirror, count) = (cameras.len(), cameras.len() + mirrors.len());
+        ensure!(
+            self.udp.is_none_or(|port| usize::from(port) + count <= 1 << 16),
+            "--udp needs {count} ports in a row"
+        );
+        let address =
+            |device: usize| self.udp.map(|port| SocketAddr::from(([127, 0, 0, 1], port + device as u16)));
+        for (number, stream) in cameras.into_iter().enumerate() {
+            let camera = config.camera_at_mut(number);
+            camera.listen = address(number);
+            camera.driver = Some(if self.udp.is_some() { CameraDriver::Udp } else { CameraDriver::Milk });
+            camera.stream = camera.stream.take().or(self.udp.is_none().then_some(stream));
         }
+        for (number, stream) in mirrors.into_iter().enumerate() {
+            let mirror = config.mirror_at_mut(number);
+            mirror.address = address(first_mirror + number);
+            mirror.driver = Some(if self.udp.is_some() { MirrorDriver::Udp } else { MirrorDriver::Milk });
+            mirror.stream = mirror.stream.take().or(self.udp.is_none().then_some(stream));
+        }
+        let milk = &mut config.milk;
         let folder = milk.folder.take().unwrap_or_else(milk::folder);
         milk.folder = Some(std::path::absolute(folder).about(key::milk::folder.name)?);
         config.with(&[])
@@ -126,17 +147,15 @@ impl Sim {
     }
 }
 
-fn describe_devices(Config { camera, mirror, milk, .. }: &Config) -> String {
-    let folder = milk.folder.clone().unwrap_or_default();
+fn describe_devices(config: &Config) -> String {
+    let folder = config.milk.folder.clone().unwrap_or_default();
     let place = |stream: &Option<String>, address: Option<SocketAddr>| {
         let stream = stream.as_ref().map(|name| format!("the stream {name} in {}", folder.display()));
         stream.or(address.map(|address| format!("UDP {address}"))).unwrap_or("nowhere".into())
     };
-    format!(
-        "frames to {}, and commands from {}",
-        place(&camera.stream, camera.listen),
-        place(&mirror.stream, mirror.address)
-    )
+    let cameras: Vec<_> = config.all_cameras().map(|camera| place(&camera.stream, camera.listen)).collect();
+    let mirrors: Vec<_> = config.all_mirrors().map(|mirror| place(&mirror.stream, mirror.address)).collect();
+    format!("frames to {}, and commands from {}", cameras.join(" and "), mirrors.join(" and "))
 }
 
 fn describe(service: &Service) -> String {

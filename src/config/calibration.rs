@@ -91,12 +91,23 @@ pub struct Calibration {
     /// Steps that were dropped when the sensor's sites changed, and have not been run since.
     pub stale: Vec<Step>,
     pub steps: BTreeMap<Step, Entry>,
+    /// The revision that goes with this one in each folder of `parts`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parts: BTreeMap<String, u32>,
 }
 
 impl Default for Calibration {
     fn default() -> Self {
-        let (previous, stale, steps) = Default::default();
-        Self { format: Self::FORMAT.into(), version: Self::VERSION, revision: 0, previous, stale, steps }
+        let (previous, stale, steps, parts) = Default::default();
+        Self {
+            format: Self::FORMAT.into(),
+            version: Self::VERSION,
+            revision: 0,
+            previous,
+            stale,
+            steps,
+            parts,
+        }
     }
 }
 
@@ -115,7 +126,8 @@ pub fn checksum(path: &Path) -> Result<String> {
 
 /// The key that a file of the folder stands for.
 pub fn key_of_file(name: &str) -> Option<&'static str> {
-    KEYS.iter().find(|key| key.calibration_file == Some(name) || key.saved_file == name).map(|key| key.name)
+    let saved = || Key::named(name.strip_prefix("saved-")?.strip_suffix(".fits")?);
+    KEYS.iter().copied().find(|key| key.calibration_file == Some(name)).or_else(saved).map(|key| key.name)
 }
 
 impl Calibration {
@@ -135,7 +147,7 @@ impl Calibration {
         }
         let read = || {
             let calibration: Self = read_versioned(&path, Self::FORMAT, Self::VERSION)?;
-            for name in calibration.names() {
+            for name in calibration.names().chain(calibration.parts.keys().map(String::as_str)) {
                 ensure!(Path::new(name).file_name() == Some(name.as_ref()), "{name:?} is not a file's name");
             }
             for (&step, entry) in &calibration.steps {
@@ -149,7 +161,9 @@ impl Calibration {
                         key::mirror::slaves.name,
                     ];
                     let is_live = Key::named(key).is_some_and(|key| key.live != Liveness::Fixed);
-                    let is_measured = measured.iter().any(|start| key.starts_with(start));
+                    let is_measured = measured.iter().any(|start| {
+                        Key::named(key).map_or(key.as_str(), |key| key.plain_name).starts_with(start)
+                    });
                     ensure!(is_measured || is_live && step == Step::Save, "no step sets {key}");
                 }
             }

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use super::{Config, KEYS, key};
-use crate::error::{Result, ensure};
+use super::{Config, key};
+use crate::error::{About, Result, ensure};
 
 fn check_range(subject: impl Display, value: f64, range: &RangeInclusive<f64>) -> Result<()> {
     let (least, most) = (range.start(), range.end());
@@ -14,7 +14,19 @@ fn check_range(subject: impl Display, value: f64, range: &RangeInclusive<f64>) -
 
 impl Config {
     pub(super) fn check(&self) -> Result<()> {
-        for key in KEYS {
+        self.check_parts()?;
+        self.check_numbers()?;
+        for (number, name) in self.cameras.keys().enumerate() {
+            self.camera_part(number).check_numbers().about(format_args!("cameras.{name}"))?;
+        }
+        for (number, name) in self.mirrors.keys().enumerate() {
+            self.part(0, number).check_numbers().about(format_args!("mirrors.{name}"))?;
+        }
+        Ok(())
+    }
+
+    fn check_numbers(&self) -> Result<()> {
+        for key in self.keys() {
             if let Some((value, range)) = key.number(self).zip(key.range.as_ref()) {
                 check_range(key, value, range)?;
             }

@@ -11,6 +11,10 @@ use super::{Config, Values};
 pub struct Key {
     /// The name has its table, as in `control.gain`.
     pub name: &'static str,
+    /// The camera, sensor or mirror that it belongs to, if that has a name. Its own name is then like `mirrors.tilt.min`.
+    pub part: Option<&'static str>,
+    /// The name that it has in a rig with one of each.
+    pub plain_name: &'static str,
     /// The numbers that it may have.
     pub range: Option<RangeInclusive<f64>>,
     /// The array that it stands for, if it stands for one.
@@ -26,9 +30,13 @@ pub struct Key {
     pub saved_file: &'static str,
     /// The key says how another key's file is laid out. A recording, which saves plain arrays, leaves it unset.
     pub is_layout: bool,
-    read: fn(&Config) -> &dyn Field,
-    write: fn(&mut Config) -> &mut dyn Field,
+    read: Read,
+    write: Write,
 }
+
+/// These find a key's field, given the name of its part.
+type Read = for<'a> fn(&'a Config, Option<&str>) -> Option<&'a dyn Field>;
+type Write = for<'a> fn(&'a mut Config, Option<&str>) -> Option<&'a mut dyn Field>;
 
 /// The axes of an array, in NumPy's order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +60,8 @@ pub enum Shape {
     Modes,
     /// `[modes, slopes]`.
     SlopesToModes,
+    /// `[rows, actuators]`, with two rows for each actuator that is offloaded to.
+    Offload,
     PerMode,
     /// `[modes, taps]`, or `[taps]` for every mode.
     Taps,
@@ -90,6 +100,8 @@ pub enum PlanPart {
     FluxFloor,
     Measured,
     Modal,
+    OpenLoop,
+    Offload,
     /// No part: the camera's driver takes the key.
     Camera,
     /// No part: whatever needs the key reads it from the rig.
@@ -97,13 +109,11 @@ pub enum PlanPart {
 }
 
 impl Key {
-    pub(super) const fn new(
-        [name, saved_file]: [&'static str; 2],
-        read: fn(&Config) -> &dyn Field,
-        write: fn(&mut Config) -> &mut dyn Field,
-    ) -> Self {
+    pub(super) const fn new([name, saved_file]: [&'static str; 2], read: Read, write: Write) -> Self {
         Self {
             name,
+            part: None,
+            plain_name: name,
             range: None,
             shape: None,
             fill: 0.0,
@@ -147,22 +157,22 @@ impl Key {
 
     /// The key's value in a rig, if that is a number.
     pub fn number(&self, config: &Config) -> Option<f64> {
-        (self.read)(config).number()
+        (self.read)(config, self.part)?.number()
     }
 
     /// The array that a rig gives for the key, if it gives one.
     pub fn values<'a>(&self, config: &'a Config) -> Option<&'a Values> {
-        (self.read)(config).values()
+        (self.read)(config, self.part)?.values()
     }
 
     /// The file or folder that a rig names with the key, if it names one.
     pub fn path<'a>(&self, config: &'a Config) -> Option<&'a Path> {
-        (self.read)(config).path()
+        (self.read)(config, self.part)?.path()
     }
 
     /// The same, to be changed.
     pub fn path_mut<'a>(&self, config: &'a mut Config) -> Option<&'a mut PathBuf> {
-        (self.write)(config).path_mut()
+        (self.write)(config, self.part)?.path_mut()
     }
 }
 
@@ -264,13 +274,23 @@ macro_rules! tables {
         pub struct Config {
             pub version: u32,
             $(pub $table: $structure,)*
+            /// A rig with several of a kind names each, and leaves the plain table unset.
+            #[serde(skip_serializing_if = "IndexMap::is_empty")]
+            pub cameras: IndexMap<String, NamedCamera>,
+            #[serde(skip_serializing_if = "IndexMap::is_empty")]
+            pub sensors: IndexMap<String, SensorConfig>,
+            #[serde(skip_serializing_if = "IndexMap::is_empty")]
+            pub mirrors: IndexMap<String, MirrorConfig>,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            pub offload: Vec<OffloadConfig>,
             /// The simulator declares and checks its own keys.
             pub sim: Design,
         }
 
         impl Default for Config {
             fn default() -> Self {
-                Self { version: CONFIG_VERSION, $($table: Default::default(),)* sim: Design::default() }
+                let (cameras, sensors, mirrors, offload, sim) = Default::default();
+                Self { version: CONFIG_VERSION, $($table: Default::default(),)* cameras, sensors, mirrors, offload, sim }
             }
         }
 
@@ -297,8 +317,14 @@ macro_rules! tables {
                         concat!($table_name, ".", stringify!($key)),
                         concat!("saved-", $table_name, ".", stringify!($key), ".fits"),
                     ],
-                    |config| &config.$table.$key,
-                    |config| &mut config.$table.$key,
+                    |config, part| match part {
+                        None => Some(&config.$table.$key),
+                        Some(part_name) => Some(&$structure::named(config, part_name)?.$key),
+                    },
+                    |config, part| match part {
+                        None => Some(&mut config.$table.$key),
+                        Some(part_name) => Some(&mut $structure::named_mut(config, part_name)?.$key),
+                    },
                 )$(.$fact($($value)?))*;)*
             }
         )*}

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
+use super::parts::NAMED_TABLES;
 use super::windows;
 use super::{CONFIG_VERSION, Config, KEYS, Key, Preset, key};
 use crate::error::{Error, Result, ensure};
@@ -59,7 +60,7 @@ impl Config {
             *path = windows::resolve(key.name, path, folder)?;
             Ok(())
         })?;
-        for key in KEYS.iter().filter(|key| !key.takes_array()) {
+        for key in config.keys().into_iter().filter(|key| !key.takes_array()) {
             if let Some(path) = key.path_mut(&mut config) {
                 *path = folder.join(&path);
             }
@@ -71,9 +72,8 @@ impl Config {
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let key = full_key(key);
         check_known(key)?;
-        let (section, name) = key.split_once('.').unwrap_or_default();
-        let tables = Table::try_from(self).map_err(Error::new)?;
-        let value = tables.get(section).and_then(|section| section.get(name)).cloned();
+        let tables = Value::try_from(self).map_err(Error::new)?;
+        let value = key.split('.').try_fold(&tables, |table, name| table.get(name)).cloned();
         value.map(Value::try_into).transpose().map_err(|cause| Error::new(cause.message()).about(key))
     }
 
@@ -82,14 +82,16 @@ impl Config {
         let mut table = Table::try_from(self).map_err(Error::new)?;
         for (key, value) in values {
             check_known(key)?;
-            let (section, name) = key.split_once('.').unwrap_or_default();
-            if let Some(Value::Table(section)) = table.get_mut(section) {
-                _ = if value.as_str() == Some("") {
-                    section.remove(name)
-                } else {
-                    section.insert(name.into(), value)
-                };
-            }
+            let (section, name) = key.rsplit_once('.').unwrap_or(("", key));
+            let found = section
+                .split_terminator('.')
+                .try_fold(&mut table, |table, name| table.get_mut(name)?.as_table_mut());
+            let section = found.ok_or_else(|| Error::new(format!("{key}: the rig has no [{section}]")))?;
+            _ = if value.as_str() == Some("") {
+                section.remove(name)
+            } else {
+                section.insert(name.into(), value)
+            };
         }
         Self::from_table(table)
     }
@@ -101,7 +103,11 @@ impl Config {
 
     fn from_table(table: Table) -> Result<Self> {
         let known = known_keys();
-        for (section, value) in &table {
+        for (section, value) in table.iter().filter(|(section, _)| *section != "offload") {
+            if NAMED_TABLES.iter().any(|(parts, _)| parts == section) {
+                check_named_parts(section, value)?;
+                continue;
+            }
             let is_section = known.iter().any(|key| key.split('.').next() == Some(section));
             let inner =
                 value.as_table().into_iter().flat_map(Table::keys).map(|name| format!("{section}.{name}"));
@@ -112,10 +118,43 @@ impl Config {
                 return Err(unknown_key(&key, known));
             }
         }
-        let config = deserialize(Value::Table(table))?;
+        let mut config = deserialize(Value::Table(table))?;
+        config.add_missing_sensors();
         config.check()?;
         Ok(config)
     }
+}
+
+/// Checks the names and the types of the keys in each table of `[cameras]`, `[sensors]` or `[mirrors]`.
+fn check_named_parts(parts: &str, tables: &Value) -> Result<()> {
+    for (part, keys) in tables.as_table().into_iter().flatten() {
+        let keys = keys.as_table().ok_or_else(|| {
+            Error::new(format!("{parts}.{part} is not a table"))
+                .help(format!("each of the {parts} has a name, as in [{parts}.NAME]"))
+        })?;
+        for (own, value) in keys {
+            // The part's own name is checked later.
+            let plain = Key::named(&format!("{parts}.any.{own}"))
+                .ok_or_else(|| unknown_in_part(parts, part, own))?
+                .plain_name;
+            deserialize(lone_key(plain, value.clone())).map_err(|error| Error {
+                message: error.message.replacen(plain, &format!("{parts}.{part}.{own}"), 1),
+                ..error
+            })?;
+        }
+    }
+    Ok(())
+}
+
+fn unknown_in_part(parts: &str, part: &str, own: &str) -> Error {
+    let tables = NAMED_TABLES.iter().filter(|(plural, _)| *plural == parts).map(|(_, table)| table);
+    let known = tables.flat_map(|table| {
+        known_keys().iter().filter_map(move |key| key.strip_prefix(table)?.strip_prefix('.'))
+    });
+    unknown_key(
+        &format!("{parts}.{part}.{own}"),
+        &known.map(|key| format!("{parts}.{part}.{key}")).collect::<Vec<_>>(),
+    )
 }
 
 /// The two sides of `key=value`.
@@ -136,9 +175,13 @@ pub fn parse_value(key: &str, text: &str) -> Value {
 
 /// Whether `value` is of a type that `section.name` can have.
 fn takes(key: &str, value: Value) -> bool {
-    let Some((section, name)) = key.split_once('.') else { return false };
-    let table = |key: &str, value: Value| Value::Table(Table::from_iter([(key.into(), value)]));
-    deserialize(table(section, table(name, value))).is_ok()
+    key.contains('.')
+        && deserialize(lone_key(Key::named(key).map_or(key, |key| key.plain_name), value)).is_ok()
+}
+
+/// The tables of a rig that sets only this key.
+fn lone_key(key: &str, value: Value) -> Value {
+    key.rsplit('.').fold(value, |value, name| Value::Table(Table::from_iter([(name.into(), value)])))
 }
 
 fn deserialize(tables: Value) -> Result<Config> {
@@ -183,7 +226,19 @@ pub(super) fn known_keys() -> &'static [String] {
 
 /// Refuses a name that is no key's, and names the nearest key.
 pub fn check_known(name: &str) -> Result<()> {
-    if known_keys().iter().any(|key| key == name) { Ok(()) } else { Err(unknown_key(name, known_keys())) }
+    // The list of offloads is set as a whole.
+    if name == "offload" {
+        return Ok(());
+    }
+    if known_keys().iter().any(|key| key == name) || Key::named(name).is_some() {
+        return Ok(());
+    }
+    Err(match name.splitn(3, '.').collect::<Vec<_>>()[..] {
+        [parts, part, own] if NAMED_TABLES.iter().any(|(plural, _)| *plural == parts) => {
+            unknown_in_part(parts, part, own)
+        }
+        _ => unknown_key(name, known_keys()),
+    })
 }
 
 /// A key of a table that has live keys may be given without its table. This adds the table.

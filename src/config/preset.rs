@@ -20,11 +20,13 @@ pub enum Preset {
     Pyramid,
     /// A solar telescope: 1,457 correlated windows x 1,600, with seeded frames and matrix
     Solar,
+    /// Tomography at 800 Hz: six cameras, 34,800 x 7,602, with seeded frames and matrices
+    Mcao,
 }
 
 impl Preset {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Lab, Self::Xao, Self::Elt, Self::Max, Self::Pyramid, Self::Solar];
+    pub(crate) const ALL: [Self; 7] =
+        [Self::Lab, Self::Xao, Self::Elt, Self::Max, Self::Pyramid, Self::Solar, Self::Mcao];
 
     pub(crate) fn name(self) -> &'static str {
         self.entry().0
@@ -43,6 +45,7 @@ impl Preset {
             Self::Max => ("max", include_str!("presets/max.toml")),
             Self::Pyramid => ("pyramid", include_str!("presets/pyramid.toml")),
             Self::Solar => ("solar", include_str!("presets/solar.toml")),
+            Self::Mcao => ("mcao", include_str!("presets/mcao.toml")),
         }
     }
 }

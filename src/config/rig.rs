@@ -26,12 +26,12 @@ const SITES: [&str; 3] = [key::sensor::subapertures.name, key::sensor::pupils.na
 pub struct Rig {
     pub(crate) config: Config,
     /// The keys that the file or a setting gave a value, even if that is the default.
-    given: BTreeSet<String>,
+    pub(super) given: BTreeSet<String>,
     /// `calibration.folder`, or else `calibration` beside the rig's file. It need not exist.
     pub(crate) folder: Option<PathBuf>,
     pub(crate) origin: Option<Origin>,
     /// The rig as its file has it, before any setting.
-    written: Option<Arc<Rig>>,
+    pub(super) written: Option<Arc<Rig>>,
 }
 
 impl Rig {
@@ -77,9 +77,16 @@ impl Rig {
         let config = Config::parse(&text, beside.unwrap_or(Path::new(""))).about(origin)?;
         let mut given = BTreeSet::new();
         for (section, keys) in text.parse::<Table>().map_err(Error::new)? {
-            given.extend(
-                keys.as_table().into_iter().flat_map(Table::keys).map(|key| format!("{section}.{key}")),
-            );
+            for (key, value) in keys.as_table().into_iter().flatten() {
+                given.insert(format!("{section}.{key}"));
+                given.extend(
+                    value
+                        .as_table()
+                        .into_iter()
+                        .flat_map(Table::keys)
+                        .map(|inner| format!("{section}.{key}.{inner}")),
+                );
+            }
         }
         let written = Self { config, given, folder: None, origin: Some(origin.clone()), written: None };
         Self { written: Some(Arc::new(written.clone())), ..written }.with(&Settings::parse(settings)?)
@@ -221,12 +228,14 @@ impl Rig {
 
     /// The rig, completed from its folder if that holds a calibration.
     pub(crate) fn calibrated(&self) -> Result<Config> {
+        self.with_parts_calibrated()?.calibrated_as_whole()
+    }
+
+    fn calibrated_as_whole(&self) -> Result<Config> {
         let Some(folder) = &self.folder else { return Ok(self.config.clone()) };
         let is_named = self.gives(key::calibration::folder.name);
         let Some(calibration) = read_unless_foreign(folder, is_named)? else {
-            ensure!(
-                !is_named,
-                "calibration.folder ({}) holds no calibration", folder.display(); "`strehl calibrate all` makes one"
+            ensure!( !is_named || self.has_calibrated_parts(), "calibration.folder ({}) holds no calibration", folder.display(); "`strehl calibrate all` makes one"
             );
             return Ok(self.config.clone());
         };
@@ -242,7 +251,7 @@ impl Rig {
         let paths = calibration.locate(folder);
         if Calibration::read(folder)?.is_some_and(|now| now.revision != calibration.revision) {
             // An update has ended meanwhile, and its files may have been taken for the user's.
-            return self.calibrated();
+            return self.calibrated_as_whole();
         }
         let (config, outdated) = self.completed_with_reason(&calibration, &paths).about(folder.display())?;
         tracing::info!("using revision {} of {}", calibration.revision, folder.display());

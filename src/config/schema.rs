@@ -8,11 +8,13 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use strehl_hw::{Landing, PixelType, Readout};
 use strehl_sim::Design;
 
 use super::keys::{Field, tables};
+use super::parts::{Named, NamedCamera};
 use super::{GpuChoice, Key, PlanPart, Shape, Values, path_text};
 use crate::error::Result;
 
@@ -42,6 +44,7 @@ choice! {
     Precision { F32, F16 }
     TripAction { Hold, Park }
     SlopeOrder { Blocks, Interleaved, SideBySide }
+    Reconstructor { LeastSquares, GroundLayer, MinimumVariance }
 }
 
 /// How an actuator map tells which cell is which actuator.
@@ -99,6 +102,9 @@ tables! {
         gain: Option<f64> = None, range(-1e6..=1e6), drivers(&["aravis", "rust"]), live(PlanPart::Camera);
         trigger: Option<String> = None, drivers(&["aravis"]);
         features: Option<toml::Value> = None, drivers(&["aravis"]);
+        every: Option<u32> = None, range(1.0..=1e6);
+        offset_us: Option<f64> = None, range(-1e7..=1e7);
+        match_us: Option<f64> = None, range(POSITIVE);
     }
 
     [pixels "pixels"] PixelsConfig {
@@ -133,6 +139,9 @@ tables! {
         offset: Option<Values> = None, shape(Shape::Slopes), live(PlanPart::Offset);
         #[serde(with = "path_text")]
         slope_mask: Option<PathBuf> = None, shape(Shape::StoredSlopes);
+        camera: Option<String> = None;
+        optional: Option<bool> = None;
+        direction_arcsec: Option<[f64; 2]> = None;
     }
 
     [control "control"] ControlConfig {
@@ -146,6 +155,13 @@ tables! {
         precision: Precision = Precision::F32;
         gain: f64 = 0.4, range(-1e6..=1e6), live(PlanPart::Law);
         leak: f64 = 0.99, range(FRACTION), live(PlanPart::Law);
+        #[serde(with = "path_text")]
+        interaction: Option<PathBuf> = None,
+            shape(Shape::Interaction), live(PlanPart::OpenLoop), calibrated("open_loop_interaction.fits");
+        delay_frames: Option<f64> = None, range(1.0..=62.0);
+        #[serde(with = "path_text")]
+        offload_matrix: Option<PathBuf> = None,
+            shape(Shape::Offload), live(PlanPart::Offload), calibrated("offload_matrix.fits");
     }
 
     [modal "modal"] ModalConfig {
@@ -204,6 +220,9 @@ tables! {
         slaves: Vec<Slave> = Vec::new(), live(PlanPart::Limits);
         metres_per_unit: Option<f64> = None, range(1e-15..=1.0), live(PlanPart::None);
         coupling: Option<f64> = None, range(0.01..=0.8), live(PlanPart::None);
+        gain: Option<f64> = None, range(-1e6..=1e6), live(PlanPart::Law);
+        leak: Option<f64> = None, range(FRACTION), live(PlanPart::Law);
+        altitude_m: Option<f64> = None, range(-1e5..=1e5);
     }
 
     [optics "optics"] OpticsConfig {
@@ -257,6 +276,10 @@ tables! {
             calibrated("slopes_to_modes.fits");
         delay_frames: Option<f64> = None, range(1.0..=200.0), live(PlanPart::Modal);
         optical_gain: f64 = 1.0, range(0.01..=100.0), live(PlanPart::None);
+        reconstructor: Option<Reconstructor> = None;
+        profile: Option<Vec<[f64; 2]>> = None;
+        targets_arcsec: Option<Vec<[f64; 2]>> = None;
+        noise_share: Option<f64> = None, range(1e-6..=100.0);
     }
 
     [accept "accept"] AcceptConfig {
@@ -297,6 +320,24 @@ pub struct Reject {
     pub width_hz: f64,
 }
 
+/// A mirror that hands the slow part of its work to another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { from = \"tweeter\", to = \"tilt\", hz = 20 }")]
+pub struct OffloadConfig {
+    pub from: String,
+    pub to: String,
+    pub hz: f64,
+}
+
+impl OffloadConfig {
+    /// Stands in `to` for something that strehl does not drive.
+    pub const OUTSIDE: &str = "outside";
+
+    pub fn is_outside(&self) -> bool {
+        self.to == Self::OUTSIDE
+    }
+}
+
 /// Lets keys have these types, of which the table needs to know nothing.
 macro_rules! plain_fields {
     ($($kind:ty),*) => {$(impl Field for $kind {})*};
@@ -310,6 +351,7 @@ plain_fields!(
     Vec<Reject>,
     [u16; 4],
     [f64; 2],
+    Vec<[f64; 2]>,
     SocketAddr,
     IpAddr,
     toml::Table,
@@ -349,7 +391,7 @@ impl LoopConfig {
 impl Key {
     /// The key that has this whole name.
     pub fn named(name: &str) -> Option<&'static Self> {
-        KEYS.iter().copied().find(|key| key.name == name)
+        KEYS.iter().copied().find(|key| key.name == name).or_else(|| Self::of_named_part(name))
     }
 
     /// Whether its array holds only for one set of the sensor's sites.
@@ -384,7 +426,7 @@ impl Config {
         &mut self,
         mut visit: impl FnMut(&'static Key, &mut PathBuf) -> Result<()>,
     ) -> Result<()> {
-        let mut keys = KEYS.iter().filter(|key| key.takes_array());
+        let mut keys = self.keys().into_iter().filter(|key| key.takes_array());
         keys.try_for_each(|key| key.path_mut(self).map_or(Ok(()), |path| visit(key, path)))
     }
 }

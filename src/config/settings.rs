@@ -72,8 +72,9 @@ impl Settings {
         self.values.push((key.into(), value));
     }
 
+    /// Whether it sets this key, for any part.
     pub(crate) fn names(&self, key: &Key) -> bool {
-        self.values.iter().any(|(name, _)| name == key.name)
+        self.values.iter().any(|(name, _)| Key::named(name).is_some_and(|named| named.plain_name == key.name))
     }
 
     /// The values of a live change. A number that is not finite is refused here, since JSON could not carry it.

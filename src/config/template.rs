@@ -94,10 +94,20 @@ fn mirror_keys(driver: MirrorDriver) -> Result<&'static str> {
 }
 
 /// No address and no limit is given a value, so that nothing is reached or moved on the strength of an example.
-pub fn of_drivers(camera: CameraDriver, mirror: MirrorDriver) -> Result<String> {
+pub fn of_drivers(camera: CameraDriver, mirror: MirrorDriver, stage: Option<MirrorDriver>) -> Result<String> {
+    let stage = stage.map(mirror_keys).transpose()?.map(|keys| {
+        let keys: Vec<_> = keys
+            .lines()
+            .filter(|line| !line.starts_with("# actuators"))
+            .map(|line| line.replace(":5006", ":5007"))
+            .collect();
+        format!(include_str!("presets/stage.toml.in"), driver = keys.join("\n"))
+    });
     Ok(format!(
         include_str!("presets/own.toml.in"),
         camera = camera_keys(camera)?,
-        mirror = mirror_keys(mirror)?
+        mirror = mirror_keys(mirror)?,
+        table = if stage.is_some() { "mirrors.deformable" } else { "mirror" },
+        stage = stage.unwrap_or_default()
     ))
 }

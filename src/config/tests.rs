@@ -171,6 +171,7 @@ fn the_manual_gives_each_keys_default_range_shape_and_liveness_as_the_table_does
             Shape::StoredSlopes => "like the stored slopes",
             Shape::Matrix => "`[actuators, slopes]`",
             Shape::Interaction => "`[slopes, actuators]`",
+            Shape::Offload => "`[rows, actuators]`",
             Shape::Modes => "`[modes, actuators]`",
             Shape::SlopesToModes => "`[modes, slopes]`",
             Shape::PerMode => "`[modes]`",

@@ -22,11 +22,11 @@ pub fn build(
     config: &LoopConfig,
     workers: &[Option<usize>],
     plan: &Plan,
-    ring: &FrameRing,
+    rings: &[FrameRing],
     access: Access,
 ) -> Result<Built> {
-    let on_cpu = || cpu::build(plan, ring, cpu::Simd::best(), workers);
-    let on_gpu = || gpu::build(plan, ring, gpu::GpuOptions { access, ..gpu::GpuOptions::on(config.gpu) });
+    let on_cpu = || cpu::build(plan, rings, cpu::Simd::best(), workers);
+    let on_gpu = || gpu::build(plan, rings, gpu::GpuOptions { access, ..gpu::GpuOptions::on(config.gpu) });
     let mut gpu = match config.engine {
         EngineChoice::Cpu => return on_cpu(),
         EngineChoice::Gpu => {
@@ -46,7 +46,7 @@ pub fn build(
             }
         },
     };
-    let rows = ring.format().height;
+    let rows = plan.height();
     let gpu_ns = median_step_ns(&mut *gpu.0, rows)?;
     let bytes = (plan.matrix.values().len() * plan.matrix.value_bytes()) as u64;
     if bytes / (FASTEST_CORE * workers.len().max(1) as u64) > gpu_ns {

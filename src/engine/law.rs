@@ -4,7 +4,7 @@
 
 use super::ModalState;
 use super::limit::clamp;
-use crate::pipeline::{BLOCK_ACTUATORS, Law, flush};
+use crate::pipeline::{BLOCK_ACTUATORS, Law, Plan, flush};
 
 /// All that a law carries from one frame to the next. The engine owns it.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +14,8 @@ pub struct LawState {
     /// The last command that the mirror was sent. The slew limit counts from it.
     pub sent: Vec<f32>,
     pub modal: ModalState,
+    /// With a pseudo open loop, `c` as it was in each of some frames before, from the newest on.
+    pub earlier: Vec<f32>,
 }
 
 /// What the host tells the law between two frames.
@@ -23,6 +25,8 @@ pub struct LawInputs {
     pub base: Vec<f32>,
     /// Whether the loop is closed. An open loop leaves the integrator as it is.
     pub closed: bool,
+    /// What the offloads add to `c` in the next step.
+    pub push: Vec<f32>,
 }
 
 /// The host's answer to a step, which is provisional until then.
@@ -48,14 +52,50 @@ pub(super) struct Provisional<'a> {
 impl LawState {
     /// The state of a law at rest, with the mirror in `shape`.
     pub fn at(shape: &[f32]) -> Self {
-        Self { integrator: vec![0.0; shape.len()], sent: shape.to_vec(), modal: ModalState::default() }
+        Self {
+            integrator: vec![0.0; shape.len()],
+            sent: shape.to_vec(),
+            modal: ModalState::default(),
+            earlier: Vec::new(),
+        }
     }
 
-    /// Does what `clone_from` does, and is sure not to allocate.
+    /// The state of a plan's law at rest on its flat, with room for the commands that a pseudo open loop remembers.
+    pub fn of(plan: &Plan) -> Self {
+        let rows = plan.open_loop.as_ref().map_or(0, |open_loop| open_loop.earlier_commands());
+        Self { earlier: vec![0.0; rows * plan.actuators()], ..Self::at(&plan.flat()) }
+    }
+
+    /// Notes that the integrator has stood as it is for so many more frames.
+    pub(super) fn remember(&mut self, frames: u64) {
+        let (n, length) = (self.integrator.len(), self.earlier.len());
+        let moved = length.min(n.saturating_mul(frames as usize));
+        self.earlier.copy_within(..length - moved, moved);
+        self.earlier[..moved].chunks_mut(n).for_each(|row| row.copy_from_slice(&self.integrator));
+    }
+
+    /// Gives `c` as the next frame will show it, which is `delay_frames` before that frame.
+    pub(super) fn delayed(&self, delay_frames: f64, delayed: &mut [f32]) {
+        let (n, whole, fraction) =
+            (self.integrator.len(), delay_frames as usize, delay_frames.fract() as f32);
+        let aged =
+            |age: usize| if age == 1 { &self.integrator[..] } else { &self.earlier[(age - 2) * n..][..n] };
+        for ((delayed, newer), older) in delayed.iter_mut().zip(aged(whole)).zip(aged(whole + 1)) {
+            *delayed = newer + fraction * (older - newer);
+        }
+    }
+
+    /// Does what `clone_from` does, and is sure not to allocate. A state that remembers no commands is taken to have
+    /// always been as it is.
     pub fn copy_from(&mut self, other: &Self) {
         self.integrator.copy_from_slice(&other.integrator);
         self.sent.copy_from_slice(&other.sent);
         self.modal.copy_from(&other.modal);
+        if self.earlier.len() == other.earlier.len() {
+            self.earlier.copy_from_slice(&other.earlier);
+        } else {
+            self.remember(u64::MAX);
+        }
     }
 
     /// Ends a step. Returns false if the step's integrator was not finite, which only a fault of the
@@ -76,6 +116,7 @@ impl LawState {
             Verdict::Altered(sent) | Verdict::Replaced(sent) => sent,
             Verdict::Discarded => return true,
         };
+        self.remember(1);
         let mut is_sound = true;
         for (block, kept) in self.integrator.chunks_mut(BLOCK_ACTUATORS).enumerate() {
             let (start, n) = (block * BLOCK_ACTUATORS, kept.len());
@@ -113,20 +154,21 @@ impl LawState {
 impl LawInputs {
     /// The inputs that keep a law at rest in `shape`.
     pub fn at(shape: &[f32], closed: bool) -> Self {
-        Self { base: shape.to_vec(), closed }
+        Self { base: shape.to_vec(), closed, push: vec![0.0; shape.len()] }
     }
 
     /// Does what `clone_from` does, and is sure not to allocate.
     pub fn copy_from(&mut self, other: &Self) {
         self.base.copy_from_slice(&other.base);
         self.closed = other.closed;
+        self.push.copy_from_slice(&other.push);
     }
 }
 
-/// Computes `c[t] = leak * c[t-1] - gain * error`. A result that is not finite is not adopted.
+/// Computes `c[t] = leak * c[t-1] - gain * error + push`. A result that is not finite is not adopted.
 #[inline(always)]
-pub(super) fn integrate(law: Law, integrator: f32, error: f32) -> f32 {
-    let next = law.leak * integrator - law.gain * error;
+pub(super) fn integrate(law: Law, integrator: f32, error: f32, push: f32) -> f32 {
+    let next = law.leak * integrator - law.gain * error + push;
     if next.is_finite() { flush(next) } else { integrator }
 }
 

@@ -10,6 +10,7 @@
 //! `has_answer`. The other calls come between two steps.
 
 mod choose;
+mod columns;
 pub mod cpu;
 pub mod gpu;
 mod law;
@@ -31,6 +32,7 @@ use strehl_hw::Watch;
 pub use wait::{Failure, Wait};
 pub use warmer::Warmer;
 
+use crate::config::MOST_PARTS;
 use crate::error::Result;
 use crate::pipeline::Plan;
 
@@ -43,6 +45,21 @@ pub struct Measurement<'a> {
     /// How many nanoseconds the slopes, the product and the output took after the last `ring`, by the
     /// engine's own clock.
     pub stages_ns: [u32; 3],
+}
+
+/// Where a step finds the frames of a plan with several sensors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sources {
+    /// The slot of each camera. That of the first is given with its rows instead.
+    pub slots: [u8; MOST_PARTS],
+    /// A bit for each sensor whose slopes are to be zero. Its flux is still measured.
+    pub left_out: u8,
+}
+
+impl Sources {
+    pub fn leaves_out(self, sensor: usize) -> bool {
+        self.left_out >> sensor & 1 == 1
+    }
 }
 
 /// Names an engine in reports.
@@ -99,7 +116,11 @@ pub trait Engine: Send {
     /// Says that so many of the camera's frames have gone by without a step that stood.
     fn lose_frames(&mut self, frames: u64);
 
-    /// Says that `rows` rows have landed in `slot`. Within a step the slot is the same, and rows rise.
+    /// Gives the sources of the next steps, before the first of their rows.
+    fn set_sources(&mut self, sources: Sources);
+
+    /// Says that `rows` rows have landed in the first camera's `slot`, and as many [common rows](crate::pipeline::common_rows)
+    /// in every other camera's. Within a step the slot is the same, and rows rise.
     fn ring(&mut self, slot: usize, rows: usize);
 
     /// Starts a step from slopes and flux instead of pixels. Returns false if this engine cannot.

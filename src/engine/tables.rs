@@ -8,8 +8,8 @@ use crate::pipeline::{MirrorPlan, Plan, SensorPlan, UNLIMITED};
 pub const LANES: usize = 32;
 
 pub struct Tables {
-    /// The reference plus the offset, in the order of the stored columns.
-    pub zero: Vec<f32>,
+    /// Each sensor's reference plus its offset, with its sites in the order of their ranks.
+    pub zeros: Vec<Vec<f32>>,
     /// The factor that turns a row's sum into its error. It is the row's scale, or zero if the actuator is
     /// not driven.
     pub weight: Vec<f32>,
@@ -22,21 +22,23 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(plan: &Plan) -> Self {
-        let (sensor, matrix, zero) = (plan.sensor(), &plan.matrix, plan.zero());
-        let driven: Vec<bool> = plan.mirrors.iter().flat_map(|mirror| mirror.limits.driven()).collect();
+        let (matrix, zero, driven) = (&plan.matrix, plan.zero(), plan.driven());
         let bias =
             |row| matrix.rounded_row(row).zip(&zero).map(|(m, &z)| f64::from(m) * f64::from(z)).sum::<f64>();
-        let normalised = sensor.flux_shares().is_some();
+        let normalised = plan.divides_sums();
+        let ranked = |sensor: &SensorPlan| {
+            sensor.geometry.column_slopes().map(|slope| zero[sensor.columns.start + slope]).collect()
+        };
         let rows = 0..plan.actuators();
         let mut tables = Self {
             weight: rows.clone().map(|row| if driven[row] { matrix.scale(row) } else { 0.0 }).collect(),
             bias: rows.map(|row| if normalised && driven[row] { bias(row) as f32 } else { 0.0 }).collect(),
-            zero: sensor.geometry.column_slopes().map(|slope| zero[slope]).collect(),
+            zeros: plan.sensors.iter().map(ranked).collect(),
             min: Vec::new(),
             max: Vec::new(),
             slew: Vec::new(),
         };
-        for MirrorPlan { limits, rows } in plan.mirrors.iter() {
+        for MirrorPlan { limits, rows, .. } in plan.mirrors.iter() {
             tables.min.extend(&limits.min);
             tables.max.extend(&limits.max);
             tables.slew.resize(rows.end, limits.slew);

@@ -15,7 +15,7 @@ mod writer;
 
 pub use extension::{Extensions, Region};
 pub use header::{append_cards, quoted};
-pub use json::read_versioned;
+pub use json::{read_any_version, read_versioned};
 pub use memory::{check_room, reserve, shape_text};
 pub use output::{
     Draft, make_folder, refuse_existing, refuse_used_folder, rename_new, rewrite_own, write_new,

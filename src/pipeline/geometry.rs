@@ -261,9 +261,4 @@ impl Geometry {
             (0..self.per_site()).map(move |part| part * self.order.len() + site as usize)
         })
     }
-
-    /// How many sites are complete once `rows` rows have landed.
-    pub fn sites_ready(&self, rows: usize) -> usize {
-        self.rows_needed.partition_point(|&needed| needed as usize <= rows)
-    }
 }

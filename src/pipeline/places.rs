@@ -73,6 +73,27 @@ impl Places {
         places
     }
 
+    /// Lays several mirrors' places side by side, each in its own pitches, with a gap between them.
+    pub fn side_by_side(mirrors: impl IntoIterator<Item = Self>) -> Self {
+        let (mut all, mut left) = (Vec::new(), 0.0);
+        for own in mirrors {
+            let ([x, y], pitch) =
+                (own.centre(), Some(own.pitch()).filter(|pitch| pitch.is_normal()).unwrap_or(1.0));
+            let reach = own.known().map(|(_, place)| (place[0] - x).abs() / pitch).fold(0.0, f64::max);
+            all.extend(own.0.iter().map(|place| {
+                place.map(|place| [left + reach + (place[0] - x) / pitch, (place[1] - y) / pitch])
+            }));
+            left += 2.0 * reach + 4.0;
+        }
+        Self(all)
+    }
+
+    /// Places that fill a square in the order of their numbers.
+    pub fn in_rows(count: usize) -> Self {
+        let across = (count - 1).isqrt() + 1;
+        Self((0..count).map(|index| Some([(index % across) as f64, (index / across) as f64])).collect())
+    }
+
     /// Returns the middle of the actuators' bounding box.
     pub fn centre(&self) -> Place {
         [0, 1].map(|axis| {

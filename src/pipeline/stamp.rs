@@ -7,7 +7,7 @@ use strehl_hw::{Acquisition, FrameFormat};
 
 use super::arrays::subject;
 use super::{ActuatorMap, Estimator, Geometry, Plan, SensorPlan};
-use crate::config::{MirrorConfig, MirrorDriver};
+use crate::config::{Config, MirrorConfig, MirrorDriver};
 use crate::error::{About, Result, ensure};
 use crate::formats::{append_cards, quoted, read_primary_header};
 
@@ -33,6 +33,9 @@ pub struct Stamp {
     pub actuators: Option<usize>,
     /// A hash of the cells of a milk channel that the actuators are written to.
     pub wiring: Option<String>,
+    /// A hash of the names of a rig's parts, in their order, and one of its offloads from mirror to mirror.
+    pub parts: Option<String>,
+    pub offloads: Option<String>,
     /// The devices' names. They are for people, and are not compared.
     pub camera: Option<String>,
     pub mirror: Option<String>,
@@ -87,11 +90,52 @@ impl Stamp {
         Self { centroid: weighted.or(Some(otherwise.into())), ..Self::of_sensor(geometry) }
     }
 
-    /// The stamp of what is made for a whole plan. `mirror` has the keys that the plan was loaded from.
-    pub fn of_plan(plan: &Plan, mirror: &MirrorConfig) -> Self {
-        Self::of_slopes(plan.sensor())
+    /// The stamp of what is made for a whole plan, which was loaded from `config`.
+    pub fn of_plan(plan: &Plan, config: &Config) -> Self {
+        Self::of_sensors(&plan.sensors)
             .with_actuators(plan.actuators())
-            .wired(mirror, plan.mirror().limits.map.as_ref())
+            .wired(&config.mirror, plan.mirrors[0].limits.map.as_ref())
+            .with_parts(config)
+    }
+
+    /// Adds what decides whose the rows and the columns of a matrix are, if the rig names its parts.
+    pub fn with_parts(self, config: &Config) -> Self {
+        let hash = |value: serde_json::Value| format!("{:.16x}", Sha256::digest(value.to_string()));
+        let wiring = |mirror: &MirrorConfig| {
+            let map = (mirror.driver == Some(MirrorDriver::Milk))
+                .then(|| ActuatorMap::load(mirror).ok()?)
+                .flatten();
+            map.and_then(|map| Self::default().wired(mirror, Some(&map)).wiring)
+                .filter(|wiring| wiring != "rows")
+        };
+        let wirings: Vec<_> = config.mirrors.values().map(wiring).collect();
+        let parts = config
+            .has_parts()
+            .then(|| hash(serde_json::json!([config.sensor_names(), config.mirror_names(), wirings])));
+        let offloads: Vec<_> = config
+            .offload
+            .iter()
+            .filter(|offload| !offload.is_outside())
+            .map(|offload| [&offload.from, &offload.to])
+            .collect();
+        Self { parts, offloads: (!offloads.is_empty()).then(|| hash(serde_json::json!(offloads))), ..self }
+    }
+
+    /// The stamp of what is measured in the slopes of one sensor, or of several in this order.
+    pub fn of_sensors(sensors: &[SensorPlan]) -> Self {
+        let stamps: Vec<_> = sensors.iter().map(Self::of_slopes).collect();
+        if let [only] = &stamps[..] {
+            return only.clone();
+        }
+        let hash = |part: fn(&Self) -> &Option<String>| {
+            let parts: Vec<_> = stamps.iter().map(part).collect();
+            Some(format!("{:.16x}", Sha256::digest(serde_json::json!(parts).to_string())))
+        };
+        Self {
+            geometry: hash(|stamp| &stamp.geometry),
+            centroid: hash(|stamp| &stamp.centroid),
+            ..Self::default()
+        }
     }
 
     /// Takes the devices' names and settings, and the mirror's wiring, from `devices`.
@@ -162,6 +206,8 @@ impl Stamp {
             centroid: text("CENTROID"),
             actuators: count("NACT"),
             wiring: text("WIRING"),
+            parts: text("PARTS"),
+            offloads: text("OFFLOADS"),
             camera: text("CAMERA"),
             mirror: text("MIRROR"),
         })
@@ -187,6 +233,8 @@ impl Stamp {
             ("CENTROID", self.centroid.as_deref().map(text)),
             ("NACT", self.actuators.map(number)),
             ("WIRING", self.wiring.as_deref().map(text)),
+            ("PARTS", self.parts.as_deref().map(text)),
+            ("OFFLOADS", self.offloads.as_deref().map(text)),
             ("CAMERA", self.camera.as_deref().map(text)),
             ("MIRROR", self.mirror.as_deref().map(text)),
         ];
@@ -200,6 +248,11 @@ impl Stamp {
             "calibrate this rig with `strehl calibrate`, or use the files that it was made with";
         let subject = subject(key, path);
         let file = Self::read(path).about(&subject)?;
+        if let Some((made, rig)) = file.parts.as_ref().zip(self.parts.as_ref()) {
+            ensure!(made == rig, "{subject} was made for other sensors or mirrors, for another order of them, or with another map"; "put the rig's tables back as they were, or run `strehl calibrate all`");
+            // A matrix that was made for an offload does no harm without it.
+            ensure!(self.offloads.is_none() || file.offloads == self.offloads, "{subject} was made for another list of [[offload]]"; "run `strehl calibrate invert`");
+        }
         if let Some(([height, width], rig)) = file.frame.zip(self.frame) {
             ensure!(
                 [height, width] == rig,
@@ -252,6 +305,8 @@ mod tests {
             centroid: Some("plain".into()),
             actuators: Some(97),
             wiring: Some("rows".into()),
+            parts: Some("two".into()),
+            offloads: Some("one".into()),
             camera: Some("udp://host/a=b".into()),
             mirror: None,
         }

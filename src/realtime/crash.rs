@@ -7,14 +7,16 @@
 #![allow(unsafe_code)]
 
 use std::io::{PipeWriter, Read};
+use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, OnceLock, TryLockError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, TryLockError, Weak};
 use std::time::{Duration, Instant};
 
-use super::guarded_mirror::GuardedMirror;
+use super::guarded_mirror::{GuardedMirror, park_together};
+use crate::config::MOST_PARTS;
 use crate::error::{About, Result};
 use crate::lock::lock;
 
@@ -53,7 +55,7 @@ pub fn park_on_crash() -> Result<()> {
     }
     let work = move || {
         if wake_reader.read_exact(&mut [0]).is_ok() {
-            lock(&MIRRORS).iter().filter_map(Weak::upgrade).for_each(seize_and_park);
+            lock(&MIRRORS).chunks(MOST_PARTS).for_each(seize_and_park);
         }
         PARKING_IS_OVER.store(true, SeqCst);
         // Ending the thread would free memory, and the crash may have left the allocator locked.
@@ -75,12 +77,20 @@ pub fn park_on_crash() -> Result<()> {
     Ok(())
 }
 
-fn seize_and_park(guarded: Arc<Mutex<GuardedMirror>>) {
+fn seize_and_park(mirrors: &[Weak<Mutex<GuardedMirror>>]) {
+    // The guards must never send again, and no driver may be closed on this thread.
+    let guarded: ManuallyDrop<[_; MOST_PARTS]> =
+        ManuallyDrop::new(std::array::from_fn(|number| mirrors.get(number)?.upgrade()));
+    let mut seized = ManuallyDrop::new(guarded.each_ref().map(|guarded| seize(guarded.as_ref()?)));
+    _ = park_together(seized.each_mut().map(|seized| seized.as_deref_mut()), note_progress);
+}
+
+fn seize(guarded: &Mutex<GuardedMirror>) -> Option<MutexGuard<'_, GuardedMirror>> {
     let (mut asked, mut steps) = (Instant::now(), PARKING_STEPS.load(SeqCst));
-    let mut seized = loop {
+    loop {
         match guarded.try_lock() {
-            Ok(seized) => break seized,
-            Err(TryLockError::Poisoned(poisoned)) => break poisoned.into_inner(),
+            Ok(seized) => return Some(seized),
+            Err(TryLockError::Poisoned(poisoned)) => return Some(poisoned.into_inner()),
             Err(TryLockError::WouldBlock) => std::thread::sleep(POLL / 10),
         }
         // A guard that is parking holds the lock until it has finished, so each of its steps restarts the
@@ -89,13 +99,10 @@ fn seize_and_park(guarded: Arc<Mutex<GuardedMirror>>) {
             asked = Instant::now();
             steps = PARKING_STEPS.load(SeqCst);
         } else if asked.elapsed() > LOCK_PATIENCE {
-            return;
+            note_progress();
+            return None;
         }
-    };
-    _ = seized.park(note_progress);
-    // The guard must never send again, and the driver must not be closed on this thread.
-    std::mem::forget(seized);
-    std::mem::forget(guarded);
+    }
 }
 
 /// Tells a thread that has crashed that parking is still making progress.

@@ -10,6 +10,7 @@ use ringbuf::traits::{Consumer, Producer, Split};
 use ringbuf::{HeapCons, HeapProd, HeapRb};
 use strehl_hw::{Arrival, Camera, DeviceError, Frame, FrameRing, Progress, clock};
 
+use super::cameras::{Cameras, SetPixels};
 use super::change::{OrderReceiver, order_channel};
 use super::servo::Turn;
 use super::standby::{Awaited, Resumption, Steps, Watches};
@@ -21,7 +22,7 @@ use crate::engine::{Engine, StepPart, Wait};
 use crate::error::Result;
 
 /// How many taps a loop can have.
-pub const TAP_SOCKETS: usize = 8;
+pub const TAP_SOCKETS: usize = 9;
 /// The reader of ticks can fall behind by this many turns, which is half a minute at 2 kHz.
 const TICKS: usize = 1 << 16;
 /// A camera gets at least this long for its first frame.
@@ -90,8 +91,8 @@ pub struct LoopState {
     /// The watches drop before the servo, and the servo before the camera, whose frames the kernel can read.
     watches: Watches,
     servo: Servo,
-    camera: Box<dyn Camera>,
-    ring: FrameRing,
+    camera: Cameras,
+    rings: Arc<[FrameRing]>,
     trips: TripMonitor,
     options: ThreadOptions,
     orders: OrderReceiver,
@@ -169,14 +170,14 @@ impl LoopState {
             }
             Step::AskStage(frame) => {
                 self.await_engine(StepPart::Command)?;
-                let (pixels, camera) = (self.ring.view(frame.slot), &mut *self.camera);
+                let (pixels, camera) = (self.rings[0].view(frame.slot), &mut self.camera);
                 self.servo.ask_before_send(&mut self.turn, pixels, || is_intact(camera, Some(frame)));
                 Step::Send
             }
             Step::Send => {
                 self.await_engine(StepPart::Command)?;
                 self.await_stage()?;
-                self.servo.send(&mut self.turn, || is_intact(&mut *self.camera, self.frame));
+                self.servo.send(&mut self.turn, || is_intact(&mut self.camera, self.frame));
                 Step::Settle
             }
             // The mirror has its command. Nothing below adds to the latency.
@@ -201,7 +202,7 @@ impl LoopState {
 
     pub fn new(
         mut servo: Servo,
-        camera: Box<dyn Camera>,
+        camera: Cameras,
         options: ThreadOptions,
     ) -> (Self, OrderSender, LoopOutputs) {
         let (mut ticks, mut tick_reader) = HeapRb::new(TICKS).split();
@@ -212,7 +213,7 @@ impl LoopState {
             LoopOutputs { ticks: tick_reader, ticks_lost: Arc::default(), device_error: Arc::default() };
         let (order_sender, orders) = order_channel();
         let state = Self {
-            trips: TripMonitor::new(options.rules, servo.plan().actuators()),
+            trips: TripMonitor::new(options.rules, servo.plan()),
             watches: Watches([camera.watch(), servo.engine().and_then(|engine| engine.watch())]),
             step: Step::Prepare,
             stepped_ns: 0,
@@ -220,7 +221,7 @@ impl LoopState {
             worked_ns: 0,
             turn: Turn::new(Tick::default(), Wait::at_most(Duration::ZERO)),
             servo,
-            ring: camera.ring().clone(),
+            rings: camera.rings(),
             camera,
             options,
             orders,
@@ -331,6 +332,7 @@ impl LoopState {
                     self.device_error = None;
                     self.frame = Some(frame);
                     self.turn = self.servo.turn_for(frame, Wait::at_most(self.patience()));
+                    self.servo.take_set(self.camera.set(), &mut self.turn);
                     self.turn.tick.skipped =
                         if self.is_following { frame.id.saturating_sub(self.next.frame) } else { 0 };
                     self.servo.skip_frames(self.turn.tick.skipped);
@@ -352,7 +354,7 @@ impl LoopState {
 
     fn sense(&mut self, frame: Frame) -> Flow {
         let seen = self.watches.read(Watches::CAMERA);
-        match self.servo.sense(&mut *self.camera, frame, &mut self.turn) {
+        match self.servo.sense(&mut self.camera, frame, &mut self.turn) {
             true => Continue(()),
             false => self.pause(Watches::CAMERA, seen),
         }
@@ -375,11 +377,12 @@ impl LoopState {
     fn conclude(&mut self) {
         self.servo.conclude(&mut self.turn);
         if let Some(frame) = self.frame {
-            let (pixels, camera) = (self.ring.view(frame.slot), &mut *self.camera);
+            let (pixels, camera) = (self.rings[0].view(frame.slot), &mut self.camera);
             self.servo.ask_after_send(&self.turn, pixels, || is_intact(camera, Some(frame)));
         }
         let tick = &mut self.turn.tick;
         tick.times.ready_ns = self.ready_ns;
+        tick.parts.late = self.camera.set().late;
 
         if self.frames_taken == 0 {
             self.origin_ns = tick.times.noticed_ns;
@@ -422,8 +425,8 @@ impl LoopState {
         self.owes_step = tick.fate == Fate::Torn && self.servo.is_ramping_to_safe();
 
         for tap in self.options.taps.iter_mut().flatten() {
-            let pixels = self.ring.view(self.frame.map_or(0, |frame| frame.slot));
-            tap.after(tick, &self.servo, pixels, || is_intact(&mut *self.camera, self.frame));
+            let pixels = SetPixels { rings: &self.rings, set: self.camera.set() };
+            tap.after(tick, &self.servo, pixels, || is_intact(&mut self.camera, self.frame));
         }
         if self.ticks.try_push(*tick).is_err() {
             self.ticks_lost.fetch_add(1, Relaxed);

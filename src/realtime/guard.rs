@@ -14,8 +14,8 @@ use super::claim::{claim, saved_path};
 use super::clamping::{Clamped, count_saturated, limit_each};
 use super::commands::{Certainty, Commands};
 use super::crash;
-use super::guarded_mirror::{GuardedMirror, Unparked};
-use crate::config::key;
+use super::guarded_mirror::{GuardedMirror, Unparked, park_together};
+use crate::config::{MOST_PARTS, key};
 use crate::engine::cpu::Simd;
 
 use crate::error::{About, Error, ErrorKind, Result, ensure};
@@ -31,13 +31,15 @@ pub struct Admitted {
     /// Whether the neighbour or the stroke limit cut some actuators' steps short.
     pub shortened: bool,
     /// Whether no actuator can be at its range or its slew limit, so that there are none to count.
-    is_clear: bool,
+    pub(super) is_clear: bool,
 }
 
 pub struct Guard {
     /// Nothing else takes this lock, unless the process is crashing. It drops before the claim.
     guarded: Arc<Mutex<GuardedMirror>>,
     claim: Option<MachineLock>,
+    /// What the rig calls the mirror, if it names its mirrors.
+    pub(super) part_name: Option<String>,
     /// The range of commands that the mirror itself can take.
     range: RangeInclusive<f32>,
     simd: Simd,
@@ -82,7 +84,7 @@ impl Guard {
         if !device.simulated {
             crash::protect(&guarded);
         }
-        Ok(Self { guarded, claim, range, simd: Simd::best(), sent, send_ns: [0; 2] })
+        Ok(Self { guarded, claim, part_name: None, range, simd: Simd::best(), sent, send_ns: [0; 2] })
     }
 
     /// Refuses limits that leave the range or the slew unset, since a real mirror is never driven on
@@ -212,14 +214,30 @@ impl Guard {
     /// Ramps to the safe shape, by one step in each period. A mirror that was never sent anything is left
     /// alone.
     pub fn park(&mut self) -> Result<()> {
-        self.operate(|guarded| {
-            let cause = match (guarded.park(crash::note_progress), &guarded.refusal) {
-                (Ok(()), _) => return Ok(()),
-                (Err(Unparked::Refused), Some(refusal)) => refusal.to_string(),
-                (Err(_), _) => "mirror.ramp is too small to move it".into(),
-            };
-            Err(Error::of(ErrorKind::Device, format!("the mirror could not be parked: {cause}")))
-        })
+        Self::park_all(std::slice::from_mut(self))
+    }
+
+    /// Parks several mirrors side by side. The error is that of the first which did not get there.
+    pub(super) fn park_all(guards: &mut [Self]) -> Result<()> {
+        let outcomes = {
+            let mut locked: [_; MOST_PARTS] =
+                std::array::from_fn(|number| guards.get(number).map(|guard| lock(&guard.guarded)));
+            park_together(locked.each_mut().map(|locked| locked.as_deref_mut()), crash::note_progress)
+        };
+        let mut result = Ok(());
+        for (guard, outcome) in guards.iter_mut().zip(outcomes) {
+            let cause = guard.operate(|guarded| match (outcome, &guarded.refusal) {
+                (Ok(()), _) => None,
+                (Err(Unparked::Refused), Some(refusal)) => Some(refusal.to_string()),
+                (Err(_), _) => Some("mirror.ramp is too small to move it".into()),
+            });
+            let mirror =
+                guard.part_name.as_ref().map_or("the mirror".into(), |name| format!("the mirror {name}"));
+            result = result.and(cause.map_or(Ok(()), |cause| {
+                Err(Error::of(ErrorKind::Device, format!("{mirror} could not be parked: {cause}")))
+            }));
+        }
+        result
     }
 }
 

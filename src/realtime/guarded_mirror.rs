@@ -137,34 +137,64 @@ impl GuardedMirror {
         self.hand_over()
     }
 
-    /// Ramps to the safe shape, and calls `progress` after each try. A mirror that was never sent anything
-    /// is left alone.
-    pub fn park(&mut self, mut progress: impl FnMut()) -> Result<(), Unparked> {
-        if !self.engaged {
-            return Ok(());
-        }
+    /// Tries the step of a parking that is due. Returns how the parking has ended, if it has.
+    fn park_step(&mut self, parking: &mut Parking) -> Option<Result<(), Unparked>> {
         // A simulated mirror that refuses never changes its mind.
         let patience_ns = if self.is_real { PARKING_PATIENCE.as_nanos() as u64 } else { 0 };
-        let mut taken_ns = clock::now_ns();
-        let outcome = loop {
-            if !self.is_in_doubt() && self.commands.last() == self.limits.safe {
-                break Ok(());
-            }
-            let tried_ns = clock::wait_until(self.send_ns[0] + self.step_ns);
-            let is_taken = self.approach(true);
-            progress();
-            let (now, before) = self.commands.both();
-            if is_taken && now == before && now != self.limits.safe {
-                break Err(Unparked::Stuck);
-            } else if is_taken {
-                taken_ns = self.send_ns[1];
-            } else if tried_ns >= taken_ns + patience_ns {
-                break Err(Unparked::Refused);
-            } else {
-                std::thread::sleep(RETRY);
-            }
-        };
-        self.engaged = false;
-        outcome
+        let (tried_ns, is_taken) = (clock::now_ns(), self.approach(true));
+        parking.due_ns = self.send_ns[0] + self.step_ns;
+        let (now, before) = self.commands.both();
+        if is_taken && now == before && now != self.limits.safe {
+            return Some(Err(Unparked::Stuck));
+        } else if is_taken {
+            parking.taken_ns = self.send_ns[1];
+        } else if tried_ns >= parking.taken_ns + patience_ns {
+            return Some(Err(Unparked::Refused));
+        } else {
+            parking.due_ns = parking.due_ns.max(self.send_ns[1] + RETRY.as_nanos() as u64);
+        }
+        self.is_at_safe_shape().then_some(Ok(()))
     }
+
+    fn is_at_safe_shape(&mut self) -> bool {
+        !self.is_in_doubt() && self.commands.last() == self.limits.safe
+    }
+}
+
+/// One mirror's way to its safe shape.
+#[derive(Clone, Copy)]
+struct Parking {
+    /// When its next step is due, and when it last took one.
+    due_ns: u64,
+    taken_ns: u64,
+}
+
+/// Ramps mirrors to their safe shapes side by side, and calls `progress` after each try. One that refuses holds up no
+/// other, and one that was never sent anything is left alone.
+pub fn park_together<const N: usize>(
+    mut mirrors: [Option<&mut GuardedMirror>; N],
+    mut progress: impl FnMut(),
+) -> [Result<(), Unparked>; N] {
+    let mut outcomes = [Ok(()); N];
+    let mut parkings = mirrors.each_mut().map(|mirror| {
+        let mirror = mirror.as_mut().filter(|mirror| mirror.engaged)?;
+        mirror.engaged = !mirror.is_at_safe_shape();
+        mirror
+            .engaged
+            .then(|| Parking { due_ns: mirror.send_ns[0] + mirror.step_ns, taken_ns: clock::now_ns() })
+    });
+    while let Some((due_ns, next)) =
+        (0..N).filter_map(|number| Some((parkings[number]?.due_ns, number))).min()
+        && let (Some(mirror), Some(parking)) = (&mut mirrors[next], &mut parkings[next])
+    {
+        clock::wait_until(due_ns);
+        let outcome = mirror.park_step(parking);
+        progress();
+        if let Some(outcome) = outcome {
+            outcomes[next] = outcome;
+            mirror.engaged = false;
+            parkings[next] = None;
+        }
+    }
+    outcomes
 }

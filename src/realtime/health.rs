@@ -11,6 +11,9 @@ pub struct Health {
     pub dark_sites: u32,
     /// How many actuators are at a limit.
     pub saturated: u32,
+    /// With several sensors, a bit for each that was dark in its last frame, and whether the loop lacks light for that.
+    pub dark_sensors: u8,
+    pub is_unlit: bool,
 }
 
 /// Adds up `values`, or their squares, in sixteen lanes.
@@ -36,7 +39,7 @@ impl Health {
                     dark_sites = dark_sites.wrapping_add(u32::from(flux <= min_flux));
                 }
                 let residual = (sum(simd, slopes, true) / slopes.len() as f32).sqrt();
-                Self { residual, mean_flux: total / flux.len() as f32, dark_sites, saturated: 0 }
+                Self { residual, mean_flux: total / flux.len() as f32, dark_sites, ..Self::default() }
             },
         )
     }

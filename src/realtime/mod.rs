@@ -4,6 +4,7 @@
 //! no lock, logs nothing and makes no system call of its own, and every wait has a time limit.
 //! Whatever it is given or gives back passes through a ring, made and touched beforehand.
 
+mod cameras;
 mod change;
 mod claim;
 mod clamping;
@@ -15,6 +16,7 @@ mod divergence;
 mod easing;
 mod guard;
 mod guarded_mirror;
+mod guards;
 mod health;
 mod modes;
 mod os;
@@ -31,12 +33,14 @@ mod thread;
 mod tick;
 mod trips;
 
+pub use cameras::{Cameras, FrameSet, joined};
 pub use change::{Applied, Change, Order, OrderSender, PlanChange};
 pub use claim::runtime_folder;
 pub use cores::{Cores, Standby};
 pub use crash::park_on_crash;
 pub use cycle::ThreadOptions;
 pub use guard::Guard;
+pub use guards::Guards;
 pub use health::Health;
 pub use modes::{Mode, Switch};
 pub use os::{
@@ -52,7 +56,7 @@ pub use supervision::{Drive, Supervision};
 pub use system::{CPU, INTERRUPTS, System, Throttling, device_interrupts};
 pub use tap::{Dropped, Record, Sampling, Tap, TapReader, tap, whole_tap};
 pub use thread::{LoopThread, StallSource, ThreadPlace};
-pub use tick::{Fate, Reason, Symptom, Tick, Times, Trip};
+pub use tick::{Fate, PartFlags, Reason, Symptom, Tick, Times, Trip};
 pub use trips::{TripMonitor, TripRules};
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use crate::config::Values;
 use crate::engine::limit::clamp;
 use crate::error::{About, Result, ensure};
 use crate::formats::ImageReader;
-use crate::pipeline::{Limits, check_finite, flush, load_values};
+use crate::pipeline::{MirrorPlan, Plan, check_finite, flush, load_values};
 
 /// Moves `now` straight towards `target`, so that no element changes by more than `step`. Returns false if it
 /// was already there.
@@ -64,32 +64,36 @@ impl Disturbance {
     }
 
     /// Makes a disturbance that pushes one actuator by `amplitude`.
-    pub fn poke(actuator: usize, amplitude: f32, limits: &Limits) -> Result<Self> {
-        let actuators = limits.flat.len();
+    pub fn poke(actuator: usize, amplitude: f32, plan: &Plan) -> Result<Self> {
+        let actuators = plan.actuators();
         ensure!(amplitude.is_finite(), "the amplitude is {amplitude}, but must be finite");
         ensure!(
             actuator < actuators,
             "there is no actuator {actuator}: they run from 0 to {}",
             actuators - 1
         );
-        ensure!(
-            limits.followers().all(|follower| follower != actuator),
-            "actuator {actuator} is dead or slaved"
-        );
+        ensure!(plan.driven()[actuator], "actuator {actuator} is dead or slaved");
         let mut shape = vec![0.0; actuators];
         shape[actuator] = flush(amplitude);
         Ok(Self::new(shape, actuators, true))
     }
 
     /// Refuses shapes that break the limits even with the loop at rest.
-    pub fn check(&self, limits: &Limits) -> Result<()> {
+    pub fn check(&self, plan: &Plan) -> Result<()> {
         for (frame, shape) in self.shapes.chunks(self.actuators).enumerate() {
-            let mut command: Vec<f32> =
-                shape.iter().zip(&limits.flat).map(|(shape, flat)| flat + shape).collect();
-            limits.enslave(&mut command, &limits.flat);
-            limits
-                .admit(&command)
-                .about(format_args!("added to the flat, shape {frame} breaks the limits"))?;
+            for MirrorPlan { limits, rows, .. } in plan.mirrors.iter() {
+                let mut command: Vec<f32> =
+                    shape[rows.clone()].iter().zip(&limits.flat).map(|(shape, flat)| flat + shape).collect();
+                limits.enslave(&mut command, &limits.flat);
+                let whose = if plan.mirrors.len() > 1 {
+                    format!(" of the mirror that has actuators {} to {}", rows.start, rows.end - 1)
+                } else {
+                    String::new()
+                };
+                limits
+                    .admit(&command)
+                    .about(format_args!("added to the flat, shape {frame} breaks the limits{whose}"))?;
+            }
         }
         Ok(())
     }

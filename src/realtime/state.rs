@@ -64,7 +64,7 @@ impl Checkpoint {
 
     /// A checkpoint that has room for the state of any modal law that `plan` can be given.
     pub fn with_room(plan: &Plan) -> Self {
-        let mut checkpoint = Self::at(&plan.mirror().limits.flat);
+        let mut checkpoint = Self { law: LawState::of(plan), ..Self::at(&plan.flat()) };
         checkpoint.law.modal = ModalState::with_room(plan.most_modes());
         // The pages that the present law needs are touched now, so that the loop takes no page fault for them.
         let modes = plan.modal.as_ref().map_or(0, |law| law.basis.count);

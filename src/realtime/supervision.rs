@@ -28,6 +28,7 @@ pub struct Supervision {
     pub engine_patience: Duration,
     pub on_trip: TripAction,
     pub min_flux: f32,
+    pub dark_fraction: f64,
 }
 
 impl Supervision {
@@ -53,6 +54,7 @@ impl Supervision {
             },
             on_trip: trip.action,
             min_flux: trip.min_flux as f32,
+            dark_fraction: trip.dark_fraction,
         }
     }
 }

@@ -10,8 +10,8 @@ use std::time::Duration;
 use ringbuf::traits::{Consumer, Observer, Producer, Split};
 use ringbuf::{HeapCons, HeapProd, HeapRb};
 use serde::{Deserialize, Serialize};
-use strehl_hw::SlotView;
 
+use super::cameras::SetPixels;
 use super::{Checkpoint, Fate, Servo, Tick, Trip};
 use crate::engine::Wait;
 use crate::error::{About, Result};
@@ -39,7 +39,7 @@ pub struct Record {
     pub before: Option<Box<Checkpoint>>,
     /// The turns that were dropped just before this one.
     pub dropped: Option<Dropped>,
-    /// The frame's pixels. They are zeros in a turn that measured nothing, and empty if the tap takes no
+    /// The pixels of every camera's frame, end to end. They are zeros in a turn that measured nothing, and empty if the tap takes no
     /// pixels.
     pub pixels: Vec<u8>,
     pub slopes: Vec<f32>,
@@ -65,10 +65,8 @@ pub struct Sampling {
 
 impl Sampling {
     pub fn record_bytes(plan: &Plan, pixels: bool) -> usize {
-        let pixels = if pixels { plan.sensor().geometry.format.bytes() } else { 0 };
-        size_of::<Record>()
-            + pixels
-            + 4 * (plan.slopes() + plan.sensor().geometry.site_count() + 2 * plan.actuators())
+        let pixels = if pixels { plan.frame_bytes() } else { 0 };
+        size_of::<Record>() + pixels + 4 * (plan.slopes() + plan.sites() + 2 * plan.actuators())
     }
 }
 
@@ -122,15 +120,14 @@ fn make_tap(plan: &Plan, sampling: Sampling, is_whole: bool) -> Result<(Tap, Tap
         tick: Tick::default(),
         before: None,
         dropped: None,
-        pixels: vec![1; if pixels { plan.sensor().geometry.format.bytes() } else { 0 }],
+        pixels: vec![1; if pixels { plan.frame_bytes() } else { 0 }],
         slopes: vec![1.0; plan.slopes()],
-        flux: vec![1.0; plan.sensor().geometry.site_count()],
+        flux: vec![1.0; plan.sites()],
         sent: vec![1.0; plan.actuators()],
         answer: vec![1.0; if is_whole { plan.actuators() } else { 0 }],
     };
     free_in.push_iter((0..records).map(|_| Box::new(record())));
-    let state =
-        || if is_whole { Checkpoint::with_room(plan) } else { Checkpoint::at(&plan.mirror().limits.flat) };
+    let state = || if is_whole { Checkpoint::with_room(plan) } else { Checkpoint::at(&plan.flat()) };
     states_in.push_iter((0..states).map(|_| Box::new(state())));
     let dropped_last = Arc::new(OnceLock::new());
     let reader = TapReader {
@@ -184,7 +181,7 @@ impl Tap {
         &mut self,
         tick: &Tick,
         servo: &Servo,
-        pixels: SlotView,
+        pixels: SetPixels,
         intact: impl FnOnce() -> bool,
     ) {
         if self.wait > 0 {

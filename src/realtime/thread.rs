@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 
 use ringbuf::traits::Consumer;
-use strehl_hw::{Camera, DeviceError};
+use strehl_hw::DeviceError;
 
 use super::cycle::{Ending, LoopOutputs, LoopState, ThreadOptions};
 use super::scheduling::schedule;
 use super::standby::{Lead, Role, Stall, StallLog, StallReader, stall_log, take_part};
-use super::{OrderSender, Scheduling, Servo, Standby, Tick, Usage, allowed_cores};
+use super::{Cameras, OrderSender, Scheduling, Servo, Standby, Tick, Usage, allowed_cores};
 use crate::error::{About, Error, ErrorKind, Result};
 use crate::thread_id::thread_id;
 
@@ -138,14 +138,14 @@ pub struct LoopThread {
 impl LoopThread {
     pub fn start(
         servo: Servo,
-        camera: Box<dyn Camera>,
+        camera: impl Into<Cameras>,
         options: ThreadOptions,
     ) -> Result<(Self, OrderSender)> {
         let placement =
             Placement { core: options.core, standby: options.standby, realtime: options.realtime };
         let [(log, reader), (standby_log, standby_reader)] = [options.period; 2].map(stall_log);
         let stop = options.stop.clone();
-        let (state, orders, outputs) = LoopState::new(servo, camera, options);
+        let (state, orders, outputs) = LoopState::new(servo, camera.into(), options);
         let (started_sender, started) = mpsc::channel();
         let body = move || run(state, placement, [log, standby_log], started_sender);
         let thread =

@@ -124,6 +124,18 @@ impl Times {
     }
 }
 
+/// What became of the parts of a rig that has several. Each field has a bit for each part.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PartFlags {
+    /// The sensors whose slopes were taken as zero, since they had no frame, or were dark in their last one.
+    pub left_out: u8,
+    /// The cameras that had no frame, and those that should have had one.
+    pub absent: u8,
+    pub late: u8,
+    /// The mirrors that refused their commands.
+    pub refused: u8,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tick {
     /// The number of the turn.
@@ -151,6 +163,7 @@ pub struct Tick {
     pub worked_ns: u64,
     /// The trip, if the loop tripped on this turn.
     pub trip: Option<Trip>,
+    pub parts: PartFlags,
     pub times: Times,
     pub health: Health,
 }

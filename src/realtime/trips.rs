@@ -1,8 +1,8 @@
 //! Decides when the loop must trip, from what the host sees of each turn.
 
 use super::divergence::Divergence;
-use super::{Fate, Mode, Reason, Servo, Tick};
-use crate::config::TripConfig;
+use super::{Fate, Health, Mode, Reason, Servo, Tick};
+use crate::config::{MOST_PARTS, TripConfig};
 use crate::pipeline::{Plan, flush};
 
 /// The trip thresholds in force. A count of zero turns its rule off.
@@ -25,7 +25,7 @@ impl TripRules {
     pub fn new(trip: &TripConfig, plan: &Plan, deadline_ns: u64, defaults: bool) -> Self {
         let frames = |set: Option<u32>, default| set.unwrap_or(if defaults { default } else { 0 });
         Self {
-            dark_sites: trip.dark_fraction * plan.sensor().geometry.site_count() as f64,
+            dark_sites: trip.dark_fraction * plan.sites() as f64,
             dark_frames: frames(trip.dark_frames, 20),
             saturated_actuators: trip.saturated_fraction * plan.actuators() as f64,
             saturated_frames: frames(trip.saturated_frames, 100),
@@ -35,6 +35,10 @@ impl TripRules {
             missed_frames: frames(trip.missed_frames, 200),
             resumes: trip.resume_tries > 0,
         }
+    }
+
+    pub fn is_unlit(&self, health: Health) -> bool {
+        health.is_unlit || f64::from(health.dark_sites) > self.dark_sites
     }
 
     /// Turns off the rule for missed deadlines, for a loop whose misses are only counted, or mean nothing.
@@ -70,7 +74,10 @@ pub struct TripMonitor {
     rules: TripRules,
     dark: Streak,
     saturated: Streak,
-    divergence: Divergence,
+    /// One for each mirror that no offload drives, since their units may differ.
+    divergence: Vec<Divergence>,
+    /// For each camera, how many of its frames in a row have been late.
+    late: [Streak; MOST_PARTS],
     flux: RunningMean,
     /// Whether the light faded without the sites reading as dark, and has not come back.
     faded: bool,
@@ -79,16 +86,37 @@ pub struct TripMonitor {
 }
 
 impl TripMonitor {
-    pub fn new(rules: TripRules, actuators: usize) -> Self {
-        let (dark, saturated, flux) = Default::default();
-        let divergence = Divergence::new(actuators, rules.divergence_frames, rules.divergence_ratio);
-        Self { rules, dark, saturated, divergence, flux, faded: false, misses: 0 }
+    pub fn new(rules: TripRules, plan: &Plan) -> Self {
+        let (dark, late, saturated, flux) = Default::default();
+        let judged = (0..plan.mirrors.len())
+            .filter(|&mirror| plan.offloads.list.iter().all(|offload| offload.to != mirror));
+        let divergence = judged
+            .map(|mirror| Divergence::new(plan, mirror, rules.divergence_frames, rules.divergence_ratio))
+            .collect();
+        Self { rules, late, dark, saturated, divergence, flux, faded: false, misses: 0 }
     }
 
     /// Judges by other rules from now on, and keeps what it has seen so far.
     pub fn set_rules(&mut self, rules: TripRules) {
         self.rules = rules;
-        self.divergence.set_rule(rules.divergence_frames, rules.divergence_ratio);
+        self.divergence
+            .iter_mut()
+            .for_each(|mirror| mirror.set_rule(rules.divergence_frames, rules.divergence_ratio));
+    }
+
+    /// Whether the camera of a sensor that is not optional has been late for too many of its frames.
+    fn lacks_camera(&mut self, tick: &Tick, plan: &Plan) -> bool {
+        let mut lacks = false;
+        for camera in 1..plan.sensors.len() {
+            let [is_late, is_absent] =
+                [tick.parts.late, tick.parts.absent].map(|cameras| cameras >> camera & 1 == 1);
+            let is_needed = plan.sensors.iter().any(|sensor| sensor.camera == camera && !sensor.is_optional);
+            if is_late || !is_absent {
+                lacks |= self.late[camera]
+                    .reaches(self.rules.dark_frames, is_late && is_needed && tick.mode == Mode::Closed);
+            }
+        }
+        lacks
     }
 
     /// Returns the reason to trip, if there is one. `tick` is the turn that `servo` has just taken.
@@ -111,6 +139,9 @@ impl TripMonitor {
         if rules.missed_frames > 0 && self.misses >= rules.missed_frames {
             return Some(Reason::MissedDeadlines);
         }
+        if tick.has_frame() && self.lacks_camera(tick, servo.plan()) {
+            return Some(Reason::CameraSilence);
+        }
         if tick.fate != Fate::Measured {
             return None;
         }
@@ -121,14 +152,17 @@ impl TripMonitor {
         // that it does not adapt to the darkness.
         let dimmed = health.mean_flux
             < 0.1 * self.flux.update(health.mean_flux, if self.faded { f32::INFINITY } else { memory });
-        let unlit = f64::from(health.dark_sites) > rules.dark_sites;
+        let unlit = rules.is_unlit(health);
         self.faded = dimmed && !unlit && (self.faded || closed);
         let dark = dimmed || unlit;
         let saturated = f64::from(health.saturated) > rules.saturated_actuators;
         let is_lost = self.dark.reaches(rules.dark_frames, closed && dark);
         let is_stuck = self.saturated.reaches(rules.saturated_frames, closed && saturated);
 
-        let symptom = self.divergence.judge(servo, health.residual, closed && !dark);
+        let symptom = self
+            .divergence
+            .iter_mut()
+            .fold(None, |first, mirror| first.or(mirror.judge(servo, health.residual, closed && !dark)));
         let divergence = symptom.map(|symptom| Reason::Divergence { symptom });
         is_lost.then_some(Reason::LostLight).or(divergence).or(is_stuck.then_some(Reason::Saturation))
     }

@@ -34,7 +34,7 @@ pub struct Wanted {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Capture {
-    /// The size and the pixel type of the frames.
+    /// The size and the pixel type of the frames. Of several cameras, a capture has the first one's.
     pub format: FrameFormat,
     /// The length of a row of `slopes`.
     pub slope_count: usize,
@@ -72,7 +72,7 @@ impl Capture {
 
     /// Makes an empty capture, with room for what is wanted.
     pub(super) fn with_room(wanted: Wanted, plan: &Plan) -> Result<Self> {
-        let (count, format) = (wanted.count, plan.sensor().geometry.format);
+        let (count, format) = (wanted.count, plan.formats()[0]);
         ensure!(count > 0, "a capture needs a count of 1 or more");
         let pixel_bytes = usize::from(wanted.frames) * format.bytes();
         let slopes = usize::from(wanted.slopes) * plan.slopes();
@@ -130,7 +130,7 @@ impl Capture {
         self.ids.push(record.tick.frame);
         self.times_ns.push(record.tick.times.start_ns());
         self.states.push(record.tick.mode);
-        self.frames.extend_from_slice(&record.pixels);
+        self.frames.extend_from_slice(record.pixels.get(..self.format.bytes()).unwrap_or_default());
         self.slopes.extend_from_slice(if wanted.slopes { &record.slopes } else { &[] });
         self.commands.extend_from_slice(if wanted.commands { &record.sent } else { &[] });
     }

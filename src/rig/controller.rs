@@ -3,9 +3,9 @@
 use serde::de::DeserializeOwned;
 use strehl_hw::{Device, DeviceError, Exposure, FrameFormat, FrameSource, PixelType};
 
-use super::edit::Edit;
+use super::edit::{Edit, only_sensor};
 use super::stepper::Stepper;
-use super::{Answer, Request, nominal_format, plan_for};
+use super::{Answer, Request, nominal_formats, plan_for};
 use crate::calibrate::Scene;
 use crate::config::{Key, Rig, check_known, full_key};
 use crate::error::{Result, ensure};
@@ -48,23 +48,41 @@ impl Controller {
         let config = rig.calibrated()?;
         // The engines begin by turning each pixel into an f32, so this format takes any camera's frames and
         // changes no bit of the result.
-        let format = FrameFormat { pixel: PixelType::F32, ..nominal_format(&config)? };
-        let plan = plan_for(&config, format, false, &mut |_, _| ())?;
-        let frame = CallersFrame { format, pixels: vec![0.0; format.pixels()] };
-        Ok(Self { stepper: Stepper::closed(frame, &config, &plan)?, frames: 0 })
+        let formats: Vec<_> = nominal_formats(&config)?
+            .into_iter()
+            .map(|format| FrameFormat { pixel: PixelType::F32, ..format })
+            .collect();
+        let plan = plan_for(&config, &formats, false, &mut |_, _| ())?;
+        let frames = formats
+            .into_iter()
+            .map(|format| CallersFrame { format, pixels: vec![0.0; format.pixels()] })
+            .collect();
+        Ok(Self { stepper: Stepper::closed(frames, &config, &plan)?, frames: 0 })
     }
 
     /// Takes a frame's raw pixels, row by row, and returns the command for the mirror.
     pub fn step<P: Copy + Into<f32>>(&mut self, pixels: &[P]) -> Result<&[f32]> {
-        let [height, width] = self.frame_shape();
-        let frame = &mut self.stepper.camera.source().pixels;
+        self.step_cameras(&[pixels])
+    }
+
+    /// Does so for a rig with several cameras, given a frame of each in the rig's order. That of a slower camera is read
+    /// only in the steps that it is due in, from the first on.
+    pub fn step_cameras<P: Copy + Into<f32>>(&mut self, frames: &[&[P]]) -> Result<&[f32]> {
+        let cameras = &mut self.stepper.cameras;
         ensure!(
-            pixels.len() == frame.len(),
-            "the frame has {} pixels, but this rig needs {height} x {width}",
-            pixels.len()
+            frames.len() == cameras.len(),
+            "this rig needs a frame from each of its {} cameras, and has been given {}",
+            cameras.len(),
+            frames.len()
         );
-        for (kept, &pixel) in frame.iter_mut().zip(pixels) {
-            *kept = pixel.into();
+        for (camera, pixels) in cameras.iter_mut().zip(frames) {
+            let CallersFrame { format: FrameFormat { height, width, .. }, pixels: kept } = camera.source();
+            ensure!(
+                pixels.len() == kept.len(),
+                "the frame has {} pixels, but this rig needs {height} x {width}",
+                pixels.len()
+            );
+            kept.iter_mut().zip(*pixels).for_each(|(kept, &pixel)| *kept = pixel.into());
         }
         self.stepper.step(self.frames)?;
         self.frames += 1;
@@ -80,13 +98,17 @@ impl Controller {
             }
             (_, Request::OpenIfClosed) => {}
             (_, Request::AdoptFlat { .. }) => {
-                self.stepper.edit(Edit::adopt_flat(self.command().to_vec()), Servo::request)?
+                self.stepper.edit(Edit::adopt_flat(self.command(), self.setup()), Servo::request)?
             }
             (_, Request::RenewScene) => {
-                let pixels = self.stepper.camera.source().pixels.clone();
-                let scene = Scene::take(&self.setup().plan, bytemuck::cast_slice(&pixels), true)?;
+                let pixels = self.stepper.cameras[0].source().pixels.clone();
+                let scene = Scene::take(
+                    &only_sensor(&self.setup().plan, "renew a scene")?,
+                    bytemuck::cast_slice(&pixels),
+                    true,
+                )?;
                 let warning = scene.warning();
-                self.stepper.edit(Edit::renew_scene(scene), Servo::request)?;
+                self.stepper.edit(Edit::renew_scene(scene, &self.setup().config), Servo::request)?;
                 return Ok(Answer { warning, ..Answer::at(self.frames, self.state()) });
             }
             _ => self.stepper.edit(Edit::of(&request, self.setup())?, Servo::request)?,
@@ -107,9 +129,9 @@ impl Controller {
         Ok(Key::named(name).and_then(|key| plan.array(key, config)).map(|(_, values)| values))
     }
 
-    /// The height and the width of the frames that it takes.
+    /// The height and the width of the frames that it takes, or of the first camera's.
     pub fn frame_shape(&self) -> [usize; 2] {
-        let format = self.setup().plan.sensor().geometry.format;
+        let format = self.setup().plan.formats()[0];
         [format.height, format.width]
     }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use strehl_hw::{Arrival, Camera, Counter, Device, DeviceError, Frame, FrameRing, Progress, Watch};
 
+use crate::engine::Sources;
 use crate::engine::{
     Description, Engine, Failure, LawInputs, LawState, Measurement, PinnedThread, Staged, StepPart, Verdict,
     Wait, Warmer,
@@ -128,6 +129,10 @@ impl Engine for DrillEngine {
 
     fn await_state(&mut self, wait: &mut Wait) -> Result<(), Failure> {
         self.engine.await_state(wait)
+    }
+
+    fn set_sources(&mut self, sources: Sources) {
+        self.engine.set_sources(sources);
     }
 
     fn state(&self) -> &LawState {

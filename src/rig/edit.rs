@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::{ModeMix, Request};
 use super::{is_modal_law_at_stake, require_time_for_modal_law};
 use crate::calibrate::Scene;
-use crate::config::{Config, Key, Values, key, plain_matrix_layout};
+use crate::config::{Config, Key, SensorConfig, Values, key, plain_matrix_layout};
 use crate::engine::Stager;
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::reserve;
-use crate::pipeline::StandIns;
+use crate::pipeline::{Plan, SensorPlan, StandIns};
 use crate::realtime::{Change, Disturbance, Drive, PlanChange, Supervision};
 use crate::telemetry::{Action, Setup};
 
@@ -44,11 +44,17 @@ fn list(values: impl IntoIterator<Item = f32>) -> toml::Value {
     toml::Value::Array(values.into_iter().map(|value| f64::from(value).into()).collect())
 }
 
+/// The plan of the only sensor and the first mirror, for a request that cannot say which sensor it is for.
+pub fn only_sensor(plan: &Plan, request: &str) -> Result<Plan> {
+    ensure!(kind = Refused, plan.sensors.len() == 1, "only a rig with one sensor can {request} by this request"; "set that sensor's own keys, such as sensors.NAME.offset");
+    Ok(plan.part(0, 0))
+}
+
 /// A file of weights says nothing of the windows, so the next start would have them in their old place.
-fn require_free_weights(config: &Config) -> Result<()> {
+fn require_free_weights(sensor: &SensorConfig) -> Result<()> {
     ensure!(
         kind = Refused,
-        matches!(config.sensor.weights, None | Some(Values::Uniform(_))),
+        matches!(sensor.weights, None | Some(Values::Uniform(_))),
         "the windows cannot move, since sensor.weights is fixed to the pixels"; "use sensor.weight_fwhm_px, which follows them"
     );
     Ok(())
@@ -60,31 +66,38 @@ impl<'a> Edit<'a> {
     }
 
     /// Makes `shape` the flat, without moving the mirror.
-    pub fn adopt_flat(shape: Vec<f32>) -> Self {
+    pub fn adopt_flat(shape: &[f32], Setup { config, plan, .. }: &Setup) -> Self {
+        let mirrors = config.mirror_names().into_iter().zip(plan.mirrors.iter());
         Self::Set {
-            values: vec![(key::mirror::flat.name, list(shape))],
+            values: mirrors
+                .map(|(name, mirror)| {
+                    (key::mirror::flat.of_part(name).name, list(shape[mirror.rows.clone()].to_vec()))
+                })
+                .collect(),
             stand_ins: StandIns::default(),
             keeps_shape: true,
         }
     }
 
     /// Puts a new scene in force.
-    pub fn renew_scene(scene: Scene) -> Self {
-        Self::set(vec![(key::sensor::scene.name, list(scene.correlation.scene))])
+    pub fn renew_scene(scene: Scene, config: &Config) -> Self {
+        Self::set(vec![(config.key_in_part(key::sensor::scene, 0, 0).name, list(scene.correlation.scene))])
     }
 
     fn move_sites(shift_px: [f64; 2], Setup { config, plan, .. }: &Setup) -> Result<Self> {
-        require_free_weights(config)?;
+        require_free_weights(config.sensor_at(0))?;
+        let (plan, named) = (only_sensor(plan, "move its sites")?, |key| config.key_in_part(key, 0, 0).name);
         let (table, reference) = plan.sensor().following(shift_px)?;
         let mut values = Vec::new();
         values.extend(
-            plan.sites_key()
+            plan.sensor()
+                .sites_key()
                 .filter(|_| table != plan.sensor().geometry.table())
-                .map(|key| (key.name, "".into())),
+                .map(|key| (named(key), "".into())),
         );
         values.extend(
             (reference[..] != plan.sensor().reference[..])
-                .then(|| (key::sensor::reference.name, list(reference))),
+                .then(|| (named(key::sensor::reference), list(reference))),
         );
         ensure!(!values.is_empty(), "a move of nothing changes nothing");
         Ok(Self::Set { values, stand_ins: StandIns { sites: Some(table), matrix: None }, keeps_shape: false })
@@ -92,11 +105,13 @@ impl<'a> Edit<'a> {
 
     fn offset_modes(modes: &ModeMix, add: bool, setup: &Setup) -> Result<Self> {
         let (plan, command) = (&setup.plan, modes.command(setup)?);
-        let mut offset = if add { plan.sensor().offset.to_vec() } else { vec![0.0; plan.slopes()] };
+        let mut offset: Vec<_> = plan
+            .sensors
+            .iter()
+            .flat_map(|sensor| sensor.offset.iter().map(|&slope| if add { slope } else { 0.0 }))
+            .collect();
         if !modes.amounts.is_empty() {
-            Disturbance::checked(command.clone(), command.len(), false)?
-                .check(&plan.mirror().limits)
-                .about("the offset")?;
+            Disturbance::checked(command.clone(), command.len(), false)?.check(plan).about("the offset")?;
             for (slope, responses) in
                 offset.iter_mut().zip(plan.measured.interaction()?.chunks(command.len()))
             {
@@ -105,18 +120,32 @@ impl<'a> Edit<'a> {
                 *slope += setup.config.calibration.optical_gain as f32 * seen;
             }
         }
-        Ok(Self::set(vec![(key::sensor::offset.name, list(offset))]))
+        let of_sensor = |(number, sensor): (usize, &SensorPlan)| {
+            (
+                setup.config.key_in_part(key::sensor::offset, number, 0).name,
+                list(offset[sensor.columns.clone()].to_vec()),
+            )
+        };
+        Ok(Self::set(plan.sensors.iter().enumerate().map(of_sensor).collect()))
     }
 
     /// The edit that a request asks for. A disturbance is checked against the limits of `setup`.
     pub fn of(request: &'a Request, setup: &Setup) -> Result<Self> {
-        let (plan, limits) = (&setup.plan, &setup.plan.mirror().limits);
+        let plan = &setup.plan;
         let disturbance = match *request {
             Request::Set(ref settings) => {
                 let values = settings.live_values()?;
                 ensure!(!values.is_empty(), "there is nothing to set");
-                if values.iter().any(|(name, _)| *name == key::sensor::subapertures.name) {
-                    require_free_weights(&setup.config)?;
+                for key in values
+                    .iter()
+                    .filter_map(|(name, _)| Key::named(name))
+                    .filter(|key| key.plain() == key::sensor::subapertures)
+                {
+                    setup
+                        .config
+                        .sensors_of(key)
+                        .into_iter()
+                        .try_for_each(|sensor| require_free_weights(setup.config.sensor_at(sensor)))?;
                 }
                 return Ok(Self::set(values));
             }
@@ -138,7 +167,7 @@ impl<'a> Edit<'a> {
                 Disturbance::checked(modes.command(setup)?, plan.actuators(), true)?
             }
             Request::StopPlaying => return Ok(Self::Disturb(None)),
-            Request::Poke { actuator, amplitude } => Disturbance::poke(actuator, amplitude, limits)?,
+            Request::Poke { actuator, amplitude } => Disturbance::poke(actuator, amplitude, plan)?,
             Request::PlayFile { ref file, repeat } => Disturbance::load(file, plan.actuators(), repeat)?,
             Request::Play { ref shapes, repeat } => {
                 let shapes = join_rows(shapes, plan.actuators(), "the disturbance")?;
@@ -148,7 +177,7 @@ impl<'a> Edit<'a> {
                 return Err(Error::of(ErrorKind::Refused, "only a running loop can record, save or restore"));
             }
         };
-        disturbance.check(limits)?;
+        disturbance.check(plan)?;
         Ok(Self::Disturb(Some(disturbance)))
     }
 
@@ -189,7 +218,7 @@ impl<'a> Edit<'a> {
                         supervision,
                         keeps_shape,
                     })),
-                    action: if keeps_shape { Action::AdoptFlat } else { Action::Set(keys) },
+                    action: if keeps_shape { Action::AdoptFlat(keys) } else { Action::Set(keys) },
                     setup: Setup { config, plan, disturbance: setup.disturbance.clone() },
                 })?;
                 stager.adopted();

@@ -32,15 +32,17 @@ pub use drivers::Drivers;
 pub use edit::join_rows;
 pub use handle::{LoopHandle, Resuming};
 pub use mode_mix::ModeMix;
-pub use planning::{add_modal_law, movie, nominal_format, plan_for, seeded_plan};
+pub use planning::{add_laws, movies, nominal_format, nominal_formats, plan_for, seeded_plan};
 pub use request::{Answer, Request};
 pub use running::{Loop, LoopLink, LoopOptions};
 pub use saving::Saved;
 pub use served::{Served, ServedOptions, Service};
 pub use session::{Session, SessionOptions, Summary};
-use stability::{Stability, is_modal_law_at_stake, require_time_for_modal_law};
+use stability::{
+    Stability, idle_mirror_warning, is_modal_law_at_stake, open_loop_warning, require_time_for_modal_law,
+};
 pub use stage::{Stage, StageOptions, StagePort, StageStatus, StageTicket};
-pub use status::{InForce, ModalStatus, Status, Strehl};
+pub use status::{InForce, MirrorStatus, ModalStatus, OutsideOffload, SensorStatus, Status, Strehl};
 
 #[cfg(test)]
 mod tests;

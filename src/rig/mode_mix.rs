@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use strehl_linalg::dot;
 
 use super::commission::read_modes;
+use crate::config::Config;
 use crate::error::{Error, Result, ensure};
-use crate::pipeline::{MirrorSurface, Places, Pupil, zernike};
+use crate::pipeline::{MirrorSurface, Places, Plan, Pupil, zernike};
 use crate::telemetry::Setup;
 
 /// Noll's numbers of the modes that have names.
@@ -73,8 +74,14 @@ impl ModeMix {
         Ok(self.with(mode, amount))
     }
 
-    /// Returns the command that adds these modes.
+    /// Returns the command that adds these modes on the first mirror, whose pupil is the first sensor's.
     pub(super) fn command(&self, Setup { config, plan, .. }: &Setup) -> Result<Vec<f32>> {
+        let mut command = self.command_of(&config.part(0, 0), &plan.part(0, 0))?;
+        command.resize(plan.actuators(), 0.0);
+        Ok(command)
+    }
+
+    fn command_of(&self, config: &Config, plan: &Plan) -> Result<Vec<f32>> {
         let (limits, actuators) = (&plan.mirror().limits, plan.actuators());
         ensure!(self.amounts.iter().all(|(_, amount)| amount.is_finite()), "a mode's amount must be finite");
         if self.amounts.is_empty() {

@@ -4,15 +4,21 @@ use strehl_hw::{FrameFormat, FrameSource, PixelType};
 use strehl_sim::Movie;
 
 use super::simulated::{self, PokeProgress, sites_of};
-use crate::config::{CameraDriver, Config, Values, key};
+use crate::config::{CameraDriver, Config, Values, in_part, key};
 use crate::error::{About, Error, Result, ensure};
 use crate::formats::{ImageReader, reserve};
-use crate::pipeline::{Measured, Plan, Sites, Supplied};
+use crate::pipeline::{Measured, Offloads, Plan, SensorPlan, Sites, Supplied};
 use crate::telemetry::Cube;
 
 const SEEDED_FRAMES: usize = 64;
 
-/// The format of a rig's frames, without opening its camera.
+/// The format of each camera's frames, without opening any.
+pub fn nominal_formats(config: &Config) -> Result<Vec<FrameFormat>> {
+    let format = |(camera, name)| in_part("cameras", name, nominal_format(&config.camera_part(camera)));
+    config.camera_names().into_iter().enumerate().map(format).collect()
+}
+
+/// The same for a rig with one camera.
 pub fn nominal_format(config: &Config) -> Result<FrameFormat> {
     let camera = &config.camera;
     if camera.driver == Some(CameraDriver::Sim)
@@ -37,8 +43,8 @@ pub fn nominal_format(config: &Config) -> Result<FrameFormat> {
         .help("set camera.width and camera.height"))
 }
 
-/// Loads the plan, with a seeded matrix where a simulated rig has none.
-pub fn seeded_plan(config: &Config, format: FrameFormat) -> Result<Plan> {
+/// What a rig with one of each knows of itself beyond its files. A simulated one has a seed for its matrix.
+fn supplied(config: &Config, format: FrameFormat) -> Result<Supplied> {
     let camera = &config.camera;
     let (width, height) = (camera.width.unwrap_or(format.width), camera.height.unwrap_or(format.height));
     ensure!(
@@ -61,34 +67,68 @@ pub fn seeded_plan(config: &Config, format: FrameFormat) -> Result<Plan> {
         supplied =
             Supplied { sites, actuators, positions: Some(layout.positions), seed: Some(config.sim.seed) };
     }
-    Plan::load(config, format, supplied)
+    Ok(supplied)
+}
+
+/// Loads the plan, with a seeded matrix where a simulated rig has none.
+pub fn seeded_plan(config: &Config, formats: &[FrameFormat]) -> Result<Plan> {
+    let (sensors, mirrors) = (config.sensor_names(), config.mirror_names());
+    let mut entries = vec![Supplied::default(); sensors.len().max(mirrors.len())];
+    for (number, entry) in entries.iter_mut().enumerate() {
+        let (sensor, mirror) = (number.min(sensors.len() - 1), number.min(mirrors.len() - 1));
+        *entry = in_part(
+            "sensors",
+            sensors[sensor],
+            supplied(&config.part(sensor, mirror), formats[config.camera_of(sensor)]),
+        )?;
+    }
+    if entries[0].seed.is_some() {
+        config.check_simulated_parts()?;
+    }
+    Plan::load_parts(config, formats, &entries)
 }
 
 /// Loads the plan, and calibrates it on the simulated bench if the rig is one.
-pub fn plan_for(config: &Config, format: FrameFormat, paced: bool, progress: PokeProgress) -> Result<Plan> {
-    let mut plan = seeded_plan(config, format)?;
-    if config.camera.driver == Some(CameraDriver::Sim) {
-        plan.set_pixel(config.sim.pixel);
+pub fn plan_for(
+    config: &Config,
+    formats: &[FrameFormat],
+    paced: bool,
+    progress: PokeProgress,
+) -> Result<Plan> {
+    let mut plan = seeded_plan(config, formats)?;
+    if config.is_simulated() {
         simulated::calibrate(config, &mut plan, paced, progress)?;
-        plan.set_pixel(format.pixel);
     }
     plan.report_rounding();
-    add_modal_law(config, &mut plan)?;
+    add_laws(config, &mut plan)?;
     Ok(plan)
 }
 
-/// Gives a plan the modal law that the rig asks for. A seeded matrix has no modes, so it gets some that stand in.
-pub fn add_modal_law(config: &Config, plan: &mut Plan) -> Result<()> {
-    if config.modal.is_on() && config.control.matrix.is_none() && plan.measured.modes.is_none() {
+/// Gives a plan what the rig asks for beyond the integrator. A seeded matrix has no modes and no interaction matrix, so
+/// it gets some that stand in.
+pub fn add_laws(config: &Config, plan: &mut Plan) -> Result<()> {
+    let is_seeded =
+        config.control.matrix.is_none() && plan.measured.modes.is_none() && plan.open_loop.is_none();
+    if is_seeded && plan.offloads.matrix.is_empty() {
+        plan.offloads.matrix = vec![0.0; Offloads::rows(plan) * plan.actuators()].into();
+    }
+    if config.modal.is_on() && is_seeded {
         let count = config.modal.count.unwrap_or(usize::MAX).min(plan.most_modes());
         plan.measured = Measured::seeded(count, plan, config.sim.seed)?;
     }
-    plan.load_modal_law(config)
+    plan.load_laws(config, (is_seeded && !config.is_simulated()).then_some(config.sim.seed))
+}
+
+/// A movie for each camera.
+pub fn movies(config: &Config, plan: &Plan) -> Result<Vec<Movie>> {
+    let first_reader = |camera| plan.sensors.iter().position(|sensor| sensor.camera == camera);
+    let of_sensor = |sensor| movie(&config.part(sensor, 0), &plan.sensors[sensor]);
+    (0..).map_while(first_reader).map(of_sensor).collect()
 }
 
 /// Reads `camera.file` into memory, or else makes seeded frames.
-pub fn movie(config: &Config, plan: &Plan) -> Result<Movie> {
-    let geometry = &plan.sensor().geometry;
+fn movie(config: &Config, sensor: &SensorPlan) -> Result<Movie> {
+    let geometry = &sensor.geometry;
     let format = geometry.format;
     let Some(file) = &config.camera.file else {
         let sites = &match geometry.sites.clone() {
@@ -99,7 +139,7 @@ pub fn movie(config: &Config, plan: &Plan) -> Result<Movie> {
             format,
             sites,
             SEEDED_FRAMES.min((1 << 28) / format.bytes()),
-            config.sim.seed,
+            config.sim.seed.wrapping_add(sensor.camera as u64),
         ));
     };
     let mut cube = Cube::open(file)?;

@@ -23,10 +23,16 @@ pub fn start(config: &Config, plan: &Plan) -> Result<Option<Tap>> {
         StreamWriter::create(&path, format, 1, &config.milk.version).about(KEY)
     };
     let floats = |height, width| FrameFormat { width, height, pixel: PixelType::F32 };
-    let (geometry, grid) =
-        (&plan.sensor().geometry, milk::grid(plan.mirror().limits.map.clone(), plan.actuators()));
+    // Of several cameras, the first is shown. Several sensors' slopes lie end to end, as do several mirrors' commands.
+    let (geometry, map) = (
+        &plan.sensors.iter().find(|sensor| sensor.camera == 0).expect("a sensor reads each camera").geometry,
+        plan.mirrors[0].limits.map.clone(),
+    );
+    let (grid, bytes) =
+        (milk::grid(map.filter(|_| plan.mirrors.len() == 1), plan.actuators()), geometry.format.bytes());
+    let slope_rows = if plan.sensors.len() == 1 { geometry.per_site() } else { 1 };
     let mut frames = create("frame", geometry.format)?;
-    let mut slopes = create("slopes", floats(geometry.per_site(), geometry.site_count()))?;
+    let mut slopes = create("slopes", floats(slope_rows, plan.slopes() / slope_rows))?;
     let mut commands = create("command", floats(grid.height, grid.width))?;
 
     let every = config.milk.publish_every;
@@ -36,7 +42,7 @@ pub fn start(config: &Config, plan: &Plan) -> Result<Option<Tap>> {
     let publish = move || {
         while let Some(record) = reader.next(|| ()) {
             if record.tick.fate == Fate::Measured {
-                frames.publish(&record.pixels);
+                frames.publish(&record.pixels[..bytes]);
                 slopes.publish(bytemuck::cast_slice(&record.slopes));
             }
             if record.tick.sent {

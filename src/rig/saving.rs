@@ -19,6 +19,9 @@ use crate::formats::{read_versioned, write_new};
 use crate::pipeline::{Stamp, StandIns};
 use crate::telemetry::Setup;
 
+/// Stands, among a calibration's values, for all that the folders of named parts hold.
+const PARTS: &str = "parts";
+
 const UNSAVED_FORMAT: &str = "strehl-unsaved";
 const UNSAVED_VERSION: u32 = 1;
 const UNSAVED_FILE: &str = "unsaved.json";
@@ -59,6 +62,9 @@ pub struct Restoration {
 fn calibrated_values(calibration: &Calibration) -> BTreeMap<String, String> {
     let mut values: BTreeMap<_, _> =
         calibration.measured_values().map(|(key, value)| (key.into(), value.to_string())).collect();
+    if !calibration.parts.is_empty() {
+        values.insert(PARTS.into(), serde_json::json!(calibration.parts).to_string());
+    }
     for entry in calibration.steps.values() {
         values.extend(entry.settings.iter().map(|(key, value)| (key.clone(), value.to_string())));
         values.extend(
@@ -113,10 +119,13 @@ pub fn restoration(rig: &Rig, folder: Option<&Path>) -> Result<Restoration> {
     let now = rig.folder.as_deref().map(Calibration::read).transpose()?.flatten().unwrap_or_default();
     let now = calibrated_values(&now);
     // The sites and their reference hold only together.
-    let pair = [key::sensor::subapertures, key::sensor::pupils, key::sensor::reference].map(|key| key.name);
+    let pair = [key::sensor::subapertures, key::sensor::pupils, key::sensor::reference];
     let has_changed = |name: &str| then.get(name) != now.get(name);
-    let is_outdated =
-        |name: &str| has_changed(name) || pair.contains(&name) && pair.into_iter().any(has_changed);
+    let is_with_outdated = |key: &Key| {
+        pair.contains(&key.plain()) && pair.iter().any(|other| has_changed(other.of_part(key.part).name))
+            || ["pixels", "sensor"].contains(&key.table()) && has_changed(PARTS)
+    };
+    let is_outdated = |name: &str| has_changed(name) || Key::named(name).is_some_and(is_with_outdated);
     let (outdated, keys): (Vec<_>, Vec<_>) = values.keys().cloned().partition(|name| is_outdated(name));
     ensure!(
         kind = Refused,
@@ -145,24 +154,27 @@ impl LiveValues<'_> {
         if !key.takes_array() {
             return config.get::<Value>(key.name) == next.get(key.name);
         }
-        if key == key::mirror::safe && config.mirror.safe.is_none() && next.mirror.safe.is_none() {
-            return next.mirror.reset_on_exit || self.is_kept_by(next, key::mirror::flat);
+        let [now, then] = [config, next].map(|config| config.mirror_at(config.mirror_of(key)));
+        if key.plain() == key::mirror::safe && now.safe.is_none() && then.safe.is_none() {
+            return then.reset_on_exit || self.is_kept_by(next, key::mirror::flat.of_part(key.part));
         }
         plan.revised(next, &[key.name], StandIns::default()).is_ok_and(|then| {
             then.array(key, next) == plan.array(key, config)
-                && then.sensor().geometry.sites == plan.sensor().geometry.sites
+                && then.sensor_of(key, next).geometry.sites == plan.sensor_of(key, config).geometry.sites
         })
     }
 
     /// Returns the values that the next start would lack, given this revision of the folder.
     fn outcome(&self, calibration: &Calibration, paths: &BTreeMap<String, PathBuf>) -> Result<Outcome> {
         let Setup { config, plan, .. } = &self.setup;
-        let next = self.rig.as_written().completed(calibration, paths)?;
+        let next = self.rig.as_written().with_parts_calibrated()?.completed(calibration, paths)?;
         let stamp = Stamp {
             exposure_us: self.dark.exposure_us,
             camera_gain: self.dark.camera_gain,
-            ..Stamp::of_plan(plan, &config.mirror)
+            ..Stamp::of_plan(plan, config)
         };
+        // One stamp cannot fit the files of several sensors.
+        let stamp = if plan.sensors.len() > 1 { Stamp::default() } else { stamp };
         let mut outcome = Outcome::new(Step::Save, stamp);
         let keys = self
             .keys
@@ -170,8 +182,10 @@ impl LiveValues<'_> {
             .filter_map(|name| Key::named(name))
             .filter(|key| matches!(key.live, Liveness::Live(_)));
         for key in keys.filter(|key| !self.is_kept_by(&next, key)) {
-            let (table, is_one_number) =
-                (plan.sensor().geometry.table(), matches!(key.values(config), Some(Values::Uniform(_))));
+            let (table, is_one_number) = (
+                plan.sensor_of(key, config).geometry.table(),
+                matches!(key.values(config), Some(Values::Uniform(_))),
+            );
             if key.shape == Some(Shape::Sites) {
                 outcome.arrays.push(Array::whole(
                     key.saved_file,
@@ -194,9 +208,11 @@ impl LiveValues<'_> {
     /// Returns the values that a revision of `folder` must have, for the next start to be as this loop is.
     pub fn for_revision(mut self, folder: &Folder) -> Result<Outcome> {
         // The safe shape defaults to the flat, and must not follow one that was taken on a star.
-        if self.keys.contains(key::mirror::flat.name) && !self.rig.as_written().gives(key::mirror::flat.name)
-        {
-            self.keys.insert(key::mirror::safe.name);
+        for name in self.setup.config.mirror_names() {
+            let flat = key::mirror::flat.of_part(name).name;
+            if self.keys.contains(flat) && !self.rig.as_written().gives(flat) {
+                self.keys.insert(key::mirror::safe.of_part(name).name);
+            }
         }
         self.outcome(&folder.calibration, &folder.paths)
     }

@@ -9,14 +9,17 @@ use serde::Serialize;
 use strehl_hw::Device;
 use strehl_sim::Fault;
 
-use super::{LoopHandle, OpenRig, Stability, Status, drill, publish, require_time_for_modal_law};
+use super::{
+    LoopHandle, OpenRig, Stability, Status, drill, idle_mirror_warning, open_loop_warning, publish,
+    require_time_for_modal_law,
+};
 use crate::config::Rig;
 use crate::engine::gpu::Access;
 use crate::engine::{self, Description};
 use crate::error::{Error, Result, ensure};
 use crate::realtime::{
-    Change, Cores, Drive, Guard, LoopThread, Scheduling, Servo, StallSource, Supervision, Switch, Tap,
-    ThreadOptions, Tick, Trip, Usage,
+    Cameras, Change, Cores, Drive, Guards, LoopThread, Scheduling, Servo, StallSource, Supervision, Switch,
+    Tap, ThreadOptions, Tick, Trip, Usage, joined,
 };
 use crate::telemetry::{Provenance, Recorder, Setup};
 
@@ -75,8 +78,14 @@ pub struct Summary {
 
 impl Session {
     pub fn start(rig: OpenRig, options: SessionOptions) -> Result<Self> {
-        let OpenRig { config, plan, camera, mirror, panel, cores, paced, seeded_matrix } = rig;
-        let (camera_device, mirror_device) = (camera.device(), mirror.device());
+        let OpenRig { config, plan, mut cameras, mirrors, panel, cores, paced, seeded_matrix } = rig;
+        let (camera_devices, mirror_devices): (Vec<_>, Vec<_>) = (
+            cameras.iter().map(|camera| camera.device()).collect(),
+            mirrors.iter().map(|mirror| mirror.device()).collect(),
+        );
+        let camera_device = joined(&camera_devices, camera_devices.iter().any(|device| device.simulated));
+        let mirror_device = joined(&mirror_devices, mirror_devices.iter().all(|device| device.simulated));
+        let rings: Vec<_> = cameras.iter().map(|camera| camera.ring().clone()).collect();
         ensure!(
             mirror_device.simulated || !(seeded_matrix || camera_device.simulated),
             "{} is a real mirror, and is never driven from a seeded matrix or from frames that cannot respond",
@@ -85,20 +94,27 @@ impl Session {
         if let Some(warning) = Stability::of(&config, paced).warning(config.control.gain) {
             tracing::warn!("{warning}");
         }
-        if let Some(warning) = plan.modal.as_ref().and_then(|law| law.warning(&config)) {
+        if let Some(warning) = plan
+            .modal
+            .as_ref()
+            .and_then(|law| law.warning(&config))
+            .or(open_loop_warning(&plan))
+            .or(idle_mirror_warning(&config, &plan))
+        {
             tracing::warn!("{warning}");
         }
 
-        let guard = Guard::new(mirror, plan.mirror().limits.clone(), config.r#loop.period())?;
+        let guard = Guards::new(mirrors, &config, &plan, config.r#loop.period())?;
         let access = if paced { Access::Sole } else { Access::Shared };
-        let (engine, stager) = engine::build(&config.r#loop, &cores.workers, &plan, camera.ring(), access)?;
+        let (mut engine, stager) = engine::build(&config.r#loop, &cores.workers, &plan, &rings, access)?;
         if paced {
             require_time_for_modal_law(&config, &plan, &*stager)?;
         }
-        let (camera, engine) = match config.sim.fault {
-            Some(Fault::EngineHang) => drill::hang_engine_at(config.sim.fault_frame, camera, engine),
-            _ => (camera, engine),
-        };
+        if config.sim.fault == Some(Fault::EngineHang) {
+            let first;
+            (first, engine) = drill::hang_engine_at(config.sim.fault_frame, cameras.remove(0), engine);
+            cameras.insert(0, first);
+        }
         let drive = match (paced, options.counts_misses) {
             (false, _) => Drive::Lockstep,
             (true, false) => Drive::Paced,
@@ -124,7 +140,7 @@ impl Session {
             duration: options.duration,
             ends_on_trip,
             stop: options.stop.clone(),
-            taps: [None, None, options.tap, None, None, None, None, None],
+            taps: [None, None, options.tap, None, None, None, None, None, None],
         };
         let provenance = Provenance {
             engine: description.clone(),
@@ -141,8 +157,16 @@ impl Session {
             recorder = Some(started);
             loop_options.taps[LoopHandle::RECORDER] = Some(tap);
         }
-        let (mode, counters, controls) = (servo.state().mode, camera.counters(), camera.controls());
-        let (running, orders) = LoopThread::start(servo, camera, loop_options)?;
+        let (mode, controls) = (servo.state().mode, cameras.iter().map(|camera| camera.controls()).collect());
+        let mut counters = Vec::new();
+        for (camera, name) in cameras.iter().zip(setup.config.camera_names()) {
+            let prefix = name.map_or(String::new(), |name| format!("{name}."));
+            counters.extend(
+                camera.counters().into_iter().map(|counter| (format!("{prefix}{}", counter.name()), counter)),
+            );
+        }
+        let (running, orders) =
+            LoopThread::start(servo, Cameras::new(cameras, &setup.config, !paced), loop_options)?;
         let handle = Arc::new(LoopHandle::new(super::handle::HandleParts {
             orders,
             stager,
@@ -151,6 +175,8 @@ impl Session {
             provenance,
             panel,
             counters,
+            cameras: camera_devices,
+            mirrors: mirror_devices,
             device_error: running.device_error(),
             drive,
             controls,
@@ -158,10 +184,11 @@ impl Session {
             mode,
             stop: options.stop,
         }));
-        if handle.rig().is_ok() && !seeded_matrix {
+        handle.start_offloading_outside()?;
+        if handle.rig().is_ok() && !seeded_matrix && !handle.setup().config.has_parts() {
             handle.start_estimating()?;
         }
-        if handle.setup().plan.sensor().estimator.correlation().is_some() {
+        if handle.setup().plan.sensors.iter().any(|sensor| sensor.estimator.correlation().is_some()) {
             handle.start_renewing_scenes()?;
         }
         Ok(Self {

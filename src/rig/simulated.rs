@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use strehl_hw::{Arrival, Camera, Delivery, SteppedCamera};
+use strehl_hw::{Camera, Delivery, SteppedCamera};
 use strehl_linalg::{Dense, product};
-use strehl_sim::{Bench, Design, Light, Movie, Panel, Sensor, Spots, Timing};
+use strehl_sim::{Bench, Design, Instrument, Light, Movie, Panel, Sensor, Spots, Timing};
 
+use super::stepper::Stepper;
 use crate::calibrate::{
-    FlatField, Modal, Probe, Reach, Reference, Scene, Viewer, transposed, truncated_inverse,
+    FlatField, Joint, JointMatrix, JointResponses, Modal, ModalControl, Probe, Reach, Recipe, Reference,
+    Scene, Viewer, transposed, truncated_inverse,
 };
-use crate::config::Config;
-use crate::engine::{Wait, cpu};
-use crate::error::{About, Error, Result, ensure};
-use crate::pipeline::{Estimator, Matrix, Places, Plan, Sites};
-use crate::realtime::{Change, Guard, Servo, Switch};
+use crate::config::{Config, EngineChoice, LoopConfig};
+use crate::error::{About, Result, ensure};
+use crate::pipeline::{Estimator, Matrix, Places, Plan, SensorPlan, Sites};
+use crate::realtime::{Guard, Switch};
 
 /// How many frames are averaged for a dark or a flat field.
 const AVERAGED: usize = 32;
@@ -61,6 +62,92 @@ fn reach(design: &Design, plan: &Plan) -> Result<Option<Reach>> {
 /// Measures whatever the rig does not give, as one would on a bench: with the shutter, two lamps, and
 /// push-pull pokes through the guard.
 pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: PokeProgress) -> Result<()> {
+    if config.has_parts() {
+        return calibrate_parts(config, plan, paced, progress);
+    }
+    let Some(responses) = measure(config, plan, paced, config.control.matrix.is_none().then_some(progress))?
+    else {
+        return Ok(());
+    };
+    let modal = truncated_inverse(&responses, plan.slopes(), config.calibration.cutoff)?;
+    let (inverse, modes) = (modal.plain_control(), modal.modes.rows());
+    plan.matrix =
+        Arc::new(Matrix::new(inverse, plan.slopes(), config.control.precision).about("the measured matrix")?);
+    if plan.measured.interaction.is_none() {
+        plan.measured.interaction = Some(transposed(&responses, plan.slopes())?.into());
+    }
+    if plan.measured.modes.is_none() && (modes <= FEW_MODES || config.modal.is_on() || config.record.modes) {
+        keep_modes(plan, modal, &responses)?;
+    }
+    tracing::info!("calibrated with push-pull pokes: {modes} of {} modes kept", plan.actuators());
+    Ok(())
+}
+
+/// Measures each sensor with each mirror, and inverts what that gives as `calibrate invert` would.
+fn calibrate_parts(config: &Config, plan: &mut Plan, paced: bool, progress: PokeProgress) -> Result<()> {
+    let needs_matrix = config.control.matrix.is_none()
+        || !plan.offloads.list.is_empty() && config.control.offload_matrix.is_none();
+    let mut responses = vec![0.0; if needs_matrix { plan.actuators() * plan.slopes() } else { 0 }];
+    for sensor in 0..plan.sensors.len() {
+        for mirror in 0..if needs_matrix { plan.mirrors.len() } else { 1 } {
+            let (mut part, own) = (plan.part(sensor, mirror), plan.sensors[sensor].clone());
+            let block = measure(
+                &config.part(sensor, mirror),
+                &mut part,
+                paced,
+                needs_matrix.then_some(&mut *progress),
+            )?;
+            for (row, block) in
+                plan.mirrors[mirror].rows.clone().zip(block.unwrap_or_default().chunks(own.columns.len()))
+            {
+                responses[row * plan.slopes()..][own.columns.clone()].copy_from_slice(block);
+            }
+            if mirror == 0 {
+                let SensorPlan { dark, flat_field, estimator, reference, .. } = part.sensor().clone();
+                Arc::make_mut(&mut plan.sensors)[sensor] =
+                    SensorPlan { dark, flat_field, estimator, reference, ..own };
+            }
+        }
+    }
+    if !needs_matrix {
+        return Ok(());
+    }
+    let measured = JointResponses { values: Dense::widen(&responses, plan.slopes()), unseen: Vec::new() };
+    let recipe = Recipe { ratio: config.calibration.cutoff, ..Recipe::default() };
+    let Joint { matrix, offload_matrix, outcome } = Joint::new(config, plan, &measured, (recipe, None))?;
+    ensure!(outcome.is_good(), "the simulated bench cannot be calibrated: {}", outcome.faults.join("; "));
+    plan.offloads.matrix = offload_matrix.into();
+    let store = |values| {
+        Matrix::new(values, measured.values.columns(), config.control.precision).about("the measured matrix")
+    };
+    match matrix {
+        _ if config.control.matrix.is_some() => {}
+        JointMatrix::Modal(ModalControl { modal, sensed, .. }) => {
+            plan.matrix = store(modal.plain_control())?.into();
+            plan.measured.modes = Some(modal.modes.narrow().into());
+            plan.measured.commands_to_modes = Some(sensed.narrow().into());
+            plan.measured.slopes_to_modes = Some(modal.projector.narrow().into());
+        }
+        JointMatrix::OpenLoop { matrix, interaction } => {
+            plan.matrix = store(matrix)?.into();
+            plan.set_open_loop(interaction.into(), config)?;
+        }
+    }
+    let interaction = transposed(&responses, plan.slopes())?.into();
+    plan.measured.interaction.get_or_insert(interaction);
+    Ok(())
+}
+
+/// Measures the sensor of a rig with one of each. Given `progress`, it also pokes, and returns the responses as
+/// `[actuators, slopes]`.
+fn measure(
+    config: &Config,
+    plan: &mut Plan,
+    paced: bool,
+    progress: Option<PokeProgress>,
+) -> Result<Option<Vec<f32>>> {
+    let own_pixel = plan.sensor().geometry.format.pixel;
+    plan.set_pixel(config.sim.pixel);
     // A lamp without noise needs no averaging, and it shows nothing of the air or of the delay.
     let design = Design {
         lamp_noise: false,
@@ -94,30 +181,18 @@ pub fn calibrate(config: &Config, plan: &mut Plan, paced: bool, progress: PokePr
         plan.sensor_mut().reference =
             Reference::measure(&mut probe.viewer, plan, 1, &mut |_, _| ())?.slopes.into();
     }
-    if config.control.matrix.is_none() {
+    let mut responses = None;
+    if let Some(progress) = progress {
         let (mut poked, actuators) = (0, plan.actuators() as u64);
         let mut count = || {
             poked += 1;
             progress(poked, actuators);
         };
         let (poke, reach) = (config.calibration.poke as f32, reach(&design, plan)?);
-        let responses = probe.responses(plan, poke, reach.as_ref(), &mut count)?;
-        let modal = truncated_inverse(&responses, plan.slopes(), config.calibration.cutoff)?;
-        let (inverse, modes) = (modal.plain_control(), modal.modes.rows());
-        plan.matrix = Arc::new(
-            Matrix::new(inverse, plan.slopes(), config.control.precision).about("the measured matrix")?,
-        );
-        if plan.measured.interaction.is_none() {
-            plan.measured.interaction = Some(transposed(&responses, plan.slopes())?.into());
-        }
-        if plan.measured.modes.is_none()
-            && (modes <= FEW_MODES || config.modal.is_on() || config.record.modes)
-        {
-            keep_modes(plan, modal, &responses)?;
-        }
-        tracing::info!("calibrated with push-pull pokes: {modes} of {actuators} modes kept");
+        responses = Some(probe.responses(plan, poke, reach.as_ref(), &mut count)?);
     }
-    Ok(())
+    plan.set_pixel(own_pixel);
+    Ok(responses)
 }
 
 /// Gives a plan the modes that `calibrate invert` would have kept. `responses` is `[actuators, slopes]`.
@@ -134,25 +209,32 @@ fn keep_modes(plan: &mut Plan, mut modal: Modal, responses: &[f32]) -> Result<()
 
 /// Films the loop once it has settled. Played back, the frames lead to the commands that they were made with,
 /// so they saturate nothing although they cannot respond.
-pub fn film(config: &Config, plan: &Plan) -> Result<Movie> {
+pub fn film(config: &Config, plan: &Plan) -> Result<Vec<Movie>> {
     const SETTLING: usize = 100;
     const FRAMES: usize = 500;
-    let (mut camera, guard, _) = twin(&faultless(config, true), config, plan)?;
-    let (engine, _) = cpu::build(plan, camera.ring(), cpu::Simd::best(), &[])?;
-    let mut servo = Servo::new(guard, engine, plan.clone(), &config.trip, Duration::MAX);
-    servo.apply(&mut Change::Switch(Switch::Close)).map_err(Error::new)?;
-    let mut frames = Vec::new();
+    let mut design = faultless(config, true);
+    for camera in &mut design.cameras {
+        camera.spots.take_if(|spots| *spots == Spots::Auto);
+    }
+    let Instrument { sensors, mirrors, .. } =
+        Instrument::new(&design, config.r#loop.period(), Timing::Lockstep)?;
+    let mirrors = mirrors.into_iter().map(|mirror| Box::new(mirror) as _).collect();
+    let mut on_cpu = config.clone();
+    on_cpu.r#loop =
+        LoopConfig { engine: EngineChoice::Cpu, rate_hz: config.r#loop.rate_hz, ..Default::default() };
+    let mut stepper = Stepper::new(sensors, mirrors, &on_cpu, plan)?;
+    stepper.switch(Switch::Close)?;
+    let mut frames = vec![Vec::new(); stepper.cameras.len()];
     for number in 0..SETTLING + FRAMES {
-        let Arrival::Frame(frame) = camera.newest()? else {
-            return Err(Error::new("the simulator gave no frame"));
-        };
-        servo.prepare();
-        servo.step(&mut camera, frame, Wait::at_most(Duration::MAX));
-        if number >= SETTLING {
-            frames.push(camera.ring().view(frame.slot).to_vec());
+        stepper.servo.prepare();
+        let (_, set) = stepper.take_frames(0)?;
+        for ((frames, camera), slot) in
+            frames.iter_mut().zip(&stepper.cameras).zip(set.slots).filter(|_| number >= SETTLING)
+        {
+            frames.push(camera.ring().view(slot.into()).to_vec());
         }
     }
-    Ok(Movie::new(plan.sensor().geometry.format, frames))
+    Ok(plan.formats().into_iter().zip(frames).map(|(format, frames)| Movie::new(format, frames)).collect())
 }
 
 #[cfg(test)]
@@ -176,7 +258,7 @@ mod tests {
             "mirror.slaves=[{ actuator = 0, masters = [1, 200] }]",
         ];
         let config = Config::load(&Origin::Preset(Preset::Lab), &settings.map(String::from)).unwrap();
-        let plan = seeded_plan(&config, nominal_format(&config).unwrap()).unwrap();
+        let plan = seeded_plan(&config, &[nominal_format(&config).unwrap()]).unwrap();
         let design = faultless(&config, true);
         let measure = |reach: Option<&Reach>| {
             let (mut camera, mut guard, _) = twin(&design, &config, &plan).unwrap();

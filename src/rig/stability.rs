@@ -5,7 +5,7 @@ use crate::calibrate::critical_gain;
 use crate::config::{Config, Key, Liveness, PlanPart, key};
 use crate::engine::Stager;
 use crate::error::{Result, ensure};
-use crate::pipeline::Plan;
+use crate::pipeline::{Law, Plan};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stability {
@@ -33,6 +33,33 @@ impl Stability {
             format!("control.gain is {gain}: with a delay of {delay:.1} frames, a loop oscillates above {limit:.2}")
         })
     }
+}
+
+/// Returns a warning if the gain and the leak of a pseudo open loop do not add up to about 1.
+pub fn open_loop_warning(plan: &Plan) -> Option<String> {
+    plan.open_loop.as_ref()?;
+    let driven = (0..plan.mirrors.len())
+        .filter(|&mirror| plan.offloads.list.iter().all(|offload| offload.to != mirror));
+    let Law { gain, leak } = driven
+        .map(|mirror| plan.law_of(&plan.mirrors[mirror]))
+        .find(|law| !(0.95..=1.001).contains(&(law.gain + law.leak)))?;
+    let effect = if gain + leak > 1.0 { "overcorrects" } else { "corrects too little" };
+    Some(format!(
+        "the gain is {gain} and the leak is {leak}: a pseudo open loop {effect} unless they add up to 1"
+    ))
+}
+
+/// Returns a warning if one of several mirrors has no share of the matrix, and is handed nothing either.
+pub fn idle_mirror_warning(config: &Config, plan: &Plan) -> Option<String> {
+    let is_idle = |&(number, _): &(usize, &String)| {
+        !config.is_offloaded_to(number)
+            && plan.mirrors[number]
+                .rows
+                .clone()
+                .all(|row| plan.matrix.row(row).iter().all(|&value| value == 0.0))
+    };
+    let (_, name) = config.mirrors.keys().enumerate().find(is_idle)?;
+    Some(format!("mirrors.{name} stays flat: its rows of the matrix are zero, and no [[offload]] goes to it"))
 }
 
 /// Whether a change of these keys calls for a new look at the modal law's stability and time.

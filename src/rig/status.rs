@@ -1,6 +1,7 @@
 //! What a running loop says of itself.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use strehl_sim::Score;
@@ -96,6 +97,64 @@ pub struct Status {
     /// What the camera's driver counts, such as lost packets.
     #[serde(default)]
     pub camera_counts: BTreeMap<String, u64>,
+    /// The sensors, if the rig names them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sensors: Vec<SensorStatus>,
+    /// The mirrors, if the rig names them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mirrors: Vec<MirrorStatus>,
+    /// The rig's offloads to the outside.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outside: Vec<OutsideOffload>,
+    /// The image's true quality in each direction of `sim.science_arcsec`, if that has several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub field: Vec<Strehl>,
+}
+
+/// One of a rig's named sensors.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SensorStatus {
+    /// What the rig calls it.
+    pub name: String,
+    /// Its camera's device.
+    pub camera: String,
+    /// Its part of the slopes.
+    pub columns: Range<usize>,
+    /// Whether it was dark in its last frame.
+    pub is_dark: bool,
+    /// How many of its camera's frames did not come in time.
+    pub late: u64,
+    /// For how many of the loop's frames it has been dark.
+    pub dark: u64,
+    /// How many of the loop's frames it had no part in: it was late, dark and optional, or between two of its own frames.
+    pub left_out: u64,
+}
+
+/// One of a rig's named mirrors.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MirrorStatus {
+    /// What the rig calls it.
+    pub name: String,
+    /// Its device.
+    pub device: String,
+    /// Its part of a command.
+    pub rows: Range<usize>,
+    /// The gain that it has.
+    pub gain: f64,
+    /// The leak that it has.
+    pub leak: f64,
+}
+
+/// The slow part of what a mirror does, for something that strehl does not drive to take over.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OutsideOffload {
+    /// The mirror's name.
+    pub from: String,
+    /// Its command less its flat, after a low-pass filter. It is zero unless the loop is closed.
+    pub command: Vec<f64>,
 }
 
 /// A modal law, in brief.

@@ -11,7 +11,7 @@ use crate::engine::{self, Failure, Stager, Wait};
 use crate::error::{Error, Result, ensure};
 use crate::pipeline::Plan;
 use crate::realtime::{
-    Change, Drive, Fate, Guard, Refusal, Servo, Supervision, Switch, Tick, Trip, TripMonitor,
+    Change, Drive, Fate, FrameSet, Guards, Refusal, Servo, Supervision, Switch, Tick, Trip, TripMonitor,
 };
 use crate::telemetry::Setup;
 
@@ -19,7 +19,7 @@ use crate::telemetry::Setup;
 pub struct Stepper<S> {
     /// The servo drops before the camera, whose frames its engine reads.
     pub servo: Servo,
-    pub camera: SteppedCamera<S>,
+    pub cameras: Vec<SteppedCamera<S>>,
     pub setup: Setup,
     /// The kind of engine, which is `cpu` or `gpu`.
     pub engine: String,
@@ -29,25 +29,31 @@ pub struct Stepper<S> {
 
 impl<S: FrameSource> Stepper<S> {
     /// Makes a stepper whose loop is open and at rest.
-    pub fn new(source: S, mirror: Box<dyn Mirror>, config: &Config, plan: &Plan) -> Result<Self> {
-        let camera = SteppedCamera::new(source, Delivery::default())?;
+    pub fn new(sources: Vec<S>, mirrors: Vec<Box<dyn Mirror>>, config: &Config, plan: &Plan) -> Result<Self> {
+        let cameras = sources
+            .into_iter()
+            .map(|source| SteppedCamera::new(source, Delivery::default()))
+            .collect::<Result<Vec<_>, _>>()?;
+        let rings: Vec<_> = cameras.iter().map(|camera| camera.ring().clone()).collect();
         let workers = vec![None; config.r#loop.workers];
-        let (engine, stager) = engine::build(&config.r#loop, &workers, plan, camera.ring(), Access::Shared)?;
+        let (engine, stager) = engine::build(&config.r#loop, &workers, plan, &rings, Access::Shared)?;
         let supervision = Supervision::of(config, plan, Drive::Stepped);
-        let guard = Guard::new(mirror, plan.mirror().limits.clone(), supervision.period)?;
+        let guard = Guards::new(mirrors, config, plan, supervision.period)?;
         Ok(Self {
             engine: engine.describe().kind,
             servo: Servo::new(guard, engine, plan.clone(), &config.trip, supervision.engine_patience),
-            camera,
+            cameras,
             setup: Setup { config: config.clone(), plan: plan.clone(), disturbance: None },
             stager,
-            trips: TripMonitor::new(supervision.rules, plan.actuators()),
+            trips: TripMonitor::new(supervision.rules, plan),
         })
     }
 
     /// Makes a stepper whose loop is closed and at rest, with a mirror that takes any command.
-    pub fn closed(source: S, config: &Config, plan: &Plan) -> Result<Self> {
-        let mut stepper = Self::new(source, Box::new(NullMirror::new(plan.actuators())), config, plan)?;
+    pub fn closed(sources: Vec<S>, config: &Config, plan: &Plan) -> Result<Self> {
+        let mirrors =
+            plan.mirrors.iter().map(|mirror| Box::new(NullMirror::new(mirror.rows.len())) as _).collect();
+        let mut stepper = Self::new(sources, mirrors, config, plan)?;
         stepper.switch(Switch::Close)?;
         Ok(stepper)
     }
@@ -76,16 +82,35 @@ impl<S: FrameSource> Stepper<S> {
     pub fn step(&mut self, frame: u64) -> Result<Option<Trip>> {
         ensure!(kind = Engine, self.servo.engine().is_some(), "the engine has stopped answering"; "reset the loop");
         self.servo.prepare();
-        let tick = self.take_frame()?;
+        let resting =
+            self.setup.plan.sensors.iter().filter(|sensor| !frame.is_multiple_of(sensor.every.into()));
+        let (tick, _) = self.take_frames(resting.fold(0, |cameras, sensor| cameras | 1 << sensor.camera))?;
         Ok(self.trips.judge(&tick, &self.servo).and_then(|reason| self.servo.trip(reason, frame)))
     }
 
-    /// Takes the source's next frame through a servo that has been prepared, and judges no trip.
-    pub fn take_frame(&mut self) -> Result<Tick> {
-        let Arrival::Frame(frame) = self.camera.newest()? else {
-            return Err(Error::new("there are no frames"));
-        };
-        let tick = self.servo.step(&mut self.camera, frame, Wait::at_most(Duration::MAX));
-        if tick.fate == Fate::Measured { Ok(tick) } else { Err(Failure::Silent.into()) }
+    /// Takes each source's next frame through a servo that has been prepared, and judges no trip. `absent` has a bit for
+    /// each source that is not asked.
+    pub fn take_frames(&mut self, absent: u8) -> Result<(Tick, FrameSet)> {
+        let (mut set, mut first) = (FrameSet { absent, ..FrameSet::default() }, None);
+        for (number, camera) in self
+            .cameras
+            .iter_mut()
+            .enumerate()
+            .filter(|(number, _)| *number == 0 || absent >> number & 1 == 0)
+        {
+            let Arrival::Frame(frame) = camera.newest()? else {
+                return Err(Error::new("there are no frames"));
+            };
+            camera.progress(frame);
+            set.slots[number] = frame.slot as u8;
+            first = first.or(Some(frame));
+        }
+        let tick = self.servo.step_with(
+            &mut self.cameras[0],
+            first.expect("the first camera is asked"),
+            set,
+            Wait::at_most(Duration::MAX),
+        );
+        if tick.fate == Fate::Measured { Ok((tick, set)) } else { Err(Failure::Silent.into()) }
     }
 }

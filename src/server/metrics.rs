@@ -118,6 +118,18 @@ pub fn text(handle: &LoopHandle) -> String {
         );
     }
 
+    if !status.sensors.is_empty() {
+        let counted = status.sensors.iter().flat_map(|sensor| {
+            [("late", sensor.late), ("dark", sensor.dark), ("left_out", sensor.left_out)]
+                .map(|(fate, count)| (labels([("sensor", &sensor.name), ("fate", fate)]), count as f64))
+        });
+        metrics.family(
+            "counter",
+            "sensor_frames_total",
+            "The frames that a named sensor was missing from, by the cause.",
+            counted,
+        );
+    }
     metrics.gauge("residual_rms", "The rms of the last frame's slopes.", status.residual.map(f64::from));
     metrics.gauge("flux", "The mean flux of the last frame's sites.", status.flux.map(f64::from));
     metrics.gauge("dark_sites", "The sites without light in the last frame.", f64::from(status.dark_sites));

@@ -158,7 +158,7 @@ fn snapshot(handle: &Arc<LoopHandle>, body: &[u8], _: &dyn Fn() -> bool) -> Resu
     let record = handle.snapshot()?;
     let mut answer = json!({ "frame": record.tick.frame, "state": record.tick.mode });
     if let Some(out) = out {
-        save_snapshot(&messages::path_of(&out)?, &record, handle.setup().plan.sensor().geometry.format)?;
+        save_snapshot(&messages::path_of(&out)?, &record, &handle.setup().plan.formats())?;
     } else {
         for (name, values) in [("slopes", record.slopes), ("flux", record.flux), ("command", record.sent)] {
             answer[name] = values.into();

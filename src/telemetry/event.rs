@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, Key, key};
+use crate::config::{Config, Key};
 use crate::pipeline::Plan;
 use crate::realtime::{Applied, Disturbance, Reason, Switch};
 
@@ -22,8 +22,8 @@ pub enum Action {
     Switch(Switch),
     /// These keys took new values.
     Set(Vec<&'static Key>),
-    /// `mirror.flat` took a new value, and the mirror kept its shape.
-    AdoptFlat,
+    /// These flats took new values, and the mirrors kept their shapes.
+    AdoptFlat(Vec<&'static Key>),
     Disturb,
 }
 
@@ -31,8 +31,7 @@ impl Action {
     /// The keys that took new values.
     pub fn keys(&self) -> &[&'static Key] {
         match self {
-            Self::Set(keys) => keys,
-            Self::AdoptFlat => &[key::mirror::flat],
+            Self::Set(keys) | Self::AdoptFlat(keys) => keys,
             Self::Switch(_) | Self::Disturb => &[],
         }
     }

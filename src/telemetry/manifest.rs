@@ -5,11 +5,17 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strehl_hw::FrameFormat;
 
+use crate::config::{Config, MOST_PARTS};
 use crate::engine::{Description, ModalProgress};
+use crate::pipeline::Plan;
 use crate::realtime::{Dropped, Mode, Trip};
 
 pub const FORMAT: &str = "strehl-recording";
-pub const VERSION: u32 = 1;
+/// A recording that version 1 can describe still has that version, so that every released strehl opens it.
+pub const VERSIONS: std::ops::RangeInclusive<u32> = 1..=2;
+/// The file of each camera's frames.
+pub const FRAME_FILES: [&str; MOST_PARTS] =
+    ["frames", "frames-1", "frames-2", "frames-3", "frames-4", "frames-5", "frames-6", "frames-7"];
 pub const MODAL_STATE_VERSION: u32 = 1;
 pub const MANIFEST: &str = "manifest.json";
 pub const RIG: &str = "rig.toml";
@@ -40,7 +46,14 @@ pub struct Manifest {
     /// The Unix time that the times in the segments count from.
     pub origin_unix_s: f64,
     pub rate_hz: f64,
+    /// The first camera's frames.
     pub frame: FrameFormat,
+    /// The sensors and the mirrors of a rig that names them. Its segments have `parts.fits`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parts: Option<RecordedParts>,
+    /// How many rows `earlier.fits` has, which only a pseudo open loop needs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_commands: Option<usize>,
     pub slopes: usize,
     /// The number of sites. If the manifest does not give it, it is half the number of slopes.
     pub sites: Option<usize>,
@@ -60,7 +73,101 @@ pub struct Manifest {
     pub checksums: BTreeMap<String, String>,
 }
 
+/// How a recording's rows divide among the parts of its rig. Each list is in the order of the rig.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordedParts {
+    pub cameras: Vec<RecordedCamera>,
+    pub sensors: Vec<RecordedSensor>,
+    pub mirrors: Vec<RecordedMirror>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordedCamera {
+    pub name: String,
+    pub frame: FrameFormat,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordedSensor {
+    pub name: String,
+    /// The number of its camera.
+    pub camera: usize,
+    pub slopes: usize,
+    pub sites: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordedMirror {
+    pub name: String,
+    pub actuators: usize,
+}
+
+impl RecordedParts {
+    /// A part that has no name is called after its table.
+    pub fn of(config: &Config, plan: &Plan) -> Self {
+        let name = |name: Option<&str>, table: &str| name.unwrap_or(table).to_owned();
+        let cameras = config.camera_names().into_iter().zip(plan.formats());
+        let (sensors, mirrors) = (
+            config.sensor_names().into_iter().zip(plan.sensors.iter()),
+            config.mirror_names().into_iter().zip(plan.mirrors.iter()),
+        );
+        Self {
+            cameras: cameras
+                .map(|(own, frame)| RecordedCamera { name: name(own, "camera"), frame })
+                .collect(),
+            sensors: sensors
+                .map(|(own, sensor)| RecordedSensor {
+                    name: name(own, "sensor"),
+                    camera: sensor.camera,
+                    slopes: sensor.columns.len(),
+                    sites: sensor.sites.len(),
+                })
+                .collect(),
+            mirrors: mirrors
+                .map(|(own, mirror)| RecordedMirror {
+                    name: name(own, "mirror"),
+                    actuators: mirror.rows.len(),
+                })
+                .collect(),
+        }
+    }
+}
+
 impl Manifest {
+    /// Its parts. A rig that names none has one of each.
+    pub fn parts(&self) -> RecordedParts {
+        self.parts.clone().unwrap_or_else(|| RecordedParts {
+            cameras: vec![RecordedCamera { name: "camera".into(), frame: self.frame }],
+            sensors: vec![RecordedSensor {
+                name: "sensor".into(),
+                camera: 0,
+                slopes: self.slopes,
+                sites: self.sites(),
+            }],
+            mirrors: vec![RecordedMirror { name: "mirror".into(), actuators: self.actuators }],
+        })
+    }
+
+    /// Each camera's format.
+    pub fn formats(&self) -> Vec<FrameFormat> {
+        self.parts().cameras.iter().map(|camera| camera.frame).collect()
+    }
+
+    /// Whether its parts add up to its rows.
+    pub fn has_sound_parts(&self) -> bool {
+        let RecordedParts { cameras, sensors, mirrors } = self.parts();
+        let sum = |counts: &mut dyn Iterator<Item = usize>| counts.fold(0, usize::saturating_add);
+        [cameras.len(), sensors.len(), mirrors.len()].iter().all(|count| (1..=MOST_PARTS).contains(count))
+            && cameras[0].frame == self.frame
+            && sensors
+                .iter()
+                .all(|sensor| sensor.camera < cameras.len() && (1..=sensor.slopes).contains(&sensor.sites))
+            && mirrors.iter().all(|mirror| mirror.actuators > 0)
+            && sum(&mut sensors.iter().map(|sensor| sensor.slopes)) == self.slopes
+            && sum(&mut sensors.iter().map(|sensor| sensor.sites)) == self.sites()
+            && sum(&mut mirrors.iter().map(|mirror| mirror.actuators)) == self.actuators
+    }
+
     pub fn sites(&self) -> usize {
         self.sites.unwrap_or(self.slopes / 2)
     }

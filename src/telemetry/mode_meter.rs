@@ -26,7 +26,7 @@ impl ModeMeter {
         Ok(Some(Self {
             from_slopes: matrix(&basis.from_slopes, plan.slopes()),
             from_commands: matrix(&basis.from_commands, plan.actuators()),
-            flat: plan.mirror().limits.flat.clone(),
+            flat: plan.flat(),
         }))
     }
 

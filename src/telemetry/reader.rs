@@ -8,16 +8,16 @@ use std::path::{Path, PathBuf};
 use super::event::Event;
 use super::journal::JOURNAL;
 use super::manifest::{
-    ARRAYS, EVENTS, FORMAT, MANIFEST, MODAL_STATE_VERSION, Manifest, ModalScalars, RIG, StateScalars,
-    VERSION, segment_file, segment_folder,
+    ARRAYS, EVENTS, FORMAT, FRAME_FILES, MANIFEST, MODAL_STATE_VERSION, Manifest, ModalScalars, RIG,
+    StateScalars, VERSIONS, segment_file, segment_folder,
 };
 use super::row::Row;
 use crate::config::{Config, Origin, Rig, checksum, path_text};
 use crate::engine::{LawInputs, LawState, ModalState};
 use crate::error::{About, Error, ErrorKind, Result, ensure};
-use crate::formats::{ImageReader, read_versioned, shape_text};
-use crate::pipeline::Geometry;
-use crate::realtime::{Checkpoint, ServoState};
+use crate::formats::{ImageReader, read_any_version, shape_text};
+use crate::pipeline::{Geometry, Plan, Supplied};
+use crate::realtime::{Checkpoint, PartFlags, ServoState};
 
 pub struct RecordingReader {
     pub folder: PathBuf,
@@ -27,6 +27,7 @@ pub struct RecordingReader {
 /// One turn of a segment.
 pub struct SegmentTurn<'a> {
     pub row: Row,
+    pub parts: PartFlags,
     pub slopes: &'a [f32],
     pub flux: &'a [f32],
     /// The mirror's shape after the turn.
@@ -42,6 +43,7 @@ struct SegmentFile {
 pub struct Turns {
     /// The files of the times, slopes, flux and commands, in that order.
     streams: Vec<SegmentFile>,
+    parts: Option<SegmentFile>,
     values: [Vec<f32>; 3],
     next_tick: u64,
     /// The number of turns that have not been read yet.
@@ -91,8 +93,8 @@ impl RecordingReader {
             journal => Some(journal.about(journal_path.display())?),
         };
         let read = || {
-            let manifest: Manifest = read_versioned(&path, FORMAT, VERSION)?;
-            Geometry::check_format(manifest.frame)?;
+            let manifest: Manifest = read_any_version(&path, FORMAT, VERSIONS)?;
+            manifest.formats().into_iter().try_for_each(Geometry::check_format)?;
             let Manifest { slopes, actuators, rate_hz, .. } = manifest;
             ensure!(
                 (2..=131_072).contains(&slopes) && (1..=65_536).contains(&actuators) && rate_hz > 0.0,
@@ -102,6 +104,10 @@ impl RecordingReader {
                 (1..=slopes).contains(&manifest.sites()),
                 "no loop has {slopes} slopes from {} sites",
                 manifest.sites()
+            );
+            ensure!(
+                manifest.has_sound_parts(),
+                "its sensors and mirrors do not add up to its slopes and actuators"
             );
             Ok::<_, Error>(manifest)
         };
@@ -148,6 +154,27 @@ impl RecordingReader {
         Ok(Rig::read(&Origin::File(self.folder.join(RIG)), &[])?.config)
     }
 
+    /// Loads the plan of the recording's rig, or of one made from it. It has nothing yet beyond the integrator.
+    pub fn plan(&self, config: &Config) -> Result<Plan> {
+        let (formats, mirrors) = (self.manifest.formats(), self.manifest.parts().mirrors);
+        ensure!(
+            (formats.len(), mirrors.len()) == (config.camera_names().len(), config.mirror_names().len()),
+            "the rig does not have the cameras and the mirrors that were recorded"
+        );
+        let supplied: Vec<_> = mirrors
+            .iter()
+            .map(|mirror| Supplied { actuators: Some(mirror.actuators), ..Default::default() })
+            .collect();
+        let plan = Plan::load_parts(config, &formats, &supplied)?;
+        ensure!(
+            plan.slopes() == self.manifest.slopes,
+            "the rig has {} slopes, but {} were recorded",
+            plan.slopes(),
+            self.manifest.slopes
+        );
+        Ok(plan)
+    }
+
     /// Returns a value of a `set` event. If the value names an array of the recording, it is replaced by that
     /// file's whole path.
     pub fn locate(&self, value: &toml::Value) -> toml::Value {
@@ -173,7 +200,7 @@ impl RecordingReader {
 
     /// Opens one of a segment's files. Its shape after the first axis must be `item`.
     fn stream(&self, segment: usize, name: &str, item: &[usize]) -> Result<SegmentFile> {
-        let has_row_per_turn = !["state", "modal-state", "answers", "answered"].contains(&name);
+        let has_row_per_turn = !["state", "earlier", "modal-state", "answers", "answered"].contains(&name);
         let name = self.folder.join(segment_file(segment, name));
         let reader = ImageReader::open(&name).about(name.display())?;
         let (shape, rows) = (reader.shape(), self.manifest.segments[segment].rows);
@@ -201,8 +228,14 @@ impl RecordingReader {
 
     /// Opens a segment's `frames.fits`.
     pub fn frames(&self, segment: usize) -> Result<ImageReader> {
-        let format = self.manifest.frame;
-        let SegmentFile { name, reader } = self.stream(segment, "frames", &[format.height, format.width])?;
+        self.frames_of(segment, 0)
+    }
+
+    /// Opens a segment's frames of any camera.
+    pub fn frames_of(&self, segment: usize, camera: usize) -> Result<ImageReader> {
+        let format = self.manifest.formats()[camera];
+        let SegmentFile { name, reader } =
+            self.stream(segment, FRAME_FILES[camera], &[format.height, format.width])?;
         ensure!(
             reader.pixel_type() == format.pixel,
             "{} does not hold {:?} pixels",
@@ -223,10 +256,14 @@ impl RecordingReader {
                 .iter()
                 .map(|&(name, size)| self.stream(segment, name, &[size]))
                 .collect::<Result<Vec<_>>>()?;
-            let frames = pixels.then(|| self.frames(segment)).transpose()?;
+            let cameras = (0..self.manifest.formats().len()).filter(|_| pixels);
+            let frames = cameras.map(|camera| self.frames_of(segment, camera)).collect::<Result<Vec<_>>>()?;
+            let parts =
+                self.manifest.parts.is_some().then(|| self.stream(segment, "parts", &[4])).transpose()?;
             // The files of an unfinished segment can be a checkpoint apart.
             let left = streams
                 .iter()
+                .chain(&parts)
                 .map(|stream| &stream.reader)
                 .chain(&frames)
                 .map(|reader| reader.shape()[0] as u64)
@@ -235,7 +272,7 @@ impl RecordingReader {
                 [slopes, sites, actuators].map(|size| vec![0.0; size]),
                 self.manifest.segments[segment].first_tick,
             );
-            Ok::<_, Error>(Turns { streams, values, next_tick, left: left.unwrap_or(0) })
+            Ok::<_, Error>(Turns { streams, parts, values, next_tick, left: left.unwrap_or(0) })
         };
         match open() {
             Err(error)
@@ -259,9 +296,18 @@ impl RecordingReader {
             .about(name.display())?;
         let [integrator, base, sent, flat, disturbance] = arrays;
         let StateScalars { mode, trip, cursor, entering, ramps_due } = self.manifest.segments[segment].state;
-        let inputs = LawInputs { base, closed: false };
+        let inputs = LawInputs::at(&base, false);
+        let mut earlier = Vec::new();
+        if let Some(rows) = self.manifest.earlier_commands {
+            let SegmentFile { name, reader } = self.stream(segment, "earlier", &[self.manifest.actuators])?;
+            ensure!(reader.shape()[0] == rows, "{} does not have {rows} rows", name.display());
+            earlier = reader.read_all(|value| value as f32).about(name.display())?;
+        }
         let servo = ServoState { inputs, flat, disturbance, cursor, mode, trip, entering, ramps_due };
-        Ok(Checkpoint { law: LawState { integrator, sent, modal: self.modal_state(segment)? }, servo })
+        Ok(Checkpoint {
+            law: LawState { integrator, sent, earlier, modal: self.modal_state(segment)? },
+            servo,
+        })
     }
 
     fn modal_state(&self, segment: usize) -> Result<ModalState> {
@@ -325,9 +371,20 @@ impl Turns {
         for (SegmentFile { name, reader }, values) in self.streams[1..].iter_mut().zip(&mut self.values) {
             reader.read(values, |value| value as f32).about(name.display())?;
         }
+        let mut flags = [0, 0, 0, u8::from(row.sent_ns.is_none())];
+        if let Some(SegmentFile { name, reader }) = &mut self.parts {
+            reader.read(&mut flags, |value| value as u8).about(name.display())?;
+        }
+        let [left_out, absent, late, refused] = flags;
         self.left = left;
         self.next_tick = row.tick + 1;
         let [slopes, flux, command] = &self.values;
-        Ok(Some(SegmentTurn { row, slopes, flux, command }))
+        Ok(Some(SegmentTurn {
+            row,
+            parts: PartFlags { left_out, absent, late, refused },
+            slopes,
+            flux,
+            command,
+        }))
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strehl_hw::FrameFormat;
 
+use super::manifest::FRAME_FILES;
 use super::{RecordingReader, Row};
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::check_room;
@@ -51,6 +52,10 @@ pub struct RecordedEvent {
     /// The rest of its line in `events.jsonl`, such as `{"reason": "lost-light"}`.
     #[serde(flatten)]
     pub details: serde_json::Map<String, serde_json::Value>,
+}
+
+fn end_to_end(parts: impl Iterator<Item = (String, usize)>) -> Vec<(String, Range<usize>)> {
+    parts.scan(0, |end, (name, length)| Some((name, std::mem::replace(end, *end + length)..*end))).collect()
 }
 
 impl Recording {
@@ -103,6 +108,36 @@ impl Recording {
         self.read("frames", rows, |value| value as f32)
     }
 
+    /// Each turn's raw pixels from the camera of this name. They are zero in a turn that it had no frame for.
+    pub fn frames_of(&self, camera: &str, rows: Range<u64>) -> Result<Vec<Vec<f32>>> {
+        self.read(self.frames_file(camera)?, rows, |value| value as f32)
+    }
+
+    /// The name of the segments' file that has a camera's frames.
+    pub(crate) fn frames_file(&self, camera: &str) -> Result<&'static str> {
+        let names: Vec<_> =
+            self.reader.manifest.parts().cameras.into_iter().map(|camera| camera.name).collect();
+        let number = names.iter().position(|name| name == camera);
+        number.map(|number| FRAME_FILES[number]).ok_or_else(|| {
+            Error::new(format!("the recording has no camera {camera:?}"))
+                .help(format!("it has {}", names.join(", ")))
+        })
+    }
+
+    /// Each sensor's name, and its part of a row of [`slopes`](Self::slopes). A rig that names none has one, `sensor`.
+    pub fn sensors(&self) -> Vec<(String, Range<usize>)> {
+        end_to_end(
+            self.reader.manifest.parts().sensors.into_iter().map(|sensor| (sensor.name, sensor.slopes)),
+        )
+    }
+
+    /// Each mirror's name, and its part of a row of [`commands`](Self::commands). A rig that names none has one, `mirror`.
+    pub fn mirrors(&self) -> Vec<(String, Range<usize>)> {
+        end_to_end(
+            self.reader.manifest.parts().mirrors.into_iter().map(|mirror| (mirror.name, mirror.actuators)),
+        )
+    }
+
     /// Each turn's slopes: all x, then all y.
     pub fn slopes(&self, rows: Range<u64>) -> Result<Vec<Vec<f32>>> {
         self.read("slopes", rows, |value| value as f32)
@@ -138,13 +173,22 @@ impl Recording {
         self.reader.first_damaged("").map_or(Ok(()), |damage| Err(Error::of(ErrorKind::Damaged, damage)))
     }
 
+    /// The format of the frames in a segment's file of this name, if it has frames.
+    pub(crate) fn format_of_file(&self, name: &str) -> Option<FrameFormat> {
+        FRAME_FILES
+            .iter()
+            .zip(self.reader.manifest.formats())
+            .find(|(file, _)| **file == name)
+            .map(|(_, format)| format)
+    }
+
     /// The shape of one row of a segment's file of this name.
     pub(crate) fn row_shape(&self, name: &str) -> Result<Vec<usize>> {
         let manifest = &self.reader.manifest;
         Ok(match name {
-            "frames" => {
+            _ if let Some(frame) = self.format_of_file(name) => {
                 ensure!(manifest.pixels, "{} was recorded without pixels", self.reader.folder.display());
-                vec![manifest.frame.height, manifest.frame.width]
+                vec![frame.height, frame.width]
             }
             "modes" => {
                 let modes = manifest.modes.filter(|modes| (1..=MAX_ACTUATORS).contains(modes));

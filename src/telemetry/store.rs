@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use toml::{Table, Value};
+use toml::Value;
 
 use super::Setup;
 use super::event::EventKind;
 use super::manifest::{ARRAYS, RIG};
-use crate::config::{KEYS, Key, Liveness, SensorConfig, SensorKind, Values, key, plain_matrix_layout};
-use crate::error::{Error, Result};
+use crate::config::{Key, Liveness, SensorKind, key, plain_matrix_layout};
+use crate::error::{Error, Result, ensure};
 use crate::formats::{Sample, make_folder, refuse_used_folder, write_image, write_new};
 use crate::pipeline::SensorPlan;
 
@@ -65,12 +65,15 @@ impl Store {
     /// Returns the value that `key` must have for a replay to find what is in force. An array is saved, and
     /// the value names its file. An empty string means "not set".
     fn value(&mut self, setup: &Setup, key: &Key) -> Result<Value> {
-        let limits = &setup.plan.mirror().limits;
+        let (sensor, limits) = (
+            setup.plan.sensor_of(key, &setup.config),
+            &setup.plan.mirrors[setup.config.mirror_of(key)].limits,
+        );
         if let Some((shape, values)) = setup.plan.array(key, &setup.config) {
             return Ok(self.save_array(key, Sample::F32, &shape, values)?.into());
         }
-        if setup.plan.sites_key() == Some(key) {
-            let table = setup.plan.sensor().geometry.table();
+        if sensor.sites_key() == Some(key.plain()) {
+            let table = sensor.geometry.table();
             return Ok(self.save_array(key, Sample::I32, &[table.len(), 4], table)?.into());
         }
         if let Some((_, plain)) = plain_matrix_layout().find(|(name, _)| *name == key.name) {
@@ -78,59 +81,79 @@ impl Store {
         }
         match &limits.map {
             // The map is saved too, because a milk channel is written through it.
-            Some(map) if key == key::mirror::map => {
+            Some(map) if key.plain() == key::mirror::map => {
                 let mut numbers = vec![-1; map.height * map.width];
                 map.cells.iter().zip(0i32..).for_each(|(&cell, actuator)| numbers[cell] = actuator);
                 Ok(self.save_array(key, Sample::I32, &[map.height, map.width], &numbers)?.into())
             }
-            Some(_) if key == key::mirror::numbering => Ok("from-0".into()),
+            Some(_) if key.plain() == key::mirror::numbering => Ok("from-0".into()),
             // The plan's list is saved, because the actuator map may mark one more actuator as dead than the
             // rig lists.
-            _ if key == key::mirror::dead => Value::try_from(&limits.dead).map_err(Error::new),
+            _ if key.plain() == key::mirror::dead => Value::try_from(&limits.dead).map_err(Error::new),
             _ if key.takes_array() => Ok("".into()),
-            _ => {
-                let table = Table::try_from(&setup.config).map_err(Error::new)?;
-                let value =
-                    key.name.split_once('.').and_then(|(section, name)| table.get(section)?.get(name));
-                Ok(value.cloned().unwrap_or("".into()))
-            }
+            _ => Ok(setup.config.get(key.name)?.unwrap_or("".into())),
         }
     }
 
     /// Saves the arrays in force, and returns the text of a `rig.toml` that needs nothing outside the folder.
-    pub fn rig(&mut self, setup: &Setup) -> Result<String> {
-        let map_keys = [key::mirror::map, key::mirror::numbering];
-        let live = KEYS.iter().copied().filter(|key| key.live != Liveness::Fixed);
-        let values = live.chain(map_keys).map(|key| Ok((key.name, self.value(setup, key)?)));
-        let values = values.collect::<Result<Vec<_>>>()?;
-        let (mut config, geometry) = (setup.config.with_values(values)?, &setup.plan.sensor().geometry);
-        self.save_sensor(&mut config.sensor, setup.plan.sensor())?;
-        config.sensor.kind = Some(geometry.kind());
-        config.camera.file = None;
-        config.calibration.folder = None;
-        let (camera, format) = (&mut config.camera, geometry.format);
-        camera.width = Some(format.width);
-        camera.height = Some(format.height);
-        camera.pixel = Some(format.pixel);
-        config.to_text()
+    pub fn rig(&mut self, setup @ Setup { config, plan, .. }: &Setup) -> Result<String> {
+        ensure!(plan.open_loop.as_ref().is_none_or(|open_loop| open_loop.interaction.is_some()), "a seeded pseudo open loop cannot be recorded"; "unset control.delay_frames");
+        let is_saved = |key: &&Key| {
+            key.live != Liveness::Fixed || [key::mirror::map, key::mirror::numbering].contains(&key.plain())
+        };
+        let values =
+            config.keys().into_iter().filter(is_saved).map(|key| Ok((key.name, self.value(setup, key)?)));
+        let mut values = values.collect::<Result<Vec<_>>>()?;
+        for (number, sensor) in plan.sensors.iter().enumerate() {
+            let named = |key| config.key_in_part(key, number, 0);
+            values.extend(
+                self.sensor_values(sensor, named)?.into_iter().map(|(key, value)| (named(key).name, value)),
+            );
+        }
+        for (name, mirror) in
+            config.mirror_names().into_iter().zip(plan.mirrors.iter()).filter(|(name, _)| name.is_some())
+        {
+            values.push((key::mirror::actuators.of_part(name).name, (mirror.rows.len() as i64).into()));
+        }
+        values.extend(
+            plan.open_loop
+                .iter()
+                .map(|open_loop| (key::control::delay_frames.name, open_loop.delay_frames.into())),
+        );
+        values.push((key::calibration::folder.name, "".into()));
+        config.with_values(values)?.to_text()
     }
 
-    fn save_sensor(&mut self, sensor: &mut SensorConfig, plan: &SensorPlan) -> Result<()> {
-        let geometry = &plan.geometry;
-        let frame = [geometry.format.height, geometry.format.width];
+    /// The values of a sensor's keys that cannot change, and of its camera's. `named` gives what the rig calls a key.
+    fn sensor_values(
+        &mut self,
+        sensor: &SensorPlan,
+        named: impl Fn(&'static Key) -> &'static Key,
+    ) -> Result<Vec<(&'static Key, Value)>> {
+        let (geometry, format) = (&sensor.geometry, sensor.geometry.format);
+        let frame = [format.height, format.width];
+        let mut values = vec![
+            (key::sensor::kind, Value::try_from(geometry.kind()).map_err(Error::new)?),
+            (key::sensor::slope_mask, "".into()),
+            (key::camera::file, "".into()),
+            (key::camera::width, (format.width as i64).into()),
+            (key::camera::height, (format.height as i64).into()),
+            (key::camera::pixel, Value::try_from(format.pixel).map_err(Error::new)?),
+        ];
         if geometry.kind() == SensorKind::Pixels {
-            let mut mask = vec![0; geometry.format.pixels()];
+            let mut mask = vec![0; format.pixels()];
             geometry.window_pixels().for_each(|pixel| mask[pixel] = 1i32);
-            let name = self.save_array(key::sensor::mask, Sample::I32, &frame, &mask)?;
-            sensor.mask = Some(Values::File(name.into()));
+            values.push((
+                key::sensor::mask,
+                self.save_array(named(key::sensor::mask), Sample::I32, &frame, &mask)?.into(),
+            ));
         }
-        sensor.slope_mask = None;
-        if let Some(weighting) = plan.estimator.weighting() {
-            let name = self.save_array(key::sensor::weights, Sample::F32, &frame, &weighting.weights)?;
-            sensor.weights = Some(Values::File(name.into()));
-            sensor.weight_fwhm_px = None;
+        if let Some(weighting) = sensor.estimator.weighting() {
+            let file =
+                self.save_array(named(key::sensor::weights), Sample::F32, &frame, &weighting.weights)?;
+            values.extend([(key::sensor::weights, file.into()), (key::sensor::weight_fwhm_px, "".into())]);
         }
-        Ok(())
+        Ok(values)
     }
 
     /// Returns the event that sets `keys` to their values in `setup`, and saves any arrays that it names.

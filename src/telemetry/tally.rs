@@ -3,6 +3,7 @@
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
+use crate::config::MOST_PARTS;
 use crate::realtime::{Fate, Tick, Trip};
 
 /// What became of a loop's frames. Each offered frame is in exactly one of the other four counts.
@@ -141,6 +142,10 @@ pub struct Tally {
     pub counts: Counts,
     pub latency: Durations,
     pub takeovers: u64,
+    /// How often each camera has been late, and for how many frames each sensor has been dark, and left out.
+    pub late: [u64; MOST_PARTS],
+    pub dark: [u64; MOST_PARTS],
+    pub left_out: [u64; MOST_PARTS],
     pub last: Option<Tick>,
     /// The run's first trip, even if it has been reset.
     pub first_trip: Option<Trip>,
@@ -152,6 +157,13 @@ impl Tally {
     pub fn add(&mut self, tick: &Tick, deadline_ns: u64) {
         self.counts.add(tick, deadline_ns);
         self.takeovers += u64::from(tick.takeovers);
+        for (counts, parts) in [
+            (&mut self.late, tick.parts.late),
+            (&mut self.dark, tick.health.dark_sensors),
+            (&mut self.left_out, tick.parts.left_out),
+        ] {
+            counts.iter_mut().enumerate().for_each(|(part, count)| *count += u64::from(parts >> part & 1));
+        }
         if let Some(latency_ns) = tick.latency_ns() {
             self.latency.add(latency_ns);
         }

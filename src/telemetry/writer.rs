@@ -14,8 +14,8 @@ use strehl_hw::clock;
 use super::event::{Action, Event, EventKind, Notice};
 use super::journal::{JOURNAL, JOURNAL_VERSION, JournalEntry};
 use super::manifest::{
-    EVENTS, FORMAT, MANIFEST, MODAL_STATE_VERSION, Manifest, ModalScalars, RIG, Segment, StateScalars,
-    VERSION, segment_file, segment_folder,
+    EVENTS, FORMAT, FRAME_FILES, MANIFEST, MODAL_STATE_VERSION, Manifest, ModalScalars, RIG, RecordedParts,
+    Segment, StateScalars, segment_file, segment_folder,
 };
 use super::mode_meter::ModeMeter;
 use super::row::Row;
@@ -26,7 +26,7 @@ use crate::engine::{Continuity, ModalState};
 use crate::error::{About, Error, Result};
 use crate::formats::{ImageWriter, Sample, rewrite_own, write_new};
 use crate::pipeline::ARITHMETIC_VERSION;
-use crate::realtime::{Checkpoint, Dropped, Fate, Record, ServoState};
+use crate::realtime::{Checkpoint, Dropped, Fate, PartFlags, Record, ServoState};
 
 const CHECKPOINT_PERIOD: Duration = Duration::from_millis(250);
 
@@ -66,17 +66,21 @@ impl Writer {
         store.add_checksum(RIG, crc32fast::hash(rig.as_bytes()));
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let mode_meter = ModeMeter::of(setup)?;
+        let parts = setup.config.has_parts().then(|| RecordedParts::of(&setup.config, plan));
+        let earlier_commands = plan.open_loop.as_ref().map(|open_loop| open_loop.earlier_commands());
         let manifest = Manifest {
             format: FORMAT.into(),
-            version: VERSION,
+            version: if parts.is_some() || earlier_commands.is_some() { 2 } else { 1 },
+            parts,
+            earlier_commands,
             strehl: env!("CARGO_PKG_VERSION").into(),
             arithmetic: ARITHMETIC_VERSION,
             provenance,
             origin_unix_s: unix.as_secs_f64() - (clock::now_ns() - origin_ns) as f64 / 1e9,
             rate_hz: setup.config.r#loop.rate_hz,
-            frame: plan.sensor().geometry.format,
+            frame: plan.formats()[0],
             slopes: plan.slopes(),
-            sites: Some(plan.sensor().geometry.site_count()),
+            sites: Some(plan.sites()),
             actuators: plan.actuators(),
             pixels: setup.config.record.pixels,
             modes: mode_meter.as_ref().map(ModeMeter::modes),
@@ -134,7 +138,7 @@ impl Writer {
         let kind = match action {
             Action::Switch(to) => EventKind::Switch { to: *to },
             Action::Set(keys) => self.store.set(setup, keys, false)?,
-            Action::AdoptFlat => self.store.set(setup, action.keys(), true)?,
+            Action::AdoptFlat(keys) => self.store.set(setup, keys, true)?,
             Action::Disturb => self.store.disturb(setup)?,
         };
         self.log(applied.tick, applied.frame, [kind])
@@ -179,13 +183,20 @@ impl Writer {
         }
         let (times, row) = (Row::of(tick, self.origin_ns).encode(), [self.rows as i64]);
         let modes = self.mode_meter.as_mut().map(|meter| meter.measure(record)).unwrap_or_default();
+        let PartFlags { left_out, absent, late, refused } = tick.parts;
+        let (parts, mut pixels, mut formats) =
+            ([left_out, absent, late, refused], &record.pixels[..], self.manifest.formats().into_iter());
         let bytes = self.each_stream(|name, stream| {
             let part: &[u8] = match name {
                 "times" => bytemuck::cast_slice(&times),
                 "slopes" => bytemuck::cast_slice(&record.slopes),
                 "flux" => bytemuck::cast_slice(&record.flux),
                 "commands" => bytemuck::cast_slice(&record.sent),
-                "frames" => &record.pixels,
+                "parts" => &parts,
+                // The cameras' files were opened in their order.
+                _ if FRAME_FILES.contains(&name) => {
+                    pixels.split_off(..formats.next().map_or(0, |format| format.bytes())).unwrap_or_default()
+                }
                 "modes" => bytemuck::cast_slice(&modes),
                 "answers" if tick.is_staged => bytemuck::cast_slice(&record.answer),
                 "answered" if tick.is_staged => bytemuck::cast_slice(&row),
@@ -234,7 +245,7 @@ impl Writer {
         Checkpoint { law, servo }: &Checkpoint,
         previous_rows: u64,
     ) -> Result<()> {
-        let Manifest { frame, slopes, actuators, pixels, .. } = self.manifest;
+        let Manifest { slopes, actuators, pixels, .. } = self.manifest;
         let number = self.manifest.segments.len();
         let state_file = segment_file(number, "state");
         fs::create_dir(self.store.folder.join(segment_folder(number))).about(&state_file)?;
@@ -245,6 +256,14 @@ impl Writer {
             &[arrays.len(), actuators],
             &arrays.map(Vec::as_slice).concat(),
         )?;
+        if let Some(rows) = self.manifest.earlier_commands {
+            self.store.save(
+                &segment_file(number, "earlier"),
+                Sample::F32,
+                &[rows, actuators],
+                &law.earlier,
+            )?;
+        }
         let (modes, progress) = (law.modal.modes(), law.modal.progress);
         if modes > 0 {
             let file = segment_file(number, "modal-state");
@@ -259,12 +278,15 @@ impl Writer {
         if let Some(modes) = self.manifest.modes {
             self.open_stream("modes", Sample::F32, &[2, modes])?;
         }
+        if self.manifest.parts.is_some() {
+            self.open_stream("parts", Sample::U8, &[4])?;
+        }
         self.open_stream("times", Sample::I64, &[Row::COLUMNS])?;
         for (name, length) in [("slopes", slopes), ("flux", self.manifest.sites()), ("commands", actuators)] {
             self.open_stream(name, Sample::F32, &[length])?;
         }
-        if pixels {
-            self.open_stream("frames", frame.pixel.into(), &[frame.height, frame.width])?;
+        for (name, frame) in FRAME_FILES.into_iter().zip(self.manifest.formats()).filter(|_| pixels) {
+            self.open_stream(name, frame.pixel.into(), &[frame.height, frame.width])?;
         }
         let ServoState { mode, trip, cursor, entering, ramps_due, .. } = *servo;
         let state = StateScalars { mode, trip, cursor, entering, ramps_due };

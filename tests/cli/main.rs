@@ -24,6 +24,7 @@ mod released;
 mod replay;
 mod run;
 mod service;
+mod several;
 mod shell;
 mod spots;
 mod tune;

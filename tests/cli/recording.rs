@@ -309,9 +309,9 @@ fn damage_is_named_by_its_file_and_a_difference_by_its_frame() {
     fs::write(shell.path("kept/manifest.json"), edited.to_string()).unwrap();
     let difference = &shell.run("replay kept --verify --json").json(1)["first_difference"];
     assert_eq!([&difference["frame"], &difference["actuator"]], [32, 9]);
-    edited["version"] = 2.into();
+    edited["version"] = 3.into();
     fs::write(shell.path("kept/manifest.json"), edited.to_string()).unwrap();
-    shell.refuses("replay kept --verify", &["manifest.json", "version is 2"]);
+    shell.refuses("replay kept --verify", &["manifest.json", "version is 3"]);
 }
 
 #[test]

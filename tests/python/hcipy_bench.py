@@ -150,8 +150,13 @@ class Bench:
         image = np.pad(np.asarray(self.sensor.image(light)), MARGIN_PX)
         return np.roll(image, self.image_shift_px[::-1], axis=(0, 1))
 
+    def tilt_m(self):
+        """What a subclass adds to the optical path, once in each frame."""
+        return 0
+
     def expose(self, command):
         path_m, image = self.influences_m @ command + self.static_m, 0 * self.dark
+        path_m += self.tilt_m()
         if self.light == "star":
             rms_m, cycles = self.vibration
             tip_m = 2**0.5 * rms_m * np.sin(2 * np.pi * cycles * self.frames)

@@ -23,7 +23,7 @@ use self::response::SensorResponse;
 use super::ModalControl;
 use crate::error::{Error, Result, ensure};
 use crate::page::significant;
-use crate::pipeline::Limits;
+use crate::pipeline::MirrorPlan;
 
 /// The fewest frames in a stretch: half of them must still hold eight periods of the disturbance.
 pub const FEWEST_FRAMES: usize = 16 * PERIOD;
@@ -58,9 +58,9 @@ pub trait RunningLoop {
     fn restore(&mut self) -> Result<()>;
 }
 
-pub struct Tuner<'a> {
+pub struct Tuner {
     pub control: ModalControl,
-    pub limits: &'a Limits,
+    pub mirrors: Vec<MirrorPlan>,
     pub leak: f64,
     pub rate_hz: f64,
     /// The number of frames in a stretch.
@@ -122,10 +122,11 @@ impl Tuning {
     }
 }
 
-impl Tuner<'_> {
+impl Tuner {
     fn capture(&self, running: &mut dyn RunningLoop, frames: usize) -> Result<ModalSeries> {
-        let (Stretch { slopes, mut commands }, flat) = (running.capture(frames)?, &self.limits.flat);
-        commands.iter_mut().zip(flat.iter().cycle()).for_each(|(command, flat)| *command -= flat);
+        let (Stretch { slopes, mut commands }, flat) =
+            (running.capture(frames)?, self.mirrors.iter().flat_map(|mirror| &mirror.limits.flat));
+        commands.iter_mut().zip(flat.cycle()).for_each(|(command, flat)| *command -= flat);
         let amounts = |matrix: &Dense, values: Vec<f32>| {
             product(matrix.view(), Dense::widen(&values, matrix.columns()).t())
         };
@@ -138,7 +139,7 @@ impl Tuner<'_> {
     /// The rms command that the slopes of the modes in use stand for, their noise included.
     fn residual(&self, amounts: &ModalSeries) -> f64 {
         let squares = self.control.in_use().map(|mode| rms(amounts.seen.row(mode)).powi(2));
-        (squares.sum::<f64>() / self.limits.flat.len() as f64).sqrt()
+        (squares.sum::<f64>() / self.control.sensed.columns() as f64).sqrt()
     }
 
     /// Plays one period of a disturbance again and again, and captures half a stretch after a first period.
@@ -168,19 +169,35 @@ impl Tuner<'_> {
         Ok(mode)
     }
 
+    /// Whether every mirror may stand at its flat plus `factor` times its part of `shape`.
+    fn fits(&self, shape: &[f64], factor: f64) -> bool {
+        self.mirrors.iter().all(|MirrorPlan { limits, rows, .. }| {
+            let mut command: Vec<_> = limits
+                .flat
+                .iter()
+                .zip(&shape[rows.clone()])
+                .map(|(flat, added)| flat + (factor * added) as f32)
+                .collect();
+            limits.enslave(&mut command, &limits.flat);
+            limits.allows(&command)
+        })
+    }
+
+    /// The largest multiple of `step` that every mirror's ramp can make in one frame.
+    fn fastest(&self, step: &[f64]) -> f64 {
+        let of_mirror = |MirrorPlan { limits, rows, .. }: &MirrorPlan| {
+            f64::from(limits.ramp) / step[rows.clone()].iter().fold(0.0, |peak, value| value.abs().max(peak))
+        };
+        self.mirrors.iter().map(of_mirror).fold(f64::INFINITY, f64::min)
+    }
+
     /// The largest amplitude at which no limit alters `shape` times the sines, with the loop at rest.
     fn largest_amplitude(&self, shape: &[f64], sines: &[f64]) -> f64 {
         let steps = sines.iter().zip(sines.iter().cycle().skip(1)).map(|(now, next)| (next - now).abs());
-        let fits = |amplitude: f64| {
-            let flat = &self.limits.flat;
-            let mut command: Vec<f32> =
-                flat.iter().zip(shape).map(|(flat, shape)| flat + (amplitude * shape) as f32).collect();
-            self.limits.enslave(&mut command, flat);
-            self.limits.allows(&command)
-        };
+        let fits = |amplitude: f64| self.fits(shape, amplitude);
         // The amplitudes start from the most that the ramp can follow, and fall by half a percent at a time,
         // far enough for a mirror in any units.
-        let ramp = f64::from(self.limits.ramp).min(1e9) / steps.fold(0.0, f64::max);
+        let ramp = self.fastest(shape).min(1e9) / steps.fold(0.0, f64::max);
         let tried: Vec<f64> = (0..8000).map(|step| ramp * 0.995f64.powi(step)).collect();
         tried
             .get(tried.partition_point(|&amplitude| !(fits(amplitude) && fits(-amplitude))))

@@ -49,10 +49,10 @@ impl SensorResponse {
     }
 }
 
-impl Tuner<'_> {
+impl Tuner {
     /// Returns one period of the shapes' sines, made as small as the limits ask.
     fn within_limits(&self, shapes: &[Vec<f64>]) -> Vec<f32> {
-        let (limits, count) = (self.limits, shapes.len() as f64);
+        let count = shapes.len() as f64;
         let at = |frame: usize| -> Vec<f64> {
             let sine = |shape: usize| {
                 (TAU * ((cycles(shape) * frame) as f64 / PERIOD as f64
@@ -60,21 +60,15 @@ impl Tuner<'_> {
                     .sin()
             };
             let sines: Vec<_> = (0..shapes.len()).map(sine).collect();
-            (0..limits.flat.len())
+            (0..self.control.sensed.columns())
                 .map(|actuator| shapes.iter().zip(&sines).map(|(shape, sine)| shape[actuator] * sine).sum())
                 .collect()
         };
         let frames: Vec<_> = (0..=PERIOD).map(at).collect();
         let fits = |factor: f64| {
             frames.array_windows().all(|[now, next]| {
-                let mut command: Vec<_> =
-                    limits.flat.iter().zip(now).map(|(flat, added)| flat + (factor * added) as f32).collect();
-                limits.enslave(&mut command, &limits.flat);
-                limits.allows(&command)
-                    && now
-                        .iter()
-                        .zip(next)
-                        .all(|(now, next)| factor * (next - now).abs() <= f64::from(limits.ramp))
+                let step: Vec<_> = now.iter().zip(next).map(|(now, next)| next - now).collect();
+                self.fits(now, factor) && factor <= self.fastest(&step)
             })
         };
         let factor = (0..100)
@@ -84,7 +78,7 @@ impl Tuner<'_> {
         frames[..PERIOD].iter().flatten().map(|value| (factor * value) as f32).collect()
     }
 
-    /// Adds the sensor's response to a survey. The disturbance ends whatever happens.
+    /// Adds the sensor's response to a survey. `places` are given only if there is one mirror. The disturbance ends whatever happens.
     pub fn probe(
         &self,
         running: &mut dyn RunningLoop,
@@ -99,7 +93,7 @@ impl Tuner<'_> {
         };
         let mut modes: Vec<_> = (0..PROBED_MODES).map(spread).collect();
         modes.dedup();
-        let ripples = places.map(|places| Ripples::new(places, self.limits).0);
+        let ripples = places.map(|places| Ripples::new(places, &self.mirrors[0].limits).0);
         let signal = |shape: &Vec<f64>| {
             control.in_use().map(|mode| dot(control.sensed.row(mode), shape)).collect::<Vec<_>>()
         };

@@ -6,6 +6,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use super::*;
 use crate::calibrate::Modal;
 use crate::config::{MirrorConfig, Values};
+use crate::pipeline::Limits;
 
 const MODES: usize = 3;
 
@@ -95,14 +96,14 @@ fn unlimited() -> Limits {
     Limits::load(&MirrorConfig::default(), MODES, None).unwrap()
 }
 
-fn tuner(limits: &Limits) -> Tuner<'_> {
+fn tuner(limits: &Limits) -> Tuner {
     let mut unit = Dense::zeros(MODES, MODES);
     unit.add_to_diagonal(1.0);
     let modal = Modal { modes: unit.clone(), projector: unit.clone() };
     let control = ModalControl { modal, sensed: unit, factors: vec![1.0; MODES] };
     Tuner {
         control,
-        limits,
+        mirrors: vec![MirrorPlan::first(limits.clone().into())],
         leak: 1.0,
         rate_hz: 2000.0,
         frames: 8192,

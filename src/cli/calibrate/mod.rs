@@ -19,7 +19,7 @@ use super::{Exit, Terminal};
 use crate::config::CameraDriver;
 use crate::error::{Result, ensure};
 use crate::rig::Drivers;
-use crate::rig::commission::{Calibrator, FrameChoice, Operator, StepRequest};
+use crate::rig::commission::{Calibrator, FrameChoice, Operator, PartChoice, StepRequest};
 use crate::server::Client;
 
 /// Commission a bench, step by step, on its devices or on saved files
@@ -90,6 +90,12 @@ pub struct RigAndFolder {
     /// The process id of the loop to measure through, if several are running
     #[arg(long)]
     pub pid: Option<u32>,
+    /// Calibrate only this sensor, of a rig that names its parts
+    #[arg(long, value_name = "NAME")]
+    pub sensor: Option<String>,
+    /// Calibrate only this mirror, of a rig that names its parts
+    #[arg(long, value_name = "NAME")]
+    pub mirror: Option<String>,
 }
 
 // The flags of a step that averages frames.
@@ -123,7 +129,7 @@ impl RigAndFolder {
             return Ok(Some(client));
         }
         ensure!(
-            self.rig.read()?.config.camera.driver.is_none_or(CameraDriver::is_simulated),
+            self.rig.read()?.config.camera_at(0).driver.is_none_or(CameraDriver::is_simulated),
             "a loop of this rig is running, and --set would not change it"; "use `strehl ctl set`, or stop the loop"
         );
         Ok(None)
@@ -135,7 +141,8 @@ impl RigAndFolder {
             self.out.is_some() || rig.folder.is_some(),
             "there is nowhere to put the result"; "add --out DIR, or --config FILE"
         );
-        Calibrator::open(&rig, self.out.as_deref(), drivers, operator)
+        let choice = PartChoice { sensor: self.sensor.clone(), mirror: self.mirror.clone() };
+        Calibrator::open(&rig, self.out.as_deref(), drivers, operator)?.only(&choice)
     }
 }
 

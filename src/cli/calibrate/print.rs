@@ -16,6 +16,7 @@ fn object<const N: usize>(entries: [(&str, Value); N]) -> Object {
 pub fn describe_step(report: &StepReport) -> (Object, String) {
     let (step, picture) = (report.step.to_string(), report.picture.display().to_string());
     let mut lines = vec![(step.as_str(), report.verdict().to_owned())];
+    lines.extend(report.part.clone().map(|part| ("of", part)));
     lines.extend(report.faults.iter().map(|fault| ("because", fault.clone())));
     lines.extend(report.lines.iter().cloned());
     lines.extend(report.notes.iter().map(|note| ("note", note.clone())));
@@ -37,7 +38,7 @@ pub fn series(report: &CalibrationReport, terminal: &Terminal) -> Result<Exit> {
         if step.is_good() && !report.is_updated {
             json["picture"] = Value::Null;
         }
-        steps.insert(step.step.to_string(), json.into());
+        steps.insert(step.name(), json.into());
         paragraphs.push((step.step, text));
     }
     for (step, reason) in &report.skipped {
@@ -54,7 +55,7 @@ pub fn series(report: &CalibrationReport, terminal: &Terminal) -> Result<Exit> {
     let verdict = if failed.is_some() { "bad" } else { "good" };
     text += &fields([(
         "all",
-        failed.map_or(verdict.into(), |failed| format!("{verdict}: it ended at {}", failed.step)),
+        failed.map_or(verdict.into(), |failed| format!("{verdict}: it ended at {}", failed.name())),
     )]);
     let json = object([
         ("verdict", json!(verdict)),

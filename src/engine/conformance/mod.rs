@@ -3,6 +3,7 @@
 
 mod methods;
 mod modal;
+mod several;
 mod strictness;
 mod trial;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use methods::*;
 use modal::*;
 use rand::Rng;
+use several::*;
 use strehl_hw::{Camera, FrameFormat, FrameRing, PixelType, Progress, Readout, SteppedCamera};
 use trial::{EngineTrial, finish, patience};
 
@@ -20,7 +22,7 @@ use crate::config::Precision;
 use crate::pipeline::{Estimator, Geometry, Limits, Plan, SensorPlan, Sites, Weighting};
 use crate::testing::{RandomRig, Slide, projector, random, show, sole_use_of_gpu};
 
-type Make = dyn Fn(&Plan, &FrameRing) -> Built;
+type Make = dyn Fn(&Plan, &[FrameRing]) -> Built;
 
 fn random_rigs_match_the_reference(make: &Make) {
     (0..32).for_each(|seed| EngineTrial::new(make, RandomRig::new(seed), 1).steps(4));
@@ -388,6 +390,9 @@ macro_rules! suite {
                 correlations_match_the_reference
                 a_new_scene_is_used_from_the_next_frame
                 a_window_that_shows_no_clear_shift_is_unlit
+                several_sensors_and_mirrors_match_the_reference
+                sensors_that_share_a_camera_match_the_reference
+                a_pseudo_open_loop_matches_the_reference
                 $($($more)+)?
             );
         }
@@ -404,19 +409,19 @@ macro_rules! suite {
 
 fn on_every_instruction_set(fact: fn(&Make)) {
     for simd in cpu::Simd::available() {
-        fact(&move |plan, ring| cpu::build(plan, ring, simd, &[]).unwrap());
+        fact(&move |plan, rings| cpu::build(plan, rings, simd, &[]).unwrap());
     }
 }
 
 fn with_workers(fact: fn(&Make)) {
-    fact(&|plan, ring| cpu::build(plan, ring, cpu::Simd::best(), &[None; 3]).unwrap());
+    fact(&|plan, rings| cpu::build(plan, rings, cpu::Simd::best(), &[None; 3]).unwrap());
 }
 
 fn on_gpu(multiprocessors: usize) -> impl Fn(fn(&Make)) {
     move |fact| {
         let _gpu = sole_use_of_gpu();
-        fact(&move |plan, ring| {
-            gpu::build(plan, ring, gpu::GpuOptions { multiprocessors, ..gpu::GpuOptions::on(0) }).unwrap()
+        fact(&move |plan, rings| {
+            gpu::build(plan, rings, gpu::GpuOptions { multiprocessors, ..gpu::GpuOptions::on(0) }).unwrap()
         });
     }
 }
@@ -434,8 +439,8 @@ suite! {
 #[ignore = "takes some seconds"]
 fn a_long_run_with_several_workers_is_all_right() {
     for workers in [2, 3] {
-        let make = move |plan: &Plan, ring: &FrameRing| {
-            cpu::build(plan, ring, cpu::Simd::best(), &vec![None; workers]).unwrap()
+        let make = move |plan: &Plan, rings: &[FrameRing]| {
+            cpu::build(plan, rings, cpu::Simd::best(), &vec![None; workers]).unwrap()
         };
         let (mut trial, start) = (EngineTrial::new(&make, long_run_rig(), 2), Instant::now());
         // Where workers must take turns on a core, a frame takes milliseconds, and the run is cut short.
@@ -453,8 +458,8 @@ fn a_long_run_with_several_workers_is_all_right() {
 fn on_a_gpu_the_kernel_exits_without_a_heartbeat_and_is_relaunched_with_its_state() {
     let _gpu = sole_use_of_gpu();
     let heartbeat = Duration::from_millis(20);
-    let make = move |plan: &Plan, ring: &FrameRing| {
-        gpu::build(plan, ring, gpu::GpuOptions { heartbeat, ..gpu::GpuOptions::on(0) }).unwrap()
+    let make = move |plan: &Plan, rings: &[FrameRing]| {
+        gpu::build(plan, rings, gpu::GpuOptions { heartbeat, ..gpu::GpuOptions::on(0) }).unwrap()
     };
     let mut trial = EngineTrial::new(&make, RandomRig::new(0), 2);
     for _ in 0..3 {

@@ -5,7 +5,7 @@ use super::*;
 /// The portable engine's command and slopes, in a first step.
 fn first_step(rig: RandomRig, plan: &Plan, pixels: &[u8]) -> (Vec<f32>, Vec<f32>) {
     let make =
-        |plan: &Plan, ring: &FrameRing| cpu::build(plan, ring, cpu::Simd::available()[0], &[]).unwrap();
+        |plan: &Plan, rings: &[FrameRing]| cpu::build(plan, rings, cpu::Simd::available()[0], &[]).unwrap();
     let mut trial = EngineTrial::of(&make, rig, plan.clone(), 1);
     let slopes = trial.step_on(pixels);
     (trial.state.sent, slopes)
@@ -13,7 +13,7 @@ fn first_step(rig: RandomRig, plan: &Plan, pixels: &[u8]) -> (Vec<f32>, Vec<f32>
 
 fn expected_first_step(plan: &Plan, pixels: &[u8], slopes: &[f32]) -> reference::ExpectedStep {
     let flat = &plan.mirror().limits.flat;
-    reference::step(plan, pixels, &LawState::at(flat), &LawInputs::at(flat, true), slopes)
+    reference::step(plan, (pixels, 0), &LawState::at(flat), &LawInputs::at(flat, true), slopes)
 }
 
 #[test]

@@ -3,8 +3,10 @@
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod modal;
+mod open_loop;
 mod reconstruct;
 mod sense;
+mod sensing;
 mod simd;
 pub mod vectors;
 mod workers;
@@ -13,20 +15,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use modal::{ModalWork, modal_work_time};
+use open_loop::OpenLoopWork;
 pub use reconstruct::SmallMatrix;
 use reconstruct::{MatrixRows, Product};
-use sense::{GroupLines, Unfetched, Workspace};
+use sense::{GroupLines, Unfetched};
+use sensing::Sensing;
 use simd::Lanes;
 pub use simd::{LINE_BYTES, Simd, prefetch, prefetch_all};
 use strehl_hw::{FrameRing, Watch, clock};
 use workers::{WorkerShared, Workers};
 
+use super::columns::{Columns, group_count, have_same_sites};
 use super::law::{Provisional, absorb, integrate};
 use super::limit::limit;
-use super::tables::Tables;
+use super::tables::{LANES, Tables};
 use super::{
-    Built, Description, Engine, Failure, LawInputs, LawState, Measurement, PinnedThread, Staged, Stager,
-    StepPart, Verdict, Wait, Warmer,
+    Built, Description, Engine, Failure, LawInputs, LawState, Measurement, PinnedThread, Sources, Staged,
+    Stager, StepPart, Verdict, Wait, Warmer,
 };
 use crate::error::Result;
 use crate::pipeline::Plan;
@@ -36,7 +41,9 @@ struct Prepared {
     /// The plan as it is [before the send](Plan::before_the_send).
     plan: Plan,
     tables: Arc<Tables>,
-    lines: Arc<GroupLines>,
+    columns: Arc<Columns>,
+    /// Each sensor's lines.
+    lines: Arc<[GroupLines]>,
     /// The rows of the matrix, in one part for each worker. Without workers, one part has them all.
     matrix_parts: Arc<[MatrixRows]>,
 }
@@ -45,6 +52,8 @@ struct Prepared {
 struct StagedPlan {
     prepared: Prepared,
     modal: Option<Box<ModalWork>>,
+    /// This is `None` if the one in force stays.
+    open_loop: Option<Box<OpenLoopWork>>,
 }
 
 fn matrix_parts(plan: &Plan, workers: usize) -> Result<Arc<[MatrixRows]>> {
@@ -53,11 +62,13 @@ fn matrix_parts(plan: &Plan, workers: usize) -> Result<Arc<[MatrixRows]>> {
 
 struct CpuEngine {
     simd: Simd,
-    ring: FrameRing,
     prepared: Prepared,
-    workspace: Workspace,
+    sensing: Sensing,
     product: Product,
     modal: Option<Box<ModalWork>>,
+    open_loop: Option<Box<OpenLoopWork>>,
+    /// Whether either of those has made the next step's bias from the present state.
+    has_bias: bool,
     workers: Option<Workers>,
     warmer: Warmer,
     state: LawState,
@@ -67,9 +78,9 @@ struct CpuEngine {
     /// Whether this step has given its command. Until the verdict, the GPU engine can take no other call, and
     /// this engine holds its callers to the same order.
     awaits_verdict: bool,
-    /// The signal and the flux, with the sites in the order of their ranks.
+    /// The signal and the flux of each group of columns.
     signal: Vec<Lanes>,
-    ranked_flux: Vec<f32>,
+    group_flux: Vec<[f32; LANES]>,
     mean_flux: f32,
     slopes: Vec<f32>,
     flux: Vec<f32>,
@@ -81,38 +92,39 @@ struct CpuEngine {
 
 /// Builds a CPU engine. `workers` has an entry for each thread that shares the work, which is its core if it
 /// is to be pinned. Without workers, the caller's thread does all the work.
-pub fn build(plan: &Plan, ring: &FrameRing, simd: Simd, workers: &[Option<usize>]) -> Result<Built> {
+pub fn build(plan: &Plan, rings: &[FrameRing], simd: Simd, workers: &[Option<usize>]) -> Result<Built> {
     let plan = &plan.before_the_send();
     let prepared = Prepared {
         plan: plan.clone(),
         tables: Arc::new(Tables::new(plan)),
-        lines: Arc::new(GroupLines::of(plan.sensor())),
+        columns: Arc::new(Columns::of(plan)),
+        lines: plan.sensors.iter().map(GroupLines::of).collect(),
         matrix_parts: matrix_parts(plan, workers.len())?,
     };
     let workers =
-        (!workers.is_empty()).then(|| Workers::start(&prepared, ring, simd, workers)).transpose()?;
+        (!workers.is_empty()).then(|| Workers::start(&prepared, rings, simd, workers)).transpose()?;
     let stager =
         CpuStager { simd, last: prepared.clone(), next: None, shared: workers.as_ref().map(Workers::shared) };
-    let (per_actuator, per_site) =
-        (vec![0.0; plan.actuators()], vec![0.0; plan.sensor().geometry.site_count()]);
+    let per_actuator = vec![0.0; plan.actuators()];
     let mut engine = CpuEngine {
         simd,
         modal: ModalWork::new(plan, None, simd),
-        ring: ring.clone(),
+        open_loop: OpenLoopWork::new(plan, simd),
+        has_bias: false,
         prepared,
-        workspace: Workspace::for_sensor(plan.sensor()),
+        sensing: Sensing::new(plan, rings, simd),
         product: Product::new(simd, if workers.is_none() { plan.actuators() } else { 0 }),
         workers,
         warmer: Warmer::default(),
-        state: LawState::at(&plan.mirror().limits.flat),
-        inputs: LawInputs::at(&plan.mirror().limits.flat, false),
+        state: LawState::of(plan),
+        inputs: LawInputs::at(&plan.flat(), false),
         sensed: 0,
         awaits_verdict: false,
-        signal: vec![Lanes::default(); reconstruct::groups(plan)],
-        ranked_flux: per_site.clone(),
+        signal: vec![Lanes::default(); group_count(plan)],
+        group_flux: vec![[0.0; LANES]; group_count(plan)],
         mean_flux: 1.0,
         slopes: vec![0.0; plan.slopes()],
-        flux: per_site,
+        flux: vec![0.0; plan.sites()],
         totals: per_actuator.clone(),
         command: per_actuator.clone(),
         integrator: per_actuator,
@@ -129,25 +141,20 @@ impl CpuEngine {
     fn name_warm_arrays(&self) {
         if self.workers.is_none() {
             let [dark, flat_field, weights] =
-                self.prepared.plan.sensor().pixel_maps().map(bytemuck::cast_slice);
+                self.prepared.plan.sensors[0].pixel_maps().map(bytemuck::cast_slice);
             self.warmer.set([self.prepared.matrix_parts[0].bytes(), dark, flat_field, weights]);
         }
     }
 
     fn make_bias(&mut self) {
-        if let Some(modal) = self.modal.as_mut().filter(|_| self.inputs.closed) {
-            modal.prepare(&mut self.state);
+        if self.inputs.closed && !std::mem::replace(&mut self.has_bias, true) {
+            if let Some(modal) = &mut self.modal {
+                modal.make_bias(&mut self.state);
+            }
+            if let Some(open_loop) = &mut self.open_loop {
+                open_loop.make_bias(&self.state);
+            }
         }
-    }
-
-    fn forget_bias(&mut self) {
-        if let Some(modal) = &mut self.modal {
-            modal.forget_bias();
-        }
-    }
-
-    fn is_normalised(&self) -> bool {
-        self.prepared.plan.sensor().flux_shares().is_some()
     }
 
     fn multiply(&mut self) {
@@ -156,17 +163,15 @@ impl CpuEngine {
     }
 
     fn gather(&mut self) {
-        let flux = self.ranked_flux.chunks_mut(sense::group_sites(&self.prepared.plan.sensor().geometry));
         if let Some(workers) = &self.workers {
-            workers.gather(self.signal.iter_mut().zip(flux));
+            workers.gather(self.signal.iter_mut().zip(self.group_flux.iter_mut().map(|flux| &mut flux[..])));
         }
     }
 
     #[inline(always)]
     fn drive(&mut self) {
-        let (tables, state, n) = (&*self.prepared.tables, &self.state, self.command.len());
-        let law = state.modal.faded(self.prepared.plan.law).when(self.inputs.closed);
-        let (normalised, mean) = (self.is_normalised(), self.mean_flux);
+        let (Prepared { plan, tables, .. }, state, n) = (&self.prepared, &self.state, self.command.len());
+        let (normalised, mean) = (plan.divides_sums(), self.mean_flux);
         let errors = &mut self.totals[..n];
         for ((error, weight), bias) in errors.iter_mut().zip(&tables.weight).zip(&tables.bias) {
             *error *= weight;
@@ -174,16 +179,27 @@ impl CpuEngine {
                 *error = if mean > 0.0 { *error / mean - bias } else { 0.0 };
             }
         }
-        if let Some(modal) = &self.modal {
-            errors.iter_mut().zip(modal.bias()).for_each(|(error, bias)| *error -= bias);
+        let modal_bias = self.modal.as_ref().map(|modal| modal.bias());
+        if let Some(bias) = modal_bias.or(self.open_loop.as_ref().map(|open_loop| open_loop.bias())) {
+            errors.iter_mut().zip(bias).for_each(|(error, bias)| *error -= bias);
         }
-        let (before, base, last) = (&state.integrator[..n], &self.inputs.base[..n], &state.sent[..n]);
-        let (min, max, slew) = (&tables.min[..n], &tables.max[..n], &tables.slew[..n]);
-        let (command, integrator) = (&mut self.command[..n], &mut self.integrator[..n]);
-        for i in 0..n {
-            let free = integrate(law, before[i], errors[i]);
-            command[i] = limit(base[i] + free, last[i], min[i], max[i], slew[i]);
-            integrator[i] = absorb(before[i], free, base[i], command[i]);
+        for mirror in plan.mirrors.iter() {
+            let (law, first, n) = (
+                state.modal.faded(plan.law_of(mirror)).when(self.inputs.closed),
+                mirror.rows.start,
+                mirror.rows.len(),
+            );
+            let [errors, before, last] =
+                [&*errors, &state.integrator, &state.sent].map(|values| &values[first..][..n]);
+            let [base, push] = [&self.inputs.base, &self.inputs.push].map(|values| &values[first..][..n]);
+            let [min, max, slew] =
+                [&tables.min, &tables.max, &tables.slew].map(|values| &values[first..][..n]);
+            let (command, integrator) = (&mut self.command[first..][..n], &mut self.integrator[first..][..n]);
+            for i in 0..n {
+                let free = integrate(law, before[i], errors[i], push[i]);
+                command[i] = limit(base[i] + free, last[i], min[i], max[i], slew[i]);
+                integrator[i] = absorb(before[i], free, base[i], command[i]);
+            }
         }
     }
 }
@@ -206,35 +222,38 @@ impl Engine for CpuEngine {
     fn lose_frames(&mut self, frames: u64) {
         debug_assert!(!self.awaits_verdict);
         if let Some(modal) = self.modal.as_mut().filter(|_| self.inputs.closed) {
-            modal.forget_bias();
             modal.filters.lose_frames(&mut self.state.modal, frames);
+        }
+        self.state.remember(frames);
+        self.has_bias = false;
+    }
+
+    fn set_sources(&mut self, sources: Sources) {
+        self.sensing.sources = sources;
+        if let Some(workers) = &self.workers {
+            workers.set_sources(sources);
         }
     }
 
     fn ring(&mut self, slot: usize, rows: usize) {
         self.stamps_ns[0] = clock::now_ns();
         self.make_bias();
-        let (Prepared { plan, tables, lines, .. }, frame) = (&self.prepared, self.ring.view(slot));
-        let ready = sense::groups_ready(&plan.sensor().geometry, rows);
+        let (prepared, sensing) = (&self.prepared, &mut self.sensing);
+        let ready = prepared.columns.groups_ready(rows);
         if let Some(workers) = &mut self.workers {
             return workers.ring(slot, ready);
         }
-        let places = self
-            .signal
-            .iter_mut()
-            .zip(self.ranked_flux.chunks_mut(sense::group_sites(&plan.sensor().geometry)))
-            .enumerate();
+        sensing.sources.slots[0] = slot as u8;
         let mut unfetched = self.sensed..ready;
         unfetched
             .by_ref()
             .take(sense::GROUPS_AHEAD)
-            .for_each(|group| lines.of_group(frame, group).fetch_all());
-        for (number, (signal, flux)) in places.take(ready).skip(self.sensed) {
-            let ahead = unfetched.next().map_or(Unfetched::NONE, |group| lines.of_group(frame, group));
-            let group =
-                sense::measure(self.simd, plan, &tables.zero, frame, number, ahead, &mut self.workspace);
-            *signal = group.signal;
-            flux.copy_from_slice(&group.flux[..flux.len()]);
+            .for_each(|group| sensing.lines(prepared, group).fetch_all());
+        for group in self.sensed..ready {
+            let ahead = unfetched.next().map_or(Unfetched::NONE, |group| sensing.lines(prepared, group));
+            let sensed = sensing.measure(prepared, group, ahead);
+            self.signal[group] = sensed.signal;
+            self.group_flux[group] = sensed.flux;
         }
         self.sensed = ready;
         self.multiply();
@@ -246,15 +265,17 @@ impl Engine for CpuEngine {
         }
         self.stamps_ns[0] = clock::now_ns();
         self.make_bias();
-        let (normalised, Prepared { plan, tables, .. }) = (self.is_normalised(), &self.prepared);
-        self.ranked_flux
-            .iter_mut()
-            .zip(&plan.sensor().geometry.order)
-            .for_each(|(ranked, &site)| *ranked = flux[site as usize]);
-        let (mean, signal) =
-            (sense::mean_flux(plan.sensor(), &self.ranked_flux), bytemuck::cast_slice_mut(&mut self.signal));
-        for ((slope, signal), zero) in plan.sensor().geometry.column_slopes().zip(signal).zip(&tables.zero) {
-            *signal = if normalised { (slopes[slope] + zero) * mean } else { slopes[slope] };
+        let Prepared { plan, tables, columns, .. } = &self.prepared;
+        columns
+            .of_sites
+            .iter()
+            .zip(flux)
+            .for_each(|(&place, &flux)| self.group_flux.as_flattened_mut()[place as usize] = flux);
+        let mean =
+            plan.divides_sums().then(|| sense::mean_flux(plan.sensor(), |group| self.group_flux[group]));
+        let signal: &mut [f32] = bytemuck::cast_slice_mut(&mut self.signal);
+        for (column, &slope) in columns.of_slopes.iter().map(|&column| column as usize).zip(slopes) {
+            signal[column] = mean.map_or(slope, |mean| (slope + tables.zeros[0][column]) * mean);
         }
         self.sensed = self.signal.len();
         self.multiply();
@@ -282,9 +303,9 @@ impl Engine for CpuEngine {
             Some(workers) => self.stamps_ns[1] = workers.collect(&mut self.totals, wait)?,
             None => self.totals.copy_from_slice(&self.product.totals()[..self.command.len()]),
         }
-        if self.is_normalised() {
+        if self.prepared.plan.divides_sums() {
             self.gather();
-            self.mean_flux = sense::mean_flux(self.prepared.plan.sensor(), &self.ranked_flux);
+            self.mean_flux = sense::mean_flux(self.prepared.plan.sensor(), |group| self.group_flux[group]);
         }
         self.stamps_ns[2] = clock::now_ns();
         self.simd.run(
@@ -297,22 +318,22 @@ impl Engine for CpuEngine {
     }
 
     fn measurement(&mut self, _: &mut Wait) -> Result<Measurement<'_>, Failure> {
-        if !self.is_normalised() {
+        let (normalised, mean) = (self.prepared.plan.divides_sums(), self.mean_flux);
+        if !normalised {
             self.gather();
         }
-        let (normalised, mean, Prepared { plan, tables, .. }) =
-            (self.is_normalised(), self.mean_flux, &self.prepared);
-        plan.sensor()
-            .geometry
-            .order
-            .iter()
-            .zip(&self.ranked_flux)
-            .for_each(|(&site, &flux)| self.flux[site as usize] = flux);
+        let Prepared { tables, columns, .. } = &self.prepared;
+        self.flux
+            .iter_mut()
+            .zip(&columns.of_sites)
+            .for_each(|(flux, &place)| *flux = self.group_flux.as_flattened()[place as usize]);
         let signal: &[f32] = bytemuck::cast_slice(&self.signal);
-        for ((slope, &signal), zero) in plan.sensor().geometry.column_slopes().zip(signal).zip(&tables.zero) {
-            self.slopes[slope] = match normalised {
-                false => signal,
-                true if mean > 0.0 => signal / mean - zero,
+        for (slope, column) in
+            self.slopes.iter_mut().zip(columns.of_slopes.iter().map(|&column| column as usize))
+        {
+            *slope = match normalised {
+                false => signal[column],
+                true if mean > 0.0 => signal[column] / mean - tables.zeros[0][column],
                 true => 0.0,
             };
         }
@@ -333,7 +354,9 @@ impl Engine for CpuEngine {
             (Some(modal), _) if self.inputs.closed => modal.settle(&mut self.state, &self.slopes),
             _ => self.state.modal.interrupt(),
         }
+        self.has_bias &= verdict == Verdict::Discarded;
         self.sensed = 0;
+        self.sensing.clear();
         self.awaits_verdict = false;
         self.product.clear();
     }
@@ -345,23 +368,28 @@ impl Engine for CpuEngine {
     fn restore(&mut self, state: &LawState) {
         debug_assert!(!self.awaits_verdict);
         self.state.copy_from(state);
-        self.forget_bias();
+        self.has_bias = false;
     }
 
     fn set_inputs(&mut self, inputs: &LawInputs) {
         debug_assert!(!self.awaits_verdict);
         if self.inputs.closed && !inputs.closed {
             self.state.modal.interrupt();
-            self.forget_bias();
+            self.has_bias = false;
         }
         self.inputs.copy_from(inputs);
     }
 
     fn adopt(&mut self, staged: &mut Staged) {
         debug_assert!(!self.awaits_verdict);
-        let StagedPlan { prepared, modal } = staged.downcast_mut().expect("staged for this engine");
+        let StagedPlan { prepared, modal, open_loop } =
+            staged.downcast_mut().expect("staged for this engine");
         std::mem::swap(&mut self.prepared, prepared);
         std::mem::swap(&mut self.modal, modal);
+        if open_loop.is_some() {
+            std::mem::swap(&mut self.open_loop, open_loop);
+        }
+        self.has_bias = false;
         match (&mut self.modal, modal) {
             (Some(new), _) => new.filters.take_over(&mut self.state.modal),
             (None, Some(_)) => self.state.modal.interrupt(),
@@ -394,9 +422,10 @@ impl Stager for CpuStager {
         let plan = &plan.before_the_send();
         let mut next = Prepared { plan: plan.clone(), ..self.last.clone() };
         // Sites that have moved may be complete in another order, which is the order of the stored columns.
-        let has_moved = !Arc::ptr_eq(&plan.sensor().geometry, &self.last.plan.sensor().geometry);
+        let has_moved = !have_same_sites(plan, &self.last.plan);
         if has_moved {
-            next.lines = Arc::new(GroupLines::of(plan.sensor()));
+            next.columns = Arc::new(Columns::of(plan));
+            next.lines = plan.sensors.iter().map(GroupLines::of).collect();
         }
         if has_moved || !Tables::same(plan, &self.last.plan) {
             next.tables = Arc::new(Tables::new(plan));
@@ -409,7 +438,10 @@ impl Stager for CpuStager {
         }
         self.next = Some(next.clone());
         let modal = ModalWork::new(plan, self.last.plan.modal.as_deref(), self.simd);
-        Ok(Box::new(StagedPlan { prepared: next, modal }))
+        let is_new =
+            plan.open_loop.as_ref().map(Arc::as_ptr) != self.last.plan.open_loop.as_ref().map(Arc::as_ptr);
+        let open_loop = if is_new { OpenLoopWork::new(plan, self.simd) } else { None };
+        Ok(Box::new(StagedPlan { prepared: next, modal, open_loop }))
     }
 
     fn modal_work_time(&self, plan: &Plan) -> Duration {

@@ -23,8 +23,6 @@ pub struct ModalWork {
     from_commands: SmallMatrix,
     to_commands: SmallMatrix,
     wanted: Vec<f32>,
-    /// Whether `to_commands` holds the bias of the next step.
-    is_prepared: bool,
 }
 
 impl ModalWork {
@@ -46,20 +44,11 @@ impl ModalWork {
                 basis.modes[mode * actuators + at]
             }),
             wanted: vec![0.0; count],
-            is_prepared: false,
         }))
     }
 
-    /// Says that the state has been replaced.
-    pub fn forget_bias(&mut self) {
-        self.is_prepared = false;
-    }
-
-    /// Makes the next step's bias, unless it has been made. The loop must be closed.
-    pub fn prepare(&mut self, state: &mut LawState) {
-        if std::mem::replace(&mut self.is_prepared, true) {
-            return;
-        }
+    /// Makes the next step's bias. The loop must be closed.
+    pub fn make_bias(&mut self, state: &mut LawState) {
         if !self.filters.have_started(&state.modal) {
             self.filters.start(&mut state.modal, self.from_commands.times(&state.integrator));
         }
@@ -84,7 +73,6 @@ impl ModalWork {
 
     /// Ends a prepared step, whose verdict `state` already has.
     pub fn settle(&mut self, state: &mut LawState, slopes: &[f32]) {
-        self.is_prepared = false;
         // A memory that has overflowed would never recover. The step itself adopts nothing that is not finite.
         if !self.bias().iter().fold(true, |is_finite, bias| is_finite & bias.is_finite()) {
             return state.modal.interrupt();
@@ -102,10 +90,10 @@ impl ModalWork {
 pub fn modal_work_time(plan: &Plan) -> Duration {
     const TRIALS: usize = 8;
     let Some(mut work) = ModalWork::new(plan, None, Simd::best()) else { return Duration::ZERO };
-    let (mut state, slopes) = (LawState::at(&plan.mirror().limits.flat), vec![0.0; plan.slopes()]);
+    let (mut state, slopes) = (LawState::of(plan), vec![0.0; plan.slopes()]);
     let trial = |_| {
         let start_ns = clock::now_ns();
-        work.prepare(&mut state);
+        work.make_bias(&mut state);
         work.settle(&mut state, &slopes);
         clock::now_ns() - start_ns
     };

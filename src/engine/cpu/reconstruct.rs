@@ -7,6 +7,7 @@ use memmap2::{Advice, MmapMut};
 
 use super::simd::{Lanes, ProductPass, Simd, Stored, TILE};
 use crate::config::Precision;
+use crate::engine::columns::{Columns, group_count};
 use crate::engine::tables::LANES;
 use crate::error::{About, Result};
 use crate::formats::reserve;
@@ -18,11 +19,6 @@ const FEW_GROUPS: usize = 2;
 const NEAR_BYTES: usize = 4 << 20;
 const HUGE_PAGE: usize = 2 << 20;
 
-/// How many groups of [`LANES`] columns a plan has.
-pub fn groups(plan: &Plan) -> usize {
-    plan.slopes().div_ceil(LANES)
-}
-
 /// Some rows of the matrix, as `[row][group][lane]`.
 pub struct MatrixRows {
     memory: MmapMut,
@@ -32,7 +28,7 @@ pub struct MatrixRows {
 
 impl MatrixRows {
     pub fn new(plan: &Plan, rows: Range<usize>) -> Result<Self> {
-        let bytes = rows.len().next_multiple_of(TILE) * groups(plan) * LANES * plan.matrix.value_bytes();
+        let bytes = rows.len().next_multiple_of(TILE) * group_count(plan) * LANES * plan.matrix.value_bytes();
         drop(reserve::<u8>(bytes).about("the CPU engine's copy of the matrix")?);
         // Huge pages spread the rows evenly over the sets of a cache, so that all of it is used.
         let memory = MmapMut::map_anon(bytes + 2 * HUGE_PAGE)?;
@@ -51,14 +47,14 @@ impl MatrixRows {
     }
 
     fn fill<T: Stored>(&mut self, plan: &Plan, rows: Range<usize>, round: impl Fn(f32) -> T) {
-        let slopes: Vec<usize> = plan.sensor().geometry.column_slopes().collect();
+        let columns = Columns::of(plan).of_slopes;
         let stored: &mut [T] = bytemuck::cast_slice_mut(&mut self.memory[self.used.clone()]);
-        for (stored, row) in stored.chunks_mut(groups(plan) * LANES).zip(rows) {
+        for (stored, row) in stored.chunks_mut(group_count(plan) * LANES).zip(rows) {
             let (values, scale) = (plan.matrix.row(row), plan.matrix.scale(row));
-            stored
-                .iter_mut()
-                .zip(&slopes)
-                .for_each(|(stored, &slope)| *stored = round(values[slope] / scale));
+            columns
+                .iter()
+                .zip(values)
+                .for_each(|(&column, value)| stored[column as usize] = round(value / scale));
         }
     }
 }

@@ -13,11 +13,13 @@ use exchange::{Arithmetic, CacheLine, Exchange, SharedGroup, Worker};
 use strehl_hw::{FrameRing, Watch, clock};
 
 use super::Prepared;
-use super::reconstruct::{Product, groups};
-use super::sense::{self, Unfetched, Workspace};
+use super::reconstruct::Product;
+use super::sense::Unfetched;
+use super::sensing::Sensing;
 use super::simd::{Lanes, Simd, prefetch_all};
+use crate::engine::columns::group_count;
 use crate::engine::tables::LANES;
-use crate::engine::{Failure, PinnedThread, Wait};
+use crate::engine::{Failure, PinnedThread, Sources, Wait};
 use crate::error::{About, Result};
 use crate::lock::lock;
 use crate::pipeline::Plan;
@@ -32,21 +34,22 @@ pub fn shares(plan: &Plan, workers: usize) -> Vec<Range<usize>> {
 /// One worker's sensing and multiplying, with the memory that they need.
 struct WorkerArithmetic<'a> {
     worker: usize,
-    simd: Simd,
-    ring: &'a FrameRing,
-    workspace: Workspace,
+    shared: &'a WorkerShared,
+    sensing: Sensing,
     signal: Vec<Lanes>,
     product: Product,
 }
 
 impl Arithmetic<Prepared> for WorkerArithmetic<'_> {
-    fn expect_pixels(&self, prepared: &Prepared, slot: usize, group: usize) {
-        prepared.lines.of_group(self.ring.view(slot), group).fetch_all();
+    fn expect_pixels(&mut self, prepared: &Prepared, slot: usize, group: usize) {
+        self.sensing.sources = self.shared.sources(slot);
+        self.sensing.lines(prepared, group).fetch_all();
     }
 
     /// The product has just pushed the pixel maps out of this core's cache.
     fn expect_next_step(&self, prepared: &Prepared, group: usize) {
-        prepared.lines.prefetch_maps(prepared.plan.sensor(), group);
+        let group = prepared.columns.groups[group];
+        prepared.lines[group.sensor].prefetch_maps(&prepared.plan.sensors[group.sensor], group.number);
     }
 
     fn expect_signal(&self, signal: &[AtomicU32]) {
@@ -54,16 +57,8 @@ impl Arithmetic<Prepared> for WorkerArithmetic<'_> {
     }
 
     fn sense(&mut self, prepared: &Prepared, slot: usize, group: usize, into: &SharedGroup) {
-        let (simd, view) = (self.simd, self.ring.view(slot));
-        let sensed = sense::measure(
-            simd,
-            &prepared.plan,
-            &prepared.tables.zero,
-            view,
-            group,
-            Unfetched::NONE,
-            &mut self.workspace,
-        );
+        self.sensing.sources = self.shared.sources(slot);
+        let sensed = self.sensing.measure(prepared, group, Unfetched::NONE);
         into.store(&sensed.signal.0, &sensed.flux);
     }
 
@@ -83,6 +78,7 @@ impl Arithmetic<Prepared> for WorkerArithmetic<'_> {
 
     fn clear(&mut self) {
         self.product.clear();
+        self.sensing.clear();
     }
 }
 
@@ -90,6 +86,8 @@ impl Arithmetic<Prepared> for WorkerArithmetic<'_> {
 pub struct WorkerShared {
     exchange: Exchange<Prepared>,
     stop: CacheLine<AtomicBool>,
+    /// The slots and the left-out sensors of [`Sources`]. The doorbell, which is rung after they are stored, orders them.
+    sources: CacheLine<[AtomicU64; 2]>,
 }
 
 impl WorkerShared {
@@ -98,11 +96,18 @@ impl WorkerShared {
         self.exchange.stage(prepared);
     }
 
+    fn sources(&self, first_slot: usize) -> Sources {
+        let [slots, left_out] = self.sources.0.each_ref().map(|word| word.load(Relaxed));
+        let mut sources = Sources { slots: slots.to_le_bytes(), left_out: left_out as u8 };
+        sources.slots[0] = first_slot as u8;
+        sources
+    }
+
     /// Runs a worker's thread, until [`Workers`] is dropped.
-    fn work(&self, worker: usize, ring: &FrameRing, simd: Simd, workspace: Workspace, pinned: bool) {
+    fn work(&self, worker: usize, simd: Simd, sensing: Sensing, pinned: bool) {
         let signal = vec![Lanes::default(); self.exchange.groups()];
         let product = Product::new(simd, self.exchange.rows(worker));
-        let mut arithmetic = WorkerArithmetic { worker, simd, ring, workspace, signal, product };
+        let mut arithmetic = WorkerArithmetic { worker, shared: self, sensing, signal, product };
         let mut worker = Worker::new(&self.exchange, worker);
         while !self.stop.0.load(Relaxed) {
             if pinned {
@@ -127,19 +132,24 @@ pub struct Workers {
 
 impl Workers {
     /// Starts a worker for each of `cores`. One without a core gives way to other threads as it spins.
-    pub fn start(prepared: &Prepared, ring: &FrameRing, simd: Simd, cores: &[Option<usize>]) -> Result<Self> {
+    pub fn start(
+        prepared: &Prepared,
+        rings: &[FrameRing],
+        simd: Simd,
+        cores: &[Option<usize>],
+    ) -> Result<Self> {
         let plan = &prepared.plan;
-        let exchange = Exchange::new(prepared, groups(plan), shares(plan, cores.len()));
-        let shared = Arc::new(WorkerShared { exchange, stop: CacheLine::default() });
+        let exchange = Exchange::new(prepared, group_count(plan), shares(plan, cores.len()));
+        let shared =
+            Arc::new(WorkerShared { exchange, stop: CacheLine::default(), sources: CacheLine::default() });
         let mut workers = Self { shared, step: 1, busy: None, pinned: Vec::new() };
         for (worker, &core) in cores.iter().enumerate().take(workers.count()) {
-            let (shared, ring, workspace) =
-                (workers.shared(), ring.clone(), Workspace::for_sensor(plan.sensor()));
+            let (shared, sensing) = (workers.shared(), Sensing::new(plan, rings, simd));
             let (sender, receiver) = mpsc::channel();
             let work = move || {
                 let core = core.filter(|&id| core_affinity::set_for_current(core_affinity::CoreId { id }));
                 _ = sender.send(core.map(|core| PinnedThread { id: thread_id(), core }));
-                shared.work(worker, &ring, simd, workspace, core.is_some());
+                shared.work(worker, simd, sensing, core.is_some());
             };
             thread::Builder::new()
                 .name(format!("strehl-worker{worker}"))
@@ -161,6 +171,12 @@ impl Workers {
     /// Puts the staged plan in force.
     pub fn swap(&mut self) {
         self.shared.exchange.swap();
+    }
+
+    pub fn set_sources(&self, sources: Sources) {
+        let [slots, left_out] = &self.shared.sources.0;
+        slots.store(u64::from_le_bytes(sources.slots), Relaxed);
+        left_out.store(sources.left_out.into(), Relaxed);
     }
 
     /// Tells the workers that the pixels of the first `groups` groups are in `slot`.

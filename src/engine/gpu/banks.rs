@@ -13,6 +13,7 @@ use super::layout::{CHUNK_ROW_BYTES, KernelLayout};
 use super::layout_check::{ConstDevicePointer, DevicePointer};
 use super::links::{KernelSettings, ModalSettings};
 use crate::config::Precision;
+use crate::engine::columns::{Columns, have_same_sites};
 use crate::engine::cpu::Simd;
 use crate::engine::modal::ModalFilters;
 use crate::engine::tables::LANES;
@@ -72,7 +73,8 @@ pub struct Banks {
 impl Banks {
     /// Nothing can be allocated beside a resident kernel, so there is room for any modal law that may come.
     pub fn new(gpu: &Gpu, card: &Card, plan: &Plan, layout: &KernelLayout) -> Result<Self> {
-        let (sizes, bases) = (Sizes::of(plan, layout), usize::from(plan.modal.is_some()));
+        let (sizes, bases) =
+            (Sizes::of(plan, layout), usize::from(plan.modal.is_some() || plan.open_loop.is_some()));
         let needed =
             layout.matrix_bytes() + bases * sizes.basis + 2 * (sizes.tables + sizes.sites + sizes.filters);
         card.check_room(needed, gpu.free_bytes()?)?;
@@ -128,7 +130,7 @@ impl Uploader {
         let is_new =
             |is_same: &dyn Fn(&Plan, &Plan) -> bool| !last.as_ref().is_some_and(|last| is_same(last, &plan));
 
-        let has_moved = is_new(&contents::have_same_sites);
+        let has_moved = is_new(&have_same_sites);
         if has_moved {
             let (words, tasks) = contents::site_words(&plan, &self.layout)?;
             self.upload(banks.sites.swap(&mut settings.swaps.sites)?, words)?;
@@ -142,10 +144,22 @@ impl Uploader {
             self.upload_matrix(&plan, banks.matrix.swap(&mut settings.swaps.matrix)?)?;
         }
         let filters = self.stage_modal_law(&plan, last.as_ref(), &mut settings)?;
-        settings.threshold = plan.sensor().threshold;
-        settings.flux_floor = plan.sensor().flux_floor;
-        settings.gain = plan.law.gain;
-        settings.leak = plan.law.leak;
+        if let Some(open_loop) = &plan.open_loop
+            && is_new(&|old, _| old.open_loop.as_ref().is_some_and(|old| Arc::ptr_eq(old, open_loop)))
+        {
+            self.upload(
+                banks.basis.swap(&mut settings.swaps.basis)?,
+                contents::open_loop_words(&plan, open_loop),
+            )?;
+        }
+        for (number, sensor) in plan.sensors.iter().enumerate() {
+            settings.threshold[number] = sensor.threshold;
+            settings.flux_floor[number] = sensor.flux_floor;
+        }
+        for (number, mirror) in plan.mirrors.iter().enumerate() {
+            settings.gain[number] = plan.law_of(mirror).gain;
+            settings.leak[number] = plan.law_of(mirror).leak;
+        }
         self.next = Some((plan, settings));
         Ok(StagedPlan { settings, filters })
     }
@@ -159,8 +173,10 @@ impl Uploader {
         let (before, banks) = (last.and_then(|last| last.modal.as_ref()), self.banks.clone());
         let Some(law) = &plan.modal else {
             settings.modal = Zeroable::zeroed();
-            // The next law takes the first bank, which may be the only one.
-            settings.swaps.basis = u32::MAX;
+            if before.is_some() {
+                // The next law takes the first bank, which may be the only one.
+                settings.swaps.basis = u32::MAX;
+            }
             return Ok(None);
         };
         let filters = Box::new(ModalFilters::new(law, before.map(Arc::as_ref), Simd::best()));
@@ -231,11 +247,13 @@ impl Uploader {
 
     fn upload_as<T: Pod>(&mut self, plan: &Plan, bank: &Buffer, round: impl Fn(f32) -> T) -> Result<()> {
         let layout = self.layout.clone();
-        let slopes: Vec<usize> = plan.sensor().geometry.column_slopes().collect();
+        let slopes = Columns::of(plan).slopes();
         let (rows_at_once, per_lane) = (self.piece_bytes() / CHUNK_ROW_BYTES, layout.chunk / LANES);
         for (chunk, slopes) in slopes.chunks(layout.chunk).enumerate() {
-            let places: Vec<usize> =
-                (0..slopes.len()).map(|column| column % LANES * per_lane + column / LANES).collect();
+            let place = |(column, slope): (usize, &Option<usize>)| {
+                Some((column % LANES * per_lane + column / LANES, (*slope)?))
+            };
+            let places: Vec<_> = slopes.iter().enumerate().filter_map(place).collect();
             for first in (0..layout.stored_rows()).step_by(rows_at_once) {
                 let bytes = rows_at_once.min(layout.stored_rows() - first) * CHUNK_ROW_BYTES;
                 let piece = &mut self.piece.get_mut()[..bytes / 4];
@@ -244,10 +262,7 @@ impl Uploader {
                     bytemuck::cast_slice_mut(piece).chunks_mut(layout.chunk).zip(first..plan.actuators())
                 {
                     let (values, shrink) = (plan.matrix.row(row), plan.matrix.scale(row).recip());
-                    places
-                        .iter()
-                        .zip(slopes)
-                        .for_each(|(&place, &slope)| stored[place] = round(values[slope] * shrink));
+                    places.iter().for_each(|&(place, slope)| stored[place] = round(values[slope] * shrink));
                 }
                 self.send_piece(bank, (chunk * layout.stored_rows() + first) * CHUNK_ROW_BYTES, bytes)?;
             }

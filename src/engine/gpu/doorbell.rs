@@ -12,7 +12,7 @@ use strehl_hw::Watch;
 use super::cuda::{Buffer, Flags, Gpu, Kernel, LaunchGrid, Stream};
 use super::driver_thread::DriverThread;
 use super::layout_check::{Checks, DevicePointer, SharedStruct, shared_struct};
-use crate::engine::{Verdict, Wait};
+use crate::engine::{Sources, Verdict, Wait};
 use crate::error::{Result, ensure};
 
 /// How long a kernel is given to exit. After that, it is left to the end of the process.
@@ -36,6 +36,8 @@ shared_struct! {
     /// The flags in mapped host memory. kernels/signals.cuh says what each one holds.
     HostSignals {
         doorbell: Flag,
+        slots: Flag,
+        left_out: Flag,
         heartbeat: Flag,
         done: Flag,
         reported: Flag,
@@ -48,6 +50,8 @@ shared_struct! {
     /// The flags in device memory. The host only zeroes them.
     DeviceSignals {
         relay: Flag,
+        slots: Flag,
+        left_out: Flag,
         finished: Flag,
         gate: Flag,
         reported: Flag,
@@ -238,6 +242,12 @@ impl Resident {
 
     pub fn ring(&self, bell: Doorbell) {
         self.store(bell.word());
+    }
+
+    /// The next doorbell orders these stores.
+    pub fn set_sources(&self, sources: Sources) {
+        self.flag(offset_of!(HostSignals, slots)).store(u64::from_le_bytes(sources.slots), Relaxed);
+        self.flag(offset_of!(HostSignals, left_out)).store(sources.left_out.into(), Relaxed);
     }
 
     pub fn beat(&self) {

@@ -87,16 +87,12 @@ impl Frames {
         matches!(self.place, FramePlace::Copy(_))
     }
 
-    /// Returns the slot in which the kernel finds the first `rows` rows of the camera's `slot`. Where frames
-    /// are copied, only whole ones are, so it returns `None` before the last row.
-    pub fn present(&mut self, slot: usize, rows: usize) -> Option<usize> {
-        let FramePlace::Copy(copy) = &mut self.place else { return Some(slot) };
+    /// Returns the slot in which the kernel finds a frame of the camera's `slot`. Where frames are copied, it must be whole.
+    pub fn present(&mut self, slot: usize) -> usize {
+        let FramePlace::Copy(copy) = &mut self.place else { return slot };
         let pixels = self.ring.view(slot);
-        if rows != self.ring.format().height {
-            return None;
-        }
         pixels.copy_to(&mut copy.get_mut()[..pixels.len()]);
-        Some(0)
+        0
     }
 
     /// Whether the kernel is looking at pages that the camera no longer uses.

@@ -1,11 +1,12 @@
 //! Fits a plan to a card, by deciding which block computes which rows, and which columns stay on the chip.
 
-use strehl_hw::PixelType;
-
 use super::card::Card;
 use super::cuda::LaunchGrid;
-use super::tasks::{PIECE, TaskSize, Tasks};
-use crate::pipeline::{Estimator, Plan, Search, SensorPlan, Sites};
+use super::sensors::stage_words;
+use super::tasks::{self, TaskSize, WrittenTask};
+use crate::engine::columns::{Columns, group_count};
+use crate::engine::tables::LANES;
+use crate::pipeline::Plan;
 
 /// The threads in a block. With this many, each can have 128 registers.
 const THREADS: usize = 512;
@@ -29,11 +30,12 @@ pub const EMPTY: u32 = u32::MAX;
 /// A stage is kept in shared memory if it takes no more than this share of it, and otherwise in device memory.
 const MOST_STAGE_PERCENT: usize = 40;
 /// The shared memory that is set aside for the kernel's static variables, and the small members of `Shared`.
-const SPARE_SHARED_BYTES: usize = 384;
+const SPARE_SHARED_BYTES: usize = 640;
 
 pub struct KernelLayout {
-    /// What a block has room for, and how many tasks a bank has room for. Sites that move are divided anew.
-    pub task_room: TaskSize,
+    /// What a block has room for with each sensor, and how many tasks a bank has room for. Sites that move are divided anew.
+    pub task_rooms: Vec<TaskSize>,
+    pub task_words: usize,
     pub most_tasks: usize,
     /// How many blocks compute. The kernel has one more, which is the relay block.
     pub workers: usize,
@@ -56,17 +58,25 @@ pub struct KernelLayout {
 
 impl KernelLayout {
     pub fn new(plan: &Plan, card: &Card) -> Self {
-        let task_room = Tasks::room_for(plan.sensor());
-        let (tasks, actuators) = (Tasks::within(plan.sensor(), task_room), plan.actuators());
-        let blocks = tasks.ends.len().max(actuators.div_ceil(FEWEST_ROWS)).min(card.multiprocessors - 1);
+        let task_rooms: Vec<_> = plan.sensors.iter().map(tasks::room_for).collect();
+        let task_words = task_rooms.iter().map(|room| room.words()).max().unwrap_or(0).next_multiple_of(4);
+        let (tasks, actuators) = (tasks::write_all(plan, &task_rooms).len(), plan.actuators());
+        let blocks = tasks.max(actuators.div_ceil(FEWEST_ROWS)).min(card.multiprocessors - 1);
         let rows_per_warp = actuators.div_ceil(blocks).div_ceil(THREADS / 32);
         let rows = actuators.div_ceil(blocks).next_multiple_of(rows_per_warp);
-        let workers = actuators.div_ceil(rows).max(tasks.ends.len().min(blocks));
+        let workers = actuators.div_ceil(rows).max(tasks.min(blocks));
 
         let chunk = CHUNK_ROW_BYTES / plan.matrix.value_bytes();
-        let chunks = plan.slopes().div_ceil(chunk);
+        let chunks = (group_count(plan) * LANES).div_ceil(chunk);
         let batch_chunks = chunks.min(BATCH_COLUMNS / chunk);
-        let stage_words = stage_words(plan.sensor(), task_room);
+        let stage_words = task_words
+            + plan
+                .sensors
+                .iter()
+                .zip(&task_rooms)
+                .map(|(sensor, &room)| stage_words(sensor, room))
+                .max()
+                .unwrap_or(0);
         let stage_is_shared = 4 * stage_words <= card.shared_bytes * MOST_STAGE_PERCENT / 100;
         let stage_bytes = if stage_is_shared { 4 * stage_words } else { 0 };
         let working_bytes = 4 * batch_chunks * chunk + stage_bytes + 4 * rows + SPARE_SHARED_BYTES;
@@ -83,8 +93,9 @@ impl KernelLayout {
             far_chunks.min(card.l2_bytes * WARM_PERCENT / 100 / (workers * rows * CHUNK_ROW_BYTES));
         Self {
             shared_bytes: working_bytes + held_chunks * rows * CHUNK_ROW_BYTES - SPARE_SHARED_BYTES / 2,
-            task_room,
-            most_tasks: 3 * tasks.ends.len() + 8,
+            task_rooms,
+            task_words,
+            most_tasks: 3 * tasks + 8,
             workers,
             rows,
             rows_per_warp,
@@ -124,70 +135,62 @@ impl KernelLayout {
     }
 
     /// For each count of rows landed, how many chunks of columns can be applied.
-    pub fn chunks_ready(&self, plan: &Plan, tasks: &Tasks) -> Vec<u32> {
-        let chunks = |sites| {
-            if sites == plan.sensor().geometry.site_count() {
-                self.chunks
-            } else {
-                plan.sensor().geometry.per_site() * sites / self.chunk
-            }
+    pub fn chunks_ready(&self, plan: &Plan, tasks: &[WrittenTask]) -> Vec<u32> {
+        let ready = |rows| {
+            let missing =
+                tasks.iter().filter(|task| task.rows_needed > rows).filter_map(|task| task.first_column);
+            missing.min().map_or(self.chunks, |column| column / self.chunk) as u32
         };
-        (0..=plan.sensor().geometry.format.height)
-            .map(|rows| chunks(tasks.sites_ready(rows)) as u32)
-            .collect()
+        (0..=plan.height()).map(ready).collect()
+    }
+
+    /// The item of the exchange at which a sensor's flux starts. After the last sensor, it is the exchange's length.
+    pub fn flux_start(&self, plan: &Plan, sensor: usize) -> usize {
+        let chunks = plan.sensors[..sensor].iter().map(|before| before.sites.len().div_ceil(self.chunk));
+        (self.chunks + chunks.sum::<usize>()) * self.chunk
+    }
+
+    /// The item of the exchange that has each slope, and then each site's flux.
+    pub fn items(&self, plan: &Plan) -> Vec<u32> {
+        let mut flux = vec![0; plan.sites()];
+        for (number, sensor) in plan.sensors.iter().enumerate() {
+            let items = self.flux_start(plan, number) as u32..;
+            sensor
+                .geometry
+                .order
+                .iter()
+                .zip(items)
+                .for_each(|(&site, item)| flux[sensor.sites.start + site as usize] = item);
+        }
+        [Columns::of(plan).of_slopes, flux].concat()
     }
 
     /// The exchange before any frame: [`EMPTY`] where a value will come, and zero in the padding.
     pub fn empty_exchange(&self, plan: &Plan) -> Vec<u32> {
-        let (flux_start, sites) = (self.chunks * self.chunk, plan.sensor().geometry.site_count());
-        let mut words = vec![0; flux_start + sites.next_multiple_of(self.chunk)];
-        for item in (0..plan.slopes()).chain(flux_start..flux_start + sites) {
-            words[by_lanes(item)] = EMPTY;
-        }
+        let mut words = vec![0; self.flux_start(plan, plan.sensors.len())];
+        self.items(plan).into_iter().for_each(|item| words[by_lanes(item as usize)] = EMPTY);
         words
     }
 
     /// The constants that the kernel is compiled with.
-    pub fn constants(&self, plan: &Plan, slot_bytes: usize) -> Vec<(&'static str, String)> {
-        let (sensor, room) = (plan.sensor(), self.task_room);
-        let correlation = sensor.estimator.correlation();
-        let (geometry, weighting) = (&sensor.geometry, sensor.estimator.weighting());
-        let pyramid = matches!(geometry.sites, Sites::Pupils(_));
-        // This gives the windows' common width or height, or zero if they differ.
-        let common = |field: usize| {
-            let first = geometry.table()[0][field];
-            if !pyramid && geometry.table().iter().all(|window| window[field] == first) {
-                first as usize
-            } else {
-                0
-            }
-        };
+    pub fn constants(&self, plan: &Plan) -> Vec<(&'static str, String)> {
         let far_chunks = self.chunks - self.register_chunks - self.held_chunks;
         let sizes = [
-            ("PIXELS", geometry.format.pixels()),
-            ("HEIGHT", geometry.format.height),
-            ("SLOT_BYTES", slot_bytes),
-            ("PER_SITE", geometry.per_site()),
-            ("NORMALISED", sensor.flux_shares().is_some().into()),
-            ("FLUX_SHARES", sensor.flux_shares().unwrap_or(1)),
-            ("WEIGHTED", weighting.is_some().into()),
-            ("SITES", geometry.site_count()),
-            ("WINDOW_WIDTH", common(2)),
-            ("WINDOW_HEIGHT", common(3)),
+            ("HEIGHT", plan.height()),
+            ("SENSORS", plan.sensors.len()),
+            ("SLOPES", plan.slopes()),
+            ("ALL_SITES", plan.sites()),
+            ("DIVIDES_SUMS", plan.divides_sums().into()),
+            ("OFFLOADS", (!plan.offloads.list.is_empty()).into()),
+            ("OPEN_LOOP", plan.open_loop.is_some().into()),
             ("ACTUATORS", plan.actuators()),
             ("HOST_POLLS_COMMAND", self.host_polls_command.into()),
             ("THREADS", THREADS),
             ("WORKERS", self.workers),
             ("SHARED_BYTES", self.shared_bytes),
             ("MOST_TASKS", self.most_tasks),
-            ("MOST_PIECES", room.pieces),
-            ("MOST_COLUMNS", room.columns),
-            ("MOST_SITES", room.sites),
-            ("MOST_TASK_WORDS", room.words()),
-            ("MOST_MODES", plan.most_modes()),
-            ("BRIGHTEST_PIXELS", weighting.and_then(|weighting| weighting.brightest_pixels).unwrap_or(0)),
-            ("SCENE_PIXELS", correlation.map_or(1, |correlation| correlation.template.len())),
-            ("CORRELATION_WORDS", correlation_words(sensor, room)),
+            ("MOST_TASK_WORDS", self.task_words),
+            ("MOST_MODES", plan.most_modes().max(1)),
             ("STAGE_WORDS", self.stage_words),
             ("STAGE_IS_SHARED", self.stage_is_shared.into()),
             ("ROWS", self.rows),
@@ -201,16 +204,10 @@ impl KernelLayout {
             ("WARM_STRIDE", far_chunks / self.warm_chunks.max(1)),
         ];
         let mut constants: Vec<_> = sizes.map(|(name, size)| (name, format!("{size}u"))).into();
-        let peak_fraction = weighting.map_or(0.0, |weighting| weighting.peak_fraction);
-        let floor = |of: fn(&Search) -> f32| correlation.map_or(0.0, |correlation| of(&correlation.search));
-        let reals = [
-            ("PEAK_FRACTION", peak_fraction),
-            ("LEAST_SPREAD", floor(Search::least_spread)),
-            ("LEAST_SCORE", floor(Search::least_score)),
-        ];
-        constants.extend(reals.map(|(name, value)| (name, format!("__uint_as_float({}u)", value.to_bits()))));
-        constants.push(("Estimator", estimator_class(&sensor.estimator)));
-        constants.push(("Pixel", pixel_type(geometry.format.pixel).into()));
+        let each_sensor = (0..plan.sensors.len()).map(|number| format!("DO({number}, sensor{number}) "));
+        let later_mirrors = plan.mirrors[1..].iter().map(|mirror| format!(" + (i >= {})", mirror.rows.start));
+        constants.push(("EACH_SENSOR(DO)", each_sensor.collect()));
+        constants.push(("MIRROR_OF(i)", format!("(0{})", later_mirrors.collect::<String>())));
         constants
     }
 }
@@ -218,40 +215,4 @@ impl KernelLayout {
 /// Where a vector keeps an item. Item `i` belongs to lane `i % 32`, and four of a lane's items in a row share a 16-byte word.
 pub fn by_lanes(item: usize) -> usize {
     item / 128 * 128 + item % 32 * 4 + item % 128 / 32
-}
-
-/// The size of `Work` in kernels/estimators/correlation.cuh, in words. It is zero for any other estimator.
-fn correlation_words(sensor: &SensorPlan, room: TaskSize) -> usize {
-    let Some(search) = sensor.estimator.correlation().map(|correlation| correlation.search) else { return 0 };
-    let ([width, height], shifts) = (search.template_px(), search.shifts());
-    let window = 2 * shifts * search.width + search.width * search.height + 2 * shifts * shifts + 2;
-    height * width.next_multiple_of(4) + room.sites * window
-}
-
-/// The size of `Stage` in kernels/task.cuh, in words.
-fn stage_words(sensor: &SensorPlan, room: TaskSize) -> usize {
-    let pixels = room.pieces * PIECE / sensor.geometry.format.pixel.bytes();
-    (pixels + 2 * room.columns + 3 * room.sites + room.words()).next_multiple_of(4)
-        + correlation_words(sensor, room) / 4 * 4
-        + 4
-}
-
-/// The class in kernels/estimators that is an estimator's stage.
-fn estimator_class(estimator: &Estimator) -> String {
-    match estimator {
-        Estimator::Gravity | Estimator::WeightedGravity(_) => "GravityStage".into(),
-        Estimator::Pyramid => "PyramidStage".into(),
-        Estimator::Pixels => "PixelsStage".into(),
-        Estimator::Correlation(correlation) => format!("CorrelationStage<{}>", correlation.search.reach_px),
-    }
-}
-
-/// A pixel's type in C++.
-pub fn pixel_type(pixel: PixelType) -> &'static str {
-    match pixel {
-        PixelType::U8 => "unsigned char",
-        PixelType::U16 => "unsigned short",
-        PixelType::I16 => "short",
-        PixelType::F32 => "float",
-    }
 }

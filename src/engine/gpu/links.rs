@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::doorbell::{DeviceSignals, HostSignals};
 use super::layout_check::{Checks, ConstDevicePointer, DevicePointer, Uint4, cpp_names, shared_struct};
+use crate::config::MOST_PARTS;
 
 shared_struct! {
     /// How often each pair of banks has been swapped. The low bit is the bank in force.
@@ -37,10 +38,11 @@ shared_struct! {
     /// The scalars that the host sets between two frames.
     #[derive(Pod, Zeroable)]
     KernelSettings {
-        threshold: f32,
-        gain: f32,
-        leak: f32,
-        flux_floor: f32,
+        /// These two have a value for each sensor, and the next two for each mirror.
+        threshold: [f32; MOST_PARTS],
+        flux_floor: [f32; MOST_PARTS],
+        gain: [f32; MOST_PARTS],
+        leak: [f32; MOST_PARTS],
         tasks: u32,
         swaps: Swaps,
         modal: ModalSettings,
@@ -72,8 +74,9 @@ cpp_names!(TableBank = "Tables", SiteBank = "SiteTables", ModalWorkspace = "Moda
 shared_struct! {
     /// The law's arrays in mapped host memory, each with a value for each actuator.
     LawLinks {
-        /// The kernel reads these three only when the doorbell tells it to.
+        /// The kernel reads these four only when the doorbell tells it to.
         base: ConstDevicePointer<f32>,
+        push: ConstDevicePointer<f32>,
         integrator: ConstDevicePointer<f32>,
         sent: ConstDevicePointer<f32>,
         /// The kernel writes the step's provisional integrator here, after the command.
@@ -86,7 +89,7 @@ shared_struct! {
         /// The filters' memory, in mapped host memory and laid out as a `ModalState` has it. Each job reads or
         /// writes only some of its rows.
         memory: DevicePointer<f32>,
-        /// The answer to `ModalJob::Measure`, in mapped host memory.
+        /// The answer to `ModalJob::Measure`, or the delayed command of a pseudo open loop. It is mapped too.
         amounts: DevicePointer<f32>,
         /// The kernel sets this mapped word if a bias is not finite.
         overflowed: DevicePointer<u32>,
@@ -102,7 +105,7 @@ shared_struct! {
     Links {
         // These are in mapped host memory.
         host: DevicePointer<HostSignals>,
-        frames: ConstDevicePointer<u8>,
+        frames: [ConstDevicePointer<u8>; MOST_PARTS],
         settings: ConstDevicePointer<KernelSettings>,
         law: LawLinks,
         command: DevicePointer<f32>,

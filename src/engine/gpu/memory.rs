@@ -13,6 +13,7 @@ use super::frames::{FrameAddress, Frames};
 use super::layout::KernelLayout;
 use super::layout_check::DevicePointer;
 use super::links::{KernelSettings, LawLinks, Links, ModalLinks, StageTimes};
+use crate::config::MOST_PARTS;
 use crate::engine::ModalState;
 use crate::error::{Result, ensure};
 use crate::pipeline::Plan;
@@ -21,7 +22,8 @@ pub struct KernelMemory {
     pub resident: Arc<Resident>,
     /// Only the driver's thread locks the launcher.
     pub launcher: Arc<Mutex<Launcher>>,
-    pub frames: Frames,
+    /// Each camera's frames.
+    pub frames: Vec<Frames>,
     pub mapped: MappedArrays,
     /// The engine owns the uploader, so that its memory is freed only after the kernel has stopped.
     pub uploader: Arc<Mutex<Uploader>>,
@@ -31,6 +33,7 @@ pub struct KernelMemory {
 pub struct MappedArrays {
     pub settings: Mapped<KernelSettings>,
     pub base: Mapped<f32>,
+    pub push: Mapped<f32>,
     pub integrator: Mapped<f32>,
     pub sent: Mapped<f32>,
     pub next_integrator: Mapped<f32>,
@@ -53,19 +56,21 @@ impl KernelMemory {
         gpu: &Gpu,
         card: &Card,
         plan: &Plan,
-        ring: &FrameRing,
+        rings: &[FrameRing],
         layout: Arc<KernelLayout>,
         resident: Resident,
     ) -> Result<Self> {
-        let (actuators, sites) = (plan.actuators(), plan.sensor().geometry.site_count());
+        let (actuators, sites) = (plan.actuators(), plan.sites());
         let stages_bytes = if layout.stage_is_shared { 0 } else { 4 * layout.stage_words * layout.workers };
         let empty_exchange = layout.empty_exchange(plan);
         let (exchange, stages) = (resident.stream.filled(&empty_exchange)?, gpu.allocate(stages_bytes)?);
         let modal_workspace = resident.stream.filled(&vec![0u8; Sizes::of(plan, &layout).modal_workspace])?;
-        let (frames, frame_address) = Frames::new(gpu, ring)?;
+        let (frames, frame_addresses) =
+            rings.iter().map(|ring| Frames::new(gpu, ring)).collect::<Result<_>>()?;
         let mapped = MappedArrays {
             settings: gpu.map(1)?,
             base: gpu.map(actuators)?,
+            push: gpu.map(actuators)?,
             integrator: gpu.map(actuators)?,
             sent: gpu.map(actuators)?,
             next_integrator: gpu.map(actuators)?,
@@ -73,7 +78,7 @@ impl KernelMemory {
             measured: gpu.map(plan.slopes() + sites)?,
             times: gpu.map(1)?,
             modal_memory: gpu.map(ModalState::ROWS * plan.most_modes())?,
-            amounts: gpu.map(plan.most_modes())?,
+            amounts: gpu.map(actuators)?,
             overflowed: gpu.map(1)?,
         };
         let banks = Arc::new(Banks::new(gpu, card, plan, &layout)?);
@@ -81,10 +86,11 @@ impl KernelMemory {
         let links = Links {
             host,
             // Each launch sets the address of the frames.
-            frames: DevicePointer::new(0).read_only(),
+            frames: [DevicePointer::new(0).read_only(); MOST_PARTS],
             settings: mapped.settings.pointer().read_only(),
             law: LawLinks {
                 base: mapped.base.pointer().read_only(),
+                push: mapped.push.pointer().read_only(),
                 integrator: mapped.integrator.pointer().read_only(),
                 sent: mapped.sent.pointer().read_only(),
                 next_integrator: mapped.next_integrator.pointer(),
@@ -112,7 +118,7 @@ impl KernelMemory {
         let resident = Arc::new(resident);
         let launcher = Arc::new(Mutex::new(Launcher {
             resident: resident.clone(),
-            frame_address,
+            frame_addresses,
             links,
             exchange,
             empty_exchange,
@@ -125,7 +131,7 @@ impl KernelMemory {
 /// What it takes to start the kernel, with the memory that only the kernel uses.
 pub struct Launcher {
     resident: Arc<Resident>,
-    frame_address: FrameAddress,
+    frame_addresses: Vec<FrameAddress>,
     links: Links,
     exchange: Buffer,
     empty_exchange: Vec<u32>,
@@ -138,7 +144,9 @@ impl Launcher {
     /// block for any length of time.
     pub fn launch(&mut self) -> Result<()> {
         ensure!(self.resident.stop(), "the kernel does not stop");
-        self.links.frames = DevicePointer::new(self.frame_address.renew()?).read_only();
+        for (frames, address) in self.links.frames.iter_mut().zip(&mut self.frame_addresses) {
+            *frames = DevicePointer::new(address.renew()?).read_only();
+        }
         self.resident.stream.upload(&self.exchange, 0, &self.empty_exchange)?;
         self.resident.launch(&self.links)
     }

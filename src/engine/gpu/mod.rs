@@ -19,6 +19,7 @@ mod links;
 mod memory;
 mod modal;
 mod nvrtc;
+mod sensors;
 mod tasks;
 mod toolkit;
 mod transfer;
@@ -33,6 +34,7 @@ pub use card::{Card, is_installed};
 pub use claim::{Access, GpuClaim};
 use cuda::Gpu;
 use doorbell::{Doorbell, KernelPermit, ModalJob, Reply, Resident, Running};
+use frames::Frames;
 use layout::{EMPTY, KernelLayout};
 use layout_check::Checks;
 use links::{KernelSettings, StageTimes};
@@ -48,8 +50,8 @@ use super::cpu::{Simd, prefetch_all};
 use super::law::Provisional;
 use super::modal::ModalFilters;
 use super::{
-    Built, Description, Engine, Failure, LawInputs, LawState, Measurement, Staged, Stager, StepPart, Verdict,
-    Wait,
+    Built, Description, Engine, Failure, LawInputs, LawState, Measurement, Sources, Staged, Stager, StepPart,
+    Verdict, Wait,
 };
 use crate::config::GpuChoice;
 use crate::error::{Error, Result};
@@ -85,9 +87,14 @@ struct GpuEngine {
     /// This is false from when a launch is asked for until it is seen to succeed. Meanwhile the doorbell
     /// belongs to the driver's thread.
     is_launched: bool,
-    /// The settings of the plan in force, and the gain and the leak that the kernel was last given.
+    /// The settings of the plan in force, and what the kernel was last given in their place: a gain of 1 and a leak of 0
+    /// as a fade and an open loop had made them.
     settings: KernelSettings,
     written_law: Law,
+    open_loop_delay_frames: Option<f64>,
+    has_offloads: bool,
+    sources: Sources,
+    height: usize,
     filters: Option<Box<ModalFilters>>,
     /// Whether the kernel has made the modal law's bias from the present state.
     has_bias: bool,
@@ -111,29 +118,34 @@ pub fn try_card(card: &Card) -> Result<()> {
     Gpu::open(card, Access::Shared).map(drop)
 }
 
-pub fn build(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<Built> {
-    let (engine, stager) = start(plan, ring, options)?;
+pub fn build(plan: &Plan, rings: &[FrameRing], options: GpuOptions) -> Result<Built> {
+    let (engine, stager) = start(plan, rings, options)?;
     Ok((Box::new(engine), Box::new(stager)))
 }
 
-fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngine, GpuStager)> {
+fn start(plan: &Plan, rings: &[FrameRing], options: GpuOptions) -> Result<(GpuEngine, GpuStager)> {
     let mut card = Card::find(options.card)?;
     card.multiprocessors = card.multiprocessors.min(options.multiprocessors);
     card.check()?;
     let gpu = Gpu::open(&card, options.access)?;
     let permit = KernelPermit::take()?;
     let layout = Arc::new(KernelLayout::new(plan, &card));
+    let slot_bytes: Vec<_> = rings.iter().map(FrameRing::stride).collect();
     let [kernel] =
-        gpu.load(compile_for(plan, &layout, ring.stride(), &card, options.heartbeat)?, ["control_loop"])?;
+        gpu.load(compile_for(plan, &layout, &slot_bytes, &card, options.heartbeat)?, ["control_loop"])?;
     let resident = Resident::new(&gpu, permit, kernel, layout.grid())?;
-    let memory = KernelMemory::new(&gpu, &card, plan, ring, layout.clone(), resident)?;
+    let memory = KernelMemory::new(&gpu, &card, plan, rings, layout.clone(), resident)?;
     let stager = GpuStager { uploader: Arc::downgrade(&memory.uploader), card: card.clone() };
     let StagedPlan { settings, filters } = lock(&memory.uploader).stage(plan)?;
     lock(&memory.uploader).adopted();
-    let copied = if memory.frames.are_copied() { ", frames copied" } else { "" };
+    let copied = if memory.frames.iter().any(Frames::are_copied) { ", frames copied" } else { "" };
     let mut engine = GpuEngine {
         settings,
         written_law: plan.law,
+        open_loop_delay_frames: plan.open_loop.as_ref().map(|open_loop| open_loop.delay_frames),
+        has_offloads: !plan.offloads.list.is_empty(),
+        sources: Sources::default(),
+        height: plan.height(),
         filters,
         has_bias: false,
         held_frame: None,
@@ -144,8 +156,8 @@ fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngin
         memory: Running::new(memory)?,
         host_polls_command: layout.host_polls_command,
         slopes: plan.slopes(),
-        state: LawState::at(&plan.mirror().limits.flat),
-        inputs: LawInputs::at(&plan.mirror().limits.flat, false),
+        state: LawState::of(plan),
+        inputs: LawInputs::at(&plan.flat(), false),
         filled_blocks: vec![true; plan.actuators().div_ceil(BLOCK_ACTUATORS)],
         bell: Doorbell { step: 1, ..Doorbell::default() },
     };
@@ -156,7 +168,7 @@ fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngin
     engine.launch(&mut wait)??;
     // One frame is computed and discarded, so that the first real one finds the kernel started and its caches
     // warm.
-    engine.ring(0, ring.format().height);
+    engine.ring(0, plan.height());
     engine.command(&mut wait)?;
     engine.measurement(&mut wait)?;
     engine.settle(Verdict::Discarded);
@@ -166,12 +178,13 @@ fn start(plan: &Plan, ring: &FrameRing, options: GpuOptions) -> Result<(GpuEngin
 fn compile_for(
     plan: &Plan,
     layout: &KernelLayout,
-    slot_bytes: usize,
+    slot_bytes: &[usize],
     card: &Card,
     heartbeat: Duration,
 ) -> Result<Vec<u8>> {
-    let constants = [layout.constants(plan, slot_bytes), vec![Resident::constant(heartbeat)]].concat();
-    compile::compile("control_loop.cu", &constants, &checks_for(plan, layout), card)
+    let constants = [layout.constants(plan), vec![Resident::constant(heartbeat)]].concat();
+    let sensors = sensors::namespaces(plan, layout, slot_bytes);
+    compile::compile_with_sensors("control_loop.cu", &constants, &sensors, &checks_for(plan, layout), card)
 }
 
 fn checks_for(plan: &Plan, layout: &KernelLayout) -> Checks {
@@ -187,13 +200,14 @@ impl GpuEngine {
     /// Starts a kernel from the last settled state, on the current step. The inner error is the driver's.
     fn launch(&mut self, wait: &mut Wait) -> Result<Result<()>, Failure> {
         self.is_launched = false;
-        self.memory.frames.mark_fresh();
+        self.memory.frames.iter_mut().for_each(Frames::mark_fresh);
         let launcher = self.memory.launcher.clone();
         let launched = self.memory.driver.call(wait, move || lock(&launcher).launch())?;
         if launched.is_ok() {
             self.is_launched = true;
             self.write_reloads(Doorbell::RELOAD_SETTINGS | Doorbell::RELOAD_BASE | Doorbell::RELOAD_STATE);
             self.empty_command();
+            self.write_sources();
             self.ring_bell();
         }
         Ok(launched)
@@ -240,26 +254,37 @@ impl GpuEngine {
         }
     }
 
-    /// The gain and the leak of the next step.
-    fn law(&self) -> Law {
-        let KernelSettings { gain, leak, .. } = self.settings;
-        self.state.modal.faded(Law { gain, leak }).when(self.inputs.closed)
+    /// What the next step makes of a mirror's gain and leak.
+    fn next_law(&self, law: Law) -> Law {
+        self.state.modal.faded(law).when(self.inputs.closed)
+    }
+
+    fn write_sources(&self) {
+        if self.is_launched {
+            self.memory.resident.set_sources(self.sources);
+        }
     }
 
     /// Writes the data that `reloads` names to where the kernel reads it. The next doorbell tells the kernel
     /// to load it.
     fn write_reloads(&mut self, mut reloads: u64) {
-        let law = self.law();
+        let (law, mut next) = (self.next_law(Law { gain: 1.0, leak: 0.0 }), self.settings);
         if std::mem::replace(&mut self.written_law, law) != law {
             reloads |= Doorbell::RELOAD_SETTINGS;
         }
 
-        let MappedArrays { settings, base, integrator, sent, .. } = &mut self.memory.mapped;
         if reloads & Doorbell::RELOAD_SETTINGS != 0 {
-            settings.get_mut()[0] = KernelSettings { gain: law.gain, leak: law.leak, ..self.settings };
+            for (gain, leak) in next.gain.iter_mut().zip(&mut next.leak) {
+                Law { gain: *gain, leak: *leak } = self.next_law(Law { gain: *gain, leak: *leak });
+            }
+            self.memory.mapped.settings.get_mut()[0] = next;
         }
+        let MappedArrays { base, push, integrator, sent, .. } = &mut self.memory.mapped;
         if reloads & Doorbell::RELOAD_BASE != 0 {
             base.get_mut().copy_from_slice(&self.inputs.base);
+            if self.has_offloads {
+                push.get_mut().copy_from_slice(&self.inputs.push);
+            }
         }
         if reloads & Doorbell::RELOAD_STATE != 0 {
             integrator.get_mut().copy_from_slice(&self.state.integrator);
@@ -293,17 +318,34 @@ impl Engine for GpuEngine {
     fn lose_frames(&mut self, frames: u64) {
         if let Some(filters) = self.filters.as_mut().filter(|_| self.inputs.closed) {
             filters.lose_frames(&mut self.state.modal, frames);
-            self.has_bias = false;
         }
+        self.state.remember(frames);
+        self.has_bias = false;
     }
 
-    fn ring(&mut self, slot: usize, rows: usize) {
+    fn set_sources(&mut self, sources: Sources) {
+        self.sources = sources;
+        self.write_sources();
+    }
+
+    fn ring(&mut self, mut slot: usize, rows: usize) {
         if self.lacks_bias() {
             self.held_frame = Some((slot, rows));
             return;
         }
 
-        let Some(slot) = self.memory.frames.present(slot, rows) else { return };
+        let frames = &mut self.memory.frames;
+
+        if frames.iter().any(Frames::are_copied) {
+            if rows < self.height {
+                return;
+            }
+            slot = frames[0].present(slot);
+            for (frames, slot) in frames.iter_mut().zip(&mut self.sources.slots).skip(1) {
+                *slot = frames.present((*slot).into()) as u8;
+            }
+            self.write_sources();
+        }
         self.bell = Doorbell { slot, rows, ..self.bell };
         self.ring_bell();
     }
@@ -316,7 +358,7 @@ impl Engine for GpuEngine {
                 resident.read(Reply::Done) == step
                     || !self.is_launched
                     || self.held_frame.is_some()
-                    || self.memory.frames.are_stale()
+                    || self.memory.frames.iter().any(Frames::are_stale)
             }
             StepPart::Measurement => resident.read(Reply::Reported) == step,
             StepPart::State => self.bell.job == ModalJob::None || resident.read(Reply::JobDone) == step,
@@ -330,7 +372,7 @@ impl Engine for GpuEngine {
 
     fn command(&mut self, wait: &mut Wait) -> Result<&[f32], Failure> {
         self.failure.map_or(Ok(()), Err)?;
-        if !self.is_launched || self.memory.frames.are_stale() {
+        if !self.is_launched || self.memory.frames.iter().any(Frames::are_stale) {
             self.relaunch(wait)?;
         }
         if let Some((slot, rows)) = self.held_frame.take() {

@@ -3,6 +3,8 @@
 //! From frame to frame the kernel moves the filters on by itself, and the host copies the few rows of their memory
 //! that have changed. Whatever is rare, such as a start, a new law or a lost frame, the host does to its own copy with
 //! the CPU engine's code. The kernel then loads that copy.
+//!
+//! A pseudo open loop has no memory in the kernel. Each of its frames ends with a load of the delayed command.
 
 use std::time::Duration;
 
@@ -28,7 +30,9 @@ pub fn work_time(plan: &Plan, card: &Card) -> Duration {
 impl GpuEngine {
     /// Whether a frame must wait until the kernel has a new bias.
     pub(super) fn lacks_bias(&self) -> bool {
-        !self.has_bias && self.inputs.closed && self.filters.is_some()
+        !self.has_bias
+            && self.inputs.closed
+            && (self.filters.is_some() || self.open_loop_delay_frames.is_some())
     }
 
     /// Has the kernel make the next frame's bias from the host's copy of the memory, which is started if need be.
@@ -53,11 +57,15 @@ impl GpuEngine {
             return ModalJob::Advance;
         }
         self.state.modal.interrupt();
-        ModalJob::None
+        if self.lacks_bias() && self.filters.is_none() { ModalJob::Load } else { ModalJob::None }
     }
 
     /// Waits for the job that follows a step, and copies what it made of the memory.
     pub(super) fn finish_advance(&mut self, wait: &mut Wait) -> Result<(), Failure> {
+        if self.filters.is_none() {
+            self.has_bias = self.await_job(wait)?;
+            return Ok(());
+        }
         while !self.await_job(wait)? {
             // The kernel that exited may have moved some of the filters on, so the new one starts from the host's copy.
             self.run_job(ModalJob::Load, wait)?;
@@ -77,7 +85,9 @@ impl GpuEngine {
     /// Writes what a job needs, before the doorbell asks for it.
     pub(super) fn write_job(&mut self, job: ModalJob) {
         let (state, law, mapped) = (&self.state.modal, self.settings.modal, &mut self.memory.mapped);
-        if job == ModalJob::Load {
+        if let Some(delay_frames) = self.open_loop_delay_frames.filter(|_| job == ModalJob::Load) {
+            self.state.delayed(delay_frames, mapped.amounts.get_mut());
+        } else if job == ModalJob::Load {
             let inputs = (1..law.taps as usize).map(|age| state.row_aged(age));
             let amounts = (1..=law.whole_delay as usize + 1).map(|age| HISTORY + state.row_aged(age));
             for row in inputs.chain(amounts).chain(2 * HISTORY..2 * (HISTORY + law.sections as usize)) {

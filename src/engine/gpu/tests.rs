@@ -6,7 +6,7 @@ use strehl_hw::{Camera, Progress};
 use super::*;
 use crate::config::{Config, Origin, PciAddress, Precision, Preset};
 use crate::engine::cpu;
-use crate::rig::{nominal_format, seeded_plan};
+use crate::rig::{nominal_formats, seeded_plan};
 use crate::testing::{RandomRig, made_up_card, projector, random, show, sole_use_of_gpu};
 
 fn card(capability: usize, multiprocessors: usize, shared_kb: usize) -> Card {
@@ -66,10 +66,16 @@ fn every_layout_covers_its_plan_and_fits_its_card() {
             let grid = layout.grid();
             assert!(grid.blocks <= card.multiprocessors && grid.shared_bytes < card.shared_bytes);
             assert!(layout.stored_rows() >= plan.actuators());
-            let tasks = tasks::Tasks::within(plan.sensor(), layout.task_room);
-            assert!(tasks.words.iter().all(|task| task.len() <= layout.task_room.words()));
+            let room = tasks::room_for(plan.sensor());
+            let tasks = tasks::write_all(&plan, &[room]);
+            assert!(tasks.iter().all(|task| task.words.len() <= room.words()));
+            // A task's head has its first rank and its count of sites, after three other words.
+            let last_rank = |task: &tasks::WrittenTask| (task.words[3] + task.words[4]) as usize - 1;
             assert!(
-                (0..=height).all(|rows| tasks.sites_ready(rows) <= plan.sensor().geometry.sites_ready(rows))
+                tasks
+                    .iter()
+                    .all(|task| task.rows_needed
+                        >= plan.sensor().geometry.rows_needed[last_rank(task)] as usize)
             );
             assert_eq!(layout.chunks_ready(&plan, &tasks)[height] as usize, layout.chunks);
         }
@@ -90,18 +96,42 @@ fn nvrtc_compiles_the_kernel_for_every_kind_of_rig_and_card() {
         .chain([RandomRig { precision: Precision::F16, ..large }, large]);
     for (rig, card) in rigs.zip(cards.iter().cycle()) {
         let plan = rig.plan();
-        let code = compile_for(&plan, &KernelLayout::new(&plan, card), 1 << 20, card, Duration::from_secs(1));
+        let code = compile_for(
+            &plan,
+            &KernelLayout::new(&plan, card),
+            &[1 << 20; 8][..plan.formats().len()],
+            card,
+            Duration::from_secs(1),
+        );
         assert!(code.unwrap_or_else(|error| panic!("{rig:?}: {error}")).starts_with(b"\x7fELF"));
-        baseline::code(&plan, card).unwrap();
+        baseline::code(plan.sensor(), card).unwrap();
     }
     let brightest = ["sensor.method=brightest", "sensor.brightest_pixels=10"].map(String::from);
     for (preset, settings, card) in
         [(Preset::Solar, &[][..], &cards[cards.len() - 2]), (Preset::Lab, &brightest, &cards[0])]
     {
         let config = Config::load(&Origin::Preset(preset), settings).unwrap();
-        let plan = seeded_plan(&config, nominal_format(&config).unwrap()).unwrap();
-        compile_for(&plan, &KernelLayout::new(&plan, card), 1 << 20, card, Duration::from_secs(1)).unwrap();
+        let plan = seeded_plan(&config, &nominal_formats(&config).unwrap()).unwrap();
+        compile_for(
+            &plan,
+            &KernelLayout::new(&plan, card),
+            &[1 << 20; 8][..plan.formats().len()],
+            card,
+            Duration::from_secs(1),
+        )
+        .unwrap();
     }
+    let field = Config::parse(include_str!("../../../tests/data/field.toml"), "".as_ref()).unwrap();
+    let plan =
+        crate::rig::plan_for(&field, &nominal_formats(&field).unwrap(), false, &mut |_, _| ()).unwrap();
+    compile_for(
+        &plan,
+        &KernelLayout::new(&plan, &cards[0]),
+        &[1 << 20; 3],
+        &cards[0],
+        Duration::from_secs(1),
+    )
+    .unwrap();
     transfer::code(32, [128 << 10, 64 << 10], &cards[0]).unwrap();
 }
 
@@ -113,7 +143,7 @@ fn a_relaunch_that_the_driver_holds_up_is_given_up_and_revived_later_on_a_gpu() 
     let rig = RandomRig::new(0);
     let (plan, mut camera) = (rig.plan(), projector(&rig, 1));
     let options = GpuOptions { heartbeat: briefly, ..GpuOptions::on(0) };
-    let (mut engine, mut stager) = start(&plan, camera.ring(), options).unwrap();
+    let (mut engine, mut stager) = start(&plan, std::slice::from_ref(camera.ring()), options).unwrap();
     let closed = LawInputs::at(&plan.mirror().limits.flat, true);
     engine.set_inputs(&closed);
     wait_until_idle(0);
@@ -131,7 +161,8 @@ fn a_relaunch_that_the_driver_holds_up_is_given_up_and_revived_later_on_a_gpu() 
     drop(unblock);
     engine.revive(&mut Wait::at_most(patiently)).unwrap();
 
-    let (mut twin, _) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[]).unwrap();
+    let (mut twin, _) =
+        cpu::build(&plan, std::slice::from_ref(camera.ring()), cpu::Simd::best(), &[]).unwrap();
     twin.set_inputs(&closed);
     let [ours, twins] = [&mut engine as &mut dyn Engine, &mut *twin].map(|engine| {
         engine.ring(frame.slot, rig.height);
@@ -147,7 +178,7 @@ fn a_kernel_that_does_not_answer_is_given_up_and_relaunched_on_a_gpu() {
     let _gpu = sole_use_of_gpu();
     let rig = RandomRig::new(0);
     let (plan, mut camera) = (rig.plan(), projector(&rig, 1));
-    let (mut engine, _stager) = start(&plan, camera.ring(), GpuOptions::on(0)).unwrap();
+    let (mut engine, _stager) = start(&plan, std::slice::from_ref(camera.ring()), GpuOptions::on(0)).unwrap();
     let frame = show(&mut camera, &rig.frame(&mut random(1)));
     assert!(matches!(camera.progress(frame), Progress::Whole(_)));
 
@@ -164,33 +195,26 @@ fn a_kernel_that_does_not_answer_is_given_up_and_relaunched_on_a_gpu() {
 #[ignore = "needs NVRTC"]
 fn a_kernel_that_lays_a_structure_out_otherwise_than_the_host_does_not_compile() {
     mod swapped {
-        super::layout_check::shared_struct! { KernelSettings { gain: f32, threshold: f32, leak: f32, tables: u32, matrix: u32, } }
+        super::layout_check::shared_struct! { TaskSite { height: u32, width: u32, first_column: u32, first_run: u32, item: u32, } }
     }
     mod retyped {
-        super::layout_check::shared_struct! { KernelSettings { threshold: f32, gain: u32, leak: f32, tables: u32, matrix: u32, } }
+        super::layout_check::shared_struct! { TaskSite { width: u32, height: f32, first_column: u32, first_run: u32, item: u32, } }
     }
     mod shorter {
-        super::layout_check::shared_struct! { KernelSettings { threshold: f32, gain: f32, leak: f32, tables: u32, } }
+        super::layout_check::shared_struct! { TaskSite { width: u32, height: u32, first_column: u32, first_run: u32, } }
     }
     let card = Card { cuda_version: Nvrtc::find(None).unwrap().abilities.version, ..made_up_card() };
     let plan = RandomRig::new(0).plan();
-    let mut constants = KernelLayout::new(&plan, &card).constants(&plan, 1 << 20);
-    constants.push(Resident::constant(Duration::from_secs(1)));
+    let layout = KernelLayout::new(&plan, &card);
+    let constants = [layout.constants(&plan), vec![Resident::constant(Duration::from_secs(1))]].concat();
+    let sensors = sensors::namespaces(&plan, &layout, &[1 << 20]);
     for (checks, complaint) in [
-        (
-            Checks::default().structure::<swapped::KernelSettings>(),
-            "the host has offset_of(KernelSettings, gain) = 0",
-        ),
-        (
-            Checks::default().structure::<retyped::KernelSettings>(),
-            "decltype(KernelSettings::gain), unsigned int>",
-        ),
-        (
-            Checks::default().structure::<shorter::KernelSettings>(),
-            "the host has sizeof(KernelSettings) = 16",
-        ),
+        (Checks::default().structure::<swapped::TaskSite>(), "the host has offset_of(TaskSite, height) = 0"),
+        (Checks::default().structure::<retyped::TaskSite>(), "decltype(TaskSite::height), float>"),
+        (Checks::default().structure::<shorter::TaskSite>(), "the host has sizeof(TaskSite) = 16"),
     ] {
-        let error = compile::compile("control_loop.cu", &constants, checks, &card).unwrap_err();
+        let error = compile::compile_with_sensors("control_loop.cu", &constants, &sensors, checks, &card)
+            .unwrap_err();
         assert!(error.to_string().contains(complaint), "{error}");
     }
 }
@@ -201,7 +225,7 @@ fn the_count_of_steps_starts_again_when_the_doorbell_is_full_on_a_gpu() {
     let _gpu = sole_use_of_gpu();
     let rig = RandomRig::new(0);
     let (plan, camera) = (rig.plan().with_random_modal_law(3, 0), projector(&rig, 1));
-    let (mut engine, _stager) = start(&plan, camera.ring(), GpuOptions::on(0)).unwrap();
+    let (mut engine, _stager) = start(&plan, std::slice::from_ref(camera.ring()), GpuOptions::on(0)).unwrap();
     engine.bell.step = Doorbell::LAST_STEP - 5;
     engine.set_inputs(&LawInputs::at(&plan.mirror().limits.flat, true));
     let mut wait = Wait::at_most(Duration::from_secs(10));
@@ -221,7 +245,7 @@ fn an_altered_command_or_a_new_base_reloads_no_state_on_a_gpu() {
     let _gpu = sole_use_of_gpu();
     let rig = RandomRig::new(0);
     let (plan, camera) = (rig.plan(), projector(&rig, 1));
-    let (mut engine, _stager) = start(&plan, camera.ring(), GpuOptions::on(0)).unwrap();
+    let (mut engine, _stager) = start(&plan, std::slice::from_ref(camera.ring()), GpuOptions::on(0)).unwrap();
     engine.ring(0, rig.height);
     let mut wait = Wait::at_most(Duration::from_secs(60));
     engine.command(&mut wait).unwrap();

@@ -9,6 +9,7 @@
 mod correlation;
 mod estimators;
 mod modal;
+mod open_loop;
 
 use estimators::Ratio;
 use strehl_hw::PixelType;
@@ -49,32 +50,53 @@ pub struct ExpectedStep {
 }
 
 /// What an engine should make of a frame, given the slopes that it says it `measured`. `state` is the engine's once
-/// it has [prepared](super::Engine::prepare) the step.
+/// it has [prepared](super::Engine::prepare) the step. `frame` has every camera's pixels, end to end, and `left_out` has a bit
+/// for each sensor that is.
 pub fn step(
     plan: &Plan,
-    frame: &[u8],
+    (frame, left_out): (&[u8], u8),
     state: &LawState,
     inputs: &LawInputs,
     measured: &[f32],
 ) -> ExpectedStep {
-    let (slopes, vague_slopes) = slopes(plan.sensor(), frame, measured);
+    let (formats, mut slopes, mut vague_slopes) = (plan.formats(), Vec::new(), 0);
+    for (number, sensor) in plan.sensors.iter().enumerate() {
+        let start = formats[..sensor.camera].iter().map(|format| format.bytes()).sum();
+        let (own, vague) = match left_out >> number & 1 {
+            0 => sensor_slopes(sensor, &frame[start..], &measured[sensor.columns.clone()]),
+            _ => (vec![Expected::default(); sensor.columns.len()], 0),
+        };
+        slopes.extend(own);
+        vague_slopes += vague;
+    }
     let accepted: Vec<f64> = (slopes.iter().zip(measured))
         .map(|(slope, &measured)| if slope.admits(measured) { measured.into() } else { slope.value })
         .collect();
-    let (limits, driven) = (&plan.mirror().limits, plan.mirror().limits.driven());
-    let (gain, leak) =
-        if inputs.closed { (f64::from(plan.law.gain), f64::from(plan.law.leak)) } else { (0.0, 1.0) };
+    let (mirrors, driven): (Vec<_>, _) = (
+        plan.mirrors.iter().flat_map(|mirror| mirror.rows.clone().map(move |_| mirror)).collect(),
+        plan.driven(),
+    );
     // The longest chain of roundings in a row's sum grows with its length.
     let summing = EPSILON * (10.0 + slopes.len() as f64 / 64.0);
-    let zero = |j: usize| f64::from(plan.sensor().reference[j].abs() + plan.sensor().offset[j].abs());
+    let zeros = plan.sensors.iter().flat_map(|sensor| sensor.reference.iter().zip(&*sensor.offset));
+    let zeros = zeros.map(|(reference, offset)| f64::from(reference.abs() + offset.abs()));
     let doubts: Vec<f64> =
-        accepted.iter().enumerate().map(|(j, slope)| summing * (slope.abs() + 2.0 * zero(j))).collect();
+        accepted.iter().zip(zeros).map(|(slope, zero)| summing * (slope.abs() + 2.0 * zero)).collect();
+    let from_earlier = open_loop::errors(plan, state);
     let mut master = vec![false; plan.actuators()];
-    limits.slaves.iter().flat_map(|slave| &slave.masters).for_each(|&i| master[i] = true);
-
+    for mirror in plan.mirrors.iter() {
+        mirror
+            .limits
+            .slaves
+            .iter()
+            .flat_map(|slave| &slave.masters)
+            .for_each(|&i| master[mirror.rows.start + i] = true);
+    }
     let modal = plan.modal.as_ref().filter(|_| inputs.closed);
     let integrate = |i: usize| {
-        let (mut error, mut doubt) = (0.0, 0.0);
+        let law = plan.law_of(mirrors[i]).when(inputs.closed);
+        let (gain, leak, Expected { value: mut error, tolerance: mut doubt }) =
+            (f64::from(law.gain), f64::from(law.leak), from_earlier[i]);
         for (j, (rounded, &given)) in
             plan.matrix.rounded_row(i).zip(plan.matrix.row(i)).enumerate().filter(|_| driven[i])
         {
@@ -94,11 +116,15 @@ pub fn step(
     let (integrator, command) = (0..plan.actuators())
         .map(|i| {
             let [before, base, last] = [state.integrator[i], inputs.base[i], state.sent[i]].map(f64::from);
-            let Expected { value: free, tolerance: doubt } = free[i];
+            let (limits, own, push) =
+                (&mirrors[i].limits, i - mirrors[i].rows.start, f64::from(inputs.push[i]));
+            let (free, doubt) = (free[i].value + push, free[i].tolerance + EPSILON * push.abs());
             let mut sent = base + free;
             if !master[i] {
                 let slew = f64::from(limits.slew);
-                sent = sent.clamp(limits.min[i].into(), limits.max[i].into()).clamp(last - slew, last + slew);
+                sent = sent
+                    .clamp(limits.min[own].into(), limits.max[own].into())
+                    .clamp(last - slew, last + slew);
             }
             let kept = (sent - base).clamp(before.min(free), before.max(free));
             let tolerance = doubt + 4.0 * EPSILON * (before.abs() + base.abs() + free.abs() + last.abs());
@@ -120,7 +146,7 @@ pub fn raw(pixel: PixelType, frame: &[u8], index: usize) -> f64 {
 }
 
 /// The slopes, and how many of them are known only to lie within their range.
-fn slopes(sensor: &SensorPlan, frame: &[u8], measured: &[f32]) -> (Vec<Expected>, usize) {
+fn sensor_slopes(sensor: &SensorPlan, frame: &[u8], measured: &[f32]) -> (Vec<Expected>, usize) {
     let (floor, mut vague) = (f64::from(sensor.flux_floor), 0);
     let is_light = |flux: f64| flux > 0.0 && flux >= floor;
     let slope = |(j, Ratio { numerator, denominator, most }): (usize, Ratio)| {

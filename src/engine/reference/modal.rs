@@ -65,7 +65,7 @@ pub fn apply(
     let storing = if law.newest.precision() == Precision::F16 { 0.5f64.powi(11) } else { EPSILON };
     let share = f64::from(state.modal.faded(plan.before_the_send().law).gain);
     for (actuator, ((free, before), is_driven)) in
-        free.iter_mut().zip(before()).zip(plan.mirror().limits.driven()).enumerate()
+        free.iter_mut().zip(before()).zip(plan.driven()).enumerate()
     {
         let errors = slopes.iter().zip(doubts).map(|(slope, doubt)| doubt + storing * slope.abs());
         free.tolerance += if is_driven { size(law.newest.row(actuator), errors) } else { 0.0 };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::config::{Key, Slave, key};
+use crate::config::{Key, key};
 use crate::error::{Error, Result, ensure};
 use crate::pipeline::Plan;
 
@@ -60,17 +60,13 @@ impl ModalBasis {
     pub fn of_plan(plan: &Plan, count: usize) -> Result<Self> {
         let [mut modes, mut from_commands, from_slopes] =
             sources(plan)?.map(|(values, available)| values[..values.len() / available * count].to_vec());
-        // The law has no state for a dead or a slaved actuator, so what a slave adds to a mode is counted with its
-        // masters.
-        let (limits, actuators) = (&plan.mirror().limits, plan.actuators());
-        for row in from_commands.chunks_mut(actuators) {
-            for Slave { actuator, masters } in &limits.slaves {
-                let share = row[*actuator] / masters.len() as f32;
-                masters.iter().for_each(|&master| row[master] += share);
-            }
-        }
-        for row in modes.chunks_mut(actuators).chain(from_commands.chunks_mut(actuators)) {
-            limits.followers().for_each(|follower| row[follower] = 0.0);
+        let (driven, actuators) = (plan.driven(), plan.actuators());
+        from_commands.chunks_mut(actuators).for_each(|row| plan.count_slaves_with_masters(row));
+        for row in modes.chunks_mut(actuators) {
+            row.iter_mut()
+                .zip(&driven)
+                .filter(|(_, is_driven)| !**is_driven)
+                .for_each(|(value, _)| *value = 0.0);
         }
         Ok(Self { count, modes, from_commands, from_slopes })
     }

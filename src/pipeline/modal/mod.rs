@@ -17,8 +17,8 @@ pub use margins::{Margins, Plant};
 pub use stated::StatedArrays;
 use strehl_linalg::{Dense, add_product_in_order};
 
-use super::{Law, Matrix, Plan};
-use crate::config::{CameraDriver, Config, ModalConfig};
+use super::{Law, Matrix, MirrorPlan, Plan};
+use crate::config::{Config, ModalConfig, key};
 use crate::error::{About, Result, ensure};
 
 pub const MOST_MODES: usize = 4096;
@@ -41,8 +41,7 @@ pub struct ModalLaw {
 
 /// `modal.delay_frames`, or else the measured delay, or else that of a simulated bench's design.
 fn delay_frames(config: &Config) -> Option<f64> {
-    let simulated = (config.camera.driver == Some(CameraDriver::Sim)).then_some(config.sim.delay_frames);
-    config.modal.delay_frames.or(config.calibration.delay_frames).or(simulated)
+    config.modal.delay_frames.or(config.known_delay_frames())
 }
 
 /// How many of the `available` modes the law controls.
@@ -66,6 +65,7 @@ impl ModalLaw {
         made_for_hz.is_none(), "loop.rate_hz is {rate_hz}, but the modal law's filters are for a modal.rate_hz of {}", made_for_hz.unwrap_or_default();
         "set modal.count=0 with the new rate, and then run `strehl calibrate tune --predict`"
         );
+        ensure!(plan.open_loop.is_none(), "a rig can have [modal] or control.interaction, but not both"; "modal.pseudo_open_loop does the same for each mode");
         let available = ModalBasis::available(plan)?;
         let (count, most) = (mode_count(&config.modal, available)?, plan.most_modes());
         ensure!(count <= most, "the modal law has {count} modes, and this mirror can have {most}"; "set modal.count");
@@ -85,6 +85,13 @@ impl ModalLaw {
             reject::add_all(&mut filters, &config.modal.reject, delay_frames, config.r#loop.rate_hz)?;
         }
         let basis = ModalBasis::of_plan(plan, count)?;
+        for (mirror, name) in plan.mirrors.iter().zip(config.mirror_names()) {
+            let is_measured = basis
+                .from_commands
+                .chunks(plan.actuators())
+                .any(|row| row[mirror.rows.clone()].iter().any(|&value| value != 0.0));
+            ensure!(!is_measured || plan.law_of(mirror).leak == plan.law.leak, "the modal law's modes lie on a mirror that has a leak of its own"; "give {} the value of control.leak, and use modal.leak", key::mirror::leak.of_part(name));
+        }
         // An engine keeps its filters' memory only while the modes are the very same.
         let unchanged = plan.modal.as_ref().map(|old| old.basis.clone()).filter(|old| **old == basis);
         Self::of(unchanged.unwrap_or_else(|| basis.into()), filters, delay_frames, plan)
@@ -100,7 +107,11 @@ impl ModalLaw {
         // newest = gain * matrix + Mᵀ (diag(first) R - P (gain * matrix)). A replay must get the same bits from this.
         let (slopes, actuators) = (plan.slopes(), plan.actuators());
         let mut newest = Dense::widen(plan.matrix.values(), slopes);
-        newest.scale_rows(&vec![plan.law.gain.into(); actuators]);
+        let gains = plan
+            .mirrors
+            .iter()
+            .flat_map(|mirror| mirror.rows.clone().map(|_| f64::from(plan.law_of(mirror).gain)));
+        newest.scale_rows(&gains.collect::<Vec<_>>());
         let mut by_mode = Dense::widen(&basis.from_slopes, slopes);
         by_mode.scale_rows(
             &filters.iter().map(|filter| f64::from(filter.gain) * filter.first()).collect::<Vec<_>>(),
@@ -146,7 +157,7 @@ impl ModalLaw {
 impl Plan {
     /// The most modes that a modal law for this plan can have.
     pub fn most_modes(&self) -> usize {
-        self.actuators().min(MOST_MODES)
+        if self.open_loop.is_some() { 0 } else { self.actuators().min(MOST_MODES) }
     }
 
     /// Reads the arrays of `[modal]`, and builds the law if the rig asks for one. The matrix must be final.
@@ -165,7 +176,14 @@ impl Plan {
     pub fn before_the_send(&self) -> Self {
         match &self.modal {
             Some(modal) => {
-                Self { matrix: modal.newest.clone(), law: Law { gain: 1.0, ..self.law }, ..self.clone() }
+                let mirrors =
+                    self.mirrors.iter().map(|mirror| MirrorPlan { gain: None, ..mirror.clone() }).collect();
+                Self {
+                    matrix: modal.newest.clone(),
+                    law: Law { gain: 1.0, ..self.law },
+                    mirrors,
+                    ..self.clone()
+                }
             }
             None => self.clone(),
         }

@@ -150,8 +150,7 @@ impl StatedArrays {
                     let width =
                         if key.shape == Some(Shape::Modes) { plan.actuators() } else { plan.slopes() };
                     let values =
-                        Measured::read(key, path, &Stamp::of_plan(plan, &config.mirror), None, width)?
-                            .to_vec();
+                        Measured::read(key, path, &Stamp::of_plan(plan, config), None, width)?.to_vec();
                     Some(StatedArray {
                         subject: subject(key.name, path),
                         shape: vec![values.len() / width, width],

@@ -34,9 +34,14 @@ fn named_cores(config: &Config) -> Vec<(&'static str, usize)> {
     let named = [
         (key::r#loop::core.name, timing.core),
         (key::r#loop::standby_core.name, timing.standby_core.filter(|_| timing.standby != Some(false))),
-        (key::camera::core.name, config.camera.core),
     ];
-    let named = named.into_iter().chain(workers.map(|core| (key::r#loop::worker_cores.name, core)));
+    let cameras = config
+        .camera_names()
+        .into_iter()
+        .zip(config.all_cameras())
+        .map(|(name, camera)| (key::camera::core.of_part(name).name, camera.core));
+    let named =
+        named.into_iter().chain(cameras).chain(workers.map(|core| (key::r#loop::worker_cores.name, core)));
     named.filter_map(|(key, core)| Some((key, core?))).collect()
 }
 
@@ -119,8 +124,9 @@ impl Offer {
 pub struct Cores {
     pub r#loop: Option<usize>,
     pub standby: Standby,
-    /// The core of the camera's thread, if the camera has one.
+    /// The core of the first camera's thread, if it has one, and those of the other cameras.
     pub camera: Option<usize>,
+    pub other_cameras: Vec<Option<usize>>,
     pub workers: Vec<Option<usize>>,
     reservation: Mutex<Reservation>,
 }
@@ -143,9 +149,14 @@ impl Cores {
             r#loop: None,
             standby: Standby::Off(None),
             camera: None,
+            other_cameras: vec![None; config.cameras.len().saturating_sub(1)],
             workers: vec![None; config.r#loop.workers],
             reservation: Mutex::default(),
         }
+    }
+
+    pub fn of_camera(&self, camera: usize) -> Option<usize> {
+        camera.checked_sub(1).map_or(self.camera, |other| self.other_cameras[other])
     }
 
     /// Takes the cores that the rig names, and chooses the others. In this order, it prefers cores that no other loop
@@ -192,7 +203,8 @@ impl Cores {
         let r#loop = pick(config.r#loop.core);
         let workers: Vec<_> =
             (0..config.r#loop.workers).map(|worker| pick(named_workers.get(worker).copied())).collect();
-        let camera = pick(config.camera.core);
+        let camera = pick(config.camera_at(0).core);
+        let other_cameras: Vec<_> = config.all_cameras().skip(1).map(|camera| pick(camera.core)).collect();
         let standby = match config.r#loop.standby.or(named_standby.map(|_| true)) {
             Some(false) => Standby::Off(None),
             Some(true) => Standby::On(pick(named_standby)),
@@ -201,7 +213,13 @@ impl Cores {
             )),
             None => {
                 let is_free = |core: &usize| !offer.claimed.contains(core);
-                let spinning: Vec<_> = [r#loop, camera].iter().chain(&workers).copied().flatten().collect();
+                let spinning: Vec<_> = [r#loop, camera]
+                    .iter()
+                    .chain(&other_cameras)
+                    .chain(&workers)
+                    .copied()
+                    .flatten()
+                    .collect();
                 let is_apart =
                     |&core: &usize| offer.siblings(core).iter().all(|core| !spinning.contains(core));
                 // One more core must be left for all the threads that do not spin.
@@ -211,7 +229,7 @@ impl Cores {
                 }
             }
         };
-        Ok(Self { r#loop, standby, workers, camera, reservation: Mutex::default() })
+        Ok(Self { r#loop, standby, workers, camera, other_cameras, reservation: Mutex::default() })
     }
 
     /// Chooses cores that no other loop of this process has. Until they are released, this thread is kept off
@@ -223,6 +241,7 @@ impl Cores {
             .into_iter()
             .chain(cores.workers.iter().copied())
             .chain([cores.camera])
+            .chain(cores.other_cameras.iter().copied())
             .flatten()
             .collect();
         check_named_cores(config)?;
@@ -270,8 +289,8 @@ fn confine_to(kept: Vec<usize>, mut allowed: Vec<usize>) -> (ThreadId, Vec<usize
 /// plug-in and of Aravis are read on threads of their own, so the loop never calls them.
 fn expects_one_thread(config: &Config) -> bool {
     use MirrorDriver::{Alpao, Bmc, Plugin, Rust};
-    config.camera.driver == Some(CameraDriver::Rust)
-        || matches!(config.mirror.driver, Some(Alpao | Bmc | Plugin | Rust))
+    config.all_cameras().any(|camera| camera.driver == Some(CameraDriver::Rust))
+        || config.all_mirrors().any(|mirror| matches!(mirror.driver, Some(Alpao | Bmc | Plugin | Rust)))
 }
 
 impl Drop for Cores {

@@ -16,7 +16,7 @@ use self::runaway::Runaway;
 use self::sample::{Position, WATCHED, WatchedValues, length, minus};
 use self::swing::Swing;
 use super::{Servo, Symptom};
-use crate::pipeline::{UNLIMITED, flush};
+use crate::pipeline::{Plan, UNLIMITED, flush};
 
 /// The range that a mirror without limits is taken to have.
 const NOMINAL_RANGE: f32 = 2.0;
@@ -31,6 +31,8 @@ pub struct Divergence {
     frames: u32,
     /// How many times the residual must grow in a runaway.
     ratio: f32,
+    /// The mirror that it judges, and some of its actuators.
+    mirror: usize,
     watched: Vec<usize>,
     /// The last frame's position and residual.
     last: Option<(Position, f32)>,
@@ -39,7 +41,8 @@ pub struct Divergence {
 }
 
 impl Divergence {
-    pub fn new(actuators: usize, frames: u32, ratio: f32) -> Self {
+    pub fn new(plan: &Plan, mirror: usize, frames: u32, ratio: f32) -> Self {
+        let actuators = plan.mirrors[mirror].rows.len();
         // Steps of the golden ratio fall into no row or column of a grid.
         let scattered =
             |index: usize| ((index as f64 * 0.618_033_988_75).fract() * actuators as f64) as usize;
@@ -48,7 +51,7 @@ impl Divergence {
         } else {
             (0..WATCHED).map(scattered).collect()
         };
-        Self { frames, ratio, watched, last: None, runaway: None, swing: Swing::STILL }
+        Self { frames, ratio, mirror, watched, last: None, runaway: None, swing: Swing::STILL }
     }
 
     pub fn set_rule(&mut self, frames: u32, ratio: f32) {
@@ -67,16 +70,18 @@ impl Divergence {
     /// Examines the state that a measured frame left, and returns the symptom that it shows, if any.
     /// `is_judged` is true only for a closed loop that has light.
     pub fn judge(&mut self, servo: &Servo, residual: f32, is_judged: bool) -> Option<Symptom> {
-        let (plan, law, base, sent) =
-            (servo.plan(), servo.law_state(), &servo.state().inputs.base, servo.sent());
-        let limits = &plan.mirror().limits;
+        let (plan, mirror) = (servo.plan(), &servo.plan().mirrors[self.mirror]);
+        let [integrator, base, sent] =
+            [&servo.law_state().integrator, &servo.state().inputs.base, servo.sent()]
+                .map(|values| &values[mirror.rows.clone()]);
+        let limits = &mirror.limits;
         let deformation = self.sample(|actuator| sent[actuator] - limits.flat[actuator]);
         let earlier = self.last.as_ref().filter(|_| is_judged).map_or([0.0; 2], |(last, _)| last.peaks);
         let peak = |now: f32, earlier: f32| {
             if now.is_finite() { flush(now.max(PEAK_KEPT * earlier)) } else { earlier }
         };
         let now = Position {
-            integrator: self.sample(|actuator| law.integrator[actuator]),
+            integrator: self.sample(|actuator| integrator[actuator]),
             base: self.sample(|actuator| base[actuator]),
             peaks: [peak(length(&deformation), earlier[0]), peak(residual, earlier[1])],
             deformation,
@@ -104,7 +109,7 @@ impl Divergence {
         }
         let runaway = self.runaway.get_or_insert_with(|| Runaway::closing(last, residual));
         runaway.note_jump(last, [last_residual, residual], !self.swing.is_own());
-        let (frames, ratio) = runaway.follow(&now, residual, foreign, plan, range)?;
+        let (frames, ratio) = runaway.follow(&now, residual, foreign, (plan, mirror), range)?;
         (frames >= self.frames && ratio > self.ratio).then_some(Symptom::WrongSign)
     }
 }

@@ -3,6 +3,7 @@
 
 use super::FOREIGN_SHARE;
 use super::sample::{Position, WatchedValues, cosine, length, minus};
+use crate::pipeline::MirrorPlan;
 use crate::pipeline::Plan;
 
 /// A leg cannot end until an actuator has moved by this share of the range.
@@ -96,7 +97,7 @@ impl Runaway {
         now: &Position,
         residual: f32,
         foreign: f32,
-        plan: &Plan,
+        (plan, mirror): (&Plan, &MirrorPlan),
         range: f32,
     ) -> Option<(u32, f32)> {
         self.foreign += foreign;
@@ -104,8 +105,11 @@ impl Runaway {
         self.residual += (residual - self.residual) / self.frames.min(8) as f32;
         let movement = minus(&now.integrator, &self.start.integrator);
         // A modal law may move the mirror whatever `control.gain` is.
-        let gain =
-            plan.law.gain.abs().max(plan.modal.as_ref().map_or(0.0, |law| law.largest_gain.min(USUAL_GAIN)));
+        let gain = plan
+            .law_of(mirror)
+            .gain
+            .abs()
+            .max(plan.modal.as_ref().map_or(0.0, |law| law.largest_gain.min(USUAL_GAIN)));
         let time_constants = self.frames as f32 * gain;
         let farthest = movement.iter().fold(0.0, |farthest, moved| moved.abs().max(farthest));
         if farthest < LEG_SHARE * range || self.frames < 2 || time_constants < LEG_TIME_CONSTANTS[0] {
@@ -141,7 +145,7 @@ impl Runaway {
                 earlier_peaks: start.peaks,
             },
         };
-        let is_at_slew = farthest > 0.9 * plan.mirror().limits.slew * frames as f32;
+        let is_at_slew = farthest > 0.9 * mirror.limits.slew * frames as f32;
         let is_fast = is_at_slew || length(&movement) > PACE * time_constants * after;
         let [least_deformation, least_residual] = [0, 1].map(|at| BEYOND_PEAKS[at] * run.earlier_peaks[at]);
         let has_grown = after > least_deformation.max(GROWTH * run.first_deformation)

@@ -39,7 +39,12 @@ impl Servo {
         &self,
         PlanChange { plan, supervision, keeps_shape, .. }: &PlanChange,
     ) -> Result<(), Refusal> {
-        let (limits, state) = (&plan.mirror().limits, &self.state);
+        let state = &self.state;
+        let changed = plan
+            .mirrors
+            .iter()
+            .zip(self.plan.mirrors.iter())
+            .filter(|(new, old)| !Arc::ptr_eq(&new.limits, &old.limits));
         let is_in_use = (state.mode.is_driving() || state.mode == Mode::Held) && !state.entering;
         if *keeps_shape && !is_in_use {
             Err(
@@ -49,11 +54,10 @@ impl Servo {
             Err("a disturbance is on the mirror, and would become part of the flat: stop it first")
         } else if state.trip.is_some() && supervision.is_some_and(|new| new.on_trip != self.on_trip) {
             Err("trip.action cannot change while a trip stands: reset it first")
-        } else if Arc::ptr_eq(limits, &self.plan.mirror().limits) {
-            Ok(())
-        } else if !self.guard.can_keep(limits) {
+        } else if changed.clone().next().is_some() && !self.guard.can_keep(plan) {
             Err("mirror.min or mirror.max is beyond what the mirror can take")
-        } else if !limits.allows(self.guard.sent()) {
+        } else if changed.into_iter().any(|(new, _)| !new.limits.allows(&self.guard.sent()[new.rows.clone()]))
+        {
             Err("the mirror's present shape breaks the new limits: flatten it first")
         } else {
             Ok(())
@@ -78,13 +82,16 @@ impl Servo {
 
     fn adopt(&mut self, PlanChange { plan, staged, supervision, keeps_shape }: &mut PlanChange) {
         self.engine.adopt(staged);
-        self.guard.set_limits(plan.mirror().limits.clone());
+        self.guard.set_limits(plan);
         std::mem::swap(&mut self.plan, plan);
-        if let Some(Supervision { period, engine_patience, on_trip, min_flux, .. }) = *supervision {
+        if let Some(Supervision { period, engine_patience, on_trip, min_flux, dark_fraction, .. }) =
+            *supervision
+        {
             self.guard.set_period(period);
             self.engine_patience = engine_patience;
             self.on_trip = on_trip;
             self.min_flux = min_flux;
+            self.dark_fraction = dark_fraction;
         }
         if *keeps_shape {
             self.fold_into_flat();
@@ -96,7 +103,12 @@ impl Servo {
         let (ServoState { inputs, flat, disturbance, .. }, law) = (&mut self.state, &mut self.spare_law);
         law.copy_from(self.engine.state());
         law.sent.copy_from_slice(self.guard.sent());
-        for (actuator, &new) in self.plan.mirror().limits.flat.iter().enumerate() {
+        for (actuator, &new) in self.plan.mirrors.iter().flat_map(|mirror| &mirror.limits.flat).enumerate() {
+            law.earlier
+                .iter_mut()
+                .skip(actuator)
+                .step_by(flat.len())
+                .for_each(|earlier| *earlier += flat[actuator] - new);
             law.integrator[actuator] = flush(law.integrator[actuator] + (flat[actuator] - new));
             flat[actuator] = new;
             inputs.base[actuator] = new + disturbance[actuator];
@@ -155,6 +167,7 @@ impl Servo {
         self.have_ramps_ended = false;
         self.has_new_inputs = true;
         self.spare_law.integrator.fill(0.0);
+        self.spare_law.earlier.fill(0.0);
         self.spare_law.modal.interrupt();
         self.staging.withdraw();
         self.spare_law.sent.copy_from_slice(shape);

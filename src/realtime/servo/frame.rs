@@ -4,9 +4,10 @@ use strehl_hw::{Camera, Frame, Progress, clock};
 
 use super::Servo;
 use crate::engine::{StepPart, Verdict, Wait};
+use crate::pipeline::{MirrorPlan, Offloads};
 use crate::realtime::guard::Admitted;
 use crate::realtime::modes::ModeEvent;
-use crate::realtime::{Fate, Health, Mode, ServoState, Tick, ramp};
+use crate::realtime::{Fate, FrameSet, Mode, ServoState, Tick, ramp};
 
 /// A frame between two stages. With the servo itself, it is all that the next stage needs.
 #[derive(Clone, Copy)]
@@ -46,9 +47,12 @@ impl Servo {
         let ServoState { inputs, flat, disturbance, cursor, .. } = &mut self.state;
         let playing = self.disturbance.as_ref().zip(*cursor).and_then(|(shapes, cursor)| shapes.play(cursor));
         *cursor = playing.map(|(_, next)| next);
-        let limits = &self.plan.mirror().limits;
-        let target = playing.map_or(&self.zeros[..], |(shape, _)| shape);
-        if ramp(flat, &limits.flat, limits.ramp) | ramp(disturbance, target, limits.ramp) {
+        let (target, mut has_moved) = (playing.map_or(&self.zeros[..], |(shape, _)| shape), false);
+        for MirrorPlan { limits, rows, .. } in self.plan.mirrors.iter() {
+            has_moved |= ramp(&mut flat[rows.clone()], &limits.flat, limits.ramp);
+            has_moved |= ramp(&mut disturbance[rows.clone()], &target[rows.clone()], limits.ramp);
+        }
+        if has_moved {
             for ((base, flat), added) in inputs.base.iter_mut().zip(&*flat).zip(&*disturbance) {
                 *base = flat + added;
             }
@@ -62,10 +66,29 @@ impl Servo {
     pub(super) fn pass_inputs_on(&mut self) {
         let closed = self.state.mode == Mode::Closed && !self.state.entering;
         self.has_new_inputs |= std::mem::replace(&mut self.state.inputs.closed, closed) != closed;
+        if !self.plan.offloads.list.is_empty() {
+            self.find_push(closed);
+        }
         if !self.engine_is_down && std::mem::take(&mut self.has_new_inputs) {
             self.engine.set_inputs(&self.state.inputs);
         }
         if closed { self.prepare_engine() } else { self.staging.withdraw() }
+    }
+
+    /// Works out what the offloads add to the next step.
+    fn find_push(&mut self, closed: bool) {
+        let push = &mut self.state.inputs.push;
+        if closed {
+            Offloads::push(
+                &self.plan,
+                [&self.engine.state().integrator, self.guard.sent()],
+                &mut self.spare_law.sent,
+                push,
+            );
+            self.has_new_inputs = true;
+        } else {
+            push.fill(0.0);
+        }
     }
 
     /// Has the engine do now whatever needs no frame.
@@ -95,7 +118,7 @@ impl Servo {
 
     /// Starts the engine on the rows that have landed. Returns false if there are more to wait for.
     pub fn sense(&mut self, camera: &mut dyn Camera, frame: Frame, turn: &mut Turn) -> bool {
-        let (height, rung_before) = (self.plan.sensor().geometry.format.height, turn.rows_rung);
+        let (height, rung_before) = (self.plan.height(), turn.rows_rung);
         turn.tick.fate = loop {
             match camera.progress(frame) {
                 Progress::Whole(stamps) => {
@@ -167,6 +190,7 @@ impl Servo {
             turn.was_guards_own = true;
         }
         [tick.times.guarded_ns, tick.times.sent_ns] = self.guard.send_ns();
+        tick.parts.refused = self.guard.refused();
     }
 
     /// Takes the turn through `give_verdict` and `conclude`.
@@ -203,9 +227,7 @@ impl Servo {
         if tick.fate == Fate::Measured {
             self.slopes.copy_from_slice(measured.slopes);
             self.flux.copy_from_slice(measured.flux);
-            let least_total =
-                self.plan.sensor().flux_floor * self.plan.sensor().flux_shares().unwrap_or(0) as f32;
-            tick.health = Health::of(&self.slopes, &self.flux, self.min_flux, least_total);
+            tick.health = self.judge_sensors(tick.parts);
         }
         self.engine.settle(match turn.admitted {
             None => Verdict::Discarded,
@@ -215,8 +237,8 @@ impl Servo {
         });
         // The engine's work on the verdict begins only now, however long the send has taken.
         turn.wait = Wait::at_most(self.engine_patience);
-        if let Some(admitted) = turn.admitted {
-            tick.health.saturated = self.guard.saturated(admitted);
+        if turn.admitted.is_some() {
+            tick.health.saturated = self.guard.saturated();
             self.guard.look_ahead();
             self.state.ramps_due = true;
         }
@@ -242,14 +264,27 @@ impl Servo {
             _ = self.follow(ModeEvent::ReachedSafeShape);
         }
         if self.state.entering {
-            self.state.entering = !self.plan.mirror().limits.allows(self.guard.sent());
+            self.state.entering = !self.plan.allows(self.guard.sent());
             self.start_afresh();
         }
     }
 
     /// Takes a frame through `sense`, `send` and `settle`.
+    #[cfg(test)]
     pub fn step(&mut self, camera: &mut dyn Camera, frame: Frame, rows_wait: Wait) -> Tick {
+        self.step_with(camera, frame, FrameSet::default(), rows_wait)
+    }
+
+    /// Does so for a frame that those of other cameras go with.
+    pub fn step_with(
+        &mut self,
+        camera: &mut dyn Camera,
+        frame: Frame,
+        set: FrameSet,
+        rows_wait: Wait,
+    ) -> Tick {
         let mut turn = self.turn_for(frame, rows_wait);
+        self.take_set(set, &mut turn);
         while !self.sense(camera, frame, &mut turn) {}
         self.send(&mut turn, || matches!(camera.progress(frame), Progress::Whole(_)));
         self.settle(&mut turn);
@@ -272,6 +307,7 @@ impl Servo {
         let mut tick = Tick { fate: Fate::Blind, mode: self.state.mode, ..Tick::default() };
         tick.sent = self.send_without_engine();
         [tick.times.guarded_ns, tick.times.sent_ns] = self.guard.send_ns();
+        tick.parts.refused = self.guard.refused();
         self.follow_guard();
         tick
     }

@@ -8,6 +8,7 @@
 
 mod changes;
 mod frame;
+mod sensors;
 mod staging;
 
 use std::sync::Arc;
@@ -17,7 +18,7 @@ pub use changes::Refusal;
 pub use frame::Turn;
 use staging::Staging;
 
-use super::{Checkpoint, Disturbance, Guard, Mode, ServoState};
+use super::{Checkpoint, Disturbance, Guards, Mode, ServoState};
 use crate::config::{TripAction, TripConfig};
 
 use crate::engine::{Engine, LawState};
@@ -25,7 +26,7 @@ use crate::pipeline::Plan;
 
 pub struct Servo {
     /// The guard drops before the engine, so that the mirror is parked before the kernel is stopped.
-    guard: Guard,
+    guard: Guards,
     engine: Box<dyn Engine>,
     plan: Plan,
     state: ServoState,
@@ -41,6 +42,9 @@ pub struct Servo {
     engine_patience: Duration,
     on_trip: TripAction,
     min_flux: f32,
+    dark_fraction: f64,
+    /// A bit for each of several sensors that was dark in its last frame.
+    dark_sensors: u8,
 
     /// The slopes and the flux of the last frame that was measured.
     slopes: Vec<f32>,
@@ -53,19 +57,17 @@ pub struct Servo {
 impl Servo {
     /// Makes a servo whose loop is open, starting from the shape that the guard found.
     pub fn new(
-        guard: Guard,
+        guard: impl Into<Guards>,
         mut engine: Box<dyn Engine>,
         plan: Plan,
         trip: &TripConfig,
         engine_patience: Duration,
     ) -> Self {
-        let at_rest = LawState::at(guard.sent());
+        let guard = guard.into();
+        let at_rest = LawState { sent: guard.sent().into(), ..LawState::of(&plan) };
         engine.restore(&at_rest);
         Self {
-            state: ServoState {
-                entering: !plan.mirror().limits.allows(guard.sent()),
-                ..ServoState::at(guard.sent())
-            },
+            state: ServoState { entering: !plan.allows(guard.sent()), ..ServoState::at(guard.sent()) },
             disturbance: None,
             is_displaced: false,
             have_ramps_ended: false,
@@ -74,9 +76,11 @@ impl Servo {
             engine_patience,
             on_trip: trip.action,
             min_flux: trip.min_flux as f32,
+            dark_fraction: trip.dark_fraction,
+            dark_sensors: 0,
 
             slopes: vec![0.0; plan.slopes()],
-            flux: vec![0.0; plan.sensor().geometry.site_count()],
+            flux: vec![0.0; plan.sites()],
             spare_law: at_rest,
             staging: Staging::new(plan.actuators()),
             zeros: vec![0.0; plan.actuators()],
@@ -109,7 +113,7 @@ impl Servo {
         (&self.slopes, &self.flux)
     }
 
-    pub fn guard(&mut self) -> &mut Guard {
+    pub fn guard(&mut self) -> &mut Guards {
         &mut self.guard
     }
 

@@ -51,10 +51,13 @@ impl Staging {
 /// The law's command for a frame builds on the one before that frame. Sent a frame later as it is, it would leave out the
 /// step between, and the loop would be two integrators that take turns and fight.
 fn add_what_the_law_keeps(plan: &Plan, step: &[f32], command: &mut [f32]) {
+    for mirror in plan.mirrors.iter() {
+        let leak = plan.law_of(mirror).leak;
+        mirror.rows.clone().for_each(|row| command[row] += leak * step[row]);
+    }
     let mut add = |amount: f32, shape: &[f32]| {
         command.iter_mut().zip(shape).for_each(|(sum, value)| *sum += amount * value)
     };
-    add(plan.law.leak, step);
     let Some(law) = &plan.modal else { return };
     let modes = law.basis.modes.chunks(step.len()).zip(law.basis.from_commands.chunks(step.len()));
     for (filter, (mode, measure)) in

@@ -4,6 +4,7 @@ mod crashing;
 mod easing;
 mod guarding;
 mod hostile;
+mod several;
 mod standby;
 mod states;
 mod thread;
@@ -156,11 +157,16 @@ fn plan_with(keys: &str) -> Plan {
 }
 
 fn on_cpu(plan: &Plan, camera: &dyn Camera) -> Built {
-    cpu::build(plan, camera.ring(), cpu::Simd::best(), &[]).unwrap()
+    cpu::build(plan, std::slice::from_ref(camera.ring()), cpu::Simd::best(), &[]).unwrap()
 }
 
 fn on_gpu(plan: &Plan, camera: &dyn Camera) -> Built {
-    crate::engine::gpu::build(plan, camera.ring(), crate::engine::gpu::GpuOptions::on(0)).unwrap()
+    crate::engine::gpu::build(
+        plan,
+        std::slice::from_ref(camera.ring()),
+        crate::engine::gpu::GpuOptions::on(0),
+    )
+    .unwrap()
 }
 
 struct ServoBench {
@@ -220,7 +226,7 @@ impl ServoBench {
 
     fn poke(&mut self, actuator: usize, amplitude: f32) -> &mut Self {
         self.change(Change::Disturb(Some(Arc::new(
-            Disturbance::poke(actuator, amplitude, &self.plan.mirror().limits).unwrap(),
+            Disturbance::poke(actuator, amplitude, &self.plan).unwrap(),
         ))))
         .unwrap();
         self

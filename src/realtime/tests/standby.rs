@@ -140,6 +140,10 @@ impl Engine for StallingEngine {
         self.0.await_state(wait)
     }
 
+    fn set_sources(&mut self, sources: crate::engine::Sources) {
+        self.0.set_sources(sources);
+    }
+
     fn state(&self) -> &LawState {
         self.0.state()
     }

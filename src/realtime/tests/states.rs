@@ -21,7 +21,7 @@ fn a_held_mirror_ignores_even_a_poke() {
     let mut bench = ServoBench::new(LIMITS);
     let shape = bench.switch(Switch::Close).steps(3);
     assert_eq!(bench.poke(4, 0.05).switch(Switch::Hold).steps(3), shape);
-    let poke = Disturbance::poke(3, 0.1, &bench.plan.mirror().limits).unwrap();
+    let poke = Disturbance::poke(3, 0.1, &bench.plan).unwrap();
     assert!(bench.change(Change::Disturb(Some(poke.into()))).unwrap_err().contains("held"));
     assert!((bench.switch(Switch::Open).steps(1)[4] - shape[4] - 0.05).abs() < 1e-6);
 }
@@ -140,7 +140,7 @@ fn a_torn_or_abandoned_frame_reaches_no_mirror_and_leaves_no_trace() {
 fn darkness_that_only_fading_shows_does_not_become_the_usual() {
     let bench = ServoBench::new("");
     let mut trip_monitor =
-        TripMonitor::new(TripRules::new(&TripConfig::default(), &bench.plan, u64::MAX, true), 9);
+        TripMonitor::new(TripRules::new(&TripConfig::default(), &bench.plan, u64::MAX, true), &bench.plan);
     let mut trips = |mode, mean_flux| {
         let tick = Tick {
             mode,

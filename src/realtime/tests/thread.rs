@@ -97,9 +97,7 @@ fn the_loop_thread_never_uses_the_heap(engine: fn(&Plan, &dyn Camera) -> Built) 
             reader.recycle(record);
         }
     }
-    order(Order::Change(Change::Disturb(Some(Arc::new(
-        Disturbance::poke(4, 0.05, &plan.mirror().limits).unwrap(),
-    )))));
+    order(Order::Change(Change::Disturb(Some(Arc::new(Disturbance::poke(4, 0.05, &plan).unwrap())))));
     let at = order(Order::Tap(0, None));
     await_tick(&mut running, |tick| tick.number > at + 100);
     let StrictMirrorState { heap_calls: [first, last], sends, .. } = *mirror.state();
@@ -133,7 +131,7 @@ fn a_panic_parks_the_mirror(engine: fn(&Plan, &dyn Camera) -> Built) {
 fn the_loop_thread_never_uses_the_heap_on_the_cpu() {
     the_loop_thread_never_uses_the_heap(on_cpu);
     the_loop_thread_never_uses_the_heap(|plan, camera| {
-        cpu::build(plan, camera.ring(), cpu::Simd::best(), &[None]).unwrap()
+        cpu::build(plan, std::slice::from_ref(camera.ring()), cpu::Simd::best(), &[None]).unwrap()
     });
 }
 
@@ -169,7 +167,9 @@ fn a_thread_reports_the_core_that_it_got_and_no_other() {
 #[test]
 fn a_pinned_worker_can_be_given_the_priority_that_the_loop_got() {
     let (plan, camera, core) = (plan_with(LIMITS), projector(&small_rig(), 1), allowed_cores()[0]);
-    let (engine, _) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[None, Some(core)]).unwrap();
+    let (engine, _) =
+        cpu::build(&plan, std::slice::from_ref(camera.ring()), cpu::Simd::best(), &[None, Some(core)])
+            .unwrap();
     let &[worker] = engine.pinned_threads() else { panic!("{:?}", engine.pinned_threads()) };
     // Anyone may lower a thread's priority.
     Scheduling { nice: Some(19), ..Default::default() }.extend_to(worker.id);

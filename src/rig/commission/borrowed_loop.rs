@@ -111,7 +111,7 @@ impl<'a> BorrowedLoop<'a> {
             mirror: Some(status.mirror),
             exposure_us: status.exposure_us,
             camera_gain: status.camera_gain,
-            ..Stamp::of_plan(&found.plan, &found.config.mirror)
+            ..Stamp::of_plan(&found.plan, &found.config)
         };
         let (open_loop, added) = (
             OpenLoop { link: running.link.clone(), stop, is_driven: false },

@@ -19,6 +19,8 @@ use crate::rig::{Devices, Drivers, open_interruptibly};
 pub struct Hardware<'a> {
     /// This field comes first, so that the mirror is parked before the camera closes.
     guarded: Option<(Guard, Arc<Limits>)>,
+    /// The rig's other real mirrors, which are flat whenever this one is used.
+    others: Vec<(Guard, Arc<Limits>)>,
     /// The mirror stays here until a step needs it, and then moves behind its guard.
     mirror: Option<Box<dyn Mirror>>,
     camera: Box<dyn Camera>,
@@ -33,7 +35,12 @@ pub struct Hardware<'a> {
 
 impl<'a> Hardware<'a> {
     /// Opens the devices, and sends nothing.
-    pub fn open(config: &Config, drivers: &Drivers, operator: &'a dyn Operator) -> Result<Self> {
+    pub fn open(
+        config: &Config,
+        other_mirrors: &[Config],
+        drivers: &Drivers,
+        operator: &'a dyn Operator,
+    ) -> Result<Self> {
         let (Devices { camera, mut mirror, panel }, stop) = open_interruptibly(
             config.clone(),
             || operator.stop_flag(),
@@ -51,8 +58,15 @@ impl<'a> Hardware<'a> {
                 .taken_with(acquisition_of(camera.controls().as_deref()))
         };
 
+        let mut others = Vec::new();
+        for other in other_mirrors.iter().filter(|_| panel.is_none()) {
+            let Some(mirror) = crate::rig::drivers::mirror(other, drivers)? else { continue };
+            let limits = Arc::new(Limits::load(&other.mirror, mirror.actuators(), None)?);
+            others.push((Guard::new(mirror, limits.clone(), config.r#loop.period())?, limits));
+        }
         Ok(Self {
             guarded: None,
+            others,
             mirror,
             camera,
             panel,
@@ -87,6 +101,15 @@ impl<'a> Hardware<'a> {
     fn probe(&mut self, settle_frames: Option<u64>) -> Result<Probe<'_>> {
         let (limits, settle_frames) = (self.limits()?, settle_frames.unwrap_or(long_wait(&self.config)));
         self.illuminate(Lighting::Source)?;
+        for (guard, limits) in &mut self.others {
+            Probe::new(
+                viewer_of(&mut *self.camera, &self.config, &self.stop),
+                guard,
+                limits.clone(),
+                settle_frames,
+            )
+            .flatten()?;
+        }
         let (guard, _) = self.guarded.as_mut().expect("the limits are those of a guard");
         let mut probe =
             Probe::new(viewer_of(&mut *self.camera, &self.config, &self.stop), guard, limits, settle_frames);
@@ -134,10 +157,9 @@ impl Equipment for Hardware<'_> {
 
     /// A mirror that has been moved ramps to its safe shape, which is the flat unless the rig has another.
     fn rest(&mut self) -> Result<()> {
-        if let Some((guard, _)) = &mut self.guarded {
-            guard.park()?;
-        }
-        Ok(())
+        let parkings: Vec<_> =
+            self.guarded.iter_mut().chain(&mut self.others).map(|(guard, _)| guard.park()).collect();
+        parkings.into_iter().collect()
     }
 }
 

@@ -9,7 +9,7 @@ use super::borrowed_loop::BorrowedLoop;
 use super::hardware::Hardware;
 use super::{Calibrator, Equipment, Lighting};
 use crate::calibrate::{Latency, MeanFrame, Viewer};
-use crate::config::{CameraDriver, Config, PixelsConfig, Step, Values, key};
+use crate::config::{CameraDriver, Config, Key, PixelsConfig, Step, Values, key};
 use crate::error::{Result, ensure};
 use crate::pipeline::{Plan, Stamp, Supplied, load_values};
 use crate::rig::simulated::sites_of;
@@ -36,7 +36,15 @@ impl FrameChoice {
 impl<'a> Calibrator<'a> {
     /// The rig, completed with what the steps so far have found.
     pub(super) fn config(&self) -> Result<Config> {
-        self.rig.completed(&self.folder.calibration, &self.folder.paths)
+        self.rig.with_parts_calibrated()?.completed(&self.folder.calibration, &self.folder.paths)
+    }
+
+    /// The rig with the flat, the limits and the camera's settings that were saved from a loop.
+    pub(super) fn config_of_devices(&self) -> Result<Config> {
+        let is_of_devices = |name: &str| {
+            Key::named(name).is_some_and(|key| ["mirror", "camera", "loop"].contains(&key.table()))
+        };
+        self.rig.completed_where(&self.folder.calibration, &self.folder.paths, is_of_devices)
     }
 
     /// Where to read a file of the calibration, such as `interaction_matrix.fits`.
@@ -70,12 +78,12 @@ impl<'a> Calibrator<'a> {
             }
             (None, None) => {
                 ensure!(has_devices, "there is nothing to measure"; "name a saved file, or add --config FILE to use a rig's devices");
-                // The devices get the flat, the limits and the camera's settings that were saved from a loop.
-                let is_of_devices =
-                    |key: &str| ["mirror.", "camera.", "loop."].iter().any(|table| key.starts_with(table));
-                let config =
-                    self.rig.completed_where(&self.folder.calibration, &self.folder.paths, is_of_devices)?;
-                let hardware = Hardware::open(&config, self.drivers, self.operator)?;
+                let hardware = Hardware::open(
+                    &self.config_of_devices()?,
+                    &self.other_mirrors,
+                    self.drivers,
+                    self.operator,
+                )?;
                 self.stop = hardware.stop.clone();
                 Box::new(hardware)
             }

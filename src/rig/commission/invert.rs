@@ -128,7 +128,29 @@ impl InvertOptions {
         })
     }
 
-    fn factors(&self, modes: usize) -> Result<Vec<f64>> {
+    /// The recipe for a rig that names its parts, and the basis if one is asked for.
+    pub(super) fn recipe_of_parts(&self, cutoff: f64) -> Result<(Recipe, Option<Basis>)> {
+        let is_file = matches!(self.basis, Some(BasisChoice::File(_)));
+        ensure!(self.matrix.is_none() && self.positions.is_none() && !is_file, "a rig that names its parts inverts only its own folder's matrices, with no file of modes or positions"; "`strehl calibrate interaction FILE --sensor NAME --mirror NAME` takes in a saved matrix");
+        let needs_cut = self.modes.is_none() && self.ratio.is_none() && self.regularise.is_none();
+        let recipe = Recipe {
+            modes: self.modes.map(|modes| modes as usize),
+            ratio: self.ratio.unwrap_or(if needs_cut { cutoff } else { 0.0 }),
+            regularisation: self.regularise.unwrap_or(0.0),
+            remove_piston: self.remove_piston,
+            remove_waffle: self.remove_waffle,
+            slave_unseen: self.slave_unseen.unwrap_or(self.modes.is_none()),
+            ..Recipe::default()
+        };
+        let basis = self.basis.as_ref().map(|basis| match basis {
+            BasisChoice::KarhunenLoeve => Basis::KarhunenLoeve,
+            BasisChoice::Zernike => Basis::Zernike,
+            _ => Basis::Singular,
+        });
+        Ok((recipe, basis))
+    }
+
+    pub(super) fn factors(&self, modes: usize) -> Result<Vec<f64>> {
         let Some(values) = &self.gains else { return Ok(vec![1.0; modes]) };
         let help =
             format!("give one for each of the {modes} modes, from 0 to 1; control.gain multiplies them all");

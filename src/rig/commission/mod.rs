@@ -14,6 +14,7 @@ mod invert;
 mod latency;
 mod layout;
 mod operator;
+mod parts;
 mod pixels;
 mod pokes;
 mod reference;
@@ -38,6 +39,7 @@ pub use invert::{BasisChoice, InvertOptions};
 pub use latency::LatencyOptions;
 pub use layout::FileLayout;
 pub use operator::{Lighting, Operator, Unattended};
+pub use parts::PartChoice;
 pub(super) use pokes::read_modes;
 pub use pokes::{PokeMethod, PokeOptions};
 pub use report::{CalibrationReport, StepReport};
@@ -47,7 +49,7 @@ pub use tune::{OwnLoop, TuneOptions};
 
 use super::{Drivers, Loop};
 use crate::calibrate::{Folder, Outcome, pupils, spots};
-use crate::config::{CameraDriver, Rig, Step};
+use crate::config::{Config, Rig, Step};
 use crate::error::{Error, ErrorKind, Result};
 
 /// One step of a calibration, with its options. Tuning has methods of its own, since it needs a loop.
@@ -66,6 +68,25 @@ pub enum StepRequest {
 }
 
 impl StepRequest {
+    fn measure(&self, calibrator: &mut Calibrator) -> Result<Outcome> {
+        match self {
+            Self::Check => check::measure(calibrator),
+            Self::Dark(frames) => pixels::dark(calibrator, frames),
+            Self::FlatField(frames) => pixels::flat_field(calibrator, frames),
+            Self::Spots(image, hints) => {
+                image.measure(calibrator, *hints != Default::default(), |view| view.find_spots(hints))
+            }
+            Self::Pupils(image, hints) => {
+                image.measure(calibrator, *hints != Default::default(), |view| view.find_pupils(hints))
+            }
+            Self::Scene(file) => scene::measure(calibrator, file.as_deref()),
+            Self::Reference(frames) => reference::measure(calibrator, frames),
+            Self::Latency(options) => options.measure(calibrator),
+            Self::Interaction(options) => options.measure(calibrator),
+            Self::Invert(options) => options.measure(calibrator),
+        }
+    }
+
     /// Whether the step needs the camera, which a running loop would have.
     pub fn needs_devices(&self) -> bool {
         match self {
@@ -94,6 +115,10 @@ pub struct Calibrator<'a> {
     through: Option<ThroughLoop<'a>>,
     /// The operator's flag, once devices have been opened.
     stop: Arc<AtomicBool>,
+    /// The sensor and the mirror that the steps are confined to, in a rig that names its parts.
+    only: [Option<usize>; 2],
+    /// The mirrors that are held flat while one pair of such a rig is calibrated, each as a rig with one of each.
+    other_mirrors: Vec<Config>,
 }
 
 impl<'a> Calibrator<'a> {
@@ -116,6 +141,8 @@ impl<'a> Calibrator<'a> {
             equipment: None,
             through: None,
             stop: Arc::default(),
+            only: [None; 2],
+            other_mirrors: Vec::new(),
         })
     }
 
@@ -149,10 +176,7 @@ impl<'a> Calibrator<'a> {
                 return self.tune(running);
             }
             Step::Tune => {
-                let own = OwnLoop {
-                    lockstep: self.rig.config.camera.driver == Some(CameraDriver::Sim),
-                    closed: false,
-                };
+                let own = OwnLoop { lockstep: self.rig.config.is_simulated(), closed: false };
                 return self.tune_own_loop(own, &TuneOptions::default(), || Ok(|_| Ok(())));
             }
         };
@@ -168,6 +192,7 @@ impl<'a> Calibrator<'a> {
     /// Goes back to the folder's previous revision.
     pub fn undo(mut self) -> Result<CalibrationReport> {
         self.folder.undo()?;
+        self.undo_parts()?;
         Ok(self.report(Vec::new(), Vec::new()))
     }
 
@@ -179,22 +204,10 @@ impl<'a> Calibrator<'a> {
         if let (StepRequest::Interaction(options), Some(_)) = (request, &self.through) {
             return self.renew_matrices(options);
         }
-        self.run_step(|calibrator| match request {
-            StepRequest::Check => check::measure(calibrator),
-            StepRequest::Dark(frames) => pixels::dark(calibrator, frames),
-            StepRequest::FlatField(frames) => pixels::flat_field(calibrator, frames),
-            StepRequest::Spots(image, hints) => {
-                image.measure(calibrator, *hints != Default::default(), |view| view.find_spots(hints))
-            }
-            StepRequest::Pupils(image, hints) => {
-                image.measure(calibrator, *hints != Default::default(), |view| view.find_pupils(hints))
-            }
-            StepRequest::Scene(file) => scene::measure(calibrator, file.as_deref()),
-            StepRequest::Reference(frames) => reference::measure(calibrator, frames),
-            StepRequest::Latency(options) => options.measure(calibrator),
-            StepRequest::Interaction(options) => options.measure(calibrator),
-            StepRequest::Invert(options) => options.measure(calibrator),
-        })
+        if self.rig.config.has_parts() {
+            return self.carry_out_on_parts(request);
+        }
+        self.run_step(|calibrator| request.measure(calibrator))
     }
 
     /// Runs one step, and keeps its result if that is good.

@@ -13,6 +13,8 @@ use crate::config::Step;
 pub struct StepReport {
     /// Which step it was.
     pub step: Step,
+    /// The sensor and the mirror that it was of, as in `high.tilt`, in a rig that names its parts.
+    pub part: Option<String>,
     /// Why the result is unfit for use, each with what to do about it. A good result has none.
     pub faults: Vec<String>,
     /// What the user should know, although the result stands.
@@ -52,7 +54,12 @@ impl StepReport {
         Outcome { step, faults, notes, figures, lines, .. }: Outcome,
         picture: PathBuf,
     ) -> Self {
-        Self { step, faults, notes, figures, picture, lines }
+        Self { step, part: None, faults, notes, figures, picture, lines }
+    }
+
+    /// The step's name, after that of its part if it has one.
+    pub(crate) fn name(&self) -> String {
+        self.part.as_ref().map_or(self.step.to_string(), |part| format!("{part}/{}", self.step))
     }
 
     /// Whether the result is fit for use.
@@ -68,6 +75,7 @@ impl StepReport {
             ("reasons".into(), self.faults.clone().into()),
             ("notes".into(), self.notes.clone().into()),
         ]);
+        json.extend(self.part.clone().map(|part| ("part".into(), part.into())));
         json.extend(self.figures.clone());
         json.insert("picture".into(), self.picture.display().to_string().into());
         json
@@ -83,7 +91,7 @@ impl CalibrationReport {
     pub(crate) fn step_json(&self) -> Map<String, Value> {
         let mut json = self.steps.first().map(StepReport::json).unwrap_or_default();
         for later in self.steps.iter().skip(1) {
-            json.insert(later.step.to_string(), later.json().into());
+            json.insert(later.name(), later.json().into());
             json.insert("verdict".into(), later.verdict().into());
             json.insert("reasons".into(), later.faults.clone().into());
         }

@@ -1,5 +1,6 @@
 //! The whole series, from the dark to the control matrix.
 
+use super::pokes::PlannedPokes;
 use super::{
     CalibrationReport, Calibrator, FrameChoice, InvertOptions, LatencyOptions, Lighting, PokeOptions,
     StepReport, pixels, reference, scene, sites,
@@ -10,18 +11,18 @@ use crate::error::Result;
 
 /// What the series has done so far.
 #[derive(Default)]
-struct SeriesSoFar {
-    steps: Vec<StepReport>,
-    skipped: Vec<(Step, String)>,
+pub(super) struct SeriesSoFar {
+    pub steps: Vec<StepReport>,
+    pub skipped: Vec<(Step, String)>,
 }
 
 impl SeriesSoFar {
-    fn has_failed(&self) -> bool {
+    pub fn has_failed(&self) -> bool {
         !self.steps.iter().all(StepReport::is_good)
     }
 
     /// Runs a step, unless an earlier one was bad.
-    fn run(
+    pub fn run(
         &mut self,
         calibrator: &mut Calibrator,
         step: impl FnOnce(&mut Calibrator) -> Result<Outcome>,
@@ -45,6 +46,9 @@ impl SeriesSoFar {
 
 impl Calibrator<'_> {
     pub(crate) fn run_series(mut self, pokes: &PokeOptions) -> Result<CalibrationReport> {
+        if self.rig.config.has_parts() {
+            return self.run_series_of_parts(pokes);
+        }
         let (had_matrix, mut series) = (self.file("control_matrix.fits").is_some(), SeriesSoFar::default());
         let ending = self.take_steps(pokes, &mut series);
         self.release_after(ending)?;
@@ -56,8 +60,27 @@ impl Calibrator<'_> {
     }
 
     fn take_steps(&mut self, pokes: &PokeOptions, series: &mut SeriesSoFar) -> Result<()> {
-        let (planned, frames) = (pokes.plan(self)?, FrameChoice::default());
-        self.folder.claim(["reference.fits"].into_iter().chain(ModalControl::FILES))?;
+        let planned = pokes.plan(self)?;
+        self.folder.claim(ModalControl::FILES)?;
+        self.take_sensor_steps(series)?;
+        self.take_mirror_steps((pokes, planned), series)?;
+        self.release()?;
+        series.run(self, |calibrator| InvertOptions::default().measure(calibrator))
+    }
+
+    pub(super) fn take_mirror_steps(
+        &mut self,
+        (pokes, planned): (&PokeOptions, PlannedPokes),
+        series: &mut SeriesSoFar,
+    ) -> Result<()> {
+        series.run(self, |calibrator| LatencyOptions::default().measure(calibrator))?;
+        series.run(self, |calibrator| pokes.measure(planned, calibrator))
+    }
+
+    /// Takes the steps from the dark to the reference.
+    pub(super) fn take_sensor_steps(&mut self, series: &mut SeriesSoFar) -> Result<()> {
+        let frames = FrameChoice::default();
+        self.folder.claim(["reference.fits"])?;
         match self.reason_to_skip(Step::Dark)? {
             Some(reason) => series.skip(Step::Dark, reason),
             None => series.run(self, |calibrator| pixels::dark(calibrator, &frames))?,
@@ -81,11 +104,7 @@ impl Calibrator<'_> {
         } else if self.rig.correlates() {
             series.run(self, |calibrator| scene::measure(calibrator, None))?;
         }
-        series.run(self, |calibrator| reference::measure(calibrator, &frames))?;
-        series.run(self, |calibrator| LatencyOptions::default().measure(calibrator))?;
-        series.run(self, |calibrator| pokes.measure(planned, calibrator))?;
-        self.release()?;
-        series.run(self, |calibrator| InvertOptions::default().measure(calibrator))
+        series.run(self, |calibrator| reference::measure(calibrator, &frames))
     }
 
     /// Why a step that needs other light than the calibration source is left out, if it is.

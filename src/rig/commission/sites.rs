@@ -163,9 +163,9 @@ impl SearchedFrame {
     /// Compares the sites in an outcome with the plan's.
     fn displacement(&self, plan: &Plan, outcome: &Outcome) -> Option<(Displacement, Geometry)> {
         let (old, found) = (&plan.sensor().geometry, outcome.arrays.first()?);
-        let table = found
-            .sites()
-            .filter(|_| plan.sites_key().is_some_and(|key| key.calibration_file == Some(found.name)))?;
+        let table = found.sites().filter(|_| {
+            plan.sensor().sites_key().is_some_and(|key| key.calibration_file == Some(found.name))
+        })?;
         let new = old.with_table(table, Readout::TopDown).ok()?;
         Some((Displacement::between(old, &new), new))
     }

@@ -6,7 +6,7 @@ use super::tuned_loop::without_predictors;
 use super::{CalibrationReport, Calibrator, InteractionOptions, InvertOptions, StepReport};
 use crate::calibrate::Outcome;
 use crate::config::{CameraDriver, Settings, Step, key, key_of_file, plain_matrix_layout};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::pipeline::Stamp;
 use crate::realtime::Mode;
 use crate::rig::saving::LiveValues;
@@ -32,6 +32,7 @@ impl<'a> Calibrator<'a> {
     /// A closed loop is opened first. A simulated one is closed again afterwards, and a real one is left open,
     /// since its light may still be the calibration's.
     pub fn through(mut self, running: &'a Loop) -> Result<Self> {
+        ensure!(kind = Refused, !self.rig.config.has_parts(), "a rig that names its parts cannot be measured through its running loop"; "stop the loop first");
         let (found, was_closed) =
             (Arc::new(running.link.in_force()?), running.status()?.state == Mode::Closed);
         let was_tuned = self.folder.calibration.steps.contains_key(&Step::Tune);
@@ -84,7 +85,7 @@ impl<'a> Calibrator<'a> {
         if ![Step::Spots, Step::Pupils].iter().any(|step| self.folder.calibration.steps.contains_key(step)) {
             return Ok(());
         }
-        let keys = plan.sites_key().into_iter().chain([key::pixels::threshold, key::mirror::flat]);
+        let keys = plan.sensor().sites_key().into_iter().chain([key::pixels::threshold, key::mirror::flat]);
         let values = LiveValues {
             rig: &self.rig,
             setup: Setup { config: config.clone(), plan: plan.clone(), disturbance: None },

@@ -13,7 +13,7 @@ use crate::calibrate::{
     FEWEST_FRAMES, ModalControl, ModalLoop, Outcome, PREDICTOR_KEYS, Predicting, RunningLoop, TunedLaw,
     Tuner, Tuning,
 };
-use crate::config::{CameraDriver, Key, MirrorDriver, SensorKind, Settings, Step, key};
+use crate::config::{Key, MirrorDriver, Reconstructor, SensorKind, Settings, Step, key};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::pipeline::{Measured, Places, Stamp};
 use crate::realtime::Cores;
@@ -145,26 +145,37 @@ impl TuneOptions {
         ensure!(kind = Refused, !found.disturbed, "the loop has a disturbance, which tuning would displace"; "end it with `strehl ctl play --stop`");
         // Tuning's arithmetic keeps off the loop's cores, even if the loop is in another process.
         let _cores = (!running.is_own()).then(|| Cores::avoid(config));
-        let (plan, stamp) = (&found.plan, Stamp::of_plan(&found.plan, &config.mirror));
-        let (limits, matrix, geometry) =
-            (&plan.mirror().limits, plan.matrix.values(), &plan.sensor().geometry);
+        let (plan, stamp) = (&found.plan, Stamp::of_plan(&found.plan, config));
+        ensure!(kind = Refused, plan.open_loop.is_none() && config.control.interaction.is_none() && config.calibration.reconstructor != Some(Reconstructor::MinimumVariance), "the loop has a pseudo open loop, whose matrix has no modes to tune"; "set control.gain and control.leak by hand");
+        for (mirror, name) in plan
+            .mirrors
+            .iter()
+            .zip(config.mirror_names())
+            .enumerate()
+            .filter(|(number, _)| !config.is_offloaded_to(*number))
+            .map(|(_, both)| both)
+        {
+            ensure!(kind = Refused, mirror.gain.or(mirror.leak).is_none(), "{} has a gain or a leak of its own, and tuning sets one control.gain", name.unwrap_or("the mirror"); "remove them from the rig");
+        }
+        let (matrix, geometry) = (plan.matrix.values(), &plan.sensors[0].geometry);
+        let positions = plan.mirrors[0].limits.positions.as_deref().filter(|_| !plan.has_several());
         let mut stored = ModalControl::FILES.iter().filter_map(|name| files.get(*name));
         stored.try_for_each(|path| stamp.admit("the calibration", path))?;
         let stored = ModalControl::read(files, plan.actuators(), plan.slopes())?;
         // The loop may have been given another matrix than the folder's.
         let stored = stored.filter(|stored| stored.gives(matrix));
-        let (has_new_modes, places) = (stored.is_none(), limits.positions.as_deref().map(Places::given));
+        let (has_new_modes, places) = (stored.is_none(), positions.map(Places::given));
         let mut tuner = Tuner {
             control: stored
                 .map_or_else(|| ModalControl::of_matrix(matrix, plan.slopes(), places.clone()), Ok)?,
-            limits,
-            compensates: geometry.kind() != SensorKind::ShackHartmann,
+            mirrors: plan.mirrors.to_vec(),
+            compensates: plan
+                .sensors
+                .iter()
+                .any(|sensor| sensor.geometry.kind() != SensorKind::ShackHartmann),
             leak: now.leak,
             // A simulator's time does not follow the clock, so its measured rate is ignored.
-            rate_hz: now
-                .rate_hz
-                .filter(|_| config.camera.driver != Some(CameraDriver::Sim))
-                .unwrap_or(config.r#loop.rate_hz),
+            rate_hz: now.rate_hz.filter(|_| !config.is_simulated()).unwrap_or(config.r#loop.rate_hz),
             frames: self.frames,
             mode: self.mode,
             amplitude: self.amplitude,
@@ -186,7 +197,9 @@ impl TuneOptions {
         };
         let mut outcome = Outcome::new(Step::Tune, stamp);
         let places = places.or_else(|| {
-            let file = files.get(super::pokes::MATRIX).filter(|_| geometry.kind() != SensorKind::Pixels)?;
+            let file = files
+                .get(super::pokes::MATRIX)
+                .filter(|_| geometry.kind() != SensorKind::Pixels && !plan.has_several())?;
             let matrix = Measured::read(
                 key::calibration::interaction,
                 file,
@@ -278,7 +291,7 @@ impl Calibrator<'_> {
             calibrator.prepare_tuning(options)?;
             let (config, operator) = (calibrator.config()?, calibrator.operator);
             ensure!(
-                own.closed || config.mirror.driver.is_none_or(MirrorDriver::is_simulated),
+                own.closed || config.all_mirrors().all(|mirror| mirror.driver.is_none_or(MirrorDriver::is_simulated)),
                 "no loop is running, and a real one is closed only on request";
                 "start one with `strehl run`, or add --closed"
             );

@@ -144,8 +144,8 @@ mod tests {
         let mut fake = Settings::new("Fake_1", 250.0);
         fake.region = Some([0, 0, 64, 64]);
         fake.pixel_format = Some("Mono16".into());
-        rig.camera = Box::new(AravisCamera::showing(&fake, bench.sensor).unwrap());
-        rig.mirror = Box::new(bench.mirror);
+        rig.cameras[0] = Box::new(AravisCamera::showing(&fake, bench.sensor).unwrap());
+        rig.mirrors[0] = Box::new(bench.mirror);
         rig.panel = Some(bench.panel);
         let session =
             Session::start(rig, SessionOptions { frames: Some(300), ..Default::default() }).unwrap();

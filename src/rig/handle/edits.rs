@@ -5,13 +5,14 @@ use std::time::Duration;
 use strehl_hw::Acquisition;
 
 use super::{LoopHandle, lock};
-use crate::config::{Config, Key, Values, key};
+use crate::config::{Config, Key, Liveness, PlanPart, Values, key};
 use crate::engine::Stager;
 use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::pipeline::Stamp;
 use crate::realtime::{Guard, Mode};
+use crate::rig::drivers::acquisition_of;
 use crate::rig::edit::{Edit, PreparedEdit};
-use crate::rig::{Answer, Request, Stability, Wanted, is_modal_law_at_stake};
+use crate::rig::{Answer, Request, Stability, Wanted, is_modal_law_at_stake, open_loop_warning};
 use crate::telemetry::Setup;
 
 /// A flat is averaged in captures of so many values at most.
@@ -19,7 +20,7 @@ const VALUES_PER_CAPTURE: usize = 1 << 22;
 const LONGEST_AVERAGE: Duration = Duration::from_secs(240);
 
 pub fn dark_stamp(config: &Config) -> Stamp {
-    let Some(Values::File(file)) = &config.pixels.dark else { return Stamp::default() };
+    let Some(Values::File(file)) = &config.camera_part(0).pixels.dark else { return Stamp::default() };
     Stamp::read(file).unwrap_or_default()
 }
 
@@ -38,10 +39,8 @@ impl LoopHandle {
         let (mut stager, before) = (lock(&self.stager), self.setup());
         let mut answer = self.carry_out(Edit::of(request, &before)?, &before, &mut **stager, true)?;
 
-        let [old, new] = [before, self.setup()].map(|setup| setup.plan.mirror().limits.clone());
-        if shape
-            .is_some_and(|shape| distance(&shape.sent, &new.flat) < 0.5 * distance(&shape.sent, &old.flat))
-        {
+        let [old, new] = [before, self.setup()].map(|setup| setup.plan.flat());
+        if shape.is_some_and(|shape| distance(&shape.sent, &new) < 0.5 * distance(&shape.sent, &old)) {
             answer.warning.get_or_insert(
                 "the new flat is much like the shape that the loop has given the mirror, and adds to it; \
                  `strehl ctl adopt-flat` takes that shape without moving the mirror"
@@ -66,8 +65,10 @@ impl LoopHandle {
         is_users: bool,
     ) -> Result<Answer> {
         edit.carry_out(before, stager, self.drive, |PreparedEdit { change, action, setup }| {
-            if self.provenance.mirror_is_real {
-                Guard::require_explicit(&setup.plan.mirror().limits)?;
+            for (mirror, _) in
+                setup.plan.mirrors.iter().zip(&self.mirrors).filter(|(_, device)| !device.simulated)
+            {
+                Guard::require_explicit(&mirror.limits)?;
             }
             let (keys, config) = (action.keys().to_vec(), setup.config.clone());
             if keys.contains(&key::control::matrix) {
@@ -76,13 +77,27 @@ impl LoopHandle {
             let is_law_at_stake = is_modal_law_at_stake(&keys);
             let law_warning =
                 setup.plan.modal.as_ref().filter(|_| is_law_at_stake).and_then(|law| law.warning(&config));
+            let leak_warning = open_loop_warning(&setup.plan)
+                .filter(|_| keys.iter().any(|key| key.live == Liveness::Live(PlanPart::Law)));
             let earlier = lock(&self.statistics).acquisition;
-            let acquisition = self.set_camera(&keys, &config)?;
-            let applied = self.change(&mut lock(&self.orders), change, action, Some(setup));
-            if let (Err(_), Some(controls), Some(_)) = (&applied, &self.controls, acquisition) {
-                _ = controls.apply(earlier);
+            let (mut undoings, mut acquisition) = (Vec::new(), None);
+            let cameras_set = (0..self.controls.len()).try_for_each(|camera| {
+                if let Some([was, now]) = self.set_camera(camera, &keys, &config)? {
+                    undoings.push((camera, was));
+                    acquisition = acquisition.or((camera == 0).then_some(now));
+                }
+                Ok(())
+            });
+            let applied =
+                cameras_set.and_then(|()| self.change(&mut lock(&self.orders), change, action, Some(setup)));
+            for (camera, was) in undoings.into_iter().filter(|_| applied.is_err()) {
+                _ = self.controls[camera].as_ref().map(|controls| controls.apply(was));
             }
-            let (applied, dark) = (applied?, keys.contains(&key::pixels::dark).then(|| dark_stamp(&config)));
+            let (applied, dark) = (
+                applied?,
+                keys.contains(&key::pixels::dark.of_part(config.camera_names()[0]))
+                    .then(|| dark_stamp(&config)),
+            );
 
             let mut statistics = lock(&self.statistics);
             let (is_dark_at_stake, sets_gain) =
@@ -99,19 +114,28 @@ impl LoopHandle {
                 Stability::of(&config, self.paced).warning(config.control.gain).filter(|_| sets_gain);
             let dark_warning =
                 statistics.dark.dark_warning(statistics.acquisition).filter(|_| is_dark_at_stake);
-            Ok(Answer { warning: gain_warning.or(law_warning).or(dark_warning), ..Answer::of(applied) })
+            Ok(Answer {
+                warning: gain_warning.or(law_warning).or(leak_warning).or(dark_warning),
+                ..Answer::of(applied)
+            })
         })
     }
 
-    /// Gives the camera those of `keys` that are its own. Returns what it then says of itself, if there were any.
-    fn set_camera(&self, keys: &[&Key], config: &Config) -> Result<Option<Acquisition>> {
-        let own = [key::camera::exposure_us, key::camera::gain, key::r#loop::rate_hz];
+    /// Gives a camera those of `keys` that are its own. Returns what it said of itself before and after, if there were any.
+    fn set_camera(&self, camera: usize, keys: &[&Key], config: &Config) -> Result<Option<[Acquisition; 2]>> {
+        let own = [key::camera::exposure_us, key::camera::gain, key::r#loop::rate_hz]
+            .map(|key| key.of_part(config.camera_names()[camera]));
         let Some(first) = own.into_iter().find(|key| keys.contains(key)) else { return Ok(None) };
         let mut wanted = Acquisition::default();
         [wanted.exposure_us, wanted.gain, wanted.rate_hz] =
             own.map(|key| key.number(config).filter(|_| keys.contains(&key)));
-        let name = &self.provenance.camera;
-        let controls = self.controls.as_ref().ok_or_else(|| {
+        ensure!(
+            kind = Refused,
+            wanted.rate_hz.is_none() || self.controls.len() == 1,
+            "with several cameras, loop.rate_hz cannot change while the loop runs"
+        );
+        let name = &self.cameras[camera].name;
+        let controls = self.controls[camera].as_ref().ok_or_else(|| {
             Error::of(
                 ErrorKind::Refused,
                 format!(
@@ -124,7 +148,7 @@ impl LoopHandle {
             wanted.rate_hz.is_none() || !self.status().recording.is_some_and(|recording| recording.running),
             "loop.rate_hz cannot change within a recording"; "stop that first"
         );
-        Ok(Some(controls.apply(wanted).about(name)?))
+        Ok(Some([acquisition_of(Some(&**controls)), controls.apply(wanted).about(name)?]))
     }
 
     /// Makes the mean of the mirror's shapes over this time its flat.
@@ -152,8 +176,8 @@ impl LoopHandle {
                 sums.iter_mut().zip(command).for_each(|(sum, &value)| *sum += f64::from(value));
             }
         }
-        let shape = sums.into_iter().map(|sum| (sum / frames as f64) as f32).collect();
+        let shape: Vec<_> = sums.into_iter().map(|sum| (sum / frames as f64) as f32).collect();
         let (mut stager, before) = (lock(&self.stager), self.setup());
-        self.carry_out(Edit::adopt_flat(shape), &before, &mut **stager, true)
+        self.carry_out(Edit::adopt_flat(&shape, &before), &before, &mut **stager, true)
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{LoopHandle, lock};
-use crate::config::{KEYS, Rig};
+use crate::config::Rig;
 use crate::error::{Error, ErrorKind, Result};
 use crate::rig::saving::{LiveValues, Restoration, restoration};
 use crate::rig::{Answer, Request};
@@ -35,7 +35,15 @@ impl LoopHandle {
         let mut values = self.live_values()?;
         // An `undo` may have taken back what an earlier save kept.
         values.keys.extend(&lock(&self.statistics).saved);
-        values.keys.extend(KEYS.iter().map(|key| key.name).filter(|name| values.rig.overrides(name)));
+        values.keys.extend(
+            values
+                .setup
+                .config
+                .keys()
+                .into_iter()
+                .map(|key| key.name)
+                .filter(|name| values.rig.overrides(name)),
+        );
         let (saved, warning) = values.save()?;
         let mut statistics = lock(&self.statistics);
         let unsaved = std::mem::take(&mut statistics.unsaved);

@@ -8,6 +8,7 @@ mod edits;
 mod estimates;
 mod history;
 mod keeping;
+mod parts;
 mod resuming;
 mod scenes;
 mod stages;
@@ -23,12 +24,12 @@ use history::History;
 use resuming::Resumer;
 pub use resuming::Resuming;
 use stages::AttachedStage;
-use strehl_hw::{Acquisition, CameraControls, Counter, DeviceError};
+use strehl_hw::{Acquisition, CameraControls, Counter, Device, DeviceError};
 use strehl_sim::Panel;
 
 use super::capture::{Capture, CaptureReader, Wanted};
 use super::drivers::acquisition_of;
-use super::{Answer, ModalStatus, Request, Stability, Status};
+use super::{Answer, ModalStatus, OutsideOffload, Request, Stability, Status};
 use crate::config::{Rig, key};
 use crate::engine::Stager;
 use crate::error::{Error, ErrorKind, Result, ensure};
@@ -48,10 +49,13 @@ pub(super) struct HandleParts {
     pub recorder: Option<Recorder>,
     pub provenance: Provenance,
     pub panel: Option<Panel>,
-    pub counters: Vec<Counter>,
+    /// The cameras' counters, each with its name in the status.
+    pub counters: Vec<(String, Counter)>,
+    pub cameras: Vec<Device>,
+    pub mirrors: Vec<Device>,
     pub device_error: Arc<Mutex<Option<DeviceError>>>,
     pub drive: Drive,
-    pub controls: Option<Arc<dyn CameraControls>>,
+    pub controls: Vec<Option<Arc<dyn CameraControls>>>,
     pub rig: Option<Rig>,
     pub mode: Mode,
     pub stop: Arc<AtomicBool>,
@@ -66,11 +70,13 @@ pub struct LoopHandle {
     statistics: Mutex<LoopStatistics>,
     provenance: Provenance,
     panel: Option<Panel>,
-    counters: Vec<Counter>,
+    counters: Vec<(String, Counter)>,
+    cameras: Vec<Device>,
+    mirrors: Vec<Device>,
     device_error: Arc<Mutex<Option<DeviceError>>>,
     paced: bool,
     drive: Drive,
-    controls: Option<Arc<dyn CameraControls>>,
+    controls: Vec<Option<Arc<dyn CameraControls>>>,
     /// The rig as it was stated, whose calibration folder keeps the live values.
     rig: Option<Rig>,
     stop: Arc<AtomicBool>,
@@ -96,6 +102,8 @@ struct LoopStatistics {
     resumer: Resumer,
     estimate: Option<Estimate>,
     stage: Option<AttachedStage>,
+    /// The slow part of each mirror that is offloaded to the outside, once it is known.
+    outside: Vec<OutsideOffload>,
 }
 
 impl LoopHandle {
@@ -105,10 +113,11 @@ impl LoopHandle {
     const CONSOLE: [usize; 2] = [4, 5];
     pub(super) const PUBLISHER: usize = 6;
     const ESTIMATOR: usize = 7;
+    const OFFLOADER: usize = 8;
 
     pub(super) fn new(parts: HandleParts) -> Self {
         let (acquisition, dark) =
-            (acquisition_of(parts.controls.as_deref()), edits::dark_stamp(&parts.setup.config));
+            (acquisition_of(parts.controls[0].as_deref()), edits::dark_stamp(&parts.setup.config));
         if let Some(warning) = dark.dark_warning(acquisition) {
             tracing::warn!("{warning}");
         }
@@ -127,6 +136,7 @@ impl LoopHandle {
             resumer: Resumer::default(),
             estimate: None,
             stage: None,
+            outside: Vec::new(),
         };
         Self {
             capturing: Mutex::default(),
@@ -136,6 +146,8 @@ impl LoopHandle {
             provenance: parts.provenance,
             panel: parts.panel,
             counters: parts.counters,
+            cameras: parts.cameras,
+            mirrors: parts.mirrors,
             device_error: parts.device_error,
             paced: !matches!(parts.drive, Drive::Lockstep),
             drive: parts.drive,
@@ -202,6 +214,7 @@ impl LoopHandle {
             resumer,
             estimate,
             stage,
+            outside,
             ..
         } = &*lock(&self.statistics);
         let (config, last) = (&setup.config, tally.last.unwrap_or_default());
@@ -235,7 +248,20 @@ impl LoopHandle {
             leak: config.control.leak,
             modal: setup.plan.modal.as_deref().map(ModalStatus::of),
             stage: stage.as_ref().map(AttachedStage::status),
-            threshold: config.pixels.threshold,
+            threshold: key::pixels::threshold
+                .of_part(config.camera_names()[0])
+                .number(config)
+                .unwrap_or_default(),
+            sensors: self.sensor_statuses(setup, tally),
+            mirrors: self.mirror_statuses(setup),
+            outside: outside.clone(),
+            field: self
+                .panel
+                .iter()
+                .flat_map(Panel::scores)
+                .filter(|_| config.sim.science_arcsec.len() > 1)
+                .map(Into::into)
+                .collect(),
             strehl: score.map(Into::into),
             recording: recorder.as_ref().map(Recorder::status).or_else(|| recorded.clone()),
             // The device's error can be here before the turn that tripped has been collected.
@@ -243,7 +269,7 @@ impl LoopHandle {
             camera_counts: self
                 .counters
                 .iter()
-                .map(|counter| (counter.name().into(), counter.get()))
+                .map(|(name, counter)| (name.clone(), counter.get()))
                 .collect(),
         }
     }

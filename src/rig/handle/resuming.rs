@@ -94,7 +94,7 @@ impl Resumer {
         } else if self.state == Some(Resuming::Waiting) {
             // A standing trip hides any other, and no other is resumed from.
             let is_refused = matches!(tick.fate, Fate::Measured | Fate::Blind) && !tick.sent;
-            let is_lit = f64::from(tick.health.dark_sites) <= supervision.rules.dark_sites
+            let is_lit = !supervision.rules.is_unlit(tick.health)
                 && flux > RETURNED_SHARE * self.usual_flux.unwrap_or(0.0);
             if was_silent || is_refused || tick.fate == Fate::Unanswered || trip.resume_tries == 0 {
                 self.state = Some(Resuming::GivenUp);

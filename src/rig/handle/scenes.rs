@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{LoopHandle, lock};
 use crate::calibrate::Scene;
 use crate::error::{About, ErrorKind, Result, ensure};
-use crate::rig::edit::Edit;
+use crate::rig::edit::{Edit, only_sensor};
 use crate::rig::{Answer, Wanted};
 
 /// How often the timer looks at the count of frames.
@@ -18,17 +18,19 @@ impl LoopHandle {
     /// Only a user's request may take a scene that is unlike the old one, since that gives up the image's place.
     pub(super) fn renew_scene(&self, is_users: bool) -> Result<Answer> {
         let (mut stager, before) = (lock(&self.stager), self.setup());
-        Scene::of(&before.plan)?;
-        let wanted = Wanted { count: Scene::frames_wanted(&before.plan), frames: true, ..Wanted::default() };
+        let plan = only_sensor(&before.plan, "renew a scene")?;
+        Scene::of(&plan)?;
+        let wanted = Wanted { count: Scene::frames_wanted(&plan), frames: true, ..Wanted::default() };
         let capture = self.capture_at(Self::SNAPSHOT, wanted, || self.is_stopping())?;
-        let scene = Scene::take(&before.plan, &capture.frames, true)?;
+        let scene = Scene::take(&plan, &capture.frames, true)?;
         ensure!(
             kind = Refused,
             is_users || scene.follows_old,
             "the windows no longer show the scene in force, and `strehl ctl scene` takes the one that they do"
         );
         let warning = scene.warning();
-        let answer = self.carry_out(Edit::renew_scene(scene), &before, &mut **stager, is_users)?;
+        let answer =
+            self.carry_out(Edit::renew_scene(scene, &before.config), &before, &mut **stager, is_users)?;
         Ok(Answer { warning, ..answer })
     }
 
@@ -48,7 +50,7 @@ fn renew_on_time(handle: &Weak<LoopHandle>) {
         let Some(handle) = handle.upgrade().filter(|handle| !handle.is_stopping()) else { return };
         let (setup, frames) = (handle.setup(), lock(&handle.statistics).tally.counts.taken());
         let passed_s = (frames - last_frames) as f64 / setup.config.r#loop.rate_hz;
-        if setup.config.sensor.scene_every_s.is_some_and(|every_s| passed_s >= every_s) {
+        if setup.config.sensor_at(0).scene_every_s.is_some_and(|every_s| passed_s >= every_s) {
             let failure = handle.renew_scene(false).err();
             if let Some(error) =
                 failure.as_ref().filter(|error| !has_failed && error.kind == ErrorKind::Refused)

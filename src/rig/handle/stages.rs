@@ -73,8 +73,13 @@ impl LoopHandle {
                 .help("end that first"));
         }
         let (plan, folder) = (&setup.plan, runtime_folder()?);
+        ensure!(
+            kind = Refused,
+            !options.pixels || plan.formats().len() == 1,
+            "a stage can see the pixels only of a rig with one camera"
+        );
         let layout = MailboxLayout {
-            format: plan.sensor().geometry.format,
+            format: plan.formats()[0],
             has_frame: options.pixels,
             slopes: plan.slopes(),
             actuators: plan.actuators(),

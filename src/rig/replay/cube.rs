@@ -9,16 +9,21 @@ use crate::telemetry::Cube;
 
 /// Closes the loop on a cube's frames, from rest. The limits apply, but a trip rule applies only if the rig
 /// sets it.
-pub fn replay_cube(mut cube: Cube, config: &Config, plan: &Plan, offline: Offline) -> Result<Replayed> {
-    let (first, last) = (*offline.range.start(), (*offline.range.end()).min(cube.frames - 1));
+/// `cubes` has one for each camera. A slower camera's has only the frames that it took.
+pub fn replay_cube(mut cubes: Vec<Cube>, config: &Config, plan: &Plan, offline: Offline) -> Result<Replayed> {
+    let (first, last) = (*offline.range.start(), (*offline.range.end()).min(cubes[0].frames - 1));
     ensure!(
         first <= last,
         "{} has no frame in the range: its frames run from 0 to {}",
-        cube.name,
-        cube.frames - 1
+        cubes[0].name,
+        cubes[0].frames - 1
     );
-    cube.seek(first)?;
-    let mut stepper = Stepper::closed(cube, config, plan)?;
+    for (cube, camera) in cubes.iter_mut().zip(config.all_cameras()) {
+        let every = camera.every.unwrap_or(1).into();
+        ensure!(cube.frames > last / every, "{} has {} frames, and the first camera's need {}", cube.name, cube.frames, last / every + 1; "--range takes fewer");
+        cube.seek(first.div_ceil(every).min(cube.frames - 1))?;
+    }
+    let mut stepper = Stepper::closed(cubes, config, plan)?;
     let mut replayed = Replayed::none_yet(&stepper);
     let mut results = Results::new(offline, config, plan)?;
     for frame in first..=last {

@@ -2,19 +2,19 @@
 
 use std::iter::Peekable;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use serde::Serialize;
 use strehl_hw::{Device, DeviceError, Mirror};
 
 use super::results::{Offline, Replayed, Results};
-use crate::config::EngineChoice;
+use crate::config::{EngineChoice, Key};
 use crate::error::{About, Error, Result, ensure};
-use crate::pipeline::{ARITHMETIC_VERSION, Plan, Supplied};
+use crate::pipeline::{ARITHMETIC_VERSION, MirrorPlan};
 use crate::realtime::{Change, Checkpoint, Disturbance, Fate, Servo, Trip};
 use crate::rig::edit::Edit;
 use crate::rig::stepper::Stepper;
-use crate::telemetry::manifest::{ARRAYS, EVENTS, RIG, segment_file};
+use crate::telemetry::manifest::{ARRAYS, EVENTS, FRAME_FILES, RIG, segment_file};
 use crate::telemetry::{Cube, Event, EventKind, RecordingReader, SegmentTurn};
 
 /// How far a command may be off when it cannot be exact. For a command larger than 1, this is a share of its
@@ -58,7 +58,9 @@ pub struct Difference {
 /// A mirror that refuses the commands that the recorded mirror refused.
 struct ReplayMirror {
     actuators: usize,
-    refuses: Arc<AtomicBool>,
+    number: usize,
+    /// A bit for each mirror that refuses.
+    refuses: Arc<AtomicU8>,
 }
 
 impl Mirror for ReplayMirror {
@@ -71,7 +73,11 @@ impl Mirror for ReplayMirror {
     }
 
     fn send(&mut self, _: &[f32]) -> Result<(), DeviceError> {
-        if self.refuses.load(Ordering::Relaxed) { Err(DeviceError::new("as recorded")) } else { Ok(()) }
+        if self.refuses.load(Ordering::Relaxed) >> self.number & 1 == 1 {
+            Err(DeviceError::new("as recorded"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -84,7 +90,7 @@ struct Rerun<'a, E: Iterator> {
     /// A trip that has been read from the log, and its turn.
     trip: Option<(u64, Trip)>,
 
-    refuses: Arc<AtomicBool>,
+    refuses: Arc<AtomicU8>,
     /// The last turn's command, if the servo was then given the recorded one in its place.
     own_command: Option<Vec<f32>>,
     comparison: Comparison,
@@ -124,9 +130,10 @@ pub fn replay_recording(
         }
         let Some(mut turns) = recording.turns(segment)? else { continue };
         let (first_tick, total) = (segments[segment].first_tick, u64::max(total, done + turns.left));
-        if manifest.pixels {
-            let name = recording.folder.join(segment_file(segment, "frames")).display().to_string();
-            *rerun.stepper.camera.source() = Cube::of(recording.frames(segment)?, name)?;
+        for (number, camera) in rerun.stepper.cameras.iter_mut().enumerate().filter(|_| manifest.pixels) {
+            let name =
+                recording.folder.join(segment_file(segment, FRAME_FILES[number])).display().to_string();
+            *camera.source() = Cube::of(recording.frames_of(segment, number)?, name)?;
         }
         rerun.comparison.gaps += usize::from(next_tick.is_some_and(|tick| tick != first_tick));
         // With altered settings, the replay keeps its own state for as long as the frames have no gap.
@@ -185,7 +192,9 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
         let keys = options.settings.iter().filter_map(|setting| Some(setting.split_once('=')?.0.trim()));
         let pinned: Vec<_> = keys.filter(|key| !key.starts_with("loop.")).collect();
         if !manifest.pixels {
-            let sensing = pinned.iter().find(|key| key.starts_with("pixels.") || key.starts_with("sensor."));
+            let sensing = pinned
+                .iter()
+                .find(|key| Key::named(key).is_some_and(|key| ["pixels", "sensor"].contains(&key.table())));
             ensure!(
                 sensing.is_none(),
                 "this recording has no pixels, so {} cannot act",
@@ -200,27 +209,22 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
             config.r#loop.worker_cores = None;
         }
 
-        let mut plan = Plan::load(
-            &config,
-            manifest.frame,
-            Supplied { actuators: Some(manifest.actuators), ..Default::default() },
-        )?;
-        ensure!(
-            plan.slopes() == manifest.slopes,
-            "the rig has {} slopes, but {} were recorded",
-            plan.slopes(),
-            manifest.slopes
+        let mut plan = recording.plan(&config)?;
+        plan.load_laws(&config, None)?;
+        let refuses = Arc::new(AtomicU8::new(0));
+        let mirror = |(number, mirror): (usize, &MirrorPlan)| {
+            Box::new(ReplayMirror { actuators: mirror.rows.len(), number, refuses: refuses.clone() }) as _
+        };
+        let (cubes, mirrors) = (
+            manifest.formats().into_iter().map(Cube::empty).collect(),
+            plan.mirrors.iter().enumerate().map(mirror).collect(),
         );
-
-        plan.load_modal_law(&config)?;
-        let refuses = Arc::new(AtomicBool::new(false));
-        let mirror = ReplayMirror { actuators: plan.actuators(), refuses: refuses.clone() };
-        let mut stepper = Stepper::new(Cube::empty(manifest.frame), Box::new(mirror), &config, &plan)?;
+        let mut stepper = Stepper::new(cubes, mirrors, &config, &plan)?;
         stepper.servo.guard().follow_arithmetic(manifest.arithmetic);
         // The recorded slopes were rounded after their division by `m`, while the engine sums them before it.
         // Such slopes cannot give the same bits.
         let exact = (1..=ARITHMETIC_VERSION).contains(&manifest.arithmetic)
-            && (manifest.pixels || plan.sensor().flux_shares().is_none());
+            && (manifest.pixels || !plan.divides_sums());
         let comparison = Comparison {
             replayed: Replayed::none_yet(&stepper),
             tolerance: if exact { 0.0 } else { TOLERANCE },
@@ -274,13 +278,14 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
 
     /// Does what the loop did in the turn at `row` of its segment.
     fn turn(&mut self, turn: &SegmentTurn, row: u64) -> Result<()> {
-        self.refuses.store(turn.row.sent_ns.is_none(), Ordering::Relaxed);
+        self.refuses.store(turn.parts.refused, Ordering::Relaxed);
+        self.stepper.servo.replay_left_out(turn.parts.left_out);
         self.own_command = None;
         self.stepper.servo.skip_frames(turn.row.skipped);
         match turn.row.fate {
             Fate::Measured if self.recording.manifest.pixels => {
-                self.stepper.camera.source().seek(row)?;
-                self.stepper.take_frame()?;
+                self.stepper.cameras.iter_mut().try_for_each(|camera| camera.source().seek(row))?;
+                self.stepper.take_frames(turn.parts.absent)?;
             }
             Fate::Measured => self.step_from_slopes(turn),
             Fate::Blind => _ = self.stepper.servo.step_blind(),

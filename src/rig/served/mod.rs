@@ -10,11 +10,11 @@ use std::time::Duration;
 use link::{CommandInput, FrameOutput};
 use serde::Serialize;
 use strehl_hw::{Exposure, FrameSource, Mirror, clock};
-use strehl_sim::{Bench, Light, Panel, SimMirror, Timing};
+use strehl_sim::{Instrument, Light, Panel, SimMirror, Timing};
 
 use super::simulated::{self, PokeProgress};
 use super::{Strehl, plan_for};
-use crate::config::{CameraDriver, Config, MirrorDriver, Values};
+use crate::config::{CameraDriver, Config, MirrorConfig, MirrorDriver, Values, in_part};
 use crate::error::{Result, ensure};
 use crate::pipeline::Limits;
 use crate::telemetry::{Recorder, Setup, save_rig};
@@ -60,16 +60,46 @@ pub struct Service {
     pub rig: Option<PathBuf>,
 }
 
+struct ServedCamera {
+    source: Box<dyn FrameSource>,
+    output: FrameOutput,
+    /// It has a frame in one of so many periods.
+    every: u64,
+    /// The frame, in words so that it is aligned for any pixel.
+    words: Vec<u32>,
+}
+
+struct ServedMirror {
+    mirror: SimMirror,
+    input: CommandInput,
+    command: Vec<f32>,
+    safe: Vec<f32>,
+}
+
+impl ServedCamera {
+    fn expose(&mut self, period: u64) -> Result<Exposure> {
+        let bytes = self.source.format().bytes();
+        if !period.is_multiple_of(self.every) {
+            return Ok(Exposure::Withheld);
+        }
+        Ok(self.source.expose(period, &mut bytemuck::cast_slice_mut(&mut self.words)[..bytes])?)
+    }
+
+    fn publish(&mut self, number: u64, due_ns: u64) {
+        self.output.publish(
+            number / self.every,
+            &bytemuck::cast_slice(&self.words)[..self.source.format().bytes()],
+            due_ns,
+        );
+    }
+}
+
 pub struct Served {
     options: ServedOptions,
     period_ns: u64,
-    source: Box<dyn FrameSource>,
-    mirror: SimMirror,
+    cameras: Vec<ServedCamera>,
+    mirrors: Vec<ServedMirror>,
     pub panel: Panel,
-    frame_output: FrameOutput,
-    command_input: CommandInput,
-    command: Vec<f32>,
-    safe: Vec<f32>,
     /// When the last command came, and after how many frames. It is cleared once the controller has fallen
     /// silent.
     last_command: Option<(u64, u64)>,
@@ -79,56 +109,66 @@ pub struct Served {
 
 impl Served {
     /// Makes the streams or the sockets of the devices that `config` names.
-    pub fn open(config: Config, options: ServedOptions, progress: PokeProgress) -> Result<Self> {
+    pub fn open(mut config: Config, options: ServedOptions, progress: PokeProgress) -> Result<Self> {
         ensure!(
-            matches!(config.camera.driver, Some(CameraDriver::Milk | CameraDriver::Udp))
-                && matches!(config.mirror.driver, None | Some(MirrorDriver::Milk | MirrorDriver::Udp | MirrorDriver::None)),
-            "the simulated bench can stand in only for milk and udp devices"; "set camera.driver and mirror.driver to one of them"
-        );
+                   config.all_cameras().all(|camera| matches!(camera.driver, Some(CameraDriver::Milk | CameraDriver::Udp)))
+        && config.all_mirrors().all(|mirror| matches!(mirror.driver, None | Some(MirrorDriver::Milk | MirrorDriver::Udp | MirrorDriver::None))),
+        "the simulated bench can stand in only for milk and udp devices"; "set camera.driver and mirror.driver to one of them"
+               );
         if let Some(folder) = &options.out {
             Recorder::check_folder(folder)?;
         }
         let timing = if options.lockstep { Timing::Lockstep } else { Timing::Paced { expose_ahead: false } };
-        let Bench { sensor, mirror, panel } = Bench::new(&config.sim, config.r#loop.period(), timing)?;
-        let (format, actuators) = (sensor.format(), mirror.actuators());
-        let limits = Limits::load(&config.mirror, actuators, Some(config.sim.layout()?.positions))?;
-        let (frame_output, command_input) =
-            (FrameOutput::open(&config, format, options.slices)?, CommandInput::open(&config, &limits)?);
-        let (mut source, mut rig): (Box<dyn FrameSource>, _) = (Box::new(sensor), None);
-        let (period_ns, config) = (config.r#loop.period().as_nanos() as u64, with_limits(config, actuators));
+        config.check_simulated_parts()?;
+        let Instrument { sensors, mirrors: simulated, panel } =
+            Instrument::new(&config.sim, config.r#loop.period(), timing)?;
+        let (mut cameras, mut mirrors, mut rig) = (Vec::new(), Vec::new(), None);
+        for (number, sensor) in sensors.into_iter().enumerate() {
+            let (part, format) = (config.camera_part(number), sensor.format());
+            let output = in_part(
+                "cameras",
+                config.camera_names()[number],
+                FrameOutput::open(&part, format, options.slices),
+            )?;
+            let (every, words) =
+                (config.camera_at(number).every.unwrap_or(1).into(), vec![0; format.bytes().div_ceil(4)]);
+            cameras.push(ServedCamera { source: Box::new(sensor), output, every, words });
+        }
+        for (number, mirror) in simulated.into_iter().enumerate() {
+            let (part, actuators) = (config.part(0, number), mirror.actuators());
+            let limits = Limits::load(&part.mirror, actuators, Some(part.sim.layout()?.positions))?;
+            let input =
+                in_part("mirrors", config.mirror_names()[number], CommandInput::open(&part, &limits))?;
+            mirrors.push(ServedMirror { mirror, input, command: vec![0.0; actuators], safe: limits.safe });
+            spell_out(config.mirror_at_mut(number), actuators);
+        }
+        let period_ns = config.r#loop.period().as_nanos() as u64;
         if options.filmed || options.out.is_some() {
             let mut bench = config.clone();
-            bench.camera.driver = Some(CameraDriver::Sim);
-            bench.mirror.driver = Some(MirrorDriver::Sim);
-            let plan = plan_for(&bench, format, !options.lockstep, progress)?;
+            (0..cameras.len())
+                .for_each(|number| bench.camera_at_mut(number).driver = Some(CameraDriver::Sim));
+            (0..mirrors.len())
+                .for_each(|number| bench.mirror_at_mut(number).driver = Some(MirrorDriver::Sim));
+            let formats: Vec<_> = cameras.iter().map(|camera| camera.source.format()).collect();
+            let plan = plan_for(&bench, &formats, !options.lockstep, progress)?;
             if options.filmed {
-                source = Box::new(simulated::film(&bench, &plan)?);
+                cameras
+                    .iter_mut()
+                    .zip(simulated::film(&bench, &plan)?)
+                    .for_each(|(camera, movie)| camera.source = Box::new(movie));
             }
-            let mut config = config;
             config.optics.diameter_m = bench.diameter_m();
             config.optics.wavelength_nm = Some(bench.wavelength_nm());
-            config.mirror.metres_per_unit = bench.metres_per_unit();
-            config.mirror.coupling = bench.coupling();
+            for number in 0..mirrors.len() {
+                let (mirror, part) = (config.mirror_at_mut(number), bench.part(0, number));
+                (mirror.metres_per_unit, mirror.coupling) = (part.metres_per_unit(), part.coupling());
+            }
             let setup = Setup { config, plan, disturbance: None };
             rig = options.out.as_ref().map(|folder| save_rig(folder, &setup)).transpose()?;
         }
         panel.set_light(options.light);
-        let (command, service) = (vec![0.0; actuators], Service { rig, ..Service::default() });
-        let safe = limits.safe;
-        Ok(Self {
-            options,
-            period_ns,
-            source,
-            mirror,
-            panel,
-            frame_output,
-            command_input,
-            command,
-            safe,
-            last_command: None,
-            refused: 0,
-            service,
-        })
+        let service = Service { rig, ..Service::default() };
+        Ok(Self { options, period_ns, cameras, mirrors, panel, last_command: None, refused: 0, service })
     }
 
     /// The rig that was written for the controller.
@@ -138,9 +178,6 @@ impl Served {
 
     /// Serves until it is stopped or has done what it was asked. `meanwhile` is called before each frame.
     pub fn run(mut self, stop: &AtomicBool, mut meanwhile: impl FnMut(&Panel)) -> Result<Service> {
-        let format = self.source.format();
-        let mut words = vec![0u32; format.bytes().div_ceil(4)];
-        let pixels = &mut bytemuck::cast_slice_mut(&mut words)[..format.bytes()];
         let (origin_ns, mut period, mut answered) = (clock::now_ns(), 0, false);
         while !stop.load(Relaxed) && !self.is_over(clock::now_ns() - origin_ns) {
             meanwhile(&self.panel);
@@ -148,9 +185,10 @@ impl Served {
                 self.service.best_strehl =
                     Some(self.service.best_strehl.map_or(score.latest, |best| best.max(score.latest)));
             }
-            let exposure = self
-                .source
-                .expose(if self.options.lockstep { self.service.frames } else { period }, pixels)?;
+            let moment = if self.options.lockstep { self.service.frames } else { period };
+            let exposures =
+                self.cameras.iter_mut().map(|camera| camera.expose(moment)).collect::<Result<Vec<_>>>()?;
+            let exposure = exposures[0];
             let due_ns = if self.options.lockstep {
                 clock::now_ns()
             } else {
@@ -161,7 +199,14 @@ impl Served {
             }
             match exposure {
                 _ if stop.load(Relaxed) => break,
-                Exposure::Taken => self.frame_output.publish(self.service.frames, pixels, due_ns),
+                Exposure::Taken => {
+                    let taken = self
+                        .cameras
+                        .iter_mut()
+                        .zip(exposures)
+                        .filter(|(_, exposure)| *exposure == Exposure::Taken);
+                    taken.for_each(|(camera, _)| camera.publish(self.service.frames, due_ns));
+                }
                 Exposure::Withheld => _ = clock::wait_until(due_ns),
                 Exposure::Ended => break,
             }
@@ -171,11 +216,13 @@ impl Served {
             // Periods that have gone by are forfeited, not made up in a burst.
             period = (period + 1).max((clock::now_ns() - origin_ns) / self.period_ns);
         }
-        let counts =
-            self.command_input.counters().into_iter().map(|counter| (counter.name().into(), counter.get()));
+        let mut mirror_counts = BTreeMap::from([("refused_commands".into(), self.refused)]);
+        for counter in self.mirrors.iter().flat_map(|mirror| mirror.input.counters()) {
+            *mirror_counts.entry(counter.name().into()).or_default() += counter.get();
+        }
         Ok(Service {
             rate_hz: self.service.frames as f64 * 1e9 / (clock::now_ns() - origin_ns) as f64,
-            mirror_counts: counts.chain([("refused_commands".into(), self.refused)]).collect(),
+            mirror_counts,
             strehl: self.panel.score().map(Into::into),
             ..self.service
         })
@@ -188,22 +235,35 @@ impl Served {
             || self.service.tripped && (frames.is_some() || duration.is_some())
     }
 
-    /// Gives the mirror the newest command, and waits up to `patience_ns` for one. Returns whether one came.
+    /// Gives each mirror its newest command, and waits up to `patience_ns` until all have one. Returns whether any came.
     fn listen(&mut self, patience_ns: u64) -> Result<bool> {
         let (since_ns, frames) = (clock::now_ns(), self.service.frames);
-        while !self.command_input.receive(&mut self.command)? {
-            if clock::now_ns() - since_ns >= patience_ns {
-                let is_long_ago = |&mut (then_ns, then): &mut (u64, u64)| {
-                    since_ns - then_ns > SILENCE_NS && frames - then > SILENT_FRAMES
-                };
-                if self.last_command.take_if(is_long_ago).is_some() {
-                    self.lose_controller();
+        let mut waiting: Vec<_> =
+            self.mirrors.iter().map(|mirror| !matches!(mirror.input, CommandInput::None)).collect();
+        let mut has_come = false;
+        loop {
+            for (served, is_waiting) in
+                self.mirrors.iter_mut().zip(&mut waiting).filter(|(_, is_waiting)| **is_waiting)
+            {
+                if served.input.receive(&mut served.command)? {
+                    self.refused += u64::from(served.mirror.send(&served.command).is_err());
+                    (*is_waiting, has_come) = (false, true);
                 }
-                return Ok(false);
+            }
+            if has_come && !waiting.contains(&true) || clock::now_ns() - since_ns >= patience_ns {
+                break;
             }
             std::thread::sleep(Duration::from_micros(20));
         }
-        self.refused += u64::from(self.mirror.send(&self.command).is_err());
+        if !has_come {
+            let is_long_ago = |&mut (then_ns, then): &mut (u64, u64)| {
+                since_ns - then_ns > SILENCE_NS && frames - then > SILENT_FRAMES
+            };
+            if self.last_command.take_if(is_long_ago).is_some() {
+                self.lose_controller();
+            }
+            return Ok(false);
+        }
         if self.last_command.replace((clock::now_ns(), frames)).is_none() {
             tracing::info!("commands are coming");
         }
@@ -213,8 +273,11 @@ impl Served {
     }
 
     fn lose_controller(&mut self) {
-        self.service.tripped =
-            !self.command.iter().zip(&self.safe).all(|(last, safe)| (last - safe).abs() <= PARKED_WITHIN);
+        self.service.tripped = !self
+            .mirrors
+            .iter()
+            .flat_map(|mirror| mirror.command.iter().zip(&mirror.safe))
+            .all(|(last, safe)| (last - safe).abs() <= PARKED_WITHIN);
         if self.service.tripped {
             tracing::warn!(
                 "tripped: the controller fell silent without parking, and the mirror holds its last shape"
@@ -226,11 +289,9 @@ impl Served {
 }
 
 /// The controller sees a real mirror, and so needs its count and its limits spelt out.
-fn with_limits(mut config: Config, actuators: usize) -> Config {
-    let mirror = &mut config.mirror;
+fn spell_out(mirror: &mut MirrorConfig, actuators: usize) {
     mirror.actuators = Some(actuators);
     mirror.min.get_or_insert(Values::Uniform(-1.0));
     mirror.max.get_or_insert(Values::Uniform(1.0));
     mirror.slew.get_or_insert(0.2);
-    config
 }

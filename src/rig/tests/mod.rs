@@ -56,19 +56,18 @@ impl SteppedLoop {
     fn new(settings: &str) -> Self {
         let settings: Vec<String> = settings.split_whitespace().map(String::from).collect();
         let config = Config::parse(SMALL_RIG, "".as_ref()).unwrap().with(&settings).unwrap();
-        let plan = plan_for(&config, nominal_format(&config).unwrap(), false, &mut |_, _| ()).unwrap();
+        let plan = plan_for(&config, &[nominal_format(&config).unwrap()], false, &mut |_, _| ()).unwrap();
         let Bench { sensor, mirror, .. } =
             Bench::new(&config.sim, config.r#loop.period(), Timing::Lockstep).unwrap();
         let camera = SteppedCamera::new(sensor, Delivery::default()).unwrap();
         let added = Arc::new(Mutex::new(vec![0.0; plan.actuators()]));
         let mirror = Box::new(ShakenMirror { mirror, added: added.clone() });
         let guard = Guard::new(mirror, plan.mirror().limits.clone(), Duration::ZERO).unwrap();
-        let (engine, stager) = cpu::build(&plan, camera.ring(), cpu::Simd::best(), &[]).unwrap();
+        let (engine, stager) =
+            cpu::build(&plan, std::slice::from_ref(camera.ring()), cpu::Simd::best(), &[]).unwrap();
         let servo = Servo::new(guard, engine, plan.clone(), &config.trip, Duration::MAX);
-        let trip_monitor = TripMonitor::new(
-            TripRules::new(&config.trip, &plan, 0, true).without_deadline(),
-            plan.actuators(),
-        );
+        let trip_monitor =
+            TripMonitor::new(TripRules::new(&config.trip, &plan, 0, true).without_deadline(), &plan);
         let mut stepped = Self { servo, stager, camera, trip_monitor, config, plan, added };
         stepped.change(Change::Switch(Switch::Close));
         stepped

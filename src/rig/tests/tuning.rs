@@ -45,7 +45,7 @@ fn every_survey_finds_the_theory(seed: u64, surveys: usize) {
     let tuner = Tuner {
         control: ModalControl::of_matrix(stepped.plan.matrix.values(), stepped.plan.slopes(), places)
             .unwrap(),
-        limits: &limits,
+        mirrors: vec![crate::pipeline::MirrorPlan::first(limits.clone())],
         leak: 1.0,
         compensates: false,
         rate_hz: 2000.0,

@@ -20,7 +20,7 @@ macro_rules! assets {
 /// The path, content type and text of each file.
 const ASSETS: &[(&str, &str, &str)] = assets!(
     "axes.js" "cells.js" "charts.js" "colours.js" "controls.js" "elements.js" "fields.js" "images.js" "law.js"
-    "link.js" "main.js" "maps.js" "numbers.js" "panel.js" "plane.js" "recorder.js" "requests.js" "status.js"
+    "link.js" "main.js" "maps.js" "numbers.js" "panel.js" "parts.js" "plane.js" "recorder.js" "requests.js" "status.js"
 );
 
 pub fn is_asset(path: &str) -> bool {

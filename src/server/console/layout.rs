@@ -18,22 +18,34 @@ fn suggested_poke(limits: &Limits) -> Option<f32> {
     ranges.filter(|&range| range > 0.0 && range < UNLIMITED / 2.0).reduce(f32::min).map(|range| range / 40.0)
 }
 
+/// The name of the array of one of several sensors, cameras or mirrors. The first has the plain name.
+pub fn numbered(name: &str, number: usize) -> String {
+    if number == 0 { name.into() } else { format!("{name}.{number}") }
+}
+
 pub fn layout(
     handle: &LoopHandle,
     Setup { config, plan, .. }: &Setup,
     feed: &ConsoleFeed,
 ) -> Result<Vec<u8>> {
-    let (geometry, limits) = (&plan.sensor().geometry, &plan.mirror().limits);
-    let driven: Vec<u8> = limits.driven().into_iter().map(u8::from).collect();
-    let mut packet = Packet::default();
-    packet.add_table("sites", geometry.table());
-    packet.add_list("flat", &limits.flat);
-    packet.add_list("driven", &driven);
-    if let Some(positions) = &limits.positions {
-        packet.add_table("positions", positions);
+    let (geometry, limits) = (&plan.sensors[0].geometry, &plan.mirrors[0].limits);
+    let flat = plan.flat();
+    let driven: Vec<u8> = plan.driven().into_iter().map(u8::from).collect();
+    let (mut packet, mut sensors, mut mirrors) = (Packet::default(), Vec::new(), Vec::new());
+    for (number, (sensor, name)) in plan.sensors.iter().zip(config.sensor_names()).enumerate() {
+        packet.add_table(&numbered("sites", number), sensor.geometry.table());
+        if let Some(Correlation { search, scene, .. }) = sensor.estimator.correlation() {
+            packet.add(&numbered("scene", number), &[search.height, search.width], scene);
+        }
+        sensors.push(json!({ "name": name, "sensor": sensor.geometry.kind(), "format": sensor.geometry.format, "camera": sensor.camera, "columns": sensor.columns, "sites": sensor.sites }));
     }
-    if let Some(Correlation { search, scene, .. }) = plan.sensor().estimator.correlation() {
-        packet.add("scene", &[search.height, search.width], scene);
+    packet.add_list("flat", &flat);
+    packet.add_list("driven", &driven);
+    for (number, (mirror, name)) in plan.mirrors.iter().zip(config.mirror_names()).enumerate() {
+        if let Some(positions) = &mirror.limits.positions {
+            packet.add_table(&numbered("positions", number), positions);
+        }
+        mirrors.push(json!({ "name": name, "rows": mirror.rows, "poke": suggested_poke(&mirror.limits) }));
     }
     packet.finish(json!({
         "kind": "layout",
@@ -47,5 +59,7 @@ pub fn layout(
         "paced": handle.is_paced(),
         "has_star": handle.panel().is_some(),
         "poke": suggested_poke(limits),
+        "sensors": sensors,
+        "mirrors": mirrors,
     }))
 }

@@ -13,12 +13,13 @@ use serde_json::json;
 use strehl_sim::Panel;
 
 use super::camera::Thumbnail;
-use super::layout::layout;
+use super::layout::{layout, numbered};
 use super::modes::ModeWatch;
 use super::spectra::{Spectra, window};
 use super::{ConsoleFeed, ConsoleUpdate};
 use crate::engine::limit::is_saturated;
 use crate::error::Result;
+use crate::pipeline::MirrorPlan;
 use crate::realtime::{Fate, Record, Sampling, TapReader, tap};
 use crate::rig::LoopHandle;
 use crate::server::packet::Packet;
@@ -94,7 +95,7 @@ fn publish_while_watched(handle: &LoopHandle, feed: &ConsoleFeed) -> Result<()> 
 /// The last frame that was copied.
 struct CopiedFrame {
     frame: u64,
-    thumbnail: Thumbnail,
+    thumbnails: Vec<Thumbnail>,
     slopes: Vec<f32>,
     /// A flag for each site, which is 1 if the site is dark.
     dark: Vec<u8>,
@@ -173,9 +174,13 @@ impl<'a> PictureMaker<'a> {
             self.disturbance.clone_from(&before.servo.disturbance);
         }
         if record.tick.fate == Fate::Measured {
+            let mut pixels = &record.pixels[..];
+            let thumbnail = |format: strehl_hw::FrameFormat| {
+                Thumbnail::new(format, pixels.split_off(..format.bytes()).unwrap_or_default())
+            };
             self.last_frame = Some(CopiedFrame {
                 frame: record.tick.frame,
-                thumbnail: Thumbnail::new(plan.sensor().geometry.format, &record.pixels),
+                thumbnails: plan.formats().into_iter().map(thumbnail).collect(),
                 slopes: record.slopes.clone(),
                 dark: record.flux.iter().map(|&flux| u8::from(flux <= config.trip.min_flux as f32)).collect(),
             });
@@ -185,10 +190,13 @@ impl<'a> PictureMaker<'a> {
 
     fn make_picture(&mut self, setup: &Setup, viewers: usize) -> Result<Vec<u8>> {
         self.take_frame(setup);
-        let (limits, [sent, last]) = (&setup.plan.mirror().limits, &self.commands);
-        let saturated: Vec<u8> = (0..sent.len())
-            .map(|i| u8::from(is_saturated(sent[i], last[i], limits.min[i], limits.max[i], limits.slew)))
-            .collect();
+        let ([sent, last], mut saturated) = (&self.commands, Vec::new());
+        for MirrorPlan { limits, rows, .. } in setup.plan.mirrors.iter().filter(|_| !sent.is_empty()) {
+            let is_at_limit = |(i, row): (usize, usize)| {
+                is_saturated(sent[row], last[row], limits.min[i], limits.max[i], limits.slew)
+            };
+            saturated.extend(rows.clone().enumerate().map(is_at_limit).map(u8::from));
+        }
         let held_back = self.limited.saturating_sub(saturated.iter().copied().map(u32::from).sum());
         // The bars come first, so that they never hold more frames than the status counts.
         let bars = self.handle.latency_bars(BARS_PER_DECADE);
@@ -218,8 +226,10 @@ impl<'a> PictureMaker<'a> {
         if let Some(star) = &star {
             packet.add("star", &[star.side_px; 2], &star.pixels);
         }
-        if let Some(CopiedFrame { thumbnail, slopes, dark, .. }) = &self.last_frame {
-            packet.add("pixels", &thumbnail.shape, &thumbnail.levels);
+        if let Some(CopiedFrame { thumbnails, slopes, dark, .. }) = &self.last_frame {
+            for (camera, thumbnail) in thumbnails.iter().enumerate() {
+                packet.add(&numbered("pixels", camera), &thumbnail.shape, &thumbnail.levels);
+            }
             packet.add_list("slopes", slopes);
             packet.add_list("dark", dark);
         }
@@ -243,7 +253,8 @@ impl<'a> PictureMaker<'a> {
             "held_back": held_back,
             "lambda_over_d_per_px": star.as_ref().map(|star| star.lambda_over_d_per_px),
             "frame": self.last_frame.as_ref().map(|last_frame| last_frame.frame),
-            "camera": self.last_frame.as_ref().map(|last_frame| &last_frame.thumbnail),
+            "camera": self.last_frame.as_ref().map(|last_frame| &last_frame.thumbnails[0]),
+            "cameras": self.last_frame.as_ref().map(|last_frame| &last_frame.thumbnails),
         }))
     }
 }

@@ -113,7 +113,7 @@ impl<'a> Pass<'a> {
     /// Adds a turn to the totals. `min` and `max` are the mirror's range at that turn.
     pub fn add(
         &mut self,
-        &SegmentTurn { row, slopes, flux, command }: &SegmentTurn,
+        &SegmentTurn { row, slopes, flux, command, .. }: &SegmentTurn,
         min: &[f32],
         max: &[f32],
     ) {

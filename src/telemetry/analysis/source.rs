@@ -9,12 +9,12 @@ use serde::Serialize;
 use strehl_hw::FrameFormat;
 
 use super::estimating::{Estimating, LastModel};
-use crate::config::{CameraDriver, Config, SensorKind, Values, key};
+use crate::config::{Config, Key, SensorKind, Values, key};
 use crate::error::{About, Error, Result, ensure};
-use crate::pipeline::{Geometry, Limits, Measured, Stamp, UNLIMITED, load_values};
+use crate::pipeline::{Geometry, Limits, Measured, Places, Stamp, UNLIMITED, load_values};
 use crate::telemetry::RecordingReader;
 use crate::telemetry::estimate::Scales;
-use crate::telemetry::manifest::{EVENTS, RIG, segment_file};
+use crate::telemetry::manifest::{EVENTS, RIG, RecordedMirror, RecordedParts, segment_file};
 use crate::telemetry::rate::is_same_rate;
 use crate::telemetry::reader::Turns;
 
@@ -28,6 +28,12 @@ pub struct AnalysedRig {
     pub sensor: SensorKind,
     pub slopes: usize,
     pub actuators: usize,
+    /// The parts of a rig that names them. Their slopes and commands are taken together, and are drawn side by side.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parts: Option<RecordedParts>,
+    /// Whether its sensors are of different kinds.
+    #[serde(skip)]
+    pub is_mixed: bool,
     /// The place of each site, in pixels: the centre of its window, or its point in a pyramid's first pupil.
     #[serde(skip)]
     pub sites: Vec<[f64; 2]>,
@@ -56,17 +62,13 @@ impl AnalysedRig {
 
     /// Returns the place of each actuator. Without `mirror.positions`, the actuators fill a square by index.
     pub fn actuator_places(&self) -> Vec<[f64; 2]> {
-        let across = (self.actuators - 1).isqrt() + 1;
-        match &self.positions {
-            Some(positions) => positions.iter().map(|place| place.map(f64::from)).collect(),
-            None => {
-                (0..self.actuators).map(|index| [(index % across) as f64, (index / across) as f64]).collect()
-            }
-        }
+        let places = self.positions.as_deref().map_or_else(|| Places::in_rows(self.actuators), Places::given);
+        places.known().map(|(_, place)| place).collect()
     }
 
     pub fn slope_unit(&self) -> &'static str {
         match self.sensor {
+            _ if self.is_mixed => "slope units",
             SensorKind::ShackHartmann => "px",
             SensorKind::Pyramid => "slope units",
             SensorKind::Pixels => "shares of the flux",
@@ -113,23 +115,63 @@ impl AnalysedRecording {
         let sensor_keys =
             [key::sensor::subapertures, key::sensor::pupils, key::sensor::mask, key::sensor::weights];
         config.visit_files(|key, file| {
-            match key.name.starts_with("mirror.") || sensor_keys.contains(&key) {
+            match key.table() == "mirror" || sensor_keys.contains(&key.plain()) {
                 true => verify_checksum(&recording, file),
                 false => Ok(()),
             }
         })?;
         let manifest = &recording.manifest;
-        let geometry = Geometry::load(&config.sensor, manifest.frame, config.camera.readout, None)
-            .about(rig_file.display())?;
+        let (formats, recorded) = (manifest.formats(), manifest.parts());
         ensure!(
-            geometry.slopes() == manifest.slopes,
-            "{} has {} slopes, and the manifest says {}",
+            (formats.len(), recorded.mirrors.len())
+                == (config.camera_names().len(), config.mirror_names().len()),
+            "{} does not have the cameras and the mirrors that were recorded",
+            rig_file.display()
+        );
+        let (mut geometries, mut sites, mut left) = (Vec::new(), Vec::new(), 0.0);
+        for sensor in 0..config.sensor_names().len() {
+            let camera = config.camera_of(sensor);
+            let geometry = Geometry::load(
+                config.sensor_at(sensor),
+                formats[camera],
+                config.camera_at(camera).readout,
+                None,
+            )
+            .about(rig_file.display())?;
+            sites.extend(geometry.site_places().into_iter().map(|[x, y]| [left + x, y]));
+            left += formats[camera].width as f64;
+            geometries.push(geometry);
+        }
+        let slopes: usize = geometries.iter().map(Geometry::slopes).sum();
+        ensure!(
+            slopes == manifest.slopes,
+            "{} has {slopes} slopes, and the manifest says {}",
             rig_file.display(),
-            geometry.slopes(),
             manifest.slopes
         );
-        let limits = Limits::load(&config.mirror, manifest.actuators, None).about(rig_file.display())?;
-        let Limits { min, max, positions, .. } = limits.clone();
+        let load = |(mirror, recorded): (_, &RecordedMirror)| {
+            Limits::load(mirror, recorded.actuators, None).about(rig_file.display())
+        };
+        let mut mirrors =
+            config.all_mirrors().zip(&recorded.mirrors).map(load).collect::<Result<Vec<_>>>()?;
+        let (min, max) = mirrors
+            .iter()
+            .flat_map(|limits| limits.min.iter().copied().zip(limits.max.iter().copied()))
+            .unzip();
+        let placed = |limits: &Limits| {
+            limits.positions.as_deref().map_or_else(|| Places::in_rows(limits.flat.len()), Places::given)
+        };
+        let positions = match &mirrors[..] {
+            [only] => only.positions.clone(),
+            _ => Some(
+                Places::side_by_side(mirrors.iter().map(placed))
+                    .known()
+                    .map(|(_, place)| place.map(|at| at as f32))
+                    .collect(),
+            ),
+        };
+        let is_mixed = geometries.iter().any(|geometry| geometry.kind() != geometries[0].kind());
+        let (geometry, limits) = (geometries.swap_remove(0), mirrors.swap_remove(0));
         let rig = AnalysedRig {
             rate_hz: recording.true_rate_hz(&config)?,
             camera: manifest.provenance.camera.clone(),
@@ -138,7 +180,9 @@ impl AnalysedRecording {
             sensor: geometry.kind(),
             slopes: manifest.slopes,
             actuators: manifest.actuators,
-            sites: geometry.site_places(),
+            parts: manifest.parts.clone(),
+            is_mixed,
+            sites,
             positions,
         };
         Ok(Self { recording, rig, pixels, min, max, config, geometry, limits })
@@ -148,6 +192,7 @@ impl AnalysedRecording {
     pub fn estimating(&self, last: &LastModel) -> Result<Estimating> {
         let Self { recording, rig, config, geometry, limits, .. } = self;
         ensure!(config.optics.estimate, "optics.estimate is false");
+        ensure!(!config.has_parts(), "it is made only for a rig with one sensor and one mirror");
         let (scales, key) = (Scales::of(config)?, key::calibration::interaction);
         let read = |file: &Path| {
             verify_checksum(recording, file)?;
@@ -168,11 +213,7 @@ impl AnalysedRecording {
 
     /// The rate at which time passed for the air. A simulator's air follows the frames, and not the clock.
     pub fn air_rate_hz(&self) -> f64 {
-        if self.config.camera.driver == Some(CameraDriver::Sim) {
-            self.recording.manifest.rate_hz
-        } else {
-            self.rig.rate_hz
-        }
+        if self.config.is_simulated() { self.recording.manifest.rate_hz } else { self.rig.rate_hz }
     }
 
     /// Returns the number of turns in the recording.
@@ -199,9 +240,10 @@ impl AnalysedRecording {
 
     /// Applies one key of a `set` event, if the analysis depends on that key.
     pub fn set(&mut self, key: &str, value: toml::Value) -> Result<()> {
-        let (bound, unset) = match key {
-            _ if key == key::mirror::min.name => (&mut self.min, -UNLIMITED),
-            _ if key == key::mirror::max.name => (&mut self.max, UNLIMITED),
+        let Some(known) = Key::named(key) else { return Ok(()) };
+        let (bound, unset) = match known.plain() {
+            plain if plain == key::mirror::min => (&mut self.min, -UNLIMITED),
+            plain if plain == key::mirror::max => (&mut self.max, UNLIMITED),
             _ if key == key::control::leak.name || key == key::calibration::optical_gain.name => {
                 self.config = self.config.with_values([(key, value)])?;
                 return Ok(());
@@ -217,7 +259,12 @@ impl AnalysedRecording {
             }
             values => values,
         };
-        *bound = load_values(key, &values, &[self.rig.actuators])?;
+        let (mirrors, mirror) = (self.recording.manifest.parts().mirrors, self.config.mirror_of(known));
+        let (first, count) = (
+            mirrors[..mirror].iter().map(|mirror| mirror.actuators).sum::<usize>(),
+            mirrors[mirror].actuators,
+        );
+        bound[first..][..count].copy_from_slice(&load_values(key, &values, &[count])?);
         Ok(())
     }
 }

@@ -54,6 +54,8 @@ fn pass(turns: impl IntoIterator<Item = (Row, f32)>) -> Sums {
         sensor: SensorKind::ShackHartmann,
         slopes: 2,
         actuators: 2,
+        parts: None,
+        is_mixed: false,
         sites: vec![[0.5, 0.5]],
         positions: None,
     };
@@ -61,7 +63,13 @@ fn pass(turns: impl IntoIterator<Item = (Row, f32)>) -> Sums {
     let mut pass = Pass::new(&rig, &transform, 1).unwrap();
     for (row, value) in turns {
         pass.add(
-            &SegmentTurn { row, slopes: &[value; 2], flux: &[7.0], command: &[value; 2] },
+            &SegmentTurn {
+                row,
+                parts: Default::default(),
+                slopes: &[value; 2],
+                flux: &[7.0],
+                command: &[value; 2],
+            },
             &[-1.0; 2],
             &[1.0; 2],
         );

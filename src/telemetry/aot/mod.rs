@@ -1,12 +1,12 @@
 //! Writes a recording in the Adaptive Optics Telemetry standard, AOT 2.0.0. docs/recording.md says what goes where.
 
 mod grid;
+mod images;
 mod modal;
 mod range;
 mod schema;
 mod tables;
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,14 +15,15 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::Serialize;
 
 use self::grid::SiteGrid;
+use self::images::{Images, Units, slope_unit, slopes_shape};
 use self::range::ExportedRange;
-use self::tables::{AotSystem, TIME};
+use self::tables::{AotSystem, Endings};
 use super::RecordingReader;
 use super::row::Row;
-use crate::config::{CameraDriver, Key, SensorKind, key};
+
 use crate::error::{About, Result, ensure};
 use crate::formats::{Draft, Extensions, Region, Sample, quoted, refuse_existing};
-use crate::pipeline::{Plan, Sites};
+use crate::pipeline::{SensorPlan, Sites};
 
 pub struct ExportOptions<'a> {
     pub range: RangeInclusive<u64>,
@@ -53,159 +54,6 @@ pub struct Exported {
     pub notes: Vec<String>,
 }
 
-/// The file that is being written, with the names of its images and notes on those that were left out.
-struct Images<'a> {
-    file: Extensions<'a>,
-    names: Vec<&'static str>,
-    /// The keys that changed during the exported frames, each with the frame of its first change.
-    changed: BTreeMap<String, u64>,
-    notes: Vec<String>,
-}
-
-fn unit_card(unit: &str) -> Option<(&'static str, String)> {
-    (!unit.is_empty()).then(|| ("BUNIT", quoted(unit)))
-}
-
-impl<'a> Images<'a> {
-    /// Reserves room for an image that has an entry for each frame.
-    fn series(
-        &mut self,
-        name: &'static str,
-        sample: Sample,
-        shape: &[usize],
-        unit: &str,
-    ) -> Result<Region<'a>> {
-        self.names.push(name);
-        let cards: Vec<_> = unit_card(unit).into_iter().chain([("TIME_UID", quoted(TIME))]).collect();
-        self.file.image(name, sample, shape, &cards)
-    }
-
-    /// Whether to write an image of the values that `keys` set. AOT has room for only one version of it, so the
-    /// image is left out if any of the keys changed.
-    fn admit(&mut self, name: &'static str, keys: &[&Key]) -> bool {
-        let change = keys.iter().find_map(|key| self.changed.get_key_value(key.name));
-        match change {
-            Some((key, frame)) => self.notes.push(format!(
-                "{name} is left out, since {key} changes at frame {frame}; --range can avoid that"
-            )),
-            None => self.names.push(name),
-        }
-        change.is_none()
-    }
-
-    /// Writes an image of the values that `keys` set, if it is [admitted](Self::admit).
-    fn setting(
-        &mut self,
-        name: &'static str,
-        keys: &[&Key],
-        (shape, unit): (&[usize], &str),
-        values: impl IntoIterator<Item = f32>,
-    ) -> Result<()> {
-        if !self.admit(name, keys) {
-            return Ok(());
-        }
-        let mut region = self.file.image(name, Sample::F32, shape, unit_card(unit).as_slice())?;
-        values.into_iter().try_for_each(|value| region.append(&[value]))?;
-        region.finish()
-    }
-
-    fn calibration(&mut self, plan: &Plan, units: &Units, [dimensions, sites]: [usize; 2]) -> Result<()> {
-        let (frame, actuators) =
-            ([plan.sensor().geometry.format.height, plan.sensor().geometry.format.width], plan.actuators());
-        self.setting("DARK", &[key::pixels::dark], (&frame, "adu"), plan.sensor().dark.iter().copied())?;
-        self.setting(
-            "FLAT_FIELD",
-            &[key::pixels::flat_field],
-            (&frame, ""),
-            plan.sensor().flat_field.iter().copied(),
-        )?;
-        let reference = plan.sensor().zero();
-        let keys = [key::sensor::reference, key::sensor::offset];
-        self.setting("REF_MEASUREMENTS", &keys, (&[dimensions, sites], units.slope), reference)?;
-        let matrix = plan.matrix.values().iter().map(|&value| units.length(value));
-        self.setting(
-            "CONTROL_MATRIX",
-            &[key::control::matrix],
-            (&[actuators, dimensions, sites], units.matrix()),
-            matrix,
-        )?;
-        self.measured(plan, units, [dimensions, sites])?;
-        let flat = plan.mirror().limits.flat.iter().map(|&value| units.length(value));
-        self.setting(
-            "REF_COMMANDS",
-            &[key::mirror::flat],
-            (&[actuators], units.command().unwrap_or_default()),
-            flat,
-        )?;
-        if let Some(law) = &plan.modal {
-            return self.modal_law(plan, law, units, [dimensions, sites]);
-        }
-        let keys = modal::keys_of_law();
-        self.setting("TIME_FILTER_NUM", &keys, (&[1, 1], ""), [plan.law.gain])?;
-        self.setting("TIME_FILTER_DEN", &keys, (&[1, 2], ""), [1.0, -plan.law.leak])
-    }
-
-    fn measured(&mut self, plan: &Plan, units: &Units, [dimensions, sites]: [usize; 2]) -> Result<()> {
-        let actuators = plan.actuators();
-        if let Some(matrix) = &plan.measured.interaction {
-            // AOT has this matrix site by site, unlike its control matrix.
-            let slopes = (0..sites).flat_map(|site| (0..dimensions).map(move |axis| axis * sites + site));
-            let values = slopes.flat_map(|slope| &matrix[slope * actuators..][..actuators]);
-            let values = values.map(|&value| value / units.length(1.0));
-            let unit = units.command().map_or("", |_| if units.slope.is_empty() { "m-1" } else { "pix/m" });
-            self.setting(
-                "INTERACTION_MATRIX",
-                &[key::calibration::interaction],
-                (&[sites, dimensions, actuators], unit),
-                values,
-            )?;
-        }
-        if let Some(modes) =
-            plan.modal.as_ref().map(|law| &law.basis.modes[..]).or(plan.measured.modes.as_deref())
-        {
-            let values = (0..actuators).flat_map(|actuator| modes[actuator..].iter().step_by(actuators));
-            let shape = (&[actuators, modes.len() / actuators][..], units.command().unwrap_or_default());
-            self.setting(
-                "MODES_TO_COMMANDS",
-                &[key::calibration::modes, key::modal::modes, key::modal::count],
-                shape,
-                values.map(|&value| units.length(value)),
-            )?;
-        }
-        Ok(())
-    }
-
-    fn mask(&mut self, grid: Option<&SiteGrid>) -> Result<()> {
-        const NAME: &str = "SUBAPERTURE_MASK";
-        let Some(SiteGrid { side, mask, .. }) = grid else {
-            self.notes.push(format!("{NAME} is left out, since the sites do not lie on a square grid"));
-            return Ok(());
-        };
-        self.names.push(NAME);
-        self.file.image(NAME, Sample::I32, &[*side; 2], &[])?.fill(mask)
-    }
-}
-
-/// The units of the images, as FITS spells them. An empty unit is not written.
-struct Units {
-    slope: &'static str,
-    metres_per_unit: Option<f64>,
-}
-
-impl Units {
-    fn command(&self) -> Option<&'static str> {
-        self.metres_per_unit.map(|_| "m")
-    }
-
-    fn matrix(&self) -> &'static str {
-        self.command().map_or("", |metre| if self.slope.is_empty() { metre } else { "m/pix" })
-    }
-
-    fn length(&self, command: f32) -> f32 {
-        (f64::from(command) * self.metres_per_unit.unwrap_or(1.0)) as f32
-    }
-}
-
 /// Formats a Unix time in ISO 8601 and UTC. Returns `None` unless it is a time since 1970 with a year of four
 /// digits.
 fn date(unix_s: f64) -> Option<String> {
@@ -225,54 +73,108 @@ pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -
     let selected = ExportedRange::survey(recording, range, check_interrupt)?;
     let ExportedRange { frames, closed_frames, first, last, .. } = &selected;
     let (config, plan, changed) = selected.rig()?;
-    let is_simulated = config.camera.driver == Some(CameraDriver::Sim) && !manifest.provenance.mirror_is_real;
-    let of_rig = config.mirror.metres_per_unit.or(config.metres_per_unit().filter(|_| is_simulated));
-    let (metres_per_unit, rate_hz) = (metres_per_unit.or(of_rig), recording.true_rate_hz(&config)?);
+    let is_simulated = config.is_simulated() && !manifest.provenance.mirror_is_real;
+    ensure!(
+        metres_per_unit.is_none() || plan.mirrors.len() == 1,
+        "--metres-per-unit is for one mirror, and the recording has several"
+    );
+    let of_rig = |mirror| {
+        config
+            .mirror_at(mirror)
+            .metres_per_unit
+            .or(config.part(0, mirror).metres_per_unit().filter(|_| is_simulated))
+    };
+    let units: Vec<_> = (0..plan.mirrors.len())
+        .map(|mirror| Units { slope: "", metres_per_unit: metres_per_unit.or(of_rig(mirror)) })
+        .collect();
+    let (is_in_metres, rate_hz) =
+        (units.iter().all(|units| units.command().is_some()), recording.true_rate_hz(&config)?);
     let is_known = is_simulated || config.calibration.delay_frames.is_some();
     let delay_frames = is_known.then(|| config.delay_frames(!recording.is_lockstep(&config)));
-    let (frames, closed_frames, actuators, format) =
-        (*frames, *closed_frames, plan.actuators(), manifest.frame);
-    let grid = match &plan.sensor().geometry.sites {
+    let (frames, closed_frames, actuators) = (*frames, *closed_frames, plan.actuators());
+    let grid = |sensor: &SensorPlan| match &sensor.geometry.sites {
         Sites::Windows(windows) => SiteGrid::of_windows(windows),
-        Sites::Pupils(points) => SiteGrid::of_pupils(points, format.width),
+        Sites::Pupils(points) => SiteGrid::of_pupils(points, sensor.geometry.format.width),
     };
-    let slope_unit = if plan.sensor().geometry.kind() == SensorKind::ShackHartmann { "pix" } else { "" };
-    let (sites, units) = (plan.sensor().geometry.site_count(), Units { slope: slope_unit, metres_per_unit });
-    let dimensions = plan.slopes() / sites;
+    let (grids, endings): (Vec<_>, _) =
+        (plan.sensors.iter().map(grid).collect(), Endings { is_numbered: plan.has_several() });
+    let looks_around =
+        (1..plan.sensors.len()).any(|sensor| config.direction_arcsec(sensor) != config.direction_arcsec(0));
+    let is_layered = (0..plan.mirrors.len()).any(|mirror| config.altitude_m(mirror) != 0.0);
+    let mode = if is_layered {
+        "MCAO"
+    } else if looks_around {
+        "GLAO"
+    } else {
+        "SCAO"
+    };
     let unix_s = |row: &Row| row.start_ns.map_or(f64::NAN, |ns| manifest.origin_unix_s + ns as f64 / 1e9);
 
     let (draft, file) = Draft::create(out)?;
-    let fixed = [("AOT-VERS", "2.0.0"), ("TIMESYS", "UTC"), ("AO-MODE", "SCAO"), ("SYS-NAME", "strehl")];
+    let fixed = [("AOT-VERS", "2.0.0"), ("TIMESYS", "UTC"), ("AO-MODE", mode), ("SYS-NAME", "strehl")];
     let dates =
         [("DATE-BEG", first), ("DATE-END", last)].map(|(key, row)| Some((key, quoted(&date(unix_s(row))?))));
     let cards: Vec<_> =
         fixed.map(|(key, text)| (key, quoted(text))).into_iter().chain(dates.into_iter().flatten()).collect();
     let write = || {
-        let mut images =
-            Images { file: Extensions::new(&file, &cards)?, names: Vec::new(), changed, notes: Vec::new() };
-        images.calibration(&plan, &units, [dimensions, sites])?;
-        images.mask(grid.as_ref())?;
-        let mut slopes =
-            images.series("MEASUREMENTS", Sample::F32, &[frames, dimensions, sites], units.slope)?;
-        let mut flux = images.series("SUBAPERTURE_INTENSITIES", Sample::F32, &[frames, sites], "adu")?;
-        let command_unit = units.command().unwrap_or_default();
-        let mut commands = images.series("COMMANDS", Sample::F32, &[frames, actuators], command_unit)?;
-        let cube = [frames, format.height, format.width];
-        let pixels =
-            manifest.pixels.then(|| images.series("PIXEL_INTENSITIES", format.pixel.into(), &cube, "adu"));
-        let mut pixels = pixels.transpose()?;
+        let mut images = Images {
+            file: Extensions::new(&file, &cards)?,
+            names: Vec::new(),
+            ending: String::new(),
+            changed,
+            notes: Vec::new(),
+        };
+        let [mut slopes, mut flux, mut commands, mut pixels]: [Vec<Region>; 4] = Default::default();
+        for sensor in (0..).map_while(|camera| plan.sensors.iter().find(|sensor| sensor.camera == camera)) {
+            images.ending = endings.camera(sensor.camera);
+            images.camera(sensor)?;
+        }
+        for (number, sensor) in plan.sensors.iter().enumerate() {
+            images.ending = endings.sensor(number);
+            images.reference(sensor)?;
+            for (mirror, units) in units.iter().enumerate() {
+                images.ending = endings.pair(number, mirror);
+                images.control(&plan.part(number, mirror), units.metres_per_unit)?;
+            }
+            images.ending = endings.sensor(number);
+            images.mask(grids[number].as_ref())?;
+            let [dimensions, sites] = slopes_shape(sensor);
+            slopes.push(images.series(
+                "MEASUREMENTS",
+                Sample::F32,
+                &[frames, dimensions, sites],
+                slope_unit(sensor),
+            )?);
+            flux.push(images.series("SUBAPERTURE_INTENSITIES", Sample::F32, &[frames, sites], "adu")?);
+        }
+        for (number, mirror) in plan.mirrors.iter().enumerate() {
+            images.ending = endings.mirror(number);
+            commands.push(images.series(
+                "COMMANDS",
+                Sample::F32,
+                &[frames, mirror.rows.len()],
+                units[number].command().unwrap_or_default(),
+            )?);
+        }
+        for (camera, format) in manifest.formats().into_iter().enumerate().filter(|_| manifest.pixels) {
+            images.ending = endings.camera(camera);
+            pixels.push(images.series(
+                "PIXEL_INTENSITIES",
+                format.pixel.into(),
+                &[frames, format.height, format.width],
+                "adu",
+            )?);
+        }
         let closed = [0, frames].contains(&closed_frames).then_some(closed_frames > 0);
-        let (estimator, grid) = (&plan.sensor().estimator, grid.as_ref());
         let system = AotSystem {
             frames,
             rate_hz,
             delay_frames,
-            estimator,
-            sites,
-            dimensions,
-            actuators,
-            grid,
+            config: &config,
+            plan: &plan,
+            grids: &grids,
             closed,
+            endings,
             images: &images.names,
         };
         let [mut times, mut numbers] = system.write_all(&mut images.file)?;
@@ -282,21 +184,32 @@ pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -
             check_interrupt()?;
             times.append(&[unix_s(&turn.row)])?;
             numbers.append(&[turn.row.frame as f64])?;
-            slopes.append(turn.slopes)?;
-            flux.append(turn.flux)?;
-            commands
-                .append(&turn.command.iter().map(|&command| units.length(command)).collect::<Vec<_>>())?;
-            if let Some(pixels) = &mut pixels {
-                pixels.append(frame)?;
+            for ((sensor, slopes), flux) in plan.sensors.iter().zip(&mut slopes).zip(&mut flux) {
+                slopes.append(&turn.slopes[sensor.columns.clone()])?;
+                flux.append(&turn.flux[sensor.sites.clone()])?;
             }
+            for ((mirror, commands), units) in plan.mirrors.iter().zip(&mut commands).zip(&units) {
+                commands.append(
+                    &turn.command[mirror.rows.clone()]
+                        .iter()
+                        .map(|&command| units.length(command))
+                        .collect::<Vec<_>>(),
+                )?;
+            }
+            pixels.iter_mut().zip(frame).try_for_each(|(pixels, frame)| pixels.append(frame))?;
             done += 1;
             progress(done, frames as u64);
             Ok(())
         })?;
-        [times, numbers, slopes, flux, commands].into_iter().chain(pixels).try_for_each(Region::finish)?;
-        Ok::<_, crate::error::Error>((images.names, images.notes, closed))
+        [times, numbers]
+            .into_iter()
+            .chain([slopes, flux, commands, pixels].into_iter().flatten())
+            .try_for_each(Region::finish)?;
+        let columns: indexmap::IndexSet<_> = images.names.iter().map(|(column, _)| *column).collect();
+        Ok::<_, crate::error::Error>((columns.into_iter().collect(), images.notes, closed))
     };
-    let (images, mut notes, closed) = write().about(out.display())?;
+    let (images, notes, closed) = write().about(out.display())?;
+    let mut notes: Vec<_> = indexmap::IndexSet::<String>::from_iter(notes).into_iter().collect();
     draft.publish()?;
 
     let more = [
@@ -305,8 +218,9 @@ pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -
             format!("STATUS is empty, since the loop is closed in {closed_frames} of the {frames} frames"),
         ),
         (
-            metres_per_unit.is_none(),
-            "the commands are in the mirror's own units; --metres-per-unit gives AOT's metres".into(),
+config.control.interaction.is_some() || !plan.offloads.list.is_empty() || plan.has_several() && plan.modal.is_some(),
+"the filters are the integrator's: an offload, a pseudo open loop and a modal law of several parts are not described".into(),
+), ( !is_in_metres, "the commands are in the mirror's own units; --metres-per-unit gives AOT's metres".into(),
         ),
         (
             rate_hz != manifest.rate_hz,
@@ -324,7 +238,7 @@ pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -
         slopes: plan.slopes(),
         actuators,
         pixels: manifest.pixels,
-        command_unit: units.command(),
+        command_unit: is_in_metres.then_some("m"),
         images,
         notes,
     })

@@ -2,7 +2,7 @@
 
 use strehl_linalg::convolve;
 
-use super::{Images, Units};
+use super::images::{Images, Units};
 use crate::config::{KEYS, Key, key};
 use crate::error::Result;
 use crate::formats::Sample;
@@ -33,7 +33,7 @@ fn polynomials(filter: &ModeFilter, delay_frames: f64) -> [Vec<f64>; 2] {
 
 /// The keys that shape the law, with or without modes.
 pub fn keys_of_law() -> Vec<&'static Key> {
-    let others = [key::control::gain, key::control::leak];
+    let others = [key::control::gain, key::control::leak, key::mirror::gain, key::mirror::leak];
     KEYS.iter().copied().filter(|key| key.is_modal()).chain(others).collect()
 }
 
@@ -67,7 +67,8 @@ impl Images<'_> {
             }
             // Single precision would move the poles of a polynomial that has several resonances.
             let width = filters.iter().map(|filter| filter[side].len()).max().unwrap_or(1);
-            let mut region = self.file.image(name, Sample::F64, &[basis.count, width], &[])?;
+            let mut region =
+                self.file.image(&self.own_name(name), Sample::F64, &[basis.count, width], &[])?;
             for filter in &filters {
                 region.append(&filter[side])?;
                 region.append(&vec![0.0f64; width - filter[side].len()])?;

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use crate::config::Config;
-use crate::error::{About, Error, Result, ensure};
-use crate::pipeline::{Plan, Supplied};
+use crate::config::{Config, Key};
+use crate::error::{About, Error, Result};
+use crate::pipeline::Plan;
 use crate::realtime::{Fate, Mode};
 use crate::telemetry::RecordingReader;
 use crate::telemetry::event::{Event, EventKind};
-use crate::telemetry::manifest::{ARRAYS, EVENTS, RIG, segment_file, segment_folder};
+use crate::telemetry::manifest::{ARRAYS, EVENTS, FRAME_FILES, RIG, segment_file, segment_folder};
 use crate::telemetry::reader::SegmentTurn;
 use crate::telemetry::row::Row;
 
@@ -67,7 +67,7 @@ impl<'a> ExportedRange<'a> {
     /// Returns the rig and the plan at the first frame, and the keys that changed from then to the last
     /// frame, each with the frame of its first change.
     pub fn rig(&self) -> Result<(Config, Plan, BTreeMap<String, u64>)> {
-        let RecordingReader { folder, manifest } = self.recording;
+        let folder = &self.recording.folder;
         let mut changed = BTreeMap::new();
         let mut config = self.recording.config()?;
         for event in self.recording.events()? {
@@ -77,39 +77,41 @@ impl<'a> ExportedRange<'a> {
                     values.iter().map(|(key, value)| (key.as_str(), self.recording.locate(value))),
                 )?;
             } else if tick <= self.last.tick {
-                values.into_keys().for_each(|key| _ = changed.entry(key).or_insert(frame));
+                values
+                    .keys()
+                    .filter_map(|name| Key::named(name))
+                    .for_each(|key| _ = changed.entry(key.plain_name.into()).or_insert(frame));
             }
         }
-        let supplied = Supplied { actuators: Some(manifest.actuators), ..Default::default() };
-        let mut plan = Plan::load(&config, manifest.frame, supplied).about(folder.join(RIG).display())?;
-        ensure!(
-            plan.slopes() == manifest.slopes,
-            "the rig has {} slopes, but {} were recorded",
-            plan.slopes(),
-            manifest.slopes
-        );
+        let mut plan = self.recording.plan(&config).about(folder.join(RIG).display())?;
         plan.load_modal_law(&config).about(folder.join(RIG).display())?;
         Ok((config, plan, changed))
     }
 
-    /// Calls `take` with each frame's turn and its pixels. The pixels are empty if the recording has none.
-    pub fn for_each_frame(&self, mut take: impl FnMut(&SegmentTurn, &[u8]) -> Result<()>) -> Result<()> {
-        let (format, has_pixels) = (self.recording.manifest.frame, self.recording.manifest.pixels);
-        let mut words = vec![0u32; format.bytes().div_ceil(4)];
-        let pixels = &mut bytemuck::cast_slice_mut(&mut words)[..if has_pixels { format.bytes() } else { 0 }];
+    /// Calls `take` with each frame's turn and each camera's pixels, if the recording has any.
+    pub fn for_each_frame(&self, mut take: impl FnMut(&SegmentTurn, &[&[u8]]) -> Result<()>) -> Result<()> {
+        let mut formats = self.recording.manifest.formats();
+        formats.retain(|_| self.recording.manifest.pixels);
+        let mut words: Vec<_> = formats.iter().map(|format| vec![0u32; format.bytes().div_ceil(4)]).collect();
         for &(segment, rows) in &self.segments {
             let Some(mut turns) = self.recording.turns(segment)? else { continue };
-            let mut frames = has_pixels.then(|| self.recording.frames(segment)).transpose()?;
+            let mut files = (0..formats.len())
+                .map(|camera| self.recording.frames_of(segment, camera))
+                .collect::<Result<Vec<_>>>()?;
             for row in 0..rows {
                 let Some(turn) = turns.next()?.filter(|turn| is_wanted(&turn.row, &self.range)) else {
                     continue;
                 };
-                if let Some(frames) = &mut frames {
-                    let read =
-                        frames.seek(row * format.pixels() as u64).and_then(|()| frames.read_pixels(pixels));
-                    read.about(segment_file(segment, "frames"))?;
+                let mut frames = Vec::new();
+                for (camera, (file, words)) in files.iter_mut().zip(&mut words).enumerate() {
+                    let pixels = &mut bytemuck::cast_slice_mut(words)[..formats[camera].bytes()];
+                    let read = file
+                        .seek(row * formats[camera].pixels() as u64)
+                        .and_then(|()| file.read_pixels(pixels));
+                    read.about(segment_file(segment, FRAME_FILES[camera]))?;
+                    frames.push(&*pixels);
                 }
-                take(&turn, pixels)?;
+                take(&turn, &frames)?;
             }
         }
         Ok(())

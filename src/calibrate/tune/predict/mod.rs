@@ -112,7 +112,7 @@ impl Prediction {
 
 /// A tuned loop, whose modes may be given predictors.
 pub struct Predicting<'a> {
-    pub tuner: &'a Tuner<'a>,
+    pub tuner: &'a Tuner,
     pub survey: &'a Survey,
     pub tuning: &'a Tuning,
     /// No mode after the first so many gets a predictor.

@@ -17,7 +17,7 @@ use strehl_hw::{PixelType, SlotView};
 use super::simd::{Lanes, Simd};
 use super::vectors::{Eight, Pixel};
 use crate::engine::tables::LANES;
-use crate::pipeline::{Estimator, Geometry, Plan, SensorPlan};
+use crate::pipeline::{Estimator, Geometry, SensorPlan};
 
 /// This many windows or pupil points make one group of columns.
 const GROUP_SITES: usize = LANES / 2;
@@ -49,28 +49,16 @@ impl SensedGroup {
     }
 }
 
-/// How many sites make one group.
-pub fn group_sites(geometry: &Geometry) -> usize {
-    LANES / geometry.per_site()
-}
-
-/// How many groups are complete once `rows` rows have landed.
-pub fn groups_ready(geometry: &Geometry, rows: usize) -> usize {
-    let (sites, per_group) = (geometry.sites_ready(rows), group_sites(geometry));
-    if sites == geometry.site_count() { sites.div_ceil(per_group) } else { sites / per_group }
-}
-
-/// Measures one group. `zero` is reference plus offset, by column. The lines of `ahead` are prefetched meanwhile.
+/// Measures one of a sensor's groups. `zero` is its reference plus its offset, by rank. The lines of `ahead` are prefetched meanwhile.
 pub fn measure(
     simd: Simd,
-    plan: &Plan,
+    sensor: &SensorPlan,
     zero: &[f32],
     frame: SlotView,
     group: usize,
     ahead: Unfetched,
     workspace: &mut Workspace,
 ) -> SensedGroup {
-    let sensor = plan.sensor();
     simd.run_with(
         #[inline(always)]
         |simd| match sensor.geometry.format.pixel {
@@ -152,11 +140,15 @@ impl<P: Pod + Into<f32>> CalibratedFrame<'_, P> {
     }
 }
 
-/// Returns `m`, which the signal is divided by, or zero if there is no light. `flux` is in the order of the
-/// ranks.
-pub fn mean_flux(sensor: &SensorPlan, flux: &[f32]) -> f32 {
-    let mut lanes = Lanes::default();
-    flux.iter().enumerate().for_each(|(rank, flux)| lanes.0[rank % LANES] += flux);
+/// Returns `m`, which the signal is divided by, or zero if there is no light. `flux` gives that of each group.
+pub fn mean_flux(sensor: &SensorPlan, mut flux: impl FnMut(usize) -> [f32; LANES]) -> f32 {
+    let (mut lanes, sites) = (Lanes::default(), sensor.group_sites());
+    for group in 0..sensor.groups() {
+        lanes.0[group * sites % LANES..]
+            .iter_mut()
+            .zip(&flux(group)[..sites])
+            .for_each(|(lane, flux)| *lane += flux);
+    }
     let mean = lanes.sum() / sensor.flux_shares().unwrap_or(1) as f32;
     if mean.is_finite() && mean >= sensor.flux_floor { mean } else { 0.0 }
 }

@@ -74,7 +74,7 @@ struct FinishedStep {
 /// The arithmetic that a worker does, under a plan of type `P`.
 pub trait Arithmetic<P> {
     /// Says that a group will soon be sensed. It is only a hint.
-    fn expect_pixels(&self, _plan: &P, _slot: usize, _group: usize) {}
+    fn expect_pixels(&mut self, _plan: &P, _slot: usize, _group: usize) {}
 
     /// Says that a group will be sensed in the next step, which may be long in coming. It is only a hint.
     fn expect_next_step(&self, _plan: &P, _group: usize) {}

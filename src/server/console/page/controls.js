@@ -68,7 +68,9 @@ export class Controls {
 
   show(scene) {
     const { layout, picture } = scene;
-    if (!this.#scene && layout.poke) element("amplitude").value = Number(layout.poke.toPrecision(2));
+    // Each mirror has units of its own, so no amplitude is carried over to another.
+    if (layout.rows.start !== this.#scene?.layout.rows.start)
+      element("amplitude").value = layout.poke ? Number(layout.poke.toPrecision(2)) : "";
     this.#scene = scene;
     element("reset").classList.toggle("due", picture.status.trip !== null);
     element("clear").classList.toggle("due", picture.status.disturbed);

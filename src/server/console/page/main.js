@@ -7,6 +7,7 @@ import { dropSecondClicks } from "./elements.js";
 import { Camera, Scene, Star } from "./images.js";
 import { Link } from "./link.js";
 import { Mirror, Slopes } from "./maps.js";
+import { Parts } from "./parts.js";
 import { Status } from "./status.js";
 
 const REVIEW_MS = 250;
@@ -14,7 +15,8 @@ const REVIEW_MS = 250;
 const link = new Link(show);
 const status = new Status();
 const controls = new Controls(link);
-const mirror = new Mirror((actuator, sign) => controls.poke(actuator, sign));
+const parts = new Parts();
+const mirror = new Mirror((actuator, sign) => controls.poke(parts.among(actuator), sign));
 const modes = new Modes((mode) => (link.mode = mode));
 const images = [new Camera(), new Scene(), new Star()];
 const panels = [...images, new Slopes(), mirror, new Residual(), modes, new Spectrum(), new Latency()];
@@ -23,7 +25,8 @@ function review() {
   controls.review(status.review(link.state, controls.recorder.hasFailed));
 }
 
-function show(scene) {
+function show(whole) {
+  const scene = parts.narrow(whole);
   status.show(scene);
   controls.show(scene);
   review();

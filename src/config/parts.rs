@@ -1,0 +1,419 @@
+//! Rigs with several cameras, sensors or mirrors, each of which has a name.
+//!
+//! Most code needs only one sensor and one mirror at a time. [`Config::part`] gives it those as a rig with one of each.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::Key;
+use super::schema::*;
+use crate::error::{About, Error, Result, ensure};
+use crate::lock::lock;
+
+/// A rig can have so many cameras, so many sensors and so many mirrors. A set of them fits in a `u8`.
+pub const MOST_PARTS: usize = 8;
+const LONGEST_NAME: usize = 24;
+
+/// The tables that have a named form, each after the name of that form.
+pub(super) const NAMED_TABLES: [(&str, &str); 4] =
+    [("cameras", "camera"), ("cameras", "pixels"), ("sensors", "sensor"), ("mirrors", "mirror")];
+
+/// `[cameras.NAME]`, which has the keys of two tables.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NamedCamera {
+    #[serde(flatten)]
+    pub camera: CameraConfig,
+    #[serde(flatten)]
+    pub pixels: PixelsConfig,
+}
+
+/// Finds the named form of a table, if it has one.
+pub(super) trait Named: Sized {
+    fn named<'a>(_: &'a Config, _name: &str) -> Option<&'a Self> {
+        None
+    }
+
+    fn named_mut<'a>(_: &'a mut Config, _name: &str) -> Option<&'a mut Self> {
+        None
+    }
+}
+
+macro_rules! named {
+    ($($table:ty: $parts:ident $(.$field:ident)?),*; $($plain:ty),*) => {
+        $(impl Named for $table {
+            fn named<'a>(config: &'a Config, name: &str) -> Option<&'a Self> {
+                config.$parts.get(name)$(.map(|part| &part.$field))?
+            }
+
+            fn named_mut<'a>(config: &'a mut Config, name: &str) -> Option<&'a mut Self> {
+                config.$parts.get_mut(name)$(.map(|part| &mut part.$field))?
+            }
+        })*
+        $(impl Named for $plain {})*
+    };
+}
+
+named!(
+    CameraConfig: cameras.camera, PixelsConfig: cameras.pixels, SensorConfig: sensors, MirrorConfig: mirrors;
+    LoopConfig, ControlConfig, ModalConfig, OpticsConfig, MilkConfig, TripConfig, CalibrationConfig, AcceptConfig, RecordConfig
+);
+
+/// Names the part that an error is about, if that has a name.
+pub fn in_part<T>(parts: &str, name: Option<&str>, result: Result<T>) -> Result<T> {
+    match name {
+        Some(name) => result.about(format_args!("{parts}.{name}")),
+        None => result,
+    }
+}
+
+/// A name goes into keys and into the names of files.
+fn is_name(name: &str) -> bool {
+    (1..=LONGEST_NAME).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
+impl Key {
+    /// The key that a name such as `mirrors.tilt.min` stands for. It is made when it is first asked for, and kept.
+    pub(super) fn of_named_part(name: &str) -> Option<&'static Self> {
+        static MADE: Mutex<BTreeMap<&str, &Key>> = Mutex::new(BTreeMap::new());
+        let (parts, rest) = name.split_once('.')?;
+        let (part, own) = rest.split_once('.').filter(|(part, _)| is_name(part))?;
+        let mut tables = NAMED_TABLES.iter().filter(|(plural, _)| *plural == parts);
+        let plain = tables
+            .find_map(|(_, table)| KEYS.iter().find(|key| key.name.split_once('.') == Some((table, own))))?;
+        let mut made = lock(&MADE);
+        if let Some(key) = made.get(name) {
+            return Some(key);
+        }
+        let mut key = Key::clone(plain);
+        key.name = String::leak(name.into());
+        key.part = Some(String::leak(part.into()));
+        key.saved_file = format!("saved-{name}.fits").leak();
+        key.calibration_file = None;
+        let key = &*Box::leak(Box::new(key));
+        made.insert(key.name, key);
+        Some(key)
+    }
+
+    /// The same key in a rig with one of each.
+    pub fn plain(&self) -> &'static Self {
+        Self::named(self.plain_name).expect("every key has a plain form")
+    }
+
+    /// The table that it has in a rig with one of each.
+    pub fn table(&self) -> &'static str {
+        self.plain_name.split_once('.').unwrap_or_default().0
+    }
+
+    /// This key of the part that has this name. Without a name, or for a key of the whole rig, it is the plain key.
+    pub fn of_part(&self, name: Option<&str>) -> &'static Self {
+        let parts = NAMED_TABLES.iter().find(|(_, table)| *table == self.table());
+        let own = &self.plain_name[self.table().len()..];
+        name.zip(parts)
+            .and_then(|(name, (parts, _))| Self::named(&format!("{parts}.{name}{own}")))
+            .unwrap_or(self.plain())
+    }
+}
+
+/// The names of some parts, or one `None` for a part that has none.
+fn names<T>(parts: &IndexMap<String, T>) -> Vec<Option<&str>> {
+    if parts.is_empty() { vec![None] } else { parts.keys().map(|name| Some(name.as_str())).collect() }
+}
+
+impl Config {
+    /// Whether any of its cameras, sensors or mirrors has a name.
+    pub fn has_parts(&self) -> bool {
+        !(self.cameras.is_empty() && self.sensors.is_empty() && self.mirrors.is_empty())
+    }
+
+    pub fn camera_names(&self) -> Vec<Option<&str>> {
+        names(&self.cameras)
+    }
+
+    pub fn sensor_names(&self) -> Vec<Option<&str>> {
+        names(&self.sensors)
+    }
+
+    pub fn mirror_names(&self) -> Vec<Option<&str>> {
+        names(&self.mirrors)
+    }
+
+    pub fn camera_at(&self, camera: usize) -> &CameraConfig {
+        self.cameras.get_index(camera).map_or(&self.camera, |(_, named)| &named.camera)
+    }
+
+    pub fn sensor_at(&self, sensor: usize) -> &SensorConfig {
+        self.sensors.get_index(sensor).map_or(&self.sensor, |(_, named)| named)
+    }
+
+    pub fn mirror_at(&self, mirror: usize) -> &MirrorConfig {
+        self.mirrors.get_index(mirror).map_or(&self.mirror, |(_, named)| named)
+    }
+
+    pub fn camera_at_mut(&mut self, camera: usize) -> &mut CameraConfig {
+        self.cameras.get_index_mut(camera).map_or(&mut self.camera, |(_, named)| &mut named.camera)
+    }
+
+    pub fn mirror_at_mut(&mut self, mirror: usize) -> &mut MirrorConfig {
+        self.mirrors.get_index_mut(mirror).map_or(&mut self.mirror, |(_, named)| named)
+    }
+
+    /// Checks that `[sim]` describes as many cameras and mirrors as the rig has.
+    pub fn check_simulated_parts(&self) -> Result<()> {
+        for (parts, own, simulated) in [
+            ("cameras", self.camera_names().len(), self.sim.camera_count()),
+            ("mirrors", self.mirror_names().len(), self.sim.mirror_count()),
+        ] {
+            ensure!(own == simulated, "the rig has {own} {parts}, and its simulated bench has {simulated}"; "give sim.{parts} an entry for each, in the same order");
+        }
+        Ok(())
+    }
+
+    pub fn all_cameras(&self) -> impl Iterator<Item = &CameraConfig> + Clone {
+        (0..self.cameras.len().max(1)).map(|camera| self.camera_at(camera))
+    }
+
+    pub fn all_mirrors(&self) -> impl Iterator<Item = &MirrorConfig> + Clone {
+        (0..self.mirrors.len().max(1)).map(|mirror| self.mirror_at(mirror))
+    }
+
+    /// The number of the camera that a sensor reads.
+    pub fn camera_of(&self, sensor: usize) -> usize {
+        let named = self.sensors.get_index(sensor);
+        named
+            .and_then(|(own, sensor)| self.cameras.get_index_of(sensor.camera.as_ref().unwrap_or(own)))
+            .unwrap_or(0)
+    }
+
+    /// The name of the part whose table has `key`, for this sensor and this mirror.
+    fn owner(&self, key: &Key, sensor: usize, mirror: usize) -> Option<&str> {
+        match key.table() {
+            "camera" | "pixels" => self.camera_names()[self.camera_of(sensor)],
+            "sensor" => self.sensor_names()[sensor],
+            "mirror" => self.mirror_names()[mirror],
+            _ => None,
+        }
+    }
+
+    /// What this rig calls a key of its [`part`](Self::part) of that sensor and that mirror.
+    pub fn key_in_part(&self, key: &Key, sensor: usize, mirror: usize) -> &'static Key {
+        key.of_part(self.owner(key, sensor, mirror))
+    }
+
+    /// The sensors that a key of a camera or of a sensor acts on.
+    pub fn sensors_of(&self, key: &Key) -> Vec<usize> {
+        (0..self.sensors.len().max(1)).filter(|&sensor| self.owner(key, sensor, 0) == key.part).collect()
+    }
+
+    /// The mirror that a key of a mirror acts on.
+    pub fn mirror_of(&self, key: &Key) -> usize {
+        key.part.and_then(|name| self.mirrors.get_index_of(name)).unwrap_or(0)
+    }
+
+    /// Every key that this rig can set, but the simulator's.
+    pub fn keys(&self) -> Vec<&'static Key> {
+        let owners = |key: &Key| match key.table() {
+            "camera" | "pixels" => self.camera_names(),
+            "sensor" => self.sensor_names(),
+            "mirror" => self.mirror_names(),
+            _ => vec![None],
+        };
+        KEYS.iter()
+            .flat_map(|&key| owners(key).into_iter().map(move |name| name.map_or(key, |_| key.of_part(name))))
+            .collect()
+    }
+
+    /// The rig that has only this sensor, its camera and this mirror. It has nothing that spans several of them, such
+    /// as the control matrix. It runs at that camera's rate.
+    pub fn part(&self, sensor: usize, mirror: usize) -> Self {
+        if !self.has_parts() {
+            return self.clone();
+        }
+        let camera = self.camera_of(sensor);
+        let own = self.camera_at(camera);
+        let calibration = CalibrationConfig {
+            interaction: None,
+            modes: None,
+            commands_to_modes: None,
+            slopes_to_modes: None,
+            reconstructor: None,
+            ..self.calibration.clone()
+        };
+        let (cameras, sensors, mirrors, offload, modal) = Default::default();
+        let ControlConfig { gain, leak, precision, .. } = self.control;
+        Self {
+            camera: CameraConfig { every: None, offset_us: None, match_us: None, ..own.clone() },
+            r#loop: LoopConfig {
+                rate_hz: self.r#loop.rate_hz / f64::from(own.every.unwrap_or(1)),
+                ..self.r#loop.clone()
+            },
+            pixels: self.cameras.get_index(camera).map_or(&self.pixels, |(_, named)| &named.pixels).clone(),
+            sensor: SensorConfig { camera: None, optional: None, ..self.sensor_at(sensor).clone() },
+            mirror: self.mirror_at(mirror).clone(),
+            control: ControlConfig { gain, leak, precision, ..Default::default() },
+            // A rig that is not simulated need not describe its parts to the simulator.
+            sim: self
+                .sim
+                .part(camera.min(self.sim.camera_count() - 1), mirror.min(self.sim.mirror_count() - 1)),
+            calibration,
+            cameras,
+            sensors,
+            mirrors,
+            offload,
+            modal,
+            ..self.clone()
+        }
+    }
+
+    /// The part that has this camera.
+    pub fn camera_part(&self, camera: usize) -> Self {
+        self.part((0..self.sensors.len()).find(|&sensor| self.camera_of(sensor) == camera).unwrap_or(0), 0)
+    }
+
+    /// Whether a mirror takes another's slow part.
+    pub fn is_offloaded_to(&self, mirror: usize) -> bool {
+        self.offload.iter().any(|offload| self.mirrors.get_index_of(&offload.to) == Some(mirror))
+    }
+
+    /// Gives each camera that no sensor reads a sensor of its own name, which a calibration can then complete.
+    pub(super) fn add_missing_sensors(&mut self) {
+        for name in self.cameras.keys() {
+            if self.sensors.iter().all(|(own, sensor)| own != name && sensor.camera.as_ref() != Some(name)) {
+                self.sensors.insert(name.clone(), SensorConfig::default());
+            }
+        }
+    }
+
+    /// Checks what must hold among a rig's parts.
+    pub(super) fn check_parts(&self) -> Result<()> {
+        let plain = Self::default();
+        let tables = [
+            (
+                "cameras",
+                "[camera] or [pixels]",
+                self.camera_names(),
+                self.camera == plain.camera && self.pixels == plain.pixels,
+            ),
+            ("sensors", "[sensor]", self.sensor_names(), self.sensor == plain.sensor),
+            ("mirrors", "[mirror]", self.mirror_names(), self.mirror == plain.mirror),
+        ];
+        for (parts, table, names, is_unset) in tables {
+            let Some(first) = names[0] else { continue };
+            ensure!(is_unset, "this rig names its {parts}, so it can have no key of {table}"; "say which one the key is for, as in {parts}.{first}.KEY");
+            ensure!(
+                names.len() <= MOST_PARTS,
+                "this rig has {} {parts}, and the limit is {MOST_PARTS}",
+                names.len()
+            );
+            if let Some(name) =
+                names.into_iter().flatten().find(|name| !is_name(name) || *name == OffloadConfig::OUTSIDE)
+            {
+                return Err(Error::new(format!("{name:?} cannot be the name of one of the {parts}")).help(
+                    format!("use up to {LONGEST_NAME} letters, digits, - and _; \"outside\" is taken"),
+                ));
+            }
+        }
+        self.check_sensors()?;
+        for number in (0..self.mirror_names().len()).filter(|&number| !self.is_offloaded_to(number)) {
+            let (own, name) = (self.mirror_at(number), self.mirror_names()[number]);
+            let (gain, leak) = (own.gain.unwrap_or(self.control.gain), own.leak.unwrap_or(self.control.leak));
+            let leak_key = if own.gain.or(own.leak).is_some() {
+                key::mirror::leak.of_part(name)
+            } else {
+                key::control::leak
+            };
+            ensure!(
+             self.calibration.reconstructor != Some(Reconstructor::MinimumVariance) || gain + leak <= 1.001,
+             "a minimum-variance matrix overcorrects with a gain of {gain} and a leak of {leak}, which add up to more than 1"; "set {leak_key} to {:.3}", 1.0 - gain
+            );
+        }
+        for (number, offload) in self.offload.iter().enumerate() {
+            self.check_offload(offload).about(format_args!(
+                "offload {} of {}",
+                number + 1,
+                self.offload.len()
+            ))?;
+        }
+        let is_laid_out = self.control.slope_order.is_some_and(|order| order != SlopeOrder::Blocks)
+            || self.control.slope_mask.is_some();
+        ensure!(
+            self.sensors.len() < 2 || !is_laid_out,
+            "control.slope_order and control.slope_mask are for one sensor"; "give the matrix's columns sensor by sensor, each with all x and then all y"
+        );
+        Ok(())
+    }
+
+    fn check_sensors(&self) -> Result<()> {
+        ensure!(
+            self.sensor.camera.is_none(),
+            "sensor.camera is for a rig that names its sensors, as in [sensors.high]"
+        );
+        for (name, sensor) in
+            self.sensors.iter().filter(|(_, sensor)| !self.cameras.is_empty() || sensor.camera.is_some())
+        {
+            let camera = sensor.camera.as_ref().unwrap_or(name);
+            ensure!(
+                self.cameras.contains_key(camera),
+                "sensors.{name} reads the camera {camera:?}, and the rig has no [cameras.{camera}]"; "set sensors.{name}.camera to the name of one"
+            );
+        }
+        for (number, name) in self.cameras.keys().enumerate() {
+            ensure!(
+                (0..self.sensors.len()).any(|sensor| self.camera_of(sensor) == number),
+                "no sensor reads cameras.{name}"
+            );
+        }
+        let CameraConfig { every, offset_us, match_us, .. } = *self.camera_at(0);
+        ensure!(
+            every.unwrap_or(1) == 1 && offset_us.or(match_us).is_none(),
+            "the first camera paces the loop, so it takes no every, offset_us or match_us"; "put the fastest camera first"
+        );
+        let period_us = 1e6 / self.r#loop.rate_hz;
+        for (name, NamedCamera { camera, .. }) in &self.cameras {
+            ensure!(
+                camera.match_us.is_none_or(|match_us| match_us <= period_us / 2.0),
+                "cameras.{name}.match_us is over half the period of {period_us} µs, so two of its frames could match"
+            );
+            ensure!(
+                camera.offset_us.is_none_or(|offset_us| offset_us.abs() < period_us),
+                "cameras.{name}.offset_us must be under the period of {period_us} µs"
+            );
+        }
+        Ok(())
+    }
+
+    fn check_offload(&self, offload @ OffloadConfig { from, to, hz }: &OffloadConfig) -> Result<()> {
+        for name in [from, to].into_iter().take(if offload.is_outside() { 1 } else { 2 }) {
+            ensure!(
+                self.mirrors.contains_key(name),
+                "the rig has no [mirrors.{name}]"; "`from` names a mirror, and `to` names another, or is \"outside\""
+            );
+        }
+        // A mirror that lags by some frames would overshoot a faster offload.
+        let most_hz = self.r#loop.rate_hz / 40.0;
+        ensure!(
+            *hz > 0.0 && *hz <= most_hz,
+            "hz is {hz}, but must be over 0, and at most a fortieth of loop.rate_hz, which is {most_hz}"
+        );
+        // Whatever a mirror is handed may be handed on, but must not come back.
+        let mut reached = vec![to];
+        for _ in 0..self.offload.len() {
+            let next: Vec<_> = self
+                .offload
+                .iter()
+                .filter(|next| reached.contains(&&next.from))
+                .map(|next| &next.to)
+                .collect();
+            reached.extend(next);
+            reached.sort_unstable();
+            reached.dedup();
+        }
+        ensure!(!reached.contains(&from), "what {from} hands to {to} would come back to it");
+        let twins = self.offload.iter().filter(|other| other.from == *from && other.to == *to).count();
+        ensure!(twins == 1, "{from} is offloaded to {to} twice");
+        Ok(())
+    }
+}

@@ -1,0 +1,222 @@
+//! Rigs with several sensors and mirrors.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::shell::{Shell, binary};
+
+const STAGE: &str = "--config data/stage.toml";
+const FIELD: &str = "--config data/field.toml";
+
+fn closed(result: &Value) -> f64 {
+    result["strehl"]["closed"].as_f64().unwrap()
+}
+
+/// The rig of both outside cases at once, with a block matrix.
+fn join_cases(shell: &Shell) {
+    let (mut rig, mut blocks) = (String::from("[control]\nmatrix = \"matrix.fits\"\n"), Vec::new());
+    for (case, threshold, sites, law) in [
+        ("sh16", 400, "subapertures", "gain = 0.4\nleak = 0.99"),
+        ("pyr", 30, "pupils", "gain = 0.6\nleak = 0.995"),
+    ] {
+        let (shape, values) = shell.read_fits(&format!("data/{case}/control_matrix.fits"));
+        rig += &format!(
+            "[cameras.{case}]\ndark = 'data/{case}/dark.fits'\nflat_field = 'data/{case}/flat.fits'\nthreshold = {threshold}\n\
+    [sensors.{case}]\n{sites} = 'data/{case}/{sites}.fits'\nreference = 'data/{case}/reference_slopes.fits'\n\
+    [mirrors.{case}]\nactuators = {}\nmin = -1.0\nmax = 1.0\n{law}\n",
+            shape[0]
+        );
+        blocks.push((shape, values));
+    }
+    let [rows, columns] = [0, 1].map(|axis| blocks[0].0[axis] + blocks[1].0[axis]);
+    let upper =
+        blocks[0].1.chunks(blocks[0].0[1]).flat_map(|row| [row, &vec![0.0; columns - row.len()]].concat());
+    let lower =
+        blocks[1].1.chunks(blocks[1].0[1]).flat_map(|row| [&vec![0.0; columns - row.len()], row].concat());
+    shell.write_fits("matrix.fits", &[rows, columns], upper.chain(lower));
+    fs::write(shell.path("both.toml"), rig).unwrap();
+}
+
+fn joined_cases_give_both_results(engine: &str) {
+    let shell = Shell::unhurried();
+    join_cases(&shell);
+    let frames = "sh16=data/sh16/frames.fits pyr=data/pyr/frames.fits";
+    assert_eq!(
+        shell.json(&format!("replay {frames} --config both.toml --out both --engine {engine}"))["engine"],
+        engine
+    );
+    for (name, tolerance) in [("slopes", 2e-5), ("commands", 1e-5)] {
+        let ((shape, ours), mut first) = (shell.read_fits(&format!("both/{name}.fits")), 0);
+        for case in ["sh16", "pyr"] {
+            let (own, expected) = shell.read_fits(&format!("data/{case}/expected_{name}.fits"));
+            assert!(shape[0] > 5);
+            for (ours, expected) in ours.chunks(shape[1]).zip(expected.chunks(own[1])) {
+                assert!(
+                    ours[first..]
+                        .iter()
+                        .zip(expected)
+                        .all(|(ours, expected)| (ours - expected).abs() <= tolerance),
+                    "{case} {name}"
+                );
+            }
+            first += own[1];
+        }
+        assert_eq!(first, shape[1]);
+    }
+    shell.refuses("replay data/sh16/frames.fits --config both.toml --out one", &["sh16=", "pyr="]);
+}
+
+#[test]
+fn two_outside_cases_in_one_rig_give_both_results_on_the_cpu() {
+    joined_cases_give_both_results("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn two_outside_cases_in_one_rig_give_both_results_on_a_gpu() {
+    joined_cases_give_both_results("gpu");
+}
+
+#[test]
+fn a_stage_takes_a_pointing_error_off_the_mirror() {
+    let shell = Shell::unhurried();
+    let run = |more: &str| shell.run(&format!("run {STAGE} --lockstep --frames 900 --no-api --json {more}"));
+    let (calm, held) = (run("--set sim.pointing_arcsec=[0,0]").json(0), run("--record held").json(0));
+    assert!(closed(&calm) > 0.6 && closed(&calm) - closed(&held) < 0.02, "{calm} {held}");
+    let (shape, commands) = shell.read_fits("held/segment-000000/commands.fits");
+    assert!(shape[1] == 71 && commands[commands.len() - 2].abs() > 0.2);
+    let alone = run("--set offload=[] --set mirrors.tilt.gain=0 --set trip.saturated_frames=0 --set trip.divergence_frames=0").json(0);
+    assert!(closed(&alone) < closed(&held) - 0.1, "{alone}");
+}
+
+fn recordings_replay_bit_for_bit(engine: &str) {
+    let shell = Shell::unhurried();
+    let slow_star = "--set cameras.south.every=3 --set sensors.south.optional=true";
+    for (name, rig) in [
+        ("stage", STAGE),
+        ("modal", &format!("{STAGE} --set modal.count=20")),
+        ("field", &format!("{FIELD} {slow_star}")),
+    ] {
+        shell.json(&format!("run {rig} --lockstep --frames 120 --no-api --record {name} --engine {engine} --set record.segment_frames=50"));
+        for replayer in ["cpu", engine] {
+            assert_eq!(
+                shell.json(&format!("replay {name} --verify --engine {replayer}"))["verified"],
+                true,
+                "{name}"
+            );
+        }
+    }
+    let analysis = shell.json("analyze field --out analysis --window 32");
+    assert_eq!(analysis["groups"][0]["rig"]["parts"]["sensors"][2]["name"], "south");
+}
+
+#[test]
+fn an_offload_a_pseudo_open_loop_and_a_slower_camera_replay_bit_for_bit() {
+    recordings_replay_bit_for_bit("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_offload_a_pseudo_open_loop_and_a_slower_camera_replay_bit_for_bit_on_a_gpu() {
+    recordings_replay_bit_for_bit("gpu");
+}
+
+#[test]
+#[ignore = "takes some seconds"]
+fn tomography_beats_a_ground_layer_matrix_and_one_star() {
+    let shell = Shell::unhurried();
+    let text = fs::read_to_string(shell.path("data/field.toml")).unwrap();
+    let bench = text[text.find("[sim]").unwrap()..text.find("cameras = ").unwrap()].to_owned();
+    fs::write(shell.path("one.toml"), format!("[camera]\ndriver = 'sim'\n[pixels]\nthreshold = 10\n{bench}"))
+        .unwrap();
+    let at_edge = |rig: &str| {
+        let result = shell.json(&format!("run {rig} --lockstep --frames 500 --no-api"));
+        (2..6).map(|direction| result["field"][direction]["closed"].as_f64().unwrap()).sum::<f64>() / 4.0
+    };
+    let ground =
+        at_edge(&format!("{FIELD} --set calibration.reconstructor=ground-layer --set control.leak=0.99"));
+    let (tomographic, one_star) = (at_edge(FIELD), at_edge("--config one.toml"));
+    assert!(tomographic > ground + 0.1 && tomographic > one_star + 0.1, "{tomographic} {ground} {one_star}");
+}
+
+#[test]
+#[ignore = "takes some seconds"]
+fn a_rig_with_a_stage_is_calibrated_tuned_and_taken_back_as_a_whole() {
+    let shell = Shell::unhurried();
+    fs::copy(shell.path("data/stage.toml"), shell.path("rig.toml")).unwrap();
+    let all = shell.json("calibrate all --config rig.toml");
+    let delay =
+        |mirror: &str| all["steps"][format!("sensor.{mirror}/latency")]["delay_frames"].as_f64().unwrap();
+    assert!(delay("tilt") > delay("deformable") + 0.5, "{all}");
+    assert!(closed(&shell.json("run --config rig.toml --lockstep --frames 700 --no-api")) > 0.6);
+    assert_eq!(shell.json("calibrate check --config rig.toml")["verdict"], "good");
+    let read = |name: &str| fs::read(shell.path(format!("calibration/parts/sensor.tilt/{name}"))).unwrap();
+    let before = read("calibration.json");
+    assert_eq!(shell.json("calibrate interaction --config rig.toml --mirror tilt")["revision"], 2);
+    assert_ne!(read("calibration.json"), before);
+    shell.json("calibrate undo --config rig.toml");
+    assert_eq!(read("calibration.json"), before);
+    shell.refuses("calibrate latency --config rig.toml --mirror tip", &["[mirrors.tip]"]);
+    assert_eq!(shell.json("calibrate tune --config rig.toml --lockstep --frames 4096")["verdict"], "good");
+}
+
+#[test]
+#[ignore = "takes some seconds"]
+fn a_slower_camera_is_calibrated_and_a_matrix_is_refused_once_the_tables_are_reordered() {
+    let shell = Shell::unhurried();
+    let text = fs::read_to_string(shell.path("data/field.toml"))
+        .unwrap()
+        .replace("[cameras.south]", "[cameras.south]\nevery = 2");
+    fs::write(shell.path("rig.toml"), &text).unwrap();
+    assert_eq!(
+        shell.json("calibrate all --config rig.toml")["steps"]["invert"]["reconstructor"],
+        "minimum-variance"
+    );
+    assert!(closed(&shell.json("run --config rig.toml --lockstep --frames 300 --no-api")) > 0.6);
+    let swapped = text
+        .replace("cameras.east", "cameras.?")
+        .replace("cameras.north", "cameras.east")
+        .replace("cameras.?", "cameras.north");
+    fs::write(shell.path("swapped.toml"), swapped).unwrap();
+    shell.refuses("run --config swapped.toml --lockstep --frames 1", &["control.matrix", "another order"]);
+}
+
+#[test]
+fn a_running_loop_takes_a_named_key_and_publishes_its_slow_offload() {
+    let shell = Shell::new();
+    fs::copy(shell.path("data/stage.toml"), shell.path("rig.toml")).unwrap();
+    let outside = "offload=[{from='deformable',to='tilt',hz=10},{from='tilt',to='outside',hz=2}]";
+    let running = shell.start(&format!("run --config rig.toml --lockstep --set {outside}"));
+    shell.await_status(|status| {
+        status["outside"][0]["command"][0].as_f64().is_some_and(|slow| slow.abs() > 0.2)
+    });
+    shell.json("ctl set mirrors.deformable.gain=0.25");
+    assert_eq!(shell.json("ctl status")["mirrors"][0]["gain"], 0.25);
+    assert_ne!(shell.run("ctl set offload=[]").code, Some(0));
+    shell.json("ctl stop");
+    assert_eq!(running.wait().code, Some(0));
+}
+
+#[test]
+fn a_mistake_in_a_rigs_parts_is_named() {
+    let shell = Shell::unhurried();
+    for (rig, setting, words) in [
+        (STAGE, "mirror.min=0", "mirrors.deformable.KEY"),
+        (STAGE, "offload=[{from='tilt',to='tilt',hz=1}]", "come back"),
+        (STAGE, "offload=[{from='tilt',to='woofer',hz=1}]", "[mirrors.woofer]"),
+        (STAGE, "offload=[{from='deformable',to='tilt',hz=400}]", "a fortieth"),
+        (STAGE, "offload=[{from='tilt',to='deformable',hz=1}]", "cannot make the shapes"),
+        (FIELD, "control.leak=0.99", "set control.leak to 0.600"),
+        (FIELD, "cameras.east.every=2", "fastest camera first"),
+        (FIELD, "sensors.east.camera=west", "[cameras.west]"),
+    ] {
+        shell.refuses(&format!("run {rig} --lockstep --frames 1 --set {setting}"), &[words]);
+    }
+}
+
+#[test]
+#[ignore = "needs Python with HCIPy, and takes half a minute"]
+fn a_stage_holds_the_strehl_ratio_on_hcipys_bench() {
+    Shell::new().python("hcipy_stage.py", &binary().display().to_string());
+}
