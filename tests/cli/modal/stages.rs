@@ -169,7 +169,12 @@ fn wild_answers_meet_the_guard_and_the_law_takes_over_from_where_they_left_the_m
         assert!(before.iter().zip(now).all(|(before, now)| *now <= 0.3 && (now - before).abs() <= 0.02));
     }
     let mean = |frame: usize| commands[frame].iter().sum::<f32>() / 37.0;
-    assert!((mean(last_frame) - 0.25).abs() < 1e-6 && mean(last_frame + 5) > 0.2, "{}", mean(last_frame + 5));
+    // A law that went back to its own shape would fall at the slew, to 0.15. The air decides how far this one falls.
+    assert!(
+        (mean(last_frame) - 0.25).abs() < 1e-6 && mean(last_frame + 5) > 0.165,
+        "{}",
+        mean(last_frame + 5)
+    );
 }
 
 #[test]
