@@ -199,6 +199,24 @@ fn a_running_loop_takes_a_named_key_and_publishes_its_slow_offload() {
 }
 
 #[test]
+fn a_sensor_that_loses_its_light_trips_the_loop_or_is_left_out() {
+    let shell = Shell::unhurried();
+    // The first camera's read noise still passes its threshold.
+    let run = format!(
+        "run {FIELD} --lockstep --frames 300 --no-api --json --set sim.fault=lost-light --set sim.fault_frame=100"
+    );
+    assert_eq!(shell.run(&run).json(1)["trip"]["reason"], "lost-light");
+    let result = shell.run(&format!("{run} --set sensors.east.optional=true --record kept")).json(0);
+    let count = |sensor: usize, what: &str| result["sensors"][sensor][what].as_u64().unwrap();
+    assert!(
+        count(0, "dark") >= 195 && count(0, "left_out") + 1 == count(0, "dark") && count(1, "left_out") == 0,
+        "{result}"
+    );
+    assert!(closed(&result) > 0.4, "{result}");
+    assert_eq!(shell.json("replay kept --verify")["verified"], true);
+}
+
+#[test]
 fn a_mistake_in_a_rigs_parts_is_named() {
     let shell = Shell::unhurried();
     for (rig, setting, words) in [

@@ -45,6 +45,8 @@ pub struct Servo {
     dark_fraction: f64,
     /// A bit for each of several sensors that was dark in its last frame.
     dark_sensors: u8,
+    /// Each of several sensors' usual mean flux, or zero before it has had any.
+    usual_flux: [f32; crate::config::MOST_PARTS],
 
     /// The slopes and the flux of the last frame that was measured.
     slopes: Vec<f32>,
@@ -78,6 +80,7 @@ impl Servo {
             min_flux: trip.min_flux as f32,
             dark_fraction: trip.dark_fraction,
             dark_sensors: 0,
+            usual_flux: Default::default(),
 
             slopes: vec![0.0; plan.slopes()],
             flux: vec![0.0; plan.sites()],

@@ -2,8 +2,8 @@
 
 use super::{Servo, Turn};
 use crate::engine::Sources;
-use crate::pipeline::SensorPlan;
-use crate::realtime::{FrameSet, Health, PartFlags};
+use crate::pipeline::{SensorPlan, flush};
+use crate::realtime::{FrameSet, Health, Mode, PartFlags};
 
 impl Servo {
     /// A bit for each sensor of which `holds` is true.
@@ -52,7 +52,22 @@ impl Servo {
                 continue;
             }
             let own = self.health_of(sensor);
-            let is_dark = f64::from(own.dark_sites) > self.dark_fraction * sensor.sites.len() as f64;
+            // Read noise can keep a sensor's sites from reading as dark, so the fall of its flux counts too. Only an open
+            // loop gets used to such a fall.
+            let (usual, is_open) = (&mut self.usual_flux[number], self.state.mode == Mode::Open);
+            let has_faded = own.mean_flux < 0.1 * *usual;
+            if own.mean_flux.is_finite() && (is_open || !has_faded) {
+                let memory = if *usual == 0.0 {
+                    1.0
+                } else if is_open {
+                    10.0
+                } else {
+                    1000.0
+                };
+                *usual = flush(*usual + (own.mean_flux - *usual) / memory);
+            }
+            let is_dark =
+                has_faded || f64::from(own.dark_sites) > self.dark_fraction * sensor.sites.len() as f64;
             self.dark_sensors = self.dark_sensors & !(1 << number) | u8::from(is_dark) << number;
             if counted >> number & 1 == 1 {
                 whole.residual += own.residual.powi(2) * sensor.columns.len() as f32;
