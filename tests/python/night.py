@@ -47,9 +47,12 @@ def night(bench, strehl, page):
     strehl(offset)
     bench.wait(20)
     with_offset = bench.strehl_ratio(300)
-    bench.wind = -1
+    last_air = bench.air
     strehl(clear)
     bench.wait(10)
+    # The same air passes again, however long that command took.
+    bench.wind = -1
+    bench.wait(bench.air - last_air)
     offset_ratio = with_offset / bench.strehl_ratio(300)
     bench.wind = 1
     # By Maréchal, 100 nm at 1650 nm leave 0.865.
