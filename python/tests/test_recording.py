@@ -126,7 +126,7 @@ def test_damage_is_named_in_the_commands_words(copy):
     assert "segment-000001/flux.fits is damaged" in message(
         strehl.open_recording(copy).check
     )
-    edit_manifest(copy, lambda manifest: manifest.update(version=2))
+    edit_manifest(copy, lambda manifest: manifest.update(version=3))
     for folder in [copy.absolute(), Path.cwd()]:
         assert message(strehl.open_recording, folder) == refusal(
             f"replay {folder} --verify"
