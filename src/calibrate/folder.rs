@@ -171,7 +171,7 @@ impl Folder {
         }
 
         let Calibration { steps, stale, .. } = &mut self.calibration;
-        let has_new_sites = matches!(step, Step::Spots | Step::Pupils) && !outcome.has_same_sites;
+        let has_new_sites = outcome.has_new_sites();
         match step {
             _ if has_new_sites => {
                 steps.retain(|step, _| !matches!(step, Step::Spots | Step::Pupils));
@@ -183,8 +183,7 @@ impl Folder {
         }
         // What is measured replaces what was saved, and a new save adds to the old one.
         if let Some(saved) = steps.get_mut(&Step::Save) {
-            let is_outdated = |key: &str| has_new_sites && Key::named(key).is_some_and(Key::depends_on_sites);
-            saved.drop_keys(|key| outcome.keys().any(|own| own == key) || is_outdated(key));
+            saved.drop_keys(|key| Key::named(key).is_some_and(|key| outcome.outdates(key)));
             if step == Step::Latency || step == Step::Tune {
                 saved.drop_keys(|key| key == key::calibration::delay_frames.name);
             }
@@ -222,13 +221,10 @@ impl Folder {
         Ok(())
     }
 
-    /// Leaves a saved live value out of the next revision. New sites take with them all that was saved for the old ones.
+    /// Leaves a saved live value out of the next revision.
     pub fn drop_saved(&mut self, key: &Key) {
-        let has_new_sites = [key::sensor::subapertures, key::sensor::pupils].contains(&key.plain());
-        let is_outdated =
-            |saved: &Key| saved == key || has_new_sites && saved.part == key.part && saved.depends_on_sites();
         if let Some(saved) = self.calibration.steps.get_mut(&Step::Save) {
-            saved.drop_keys(|name| Key::named(name).is_some_and(is_outdated));
+            saved.drop_keys(|name| name == key.name);
         }
         self.paths.retain(|name, _| self.calibration.files().any(|(kept, _)| kept == name));
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::config::{Step, key_of_file};
+use crate::config::{Key, Step, key_of_file};
 use crate::error::Result;
 use crate::formats::{Sample, write_image};
 use crate::page::Html;
@@ -117,6 +117,15 @@ impl Outcome {
             .iter()
             .filter_map(|array| key_of_file(array.name))
             .chain(self.settings.iter().map(|(key, _)| *key))
+    }
+
+    pub fn has_new_sites(&self) -> bool {
+        matches!(self.step, Step::Spots | Step::Pupils) && !self.has_same_sites
+    }
+
+    /// Whether a saved live value of this key gives way to it. New sites take with them all that was saved for the old ones.
+    pub fn outdates(&self, key: &Key) -> bool {
+        self.keys().any(|own| own == key.name) || self.has_new_sites() && key.depends_on_sites()
     }
 
     pub fn is_good(&self) -> bool {

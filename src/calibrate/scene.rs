@@ -199,8 +199,10 @@ impl Scene {
         }
         let [contrast, detail] = contrasts(&correlation);
         ensure!(
-        kind = Refused, detail >= DETAIL_SHARES[0] * contrast, "the windows show a broad shading, and hardly any detail";
-        "check the focus and the sky, and take a flat field through the lenslets"
+            kind = Refused,
+            detail >= DETAIL_SHARES[0] * contrast,
+            "the windows show a broad shading, and hardly any detail";
+            "check the focus and the sky, and take a flat field through the lenslets"
         );
         let follows_old = follows_old && detail >= (1.0 - MOST_DETAIL_LOSS) * contrasts(old)[1];
         let mut lit = vec![0.0; sites];

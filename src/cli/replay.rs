@@ -67,7 +67,11 @@ impl Replay {
                 config.cameras.keys().map(|name| format!("{name}=FRAMES")).collect::<Vec<_>>().join(" ")
             )
         };
-        ensure!(inputs.len() == config.cameras.len(), "the rig has {} cameras, and there are frames for {}", config.cameras.len(), inputs.len(); "{}", help());
+        ensure!(
+            inputs.len() == config.cameras.len(),
+            "the rig has {} cameras, and there are frames for {}", config.cameras.len(), inputs.len();
+            "{}", help()
+        );
         let open = |name: &String| {
             let named = inputs.iter().find_map(|input| input.strip_prefix(format!("{name}=").as_bytes()));
             let path = named.or((inputs.len() == 1).then_some(inputs[0])).ok_or_else(|| {
@@ -92,8 +96,16 @@ impl Replay {
         if RecordingReader::is_in(&self.input) || self.input.is_dir() && !takes_frames {
             ensure!(self.more.is_empty(), "one recording is replayed at a time");
             let recording = RecordingReader::open_unchecked(&self.input)?;
-            ensure!(self.rig.origin().is_err(), "a recording has its own rig"; "leave out --config and --preset; --set changes its keys");
-            ensure!(self.verify || self.out.is_some(), "there is nothing to do"; "add --verify, or --out DIR");
+            ensure!(
+                self.rig.origin().is_err(),
+                "a recording has its own rig";
+                "leave out --config and --preset; --set changes its keys"
+            );
+            ensure!(
+                self.verify || self.out.is_some(),
+                "there is nothing to do";
+                "add --verify, or --out DIR"
+            );
             offline.interrupted = signals::stop_flag()?;
             let comparison = replay_recording(
                 &recording,
@@ -114,7 +126,11 @@ impl Replay {
         } else {
             vec![Cube::open(&self.input)?]
         };
-        ensure!(!self.verify, "{} has no commands to verify", self.input.display(); "--verify takes a recording's folder");
+        ensure!(
+            !self.verify,
+            "{} has no commands to verify", self.input.display();
+            "--verify takes a recording's folder"
+        );
         ensure!(self.out.is_some(), "there is nowhere to put the result"; "add --out DIR");
         let (config, formats): (_, Vec<_>) = (self.rig.load()?, cubes.iter().map(Cube::format).collect());
         let tell_of_frames = |cube: &Cube| {

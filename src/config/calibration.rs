@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{KEYS, Key, Liveness, key};
+use super::{KEYS, Key, Liveness, key, path_text};
 use crate::error::{About, Result, ensure};
 use crate::formats::read_versioned;
 
@@ -68,6 +68,16 @@ impl Entry {
     /// The keys that it gives a value or a file.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.settings.keys().map(String::as_str).chain(self.files.keys().filter_map(|name| key_of_file(name)))
+    }
+
+    /// Its value for each key, where its files are at `paths`.
+    pub(super) fn values(
+        &self,
+        paths: &BTreeMap<String, PathBuf>,
+    ) -> impl Iterator<Item = (&str, toml::Value)> {
+        let of_file = |name: &String| Some((key_of_file(name)?, path_text::encode(paths.get(name)?).into()));
+        let files = self.files.keys().chain(self.removed.keys()).filter_map(of_file);
+        self.settings.iter().map(|(key, value)| (key.as_str(), value.clone())).chain(files)
     }
 
     /// Drops its value or its file for each key that `is_dropped`.

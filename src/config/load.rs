@@ -56,7 +56,11 @@ impl Config {
         config.visit_files(|key, path| {
             let name = path.to_string_lossy();
             ensure!(!name.is_empty(), "{key} is an empty name"; "give a file, or leave the key out");
-            ensure!(!name.contains(char::is_control), "{key} is {name:?}, with a control character"; "{BACKSLASH}");
+            ensure!(
+                !name.contains(char::is_control),
+                "{key} is {name:?}, with a control character";
+                "{BACKSLASH}"
+            );
             *path = windows::resolve(key.name, path, folder)?;
             Ok(())
         })?;

@@ -36,8 +36,7 @@ impl Rig {
     pub(crate) fn part(&self, sensor: usize, mirror: usize) -> Self {
         let (mut config, folder) = (self.config.part(sensor, mirror), self.part_folder(sensor, mirror));
         config.calibration.folder = folder.clone();
-        let is_of_part = |key: &&Key| ["camera", "pixels", "sensor", "mirror"].contains(&key.table());
-        let is_kept = |key: &&Key| match is_of_part(key) {
+        let is_kept = |key: &&Key| match key.is_of_part() {
             true => self.config.key_in_part(key, sensor, mirror) == *key,
             false => !key.takes_array() && !key.is_modal() && *key != key::calibration::folder,
         };

@@ -108,6 +108,11 @@ impl Key {
         self.plain_name.split_once('.').unwrap_or_default().0
     }
 
+    /// Whether it is a key of a camera, a sensor or a mirror, and not of the whole rig.
+    pub fn is_of_part(&self) -> bool {
+        NAMED_TABLES.iter().any(|(_, table)| *table == self.table())
+    }
+
     /// This key of the part that has this name. Without a name, or for a key of the whole rig, it is the plain key.
     pub fn of_part(&self, name: Option<&str>) -> &'static Self {
         let parts = NAMED_TABLES.iter().find(|(_, table)| *table == self.table());
@@ -167,7 +172,11 @@ impl Config {
             ("cameras", self.camera_names().len(), self.sim.camera_count()),
             ("mirrors", self.mirror_names().len(), self.sim.mirror_count()),
         ] {
-            ensure!(own == simulated, "the rig has {own} {parts}, and its simulated bench has {simulated}"; "give sim.{parts} an entry for each, in the same order");
+            ensure!(
+                own == simulated,
+                "the rig has {own} {parts}, and its simulated bench has {simulated}";
+                "give sim.{parts} an entry for each, in the same order"
+            );
         }
         Ok(())
     }
@@ -278,6 +287,14 @@ impl Config {
         self.offload.iter().any(|offload| self.mirrors.get_index_of(&offload.to) == Some(mirror))
     }
 
+    /// A mirror's own gain and leak, or else those of `[control]`. A leak would hand back a part of what a mirror has been
+    /// handed, so one that is offloaded to has none by default.
+    pub fn gain_and_leak(&self, mirror: usize) -> [f64; 2] {
+        let (own, leak) =
+            (self.mirror_at(mirror), if self.is_offloaded_to(mirror) { 1.0 } else { self.control.leak });
+        [own.gain.unwrap_or(self.control.gain), own.leak.unwrap_or(leak)]
+    }
+
     /// Gives each camera that no sensor reads a sensor of its own name, which a calibration can then complete.
     pub(super) fn add_missing_sensors(&mut self) {
         for name in self.cameras.keys() {
@@ -302,7 +319,11 @@ impl Config {
         ];
         for (parts, table, names, is_unset) in tables {
             let Some(first) = names[0] else { continue };
-            ensure!(is_unset, "this rig names its {parts}, so it can have no key of {table}"; "say which one the key is for, as in {parts}.{first}.KEY");
+            ensure!(
+                is_unset,
+                "this rig names its {parts}, so it can have no key of {table}";
+                "say which one the key is for, as in {parts}.{first}.KEY"
+            );
             ensure!(
                 names.len() <= MOST_PARTS,
                 "this rig has {} {parts}, and the limit is {MOST_PARTS}",
@@ -319,15 +340,16 @@ impl Config {
         self.check_sensors()?;
         for number in (0..self.mirror_names().len()).filter(|&number| !self.is_offloaded_to(number)) {
             let (own, name) = (self.mirror_at(number), self.mirror_names()[number]);
-            let (gain, leak) = (own.gain.unwrap_or(self.control.gain), own.leak.unwrap_or(self.control.leak));
+            let [gain, leak] = self.gain_and_leak(number);
             let leak_key = if own.gain.or(own.leak).is_some() {
                 key::mirror::leak.of_part(name)
             } else {
                 key::control::leak
             };
             ensure!(
-             self.calibration.reconstructor != Some(Reconstructor::MinimumVariance) || gain + leak <= 1.001,
-             "a minimum-variance matrix overcorrects with a gain of {gain} and a leak of {leak}, which add up to more than 1"; "set {leak_key} to {:.3}", 1.0 - gain
+                self.calibration.reconstructor != Some(Reconstructor::MinimumVariance) || gain + leak <= 1.001,
+                "a minimum-variance matrix overcorrects with a gain of {gain} and a leak of {leak}, which add up to more than 1";
+                "set {leak_key} to {:.3}", 1.0 - gain
             );
         }
         for (number, offload) in self.offload.iter().enumerate() {

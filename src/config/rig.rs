@@ -7,11 +7,10 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
-use super::calibration::{Calibration, Entry, Step, key_of_file};
+use super::calibration::{Calibration, Step};
 use super::load::read_text;
 use super::{
-    Config, KEYS, Key, Origin, Preset, SensorKind, SensorMethod, Settings, key, path_text,
-    plain_matrix_layout,
+    Config, KEYS, Key, Origin, Preset, SensorKind, SensorMethod, Settings, key, plain_matrix_layout,
 };
 use crate::error::{About, Error, Result, ensure};
 
@@ -202,17 +201,13 @@ impl Rig {
         let mut values: Vec<_> = calibration.measured_values().collect();
         // The saved live values come last, and so stand above what was measured.
         for (&step, entry) in &calibration.steps {
-            let first = values.len();
-            values.extend(entry.settings.iter().map(|(key, value)| (key.as_str(), value.clone())));
-            for name in entry.files.keys().chain(entry.removed.keys()) {
-                let file = paths.get(name).map(|path| Value::from(path_text::encode(path)));
-                values.extend(key_of_file(name).zip(file));
-            }
             if step == Step::Save {
-                let saved = values.split_off(first);
-                values.extend(saved.into_iter().filter(|(key, _)| self.uses_saved(entry, key)));
-            } else if self.own_modal_key().is_some() {
-                values.retain(|(key, _)| !Key::named(key).is_some_and(Key::is_modal));
+                values.extend(self.saved_values(calibration, paths));
+            } else {
+                values.extend(entry.values(paths));
+                values.retain(|(key, _)| {
+                    self.own_modal_key().is_none() || !Key::named(key).is_some_and(Key::is_modal)
+                });
             }
         }
         values.retain(|(key, _)| chosen(key) && self.shadow(key).is_none());
@@ -235,7 +230,9 @@ impl Rig {
         let Some(folder) = &self.folder else { return Ok(self.config.clone()) };
         let is_named = self.gives(key::calibration::folder.name);
         let Some(calibration) = read_unless_foreign(folder, is_named)? else {
-            ensure!( !is_named || self.has_calibrated_parts(), "calibration.folder ({}) holds no calibration", folder.display(); "`strehl calibrate all` makes one"
+            ensure!(
+                !is_named || self.has_calibrated_parts(),
+                "calibration.folder ({}) holds no calibration", folder.display(); "`strehl calibrate all` makes one"
             );
             return Ok(self.config.clone());
         };
@@ -266,14 +263,29 @@ impl Rig {
                 "the filters of `calibrate tune --predict` are not used, since they were made for {why}"
             );
         }
-        self.tell_of_saved_values(&calibration);
+        self.tell_of_saved_values(&calibration, &paths);
         Ok(config)
     }
 
-    /// Whether a start takes this key of a save. A reference that was saved with moved sites holds only with them.
-    fn uses_saved(&self, saved: &Entry, key: &str) -> bool {
-        let hides_sites = || saved.keys().any(|key| SITES.contains(&key) && self.shadow(key).is_some());
-        self.shadow(key).is_none() && !(key == key::sensor::reference.name && hides_sites())
+    /// The saved live values that a start takes. A reference that was saved with moved sites holds only with them.
+    pub(crate) fn saved_values<'a>(
+        &self,
+        calibration: &'a Calibration,
+        paths: &BTreeMap<String, PathBuf>,
+    ) -> Vec<(&'a str, Value)> {
+        let Some(saved) = calibration.steps.get(&Step::Save) else { return Vec::new() };
+        let hides_sites = |part| {
+            let sites = saved
+                .keys()
+                .filter_map(Key::named)
+                .filter(|key| key.part == part && SITES.contains(&key.plain_name));
+            sites.map(|key| self.shadow(key.name)).any(|hiding| hiding.is_some())
+        };
+        let is_orphan = |key: &Key| key.plain() == key::sensor::reference && hides_sites(key.part);
+        saved
+            .values(paths)
+            .filter(|(key, _)| self.shadow(key).is_none() && !Key::named(key).is_some_and(is_orphan))
+            .collect()
     }
 
     /// Says which of `keys` the rig hides, in a sentence, if it hides any.
@@ -287,9 +299,9 @@ impl Rig {
         })
     }
 
-    fn tell_of_saved_values(&self, calibration: &Calibration) {
+    fn tell_of_saved_values(&self, calibration: &Calibration, paths: &BTreeMap<String, PathBuf>) {
         let Some(saved) = calibration.steps.get(&Step::Save) else { return };
-        let used: Vec<_> = saved.keys().filter(|key| self.uses_saved(saved, key)).collect();
+        let used: Vec<_> = self.saved_values(calibration, paths).into_iter().map(|(key, _)| key).collect();
         if !used.is_empty() {
             tracing::info!("using the live values that were saved at {}: {}", saved.made, used.join(", "));
         }

@@ -41,7 +41,11 @@ pub fn resolve(key: &str, path: &Path, folder: &Path) -> Result<PathBuf> {
     if literal.exists() {
         return Ok(literal);
     }
-    ensure!(!name.contains(char::REPLACEMENT_CHARACTER), "{key} is {name:?}, which is not UTF-8 text"; "save the file as UTF-8");
+    ensure!(
+        !name.contains(char::REPLACEMENT_CHARACTER),
+        "{key} is {name:?}, which is not UTF-8 text";
+        "save the file as UTF-8"
+    );
     ensure!(
         !matches!(name.as_bytes(), [b'A'..=b'Z' | b'a'..=b'z', b':', b'\\' | b'/', ..] | [b'\\', ..]),
         "{key} is {name}, a place on a Windows machine"; "copy the file here, and give its path from the folder of rig.toml"

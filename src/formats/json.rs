@@ -23,6 +23,10 @@ pub fn read_any_version<T: DeserializeOwned>(
     let document: serde_json::Value = serde_json::from_reader(BufReader::new(File::open(path)?))?;
     ensure!(document["format"] == format, "its format is not {format}");
     let found = &document["version"];
-    ensure!(versions.clone().any(|known| *found == known), "its version is {found}, and this strehl reads version {version}"; "use a newer strehl");
+    ensure!(
+        versions.clone().any(|known| *found == known),
+        "its version is {found}, and this strehl reads version {version}";
+        "use a newer strehl"
+    );
     Ok(serde_json::from_value(document)?)
 }

@@ -209,7 +209,11 @@ impl MatrixLayout<'_> {
         check_room(5 * size_of::<usize>() * (sides[0] + plane)).about(subject)?;
         if sides.len() == 3 {
             let transpose = role.setting("transpose");
-            ensure!(!transposed, "{subject} is a cube, which has a plane for each actuator"; "leave {transpose} out");
+            ensure!(
+                !transposed,
+                "{subject} is a cube, which has a plane for each actuator";
+                "leave {transpose} out"
+            );
             let axes = fit(true).about(subject)?.ok_or_else(|| {
                 let needs = needs(wanted_actuators);
                 Error::new(format!("{subject} is a cube of {stored}, but this rig needs {needs}")).help(format!(

@@ -52,7 +52,11 @@ impl Geometry {
         const HELP: &str =
             "a running loop can only move its sites together; for others, stop it and calibrate again";
         let (count, given) = (self.site_count(), other.site_count());
-        ensure!(other.kind() == self.kind() && given == count, "there are {given} of them, and the loop has {count}"; "{HELP}");
+        ensure!(
+            other.kind() == self.kind() && given == count,
+            "there are {given} of them, and the loop has {count}";
+            "{HELP}"
+        );
         for pupil in 0..4 {
             let steps = self
                 .corners(pupil)
@@ -61,7 +65,11 @@ impl Geometry {
             for axis in 0..2 {
                 let along = steps.clone().map(|step| step[axis]);
                 let spread = along.clone().max().unwrap_or(0) - along.min().unwrap_or(0);
-                ensure!(spread <= 2, "some have moved by {spread} px more than others, or are in another order"; "{HELP}");
+                ensure!(
+                    spread <= 2,
+                    "some have moved by {spread} px more than others, or are in another order";
+                    "{HELP}"
+                );
             }
         }
         let have_sizes = self.table().iter().zip(other.table()).all(|(own, other)| own[2..] == other[2..]);

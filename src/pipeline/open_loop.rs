@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use strehl_linalg::{Dense, add_product_in_order};
 
+use super::modal::LONGEST_DELAY_FRAMES;
 use super::{Matrix, Plan};
 use crate::config::{Config, Precision};
 use crate::error::{Error, Result, ensure};
@@ -29,8 +30,8 @@ impl OpenLoop {
                 .help("run `strehl calibrate latency`, or set control.delay_frames")
         })?;
         ensure!(
-            delay_frames <= 62.0,
-            "the loop's delay is {delay_frames} frames, and a pseudo open loop allows 62"
+            delay_frames <= LONGEST_DELAY_FRAMES,
+            "the loop's delay is {delay_frames} frames, and a pseudo open loop allows {LONGEST_DELAY_FRAMES}"
         );
         Ok(delay_frames)
     }

@@ -181,6 +181,17 @@ impl Plan {
         self.sensors.len() > 1 || self.mirrors.len() > 1
     }
 
+    /// The numbers of the mirrors that no offload drives.
+    pub fn correcting_mirrors(&self) -> impl Iterator<Item = usize> {
+        (0..self.mirrors.len())
+            .filter(|&mirror| self.offloads.list.iter().all(|offload| offload.to != mirror))
+    }
+
+    /// The number of the mirror that has the most actuators, or of the first such.
+    pub fn finest_mirror(&self) -> usize {
+        (0..self.mirrors.len()).rev().max_by_key(|&mirror| self.mirrors[mirror].rows.len()).unwrap_or(0)
+    }
+
     pub fn law_of(&self, mirror: &MirrorPlan) -> Law {
         Law { gain: mirror.gain.unwrap_or(self.law.gain), leak: mirror.leak.unwrap_or(self.law.leak) }
     }

@@ -249,9 +249,17 @@ impl Stamp {
         let subject = subject(key, path);
         let file = Self::read(path).about(&subject)?;
         if let Some((made, rig)) = file.parts.as_ref().zip(self.parts.as_ref()) {
-            ensure!(made == rig, "{subject} was made for other sensors or mirrors, for another order of them, or with another map"; "put the rig's tables back as they were, or run `strehl calibrate all`");
+            ensure!(
+                made == rig,
+                "{subject} was made for other sensors or mirrors, for another order of them, or with another map";
+                "put the rig's tables back as they were, or run `strehl calibrate all`"
+            );
             // A matrix that was made for an offload does no harm without it.
-            ensure!(self.offloads.is_none() || file.offloads == self.offloads, "{subject} was made for another list of [[offload]]"; "run `strehl calibrate invert`");
+            ensure!(
+                self.offloads.is_none() || file.offloads == self.offloads,
+                "{subject} was made for another list of [[offload]]";
+                "run `strehl calibrate invert`"
+            );
         }
         if let Some(([height, width], rig)) = file.frame.zip(self.frame) {
             ensure!(

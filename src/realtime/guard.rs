@@ -218,7 +218,7 @@ impl Guard {
     }
 
     /// Parks several mirrors side by side. The error is that of the first which did not get there.
-    pub(super) fn park_all(guards: &mut [Self]) -> Result<()> {
+    pub fn park_all(guards: &mut [Self]) -> Result<()> {
         let outcomes = {
             let mut locked: [_; MOST_PARTS] =
                 std::array::from_fn(|number| guards.get(number).map(|guard| lock(&guard.guarded)));

@@ -9,8 +9,8 @@ use std::time::Duration;
 use strehl_hw::{DeviceError, Mirror, clock};
 
 use super::guard::{Admitted, Guard};
-use crate::config::{Config, MOST_PARTS};
-use crate::error::{About, Result};
+use crate::config::{Config, MOST_PARTS, in_part};
+use crate::error::Result;
 use crate::pipeline::Plan;
 
 /// The time that a mirror's command takes is averaged over about so many.
@@ -24,6 +24,8 @@ pub struct Guards {
     order: Vec<(usize, f32)>,
     /// What each guard made of its last command, if its mirror took that.
     admitted: [Option<Admitted>; MOST_PARTS],
+    /// How many of each mirror's actuators were at a limit when they were last counted.
+    saturated: [u32; MOST_PARTS],
     /// A bit for each mirror that refused its last command.
     refused: u8,
     /// The shapes of several mirrors. That of a lone one stays with its guard.
@@ -47,9 +49,7 @@ impl Guards {
     ) -> Result<Self> {
         let mut guards = Vec::new();
         for ((mirror, own), name) in mirrors.into_iter().zip(plan.mirrors.iter()).zip(config.mirror_names()) {
-            let guard = Guard::new(mirror, own.limits.clone(), period);
-            let mut guard =
-                if let Some(name) = name { guard.about(format_args!("mirrors.{name}"))? } else { guard? };
+            let mut guard = in_part("mirrors", name, Guard::new(mirror, own.limits.clone(), period))?;
             guard.part_name = name.map(String::from);
             guards.push(guard);
         }
@@ -63,7 +63,16 @@ impl Guards {
             sent.extend_from_slice(guard.sent());
         }
         let order = (0..guards.len()).map(|number| (number, 0.0)).collect();
-        Self { guards, rows, order, admitted: [None; MOST_PARTS], refused: 0, sent, send_ns: [0; 2] }
+        Self {
+            guards,
+            rows,
+            order,
+            admitted: [None; MOST_PARTS],
+            saturated: [0; MOST_PARTS],
+            refused: 0,
+            sent,
+            send_ns: [0; 2],
+        }
     }
 
     /// Has every guard `act` on its rows, in the order of sending. `act` returns whether the mirror took a command, and
@@ -126,13 +135,17 @@ impl Guards {
         self.guards.iter_mut().for_each(Guard::look_ahead);
     }
 
-    /// How many actuators the command that was just admitted left at a limit.
-    pub fn saturated(&self) -> u32 {
-        self.guards
-            .iter()
-            .zip(self.admitted)
-            .filter_map(|(guard, admitted)| Some(guard.saturated(admitted?)))
-            .sum()
+    /// Counts the actuators that the command that was just admitted left at a limit, and returns those of all the mirrors.
+    pub fn count_saturated(&mut self) -> u32 {
+        for ((count, guard), admitted) in self.saturated.iter_mut().zip(&self.guards).zip(self.admitted) {
+            *count = admitted.map_or(0, |admitted| guard.saturated(admitted));
+        }
+        self.saturated.iter().sum()
+    }
+
+    /// One mirror's part of the last count.
+    pub fn saturated(&self, mirror: usize) -> u32 {
+        self.saturated[mirror]
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use crate::pipeline::{Plan, flush};
 pub struct TripRules {
     pub dark_sites: f64,
     pub dark_frames: u32,
-    pub saturated_actuators: f64,
+    pub saturated_fraction: f64,
     pub saturated_frames: u32,
     pub divergence_ratio: f32,
     pub divergence_frames: u32,
@@ -27,7 +27,7 @@ impl TripRules {
         Self {
             dark_sites: trip.dark_fraction * plan.sites() as f64,
             dark_frames: frames(trip.dark_frames, 20),
-            saturated_actuators: trip.saturated_fraction * plan.actuators() as f64,
+            saturated_fraction: trip.saturated_fraction,
             saturated_frames: frames(trip.saturated_frames, 100),
             divergence_ratio: trip.divergence_ratio as f32,
             divergence_frames: frames(trip.divergence_frames, 5),
@@ -88,9 +88,8 @@ pub struct TripMonitor {
 impl TripMonitor {
     pub fn new(rules: TripRules, plan: &Plan) -> Self {
         let (dark, late, saturated, flux) = Default::default();
-        let judged = (0..plan.mirrors.len())
-            .filter(|&mirror| plan.offloads.list.iter().all(|offload| offload.to != mirror));
-        let divergence = judged
+        let divergence = plan
+            .correcting_mirrors()
             .map(|mirror| Divergence::new(plan, mirror, rules.divergence_frames, rules.divergence_ratio))
             .collect();
         Self { rules, late, dark, saturated, divergence, flux, faded: false, misses: 0 }
@@ -117,6 +116,16 @@ impl TripMonitor {
             }
         }
         lacks
+    }
+
+    /// Whether the last command left too much of one mirror at a limit. A mirror that is offloaded to may saturate,
+    /// since it is then handed no more.
+    fn is_saturated(&self, servo: &Servo) -> bool {
+        let plan = servo.plan();
+        plan.correcting_mirrors().any(|mirror| {
+            f64::from(servo.saturated(mirror))
+                > self.rules.saturated_fraction * plan.mirrors[mirror].rows.len() as f64
+        })
     }
 
     /// Returns the reason to trip, if there is one. `tick` is the turn that `servo` has just taken.
@@ -155,7 +164,7 @@ impl TripMonitor {
         let unlit = rules.is_unlit(health);
         self.faded = dimmed && !unlit && (self.faded || closed);
         let dark = dimmed || unlit;
-        let saturated = f64::from(health.saturated) > rules.saturated_actuators;
+        let saturated = health.saturated > 0 && self.is_saturated(servo);
         let is_lost = self.dark.reaches(rules.dark_frames, closed && dark);
         let is_stuck = self.saturated.reaches(rules.saturated_frames, closed && saturated);
 

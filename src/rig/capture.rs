@@ -172,11 +172,11 @@ impl CaptureReader {
             None => return Err(Error::of(ErrorKind::NoLoop, "the loop has stopped")),
         }
         ensure!(
-        kind = Refused,
-        now < self.measured + self.patience,
-                    "the loop has measured no frame for {:.0} s", self.patience.as_secs_f64();
-                    "`strehl ctl status` says whether it has tripped"
-                );
+            kind = Refused,
+            now < self.measured + self.patience,
+            "the loop has measured no frame for {:.0} s", self.patience.as_secs_f64();
+            "`strehl ctl status` says whether it has tripped"
+        );
         Ok(())
     }
 }

@@ -46,7 +46,12 @@ fn list(values: impl IntoIterator<Item = f32>) -> toml::Value {
 
 /// The plan of the only sensor and the first mirror, for a request that cannot say which sensor it is for.
 pub fn only_sensor(plan: &Plan, request: &str) -> Result<Plan> {
-    ensure!(kind = Refused, plan.sensors.len() == 1, "only a rig with one sensor can {request} by this request"; "set that sensor's own keys, such as sensors.NAME.offset");
+    ensure!(
+        kind = Refused,
+        plan.sensors.len() == 1,
+        "only a rig with one sensor can {request} by this request";
+        "set that sensor's own keys, such as sensors.NAME.offset"
+    );
     Ok(plan.part(0, 0))
 }
 

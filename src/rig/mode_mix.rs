@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use strehl_linalg::dot;
 
 use super::commission::read_modes;
-use crate::config::Config;
+use crate::config::{Config, in_part};
 use crate::error::{Error, Result, ensure};
 use crate::pipeline::{MirrorSurface, Places, Plan, Pupil, zernike};
 use crate::telemetry::Setup;
@@ -74,10 +74,15 @@ impl ModeMix {
         Ok(self.with(mode, amount))
     }
 
-    /// Returns the command that adds these modes on the first mirror, whose pupil is the first sensor's.
+    /// Returns the command that adds these modes on the finest mirror, whose pupil is the first sensor's.
     pub(super) fn command(&self, Setup { config, plan, .. }: &Setup) -> Result<Vec<f32>> {
-        let mut command = self.command_of(&config.part(0, 0), &plan.part(0, 0))?;
-        command.resize(plan.actuators(), 0.0);
+        let (mirror, mut command) = (plan.finest_mirror(), vec![0.0; plan.actuators()]);
+        let own = in_part(
+            "mirrors",
+            config.mirror_names()[mirror],
+            self.command_of(&config.part(0, mirror), &plan.part(0, mirror)),
+        )?;
+        command[plan.mirrors[mirror].rows.clone()].copy_from_slice(&own);
         Ok(command)
     }
 

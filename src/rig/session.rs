@@ -185,7 +185,7 @@ impl Session {
             stop: options.stop,
         }));
         handle.start_offloading_outside()?;
-        if handle.rig().is_ok() && !seeded_matrix && !handle.setup().config.has_parts() {
+        if handle.rig().is_ok() && !seeded_matrix && handle.setup().plan.sensors.len() == 1 {
             handle.start_estimating()?;
         }
         if handle.setup().plan.sensors.iter().any(|sensor| sensor.estimator.correlation().is_some()) {

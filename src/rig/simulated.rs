@@ -112,7 +112,8 @@ fn calibrate_parts(config: &Config, plan: &mut Plan, paced: bool, progress: Poke
     if !needs_matrix {
         return Ok(());
     }
-    let measured = JointResponses { values: Dense::widen(&responses, plan.slopes()), unseen: Vec::new() };
+    let measured =
+        JointResponses { values: Dense::widen(&responses, plan.slopes()), unseen: Vec::new(), noise: None };
     let recipe = Recipe { ratio: config.calibration.cutoff, ..Recipe::default() };
     let Joint { matrix, offload_matrix, outcome } = Joint::new(config, plan, &measured, (recipe, None))?;
     ensure!(outcome.is_good(), "the simulated bench cannot be calibrated: {}", outcome.faults.join("; "));

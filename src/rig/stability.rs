@@ -38,9 +38,8 @@ impl Stability {
 /// Returns a warning if the gain and the leak of a pseudo open loop do not add up to about 1.
 pub fn open_loop_warning(plan: &Plan) -> Option<String> {
     plan.open_loop.as_ref()?;
-    let driven = (0..plan.mirrors.len())
-        .filter(|&mirror| plan.offloads.list.iter().all(|offload| offload.to != mirror));
-    let Law { gain, leak } = driven
+    let Law { gain, leak } = plan
+        .correcting_mirrors()
         .map(|mirror| plan.law_of(&plan.mirrors[mirror]))
         .find(|law| !(0.95..=1.001).contains(&(law.gain + law.leak)))?;
     let effect = if gain + leak > 1.0 { "overcorrects" } else { "corrects too little" };

@@ -109,7 +109,11 @@ impl StagePort {
     pub(crate) fn open(link: Arc<dyn LoopLink>, options: &StageOptions) -> Result<Self> {
         ensure!(options.budget_us.is_none_or(f64::is_finite), "a stage's budget must be finite");
         let StageTicket { version, file: path, layout } = link.attach(options)?;
-        ensure!(version == StageTicket::VERSION, "the loop's stages have version {version}"; "use the loop's own strehl");
+        ensure!(
+            version == StageTicket::VERSION,
+            "the loop's stages have version {version}";
+            "use the loop's own strehl"
+        );
         let open = || {
             let file = File::options().read(true).write(true).open(&path)?;
             file.lock()?;

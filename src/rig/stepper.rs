@@ -80,7 +80,12 @@ impl<S: FrameSource> Stepper<S> {
 
     /// Takes the source's next frame, which has the number `frame`. Returns the trip that it causes.
     pub fn step(&mut self, frame: u64) -> Result<Option<Trip>> {
-        ensure!(kind = Engine, self.servo.engine().is_some(), "the engine has stopped answering"; "reset the loop");
+        ensure!(
+            kind = Engine,
+            self.servo.engine().is_some(),
+            "the engine has stopped answering";
+            "reset the loop"
+        );
         self.servo.prepare();
         let resting =
             self.setup.plan.sensors.iter().filter(|sensor| !frame.is_multiple_of(sensor.every.into()));

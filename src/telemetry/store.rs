@@ -97,7 +97,11 @@ impl Store {
 
     /// Saves the arrays in force, and returns the text of a `rig.toml` that needs nothing outside the folder.
     pub fn rig(&mut self, setup @ Setup { config, plan, .. }: &Setup) -> Result<String> {
-        ensure!(plan.open_loop.as_ref().is_none_or(|open_loop| open_loop.interaction.is_some()), "a seeded pseudo open loop cannot be recorded"; "unset control.delay_frames");
+        ensure!(
+            plan.open_loop.as_ref().is_none_or(|open_loop| open_loop.interaction.is_some()),
+            "a seeded pseudo open loop cannot be recorded";
+            "unset control.delay_frames"
+        );
         let is_saved = |key: &&Key| {
             key.live != Liveness::Fixed || [key::mirror::map, key::mirror::numbering].contains(&key.plain())
         };

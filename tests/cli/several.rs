@@ -183,6 +183,98 @@ fn a_slower_camera_is_calibrated_and_a_matrix_is_refused_once_the_tables_are_reo
 }
 
 #[test]
+fn saturation_is_judged_for_each_mirror_but_not_for_one_that_is_offloaded_to() {
+    let shell = Shell::unhurried();
+    let run = format!(
+        "run {STAGE} --lockstep --frames 400 --no-api --json --set sim.pointing_arcsec=[0.1,0.1] --set mirrors.tilt.min=-1e-4 \
+         --set mirrors.tilt.max=1e-4 --set trip.divergence_frames=0"
+    );
+    // The stage has 2 of the 71 actuators.
+    assert_eq!(shell.run(&format!("{run} --set offload=[]")).json(1)["trip"]["reason"], "saturation");
+    let offloaded =
+        shell.run(&format!("{run} --set trip.saturated_fraction=0.02 --set sim.turbulence=false")).json(0);
+    assert!(closed(&offloaded) > 0.9, "{offloaded}");
+}
+
+#[test]
+fn a_mirror_with_a_stage_has_estimates() {
+    let shell = Shell::unhurried();
+    let run =
+        "--lockstep --frames 4000 --no-api --record night --set record.pixels=false --set sim.r0_m=0.15";
+    let truth = closed(&shell.json(&format!("run {STAGE} {run}")));
+    let group = shell.json("analyze night --out results")["groups"][0].take();
+    let [r0_m, estimate] = ["r0_m", "strehl_estimate"].map(|figure| group[figure].as_f64().unwrap());
+    assert!((r0_m / 0.15 - 1.0).abs() < 0.1 && (estimate - truth).abs() < 0.05, "{truth}: {group}");
+}
+
+/// The stage's bench, calibrated, with room for its image to move.
+fn calibrated_stage() -> Shell {
+    let shell = Shell::unhurried();
+    let rig = fs::read_to_string(shell.path("data/stage.toml")).unwrap();
+    fs::write(shell.path("rig.toml"), rig.replace("frame_px = 64", "frame_px = 76\nlenslet_pitch_px = 8"))
+        .unwrap();
+    shell.json("calibrate all --config rig.toml");
+    shell
+}
+
+fn next_run(shell: &Shell, more: &str) -> f64 {
+    closed(&shell.json(&format!("run --config rig.toml --lockstep --frames 900 --no-api {more}")))
+}
+
+#[test]
+#[ignore = "takes some seconds"]
+fn a_pair_is_measured_with_the_sites_that_were_moved_and_saved() {
+    let (shell, moved) = (calibrated_stage(), "--set sim.lenslet_shift_px=[2,0]");
+    let before = next_run(&shell, "");
+    let running = shell.start(&format!("run --config rig.toml --lockstep {moved}"));
+    shell.await_status(|status| status["frames"].as_u64() > Some(10));
+    ["move 2 0", "save", "stop"].into_iter().for_each(|line| _ = shell.json(&format!("ctl {line}")));
+    running.wait();
+    for step in ["check", "reference", "interaction", "invert", "check", "all"] {
+        shell.json(&format!("calibrate {step} --config rig.toml {moved}"));
+        assert!((next_run(&shell, moved) - before).abs() < 0.02, "{step}");
+    }
+    assert!(!shell.path("calibration/saved-sensor.subapertures.fits").exists());
+}
+
+#[test]
+#[ignore = "takes some seconds"]
+fn a_mirror_and_a_stage_are_calibrated_through_their_running_loop() {
+    let shell = calibrated_stage();
+    let before = next_run(&shell, "");
+    let running = shell.start("run --config rig.toml --lockstep --set mirrors.tilt.ramp=0.01");
+    shell.await_status(|status| status["estimate"].is_object());
+    shell.json("ctl set gain=0.3 reference=0");
+    for step in ["dark", "reference", "latency", "interaction", "check"] {
+        shell.json(&format!("calibrate {step}"));
+        assert_eq!(shell.await_status(|status| status["disturbed"] == false)["state"], "closed", "{step}");
+    }
+    ["set gain=0.4", "record now --no-pixels", "stop"]
+        .into_iter()
+        .for_each(|line| _ = shell.json(&format!("ctl {line}")));
+    running.wait();
+    for (key, file) in [
+        ("pixels.dark", "parts/sensor.deformable/dark"),
+        ("sensor.reference", "parts/sensor.deformable/reference"),
+        ("control.matrix", "control_matrix"),
+    ] {
+        assert!(
+            shell.read_fits(&format!("now/arrays/0000-{key}.fits"))
+                == shell.read_fits(&format!("calibration/{file}.fits")),
+            "{key}"
+        );
+    }
+    for mirror in ["deformable", "tilt"] {
+        let [own, through] = ["history/revision-0001/", ""].map(|folder| {
+            shell.read_fits(&format!("calibration/parts/sensor.{mirror}/{folder}interaction_matrix.fits")).1
+        });
+        let error: f64 = own.iter().zip(&through).map(|(own, through)| (own - through).powi(2)).sum();
+        assert!(error < 0.01 * own.iter().map(|value| value * value).sum::<f64>(), "{mirror}");
+    }
+    assert!((next_run(&shell, "") - before).abs() < 0.02);
+}
+
+#[test]
 fn a_running_loop_takes_a_named_key_and_publishes_its_slow_offload() {
     let shell = Shell::new();
     fs::copy(shell.path("data/stage.toml"), shell.path("rig.toml")).unwrap();

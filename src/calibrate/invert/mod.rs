@@ -133,7 +133,11 @@ fn pseudo_inverse(
     let noise_floor = noise.map(|noise| noise * edge);
     let svd = Svd::new(responses)?;
     let (values, rank) = (svd.values.clone(), svd.count_above(RANK_RATIO));
-    ensure!(rank > 0, "the sensor does not respond to the mirror"; "check pixels.threshold and calibration.poke");
+    ensure!(
+        rank > 0,
+        "the sensor does not respond to the mirror";
+        "check pixels.threshold and calibration.poke"
+    );
     let noise_ratio = noise_floor.filter(|_| recipe.cut_at_noise).map_or(0.0, |floor| floor / values[0]);
     let above = svd.count_above(recipe.ratio.max(noise_ratio).max(RANK_RATIO)).max(1);
     let kept = count.map_or(Ok(above), |count| within_rank(count, rank))?.min(above);

@@ -24,6 +24,8 @@ pub struct JointResponses {
     pub values: Dense,
     /// The actuators that no sensor showed more of than noise.
     pub unseen: Vec<usize>,
+    /// The error of one element, for each sensor with each mirror, if it is known for all.
+    pub noise: Option<Vec<f64>>,
 }
 
 /// The form of a rig's control matrix.
@@ -94,6 +96,22 @@ impl Evened {
         }
         responses.scale_rows(&of_actuators);
         Self { responses, of_actuators, of_slopes }
+    }
+
+    /// The rms error of an element of the controlled mirrors' evened responses.
+    fn noise(&self, plan: &Plan, of_pairs: &[f64], controlled: &[usize]) -> f64 {
+        let (mut squares, mut elements) = (0.0, 0.0);
+        for (sensor, noises) in plan.sensors.iter().zip(of_pairs.chunks(plan.mirrors.len())) {
+            for &mirror in controlled {
+                let rows = &plan.mirrors[mirror].rows;
+                let noise =
+                    noises[mirror] * self.of_slopes[sensor.columns.start] * self.of_actuators[rows.start];
+                let count = (rows.len() * sensor.columns.len()) as f64;
+                squares += count * noise * noise;
+                elements += count;
+            }
+        }
+        (squares / elements).sqrt()
     }
 }
 
@@ -230,7 +248,7 @@ impl Joint {
             recipe.slave_unseen &= places.is_some();
             let interaction = Interaction {
                 responses: evened.responses.clone(),
-                noise: None,
+                noise: measured.noise.as_ref().map(|of_pairs| evened.noise(plan, of_pairs, &controlled)),
                 unseen: measured.unseen.clone(),
                 dead,
                 slaves,

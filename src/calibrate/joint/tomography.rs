@@ -133,7 +133,12 @@ fn missing(key: impl std::fmt::Display) -> Error {
 
 fn check(config: &Config, plan: &Plan) -> Result<()> {
     for (sensor, name) in plan.sensors.iter().zip(config.sensor_names()) {
-        ensure!(sensor.geometry.kind() == SensorKind::ShackHartmann, "a minimum-variance matrix is made only for Shack-Hartmann sensors, and {} is none", name.unwrap_or("the sensor"); "set control.matrix and control.interaction to your own");
+        ensure!(
+            sensor.geometry.kind() == SensorKind::ShackHartmann,
+            "a minimum-variance matrix is made only for Shack-Hartmann sensors, and {} is none",
+            name.unwrap_or("the sensor");
+            "set control.matrix and control.interaction to your own"
+        );
     }
     reserve::<f64>(3 * plan.slopes().pow(2)).map(drop).map_err(|error| error.about("the slopes' covariance"))
 }
@@ -176,7 +181,12 @@ pub(super) fn minimum_variance(
         let (expected, seen) = (product(estimator.view(), block(finest).view()), block(sensor));
         let (expected, seen) = (expected.values(), seen.values());
         let agreement = dot(expected, seen).abs() / (dot(expected, expected) * dot(seen, seen)).sqrt();
-        ensure!(agreement >= LEAST_AGREEMENT, "{} does not see the first mirror as the other sensors do: they agree to {agreement:.2}", name.unwrap_or("the sensor"); "every sensor must have the pupil the same way round; check each direction_arcsec and altitude_m too");
+        ensure!(
+            agreement >= LEAST_AGREEMENT,
+            "{} does not see the first mirror as the other sensors do: they agree to {agreement:.2}",
+            name.unwrap_or("the sensor");
+            "every sensor must have the pupil the same way round; check each direction_arcsec and altitude_m too"
+        );
         let gain = dot(expected, seen) / dot(expected, expected);
         readings.extend(
             of_sensors[sensor].iter().map(|reading| Reading { factor: gain * reading.factor, ..*reading }),

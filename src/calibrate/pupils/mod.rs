@@ -90,7 +90,11 @@ pub fn find(frame: &Image, hints: &PupilHints) -> Result<Pupils> {
     let (level, least_flux) = (median(points.iter().map(mean)), hints.least_flux.unwrap_or(LEAST_FLUX));
     points.retain(|point| least_flux == 0.0 || mean(point) >= least_flux * level);
     grid.edit(&mut points, &hints.add, &hints.drop)?;
-    ensure!(level > 0.0 && !points.is_empty(), "no point of the pupils is lit"; "check the hints, and the light");
+    ensure!(
+        level > 0.0 && !points.is_empty(),
+        "no point of the pupils is lit";
+        "check the hints, and the light"
+    );
 
     let flux = [0, 1, 2, 3].map(|pupil| points.iter().map(|point| light(point[pupil])).sum::<f64>());
     let is_dark =

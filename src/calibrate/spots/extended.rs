@@ -291,7 +291,11 @@ pub fn find(raw: &Image, hints: &SpotHints) -> Result<Fields> {
     let chosen = super::edited(&lattice, &lit, frame, hints)?;
     ensure!(chosen.iter().all(|node| window(node).is_some()), "--add names a window that the frame cuts");
     let (kept, others): (Vec<_>, Vec<_>) = cells.into_iter().partition(|cell| chosen.contains(&cell.0));
-    ensure!(kept.len() >= FEWEST_SPOTS, "it has only {} whole images, and needs {FEWEST_SPOTS}", kept.len(); "lower --min-flux or --window");
+    ensure!(
+        kept.len() >= FEWEST_SPOTS,
+        "it has only {} whole images, and needs {FEWEST_SPOTS}", kept.len();
+        "lower --min-flux or --window"
+    );
     let dim = others.iter().filter(|cell| cell.2 > least / 4.0).map(|cell| lattice.place(cell.0));
     let at_edge = cut
         .iter()

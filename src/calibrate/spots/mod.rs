@@ -135,7 +135,11 @@ fn find_spots(frame: &Image, hints: &SpotHints) -> Result<Spots> {
         with_allowance
     });
     let windows = cut(window_px);
-    ensure!(!windows.is_empty(), "no spot is left to have a window"; "lower --min-flux or --window, or drop fewer");
+    ensure!(
+        !windows.is_empty(),
+        "no spot is left to have a window";
+        "lower --min-flux or --window, or drop fewer"
+    );
     for place in &hints.add {
         ensure!(
             windows.contains_key(&lit.lattice.nearest(*place)),

@@ -131,7 +131,12 @@ pub fn table_words(plan: &Plan) -> Vec<f32> {
 /// The content of a bank of sites, and the number of its tasks.
 pub fn site_words(plan: &Plan, layout: &KernelLayout) -> Result<(Vec<u32>, u32)> {
     let tasks = tasks::write_all(plan, &layout.task_rooms);
-    ensure!(kind = Refused, tasks.len() <= layout.most_tasks, "the GPU's kernel has no room for the sites in these places"; "start the loop again with them");
+    ensure!(
+        kind = Refused,
+        tasks.len() <= layout.most_tasks,
+        "the GPU's kernel has no room for the sites in these places";
+        "start the loop again with them"
+    );
     let mut words = [layout.chunks_ready(plan, &tasks), layout.items(plan)].concat();
     for task in &tasks {
         words.extend(&task.words);

@@ -119,7 +119,11 @@ pub fn open(bytes: Bytes, tables: &[HeaderDataUnit], words: &[String]) -> Result
     let label = |column: &Column| format!("{},{}", column.table.number, column.name);
     let (chosen, others): (Vec<_>, Vec<_>) = columns.iter().partition(|column| column.is_selected_by(words));
     let others: Vec<_> = others.into_iter().map(label).collect();
-    ensure!(!chosen.is_empty(), "it has no [{}]", words.join(","); "its columns of numbers are {}", listed(&others));
+    ensure!(
+        !chosen.is_empty(),
+        "it has no [{}]", words.join(",");
+        "its columns of numbers are {}", listed(&others)
+    );
     let mut labels: Vec<_> = chosen.iter().copied().map(label).collect();
     let place = Selector::default().choose(&labels, "table columns of numbers")?;
     let mut reader = chosen[place].open(bytes)?;

@@ -166,7 +166,11 @@ pub fn open_archive(bytes: Bytes, selector: &Selector) -> Result<ImageReader> {
     let mut archive = decode("npz", || ZipArchive::new(bytes.clone()))?;
     let mut names: Vec<_> =
         archive.file_names().filter_map(|name| name.strip_suffix(".npy")).map(String::from).collect();
-    ensure!(!names.is_empty(), "it is a zip archive without npy files"; "unpack it, or save a spreadsheet as CSV");
+    ensure!(
+        !names.is_empty(),
+        "it is a zip archive without npy files";
+        "unpack it, or save a spreadsheet as CSV"
+    );
     let name = names.remove(selector.choose(&names, "arrays")?);
     let index = archive.index_for_name(&format!("{name}.npy")).unwrap_or_default();
     let (start, length, method, crc) = decode("npz", || {
@@ -175,7 +179,11 @@ pub fn open_archive(bytes: Bytes, selector: &Selector) -> Result<ImageReader> {
             .map(|file| (file.data_start(), file.compressed_size(), file.compression(), file.crc32()))
     })?;
     let deflated = method == CompressionMethod::DEFLATE;
-    ensure!(deflated || method == CompressionMethod::STORE, "it is not compressed as NumPy does it"; "save it again with numpy.savez");
+    ensure!(
+        deflated || method == CompressionMethod::STORE,
+        "it is not compressed as NumPy does it";
+        "save it again with numpy.savez"
+    );
     let mut member = bytes.part(start, length, Packing::Zip { deflated, crc });
     let mut reader = Array::read(&mut member)
         .and_then(|array| array.open(member))

@@ -33,7 +33,11 @@ pub fn open(bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
         "it is truncated: {height} x {width} pixels cannot be packed into {} bytes",
         bytes.max_length()
     );
-    ensure!(info.animation_control.is_none_or(|animation| animation.num_frames <= 1), "it is an animation"; "save it as a TIFF stack");
+    ensure!(
+        info.animation_control.is_none_or(|animation| animation.num_frames <= 1),
+        "it is an animation";
+        "save it as a TIFF stack"
+    );
     let colour = picture.colour(&mut selector);
     let mut reading = encoding.reading("PNG");
     reading.notes.extend(picture.note(colour));

@@ -25,7 +25,7 @@ pub const MOST_MODES: usize = 4096;
 pub const MOST_TAPS: usize = 64;
 pub const MOST_SECTIONS: usize = 16;
 /// The law remembers the commands of [`MOST_TAPS`] frames, and a delay needs the two around it.
-const LONGEST_DELAY_FRAMES: f64 = 62.0;
+pub const LONGEST_DELAY_FRAMES: f64 = 62.0;
 
 #[derive(Debug)]
 pub struct ModalLaw {
@@ -62,13 +62,23 @@ impl ModalLaw {
         let (rate_hz, made_for_hz) =
             (config.r#loop.rate_hz, config.modal.other_rate_hz(config.r#loop.rate_hz));
         ensure!(
-        made_for_hz.is_none(), "loop.rate_hz is {rate_hz}, but the modal law's filters are for a modal.rate_hz of {}", made_for_hz.unwrap_or_default();
-        "set modal.count=0 with the new rate, and then run `strehl calibrate tune --predict`"
+            made_for_hz.is_none(),
+            "loop.rate_hz is {rate_hz}, but the modal law's filters are for a modal.rate_hz of {}",
+            made_for_hz.unwrap_or_default();
+            "set modal.count=0 with the new rate, and then run `strehl calibrate tune --predict`"
         );
-        ensure!(plan.open_loop.is_none(), "a rig can have [modal] or control.interaction, but not both"; "modal.pseudo_open_loop does the same for each mode");
+        ensure!(
+            plan.open_loop.is_none(),
+            "a rig can have [modal] or control.interaction, but not both";
+            "modal.pseudo_open_loop does the same for each mode"
+        );
         let available = ModalBasis::available(plan)?;
         let (count, most) = (mode_count(&config.modal, available)?, plan.most_modes());
-        ensure!(count <= most, "the modal law has {count} modes, and this mirror can have {most}"; "set modal.count");
+        ensure!(
+            count <= most,
+            "the modal law has {count} modes, and this mirror can have {most}";
+            "set modal.count"
+        );
         let mut filters = plan.stated_modal.filters(plan.law, count, available)?;
         let delay_frames = delay_frames(config);
         if !config.modal.reject.is_empty() || filters.iter().any(|filter| filter.pseudo_open_loop != 0.0) {
@@ -90,7 +100,11 @@ impl ModalLaw {
                 .from_commands
                 .chunks(plan.actuators())
                 .any(|row| row[mirror.rows.clone()].iter().any(|&value| value != 0.0));
-            ensure!(!is_measured || plan.law_of(mirror).leak == plan.law.leak, "the modal law's modes lie on a mirror that has a leak of its own"; "give {} the value of control.leak, and use modal.leak", key::mirror::leak.of_part(name));
+            ensure!(
+                !is_measured || plan.law_of(mirror).leak == plan.law.leak,
+                "the modal law's modes lie on a mirror that has a leak of its own";
+                "give {} the value of control.leak, and use modal.leak", key::mirror::leak.of_part(name)
+            );
         }
         // An engine keeps its filters' memory only while the modes are the very same.
         let unchanged = plan.modal.as_ref().map(|old| old.basis.clone()).filter(|old| **old == basis);

@@ -238,7 +238,7 @@ impl Servo {
         // The engine's work on the verdict begins only now, however long the send has taken.
         turn.wait = Wait::at_most(self.engine_patience);
         if turn.admitted.is_some() {
-            tick.health.saturated = self.guard.saturated();
+            tick.health.saturated = self.guard.count_saturated();
             self.guard.look_ahead();
             self.state.ramps_due = true;
         }

@@ -111,6 +111,11 @@ impl Servo {
         &self.plan
     }
 
+    /// How many of a mirror's actuators the engine's last command left at a limit.
+    pub fn saturated(&self, mirror: usize) -> u32 {
+        self.guard.saturated(mirror)
+    }
+
     /// The slopes and the flux of the last frame that was measured.
     pub fn measured(&self) -> (&[f32], &[f32]) {
         (&self.slopes, &self.flux)

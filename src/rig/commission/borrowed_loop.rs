@@ -1,6 +1,7 @@
 //! A running loop as the equipment of a calibration. It is opened, and pokes are played on it as disturbances,
 //! so its own guard and its own limits stay in charge of the mirror.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,13 +9,13 @@ use strehl_hw::{Delivery, Device, DeviceError, Exposure, FrameFormat, FrameSourc
 use strehl_sim::Light;
 
 use super::equipment::{Equipment, long_wait, simulated_light};
-use super::{Lighting, Operator};
+use super::{Lighting, Operator, ThroughLoop};
 use crate::calibrate::{Meter, Poker, ProgressReport, Steps, Viewer};
 use crate::config::CameraDriver;
 use crate::error::{Result, ensure};
-use crate::pipeline::{Limits, Stamp};
+use crate::pipeline::{Limits, MirrorPlan, Stamp};
 use crate::realtime::Mode;
-use crate::rig::{Capture, InForce, Loop, LoopLink, Request, Wanted};
+use crate::rig::{Capture, InForce, LoopLink, Request, Wanted};
 
 /// A capture of pixels has at most so many frames, and so many bytes.
 const CAPTURED_FRAMES: usize = 50;
@@ -80,26 +81,26 @@ impl FrameSource for CapturedFrames {
 
 pub struct BorrowedLoop<'a> {
     open_loop: OpenLoop,
+    /// What the loop has in force, and the part of it that has the mirror which is moved. The others are kept flat.
+    whole: Arc<InForce>,
     found: Arc<InForce>,
+    /// Where that mirror's actuators are in a command.
+    rows: Range<usize>,
     names: Stamp,
     operator: &'a dyn Operator,
     camera: Option<SteppedCamera<CapturedFrames>>,
     /// The light that was last asked for, and the one that a simulated bench had before.
     light: Option<Lighting>,
     first_light: Option<Light>,
-    /// What is being added to the flat.
+    /// What is being added to the flats of all the mirrors.
     added: Vec<f32>,
     settle_frames: u64,
 }
 
 impl<'a> BorrowedLoop<'a> {
     /// Changes nothing yet.
-    pub fn new(
-        running: &Loop,
-        found: Arc<InForce>,
-        operator: &'a dyn Operator,
-        stop: Arc<AtomicBool>,
-    ) -> Result<Self> {
+    pub fn new(through: &ThroughLoop, operator: &'a dyn Operator, stop: Arc<AtomicBool>) -> Result<Self> {
+        let ThroughLoop { running, whole, found, mirror, .. } = through;
         ensure!(
             kind = Refused,
             found.config.camera.driver != Some(CameraDriver::Movie),
@@ -108,18 +109,20 @@ impl<'a> BorrowedLoop<'a> {
         let status = running.status()?;
         let names = Stamp {
             camera: Some(status.camera),
-            mirror: Some(status.mirror),
+            mirror: Some(status.mirrors.get(*mirror).map_or(status.mirror, |own| own.device.clone())),
             exposure_us: status.exposure_us,
             camera_gain: status.camera_gain,
             ..Stamp::of_plan(&found.plan, &found.config)
         };
         let (open_loop, added) = (
             OpenLoop { link: running.link.clone(), stop, is_driven: false },
-            vec![0.0; found.plan.actuators()],
+            vec![0.0; whole.plan.actuators()],
         );
         Ok(Self {
             open_loop,
-            found,
+            whole: whole.clone(),
+            found: found.clone(),
+            rows: whole.plan.mirrors[*mirror].rows.clone(),
             names,
             operator,
             camera: None,
@@ -164,7 +167,12 @@ impl<'a> BorrowedLoop<'a> {
             "the loop is {}, and this step moves the mirror", status.state;
             "first run `strehl ctl {}`", if status.trip.is_some() { "reset" } else { "open" }
         );
-        ensure!(kind = Refused, !self.found.disturbed, "the loop has a disturbance, which this step would displace"; "end it with `strehl ctl play --stop`");
+        ensure!(
+            kind = Refused,
+            !self.found.disturbed,
+            "the loop has a disturbance, which this step would displace";
+            "end it with `strehl ctl play --stop`"
+        );
         self.illuminate(Lighting::Source)?;
         let (limits, shape) = (
             self.mirror_limits(),
@@ -172,7 +180,8 @@ impl<'a> BorrowedLoop<'a> {
         );
         self.open_loop.link.request(&Request::Flatten)?;
         self.open_loop.is_driven = true;
-        self.added = shape.iter().zip(&limits.flat).map(|(shape, flat)| shape - flat).collect();
+        let flats = self.whole.plan.mirrors.iter().flat_map(|mirror| &mirror.limits.flat);
+        self.added = shape.iter().zip(flats).map(|(shape, flat)| shape - flat).collect();
         self.watch(&limits.flat, Wanted::default()).map(drop)
     }
 
@@ -180,33 +189,51 @@ impl<'a> BorrowedLoop<'a> {
         self.found.plan.mirror().limits.clone()
     }
 
+    /// The disturbance that gives the mirror this shape.
+    fn added_for(&self, shape: &[f32]) -> Vec<f32> {
+        let mut added = vec![0.0; self.added.len()];
+        for ((added, value), flat) in
+            added[self.rows.clone()].iter_mut().zip(shape).zip(&self.mirror_limits().flat)
+        {
+            *added = value - flat;
+        }
+        added
+    }
+
     /// Ramps the mirror to a shape, and captures from then until the wanted frames have shown it fully.
     fn watch(&mut self, shape: &[f32], wanted: Wanted) -> Result<Capture> {
-        let limits = self.mirror_limits();
-        let added: Vec<_> = shape.iter().zip(&limits.flat).map(|(shape, flat)| shape - flat).collect();
-        let farthest = added.iter().zip(&self.added).map(|(to, from)| (to - from).abs()).fold(0.0, f32::max);
+        let (added, mirrors) = (self.added_for(shape), &self.whole.plan.mirrors);
+        let farthest = |mirror: &MirrorPlan| {
+            mirror.rows.clone().map(|row| (added[row] - self.added[row]).abs()).fold(0.0, f32::max)
+        };
         let mut waited = 0;
-        if farthest > 0.0 {
+        if added != self.added {
             self.open_loop.link.request(&Request::Play { shapes: vec![added.clone()], repeat: true })?;
-            waited = (farthest / limits.ramp).ceil() as usize + self.settle_frames as usize;
+            let ramp_frames =
+                mirrors.iter().map(|mirror| farthest(mirror) / mirror.limits.ramp).fold(0.0, f32::max);
+            waited = ramp_frames.ceil() as usize + self.settle_frames as usize;
         }
         let capture = self.open_loop.capture(Wanted {
             count: (waited + wanted.count).max(1),
             commands: true,
             ..wanted
         })?;
-        let (sent, largest) = (
-            capture.commands.rchunks(shape.len()),
-            shape.iter().fold(0.0, |largest, value| value.abs().max(largest)),
-        );
-        let is_there = |sent: &[f32]| {
-            sent.iter()
-                .zip(shape)
-                .all(|(sent, value)| (sent - value).abs() <= 1e-3 * farthest + 1e-5 * largest)
+        let is_there = |mirror: &MirrorPlan| {
+            let shape = || {
+                added[mirror.rows.clone()].iter().zip(&mirror.limits.flat).map(|(added, flat)| flat + added)
+            };
+            let tolerance = 1e-3 * farthest(mirror) + 1e-5 * shape().map(f32::abs).fold(0.0, f32::max);
+            let mut commands = capture.commands.rchunks(added.len()).take(wanted.count.max(1));
+            commands.all(|sent| {
+                sent[mirror.rows.clone()]
+                    .iter()
+                    .zip(shape())
+                    .all(|(sent, value)| (sent - value).abs() <= tolerance)
+            })
         };
         ensure!(
             kind = Refused,
-            sent.take(wanted.count.max(1)).all(is_there),
+            mirrors.iter().all(is_there),
             "the mirror did not take a poke: something else has moved it, or has changed its flat"
         );
         self.added = added;
@@ -297,22 +324,18 @@ impl Poker for LoopPoker<'_, '_> {
         [hold, cycles]: [usize; 2],
         report: ProgressReport,
     ) -> Result<(Steps, f64)> {
-        let limits = self.limits();
         self.0.watch(&shapes[0], Wanted::default())?;
-        let added = |shape: &Vec<f32>| {
-            shape.iter().zip(&limits.flat).map(|(shape, flat)| shape - flat).collect::<Vec<_>>()
-        };
-        let wave = shapes.iter().flat_map(|shape| vec![added(shape); hold]).collect();
+        let wave = shapes.iter().flat_map(|shape| vec![self.0.added_for(shape); hold]).collect();
         self.0.open_loop.link.request(&Request::Play { shapes: wave, repeat: true })?;
         let wanted = Wanted { count: (2 * cycles + 1) * hold, slopes: true, commands: true, frames: false };
         let Capture { ids, times_ns, slopes, commands, slope_count, actuators, .. } =
             self.0.open_loop.capture(wanted)?;
-        self.0.added = added(&shapes[1]);
+        self.0.added = self.0.added_for(&shapes[1]);
         self.0.watch(&shapes[0], Wanted::default())?;
         report(1, 1);
 
         let is_up = |command: &[f32]| {
-            let along = command
+            let along = command[self.0.rows.clone()]
                 .iter()
                 .zip(&shapes[0])
                 .zip(&shapes[1])

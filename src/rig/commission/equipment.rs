@@ -46,6 +46,6 @@ pub trait Equipment {
     /// Switches to the calibration source, and ramps the mirror to its flat.
     fn poker(&mut self, settle_frames: Option<u64>) -> Result<Box<dyn Poker + '_>>;
 
-    /// Brings the mirror to rest.
+    /// Brings the mirror to rest. Nothing is measured after this.
     fn rest(&mut self) -> Result<()>;
 }

@@ -155,11 +155,12 @@ impl Equipment for Hardware<'_> {
         Ok(Box::new(self.probe(settle_frames)?))
     }
 
-    /// A mirror that has been moved ramps to its safe shape, which is the flat unless the rig has another.
+    /// A mirror that has been moved ramps to its safe shape, which is the flat unless the rig has another. Several
+    /// ramp side by side.
     fn rest(&mut self) -> Result<()> {
-        let parkings: Vec<_> =
-            self.guarded.iter_mut().chain(&mut self.others).map(|(guard, _)| guard.park()).collect();
-        parkings.into_iter().collect()
+        let mut guards: Vec<_> =
+            self.guarded.take().into_iter().chain(self.others.drain(..)).map(|(guard, _)| guard).collect();
+        Guard::park_all(&mut guards)
     }
 }
 

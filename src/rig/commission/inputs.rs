@@ -36,7 +36,9 @@ impl FrameChoice {
 impl<'a> Calibrator<'a> {
     /// The rig, completed with what the steps so far have found.
     pub(super) fn config(&self) -> Result<Config> {
-        self.rig.with_parts_calibrated()?.completed(&self.folder.calibration, &self.folder.paths)
+        let config =
+            self.rig.with_parts_calibrated()?.completed(&self.folder.calibration, &self.folder.paths)?;
+        config.with_values(self.saved_in_rig.iter().map(|(key, value)| (key.plain().name, value.clone())))
     }
 
     /// The rig with the flat, the limits and the camera's settings that were saved from a loop.
@@ -69,15 +71,14 @@ impl<'a> Calibrator<'a> {
             (Some(equipment), _) => equipment,
             (None, Some(through)) => {
                 self.stop = self.operator.stop_flag()?;
-                Box::new(BorrowedLoop::new(
-                    through.running,
-                    through.found.clone(),
-                    self.operator,
-                    self.stop.clone(),
-                )?)
+                Box::new(BorrowedLoop::new(through, self.operator, self.stop.clone())?)
             }
             (None, None) => {
-                ensure!(has_devices, "there is nothing to measure"; "name a saved file, or add --config FILE to use a rig's devices");
+                ensure!(
+                    has_devices,
+                    "there is nothing to measure";
+                    "name a saved file, or add --config FILE to use a rig's devices"
+                );
                 let hardware = Hardware::open(
                     &self.config_of_devices()?,
                     &self.other_mirrors,
@@ -102,7 +103,13 @@ impl<'a> Calibrator<'a> {
     /// The keys that have a saved live value.
     pub(super) fn saved_keys(&self) -> Vec<String> {
         let saved = self.folder.calibration.steps.get(&Step::Save);
-        saved.into_iter().flat_map(|saved| saved.keys()).map(String::from).collect()
+        let in_rig = self.saved_in_rig.iter().map(|(key, _)| key.name);
+        saved.into_iter().flat_map(|saved| saved.keys()).chain(in_rig).map(String::from).collect()
+    }
+
+    /// A simulated bench that has no calibration has sites of its own, which no start could compare with live ones.
+    pub(super) fn has_found_sites(&self) -> bool {
+        [Step::Spots, Step::Pupils].iter().any(|step| self.folder.calibration.steps.contains_key(step))
     }
 
     /// Whether the mirror's flat comes from a running loop, and not from the rig.
@@ -112,7 +119,8 @@ impl<'a> Calibrator<'a> {
             matches!(config.mirror.flat, Some(Values::List(_)))
                 && config.mirror.flat != self.rig.config.mirror.flat
         };
-        self.saved_keys().iter().any(|key| key == flat) && !self.rig.gives(flat)
+        self.saved_keys().iter().filter_map(|name| Key::named(name)).any(|key| key.plain().name == flat)
+            && !self.rig.gives(flat)
             || self.through.as_ref().is_some_and(|through| is_live(&through.found.config))
     }
 
@@ -201,7 +209,11 @@ impl<'a> Calibrator<'a> {
             return Ok(through.found.plan.clone());
         }
         let config = self.config()?;
-        ensure!(!self.rig.correlates() || config.sensor.scene.is_some(), "the sensor has no scene yet"; "run `strehl calibrate scene`");
+        ensure!(
+            !self.rig.correlates() || config.sensor.scene.is_some(),
+            "the sensor has no scene yet";
+            "run `strehl calibrate scene`"
+        );
         sensor_of(&config, format, has_reference)
     }
 

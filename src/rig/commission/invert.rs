@@ -85,7 +85,11 @@ impl KnownRig {
 
 fn read_basis(path: &Path, actuators: usize, map: Option<&ActuatorMap>) -> Result<Dense> {
     let subject = format!("--basis ({})", path.display());
-    ensure!(path.exists() || path.extension().is_some(), "{subject} is no basis"; "give singular, kl, zernike or a file");
+    ensure!(
+        path.exists() || path.extension().is_some(),
+        "{subject} is no basis";
+        "give singular, kl, zernike or a file"
+    );
     let modes = Dense::widen(&read_modes("--basis", path, map, Some(actuators))?.0, actuators);
     ensure!(
         modes.rows() <= actuators,
@@ -113,35 +117,34 @@ impl InvertOptions {
                 Basis::Given(read_basis(path, limits.flat.len(), limits.map.as_ref())?)
             }
         };
+        Ok(self.recipe_for(basis, known.config.calibration.cutoff, is_automatic))
+    }
+
+    fn recipe_for(&self, basis: Basis, cutoff: f64, slaves_by_default: bool) -> Recipe {
         // A count of singular modes already truncates the inverse, so it needs no cutoff.
         let is_counted = self.modes.is_some() && matches!(basis, Basis::Singular);
         let needs_cut = !is_counted && self.ratio.is_none() && self.regularise.is_none();
-        Ok(Recipe {
+        Recipe {
             basis,
             modes: self.modes.map(|modes| modes as usize),
-            ratio: if needs_cut { known.config.calibration.cutoff } else { self.ratio.unwrap_or(0.0) },
+            ratio: if needs_cut { cutoff } else { self.ratio.unwrap_or(0.0) },
             cut_at_noise: needs_cut,
             regularisation: self.regularise.unwrap_or(0.0),
             remove_piston: self.remove_piston,
             remove_waffle: self.remove_waffle,
-            slave_unseen: self.slave_unseen.unwrap_or(is_automatic),
-        })
+            slave_unseen: self.slave_unseen.unwrap_or(slaves_by_default),
+        }
     }
 
     /// The recipe for a rig that names its parts, and the basis if one is asked for.
     pub(super) fn recipe_of_parts(&self, cutoff: f64) -> Result<(Recipe, Option<Basis>)> {
         let is_file = matches!(self.basis, Some(BasisChoice::File(_)));
-        ensure!(self.matrix.is_none() && self.positions.is_none() && !is_file, "a rig that names its parts inverts only its own folder's matrices, with no file of modes or positions"; "`strehl calibrate interaction FILE --sensor NAME --mirror NAME` takes in a saved matrix");
-        let needs_cut = self.modes.is_none() && self.ratio.is_none() && self.regularise.is_none();
-        let recipe = Recipe {
-            modes: self.modes.map(|modes| modes as usize),
-            ratio: self.ratio.unwrap_or(if needs_cut { cutoff } else { 0.0 }),
-            regularisation: self.regularise.unwrap_or(0.0),
-            remove_piston: self.remove_piston,
-            remove_waffle: self.remove_waffle,
-            slave_unseen: self.slave_unseen.unwrap_or(self.modes.is_none()),
-            ..Recipe::default()
-        };
+        ensure!(
+            self.matrix.is_none() && self.positions.is_none() && !is_file,
+            "a rig that names its parts inverts only its own folder's matrices, with no file of modes or positions";
+            "`strehl calibrate interaction FILE --sensor NAME --mirror NAME` takes in a saved matrix"
+        );
+        let recipe = self.recipe_for(Basis::Singular, cutoff, self.modes.is_none());
         let basis = self.basis.as_ref().map(|basis| match basis {
             BasisChoice::KarhunenLoeve => Basis::KarhunenLoeve,
             BasisChoice::Zernike => Basis::Zernike,

@@ -49,7 +49,7 @@ pub use tune::{OwnLoop, TuneOptions};
 
 use super::{Drivers, Loop};
 use crate::calibrate::{Folder, Outcome, pupils, spots};
-use crate::config::{Config, Rig, Step};
+use crate::config::{Config, Key, Rig, Settings, Step};
 use crate::error::{Error, ErrorKind, Result};
 
 /// One step of a calibration, with its options. Tuning has methods of its own, since it needs a loop.
@@ -119,6 +119,8 @@ pub struct Calibrator<'a> {
     only: [Option<usize>; 2],
     /// The mirrors that are held flat while one pair of such a rig is calibrated, each as a rig with one of each.
     other_mirrors: Vec<Config>,
+    /// The live values of such a pair that are saved in the whole rig's folder, and that no step has replaced yet.
+    saved_in_rig: Vec<(&'static Key, toml::Value)>,
 }
 
 impl<'a> Calibrator<'a> {
@@ -143,6 +145,7 @@ impl<'a> Calibrator<'a> {
             stop: Arc::default(),
             only: [None; 2],
             other_mirrors: Vec::new(),
+            saved_in_rig: Vec::new(),
         })
     }
 
@@ -201,11 +204,11 @@ impl<'a> Calibrator<'a> {
     }
 
     pub(crate) fn carry_out(self, request: &StepRequest) -> Result<CalibrationReport> {
-        if let (StepRequest::Interaction(options), Some(_)) = (request, &self.through) {
-            return self.renew_matrices(options);
-        }
         if self.rig.config.has_parts() {
             return self.carry_out_on_parts(request);
+        }
+        if let (StepRequest::Interaction(options), Some(_)) = (request, &self.through) {
+            return self.renew_matrices(options);
         }
         self.run_step(|calibrator| request.measure(calibrator))
     }
@@ -223,7 +226,7 @@ impl<'a> Calibrator<'a> {
         if steps.iter().all(|step| step.is_good() && step.step != Step::Check) {
             self.folder.commit()?;
         }
-        steps.last_mut().map_or(Ok(()), |last| self.hand_over(last))?;
+        steps.last_mut().map_or(Ok(()), |last| self.hand_over(Settings::new(), last))?;
         Ok(self.report(steps, Vec::new()))
     }
 
@@ -238,9 +241,12 @@ impl<'a> Calibrator<'a> {
                     format!("the rig sets {stated}, so the {key} found here is not used{when}; remove it from the rig to use this one")
                 }));
             }
-            self.stage_live_values(&mut outcome)?;
+            if outcome.step == Step::Reference && self.has_found_sites() {
+                outcome.notes.extend(self.stage_live_values()?);
+            }
             let saved = self.saved_keys();
             self.folder.stage(&outcome)?;
+            self.saved_in_rig.retain(|(key, _)| !outcome.outdates(key.plain()));
             let kept = self.saved_keys();
             let dropped: Vec<_> = saved.into_iter().filter(|key| !kept.contains(key)).collect();
             if !dropped.is_empty() {

@@ -12,7 +12,7 @@ use super::{CalibrationReport, Calibrator, InvertOptions, PokeOptions, StepReque
 use crate::calibrate::{
     Array, Folder, Joint, JointMatrix, JointResponses, ModalControl, Outcome, check_room,
 };
-use crate::config::{Config, Key, Step, in_part, key};
+use crate::config::{Config, Key, Settings, Step, in_part, key};
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{Measured, Offloads, Plan, Stamp};
 use crate::rig::simulated::sites_of;
@@ -30,6 +30,8 @@ struct Pair<'a> {
     sensor: usize,
     mirror: usize,
     calibrator: Calibrator<'a>,
+    /// The keys of its saved live values, before any step.
+    saved: Vec<&'static Key>,
 }
 
 fn chosen(parts: &str, names: &[Option<&str>], name: &Option<String>) -> Result<Option<usize>> {
@@ -53,8 +55,27 @@ impl<'a> Calibrator<'a> {
         Ok(self)
     }
 
+    /// The saved live values that a pair is measured with. A later mirror's pair gets those of the sensor from the first's.
+    fn saved_of_pair(&self, sensor: usize, mirror: usize) -> Vec<(&'static Key, toml::Value)> {
+        let is_own = |key: &&Key| {
+            key.is_of_part()
+                && (mirror == 0 || key.table() == "mirror")
+                && self.rig.config.key_in_part(key, sensor, mirror) == *key
+        };
+        let saved = self.rig.saved_values(&self.folder.calibration, &self.folder.paths);
+        saved
+            .into_iter()
+            .filter_map(|(name, value)| Some((Key::named(name).filter(is_own)?, value)))
+            .collect()
+    }
+
     /// Locks the folder of every pair. The pairs come sensor by sensor.
     fn pairs(&self) -> Result<Vec<Pair<'a>>> {
+        ensure!(
+            kind = Refused,
+            self.through.is_none() || self.rig.config.sensors.len() < 2,
+            "a rig with several sensors cannot be measured through its running loop"; "stop the loop first"
+        );
         let mut rig = self.rig.clone();
         rig.folder = Some(self.folder.path().into());
         rig.config = self.config_of_devices()?;
@@ -66,7 +87,10 @@ impl<'a> Calibrator<'a> {
                 .filter(|&other| other != mirror)
                 .map(|other| rig.config.part(sensor, other))
                 .collect();
-            Ok(Pair { sensor, mirror, calibrator })
+            calibrator.through = self.through.as_ref().map(|through| through.of_pair(mirror));
+            calibrator.saved_in_rig = self.saved_of_pair(sensor, mirror);
+            let saved = calibrator.saved_in_rig.iter().map(|(key, _)| *key).collect();
+            Ok(Pair { sensor, mirror, calibrator, saved })
         };
         (0..sensors).flat_map(|sensor| (0..mirrors).map(move |mirror| (sensor, mirror))).map(open).collect()
     }
@@ -104,29 +128,31 @@ impl<'a> Calibrator<'a> {
 
     /// Makes all that the pairs and the rig have staged the current revision, if every step was good.
     fn conclude_parts(mut self, pairs: Vec<Pair>, mut series: SeriesSoFar) -> Result<CalibrationReport> {
-        if series.has_failed() || series.steps.iter().all(|step| step.step == Step::Check) {
-            return Ok(self.report(series.steps, series.skipped));
-        }
-        let saved = self.saved_keys();
-        for Pair { sensor, mirror, mut calibrator } in pairs {
-            let name = self.rig.part_name(sensor, mirror);
-            let mut steps = series.steps.iter().filter(|step| step.part.as_ref() == Some(&name)).peekable();
-            if steps.peek().is_some() {
-                calibrator.folder.commit()?;
+        let mut results = Settings::new();
+        if !series.has_failed() && series.steps.iter().any(|step| step.step != Step::Check) {
+            let has_found_sites = pairs[0].calibrator.has_found_sites();
+            for Pair { sensor, mirror, mut calibrator, saved } in pairs {
+                let name = self.rig.part_name(sensor, mirror);
+                if series.steps.iter().any(|step| step.part.as_ref() == Some(&name)) {
+                    calibrator.folder.commit()?;
+                }
+                let is_replaced = |key: &&Key| calibrator.saved_in_rig.iter().all(|(kept, _)| kept != key);
+                saved.into_iter().filter(is_replaced).for_each(|key| self.folder.drop_saved(key));
+                self.folder.calibration.parts.insert(name, calibrator.folder.committed().revision);
+                results = calibrator.add_results(results);
             }
-            // What is measured replaces what was saved.
-            let found = steps.filter_map(|step| calibrator.folder.calibration.steps.get(&step.step));
-            for key in found.flat_map(|entry| entry.keys()).filter_map(Key::named) {
-                self.folder.drop_saved(self.rig.config.key_in_part(key, sensor, mirror));
+            let first = Some(self.rig.part_name(0, 0));
+            if series.steps.iter().any(|step| step.step == Step::Latency && step.part == first) {
+                self.folder.drop_saved(key::calibration::delay_frames);
             }
-            self.folder.calibration.parts.insert(name, calibrator.folder.committed().revision);
+            if let Some(reference) =
+                series.steps.iter_mut().find(|step| step.step == Step::Reference && has_found_sites)
+            {
+                reference.notes.extend(self.stage_live_values()?);
+            }
+            self.folder.commit()?;
         }
-        let kept = self.saved_keys();
-        let dropped: Vec<_> = saved.into_iter().filter(|key| !kept.contains(key)).collect();
-        if let Some(last) = series.steps.last_mut().filter(|_| !dropped.is_empty()) {
-            last.notes.push(format!("this takes the place of the saved {}", dropped.join(", ")));
-        }
-        self.folder.commit()?;
+        series.steps.last_mut().map_or(Ok(()), |last| self.hand_over(results, last))?;
         Ok(self.report(series.steps, series.skipped))
     }
 
@@ -166,17 +192,21 @@ impl<'a> Calibrator<'a> {
         for (flag, (count, only)) in
             ["--sensor", "--mirror"].into_iter().zip(counts.into_iter().zip(self.only))
         {
-            ensure!(request.needs_devices() || count < 2 || only.is_some(), "the rig has several parts that a saved file could be of"; "add {flag} NAME");
+            ensure!(
+                request.needs_devices() || count < 2 || only.is_some(),
+                "the rig has several parts that a saved file could be of"; "add {flag} NAME"
+            );
         }
         series = self.for_pairs(
             &mut pairs,
             |pair| is_of_mirror || pair.mirror == 0,
             |pair, series| series.run(&mut pair.calibrator, |calibrator| request.measure(calibrator)),
         )?;
-        if let Some(last) =
-            series.steps.last_mut().filter(|last| last.step == Step::Interaction && last.is_good())
-        {
-            last.notes.push(super::interaction::STILL_OLD.into());
+        match series.steps.last_mut().filter(|last| last.step == Step::Interaction && last.is_good()) {
+            Some(_) if self.through.is_some() => series
+                .run(&mut self, |calibrator| calibrator.invert_parts(&pairs, &InvertOptions::default()))?,
+            Some(last) => last.notes.push(super::interaction::STILL_OLD.into()),
+            None => {}
         }
         self.conclude_parts(pairs, series)
     }
@@ -196,14 +226,13 @@ impl<'a> Calibrator<'a> {
     fn plan_of_pairs(&self, pairs: &[Pair]) -> Result<(Config, Plan)> {
         let mirrors = self.rig.config.mirror_names().len();
         let rig = self.rig.with_sensors(|sensor| pairs[sensor * mirrors].calibrator.config())?;
-        let is_kept =
-            |name: &str| Key::named(name).is_some_and(|key| ["mirror", "sensor"].contains(&key.table()));
+        let is_kept = |name: &str| Key::named(name).is_some_and(|key| key.table() == "mirror");
         let mut config = rig.completed_where(&self.folder.calibration, &self.folder.paths, is_kept)?;
         let (mut formats, mut supplied) = (
             vec![None; config.camera_names().len()],
             vec![crate::pipeline::Supplied { seed: Some(0), ..Default::default() }; pairs.len()],
         );
-        for Pair { sensor, mirror, calibrator } in pairs {
+        for Pair { sensor, mirror, calibrator, .. } in pairs {
             let name = self.rig.part_name(*sensor, *mirror);
             let file = calibrator.file(MATRIX).ok_or_else(|| {
                 Error::new(format!("{name} has no interaction matrix"))
@@ -247,7 +276,7 @@ impl<'a> Calibrator<'a> {
         let (actuators, slopes) = (plan.actuators(), plan.slopes());
         check_room(actuators, slopes)?;
         let (mut values, mut unseen_by) = (Dense::zeros(slopes, actuators), vec![0; actuators]);
-        for Pair { sensor, mirror, calibrator } in pairs {
+        for Pair { sensor, mirror, calibrator, .. } in pairs {
             let (own, rows) = (&plan.sensors[*sensor], plan.mirrors[*mirror].rows.clone());
             let file = calibrator.file(MATRIX).expect("the plan was made from it");
             let block = Measured::read(
@@ -279,7 +308,10 @@ impl<'a> Calibrator<'a> {
         let interaction = Array::real(MATRIX, &[slopes, actuators], values.narrow());
         tracing::info!("inverting {slopes} slopes x {actuators} actuators");
         let offload_rows = Offloads::rows(&plan);
-        let work = move |values| Joint::new(&config, &plan, &JointResponses { values, unseen }, recipe);
+        let noise =
+            pairs.iter().map(|pair| pair.calibrator.figure(Step::Interaction, "noise")?.as_f64()).collect();
+        let work =
+            move |values| Joint::new(&config, &plan, &JointResponses { values, unseen, noise }, recipe);
         let (stop, progress) = (self.operator.stop_flag()?, &mut self.operator.progress("inverting"));
         let Joint { matrix, offload_matrix, mut outcome } =
             super::waiting::wait_for(values.transposed(), 2.3, work, &stop, progress)?;

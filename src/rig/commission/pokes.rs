@@ -77,7 +77,11 @@ impl PokeOptions {
     /// Plans the pokes, and refuses any that the limits would alter. Nothing is sent.
     pub(super) fn plan(&self, calibrator: &mut Calibrator) -> Result<PlannedPokes> {
         calibrator.folder.claim([MATRIX])?;
-        ensure!(self.repeats != Some(1), "one push and one pull cannot tell the noise"; "give --repeats 2 or more");
+        ensure!(
+            self.repeats != Some(1),
+            "one push and one pull cannot tell the noise";
+            "give --repeats 2 or more"
+        );
         let limits = calibrator.equipment()?.limits()?;
         let patterns = match (&self.modes, self.method) {
             (Some(path), _) => self.modal(path, &limits)?,

@@ -21,6 +21,8 @@ const MOST_LAMP_CHANGE: f32 = 0.03;
 /// The air's own tilt takes so long to average out of a star's image.
 const STAR_SECONDS: f64 = 5.0;
 
+const FILLED_WINDOWS: &str = "light fills the windows: if the source is extended, these are wrong, and the rig needs \
+                              sensor.method = \"correlation\"";
 const NEEDS_CORRELATION: &str = "the source is extended, so the rig needs sensor.method = \"correlation\"";
 
 /// The image that is searched. By default it is the camera's, of the calibration source.
@@ -269,9 +271,7 @@ impl SearchedFrame {
         }
         spots.levels.threshold = spots.levels.threshold.min(self.most_threshold);
         let mut outcome = spots.outcome(&self.frame, self.format)?;
-        outcome.notes.extend(spots.fill_windows(&self.frame).then(|| {
-"light fills the windows: if the source is extended, these are wrong, and the rig needs sensor.method = \"correlation\"".into()
-}));
+        outcome.notes.extend(spots.fill_windows(&self.frame).then(|| FILLED_WINDOWS.into()));
         Ok(self.judge_stray_light(spots.background_share(&self.frame, self.stated_threshold), outcome))
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::tuned_loop::without_predictors;
 use super::{CalibrationReport, Calibrator, InteractionOptions, InvertOptions, StepReport};
 use crate::calibrate::Outcome;
-use crate::config::{CameraDriver, Settings, Step, key, key_of_file, plain_matrix_layout};
-use crate::error::{Result, ensure};
+use crate::config::{CameraDriver, Key, Settings, Step, key, key_of_file, plain_matrix_layout};
+use crate::error::Result;
 use crate::pipeline::Stamp;
 use crate::realtime::Mode;
 use crate::rig::saving::LiveValues;
@@ -16,13 +16,35 @@ use crate::telemetry::Setup;
 /// The loop that a calibration works through.
 pub struct ThroughLoop<'a> {
     pub running: &'a Loop,
-    /// What the loop had in force, and whether it was closed, when the calibration began.
+    /// What the loop had in force when the calibration began.
+    pub whole: Arc<InForce>,
+    /// The part of that which is being calibrated, and the number of its mirror.
     pub found: Arc<InForce>,
+    pub mirror: usize,
+    /// Whether this is of one pair of a rig that names its parts.
+    is_of_pair: bool,
     was_closed: bool,
     was_tuned: bool,
     had_predictors: bool,
     /// The keys that the good steps so far have found a file or a value for.
     pub results: Vec<&'static str>,
+}
+
+impl ThroughLoop<'_> {
+    /// The same loop, for calibrating its sensor with one of its mirrors.
+    pub fn of_pair(&self, mirror: usize) -> Self {
+        let InForce { config, plan, disturbed } = &*self.whole;
+        let found =
+            InForce { config: config.part(0, mirror), plan: plan.part(0, mirror), disturbed: *disturbed };
+        Self {
+            whole: self.whole.clone(),
+            found: found.into(),
+            mirror,
+            is_of_pair: true,
+            results: Vec::new(),
+            ..*self
+        }
+    }
 }
 
 impl<'a> Calibrator<'a> {
@@ -32,13 +54,15 @@ impl<'a> Calibrator<'a> {
     /// A closed loop is opened first. A simulated one is closed again afterwards, and a real one is left open,
     /// since its light may still be the calibration's.
     pub fn through(mut self, running: &'a Loop) -> Result<Self> {
-        ensure!(kind = Refused, !self.rig.config.has_parts(), "a rig that names its parts cannot be measured through its running loop"; "stop the loop first");
         let (found, was_closed) =
             (Arc::new(running.link.in_force()?), running.status()?.state == Mode::Closed);
         let was_tuned = self.folder.calibration.steps.contains_key(&Step::Tune);
         self.through = Some(ThroughLoop {
             running,
+            whole: found.clone(),
             found,
+            mirror: 0,
+            is_of_pair: false,
             was_closed,
             was_tuned,
             had_predictors: self.uses_predictors(),
@@ -75,17 +99,16 @@ impl<'a> Calibrator<'a> {
             .extend((outcome.step == Step::Latency).then_some(key::calibration::delay_frames.name));
     }
 
-    /// Stages the live values that a reference was measured with, since it holds only with them.
-    pub(super) fn stage_live_values(&mut self, outcome: &mut Outcome) -> Result<()> {
-        let Some(through) = self.through.as_ref().filter(|_| outcome.step == Step::Reference) else {
-            return Ok(());
+    /// Stages the live values that a reference was measured with, since it holds only with them. Returns a note of them.
+    /// Those of a pair are left to the whole rig, whose folder keeps them.
+    pub(super) fn stage_live_values(&mut self) -> Result<Option<String>> {
+        let Some(through) = self.through.as_ref().filter(|through| !through.is_of_pair) else {
+            return Ok(None);
         };
-        let InForce { config, plan, .. } = &*through.found;
-        // A simulated bench that has no calibration has sites of its own, which no start could compare.
-        if ![Step::Spots, Step::Pupils].iter().any(|step| self.folder.calibration.steps.contains_key(step)) {
-            return Ok(());
-        }
-        let keys = plan.sensor().sites_key().into_iter().chain([key::pixels::threshold, key::mirror::flat]);
+        let InForce { config, plan, .. } = &*through.whole;
+        let of_sensor = plan.sensor().sites_key().into_iter().chain([key::pixels::threshold]);
+        let flats = config.mirror_names().into_iter().map(|name| key::mirror::flat.of_part(name));
+        let keys = of_sensor.map(|key| config.key_in_part(key, 0, 0)).chain(flats);
         let values = LiveValues {
             rig: &self.rig,
             setup: Setup { config: config.clone(), plan: plan.clone(), disturbance: None },
@@ -94,24 +117,33 @@ impl<'a> Calibrator<'a> {
         };
         let live = values.for_revision(&self.folder)?;
         let keys: Vec<_> = live.keys().collect();
-        if !keys.is_empty() {
-            self.folder.stage(&live)?;
-            outcome.notes.push(format!(
-                "it was measured with the live {}, so they are saved with it",
-                keys.join(", ")
-            ));
+        if keys.is_empty() {
+            return Ok(None);
         }
-        Ok(())
+        self.folder.stage(&live)?;
+        Ok(Some(format!("it was measured with the live {}, so they are saved with it", keys.join(", "))))
     }
 
-    /// The folder's files and values for the keys that the steps have found.
-    fn results(&self, keys: &[&str]) -> Settings {
-        let (calibration, mut settings) = (&self.folder.calibration, Settings::new());
-        for (key, value) in calibration.measured_values().filter(|(key, _)| keys.contains(key)) {
-            settings.push(key, value);
+    /// Adds the folder's files and values for the keys that the steps have found, under the loop's names for them.
+    pub(super) fn add_results(&self, mut settings: Settings) -> Settings {
+        let Some(through) = &self.through else { return settings };
+        // The loop has only the whole rig's matrices, and only the first mirror's delay.
+        let is_loops = |key: &&Key| {
+            !through.is_of_pair
+                || key.is_of_part()
+                || *key == key::calibration::delay_frames && through.mirror == 0
+        };
+        let name_in_loop = |name: &str| {
+            let key = Key::named(name).filter(|key| through.results.contains(&key.name)).filter(is_loops)?;
+            Some(through.whole.config.key_in_part(key, 0, through.mirror).name)
+        };
+        for (key, value) in self.folder.calibration.measured_values() {
+            if let Some(key) = name_in_loop(key) {
+                settings.push(key, value);
+            }
         }
         for (name, path) in &self.folder.paths {
-            let Some(key) = key_of_file(name).filter(|key| keys.contains(key)) else { continue };
+            let Some(key) = key_of_file(name).and_then(name_in_loop) else { continue };
             settings = settings.file(key, path);
             if key == key::control::matrix.name {
                 plain_matrix_layout().for_each(|(key, value)| settings.push(key, value));
@@ -120,19 +152,19 @@ impl<'a> Calibrator<'a> {
         settings
     }
 
-    /// Gives the loop what has been committed, and tells in the last step how the loop is left.
-    pub(super) fn hand_over(&self, last: &mut StepReport) -> Result<()> {
-        let Some(ThroughLoop { running, found, was_closed, was_tuned, had_predictors, results }) =
-            &self.through
+    /// Gives the loop what has been committed, with the results `of_pairs`, and tells in the last step how the loop is left.
+    pub(super) fn hand_over(&self, of_pairs: Settings, last: &mut StepReport) -> Result<()> {
+        let Some(ThroughLoop { running, found, was_closed, was_tuned, had_predictors, .. }) = &self.through
         else {
             return Ok(());
         };
-        if self.folder.is_updated() && !results.is_empty() {
+        let mut settings = self.add_results(of_pairs);
+        if self.folder.is_updated() && !settings.values()?.is_empty() {
             let kept = format!(
                 "revision {} is kept, but the loop did not take it",
                 self.folder.committed().revision
             );
-            let mut settings = self.results(results);
+
             // A tuned gain is that of the best mode, and is too high for a matrix that has no gains by mode.
             if *was_tuned && !self.folder.calibration.steps.contains_key(&Step::Tune) {
                 let gain = self.config()?.control.gain.min(found.config.control.gain);
@@ -148,7 +180,7 @@ impl<'a> Calibrator<'a> {
             last.notes.extend(answer.warning);
         }
         if *was_closed && running.status()?.state == Mode::Open {
-            match found.config.camera.driver {
+            match found.config.camera_at(0).driver {
                 Some(CameraDriver::Sim) => _ = running.request(Request::Close)?,
                 _ => last
                     .notes

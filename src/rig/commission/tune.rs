@@ -56,7 +56,11 @@ pub struct OwnLoop {
 
 impl TuneOptions {
     pub fn check(&self) -> Result<()> {
-        ensure!((1.2..=100.0).contains(&self.margin), "--margin is {}, but must be from 1.2 to 100", self.margin; "2 is usual");
+        ensure!(
+            (1.2..=100.0).contains(&self.margin),
+            "--margin is {}, but must be from 1.2 to 100", self.margin;
+            "2 is usual"
+        );
         ensure!(
             self.frames >= FEWEST_FRAMES,
             "--frames is {}, but must be {FEWEST_FRAMES} at least",
@@ -141,21 +145,38 @@ impl TuneOptions {
         let (found, now) = (running.link.in_force()?, running.status()?);
         let (config, files, ceiling) = (&found.config, &calibrator.folder.paths, calibrator.gain_ceiling());
         require_closed(now.state)?;
-        ensure!(kind = Refused, !now.stage.as_ref().is_some_and(|stage| stage.attached), "the loop has a stage, and tuning needs the built-in law"; "end the stage first");
-        ensure!(kind = Refused, !found.disturbed, "the loop has a disturbance, which tuning would displace"; "end it with `strehl ctl play --stop`");
+        ensure!(
+            kind = Refused,
+            !now.stage.as_ref().is_some_and(|stage| stage.attached),
+            "the loop has a stage, and tuning needs the built-in law";
+            "end the stage first"
+        );
+        ensure!(
+            kind = Refused,
+            !found.disturbed,
+            "the loop has a disturbance, which tuning would displace";
+            "end it with `strehl ctl play --stop`"
+        );
         // Tuning's arithmetic keeps off the loop's cores, even if the loop is in another process.
         let _cores = (!running.is_own()).then(|| Cores::avoid(config));
         let (plan, stamp) = (&found.plan, Stamp::of_plan(&found.plan, config));
-        ensure!(kind = Refused, plan.open_loop.is_none() && config.control.interaction.is_none() && config.calibration.reconstructor != Some(Reconstructor::MinimumVariance), "the loop has a pseudo open loop, whose matrix has no modes to tune"; "set control.gain and control.leak by hand");
-        for (mirror, name) in plan
-            .mirrors
-            .iter()
-            .zip(config.mirror_names())
-            .enumerate()
-            .filter(|(number, _)| !config.is_offloaded_to(*number))
-            .map(|(_, both)| both)
-        {
-            ensure!(kind = Refused, mirror.gain.or(mirror.leak).is_none(), "{} has a gain or a leak of its own, and tuning sets one control.gain", name.unwrap_or("the mirror"); "remove them from the rig");
+        ensure!(
+            kind = Refused,
+            plan.open_loop.is_none()
+                && config.control.interaction.is_none()
+                && config.calibration.reconstructor != Some(Reconstructor::MinimumVariance),
+            "the loop has a pseudo open loop, whose matrix has no modes to tune";
+            "set control.gain and control.leak by hand"
+        );
+        for number in (0..plan.mirrors.len()).filter(|&number| !config.is_offloaded_to(number)) {
+            let (mirror, name) = (&plan.mirrors[number], config.mirror_names()[number]);
+            ensure!(
+                kind = Refused,
+                mirror.gain.or(mirror.leak).is_none(),
+                "{} has a gain or a leak of its own, and tuning sets one control.gain",
+                name.unwrap_or("the mirror");
+                "remove them from the rig"
+            );
         }
         let (matrix, geometry) = (plan.matrix.values(), &plan.sensors[0].geometry);
         let positions = plan.mirrors[0].limits.positions.as_deref().filter(|_| !plan.has_several());

@@ -159,7 +159,12 @@ impl LoopHandle {
             (((over.as_secs_f64() * setup.config.r#loop.rate_hz) as usize).max(1), setup.plan.actuators());
         let (mut sums, most) = (vec![0.0; actuators], VALUES_PER_CAPTURE / actuators);
         for done in (0..frames).step_by(most) {
-            ensure!(kind = Refused, !self.status().disturbed, "a disturbance is on the mirror, and would become part of the flat"; "stop it first");
+            ensure!(
+                kind = Refused,
+                !self.status().disturbed,
+                "a disturbance is on the mirror, and would become part of the flat";
+                "stop it first"
+            );
             let capture = self.capture(
                 Wanted { count: most.min(frames - done), commands: true, ..Wanted::default() },
                 || false,

@@ -7,9 +7,12 @@ use std::time::{Duration, Instant};
 use super::{LoopHandle, lock};
 use crate::config::CameraDriver;
 use crate::error::{About, Result};
+use crate::pipeline::MirrorPlan;
 use crate::realtime::{Mode, give_niceness};
 use crate::rig::{Capture, Wanted};
-use crate::telemetry::estimate::{BLOCK_FRAMES, Block, BlockMoments, Estimate, Scales, WavefrontModel};
+use crate::telemetry::estimate::{
+    BLOCK_FRAMES, Block, BlockMoments, Estimate, ModelledMirror, Scales, WavefrontModel,
+};
 use crate::telemetry::{Setup, median_rate_hz};
 use crate::thread_id::thread_id;
 
@@ -25,9 +28,10 @@ struct ModelOf(Option<WavefrontModel>, Arc<Setup>);
 impl ModelOf {
     fn new(setup: Arc<Setup>, scales: Scales) -> Self {
         let plan = &setup.plan;
-        let make = |interaction| {
-            WavefrontModel::new(&plan.sensor().geometry, &plan.mirror().limits, interaction, scales.coupling)
-        };
+        let number = plan.finest_mirror();
+        let MirrorPlan { rows, limits, .. } = &plan.mirrors[number];
+        let mirror = ModelledMirror { number, rows: rows.clone(), limits, coupling: scales.coupling };
+        let make = |interaction| WavefrontModel::new(&plan.sensor().geometry, mirror, interaction);
         let model = plan.measured.interaction().and_then(make);
         Self(
             model
@@ -39,10 +43,11 @@ impl ModelOf {
 
     fn holds_for(&self, now: &Setup) -> bool {
         let facts = |Setup { config, plan, .. }: &Setup| {
-            let limits = &plan.mirror().limits;
+            let mirror = plan.finest_mirror();
+            let limits = &plan.mirrors[mirror].limits;
             (
                 plan.measured.interaction.as_ref().map(Arc::as_ptr),
-                config.coupling(),
+                config.part(0, mirror).coupling(),
                 limits.driven(),
                 limits.positions.clone(),
             )
@@ -85,7 +90,9 @@ fn estimate(handle: &Weak<LoopHandle>) -> Option<()> {
     loop {
         std::thread::sleep(std::mem::replace(&mut rest, REST));
         let (setup, paced) = running().map(|handle| (handle.setup(), handle.paced))?;
-        let scales = Scales::of(&setup.config).ok().filter(|_| setup.config.optics.estimate);
+        let scales = Scales::of(&setup.config, setup.plan.finest_mirror())
+            .ok()
+            .filter(|_| setup.config.optics.estimate);
         if let Some(scales) = scales.filter(|_| !model.as_ref().is_some_and(|model| model.holds_for(&setup)))
         {
             model = Some(ModelOf::new(setup.clone(), scales));

@@ -35,14 +35,17 @@ impl LoopHandle {
     }
 
     pub(super) fn mirror_statuses(&self, Setup { config, plan, .. }: &Setup) -> Vec<MirrorStatus> {
-        let status = |(number, (name, own)): (usize, (&String, &crate::config::MirrorConfig))| MirrorStatus {
-            name: name.clone(),
-            device: self.mirrors[number].name.clone(),
-            rows: plan.mirrors[number].rows.clone(),
-            gain: own.gain.unwrap_or(config.control.gain),
-            leak: own.leak.unwrap_or(if config.is_offloaded_to(number) { 1.0 } else { config.control.leak }),
+        let status = |(number, name): (usize, &String)| {
+            let [gain, leak] = config.gain_and_leak(number);
+            MirrorStatus {
+                name: name.clone(),
+                device: self.mirrors[number].name.clone(),
+                rows: plan.mirrors[number].rows.clone(),
+                gain,
+                leak,
+            }
         };
-        config.mirrors.iter().enumerate().map(status).collect()
+        config.mirrors.keys().enumerate().map(status).collect()
     }
 
     /// Starts the thread that keeps the offloads to the outside up to date, if the rig has any. It ends with the loop.

@@ -20,7 +20,11 @@ pub fn replay_cube(mut cubes: Vec<Cube>, config: &Config, plan: &Plan, offline: 
     );
     for (cube, camera) in cubes.iter_mut().zip(config.all_cameras()) {
         let every = camera.every.unwrap_or(1).into();
-        ensure!(cube.frames > last / every, "{} has {} frames, and the first camera's need {}", cube.name, cube.frames, last / every + 1; "--range takes fewer");
+        ensure!(
+            cube.frames > last / every,
+            "{} has {} frames, and the first camera's need {}", cube.name, cube.frames, last / every + 1;
+            "--range takes fewer"
+        );
         cube.seek(first.div_ceil(every).min(cube.frames - 1))?;
     }
     let mut stepper = Stepper::closed(cubes, config, plan)?;

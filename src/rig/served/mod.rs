@@ -110,11 +110,17 @@ pub struct Served {
 impl Served {
     /// Makes the streams or the sockets of the devices that `config` names.
     pub fn open(mut config: Config, options: ServedOptions, progress: PokeProgress) -> Result<Self> {
+        let has_cameras = config
+            .all_cameras()
+            .all(|camera| matches!(camera.driver, Some(CameraDriver::Milk | CameraDriver::Udp)));
+        let has_mirrors = config.all_mirrors().all(|mirror| {
+            matches!(mirror.driver, None | Some(MirrorDriver::Milk | MirrorDriver::Udp | MirrorDriver::None))
+        });
         ensure!(
-                   config.all_cameras().all(|camera| matches!(camera.driver, Some(CameraDriver::Milk | CameraDriver::Udp)))
-        && config.all_mirrors().all(|mirror| matches!(mirror.driver, None | Some(MirrorDriver::Milk | MirrorDriver::Udp | MirrorDriver::None))),
-        "the simulated bench can stand in only for milk and udp devices"; "set camera.driver and mirror.driver to one of them"
-               );
+            has_cameras && has_mirrors,
+            "the simulated bench can stand in only for milk and udp devices";
+            "set camera.driver and mirror.driver to one of them"
+        );
         if let Some(folder) = &options.out {
             Recorder::check_folder(folder)?;
         }

@@ -1,13 +1,16 @@
 //! Estimates a recording's seeing and wavefront, from blocks of closed frames that are spread over it.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::config::Config;
 use crate::error::Result;
-use crate::pipeline::{Geometry, Limits, Sites};
+use crate::lock::lock;
+use crate::pipeline::{Geometry, Sites};
 use crate::realtime::Mode;
 use crate::telemetry::SegmentTurn;
-use crate::telemetry::estimate::{BLOCK_FRAMES, Block, BlockMoments, Estimate, Scales, WavefrontModel};
+use crate::telemetry::estimate::{
+    BLOCK_FRAMES, Block, BlockMoments, Estimate, ModelledMirror, Scales, WavefrontModel,
+};
 
 /// The multiplications that a recording is worth, and the bounds on how many blocks that may be.
 const WORK: usize = 10_000_000_000;
@@ -22,6 +25,7 @@ const SETTLING_FRAMES: u64 = 32;
 struct ModelInputs {
     sites: Sites,
     frame_width: usize,
+    mirror: usize,
     is_driven: Vec<bool>,
     positions: Option<Vec<[f32; 2]>>,
     interaction: Vec<f32>,
@@ -36,23 +40,23 @@ impl LastModel {
     pub fn model_of(
         &self,
         geometry: &Geometry,
-        limits: &Limits,
+        mirror: ModelledMirror,
         interaction: &[f32],
-        coupling: f64,
     ) -> Result<Arc<WavefrontModel>> {
         let inputs = ModelInputs {
             sites: geometry.sites.clone(),
             frame_width: geometry.format.width,
-            is_driven: limits.driven(),
-            positions: limits.positions.clone(),
+            mirror: mirror.number,
+            is_driven: mirror.limits.driven(),
+            positions: mirror.limits.positions.clone(),
             interaction: interaction.into(),
-            coupling,
+            coupling: mirror.coupling,
         };
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.0);
         if let Some((_, model)) = last.as_ref().filter(|(known, _)| *known == inputs) {
             return Ok(model.clone());
         }
-        let model = Arc::new(WavefrontModel::new(geometry, limits, interaction, coupling)?);
+        let model = Arc::new(WavefrontModel::new(geometry, mirror, interaction)?);
         *last = Some((inputs, model.clone()));
         Ok(model)
     }

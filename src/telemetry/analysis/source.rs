@@ -3,6 +3,7 @@
 //! Every file that the results rest on is checked against its checksum. The pixels and the control
 //! matrix are never opened.
 
+use std::ops::Range;
 use std::path::Path;
 
 use serde::Serialize;
@@ -13,7 +14,7 @@ use crate::config::{Config, Key, SensorKind, Values, key};
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{Geometry, Limits, Measured, Places, Stamp, UNLIMITED, load_values};
 use crate::telemetry::RecordingReader;
-use crate::telemetry::estimate::Scales;
+use crate::telemetry::estimate::{ModelledMirror, Scales};
 use crate::telemetry::manifest::{EVENTS, RIG, RecordedMirror, RecordedParts, segment_file};
 use crate::telemetry::rate::is_same_rate;
 use crate::telemetry::reader::Turns;
@@ -50,8 +51,9 @@ pub struct AnalysedRecording {
     pub max: Vec<f32>,
     /// The rig's numbers as the log has changed them so far.
     pub config: Config,
+    /// The first sensor's.
     geometry: Geometry,
-    limits: Limits,
+    mirrors: Vec<Limits>,
 }
 
 impl AnalysedRig {
@@ -101,7 +103,11 @@ impl AnalysedRecording {
     /// `settings` has a `key=value` for each fact that the recording's rig lacks.
     pub fn open(folder: &Path, settings: &[String]) -> Result<Self> {
         let metadata = folder.metadata().about(folder.display())?;
-        ensure!(metadata.is_dir(), "{} is not a folder", folder.display(); "name a recording's folder, or a folder of recordings");
+        ensure!(
+            metadata.is_dir(),
+            "{} is not a folder", folder.display();
+            "name a recording's folder, or a folder of recordings"
+        );
         let mut recording = RecordingReader::open(folder)?;
         // The manifest's flag is cleared, so that the reader does not open frames.fits.
         let pixels = std::mem::take(&mut recording.manifest.pixels);
@@ -152,8 +158,7 @@ impl AnalysedRecording {
         let load = |(mirror, recorded): (_, &RecordedMirror)| {
             Limits::load(mirror, recorded.actuators, None).about(rig_file.display())
         };
-        let mut mirrors =
-            config.all_mirrors().zip(&recorded.mirrors).map(load).collect::<Result<Vec<_>>>()?;
+        let mirrors = config.all_mirrors().zip(&recorded.mirrors).map(load).collect::<Result<Vec<_>>>()?;
         let (min, max) = mirrors
             .iter()
             .flat_map(|limits| limits.min.iter().copied().zip(limits.max.iter().copied()))
@@ -171,7 +176,7 @@ impl AnalysedRecording {
             ),
         };
         let is_mixed = geometries.iter().any(|geometry| geometry.kind() != geometries[0].kind());
-        let (geometry, limits) = (geometries.swap_remove(0), mirrors.swap_remove(0));
+        let geometry = geometries.swap_remove(0);
         let rig = AnalysedRig {
             rate_hz: recording.true_rate_hz(&config)?,
             camera: manifest.provenance.camera.clone(),
@@ -185,15 +190,16 @@ impl AnalysedRecording {
             sites,
             positions,
         };
-        Ok(Self { recording, rig, pixels, min, max, config, geometry, limits })
+        Ok(Self { recording, rig, pixels, min, max, config, geometry, mirrors })
     }
 
     /// Prepares the estimate. The error says what the recording lacks for one.
     pub fn estimating(&self, last: &LastModel) -> Result<Estimating> {
-        let Self { recording, rig, config, geometry, limits, .. } = self;
+        let Self { recording, rig, config, geometry, mirrors, .. } = self;
         ensure!(config.optics.estimate, "optics.estimate is false");
-        ensure!(!config.has_parts(), "it is made only for a rig with one sensor and one mirror");
-        let (scales, key) = (Scales::of(config)?, key::calibration::interaction);
+        ensure!(config.sensors.len() < 2, "it is made only for a rig with one sensor");
+        let finest = (0..mirrors.len()).rev().max_by_key(|&mirror| mirrors[mirror].flat.len()).unwrap_or(0);
+        let (scales, key) = (Scales::of(config, finest)?, key::calibration::interaction);
         let read = |file: &Path| {
             verify_checksum(recording, file)?;
             Measured::read(key, file, &Stamp::of_frames(rig.frame), Some(rig.slopes), rig.actuators)
@@ -202,13 +208,25 @@ impl AnalysedRecording {
             interaction: config.calibration.interaction.as_deref().map(read).transpose()?,
             ..Measured::default()
         };
-        let model = last.model_of(geometry, limits, measured.interaction()?, scales.coupling)?;
+        let mirror = ModelledMirror {
+            number: finest,
+            rows: self.rows_of(finest),
+            limits: &mirrors[finest],
+            coupling: scales.coupling,
+        };
+        let model = last.model_of(geometry, mirror, measured.interaction()?)?;
         Ok(Estimating::new(
             model,
             scales,
             config.delay_frames(!recording.is_lockstep(config)),
             self.length()?,
         ))
+    }
+
+    /// Where a mirror's actuators are in a command.
+    fn rows_of(&self, mirror: usize) -> Range<usize> {
+        let first = self.mirrors[..mirror].iter().map(|limits| limits.flat.len()).sum();
+        first..first + self.mirrors[mirror].flat.len()
     }
 
     /// The rate at which time passed for the air. A simulator's air follows the frames, and not the clock.
@@ -241,10 +259,14 @@ impl AnalysedRecording {
     /// Applies one key of a `set` event, if the analysis depends on that key.
     pub fn set(&mut self, key: &str, value: toml::Value) -> Result<()> {
         let Some(known) = Key::named(key) else { return Ok(()) };
+        let rows = self.rows_of(self.config.mirror_of(known));
         let (bound, unset) = match known.plain() {
             plain if plain == key::mirror::min => (&mut self.min, -UNLIMITED),
             plain if plain == key::mirror::max => (&mut self.max, UNLIMITED),
-            _ if key == key::control::leak.name || key == key::calibration::optical_gain.name => {
+            plain
+                if [key::control::leak, key::mirror::leak, key::calibration::optical_gain]
+                    .contains(&plain) =>
+            {
                 self.config = self.config.with_values([(key, value)])?;
                 return Ok(());
             }
@@ -259,12 +281,7 @@ impl AnalysedRecording {
             }
             values => values,
         };
-        let (mirrors, mirror) = (self.recording.manifest.parts().mirrors, self.config.mirror_of(known));
-        let (first, count) = (
-            mirrors[..mirror].iter().map(|mirror| mirror.actuators).sum::<usize>(),
-            mirrors[mirror].actuators,
-        );
-        bound[first..][..count].copy_from_slice(&load_values(key, &values, &[count])?);
+        bound[rows.clone()].copy_from_slice(&load_values(key, &values, &[rows.len()])?);
         Ok(())
     }
 }

@@ -212,15 +212,19 @@ pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -
     let mut notes: Vec<_> = indexmap::IndexSet::<String>::from_iter(notes).into_iter().collect();
     draft.publish()?;
 
+    let is_undescribed = config.control.interaction.is_some()
+        || !plan.offloads.list.is_empty()
+        || plan.has_several() && plan.modal.is_some();
+    let undescribed = "an offload, a pseudo open loop and a modal law of several parts are not described";
     let more = [
         (
             closed.is_none(),
             format!("STATUS is empty, since the loop is closed in {closed_frames} of the {frames} frames"),
         ),
+        (is_undescribed, format!("the filters are the integrator's: {undescribed}")),
         (
-config.control.interaction.is_some() || !plan.offloads.list.is_empty() || plan.has_several() && plan.modal.is_some(),
-"the filters are the integrator's: an offload, a pseudo open loop and a modal law of several parts are not described".into(),
-), ( !is_in_metres, "the commands are in the mirror's own units; --metres-per-unit gives AOT's metres".into(),
+            !is_in_metres,
+            "the commands are in the mirror's own units; --metres-per-unit gives AOT's metres".into(),
         ),
         (
             rate_hz != manifest.rate_hz,

@@ -7,11 +7,11 @@ mod moments;
 
 use std::f64::consts::TAU;
 
-pub use model::WavefrontModel;
+pub use model::{ModelledMirror, WavefrontModel};
 pub use moments::{BLOCK_FRAMES, Block, BlockMoments};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, SensorKind};
+use crate::config::{Config, SensorKind, key};
 use crate::error::{Error, Result};
 
 /// The wavelength that r0 and tau0 are stated at.
@@ -79,14 +79,18 @@ fn structure(distance_m: f64) -> f64 {
 }
 
 impl Scales {
-    pub fn of(config: &Config) -> Result<Self> {
-        match (config.diameter_m(), config.metres_per_unit(), config.coupling()) {
+    /// `mirror` is the number of the one that is modelled.
+    pub fn of(config: &Config, mirror: usize) -> Result<Self> {
+        let part = config.part(0, mirror);
+        match (part.diameter_m(), part.metres_per_unit(), part.coupling()) {
             (Some(diameter_m), Some(metres_per_unit), Some(coupling)) => {
-                Ok(Self { diameter_m, metres_per_unit, coupling, wavelength_nm: config.wavelength_nm() })
+                Ok(Self { diameter_m, metres_per_unit, coupling, wavelength_nm: part.wavelength_nm() })
             }
-            _ => Err(Error::new(
-                "optics.diameter_m, mirror.metres_per_unit and mirror.coupling are not all set",
-            )),
+            _ => {
+                let [unit, coupling] = [key::mirror::metres_per_unit, key::mirror::coupling]
+                    .map(|key| config.key_in_part(key, 0, mirror));
+                Err(Error::new(format!("optics.diameter_m, {unit} and {coupling} are not all set")))
+            }
         }
     }
 }

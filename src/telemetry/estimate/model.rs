@@ -4,6 +4,8 @@
 //! A *probe* is the wavefront's second difference over three points in a line. Tilt and the outer scale leave it
 //! alone, so its variance tells r0.
 
+use std::ops::Range;
+
 use strehl_linalg::{Dense, Eigen, eigen, gram, product};
 
 use crate::config::SensorKind;
@@ -21,8 +23,19 @@ const MOST_PROBES: usize = 192;
 /// Within so many pitches of a dead actuator, the mirror has a dent that would pass for turbulence.
 const DENT_PITCHES: f64 = 1.3;
 
+/// The mirror whose shapes the modes are. Of several it is the finest, which can make what the others do.
+pub struct ModelledMirror<'a> {
+    pub number: usize,
+    /// Its actuators, among those of all the mirrors.
+    pub rows: Range<usize>,
+    pub limits: &'a Limits,
+    pub coupling: f64,
+}
+
 pub struct WavefrontModel {
     pub(super) sensor: SensorKind,
+    /// The number of the mirror that is modelled.
+    pub(super) mirror: usize,
     /// From slopes to modes, as `[modes, slopes]`.
     pub(super) from_slopes: Dense,
     /// From a command to the modes that the sensor sees of it, as `[modes, actuators]`.
@@ -80,11 +93,14 @@ fn probes(pupil: &Pupil, surface: &MirrorSurface, dead: &[Place], arm: f64, step
 }
 
 impl WavefrontModel {
-    /// `interaction` is `[slopes, actuators]`.
-    pub fn new(geometry: &Geometry, limits: &Limits, interaction: &[f32], coupling: f64) -> Result<Self> {
-        let actuators = limits.flat.len();
+    /// `whole` is the interaction matrix of all the mirrors, as `[slopes, actuators]`.
+    pub fn new(geometry: &Geometry, mirror: ModelledMirror, whole: &[f32]) -> Result<Self> {
+        let ModelledMirror { number, rows, limits, coupling } = mirror;
+        let (actuators, all_actuators) = (rows.len(), whole.len() / geometry.slopes());
         ensure!(actuators <= MOST_ACTUATORS, "the mirror has more than {MOST_ACTUATORS} actuators");
-        let pupil = Pupil::of(geometry, limits, interaction)?;
+        let interaction: Vec<_> =
+            whole.chunks(all_actuators).flat_map(|slope| &slope[rows.clone()]).copied().collect();
+        let pupil = Pupil::of(geometry, limits, &interaction)?;
         let is_dead =
             |actuator: usize| interaction[actuator..].iter().step_by(actuators).all(|&slope| slope == 0.0);
         let dead: Vec<_> = pupil
@@ -94,7 +110,7 @@ impl WavefrontModel {
             .map(|(_, place)| place)
             .collect();
         let (surface, interaction) =
-            (MirrorSurface::new(&pupil, limits, coupling), Dense::widen(interaction, actuators));
+            (MirrorSurface::new(&pupil, limits, coupling), Dense::widen(&interaction, actuators));
         let (mut shapes, variances) = strongest(&surface.variance_matrix(), WEAKEST_SHAPE)?;
         shapes.scale_rows(&variances.iter().map(|variance| variance.powf(-0.5)).collect::<Vec<_>>());
         let responses = product(shapes.view(), interaction.t());
@@ -106,7 +122,8 @@ impl WavefrontModel {
         let modes = product(mixtures.view(), shapes.view());
         Ok(Self {
             sensor: geometry.kind(),
-            from_commands: product(from_slopes.view(), interaction.view()),
+            mirror: number,
+            from_commands: product(from_slopes.view(), Dense::widen(whole, all_actuators).view()),
             from_slopes,
             probes: product(probes(&pupil, &surface, &dead, probe_arm, probe_step)?.view(), modes.t()),
             probe_arm,

@@ -116,7 +116,7 @@ impl BlockMoments {
             }
         }
 
-        let (leak, mut totals) = (config.control.leak, [0.0; 3]);
+        let ([_, leak], mut totals) = (config.gain_and_leak(model.mirror), [0.0; 3]);
         for mode in 0..modes {
             // The matrix may hold a gain for each mode, so each is read from what the loop did.
             let (seen, sent, level) =

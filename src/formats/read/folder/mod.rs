@@ -139,7 +139,11 @@ fn sort(series: &Series, stated: Stated, reading: &mut Reading) -> Result<Vec<Pa
     let mut jumps = 0;
     for pair in files.windows(2) {
         let [(_, before, first), (_, after, second)] = pair else { continue };
-        ensure!(before != after, "{} and {} have the same number", name(first), name(second); "move one of them away");
+        ensure!(
+            before != after,
+            "{} and {} have the same number", name(first), name(second);
+            "move one of them away"
+        );
         jumps += usize::from(
             matches!((&before[..], &after[..]), ([before], [after]) if after.abs_diff(*before) > 1),
         );
@@ -166,7 +170,11 @@ fn frame_shape(reader: &ImageReader) -> Vec<usize> {
 pub fn open(folder: &Path, mut selector: Selector) -> Result<ImageReader> {
     let (stated, mut frames_axis) = (Stated::take(&mut selector), FramesAxis::take(&mut selector));
     let (all, unnumbered) = list(folder, stated.by_value)?;
-    ensure!(!all.is_empty(), "it is a folder without numbered files"; "name a file, or a folder of frames such as frame_1.fits, frame_2.fits");
+    ensure!(
+        !all.is_empty(),
+        "it is a folder without numbered files";
+        "name a file, or a folder of frames such as frame_1.fits, frame_2.fits"
+    );
     let mut reading = Reading::default();
     let series = choose(all, &mut selector, &mut reading)?;
     let paths = sort(&series, stated, &mut reading)?;

@@ -117,7 +117,11 @@ pub fn open(dataset: Dataset, file: &Hdf5File) -> Result<ImageReader> {
         "its maxshape leaves room along an inner axis, which strehl cannot read in this version of HDF5";
         "copy the dataset without a maxshape, or with libver='earliest'"
     );
-    ensure!(!has_spare_bits(&dataset)?, "its integers do not fill their bytes, which strehl does not read"; "save them in a plain type");
+    ensure!(
+        !has_spare_bits(&dataset)?,
+        "its integers do not fill their bytes, which strehl does not read";
+        "save them in a plain type"
+    );
     let file_bytes = file.storage().len();
     let encoding = encoding(dataset.dtype()).ok_or_else(|| {
         Error::new("it holds text, records, complex numbers or references")

@@ -66,7 +66,11 @@ fn series_of<T>(variables: Vec<Variable<T>>, series: &str) -> Result<Vec<(String
     for Variable { name, array } in variables {
         if let Some(((_, number), array)) = place_in_series(&name).filter(|(of, _)| of == series).zip(array) {
             let expected = elements.len() + 1;
-            ensure!(number == expected, "its element {expected} holds no numbers"; "name one element, as in [{}]", name.escape_debug());
+            ensure!(
+                number == expected,
+                "its element {expected} holds no numbers";
+                "name one element, as in [{}]", name.escape_debug()
+            );
             let array = array.about(format_args!("[{}]", name.escape_debug()))?;
             elements.push((name, array));
         }

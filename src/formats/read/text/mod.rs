@@ -151,7 +151,11 @@ impl<'a> Layout<'a> {
         let Self { dialect, width, .. } = *self;
         let first_row = self.rows.iter().next().map_or(0, |(_, number)| number);
         let (height, columns) = (rows.iter().count(), chosen.iter().map(Range::len).sum::<usize>());
-        ensure!((height * columns) as u64 <= MAX_VALUES_AT_ONCE, "it is {height} x {columns}, too much for text"; "save it as FITS or npy");
+        ensure!(
+            (height * columns) as u64 <= MAX_VALUES_AT_ONCE,
+            "it is {height} x {columns}, too much for text";
+            "save it as FITS or npy"
+        );
         // Each cell takes at least a byte of the text. This bound keeps a long first line from reserving memory
         // for rows that are not there.
         let mut values = reserve(height.min(rows.bytes() / width) * columns)?;
@@ -163,7 +167,11 @@ impl<'a> Layout<'a> {
                 "put # before a line that is not part of the table, or choose its lines by adding [lines=FIRST-LAST] to the name"
             );
             let cells = dialect.cells(line);
-            ensure!(cells.clone().take(margin).all(str::is_empty), "line {first_row}, column 1 is empty"; "nan is a missing value");
+            ensure!(
+                cells.clone().take(margin).all(str::is_empty),
+                "line {first_row}, column 1 is empty";
+                "nan is a missing value"
+            );
             for range in chosen {
                 for (column, cell) in range.clone().zip(cells.clone().skip(range.start)) {
                     values.push(

@@ -81,7 +81,11 @@ impl Variable<'_> {
         let is_special = ["sparse", "diagonal", "permutation", "complex", "range"]
             .iter()
             .any(|word| self.kind.contains(word));
-        ensure!(!is_special, "it is Octave's {}, which strehl does not read as text", quoted_excerpt(self.kind); "save it with save -v7");
+        ensure!(
+            !is_special,
+            "it is Octave's {}, which strehl does not read as text", quoted_excerpt(self.kind);
+            "save it with save -v7"
+        );
         if self.lines.with_comments().next().is_some_and(|(line, _)| line.starts_with("# ndims:")) {
             selector.refuse("this variable")?;
             return self.read_by_columns();
@@ -108,7 +112,11 @@ pub fn open(variables: &[Variable], mut selector: Selector) -> Result<ImageReade
     let wanted = Selector(Vec::from_iter(is_named.then(|| selector.0.remove(0))));
     let place = wanted.choose(&names, "Octave variables")?;
     let name = names.remove(place);
-    ensure!(!names.contains(&name), "it has several parts named [{}]", name.escape_debug(); "save it with save -v7");
+    ensure!(
+        !names.contains(&name),
+        "it has several parts named [{}]", name.escape_debug();
+        "save it with save -v7"
+    );
     let mut reader = variables[place].read(selector).about(format_args!("[{}]", name.escape_debug()))?;
     reader.reading.part.get_or_insert(name);
     reader.reading.other_parts = names;

@@ -55,7 +55,11 @@ fn select_page(
     };
     let number = NumberType::of(kind, bits.div_ceil(8))
         .ok_or_else(|| Error::new(format!("it has floats of {bits} bits")))?;
-    ensure!(packed_bits.is_none() || kind == 'u', "its {bits}-bit pixels are signed, which strehl does not read"; "save it with 16 bits");
+    ensure!(
+        packed_bits.is_none() || kind == 'u',
+        "its {bits}-bit pixels are signed, which strehl does not read";
+        "save it with 16 bits"
+    );
     let planar = channels > 1 && tag(decoder, Tag::PlanarConfiguration, 1)? == 2;
     // The decoder makes room for a whole row of a tile, even where that lies outside the picture.
     let tile_width = tag(decoder, Tag::TileWidth, 0)?;
@@ -114,7 +118,11 @@ impl TiffFile {
     }
 
     fn open_frames_after_one_page(mut self, frames: usize) -> Result<ImageReader> {
-        ensure!(self.is_streamable(), "it says that it has {frames} frames, but has one page"; "add [0] to the name to read that page");
+        ensure!(
+            self.is_streamable(),
+            "it says that it has {frames} frames, but has one page";
+            "add [0] to the name to read that page"
+        );
         self.bytes.position = tag(&mut self.decoder, Tag::StripOffsets, 0)?;
         let Picture { width, height, encoding, .. } = self.picture;
         let encoding = ValueEncoding { big_endian: self.big_endian, ..encoding };
@@ -134,7 +142,11 @@ impl TiffFile {
             if let Some(other) =
                 select_page(&mut self.decoder, page, bits).about(format_args!("page {page}"))?
             {
-                ensure!(other == first, "page {page} ({}) is not like page 0 ({})", describe(other), describe(first); "add [0] to the name to read one page");
+                ensure!(
+                    other == first,
+                    "page {page} ({}) is not like page 0 ({})", describe(other), describe(first);
+                    "add [0] to the name to read one page"
+                );
                 pages.push(page);
             }
         }
