@@ -229,6 +229,14 @@ impl Folder {
         self.paths.retain(|name, _| self.calibration.files().any(|(kept, _)| kept == name));
     }
 
+    /// Forgets the delay that was saved or that tuning found, since a pair has measured a newer one in its own folder.
+    pub fn drop_delay(&mut self) {
+        self.drop_saved(key::calibration::delay_frames);
+        if let Some(tune) = self.calibration.steps.get_mut(&Step::Tune) {
+            tune.figures.shift_remove("delay_frames");
+        }
+    }
+
     /// Saves a bad outcome or a check where no rig reads it, in place of the last of its kind. Returns the folder.
     pub fn set_aside(&self, outcome: &Outcome) -> Result<PathBuf> {
         let folder = self.within_history(if outcome.step == Step::Check { CHECKED } else { REJECTED });

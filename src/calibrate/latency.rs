@@ -69,7 +69,8 @@ impl Steps {
         let alternates = steps.windows(3).all(|three| commands[three[0]] == commands[three[2]]);
         ensure!(
             hold >= 12 && alternates,
-            "the commands are not a square wave"; "they must go to and fro between two shapes, and hold each for 12 frames or more"
+            "the commands are not a square wave";
+            "they must go to and fro between two shapes, and hold each for 12 frames or more"
         );
         let mut sums = Self::new(hold, slopes);
         for frame in 0..commands.len() {

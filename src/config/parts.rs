@@ -363,7 +363,8 @@ impl Config {
             || self.control.slope_mask.is_some();
         ensure!(
             self.sensors.len() < 2 || !is_laid_out,
-            "control.slope_order and control.slope_mask are for one sensor"; "give the matrix's columns sensor by sensor, each with all x and then all y"
+            "control.slope_order and control.slope_mask are for one sensor";
+            "give the matrix's columns sensor by sensor, each with all x and then all y"
         );
         Ok(())
     }
@@ -379,7 +380,8 @@ impl Config {
             let camera = sensor.camera.as_ref().unwrap_or(name);
             ensure!(
                 self.cameras.contains_key(camera),
-                "sensors.{name} reads the camera {camera:?}, and the rig has no [cameras.{camera}]"; "set sensors.{name}.camera to the name of one"
+                "sensors.{name} reads the camera {camera:?}, and the rig has no [cameras.{camera}]";
+                "set sensors.{name}.camera to the name of one"
             );
         }
         for (number, name) in self.cameras.keys().enumerate() {
@@ -391,7 +393,8 @@ impl Config {
         let CameraConfig { every, offset_us, match_us, .. } = *self.camera_at(0);
         ensure!(
             every.unwrap_or(1) == 1 && offset_us.or(match_us).is_none(),
-            "the first camera paces the loop, so it takes no every, offset_us or match_us"; "put the fastest camera first"
+            "the first camera paces the loop, so it takes no every, offset_us or match_us";
+            "put the fastest camera first"
         );
         let period_us = 1e6 / self.r#loop.rate_hz;
         for (name, NamedCamera { camera, .. }) in &self.cameras {

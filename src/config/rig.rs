@@ -232,7 +232,8 @@ impl Rig {
         let Some(calibration) = read_unless_foreign(folder, is_named)? else {
             ensure!(
                 !is_named || self.has_calibrated_parts(),
-                "calibration.folder ({}) holds no calibration", folder.display(); "`strehl calibrate all` makes one"
+                "calibration.folder ({}) holds no calibration", folder.display();
+                "`strehl calibrate all` makes one"
             );
             return Ok(self.config.clone());
         };

@@ -48,7 +48,8 @@ pub fn resolve(key: &str, path: &Path, folder: &Path) -> Result<PathBuf> {
     );
     ensure!(
         !matches!(name.as_bytes(), [b'A'..=b'Z' | b'a'..=b'z', b':', b'\\' | b'/', ..] | [b'\\', ..]),
-        "{key} is {name}, a place on a Windows machine"; "copy the file here, and give its path from the folder of rig.toml"
+        "{key} is {name}, a place on a Windows machine";
+        "copy the file here, and give its path from the folder of rig.toml"
     );
     Ok(folder.join(name.replace('\\', "/")))
 }

@@ -135,7 +135,8 @@ impl Plan {
             let count = supplied_for(number).actuators.or(map.as_ref().map(|map| map.cells.len()));
             ensure!(
                 count.is_some() || names.len() == 1,
-                "{} is not set", key::mirror::actuators.of_part(name); "with several mirrors, each gives its count, unless its driver or its map does"
+                "{} is not set", key::mirror::actuators.of_part(name);
+                "with several mirrors, each gives its count, unless its driver or its map does"
             );
             maps.push(map);
             counts.push(count);

@@ -36,7 +36,8 @@ impl Geometry {
                 let [across, down] = if is_pyramid { [1, 1] } else { [site[2], site[3]].map(i64::from) };
                 ensure!(
                     x >= 0 && y >= 0 && x + across <= width && y + down <= height,
-                    "a move of {dx}, {dy} px would take site {number} out of the frame"; "move the image back on the detector"
+                    "a move of {dx}, {dy} px would take site {number} out of the frame";
+                    "move the image back on the detector"
                 );
                 match is_pyramid {
                     true => site[pupil] = (y * width + x) as u32,

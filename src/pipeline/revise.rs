@@ -18,7 +18,7 @@ pub struct StandIns {
 }
 
 /// The part of a plan that a change of `name` makes stale. `changed` are all the keys that change with it.
-fn stale_part(name: &str, changed: &[&str]) -> Result<PlanPart> {
+fn stale_part(name: &str, changed: &[&str], config: &Config) -> Result<PlanPart> {
     match Key::named(name).map(|key| key.live) {
         Some(Liveness::Live(part)) => Ok(part),
         Some(Liveness::WithMatrix) => {
@@ -30,16 +30,22 @@ fn stale_part(name: &str, changed: &[&str]) -> Result<PlanPart> {
             ensure!(changed.contains(&matrix.name), "{name} can change only with {matrix}"; "{help}");
             Ok(PlanPart::Matrix)
         }
-        _ => {
-            let live = KEYS.iter().filter(|key| matches!(key.live, Liveness::Live(_)));
-            let live: Vec<_> = live
-                .map(|key| key.name)
-                .filter(|name| !["modal.", "trip.", "optics."].iter().any(|table| name.starts_with(table)))
-                .collect();
-            Err(Error::new(format!("{name} cannot change while the loop runs")).help(format!(
-                "the keys that can are {}, and those of [modal], [trip] and [optics]",
-                live.join(", ")
-            )))
+        _ => Err(Error::new(format!("{name} cannot change while the loop runs"))
+            .help(live_keys_near(name, config))),
+    }
+}
+
+/// Lists the keys that can change. For a key of a named camera, sensor or mirror, they are that part's.
+fn live_keys_near(name: &str, config: &Config) -> String {
+    let part = Key::named(name).and_then(|key| key.part);
+    let is_summed_up = |key: &Key| ["modal", "trip", "optics"].contains(&key.table());
+    let is_listed =
+        |key: &&Key| matches!(key.live, Liveness::Live(_)) && key.part == part && !is_summed_up(key);
+    let live: Vec<_> = config.keys().into_iter().filter(is_listed).map(|key| key.name).collect();
+    match part {
+        Some(part) => format!("the keys of {part} that can are {}", live.join(", ")),
+        None => {
+            format!("the keys that can are {}, and those of [modal], [trip] and [optics]", live.join(", "))
         }
     }
 }
@@ -120,7 +126,8 @@ impl Plan {
     /// Returns this plan with the keys `changed` read again from `config`. No other file is read again, since
     /// it may have changed since it was checked.
     pub fn revised(&self, config: &Config, changed: &[&str], mut stand_ins: StandIns) -> Result<Self> {
-        let stale = changed.iter().map(|name| stale_part(name, changed)).collect::<Result<Vec<_>>>()?;
+        let stale =
+            changed.iter().map(|name| stale_part(name, changed, config)).collect::<Result<Vec<_>>>()?;
         // These are the changed keys of one part, as a rig with one of each calls them.
         let changed_in = |tables: &[&str], sensor, mirror| -> Vec<&Key> {
             let own = KEYS.iter().copied().filter(|key| tables.contains(&key.table()));

@@ -264,13 +264,15 @@ impl Stamp {
         if let Some(([height, width], rig)) = file.frame.zip(self.frame) {
             ensure!(
                 [height, width] == rig,
-                "{subject} was made for frames of {height} x {width}, but this rig's are {} x {}", rig[0], rig[1]; "{HELP}"
+                "{subject} was made for frames of {height} x {width}, but this rig's are {} x {}", rig[0], rig[1];
+                "{HELP}"
             );
         }
         if let Some((made, rig)) = file.geometry.as_ref().zip(self.geometry.as_ref()) {
             ensure!(
                 made == rig,
-                "{subject} was made for another geometry of the sensor ({made}, where this rig has {rig})"; "{HELP}"
+                "{subject} was made for another geometry of the sensor ({made}, where this rig has {rig})";
+                "{HELP}"
             );
         }
         if let Some((made, rig)) = file.centroid.as_ref().zip(self.centroid.as_ref()) {

@@ -23,7 +23,8 @@ pub fn runtime_folder() -> Result<PathBuf> {
     let metadata = folder.symlink_metadata().about(folder.display())?;
     ensure!(
         metadata.is_dir() && metadata.uid() == os::user_id() && metadata.mode() & 0o022 == 0,
-        "{} is not a folder that only you can write to", folder.display(); "set STREHL_RUNTIME_DIR to one that is"
+        "{} is not a folder that only you can write to", folder.display();
+        "set STREHL_RUNTIME_DIR to one that is"
     );
     Ok(folder)
 }

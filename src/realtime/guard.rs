@@ -92,7 +92,8 @@ impl Guard {
     pub fn require_explicit(limits: &Limits) -> Result<()> {
         ensure!(
             limits.min.iter().chain(&limits.max).chain([&limits.slew]).all(|bound| bound.abs() < UNLIMITED),
-            "a real mirror needs explicit limits"; "set mirror.min, mirror.max and mirror.slew from its data sheet"
+            "a real mirror needs explicit limits";
+            "set mirror.min, mirror.max and mirror.slew from its data sheet"
         );
         Ok(())
     }

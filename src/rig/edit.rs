@@ -60,7 +60,8 @@ fn require_free_weights(sensor: &SensorConfig) -> Result<()> {
     ensure!(
         kind = Refused,
         matches!(sensor.weights, None | Some(Values::Uniform(_))),
-        "the windows cannot move, since sensor.weights is fixed to the pixels"; "use sensor.weight_fwhm_px, which follows them"
+        "the windows cannot move, since sensor.weights is fixed to the pixels";
+        "use sensor.weight_fwhm_px, which follows them"
     );
     Ok(())
 }

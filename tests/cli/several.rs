@@ -159,6 +159,12 @@ fn a_rig_with_a_stage_is_calibrated_tuned_and_taken_back_as_a_whole() {
     assert_eq!(read("calibration.json"), before);
     shell.refuses("calibrate latency --config rig.toml --mirror tip", &["[mirrors.tip]"]);
     assert_eq!(shell.json("calibrate tune --config rig.toml --lockstep --frames 4096")["verdict"], "good");
+
+    // The delay that was measured last is in force, although the tuning's is kept in another folder.
+    shell.json("calibrate latency --config rig.toml --mirror deformable --set sim.delay_frames=5");
+    shell.json("run --config rig.toml --lockstep --frames 10 --no-api --record later");
+    let rig: toml::Table = fs::read_to_string(shell.path("later/rig.toml")).unwrap().parse().unwrap();
+    assert!((rig["calibration"]["delay_frames"].as_float().unwrap() - 5.0).abs() < 0.3, "{rig}");
 }
 
 #[test]
@@ -286,6 +292,7 @@ fn a_running_loop_takes_a_named_key_and_publishes_its_slow_offload() {
     shell.json("ctl set mirrors.deformable.gain=0.25");
     assert_eq!(shell.json("ctl status")["mirrors"][0]["gain"], 0.25);
     assert_ne!(shell.run("ctl set offload=[]").code, Some(0));
+    shell.refuses("ctl set mirrors.tilt.ramp=0.5", &["cannot change", "mirrors.tilt.gain"]);
     shell.json("ctl stop");
     assert_eq!(running.wait().code, Some(0));
 }

@@ -179,7 +179,11 @@ fn offloads(config: &Config, plan: &Plan, evened: &Evened, outcome: &mut Outcome
                 significant(100.0 * seen, 2)
             ),
         );
-        outcome.require(seen <= MOST_SEEN, format!("{giver} cannot make the shapes of {taker}, so handing them over would change the wavefront: offload from the finer mirror to the coarser"));
+        let unfit = format!(
+            "{giver} cannot make the shapes of {taker}, so handing them over would change the wavefront: \
+             offload from the finer mirror to the coarser"
+        );
+        outcome.require(seen <= MOST_SEEN, unfit);
         shares.push(seen);
         for (block, is_measure) in [(&measures, true), (&shapes, false)] {
             for (row, own) in to.clone().enumerate() {

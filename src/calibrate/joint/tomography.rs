@@ -154,9 +154,12 @@ pub(super) fn minimum_variance(
     check(config, plan)?;
     let diameter_m = config.diameter_m().ok_or_else(|| missing(key::optics::diameter_m))?;
     let profile = config.profile().ok_or_else(|| missing(key::calibration::profile))?;
+    let is_layer =
+        |&[altitude_m, weight]: &[f64; 2]| altitude_m.is_finite() && weight.is_finite() && weight >= 0.0;
     ensure!(
-        !profile.is_empty() && profile.iter().all(|&[altitude_m, weight]| altitude_m.is_finite() && weight >= 0.0 && weight.is_finite()) && profile.iter().any(|layer| layer[1] > 0.0),
-        "calibration.profile must give each layer's altitude in metres, and its weight"; "write it as [[0, 0.6], [8000, 0.4]]"
+        profile.iter().all(is_layer) && profile.iter().any(|layer| layer[1] > 0.0),
+        "calibration.profile must give each layer's altitude in metres, and its weight";
+        "write it as [[0, 0.6], [8000, 0.4]]"
     );
     let in_radians = |arcsec: [f64; 2]| arcsec.map(|angle| angle * RADIANS_PER_ARCSEC);
     let grids: Vec<_> = plan.sensors.iter().map(|sensor| windows(sensor, diameter_m)).collect();

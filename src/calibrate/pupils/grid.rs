@@ -84,7 +84,8 @@ impl<'a> PupilGrid<'a> {
             let point = named("--drop", place)?;
             ensure!(
                 before.contains(&point),
-                "--drop {},{}: no point is there", place.re, place.im; "give the column, then the row, from zero"
+                "--drop {},{}: no point is there", place.re, place.im;
+                "give the column, then the row, from zero"
             );
             points.retain(|other| *other != point);
         }

@@ -98,17 +98,20 @@ impl Spots {
         let png = overlay.png()?;
         let fluxes = self.measured.iter().map(|&(place, flux, _)| (place.re, place.im, flux));
         let misses = self.measured.iter().map(|&(place, _, miss_px)| (place.re, place.im, miss_px));
+        let legend = "Green: a window. Blue: one added by hand. Orange: a spot that is too dim, cut by the frame, or \
+                      dropped. overlay.png has this picture at full size.";
         outcome
             .picture
             .photo("The frame and its windows", &png, (frame.width, frame.height))
-            .note(
-                "Green: a window. Blue: one added by hand. Orange: a spot that is too dim, cut by the frame, or \
-                 dropped. overlay.png has this picture at full size.",
-            )
+            .note(legend)
             .columns(|html| {
                 html.map(&Map::new("Brightness", Axis::linear("share of the median").including(0.0), fluxes));
-if !self.is_extended {
-                    html.map(&Map::new("Distance from the lattice", Axis::linear("px").including(0.0), misses));
+                if !self.is_extended {
+                    html.map(&Map::new(
+                        "Distance from the lattice",
+                        Axis::linear("px").including(0.0),
+                        misses,
+                    ));
                 }
             });
         outcome.attachments.push(("overlay.png", png));

@@ -130,7 +130,8 @@ impl RigAndFolder {
         }
         ensure!(
             self.rig.read()?.config.camera_at(0).driver.is_none_or(CameraDriver::is_simulated),
-            "a loop of this rig is running, and --set would not change it"; "use `strehl ctl set`, or stop the loop"
+            "a loop of this rig is running, and --set would not change it";
+            "use `strehl ctl set`, or stop the loop"
         );
         Ok(None)
     }

@@ -113,7 +113,8 @@ pub fn open(bytes: Bytes, tables: &[HeaderDataUnit], words: &[String]) -> Result
         tables.iter().map(columns_of).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
     ensure!(
         !columns.is_empty() || tables.iter().all(|table| table.header.text("XTENSION") != Some("TABLE")),
-        "it holds no image, only an ASCII table, which strehl does not read"; "save it as a binary table, or as text"
+        "it holds no image, only an ASCII table, which strehl does not read";
+        "save it as a binary table, or as text"
     );
     ensure!(!columns.is_empty(), "{}", ImageReader::EMPTY);
     let label = |column: &Column| format!("{},{}", column.table.number, column.name);

@@ -145,7 +145,8 @@ fn check_mirror(calibrator: &mut Calibrator, plan: &Plan, outcome: &mut Outcome)
 pub fn measure(calibrator: &mut Calibrator) -> Result<Outcome> {
     ensure!(
         calibrator.folder.committed().revision > 0,
-        "{} holds no calibration to check", calibrator.folder.path().display(); "`strehl calibrate all` makes one"
+        "{} holds no calibration to check", calibrator.folder.path().display();
+        "`strehl calibrate all` makes one"
     );
     if let Some(renewal) = calibrator.folder.committed().renewal() {
         return Err(

@@ -143,7 +143,7 @@ impl<'a> Calibrator<'a> {
             }
             let first = Some(self.rig.part_name(0, 0));
             if series.steps.iter().any(|step| step.step == Step::Latency && step.part == first) {
-                self.folder.drop_saved(key::calibration::delay_frames);
+                self.folder.drop_delay();
             }
             if let Some(reference) =
                 series.steps.iter_mut().find(|step| step.step == Step::Reference && has_found_sites)

@@ -202,7 +202,8 @@ impl<'a, E: Iterator<Item = Result<Event>>> Rerun<'a, E> {
             );
             ensure!(
                 config.r#loop.engine != EngineChoice::Gpu,
-                "this recording has no pixels, and the GPU engine starts from pixels"; "use --engine cpu: it gives the same bits"
+                "this recording has no pixels, and the GPU engine starts from pixels";
+                "use --engine cpu: it gives the same bits"
             );
             config.r#loop.engine = EngineChoice::Cpu;
             config.r#loop.workers = 0;

@@ -37,7 +37,14 @@ pub fn layout(
         if let Some(Correlation { search, scene, .. }) = sensor.estimator.correlation() {
             packet.add(&numbered("scene", number), &[search.height, search.width], scene);
         }
-        sensors.push(json!({ "name": name, "sensor": sensor.geometry.kind(), "format": sensor.geometry.format, "camera": sensor.camera, "columns": sensor.columns, "sites": sensor.sites }));
+        sensors.push(json!({
+            "name": name,
+            "sensor": sensor.geometry.kind(),
+            "format": sensor.geometry.format,
+            "camera": sensor.camera,
+            "columns": sensor.columns,
+            "sites": sensor.sites,
+        }));
     }
     packet.add_list("flat", &flat);
     packet.add_list("driven", &driven);
