@@ -60,20 +60,20 @@ impl Rig {
         self.config.sensor = found.sensor;
     }
 
-    /// This rig with what its sensors' own calibrations have found, and the delay of its first sensor and mirror.
+    /// This rig with what its sensors' own calibrations have found, and the delay of its first sensor with the leading mirror.
     pub(crate) fn with_parts_calibrated(&self) -> Result<Self> {
         if !self.has_calibrated_parts() {
             return Ok(self.clone());
         }
-        self.with_sensors(|sensor| self.part(sensor, 0).calibrated())
+        self.with_sensors(|sensor, mirror| self.part(sensor, mirror).calibrated())
     }
 
-    /// The same, where `calibrated` gives each sensor's completed rig.
-    pub(crate) fn with_sensors(&self, calibrated: impl Fn(usize) -> Result<Config>) -> Result<Self> {
+    /// The same, where `calibrated` gives the completed rig of a sensor with a mirror.
+    pub(crate) fn with_sensors(&self, calibrated: impl Fn(usize, usize) -> Result<Config>) -> Result<Self> {
         let mut rig = self.clone();
         // Of the sensors on one camera, the first has the last word on its pixels.
         for (sensor, name) in self.config.sensor_names().into_iter().enumerate().rev() {
-            let (found, config) = (in_part("sensors", name, calibrated(sensor))?, &mut rig.config);
+            let (found, config) = (in_part("sensors", name, calibrated(sensor, 0))?, &mut rig.config);
             let camera = config.camera_of(sensor);
             *config
                 .cameras
@@ -82,7 +82,10 @@ impl Rig {
             let own = config.sensors.get_index_mut(sensor).map_or(&mut config.sensor, |(_, named)| named);
             *own = SensorConfig { camera: own.camera.take(), optional: own.optional, ..found.sensor };
             if sensor == 0 {
-                config.calibration.delay_frames = found.calibration.delay_frames;
+                config.calibration.delay_frames = match self.config.leading_mirror() {
+                    0 => found.calibration.delay_frames,
+                    mirror => calibrated(0, mirror)?.calibration.delay_frames,
+                };
             }
         }
         Ok(rig)

@@ -287,6 +287,18 @@ impl Config {
         self.offload.iter().any(|offload| self.mirrors.get_index_of(&offload.to) == Some(mirror))
     }
 
+    /// The mirror whose delay is the loop's: the first that is not offloaded to.
+    pub fn leading_mirror(&self) -> usize {
+        (0..self.mirrors.len()).find(|&mirror| !self.is_offloaded_to(mirror)).unwrap_or(0)
+    }
+
+    /// The first mirror that has the most `actuators`. One at an altitude comes last, since each direction sees another
+    /// part of it.
+    pub fn finest_mirror(&self, actuators: impl Fn(usize) -> usize) -> usize {
+        let rank = |&mirror: &usize| (self.altitude_m(mirror) == 0.0, actuators(mirror));
+        (0..self.mirrors.len()).rev().max_by_key(rank).unwrap_or(0)
+    }
+
     /// A mirror's own gain and leak, or else those of `[control]`. A leak would hand back a part of what a mirror has been
     /// handed, so one that is offloaded to has none by default.
     pub fn gain_and_leak(&self, mirror: usize) -> [f64; 2] {

@@ -65,7 +65,7 @@ impl Config {
 
     /// The measured delay, or else that of a simulated bench's design.
     pub fn known_delay_frames(&self) -> Option<f64> {
-        self.or_simulated(self.calibration.delay_frames, self.sim.part(0, 0).delay_frames)
+        self.or_simulated(self.calibration.delay_frames, self.sim.part(0, self.leading_mirror()).delay_frames)
     }
 
     /// The loop's delay. If none has been measured, it is that of a camera that reads out while it exposes the
@@ -73,9 +73,11 @@ impl Config {
     pub fn delay_frames(&self, paced: bool) -> f64 {
         const LEAST_PACED: f64 = 2.0;
         match self.camera_at(0).driver {
-            Some(CameraDriver::Sim) => {
-                self.sim.part(0, 0).delay_frames.max(if paced { LEAST_PACED } else { 1.0 })
-            }
+            Some(CameraDriver::Sim) => self.sim.part(0, self.leading_mirror()).delay_frames.max(if paced {
+                LEAST_PACED
+            } else {
+                1.0
+            }),
             _ => self.calibration.delay_frames.unwrap_or(LEAST_PACED),
         }
     }

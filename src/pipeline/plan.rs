@@ -8,7 +8,7 @@ use strehl_hw::{FrameFormat, PixelType};
 
 use super::modal::{ModalLaw, StatedArrays};
 use super::{Estimator, Geometry, Limits, Matrix, Measured, Offloads, OpenLoop};
-use crate::config::Precision;
+use crate::config::{Config, Precision};
 
 /// A whole parameter set. Clones share the arrays, and a live change makes a new plan.
 ///
@@ -187,9 +187,9 @@ impl Plan {
             .filter(|&mirror| self.offloads.list.iter().all(|offload| offload.to != mirror))
     }
 
-    /// The number of the mirror that has the most actuators, or of the first such.
-    pub fn finest_mirror(&self) -> usize {
-        (0..self.mirrors.len()).rev().max_by_key(|&mirror| self.mirrors[mirror].rows.len()).unwrap_or(0)
+    /// See [`Config::finest_mirror`].
+    pub fn finest_mirror(&self, config: &Config) -> usize {
+        config.finest_mirror(|mirror| self.mirrors[mirror].rows.len())
     }
 
     pub fn law_of(&self, mirror: &MirrorPlan) -> Law {

@@ -76,7 +76,7 @@ impl ModeMix {
 
     /// Returns the command that adds these modes on the finest mirror, whose pupil is the first sensor's.
     pub(super) fn command(&self, Setup { config, plan, .. }: &Setup) -> Result<Vec<f32>> {
-        let (mirror, mut command) = (plan.finest_mirror(), vec![0.0; plan.actuators()]);
+        let (mirror, mut command) = (plan.finest_mirror(config), vec![0.0; plan.actuators()]);
         let own = in_part(
             "mirrors",
             config.mirror_names()[mirror],

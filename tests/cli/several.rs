@@ -162,9 +162,7 @@ fn a_rig_with_a_stage_is_calibrated_tuned_and_taken_back_as_a_whole() {
 
     // The delay that was measured last is in force, although the tuning's is kept in another folder.
     shell.json("calibrate latency --config rig.toml --mirror deformable --set sim.delay_frames=5");
-    shell.json("run --config rig.toml --lockstep --frames 10 --no-api --record later");
-    let rig: toml::Table = fs::read_to_string(shell.path("later/rig.toml")).unwrap().parse().unwrap();
-    assert!((rig["calibration"]["delay_frames"].as_float().unwrap() - 5.0).abs() < 0.3, "{rig}");
+    assert!((recorded_delay(&shell) - 5.0).abs() < 0.3);
 }
 
 #[test]
@@ -192,8 +190,8 @@ fn a_slower_camera_is_calibrated_and_a_matrix_is_refused_once_the_tables_are_reo
 fn saturation_is_judged_for_each_mirror_but_not_for_one_that_is_offloaded_to() {
     let shell = Shell::unhurried();
     let run = format!(
-        "run {STAGE} --lockstep --frames 400 --no-api --json --set sim.pointing_arcsec=[0.1,0.1] --set mirrors.tilt.min=-1e-4 \
-         --set mirrors.tilt.max=1e-4 --set trip.divergence_frames=0"
+        "run {STAGE} --lockstep --frames 400 --no-api --json --set sim.pointing_arcsec=[0.1,0.1] --set mirrors.tilt.min=-0.006 \
+         --set mirrors.tilt.max=0.006 --set trip.divergence_frames=0"
     );
     // The stage has 2 of the 71 actuators.
     assert_eq!(shell.run(&format!("{run} --set offload=[]")).json(1)["trip"]["reason"], "saturation");
@@ -241,6 +239,51 @@ fn a_pair_is_measured_with_the_sites_that_were_moved_and_saved() {
         assert!((next_run(&shell, moved) - before).abs() < 0.02, "{step}");
     }
     assert!(!shell.path("calibration/saved-sensor.subapertures.fits").exists());
+}
+
+/// The stage's rig with its two mirrors' tables the other way round.
+fn with_the_stage_first(rig: &str) -> String {
+    rig.replace("[mirrors.tilt]", "[stage]")
+        .replace("[mirrors.deformable]", "[mirrors.tilt]")
+        .replace("[stage]", "[mirrors.deformable]")
+        .replace("[{ stroke_um = 2.0 }, ", "[")
+        .replace("3000.0 }]", "3000.0 }, { stroke_um = 2.0 }]")
+}
+
+fn recorded_delay(shell: &Shell) -> f64 {
+    shell.json("run --config rig.toml --lockstep --frames 10 --no-api --record later");
+    let rig: toml::Table = fs::read_to_string(shell.path("later/rig.toml")).unwrap().parse().unwrap();
+    rig["calibration"]["delay_frames"].as_float().unwrap()
+}
+
+#[test]
+fn a_stage_that_is_listed_first_does_not_give_the_loop_its_delay() {
+    let shell = Shell::unhurried();
+    let rig = fs::read_to_string(shell.path("data/stage.toml")).unwrap();
+    fs::write(shell.path("rig.toml"), with_the_stage_first(&rig)).unwrap();
+    let all = shell.json("calibrate all --config rig.toml");
+    let delay =
+        |mirror: &str| all["steps"][format!("sensor.{mirror}/latency")]["delay_frames"].as_f64().unwrap();
+    assert!(delay("tilt") > delay("deformable") + 0.5, "{all}");
+    assert_eq!(recorded_delay(&shell), delay("deformable"));
+
+    let _running = shell.start("run --config rig.toml --lockstep");
+    shell.await_status(|status| status["state"] == "closed");
+    fs::write(shell.path("rig.toml"), rig).unwrap();
+    shell.refuses("calibrate latency", &["in the same order"]);
+}
+
+#[test]
+fn shapes_by_mode_go_to_the_mirror_at_the_ground_though_another_has_more_actuators() {
+    let shell = Shell::unhurried();
+    let _running = shell.start(&format!("run {FIELD} --lockstep --set control.gain=0"));
+    shell.await_status(|status| status["state"] == "closed");
+    ["open", "poke-modes focus=40", "snapshot poked"]
+        .into_iter()
+        .for_each(|line| _ = shell.json(&format!("ctl {line}")));
+    let command = shell.read_fits("poked/command.fits").1;
+    let is_moved = |rows: &[f64]| rows.iter().any(|&value| value != 0.0);
+    assert!(is_moved(&command[..69]) && !is_moved(&command[69..]), "{command:?}");
 }
 
 #[test]
@@ -292,7 +335,7 @@ fn a_running_loop_takes_a_named_key_and_publishes_its_slow_offload() {
     shell.json("ctl set mirrors.deformable.gain=0.25");
     assert_eq!(shell.json("ctl status")["mirrors"][0]["gain"], 0.25);
     assert_ne!(shell.run("ctl set offload=[]").code, Some(0));
-    shell.refuses("ctl set mirrors.tilt.ramp=0.5", &["cannot change", "mirrors.tilt.gain"]);
+    shell.refuses("ctl set mirrors.tilt.altitude_m=1", &["cannot change", "mirrors.tilt.gain"]);
     shell.json("ctl stop");
     assert_eq!(running.wait().code, Some(0));
 }

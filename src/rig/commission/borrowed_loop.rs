@@ -182,7 +182,9 @@ impl<'a> BorrowedLoop<'a> {
         self.open_loop.is_driven = true;
         let flats = self.whole.plan.mirrors.iter().flat_map(|mirror| &mirror.limits.flat);
         self.added = shape.iter().zip(flats).map(|(shape, flat)| shape - flat).collect();
-        self.watch(&limits.flat, Wanted::default()).map(drop)
+        self.watch(&limits.flat, Wanted::default())?;
+        // Another mirror may be far slower than the one whose settling is known.
+        if self.whole.plan.mirrors.len() > 1 { self.skip(long_wait(&self.found.config)) } else { Ok(()) }
     }
 
     fn mirror_limits(&self) -> Arc<Limits> {

@@ -112,7 +112,7 @@ impl<'a> Calibrator<'a> {
         [Step::Spots, Step::Pupils].iter().any(|step| self.folder.calibration.steps.contains_key(step))
     }
 
-    /// Whether the mirror's flat comes from a running loop, and not from the rig.
+    /// Whether a mirror's flat comes from a running loop, and not from the rig.
     pub(super) fn has_adopted_flat(&self) -> bool {
         let flat = key::mirror::flat.name;
         let is_live = |config: &Config| {
@@ -122,6 +122,7 @@ impl<'a> Calibrator<'a> {
         self.saved_keys().iter().filter_map(|name| Key::named(name)).any(|key| key.plain().name == flat)
             && !self.rig.gives(flat)
             || self.through.as_ref().is_some_and(|through| is_live(&through.found.config))
+            || self.any_flat_is_adopted
     }
 
     /// The pixels' keys that the loop has, or would start with.

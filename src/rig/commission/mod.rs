@@ -121,6 +121,8 @@ pub struct Calibrator<'a> {
     other_mirrors: Vec<Config>,
     /// The live values of such a pair that are saved in the whole rig's folder, and that no step has replaced yet.
     saved_in_rig: Vec<(&'static Key, toml::Value)>,
+    /// Whether any mirror of such a rig has its flat from a running loop.
+    any_flat_is_adopted: bool,
 }
 
 impl<'a> Calibrator<'a> {
@@ -146,6 +148,7 @@ impl<'a> Calibrator<'a> {
             only: [None; 2],
             other_mirrors: Vec::new(),
             saved_in_rig: Vec::new(),
+            any_flat_is_adopted: false,
         })
     }
 

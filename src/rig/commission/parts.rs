@@ -92,7 +92,11 @@ impl<'a> Calibrator<'a> {
             let saved = calibrator.saved_in_rig.iter().map(|(key, _)| *key).collect();
             Ok(Pair { sensor, mirror, calibrator, saved })
         };
-        (0..sensors).flat_map(|sensor| (0..mirrors).map(move |mirror| (sensor, mirror))).map(open).collect()
+        let numbers = (0..sensors).flat_map(|sensor| (0..mirrors).map(move |mirror| (sensor, mirror)));
+        let mut pairs = numbers.map(open).collect::<Result<Vec<_>>>()?;
+        let any_flat_is_adopted = pairs.iter().any(|pair| pair.calibrator.has_adopted_flat());
+        pairs.iter_mut().for_each(|pair| pair.calibrator.any_flat_is_adopted = any_flat_is_adopted);
+        Ok(pairs)
     }
 
     /// Does `work` on each pair that is `wanted`, until a step is bad.
@@ -141,8 +145,8 @@ impl<'a> Calibrator<'a> {
                 self.folder.calibration.parts.insert(name, calibrator.folder.committed().revision);
                 results = calibrator.add_results(results);
             }
-            let first = Some(self.rig.part_name(0, 0));
-            if series.steps.iter().any(|step| step.step == Step::Latency && step.part == first) {
+            let leading = Some(self.rig.part_name(0, self.rig.config.leading_mirror()));
+            if series.steps.iter().any(|step| step.step == Step::Latency && step.part == leading) {
                 self.folder.drop_delay();
             }
             if let Some(reference) =
@@ -225,7 +229,8 @@ impl<'a> Calibrator<'a> {
     /// The plan of the whole rig as the pairs have found it, without a matrix.
     fn plan_of_pairs(&self, pairs: &[Pair]) -> Result<(Config, Plan)> {
         let mirrors = self.rig.config.mirror_names().len();
-        let rig = self.rig.with_sensors(|sensor| pairs[sensor * mirrors].calibrator.config())?;
+        let rig =
+            self.rig.with_sensors(|sensor, mirror| pairs[sensor * mirrors + mirror].calibrator.config())?;
         let is_kept = |name: &str| Key::named(name).is_some_and(|key| key.table() == "mirror");
         let mut config = rig.completed_where(&self.folder.calibration, &self.folder.paths, is_kept)?;
         let (mut formats, mut supplied) = (

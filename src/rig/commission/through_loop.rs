@@ -6,7 +6,7 @@ use super::tuned_loop::without_predictors;
 use super::{CalibrationReport, Calibrator, InteractionOptions, InvertOptions, StepReport};
 use crate::calibrate::Outcome;
 use crate::config::{CameraDriver, Key, Settings, Step, key, key_of_file, plain_matrix_layout};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::pipeline::Stamp;
 use crate::realtime::Mode;
 use crate::rig::saving::LiveValues;
@@ -56,6 +56,13 @@ impl<'a> Calibrator<'a> {
     pub fn through(mut self, running: &'a Loop) -> Result<Self> {
         let (found, was_closed) =
             (Arc::new(running.link.in_force()?), running.status()?.state == Mode::Closed);
+        let (own, loops) = (&self.rig.config, &found.config);
+        ensure!(
+            kind = Refused,
+            own.sensor_names() == loops.sensor_names() && own.mirror_names() == loops.mirror_names(),
+            "the rig does not have the running loop's sensors and mirrors, in the same order";
+            "undo that edit, or start the loop again"
+        );
         let was_tuned = self.folder.calibration.steps.contains_key(&Step::Tune);
         self.through = Some(ThroughLoop {
             running,
@@ -127,11 +134,12 @@ impl<'a> Calibrator<'a> {
     /// Adds the folder's files and values for the keys that the steps have found, under the loop's names for them.
     pub(super) fn add_results(&self, mut settings: Settings) -> Settings {
         let Some(through) = &self.through else { return settings };
-        // The loop has only the whole rig's matrices, and only the first mirror's delay.
+        // The loop has only the whole rig's matrices, and only the leading mirror's delay.
         let is_loops = |key: &&Key| {
             !through.is_of_pair
                 || key.is_of_part()
-                || *key == key::calibration::delay_frames && through.mirror == 0
+                || *key == key::calibration::delay_frames
+                    && through.mirror == through.whole.config.leading_mirror()
         };
         let name_in_loop = |name: &str| {
             let key = Key::named(name).filter(|key| through.results.contains(&key.name)).filter(is_loops)?;
@@ -173,6 +181,12 @@ impl<'a> Calibrator<'a> {
                     settings = without_predictors(settings, &self.rig)?;
                 }
                 last.notes.push(format!("the new matrix is not tuned, and control.gain is {gain}: run `strehl calibrate tune` on the star"));
+            }
+            let has_delay =
+                settings.values()?.iter().any(|(key, _)| *key == key::calibration::delay_frames.name);
+            if has_delay && found.plan.open_loop.is_some() {
+                last.notes
+                    .push("the pseudo open loop keeps its old delay until the loop is started again".into());
             }
             let answer = running.request(Request::Set(settings)).map_err(|error| error.about(kept))?;
             last.figures.insert("frame".into(), answer.frame.into());

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::{LoopHandle, lock};
-use crate::config::CameraDriver;
+
 use crate::error::{About, Result};
 use crate::pipeline::MirrorPlan;
 use crate::realtime::{Mode, give_niceness};
@@ -28,7 +28,7 @@ struct ModelOf(Option<WavefrontModel>, Arc<Setup>);
 impl ModelOf {
     fn new(setup: Arc<Setup>, scales: Scales) -> Self {
         let plan = &setup.plan;
-        let number = plan.finest_mirror();
+        let number = plan.finest_mirror(&setup.config);
         let MirrorPlan { rows, limits, .. } = &plan.mirrors[number];
         let mirror = ModelledMirror { number, rows: rows.clone(), limits, coupling: scales.coupling };
         let make = |interaction| WavefrontModel::new(&plan.sensor().geometry, mirror, interaction);
@@ -43,7 +43,7 @@ impl ModelOf {
 
     fn holds_for(&self, now: &Setup) -> bool {
         let facts = |Setup { config, plan, .. }: &Setup| {
-            let mirror = plan.finest_mirror();
+            let mirror = plan.finest_mirror(config);
             let limits = &plan.mirrors[mirror].limits;
             (
                 plan.measured.interaction.as_ref().map(Arc::as_ptr),
@@ -90,7 +90,7 @@ fn estimate(handle: &Weak<LoopHandle>) -> Option<()> {
     loop {
         std::thread::sleep(std::mem::replace(&mut rest, REST));
         let (setup, paced) = running().map(|handle| (handle.setup(), handle.paced))?;
-        let scales = Scales::of(&setup.config, setup.plan.finest_mirror())
+        let scales = Scales::of(&setup.config, setup.plan.finest_mirror(&setup.config))
             .ok()
             .filter(|_| setup.config.optics.estimate);
         if let Some(scales) = scales.filter(|_| !model.as_ref().is_some_and(|model| model.holds_for(&setup)))
@@ -110,7 +110,7 @@ fn estimate(handle: &Weak<LoopHandle>) -> Option<()> {
         let (started, config) = (Instant::now(), &setup.config);
         // A simulator's air follows the frames, and not the clock.
         let times: Vec<_> = ids.iter().copied().zip(times_ns).collect();
-        let rate_hz = median_rate_hz(&times).filter(|_| config.camera.driver != Some(CameraDriver::Sim));
+        let rate_hz = median_rate_hz(&times).filter(|_| !config.is_simulated());
         blocks.extend(BlockMoments::of(
             model,
             &Block { ids, slopes, commands },

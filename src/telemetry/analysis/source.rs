@@ -198,7 +198,7 @@ impl AnalysedRecording {
         let Self { recording, rig, config, geometry, mirrors, .. } = self;
         ensure!(config.optics.estimate, "optics.estimate is false");
         ensure!(config.sensors.len() < 2, "it is made only for a rig with one sensor");
-        let finest = (0..mirrors.len()).rev().max_by_key(|&mirror| mirrors[mirror].flat.len()).unwrap_or(0);
+        let finest = config.finest_mirror(|mirror| mirrors[mirror].flat.len());
         let (scales, key) = (Scales::of(config, finest)?, key::calibration::interaction);
         let read = |file: &Path| {
             verify_checksum(recording, file)?;
