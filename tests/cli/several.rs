@@ -257,6 +257,22 @@ fn recorded_delay(shell: &Shell) -> f64 {
 }
 
 #[test]
+fn a_mirror_gives_up_to_its_stage_only_shapes_that_the_loop_controls() {
+    let shell = calibrated_stage();
+    shell.json("calibrate invert --config rig.toml --basis kl --modes 40");
+    let read = |name: &str| shell.read_fits(&format!("calibration/{name}.fits")).1;
+    let (modes, to_modes, offload) = (read("modes"), read("commands_to_modes"), read("offload_matrix"));
+    let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
+    for shape in offload.chunks(71).skip(2) {
+        let mut rest = shape.to_vec();
+        for (mode, measure) in modes.chunks(71).zip(to_modes.chunks(71)) {
+            rest.iter_mut().zip(mode).for_each(|(rest, value)| *rest -= dot(measure, shape) * value);
+        }
+        assert!(dot(&rest, &rest) < 1e-6 * dot(shape, shape), "{rest:?}");
+    }
+}
+
+#[test]
 fn a_stage_that_is_listed_first_does_not_give_the_loop_its_delay() {
     let shell = Shell::unhurried();
     let rig = fs::read_to_string(shell.path("data/stage.toml")).unwrap();

@@ -5,6 +5,8 @@
 
 mod tomography;
 
+use std::ops::Range;
+
 use strehl_linalg::{Dense, Factors, Svd, dot, product};
 
 use super::{Basis, Interaction, ModalControl, Outcome, Recipe, invert};
@@ -151,18 +153,41 @@ fn controlled(config: &Config) -> Result<Vec<usize>> {
 }
 
 /// Makes the offloads' matrix, and tells in `outcome` how well each mirror can stand in for the other.
-fn offloads(config: &Config, plan: &Plan, evened: &Evened, outcome: &mut Outcome) -> Result<Vec<f32>> {
+///
+/// `only` is the number and the modes of the one mirror that the matrix drives, if it has modes and drives no other.
+/// That mirror gives up only mixtures of them: the loop could not take back anything else, which would pile up.
+fn offloads(
+    config: &Config,
+    plan: &Plan,
+    evened: &Evened,
+    only: Option<(usize, &Dense)>,
+    outcome: &mut Outcome,
+) -> Result<Vec<f32>> {
     let (mut matrix, mut shares, is_driven, names) =
         (Vec::new(), Vec::new(), plan.driven(), config.mirror_names());
     let scale = &evened.of_actuators;
+    let driven_of = |rows: &Range<usize>| -> Vec<f64> {
+        rows.clone().map(|row| u8::from(is_driven[row]).into()).collect()
+    };
     for offload in plan.offloads.list.iter() {
         let [from, to] = [offload.from, offload.to].map(|mirror| plan.mirrors[mirror].rows.clone());
         let [giver, taker] = [&from, &to].map(|rows| {
             let mut block = rows_of(&evened.responses, rows.clone());
-            block.scale_rows(&rows.clone().map(|row| u8::from(is_driven[row]).into()).collect::<Vec<_>>());
+            block.scale_rows(&driven_of(rows));
             block
         });
-        let shapes = product(taker.view(), inverse_transposed(giver.clone(), config.calibration.cutoff)?.t());
+        let fit = |responses| {
+            inverse_transposed(responses, config.calibration.cutoff)
+                .map(|inverse| product(taker.view(), inverse.t()))
+        };
+        let shapes = match only.filter(|&(mirror, _)| mirror == offload.from) {
+            Some((_, modes)) => {
+                let mut modes = rows_of(&modes.transposed(), from.clone());
+                modes.scale_rows(&driven_of(&from));
+                product(fit(product(modes.t(), giver.view()))?.view(), modes.t())
+            }
+            None => fit(giver.clone())?,
+        };
         let measures = inverse_transposed(shapes.clone(), WEAKEST_HANDED)?;
         // Both mirrors' answers to whatever can be handed over.
         let handed = product(measures.view(), shapes.t());
@@ -181,7 +206,7 @@ fn offloads(config: &Config, plan: &Plan, evened: &Evened, outcome: &mut Outcome
         );
         let unfit = format!(
             "{giver} cannot make the shapes of {taker}, so handing them over would change the wavefront: \
-             offload from the finer mirror to the coarser"
+             offload from the finer mirror to the coarser, and keep enough modes"
         );
         outcome.require(seen <= MOST_SEEN, unfit);
         shares.push(seen);
@@ -280,7 +305,11 @@ impl Joint {
         outcome
             .line("drives", format!("{}, by a {kind} matrix", driven.join(", ")))
             .figure("reconstructor", kind);
-        let offload_matrix = offloads(config, plan, &evened, &mut outcome)?;
+        let only = match (&matrix, &controlled[..]) {
+            (JointMatrix::Modal(control), &[mirror]) => Some((mirror, &control.modal.modes)),
+            _ => None,
+        };
+        let offload_matrix = offloads(config, plan, &evened, only, &mut outcome)?;
         Ok(Self { matrix, offload_matrix, outcome })
     }
 }
