@@ -52,6 +52,13 @@ impl Error {
 
     /// Makes an error, such as one that an [`Operator`](crate::Operator) returns.
     pub fn of(kind: ErrorKind, message: impl Display) -> Self {
+        Self::saying(kind, &message)
+    }
+
+    /// Errors are made in a thousand places. This and its likes keep each to one call, which shortens the build.
+    #[cold]
+    #[inline(never)]
+    fn saying(kind: ErrorKind, message: &dyn Display) -> Self {
         Self { kind, message: message.to_string(), help: None }
     }
 
@@ -66,11 +73,15 @@ impl Error {
     }
 
     /// Adds what to do about it.
+    #[cold]
+    #[inline(never)]
     pub(crate) fn help(self, help: impl Display) -> Self {
         Self { help: Some(help.to_string()), ..self }
     }
 
     /// Says which file or key the message is about.
+    #[cold]
+    #[inline(never)]
     pub(crate) fn about(self, subject: impl Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
@@ -120,8 +131,8 @@ macro_rules! ensure {
     (kind = $kind:ident, $condition:expr, $($message:expr),+ $(; $($help:expr),+)?) => {
         let holds: bool = $condition;
         if !holds {
-            let error = $crate::error::Error::of($crate::error::ErrorKind::$kind, format!($($message),+));
-            return Err(error$(.help(format!($($help),+)))?);
+            let error = $crate::error::Error::of($crate::error::ErrorKind::$kind, format_args!($($message),+));
+            return Err(error$(.help(format_args!($($help),+)))?);
         }
     };
     ($($rest:tt)*) => { $crate::error::ensure!(kind = Input, $($rest)*) };

@@ -62,6 +62,7 @@ mod pipeline;
 mod realtime;
 mod rig;
 mod server;
+mod sorting;
 mod spectrum;
 mod telemetry;
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::report::{Party, Periodic};
+use crate::sorting::Sort;
 
 /// How many of the largest stalls are kept, and how many of the latest.
 const KEPT: usize = 512;
@@ -40,7 +41,7 @@ impl Stalls {
     /// time is known to about one `frame_us`.
     pub fn periodic(&self, frame_us: f64) -> Vec<Periodic> {
         let mut latest = Vec::from(self.latest.clone());
-        latest.sort_by(|a, b| b.size_us.total_cmp(&a.size_us));
+        latest.order_by(|a, b| b.size_us.total_cmp(&a.size_us));
         let mut found: Vec<Periodic> = Vec::new();
         for (stalls, party) in [&self.largest, &latest].into_iter().flat_map(|stalls| {
             [Party::Host, Party::Engine, Party::Mirror, Party::Source].map(|party| (stalls, party))

@@ -93,17 +93,20 @@ impl Outcome {
     }
 
     /// Adds a figure to the JSON result. A number that is not finite becomes null.
+    #[inline(never)]
     pub fn figure(&mut self, key: &str, value: impl Serialize) -> &mut Self {
         self.figures.insert(key.into(), json!(value));
         self
     }
 
+    #[inline(never)]
     pub fn line(&mut self, label: &'static str, text: impl Display) -> &mut Self {
         self.lines.push((label, text.to_string()));
         self
     }
 
     /// Makes the result bad unless the condition holds.
+    #[inline(never)]
     pub fn require(&mut self, condition: bool, fault: impl Display) -> &mut Self {
         if !condition {
             self.faults.push(fault.to_string());

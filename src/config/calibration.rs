@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{KEYS, Key, Liveness, key, path_text};
 use crate::error::{About, Result, ensure};
 use crate::formats::read_versioned;
+use crate::sorting::Sort;
 
 /// The steps of a calibration, in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -202,7 +203,7 @@ impl Calibration {
             (path == Self::revision_folder(folder, calibration.revision)).then_some(calibration)
         };
         let mut history: Vec<_> = kept.filter_map(|entry| read(entry.path())).collect();
-        history.sort_by_key(|calibration| calibration.revision);
+        history.order_by_key(|calibration| calibration.revision);
         history
     }
 

@@ -76,14 +76,14 @@ impl Config {
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let key = full_key(key);
         check_known(key)?;
-        let tables = Value::try_from(self).map_err(Error::new)?;
+        let tables = Value::Table(self.to_table()?);
         let value = key.split('.').try_fold(&tables, |table, name| table.get(name)).cloned();
         value.map(Value::try_into).transpose().map_err(|cause| Error::new(cause.message()).about(key))
     }
 
     /// This rig with other values for some keys. An empty string restores a key's default.
     pub fn with_values<'a>(&self, values: impl IntoIterator<Item = (&'a str, Value)>) -> Result<Self> {
-        let mut table = Table::try_from(self).map_err(Error::new)?;
+        let mut table = self.to_table()?;
         for (key, value) in values {
             check_known(key)?;
             let (section, name) = key.rsplit_once('.').unwrap_or(("", key));
@@ -102,7 +102,11 @@ impl Config {
 
     /// The rig as `rig.toml`.
     pub fn to_text(&self) -> Result<String> {
-        toml::to_string(self).map_err(Error::new)
+        toml::to_string(&self.to_table()?).map_err(Error::new)
+    }
+
+    fn to_table(&self) -> Result<Table> {
+        Table::try_from(self).map_err(Error::new)
     }
 
     fn from_table(table: Table) -> Result<Self> {

@@ -31,16 +31,27 @@ impl Html {
         class: &'static str,
         fill: impl FnOnce(&mut Self),
     ) -> &mut Self {
+        self.open(tag, class);
+        fill(self);
+        self.close(tag)
+    }
+
+    #[inline(never)]
+    fn open(&mut self, tag: &str, class: &str) {
         _ = if class.is_empty() {
             write!(self.0, "<{tag}>")
         } else {
             write!(self.0, "<{tag} class=\"{class}\">")
         };
-        fill(self);
+    }
+
+    #[inline(never)]
+    fn close(&mut self, tag: &str) -> &mut Self {
         _ = write!(self.0, "</{tag}>{}", if matches!(tag, "td" | "th" | "dt") { "" } else { "\n" });
         self
     }
 
+    #[inline(never)]
     pub fn element(&mut self, tag: &'static str, class: &'static str, text: impl Display) -> &mut Self {
         self.within(tag, class, |html| html.0 += &escape(text))
     }

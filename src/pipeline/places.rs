@@ -4,6 +4,7 @@ use strehl_linalg::Dense;
 
 use super::Geometry;
 use crate::error::{Result, ensure};
+use crate::sorting::Sort;
 
 /// An actuator counts as a neighbour if it is within this many times the distance of the nearest one.
 const NEIGHBOUR_RATIO: f64 = 1.2;
@@ -140,7 +141,7 @@ impl Places {
     pub fn waffle(&self) -> Result<Vec<f64>> {
         let (centre, pitch) = (self.centre(), self.pitch());
         let mut outwards: Vec<_> = self.known().collect();
-        outwards.sort_by(|a, b| distance(a.1, centre).total_cmp(&distance(b.1, centre)));
+        outwards.order_by(|a, b| distance(a.1, centre).total_cmp(&distance(b.1, centre)));
         let mut signs = vec![0.0; self.len()];
         let (mut pairs, mut alike) = (0, 0);
         for (actuator, place) in outwards {

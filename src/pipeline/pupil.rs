@@ -10,6 +10,7 @@ use super::places::{Place, distance};
 use super::{Geometry, Limits, Places};
 use crate::config::SensorKind;
 use crate::error::{Error, Result, ensure};
+use crate::sorting::Sort;
 
 /// The wavefront is sampled so many times in each pitch of the actuators.
 const SAMPLES_PER_PITCH: f64 = 3.0;
@@ -40,7 +41,7 @@ fn register(positions: &[[f32; 2]], seen: &Places) -> Result<Places> {
     let miss = |fitted: &Dense, &(actuator, place): &(usize, Place)| {
         distance([fitted.row(actuator)[0], fitted.row(actuator)[1]], place)
     };
-    ranked.sort_by(|a, b| miss(&fitted, a).total_cmp(&miss(&fitted, b)));
+    ranked.order_by(|a, b| miss(&fitted, a).total_cmp(&miss(&fitted, b)));
     for _ in 0..4 {
         let kept = &ranked[..ranked.len().div_ceil(2)];
         let from = Dense::new(kept.iter().flat_map(|&(actuator, _)| terms(actuator)).collect(), 3);
@@ -48,7 +49,7 @@ fn register(positions: &[[f32; 2]], seen: &Places) -> Result<Places> {
         let map = solve(gram(from.t()), product(to.t(), from.view()))
             .map_err(|_| Error::new("the sensor sees too few actuators to place the mirror in the pupil"))?;
         fitted = product(all.view(), map.t());
-        ranked.sort_by(|a, b| miss(&fitted, a).total_cmp(&miss(&fitted, b)));
+        ranked.order_by(|a, b| miss(&fitted, a).total_cmp(&miss(&fitted, b)));
     }
     Ok(Places::new(fitted.values().chunks(2).map(|place| Some([place[0], place[1]])).collect()))
 }

@@ -16,6 +16,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
 use crate::lock::lock;
+use crate::sorting::Sort;
 
 const MOST_UNAUTHENTICATED: usize = 64;
 const MOST_CLIENTS: usize = 192;
@@ -93,7 +94,7 @@ fn make_room(
     most: usize,
     is_of_kind: impl Fn(ConnectionState) -> bool,
 ) {
-    open.sort_by_key(|(activity, _)| activity.get());
+    open.order_by_key(|(activity, _)| activity.get());
     let of_kind = |(activity, _): &(Activity, _)| is_of_kind(activity.get().0);
     let surplus = (open.iter().filter(|connection| of_kind(connection)).count() + 1).saturating_sub(most);
     for (_, task) in open.extract_if(.., |connection| of_kind(connection)).take(surplus) {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{About, Result};
 use crate::realtime::runtime_folder;
+use crate::sorting::Sort;
 
 pub const VERSION: u32 = 1;
 
@@ -79,6 +80,6 @@ pub fn running() -> Result<Vec<LoopEntry>> {
             entries.extend(serde_json::from_reader::<_, LoopEntry>(std::io::BufReader::new(opened)));
         }
     }
-    entries.sort_by_key(|entry| entry.pid);
+    entries.order_by_key(|entry| entry.pid);
     Ok(entries)
 }

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::welch::Spectrum;
+use crate::sorting::Sort;
 
 /// The number of bins on each side of a peak that hold its power. The Hann window's main lobe reaches 2.5
 /// bins at most.
@@ -57,7 +58,7 @@ pub fn find(spectrum: &Spectrum, rate_hz: f64) -> Vec<VibrationLine> {
         })
     };
     let mut lines: Vec<_> = (LOBE + 1..bins.len()).filter_map(line).collect();
-    lines.sort_by(|a, b| b.rms.total_cmp(&a.rms));
+    lines.order_by(|a, b| b.rms.total_cmp(&a.rms));
     lines.truncate(MOST_LINES);
     lines
 }

@@ -13,6 +13,7 @@ use crate::error::{About, Error, ErrorKind, Result, ensure};
 use crate::formats::check_room;
 use crate::pipeline::MAX_ACTUATORS;
 use crate::realtime::{Fate, Mode};
+use crate::sorting::Sort;
 
 /// A finished or unfinished recording. Turns that are recorded after it was opened are not visible.
 ///
@@ -164,7 +165,7 @@ impl Recording {
         let events =
             self.reader.events()?.map(|event| Ok(serde_json::from_value(serde_json::to_value(event?)?)?));
         let mut events = events.collect::<Result<Vec<RecordedEvent>>>()?;
-        events.sort_by_key(|event| event.tick);
+        events.order_by_key(|event| event.tick);
         Ok(events)
     }
 

@@ -3,6 +3,7 @@
 use super::words::{list, named};
 use super::{Condition, Evidence, Observed};
 use crate::realtime::{CPU, Standby, device_interrupts};
+use crate::sorting::Sort;
 
 /// An idle state counts as deep if a core takes longer than this to leave it.
 const SHALLOW_US: f64 = 10.0;
@@ -211,7 +212,7 @@ fn interrupts_of(
     if arriving.is_empty() {
         return Observed::ok(format!("no device interrupts core {core}"));
     }
-    arriving.sort_by_key(|line| std::cmp::Reverse(line.0));
+    arriving.order_by_key(|line| std::cmp::Reverse(line.0));
     let described = |(new, number, name): &(u64, u32, &str)| match new {
         0 => format!("{number} ({name}, quiet now)"),
         _ => format!("{number} ({name}, {:.0}/s)", *new as f64 / elapsed_s),

@@ -7,6 +7,7 @@ use strehl_hw::clock;
 
 use super::{Evidence, Observed};
 use crate::realtime::pin;
+use crate::sorting::Sort;
 
 /// How long the rig's cores are measured, all at once, and then how long the other cores are.
 const PHASES_NS: [u64; 2] = [1_000_000_000, 500_000_000];
@@ -52,7 +53,7 @@ pub fn measure(cores: &[usize], spinning: &[usize]) -> Vec<CoreStalls> {
         threads.into_iter().filter_map(|thread| thread.join().ok()?)
     };
     let mut stalls: Vec<_> = [first, second].into_iter().zip(PHASES_NS).flat_map(measure_phase).collect();
-    stalls.sort_by_key(|stalls| stalls.core);
+    stalls.order_by_key(|stalls| stalls.core);
     stalls
 }
 

@@ -6,6 +6,7 @@
 //! nearly orthogonal than chance makes them.
 
 use crate::calibrate::statistics::{dot, robust_rms};
+use crate::sorting::Sort;
 
 /// The number of actuators whose responses are compared with each other.
 const COMPARED: usize = 128;
@@ -74,7 +75,7 @@ pub fn examine(responses: &[f32], slopes: usize) -> Structure {
     // A stray value or two in a response, or a few strong responses, must not vouch for the whole matrix.
     let without_peaks = |row: &&[f32]| {
         let mut squares: Vec<_> = row.iter().map(|&value| f64::from(value).powi(2)).collect();
-        squares.sort_by(|a, b| b.total_cmp(a));
+        squares.order_by(|a, b| b.total_cmp(a));
         squares[if slopes < FEWEST_SLOPES { 0 } else { 2 }..].iter().sum::<f64>()
     };
     let power = crate::calibrate::image::median(sample.iter().copied().map(without_peaks));

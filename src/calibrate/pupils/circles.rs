@@ -5,6 +5,7 @@ use std::f64::consts::TAU;
 
 use super::joint;
 use crate::calibrate::image::{Image, Point, median, quantile};
+use crate::sorting::Sort;
 
 pub const LEAST_RADIUS_PX: f64 = 3.0;
 /// The longest side of a frame in which edges vote. A larger frame is binned.
@@ -41,7 +42,7 @@ pub fn locate(frame: &Image, radius_px: Option<f64>) -> Option<[Circle; 4]> {
             );
         }
     }
-    proposals.sort_by(|a, b| b.0.total_cmp(&a.0));
+    proposals.order_by(|a, b| b.0.total_cmp(&a.0));
     let best = || proposals.iter().take(4).map(|(_, circles)| circles);
     // Where the rims are dim, the votes favour too small a radius.
     let grown = |growth: f64| {
@@ -96,7 +97,7 @@ fn vote_for_centres(image: &Image, edges: &[(Point, Point, f32)], radius: f64) -
 /// Sorts the centres into the order A, B, C, D.
 pub fn in_order(mut centres: [Point; 4]) -> [Point; 4] {
     let middle = centres.iter().sum::<Point>() / 4.0;
-    centres.sort_by(|a, b| (a - middle).arg().total_cmp(&(b - middle).arg()));
+    centres.order_by(|a, b| (a - middle).arg().total_cmp(&(b - middle).arg()));
     // In the order of their angles around the middle, starting from -x, D comes before C.
     centres.swap(2, 3);
     centres

@@ -3,7 +3,7 @@
 //! The frame's likeness to itself gives the lattice. Folded onto one cell of that, the frame then shows where the images
 //! meet: as a dark gap if there is one, and else as the seam at which the light changes most.
 
-use rustfft::{FftDirection, FftPlanner};
+use strehl_linalg::forward_fft;
 
 use super::lattice::{Node, block};
 use super::windows::pixels;
@@ -33,8 +33,8 @@ struct Likeness {
     middle: Point,
 }
 
-fn transform(values: &mut Vec<Point>, side: usize, direction: FftDirection) {
-    let fft = FftPlanner::new().plan_fft(side, direction);
+fn transform(values: &mut Vec<Point>, side: usize) {
+    let fft = forward_fft(side);
     for _ in 0..2 {
         fft.process(values);
         *values = (0..side * side).map(|index| values[index % side * side + index / side]).collect();
@@ -63,9 +63,10 @@ impl Likeness {
         for (index, detail) in details.enumerate() {
             values[index / width * side + index % width].re = detail.clamp(-most, most).into();
         }
-        transform(&mut values, side, FftDirection::Forward);
+        transform(&mut values, side);
         values.iter_mut().for_each(|value| *value = value.norm_sqr().into());
-        transform(&mut values, side, FftDirection::Inverse);
+        // The power is real and even, so a forward transform takes it back too.
+        transform(&mut values, side);
         let wrapped = |at: usize| (at + side - reach) % side;
         let pixel =
             |x, y| (values[wrapped(y) * side + wrapped(x)].re / values[0].re.max(f64::MIN_POSITIVE)) as f32;

@@ -23,6 +23,7 @@ pub use windows::{Levels, Window};
 use super::image::{Image, Point, median};
 use super::pupils;
 use crate::error::{Error, Result, ensure};
+use crate::sorting::Sort;
 
 /// A spot is lit if it has this share of the median spot's flux, unless a hint says otherwise.
 pub const LEAST_FLUX: f64 = 0.2;
@@ -150,7 +151,7 @@ fn find_spots(frame: &Image, hints: &SpotHints) -> Result<Spots> {
     }
 
     let mut in_rows: Vec<_> = windows.iter().collect();
-    in_rows.sort_by_key(|&(&[i, j], _)| (j, i));
+    in_rows.order_by_key(|&(&[i, j], _)| (j, i));
     let (of_spots, added): (Vec<_>, Vec<_>) =
         in_rows.iter().partition(|(node, _)| lit.spots.contains_key(*node));
     let table = |rows: &[(&Node, &Window)]| -> Vec<Window> { rows.iter().map(|row| *row.1).collect() };

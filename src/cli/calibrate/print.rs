@@ -6,6 +6,7 @@ use crate::cli::terminal::fields;
 use crate::cli::{Exit, Terminal};
 use crate::error::Result;
 use crate::rig::commission::{CalibrationReport, StepReport};
+use crate::sorting::Sort;
 
 type Object = Map<String, Value>;
 
@@ -45,7 +46,7 @@ pub fn series(report: &CalibrationReport, terminal: &Terminal) -> Result<Exit> {
         skipped.insert(step.to_string(), json!(reason));
         paragraphs.push((*step, fields([(&*step.to_string(), format!("skipped, since {reason}"))])));
     }
-    paragraphs.sort_by_key(|(step, _)| *step);
+    paragraphs.order_by_key(|(step, _)| *step);
     let mut text: String = paragraphs.into_iter().map(|(_, paragraph)| paragraph + "\n").collect();
     if !report.is_updated && report.steps.iter().any(StepReport::is_good) {
         text += &fields([("note", "the good steps above, and their pictures, are not kept".into())]);

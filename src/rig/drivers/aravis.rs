@@ -6,6 +6,7 @@ use strehl_hw::{Camera, PixelType};
 use super::required;
 use crate::config::{CameraConfig, Config, key};
 use crate::error::{About, Error, Result, ensure};
+use crate::sorting::Sort;
 
 /// How far the measured rate may be from the rig's, as a fraction. It allows for this machine's jitter.
 const RATE_TOLERANCE: f64 = 0.05;
@@ -85,7 +86,7 @@ fn features(camera: &CameraConfig) -> Result<Vec<(String, Value)>> {
         })?;
         let mut entries: Vec<_> = table.iter().collect();
         let rank = |name: &str| ["Selector", "Auto", "Enable"].iter().position(|end| name.ends_with(end));
-        entries.sort_by_key(|(name, _)| rank(name).unwrap_or(usize::MAX));
+        entries.order_by_key(|(name, _)| rank(name).unwrap_or(usize::MAX));
         for (name, value) in entries {
             let value = match *value {
                 toml::Value::Boolean(on) => Value::Boolean(on),

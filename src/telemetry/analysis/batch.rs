@@ -17,6 +17,7 @@ use super::pass::Pass;
 use super::source::{AnalysedRecording, AnalysedRig};
 use super::{FORMAT, VERSION, find};
 use crate::error::{About, Result, ensure};
+use crate::sorting::Sort;
 use crate::spectrum::Transform;
 use crate::telemetry::estimate::Estimate;
 
@@ -75,7 +76,7 @@ pub fn analyze(
             Err(error) => fail(number, folder, error),
         }
     }
-    jobs.sort_by_key(|job| Reverse(job.turns));
+    jobs.order_by_key(|job| Reverse(job.turns));
     let mut totals: Vec<_> = rigs.iter().map(|rig| (Vec::new(), Sums::new(rig))).collect();
     run_jobs(&jobs, &rigs, options, progress, |job, result| match result {
         Ok((member, sums)) => {
@@ -85,12 +86,12 @@ pub fn analyze(
         Err(error) => fail(job.number, job.folder, error),
     });
     options.check_interrupt()?;
-    failures.sort_by_key(|failure| failure.number);
+    failures.order_by_key(|failure| failure.number);
     let mut groups = Vec::new();
     for (rig, (mut members, sums)) in
         rigs.into_iter().zip(totals).filter(|(_, (members, _))| !members.is_empty())
     {
-        members.sort_by_key(|member| member.number);
+        members.order_by_key(|member| member.number);
         let estimates = members
             .iter()
             .map(|member| &member.figures)

@@ -4,6 +4,7 @@
 use super::findings::{Analysis, FrameCensus, Group, Member, SIGNALS};
 use super::trace;
 use crate::page::{Axis, Chart, Colour, Html, Map, Series, Table, grouped, significant};
+use crate::sorting::Sort;
 use crate::spectrum::Spectrum;
 use crate::spectrum::lines::VibrationLine;
 use crate::telemetry::estimate::Estimate;
@@ -258,7 +259,7 @@ fn members(html: &mut Html, group: &Group) {
         let rank = |member: &Member| {
             (member.figures.census.trips > 0, member.figures.residual_rms.map(f64::to_bits))
         };
-        shown.sort_by_key(|member| std::cmp::Reverse(rank(member)));
+        shown.order_by_key(|member| std::cmp::Reverse(rank(member)));
         shown.truncate(MOST_ROWS);
         html.note(format!(
             "The worst {MOST_ROWS}: those that tripped, then by residual. recordings.fits has them all."

@@ -12,6 +12,7 @@ use strehl_linalg::{Dense, convolve, dot, gram, solve};
 
 use crate::calibrate::tune::model::ages;
 use crate::pipeline::modal::{ModeFilter, Plant, Section};
+use crate::sorting::Sort;
 
 /// How many of the last steps have a weight. The filter then has one tap more.
 const STEPS: usize = 31;
@@ -196,7 +197,7 @@ impl ModeLoop<'_> {
                 }
             }
         }
-        judged.sort_by(|a, b| a.0.total_cmp(&b.0));
+        judged.order_by(|a, b| a.0.total_cmp(&b.0));
         let mut best_first = judged.into_iter().map(|(_, filter, variance)| (filter, variance));
         best_first.find(|(filter, _)| filter.weak_point(self.plant.delay_frames, &self.plant).is_none())
     }

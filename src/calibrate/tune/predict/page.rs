@@ -9,6 +9,7 @@ use crate::calibrate::tune::{ModalSeries, rms};
 use crate::error::Result;
 use crate::page::{Axis, Chart, Colour, Series, Table, significant};
 use crate::pipeline::modal::Margins;
+use crate::sorting::Sort;
 use crate::spectrum::lines::VibrationLine;
 
 /// The page shows the spectra of so many modes at once, and has those of so many more to unfold.
@@ -46,7 +47,7 @@ impl Predicting<'_> {
     fn show_lines(modes: &[PredictedMode], outcome: &mut Outcome) {
         let mut lines: Vec<_> =
             modes.iter().flat_map(|mode| mode.lines.iter().map(|line| (mode.mode, line))).collect();
-        lines.sort_by(|a, b| b.1.rms.total_cmp(&a.1.rms));
+        lines.order_by(|a, b| b.1.rms.total_cmp(&a.1.rms));
         let Some((mode, strongest)) = lines.first() else { return };
         outcome.line(
             "lines",
@@ -125,10 +126,10 @@ impl Predicting<'_> {
 
         let gained = |mode: &PredictedMode| mode.integrator_rms.powi(2) - mode.predictor_rms.powi(2);
         let mut ranked: Vec<_> = modes.iter().collect();
-        ranked.sort_by(|a, b| gained(b).total_cmp(&gained(a)));
+        ranked.order_by(|a, b| gained(b).total_cmp(&gained(a)));
         ranked.truncate(SHOWN_SPECTRA + FOLDED_SPECTRA);
         let shown = SHOWN_SPECTRA.min(ranked.len());
-        ranked[shown..].sort_by_key(|mode| mode.mode);
+        ranked[shown..].order_by_key(|mode| mode.mode);
         let charts =
             ranked.into_iter().map(|mode| self.spectra_chart(mode, after)).collect::<Result<Vec<_>>>()?;
         let (shown, folded) = charts.split_at(shown);

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use super::names::{Number, NumberedName, pattern};
 use crate::formats::read::selector::{AS_IS, Selector};
+use crate::sorting::Sort;
 
 const HOUR_S: i128 = 3600;
 const DAY_S: i128 = 24 * HOUR_S;
@@ -71,7 +72,7 @@ fn fraction_value(digits: &str) -> i128 {
 /// The ranks that these keys give to the names.
 fn ranking(keys: &[Vec<i128>]) -> Vec<usize> {
     let mut ranking: Vec<_> = (0..keys.len()).collect();
-    ranking.sort_by_key(|&name| &keys[name]);
+    ranking.order_by_key(|&name| &keys[name]);
     ranking
 }
 

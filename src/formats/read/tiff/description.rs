@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::formats::read::bytes::{Bytes, Packing};
 use crate::formats::read::count;
 use crate::formats::{decode_text, reserve};
+use crate::sorting::Sort;
 
 #[derive(Default)]
 pub struct Description {
@@ -74,7 +75,7 @@ impl Description {
         let mut axes = [("time", "frames"), ("slice", "slices"), ("channel", "channels")];
         // An order such as `zct` names the axes from the fastest to the slowest.
         let order = value("order").unwrap_or_default().to_uppercase();
-        axes.sort_by_key(|(name, _)| order.chars().rev().position(|letter| axis_name(letter) == Some(name)));
+        axes.order_by_key(|(name, _)| order.chars().rev().position(|letter| axis_name(letter) == Some(name)));
         let sizes = axes.map(|(name, key)| (name.into(), size(key).unwrap_or(1)));
         // The function number 0 is the straight line.
         let calibration = size("cf").map(|function| real("c0").zip(real("c1")).filter(|_| function == 0));
