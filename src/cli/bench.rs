@@ -142,7 +142,7 @@ fn describe(benchmark: &Benchmark) -> String {
         _ = writeln!(text, "{}", line.trim_end());
     }
     text.push('\n');
-    benchmark.skipped.iter().for_each(|skipped| _ = writeln!(text, "not timed: {skipped}"));
+    benchmark.skipped.iter().for_each(|skipped| _ = writeln!(text, "some methods were left out: {skipped}"));
     benchmark.recommended.iter().for_each(|advice| _ = writeln!(text, "{advice}"));
     text
 }

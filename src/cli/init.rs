@@ -37,15 +37,15 @@ impl Init {
     pub fn run(self, terminal: &Terminal) -> Result<Exit> {
         let is_folder = self.path.is_dir() || self.path.extension().is_none() && !self.path.exists();
         let path = if is_folder { self.path.join("rig.toml") } else { self.path };
+        let name = path.display().to_string();
         let (text, next) = match self.camera.zip(self.mirror) {
             Some((camera, mirror)) => (
                 template::of_drivers(camera, mirror, self.tip_tilt)?,
-                "fill in each line marked `yours`, and run `strehl calibrate all --config`",
+                format!("fill in each line marked `yours`, and run `strehl calibrate all --config {name}`"),
             ),
-            None => (template::of_preset(self.preset), "run it with `strehl run --config`"),
+            None => (template::of_preset(self.preset), format!("run it with `strehl run --config {name}`")),
         };
         write_new(&path, text.as_bytes())?;
-        let name = path.display().to_string();
         terminal.result(&json!({ "config": name }), format!("wrote {name}: {next}"))?;
         Ok(Exit::Success)
     }

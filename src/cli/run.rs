@@ -140,6 +140,7 @@ pub fn describe_counts(counts: &BTreeMap<String, u64>) -> Option<String> {
 
 pub fn describe(status: &Status) -> String {
     let Status { counts, gain, leak, threshold, .. } = status;
+    let rounded = |measured: f64| (measured * 1e4).round() / 1e4;
     let rate = status.rate_hz.map_or(String::new(), |rate_hz| format!(" at {rate_hz:.0} Hz"));
     let mut lines = vec![
         (
@@ -155,7 +156,7 @@ pub fn describe(status: &Status) -> String {
         ("engine", format!("{} ({})", status.engine, status.engine_detail)),
         ("law", status.law()),
         ("devices", format!("camera: {}; mirror: {}", status.camera, status.mirror)),
-        ("control", format!("gain {gain}, leak {leak}, threshold {threshold}")),
+        ("control", format!("gain {}, leak {leak}, threshold {}", rounded(*gain), rounded(*threshold))),
         (
             "frames",
             format!(

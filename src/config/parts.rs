@@ -293,9 +293,12 @@ impl Config {
     }
 
     /// The first mirror that has the most `actuators`. One at an altitude comes last, since each direction sees another
-    /// part of it.
+    /// part of it, but still before a stage, which makes next to no shapes.
     pub fn finest_mirror(&self, actuators: impl Fn(usize) -> usize) -> usize {
-        let rank = |&mirror: &usize| (self.altitude_m(mirror) == 0.0, actuators(mirror));
+        const MOST_STAGE_AXES: usize = 6;
+        let rank = |&mirror: &usize| {
+            (actuators(mirror) > MOST_STAGE_AXES, self.altitude_m(mirror) == 0.0, actuators(mirror))
+        };
         (0..self.mirrors.len()).rev().max_by_key(rank).unwrap_or(0)
     }
 

@@ -63,9 +63,14 @@ impl Config {
         self.or_simulated(self.optics.wavelength_nm, self.sim.science_wavelength_nm).unwrap_or(1650.0)
     }
 
+    fn simulated_delay_frames(&self) -> f64 {
+        // A rig that is not simulated need not describe its mirrors to the simulator.
+        self.sim.part(0, self.leading_mirror().min(self.sim.mirror_count() - 1)).delay_frames
+    }
+
     /// The measured delay, or else that of a simulated bench's design.
     pub fn known_delay_frames(&self) -> Option<f64> {
-        self.or_simulated(self.calibration.delay_frames, self.sim.part(0, self.leading_mirror()).delay_frames)
+        self.or_simulated(self.calibration.delay_frames, self.simulated_delay_frames())
     }
 
     /// The loop's delay. If none has been measured, it is that of a camera that reads out while it exposes the
@@ -73,11 +78,9 @@ impl Config {
     pub fn delay_frames(&self, paced: bool) -> f64 {
         const LEAST_PACED: f64 = 2.0;
         match self.camera_at(0).driver {
-            Some(CameraDriver::Sim) => self.sim.part(0, self.leading_mirror()).delay_frames.max(if paced {
-                LEAST_PACED
-            } else {
-                1.0
-            }),
+            Some(CameraDriver::Sim) => {
+                self.simulated_delay_frames().max(if paced { LEAST_PACED } else { 1.0 })
+            }
             _ => self.calibration.delay_frames.unwrap_or(LEAST_PACED),
         }
     }

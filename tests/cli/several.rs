@@ -203,8 +203,8 @@ fn saturation_is_judged_for_each_mirror_but_not_for_one_that_is_offloaded_to() {
 #[test]
 fn a_mirror_with_a_stage_has_estimates() {
     let shell = Shell::unhurried();
-    let run =
-        "--lockstep --frames 4000 --no-api --record night --set record.pixels=false --set sim.r0_m=0.15";
+    let run = "--lockstep --frames 4000 --no-api --record night --set record.pixels=false --set sim.r0_m=0.15 \
+               --set mirrors.deformable.altitude_m=100";
     let truth = closed(&shell.json(&format!("run {STAGE} {run}")));
     let group = shell.json("analyze night --out results")["groups"][0].take();
     let [r0_m, estimate] = ["r0_m", "strehl_estimate"].map(|figure| group[figure].as_f64().unwrap());
@@ -287,6 +287,25 @@ fn a_stage_that_is_listed_first_does_not_give_the_loop_its_delay() {
     shell.await_status(|status| status["state"] == "closed");
     fs::write(shell.path("rig.toml"), rig).unwrap();
     shell.refuses("calibrate latency", &["in the same order"]);
+}
+
+#[test]
+fn a_rig_without_a_simulator_may_list_its_stage_first() {
+    let shell = Shell::unhurried();
+    let run = "--lockstep --frames 10 --no-api --record night --set modal.count=20";
+    let rig = with_the_stage_first(&fs::read_to_string(shell.path("data/stage.toml")).unwrap());
+    fs::write(shell.path("rig.toml"), rig).unwrap();
+    shell.json(&format!("run --config rig.toml {run}"));
+    let mut rig: toml::Table = fs::read_to_string(shell.path("night/rig.toml")).unwrap().parse().unwrap();
+    rig.remove("sim");
+    rig["camera"].as_table_mut().unwrap().remove("driver");
+    for (_, mirror) in rig["mirrors"].as_table_mut().unwrap() {
+        mirror.as_table_mut().unwrap().remove("driver");
+    }
+    fs::write(shell.path("night/real.toml"), rig.to_string()).unwrap();
+    let replay = "replay night/segment-000000/frames.fits --config night/real.toml --out result";
+    shell.json(&format!("{replay} --set modal.delay_frames=2"));
+    assert_eq!(shell.read_fits("result/commands.fits").0[1], 71);
 }
 
 #[test]

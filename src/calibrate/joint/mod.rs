@@ -206,7 +206,7 @@ fn offloads(
         );
         let unfit = format!(
             "{giver} cannot make the shapes of {taker}, so handing them over would change the wavefront: \
-             offload from the finer mirror to the coarser, and keep enough modes"
+             offload from the finer mirror to the coarser. If few modes are kept, choose them by --basis kl"
         );
         outcome.require(seen <= MOST_SEEN, unfit);
         shares.push(seen);

@@ -101,6 +101,7 @@ impl Predicting<'_> {
             });
             return Ok(());
         };
+        tracing::info!("working out the margins of each predictor");
         let predicted =
             |(mode, predictor): (usize, &'_ Option<Predictor>)| predictor.is_some().then_some(mode);
         let modes: Vec<_> = (prediction.predictors.iter().enumerate().filter_map(predicted))
