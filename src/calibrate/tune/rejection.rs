@@ -244,11 +244,16 @@ impl Rejection {
     }
 
     /// Returns the rms distance of the points from the model, counting only what exceeds twice their errors.
+    ///
+    /// The point furthest above the model is left out. A vibration or a line of the wind can fall on one sine and repeat
+    /// with it, whereas a fault of the loop shows in several.
     pub fn misfit_db(&self) -> f64 {
         let excess = |point: &RejectionPoint| {
-            ((point.rejection_db - point.model_db).abs() - 2.0 * point.error_db).max(0.0)
+            ((point.rejection_db - point.model_db).abs() - 2.0 * point.error_db).max(0.0).powi(2)
         };
-        (self.points.iter().map(|point| excess(point).powi(2)).sum::<f64>() / self.points.len() as f64).sqrt()
+        let above = self.points.iter().filter(|point| point.rejection_db > point.model_db);
+        let squares = self.points.iter().map(excess).sum::<f64>() - above.map(excess).fold(0.0, f64::max);
+        (squares.max(0.0) / self.points.len() as f64).sqrt()
     }
 
     pub fn crossover_hz(&self) -> f64 {
@@ -259,5 +264,30 @@ impl Rejection {
     pub fn peak(&self) -> (f64, f64) {
         let (frequency, factor) = self.model.peak();
         (frequency * self.rate_hz, decibels(factor))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn misfit_db(off_db: &[f64]) -> f64 {
+        let point = |number| RejectionPoint {
+            frequency_hz: number as f64,
+            rejection_db: off_db.get(number).copied().unwrap_or(0.0),
+            error_db: 1.0,
+            model_db: 0.0,
+        };
+        let (model, points) =
+            (Model { gain: 0.4, leak: 1.0, delay_frames: 2.0 }, (0..25).map(point).collect());
+        Rejection { rate_hz: 1e3, model, optical_gain: 1.0, unexplained: 0.0, deviation: Vec::new(), points }
+            .misfit_db()
+    }
+
+    #[test]
+    fn one_sine_that_the_air_has_enlarged_is_no_misfit_but_two_are() {
+        assert_eq!(misfit_db(&[12.0]), 0.0);
+        assert_eq!(misfit_db(&[12.0, 12.0]), 2.0);
+        assert_eq!(misfit_db(&[-12.0]), 2.0);
     }
 }
