@@ -28,6 +28,7 @@ mod several;
 mod shell;
 mod spots;
 mod tune;
+mod turn;
 mod two_processes;
 mod vendors;
 mod verdicts;

@@ -1,20 +1,21 @@
 //! A scratch folder in which to run the command.
 
-use std::any::Any;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
-use std::sync::{PoisonError, RwLock};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-/// A loop that keeps a clock spins, so its test has the machine to itself.
-static TURN: RwLock<()> = RwLock::new(());
+use crate::turn::Turn;
+
+/// A command that runs for this long has hung. The slowest, a tuning on HCIPy's optics, takes a few minutes.
+const HUNG: Duration = Duration::from_secs(600);
 
 pub struct Shell {
     folder: tempfile::TempDir,
-    _turn: Box<dyn Any>,
+    _turn: Turn,
 }
 
 #[derive(Debug)]
@@ -36,15 +37,15 @@ pub fn binary() -> PathBuf {
 impl Shell {
     /// Has `tests/data` as `data`.
     pub fn new() -> Self {
-        Self::holding(Box::new(TURN.write().unwrap_or_else(PoisonError::into_inner)))
+        Self::holding(Turn::alone())
     }
 
     /// The same for a test in which nothing keeps a clock. Such tests run side by side.
     pub fn unhurried() -> Self {
-        Self::holding(Box::new(TURN.read().unwrap_or_else(PoisonError::into_inner)))
+        Self::holding(Turn::shared())
     }
 
-    fn holding(_turn: Box<dyn Any>) -> Self {
+    fn holding(_turn: Turn) -> Self {
         let folder = tempfile::tempdir().unwrap();
         std::os::unix::fs::symlink(fs::canonicalize("tests/data").unwrap(), folder.path().join("data"))
             .unwrap();
@@ -145,6 +146,10 @@ impl Ran {
     }
 }
 
+fn signal(process: u32, name: &str) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status().unwrap().success());
+}
+
 impl Job {
     pub fn id(&self) -> u32 {
         self.0.as_ref().unwrap().id()
@@ -152,13 +157,7 @@ impl Job {
 
     /// Sends a signal, such as `INT`.
     pub fn signal(&self, name: &str) {
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill -{name} {}", self.id())])
-                .status()
-                .unwrap()
-                .success()
-        );
+        signal(self.id(), name);
     }
 
     /// Ends it at once, as `kill -9` does.
@@ -166,8 +165,19 @@ impl Job {
         drop(self);
     }
 
+    /// Waits for its end. One that hangs is killed, and fails the test.
     pub fn wait(mut self) -> Ran {
-        let Output { status, stdout, stderr } = self.0.take().unwrap().wait_with_output().unwrap();
+        let id = self.id();
+        let child = self.0.take().unwrap();
+        let (sender, ended) = mpsc::channel();
+        std::thread::spawn(move || _ = sender.send(child.wait_with_output()));
+        let Ok(output) = ended.recv_timeout(HUNG) else {
+            let words =
+                fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap_or_default().replace('\0', " ");
+            signal(id, "KILL");
+            panic!("{words}has not ended after {HUNG:?}");
+        };
+        let Output { status, stdout, stderr } = output.unwrap();
         let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Ran { code: status.code(), stdout, stderr }
     }
