@@ -2,12 +2,14 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
+import numpy as np
 from browser import Loop, Tunnel, laptop
 from console_layout import SCREENS, nothing_is_cut_off
 from playwright.sync_api import expect
@@ -48,11 +50,15 @@ def is_in(page, loop, state):
     assert loop.ctl("status")["state"] == state
 
 
+def ask(loop, route):
+    url, token = loop.link.split("#token=")
+    request = Request(f"{url}v1/{route}", b"", {"Authorization": f"Bearer {token}"})
+    return build_opener(ProxyHandler({})).open(request)
+
+
 def command(loop):
     """The actuators that are not at zero."""
-    url, token = loop.link.split("#token=")
-    request = Request(f"{url}v1/snapshot", b"", {"Authorization": f"Bearer {token}"})
-    values = json.load(build_opener(ProxyHandler({})).open(request))["command"]
+    values = json.load(ask(loop, "snapshot"))["command"]
     return {actuator: value for actuator, value in enumerate(values) if value}
 
 
@@ -301,6 +307,67 @@ def the_work_is_kept_and_the_seeing_is_shown(page, loop):
     loop.ctl("flatten")
 
 
+def in_force(loop, name):
+    """One of the arrays that the loop is using."""
+    line, body = ask(loop, "setup").read().split(b"\n", 1)
+    entry = next(entry for entry in json.loads(line)["arrays"] if entry["name"] == name)
+    return np.ndarray(entry["shape"], entry["type"], body, entry["offset"]).astype(float)
+
+
+def the_windows_move_once_for_each_request(page, loop):
+    before = in_force(loop, "sites")
+    enter(page, "#dx", "1x")
+    page.keyboard.press("Enter")
+    shows(page, "#refusal", "the dx “1x” is not a number")
+    enter(page, "#dx", "1")
+    page.keyboard.press("Enter")
+    shows(page, "#answer", "move: frame")
+    expect(page.locator("#dx")).to_have_value("0")
+    assert (in_force(loop, "sites") - before == [1, 0, 0, 0]).all()
+    enter(page, "#dy", "500")
+    page.keyboard.press("Enter")
+    shows(page, "#refusal", "Cannot move")
+    page.keyboard.press("Escape")
+    expect(page.locator("#dy")).to_have_value("0")
+
+    page.get_by_role("button", name="Calibrate").click()
+    shows(page, "#outcome", "spots: good, revision")
+    assert (in_force(loop, "sites") == before).all()
+
+
+def offsets_add_up_as_those_of_ctl(page, loop):
+    loop.ctl("offset", "coma-x=30", "focus=-12.5")
+    expected = in_force(loop, "sensor.offset")
+    page.click("#clear-offset")
+    shows(page, "#answer", "clear the offset")
+    assert expected.any() and not in_force(loop, "sensor.offset").any()
+    for mode, amount in [("coma-x", "30"), ("focus", "-12,5")]:
+        page.select_option("#mode", mode)
+        enter(page, "#amount", amount)
+        page.keyboard.press("Enter")
+        expect(page.locator("#amount")).to_have_value("")
+    np.testing.assert_allclose(in_force(loop, "sensor.offset"), expected, atol=1e-6)
+    loop.ctl("offset", "--clear")
+
+
+def a_calibration_gives_its_verdict(page, loop):
+    loop.ctl("set", "dark=99")
+    page.select_option("#step", "dark")
+    shows(page, "#preparation", "close the shutter")
+    page.get_by_role("button", name="Calibrate").click()
+    shows(page, "#outcome", "dark: good, revision")
+    assert in_force(loop, "pixels.dark").std() > 0
+    nothing_is_cut_off(page, SCREENS[:1])
+    page.click("#hold")
+    is_in(page, loop, "held")
+    page.select_option("#step", "reference")
+    page.get_by_role("button", name="Calibrate").click()
+    shows(page, "#refusal", "the loop is held, and this step moves the mirror")
+    expect(page.locator("#outcome")).to_be_hidden()
+    page.click("#open")
+    is_in(page, loop, "open")
+
+
 def a_trip_gives_its_reason(page, loop):
     page.click("#close")
     is_in(page, loop, "closed")
@@ -353,7 +420,7 @@ def a_lost_connection_says_what_to_do(page, loop, tunnel):
 
 def nothing_can_be_sent(page, why):
     sent = posts(page)
-    expect(page.locator(":is(#switches, #settings) :enabled")).to_have_count(0)
+    expect(page.locator(":is(#switches, #settings, #upkeep) :enabled:not(option)")).to_have_count(0)
     page.keyboard.press("Escape")
     shows(page, "#refusal", why)
     assert sent == []
@@ -373,6 +440,17 @@ def a_silent_camera_leaves_the_state_current(page):
         shows(page, "#stamp", "No frames")
         is_in(page, loop, "tripped")
         expect(page.locator("#reset")).to_be_enabled()
+
+
+def a_night_needs_no_terminal(page):
+    room = ["--set", "sim.frame_px=136", "--set", "sim.lenslet_pitch_px=8"]
+    with Loop(STREHL, "run", "--config", RIG, *QUICK, *room) as loop:
+        page.goto(loop.link)
+        is_in(page, loop, "closed")
+        page.click("#more")
+        the_windows_move_once_for_each_request(page, loop)
+        offsets_add_up_as_those_of_ctl(page, loop)
+        a_calibration_gives_its_verdict(page, loop)
 
 
 def main():
@@ -415,6 +493,8 @@ def main():
 
         assert {urlsplit(address).netloc for address in addresses} == {tunnel.origin}
         a_silent_camera_leaves_the_state_current(page)
+        shutil.rmtree("calibration")
+        a_night_needs_no_terminal(page)
         # The browser itself notes each request that was refused or cut.
         expected = ("Failed to load resource", "WebSocket connection to")
         assert all(error.startswith(expected) for error in errors), errors

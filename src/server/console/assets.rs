@@ -21,6 +21,7 @@ macro_rules! assets {
 const ASSETS: &[(&str, &str, &str)] = assets!(
     "axes.js" "cells.js" "charts.js" "colours.js" "controls.js" "elements.js" "fields.js" "images.js" "law.js"
     "link.js" "main.js" "maps.js" "numbers.js" "panel.js" "parts.js" "plane.js" "recorder.js" "requests.js" "status.js"
+    "upkeep.js"
 );
 
 pub fn is_asset(path: &str) -> bool {

@@ -5,6 +5,7 @@ import { numberIn, stepByArrows, whyNoNumber } from "./fields.js";
 import { Law } from "./law.js";
 import { Recorder } from "./recorder.js";
 import { Requests } from "./requests.js";
+import { Upkeep } from "./upkeep.js";
 
 /** The reason that nothing can be sent, for each state of the link that prevents sending. */
 const BARRIERS = { refused: "this link does not have the loop's token", ended: "the loop has ended" };
@@ -20,6 +21,7 @@ export class Controls {
     this.requests = new Requests(link);
     this.law = new Law(this.requests);
     this.recorder = new Recorder(this.requests);
+    this.upkeep = new Upkeep(this.requests);
     for (const button of document.querySelectorAll("[data-route]")) {
       button.addEventListener("click", () => this.requests.send(button.dataset.route, button.dataset.route));
     }
@@ -55,6 +57,7 @@ export class Controls {
     // A stray Space or Enter must not now press Close again, or apply half a number.
     document.activeElement.blur();
     this.law.revert();
+    this.upkeep.revert();
   }
 
   poke(actuator, sign) {
@@ -76,6 +79,7 @@ export class Controls {
     element("clear").classList.toggle("due", picture.status.disturbed);
     this.law.show(picture.status);
     this.recorder.show(picture.status);
+    this.upkeep.show(layout);
   }
 
   /**
@@ -85,7 +89,7 @@ export class Controls {
   review(link) {
     this.#isLive = link === "live" || link === "frameless";
     this.#barrier = BARRIERS[link] ?? (this.#scene?.layout.read_only ? "this loop can only be watched" : null);
-    for (const id of ["switches", "settings"]) element(id).disabled = this.#barrier !== null;
+    for (const id of ["switches", "settings", "upkeep"]) element(id).disabled = this.#barrier !== null;
     for (const button of document.querySelectorAll(".needs-data")) button.disabled = !this.#isLive;
     element("open").classList.toggle("releases", this.#isAtRest);
     this.law.review(this.#isLive);

@@ -6,6 +6,11 @@ import { count } from "./numbers.js";
 const REFUSAL_MS = 12000;
 const UNANSWERED_MS = 2000;
 
+function outcomeOf({ saved, verdict, frame }) {
+  if (saved) return saved.keys.length ? `revision ${saved.revision}` : "nothing new";
+  return verdict ?? `frame ${count(frame)}`;
+}
+
 export class Requests {
   /** Routes that have not answered yet. */
   #waiting = new Set();
@@ -43,13 +48,13 @@ export class Requests {
       return null;
     }
     if (route !== "open") this.#waiting.add(route);
-    const reminder = setTimeout(() => this.#complain(`No answer yet to: ${name}`), UNANSWERED_MS);
+    const remind = () => this.#complain(`No answer yet to: ${name}`);
+    // A step of the calibration takes seconds, and says by itself that it is under way.
+    const reminder = route === "calibrate" ? null : setTimeout(remind, UNANSWERED_MS);
     try {
       const answer = await this.link.post(route, body);
       // An answer with a warning is no plain success: the mirror may not have done what was asked.
-      const { saved } = answer;
-      const done = saved ? (saved.keys.length ? `revision ${saved.revision}` : "nothing new") : `frame ${count(answer.frame)}`;
-      element("answer").textContent = answer.warning ? "" : `${name}: ${done}`;
+      element("answer").textContent = answer.warning ? "" : `${name}: ${outcomeOf(answer)}`;
       this.warn(answer.warning ? `Warning: ${answer.warning}` : "");
       return answer;
     } catch (error) {
