@@ -165,12 +165,13 @@ fn describe(Inventory { drivers, milk_folder, streams, cameras }: &Inventory) ->
         _ = writeln!(text, "{name:8}{serves:16}{}", state.trim_end());
     }
     _ = writeln!(text, "\nmilk streams in {}: {}", milk_folder.display(), streams.len());
+    let widest = streams.iter().map(|stream| stream.name.chars().count()).fold(22, usize::max);
     for ListedStream { name, shape, r#type, frames, live, error } in streams {
         let sides: Vec<_> = shape.iter().flatten().map(usize::to_string).collect();
         let holds = format!("{} {}", sides.join(" x "), r#type.unwrap_or(""));
         let state =
-            format!("{holds:22}{} frames, {}", frames.unwrap_or(0), if *live { "live" } else { "still" });
-        let line = format!("  {name:22}  {}", error.as_ref().unwrap_or(&state));
+            format!("{holds:20}  {} frames, {}", frames.unwrap_or(0), if *live { "live" } else { "still" });
+        let line = format!("  {name:widest$}  {}", error.as_ref().unwrap_or(&state));
         _ = writeln!(text, "{}", line.replace(char::is_control, "?"));
     }
     let Some(cameras) = cameras else {
