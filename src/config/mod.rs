@@ -6,6 +6,7 @@ mod drivers;
 mod gpu;
 mod keys;
 mod load;
+mod part_checks;
 mod part_rig;
 mod parts;
 pub mod path_text;
