@@ -4,6 +4,9 @@
 //! `offset_us` is taken off. Counters play no part, so they may differ, and a dropped frame costs only itself. The rule
 //! is applied when the frames are chosen, and again once they are whole: a set that breaks it is lost, like a torn frame.
 //!
+//! Frames are chosen while they still land, so that the engine can start on their rows. A frame that is off its usual
+//! time may be a neighbour's, so it is chosen only once the rule can be applied in full.
+//!
 //! Real-time contract: only the constructors allocate, and nothing waits.
 
 use std::sync::Arc;
@@ -82,7 +85,10 @@ struct Follower {
     chosen: Option<Candidate>,
     /// The first camera's id of the next frame that it should have one for.
     due_id: u64,
+    /// The sets that it has missed since it last showed a new frame.
     misses: u32,
+    /// Whether `chosen` has spoilt its set by coming too late.
+    is_overdue: bool,
 }
 
 /// What a follower has for a frame of the first camera.
@@ -121,15 +127,28 @@ impl Follower {
     }
 
     fn offer(&mut self, first: Candidate, now_ns: i64, last_id: u64) -> Offer {
-        self.drop_stale(first.whole_ns.unwrap_or(now_ns) + self.offset_ns, now_ns, last_id);
-        let limit_ns = first.whole_ns.map(|ns| ns + self.offset_ns + self.match_ns);
+        // A frame that was too late for one set may belong to a later one. One that spoils two has stopped landing.
+        if std::mem::take(&mut self.is_overdue) && self.misses == 0 {
+            (self.spare, self.misses) = (self.chosen, 1);
+        }
+        self.spare.take_if(|_| self.misses >= MISSES_WAITED_FOR);
+        // While the first camera's frame is landing, this is only a lower bound.
+        let wanted_ns = first.whole_ns.unwrap_or(now_ns) + self.offset_ns;
+        self.drop_stale(wanted_ns, now_ns, last_id);
+        let limit_ns = first.whole_ns.map(|_| wanted_ns + self.match_ns);
         let is_past = |ns: i64| limit_ns.is_some_and(|limit_ns| ns > limit_ns);
-        match self.spare {
-            Some(spare) if !is_past(spare.whole_ns.unwrap_or(now_ns)) => Offer::Frame,
-            None if self.is_due(first.frame.id) && self.misses < MISSES_WAITED_FOR && !is_past(now_ns) => {
-                Offer::NotYet(limit_ns)
+        let is_awaited = self.is_due(first.frame.id) && self.misses < MISSES_WAITED_FOR && !is_past(now_ns);
+        match self.spare.map(|spare| spare.whole_ns) {
+            Some(Some(whole_ns)) if is_past(whole_ns) => Offer::None,
+            // It is early, and may be left over from a frame that the first camera dropped.
+            Some(Some(whole_ns)) if limit_ns.is_none() && whole_ns < wanted_ns => {
+                Offer::NotYet(Some(whole_ns + self.match_ns - self.offset_ns))
             }
-            _ => Offer::None,
+            Some(Some(_)) => Offer::Frame,
+            _ if !is_awaited => Offer::None,
+            // A frame that is still landing after its time may be the one after a dropped frame.
+            Some(None) if limit_ns.is_none() || now_ns <= wanted_ns => Offer::Frame,
+            _ => Offer::NotYet(limit_ns),
         }
     }
 }
@@ -174,6 +193,7 @@ impl Cameras {
             chosen: None,
             due_id: 0,
             misses: 0,
+            is_overdue: false,
         };
         let followers =
             cameras.split_off(1).into_iter().zip(config.all_cameras().skip(1)).map(follower).collect();
@@ -330,7 +350,8 @@ impl Camera for Cameras {
                 first.whole_ns.map(|ns| ns + follower.offset_ns).filter(|_| !self.is_lockstep)
             {
                 let is_early = own.whole_ns.is_some_and(|ns| ns < wanted_ns - follower.match_ns);
-                if is_early || own.whole_ns.unwrap_or(now_ns) > wanted_ns + follower.match_ns {
+                follower.is_overdue = own.whole_ns.unwrap_or(now_ns) > wanted_ns + follower.match_ns;
+                if is_early || follower.is_overdue {
                     progress = Progress::Lost;
                 } else if own.whole_ns.is_none() {
                     alarm_ns = alarm_ns.min((wanted_ns + follower.match_ns) as u64);

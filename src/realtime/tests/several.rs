@@ -1,7 +1,7 @@
 //! Several mirrors behind their guards, and several cameras' frames matched by their times.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use strehl_hw::{Arrival, Frame, FrameRing, Progress, Stamps};
 
@@ -51,14 +51,17 @@ fn both_mirrors_are_parked_when_the_guards_are_dropped() {
     assert_eq!(mirrors.map(|mirror| mirror.shape()), [[0.0; 9], [0.02; 9]]);
 }
 
-static NOW_US: AtomicU64 = AtomicU64::new(0);
+thread_local! {
+    static NOW_US: Cell<i64> = const { Cell::new(0) };
+}
 
-/// A camera whose frames become whole at given times. Each has its period's number, modulo 4, as its slot.
+/// A camera whose frames become whole at given times, after a readout. Each has its period's number, modulo 4, as its slot.
 struct Timetable {
     ring: FrameRing,
-    coming: VecDeque<(u64, u64)>,
+    coming: VecDeque<(u64, i64)>,
     first_id: u64,
-    published_us: [u64; 4],
+    readout_us: i64,
+    whole_us: [i64; 4],
 }
 
 impl Camera for Timetable {
@@ -68,56 +71,109 @@ impl Camera for Timetable {
     fn ring(&self) -> &FrameRing {
         &self.ring
     }
-    fn start(&mut self) -> Result<(), DeviceError> {
-        Ok(())
-    }
     fn newest(&mut self) -> Result<Arrival, DeviceError> {
-        let come =
-            std::iter::from_fn(|| self.coming.pop_front_if(|(_, time_us)| *time_us <= NOW_US.load(Relaxed)));
-        let Some((period, time_us)) = come.last() else { return Ok(Arrival::Nothing) };
-        self.published_us[period as usize % 4] = time_us;
+        let whole =
+            std::iter::from_fn(|| self.coming.pop_front_if(|(_, whole_us)| *whole_us <= NOW_US.get())).last();
+        let is_landing = |(_, whole_us): &mut (u64, i64)| *whole_us - self.readout_us <= NOW_US.get();
+        let Some((period, whole_us)) = whole.or_else(|| self.coming.pop_front_if(is_landing)) else {
+            return Ok(Arrival::Nothing);
+        };
+        self.whole_us[period as usize % 4] = whole_us;
         Ok(Arrival::Frame(Frame { id: self.first_id + period, slot: period as usize % 4 }))
     }
     fn progress(&mut self, frame: Frame) -> Progress {
-        Progress::Whole(Stamps { published_ns: Some(1000 * self.published_us[frame.slot]), due_ns: None })
+        match self.whole_us[frame.slot] {
+            whole_us if whole_us > NOW_US.get() => Progress::Rows(1),
+            whole_us => Progress::Whole(Stamps { published_ns: Some(1000 * whole_us as u64), due_ns: None }),
+        }
     }
 }
 
 /// Runs two cameras for 12 periods of 1,000 µs. `lag_us` gives the second one's lag in each period that it has a frame in.
-/// Returns a sign for each of the first one's frames: `+` if it was matched, `L` if the other was late, and else `.`.
-fn matches(keys: &str, first_drops: u64, lag_us: impl Fn(u64) -> Option<i64>) -> String {
-    let camera = |first_id, lag_us: &dyn Fn(u64) -> Option<i64>| -> Box<dyn Camera> {
+/// Returns a sign for each of the first one's frames: `+` if it was matched, `L` if the other was late, `T` if the set
+/// was torn, and else `.`. A match that was made before the frames were whole is a `s`, for streamed.
+fn matches_after(
+    readouts_us: [i64; 2],
+    keys: &str,
+    first_drops: u64,
+    lag_us: impl Fn(u64) -> Option<i64>,
+) -> String {
+    let camera = |first_id, readout_us, lag_us: &dyn Fn(u64) -> Option<i64>| -> Box<dyn Camera> {
         let coming = (0..12)
-            .filter_map(|period| Some((period, (1000 * period as i64 + 1000 + lag_us(period)?) as u64)))
+            .filter_map(|period| Some((period, 1000 * period as i64 + 1000 + lag_us(period)?)))
             .collect();
-        Box::new(Timetable {
-            ring: projector(&small_rig(), 1).ring().clone(),
-            coming,
-            first_id,
-            published_us: [0; 4],
-        })
+        let ring = projector(&small_rig(), 1).ring().clone();
+        Box::new(Timetable { ring, coming, first_id, readout_us, whole_us: [0; 4] })
     };
     let config =
         Config::parse(&format!("[loop]\nrate_hz = 1000\n[cameras.a]\n[cameras.b]\n{keys}"), "".as_ref())
             .unwrap();
-    let both = vec![camera(0, &|period| (period != first_drops).then_some(0)), camera(70_001, &lag_us)];
-    let (mut cameras, mut signs) =
-        (Cameras::new(both, &config, false).with_clock(|| 1000 * NOW_US.load(Relaxed)), String::new());
+    let both = vec![
+        camera(0, readouts_us[0], &|period| (period != first_drops).then_some(0)),
+        camera(70_001, readouts_us[1], &lag_us),
+    ];
+    let mut cameras = Cameras::new(both, &config, false).with_clock(|| 1000 * NOW_US.get() as u64);
+    let (mut signs, mut landing) = (String::new(), None);
     for now_us in (0..14_000).step_by(10) {
-        NOW_US.store(now_us, Relaxed);
-        let Arrival::Frame(frame) = cameras.newest().unwrap() else { continue };
-        assert!(matches!(cameras.progress(frame), Progress::Whole(_)));
-        let set = cameras.set();
-        assert!(set.absent != 0 || set.slots[1] == set.slots[0], "frame {} has another period's", frame.id);
-        signs.push(if set.absent == 0 {
-            '+'
-        } else if set.late != 0 {
-            'L'
-        } else {
-            '.'
-        });
+        NOW_US.set(now_us);
+        let is_streamed = landing.is_some();
+        let Arrival::Frame(frame) = landing.take().unwrap_or_else(|| cameras.newest().unwrap()) else {
+            continue;
+        };
+        let (progress, set) = (cameras.progress(frame), cameras.set());
+        match progress {
+            Progress::Rows(_) => landing = Some(Arrival::Frame(frame)),
+            Progress::Lost => signs.push('T'),
+            Progress::Whole(_) if set.absent != 0 => signs.push(if set.late != 0 { 'L' } else { '.' }),
+            Progress::Whole(_) => {
+                assert_eq!(set.slots[1], set.slots[0], "frame {} has another period's", frame.id);
+                signs.push(if is_streamed { 's' } else { '+' });
+            }
+        }
     }
     signs
+}
+
+/// The same for cameras that deliver whole frames.
+fn matches(keys: &str, first_drops: u64, lag_us: impl Fn(u64) -> Option<i64>) -> String {
+    matches_after([0, 0], keys, first_drops, lag_us)
+}
+
+#[test]
+fn a_dropped_frame_costs_only_itself_however_long_the_readout() {
+    for readout_us in [200, 600, 800, 990] {
+        for lag_us in [-100, 0, 100] {
+            let (readouts_us, case) = ([readout_us; 2], format!("readout {readout_us}, lag {lag_us}"));
+            assert_eq!(matches_after(readouts_us, "", 99, |_| Some(lag_us)), "ssssssssssss", "{case}");
+            assert_eq!(matches_after(readouts_us, "", 4, |_| Some(lag_us)), "sssssssssss", "{case}");
+            let signs = matches_after(readouts_us, "", 99, |period| (period != 4).then_some(lag_us));
+            // A frame that begins to land before the missing one was due cannot be told from it in time.
+            let lost = if 1000 + lag_us - readout_us <= 0 { 'T' } else { 'L' };
+            assert_eq!(signs, format!("ssss{lost}sssssss"), "{case}");
+        }
+    }
+}
+
+#[test]
+fn a_slower_camera_with_a_long_readout_is_matched_in_any_phase() {
+    for phase in 0..4 {
+        for readouts_us in [[0, 2500], [600, 2500], [600, 3900]] {
+            let signs =
+                matches_after(readouts_us, "every = 4", 99, |period| (period % 4 == phase).then_some(50));
+            let expected: String =
+                (4..12).map(|period| if period % 4 == phase { '+' } else { '.' }).collect();
+            assert_eq!(signs[4..].replace('s', "+"), expected, "{signs}: phase {phase}, {readouts_us:?}");
+        }
+    }
+}
+
+#[test]
+fn a_camera_that_stops_within_a_frame_is_soon_left_out() {
+    // Its only frame begins at once, and ends after the run.
+    let signs =
+        |first_us| matches_after([first_us, 20_000], "", 99, |period| (period == 0).then_some(19_000));
+    assert_eq!(signs(600), "TTLLLLLLLLLL");
+    assert!(signs(0).ends_with("LLLLLLLLLL"), "{}", signs(0));
 }
 
 #[test]
