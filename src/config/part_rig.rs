@@ -60,7 +60,7 @@ impl Rig {
         self.config.sensor = found.sensor;
     }
 
-    /// This rig with what its sensors' own calibrations have found, and the delay of its first sensor with the leading mirror.
+    /// This rig with what its sensors' own calibrations have found, and the delay of its leading sensor and mirror.
     pub(crate) fn with_parts_calibrated(&self) -> Result<Self> {
         if !self.has_calibrated_parts() {
             return Ok(self.clone());
@@ -81,10 +81,10 @@ impl Rig {
                 .map_or(&mut config.pixels, |(_, named)| &mut named.pixels) = found.pixels;
             let own = config.sensors.get_index_mut(sensor).map_or(&mut config.sensor, |(_, named)| named);
             *own = SensorConfig { camera: own.camera.take(), optional: own.optional, ..found.sensor };
-            if sensor == 0 {
+            if sensor == self.config.leading_sensor() {
                 config.calibration.delay_frames = match self.config.leading_mirror() {
                     0 => found.calibration.delay_frames,
-                    mirror => calibrated(0, mirror)?.calibration.delay_frames,
+                    mirror => calibrated(sensor, mirror)?.calibration.delay_frames,
                 };
             }
         }

@@ -295,12 +295,26 @@ impl Config {
         [own.gain.unwrap_or(self.control.gain), own.leak.unwrap_or(leak)]
     }
 
-    /// Gives each camera that no sensor reads a sensor of its own name, which a calibration can then complete.
+    /// The sensor whose delay is the loop's: the first that reads the camera which paces it.
+    pub fn leading_sensor(&self) -> usize {
+        (0..self.sensors.len()).find(|&sensor| self.camera_of(sensor) == 0).unwrap_or(0)
+    }
+
+    /// Gives each camera that no sensor reads a sensor of its own name, which a calibration can then complete. The
+    /// sensors are then in their cameras' order, so that writing a table for one of them moves no column of the matrix.
     pub(super) fn add_missing_sensors(&mut self) {
+        let (written, mut ordered) = (self.sensors.len(), IndexMap::new());
+        let mut left = self.sensors.clone();
         for name in self.cameras.keys() {
-            if self.sensors.iter().all(|(own, sensor)| own != name && sensor.camera.as_ref() != Some(name)) {
-                self.sensors.insert(name.clone(), SensorConfig::default());
+            let before = ordered.len();
+            ordered.extend(left.extract_if(.., |own, sensor| sensor.camera.as_ref().unwrap_or(own) == name));
+            if ordered.len() == before && !self.sensors.contains_key(name) {
+                ordered.insert(name.clone(), SensorConfig::default());
             }
+        }
+        ordered.extend(left);
+        if ordered.len() > written {
+            self.sensors = ordered;
         }
     }
 }

@@ -199,3 +199,17 @@ fn every_preset_is_valid_and_has_its_name() {
         assert_eq!(Rig::preset(preset).origin.unwrap().to_string().parse(), Ok(preset));
     }
 }
+
+#[test]
+fn a_table_for_one_sensor_does_not_move_it_before_the_others() {
+    let order = |tables: &str| {
+        let config =
+            Config::parse(&format!("[cameras.high]\n[cameras.faint]\nevery = 4\n{tables}"), "".as_ref())
+                .unwrap();
+        (config.sensors.keys().cloned().collect::<Vec<_>>().join(" "), config.leading_sensor())
+    };
+    assert_eq!(order(""), ("high faint".into(), 0));
+    assert_eq!(order("[sensors.faint]\noptional = true"), ("high faint".into(), 0));
+    assert_eq!(order("[sensors.b]\ncamera = 'faint'\n[sensors.a]\ncamera = 'faint'"), ("high b a".into(), 0));
+    assert_eq!(order("[sensors.faint]\n[sensors.high]"), ("faint high".into(), 1));
+}

@@ -107,6 +107,12 @@ fn recordings_replay_bit_for_bit(engine: &str) {
             );
         }
     }
+    let cubes = "east=field/segment-000000/frames.fits north=field/segment-000000/frames-1.fits \
+                 south=field/segment-000000/frames-2.fits";
+    shell.refuses(
+        &format!("replay {cubes} --config field/rig.toml --out cubes"),
+        &["frames-2.fits", "one in 3"],
+    );
     let analysis = shell.json("analyze field --out analysis --window 32");
     assert_eq!(analysis["groups"][0]["rig"]["parts"]["sensors"][2]["name"], "south");
 }

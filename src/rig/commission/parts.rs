@@ -145,7 +145,8 @@ impl<'a> Calibrator<'a> {
                 self.folder.calibration.parts.insert(name, calibrator.folder.committed().revision);
                 results = calibrator.add_results(results);
             }
-            let leading = Some(self.rig.part_name(0, self.rig.config.leading_mirror()));
+            let config = &self.rig.config;
+            let leading = Some(self.rig.part_name(config.leading_sensor(), config.leading_mirror()));
             if series.steps.iter().any(|step| step.step == Step::Latency && step.part == leading) {
                 self.folder.drop_delay();
             }

@@ -18,8 +18,14 @@ pub fn replay_cube(mut cubes: Vec<Cube>, config: &Config, plan: &Plan, offline: 
         cubes[0].name,
         cubes[0].frames - 1
     );
+    let turns = cubes[0].frames;
     for (cube, camera) in cubes.iter_mut().zip(config.all_cameras()) {
         let every = camera.every.unwrap_or(1).into();
+        ensure!(
+            every == 1 || turns == 1 || cube.frames != turns,
+            "{} has as many frames as the first camera's, though its camera takes only one in {every}", cube.name;
+            "give only the frames that it took: a recording's file has blank ones between them"
+        );
         ensure!(
             cube.frames > last / every,
             "{} has {} frames, and the first camera's need {}", cube.name, cube.frames, last / every + 1;
