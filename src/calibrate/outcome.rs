@@ -65,6 +65,7 @@ pub struct Outcome {
     pub notes: Vec<String>,
     /// The plots. The page puts the verdict and `lines` above them.
     pub picture: Html,
+    /// The step's main result comes first.
     pub arrays: Vec<Array>,
     /// Other files to keep, such as an overlay: the name and the content.
     pub attachments: Vec<(&'static str, Vec<u8>)>,
@@ -72,6 +73,8 @@ pub struct Outcome {
     pub settings: Vec<(&'static str, toml::Value)>,
     /// Whether its sites are the old ones in a new place, so that what was measured with those still holds.
     pub has_same_sites: bool,
+    /// A key that it has a file or a value for, but has not measured. A live or a saved value of that key stays.
+    pub incidental: Option<&'static Key>,
 }
 
 impl Outcome {
@@ -89,6 +92,7 @@ impl Outcome {
             attachments,
             settings,
             has_same_sites: false,
+            incidental: None,
         }
     }
 
@@ -128,7 +132,8 @@ impl Outcome {
 
     /// Whether a saved live value of this key gives way to it. New sites take with them all that was saved for the old ones.
     pub fn outdates(&self, key: &Key) -> bool {
-        self.keys().any(|own| own == key.name) || self.has_new_sites() && key.depends_on_sites()
+        self.keys().any(|own| own == key.name) && self.incidental != Some(key)
+            || self.has_new_sites() && key.depends_on_sites()
     }
 
     pub fn is_good(&self) -> bool {

@@ -132,8 +132,7 @@ pub fn dark_outcome(dark: MeanFrame, measured: Option<Vec<f32>>, stamp: Stamp) -
     }
     mean.iter_mut().filter(|mean| !mean.is_finite()).for_each(|mean| *mean = level);
     let shape = [format.height, format.width];
-    outcome
-        .arrays
-        .extend([Array::real("dark.fits", &shape, mean), Array::real("dark_noise.fits", &shape, noise)]);
+    outcome.arrays.insert(0, Array::real("dark.fits", &shape, mean));
+    outcome.arrays.push(Array::real("dark_noise.fits", &shape, noise));
     outcome
 }

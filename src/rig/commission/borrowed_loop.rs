@@ -174,10 +174,10 @@ impl<'a> BorrowedLoop<'a> {
             "end it with `strehl ctl play --stop`"
         );
         self.illuminate(Lighting::Source)?;
-        let (limits, shape) = (
-            self.mirror_limits(),
-            self.open_loop.capture(Wanted { count: 1, commands: true, ..Wanted::default() })?.commands,
-        );
+        // Someone may have held or parked the mirror while the light was changed, and flattening would release it.
+        let still_open = OpenLoop { is_driven: true, ..self.open_loop.clone() };
+        let shape = still_open.capture(Wanted { count: 1, commands: true, ..Wanted::default() })?.commands;
+        let limits = self.mirror_limits();
         self.open_loop.link.request(&Request::Flatten)?;
         self.open_loop.is_driven = true;
         let flats = self.whole.plan.mirrors.iter().flat_map(|mirror| &mirror.limits.flat);

@@ -107,6 +107,11 @@ impl<'a> Calibrator<'a> {
         saved.into_iter().flat_map(|saved| saved.keys()).chain(in_rig).map(String::from).collect()
     }
 
+    /// Whether this key has a saved live value, under its own name or under a part's.
+    pub(super) fn has_saved(&self, plain: &Key) -> bool {
+        self.saved_keys().iter().filter_map(|name| Key::named(name)).any(|key| key.plain() == plain)
+    }
+
     /// A simulated bench that has no calibration has sites of its own, which no start could compare with live ones.
     pub(super) fn has_found_sites(&self) -> bool {
         [Step::Spots, Step::Pupils].iter().any(|step| self.folder.calibration.steps.contains_key(step))
@@ -114,13 +119,12 @@ impl<'a> Calibrator<'a> {
 
     /// Whether a mirror's flat comes from a running loop, and not from the rig.
     pub(super) fn has_adopted_flat(&self) -> bool {
-        let flat = key::mirror::flat.name;
+        let flat = key::mirror::flat;
         let is_live = |config: &Config| {
             matches!(config.mirror.flat, Some(Values::List(_)))
                 && config.mirror.flat != self.rig.config.mirror.flat
         };
-        self.saved_keys().iter().filter_map(|name| Key::named(name)).any(|key| key.plain().name == flat)
-            && !self.rig.gives(flat)
+        self.has_saved(flat) && !self.rig.gives(flat.name)
             || self.through.as_ref().is_some_and(|through| is_live(&through.found.config))
             || self.any_flat_is_adopted
     }

@@ -239,6 +239,7 @@ impl SearchedFrame {
                 steps.get(&outcome.step).and_then(|entry| entry.settings.get(key::pixels::threshold.name));
             outcome.settings =
                 earlier.map(|value| (key::pixels::threshold.name, value.clone())).into_iter().collect();
+            outcome.incidental = Some(key::pixels::threshold);
             outcome.lines.retain(|(label, _)| *label != "threshold");
         }
         if let Some(frames) = self.star_frames.filter(|_| outcome.step == Step::Spots) {

@@ -97,7 +97,8 @@ impl<'a> Calibrator<'a> {
         // Tuning has given the loop its gains already.
         let Some(through) = self.through.as_mut().filter(|_| outcome.step != Step::Tune) else { return };
         let is_wanted = |(number, key): &(usize, &str)| {
-            *number == 0 || *key == key::sensor::reference.name || !self.rig.gives(key)
+            outcome.incidental.is_none_or(|incidental| incidental.name != *key)
+                && (*number == 0 || *key == key::sensor::reference.name || !self.rig.gives(key))
         };
         let arrays = outcome.arrays.iter().filter_map(|array| key_of_file(array.name));
         through.results.extend(arrays.enumerate().filter(is_wanted).map(|(_, key)| key));

@@ -55,6 +55,37 @@ fn a_mirror_at_rest_is_not_moved_for_a_calibration() {
 }
 
 #[test]
+fn a_step_through_a_loop_replaces_what_it_has_measured_and_nothing_else() {
+    let shell = calibrated_bench("");
+    shell.write_fits("mine.fits", &[76, 76], (0..76 * 76).map(|at| 1.0 + f64::from(at % 3) / 64.0));
+    let in_force = |name: &str| {
+        shell.json(&format!("ctl record {name} --no-pixels"));
+        shell.json("ctl record --stop");
+        ["dark", "flat_field"].map(|key| shell.read_fits(&format!("{name}/arrays/0000-pixels.{key}.fits")))
+    };
+    let expected = || [shell.read_fits("calibration/dark.fits"), shell.read_fits("mine.fits")];
+
+    let rig = std::fs::read_to_string(shell.path("rig.toml")).unwrap();
+    let own = "[pixels]\ndark = 99\nflat_field = 'mine.fits'\n";
+    std::fs::write(shell.path("rig.toml"), format!("{rig}{own}")).unwrap();
+    let job = start(&shell, "");
+    shell.json("calibrate dark");
+    assert!(in_force("named") == expected());
+    stop(&shell, job);
+
+    std::fs::write(shell.path("rig.toml"), rig).unwrap();
+    let job = start(&shell, "");
+    shell.json("ctl set flat_field=mine.fits threshold=31");
+    assert!(shell.json("calibrate dark")["notes"].to_string().contains("is not the folder's"));
+    assert!(in_force("loaded") == expected());
+    ["ctl save", "calibrate dark", "calibrate spots"].into_iter().for_each(|line| _ = shell.json(line));
+    stop(&shell, job);
+    let _job = start(&shell, "");
+    assert!(in_force("saved") == expected());
+    assert_eq!(shell.json("ctl status")["threshold"], 31.0);
+}
+
+#[test]
 fn a_recording_serves_as_frames() {
     let shell = bench("");
     let dark_run = "run --config rig.toml --lockstep --frames 50 --set sim.light=off --set trip.dark_frames=0 --set record.segment_frames=20";
