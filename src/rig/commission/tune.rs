@@ -13,7 +13,7 @@ use crate::calibrate::{
     FEWEST_FRAMES, ModalControl, ModalLoop, Outcome, PREDICTOR_KEYS, Predicting, RunningLoop, TunedLaw,
     Tuner, Tuning,
 };
-use crate::config::{Key, MirrorDriver, Reconstructor, SensorKind, Settings, Step, key};
+use crate::config::{Config, Key, MirrorDriver, Reconstructor, SensorKind, Settings, Step, key};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::pipeline::{Measured, Places, Stamp};
 use crate::realtime::Cores;
@@ -213,7 +213,7 @@ impl TuneOptions {
             gain: now.gain,
             scratch_folder: calibrator.folder.path(),
             mode_arrays: if self.predict { tuner.control.mode_arrays().into() } else { Vec::new() },
-            has_changed_law: false,
+            changed_law: None,
             fitting: operator.progress("fitting"),
         };
         let mut outcome = Outcome::new(Step::Tune, stamp);
@@ -232,23 +232,38 @@ impl TuneOptions {
         });
         let most_modes = calibrator.rig.config.modal.count.unwrap_or(usize::MAX).min(plan.most_modes());
         let worked = self.work(&tuner, &mut tuned, (places.as_ref(), most_modes), &mut outcome);
-        let had_predictors = calibrator.uses_predictors();
+        // A count on the command line only bounds the predictors, and must not become a law of the loop's.
+        let (had_predictors, written) = (calibrator.uses_predictors(), calibrator.rig.as_written());
         let left = match &worked {
             Ok(Some((_, Some(_)))) => Ok(()),
             // New gains replace the whole of an earlier tuning.
             Ok(Some((tuning, None))) if !tuning.is_taken_back() && (self.predict || had_predictors) => {
-                running.request(Request::Set(without_predictors(Settings::new(), &calibrator.rig)?)).map(drop)
+                running.request(Request::Set(without_predictors(Settings::new(), &written)?)).map(drop)
             }
             _ => tuned.restore_law(),
         };
         if let Err(error) = left
             && error.kind != ErrorKind::NoLoop
         {
+            // A notch is designed for control.gain, and may not hold at the tuned one.
+            if let Ok(Some((tuning, _))) = &worked
+                && tuned.restore().and_then(|()| tuned.restore_law()).is_ok()
+            {
+                outcome.faults.push(format!(
+                    "the loop's modal law does not hold at the tuned control.gain of {:.2}, so the loop has its old gains: {}. \
+                     Give its modes a modal.gain of their own",
+                    tuning.control_gain, error.message
+                ));
+                return Ok(outcome);
+            }
             tracing::warn!("the loop does not have its modal law back: {error}");
         }
         match worked {
             Ok(None) => {}
             Ok(Some((tuning, law))) => {
+                outcome
+                    .notes
+                    .extend(note_on_modal_keys(law.is_some(), config, &written.config).map(String::from));
                 if let Some(TunedLaw { count, delay_frames, arrays }) = law {
                     outcome.arrays.extend(arrays);
                     outcome.settings.push((key::modal::count.name, (count as i64).into()));
@@ -287,6 +302,17 @@ impl TuneOptions {
             }
         }
         Ok(outcome)
+    }
+}
+
+/// Says what a tuning leaves of the keys of `[modal]` that the loop has, or that its rig has as it is `written`.
+fn note_on_modal_keys(has_predictors: bool, in_force: &Config, written: &Config) -> Option<&'static str> {
+    match has_predictors {
+        true => in_force.modal.limit.is_some().then_some(
+            "modal.limit acts neither on a mode that has a predictor, nor on one after the last of those",
+        ),
+        false => (written.modal.is_on() && written.modal.gain.is_none())
+            .then_some("the modes of the rig's [modal] get control.gain, and not their tuned gains: modal.gain sets theirs"),
     }
 }
 

@@ -31,8 +31,8 @@ pub struct TunedLoop<'a> {
     pub scratch_folder: &'a Path,
     /// The files of the modes, until the loop has been given them with its first law.
     pub mode_arrays: Vec<Array>,
-    /// Whether the loop's `[modal]` is no longer as it was found.
-    pub has_changed_law: bool,
+    /// The name of the law that tuning has given the loop, while its `[modal]` is no longer as it was found.
+    pub changed_law: Option<String>,
     pub fitting: Box<dyn FnMut(u64, u64)>,
 }
 
@@ -53,6 +53,12 @@ impl TunedLoop<'_> {
         mut settings: Settings,
         arrays: impl IntoIterator<Item = &'a Array>,
     ) -> Result<()> {
+        let now = self.running.status()?.law();
+        ensure!(
+            kind = Refused,
+            self.changed_law.as_ref().is_none_or(|law| *law == now),
+            "someone has changed the loop's law, which is now {now}, and tuning would undo that"
+        );
         let scratch = tempfile::Builder::new()
             .prefix("law.")
             .tempdir_in(self.scratch_folder)
@@ -63,7 +69,7 @@ impl TunedLoop<'_> {
             settings = settings.file(key_of_file(array.name).unwrap_or(array.name), file);
         }
         self.running.request(Request::Set(settings))?;
-        self.has_changed_law = true;
+        self.changed_law = Some(self.running.status()?.law());
         Ok(())
     }
 
@@ -78,7 +84,7 @@ impl TunedLoop<'_> {
 
     /// Gives the loop `[modal]` as it was found, if it has been changed.
     pub fn restore_law(&mut self) -> Result<()> {
-        if !self.has_changed_law {
+        if self.changed_law.is_none() {
             return Ok(());
         }
         let (InForce { config, plan, .. }, mut settings, mut arrays) =
@@ -90,7 +96,7 @@ impl TunedLoop<'_> {
             }
         }
         self.set_with_arrays(settings, &arrays)?;
-        self.has_changed_law = false;
+        self.changed_law = None;
         Ok(())
     }
 

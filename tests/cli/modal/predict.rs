@@ -81,7 +81,9 @@ fn a_running_loop_keeps_its_predictors_until_another_calibration_replaces_them()
     assert!(now() == count && next() == count);
     shell.refuses("calibrate tune --predict --amplitude 3", &["largest --amplitude"]);
     assert_eq!(now(), count);
-    shell.json("calibrate tune");
+    ["ctl set modal.gain=0.9", "ctl save", "calibrate tune"]
+        .into_iter()
+        .for_each(|line| _ = shell.json(line));
     assert!(now().is_none() && next().is_none() && !shell.path("calibration/predictor_taps.fits").exists());
     shell.json("calibrate undo --config rig.toml");
     assert_eq!(next(), count);
@@ -96,7 +98,10 @@ fn continuous_tuning_follows_a_line_that_drifts() {
     let shell = bench("[[sim.vibrations]]\nmode = 2\nhz = 50\nrms_nm = 150\ndrift_hz_per_s = 0.05\n");
     let _running = start_loop(&shell, "");
     let tune = shell.start("calibrate tune --predict --continuous --json");
-    let status = shell.await_status(|status| number(&status["frames"]) > 400_000.0);
+    // Each wait has a time limit of its own.
+    let reached =
+        (1..=8).map(|step| shell.await_status(|status| status["frames"].as_u64() > Some(50_000 * step)));
+    let status = reached.collect::<Vec<_>>().remove(7);
     tune.signal("INT");
     let result = tune.wait().json(0);
     let lines =
@@ -108,6 +113,41 @@ fn continuous_tuning_follows_a_line_that_drifts() {
     );
     let next = shell.json("run --config rig.toml --lockstep --no-api --frames 10");
     assert_eq!(next["modal"], shell.json("ctl status")["modal"]);
+}
+
+#[test]
+#[ignore = "takes some seconds"]
+fn tuning_leaves_a_loop_no_law_that_its_operator_has_not_chosen() {
+    let shell = bench("[[sim.vibrations]]\nmode = 2\nhz = 50\nrms_nm = 150\n");
+    let running = start_loop(&shell, "");
+    let tune = shell.start("calibrate tune --predict --continuous --frames 4096");
+    // A setting that falls between tuning's look at the law and its own change is lost, so it is made again.
+    while !tune.has_ended() {
+        shell.await_status(|status| status["modal"].is_object() || tune.has_ended());
+        shell.json("ctl set modal.count=0");
+    }
+    let ran = tune.wait();
+    assert!(ran.stderr.contains("someone has changed the loop's law"), "{ran:#?}");
+    assert!(shell.json("ctl status")["modal"].is_null());
+    running.kill();
+
+    let _running = start_loop(&shell, "--set sim.vibrations=[] --set sim.photons_per_window=20");
+    let result = shell.json("calibrate tune --predict --frames 4096 --set modal.count=5");
+    let has_predictors = result["predictors"].as_array().is_some_and(|kept| !kept.is_empty());
+    assert_eq!(shell.json("ctl status")["modal"].is_object(), has_predictors, "{result}");
+}
+
+#[test]
+#[ignore = "takes some seconds"]
+fn a_tuned_gain_at_which_a_notch_does_not_hold_is_not_kept() {
+    let shell = bench("[[modal.reject]]\nmodes = [0, 1]\nhz = 48\nwidth_hz = 8\n");
+    let _running = start_loop(&shell, "");
+    let before = shell.json("ctl status");
+    let result = shell.run("calibrate tune --frames 4096 --margin 1.2 --json").json(1);
+    assert!(result["reasons"][0].as_str().unwrap().contains("too little margin"), "{result}");
+    let after = shell.json("ctl status");
+    assert!(after["gain"] == before["gain"] && after["modal"] == before["modal"], "{after}");
+    shell.json("run --config rig.toml --lockstep --no-api --frames 10");
 }
 
 #[test]
