@@ -23,6 +23,10 @@ const NOMINAL_RANGE: f32 = 2.0;
 /// A movement counts as the loop's own if everything else moved the mirror by less than this share of it.
 const FOREIGN_SHARE: f32 = 0.3;
 
+/// The most that a mode's gain counts as, since a predictor's gain of 1 says nothing of its pace. A stage that works alone
+/// is taken to have this gain.
+const USUAL_GAIN: f32 = 0.5;
+
 /// The share of a peak that is remembered from one frame to the next.
 const PEAK_KEPT: f32 = 0.999;
 
@@ -109,7 +113,11 @@ impl Divergence {
         }
         let runaway = self.runaway.get_or_insert_with(|| Runaway::closing(last, residual));
         runaway.note_jump(last, [last_residual, residual], !self.swing.is_own());
-        let (frames, ratio) = runaway.follow(&now, residual, foreign, (plan, mirror), range)?;
+        // A modal law or a stage may move the mirror whatever `control.gain` is.
+        let of_modes = plan.modal.as_ref().map_or(0.0, |law| law.largest_gain.min(USUAL_GAIN));
+        let built_in = plan.law_of(mirror).gain.abs().max(of_modes);
+        let gain = if built_in == 0.0 && servo.has_stage() { USUAL_GAIN } else { built_in };
+        let (frames, ratio) = runaway.follow(&now, residual, foreign, (gain, limits.slew), range)?;
         (frames >= self.frames && ratio > self.ratio).then_some(Symptom::WrongSign)
     }
 }

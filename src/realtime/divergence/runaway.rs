@@ -3,8 +3,6 @@
 
 use super::FOREIGN_SHARE;
 use super::sample::{Position, WatchedValues, cosine, length, minus};
-use crate::pipeline::MirrorPlan;
-use crate::pipeline::Plan;
 
 /// A leg cannot end until an actuator has moved by this share of the range.
 const LEG_SHARE: f32 = 0.035;
@@ -29,8 +27,6 @@ const MAGNIFYING_COSINE: f32 = 0.8;
 /// A runaway's deformation and its residual also reach these multiples of any in the time before it. One swing of a
 /// strong vibration carries the mirror outward as fast, but is much like the swings before.
 const BEYOND_PEAKS: [f32; 2] = [1.25, 1.08];
-/// A predictor's gain of 1 says nothing of its pace, so a mode's gain counts as this at most.
-const USUAL_GAIN: f32 = 0.5;
 
 struct Leg {
     movement: WatchedValues,
@@ -97,19 +93,13 @@ impl Runaway {
         now: &Position,
         residual: f32,
         foreign: f32,
-        (plan, mirror): (&Plan, &MirrorPlan),
+        (gain, slew): (f32, f32),
         range: f32,
     ) -> Option<(u32, f32)> {
         self.foreign += foreign;
         self.frames = self.frames.saturating_add(1);
         self.residual += (residual - self.residual) / self.frames.min(8) as f32;
         let movement = minus(&now.integrator, &self.start.integrator);
-        // A modal law may move the mirror whatever `control.gain` is.
-        let gain = plan
-            .law_of(mirror)
-            .gain
-            .abs()
-            .max(plan.modal.as_ref().map_or(0.0, |law| law.largest_gain.min(USUAL_GAIN)));
         let time_constants = self.frames as f32 * gain;
         let farthest = movement.iter().fold(0.0, |farthest, moved| moved.abs().max(farthest));
         if farthest < LEG_SHARE * range || self.frames < 2 || time_constants < LEG_TIME_CONSTANTS[0] {
@@ -145,7 +135,7 @@ impl Runaway {
                 earlier_peaks: start.peaks,
             },
         };
-        let is_at_slew = farthest > 0.9 * mirror.limits.slew * frames as f32;
+        let is_at_slew = farthest > 0.9 * slew * frames as f32;
         let is_fast = is_at_slew || length(&movement) > PACE * time_constants * after;
         let [least_deformation, least_residual] = [0, 1].map(|at| BEYOND_PEAKS[at] * run.earlier_peaks[at]);
         let has_grown = after > least_deformation.max(GROWTH * run.first_deformation)

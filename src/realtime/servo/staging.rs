@@ -75,6 +75,10 @@ fn add_what_the_law_keeps(plan: &Plan, step: &[f32], command: &mut [f32]) {
 }
 
 impl Servo {
+    pub fn has_stage(&self) -> bool {
+        self.staging.link.is_some()
+    }
+
     /// Attaches a stage, or with `None` detaches it. `link` is left holding the one before.
     pub fn swap_stage(&mut self, link: &mut Option<Box<StageLink>>) {
         std::mem::swap(&mut self.staging.link, link);

@@ -247,14 +247,14 @@ impl TuneOptions {
         {
             // A notch is designed for control.gain, and may not hold at the tuned one.
             if let Ok(Some((tuning, _))) = &worked
-                && tuned.restore().and_then(|()| tuned.restore_law()).is_ok()
+                && tuned.restore().is_ok()
             {
                 outcome.faults.push(format!(
-                    "the loop's modal law does not hold at the tuned control.gain of {:.2}, so the loop has its old gains: {}. \
-                     Give its modes a modal.gain of their own",
+                    "the loop does not take its modal law back at the tuned control.gain of {:.2}, so it has its old gains: \
+                     {}. Give the law's modes a modal.gain of their own",
                     tuning.control_gain, error.message
                 ));
-                return Ok(outcome);
+                return tuned.restore_law().map(|()| outcome);
             }
             tracing::warn!("the loop does not have its modal law back: {error}");
         }

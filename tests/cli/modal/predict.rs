@@ -121,12 +121,13 @@ fn tuning_leaves_a_loop_no_law_that_its_operator_has_not_chosen() {
     let shell = bench("[[sim.vibrations]]\nmode = 2\nhz = 50\nrms_nm = 150\n");
     let running = start_loop(&shell, "");
     let tune = shell.start("calibrate tune --predict --continuous --frames 4096");
+    let tune = std::thread::spawn(|| tune.wait());
     // A setting that falls between tuning's look at the law and its own change is lost, so it is made again.
-    while !tune.has_ended() {
-        shell.await_status(|status| status["modal"].is_object() || tune.has_ended());
+    while !tune.is_finished() {
+        shell.await_status(|status| status["modal"].is_object() || tune.is_finished());
         shell.json("ctl set modal.count=0");
     }
-    let ran = tune.wait();
+    let ran = tune.join().unwrap();
     assert!(ran.stderr.contains("someone has changed the loop's law"), "{ran:#?}");
     assert!(shell.json("ctl status")["modal"].is_null());
     running.kill();

@@ -14,7 +14,7 @@ struct Scripted<'a, F> {
 impl<F: FnMut(u32, &StageInput, &mut [f32])> Stage for Scripted<'_, F> {
     fn step(&mut self, input: &StageInput<'_>, command: &mut [f32]) -> strehl::Result<()> {
         (self.script)(self.turns.next().ok_or(Error::of(ErrorKind::Input, "it has ended"))?, input, command);
-        self.stop.store(self.turns.is_empty(), Relaxed);
+        self.stop.fetch_or(self.turns.is_empty(), Relaxed);
         Ok(())
     }
 }
@@ -175,6 +175,45 @@ fn wild_answers_meet_the_guard_and_the_law_takes_over_from_where_they_left_the_m
         "{}",
         mean(last_frame + 5)
     );
+}
+
+#[test]
+fn a_stage_with_the_wrong_sign_trips_a_loop_whose_own_gain_is_zero() {
+    for sign in [1.0, -1.0] {
+        let shell = bench("[control]\ngain = 0\n");
+        let controller = strehl::Controller::new(&Rig::load(shell.path("rig.toml")).unwrap()).unwrap();
+        let matrix = controller.array("control.matrix").unwrap().unwrap();
+        recorded(&shell, |running| {
+            let stop = AtomicBool::new(false);
+            let script = |_, input: &StageInput, command: &mut [f32]| {
+                for (command, row) in command.iter_mut().zip(matrix.chunks(input.slopes.len())) {
+                    *command -= sign * 0.4 * row.iter().zip(input.slopes).map(|(a, b)| a * b).sum::<f32>();
+                }
+            };
+            let (mut stage, attached) = (
+                Scripted { script, turns: 0..3000, stop: &stop },
+                running.attach(&StageOptions::default()).unwrap(),
+            );
+            let trip = std::thread::scope(|scope| {
+                // A loop that has tripped asks its stage nothing more.
+                let watcher = scope.spawn(|| {
+                    while !stop.load(Relaxed) && running.status().unwrap().trip.is_none() {
+                        std::thread::sleep(std::time::Duration::from_millis(5));
+                    }
+                    stop.store(true, Relaxed);
+                    running.status().unwrap().trip
+                });
+                let served = attached.serve(&mut stage, &stop);
+                stop.store(true, Relaxed);
+                served.map(|()| watcher.join().unwrap()).unwrap()
+            });
+            assert_eq!(
+                serde_json::json!(trip)["symptom"].as_str(),
+                (sign < 0.0).then_some("wrong-sign"),
+                "{trip:?}"
+            );
+        });
+    }
 }
 
 #[test]
