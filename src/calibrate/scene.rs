@@ -25,6 +25,11 @@ const GUESSES: usize = 5;
 const DETAIL_SHARES: [f64; 2] = [0.25, 0.5];
 /// A scene that has lost more of the old one's detail than this is not the same scene.
 const MOST_DETAIL_LOSS: f64 = 0.5;
+/// Nor is one whose correlation coefficient with the old one is under this. Every window shows the same image, so when
+/// another scene passes `sensor.correlation_floor` by chance, it does so in all of them.
+const LEAST_LIKENESS: f32 = 0.6;
+/// The share of the windows that may hold a pixel which shows nothing.
+const MOST_WITH_HOLES: f64 = 0.25;
 
 /// The rms of a scene under its template, and that of its detail, as shares of its mean. The detail is what a
 /// quadratic surface leaves. Such a shading may be the optics', and then it does not move with the image.
@@ -43,6 +48,27 @@ fn contrasts(Correlation { search, scene, .. }: &Correlation) -> [f64; 2] {
     });
     [explained[0], explained.iter().sum()]
         .map(|part| ((dot(&values, &values) - part).max(0.0) / explained[0]).sqrt())
+}
+
+/// A pixel whose flat field is zero is a black spot that stands still, and it can outweigh a faint scene.
+fn judge_holes(plan: &Plan, outcome: &mut Outcome) {
+    let (sensor, windows) = (plan.sensor(), plan.sensor().geometry.table());
+    let hole_in = |window: &[u32; 4]| {
+        let [x0, y0, width, height] = window.map(|px| px as usize);
+        let mut places = (y0..y0 + height).flat_map(|y| (x0..x0 + width).map(move |x| (x, y)));
+        places.find(|(x, y)| sensor.flat_field[y * sensor.geometry.format.width + x] == 0.0)
+    };
+    let holes: Vec<_> = windows.iter().filter_map(hole_in).collect();
+    outcome.figure("sites_with_holes", holes.len());
+    if let Some((x, y)) = holes.first() {
+        let doubt = format!(
+            "{} of the windows hold a pixel whose flat field is zero, which spoils their slopes: leave them out, as with \
+             `strehl calibrate spots --drop {x},{y}`",
+            holes.len()
+        );
+        let is_bad = holes.len() as f64 > MOST_WITH_HOLES * windows.len() as f64;
+        if is_bad { outcome.faults.push(doubt) } else { outcome.notes.push(doubt) }
+    }
 }
 
 pub struct Scene {
@@ -146,10 +172,10 @@ impl Scene {
     }
 
     /// Takes a scene from raw frames that lie end to end. `has_old` says that the plan's scene is no mere stand-in.
-    pub fn take(plan: &Plan, frames: &[u8], has_old: bool) -> Result<Self> {
+    pub fn take(plan: &Plan, bytes: &[u8], has_old: bool) -> Result<Self> {
         let (old, sensor) = (Self::of(plan)?, plan.sensor());
         let (format, sites) = (sensor.geometry.format, sensor.geometry.site_count());
-        let raw: Vec<_> = frames.chunks(format.bytes()).collect();
+        let raw: Vec<_> = bytes.chunks(format.bytes()).collect();
         let pixels = raw.iter().map(|frame| pixel_values(format.pixel, frame)).collect();
         let frames = Frames { plan, search: old.search, raw, pixels };
         let require_enough = |sightings: &[Sighting]| {
@@ -197,6 +223,10 @@ impl Scene {
                 _ => bias_px += error_px(&found),
             }
         }
+        let likeness: f32 = correlation.template.iter().zip(&old.template).map(|(new, old)| new * old).sum();
+        if follows_old && likeness < LEAST_LIKENESS {
+            return Self::take(plan, bytes, false);
+        }
         let [contrast, detail] = contrasts(&correlation);
         ensure!(
             kind = Refused,
@@ -237,6 +267,7 @@ impl Scene {
             ),
         ];
         outcome.notes.extend(doubts.into_iter().filter(|&(holds, _)| holds).map(|(_, note)| note.into()));
+        judge_holes(plan, &mut outcome);
         let (sites, lit) = (self.lit.len(), self.lit.iter().filter(|&&share| share >= 0.5).count());
         outcome.figure("contrast", contrast).figure("lit_sites", lit).figure("follows_old", self.follows_old);
         outcome

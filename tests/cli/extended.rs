@@ -102,6 +102,24 @@ fn its_windows_and_its_scene_are_found_from_its_frames_alone() {
 }
 
 #[test]
+fn light_is_no_dark_and_a_dead_pixel_and_another_scene_are_named() {
+    let shell = worked_case();
+    let dark = shell.run("calibrate dark frames.fits --config rig.toml --json").json(1);
+    assert!(dark["reasons"][0].as_str().unwrap().contains("lenslets' images"), "{dark}");
+
+    let scene = |more: &str| shell.json(&format!("calibrate scene frames.fits --config rig.toml {more}"));
+    assert_eq!(scene("--out same")["follows_old"], true);
+    // This one passes the floor in nearly every window.
+    let (shape, pixels) = shell.read_fits("scene.fits");
+    shell.write_fits("flipped.fits", &shape, pixels.rchunks(shape[1]).flatten().copied());
+    assert_eq!(scene("--out other --set sensor.scene=flipped.fits")["follows_old"], false);
+
+    shell.write_fits("flat.fits", &[87, 86], (0..87 * 86).map(|at| f64::from(at != 30 * 86 + 31)));
+    let holed = scene("--out holed --set pixels.flat_field=flat.fits");
+    assert!(holed["sites_with_holes"] == 1 && holed["notes"].to_string().contains("--drop 31,30"), "{holed}");
+}
+
+#[test]
 fn a_shading_without_detail_is_no_scene() {
     let shell = worked_case();
     let shade = |at: u32| 1.0 - 0.003 * (f64::from(at % 21) - 9.5).powi(2);

@@ -3,10 +3,11 @@
 use strehl_hw::PixelType;
 
 use super::{Flaw, MOST_BAD_SHARE, record_flaws};
+use crate::calibrate::image::Image;
 use crate::calibrate::picture::frame_map;
 use crate::calibrate::statistics::{median, quantiles, robust_rms};
-use crate::calibrate::{Array, MeanFrame, Outcome};
-use crate::config::Step;
+use crate::calibrate::{Array, MeanFrame, Outcome, spots};
+use crate::config::{SensorMethod, Step};
 use crate::page::significant;
 use crate::pipeline::Stamp;
 
@@ -75,7 +76,12 @@ fn shows_light(mean: &[f32], width: usize, least_spread: f32) -> bool {
 }
 
 /// Judges a dark. `measured` is the existing flat field, if there is one for these frames.
-pub fn dark_outcome(dark: MeanFrame, measured: Option<Vec<f32>>, stamp: Stamp) -> Outcome {
+pub fn dark_outcome(
+    dark: MeanFrame,
+    measured: Option<Vec<f32>>,
+    method: SensorMethod,
+    stamp: Stamp,
+) -> Outcome {
     let MeanFrame { format, frames, mut mean, noise, .. } = dark;
     let (level, usual_noise) = (median(mean.iter().copied()), median(noise.iter().copied()));
     let least_spread = usual_noise.max(if format.pixel == PixelType::F32 { 1e-6 * level.abs() } else { 0.5 });
@@ -83,11 +89,13 @@ pub fn dark_outcome(dark: MeanFrame, measured: Option<Vec<f32>>, stamp: Stamp) -
     let spread = robust_rms(excesses.iter().copied()).max(least_spread);
     let factors = measured.unwrap_or_else(|| vec![1.0; mean.len()]);
     let is_noise_known = frames >= ENOUGH_FRAMES;
+    // A pixel that is left out is a hole in an image, which misleads a correlation far more than a hot or a noisy one.
+    let correlates = method == SensorMethod::Correlation;
     let flaw = |index: usize| {
         let signs = [
             (Flaw::Stuck, !mean[index].is_finite()),
-            (Flaw::Hot, excesses[index] > OUTLIER_SPREADS * spread),
-            (Flaw::Noisy, is_noise_known && noise[index] > NOISY_RATIO * least_spread),
+            (Flaw::Hot, !correlates && excesses[index] > OUTLIER_SPREADS * spread),
+            (Flaw::Noisy, !correlates && is_noise_known && noise[index] > NOISY_RATIO * least_spread),
             (Flaw::Stuck, is_noise_known && noise[index] == 0.0 && usual_noise > 1.0),
             (Flaw::Blind, factors[index] == 0.0),
         ];
@@ -124,13 +132,21 @@ pub fn dark_outcome(dark: MeanFrame, measured: Option<Vec<f32>>, stamp: Stamp) -
         !shows_light(&mean, format.width, least_spread),
         "the frames show spots or pupils: turn the light off, or close the shutter",
     );
+    mean.iter_mut().filter(|mean| !mean.is_finite()).for_each(|mean| *mean = level);
+    // Images leave too little of the frame dark for the first test.
+    if outcome.is_good() && correlates {
+        let found = spots::find(&Image::new(format.width, format.height, mean.clone()), &Default::default());
+        outcome.require(
+            !found.is_ok_and(|found| found.is_extended),
+            "the frames show the lenslets' images: turn the light off, or close the shutter",
+        );
+    }
     if outcome.is_good() {
         outcome.require(
             bad_share <= MOST_BAD_SHARE,
             "too many pixels are bad: check that no light reaches the camera",
         );
     }
-    mean.iter_mut().filter(|mean| !mean.is_finite()).for_each(|mean| *mean = level);
     let shape = [format.height, format.width];
     outcome.arrays.insert(0, Array::real("dark.fits", &shape, mean));
     outcome.arrays.push(Array::real("dark_noise.fits", &shape, noise));

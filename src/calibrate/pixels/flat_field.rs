@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 
 use super::{Flaw, MOST_BAD_SHARE, record_flaws};
 use crate::calibrate::picture::frame_map;
-use crate::calibrate::statistics::{median, robust_rms};
+use crate::calibrate::statistics::{median, quantiles, robust_rms};
 use crate::calibrate::{MeanFrame, Outcome};
-use crate::config::Step;
+use crate::config::{SensorMethod, Step};
 use crate::page::significant;
 use crate::pipeline::Stamp;
 
@@ -36,11 +36,36 @@ impl FlatField {
         let factors = light.iter().map(|&light| if is_usable(light) { mean / light } else { 0.0 }).collect();
         Self { factors, level, responses: light.iter().map(|light| light / level).collect() }
     }
+
+    /// The same for light that has come through the lenslets. What lies between their images, or outside the pupil,
+    /// counts as if it had the usual light. A dim pixel is blind only if those beside it are lit.
+    fn through_lenslets(lit: &[f32], dark: &[f32], width: usize) -> Self {
+        let light: Vec<f32> = lit.iter().zip(dark).map(|(lit, dark)| lit - dark).collect();
+        let [bright] = quantiles(light.iter().copied(), [0.9]);
+        let is_dim = |at: usize| light.get(at).is_some_and(|&light| light < USABLE.start() * bright);
+        let is_gap = |at: usize| {
+            is_dim(at)
+                && [at + 1, at + width, at.wrapping_sub(1), at.wrapping_sub(width)].into_iter().any(is_dim)
+        };
+        let usual = median((0..light.len()).filter(|&at| !is_gap(at)).map(|at| light[at]));
+        let filled: Vec<_> =
+            (0..light.len()).map(|at| if is_gap(at) { dark[at] + usual } else { lit[at] }).collect();
+        Self::new(&filled, dark)
+    }
 }
 
 /// Judges a flat field. `known` is the existing `bad_pixels.fits`, if there is one.
-pub fn flat_field_outcome(lit: &MeanFrame, dark: &[f32], known: Option<Vec<f32>>, stamp: Stamp) -> Outcome {
-    let FlatField { factors, level, responses } = FlatField::new(&lit.mean, dark);
+pub fn flat_field_outcome(
+    lit: &MeanFrame,
+    dark: &[f32],
+    known: Option<Vec<f32>>,
+    method: SensorMethod,
+    stamp: Stamp,
+) -> Outcome {
+    let FlatField { factors, level, responses } = match method {
+        SensorMethod::Correlation => FlatField::through_lenslets(&lit.mean, dark, lit.format.width),
+        _ => FlatField::new(&lit.mean, dark),
+    };
     let (noise, spread) =
         (median(lit.noise.iter().copied()), robust_rms(responses.iter().map(|response| response - 1.0)));
     let error = noise / (lit.frames as f32).sqrt() / level;

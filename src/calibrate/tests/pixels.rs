@@ -1,5 +1,6 @@
 use super::*;
 use crate::calibrate::{FlatField, MeanFrame, Outcome, dark_outcome, flat_field_outcome};
+use crate::config::SensorMethod::{Correlation, Gravity};
 use crate::pipeline::Stamp;
 use crate::telemetry::Cube;
 
@@ -26,7 +27,7 @@ fn a_dark_names_bad_pixels_but_not_a_bright_column_or_amplifier() {
     dark.mean[200] = f32::NAN;
     dark.noise[300] = 50.0;
     dark.noise[400] = 0.0;
-    let outcome = dark_outcome(dark, None, Stamp::default());
+    let outcome = dark_outcome(dark, None, Gravity, Stamp::default());
     assert_eq!((outcome.is_good(), counts(&outcome)), (true, [2, 1, 2, 0]));
 }
 
@@ -39,9 +40,15 @@ fn frames_of_spots_or_pupils_are_neither_a_dark_nor_a_flat_field() {
                 .mean(1, &mut |_, _| ())
                 .unwrap()
         };
-        assert!(dark_outcome(mean("frames"), None, Stamp::default()).faults[0].contains("spots or pupils"));
-        assert!(dark_outcome(mean("dark"), None, Stamp::default()).is_good());
-        assert!(!flat_field_outcome(&mean("frames"), &mean("dark").mean, None, Stamp::default()).is_good());
+        assert!(
+            dark_outcome(mean("frames"), None, Gravity, Stamp::default()).faults[0]
+                .contains("spots or pupils")
+        );
+        assert!(dark_outcome(mean("dark"), None, Gravity, Stamp::default()).is_good());
+        assert!(
+            !flat_field_outcome(&mean("frames"), &mean("dark").mean, None, Gravity, Stamp::default())
+                .is_good()
+        );
     }
 }
 
@@ -52,10 +59,26 @@ fn a_flat_field_evens_out_the_response_and_gives_a_blind_pixel_nothing() {
     let factors = FlatField::new(&lit.mean, &dark).factors;
     let evened = |index: usize| (lit.mean[index] - 100.0) * factors[index];
     assert!((0..1600).all(|index| (evened(index) - if index == 5 { 0.0 } else { 1097.5 }).abs() < 0.5));
-    let outcome = flat_field_outcome(&lit, &dark, None, Stamp::default());
+    let outcome = flat_field_outcome(&lit, &dark, None, Gravity, Stamp::default());
     assert_eq!((outcome.is_good(), counts(&outcome)), (true, [0, 0, 0, 1]));
     assert!(
-        flat_field_outcome(&frame(|_, _| 100.0), &dark, None, Stamp::default()).faults[0]
+        flat_field_outcome(&frame(|_, _| 100.0), &dark, None, Gravity, Stamp::default()).faults[0]
             .contains("too little light")
     );
+}
+
+#[test]
+fn a_sensor_that_correlates_loses_only_the_pixels_that_show_nothing() {
+    let mut dark = frame(|_, _| 100.0);
+    (dark.mean[90], dark.noise[300]) = (900.0, 50.0);
+    (dark.mean[400], dark.noise[400]) = (65535.0, 0.0);
+    let outcome = dark_outcome(dark, None, Correlation, Stamp::default());
+    assert_eq!((outcome.is_good(), counts(&outcome)), (true, [0, 0, 1, 0]));
+
+    let is_gap = |x: usize, y: usize| x % 10 == 9 || y % 10 == 9 || x + y < 6;
+    let mut lit = frame(|x, y| if is_gap(x, y) { 100.0 } else { 1100.0 - 20.0 * (x % 10) as f32 });
+    lit.mean[40 * 14 + 14] = 100.0;
+    let outcome = |method| flat_field_outcome(&lit, &[100.0; 1600], None, method, Stamp::default());
+    assert_eq!((outcome(Correlation).is_good(), counts(&outcome(Correlation))), (true, [0, 0, 0, 1]));
+    assert!(!outcome(Gravity).is_good());
 }

@@ -26,7 +26,8 @@ pub fn dark(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<Outcome
     let flat_field = calibrator.pixel_array("the flat field", &file, dark.format);
     let (lost, stamp) = (flat_field.clone().err(), calibrator.sign(Stamp::of_frames(dark.format)));
     let is_users = has_users_flat_field(calibrator, dark.format);
-    let mut outcome = dark_outcome(dark, flat_field.unwrap_or_default(), stamp);
+    let mut outcome =
+        dark_outcome(dark, flat_field.unwrap_or_default(), calibrator.rig.config.sensor.method, stamp);
     if is_users {
         outcome.incidental = Some(key::pixels::flat_field);
         outcome
@@ -53,5 +54,6 @@ pub fn flat_field(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<O
     let known = calibrator.file("bad_pixels.fits").cloned().map(Values::File);
     let known = calibrator.pixel_array("the bad pixels", &known, format)?;
     let lit = calibrator.mean_frame(frames.file.as_deref(), Lighting::Uniform, frames.count())?;
-    Ok(flat_field_outcome(&lit, &dark, known, calibrator.sign(Stamp::of_frames(format))))
+    let (method, stamp) = (calibrator.rig.config.sensor.method, calibrator.sign(Stamp::of_frames(format)));
+    Ok(flat_field_outcome(&lit, &dark, known, method, stamp))
 }
