@@ -130,6 +130,9 @@ impl Reference {
     /// Judges the steadiness of the slopes, whose noise in one frame is `noise`.
     fn judge_steadiness(&self, [noise, scale]: [f64; 2], earlier_noise: Option<f64>, outcome: &mut Outcome) {
         if let Some(earlier) = earlier_noise {
+            outcome.notes.extend((self.image.frames == 1).then(|| {
+                "one frame cannot show turbulence or vibration, so this may be worse than the reference that it replaces".into()
+            }));
             outcome.require(
                 noise <= (HARMLESS_NOISE * scale).max(MOST_NOISE_RATIO * earlier),
                 format!(

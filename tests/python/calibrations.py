@@ -123,8 +123,10 @@ def main():
             print(seed, kind, line, flush=True)
             kinds.append(kind)
     print({kind: kinds.count(kind) for kind in ("good", "refused", "WRONG")})
-    # A calibration that refuses everything is no better than one that refuses nothing.
-    return "WRONG" in kinds or 4 * kinds.count("good") < len(kinds)
+    # A calibration that refuses every bench of one sensor is no better than one that refuses nothing.
+    of_sensors = kinds[::2], kinds[1::2]
+    is_shy = any(4 * own.count("good") < len(own) for own in of_sensors)
+    return "WRONG" in kinds or is_shy
 
 
 if __name__ == "__main__":

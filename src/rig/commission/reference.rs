@@ -19,8 +19,12 @@ pub fn measure(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<Outc
     reference.may_wander = file.is_some_and(|file| !RecordingReader::is_in(file));
     let stamp = Stamp::of_slopes(plan.sensor());
     // A reference of another centroid has another noise.
-    let earlier = calibrator.file("reference.fits").filter(|file| stamp.admit("", file).is_ok());
-    let earlier_noise = earlier.and_then(|_| calibrator.figure(Step::Reference, "noise")?.as_f64());
+    // Within a series, the sites have been found again and the draft has no reference.
+    let (folder, in_force) = (calibrator.folder.path(), calibrator.folder.committed());
+    let earlier =
+        in_force.locate(folder).remove("reference.fits").filter(|file| stamp.admit("", file).is_ok());
+    let earlier_noise =
+        earlier.and_then(|_| in_force.steps.get(&Step::Reference)?.figures.get("noise")?.as_f64());
     let is_flat_adopted = file.is_none() && calibrator.has_adopted_flat();
     let holds_offset = is_flat_adopted
         && calibrator.sensor_with_reference(format).is_ok_and(|old| reference.holds_offset(old.sensor()));
