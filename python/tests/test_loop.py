@@ -126,6 +126,7 @@ def test_ctrl_c_ends_a_capture_and_the_next_does_not_wait_for_it(loop):
 
 def test_ctrl_c_ends_the_wait_for_a_loop_that_does_not_answer(process, loop):
     process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
     with interrupted():
         loop.status()
 
@@ -134,7 +135,7 @@ def test_ctrl_c_ends_the_making_of_a_controller():
     os.mkfifo("rig.toml")
     with interrupted():
         strehl.Controller("rig.toml")
-    open("rig.toml", "w").close()
+    os.close(os.open("rig.toml", os.O_RDWR))
 
 
 def test_a_loop_that_dies_ends_a_capture_in_another_thread(process, loop):

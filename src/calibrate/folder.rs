@@ -28,7 +28,7 @@ const AFTER_SITES: [Step; 5] = [Step::Scene, Step::Reference, Step::Interaction,
 /// [`commit`](Self::commit).
 pub struct Folder {
     path: PathBuf,
-    _lock: File,
+    lock: File,
     is_new: bool,
     is_updated: bool,
     committed: Calibration,
@@ -125,7 +125,7 @@ impl Folder {
             entry.files = present;
             entry.removed = removed;
         }
-        Ok(Self { path: path.into(), _lock: lock, is_new, is_updated: false, committed, calibration, paths })
+        Ok(Self { path: path.into(), lock, is_new, is_updated: false, committed, calibration, paths })
     }
 
     pub fn path(&self) -> &Path {
@@ -368,5 +368,7 @@ impl Drop for Folder {
         if self.is_new {
             _ = fs::remove_dir(&self.path);
         }
+        // A child that another thread is starting shares the lock until it runs its program, so closing is not enough.
+        _ = self.lock.unlock();
     }
 }

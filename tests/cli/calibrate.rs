@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::shell::{Shell, binary};
+use crate::shell::{Shell, binary, eventually};
 
 const WALKTHROUGH: &str = include_str!("../../docs/commissioning.md");
 
@@ -90,9 +90,7 @@ fn a_poke_that_the_limits_would_alter_is_refused_and_leaves_no_folder() {
 fn ctrl_c_leaves_the_folder_as_it_was() {
     let shell = bench();
     let job = shell.start("calibrate all --config rig.toml --frames 100000");
-    while !shell.path("calibration/history/revision-draft/reference.fits").exists() {
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
+    eventually("the reference", || shell.path("calibration/history/revision-draft/reference.fits").exists());
     shell.refuses("calibrate dark --config rig.toml", &["another calibration is under way"]);
     job.signal("INT");
     let ran = job.wait();

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::api::{Api, read_head};
 use crate::run::QUICK;
-use crate::shell::{Job, Shell};
+use crate::shell::{Job, Shell, eventually};
 
 pub fn start(shell: &Shell, options: &str) -> Job {
     let job = shell.start(&format!("run {QUICK} --json {options}"));
@@ -98,7 +98,7 @@ fn two_loops_are_told_apart_and_a_killed_one_needs_no_clean_up() {
     let shell = Shell::new();
     let first = start(&shell, "");
     let second = shell.start(&format!("run {QUICK} --set control.gain=0.2"));
-    while shell.run(&format!("ctl status --pid {}", second.id())).code != Some(0) {}
+    eventually("the second loop", || shell.run(&format!("ctl status --pid {}", second.id())).code == Some(0));
     shell.refuses("ctl open", &["several loops", "--pid"]);
     drop(first);
     assert_eq!(shell.json("ctl status")["gain"], 0.2);

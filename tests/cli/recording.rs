@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::api::Api;
 use crate::control::start;
 use crate::run::QUICK;
-use crate::shell::{Shell, binary};
+use crate::shell::{Shell, binary, eventually};
 
 fn manifest(shell: &Shell, folder: &str) -> Value {
     serde_json::from_slice(&fs::read(shell.path(folder).join("manifest.json")).unwrap()).unwrap()
@@ -182,7 +182,7 @@ fn a_killed_recording_opens() {
     // A header counts its rows only once they are on the disk.
     let frames = shell.path("killed/segment-000000/frames.fits");
     let is_empty = |header: &[u8]| header[400..430].ends_with(b" 0");
-    while !fs::read(&frames).is_ok_and(|bytes| bytes.len() > 2880 && !is_empty(&bytes)) {}
+    eventually("a row", || fs::read(&frames).is_ok_and(|bytes| bytes.len() > 2880 && !is_empty(&bytes)));
     drop(job);
     assert_eq!(verifies_exactly(&shell, "killed")["complete"], false);
 }

@@ -34,6 +34,15 @@ pub fn binary() -> PathBuf {
     test.ancestors().skip(1).map(|folder| folder.join("strehl")).find(|path| path.is_file()).unwrap()
 }
 
+/// Waits for something that must come.
+pub fn eventually(what: &str, mut has_come: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !has_come() {
+        assert!(start.elapsed() < Duration::from_secs(60), "{what} did not come");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
 impl Shell {
     /// Has `tests/data` as `data`.
     pub fn new() -> Self {

@@ -5,7 +5,17 @@ const REAL: &str = "flat = 0.5\nmin = 0.25\nmax = 1\nslew = 0.125";
 
 pub fn guard(mirror: &StrictMirror) -> crate::error::Result<Guard> {
     let limits = mirror.state().limits.clone();
-    Guard::new(Box::new(mirror.clone()), limits, Duration::ZERO)
+    let open = || Guard::new(Box::new(mirror.clone()), limits.clone(), Duration::ZERO);
+    // A child that another test is starting shares an earlier guard's claim until it runs its program.
+    for _ in 0..100 {
+        match open() {
+            Err(error) if error.kind == crate::error::ErrorKind::Busy => {
+                std::thread::sleep(Duration::from_millis(10))
+            }
+            other => return other,
+        }
+    }
+    open()
 }
 
 /// A mirror that passes for real, and whose saved command is removed afterwards.

@@ -135,9 +135,11 @@ fn one_thread_stops_a_closed_loop_that_another_waits_for() {
     running.capture(5, false).unwrap();
     std::thread::scope(|scope| {
         let waiting = scope.spawn(|| running.wait());
-        running.capture(5, false).unwrap();
-        assert!(running.is_running().unwrap() && running.status().unwrap().state == Mode::Closed);
+        // Nothing may fail before the stop, or the scope would wait for ever.
+        let (captured, was_running, status) =
+            (running.capture(5, false), running.is_running(), running.status());
         assert_eq!((running.stop(), waiting.join().unwrap()), (Ok(()), Ok(())));
+        assert!(captured.is_ok() && was_running.unwrap() && status.unwrap().state == Mode::Closed);
     });
     assert!(!running.is_running().unwrap() && running.status().unwrap().state == Mode::Parked);
 }

@@ -256,7 +256,8 @@ fn the_last_moments_of_a_loop_that_skips_frames_verify() {
 fn record_skipped_frames(engine: &str) -> Shell {
     let shell = Shell::new();
     fs::write(shell.path("rig.toml"), [include_str!("../../data/small.toml"), PREDICTOR].concat()).unwrap();
-    let slow_mirror = "--set sim.fault=slow-mirror --set sim.fault_frame=100 --set trip.missed_frames=0";
+    let slow_mirror = "--set sim.fault=slow-mirror --set sim.fault_frame=100 --set trip.missed_frames=0 \
+                       --set trip.silence_frames=100000";
     let lenient = "--set trip.divergence_frames=0 --set trip.dark_frames=0 --set trip.saturated_frames=0 --set loop.realtime=false";
     let small_buffer = "--set record.buffer_mb=1 --set record.last_seconds=0.2";
     let status = shell.json(&format!(

@@ -3,14 +3,14 @@
 use std::fs;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use serde_json::{Value, json};
 
 use crate::api::Api;
-use crate::shell::{Job, Shell};
+use crate::shell::{Job, Shell, eventually};
 
 const WINDOWS_ACROSS: usize = 4;
 const ACROSS: usize = WINDOWS_ACROSS + 1;
@@ -185,15 +185,6 @@ fn be_the_camera(state: Weak<Mutex<State>>, address: SocketAddr) {
         if state.light != Light::Silent {
             _ = socket.send_to(&packet, address);
         }
-    }
-}
-
-/// Waits for something that must come.
-pub fn eventually(what: &str, mut has_come: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !has_come() {
-        assert!(start.elapsed() < Duration::from_secs(60), "{what} did not come");
-        std::thread::sleep(Duration::from_millis(1));
     }
 }
 

@@ -87,7 +87,7 @@ impl Campaign<'_> {
         bench.allow(&[LIMITS]);
         let commands = bench.state().commands;
         let (job, api) = bench.start(&format!("--closed --record {name} --set loop.standby={standby}"));
-        super::bench::eventually("a first command", || bench.state().commands > commands);
+        crate::shell::eventually("a first command", || bench.state().commands > commands);
         for _ in 0..self.random.random_range(1..40) {
             self.operate(&api);
             std::thread::sleep(Duration::from_micros(self.random.random_range(0..30_000)));

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::bench::{Bench, eventually};
+use super::bench::Bench;
 use crate::shell::binary;
+use crate::shell::eventually;
 
 /// Every signal that ends a process and can be caught, but for SIGPIPE and SIGXFSZ, which become errors.
 /// The shell knows SIGSTKFLT only as 16.

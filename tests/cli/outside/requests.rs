@@ -6,9 +6,10 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use super::bench::{Bench, Light, eventually};
+use super::bench::{Bench, Light};
 use crate::api::{Api, read_head};
 use crate::shell::binary;
+use crate::shell::eventually;
 
 fn ask(api: &Api, route: &str, body: Value) -> Value {
     let (status, answer) = api.post(route, &body);
