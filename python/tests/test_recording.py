@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import strehl
 from astropy.io import fits
-from conftest import DATA, message, refusal
+from conftest import DATA, message, refusal, result
 from numpy.testing import assert_array_equal
 
 V1 = DATA / "recording-v1"
@@ -142,3 +142,14 @@ def test_a_folder_whose_name_is_not_utf_8_is_read(copy):
     recording = strehl.open_recording(copy.rename("caf\udce9"))
     expected = fits.getdata(V1 / "arrays/0000-sensor.offset.fits")
     assert_array_equal(recording.get("offset"), expected)
+
+
+def test_each_part_of_a_rig_has_its_name():
+    rig = DATA / "field.toml"
+    result(f"run --config {rig} --lockstep --frames 5 --no-api --record field")
+    recording = strehl.Recording("field")
+    assert recording.mirrors == {"ground": slice(0, 69), "high": slice(69, 166)}
+    assert recording.sensors["north"] == slice(104, 208)
+    expected = fits.getdata("field/segment-000000/frames-2.fits")
+    assert_array_equal(recording.frames_of("south")[:], expected)
+    assert "west" in message(recording.frames_of, "west")

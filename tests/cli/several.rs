@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::shell::{Shell, binary};
+use crate::shell::{Shell, binary, eventually};
 
 const STAGE: &str = "--config data/stage.toml";
 const FIELD: &str = "--config data/field.toml";
@@ -190,6 +190,54 @@ fn a_slower_camera_is_calibrated_and_a_matrix_is_refused_once_the_tables_are_reo
         .replace("cameras.?", "cameras.north");
     fs::write(shell.path("swapped.toml"), swapped).unwrap();
     shell.refuses("run --config swapped.toml --lockstep --frames 1", &["control.matrix", "another order"]);
+}
+
+#[test]
+#[ignore = "takes some seconds"]
+fn a_sensor_of_one_window_need_not_see_most_of_the_mirror() {
+    let shell = Shell::unhurried();
+    let rig = "loop.engine = 'cpu'\nmirror = { min = -1.0, max = 1.0 }\n\
+               [cameras.high]\ndriver = 'sim'\n[cameras.faint]\ndriver = 'sim'\nevery = 4\n\
+               [sensors.faint]\nsubapertures = 'one.txt'\n\
+               [sim]\nspots = 'gaussian'\nobscuration = 0.0\nlamp_noise = true\n\
+               cameras = [{}, { windows_across = 1, windows = 1, frame_px = 16, samples_per_window = 64 }]";
+    fs::write(shell.path("rig.toml"), rig).unwrap();
+    fs::write(shell.path("one.txt"), "0 0 16 16").unwrap();
+    let all = shell.json("calibrate all --config rig.toml");
+    let pair = &all["steps"]["faint.mirror/interaction"];
+    assert!(
+        Some(2 * pair["dead_actuators"].as_array().unwrap().len() as u64) > pair["actuators"].as_u64(),
+        "{pair}"
+    );
+    assert!(closed(&shell.json("run --config rig.toml --lockstep --frames 300 --no-api")) > 0.7);
+}
+
+#[test]
+#[ignore = "needs Python with aotpy"]
+fn aotpy_finds_each_sensor_and_each_mirror() {
+    let shell = Shell::unhurried();
+    shell.json(&format!("run {FIELD} --lockstep --frames 20 --no-api --record field"));
+    shell.json("export field --aot field.fits --metres-per-unit 2e-6");
+    shell.python("aot_parts.py", "field.fits field");
+}
+
+#[test]
+fn a_new_rig_can_have_a_stage_and_a_bench_with_one_is_served_and_accepted() {
+    let shell = Shell::new();
+    shell.json("init new.toml --camera udp --mirror udp --tip-tilt udp");
+    assert_eq!(strehl::Rig::load(shell.path("new.toml")).unwrap().get("mirrors.tilt.actuators"), Ok(Some(2)));
+
+    let accept = crate::accept::EASY.replace("--preset lab", STAGE).replace("1s", "0.3s");
+    assert_eq!(shell.json(&format!("{accept} --out report"))["verdict"], "pass");
+
+    let lenient = "--set milk.folder=. --set loop.realtime=false --set loop.deadline_us=1e7 --set trip.missed_frames=0 \
+                   --set trip.silence_frames=100000";
+    let bench = shell.start(&format!("sim {STAGE} {lenient} --lockstep --out served --json"));
+    eventually("the served rig", || shell.path("served/rig.toml").exists());
+    shell.json("run --config served/rig.toml --closed --frames 900 --no-api");
+    bench.signal("TERM");
+    // Without its stage, the mirror cannot reach this.
+    assert!(bench.wait().json(0)["best_strehl"].as_f64() > Some(0.6));
 }
 
 #[test]

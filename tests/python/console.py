@@ -453,6 +453,20 @@ def a_night_needs_no_terminal(page):
         a_calibration_gives_its_verdict(page, loop)
 
 
+def each_sensor_and_each_mirror_can_be_shown(page):
+    rig = Path(__file__).parents[1] / "data/field.toml"
+    with Loop(STREHL, "run", "--config", rig, "--lockstep") as loop:
+        page.goto(loop.link)
+        shows(page, "#mirror footer", "69 actuators")
+        page.select_option("#which-sensors", "south")
+        page.select_option("#which-mirrors", "high")
+        page.click("#flatten")
+        shows(page, "#mirror footer", "97 actuators · 0 to 0")
+        page.locator("#mirror canvas").click()
+        shows(page, "#poked", "poked by")
+        assert [69 <= actuator < 166 for actuator in command(loop)] == [True]
+
+
 def main():
     expect.set_options(timeout=60_000)
     subprocess.run([STREHL, "init"], check=True)
@@ -495,6 +509,7 @@ def main():
         a_silent_camera_leaves_the_state_current(page)
         shutil.rmtree("calibration")
         a_night_needs_no_terminal(page)
+        each_sensor_and_each_mirror_can_be_shown(page)
         # The browser itself notes each request that was refused or cut.
         expected = ("Failed to load resource", "WebSocket connection to")
         assert all(error.startswith(expected) for error in errors), errors

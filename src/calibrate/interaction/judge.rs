@@ -101,7 +101,7 @@ impl Responses {
         }
         if outcome.is_good() {
             outcome.line("dead", listed(&dead)).require(
-                2 * dead.len() <= judged.len(),
+                2 * dead.len() <= judged.len() || self.may_miss_most,
                 "more than half of the actuators show nothing: check the mirror's cables and the pupil, and list in mirror.dead those that lie outside it",
             );
         }

@@ -27,6 +27,8 @@ pub struct Responses {
     nonlinearity: Option<[f64; 2]>,
     /// Only a saved matrix without a repeated measurement is judged by this.
     structure: Option<Structure>,
+    /// Whether the sensor may miss most actuators, as one that only measures a star's tilt does.
+    pub may_miss_most: bool,
 }
 
 impl Responses {
@@ -49,6 +51,7 @@ impl Responses {
             coverage: patterns.coverage(),
             nonlinearity: None,
             structure: None,
+            may_miss_most: false,
         })
     }
 
@@ -131,6 +134,6 @@ impl Responses {
             }
         };
         let coverage = is_driven.iter().map(|&driven| u8::from(driven).into()).collect();
-        Self { values, slopes, noise_powers, coverage, nonlinearity: None, structure }
+        Self { values, slopes, noise_powers, coverage, nonlinearity: None, structure, may_miss_most: false }
     }
 }

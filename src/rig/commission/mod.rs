@@ -123,6 +123,8 @@ pub struct Calibrator<'a> {
     saved_in_rig: Vec<(&'static Key, toml::Value)>,
     /// Whether any mirror of such a rig has its flat from a running loop.
     any_flat_is_adopted: bool,
+    /// Whether the pair's sensor is another than the leading one, and so need not see the whole mirror.
+    is_further_sensor: bool,
 }
 
 impl<'a> Calibrator<'a> {
@@ -149,6 +151,7 @@ impl<'a> Calibrator<'a> {
             other_mirrors: Vec::new(),
             saved_in_rig: Vec::new(),
             any_flat_is_adopted: false,
+            is_further_sensor: false,
         })
     }
 

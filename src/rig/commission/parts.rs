@@ -88,6 +88,7 @@ impl<'a> Calibrator<'a> {
                 .map(|other| rig.config.part(sensor, other))
                 .collect();
             calibrator.through = self.through.as_ref().map(|through| through.of_pair(mirror));
+            calibrator.is_further_sensor = sensor != rig.config.leading_sensor();
             calibrator.saved_in_rig = self.saved_of_pair(sensor, mirror);
             let saved = calibrator.saved_in_rig.iter().map(|(key, _)| *key).collect();
             Ok(Pair { sensor, mirror, calibrator, saved })

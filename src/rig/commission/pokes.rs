@@ -154,7 +154,7 @@ impl PokeOptions {
         let (patterns, choice) = self.choose(planned, &mut *probe, &mut meter)?;
         let repeats = self.repeats.unwrap_or(2);
         let effort = Effort { frames: self.frames.unwrap_or(choice.frames(repeats)), repeats };
-        let responses = Responses::measure(
+        let mut responses = Responses::measure(
             &mut *probe,
             &mut meter,
             &patterns,
@@ -165,6 +165,7 @@ impl PokeOptions {
             (FlatView::take(&mut *probe, plan.sensor(), pause_frames)?, *probe.settle_frames());
         drop(probe);
         calibrator.equipment()?.rest()?;
+        responses.may_miss_most = calibrator.is_further_sensor;
         let mut outcome =
             responses.outcome(Some(&plan.sensor().geometry), limits.positions.as_deref(), stamp)?;
         before.judge_drift(&after, calibrator.rig.config.calibration.drift_px, &mut outcome);
