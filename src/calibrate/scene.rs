@@ -27,7 +27,7 @@ const DETAIL_SHARES: [f64; 2] = [0.25, 0.5];
 const MOST_DETAIL_LOSS: f64 = 0.5;
 /// Nor is one whose correlation coefficient with the old one is under this. Every window shows the same image, so when
 /// another scene passes `sensor.correlation_floor` by chance, it does so in all of them.
-const LEAST_LIKENESS: f32 = 0.6;
+const LEAST_LIKENESS: f32 = 0.75;
 /// The share of the windows that may hold a pixel which shows nothing.
 const MOST_WITH_HOLES: f64 = 0.25;
 
@@ -173,6 +173,17 @@ impl Scene {
 
     /// Takes a scene from raw frames that lie end to end. `has_old` says that the plan's scene is no mere stand-in.
     pub fn take(plan: &Plan, bytes: &[u8], has_old: bool) -> Result<Self> {
+        let (scene, old) = (Self::average(plan, bytes, has_old)?, Self::of(plan)?);
+        let likeness: f32 = scene.correlation.template.iter().zip(&old.template).map(|(new, old)| new * old).sum();
+        if scene.follows_old && likeness < LEAST_LIKENESS { Self::average(plan, bytes, false) } else { Ok(scene) }
+    }
+
+    /// Does so for a loop that has been following the plan's scene, however much that has changed meanwhile.
+    pub fn follow(plan: &Plan, bytes: &[u8]) -> Result<Self> {
+        Self::average(plan, bytes, true)
+    }
+
+    fn average(plan: &Plan, bytes: &[u8], has_old: bool) -> Result<Self> {
         let (old, sensor) = (Self::of(plan)?, plan.sensor());
         let (format, sites) = (sensor.geometry.format, sensor.geometry.site_count());
         let raw: Vec<_> = bytes.chunks(format.bytes()).collect();
@@ -222,10 +233,6 @@ impl Scene {
                 0 if !follows_old => sightings = std::mem::take(&mut found),
                 _ => bias_px += error_px(&found),
             }
-        }
-        let likeness: f32 = correlation.template.iter().zip(&old.template).map(|(new, old)| new * old).sum();
-        if follows_old && likeness < LEAST_LIKENESS {
-            return Self::take(plan, bytes, false);
         }
         let [contrast, detail] = contrasts(&correlation);
         ensure!(

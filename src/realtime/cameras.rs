@@ -87,8 +87,9 @@ struct Follower {
     due_id: u64,
     /// The sets that it has missed since it last showed a new frame.
     misses: u32,
-    /// Whether `chosen` has spoilt its set by coming too late.
+    /// Whether `chosen` has spoilt its set by coming too late, or too early.
     is_overdue: bool,
+    is_early: bool,
 }
 
 /// What a follower has for a frame of the first camera.
@@ -139,6 +140,8 @@ impl Follower {
         let is_past = |ns: i64| limit_ns.is_some_and(|limit_ns| ns > limit_ns);
         let is_awaited = self.is_due(first.frame.id) && self.misses < MISSES_WAITED_FOR && !is_past(now_ns);
         match self.spare.map(|spare| spare.whole_ns) {
+            // The frame that the last set should have had is still about, and only the times can tell it from this set's.
+            _ if self.is_early && limit_ns.is_none() => Offer::NotYet(None),
             Some(Some(whole_ns)) if is_past(whole_ns) => Offer::None,
             // It is early, and may be left over from a frame that the first camera dropped.
             Some(Some(whole_ns)) if limit_ns.is_none() && whole_ns < wanted_ns => {
@@ -194,6 +197,7 @@ impl Cameras {
             due_id: 0,
             misses: 0,
             is_overdue: false,
+            is_early: false,
         };
         let followers =
             cameras.split_off(1).into_iter().zip(config.all_cameras().skip(1)).map(follower).collect();
@@ -260,6 +264,7 @@ impl Cameras {
         self.set = FrameSet::default();
         self.set.slots[0] = first.frame.slot as u8;
         for (follower, number) in self.followers.iter_mut().zip(1..) {
+            follower.is_early = false;
             follower.chosen = follower.spare.take_if(|_| found >> number & 1 == 1);
             if let Some(chosen) = follower.chosen {
                 self.set.slots[number] = chosen.frame.slot as u8;
@@ -349,9 +354,9 @@ impl Camera for Cameras {
             if let Some(wanted_ns) =
                 first.whole_ns.map(|ns| ns + follower.offset_ns).filter(|_| !self.is_lockstep)
             {
-                let is_early = own.whole_ns.is_some_and(|ns| ns < wanted_ns - follower.match_ns);
+                follower.is_early = own.whole_ns.is_some_and(|ns| ns < wanted_ns - follower.match_ns);
                 follower.is_overdue = own.whole_ns.unwrap_or(now_ns) > wanted_ns + follower.match_ns;
-                if is_early || follower.is_overdue {
+                if follower.is_early || follower.is_overdue {
                     progress = Progress::Lost;
                 } else if own.whole_ns.is_none() {
                     alarm_ns = alarm_ns.min((wanted_ns + follower.match_ns) as u64);

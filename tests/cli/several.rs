@@ -199,7 +199,7 @@ fn a_sensor_of_one_window_need_not_see_most_of_the_mirror() {
     let rig = "loop.engine = 'cpu'\nmirror = { min = -1.0, max = 1.0 }\n\
                [cameras.high]\ndriver = 'sim'\n[cameras.faint]\ndriver = 'sim'\nevery = 4\n\
                [sensors.faint]\nsubapertures = 'one.txt'\n\
-               [sim]\nspots = 'gaussian'\nobscuration = 0.0\nlamp_noise = true\n\
+               [sim]\nspots = 'gaussian'\nobscuration = 0.0\nlamp_noise = true\nlamp_counts = 2000\n\
                cameras = [{}, { windows_across = 1, windows = 1, frame_px = 16, samples_per_window = 64 }]";
     fs::write(shell.path("rig.toml"), rig).unwrap();
     fs::write(shell.path("one.txt"), "0 0 16 16").unwrap();
@@ -217,7 +217,7 @@ fn a_sensor_of_one_window_need_not_see_most_of_the_mirror() {
 fn aotpy_finds_each_sensor_and_each_mirror() {
     let shell = Shell::unhurried();
     shell.json(&format!("run {FIELD} --lockstep --frames 20 --no-api --record field"));
-    shell.json("export field --aot field.fits --metres-per-unit 2e-6");
+    shell.json("export field --aot field.fits");
     shell.python("aot_parts.py", "field.fits field");
 }
 

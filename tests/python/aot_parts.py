@@ -1,6 +1,6 @@
 """Compares the AOT file of tests/data/field.toml with its recording, part by part.
 
-Usage: aot_parts.py FILE RECORDING. The file is in units of 2 µm.
+Usage: aot_parts.py FILE RECORDING. A unit of either mirror is 8 µm.
 """
 
 import sys
@@ -25,4 +25,4 @@ for loop in system.loops:
     _, sensor, mirror = loop.uid.split()
     measured = loop.input_sensor.measurements.data.reshape(len(slopes), -1)
     np.testing.assert_allclose(measured, columns[sensor], rtol=2e-7)
-    np.testing.assert_allclose(loop.commands.data, 2e-6 * rows[mirror], rtol=2e-7)
+    np.testing.assert_allclose(loop.commands.data, 8e-6 * rows[mirror], rtol=2e-7)

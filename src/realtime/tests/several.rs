@@ -145,11 +145,14 @@ fn a_dropped_frame_costs_only_itself_however_long_the_readout() {
         for lag_us in [-100, 0, 100] {
             let (readouts_us, case) = ([readout_us; 2], format!("readout {readout_us}, lag {lag_us}"));
             assert_eq!(matches_after(readouts_us, "", 99, |_| Some(lag_us)), "ssssssssssss", "{case}");
-            assert_eq!(matches_after(readouts_us, "", 4, |_| Some(lag_us)), "sssssssssss", "{case}");
             let signs = matches_after(readouts_us, "", 99, |period| (period != 4).then_some(lag_us));
             // A frame that begins to land before the missing one was due cannot be told from it in time.
             let lost = if 1000 + lag_us - readout_us <= 0 { 'T' } else { 'L' };
             assert_eq!(signs, format!("ssss{lost}sssssss"), "{case}");
+            // Neither can the frames of two periods if they land at the same time.
+            let next = if lag_us + readout_us > 1000 { 'T' } else { 's' };
+            let signs = matches_after(readouts_us, "", 4, |_| Some(lag_us));
+            assert_eq!(signs, format!("ssss{next}ssssss"), "{case}");
         }
     }
 }
@@ -192,4 +195,23 @@ fn frames_are_matched_by_their_times_and_a_dropped_one_costs_only_itself() {
         "+..+..L..+.."
     );
     assert!(matches("", 99, |period| (!(2..6).contains(&period)).then_some(100)).ends_with("+++++"));
+}
+
+#[test]
+fn matching_recovers_from_any_pattern_of_drops() {
+    for dropped in 0..64 {
+        for (first_drops, readouts_us) in
+            (0..7).flat_map(|first| [[0, 900], [900, 0], [700, 700], [990, 990]].map(|both| (first, both)))
+        {
+            for lag_us in [-200, 0, 200] {
+                let signs = matches_after(readouts_us, "", first_drops, |period| {
+                    (dropped >> period & 1 == 0).then_some(lag_us)
+                });
+                assert!(
+                    signs[8..].chars().all(|sign| "s+".contains(sign)),
+                    "{signs}: {dropped:b}, {first_drops}, {readouts_us:?}, {lag_us}"
+                );
+            }
+        }
+    }
 }
