@@ -174,8 +174,13 @@ impl Scene {
     /// Takes a scene from raw frames that lie end to end. `has_old` says that the plan's scene is no mere stand-in.
     pub fn take(plan: &Plan, bytes: &[u8], has_old: bool) -> Result<Self> {
         let (scene, old) = (Self::average(plan, bytes, has_old)?, Self::of(plan)?);
-        let likeness: f32 = scene.correlation.template.iter().zip(&old.template).map(|(new, old)| new * old).sum();
-        if scene.follows_old && likeness < LEAST_LIKENESS { Self::average(plan, bytes, false) } else { Ok(scene) }
+        let likeness: f32 =
+            scene.correlation.template.iter().zip(&old.template).map(|(new, old)| new * old).sum();
+        if scene.follows_old && likeness < LEAST_LIKENESS {
+            Self::average(plan, bytes, false)
+        } else {
+            Ok(scene)
+        }
     }
 
     /// Does so for a loop that has been following the plan's scene, however much that has changed meanwhile.

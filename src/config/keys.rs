@@ -4,7 +4,12 @@ use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use super::{Config, Values};
+use serde::de::DeserializeOwned;
+use toml::Value;
+
+use super::tables::read_value;
+use super::{Config, Values, path_text};
+use crate::error::Result;
 
 /// One key of `rig.toml`. Its type and its default are those of its field in [`Config`].
 #[derive(Clone, Debug)]
@@ -174,6 +179,25 @@ impl Key {
     pub fn path_mut<'a>(&self, config: &'a mut Config) -> Option<&'a mut PathBuf> {
         (self.write)(config, self.part)?.path_mut()
     }
+
+    /// Gives the key a value in the `part`, which the rig must have. `name` is what an error calls the key.
+    pub(super) fn set(
+        &self,
+        config: &mut Config,
+        part: Option<&str>,
+        name: &str,
+        value: Value,
+    ) -> Result<()> {
+        let field = (self.write)(config, part).expect("the rig has the part");
+        field.read(name, value)?;
+        // An array's key has decoded its file's name already.
+        if field.values().is_none()
+            && let Some(path) = field.path_mut()
+        {
+            *path = path_text::decode(&path.to_string_lossy());
+        }
+        Ok(())
+    }
 }
 
 impl PartialEq for Key {
@@ -188,8 +212,19 @@ impl Display for Key {
     }
 }
 
+/// A field that can be read from a rig.
+pub(super) trait Readable {
+    fn read(&mut self, name: &str, value: Value) -> Result<()>;
+}
+
+impl<T: DeserializeOwned> Readable for T {
+    fn read(&mut self, name: &str, value: Value) -> Result<()> {
+        read_value(name, value).map(|value| *self = value)
+    }
+}
+
 /// The type of a field of [`Config`], as far as the table of keys needs to look into it.
-pub(super) trait Field {
+pub(super) trait Field: Readable {
     fn number(&self) -> Option<f64> {
         None
     }
@@ -207,7 +242,7 @@ pub(super) trait Field {
     }
 }
 
-impl<T: Field> Field for Option<T> {
+impl<T: Field + DeserializeOwned> Field for Option<T> {
     fn number(&self) -> Option<f64> {
         self.as_ref()?.number()
     }
@@ -269,8 +304,7 @@ macro_rules! tables {
         }
     )*) => {
         /// A whole `rig.toml`.
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-        #[serde(default, deny_unknown_fields, expecting = "a table")]
+        #[derive(Clone, Debug, PartialEq, Serialize)]
         pub struct Config {
             pub version: u32,
             $(pub $table: $structure,)*
@@ -295,8 +329,7 @@ macro_rules! tables {
         }
 
         $(
-            #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-            #[serde(default, deny_unknown_fields, expecting = "a table")]
+            #[derive(Clone, Debug, PartialEq, Serialize)]
             pub struct $structure {
                 $($(#[$attribute])* pub $key: $kind,)*
             }

@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
-use super::parts::NAMED_TABLES;
+use super::known::check_known;
+use super::tables::takes;
 use super::windows;
 use super::{CONFIG_VERSION, Config, KEYS, Key, Preset, key};
 use crate::error::{Error, Result, ensure};
@@ -108,61 +108,6 @@ impl Config {
     fn to_table(&self) -> Result<Table> {
         Table::try_from(self).map_err(Error::new)
     }
-
-    fn from_table(table: Table) -> Result<Self> {
-        let known = known_keys();
-        for (section, value) in table.iter().filter(|(section, _)| *section != "offload") {
-            if NAMED_TABLES.iter().any(|(parts, _)| parts == section) {
-                check_named_parts(section, value)?;
-                continue;
-            }
-            let is_section = known.iter().any(|key| key.split('.').next() == Some(section));
-            let inner =
-                value.as_table().into_iter().flat_map(Table::keys).map(|name| format!("{section}.{name}"));
-            let mut unknown = inner.filter(|key| !known.contains(key));
-            if let Some(key) =
-                unknown.next().or_else(|| (!is_section && section != "version").then(|| section.clone()))
-            {
-                return Err(unknown_key(&key, known));
-            }
-        }
-        let mut config = deserialize(Value::Table(table))?;
-        config.add_missing_sensors();
-        config.check()?;
-        Ok(config)
-    }
-}
-
-/// Checks the names and the types of the keys in each table of `[cameras]`, `[sensors]` or `[mirrors]`.
-fn check_named_parts(parts: &str, tables: &Value) -> Result<()> {
-    for (part, keys) in tables.as_table().into_iter().flatten() {
-        let keys = keys.as_table().ok_or_else(|| {
-            Error::new(format!("{parts}.{part} is not a table"))
-                .help(format!("each of the {parts} has a name, as in [{parts}.NAME]"))
-        })?;
-        for (own, value) in keys {
-            // The part's own name is checked later.
-            let plain = Key::named(&format!("{parts}.any.{own}"))
-                .ok_or_else(|| unknown_in_part(parts, part, own))?
-                .plain_name;
-            deserialize(lone_key(plain, value.clone())).map_err(|error| Error {
-                message: error.message.replacen(plain, &format!("{parts}.{part}.{own}"), 1),
-                ..error
-            })?;
-        }
-    }
-    Ok(())
-}
-
-fn unknown_in_part(parts: &str, part: &str, own: &str) -> Error {
-    let tables = NAMED_TABLES.iter().filter(|(plural, _)| *plural == parts).map(|(_, table)| table);
-    let known = tables.flat_map(|table| {
-        known_keys().iter().filter_map(move |key| key.strip_prefix(table)?.strip_prefix('.'))
-    });
-    unknown_key(
-        &format!("{parts}.{part}.{own}"),
-        &known.map(|key| format!("{parts}.{part}.{key}")).collect::<Vec<_>>(),
-    )
 }
 
 /// The two sides of `key=value`.
@@ -181,37 +126,6 @@ pub fn parse_value(key: &str, text: &str) -> Value {
     if is_bare && !takes(key, value.clone()) && takes(key, text.into()) { text.into() } else { value }
 }
 
-/// Whether `value` is of a type that `section.name` can have.
-fn takes(key: &str, value: Value) -> bool {
-    key.contains('.')
-        && deserialize(lone_key(Key::named(key).map_or(key, |key| key.plain_name), value)).is_ok()
-}
-
-/// The tables of a rig that sets only this key.
-fn lone_key(key: &str, value: Value) -> Value {
-    key.rsplit('.').fold(value, |value, name| Value::Table(Table::from_iter([(name.into(), value)])))
-}
-
-fn deserialize(tables: Value) -> Result<Config> {
-    serde_path_to_error::deserialize(tables)
-        .map_err(|error| wrong_value(error.inner().message()).about(error.path()))
-}
-
-fn wrong_value(message: &str) -> Error {
-    let error = Error::new(in_plain_words(message));
-    let wants_text = ["expected a string", "expected path string"].iter().any(|end| message.ends_with(end));
-    if wants_text { error.help("write it between quotes") } else { error }
-}
-
-/// serde names the types of Rust.
-fn in_plain_words(message: &str) -> String {
-    let whole = ["usize", "u64", "u32", "u16"].map(|name| (name, "a whole number, not negative"));
-    let names = whole.into_iter().chain([("f64", "a number"), ("f32", "a number")]);
-    names.fold(message.into(), |message, (name, words)| {
-        message.replace(&format!("expected {name}"), &format!("expected {words}"))
-    })
-}
-
 pub(super) fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
@@ -222,33 +136,6 @@ pub(super) fn read_text(path: &Path) -> Result<String> {
     Ok(text)
 }
 
-/// Every `table.key`, with the simulator's.
-pub(super) fn known_keys() -> &'static [String] {
-    static KNOWN: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let simulators = serde_json::to_value(Config::default().sim).unwrap_or_default();
-        let simulators = simulators.as_object().into_iter().flatten().map(|(name, _)| format!("sim.{name}"));
-        KEYS.iter().map(|key| key.name.into()).chain(simulators).collect()
-    });
-    &KNOWN
-}
-
-/// Refuses a name that is no key's, and names the nearest key.
-pub fn check_known(name: &str) -> Result<()> {
-    // The list of offloads is set as a whole.
-    if name == "offload" {
-        return Ok(());
-    }
-    if known_keys().iter().any(|key| key == name) || Key::named(name).is_some() {
-        return Ok(());
-    }
-    Err(match name.splitn(3, '.').collect::<Vec<_>>()[..] {
-        [parts, part, own] if NAMED_TABLES.iter().any(|(plural, _)| *plural == parts) => {
-            unknown_in_part(parts, part, own)
-        }
-        _ => unknown_key(name, known_keys()),
-    })
-}
-
 /// A key of a table that has live keys may be given without its table. This adds the table.
 pub fn full_key(name: &str) -> &str {
     let in_table = |table| Key::named(&format!("{table}.{name}"));
@@ -256,23 +143,6 @@ pub fn full_key(name: &str) -> &str {
         .into_iter()
         .find_map(in_table)
         .map_or(name, |key| key.name)
-}
-
-fn unknown_key(key: &str, known: &[String]) -> Error {
-    // Comparing takes time for each character, and no known key is nearly this long.
-    const LONGEST: usize = 100;
-    let key = &key.char_indices().nth(LONGEST).map_or(key.into(), |(end, _)| format!("{}...", &key[..end]));
-    // The name counts for more than the table, since a key may be spelt right and stand in the wrong one.
-    let name = |key: &str| key.rsplit('.').next().unwrap_or(key).to_lowercase();
-    let nearness = |other: &str| {
-        strsim::jaro_winkler(key, other)
-            + 4.0 * strsim::normalized_damerau_levenshtein(&name(key), &name(other))
-    };
-    let nearest = known.iter().max_by(|a, b| nearness(a).total_cmp(&nearness(b))).map_or("", String::as_str);
-    // Of two keys with one name, a key without a table means the one that its short form stands for.
-    let short = Key::named(full_key(&name(nearest))).filter(|_| !key.contains('.'));
-    let nearest = short.map_or(nearest, |key| key.name);
-    Error::new(format!("unknown key {key}")).help(format!("the nearest known key is {nearest}"))
 }
 
 /// The values that say that the matrix's file is plain: `[actuators, slopes]`, with all x and then all y.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::Key;
 use super::schema::*;
@@ -22,7 +22,7 @@ pub(super) const NAMED_TABLES: [(&str, &str); 4] =
     [("cameras", "camera"), ("cameras", "pixels"), ("sensors", "sensor"), ("mirrors", "mirror")];
 
 /// `[cameras.NAME]`, which has the keys of two tables.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct NamedCamera {
     #[serde(flatten)]
     pub camera: CameraConfig,

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 
 /// The character that stands for a byte has this code plus the byte.
 const ESCAPES: u32 = 0x10_ff00;
@@ -54,10 +54,4 @@ pub fn serialize<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result
 
 pub fn serialize_required<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     encode(path).serialize(serializer)
-}
-
-pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D::Error> {
-    // A `PathBuf` is asked for, so that a value of another type is told that a path was expected.
-    let text = Option::<PathBuf>::deserialize(deserializer)?;
-    Ok(text.map(|text| decode(&text.to_string_lossy())))
 }

@@ -138,7 +138,7 @@ fn keys_in_the_manual() -> BTreeMap<&'static str, [&'static str; 3]> {
 fn the_manual_has_the_keys_of_the_table_and_no_others() {
     let in_the_table: BTreeSet<_> = KEYS.iter().map(|key| key.name).collect();
     assert_eq!(keys_in_the_manual().into_keys().collect::<BTreeSet<_>>(), in_the_table);
-    for name in load::known_keys().iter().filter_map(|key| key.strip_prefix("sim.")) {
+    for name in known::known_keys().iter().filter_map(|key| key.strip_prefix("sim.")) {
         assert!(include_str!("../../docs/simulator.md").contains(&format!("`{name}`")), "sim.{name}");
     }
 }

@@ -22,7 +22,11 @@ impl LoopHandle {
         Scene::of(&plan)?;
         let wanted = Wanted { count: Scene::frames_wanted(&plan), frames: true, ..Wanted::default() };
         let capture = self.capture_at(Self::SNAPSHOT, wanted, || self.is_stopping())?;
-        let scene = if is_users { Scene::take(&plan, &capture.frames, true) } else { Scene::follow(&plan, &capture.frames) }?;
+        let scene = if is_users {
+            Scene::take(&plan, &capture.frames, true)
+        } else {
+            Scene::follow(&plan, &capture.frames)
+        }?;
         ensure!(
             kind = Refused,
             is_users || scene.follows_old,
