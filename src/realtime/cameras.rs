@@ -356,6 +356,10 @@ impl Camera for Cameras {
             {
                 follower.is_early = own.whole_ns.is_some_and(|ns| ns < wanted_ns - follower.match_ns);
                 follower.is_overdue = own.whole_ns.unwrap_or(now_ns) > wanted_ns + follower.match_ns;
+                if follower.is_early {
+                    // A slower camera's frames come with the set before.
+                    follower.due_id = frame.id + follower.every - 1;
+                }
                 if follower.is_early || follower.is_overdue {
                     progress = Progress::Lost;
                 } else if own.whole_ns.is_none() {
