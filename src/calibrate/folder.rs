@@ -171,9 +171,6 @@ impl Folder {
         }
 
         let has_new_sites = outcome.has_new_sites();
-        let has_law = entry.settings.contains_key(key::modal::count.name);
-        let drops_predictors = self.calibration.has_predictors()
-            && (has_new_sites || step == Step::Invert || step == Step::Tune && !has_law);
         let Calibration { steps, stale, .. } = &mut self.calibration;
         match step {
             _ if has_new_sites => {
@@ -197,8 +194,7 @@ impl Folder {
             let has_new_law = outcome.keys().any(|own| own == key::modal::taps.name);
             let by_mode: Vec<_> = saved.files.keys().filter_map(|name| key_of_file(name)).collect();
             saved.drop_keys(|name| {
-                let is_outdated = (has_new_law && step == Step::Tune || drops_predictors)
-                    && name != key::modal::limit.name
+                let is_outdated = has_new_law && step == Step::Tune && name != key::modal::limit.name
                     || (has_new_sites || step == Step::Invert) && by_mode.contains(&name);
                 is_outdated && Key::named(name).is_some_and(Key::is_modal)
             });
@@ -216,6 +212,7 @@ impl Folder {
         // A step that revises an earlier step's file has taken it over, and must not lose it by running again.
         let inherited = steps.get(&step).filter(|_| step == Step::Tune).map(|old| old.files.clone());
         // Only a tuning that still has a modal law keeps its filters.
+        let has_law = entry.settings.contains_key(key::modal::count.name);
         let is_kept =
             |name: &str| has_law || !key_of_file(name).and_then(Key::named).is_some_and(Key::is_modal);
         entry.files.extend(inherited.into_iter().flatten().filter(|(name, _)| is_kept(name)));

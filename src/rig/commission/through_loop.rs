@@ -179,7 +179,7 @@ impl<'a> Calibrator<'a> {
                 let gain = self.config()?.control.gain.min(found.config.control.gain);
                 settings.push(key::control::gain.name, gain.into());
                 if *had_predictors {
-                    settings = without_predictors(settings, &self.rig)?;
+                    settings = without_predictors(settings, &self.rig.as_written())?;
                 }
                 last.notes.push(format!("the new matrix is not tuned, and control.gain is {gain}: run `strehl calibrate tune` on the star"));
             }
