@@ -168,7 +168,7 @@ fn measure(
         plan.sensor_mut().dark = mean_under(Light::Off)?.into();
     }
     if config.pixels.flat_field.is_none() {
-        let flat_field = FlatField::new(&mean_under(Light::Flat)?, &plan.sensor().dark);
+        let flat_field = FlatField::new(&mean_under(Light::Flat)?, &plan.sensor().dark, config.sensor.method);
         ensure!(flat_field.level > 0.0, "the flat field has no light");
         plan.sensor_mut().flat_field = flat_field.factors.into();
     }

@@ -120,6 +120,20 @@ fn light_is_no_dark_and_a_dead_pixel_and_another_scene_are_named() {
 }
 
 #[test]
+fn a_flat_field_through_the_lenslets_spoils_no_window() {
+    let shell = worked_case();
+    let windows = shell.read_fits("subapertures.fits").1;
+    let is_lit = |at: u32| {
+        let within = |place: u32, first: f64| (first..first + 20.0).contains(&place.into());
+        windows.chunks(4).any(|window| within(at % 86, window[0]) && within(at / 86, window[1]))
+    };
+    shell.write_fits("even.fits", &[87, 86], (0..87 * 86).map(|at| if is_lit(at) { 3e4 } else { 20.0 }));
+    shell.json("calibrate flat-field even.fits --config rig.toml --set pixels.dark=0");
+    let scene = shell.json("calibrate scene frames.fits --config rig.toml");
+    assert!(scene["sites_with_holes"] == 0 && scene["lit_sites"] == 16, "{scene}");
+}
+
+#[test]
 fn a_shading_without_detail_is_no_scene() {
     let shell = worked_case();
     let shade = |at: u32| 1.0 - 0.003 * (f64::from(at % 21) - 9.5).powi(2);

@@ -127,7 +127,7 @@ pub fn dark_outcome(
         picture.map(&frame_map("The dark", "counts", &mean, format.width));
         picture.map(&frame_map("Noise in one frame", "counts, rms", &noise, format.width));
     });
-    let bad_share = record_flaws(&mut outcome, format, factors, &flaws);
+    let bad_share = record_flaws(&mut outcome, format, factors, &flaws, method);
     outcome.require(
         !shows_light(&mean, format.width, least_spread),
         "the frames show spots or pupils: turn the light off, or close the shutter",

@@ -22,35 +22,31 @@ pub struct FlatField {
     pub factors: Vec<f32>,
     /// The median counts above the dark.
     pub level: f32,
+    /// The rms variation of the responses.
+    spread: f32,
     responses: Vec<f32>,
 }
 
 impl FlatField {
-    pub fn new(lit: &[f32], dark: &[f32]) -> Self {
+    pub fn new(lit: &[f32], dark: &[f32], method: SensorMethod) -> Self {
         let light: Vec<f32> = lit.iter().zip(dark).map(|(lit, dark)| lit - dark).collect();
-        let level = median(light.iter().copied());
+        // A sensor that correlates is lit through its lenslets, and so is dark between their images and outside the pupil.
+        let [bright] = quantiles(light.iter().copied(), [0.9]);
+        let is_lit = |light: &f32| {
+            method != SensorMethod::Correlation || *light >= bright.min(USABLE.start() * bright)
+        };
+        let lit = || light.iter().copied().filter(is_lit);
+        let level = median(lit());
         let is_usable = |light: f32| level > 0.0 && USABLE.contains(&(light / level));
         let usable: Vec<f64> =
             light.iter().filter(|&&light| is_usable(light)).map(|&light| light.into()).collect();
         let mean = (usable.iter().sum::<f64>() / usable.len() as f64) as f32;
-        let factors = light.iter().map(|&light| if is_usable(light) { mean / light } else { 0.0 }).collect();
-        Self { factors, level, responses: light.iter().map(|light| light / level).collect() }
-    }
-
-    /// The same for light that has come through the lenslets. What lies between their images, or outside the pupil,
-    /// counts as if it had the usual light. A dim pixel is blind only if those beside it are lit.
-    fn through_lenslets(lit: &[f32], dark: &[f32], width: usize) -> Self {
-        let light: Vec<f32> = lit.iter().zip(dark).map(|(lit, dark)| lit - dark).collect();
-        let [bright] = quantiles(light.iter().copied(), [0.9]);
-        let is_dim = |at: usize| light.get(at).is_some_and(|&light| light < USABLE.start() * bright);
-        let is_gap = |at: usize| {
-            is_dim(at)
-                && [at + 1, at + width, at.wrapping_sub(1), at.wrapping_sub(width)].into_iter().any(is_dim)
-        };
-        let usual = median((0..light.len()).filter(|&at| !is_gap(at)).map(|at| light[at]));
-        let filled: Vec<_> =
-            (0..light.len()).map(|at| if is_gap(at) { dark[at] + usual } else { lit[at] }).collect();
-        Self::new(&filled, dark)
+        Self {
+            factors: light.iter().map(|&light| if is_usable(light) { mean / light } else { 0.0 }).collect(),
+            level,
+            spread: robust_rms(lit().map(|light| light / level - 1.0)),
+            responses: light.iter().map(|light| light / level).collect(),
+        }
     }
 }
 
@@ -62,12 +58,8 @@ pub fn flat_field_outcome(
     method: SensorMethod,
     stamp: Stamp,
 ) -> Outcome {
-    let FlatField { factors, level, responses } = match method {
-        SensorMethod::Correlation => FlatField::through_lenslets(&lit.mean, dark, lit.format.width),
-        _ => FlatField::new(&lit.mean, dark),
-    };
-    let (noise, spread) =
-        (median(lit.noise.iter().copied()), robust_rms(responses.iter().map(|response| response - 1.0)));
+    let FlatField { factors, level, spread, responses } = FlatField::new(&lit.mean, dark, method);
+    let noise = median(lit.noise.iter().copied());
     let error = noise / (lit.frames as f32).sqrt() / level;
     let flaw = |index: usize| {
         let code = known.as_ref().map_or(0.0, |known| known[index]);
@@ -95,7 +87,7 @@ pub fn flat_field_outcome(
         picture.map(&frame_map("Each pixel's response", "against the usual", &responses, lit.format.width));
         picture.map(&frame_map("Noise in one frame", "counts, rms", &lit.noise, lit.format.width));
     });
-    let bad_share = record_flaws(&mut outcome, lit.format, factors, &flaws);
+    let bad_share = record_flaws(&mut outcome, lit.format, factors, &flaws, method);
     outcome.require(lit.saturated() <= 0.01, "the frames are saturated: dim the light");
     outcome.require(
         level > 0.0 && error <= MOST_ERROR,

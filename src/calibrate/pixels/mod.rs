@@ -11,6 +11,7 @@ use strehl_hw::FrameFormat;
 
 use super::picture::binned;
 use super::{Array, Outcome};
+use crate::config::SensorMethod;
 use crate::page::{Axis, Map};
 
 /// More bad pixels than this share mean that the frames are not what the step needs.
@@ -29,8 +30,15 @@ enum Flaw {
 }
 
 /// Adds to the outcome the flat field, with zero at each bad pixel, and the bad pixels' map and counts.
-/// Returns the share of the pixels that are bad.
-fn record_flaws(outcome: &mut Outcome, format: FrameFormat, mut factors: Vec<f32>, flaws: &[Flaw]) -> f64 {
+/// Returns the share of the pixels that are bad. The blind ones of a sensor that correlates do not count, since they
+/// take in the gaps between its images. Its scene judges those that lie in a window.
+fn record_flaws(
+    outcome: &mut Outcome,
+    format: FrameFormat,
+    mut factors: Vec<f32>,
+    flaws: &[Flaw],
+    method: SensorMethod,
+) -> f64 {
     factors
         .iter_mut()
         .zip(flaws)
@@ -56,5 +64,5 @@ fn record_flaws(outcome: &mut Outcome, format: FrameFormat, mut factors: Vec<f32
         &shape,
         flaws.iter().map(|&flaw| flaw as u32).collect(),
     ));
-    bad as f64 / flaws.len() as f64
+    (if method == SensorMethod::Correlation { bad - blind } else { bad }) as f64 / flaws.len() as f64
 }

@@ -56,7 +56,7 @@ fn frames_of_spots_or_pupils_are_neither_a_dark_nor_a_flat_field() {
 fn a_flat_field_evens_out_the_response_and_gives_a_blind_pixel_nothing() {
     let (mut lit, dark) = (frame(|x, _| 1100.0 + 5.0 * x as f32), [100.0; 1600]);
     lit.mean[5] = 130.0;
-    let factors = FlatField::new(&lit.mean, &dark).factors;
+    let factors = FlatField::new(&lit.mean, &dark, Gravity).factors;
     let evened = |index: usize| (lit.mean[index] - 100.0) * factors[index];
     assert!((0..1600).all(|index| (evened(index) - if index == 5 { 0.0 } else { 1097.5 }).abs() < 0.5));
     let outcome = flat_field_outcome(&lit, &dark, None, Gravity, Stamp::default());
@@ -79,6 +79,10 @@ fn a_sensor_that_correlates_loses_only_the_pixels_that_show_nothing() {
     let mut lit = frame(|x, y| if is_gap(x, y) { 100.0 } else { 1100.0 - 20.0 * (x % 10) as f32 });
     lit.mean[40 * 14 + 14] = 100.0;
     let outcome = |method| flat_field_outcome(&lit, &[100.0; 1600], None, method, Stamp::default());
-    assert_eq!((outcome(Correlation).is_good(), counts(&outcome(Correlation))), (true, [0, 0, 0, 1]));
-    assert!(!outcome(Gravity).is_good());
+    assert!(outcome(Correlation).is_good() && !outcome(Gravity).is_good());
+    let factors = FlatField::new(&lit.mean, &[100.0; 1600], Correlation).factors;
+    assert!((0..1600).all(|at| (factors[at] == 0.0) == (is_gap(at % 40, at / 40) || at == 40 * 14 + 14)));
+    assert!(dark_outcome(frame(|_, _| 100.0), Some(factors), Correlation, Stamp::default()).is_good());
+    let unlit = flat_field_outcome(&frame(|_, _| 100.0), &[100.0; 1600], None, Correlation, Stamp::default());
+    assert!(unlit.faults[0].contains("too little light"));
 }
