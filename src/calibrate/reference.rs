@@ -34,6 +34,8 @@ pub struct Reference {
     image: MeanFrame,
     /// Whether much wander draws only a warning.
     pub may_wander: bool,
+    /// Whether far more noise than the last reference had draws only a note.
+    pub may_be_noisier: bool,
 }
 
 impl Reference {
@@ -76,6 +78,7 @@ impl Reference {
             lit,
             image: MeanFrame::new(format, &pixels),
             may_wander: false,
+            may_be_noisier: false,
         })
     }
 
@@ -133,15 +136,20 @@ impl Reference {
             outcome.notes.extend((self.image.frames == 1).then(|| {
                 "one frame cannot show turbulence or vibration, so this may be worse than the reference that it replaces".into()
             }));
-            outcome.require(
-                noise <= (HARMLESS_NOISE * scale).max(MOST_NOISE_RATIO * earlier),
-                format!(
+            if noise > (HARMLESS_NOISE * scale).max(MOST_NOISE_RATIO * earlier) {
+                let doubt = format!(
                     "the slopes move by {} rms, and those of the reference in force moved by {}: take turbulence and \
-                     vibration out of the beam, or brighten the source. If it must be so, move reference.fits away first",
+                     vibration out of the beam, or brighten the source",
                     significant(noise, 2),
                     significant(earlier, 2)
-                ),
-            );
+                );
+                match self.may_be_noisier {
+                    true => outcome.notes.push(doubt),
+                    false => {
+                        outcome.faults.push(doubt + ". If it must be so, move reference.fits away first")
+                    }
+                }
+            }
         }
         outcome.figure("wander", self.wander);
         if self.wander

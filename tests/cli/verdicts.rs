@@ -34,6 +34,14 @@ fn a_drifting_image_and_stray_light_are_named() {
     assert!(reasons(&shell, &format!("{all} sim.lamp_drift_px=[0.3,0.0]")).contains("the image moved by"));
     let stray = format!("{all} sim.stray_light_counts=600 --set sim.lamp_counts=2000");
     assert!(reasons(&shell, &stray).contains("cover the stray light"));
+    let notes = |more: &str| {
+        shell.json(&format!("calibrate dark --config rig.toml {more}"));
+        shell.json(&format!("calibrate spots --config rig.toml --set sim.lamp_counts=1e5 {more}"))["notes"]
+            .to_string()
+    };
+    assert!(
+        notes("--set sim.stray_light_counts=200").contains("a fainter star") && !notes("").contains("star")
+    );
 }
 
 #[test]

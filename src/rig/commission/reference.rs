@@ -19,12 +19,13 @@ pub fn measure(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<Outc
     reference.may_wander = file.is_some_and(|file| !RecordingReader::is_in(file));
     let stamp = Stamp::of_slopes(plan.sensor());
     // A reference of another centroid has another noise.
-    // Within a series, the sites have been found again and the draft has no reference.
     let (folder, in_force) = (calibrator.folder.path(), calibrator.folder.committed());
     let earlier =
         in_force.locate(folder).remove("reference.fits").filter(|file| stamp.admit("", file).is_ok());
     let earlier_noise =
         earlier.and_then(|_| in_force.steps.get(&Step::Reference)?.figures.get("noise")?.as_f64());
+    // A series that has found the sites again starts afresh, perhaps with another lamp.
+    reference.may_be_noisier = calibrator.file("reference.fits").is_none();
     let is_flat_adopted = file.is_none() && calibrator.has_adopted_flat();
     let holds_offset = is_flat_adopted
         && calibrator.sensor_with_reference(format).is_ok_and(|old| reference.holds_offset(old.sensor()));

@@ -14,6 +14,8 @@ use crate::pipeline::{Geometry, Plan, Stamp};
 
 /// More background than this would raise the gain of a loop on a star by over 2.5, which few loops bear.
 const MOST_BACKGROUND_SHARE: f64 = 0.6;
+/// More than this draws a note, since the share grows as the source dims unless the background dims with it.
+const NOTED_BACKGROUND_SHARE: f64 = 0.01;
 /// A running loop keeps its sites if so many of them are found again. Those at the rim come and go with the light.
 const LEAST_MATCHED: f64 = 0.9;
 /// Two mean frames in a row that differ by more than this share of their light are a star's, and not a lamp's.
@@ -151,14 +153,21 @@ impl SearchedFrame {
     /// A threshold that is kept low for a faint star lets the lamp's background through. The slopes then move less
     /// under the lamp than they will on a star, and the loop's gain is higher than it seems.
     fn judge_stray_light(&self, share: f64, mut outcome: Outcome) -> Outcome {
-        let percent = 100.0 * share;
-        outcome.require(
-            share <= MOST_BACKGROUND_SHARE || self.most_threshold.is_infinite(),
-            format!(
-                "up to {percent:.0}% of the light that is measured is background, which the dark did not have: \
-                 cover the stray light, or brighten the source"
-            ),
+        let found = format!(
+            "up to {:.0}% of the light that is measured is background, which the dark did not have",
+            100.0 * share
         );
+        match share {
+            _ if self.most_threshold.is_infinite() => {}
+            _ if share > MOST_BACKGROUND_SHARE => {
+                outcome.faults.push(format!("{found}: cover the stray light, or brighten the source"));
+            }
+            _ if share > NOTED_BACKGROUND_SHARE => outcome.notes.push(format!(
+                "{found}. Unless it dims with the source, it will bias the slopes of a fainter star: cover it, or take \
+                 the dark with only the source turned off"
+            )),
+            _ => {}
+        }
         outcome
     }
 
