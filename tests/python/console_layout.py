@@ -119,6 +119,12 @@ def an_enlarged_panel_can_be_shrunk(page):
         expect(panels).to_have_count(8)
 
 
+def the_counts_lie_in_one_strip(page):
+    resize(page, 1024, 768)
+    offered, median = (page.locator(name).bounding_box() for name in ["#offered", "#p50"])
+    assert offered["y"] == median["y"], (offered, median)
+
+
 def main():
     expect.set_options(timeout=60_000)
     quick = ["--lockstep", "--engine", "cpu", "--set", "sim.spots=gaussian"]
@@ -129,6 +135,7 @@ def main():
         expect(page.locator("#poked")).to_contain_text("1234 poked")
         expect(page.locator("#strehl")).to_contain_text("Strehl")
         nothing_is_cut_off(page, SCREENS)
+        the_counts_lie_in_one_strip(page)
         an_enlarged_panel_can_be_shrunk(page)
         no_labels_collide(page)
 
