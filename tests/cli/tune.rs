@@ -110,3 +110,21 @@ fn an_interrupt_or_a_trip_stores_nothing() {
     assert!(ran.code == Some(2) && ran.stderr.contains("interrupted"), "{ran:#?}");
     assert!(!shell.path("calibration/calibration.json").exists());
 }
+
+#[test]
+#[ignore = "takes some seconds"]
+fn a_pyramids_optical_gain_is_measured_for_each_mode() {
+    let shell = bench();
+    let rig = "--config rig.toml --set sim.sensor=pyramid --set sim.frame_px=32 --set sim.windows_across=12 --set sim.windows=112";
+    shell.json(&format!("calibrate all {rig}"));
+    let gains = |more: &str| -> Vec<f64> {
+        let result =
+            shell.json(&format!("calibrate tune {rig} --lockstep --measure-only --frames 4096 {more}"));
+        serde_json::from_value(result["optical_gains"].clone()).unwrap()
+    };
+    // The mirror has lost half of its stroke. The sensor hardly sees the last modes.
+    let halved = gains("--set sim.turbulence=false --set sim.stroke_um=4");
+    assert!(halved.len() == 37 && halved[..32].iter().all(|gain| (gain - 0.5).abs() < 0.1), "{halved:?}");
+    let in_seeing = gains("--set sim.r0_m=0.08");
+    assert!(in_seeing[..32].iter().all(|gain| (0.7..0.95).contains(gain)), "{in_seeing:?}");
+}

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use strehl::{Calibrator, Drivers, Lighting, Operator, Step, Unattended};
+use strehl::{Calibrator, Drivers, Lighting, Loop, LoopOptions, Mode, Operator, Request, Step, Unattended};
 
 use super::looping::{in_lockstep, real_rig};
 use super::*;
@@ -68,4 +68,24 @@ fn a_real_rig_asks_its_operator_for_the_light_and_can_be_interrupted() {
     assert_eq!(kind_of(run(Step::Dark, &impatient)), ErrorKind::Interrupted);
     // Tuning would have to close the loop.
     assert!(run(Step::Tune, &patient).unwrap_err().message.contains("closed only on request"));
+}
+
+/// An operator who parks the mirror before reaching in for the lamp.
+struct Careful<'a>(&'a Loop);
+
+impl Operator for Careful<'_> {
+    fn set_light(&self, _: Lighting) -> strehl::Result<()> {
+        self.0.request(Request::Park).map(drop)
+    }
+}
+
+#[test]
+fn a_mirror_that_is_parked_while_the_light_is_changed_stays_parked() {
+    let (shell, (rig, drivers)) = (Shell::new(), real_rig("parked", &Arc::new(Mutex::new(vec![0.0; 8]))));
+    let running = Loop::start(&rig, &drivers, &LoopOptions::default()).unwrap();
+    let operator = Careful(&running);
+    let calibrator = Calibrator::open(&rig, Some(&shell.path("calibration")), &drivers, &operator).unwrap();
+    let refusal = calibrator.through(&running).unwrap().run(Step::Reference).unwrap_err();
+    assert!(refusal.message.contains("parked during the calibration"), "{refusal}");
+    assert_eq!(running.status().unwrap().state, Mode::Parked);
 }
