@@ -70,15 +70,22 @@ impl ImageReader {
         permuted(self, &axes)
     }
 
-    /// Says why a cube may be height x width x frames: it begins with a square, it ends in a far longer axis, or it
-    /// was stored column by column and does not end in a square that stands out.
+    /// Says why a cube may be height x width x frames: it begins with a square, it ends in a far longer axis, only its
+    /// first two sides are like a frame's, or it was stored column by column and does not end in a square that stands out.
     pub fn doubt_about_frames(&self) -> Option<String> {
         let long: Vec<_> = self.shape.iter().copied().filter(|&side| side != 1).collect();
         let [frames, height, width] = long[..] else { return None };
         let (begins_square, ends_square) = (frames == height, height == width);
+        let is_like_frame = |one: usize, other: usize| one.max(other) / 2 <= one.min(other);
         let is_doubtful = match self.order.was_column_major {
             true => begins_square || !ends_square,
-            false => begins_square && !ends_square || frames >= 8 && width > 4 * frames.max(height),
+            false => {
+                begins_square && !ends_square
+                    || frames >= 8 && width > 4 * frames.max(height)
+                    || frames.min(height) >= 32
+                        && is_like_frame(frames, height)
+                        && !is_like_frame(height, width)
+            }
         };
         (is_doubtful && !self.order.is_frames_axis_known).then(|| {
             format!(

@@ -76,7 +76,17 @@ pub fn open_bmp(bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
     let decoder = start_bmp(&bytes)?;
     let picture = picture_of(&decoder)?;
     let (width, height) = (picture.width, picture.height);
-    bytes.require((width * height) as u64 / MAX_RUN_RATIO, format_args!("{height} x {width} pixels"))?;
+    // The oldest header has its bits in another place, and no compression.
+    let is_oldest = bytes.clone().has_at(14, &[12]);
+    let mut header = bytes.clone();
+    header.position = if is_oldest { 24 } else { 28 };
+    let (bits, has_runs) =
+        (header.unsigned(2, false)?, !is_oldest && matches!(header.unsigned(4, false)?, 1 | 2));
+    let pixels = (width * height) as u64;
+    bytes.require(
+        if has_runs { pixels / MAX_RUN_RATIO } else { pixels * bits / 8 },
+        format_args!("{height} x {width} pixels"),
+    )?;
     let (colour, mut reading) = (picture.colour(&mut selector), picture.encoding.reading("BMP"));
     reading.notes.extend(picture.note(colour));
     // The decoder pads a short palette with black.

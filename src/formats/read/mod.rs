@@ -55,6 +55,9 @@ pub struct Reading {
     pub notes: Vec<String>,
     /// The doubts that the user must hear of. Each names the brackets that settle it.
     pub warnings: Vec<String>,
+    /// A doubt that arises only if the file is one of a folder's series.
+    #[serde(skip)]
+    pub doubt_in_folder: Option<String>,
 }
 
 /// Reads one array from a file or a folder. Its errors do not name the file, because the caller knows better

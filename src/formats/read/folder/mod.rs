@@ -206,7 +206,8 @@ pub fn open(folder: &Path, mut selector: Selector) -> Result<ImageReader> {
             name(&paths[0]),
             shape_text(first.shape())
         );
-        for doubt in reader.reading.warnings.iter().filter(|_| !stated.as_is) {
+        let in_series = reader.reading.doubt_in_folder.iter().filter(|_| paths.len() > 1);
+        for doubt in reader.reading.warnings.iter().chain(in_series).filter(|_| !stated.as_is) {
             if doubts.len() < MOST_DOUBTS && doubts.iter().all(|(_, known)| known != doubt) {
                 doubts.push((path, doubt.clone()));
             }

@@ -37,7 +37,7 @@ fn with_fractions(numbers: Vec<Number>) -> Vec<Number> {
 }
 
 impl NumberedName {
-    /// With `by_value`, a sign may follow a letter too, and a whole number is taken to end in `.0`. So the names of a
+    /// With `by_value`, a sign may follow a letter too, `0p5` is `0.5`, and a whole number is taken to end in `.0`. So the names of a
     /// sweep are alike, however their numbers are written.
     pub fn parse(name: &str, by_value: bool) -> Self {
         let (mut numbers, mut text) = (Vec::new(), String::new());
@@ -56,6 +56,9 @@ impl NumberedName {
             };
             let sign = ["-", "+"].into_iter().find(is_sign).unwrap_or_default();
             text.truncate(text.len() - sign.len());
+            if by_value && text == "p" && !numbers.is_empty() {
+                text = ".".into();
+            }
             numbers.push(Number { before: std::mem::take(&mut text), sign, digits: run, value });
         }
         Self { numbers: if by_value { with_fractions(numbers) } else { numbers }, end: text }

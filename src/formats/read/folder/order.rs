@@ -94,6 +94,7 @@ impl<'a> Order<'a> {
             }
             order.read_signs(field);
         }
+        let plain = ranking(&order.keys);
         match fields.first() {
             Some(Field { meaning: Meaning::Date { is_year_first: false }, places })
                 if places.clone().filter(|&place| order.varies(place..place + 1)).count() > 1 =>
@@ -109,6 +110,9 @@ impl<'a> Order<'a> {
                 }
             }
             None => {}
+        }
+        if stated.overnight && ranking(&order.keys) == plain {
+            order.doubt("[overnight] finds no time in the names that begins again", "by-time-saved");
         }
         if stated.by_time_saved {
             order.doubts.clear();
@@ -154,11 +158,25 @@ impl<'a> Order<'a> {
             let marks = before(at + 1).zip(before(at + 2));
             let is_three = marks
                 .is_some_and(|(a, b)| a == b && ["-", "_", ".", ":"].contains(&a) || (a, b) == ("h", "m"));
-            let is_compact_clock = has_digits(at, 6)
-                && all(at, &|number| {
-                    number.value / 10_000 < 24 && number.value / 100 % 100 < 60 && number.value % 100 < 61
-                })
-                && !all(at, &|number| number.value < 10_000);
+            // Such a clock may go on to the millisecond or the microsecond.
+            let is_compact_clock = [6, 9, 12].into_iter().any(|digits| {
+                let clock = |number: &Number| number.value / 10i128.pow(digits as u32 - 6);
+                has_digits(at, digits)
+                    && all(at, &|number| {
+                        clock(number) / 10_000 < 24
+                            && clock(number) / 100 % 100 < 60
+                            && clock(number) % 100 < 61
+                    })
+                    && !all(at, &|number| clock(number) < 10_000)
+            });
+            // Three counters look like a clock that is not padded, but they do not leap over the hours of the day.
+            let leaps_over_day = all(at, &|number| !(8..17).contains(&number.value))
+                && !all(at, &|number| number.value < 8)
+                && !all(at, &|number| number.value > 16);
+            // A counter that grows by a digit passes a round number, and a fraction never ends in a needless 0.
+            let has_other_point = matches!(before(at + 1), Some("p" | "_"))
+                && !has_digits(at + 1, first[at + 1].digits.len())
+                && all(at + 1, &|number| number.digits.len() == 1 || !number.digits.ends_with('0'));
             let (meaning, mut end) = match () {
                 () if is_three && is_year(at) && under(at + 1, 13) && under(at + 2, 32) => {
                     (Meaning::Date { is_year_first: true }, at + 3)
@@ -170,13 +188,14 @@ impl<'a> Order<'a> {
                     && under(at, 24)
                     && under(at + 1, 60)
                     && under(at + 2, 61)
-                    && has_digits(at + 1, 2)
-                    && has_digits(at + 2, 2) =>
+                    && (has_digits(at + 1, 2) && has_digits(at + 2, 2) || leaps_over_day) =>
                 {
                     (Meaning::Clock, at + 3)
                 }
                 () if is_compact_clock => (Meaning::Clock, at + 1),
-                () if matches!(before(at + 1), Some("." | ",")) => (Meaning::Decimal, at + 2),
+                () if has_other_point || matches!(before(at + 1), Some("." | ",")) => {
+                    (Meaning::Decimal, at + 2)
+                }
                 () => (Meaning::Whole, at + 1),
             };
             let has_part_of_second = matches!(before(end), Some("." | ","))
@@ -232,10 +251,12 @@ impl<'a> Order<'a> {
     /// Moves the times after midnight to the end, if the clock shows that the series ran through it. Returns
     /// whether it did so, or has a doubt.
     fn pass_midnight(&mut self, place: usize) -> bool {
-        let is_compact = self.names[0].numbers[place].digits.len() == 6;
-        let second_of_day = |key: &[i128]| match key[place..] {
-            [hours, minutes, seconds, ..] if !is_compact => hours * HOUR_S + minutes * 60 + seconds,
-            _ => key[place] / 10_000 * HOUR_S + key[place] / 100 % 100 * 60 + key[place] % 100,
+        // A compact clock counts in so many parts of a second.
+        let parts =
+            (self.names[0].numbers[place].digits.len() as u32).checked_sub(6).map(|more| 10i128.pow(more));
+        let second_of_day = |key: &[i128]| match parts.map(|parts| key[place] / parts) {
+            Some(clock) => clock / 10_000 * HOUR_S + clock / 100 % 100 * 60 + clock % 100,
+            None => key[place] * HOUR_S + key[place + 1] * 60 + key[place + 2],
         };
         let mut times: Vec<_> = self.keys.iter().map(|key| second_of_day(key)).collect();
         times.sort_unstable();
@@ -246,7 +267,7 @@ impl<'a> Order<'a> {
         let is_plain = pause > DAY_S / 2 && pause_at_midnight <= HOUR_S && !self.stated.as_is;
         if self.stated.overnight || is_plain {
             for key in self.keys.iter_mut().filter(|key| second_of_day(key) < start) {
-                key[place] += if is_compact { 240_000 } else { 24 };
+                key[place] += parts.map_or(24, |parts| 240_000 * parts);
             }
             self.notes.push("the times in the names run through midnight".into());
         } else if pause > pause_at_midnight {

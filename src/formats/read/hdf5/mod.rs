@@ -14,7 +14,7 @@ use super::ImageReader;
 use super::bytes::Bytes;
 use super::selector::Selector;
 use super::values::decode;
-use crate::error::{About, Result, ensure};
+use crate::error::{About, Error, Result, ensure};
 
 const MAGIC: &[u8] = b"\x89HDF\r\n\x1a\n";
 const MAX_OBJECTS: usize = 200_000;
@@ -68,16 +68,39 @@ fn list(root: Group) -> Result<Vec<(String, Dataset)>> {
     Ok(datasets)
 }
 
+/// The crate cannot list a group that has a virtual dataset, whose layout has this number.
+fn is_about_virtual(error: &Error) -> bool {
+    error.message.contains("unsupported layout class 3")
+}
+
+fn name_virtual(error: Error) -> Error {
+    match is_about_virtual(&error) {
+        true => Error::new("it has a virtual dataset, which is not read")
+            .help("name another dataset in brackets, or a file that holds the virtual one's data"),
+        false => error,
+    }
+}
+
 pub fn open(bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
     let (wants_stored, (file, root)) =
         (selector.0.len() > 1 && selector.take_flag("stored"), open_root(&bytes)?);
     if let Some(first) = selector.0.first_mut() {
         *first = first.trim_start_matches('/').into();
     }
-    let (wanted, mut datasets) = (selector.part(), list(root)?);
+    let wanted = selector.part();
+    let mut datasets = match (list(root), &wanted) {
+        (Err(error), Some(name)) if is_about_virtual(&error) => {
+            vec![(name.clone(), decode("HDF5", || file.dataset(name)).map_err(name_virtual)?)]
+        }
+        (listed, _) => listed.map_err(name_virtual)?,
+    };
     datasets.retain(|(name, dataset)| Some(name) == wanted.as_ref() || dataset::holds_numbers(dataset));
     let (mut names, mut datasets): (Vec<_>, Vec<_>) = datasets.into_iter().unzip();
-    let place = selector.choose(&names, "datasets of real numbers")?;
+    let place =
+        selector.choose(&names, "datasets of real numbers").map_err(|error| match names.is_empty() {
+            true => error.help("links to other files are not followed, so name the file that holds the data"),
+            false => error,
+        })?;
     let (name, dataset) = (names.remove(place), datasets.swap_remove(place));
     let is_scaled = ["scale_factor", "add_offset"].iter().any(|name| dataset::has_attribute(&dataset, name));
     let mut reader = dataset::open(dataset, &file).about(format_args!("[{}]", name.escape_debug()))?;

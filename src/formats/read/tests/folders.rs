@@ -39,6 +39,11 @@ fn names_that_show_their_order_are_read_in_it_without_a_warning() {
         "w_235959_500 w_000000_000 w_000000_500 w_000001_000",
         "2025-12-31_23h59m59 2026-01-01_00h00m00",
         "20251231_23.59.59.5 20251231_00.00.00.05 20251231_00.00.00.5",
+        "cam1_235958900 cam1_235959900 cam1_000000900",
+        "w_23_59_58 w_23_59_59 w_0_0_0 w_0_0_1",
+        "t0p05 t0p1 t0p15 t0p2",
+        "1700000000_05 1700000000_1 1700000000_15",
+        "run1_9 run1_10 run1_11",
         "w_08-00-00 w_12-30-00 w_17-00-00",
         "f1_exp10 f2_exp10 f3_exp20 f4_exp20",
         "w_12-00-59 w_12-01-00 w_12-01-59 w_12-02-00",
@@ -52,6 +57,7 @@ fn an_order_in_doubt_stays_the_plain_one_and_the_warning_names_the_remedy() {
     for (names, plain, remedy) in [
         ("v_-3 v_-2 v_-1", [2, 1, 0], "[by-value]"),
         ("t_1.15 t_1.2 t_1.25", [1, 0, 2], "[by-value]"),
+        ("t1p15 t1p2 t1p25", [1, 0, 2], "[by-value]"),
         ("w_21-00-00 w_23-00-00 w_04-00-00", [2, 0, 1], "[overnight]"),
         ("30-11-2025 01-12-2025 02-12-2025", [1, 2, 0], "[by-time-saved]"),
         ("t_23-58 t_23-59 t_00-00", [2, 0, 1], "[overnight]"),
@@ -63,6 +69,24 @@ fn an_order_in_doubt_stays_the_plain_one_and_the_warning_names_the_remedy() {
         assert_eq!(order(names, "[as-is]"), (plain.into(), String::new()), "{names}");
         assert_eq!(order(names, remedy), in_order(names), "{names}");
     }
+}
+
+#[test]
+fn a_remedy_that_does_nothing_says_so_and_a_long_clock_passes_midnight() {
+    assert!(order("f1 f2 f3", "[overnight]").1.contains("finds no time"));
+    let names = "w_235958900123 w_235959900123 w_000000900123";
+    assert_eq!(order(names, "").0, [0, 1, 2]);
+}
+
+#[test]
+fn the_channels_of_a_folders_files_are_not_merged_without_a_word() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["t0.tif", "t1.tif"] {
+        fs::write(folder.path().join(name), super::lab_file("channels.tif")).unwrap();
+    }
+    assert_eq!(warnings_of(&folder.path().join("t0.tif[time=0]")), "");
+    assert!(warnings_of(&folder.path().join("[time=0]")).contains("[channel=0] to the folder's name"));
+    assert_eq!(warnings_of(&folder.path().join("[time=0,channel=1]")), "");
 }
 
 #[test]

@@ -177,3 +177,35 @@ fn a_file_of_matlab_7_3_has_the_names_and_the_shapes_that_matlab_shows() {
     assert!(refusal(&file, "").contains("[cal.cube] [im] [frames] [poke]"), "{}", refusal(&file, ""));
     assert_eq!(read(lab_file("latest.h5"), "[/run/frames]"), Ok(cube()));
 }
+
+#[test]
+fn a_virtual_dataset_is_named_and_hides_no_other() {
+    let file = lab_file("virtual.h5");
+    assert_eq!(read(&file, "[plain]"), Ok((vec![2, 3], vec![0.0, 1.0, 2.0, 3.0, 4.0, 5.0])));
+    assert!(["", "[virtual]"].iter().all(|name| refusal(&file, name).contains("a virtual dataset")));
+}
+
+#[test]
+fn a_plain_bmp_must_hold_all_the_pixels_that_it_claims() {
+    let mut file = lab_file("frame.bmp");
+    file[22..26].copy_from_slice(&1000u32.to_le_bytes());
+    assert!(refusal(file, "").contains("it is truncated: 1000 x"));
+}
+
+#[test]
+fn a_stack_of_oblong_frames_along_the_last_axis_is_doubted() {
+    let doubt = |shape: [usize; 3]| {
+        let folder = tempfile::tempdir().unwrap();
+        let sides = shape.map(|side| side.to_string()).join(", ");
+        std::fs::write(
+            folder.path().join("cube"),
+            npy("|u1", "False", &sides, &vec![0; shape.iter().product()]),
+        )
+        .unwrap();
+        super::ImageReader::open(&folder.path().join("cube")).unwrap().doubt_about_frames().is_some()
+    };
+    assert_eq!(
+        [[48, 64, 10], [10, 48, 64], [50, 48, 64], [200, 64, 16]].map(doubt),
+        [true, false, false, false]
+    );
+}

@@ -154,3 +154,32 @@ fn octaves_variables_are_kept_apart() {
     assert_eq!(read(&all, "[dark]"), Ok((vec![2, 3], vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0])));
     assert!(refusal(&all, "[r]").contains("double_range"));
 }
+
+#[test]
+fn settings_beside_a_table_with_words_are_skipped_or_doubted() {
+    let logged = "Exposure: 0.1\nGain: 2\ntime,x,y\n10:00:01,1.5,2.5\n10:00:02,3.5,4.5\n";
+    assert_eq!(read(logged, "[x,y]"), Ok((vec![2, 2], vec![1.5, 2.5, 3.5, 4.5])));
+    for (text, lines) in [
+        ("name value\nA1 1.5\nA2 3.5\nA3 4.5\n\nExposure: 0.1\nGain: 2\n", "lines=1-4"),
+        ("Exposure: 0.1\nGain: 2\nA1 1.5\nA2 3.5\nA3 4.5\n", "lines=3-5"),
+        ("Exposure,0.1\nGain,2\n\nA1,1.5\nA2,3.5\nA3,4.5\n", "lines=3-6"),
+    ] {
+        assert!(super::warnings(text, "[1]").contains(lines), "{text}");
+        assert_eq!(read(text, &format!("[1,{lines}]")), Ok((vec![3], vec![1.5, 3.5, 4.5])));
+        assert_eq!(
+            (super::warnings(text, "[1,as-is]"), read(text, "[1,as-is]").unwrap().0),
+            (String::new(), vec![5])
+        );
+    }
+    assert_eq!(super::warnings("tip: 1.5\ntilt: 2.5\n", "[1]"), "");
+}
+
+#[test]
+fn a_header_of_numbers_may_begin_anywhere() {
+    assert!(super::warnings("2,3,4\n0.1,0.2,0.3\n0.5,0.6,0.7\n", "").contains("[column-numbers]"));
+    assert_eq!(super::warnings("2,3,4\n7,1,9\n", ""), "");
+    assert_eq!(
+        read(",2,3,4\n0,0.1,0.2,0.3\n1,0.5,0.6,0.7\n", ""),
+        Ok((vec![2, 3], vec![0.1, 0.2, 0.3, 0.5, 0.6, 0.7]))
+    );
+}

@@ -52,11 +52,22 @@ fn count_in(mut numbers: impl Iterator<Item = Option<f64>>) -> Option<Count> {
     length.is_multiple_of(period).then_some(Count { first, period, times: length / period })
 }
 
+/// Whether these are enough whole numbers in a row to be labels that begin anywhere, as Noll's indices do at 2.
+fn rises_by_one(numbers: impl Iterator<Item = Option<f64>> + Clone) -> bool {
+    let Some(first) = numbers.clone().next().flatten().filter(|first| first.fract() == 0.0) else {
+        return false;
+    };
+    numbers.clone().count() >= SHORTEST_COUNT
+        && numbers.zip(0..).all(|(number, at)| number == Some(first + f64::from(at)))
+}
+
 /// Whether a line numbers the columns above an empty corner, as pandas and spreadsheets write it.
 pub fn is_numbered_header(line: &str, next: &str) -> bool {
     let has_corner = |line: &str| line.starts_with([',', ';', '\t']);
     let numbers = super::dialect::words(line).map(|word| word.parse::<u32>().ok().map(f64::from));
-    has_corner(line) && !has_corner(next) && count_in(numbers).is_some_and(|count| count.times == 1)
+    has_corner(line)
+        && !has_corner(next)
+        && (rises_by_one(numbers.clone()) || count_in(numbers).is_some_and(|count| count.times == 1))
 }
 
 /// What is done about a table's labels.
@@ -103,12 +114,14 @@ impl Table<'_> {
                 && self.rows.iter().skip(1).all(|(line, _)| self.dialect.cells(line).all(has_point))
         };
         let cells = self.dialect.cells(first.0).take(self.width).skip(self.margin);
-        count_in(cells.map(|cell| self.dialect.number(cell))).is_some_and(|Count { first, period, times }| {
-            // In a map of actuators, the count goes on in the next row.
-            times == 1
-                && (period >= SHORTEST_COUNT || first == 0 && has_only_whole_first())
-                && self.cell(second, 0) != Some((first + period) as f64)
-        })
+        let numbers = cells.map(|cell| self.dialect.number(cell));
+        rises_by_one(numbers.clone()) && has_only_whole_first()
+            || count_in(numbers).is_some_and(|Count { first, period, times }| {
+                // In a map of actuators, the count goes on in the next row.
+                times == 1
+                    && (period >= SHORTEST_COUNT || first == 0 && has_only_whole_first())
+                    && self.cell(second, 0) != Some((first + period) as f64)
+            })
     }
 
     /// The rows of each block, if empty lines or comments divide the table into blocks of one length.

@@ -174,3 +174,34 @@ pub fn setting_like_row<'a>(skipped: &Lines<'a>, dialect: Dialect, columns: usiz
         .iter()
         .find(|&(line, _)| is_setting(line, true) && !has_key(line) && resembles_row(line, dialect, columns))
 }
+
+/// The lines of a table with columns of words that are surely its rows, where other lines with numbers may be settings.
+pub struct SureRows {
+    /// These take in a header.
+    pub numbers: RangeInclusive<usize>,
+    /// Whether each of the others has a colon or an equals sign, and these do not.
+    pub are_others_keyed: bool,
+}
+
+impl SureRows {
+    /// They are the longest run of lines with numbers, of those without keys if there are any. Returns `None` if there is
+    /// no other line with numbers, or if one of those cannot be a setting.
+    pub fn find(lines: &Lines) -> Option<Self> {
+        let numbered = || lines.iter().filter(|(line, _)| words(line).any(|word| number(word).is_some()));
+        let (mut best, mut run) = ((false, 0, 0), (false, 0, 0));
+        for (line, number) in numbered() {
+            let (is_plain, length, last) = run;
+            let goes_on = number == last + 1 && is_plain != has_key(line);
+            run = (!has_key(line), if goes_on { length + 1 } else { 1 }, number);
+            best = best.max(run);
+        }
+        let (is_plain, length, last) = best;
+        let others = || numbered().filter(|(_, number)| !(last + 1 - length..=last).contains(number));
+        let first =
+            others().map(|(_, number)| number + 1).take_while(|&first| first <= last).last().unwrap_or(1);
+        (others().next().is_some() && others().all(|(line, _)| is_setting(line, true))).then(|| Self {
+            numbers: first..=last,
+            are_others_keyed: is_plain && others().all(|(line, _)| has_key(line)),
+        })
+    }
+}

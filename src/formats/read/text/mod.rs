@@ -11,12 +11,12 @@ use std::ops::Range;
 use self::dialect::{Dialect, is_numeric, number, words};
 use self::labels::{Labels, Stated, Table, is_numbered_header};
 use self::lines::{
-    DOS_END_OF_FILE, Lines, near_table, refuse_damaged_rows, refuse_second_table, setting_like_row,
+    DOS_END_OF_FILE, Lines, SureRows, near_table, refuse_damaged_rows, refuse_second_table, setting_like_row,
     settings_after,
 };
 use super::bytes::Bytes;
 use super::encoding::{NumberType, ValueEncoding};
-use super::selector::{MAX_LISTED, Selector, listed};
+use super::selector::{AS_IS, MAX_LISTED, Selector, listed};
 use super::values::MAX_VALUES_AT_ONCE;
 use super::{ImageReader, Reading};
 use crate::error::{Error, Result, ensure};
@@ -49,7 +49,7 @@ pub fn open(mut bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
     let text = decode_text(&content)?;
     let lines = Lines::chosen(&text, &mut selector)?;
     match &octave::list(&lines)[..] {
-        [] => read_table(&lines, Stated::take(&mut selector), selector),
+        [] => read_among_settings(&lines, Stated::take(&mut selector), selector),
         variables => octave::open(variables, selector),
     }
 }
@@ -181,6 +181,30 @@ impl<'a> Layout<'a> {
             }
         }
         Ok((values, [height, columns]))
+    }
+}
+
+/// In a table with columns of words, a setting can look just like a row. It is read as one if it fits, with a warning.
+fn read_among_settings(lines: &Lines, stated: Stated, selector: Selector) -> Result<ImageReader> {
+    let has_words = !selector.0.is_empty() && !lines.iter().any(|(line, _)| is_numeric(line));
+    let Some(SureRows { numbers, are_others_keyed }) = has_words.then(|| SureRows::find(lines)).flatten()
+    else {
+        return read_table(lines, stated, selector);
+    };
+    let range = format!("{}-{}", numbers.start(), numbers.end());
+    match read_table(lines, stated, selector.clone()) {
+        Ok(mut reader) => {
+            reader.reading.warnings.extend((!stated.as_is).then(|| {
+                format!("some lines may be settings, and are read as rows; add [lines={range}] to the name if they are, and [{AS_IS}] if not")
+            }));
+            Ok(reader)
+        }
+        Err(_) if are_others_keyed => {
+            let mut reader = read_table(&lines.within(numbers), stated, selector)?;
+            reader.reading.notes.push(format!("the settings outside lines {range} are skipped"));
+            Ok(reader)
+        }
+        Err(error) => Err(error),
     }
 }
 

@@ -97,6 +97,15 @@ pub fn select(
             frames.len()
         ));
     }
+    // Some programs call any third axis of a lone file its channel.
+    if let [(name @ ("channel" | "position"), (least, most))] = varying[..]
+        && !as_is
+    {
+        cube.reading.doubt_in_folder = Some(format!(
+            "its pages run along {name} ({least} to {most}), and those of all the files are read as one run; choose a \
+             series by adding [{name}={least}] to the folder's name, or add [{AS_IS}]"
+        ));
+    }
     if chosen.is_empty() {
         return Ok(cube);
     }
