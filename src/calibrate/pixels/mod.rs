@@ -11,7 +11,7 @@ use strehl_hw::FrameFormat;
 
 use super::picture::binned;
 use super::{Array, Outcome};
-use crate::config::SensorMethod;
+use crate::config::{SensorMethod, Step};
 use crate::page::{Axis, Map};
 
 /// More bad pixels than this share mean that the frames are not what the step needs.
@@ -64,5 +64,14 @@ fn record_flaws(
         &shape,
         flaws.iter().map(|&flaw| flaw as u32).collect(),
     ));
-    (if method == SensorMethod::Correlation { bad - blind } else { bad }) as f64 / flaws.len() as f64
+    if method != SensorMethod::Correlation {
+        return bad as f64 / flaws.len() as f64;
+    }
+    if blind > 0 && outcome.step == Step::FlatField {
+        let percent = 100 * blind / flaws.len();
+        outcome.notes.push(format!(
+            "{percent}% of the pixels had no light, and are left out: `strehl calibrate scene` says if any lie in a window"
+        ));
+    }
+    (bad - blind) as f64 / flaws.len() as f64
 }

@@ -173,10 +173,7 @@ impl<'a> Order<'a> {
             let leaps_over_day = all(at, &|number| !(8..17).contains(&number.value))
                 && !all(at, &|number| number.value < 8)
                 && !all(at, &|number| number.value > 16);
-            // A counter that grows by a digit passes a round number, and a fraction never ends in a needless 0.
-            let has_other_point = matches!(before(at + 1), Some("p" | "_"))
-                && !has_digits(at + 1, first[at + 1].digits.len())
-                && all(at + 1, &|number| number.digits.len() == 1 || !number.digits.ends_with('0'));
+            let has_other_point = self.may_be_fraction(at + 1);
             let (meaning, mut end) = match () {
                 () if is_three && is_year(at) && under(at + 1, 13) && under(at + 2, 32) => {
                     (Meaning::Date { is_year_first: true }, at + 3)
@@ -200,11 +197,34 @@ impl<'a> Order<'a> {
             };
             let has_part_of_second = matches!(before(end), Some("." | ","))
                 || matches!(before(end), Some("-" | "_")) && all(end, &|number| number.digits.len() >= 3);
-            end += usize::from(meaning == Meaning::Clock && has_part_of_second);
+            end +=
+                usize::from(meaning == Meaning::Clock && first[at].digits.len() <= 6 && has_part_of_second);
             fields.push(Field { meaning, places: at..end });
             at = end;
         }
         fields
+    }
+
+    /// Whether a number after a `p` or an underscore may be the fraction of the one before it.
+    fn may_be_fraction(&self, place: usize) -> bool {
+        let numbers = &self.names[0].numbers;
+        let shortest = self.numbers(place).map(|number| number.digits.len()).min().unwrap_or(0);
+        let longer =
+            || self.numbers(place).map(|number| &number.digits).filter(|digits| digits.len() > shortest);
+        // An underscore parts all kinds of numbers, so there it takes a leading 0 that pads nothing.
+        let is_shown = match numbers.get(place).map(|number| number.before.as_str()) {
+            Some("p") => longer().next().is_some(),
+            Some("_") => longer().any(|digits| digits.starts_with('0')),
+            _ => false,
+        };
+        let begins_more = numbers
+            .get(place + 1)
+            .is_some_and(|next| next.follows_point() || ["-", ":"].contains(&&*next.before));
+        // A counter that grows by a digit passes a round number, and a fraction never ends in a needless 0.
+        is_shown
+            && !begins_more
+            && !longer().any(|digits| digits.ends_with('0'))
+            && self.numbers(place).all(|number| number.sign.is_empty())
     }
 
     /// Decides whether the number after a point is a fraction, in which .25 comes before .3, or a counter.

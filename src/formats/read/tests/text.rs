@@ -160,7 +160,7 @@ fn settings_beside_a_table_with_words_are_skipped_or_doubted() {
     let logged = "Exposure: 0.1\nGain: 2\ntime,x,y\n10:00:01,1.5,2.5\n10:00:02,3.5,4.5\n";
     assert_eq!(read(logged, "[x,y]"), Ok((vec![2, 2], vec![1.5, 2.5, 3.5, 4.5])));
     for (text, lines) in [
-        ("name value\nA1 1.5\nA2 3.5\nA3 4.5\n\nExposure: 0.1\nGain: 2\n", "lines=1-4"),
+        ("name value\nA1 1.5\nA2 3.5\nA3 4.5\n\nExposure: 0.1\nGain: 2\n", "lines=1-5"),
         ("Exposure: 0.1\nGain: 2\nA1 1.5\nA2 3.5\nA3 4.5\n", "lines=3-5"),
         ("Exposure,0.1\nGain,2\n\nA1,1.5\nA2,3.5\nA3,4.5\n", "lines=3-6"),
     ] {
@@ -171,6 +171,9 @@ fn settings_beside_a_table_with_words_are_skipped_or_doubted() {
             (String::new(), vec![5])
         );
     }
+    assert!(refusal(format!("{logged}10:00:03,NA,NA\n"), "[x,y]").contains("line 6"));
+    assert!(read("Run 5\ntip: 1.5 um\ntilt: 2.5 um\n", "[1]").is_err());
+    assert_eq!(super::warnings("name,x\ntip,1\ntilt,3\n\n# higher\nfocus,5\ncoma,7\n", "[x]"), "");
     assert_eq!(super::warnings("tip: 1.5\ntilt: 2.5\n", "[1]"), "");
 }
 

@@ -177,31 +177,38 @@ pub fn setting_like_row<'a>(skipped: &Lines<'a>, dialect: Dialect, columns: usiz
 
 /// The lines of a table with columns of words that are surely its rows, where other lines with numbers may be settings.
 pub struct SureRows {
-    /// These take in a header.
+    /// These take in a header, and whatever follows before the next setting.
     pub numbers: RangeInclusive<usize>,
-    /// Whether each of the others has a colon or an equals sign, and these do not.
-    pub are_others_keyed: bool,
+    /// Whether they have a header, and each of the others has a key.
+    pub are_others_settings: bool,
 }
 
 impl SureRows {
-    /// They are the longest run of lines with numbers, of those without keys if there are any. Returns `None` if there is
-    /// no other line with numbers, or if one of those cannot be a setting.
+    /// They are the longest run of lines with numbers, of those without keys if there are any. Returns `None` if the
+    /// other lines with numbers are as likely to be rows.
     pub fn find(lines: &Lines) -> Option<Self> {
-        let numbered = || lines.iter().filter(|(line, _)| words(line).any(|word| number(word).is_some()));
+        let has_number = |line: &str| words(line).any(|word| number(word).is_some());
+        let is_keyed = |line: &str| line.split([',', ';', '\t']).next().is_some_and(has_key);
+        let numbered = || lines.iter().filter(|(line, _)| has_number(line));
         let (mut best, mut run) = ((false, 0, 0), (false, 0, 0));
         for (line, number) in numbered() {
             let (is_plain, length, last) = run;
-            let goes_on = number == last + 1 && is_plain != has_key(line);
-            run = (!has_key(line), if goes_on { length + 1 } else { 1 }, number);
+            let goes_on = number == last + 1 && is_plain != is_keyed(line);
+            run = (!is_keyed(line), if goes_on { length + 1 } else { 1 }, number);
             best = best.max(run);
         }
         let (is_plain, length, last) = best;
         let others = || numbered().filter(|(_, number)| !(last + 1 - length..=last).contains(number));
         let first =
             others().map(|(_, number)| number + 1).take_while(|&first| first <= last).last().unwrap_or(1);
-        (others().next().is_some() && others().all(|(line, _)| is_setting(line, true))).then(|| Self {
-            numbers: first..=last,
-            are_others_keyed: is_plain && others().all(|(line, _)| has_key(line)),
+        let end = others().map(|(_, number)| number - 1).find(|&end| end >= last);
+        let numbers = first..=end.or(lines.iter().last().map(|(_, number)| number))?;
+        let has_header = |lines: &Lines| lines.iter().next().is_some_and(|(line, _)| !has_number(line));
+        let are_keyed = is_plain && others().all(|(line, _)| is_keyed(line));
+        let may_be_settings = others().next().is_some() && others().all(|(line, _)| is_setting(line, true));
+        (length > 1 && may_be_settings && (are_keyed || !has_header(lines))).then(|| Self {
+            are_others_settings: are_keyed && has_header(&lines.within(numbers.clone())),
+            numbers,
         })
     }
 }

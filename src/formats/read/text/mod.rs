@@ -187,7 +187,7 @@ impl<'a> Layout<'a> {
 /// In a table with columns of words, a setting can look just like a row. It is read as one if it fits, with a warning.
 fn read_among_settings(lines: &Lines, stated: Stated, selector: Selector) -> Result<ImageReader> {
     let has_words = !selector.0.is_empty() && !lines.iter().any(|(line, _)| is_numeric(line));
-    let Some(SureRows { numbers, are_others_keyed }) = has_words.then(|| SureRows::find(lines)).flatten()
+    let Some(SureRows { numbers, are_others_settings }) = has_words.then(|| SureRows::find(lines)).flatten()
     else {
         return read_table(lines, stated, selector);
     };
@@ -199,7 +199,7 @@ fn read_among_settings(lines: &Lines, stated: Stated, selector: Selector) -> Res
             }));
             Ok(reader)
         }
-        Err(_) if are_others_keyed => {
+        Err(_) if are_others_settings => {
             let mut reader = read_table(&lines.within(numbers), stated, selector)?;
             reader.reading.notes.push(format!("the settings outside lines {range} are skipped"));
             Ok(reader)
