@@ -268,7 +268,8 @@ impl Rig {
         Ok(config)
     }
 
-    /// The saved live values that a start takes. A reference that was saved with moved sites holds only with them.
+    /// The saved live values that a start takes. A reference that was saved with moved sites holds only with them,
+    /// and the safe shape that a flat has brought along only with that flat.
     pub(crate) fn saved_values<'a>(
         &self,
         calibration: &'a Calibration,
@@ -282,7 +283,16 @@ impl Rig {
                 .filter(|key| key.part == part && SITES.contains(&key.plain_name));
             sites.map(|key| self.shadow(key.name)).any(|hiding| hiding.is_some())
         };
-        let is_orphan = |key: &Key| key.plain() == key::sensor::reference && hides_sites(key.part);
+        let hides_flat = |part| {
+            let flat = key::mirror::flat.of_part(part).name;
+            saved.keys().any(|key| key == flat) && self.gives(flat)
+        };
+        let is_orphan = |key: &Key| {
+            key.plain() == key::sensor::reference && hides_sites(key.part)
+                || key.plain() == key::mirror::safe
+                    && saved.files.contains_key(key.saved_file)
+                    && hides_flat(key.part)
+        };
         saved
             .values(paths)
             .filter(|(key, _)| self.shadow(key).is_none() && !Key::named(key).is_some_and(is_orphan))

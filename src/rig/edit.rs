@@ -85,6 +85,14 @@ impl<'a> Edit<'a> {
         }
     }
 
+    /// The same edit, with the integrator taking up any change of the flat.
+    pub fn keeping_shape(mut self) -> Self {
+        if let Self::Set { keeps_shape, .. } = &mut self {
+            *keeps_shape = true;
+        }
+        self
+    }
+
     /// Puts a new scene in force.
     pub fn renew_scene(scene: Scene, config: &Config) -> Self {
         Self::set(vec![(config.key_in_part(key::sensor::scene, 0, 0).name, list(scene.correlation.scene))])

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use toml::Value;
@@ -82,6 +83,8 @@ pub struct LiveValues<'a> {
     pub dark: Stamp,
     /// The keys that may differ from the next start's.
     pub keys: BTreeSet<&'static str>,
+    /// When the loop last had each key changed.
+    pub changed: BTreeMap<&'static str, SystemTime>,
 }
 
 fn folder_of(rig: &Rig) -> Result<&Path> {
@@ -164,6 +167,20 @@ impl LiveValues<'_> {
         })
     }
 
+    /// Whether a step has measured an array after the loop's last change of it, as `invert` can beside a running loop.
+    fn is_calibrated_since(&self, key: &Key, calibration: &Calibration) -> bool {
+        let Some((file, changed)) = key.calibration_file.zip(self.changed.get(key.name)) else {
+            return false;
+        };
+        // A dark has a flat field only to mark its bad pixels.
+        let measures = |step: Step| step != Step::Dark || key == key::pixels::dark;
+        let mut makers = calibration
+            .steps
+            .iter()
+            .filter(|&(&step, entry)| measures(step) && entry.files.contains_key(file));
+        makers.any(|(_, entry)| humantime::parse_rfc3339(&entry.made).is_ok_and(|made| made > *changed))
+    }
+
     /// Returns the values that the next start would lack, given this revision of the folder.
     fn outcome(&self, calibration: &Calibration, paths: &BTreeMap<String, PathBuf>) -> Result<Outcome> {
         let Setup { config, plan, .. } = &self.setup;
@@ -182,6 +199,12 @@ impl LiveValues<'_> {
             .filter_map(|name| Key::named(name))
             .filter(|key| matches!(key.live, Liveness::Live(_)));
         for key in keys.filter(|key| !self.is_kept_by(&next, key)) {
+            if self.is_calibrated_since(key, calibration) {
+                outcome
+                    .notes
+                    .push(format!("{key} has been calibrated since the loop got it, and is not saved"));
+                continue;
+            }
             let (table, is_one_number) = (
                 plan.sensor_of(key, config).geometry.table(),
                 matches!(key.values(config), Some(Values::Uniform(_))),
@@ -209,15 +232,15 @@ impl LiveValues<'_> {
     pub fn for_revision(mut self, folder: &Folder) -> Result<Outcome> {
         // The safe shape defaults to the flat, and must not follow one that was taken on a star.
         for name in self.setup.config.mirror_names() {
-            let flat = key::mirror::flat.of_part(name).name;
-            if self.keys.contains(flat) && !self.rig.as_written().gives(flat) {
+            if self.keys.contains(key::mirror::flat.of_part(name).name) {
                 self.keys.insert(key::mirror::safe.of_part(name).name);
             }
         }
         self.outcome(&folder.calibration, &folder.paths)
     }
 
-    /// Makes a revision of the calibration folder. Returns it, with a warning if the rig hides any of it.
+    /// Makes a revision of the calibration folder. Returns it, with a warning if the rig hides any of it, or if
+    /// any value is left out.
     pub fn save(self) -> Result<(Saved, Option<String>)> {
         let (rig, mut folder) = (self.rig, Folder::open(folder_of(self.rig)?)?);
         let outcome = self.for_revision(&folder)?;
@@ -234,7 +257,9 @@ impl LiveValues<'_> {
             revision: folder.committed().revision,
             keys: outcome.keys().map(String::from).collect(),
         };
-        Ok((saved, rig.as_written().hiding_warning(outcome.keys())))
+        let warnings: Vec<_> =
+            rig.as_written().hiding_warning(outcome.keys()).into_iter().chain(outcome.notes).collect();
+        Ok((saved, (!warnings.is_empty()).then(|| warnings.join("; "))))
     }
 
     /// Writes the values where no start reads them. Returns their folder and their keys, if there are any.

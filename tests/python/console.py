@@ -311,7 +311,9 @@ def in_force(loop, name):
     """One of the arrays that the loop is using."""
     line, body = ask(loop, "setup").read().split(b"\n", 1)
     entry = next(entry for entry in json.loads(line)["arrays"] if entry["name"] == name)
-    return np.ndarray(entry["shape"], entry["type"], body, entry["offset"]).astype(float)
+    return np.ndarray(entry["shape"], entry["type"], body, entry["offset"]).astype(
+        float
+    )
 
 
 def the_windows_move_once_for_each_request(page, loop):
@@ -420,7 +422,9 @@ def a_lost_connection_says_what_to_do(page, loop, tunnel):
 
 def nothing_can_be_sent(page, why):
     sent = posts(page)
-    expect(page.locator(":is(#switches, #settings, #upkeep) :enabled:not(option)")).to_have_count(0)
+    expect(
+        page.locator(":is(#switches, #settings, #upkeep) :enabled:not(option)")
+    ).to_have_count(0)
     page.keyboard.press("Escape")
     shows(page, "#refusal", why)
     assert sent == []

@@ -121,7 +121,9 @@ def an_enlarged_panel_can_be_shrunk(page):
 
 def the_counts_lie_in_one_strip(page):
     resize(page, 1024, 768)
-    offered, median = (page.locator(name).bounding_box() for name in ["#offered", "#p50"])
+    offered, median = (
+        page.locator(name).bounding_box() for name in ["#offered", "#p50"]
+    )
     assert offered["y"] == median["y"], (offered, median)
 
 

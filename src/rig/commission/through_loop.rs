@@ -121,6 +121,7 @@ impl<'a> Calibrator<'a> {
             rig: &self.rig,
             setup: Setup { config: config.clone(), plan: plan.clone(), disturbance: None },
             dark: Stamp::default(),
+            changed: Default::default(),
             keys: keys.map(|key| key.name).filter(|name| self.rig.shadow(name).is_none()).collect(),
         };
         let live = values.for_revision(&self.folder)?;

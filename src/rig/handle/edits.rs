@@ -1,6 +1,6 @@
 //! Changes of a running loop's keys and disturbance, with the warnings that they draw.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use strehl_hw::Acquisition;
 
@@ -109,7 +109,10 @@ impl LoopHandle {
             if sets_gain {
                 statistics.resumer.leave_gain_alone();
             }
-            statistics.unsaved.extend(keys.iter().filter(|_| is_users).map(|key| key.name));
+            for key in keys.iter().filter(|_| is_users) {
+                statistics.unsaved.insert(key.name);
+                statistics.changed.insert(key.name, SystemTime::now());
+            }
             let gain_warning =
                 Stability::of(&config, self.paced).warning(config.control.gain).filter(|_| sets_gain);
             let dark_warning =
@@ -158,13 +161,18 @@ impl LoopHandle {
         let (frames, actuators) =
             (((over.as_secs_f64() * setup.config.r#loop.rate_hz) as usize).max(1), setup.plan.actuators());
         let (mut sums, most) = (vec![0.0; actuators], VALUES_PER_CAPTURE / actuators);
-        for done in (0..frames).step_by(most) {
+        let disturbances = lock(&self.statistics).disturbances;
+        let require_calm = || {
             ensure!(
                 kind = Refused,
-                !self.status().disturbed,
-                "a disturbance is on the mirror, and would become part of the flat";
+                !self.status().disturbed && lock(&self.statistics).disturbances == disturbances,
+                "a disturbance is on the mirror or was meanwhile, and would become part of the flat";
                 "stop it first"
             );
+            Ok(())
+        };
+        for done in (0..frames).step_by(most) {
+            require_calm()?;
             let capture = self.capture(
                 Wanted { count: most.min(frames - done), commands: true, ..Wanted::default() },
                 || false,
@@ -183,6 +191,7 @@ impl LoopHandle {
         }
         let shape: Vec<_> = sums.into_iter().map(|sum| (sum / frames as f64) as f32).collect();
         let (mut stager, before) = (lock(&self.stager), self.setup());
+        require_calm()?;
         self.carry_out(Edit::adopt_flat(&shape, &before), &before, &mut **stager, true)
     }
 }

@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use super::{LoopHandle, lock};
-use crate::config::Rig;
+use crate::config::{Rig, key};
 use crate::error::{Error, ErrorKind, Result};
+use crate::realtime::Mode;
+use crate::rig::edit::Edit;
 use crate::rig::saving::{LiveValues, Restoration, restoration};
 use crate::rig::{Answer, Request};
 use crate::telemetry::Setup;
@@ -27,6 +29,7 @@ impl LoopHandle {
             setup,
             dark: statistics.dark.clone(),
             keys: statistics.unsaved.clone(),
+            changed: statistics.changed.clone(),
         })
     }
 
@@ -53,7 +56,15 @@ impl LoopHandle {
 
     pub(super) fn restore(&self, folder: Option<&Path>) -> Result<Answer> {
         let Restoration { settings, keys, outdated } = restoration(self.rig()?, folder)?;
-        let answer = self.edit(&Request::Set(settings))?;
+        let (status, sets_flat) = (self.status(), settings.names(key::mirror::flat));
+        let request = Request::Set(settings);
+        // A closed loop has given the mirror that shape again by now, so the flat must not add to it.
+        let answer = if sets_flat && status.state == Mode::Closed && !status.disturbed {
+            let (mut stager, before) = (lock(&self.stager), self.setup());
+            self.carry_out(Edit::of(&request, &before)?.keeping_shape(), &before, &mut **stager, true)
+        } else {
+            self.edit(&request)
+        }?;
         let left_out = (!outdated.is_empty()).then(|| {
             format!("{} have been calibrated or saved since, and are not restored", outdated.join(", "))
         });

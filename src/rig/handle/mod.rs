@@ -14,11 +14,11 @@ mod scenes;
 mod stages;
 mod view;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use history::History;
 use resuming::Resumer;
@@ -96,6 +96,10 @@ struct LoopStatistics {
     unsaved: BTreeSet<&'static str>,
     /// The keys that were changed before it.
     saved: BTreeSet<&'static str>,
+    /// When each of either was last changed.
+    changed: BTreeMap<&'static str, SystemTime>,
+    /// How many disturbances have been started or stopped.
+    disturbances: u64,
     /// What the camera last said of itself, and the stamp of the dark that is in force.
     acquisition: Acquisition,
     dark: Stamp,
@@ -131,6 +135,8 @@ impl LoopHandle {
             recorded: None,
             unsaved: BTreeSet::new(),
             saved: BTreeSet::new(),
+            changed: BTreeMap::new(),
+            disturbances: 0,
             acquisition,
             dark,
             resumer: Resumer::default(),
@@ -321,6 +327,7 @@ impl LoopHandle {
             statistics.setup = Arc::new(setup);
         }
         statistics.changes = applied.changes;
+        statistics.disturbances += u64::from(matches!(action, Action::Disturb));
         if applied.tick >= statistics.latest.tick {
             statistics.latest = applied;
         }

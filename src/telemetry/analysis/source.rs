@@ -15,6 +15,7 @@ use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::{Geometry, Limits, Measured, Places, Stamp, UNLIMITED, load_values};
 use crate::telemetry::RecordingReader;
 use crate::telemetry::estimate::{ModelledMirror, Scales};
+use crate::telemetry::event::EventKind;
 use crate::telemetry::manifest::{EVENTS, RIG, RecordedMirror, RecordedParts, segment_file};
 use crate::telemetry::rate::is_same_rate;
 use crate::telemetry::reader::Turns;
@@ -99,6 +100,27 @@ fn verify_checksum(recording: &RecordingReader, file: &Path) -> Result<()> {
     Ok(())
 }
 
+/// The recording's rig, with the scales that it had in the end. A live change of one corrects a fact, and so holds for
+/// the frames before it too.
+fn with_last_scales(recording: &RecordingReader) -> Result<Config> {
+    let scales = [
+        key::mirror::metres_per_unit,
+        key::mirror::coupling,
+        key::optics::diameter_m,
+        key::optics::wavelength_nm,
+    ];
+    let (config, mut last) = (recording.config()?, Vec::new());
+    // The pass over the frames reports a damaged log.
+    for event in recording.events().into_iter().flatten().map_while(Result::ok) {
+        let EventKind::Set { values, .. } = event.kind else { continue };
+        let of_scale = |(name, value): (String, _)| {
+            Some((Key::named(&name).filter(|key| scales.contains(&key.plain()))?.name, value))
+        };
+        last.extend(values.into_iter().filter_map(of_scale));
+    }
+    if last.is_empty() { Ok(config) } else { config.with_values(last) }
+}
+
 impl AnalysedRecording {
     /// `settings` has a `key=value` for each fact that the recording's rig lacks.
     pub fn open(folder: &Path, settings: &[String]) -> Result<Self> {
@@ -113,7 +135,7 @@ impl AnalysedRecording {
         let pixels = std::mem::take(&mut recording.manifest.pixels);
         let rig_file = folder.join(RIG);
         verify_checksum(&recording, &rig_file)?;
-        let mut config = recording.config()?;
+        let mut config = with_last_scales(&recording)?;
         // The recording's value was for its loop. Only the settings turn the analysis's estimate off.
         config.optics.estimate = true;
         let mut config = config.with(settings)?;

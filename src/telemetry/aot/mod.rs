@@ -21,6 +21,7 @@ use self::tables::{AotSystem, Endings};
 use super::RecordingReader;
 use super::row::Row;
 
+use crate::config::key;
 use crate::error::{About, Result, ensure};
 use crate::formats::{Draft, Extensions, Region, Sample, quoted, refuse_existing};
 use crate::pipeline::{SensorPlan, Sites};
@@ -116,13 +117,19 @@ pub fn export(recording: &RecordingReader, out: &Path, options: ExportOptions) -
         [("DATE-BEG", first), ("DATE-END", last)].map(|(key, row)| Some((key, quoted(&date(unix_s(row))?))));
     let cards: Vec<_> =
         fixed.map(|(key, text)| (key, quoted(text))).into_iter().chain(dates.into_iter().flatten()).collect();
+    let facts = [key::mirror::metres_per_unit, key::calibration::delay_frames]
+        .map(|key| changed.get_key_value(key.name));
+    let note = |(key, frame)| {
+        format!("{key} changes at frame {frame}, and the export has its first value; --range can avoid that")
+    };
+    let notes = facts.into_iter().flatten().map(note).collect();
     let write = || {
         let mut images = Images {
             file: Extensions::new(&file, &cards)?,
             names: Vec::new(),
             ending: String::new(),
             changed,
-            notes: Vec::new(),
+            notes,
         };
         let [mut slopes, mut flux, mut commands, mut pixels]: [Vec<Region>; 4] = Default::default();
         for sensor in (0..).map_while(|camera| plan.sensors.iter().find(|sensor| sensor.camera == camera)) {

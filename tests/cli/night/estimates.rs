@@ -121,3 +121,17 @@ fn open_and_closed_stretches_are_kept_apart() {
         assert_eq!(figures["windows"], slopes.len() / 104 / 32 - 1);
     }
 }
+
+#[test]
+fn a_scale_that_is_corrected_during_a_recording_holds_for_all_of_it() {
+    let shell = bench("");
+    let job = start(&shell, "--record night --set record.pixels=false --set mirror.metres_per_unit=4e-6");
+    let frame = shell.json("ctl set metres_per_unit=8e-6")["frame"].as_u64().unwrap();
+    shell.await_status(|status| status["frame"].as_u64() > Some(frame + 600));
+    stop(&shell, job);
+    let r0_m = |more: &str| number(&shell.json(&format!("analyze night {more}"))["groups"][0]["r0_m"]);
+    assert_eq!(r0_m("--out plain"), r0_m("--out stated --set mirror.metres_per_unit=8e-6"));
+    assert!(
+        shell.json("export night --aot night.fits")["notes"].to_string().contains("metres_per_unit changes")
+    );
+}

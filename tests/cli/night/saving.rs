@@ -150,3 +150,57 @@ fn the_windows_and_their_reference_are_kept_hidden_and_restored_only_together() 
     stop(&shell, job);
     assert!(is_as_good("--set sensor.subapertures=calibration/subapertures.fits"));
 }
+
+#[test]
+fn a_flat_that_the_rig_hid_does_not_become_the_safe_shape_once_it_is_in_use() {
+    let shell = bench("");
+    let plain = fs::read_to_string(shell.path("rig.toml")).unwrap();
+    let with_flat = |flat: &str| {
+        fs::write(shell.path("rig.toml"), plain.replace("min = ", &format!("{flat}min = "))).unwrap()
+    };
+    with_flat("flat = 0.0625, ");
+    let job = start(&shell, "");
+    ["adopt-flat --over 0.05", "save"].into_iter().for_each(|line| _ = shell.json(&format!("ctl {line}")));
+    stop(&shell, job);
+    for (name, flat, safe) in [("removed", "", 0.0625), ("changed", "flat = 0.125, ", 0.125)] {
+        with_flat(flat);
+        shell.json(&format!("run --config rig.toml --lockstep --frames 5 --record {name}"));
+        assert_eq!(shell.read_fits(&format!("{name}/arrays/0000-mirror.safe.fits")).1, [safe; 68], "{name}");
+    }
+}
+
+#[test]
+fn a_save_does_not_bring_back_a_matrix_that_has_been_calibrated_since() {
+    let shell = calibrated_bench("");
+    let _job = start(&shell, "");
+    fs::copy(shell.path("calibration/control_matrix.fits"), shell.path("old.fits")).unwrap();
+    shell.json("ctl load matrix old.fits");
+    // A step's time is kept to the second.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    shell.json("calibrate invert --config rig.toml --modes 10");
+    let answer = shell.json("ctl save");
+    assert!(
+        answer["saved"]["keys"] == json!([]) && answer["warning"].to_string().contains("control.matrix"),
+        "{answer}"
+    );
+    shell.json("ctl load matrix old.fits");
+    assert_eq!(shell.json("ctl save")["saved"]["keys"], json!(["control.matrix"]));
+}
+
+#[test]
+fn a_restored_flat_does_not_move_a_closed_loops_mirror() {
+    let shell = bench("turbulence = false\npointing_arcsec = [0.2, 0.0]\n[control]\nleak = 1.0\n");
+    let job = start(&shell, "");
+    shell.json("ctl adopt-flat --over 0.05");
+    stop(&shell, job);
+    let job = start(&shell, "--record next --set record.pixels=false --set record.segment_frames=1000000");
+    let frame = shell.json("ctl restore")["frame"].as_u64().unwrap();
+    shell.await_status(|status| status["frame"].as_u64() > Some(frame + 50));
+    stop(&shell, job);
+    let commands =
+        strehl::Recording::open(shell.path("next")).unwrap().commands(frame - 1..frame + 50).unwrap();
+    let peaks: Vec<_> =
+        commands.iter().map(|shape| shape.iter().fold(0.0, |peak, value| value.abs().max(peak))).collect();
+    assert!(peaks[0] > 0.05 && peaks.iter().all(|peak| (peak / peaks[0] - 1.0).abs() < 0.15), "{peaks:?}");
+    assert_eq!(shell.json("replay next --verify")["verified"], true);
+}

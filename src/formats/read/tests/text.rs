@@ -173,7 +173,7 @@ fn settings_beside_a_table_with_words_are_skipped_or_doubted() {
     }
     assert!(refusal(format!("{logged}10:00:03,NA,NA\n"), "[x,y]").contains("line 6"));
     assert!(read("Run 5\ntip: 1.5 um\ntilt: 2.5 um\n", "[1]").is_err());
-    assert_eq!(super::warnings("name,x\ntip,1\ntilt,3\n\n# higher\nfocus,5\ncoma,7\n", "[x]"), "");
+    assert_eq!(super::warnings("name,x\ntip,1\ntilt,3\n\n# higher\nfocus,5\ncoma,7\ntrefoil,9\n", "[x]"), "");
     assert_eq!(super::warnings("tip: 1.5\ntilt: 2.5\n", "[1]"), "");
 }
 
