@@ -160,12 +160,19 @@ fn a_dropped_frame_costs_only_itself_however_long_the_readout() {
 #[test]
 fn a_slower_camera_with_a_long_readout_is_matched_in_any_phase() {
     for phase in 0..4 {
-        for readouts_us in [[0, 2500], [600, 2500], [600, 3900], [990, 2500], [990, 500]] {
+        // Where its frame ends after the first camera's next has begun, the phase takes one more frame to find.
+        for (readouts_us, from) in
+            [([0, 2500], 4), ([600, 2500], 4), ([600, 3900], 4), ([990, 2500], 8), ([990, 500], 8)]
+        {
             let signs =
                 matches_after(readouts_us, "every = 4", 99, |period| (period % 4 == phase).then_some(50));
             let expected: String =
-                (8..12).map(|period| if period % 4 == phase { '+' } else { '.' }).collect();
-            assert_eq!(signs[8..].replace('s', "+"), expected, "{signs}: phase {phase}, {readouts_us:?}");
+                (from..12).map(|period| if period % 4 == phase { '+' } else { '.' }).collect();
+            assert_eq!(
+                signs[from as usize..].replace('s', "+"),
+                expected,
+                "{signs}: phase {phase}, {readouts_us:?}"
+            );
         }
     }
 }
