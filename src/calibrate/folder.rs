@@ -170,8 +170,8 @@ impl Folder {
             self.paths.insert(name.clone(), draft.join(name));
         }
 
-        let has_new_sites = outcome.has_new_sites();
         let Calibration { steps, stale, .. } = &mut self.calibration;
+        let has_new_sites = outcome.has_new_sites();
         match step {
             _ if has_new_sites => {
                 steps.retain(|step, _| !matches!(step, Step::Spots | Step::Pupils));

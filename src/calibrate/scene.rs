@@ -7,7 +7,7 @@ use strehl_linalg::dot;
 
 use super::image::{Image, Point, median};
 use super::picture::{frame_map, site_map};
-use super::{Array, Meter, Outcome};
+use super::{Array, Meter, Outcome, statistics};
 use crate::config::Step;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::formats::pixel_values;
@@ -27,7 +27,7 @@ const DETAIL_SHARES: [f64; 2] = [0.25, 0.5];
 const MOST_DETAIL_LOSS: f64 = 0.5;
 /// Nor is one whose correlation coefficient with the old one is under this. Every window shows the same image, so when
 /// another scene passes `sensor.correlation_floor` by chance, it does so in all of them.
-const LEAST_LIKENESS: f32 = 0.75;
+const LEAST_LIKENESS: f64 = 0.75;
 /// The share of the windows that may hold a pixel which shows nothing.
 const MOST_WITH_HOLES: f64 = 0.25;
 
@@ -174,8 +174,7 @@ impl Scene {
     /// Takes a scene from raw frames that lie end to end. `has_old` says that the plan's scene is no mere stand-in.
     pub fn take(plan: &Plan, bytes: &[u8], has_old: bool) -> Result<Self> {
         let (scene, old) = (Self::average(plan, bytes, has_old)?, Self::of(plan)?);
-        let likeness: f32 =
-            scene.correlation.template.iter().zip(&old.template).map(|(new, old)| new * old).sum();
+        let likeness = statistics::dot(&scene.correlation.template, &old.template);
         if scene.follows_old && likeness < LEAST_LIKENESS {
             Self::average(plan, bytes, false)
         } else {

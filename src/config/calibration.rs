@@ -244,13 +244,15 @@ impl Calibration {
     /// Where to read each file. A revision's own copy never changes, so it is preferred: an update
     /// cannot then mix two revisions. A file that the user has replaced or removed is taken as it is.
     pub fn locate(&self, folder: &Path) -> BTreeMap<String, PathBuf> {
-        let place = |name: &str| {
-            let (plain, kept) = (folder.join(name), Self::revision_folder(folder, self.revision).join(name));
-            // The history's copy is of the user's file, if that was in place when the revision was made.
-            let is_kept = || self.matches(name, &kept) && self.wrote(folder, name);
-            plain.exists().then(is_kept).map(|is_kept| if is_kept { kept } else { plain })
-        };
-        self.names().filter_map(|name| Some((name.into(), place(name)?))).collect()
+        self.names().filter_map(|name| Some((name.into(), self.locate_file(folder, name)?))).collect()
+    }
+
+    /// Does so for one file, and reads no other.
+    pub fn locate_file(&self, folder: &Path, name: &str) -> Option<PathBuf> {
+        let (plain, kept) = (folder.join(name), Self::revision_folder(folder, self.revision).join(name));
+        let is_there = self.names().any(|own| own == name) && plain.exists();
+        // The history's copy is of the user's file, if that was in place when the revision was made.
+        is_there.then(|| if self.matches(name, &kept) && self.wrote(folder, name) { kept } else { plain })
     }
 
     /// The values that the steps' figures give to keys: the delay that was measured last, and the mean optical gain.

@@ -264,7 +264,11 @@ impl Config {
 
     /// The part that has this camera.
     pub fn camera_part(&self, camera: usize) -> Self {
-        self.part((0..self.sensors.len()).find(|&sensor| self.camera_of(sensor) == camera).unwrap_or(0), 0)
+        self.part(self.first_sensor_of(camera), 0)
+    }
+
+    fn first_sensor_of(&self, camera: usize) -> usize {
+        (0..self.sensors.len()).find(|&sensor| self.camera_of(sensor) == camera).unwrap_or(0)
     }
 
     /// Whether a mirror takes another's slow part.
@@ -297,24 +301,23 @@ impl Config {
 
     /// The sensor whose delay is the loop's: the first that reads the camera which paces it.
     pub fn leading_sensor(&self) -> usize {
-        (0..self.sensors.len()).find(|&sensor| self.camera_of(sensor) == 0).unwrap_or(0)
+        self.first_sensor_of(0)
     }
 
     /// Gives each camera that no sensor reads a sensor of its own name, which a calibration can then complete. The
     /// sensors are then in their cameras' order, so that writing a table for one of them moves no column of the matrix.
     pub(super) fn add_missing_sensors(&mut self) {
-        let (written, mut ordered) = (self.sensors.len(), IndexMap::new());
-        let mut left = self.sensors.clone();
+        let written = self.sensors.len();
         for name in self.cameras.keys() {
-            let before = ordered.len();
-            ordered.extend(left.extract_if(.., |own, sensor| sensor.camera.as_ref().unwrap_or(own) == name));
-            if ordered.len() == before && !self.sensors.contains_key(name) {
-                ordered.insert(name.clone(), SensorConfig::default());
+            if self.sensors.iter().all(|(own, sensor)| own != name && sensor.camera.as_ref() != Some(name)) {
+                self.sensors.insert(name.clone(), SensorConfig::default());
             }
         }
-        ordered.extend(left);
-        if ordered.len() > written {
-            self.sensors = ordered;
+        if self.sensors.len() > written {
+            // A sensor that names no camera of the rig comes last, and is refused later.
+            self.sensors.sort_by_cached_key(|own, sensor| {
+                self.cameras.get_index_of(sensor.camera.as_ref().unwrap_or(own)).unwrap_or(usize::MAX)
+            });
         }
     }
 }

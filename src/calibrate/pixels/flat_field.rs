@@ -31,10 +31,11 @@ impl FlatField {
     pub fn new(lit: &[f32], dark: &[f32], method: SensorMethod) -> Self {
         let light: Vec<f32> = lit.iter().zip(dark).map(|(lit, dark)| lit - dark).collect();
         // A sensor that correlates is lit through its lenslets, and so is dark between their images and outside the pupil.
-        let [bright] = quantiles(light.iter().copied(), [0.9]);
-        let is_lit = |light: &f32| {
-            method != SensorMethod::Correlation || *light >= bright.min(USABLE.start() * bright)
-        };
+        let least_lit = (method == SensorMethod::Correlation).then(|| {
+            let [bright] = quantiles(light.iter().copied(), [0.9]);
+            bright.min(USABLE.start() * bright)
+        });
+        let is_lit = |light: &f32| least_lit.is_none_or(|least| *light >= least);
         let lit = || light.iter().copied().filter(is_lit);
         let level = median(lit());
         let is_usable = |light: f32| level > 0.0 && USABLE.contains(&(light / level));

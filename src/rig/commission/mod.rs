@@ -49,7 +49,7 @@ pub use tune::{OwnLoop, TuneOptions};
 
 use super::{Drivers, Loop};
 use crate::calibrate::{Folder, Outcome, pupils, spots};
-use crate::config::{Config, KEYS, Key, Rig, Settings, Step, key};
+use crate::config::{Config, Key, Rig, Settings, Step};
 use crate::error::{Error, ErrorKind, Result};
 
 /// One step of a calibration, with its options. Tuning has methods of its own, since it needs a loop.
@@ -254,8 +254,7 @@ impl<'a> Calibrator<'a> {
             self.folder.stage(&outcome)?;
             // Filters hold only as a whole, so what was saved of them goes with them.
             if self.uses_predictors() && !self.folder.calibration.has_predictors() {
-                let of_filters = KEYS.iter().filter(|key| key.is_modal() && **key != key::modal::limit);
-                of_filters.for_each(|key| self.folder.drop_saved(key));
+                tuned_loop::predictors_keys().for_each(|key| self.folder.drop_saved(key));
             }
             self.saved_in_rig.retain(|(key, _)| !outcome.outdates(key.plain()));
             let kept = self.saved_keys();

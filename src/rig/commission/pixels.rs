@@ -11,10 +11,11 @@ use crate::pipeline::Stamp;
 /// Whether the flat field in force was loaded into a loop or saved from one, and so is not the folder's to replace.
 fn has_users_flat_field(calibrator: &Calibrator, format: FrameFormat) -> bool {
     let key = key::pixels::flat_field;
-    let folders = calibrator.file("flat_field.fits").cloned().map_or(Values::Uniform(1.0), Values::File);
-    let folders = calibrator.pixel_array(key.name, &Some(folders), format).unwrap_or_default();
-    let in_force = calibrator.through.as_ref().map(|through| &through.found.plan.sensor().flat_field);
-    let is_live = in_force.zip(folders).is_some_and(|(in_force, folders)| **in_force != *folders);
+    let is_live = calibrator.through.as_ref().is_some_and(|through| {
+        let folders = calibrator.file("flat_field.fits").cloned().map_or(Values::Uniform(1.0), Values::File);
+        let folders = calibrator.pixel_array(key.name, &Some(folders), format).unwrap_or_default();
+        folders.is_some_and(|folders| *through.found.plan.sensor().flat_field != *folders)
+    });
     !calibrator.rig.gives(key.name) && (is_live || calibrator.has_saved(key))
 }
 

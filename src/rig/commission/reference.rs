@@ -20,8 +20,7 @@ pub fn measure(calibrator: &mut Calibrator, frames: &FrameChoice) -> Result<Outc
     let stamp = Stamp::of_slopes(plan.sensor());
     // A reference of another centroid has another noise.
     let (folder, in_force) = (calibrator.folder.path(), calibrator.folder.committed());
-    let earlier =
-        in_force.locate(folder).remove("reference.fits").filter(|file| stamp.admit("", file).is_ok());
+    let earlier = in_force.locate_file(folder, "reference.fits").filter(|file| stamp.admit("", file).is_ok());
     let earlier_noise =
         earlier.and_then(|_| in_force.steps.get(&Step::Reference)?.figures.get("noise")?.as_f64());
     // A series that has found the sites again starts afresh, perhaps with another lamp.

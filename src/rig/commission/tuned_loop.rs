@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Operator;
 use crate::calibrate::{Array, ModalLoop, RunningLoop, Stretch, TunedLaw};
-use crate::config::{KEYS, Rig, Settings, key, key_of_file};
+use crate::config::{KEYS, Key, Rig, Settings, key, key_of_file};
 use crate::error::{About, Error, Result, ensure};
 use crate::pipeline::Stamp;
 use crate::realtime::{Mode, Trip};
@@ -169,9 +169,14 @@ impl RunningLoop for TunedLoop<'_> {
     }
 }
 
+/// The keys of `[modal]` that come and go with the predictors. A limit is the user's, and outlasts them.
+pub fn predictors_keys() -> impl Iterator<Item = &'static Key> {
+    KEYS.iter().copied().filter(|&key| key.is_modal() && key != key::modal::limit)
+}
+
 /// Adds the settings that take a tuned law from a loop, and leave it whatever `rig` itself says of `[modal]`.
 pub fn without_predictors(mut settings: Settings, rig: &Rig) -> Result<Settings> {
-    for key in KEYS.iter().filter(|key| key.is_modal() && **key != key::modal::limit) {
+    for key in predictors_keys() {
         settings.push(key.name, rig.get(key.name)?.unwrap_or("".into()));
     }
     Ok(settings)

@@ -37,7 +37,7 @@ impl LoopHandle {
         let _stager = lock(&self.stager);
         let mut values = self.live_values()?;
         // An `undo` may have taken back what an earlier save kept.
-        values.keys.extend(&lock(&self.statistics).saved);
+        values.keys.extend(values.changed.keys());
         values.keys.extend(
             values
                 .setup
@@ -49,8 +49,7 @@ impl LoopHandle {
         );
         let (saved, warning) = values.save()?;
         let mut statistics = lock(&self.statistics);
-        let unsaved = std::mem::take(&mut statistics.unsaved);
-        statistics.saved.extend(unsaved);
+        statistics.unsaved.clear();
         Ok(Answer { warning, saved: Some(saved), ..Answer::of(statistics.latest) })
     }
 

@@ -94,9 +94,7 @@ struct LoopStatistics {
     recorded: Option<RecordingStatus>,
     /// The keys that have been changed since the last save.
     unsaved: BTreeSet<&'static str>,
-    /// The keys that were changed before it.
-    saved: BTreeSet<&'static str>,
-    /// When each of either was last changed.
+    /// When each key that has been changed in this run last was.
     changed: BTreeMap<&'static str, SystemTime>,
     /// How many disturbances have been started or stopped.
     disturbances: u64,
@@ -134,7 +132,6 @@ impl LoopHandle {
             recorder: parts.recorder,
             recorded: None,
             unsaved: BTreeSet::new(),
-            saved: BTreeSet::new(),
             changed: BTreeMap::new(),
             disturbances: 0,
             acquisition,

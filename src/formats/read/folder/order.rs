@@ -94,7 +94,7 @@ impl<'a> Order<'a> {
             }
             order.read_signs(field);
         }
-        let plain = ranking(&order.keys);
+        let plain = stated.overnight.then(|| ranking(&order.keys));
         match fields.first() {
             Some(Field { meaning: Meaning::Date { is_year_first: false }, places })
                 if places.clone().filter(|&place| order.varies(place..place + 1)).count() > 1 =>
@@ -111,7 +111,7 @@ impl<'a> Order<'a> {
             }
             None => {}
         }
-        if stated.overnight && ranking(&order.keys) == plain {
+        if plain.is_some_and(|plain| ranking(&order.keys) == plain) {
             order.doubt("[overnight] finds no time in the names that begins again", "by-time-saved");
         }
         if stated.by_time_saved {
@@ -123,6 +123,13 @@ impl<'a> Order<'a> {
 
     fn numbers(&self, place: usize) -> impl Iterator<Item = &'a Number> + Clone + use<'a> {
         self.names.iter().filter_map(move |name| name.numbers.get(place))
+    }
+
+    /// The digits of those numbers in a place that are longer than its shortest.
+    fn longer_digits(&self, place: usize) -> impl Iterator<Item = &'a str> + use<'a> {
+        let digits = self.numbers(place).map(|number| number.digits.as_str());
+        let shortest = digits.clone().map(str::len).min().unwrap_or(0);
+        digits.filter(move |digits| digits.len() > shortest)
     }
 
     /// What tells apart the names by these places.
@@ -208,9 +215,7 @@ impl<'a> Order<'a> {
     /// Whether a number after a `p` or an underscore may be the fraction of the one before it.
     fn may_be_fraction(&self, place: usize) -> bool {
         let numbers = &self.names[0].numbers;
-        let shortest = self.numbers(place).map(|number| number.digits.len()).min().unwrap_or(0);
-        let longer =
-            || self.numbers(place).map(|number| &number.digits).filter(|digits| digits.len() > shortest);
+        let longer = || self.longer_digits(place);
         // An underscore parts all kinds of numbers, so there it takes a leading 0 that pads nothing.
         let is_shown = match numbers.get(place).map(|number| number.before.as_str()) {
             Some("p") => longer().next().is_some(),
@@ -234,10 +239,8 @@ impl<'a> Order<'a> {
             .iter_mut()
             .zip(self.numbers(place))
             .for_each(|(key, number)| key[place] = fraction_value(&number.digits));
-        let digits = || self.numbers(place).map(|number| &number.digits);
-        let shortest = digits().map(String::len).min().unwrap_or(0);
         // Neither a counter nor a fraction has a needless 0, unless that pads it to the shortest length.
-        let longer = || digits().filter(|digits| digits.len() > shortest);
+        let longer = || self.longer_digits(place);
         let is_fraction = longer().any(|digits| digits.starts_with('0'));
         let is_counter = longer().any(|digits| digits.ends_with('0'));
         if self.stated.by_value || is_fraction && !is_counter {

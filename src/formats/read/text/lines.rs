@@ -85,9 +85,13 @@ fn resembles_number(cell: &str) -> bool {
     cell.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit() || c == '#')
 }
 
+pub fn has_number(text: &str) -> bool {
+    words(text).any(|word| number(word).is_some())
+}
+
 /// Whether a line has a colon or an equals sign before its first number.
 fn has_key(line: &str) -> bool {
-    line.split_once([':', '=']).is_some_and(|(key, _)| !words(key).any(|word| number(word).is_some()))
+    line.split_once([':', '=']).is_some_and(|(key, _)| !has_number(key))
 }
 
 /// Whether a line is as wide as the table, and has mostly numbers.
@@ -187,7 +191,6 @@ impl SureRows {
     /// They are the longest run of lines with numbers, of those without keys if there are any. Returns `None` if the
     /// other lines with numbers are as likely to be rows.
     pub fn find(lines: &Lines) -> Option<Self> {
-        let has_number = |line: &str| words(line).any(|word| number(word).is_some());
         let is_keyed = |line: &str| line.split([',', ';', '\t']).next().is_some_and(has_key);
         let numbered = || lines.iter().filter(|(line, _)| has_number(line));
         let (mut best, mut run) = ((false, 0, 0), (false, 0, 0));

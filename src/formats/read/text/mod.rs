@@ -8,11 +8,11 @@ mod octave;
 
 use std::ops::Range;
 
-use self::dialect::{Dialect, is_numeric, number, words};
+use self::dialect::{Dialect, is_numeric};
 use self::labels::{Labels, Stated, Table, is_numbered_header};
 use self::lines::{
-    DOS_END_OF_FILE, Lines, SureRows, near_table, refuse_damaged_rows, refuse_second_table, setting_like_row,
-    settings_after,
+    DOS_END_OF_FILE, Lines, SureRows, has_number, near_table, refuse_damaged_rows, refuse_second_table,
+    setting_like_row, settings_after,
 };
 use super::bytes::Bytes;
 use super::encoding::{NumberType, ValueEncoding};
@@ -54,6 +54,11 @@ pub fn open(mut bytes: Bytes, mut selector: Selector) -> Result<ImageReader> {
     }
 }
 
+/// Whether columns of words stand beside those that are chosen.
+fn has_words(lines: &Lines, selector: &Selector) -> bool {
+    !selector.0.is_empty() && !lines.iter().any(|(line, _)| is_numeric(line))
+}
+
 /// Where a table lies in its text, and how it is written.
 struct Layout<'a> {
     /// The lines above the table, of which the last may name its columns.
@@ -69,11 +74,8 @@ impl<'a> Layout<'a> {
     fn find(lines: &Lines<'a>, selector: &mut Selector) -> Result<Self> {
         let comma = selector.take_flag("decimal-comma");
         let point = selector.take_flag("decimal-point");
-        // Columns of words may stand beside those that are chosen.
-        let has_words = !selector.0.is_empty() && !lines.iter().any(|(line, _)| is_numeric(line));
-        let is_row = |line: &str| {
-            if has_words { words(line).any(|word| number(word).is_some()) } else { is_numeric(line) }
-        };
+        let has_words = has_words(lines, selector);
+        let is_row = if has_words { has_number } else { is_numeric };
         let first_numbers = lines.iter().find(|(line, _)| is_row(line)).ok_or_else(|| {
             Error::new("it is not a FITS file or another array: it is text, and no line has only numbers")
                 .help("if it has columns of words, choose the others, by adding [x,y] or [1] to the name")
@@ -186,8 +188,8 @@ impl<'a> Layout<'a> {
 
 /// In a table with columns of words, a setting can look just like a row. It is read as one if it fits, with a warning.
 fn read_among_settings(lines: &Lines, stated: Stated, selector: Selector) -> Result<ImageReader> {
-    let has_words = !selector.0.is_empty() && !lines.iter().any(|(line, _)| is_numeric(line));
-    let Some(SureRows { numbers, are_others_settings }) = has_words.then(|| SureRows::find(lines)).flatten()
+    let Some(SureRows { numbers, are_others_settings }) =
+        has_words(lines, &selector).then(|| SureRows::find(lines)).flatten()
     else {
         return read_table(lines, stated, selector);
     };
